@@ -1,0 +1,104 @@
+// What a kind of device must provide: memory, transfers and kernels.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "devices/primitives.h"
+
+namespace ebb::detail {
+
+/// A primitive made ready to run. One thread uses it at a time, and it dies before its back end.
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  /// Runs or enqueues the work without allocating. Call it only while a Backend::Use lives.
+  /// `workspace` has workspace_bytes() bytes at a multiple of 256.
+  virtual void run(void* const* operands, void* workspace) = 0;
+  virtual std::size_t workspace_bytes() const { return 0; }
+  /// False while a faster form is still to come, so that a Replay does not freeze the slow one.
+  virtual bool settled() { return true; }
+};
+
+/// Recorded runs of kernels, with their addresses. The kernels must outlive it.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+  /// Call it only while a Backend::Use lives.
+  virtual void launch() = 0;
+};
+
+/// Lends device memory from the scratch pool, at a multiple of 256, until prepare() returns.
+/// Gives null if the pool cannot.
+using Scratch = std::function<void*(std::size_t bytes)>;
+
+/// Any thread may call any method. Work takes effect in the order of the calls.
+class Backend {
+ public:
+  /// Makes the calling thread fit to compute, and puts back what it changed: the floating-point
+  /// mode on a CPU; on a GPU the current device and sole use of the stream. Uses may nest.
+  class Use {
+   public:
+    explicit Use(Backend& backend) : backend_(backend), saved_(backend.enter()) {}
+    ~Use() { backend_.leave(saved_); }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+
+   private:
+    Backend& backend_;
+    std::uint64_t saved_;
+  };
+
+  virtual ~Backend() = default;
+
+  /// Whether the host can read and write this device's memory directly.
+  virtual bool is_host() const = 0;
+
+  /// The unit of the sizes and addresses that the next three take.
+  virtual std::size_t page_size() const = 0;
+  /// Address space with no memory behind it, or null.
+  virtual void* reserve(std::size_t bytes) = 0;
+  /// Puts memory behind reserved space. False, with nothing changed, if the device has too little.
+  virtual bool commit(void* start, std::size_t bytes) = 0;
+  /// Gives back a whole reservation with its memory, once the work that uses it is done.
+  virtual void release(void* start, std::size_t bytes) noexcept = 0;
+
+  /// Has read `from` when it returns, but does not wait for the device.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  /// Waits for the result.
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+  /// Within the device. The ranges do not overlap.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void zero(void* to, std::size_t bytes) = 0;
+  virtual void synchronize() = 0;
+
+  /// Picks, tunes or compiles an implementation. What is costly to find is cached, within a bound.
+  virtual std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) = 0;
+  /// Whether capture() can record.
+  virtual bool can_capture() const { return false; }
+  /// Records, without doing them, the Kernel::run calls that `work` makes. Each of those kernels
+  /// has run before. Null if that fails.
+  virtual std::unique_ptr<Replay> capture(const std::function<void()>& /*work*/) { return nullptr; }
+
+  /// Does not allocate.
+  virtual void update(const Update& update) = 0;
+  virtual void fill_random(const RandomFill& fill, void* to) = 0;
+  /// Restarts the generator of fill_random().
+  virtual void reseed(std::uint64_t seed) = 0;
+
+ protected:
+  virtual std::uint64_t enter() = 0;
+  virtual void leave(std::uint64_t saved) noexcept = 0;
+};
+
+struct BackendOptions {
+  int threads = 1;  ///< on a CPU, counting the caller's
+  bool tf32 = true;
+  std::uint64_t seed = 0;
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,21 @@
+// The interface of the CUDA back end, a module that is loaded only when a GPU is wanted.
+#pragma once
+
+#include <ebb/machine.h>
+
+#include <memory>
+
+#include "devices/backend.h"
+
+namespace ebb::detail {
+
+struct CudaModule {
+  /// Fills in everything but the CPU.
+  void (*survey)(Machine& machine);
+  std::unique_ptr<Backend> (*open)(int gpu, const BackendOptions& options);
+};
+
+/// The module, or null with the reason in `problem`. Once loaded, it stays loaded.
+const CudaModule* load_cuda_module(std::string& problem);
+
+}  // namespace ebb::detail

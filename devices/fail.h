@@ -1,0 +1,33 @@
+// Throwing a formatted ebb::Error.
+#pragma once
+
+#include <ebb/dtype.h>
+#include <ebb/error.h>
+#include <ebb/shape.h>
+#include <fmt/core.h>
+
+#include <string>
+
+namespace ebb::detail {
+
+template <class... Arguments>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(fmt::format_string<const Arguments&...> format,
+                                                 const Arguments&... arguments) {
+  throw Error(fmt::vformat(format, fmt::make_format_args(arguments...)));
+}
+
+/// Lets fmt print a type that has a to_string.
+template <class T>
+struct Printed {
+  constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
+  auto format(const T& value, fmt::format_context& context) const {
+    return fmt::format_to(context.out(), "{}", to_string(value));
+  }
+};
+
+}  // namespace ebb::detail
+
+template <>
+struct fmt::formatter<ebb::Shape> : ebb::detail::Printed<ebb::Shape> {};
+template <>
+struct fmt::formatter<ebb::DType> : ebb::detail::Printed<ebb::DType> {};

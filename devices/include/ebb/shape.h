@@ -1,0 +1,74 @@
+// The sizes of an array's axes.
+#pragma once
+
+#include <array>
+#include <concepts>
+#include <cstdint>
+#include <initializer_list>
+#include <iosfwd>
+#include <string>
+#include <vector>
+
+namespace ebb {
+
+inline constexpr int max_rank = 8;
+
+/// Any integer. It lets one pair of braces mix `int` and `size_t` without a narrowing error.
+class Integer {
+ public:
+  template <std::integral T>
+  constexpr Integer(T value) : value_(static_cast<std::int64_t>(value)) {}
+  constexpr operator std::int64_t() const { return value_; }
+
+ private:
+  std::int64_t value_;
+};
+
+/// Up to `max_rank` sizes, outermost first. `Shape{}` is a scalar's.
+class Shape {
+ public:
+  constexpr Shape() = default;
+  Shape(std::initializer_list<Integer> sizes) {
+    for (const Integer size : sizes) push_back(size);
+  }
+  template <std::integral T>
+  Shape(const std::vector<T>& sizes) {
+    for (const T size : sizes) push_back(static_cast<std::int64_t>(size));
+  }
+
+  int rank() const { return rank_; }
+  /// The number of elements. A negative size, or a product of 2^56 or more, is an error.
+  std::int64_t size() const;
+
+  /// The size of an axis. Negative axes count from the end.
+  std::int64_t operator[](int axis) const { return sizes_[position(axis)]; }
+  std::int64_t& operator[](int axis) { return sizes_[position(axis)]; }
+
+  const std::int64_t* begin() const { return sizes_.data(); }
+  const std::int64_t* end() const { return sizes_.data() + rank_; }
+
+  /// Adds an innermost axis.
+  void push_back(std::int64_t size) {
+    if (rank_ == max_rank) too_many_axes();
+    sizes_[static_cast<std::size_t>(rank_++)] = size;
+  }
+
+  bool operator==(const Shape&) const = default;
+
+ private:
+  std::size_t position(int axis) const {
+    if (axis < -rank_ || axis >= rank_) no_such_axis(axis);
+    return static_cast<std::size_t>(axis < 0 ? axis + rank_ : axis);
+  }
+  [[noreturn]] void no_such_axis(int axis) const;
+  [[noreturn]] static void too_many_axes();
+
+  std::array<std::int64_t, max_rank> sizes_{};
+  int rank_ = 0;
+};
+
+/// "[10, 256]".
+std::string to_string(const Shape& shape);
+std::ostream& operator<<(std::ostream& out, const Shape& shape);
+
+}  // namespace ebb

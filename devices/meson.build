@@ -1,0 +1,24 @@
+devices_include = include_directories('include')
+install_subdir('include/ebb', install_dir: get_option('includedir'))
+
+# cpu/ sets cpu_sources and cpu_libraries.
+subdir('cpu')
+
+devices_sources = files(
+  'dtype.cc',
+  'shape.cc',
+)
+
+devices_library = static_library('ebb_devices', devices_sources, cpu_sources,
+  include_directories: [root_include, devices_include],
+  link_whole: cpu_libraries,
+  dependencies: [fmt, threads, dependency('dl')],
+  pic: true)
+
+devices = declare_dependency(
+  link_with: devices_library,
+  include_directories: [root_include, devices_include],
+  dependencies: [fmt, threads])
+
+# cuda/ builds the module that is loaded on demand, and sets cuda_modules to it or to nothing.
+subdir('cuda')

@@ -1,0 +1,144 @@
+// The arithmetic that a device implements. A primitive is plain data and holds no address.
+//
+// Unless one says otherwise: `dtype` is f32 or f64, every extent is at least 1, operands are dense
+// and row-major, pointers are aligned to an element, the result overlaps no operand and is
+// overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the result last.
+#pragma once
+
+#include <ebb/dtype.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <variant>
+
+#include "devices/elementwise.h"
+
+namespace ebb::detail {
+
+// Elementwise (elementwise.h) also serves as the strided copy, the cast and the fill.
+// Operands: its inputs, then its outputs.
+
+/// Operands: [outer, length, inner], [outer, inner].
+struct Reduction {
+  /// Sums are accurate for any length. NaN wins the others. Positions are i64; the first wins ties.
+  enum class Kind : std::uint8_t { sum, max, min, argmax, argmin };
+  Kind kind = Kind::sum;
+  DType dtype = DType::f32;
+  std::int64_t outer = 1, length = 1, inner = 1;
+  bool operator==(const Reduction&) const = default;
+};
+
+/// `batch` times C[m, n] = A[m, k] B[k, n]. Operands: A, B, C.
+struct Product {
+  struct Matrix {
+    bool transposed = false;        ///< stored column by column; never so for C
+    std::int64_t pitch = 1;         ///< elements between stored lines, at least a line's length
+    std::int64_t batch_stride = 0;  ///< in elements; 0 shares A or B across the batch
+    bool operator==(const Matrix&) const = default;
+  };
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, m = 1, n = 1, k = 1;
+  Matrix a, b, c;
+  bool accumulate = false;  ///< adds to C
+  bool aligned = false;     ///< all three pointers are multiples of 16
+  bool operator==(const Product&) const = default;
+};
+
+/// Along rows. -inf is a legal mask. Operands: [rows, length], [rows, length].
+struct Softmax {
+  DType dtype = DType::f32;
+  bool logarithm = false;
+  std::int64_t rows = 1, length = 1;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// Pairs picked[o, j, i] with whole[o, indices[o, j], i], for whole [outer, length, inner], indices
+/// [outer, count] and picked [outer, count, inner]. The caller checks the indices; one that is out
+/// of range all the same gathers 0 and scatters nothing.
+struct Indexing {
+  enum class Kind : std::uint8_t {
+    gather,       ///< Operands: whole, indices, picked.
+    scatter_add,  ///< Operands: picked, indices, whole. Sums from zero, in an order that is fixed.
+  };
+  Kind kind = Kind::gather;
+  DType dtype = DType::f32;
+  DType index_type = DType::i64;  ///< i64 or i32
+  std::int64_t outer = 1, length = 1, inner = 1, count = 1;
+  bool operator==(const Indexing&) const = default;
+};
+
+/// How a window slides along one axis of an image. With span = dilation * (size - 1) + 1,
+/// output = (before + input + after - span) / stride + 1, rounded down.
+struct WindowAxis {
+  std::int64_t input = 1, output = 1;
+  std::int64_t size = 1, stride = 1, dilation = 1;
+  std::int64_t before = 0, after = 0;  ///< padding
+  bool operator==(const WindowAxis&) const = default;
+};
+
+/// Cross-correlation with zero padding, channels last. Pointers are multiples of 16.
+/// x is [batch, height, width, channels], y is [batch, height', width', filters] and w is
+/// [filters, window height, window width, channels / groups].
+struct Convolution {
+  enum class Kind : std::uint8_t {
+    forward,          ///< Operands: x, w, y.
+    input_gradient,   ///< Operands: dy, w, dx.
+    filter_gradient,  ///< Operands: x, dy, dw.
+  };
+  Kind kind = Kind::forward;
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, channels = 1, filters = 1, groups = 1;
+  std::array<WindowAxis, 2> axes{};  ///< height, width
+  bool operator==(const Convolution&) const = default;
+};
+
+/// Max pooling, channels last. Pointers are multiples of 16, dilation is 1, and every window holds
+/// a real cell. Padding never wins, NaN always does, and the first cell in row-major order wins
+/// ties.
+struct Pooling {
+  enum class Kind : std::uint8_t {
+    forward,   ///< Operands: x, y.
+    gradient,  ///< Operands: x, y, dy, dx.
+  };
+  Kind kind = Kind::forward;
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, channels = 1;
+  std::array<WindowAxis, 2> axes{};  ///< height, width
+  bool operator==(const Pooling&) const = default;
+};
+
+using Primitive =
+    std::variant<Elementwise, Reduction, Product, Softmax, Indexing, Convolution, Pooling>;
+
+/// One optimizer step, by PyTorch's formulas, on ranges of flat buffers. Gradients are only read.
+/// It runs outside plans, so its numbers may change on every call.
+struct Update {
+  enum class Rule : std::uint8_t {
+    sgd,    ///< g += decay * p;  first = beta1 * first + g (if `first` is set);  p -= rate * that
+    adam,   ///< g += decay * p, then Adam
+    adamw,  ///< p *= 1 - rate * decay, then Adam
+  };
+  struct Range {
+    void* values = nullptr;
+    const void* gradient = nullptr;
+    void* first = nullptr;   ///< momentum, or Adam's mean
+    void* second = nullptr;  ///< Adam's mean square
+    std::int64_t count = 0;
+    std::int64_t step = 1;  ///< this range's step, from 1, for Adam's bias correction
+  };
+  Rule rule = Rule::sgd;
+  DType dtype = DType::f32;
+  double learning_rate = 0, weight_decay = 0, beta1 = 0, beta2 = 0, epsilon = 0;
+  std::span<const Range> ranges;
+};
+
+/// Fills an array, of any length, from the device's own generator.
+struct RandomFill {
+  enum class Kind : std::uint8_t { uniform, normal };  ///< in [0, 1); mean 0 and deviation 1
+  Kind kind = Kind::uniform;
+  DType dtype = DType::f32;
+  std::int64_t count = 1;
+};
+
+}  // namespace ebb::detail
