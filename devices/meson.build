@@ -5,6 +5,7 @@ install_subdir('include/ebb', install_dir: get_option('includedir'))
 subdir('cpu')
 
 devices_sources = files(
+  'cuda/module.cc',
   'dtype.cc',
   'shape.cc',
 )
