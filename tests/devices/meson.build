@@ -1,1 +1,12 @@
-
+primitives_tests = executable('primitives',
+  'primitives_backend.cc',
+  'primitives_elementwise.cc',
+  'primitives_interpreter.cc',
+  'primitives_products.cc',
+  'primitives_rig.cc',
+  'primitives_rows.cc',
+  'primitives_values.cc',
+  'primitives_windows.cc',
+  dependencies: [devices, test_main],
+  override_options: ['optimization=1'],
+  build_by_default: false)
