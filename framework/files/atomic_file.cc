@@ -1,0 +1,111 @@
+// Replacing a file by writing, syncing and renaming a temporary one.
+#include "framework/files/atomic_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+
+#include <cstdio>
+#include <filesystem>
+
+#include "devices/fail.h"
+
+namespace ebb::detail {
+namespace {
+
+std::string folder_of(const std::string& path) {
+  return std::filesystem::path(path).parent_path().string();
+}
+
+}  // namespace
+
+AtomicFile::Temporary::~Temporary() {
+  if (!path.empty()) ::unlink(path.c_str());
+}
+
+AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) reject("the path is empty");
+  if (path_.find('\0') != std::string::npos) fail("cannot write a path with a null character");
+  struct stat old {};
+  const bool exists = ::stat(path_.c_str(), &old) == 0;
+  if (!exists && errno != ENOENT) reject(last_system_error());
+  target_ = follow_links();
+  if (!exists) {
+    create_temporary(0666);
+    return;
+  }
+  if (S_ISDIR(old.st_mode)) reject("it is a folder; name a file in it");
+  if (!S_ISREG(old.st_mode)) reject("it is a device, pipe or socket; name a regular file");
+  // Renaming asks only for the folder's permission, so it would replace a read-only file.
+  if (::faccessat(AT_FDCWD, target_.c_str(), W_OK, AT_EACCESS) != 0) reject(last_system_error());
+  create_temporary(0600);
+  // Only root may give a file away, and only a member may choose the group. Others own the new one.
+  [[maybe_unused]] const bool kept_group =
+      ::fchown(descriptor_.get(), old.st_uid, old.st_gid) == 0 ||
+      ::fchown(descriptor_.get(), static_cast<uid_t>(-1), old.st_gid) == 0;
+  // File systems that have no permissions refuse this.
+  if (::fchmod(descriptor_.get(), old.st_mode & 0777) != 0 && errno != EPERM && errno != ENOTSUP) {
+    check("fchmod", -1);
+  }
+}
+
+/// Link by link, because the last one may point to a file that does not exist yet.
+std::string AtomicFile::follow_links() const {
+  constexpr int most_links = 40;
+  std::error_code error;
+  std::filesystem::path target = std::filesystem::absolute(path_, error);
+  for (int links = 0; !error && links <= most_links; ++links) {
+    if (!std::filesystem::is_symlink(target, error)) return target.string();
+    target = target.parent_path() / std::filesystem::read_symlink(target, error);
+  }
+  reject(error ? error.message() : "it leads through too many symbolic links");
+}
+
+void AtomicFile::create_temporary(mode_t mode) {
+  // Not mkstemp, whose files ignore the umask.
+  const std::string folder = folder_of(target_);
+  for (int attempt = 0;; ++attempt) {
+    std::string path = fmt::format("{}/.ebb-{}-{}.tmp", folder, ::getpid(), attempt);
+    descriptor_ = Descriptor(::open(path.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, mode));
+    if (descriptor_.is_open()) {
+      temporary_.path = std::move(path);
+      return;
+    }
+    if (errno == ENOENT) reject(fmt::format("the folder '{}' does not exist", folder));
+    if (errno != EEXIST) {
+      reject(fmt::format("no file can be created in '{}': {}", folder, last_system_error()));
+    }
+  }
+}
+
+void AtomicFile::write(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_.get(), bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) check("write", -1);
+    if (count > 0) bytes = bytes.subspan(count);
+  }
+}
+
+void AtomicFile::commit() {
+  // Some file systems report a full disk no sooner than these two calls.
+  check("fsync", ::fsync(descriptor_.get()));
+  check("close", ::close(descriptor_.release()));
+  check("rename", std::rename(temporary_.path.c_str(), target_.c_str()));
+  temporary_.path.clear();
+  // A folder that cannot be listed cannot be synced, and some file systems sync none (EINVAL).
+  const Descriptor folder(::open(folder_of(target_).c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
+  if (folder.is_open() && ::fsync(folder.get()) != 0 && errno != EINVAL) {
+    fail("'{}' is written, but may not survive a power cut: fsync of its folder: {}", path_,
+         last_system_error());
+  }
+}
+
+void AtomicFile::reject(std::string_view reason) const {
+  fail("cannot write '{}': {}", path_, reason);
+}
+
+void AtomicFile::check(const char* call, int result) const {
+  if (result == 0) return;
+  reject(fmt::format("{}: {}; any earlier file is unchanged", call, last_system_error()));
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,47 @@
+// Writing a file so that its path always holds a whole one, old or new.
+#pragma once
+
+#include <cstddef>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "framework/files/descriptor.h"
+
+namespace ebb::detail {
+
+/// Bytes go to a temporary file beside the destination, which `commit` renames. Without a commit
+/// the destination is untouched and the temporary file is removed.
+class AtomicFile {
+ public:
+  /// Follows symbolic links and keeps an existing file's permissions. A destination that is
+  /// read-only, or is not a regular file, is an error.
+  explicit AtomicFile(std::string path);
+
+  void write(std::span<const std::byte> bytes);
+  /// On return the contents and the name are on disk.
+  void commit();
+
+ private:
+  /// Removes the file of this name, if there is one, when destroyed.
+  struct Temporary {
+    Temporary() = default;
+    Temporary(const Temporary&) = delete;
+    Temporary& operator=(const Temporary&) = delete;
+    ~Temporary();
+    std::string path;
+  };
+
+  std::string follow_links() const;
+  void create_temporary(mode_t mode);
+  [[noreturn]] void reject(std::string_view reason) const;
+  /// Turns a system call's failure into an error.
+  void check(const char* call, int result) const;
+
+  std::string path_;    ///< as the caller spelled it
+  std::string target_;  ///< absolute, and no link itself
+  Temporary temporary_;
+  Descriptor descriptor_;
+};
+
+}  // namespace ebb::detail
