@@ -3,7 +3,6 @@
 
 #include <ebb/device.h>
 
-#include <array>
 #include <atomic>
 #include <memory>
 #include <string>
@@ -16,23 +15,24 @@ namespace ebb::detail {
 
 class DeviceState {
  public:
+  /// Devices with one seed draw the same random numbers only if they have the same `ordinal`.
   DeviceState(std::string name, std::unique_ptr<Backend> backend, std::uint64_t seed,
-              const PoolSizes& start = {}, const PoolLimits& limits = {});
-  ~DeviceState();
+              const PoolSizes& start = {}, const PoolLimits& limits = {},
+              std::uint64_t ordinal = 0);
 
-  const std::string& name() const { return name_; }
+  const std::string& name() const { return memory_.name; }
   Backend& backend() const { return *backend_; }
-  MemoryPool& pool(Pool pool) const { return *pools_[static_cast<std::size_t>(pool)]; }
+  MemoryPool& pool(Pool pool) const { return *memory_.pools[static_cast<std::size_t>(pool)]; }
 
   /// A stream that nothing has drawn from since the last reseed().
   RandomStream next_random_stream();
   void reseed(std::uint64_t seed);
 
  private:
-  std::string name_;
   std::unique_ptr<Backend> backend_;
-  std::array<std::unique_ptr<MemoryPool>, 4> pools_;
-  std::atomic<std::uint64_t> seed_, sequence_;
+  DeviceMemory memory_;
+  std::uint64_t ordinal_;
+  std::atomic<std::uint64_t> seed_ = 0, sequence_ = 0;
 };
 
 /// Copies between any two devices, or within one.

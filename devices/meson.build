@@ -5,9 +5,21 @@ install_subdir('include/ebb', install_dir: get_option('includedir'))
 subdir('cpu')
 
 devices_sources = files(
+  'arena.cc',
+  'block_heap.cc',
+  'buffer.cc',
+  'context.cc',
   'cuda/module.cc',
+  'device.cc',
+  'device_choice.cc',
   'dtype.cc',
+  'flags.cc',
+  'host.cc',
+  'memory_pool.cc',
+  'pool_sizes.cc',
+  'reservation.cc',
   'shape.cc',
+  'stack.cc',
 )
 
 devices_library = static_library('ebb_devices', devices_sources, cpu_sources,

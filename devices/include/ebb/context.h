@@ -36,7 +36,7 @@ class Context {
 
   /// The first chosen device, where models and inputs go by default.
   const Device& device() const { return devices_.front(); }
-  /// A chosen device, or the CPU, by its name in any letter case.
+  /// A chosen device, or the CPU, by its name in any letter case. "gpu" is the first chosen GPU.
   const Device& device(std::string_view name) const;
   /// The chosen devices, in order.
   const std::vector<Device>& devices() const { return devices_; }

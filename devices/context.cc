@@ -1,0 +1,79 @@
+// Surveying the machine and opening a context's devices.
+#include <ebb/context.h>
+#include <ebb/machine.h>
+
+#include "devices/cpu/cpu_backend.h"
+#include "devices/cuda/module.h"
+#include "devices/device_choice.h"
+#include "devices/device_state.h"
+#include "devices/fail.h"
+#include "devices/host.h"
+#include "devices/option_text.h"
+
+namespace ebb {
+namespace {
+
+using namespace detail;
+
+constexpr int max_threads = 8192;
+
+/// Fills in everything but the CPU. Null if there is no CUDA back end.
+const CudaModule* survey_gpus(Machine& machine) {
+  const CudaModule* module = load_cuda_module(machine.gpu_problem);
+  if (module != nullptr) module->survey(machine);
+  return module;
+}
+
+}  // namespace
+
+Machine survey_machine() {
+  Machine machine;
+  survey_gpus(machine);
+  machine.cpu = survey_cpu();
+  return machine;
+}
+
+Context::Context(const ContextOptions& options) {
+  const DeviceRequest request = parse_device_request(options.device);
+  const PoolSizes start = parse_pool_sizes(options.memory);
+  const PoolLimits limits = parse_pool_limits(options.memory_limit);
+  if (options.threads < 0 || options.threads > max_threads) {
+    fail("threads = {}: give a number from 1 to {}, or 0 for one on each core", options.threads,
+         max_threads);
+  }
+  const BackendOptions backend_options{options.threads > 0 ? options.threads : usable_cores(),
+                                       options.tf32, options.seed};
+
+  Machine machine;
+  const CudaModule* cuda = request.is_cpu_only() ? nullptr : survey_gpus(machine);
+  OpenedDevices opened =
+      open_devices(request, machine, [&](int gpu) { return cuda->open(gpu, backend_options); });
+  reason_ = std::move(opened.choice.reason);
+
+  const auto make = [&](int id, std::unique_ptr<Backend> backend, const PoolSizes& sizes) {
+    if (id == cpu_id) backend = make_cpu_backend(backend_options);
+    return Device(std::make_shared<DeviceState>(device_name(id), std::move(backend), options.seed,
+                                                sizes, limits, devices_.size()));
+  };
+  bool has_cpu = false;
+  for (std::size_t i = 0; i < opened.backends.size(); ++i) {
+    has_cpu |= opened.choice.ids[i] == cpu_id;
+    devices_.push_back(make(opened.choice.ids[i], std::move(opened.backends[i]), start));
+  }
+  if (!has_cpu) host_.push_back(make(cpu_id, nullptr, {}));
+}
+
+const Device& Context::device(std::string_view name) const {
+  std::string wanted = lower_case(name), names;
+  std::erase_if(wanted, [](char letter) { return letter == ' '; });
+  for (const std::vector<Device>* group : {&devices_, &host_}) {
+    for (const Device& device : *group) {
+      if (device.name() == wanted || (wanted == "gpu" && device.is_gpu())) return device;
+      names += (names.empty() ? "" : ", ") + device.name();
+    }
+  }
+  fail("the context has no device \"{}\", only {}; choose devices with ContextOptions::device",
+       name, names);
+}
+
+}  // namespace ebb

@@ -1,0 +1,59 @@
+// A device's state, its public handle, and copies between devices.
+#include <ebb/device.h>
+
+#include <algorithm>
+
+#include "devices/device_state.h"
+
+namespace ebb {
+namespace detail {
+
+DeviceState::DeviceState(std::string name, std::unique_ptr<Backend> backend, std::uint64_t seed,
+                         const PoolSizes& start, const PoolLimits& limits, std::uint64_t ordinal)
+    : backend_(std::move(backend)), memory_{std::move(name), *backend_, limits}, ordinal_(ordinal) {
+  for (std::size_t i = 0; i < start.size(); ++i) {
+    memory_.pools[i] = std::make_unique<MemoryPool>(memory_, static_cast<Pool>(i));
+  }
+  for (std::size_t i = 0; i < start.size(); ++i) memory_.pools[i]->prefill(start[i]);
+  reseed(seed);
+}
+
+RandomStream DeviceState::next_random_stream() { return {seed_, sequence_++}; }
+
+void DeviceState::reseed(std::uint64_t seed) {
+  // Each device gets two Philox keys of its own, far from those of neighbouring seeds: one for
+  // streams, and one for the back end's generator, which would otherwise repeat their numbers.
+  constexpr std::uint64_t spacing = 0x9E3779B97F4A7C15;
+  const std::uint64_t key = seed + 2 * ordinal_ * spacing;
+  backend_->reseed(key + spacing);
+  seed_ = key;
+  sequence_ = 0;
+}
+
+void transfer(DeviceState& target, void* to, DeviceState& source, const void* from,
+              std::size_t bytes) {
+  if (bytes == 0) return;
+  if (&target == &source) return target.backend().copy(to, from, bytes);
+  if (source.backend().is_host()) return target.backend().upload(to, from, bytes);
+  if (target.backend().is_host()) return source.backend().download(to, from, bytes);
+  std::vector<std::byte> staging(std::min(bytes, std::size_t{16} << 20));
+  for (std::size_t done = 0; done < bytes; done += staging.size()) {
+    const std::size_t piece = std::min(staging.size(), bytes - done);
+    source.backend().download(staging.data(), static_cast<const std::byte*>(from) + done, piece);
+    target.backend().upload(static_cast<std::byte*>(to) + done, staging.data(), piece);
+  }
+}
+
+}  // namespace detail
+
+const std::string& Device::name() const { return state_->name(); }
+
+bool Device::is_gpu() const { return !state_->backend().is_host(); }
+
+PoolUsage Device::usage(Pool pool) const { return state_->pool(pool).usage(); }
+
+void Device::synchronize() const { state_->backend().synchronize(); }
+
+void Device::reseed(std::uint64_t seed) const { state_->reseed(seed); }
+
+}  // namespace ebb

@@ -1,0 +1,34 @@
+// Reserving, committing and releasing through a back end.
+#include "devices/reservation.h"
+
+#include <algorithm>
+
+namespace ebb::detail {
+
+Reservation::Reservation(Backend& backend, std::size_t capacity,
+                         std::atomic<std::size_t>& counter) {
+  capacity = round_up(capacity, backend.page_size());
+  void* data = backend.reserve(capacity);
+  if (data != nullptr) state_ = {&backend, &counter, static_cast<std::byte*>(data), capacity, 0};
+}
+
+Reservation::~Reservation() {
+  if (!*this) return;
+  // The poison would otherwise outlive the mapping and fall on whatever is mapped here next.
+  set_poisoned(0, committed(), false);
+  state_.backend->release(data(), capacity());
+  *state_.counter -= committed();
+}
+
+bool Reservation::commit(std::size_t end) {
+  end = std::min(round_up(end, state_.backend->page_size()), capacity());
+  if (end <= committed()) return true;
+  const std::size_t more = end - committed();
+  if (!state_.backend->commit(data() + committed(), more)) return false;
+  set_poisoned(committed(), more, true);
+  state_.committed = end;
+  *state_.counter += more;
+  return true;
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,69 @@
+// A range of a device's address space, with memory behind its first part.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <utility>
+
+#include "devices/backend.h"
+
+#if defined(__SANITIZE_ADDRESS__)
+#define EBB_ADDRESS_SANITIZER
+#elif defined(__has_feature)
+#if __has_feature(address_sanitizer)
+#define EBB_ADDRESS_SANITIZER
+#endif
+#endif
+
+#ifdef EBB_ADDRESS_SANITIZER
+#include <sanitizer/asan_interface.h>
+#endif
+
+namespace ebb::detail {
+
+constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
+  return (bytes + unit - 1) / unit * unit;
+}
+
+class Reservation {
+ public:
+  Reservation() = default;
+  /// Empty if the address space cannot be had. `counter` follows the committed bytes.
+  Reservation(Backend& backend, std::size_t capacity, std::atomic<std::size_t>& counter);
+  Reservation(Reservation&& other) noexcept : state_(std::exchange(other.state_, {})) {}
+  Reservation& operator=(Reservation&& other) noexcept {
+    std::swap(state_, other.state_);
+    return *this;
+  }
+  ~Reservation();
+
+  explicit operator bool() const { return state_.data != nullptr; }
+  std::byte* data() const { return state_.data; }
+  std::size_t capacity() const { return state_.capacity; }
+  std::size_t committed() const { return state_.committed; }
+
+  /// Raises committed() to `end`, in whole pages and within the capacity. False if the device has
+  /// too little. New memory is poisoned.
+  bool commit(std::size_t end);
+
+  /// Under AddressSanitizer, makes any access to a range of host memory an error, or legal again.
+  void set_poisoned([[maybe_unused]] std::size_t offset, [[maybe_unused]] std::size_t bytes,
+                    [[maybe_unused]] bool poisoned) const noexcept {
+#ifdef EBB_ADDRESS_SANITIZER
+    if (!state_.backend->is_host()) return;
+    (poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)(data() + offset,
+                                                                             bytes);
+#endif
+  }
+
+ private:
+  struct State {
+    Backend* backend;
+    std::atomic<std::size_t>* counter;
+    std::byte* data;
+    std::size_t capacity, committed;
+  };
+  State state_{};
+};
+
+}  // namespace ebb::detail
