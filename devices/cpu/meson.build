@@ -1,2 +1,72 @@
-cpu_sources = []
+# name: [compiler flags, what the processor must have]
+x86_sets = {
+  'avx512': [['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+             ['avx512f', 'avx512dq', 'avx512bw', 'avx512vl', 'fma']],
+  'avx2': [['-mavx2', '-mfma'], ['avx2', 'fma']],
+  'sse2': [[], []],
+}
+instruction_sets = {}
+if host_machine.cpu_family() == 'x86_64'
+  foreach name, details : x86_sets
+    if name in get_option('instruction_sets')
+      instruction_sets += {name: details}
+    endif
+  endforeach
+endif
+if instruction_sets.keys().length() == 0 or 'portable' in get_option('instruction_sets')
+  instruction_sets += {'portable': [[], []]}
+endif
+
+kernel_sources = files(
+  'kernels/block_copy.cc',
+  'kernels/convolution.cc',
+  'kernels/direct_convolution.cc',
+  'kernels/eigen_math.cc',
+  'kernels/elementwise.cc',
+  'kernels/filter_gradient.cc',
+  'kernels/indexing.cc',
+  'kernels/instructions.cc',
+  'kernels/pooling.cc',
+  'kernels/product.cc',
+  'kernels/random.cc',
+  'kernels/reduction.cc',
+  'kernels/register_tile.cc',
+  'kernels/routines.cc',
+  'kernels/skinny_product.cc',
+  'kernels/softmax.cc',
+  'kernels/update.cc',
+)
+
+eigen = dependency('eigen3', include_type: 'system')
 cpu_libraries = []
+declarations = []
+entries = []
+foreach name, details : instruction_sets
+  # The linker keeps one copy of an inline function, whatever it was compiled for. So each set has
+  # its own namespaces, and is optimised in every build so that no function of std is left outlined.
+  cpu_libraries += static_library('ebb_' + name, kernel_sources,
+    cpp_args: details[0] + ['-DEBB_ISA=' + name, '-DEigen=ebb_eigen_' + name, '-DEIGEN_NO_DEBUG'],
+    override_options: ['optimization=2'],
+    include_directories: [root_include, devices_include],
+    dependencies: eigen,
+    gnu_symbol_visibility: 'hidden',
+    pic: true)
+  conditions = ['true']
+  foreach feature : details[1]
+    conditions += '__builtin_cpu_supports("@0@")'.format(feature)
+  endforeach
+  declarations += 'namespace @0@ { extern const Routines routines; }'.format(name)
+  entries += '{"@0@", &@0@::routines, @1@}'.format(name, ' && '.join(conditions))
+endforeach
+
+cpu_sources = files(
+  '../convert.cc',
+  'cpu_backend.cc',
+  'float_mode.cc',
+  'host_memory.cc',
+  'thread_pool.cc',
+  'tile_program.cc',
+) + configure_file(
+  input: 'instruction_sets.cc.in',
+  output: 'instruction_sets.cc',
+  configuration: {'DECLARATIONS': '\n'.join(declarations), 'ENTRIES': ',\n      '.join(entries)})

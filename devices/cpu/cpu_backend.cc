@@ -1,0 +1,156 @@
+// Binds primitives to the kernels of the chosen instruction set.
+#include "devices/cpu/cpu_backend.h"
+
+#include <cstring>
+#include <mutex>
+#include <variant>
+
+#include "devices/cpu/float_mode.h"
+#include "devices/cpu/host_memory.h"
+#include "devices/cpu/routines.h"
+#include "devices/cpu/thread_pool.h"
+#include "devices/cpu/tile_program.h"
+#include "devices/fail.h"
+
+namespace ebb::detail {
+namespace {
+
+template <class Description>
+class CpuKernel final : public Kernel {
+ public:
+  template <class Source>
+  CpuKernel(const Source& source, const Routine<Description>& routine, ThreadPool& pool)
+      : routine_(routine), pool_(pool), description_(source) {}
+
+  void run(void* const* operands, void* workspace) override {
+    routine_.run(description_, {operands, workspace, pool_});
+  }
+  std::size_t workspace_bytes() const override {
+    return routine_.workspace_bytes ? routine_.workspace_bytes(description_, pool_.threads()) : 0;
+  }
+
+ private:
+  Routine<Description> routine_;
+  ThreadPool& pool_;
+  Description description_;
+};
+
+class CpuBackend final : public Backend {
+ public:
+  CpuBackend(const BackendOptions& options, const Routines& routines)
+      : routines_(routines), pool_(options.threads), next_fill_(first_fill(options.seed)) {}
+
+  bool is_host() const override { return true; }
+
+  std::size_t page_size() const override { return host_page_size(); }
+  void* reserve(std::size_t bytes) override { return reserve_host_memory(bytes); }
+  bool commit(void* start, std::size_t bytes) override { return commit_host_memory(start, bytes); }
+  void release(void* start, std::size_t bytes) noexcept override {
+    release_host_memory(start, bytes);
+  }
+
+  void upload(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+  void download(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (bytes != 0) std::memcpy(to, from, bytes);
+  }
+  void zero(void* to, std::size_t bytes) override {
+    if (bytes != 0) std::memset(to, 0, bytes);
+  }
+  void synchronize() override {}
+
+  std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
+    return std::visit([this](const auto& one) { return this->kernel_for(one); }, primitive);
+  }
+
+  void update(const Update& update) override {
+    const Use use(*this);
+    typed(update.dtype).update(update, pool_);
+  }
+  void fill_random(const RandomFill& fill, void* to) override {
+    const Use use(*this);
+    typed(fill.dtype).fill_random(fill, take_stream(), to, pool_);
+  }
+  void reseed(std::uint64_t seed) override {
+    const std::lock_guard lock(generator_mutex_);
+    next_fill_ = first_fill(seed);
+  }
+
+ private:
+  std::uint64_t enter() override { return enter_compute_mode(); }
+  void leave(std::uint64_t saved) noexcept override { restore_float_mode(saved); }
+
+  /// Each fill has a sequence of its own, far from those that random nodes count up through.
+  static RandomStream first_fill(std::uint64_t seed) { return {seed, std::uint64_t{1} << 63}; }
+  RandomStream take_stream() {
+    const std::lock_guard lock(generator_mutex_);
+    return {next_fill_.seed, next_fill_.sequence++};
+  }
+
+  const TypedRoutines& typed(DType dtype) const {
+    if (dtype == DType::f32) return routines_.f32;
+    if (dtype == DType::f64) return routines_.f64;
+    fail("cpu: cannot compute in {}; convert to f32 or f64 first", dtype);
+  }
+
+  template <class Description>
+  std::unique_ptr<Kernel> bind(const Description& primitive,
+                               Routine<Description> TypedRoutines::*routine) {
+    return std::make_unique<CpuKernel<Description>>(primitive, typed(primitive.dtype).*routine,
+                                                    pool_);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Elementwise& primitive) {
+    const auto& routine = primitive.compute == DType::i64 ? routines_.integer_elementwise
+                                                          : typed(primitive.compute).elementwise;
+    return std::make_unique<CpuKernel<TileProgram>>(primitive, routine, pool_);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Reduction& primitive) {
+    return bind(primitive, &TypedRoutines::reduction);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Product& primitive) {
+    return bind(primitive, &TypedRoutines::product);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Softmax& primitive) {
+    return bind(primitive, &TypedRoutines::softmax);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Indexing& primitive) {
+    return bind(primitive, &TypedRoutines::indexing);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Convolution& primitive) {
+    return bind(primitive, &TypedRoutines::convolution);
+  }
+  std::unique_ptr<Kernel> kernel_for(const Pooling& primitive) {
+    return bind(primitive, &TypedRoutines::pooling);
+  }
+
+  const Routines& routines_;
+  ThreadPool pool_;
+  std::mutex generator_mutex_;
+  RandomStream next_fill_;
+};
+
+}  // namespace
+
+std::vector<std::string> cpu_instruction_sets() {
+  std::vector<std::string> names;
+  for (const InstructionSet& set : built_instruction_sets()) {
+    if (set.supported) names.emplace_back(set.name);
+  }
+  return names;
+}
+
+std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options,
+                                          std::string_view instruction_set) {
+  std::string built;
+  for (const InstructionSet& set : built_instruction_sets()) {
+    if (set.supported && (instruction_set.empty() || instruction_set == set.name)) {
+      return std::make_unique<CpuBackend>(options, *set.routines);
+    }
+    built += fmt::format("{}{}{}", built.empty() ? "" : ", ", set.name,
+                         set.supported ? "" : " (which this processor lacks)");
+  }
+  fail("cpu: cannot run {} kernels: this build has {}; see the build option instruction_sets",
+       instruction_set.empty() ? "any" : instruction_set, built);
+}
+
+}  // namespace ebb::detail

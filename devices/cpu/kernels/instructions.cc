@@ -1,0 +1,108 @@
+// What each opcode does to vectors, and the two loops that dispatch on it.
+#include "devices/cpu/kernels/instructions.h"
+
+#include "devices/cpu/kernels/eigen_math.h"
+#include "devices/cpu/kernels/vector_math.h"
+
+namespace ebb::detail::EBB_ISA {
+namespace {
+
+/// Calls apply(function), with the function of one, two or three vectors that `opcode` names.
+template <class V, class Apply>
+EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
+  using T = ElementOf<V>;
+  const auto truth = [](Mask<V> mask) { return mask ? broadcast(T{1}) : V{}; };
+  switch (opcode) {
+    case Opcode::negate: return apply([](V a) { return -a; });
+    case Opcode::abs: return apply([](V a) { return abs(a); });
+    case Opcode::sqrt: return apply([](V a) { return square_root(a); });
+    case Opcode::exp: return apply([](V a) { return exp(a); });
+    case Opcode::expm1: return apply([](V a) { return expm1(a); });
+    case Opcode::log: return apply([](V a) { return log(a); });
+    case Opcode::log1p: return apply([](V a) { return log1p(a); });
+    case Opcode::tanh: return apply([](V a) { return tanh(a); });
+    case Opcode::sigmoid: return apply([](V a) { return sigmoid(a); });
+    case Opcode::erf: return apply([](V a) { return erf(a); });
+    case Opcode::sin: return apply([](V a) { return sin(a); });
+    case Opcode::cos: return apply([](V a) { return cos(a); });
+    case Opcode::add: return apply([](V a, V b) { return a + b; });
+    case Opcode::subtract: return apply([](V a, V b) { return a - b; });
+    case Opcode::multiply: return apply([](V a, V b) { return a * b; });
+    case Opcode::divide: return apply([](V a, V b) { return a / b; });
+    case Opcode::pow: return apply([](V a, V b) { return pow(a, b); });
+    case Opcode::minimum: return apply([](V a, V b) { return minimum(a, b); });
+    case Opcode::maximum: return apply([](V a, V b) { return maximum(a, b); });
+    case Opcode::less: return apply([=](V a, V b) { return truth(a < b); });
+    case Opcode::less_equal: return apply([=](V a, V b) { return truth(a <= b); });
+    case Opcode::equal: return apply([=](V a, V b) { return truth(a == b); });
+    case Opcode::select: return apply([](V a, V b, V c) { return a != 0 ? b : c; });
+    case Opcode::load:
+    case Opcode::constant: return;
+  }
+}
+
+/// Passes a function as many arguments as it takes.
+template <class V, class Function>
+EBB_INLINE V call(const Function& function, V a, V b, V c) {
+  if constexpr (std::is_invocable_v<Function, V>) {
+    return function(a);
+  } else if constexpr (std::is_invocable_v<Function, V, V>) {
+    return function(a, b);
+  } else {
+    return function(a, b, c);
+  }
+}
+
+}  // namespace
+
+template <class T>
+[[gnu::flatten]] void run_steps(const TileProgram& program, T* const* places, Index size) {
+  for (int i = 0; i < program.step_count; ++i) {
+    const TileProgram::Step step = program.steps[i];
+    const T *a = places[step.a], *b = places[step.b], *c = places[step.c];
+    T* result = places[step.result];
+    dispatch<Vector<T>>(step.opcode, [=](const auto& function) {
+      const auto at = [&](Index j) {
+        return call(function, load(a + j), load(b + j), load(c + j));
+      };
+      Index j = 0;
+      for (; j + 2 * lanes<T> <= size; j += 2 * lanes<T>) {
+        const Vector<T> first = at(j), second = at(j + lanes<T>);
+        store(result + j, first);
+        store(result + j + lanes<T>, second);
+      }
+      if (j < size) store(result + j, at(j));
+    });
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void run_by_vectors(const TileProgram& program, void* const* operands) {
+  Vector<T> places[TileProgram::max_places];
+  for (int i = 0; i < program.constant_count; ++i) {
+    places[program.input_count + i] = broadcast(static_cast<T>(program.constants[i]));
+  }
+  for (Index start = 0; start < program.extents[1]; start += lanes<T>) {
+    const Index count = program.extents[1] - start;
+    for (int i = 0; i < program.input_count; ++i) {
+      const T* input = static_cast<const T*>(operands[i]);
+      places[i] = program.stride(i, 1) == 0 ? broadcast(*input) : load(input + start, count);
+    }
+    for (int i = 0; i < program.step_count; ++i) {
+      const TileProgram::Step& step = program.steps[i];
+      dispatch<Vector<T>>(step.opcode, [&](const auto& function) {
+        places[step.result] = call(function, places[step.a], places[step.b], places[step.c]);
+      });
+    }
+    for (int i = program.input_count; i < program.operand_count; ++i) {
+      store(static_cast<T*>(operands[i]) + start, places[program.operands[i].place], count);
+    }
+  }
+}
+
+template void run_steps(const TileProgram&, float* const*, Index);
+template void run_steps(const TileProgram&, double* const*, Index);
+template void run_by_vectors<float>(const TileProgram&, void* const*);
+template void run_by_vectors<double>(const TileProgram&, void* const*);
+
+}  // namespace ebb::detail::EBB_ISA

@@ -1,0 +1,110 @@
+// Philox with one block in each lane, and the fills built on it.
+#include "devices/cpu/kernels/random.h"
+
+#include <numbers>
+
+#include "devices/cpu/kernels/eigen_math.h"
+#include "devices/cpu/kernels/kernels.h"
+#include "devices/cpu/kernels/partition.h"
+
+namespace ebb::detail::EBB_ISA {
+namespace {
+
+/// Each lane holds a 32-bit word in its low half; its high half is of no account.
+using Words = Vector<std::uint64_t>;
+constexpr int word_lanes = lanes<std::uint64_t>;
+constexpr int ways = 2;  ///< independent vectors, to hide the multiplier's latency
+constexpr Index batch_blocks = ways * word_lanes, batch_size = 4 * batch_blocks;
+
+EBB_INLINE Vector<float> to_uniform(Words pairs) {
+  const auto top_bits = Vector<std::int32_t>(Vector<std::uint32_t>(pairs) >> 8);
+  return __builtin_convertvector(top_bits, Vector<float>) * 0x1p-24F;
+}
+
+/// The `batch_size` numbers that start at block `first`.
+EBB_INLINE void draw_batch(const RandomStream& stream, std::uint64_t first, float* to) {
+  Words words[ways][4];
+  EBB_UNROLL for (int way = 0; way < ways; ++way) {
+    const Words blocks = generate<std::uint64_t>([&](int lane) {
+                           return static_cast<std::uint64_t>(way * word_lanes + lane);
+                         }) +
+                         first;
+    words[way][0] = blocks;
+    words[way][1] = blocks >> 32;
+    words[way][2] = broadcast(stream.sequence);
+    words[way][3] = broadcast(stream.sequence >> 32);
+  }
+  Words low_key = broadcast(stream.seed), high_key = broadcast(stream.seed >> 32);
+  for (int round = 0; round < 10; ++round) {
+    EBB_UNROLL for (Words* word : words) {
+      const Words left = multiply_halves(word[0], broadcast<std::uint64_t>(0xD2511F53));
+      const Words right = multiply_halves(word[2], broadcast<std::uint64_t>(0xCD9E8D57));
+      word[0] = (right >> 32) ^ (word[1] ^ low_key);
+      word[1] = right;
+      word[2] = (left >> 32) ^ (word[3] ^ high_key);
+      word[3] = left;
+    }
+    low_key += 0x9E3779B9;
+    high_key += 0xBB67AE85;
+  }
+  EBB_UNROLL for (const Words* word : words) {
+    const Words front = (word[0] & 0xFFFFFFFF) | (word[1] << 32);
+    const Words back = (word[2] & 0xFFFFFFFF) | (word[3] << 32);
+    store(to, to_uniform(interleave<word_lanes, 0>(front, back)));
+    store(to + lanes<float>, to_uniform(interleave<word_lanes, 1>(front, back)));
+    to += 2 * lanes<float>;
+  }
+}
+
+constexpr Index normal_group = 64;
+
+/// Box and Muller's method. In each group, the first half gives radii and the second angles.
+template <class T>
+void draw_normal(const RandomStream& stream, Span span, T* to) {
+  constexpr Index half = normal_group / 2;
+  for (Index start = span.begin; start < span.end; start += normal_group) {
+    T group[normal_group];
+    draw_uniform(stream, start, 1, group, normal_group);
+    for (Index i = 0; i < half; i += lanes<T>) {
+      const Vector<T> radius = square_root(T{-2} * log(T{1} - load(group + i)));
+      const Vector<T> angle = 2 * std::numbers::pi_v<T> * load(group + half + i);
+      store(group + i, radius * cos(angle));
+      store(group + half + i, radius * sin(angle));
+    }
+    std::memcpy(to + start, group, lesser(normal_group, span.end - start) * sizeof(T));
+  }
+}
+
+}  // namespace
+
+template <class T>
+void draw_uniform(const RandomStream& stream, Index first, Index stride, T* to, Index count) {
+  for (Index i = 0; i < count;) {
+    const Index position = first + i * stride;
+    float batch[batch_size];
+    draw_batch(stream, position / 4, batch);
+    if (stride == 1 && position % 4 == 0 && count - i >= batch_size) {
+      for (Index j = 0; j < batch_size; ++j) to[i + j] = batch[j];
+      i += batch_size;
+    } else {
+      for (Index j = position % 4; j < batch_size && i < count; j += stride) to[i++] = batch[j];
+    }
+  }
+}
+
+template <class T>
+void fill_random(const RandomFill& fill, const RandomStream& stream, void* to, ThreadPool& pool) {
+  T* values = static_cast<T*>(to);
+  parallel_for(pool, fill.count, normal_group, 4.0 * fill.count, [&](Span span) {
+    if (fill.kind == RandomFill::Kind::normal) return draw_normal(stream, span, values);
+    draw_uniform(stream, span.begin, 1, values + span.begin, span.size());
+  });
+}
+
+template void draw_uniform(const RandomStream&, Index, Index, float*, Index);
+template void draw_uniform(const RandomStream&, Index, Index, double*, Index);
+template void draw_uniform(const RandomStream&, Index, Index, Index*, Index);
+template void fill_random<float>(const RandomFill&, const RandomStream&, void*, ThreadPool&);
+template void fill_random<double>(const RandomFill&, const RandomStream&, void*, ThreadPool&);
+
+}  // namespace ebb::detail::EBB_ISA

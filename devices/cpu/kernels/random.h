@@ -1,0 +1,13 @@
+// Many numbers of a Philox stream at once.
+#pragma once
+
+#include "devices/cpu/kernels/simd.h"
+#include "devices/philox.h"
+
+namespace ebb::detail::EBB_ISA {
+
+/// to[i] = uniform_at(stream, first + i * stride), for i below `count`.
+template <class T>
+void draw_uniform(const RandomStream& stream, Index first, Index stride, T* to, Index count);
+
+}  // namespace ebb::detail::EBB_ISA

@@ -1,0 +1,108 @@
+// One unrolled loop for each height and width of tile.
+#include "devices/cpu/kernels/register_tile.h"
+
+namespace ebb::detail::EBB_ISA {
+namespace {
+
+template <class T, int rows, int vectors>
+EBB_INLINE void sum_line(const T* const* left, Index offset, const T* right,
+                         Vector<T> (&sums)[rows][vectors]) {
+  Vector<T> line[vectors];
+  EBB_UNROLL for (int j = 0; j < vectors; ++j) line[j] = load(right + j * lanes<T>);
+  EBB_UNROLL for (int i = 0; i < rows; ++i) {
+    const Vector<T> factor = broadcast(left[i][offset]);
+    EBB_UNROLL for (int j = 0; j < vectors; ++j) {
+      sums[i][j] = multiply_add(factor, line[j], sums[i][j]);
+    }
+  }
+}
+
+/// Fills `vectors` whole vectors of each result row, from column `first`.
+template <class T, int rows, int vectors>
+[[gnu::noinline]] void multiply_panel(const RegisterTile<T>& tile, const T* right, T* const* result,
+                                      Index first, bool accumulate) {
+  Vector<T> sums[rows][vectors];
+  const T* left[rows];
+  EBB_UNROLL for (int i = 0; i < rows; ++i) {
+    left[i] = tile.left[i];
+    EBB_UNROLL for (int j = 0; j < vectors; ++j) sums[i][j] = Vector<T>{};
+    EBB_UNROLL for (int j = 0; j < vectors * vector_bytes; j += 64) {
+      __builtin_prefetch(result[i] + first + j / sizeof(T), 1);
+    }
+  }
+  const Loop &outer = tile.outer, &middle = tile.middle;
+  const Index left_step = tile.inner.left_step, right_step = tile.inner.right_step;
+  for (Index p = 0; p < outer.count; ++p) {
+    for (Index q = 0; q < middle.count; ++q) {
+      Index offset = p * outer.left_step + q * middle.left_step;
+      Index line = p * outer.right_step + q * middle.right_step;
+      for (Index count = tile.inner.count; count > 0; --count) {
+        sum_line<T>(left, offset, right + line, sums);
+        offset += left_step;
+        line += right_step;
+      }
+    }
+  }
+  EBB_UNROLL for (int i = 0; i < rows; ++i) {
+    T* to = result[i] + first;
+    EBB_UNROLL for (int j = 0; j < vectors; ++j, to += lanes<T>) {
+      store(to, accumulate ? load(to) + sums[i][j] : sums[i][j]);
+    }
+  }
+}
+
+/// For a panel narrower than the rest.
+template <class T, int rows>
+[[gnu::noinline]] void multiply_edge(const RegisterTile<T>& tile, const T* right, Index first,
+                                     Index columns) {
+  with_constant<tile_vectors>(divide_up(columns, lanes<T>), [&](auto vectors) {
+    if (columns % lanes<T> == 0) {
+      return multiply_panel<T, rows, vectors>(tile, right, tile.result, first, tile.accumulate);
+    }
+    alignas(64) T spare[rows][panel_width<T>];
+    T* spare_rows[rows];
+    for (int i = 0; i < rows; ++i) spare_rows[i] = spare[i];
+    multiply_panel<T, rows, vectors>(tile, right, spare_rows, 0, false);
+    for (int i = 0; i < rows; ++i) {
+      if (tile.accumulate) add_row(spare[i], tile.result[i] + first, columns);
+      if (!tile.accumulate) copy_row(spare[i], tile.result[i] + first, columns);
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void RegisterTile<T>::multiply(const T* right, Index panel_stride, Index first,
+                               Index columns) const {
+  with_constant<tile_rows>(rows, [&](auto height) {
+    Index done = 0, panel = 0;
+    for (; done + panel_width<T> <= columns; done += panel_width<T>, panel += panel_stride) {
+      multiply_panel<T, height, tile_vectors>(*this, right + panel, result, first + done,
+                                              accumulate);
+    }
+    if (done < columns)
+      multiply_edge<T, height>(*this, right + panel, first + done, columns - done);
+  });
+}
+
+template <class T>
+void pack_panels(View<const T> from, Index lines, Index columns, T* to, Index pitch,
+                 Index panel_stride) {
+  // A few source lines at a time are read from end to end, which the prefetcher follows.
+  const Index band = from.column_stride == 1 ? 8 : lines;
+  for (Index line = 0; line < lines; line += band) {
+    for (Index column = 0; column < columns; column += panel_width<T>) {
+      copy_block<T>(from.from(line, column),
+                    {to + column / panel_width<T> * panel_stride + line * pitch, pitch, 1},
+                    lesser(band, lines - line), lesser(panel_width<T>, columns - column));
+    }
+  }
+}
+
+template struct RegisterTile<float>;
+template struct RegisterTile<double>;
+template void pack_panels(View<const float>, Index, Index, float*, Index, Index);
+template void pack_panels(View<const double>, Index, Index, double*, Index, Index);
+
+}  // namespace ebb::detail::EBB_ISA

@@ -1,0 +1,49 @@
+// The inner loop of products and convolutions: a tile of the result, summed in registers.
+#pragma once
+
+#include "devices/cpu/kernels/block_copy.h"
+#include "devices/cpu/kernels/simd.h"
+
+namespace ebb::detail::EBB_ISA {
+
+/// Six rows leave a general register for each row's pointer, so the left operand needs no packing.
+/// The sums fill three quarters of the vector registers.
+inline constexpr int tile_rows = 6;
+inline constexpr int tile_vectors = vector_registers / 8;
+template <class T>
+inline constexpr Index panel_width = Index{tile_vectors} * lanes<T>;
+
+/// The bytes of packed panels that stay in L2 while rows stream past them.
+inline constexpr Index panel_cache_bytes = vector_bytes == 64 ? 512 << 10 : 256 << 10;
+
+/// One of the nested loops that a tile sums over, with steps in elements.
+struct Loop {
+  Index count = 1, left_step = 0, right_step = 0;
+};
+
+/// result[row][j] is the sum, over the loops, of left[row][offset] * right[offset + j].
+template <class T>
+struct RegisterTile {
+  const T* left[tile_rows];
+  T* result[tile_rows];
+  Index rows = 0;
+  Loop outer, middle, inner;
+  bool accumulate = false;
+
+  /// Computes `columns` columns, starting at `first` of each result row. Each panel_width of them
+  /// has its own panel of `right`, `panel_stride` after the last, which is read in whole vectors.
+  void multiply(const T* right, Index panel_stride, Index first, Index columns) const;
+};
+
+/// The step between the lines of packed panels.
+template <class T>
+constexpr Index panel_pitch(Index columns) {
+  return lesser(panel_width<T>, round_up(columns, lanes<T>));
+}
+
+/// Copies a matrix to panels that are `panel_stride` apart, with lines `pitch` apart.
+template <class T>
+void pack_panels(View<const T> from, Index lines, Index columns, T* to, Index pitch,
+                 Index panel_stride);
+
+}  // namespace ebb::detail::EBB_ISA

@@ -1,0 +1,75 @@
+// Optimizer steps, each in one pass over its buffers.
+#include "devices/cpu/kernels/kernels.h"
+#include "devices/cpu/kernels/partition.h"
+
+namespace ebb::detail::EBB_ISA {
+namespace {
+
+template <class T>
+void step_sgd(const Update& update, const Update::Range& range, Span span) {
+  T* values = static_cast<T*>(range.values) + span.begin;
+  const T* gradient = static_cast<const T*>(range.gradient) + span.begin;
+  T* momentum = range.first ? static_cast<T*>(range.first) + span.begin : nullptr;
+  const T rate = update.learning_rate, decay = update.weight_decay, beta = update.beta1;
+  for_each_vector<T>(span.size(), [=](Index i, auto count) {
+    const Vector<T> value = load(values + i, count);
+    Vector<T> direction = load(gradient + i, count);
+    if (decay != 0) direction += decay * value;
+    if (momentum) {
+      direction += beta * load(momentum + i, count);
+      store(momentum + i, direction, count);
+    }
+    store(values + i, value - rate * direction, count);
+  });
+}
+
+template <class T>
+void step_adam(const Update& update, const Update::Range& range, Span span) {
+  T* values = static_cast<T*>(range.values) + span.begin;
+  const T* gradient = static_cast<const T*>(range.gradient) + span.begin;
+  T* means = static_cast<T*>(range.first) + span.begin;
+  T* squares = static_cast<T*>(range.second) + span.begin;
+
+  const bool decoupled = update.rule == Update::Rule::adamw, decays = update.weight_decay != 0;
+  const T decay = update.weight_decay, shrink = 1 - update.learning_rate * update.weight_decay;
+  const T beta1 = update.beta1, rest1 = 1 - update.beta1;
+  const T beta2 = update.beta2, rest2 = 1 - update.beta2;
+  const auto step = static_cast<double>(range.step);
+  const T rate = update.learning_rate / (1 - std::pow(update.beta1, step));
+  const T correction = 1 / std::sqrt(1 - std::pow(update.beta2, step));
+  const T epsilon = update.epsilon;
+
+  for_each_vector<T>(span.size(), [=](Index i, auto count) {
+    Vector<T> value = load(values + i, count), slope = load(gradient + i, count);
+    if (decays && decoupled) value *= shrink;
+    if (decays && !decoupled) slope += decay * value;
+    const Vector<T> mean = beta1 * load(means + i, count) + rest1 * slope;
+    const Vector<T> square = beta2 * load(squares + i, count) + rest2 * slope * slope;
+    store(means + i, mean, count);
+    store(squares + i, square, count);
+    store(values + i, value - rate * mean / (square_root(square) * correction + epsilon), count);
+  });
+}
+
+}  // namespace
+
+template <class T>
+void run_update(const Update& update, ThreadPool& pool) {
+  Index total = 0;
+  for (const Update::Range& range : update.ranges) total += range.count;
+  parallel_for(pool, total, 64, 2.0 * total, [&](Span own) {
+    Index start = 0;
+    for (const Update::Range& range : update.ranges) {
+      const Span span{greater(own.begin - start, 0), lesser(own.end - start, range.count)};
+      start += range.count;
+      if (span.size() <= 0) continue;
+      if (update.rule == Update::Rule::sgd) step_sgd<T>(update, range, span);
+      if (update.rule != Update::Rule::sgd) step_adam<T>(update, range, span);
+    }
+  });
+}
+
+template void run_update<float>(const Update&, ThreadPool&);
+template void run_update<double>(const Update&, ThreadPool&);
+
+}  // namespace ebb::detail::EBB_ISA

@@ -1,0 +1,58 @@
+// The border between code that runs on any processor and the kernels of one instruction set.
+// Only plain data and plain functions cross it.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "devices/philox.h"
+#include "devices/primitives.h"
+
+namespace ebb::detail {
+
+class ThreadPool;
+struct TileProgram;
+
+/// The arguments of one run of a kernel.
+struct Call {
+  void* const* operands;
+  void* workspace;
+  ThreadPool& pool;
+};
+
+template <class Description>
+struct Routine {
+  void (*run)(const Description&, const Call&) = nullptr;
+  /// Null if it needs none.
+  std::size_t (*workspace_bytes)(const Description&, int threads) = nullptr;
+};
+
+/// The kernels for one element type.
+struct TypedRoutines {
+  Routine<TileProgram> elementwise;
+  Routine<Reduction> reduction;
+  Routine<Product> product;
+  Routine<Softmax> softmax;
+  Routine<Indexing> indexing;
+  Routine<Convolution> convolution;
+  Routine<Pooling> pooling;
+  void (*update)(const Update&, ThreadPool&);
+  void (*fill_random)(const RandomFill&, const RandomStream&, void* to, ThreadPool&);
+};
+
+struct Routines {
+  TypedRoutines f32, f64;
+  Routine<TileProgram> integer_elementwise;
+};
+
+struct InstructionSet {
+  const char* name;
+  const Routines* routines;
+  bool supported;  ///< by this processor
+};
+
+/// Best first.
+std::vector<InstructionSet> built_instruction_sets();
+
+}  // namespace ebb::detail

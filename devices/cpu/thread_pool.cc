@@ -1,0 +1,87 @@
+// Parts go to whichever thread asks first, so a worker that is slow to wake delays nothing.
+#include "devices/cpu/thread_pool.h"
+
+#include <algorithm>
+#include <chrono>
+#include <exception>
+
+#include "devices/cpu/float_mode.h"
+
+namespace ebb::detail {
+namespace {
+
+/// Long enough to bridge the serial work between two kernels of one step.
+constexpr std::chrono::microseconds spin_time{200};
+
+template <class Condition>
+void spin_then_sleep(std::mutex& mutex, std::condition_variable& signal, const Condition& ready) {
+  if (ready()) return;
+  const auto deadline = std::chrono::steady_clock::now() + spin_time;
+  while (std::chrono::steady_clock::now() < deadline) {
+    if (ready()) return;
+    std::this_thread::yield();
+  }
+  std::unique_lock lock(mutex);
+  signal.wait(lock, ready);
+}
+
+/// Passing through the mutex keeps the signal from falling between a sleeper's test and its sleep.
+void wake(std::mutex& mutex, std::condition_variable& signal) {
+  { const std::lock_guard lock(mutex); }
+  signal.notify_all();
+}
+
+}  // namespace
+
+ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)) {}
+
+ThreadPool::~ThreadPool() {
+  stopping_ = true;
+  wake(sleep_, job_posted_);
+  for (std::thread& worker : workers_) worker.join();
+}
+
+void ThreadPool::run_job(const Job& job) {
+  if (job.parts <= 1 || threads_ == 1 || busy_.exchange(true)) {
+    for (int part = 0; part < job.parts; ++part) job.task(job.work, part);
+    return;
+  }
+  if (!started_) start_workers();
+  job_ = job;
+  unfinished_ = job.parts;
+  unclaimed_ = job.parts;
+  wake(sleep_, job_posted_);
+  take_parts();
+  spin_then_sleep(sleep_, job_finished_, [this] { return unfinished_ == 0; });
+  busy_ = false;
+}
+
+void ThreadPool::start_workers() {
+  started_ = true;
+  try {
+    for (int i = 1; i < threads_; ++i) workers_.emplace_back([this] { serve(); });
+  } catch (const std::exception&) {
+    // The threads that did start take all the parts, with the same results.
+    return;
+  }
+}
+
+void ThreadPool::serve() {
+  enter_compute_mode();
+  while (!stopping_) {
+    take_parts();
+    spin_then_sleep(sleep_, job_posted_, [this] { return unclaimed_ > 0 || stopping_; });
+  }
+}
+
+void ThreadPool::take_parts() {
+  for (int left = unclaimed_; left > 0;) {
+    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
+    // The job cannot be replaced while a claimed part is unfinished.
+    job_.task(job_.work, job_.parts - left);
+    if (--unfinished_ == 0) wake(sleep_, job_finished_);
+    left = unclaimed_;
+  }
+}
+
+}  // namespace ebb::detail

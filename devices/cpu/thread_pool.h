@@ -1,0 +1,60 @@
+// The threads that share a kernel's work.
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <vector>
+
+namespace ebb::detail {
+
+/// Workers start with the first job that has several parts, and sleep when idle.
+class ThreadPool {
+ public:
+  /// `threads` counts the caller.
+  explicit ThreadPool(int threads);
+  ~ThreadPool();
+  ThreadPool(const ThreadPool&) = delete;
+  ThreadPool& operator=(const ThreadPool&) = delete;
+
+  int threads() const { return threads_; }
+
+  /// Calls work(part), which must not throw, for each part in [0, parts), and waits for them all.
+  /// Any thread may call it; while the pool has another job, the caller does every part itself.
+  template <class Work>
+  void run(int parts, const Work& work) {
+    const Task task = [](const void* erased, int part) {
+      (*static_cast<const Work*>(erased))(part);
+    };
+    run_job({task, &work, parts});
+  }
+
+ private:
+  using Task = void (*)(const void* work, int part);
+  struct Job {
+    Task task = nullptr;
+    const void* work = nullptr;
+    int parts = 0;
+  };
+
+  void run_job(const Job& job);
+  void start_workers();
+  void serve();
+  void take_parts();
+
+  int threads_;
+  std::atomic<bool> busy_ = false;  ///< its holder owns `started_`, `workers_` and writes `job_`
+  bool started_ = false;
+  std::vector<std::thread> workers_;
+
+  Job job_;
+  std::atomic<int> unclaimed_ = 0;
+  std::atomic<int> unfinished_ = 0;
+  std::atomic<bool> stopping_ = false;
+
+  std::mutex sleep_;
+  std::condition_variable job_posted_, job_finished_;
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,204 @@
+// Gives each value of an elementwise program a place, and chooses the shape of its tiles.
+#include "devices/cpu/tile_program.h"
+
+#include <algorithm>
+#include <numeric>
+
+#include "devices/fail.h"
+
+namespace ebb::detail {
+namespace {
+
+/// A reader's position is that of its instruction; stores come after them all.
+constexpr std::uint8_t read_by_store = Elementwise::max_instructions;
+using PerValue = std::array<std::uint8_t, Elementwise::max_instructions>;
+
+void check_limits(const Elementwise& source) {
+  const std::size_t operands = source.inputs.size() + source.outputs.size();
+  if (source.code.size() > Elementwise::max_instructions || operands > Elementwise::max_operands ||
+      source.constants.size() > Elementwise::max_constants || source.extents.rank() == 0) {
+    fail(
+        "cpu: cannot run an elementwise program of {} instructions, {} operands and {} constants "
+        "over {}",
+        source.code.size(), operands, source.constants.size(), source.extents);
+  }
+}
+
+/// The last reader of each value, or 0 if it has none.
+PerValue find_last_readers(const Elementwise& source) {
+  PerValue last{};
+  for (std::size_t i = 0; i < source.code.size(); ++i) {
+    const Instruction instruction = source.code[i];
+    const int arguments = arity(instruction.opcode);
+    if (arguments > 0) last[instruction.a] = i;
+    if (arguments > 1) last[instruction.b] = i;
+    if (arguments > 2) last[instruction.c] = i;
+  }
+  for (const auto& output : source.outputs) last[output.value] = read_by_store;
+  return last;
+}
+
+/// Writes the steps and returns the place of each value. Places are reused once read for the last
+/// time, except that an output has one to itself, since it may stand for the output's memory.
+PerValue assign_places(const Elementwise& source, PerValue last_reader, TileProgram& program) {
+  const int fixed = program.input_count + program.constant_count;
+  int place_count = fixed, step_count = 0, free_count = 0;
+  PerValue places{}, free_places;
+  for (std::size_t i = 0; i < source.code.size(); ++i) {
+    const auto [opcode, a, b, c] = source.code[i];
+    const int arguments = arity(opcode);
+    if (arguments == 0) {
+      places[i] = opcode == Opcode::load ? a : program.input_count + a;
+      continue;
+    }
+    const auto read = [&](std::uint8_t value) {
+      if (last_reader[value] == i && places[value] >= fixed) {
+        free_places[free_count++] = places[value];
+        last_reader[value] = 0;
+      }
+      return places[value];
+    };
+    const std::uint8_t first = read(a);
+    const std::uint8_t second = arguments > 1 ? read(b) : first;
+    const std::uint8_t third = arguments > 2 ? read(c) : first;
+    const bool fresh = free_count == 0 || last_reader[i] == read_by_store;
+    places[i] = fresh ? place_count++ : free_places[--free_count];
+    program.steps[step_count++] = {opcode, places[i], first, second, third};
+  }
+  program.place_count = place_count;
+  program.step_count = step_count;
+  return places;
+}
+
+void describe_operands(const Elementwise& source, const PerValue& last_reader,
+                       const PerValue& places, TileProgram& program) {
+  std::array<std::uint8_t, Elementwise::max_operands> input_last_reader{};
+  for (std::size_t i = 0; i < source.code.size(); ++i) {
+    if (source.code[i].opcode != Opcode::load) continue;
+    std::uint8_t& last = input_last_reader[source.code[i].a];
+    last = std::max(last, last_reader[i]);
+  }
+  std::uint8_t count = 0;
+  for (const auto& input : source.inputs) {
+    const bool in_place = input.dtype == source.compute && input.access != Access::random;
+    program.operands[count] = {input.dtype, input.access, in_place, count};
+    ++count;
+  }
+  std::array<bool, Elementwise::max_instructions> taken{};
+  for (const auto& output : source.outputs) {
+    bool in_place = output.dtype == source.compute && !taken[output.value] &&
+                    arity(source.code[output.value].opcode) > 0;
+    if (output.overwrites >= 0) {
+      const auto input = static_cast<std::uint8_t>(output.overwrites);
+      if (input_last_reader[input] > output.value) in_place = false;
+      // Another store must not find the input already overwritten by this one.
+      if (input_last_reader[input] == read_by_store) program.operands[input].in_place = false;
+    }
+    taken[output.value] = taken[output.value] || in_place;
+    program.operands[count++] = {output.dtype, Access::direct, in_place, places[output.value]};
+  }
+}
+
+/// The outer axis along which an input that is scattered along the last one is contiguous, or -1.
+int find_transposed_axis(const Elementwise& source) {
+  const int last = source.extents.rank() - 1;
+  for (const auto& input : source.inputs) {
+    if (input.access == Access::random || input.strides[last] <= 1) continue;
+    for (int axis = 0; axis < last; ++axis) {
+      if (input.strides[axis] == 1) return axis;
+    }
+  }
+  return -1;
+}
+
+/// Copies extents and strides, with `row_axis`, if there is one, moved next to the last.
+void arrange_axes(const Elementwise& source, int row_axis, TileProgram& program) {
+  const int rank = source.extents.rank();
+  std::array<int, max_rank> order{};
+  std::iota(order.begin(), order.end(), 0);
+  if (row_axis >= 0) std::rotate(&order[row_axis], &order[row_axis + 1], &order[rank - 1]);
+
+  const int added = rank == 1 ? 1 : 0;
+  program.rank = rank + added;
+  program.extents[0] = 1;
+  program.strides.resize(program.operand_count * program.rank);
+  for (int axis = 0; axis < rank; ++axis) {
+    const int from = order[axis], to = axis + added;
+    if (from == 0) program.table_axis = to;
+    program.extents[to] = source.extents[from];
+    int operand = 0;
+    const auto copy = [&](const Strides& strides) {
+      program.strides[operand++ * program.rank + to] = strides[from];
+    };
+    for (const auto& input : source.inputs) copy(input.strides);
+    for (const auto& output : source.outputs) copy(output.strides);
+  }
+}
+
+bool is_flat(const TileProgram& program) {
+  if (program.rank != 2 || program.extents[0] != 1) return false;
+  for (int i = 0; i < program.operand_count; ++i) {
+    const TileProgram::Operand& operand = program.operands[i];
+    if (operand.dtype != program.compute || operand.access != Access::direct) return false;
+    if (program.stride(i, 1) > 1) return false;
+  }
+  return true;
+}
+
+/// Whether some operand could be used in place by a tile of one row, but not by one of several.
+bool has_separate_rows(const TileProgram& program) {
+  const int row = program.rank - 2, column = program.rank - 1;
+  for (int i = 0; i < program.operand_count; ++i) {
+    if (!program.operands[i].in_place || program.stride(i, column) != 1) continue;
+    if (program.operands[i].access == Access::table && program.table_axis == row) return true;
+    const std::int64_t pitch = program.stride(i, row);
+    if (pitch != 0 && pitch != program.extents[column]) return true;
+  }
+  return false;
+}
+
+void choose_tile(bool transposing, TileProgram& program) {
+  constexpr std::int64_t granule = TileProgram::granule;
+  // Small tiles keep a program's places in L1, and let loads from memory overlap the arithmetic.
+  const std::int64_t preferred_bytes = transposing ? 4096 : 1024;
+  const std::int64_t bytes =
+      std::min(preferred_bytes, TileProgram::arena_bytes / std::max(program.place_count, 1));
+  const std::int64_t capacity = bytes / std::int64_t(size_of(program.compute)) / granule * granule;
+  const std::int64_t rows = program.extents[program.rank - 2];
+  const std::int64_t columns = program.extents[program.rank - 1];
+
+  std::int64_t widest = capacity;
+  if (transposing) widest = capacity / std::min(rows, 2 * granule) / granule * granule;
+  program.tile_columns = std::min(columns, std::max(widest, granule));
+  program.tile_rows = std::min(rows, capacity / program.tile_columns);
+  if (!transposing && columns >= 64 && columns % granule == 0 && has_separate_rows(program)) {
+    program.tile_rows = 1;
+  }
+  // Only tiles made of whole vectors are used in place.
+  const std::int64_t whole = transposing ? granule : granule / std::gcd(granule, columns);
+  if (program.tile_rows > whole && program.tile_rows < rows) {
+    program.tile_rows -= program.tile_rows % whole;
+  }
+}
+
+}  // namespace
+
+TileProgram::TileProgram(const Elementwise& source)
+    : compute(source.compute),
+      input_count(static_cast<int>(source.inputs.size())),
+      operand_count(static_cast<int>(source.inputs.size() + source.outputs.size())),
+      constant_count(static_cast<int>(source.constants.size())) {
+  check_limits(source);
+  std::copy(source.constants.begin(), source.constants.end(), constants.begin());
+  const PerValue last_reader = find_last_readers(source);
+  describe_operands(source, last_reader, assign_places(source, last_reader, *this), *this);
+  if (compute == DType::i64 && step_count > 0) {
+    fail("cpu: cannot do arithmetic in i64; convert to f32 or f64 first");
+  }
+  const int transposed_axis = find_transposed_axis(source);
+  arrange_axes(source, transposed_axis, *this);
+  flat = is_flat(*this);
+  choose_tile(transposed_axis >= 0, *this);
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,58 @@
+// An elementwise primitive rearranged for the interpreter, which runs it one tile at a time.
+//
+// A tile is a block of rows and columns of the iteration space's last two axes. Each value of the
+// program lives in a numbered place, which holds one tile: the inputs first, then the constants,
+// then the rest.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "devices/elementwise.h"
+
+namespace ebb::detail {
+
+struct TileProgram {
+  explicit TileProgram(const Elementwise& source);
+
+  static constexpr int max_places =
+      Elementwise::max_instructions + Elementwise::max_operands + Elementwise::max_constants;
+  /// The stack that the places of one thread share.
+  static constexpr std::int64_t arena_bytes = 48 << 10;
+  /// A multiple of the elements in any vector.
+  static constexpr std::int64_t granule = 16;
+
+  /// An arithmetic instruction, on places.
+  struct Step {
+    Opcode opcode;
+    std::uint8_t result, a, b, c;
+  };
+  struct Operand {
+    DType dtype;
+    Access access;
+    /// An input may be read where it lies, and an output may be computed where it belongs,
+    /// whenever the tile is contiguous there.
+    bool in_place;
+    std::uint8_t place;
+  };
+
+  /// The stride of an operand along an axis.
+  std::int64_t stride(int operand, int axis) const { return strides[operand * rank + axis]; }
+
+  DType compute;
+  int rank = 0;        ///< at least 2
+  int table_axis = 0;  ///< the axis that index tables follow
+  int input_count = 0, operand_count = 0, constant_count = 0, step_count = 0, place_count = 0;
+  /// Whether there is one row, which every operand holds in the compute type with stride 1 or 0.
+  bool flat = false;
+  std::int64_t tile_rows = 1, tile_columns = 1;
+  std::array<std::int64_t, max_rank> extents{};
+  std::vector<std::int64_t> strides;
+  std::array<Operand, Elementwise::max_operands> operands;
+  std::array<Step, Elementwise::max_instructions> steps;
+  std::array<double, Elementwise::max_constants> constants;
+};
+
+}  // namespace ebb::detail
