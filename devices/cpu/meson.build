@@ -1,6 +1,9 @@
+# g++ 12 takes the undefined vectors in its own AVX-512 intrinsics for uninitialised ones.
+quiet_avx512 = compiler.get_supported_arguments('-Wno-maybe-uninitialized')
+
 # name: [compiler flags, what the processor must have]
 x86_sets = {
-  'avx512': [['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'],
+  'avx512': [['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'] + quiet_avx512,
              ['avx512f', 'avx512dq', 'avx512bw', 'avx512vl', 'fma']],
   'avx2': [['-mavx2', '-mfma'], ['avx2', 'fma']],
   'sse2': [[], []],
@@ -38,15 +41,18 @@ kernel_sources = files(
 )
 
 eigen = dependency('eigen3', include_type: 'system')
+# g++ takes the files of a unity build for headers, which it would not have local types in.
+kernel_flags = ['-DEIGEN_NO_DEBUG'] + compiler.get_supported_arguments('-Wno-subobject-linkage')
 cpu_libraries = []
 declarations = []
 entries = []
 foreach name, details : instruction_sets
   # The linker keeps one copy of an inline function, whatever it was compiled for. So each set has
   # its own namespaces, and is optimised in every build so that no function of std is left outlined.
+  # Compiling its files as one parses the heavy system headers once.
   cpu_libraries += static_library('ebb_' + name, kernel_sources,
-    cpp_args: details[0] + ['-DEBB_ISA=' + name, '-DEigen=ebb_eigen_' + name, '-DEIGEN_NO_DEBUG'],
-    override_options: ['optimization=2'],
+    cpp_args: details[0] + kernel_flags + ['-DEBB_ISA=' + name, '-DEigen=ebb_eigen_' + name],
+    override_options: ['optimization=2', 'unity=on', 'unity_size=64'],
     include_directories: [root_include, devices_include],
     dependencies: eigen,
     gnu_symbol_visibility: 'hidden',

@@ -1,9 +1,6 @@
 // Passes vectors through Eigen's arrays, which use its packet math wherever it has some.
 #include "devices/cpu/kernels/eigen_math.h"
 
-// g++ 12 takes the undefined vectors inside its own AVX-512 intrinsics for uninitialised ones.
-#pragma GCC diagnostic ignored "-Wuninitialized"
-
 #include <Eigen/Core>
 
 namespace ebb::detail::EBB_ISA {
