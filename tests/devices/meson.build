@@ -10,3 +10,13 @@ primitives_tests = executable('primitives',
   dependencies: [devices, test_main],
   override_options: ['optimization=1'],
   build_by_default: false)
+
+devices_tests = executable('devices',
+  'arena.cc',
+  'buffer.cc',
+  'choice.cc',
+  'context.cc',
+  'pools.cc',
+  dependencies: [devices, test_main],
+  override_options: ['optimization=1'],
+  build_by_default: false)
