@@ -12,6 +12,7 @@ namespace ebb::detail {
 namespace {
 
 constexpr std::size_t megabyte = std::size_t{1} << 20;
+constexpr std::size_t huge_page = 2 * megabyte;
 constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 /// More than any machine has, and little enough that sums and multiples of it do not overflow.
 constexpr std::size_t largest_request = std::size_t{1} << 56;
@@ -135,7 +136,13 @@ void MemoryPool::grow(Reservation& reservation, std::size_t end) {
   if (end <= committed) return;
   // Steps grow with the reservation to keep system calls few, and are capped to keep waste small.
   const std::size_t step = std::clamp(committed / 2, megabyte / 4, 32 * megabyte);
-  if (reservation.commit(std::max(end, committed + step)) || reservation.commit(end)) return;
+  std::size_t wanted = std::max(end, committed + step);
+  if (committed >= huge_page) {
+    // A huge page that is only partly committed when first touched is split into small ones.
+    const auto start = reinterpret_cast<std::uintptr_t>(reservation.data());
+    wanted = round_up(start + wanted, huge_page) - start;
+  }
+  if (reservation.commit(wanted) || reservation.commit(end)) return;
   release_all_idle();
   if (!reservation.commit(end)) exhausted(end - committed);
 }

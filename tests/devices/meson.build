@@ -8,8 +8,7 @@ primitives_tests = executable('primitives',
   'primitives_values.cc',
   'primitives_windows.cc',
   dependencies: [devices, test_main],
-  override_options: ['optimization=1'],
-  build_by_default: false)
+  override_options: ['optimization=1'])
 
 devices_tests = executable('devices',
   'arena.cc',
@@ -18,5 +17,7 @@ devices_tests = executable('devices',
   'context.cc',
   'pools.cc',
   dependencies: [devices, test_main],
-  override_options: ['optimization=1'],
-  build_by_default: false)
+  override_options: ['optimization=1'])
+
+test('primitives', primitives_tests, timeout: 900)
+test('devices', devices_tests, timeout: 300)
