@@ -21,7 +21,10 @@ template <class T>
 struct Printed {
   constexpr auto parse(fmt::format_parse_context& context) { return context.begin(); }
   auto format(const T& value, fmt::format_context& context) const {
-    return fmt::format_to(context.out(), "{}", to_string(value));
+    // Not fmt::format_to, which clang 14 cannot link against a libfmt that g++ built.
+    auto out = context.out();
+    for (const char letter : to_string(value)) *out++ = letter;
+    return out;
   }
 };
 
