@@ -50,7 +50,7 @@ void print_devices() {
             << "cuDNN: " << or_unknown(machine.cudnn_version) << '\n';
 
   const Context context({.device = "auto", .threads = 1});
-  std::cout << "\nauto chooses " << context.device().name() << ": " << context.reason() << '\n';
+  std::cout << "\nauto: " << context.reason() << '\n';
 }
 
 }  // namespace ebb::command
