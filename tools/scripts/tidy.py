@@ -2,12 +2,14 @@
 
 import argparse
 import json
+import re
 import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+CONFIGURATION = Path(__file__).resolve().parents[2] / ".clang-tidy"
 # The commands may be g++'s, and warnings are the compiler's own job.
 EXTRA_ARGUMENTS = ["--extra-arg=-w", "--extra-arg=-Qunused-arguments"]
 
@@ -19,9 +21,27 @@ def first_commands(build: Path) -> dict[Path, dict[str, str]]:
     return commands
 
 
+def units_by_source(units: list[Path]) -> dict[Path, Path]:
+    """A source is compiled by itself, or by the first of Meson's unity files that includes it."""
+    found = {unit: unit for unit in units}
+    for unit in units:
+        if re.search(r"-unity\d+\.cpp$", unit.name):
+            for name in re.findall(r"#include ?<(.+)>", unit.read_text(encoding="utf-8")):
+                found.setdefault((unit.parent / name).resolve(), unit)
+    return found
+
+
 def is_clean(program: str, database: str, source: Path) -> bool:
     run = subprocess.run(
-        [program, "--quiet", "-p", database, *EXTRA_ARGUMENTS, source],
+        [
+            program,
+            "--quiet",
+            f"--config-file={CONFIGURATION}",
+            "-p",
+            database,
+            *EXTRA_ARGUMENTS,
+            source,
+        ],
         capture_output=True,
         text=True,
         errors="replace",
@@ -41,16 +61,19 @@ def main() -> int:
     arguments = parser.parse_args()
 
     commands = first_commands(arguments.build_dir)
-    sources = []
+    unit_of = units_by_source(list(commands))
+    units = set()
     for source in arguments.sources:
-        if source.resolve() in commands:
-            sources.append(source.resolve())
+        if source.resolve() in unit_of:
+            units.add(unit_of[source.resolve()])
         else:
             print(f"not checked by clang-tidy, since this build leaves it out: {source}")
     with tempfile.TemporaryDirectory() as database, ThreadPoolExecutor(arguments.jobs) as pool:
         text = json.dumps(list(commands.values()))
         Path(database, "compile_commands.json").write_text(text, encoding="utf-8")
-        clean = list(pool.map(lambda path: is_clean(arguments.program, database, path), sources))
+        clean = list(
+            pool.map(lambda path: is_clean(arguments.program, database, path), sorted(units))
+        )
     return 0 if all(clean) else 1
 
 
