@@ -1,4 +1,5 @@
 // Contexts, their options and flags, and their devices.
+#include <dlfcn.h>
 #include <ebb/context.h>
 #include <sched.h>
 
@@ -83,6 +84,20 @@ TEST_CASE("auto agrees with the survey of this machine") {
   CHECK(machine.gpus.empty() != machine.gpu_problem.empty());
   CHECK(Context().device().is_gpu() == has_gpu());
   CHECK(contains(error_of([] { Context({.device = "gpu:999"}); }), "this machine has cpu"));
+}
+
+TEST_CASE("asking for the CPU does not load the CUDA back end") {
+  // A small part of glibc that nothing else loads takes the module's place.
+  const char* stand_in = "libanl.so.1";
+  const auto loaded = [&] { return dlopen(stand_in, RTLD_NOW | RTLD_NOLOAD) != nullptr; };
+  const char* setting = std::getenv("EBB_CUDA_MODULE");
+  const std::string old = setting != nullptr ? setting : "";
+  setenv("EBB_CUDA_MODULE", stand_in, 1);
+  CHECK_NOTHROW(Context({.device = " CPU "}));
+  CHECK(!loaded());
+  CHECK(contains(Context().reason(), "Using cpu, since no GPU is usable: libanl.so.1 is not"));
+  CHECK(loaded());
+  setenv("EBB_CUDA_MODULE", old.c_str(), 1);
 }
 
 TEST_CASE("a number of threads out of range is an error") {

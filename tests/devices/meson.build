@@ -8,7 +8,8 @@ primitives_tests = executable('primitives',
   'primitives_values.cc',
   'primitives_windows.cc',
   dependencies: [devices, test_main],
-  override_options: ['optimization=1'])
+  # The references are plain loops, too slow to run unoptimised.
+  override_options: ['optimization=2'])
 
 devices_tests = executable('devices',
   'arena.cc',

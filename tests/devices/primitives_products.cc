@@ -41,13 +41,15 @@ Case make_case(Random& random, const Product& p, double precision) {
   const Values a = fill(random, p, p.a, p.m, p.k), b = fill(random, p, p.b, p.k, p.n);
   const Values start = fill(random, p, p.c, p.m, p.n);
   Values c = start;
+  const std::int64_t left_step = at(p.a, 0, 0, 1), right_step = at(p.b, 0, 1, 0);
   double largest = 0;
   for (std::int64_t batch = 0; batch < p.batch; ++batch) {
     for (std::int64_t i = 0; i < p.m * p.n; ++i) {
       const std::int64_t row = i / p.n, column = i % p.n, target = at(p.c, batch, row, column);
       double sum = p.accumulate ? start[target] : 0, magnitude = std::abs(sum);
+      const double *left = &a[at(p.a, batch, row, 0)], *right = &b[at(p.b, batch, 0, column)];
       for (std::int64_t l = 0; l < p.k; ++l) {
-        const double term = a[at(p.a, batch, row, l)] * b[at(p.b, batch, l, column)];
+        const double term = left[l * left_step] * right[l * right_step];
         sum += term;
         magnitude += std::abs(term);
       }

@@ -41,7 +41,7 @@ std::string verify(const Operand& operand, const Bytes& bytes) {
     return compare(decode(operand.dtype, bytes), operand.expected, operand.tolerance);
   }
   const Bytes& wanted = operand.after.empty() ? operand.before : operand.after;
-  if (bytes == wanted) return {};
+  if (std::memcmp(bytes.data(), wanted.data(), bytes.size()) == 0) return {};
   const auto at = std::mismatch(bytes.begin(), bytes.end(), wanted.begin()).first - bytes.begin();
   return fmt::format("element {} {}", at / size_of(operand.dtype),
                      operand.after.empty() ? "of an input was changed" : "has the wrong bits");
