@@ -14,6 +14,31 @@ threads = dependency('threads')
 root_include = include_directories('.')
 
 subdir('devices')
+subdir('framework')
+subdir('nodes')
+
+ebb_library = shared_library('ebb',
+  link_whole: [devices_library, framework_library, nodes_library],
+  dependencies: [fmt, threads, files_dependencies],
+  link_args: compiler.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
+  version: meson.project_version(),
+  install: true)
+
+ebb = declare_dependency(
+  link_with: ebb_library,
+  include_directories: [devices_include, framework_include, nodes_include])
+meson.override_dependency('ebb', ebb)
+
+# The run path lets programs start from a prefix that the loader does not search.
+import('pkgconfig').generate(ebb_library,
+  description: 'A small deep-learning framework for C++ programs to embed',
+  libraries: '-Wl,-rpath,${libdir}')
+
+cli11 = dependency('CLI11', required: get_option('programs'), include_type: 'system')
+if cli11.found()
+  subdir('examples')
+  subdir('tools')
+endif
 
 doctest = dependency('doctest', required: get_option('tests'), include_type: 'system')
 if doctest.found()

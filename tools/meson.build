@@ -1,1 +1,2 @@
 subdir('ebb')
+subdir('bench')

@@ -1,0 +1,43 @@
+// The command line that all training examples share.
+#include "flags.h"
+
+#include <CLI/CLI.hpp>
+#include <filesystem>
+#include <iostream>
+
+namespace example {
+namespace {
+
+/// Finds out now, not after hours of training, that there is nowhere to save.
+std::string check_destination(const std::string& path) {
+  const std::filesystem::path folder = std::filesystem::absolute(path).parent_path();
+  if (std::filesystem::is_directory(path)) return path + " is a folder";
+  return std::filesystem::is_directory(folder) ? "" : "there is no folder " + folder.string();
+}
+
+}  // namespace
+
+int run(int argc, char** argv, const std::string& description, Flags defaults,
+        const std::function<void(const Flags&)>& program) try {
+  Flags flags = std::move(defaults);
+  flags.context = ebb::take_options(argc, argv, flags.context);
+  CLI::App app(description);
+  app.option_defaults()->always_capture_default();
+  app.add_option("--data", flags.data, "The folder with the data set");
+  app.add_option("--epochs", flags.epochs, "Passes over the training set; 0 only tests")
+      ->check(CLI::Range(0, 1'000'000));
+  app.add_option("--device", flags.context.device, "auto, cpu or gpu:N");
+  app.add_option("--threads", flags.context.threads, "CPU threads; 0 takes all cores");
+  app.add_option("--seed", flags.context.seed, "Seeds weights, dropout and shuffling");
+  app.add_option("--save", flags.save, "Writes the trained model to this safetensors file")
+      ->check(check_destination);
+  app.add_option("--load", flags.load, "Starts from this safetensors file");
+  CLI11_PARSE(app, argc, argv);
+  program(flags);
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << "error: " << error.what() << '\n';
+  return 1;
+}
+
+}  // namespace example

@@ -1,0 +1,67 @@
+// The parameters that a graph uses, and which of its nodes their updates have outdated.
+#pragma once
+
+#include "framework/planner/request.h"
+
+namespace ebb::detail {
+
+/// Whether a node is outdated depends only on what the user did, never on what a plan stored, so
+/// no optimisation changes whether a program throws.
+class Bindings {
+ public:
+  Bindings(Tape& tape, UpdateListener& listener) : tape_(tape), listener_(listener) {}
+  ~Bindings() { clear(); }
+  Bindings(const Bindings&) = delete;
+  Bindings& operator=(const Bindings&) = delete;
+
+  std::span<const ParameterBinding> all() const { return bindings_; }
+  /// The node for the parameter as it is now, recorded only if there is none yet.
+  NodeId bind(ParameterState& parameter, std::optional<DType> precision, Location where);
+
+  /// An error if the node has `flag`: Node::expired, or Node::tainted.
+  void check(NodeId id, Node::Flag flag, const char* action, Location where);
+  /// Has the listener called before any of the bound models is next updated.
+  void listen();
+
+  /// Call these after truncating the tape.
+  void truncate(std::size_t count) noexcept;
+  void clear() noexcept;
+
+  /// While it lives, no other graph may add to the gradients that this one can reach.
+  class BackwardLock {
+   public:
+    BackwardLock(Bindings& bindings, const Scope* only, Location where);
+    ~BackwardLock() { release(); }
+    BackwardLock(const BackwardLock&) = delete;
+    BackwardLock& operator=(const BackwardLock&) = delete;
+
+   private:
+    void release() noexcept;
+    Bindings& bindings_;
+  };
+
+ private:
+  struct BoundModel {
+    std::shared_ptr<ModelState> model;
+    std::uint64_t version = 0;  ///< when its bindings were last compared
+    bool trainable = false, listening = false, locked = false;
+    /// Places in `bindings_`, by parameter and trainability. They are hints, checked on use, so
+    /// they never need clearing.
+    std::vector<std::uint32_t> hints;
+  };
+
+  std::span<BoundModel> models() { return std::span(models_).first(model_count_); }
+  BoundModel& slot_of(ModelState& model);
+  void notice_updates();
+  void propagate();
+
+  Tape& tape_;
+  UpdateListener& listener_;
+  std::vector<ParameterBinding> bindings_;
+  std::vector<BoundModel> models_;  ///< the spare ones keep their storage
+  std::size_t model_count_ = 0;
+  /// Nodes before this one have their flags right. Unset while no parameter is outdated.
+  std::optional<NodeId> checked_;
+};
+
+}  // namespace ebb::detail

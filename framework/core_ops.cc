@@ -1,0 +1,103 @@
+// Leaves, constants, detach, cast and to_device.
+#include "framework/core_ops.h"
+
+#include <bit>
+
+#include "devices/convert.h"
+#include "framework/differentiate.h"
+#include "framework/graph_state.h"
+#include "framework/planner/lowering.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+void infer_given_type(Inference& node) {
+  node.outputs.push_back(node.catalog.type(static_cast<TypeId>(node.attributes[0])));
+}
+
+void infer_same_type(Inference& node) { node.give(node.inputs[0].shape); }
+
+Expr move_to(const Operand& x, DeviceId device) {
+  static constexpr Op op{
+      .name = "to_device",
+      .infer =
+          [](Inference& node) {
+            infer_same_type(node);
+            node.outputs[0].device = static_cast<DeviceId>(node.attributes[0]);
+          },
+      .gradient = [](Backward& b) { b.give(0, move_to(b.dy(), b.x_type().device)); },
+      .lower = [](Lowering& l) { l.give(l.transfer(l.input())); }};
+  if (type_of(x, op.name).device == device) return x;
+  return record(op, {x}, Attributes::of(std::int64_t{device}));
+}
+
+}  // namespace
+
+NodeId record_leaf(Tape& tape, TypeId type, Location where) {
+  static constexpr Op op{.name = "input", .infer = infer_given_type};
+  return tape.record(op, {}, Attributes::of(std::int64_t{type}), where);
+}
+
+Expr fill(Tape& tape, TypeId type, double value) {
+  static constexpr Op op{.name = "fill", .infer = infer_given_type, .lower = [](Lowering& l) {
+                           l.give(l.constant(std::bit_cast<double>(l.attributes()[1])));
+                         }};
+  // Rounded now, so that it is the same whether a kernel holds it or reads it from memory.
+  const DType dtype = tape.catalog().type(type).dtype;
+  std::int64_t stored = 0;
+  convert(&value, DType::f64, &stored, dtype, 1);
+  convert(&stored, dtype, &value, DType::f64, 1);
+  const std::array<std::int64_t, 2> settings{type, std::bit_cast<std::int64_t>(value)};
+  return tape.expr(tape.record(op, {}, Attributes::of(settings), {}));
+}
+
+Expr scalar_like(const Operand& like, double value, const char* action) {
+  Tape& tape = Tape::of(like.handle, action, like.where);
+  const Type& model = tape.type(like.handle.index);
+  const Type type{{}, model.dtype, model.device};
+  if (!tape.graph()) return fill(tape, tape.catalog().intern(type), value);
+  return tape.graph()->input(type, {value}, like.where);
+}
+
+Expr add_terms(Operand a, Operand b) {
+  static constexpr Op op{
+      .name = "add",
+      .infer = infer_same_type,
+      .gradient =
+          [](Backward& node) {
+            node.give(0, node.dy());
+            node.give(1, node.dy());
+          },
+      .lower = [](Lowering& l) { l.give(l.map([](const Scalar* x) { return x[0] + x[1]; })); }};
+  return record(op, {a, b});
+}
+
+}  // namespace detail
+
+using namespace detail;
+
+Expr detach(Operand x) {
+  static constexpr Op op{
+      .name = "detach", .infer = infer_same_type, .lower = [](Lowering& l) { l.give(l.input()); }};
+  return record(op, {x});
+}
+
+Expr cast(Operand x, DType dtype) {
+  static constexpr Op op{.name = "cast",
+                         .infer =
+                             [](Inference& node) {
+                               node.give(node.inputs[0].shape,
+                                         static_cast<DType>(node.attributes[0]));
+                             },
+                         .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
+                         .lower = [](Lowering& l) { l.give(l.input()); }};  // give() converts.
+  if (type_of(x, op.name).dtype == dtype) return x;
+  return record(op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
+}
+
+Expr to_device(Operand x, const Device& device) {
+  return move_to(x, Tape::of(x.handle, "to_device", x.where).catalog().id_of(device));
+}
+
+}  // namespace ebb

@@ -1,0 +1,79 @@
+// Runs a plan.
+#include "framework/executor.h"
+
+#include <algorithm>
+
+namespace ebb::detail {
+
+Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresses.size()) {
+  for (const Plan::Needs& needs : plan_.devices) tables_.emplace_back(needs.table_rows.size());
+  // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
+  capturable_ =
+      plan_.launches.size() > 2 && std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
+        return launch.kernel && launch.device == plan_.launches[0].device;
+      });
+}
+
+void Executor::bind(std::span<void* const> bases) {
+  replay_.reset();
+  bases_.assign(bases.begin(), bases.end());
+  const auto to_pointer = [&](const Address& address) { return resolve(bases, address); };
+  std::ranges::transform(plan_.addresses, pointers_.begin(), to_pointer);
+  for (std::size_t device = 0; device < tables_.size(); ++device) {
+    std::ranges::transform(plan_.devices[device].table_rows, tables_[device].begin(), to_pointer);
+  }
+}
+
+bool Executor::run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay) {
+  // Pools revert, so in a steady loop the addresses repeat too.
+  if (!std::ranges::equal(bases, bases_)) {
+    bind(bases);
+  } else if (may_replay && capturable_ && !replay_) {
+    try_capture(devices);
+  }
+  for (std::size_t device = 0; device < tables_.size(); ++device) {
+    if (tables_[device].empty()) continue;
+    devices[device].state().backend().upload(bases[Address::base_of(device, Address::frame)],
+                                             tables_[device].data(), plan_.devices[device].tables);
+  }
+  if (!replay_) {
+    launch_all(devices);
+    return false;
+  }
+  const Backend::Use use(devices[plan_.launches[0].device].state().backend());
+  replay_->launch();
+  return true;
+}
+
+void Executor::launch_all(std::span<const Device> devices) {
+  const auto end = plan_.launches.end();
+  for (auto launch = plan_.launches.begin(); launch != end;) {
+    const DeviceId device = launch->device;
+    if (!launch->kernel) {
+      void* const* operands = &pointers_[launch->first_address];
+      transfer(devices[device].state(), operands[1], devices[launch->source].state(), operands[0],
+               launch->bytes);
+      ++launch;
+      continue;
+    }
+    const Backend::Use use(devices[device].state().backend());
+    void* workspace = bases_[Address::base_of(device, Address::workspace)];
+    for (; launch != end && launch->kernel && launch->device == device; ++launch) {
+      launch->kernel->run(&pointers_[launch->first_address], workspace);
+    }
+  }
+}
+
+void Executor::try_capture(std::span<const Device> devices) {
+  Backend& backend = devices[plan_.launches[0].device].state().backend();
+  if (backend.can_capture()) {
+    const Backend::Use use(backend);
+    bool settled = true;
+    for (const Launch& launch : plan_.launches) settled &= launch.kernel->settled();
+    if (!settled) return;
+    replay_ = backend.capture([&] { launch_all(devices); });
+  }
+  capturable_ = replay_ != nullptr;
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,109 @@
+// The public face of graphs and expressions: checks arguments and hands on to GraphState.
+#include "framework/graph_state.h"
+#include "framework/tensor_state.h"
+
+namespace ebb {
+
+using detail::Tape;
+
+Shape Expr::shape() const { return Tape::of(handle_, "shape", {}).type(handle_.index).shape; }
+DType Expr::dtype() const { return Tape::of(handle_, "dtype", {}).type(handle_.index).dtype; }
+
+Device Expr::device() const {
+  const Tape& tape = Tape::of(handle_, "device", {});
+  return tape.catalog().devices()[tape.type(handle_.index).device];
+}
+
+std::size_t Expr::count(Location where) const {
+  return static_cast<std::size_t>(
+      Tape::of(handle_, "read", where).type(handle_.index).shape.size());
+}
+
+void Expr::read(void* to, DType dtype, Location where) const {
+  const Tape& tape = Tape::of(handle_, "read", where);
+  const void* value = tape.graph()->evaluate(handle_.index, "read", where);
+  const detail::Type& type = tape.type(handle_.index);
+  detail::read_elements(tape.catalog().devices()[type.device], value, type.dtype, to, dtype,
+                        count(where));
+}
+
+double Expr::item(Location where) const {
+  if (count(where) != 1) {
+    detail::fail_at(where, "item: needs one element, but the shape is {}", shape());
+  }
+  double value = 0;
+  read(&value, DType::f64, where);
+  return value;
+}
+
+Tensor Expr::to_tensor(Location where) const {
+  const void* value =
+      Tape::of(handle_, "read", where).graph()->evaluate(handle_.index, "read", where);
+  return detail::snapshot(device(), shape(), dtype(), value);
+}
+
+Graph::Graph(const Context& context, const GraphOptions& options)
+    : state_(std::make_unique<detail::GraphState>(context, options)) {}
+Graph::Graph(Graph&&) noexcept = default;
+Graph& Graph::operator=(Graph&&) noexcept = default;
+Graph::~Graph() = default;
+
+detail::GraphState& Graph::state() const {
+  if (!state_) detail::fail("this Graph has been moved from");
+  return *state_;
+}
+
+Expr Graph::input(const Shape& shape, Values values, const InputOptions& options, Location where) {
+  detail::GraphState& graph = state();
+  detail::Type type{shape, values.dtype(), 0};
+  if (is_floating(type.dtype)) type.dtype = DType::f32;
+  type.dtype = options.dtype.value_or(type.dtype);
+  if (is_floating(type.dtype)) type.dtype = graph.options().precision.value_or(type.dtype);
+  try {
+    detail::check_count("input", shape, values);
+    if (options.device) type.device = graph.tape().catalog().id_of(*options.device);
+    return graph.input(type, values, where);
+  } catch (const Error& error) {
+    detail::fail_at(where, "{}", error.what());
+  }
+}
+
+Expr Graph::input(const Tensor& tensor, Location where) { return state().input(tensor, where); }
+
+Expr Graph::parameter(const Parameter& parameter, Location where) {
+  return state().parameter(parameter.state(), where);
+}
+
+void Graph::backward(Operand loss, const BackwardOptions& options) {
+  state().backward(state().tape().id_of(loss.handle, "backward", loss.where),
+                   options.only ? &*options.only : nullptr, loss.where);
+}
+
+void Graph::keep(Operand value) {
+  state().keep(state().tape().id_of(value.handle, "keep", value.where), value.where);
+}
+
+Mark Graph::mark() {
+  Mark mark;
+  mark.serial_ = state().mark();
+  mark.owner_ = Expr({&state().tape()});
+  return mark;
+}
+
+void Graph::revert(const Mark& mark, Location where) {
+  if (mark.owner_.handle().anchor != &state().tape()) {
+    detail::fail_at(where, "revert: the mark is not one of this graph's");
+  }
+  if (!state().revert(mark.serial_)) {
+    detail::fail_at(where,
+                    "revert: the mark is no longer valid: the graph has been cleared, or "
+                    "reverted to an earlier mark");
+  }
+}
+
+void Graph::clear() { state().clear(); }
+void Graph::set_training(bool training) { state().training = training; }
+bool Graph::training() const { return state().training; }
+GraphStatistics Graph::statistics() const { return state().statistics(); }
+
+}  // namespace ebb

@@ -1,0 +1,64 @@
+// A graph's share of one device's pools.
+#include "framework/graph_memory.h"
+
+#include "devices/convert.h"
+#include "framework/tensor_state.h"
+
+namespace ebb::detail {
+namespace {
+
+constexpr std::size_t input_alignment = 16;
+constexpr std::size_t large_input = 1 << 15;
+
+std::size_t padded(std::size_t bytes) {
+  return (bytes + input_alignment - 1) / input_alignment * input_alignment;
+}
+
+}  // namespace
+
+GraphMemory::GraphMemory(const Device& device)
+    : device_(device),
+      is_host_(device.state().backend().is_host()),
+      values(device.state().pool(Pool::values)),
+      gradients(device.state().pool(Pool::gradients)),
+      scratch(device.state().pool(Pool::scratch)) {}
+
+void* GraphMemory::allocate_input(std::size_t bytes) {
+  return values.allocate(padded(bytes), bytes < large_input ? input_alignment : 256);
+}
+
+void* GraphMemory::store(const Values& elements, DType dtype) {
+  const std::size_t bytes = elements.size() * size_of(dtype);
+  auto* to = static_cast<std::byte*>(allocate_input(bytes));
+  if (bytes == 0) return to;
+  if (is_host_ || (bytes >= large_input && dtype == elements.dtype())) {
+    write_elements(device_, to, dtype, elements);
+    return to;
+  }
+  if (uploads_.empty() || uploads_.back().to + uploads_.back().bytes != to) {
+    uploads_.push_back({to, 0});
+  }
+  const std::size_t start = staged_.size();
+  staged_.resize(start + padded(bytes));
+  uploads_.back().bytes += padded(bytes);
+  convert(elements.data(), elements.dtype(), &staged_[start], dtype, elements.size());
+  return to;
+}
+
+void GraphMemory::flush() {
+  const std::byte* from = staged_.data();
+  for (const Upload& upload : uploads_) {
+    device_.state().backend().upload(upload.to, from, upload.bytes);
+    from += upload.bytes;
+  }
+  uploads_.clear();
+  staged_.clear();
+}
+
+void GraphMemory::rewind(std::size_t position) noexcept {
+  uploads_.clear();
+  staged_.clear();
+  values.rewind(position);
+}
+
+}  // namespace ebb::detail

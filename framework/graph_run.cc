@@ -1,0 +1,121 @@
+// How a graph computes: reads and backward passes, from request to plan to stored values.
+#include "framework/graph_state.h"
+
+namespace ebb::detail {
+
+const void* GraphState::evaluate(NodeId id, const char* action, Location where) {
+  bindings_.check(id, Node::expired, action, where);
+  if (awaits_result((*tape_)[id])) {
+    run(selector_.read(*tape_, {&id, 1}));
+  } else {
+    memory_[tape_->type(id).device]->flush();
+  }
+  (*tape_)[id].set(Node::held);
+  return (*tape_)[id].value;
+}
+
+void GraphState::check_differentiable(NodeId id, const char* action, Location where) {
+  const Type& type = tape_->type(id);
+  if (type.shape.size() != 1 || !is_floating(type.dtype)) {
+    fail_at(where, "{}: needs one floating element, not {} {}; take its sum or mean", action,
+            type.dtype, type.shape);
+  }
+  bindings_.check(id, Node::tainted, action, where);
+}
+
+void GraphState::backward(NodeId loss, const Scope* only, Location where) {
+  check_differentiable(loss, "backward", where);
+  const Bindings::BackwardLock lock(bindings_, only, where);
+  run(selector_.backward(*tape_, loss, bindings_.all(), only));
+  (*tape_)[loss].set(Node::held);
+}
+
+/// The value is computed with the first request that needs it, or else just before an update.
+void GraphState::keep(NodeId id, Location where) {
+  bindings_.check(id, Node::expired, "keep", where);
+  Node& node = (*tape_)[id];
+  if (!node.has(Node::held) && awaits_result(node)) {
+    kept_.push_back(id);
+    bindings_.listen();
+  }
+  node.set(Node::held);
+}
+
+void GraphState::before_update() {
+  std::erase_if(kept_, [&](NodeId id) { return !awaits_result((*tape_)[id]); });
+  if (!kept_.empty()) run(selector_.read(*tape_, kept_));
+  kept_.clear();
+}
+
+void GraphState::run(const Request& request) {
+  const Passes& passes = options_.passes;
+  if (Executor* known = plans_.find(request.key)) {
+    ++statistics_.plans_reused;
+    return launch(*known, request);
+  }
+  Plan plan = make_plan(*tape_, request, passes);
+  ++statistics_.plans_built;
+  if (passes.plan_reuse) return launch(plans_.add(request.key, std::move(plan)), request);
+  Executor once(std::move(plan));
+  launch(once, request);
+}
+
+/// All memory is taken before any kernel runs, so a request that does not fit changes nothing.
+void GraphState::launch(Executor& executor, const Request& request) {
+  const Plan& plan = executor.plan();
+  const bool is_backward = request.key.back() != Request::no_loss;
+  const auto free_temporaries = [&] {
+    for (const auto& memory : memory_) {
+      memory->gradients.rewind(0);
+      memory->scratch.rewind(0);
+    }
+  };
+  const auto take = [&](Stack& stack, std::size_t bytes) {
+    bases_.push_back(bytes > 0 ? stack.allocate(bytes) : nullptr);
+  };
+  for (std::size_t device = 0; device < memory_.size(); ++device) {
+    memory_[device]->flush();
+    positions_before_run_[device] = memory_[device]->values.position();
+  }
+  try {
+    bases_.clear();
+    for (std::size_t device = 0; device < memory_.size(); ++device) {
+      GraphMemory& memory = *memory_[device];
+      take(is_backward ? memory.gradients : memory.scratch, plan.devices[device].frame);
+      take(memory.values, plan.devices[device].results);
+      take(memory.scratch, plan.devices[device].workspace);
+    }
+    bases_.insert(bases_.end(), request.bindings.begin(), request.bindings.end());
+    if (executor.run(catalog_.devices(), bases_, options_.passes.replay)) ++statistics_.replays;
+  } catch (...) {
+    free_temporaries();
+    for (std::size_t device = 0; device < memory_.size(); ++device) {
+      memory_[device]->rewind(positions_before_run_[device]);
+    }
+    throw;
+  }
+  free_temporaries();
+  note_effects(plan, request);
+}
+
+void GraphState::note_effects(const Plan& plan, const Request& request) {
+  Tape& tape = *tape_;
+  for (const std::uint32_t entry : plan.gradients) {
+    bindings_.all()[tape[request.nodes[entry]].operands].parameter->has_gradient = true;
+  }
+  for (const std::uint32_t entry : plan.computed) tape[request.nodes[entry]].set(Node::computed);
+  for (const Plan::Result& result : plan.results) {
+    const NodeId id = request.nodes[result.entry];
+    if (!marks_.empty() && id < marks_.back().extent.nodes) {
+      late_results_.push_back({id, memory_[tape.type(id).device]->values.position()});
+    }
+    tape[id].value = Executor::resolve(bases_, result.address);
+    tape[id].set(Node::borrowed, false);
+    tape[id].set(Node::channels_last, result.layout == Layout::channels_last);
+  }
+  statistics_.nodes_evaluated += plan.computed.size();
+  statistics_.nodes_differentiated += plan.differentiated;
+  statistics_.kernels_run += plan.launches.size();
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,132 @@
+// Expressions: handles to the values that a graph has recorded.
+#pragma once
+
+#include <ebb/device.h>
+#include <ebb/dtype.h>
+#include <ebb/shape.h>
+#include <ebb/tensor.h>
+
+#include <cstdint>
+#include <initializer_list>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace ebb {
+
+/// A place in the user's source. As a default argument, `Location::here()` is the caller's.
+struct Location {
+  const char* file = nullptr;
+  std::uint32_t line = 0;
+
+  static constexpr Location here(const char* file = __builtin_FILE(),
+                                 std::uint32_t line = __builtin_LINE()) {
+    return {file, line};
+  }
+};
+
+namespace detail {
+
+/// The part of a graph that lives as long as any of its expressions, so that they can tell that
+/// the graph is gone. The count is not atomic: expressions belong to their graph's thread.
+struct Anchor {
+  std::size_t references = 1;
+};
+void destroy(Anchor* anchor) noexcept;
+
+struct Handle {
+  Anchor* anchor = nullptr;
+  std::uint32_t index = 0;
+  std::uint32_t generation = 0;
+};
+
+}  // namespace detail
+
+/// A recorded value, computed when first needed. Using it after its graph has been cleared,
+/// reverted past it or destroyed is an error.
+class Expr {
+ public:
+  /// Refers to nothing; any use but assignment is an error.
+  Expr() = default;
+  Expr(const Expr& other) noexcept : Expr(other.handle_) {}
+  Expr(Expr&& other) noexcept : handle_(std::exchange(other.handle_, {})) {}
+  Expr& operator=(Expr other) noexcept {
+    std::swap(handle_, other.handle_);
+    return *this;
+  }
+  ~Expr() {
+    if (handle_.anchor && --handle_.anchor->references == 0) detail::destroy(handle_.anchor);
+  }
+
+  Shape shape() const;
+  DType dtype() const;
+  Device device() const;
+
+  // Each of these computes what the value still needs, and keeps the value.
+  /// The only element.
+  double item(Location where = Location::here()) const;
+  /// The elements in row-major order, converted to T.
+  template <detail::Element T = float>
+  std::vector<T> to_vector(Location where = Location::here()) const {
+    std::vector<T> values(count(where));
+    read(values.data(), detail::dtype_of<T>(), where);
+    return values;
+  }
+  /// A copy that stays on the device and outlives the graph.
+  Tensor to_tensor(Location where = Location::here()) const;
+
+  /// For Ebb's own use.
+  explicit Expr(const detail::Handle& handle) noexcept : handle_(handle) {
+    if (handle_.anchor) ++handle_.anchor->references;
+  }
+  const detail::Handle& handle() const { return handle_; }
+
+ private:
+  std::size_t count(Location where) const;
+  void read(void* to, DType dtype, Location where) const;
+
+  detail::Handle handle_;
+};
+
+/// An Expr as an operation takes it: with the place where the operation was written.
+/// Use it only as an argument.
+struct Operand {
+  Operand(const Expr& value, const char* file = __builtin_FILE(),
+          std::uint32_t line = __builtin_LINE())
+      : handle(value.handle()), where{file, line} {}
+  Operand(const Expr& value, Location place) : handle(value.handle()), where(place) {}
+  operator Expr() const { return Expr(handle); }
+
+  detail::Handle handle;
+  Location where;
+};
+
+/// Like Operand, for a vector, an array or a braced list of expressions.
+struct Operands {
+  template <class Range>
+  requires std::is_convertible_v<const Range&, std::span<const Expr>> Operands(
+      const Range& range, const char* file = __builtin_FILE(),
+      std::uint32_t line = __builtin_LINE())
+      : values(range), where{file, line} {}
+  Operands(std::initializer_list<Expr> list, const char* file = __builtin_FILE(),
+           std::uint32_t line = __builtin_LINE())
+      : values(list.begin(), list.size()), where{file, line} {}
+
+  std::span<const Expr> values;
+  Location where;
+};
+
+/// The same value, through which no gradient flows.
+Expr detach(Operand x);
+/// The value as another type. Floats become integers by truncation. Differentiable between floats.
+Expr cast(Operand x, DType dtype);
+/// The value on another device of the graph's context. Differentiable.
+Expr to_device(Operand x, const Device& device);
+
+/// The gradient of `y`, which has one element, with respect to any expression `x`. The result is
+/// recorded like any other, so it can be differentiated again. It is zero if `y` ignores `x`.
+Expr grad(Operand y, Operand x);
+/// The same for several expressions at once, sharing the work.
+std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs);
+
+}  // namespace ebb

@@ -1,0 +1,110 @@
+// The graph: records expressions, and evaluates and differentiates them on demand.
+#pragma once
+
+#include <ebb/context.h>
+#include <ebb/expr.h>
+#include <ebb/model.h>
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+namespace ebb {
+namespace detail {
+class GraphState;
+}
+
+/// The planner's optimisations. None changes a result beyond rounding.
+struct Passes {
+  bool fusion = true;      ///< Elementwise chains become one kernel; results skip needless copies.
+  bool placement = true;   ///< Memory is reused once its value is dead.
+  bool plan_reuse = true;  ///< A step whose structure repeats is not planned again.
+  bool replay = true;      ///< On a GPU, a reused plan runs as one CUDA graph.
+
+  /// The reference executor: one node at a time, each into memory of its own.
+  static constexpr Passes none() { return {false, false, false, false}; }
+};
+
+struct GraphOptions {
+  /// A floating type to which all floating inputs and parameters are converted as they enter.
+  /// Gradients still reach each parameter in its own type.
+  std::optional<DType> precision = {};
+  Passes passes = {};
+};
+
+struct InputOptions {
+  /// By default float and double become the graph's precision, or f32; integers keep their type.
+  std::optional<DType> dtype = {};
+  /// By default the context's first device.
+  std::optional<Device> device = {};
+};
+
+struct BackwardOptions {
+  /// Only these parameters get gradients, and only the paths to them are visited.
+  std::optional<Scope> only = {};
+};
+
+/// `nodes` is the number now in the graph. The others count from its creation.
+struct GraphStatistics {
+  std::uint64_t nodes = 0;
+  std::uint64_t nodes_evaluated = 0;
+  std::uint64_t nodes_differentiated = 0;
+  std::uint64_t kernels_run = 0;
+  std::uint64_t plans_built = 0;
+  std::uint64_t plans_reused = 0;
+  std::uint64_t replays = 0;
+};
+
+/// A point in a graph's recording to come back to.
+class Mark {
+ private:
+  friend class Graph;
+  Expr owner_;  // Only its anchor counts: it tells graphs apart.
+  std::uint64_t serial_ = 0;
+};
+
+/// A graph and its expressions belong to one thread at a time. Reuse one graph for all steps: it
+/// keeps its memory and its plans across clear().
+class Graph {
+ public:
+  explicit Graph(const Context& context, const GraphOptions& options = {});
+  Graph(Graph&& other) noexcept;
+  Graph& operator=(Graph&& other) noexcept;
+  ~Graph();
+
+  /// Copies `values`, in row-major order.
+  Expr input(const Shape& shape, Values values, const InputOptions& options = {},
+             Location where = Location::here());
+  /// Copies a tensor, on its own device.
+  Expr input(const Tensor& tensor, Location where = Location::here());
+  /// The parameter as it is now. Once it is updated, what depends on this expression can no longer
+  /// be evaluated or differentiated, except for the values that keep() describes.
+  Expr parameter(const Parameter& parameter, Location where = Location::here());
+
+  /// Adds the gradient of `loss`, which has one element, to each trainable parameter that it
+  /// depends on. It can be called again, on the same loss or as the graph grows.
+  void backward(Operand loss, const BackwardOptions& options = {});
+  /// Makes a value stay readable after parameters are updated, as losses passed to backward() and
+  /// values already read do.
+  void keep(Operand value);
+
+  Mark mark();
+  /// Forgets what was recorded after the mark, later marks included. Older values stay computed.
+  void revert(const Mark& mark, Location where = Location::here());
+  /// Forgets all expressions and marks. The pools revert; nothing is freed.
+  void clear();
+
+  /// Whether dropout acts on what is recorded from now on. True at first.
+  void set_training(bool training);
+  bool training() const;
+
+  GraphStatistics statistics() const;
+
+  /// For Ebb's own use.
+  detail::GraphState& state() const;
+
+ private:
+  std::unique_ptr<detail::GraphState> state_;
+};
+
+}  // namespace ebb

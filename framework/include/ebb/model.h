@@ -1,0 +1,99 @@
+// Named parameters, and the scopes and models that hold them.
+#pragma once
+
+#include <ebb/context.h>
+#include <ebb/init.h>
+#include <ebb/tensor.h>
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ebb {
+namespace detail {
+class ModelState;
+struct ParameterState;
+}  // namespace detail
+
+/// A handle to a trainable array and its gradient. It keeps its model alive.
+class Parameter {
+ public:
+  /// Refers to nothing; any use but assignment is an error.
+  Parameter() = default;
+
+  /// With its scopes: "hidden.weight".
+  const std::string& name() const;
+  const Shape& shape() const;
+  DType dtype() const;
+  const Device& device() const;
+
+  /// A copy of the values.
+  Tensor value() const;
+  /// A copy of the gradient gathered since it was last zeroed.
+  Tensor gradient() const;
+  /// Replaces the values, in row-major order. Like an optimizer's step, this is an update.
+  void set(Values values) const;
+
+  bool trainable() const;
+  /// Takes effect for what is recorded from now on.
+  void set_trainable(bool trainable) const;
+
+  /// For Ebb's own use.
+  explicit Parameter(std::shared_ptr<detail::ParameterState> state) : state_(std::move(state)) {}
+  detail::ParameterState& state() const;
+
+ private:
+  std::shared_ptr<detail::ParameterState> state_;
+};
+
+struct ParameterOptions {
+  /// By default the model's.
+  std::optional<Device> device = {};
+};
+
+/// The parameters of a model whose names start with one prefix, those added later included.
+class Scope {
+ public:
+  // Moving copies, so that no scope is ever empty.
+  Scope(const Scope&) = default;
+  Scope& operator=(const Scope&) = default;
+
+  /// The scope whose names start with this one's prefix, `name` and a dot.
+  Scope scope(std::string_view name) const;
+  /// Creates a parameter. A name that is taken is an error.
+  Parameter add(std::string_view name, const Shape& shape, const Initializer& initializer,
+                const ParameterOptions& options = {}) const;
+  /// Finds a parameter by its name within this scope.
+  Parameter parameter(std::string_view name) const;
+  /// In the order of their creation.
+  std::vector<Parameter> parameters() const;
+
+  /// For Ebb's own use.
+  detail::ModelState& state() const { return *state_; }
+  const std::string& prefix() const { return prefix_; }
+
+ protected:
+  Scope(std::shared_ptr<detail::ModelState> state, std::string prefix)
+      : state_(std::move(state)), prefix_(std::move(prefix)) {}
+
+ private:
+  std::shared_ptr<detail::ModelState> state_;
+  std::string prefix_;
+};
+
+struct ModelOptions {
+  DType dtype = DType::f32;  ///< f32 or f64
+  /// By default the context's first device.
+  std::optional<Device> device = {};
+};
+
+/// The outermost scope. Copies share the parameters. Graphs on several threads may read one model,
+/// as long as nothing adds to it or updates it meanwhile.
+class Model : public Scope {
+ public:
+  explicit Model(const Context& context, const ModelOptions& options = {});
+};
+
+}  // namespace ebb

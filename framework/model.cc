@@ -1,0 +1,170 @@
+// Models, scopes and parameters.
+#include <algorithm>
+
+#include "devices/fail.h"
+#include "framework/initializer.h"
+#include "framework/model_state.h"
+#include "framework/tensor_state.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+constexpr std::size_t parameter_alignment = 256;
+
+void initialize(const ParameterState& parameter, const Initializer& initializer) {
+  const bool random = initializer.rule().kind != Initializer::Rule::Kind::constant;
+  // The first device's generator serves all, so that where a parameter lies does not change it.
+  const RandomStream stream =
+      random ? parameter.model->context().device().state().next_random_stream() : RandomStream{};
+  std::vector<double> chunk;
+  for (std::size_t first = 0; first < parameter.count; first += chunk.size()) {
+    chunk.resize(std::min<std::size_t>(parameter.count - first, 1 << 15));
+    draw(initializer, parameter.shape, stream, first, chunk);
+    write_elements(parameter.device(), parameter.values() + first * size_of(parameter.dtype),
+                   parameter.dtype, chunk);
+  }
+}
+
+void check_name(const char* action, std::string_view name) {
+  if (name.empty() || name.starts_with('.') || name.ends_with('.')) {
+    fail("{}: the name \"{}\" is empty, or starts or ends with a dot", action, name);
+  }
+}
+
+}  // namespace
+
+std::byte* ParameterState::gradient() const {
+  if (!bucket->gradients.data()) bucket->gradients = Block(device(), bucket->values.size());
+  return bucket->gradients.data() + offset;
+}
+
+ModelState::ModelState(const Context& context, const ModelOptions& options)
+    : context_(context), device_(options.device.value_or(context.device())), dtype_(options.dtype) {
+  if (dtype_ != DType::f32 && dtype_ != DType::f64) {
+    fail(
+        "Model: parameters are f32 or f64, not {}; to compute in a 16-bit type, set the graph's "
+        "precision",
+        dtype_);
+  }
+}
+
+ParameterState* ModelState::find(const std::string& name) {
+  const auto found = index_.find(name);
+  return found == index_.end() ? nullptr : &parameters_[found->second];
+}
+
+Parameter ModelState::handle(ParameterState& parameter) {
+  return Parameter({shared_from_this(), &parameter});
+}
+
+Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes) {
+  std::size_t total = 0;
+  for (Bucket& bucket : buckets_) {
+    if (bucket.device != device) continue;
+    if (bucket.used + bytes <= bucket.values.size()) return bucket;
+    total += bucket.used;
+  }
+  // Spare room grows with the model, so that many small parameters share few buckets.
+  const std::size_t spare = std::clamp<std::size_t>(total / 8, 1 << 14, 1 << 22);
+  return buckets_.emplace_back(Bucket{device, 0, Block(device, bytes + spare), {}});
+}
+
+Parameter ModelState::add(const std::string& name, const Shape& shape,
+                          const std::optional<Device>& device, const Initializer& initializer) {
+  if (find(name)) fail("add: the model already has a parameter named \"{}\"", name);
+  ParameterState parameter{.model = this,
+                           .index = parameters_.size(),
+                           .name = name,
+                           .shape = shape,
+                           .dtype = dtype_,
+                           .count = static_cast<std::size_t>(shape.size())};
+  const std::size_t bytes =
+      (parameter.bytes() + parameter_alignment - 1) / parameter_alignment * parameter_alignment;
+  parameter.bucket = &bucket_with_room(device.value_or(device_), bytes);
+  parameter.offset = parameter.bucket->used;
+  initialize(parameter, initializer);
+  parameter.bucket->used += bytes;
+  ParameterState& added = parameters_.emplace_back(std::move(parameter));
+  index_.emplace(name, added.index);
+  return handle(added);
+}
+
+void ModelState::begin_update() {
+  if (!has_listeners_) return;
+  const std::lock_guard lock(mutex_);
+  for (; !listeners_.empty(); listeners_.pop_back()) listeners_.back()->before_update();
+  has_listeners_ = false;
+}
+
+void ModelState::listen(UpdateListener& listener) {
+  const std::lock_guard lock(mutex_);
+  if (std::ranges::find(listeners_, &listener) == listeners_.end()) listeners_.push_back(&listener);
+  has_listeners_ = true;
+}
+
+void ModelState::forget(UpdateListener& listener) noexcept {
+  const std::lock_guard lock(mutex_);
+  std::erase(listeners_, &listener);
+}
+
+}  // namespace detail
+
+detail::ParameterState& Parameter::state() const {
+  if (!state_) detail::fail("this Parameter refers to nothing: assign one from Model::add first");
+  return *state_;
+}
+
+const std::string& Parameter::name() const { return state().name; }
+const Shape& Parameter::shape() const { return state().shape; }
+DType Parameter::dtype() const { return state().dtype; }
+const Device& Parameter::device() const { return state().device(); }
+bool Parameter::trainable() const { return state().trainable; }
+void Parameter::set_trainable(bool trainable) const { state().trainable = trainable; }
+
+Tensor Parameter::value() const {
+  return detail::snapshot(device(), shape(), dtype(), state().values());
+}
+
+Tensor Parameter::gradient() const {
+  if (!state().has_gradient) return Tensor::zeros(device(), shape(), dtype());
+  return detail::snapshot(device(), shape(), dtype(), state().gradient());
+}
+
+void Parameter::set(Values values) const {
+  detail::ParameterState& parameter = state();
+  detail::check_count(parameter.name.c_str(), parameter.shape, values);
+  parameter.model->begin_update();
+  parameter.model->updated(parameter);
+  detail::write_elements(device(), parameter.values(), parameter.dtype, values);
+}
+
+Scope Scope::scope(std::string_view name) const {
+  detail::check_name("scope", name);
+  return {state_, prefix_ + std::string(name) + '.'};
+}
+
+Parameter Scope::add(std::string_view name, const Shape& shape, const Initializer& initializer,
+                     const ParameterOptions& options) const {
+  detail::check_name("add", name);
+  return state_->add(prefix_ + std::string(name), shape, options.device, initializer);
+}
+
+Parameter Scope::parameter(std::string_view name) const {
+  detail::ParameterState* found = state_->find(prefix_ + std::string(name));
+  if (!found) detail::fail("the model has no parameter named \"{}{}\"", prefix_, name);
+  return state_->handle(*found);
+}
+
+std::vector<Parameter> Scope::parameters() const {
+  std::vector<Parameter> found;
+  for (detail::ParameterState& parameter : state_->parameters()) {
+    if (contains(*this, parameter)) found.push_back(state_->handle(parameter));
+  }
+  return found;
+}
+
+Model::Model(const Context& context, const ModelOptions& options)
+    : Scope(std::make_shared<detail::ModelState>(context, options), "") {}
+
+}  // namespace ebb

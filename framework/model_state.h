@@ -1,0 +1,96 @@
+// What a Model refers to: parameters as views of flat buffers, and their versions.
+#pragma once
+
+#include <ebb/model.h>
+
+#include <atomic>
+#include <deque>
+#include <map>
+#include <mutex>
+
+#include "devices/device_state.h"
+
+namespace ebb::detail {
+
+/// Two flat buffers with the same layout, of one type on one device. A run of parameters lies in
+/// them end to end, so any range can be updated, sent or sharded without knowing their bounds.
+struct Bucket {
+  Device device;
+  std::size_t used = 0;  ///< bytes
+  Block values;
+  Block gradients;  ///< allocated by the first backward pass, so that inference does without
+};
+
+struct ParameterState {
+  ModelState* model = nullptr;
+  std::size_t index = 0;  ///< within the model
+  std::string name;
+  Shape shape;
+  DType dtype = DType::f32;
+  std::size_t count = 0;
+  Bucket* bucket = nullptr;
+  std::size_t offset = 0;  ///< bytes into the bucket
+  std::uint64_t version = 0;
+  bool trainable = true;
+  /// If false the gradient is zero, whatever its memory holds. So zeroing costs nothing: the next
+  /// backward pass overwrites instead of adding.
+  bool has_gradient = false;
+
+  const Device& device() const { return bucket->device; }
+  std::size_t bytes() const { return count * size_of(dtype); }
+  std::byte* values() const { return bucket->values.data() + offset; }
+  std::byte* gradient() const;
+};
+
+/// A graph with values that it must compute before the parameters that they need change.
+class UpdateListener {
+ public:
+  virtual void before_update() = 0;
+
+ protected:
+  ~UpdateListener() = default;
+};
+
+class ModelState : public std::enable_shared_from_this<ModelState> {
+ public:
+  ModelState(const Context& context, const ModelOptions& options);
+
+  const Context& context() const { return context_; }
+  std::deque<ParameterState>& parameters() { return parameters_; }
+  ParameterState* find(const std::string& name);
+  Parameter handle(ParameterState& parameter);
+  Parameter add(const std::string& name, const Shape& shape, const std::optional<Device>& device,
+                const Initializer& initializer);
+
+  /// Changes whenever any parameter's version does.
+  std::uint64_t version() const { return version_; }
+  /// Call this before changing any values, and updated() for each parameter that is changed.
+  void begin_update();
+  void updated(ParameterState& parameter) { parameter.version = ++version_; }
+  /// The listener is called once, before the next update.
+  void listen(UpdateListener& listener);
+  void forget(UpdateListener& listener) noexcept;
+
+  /// Set while a graph adds to the gradients.
+  std::atomic_flag in_backward;
+
+ private:
+  Bucket& bucket_with_room(const Device& device, std::size_t bytes);
+
+  Context context_;
+  Device device_;
+  DType dtype_;
+  std::deque<Bucket> buckets_;
+  std::deque<ParameterState> parameters_;
+  std::map<std::string, std::size_t> index_;
+  std::uint64_t version_ = 0;
+  std::mutex mutex_;
+  std::vector<UpdateListener*> listeners_;
+  std::atomic<bool> has_listeners_ = false;
+};
+
+inline bool contains(const Scope& scope, const ParameterState& parameter) {
+  return parameter.model == &scope.state() && parameter.name.starts_with(scope.prefix());
+}
+
+}  // namespace ebb::detail

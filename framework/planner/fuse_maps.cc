@@ -1,0 +1,234 @@
+// Elementwise fusion.
+//
+// A map is not emitted at once but held in an open group, which later maps may join. A group is
+// closed, and becomes one step, when something that cannot join needs its results. So open groups
+// depend only on emitted steps, never on each other, and any of them can be merged.
+#include <algorithm>
+#include <bit>
+#include <deque>
+
+#include "framework/planner/passes.h"
+
+namespace ebb::detail {
+namespace {
+
+struct Group {
+  DeviceId device = 0;
+  DType compute = DType::f32;
+  Shape shape;
+  /// `value` is the instruction that loads, or that is stored.
+  std::vector<StepOperand> loads, stores;
+  std::vector<ScalarInstruction> code;
+  std::vector<std::uint8_t> constants;  ///< their places in the code
+
+  std::uint8_t append(const ScalarInstruction& instruction) {
+    code.push_back(instruction);
+    return static_cast<std::uint8_t>(code.size() - 1);
+  }
+};
+
+template <class List>
+auto* find_view(List& operands, const View& view) {
+  const auto found = std::ranges::find(operands, view, &StepOperand::view);
+  return found == operands.end() ? nullptr : &*found;
+}
+
+class Fuser {
+ public:
+  explicit Fuser(Schedule& schedule)
+      : schedule_(schedule), reads_(schedule.count_reads()), writer_(schedule.buffers.size()) {}
+
+  void run() {
+    for (const Step& step : schedule_.steps) {
+      if (step.kind == Step::Kind::map) {
+        add_map(step);
+      } else {
+        add_other(step);
+      }
+    }
+    for (Group& group : groups_) {
+      if (!group.code.empty()) close(&group);
+    }
+    schedule_.steps = std::move(fused_.steps);
+    schedule_.operands = std::move(fused_.operands);
+    schedule_.code = std::move(fused_.code);
+  }
+
+ private:
+  void add_other(Step step) {
+    schedule_.for_each_read(step, [&](BufferId buffer) { close(writer_[buffer]); });
+    const auto operands =
+        std::span(schedule_.operands).subspan(step.first_operand, step.inputs + 1);
+    close(writer_[operands.back().view.buffer]);
+    step.first_operand = static_cast<std::uint32_t>(fused_.operands.size());
+    fused_.operands.insert(fused_.operands.end(), operands.begin(), operands.end());
+    fused_.steps.push_back(step);
+  }
+
+  void add_map(const Step& step) {
+    const StepOperand& output = schedule_.outputs(step)[0];
+    close_incompatible(step, output.view);
+    while (!gather_partners(step, output.view)) close(partners_.back());
+
+    Group& group = partners_.empty() ? open(step, output.view.shape) : *partners_.back();
+    for (Group* other : partners_) {
+      if (other == &group) continue;
+      splice(group, other->code, other->loads, other->stores);
+      recycle(*other);
+    }
+    splice(group, schedule_.code_of(step), schedule_.inputs(step), {&output, 1});
+
+    // This may have been the last reader of an earlier result, which then needs no store.
+    for (const StepOperand& input : schedule_.inputs(step)) --reads_[input.view.buffer];
+    std::erase_if(group.stores, [&](const StepOperand& store) {
+      const BufferId buffer = store.view.buffer;
+      if (reads_[buffer] > 0 || schedule_.buffers[buffer].kind != Storage::Kind::temporary) {
+        return false;
+      }
+      writer_[buffer] = nullptr;
+      return true;
+    });
+    // If nothing will read from it, waiting would only keep its inputs alive.
+    const auto awaited = [&](const StepOperand& store) { return reads_[store.view.buffer] > 0; };
+    if (std::ranges::none_of(group.stores, awaited)) close(&group);
+  }
+
+  /// Closes the groups that must run before the step but cannot take it in.
+  void close_incompatible(const Step& step, const View& output) {
+    const auto compatible = [&](const Group& group) {
+      return group.device == step.device && group.compute == step.compute &&
+             group.shape == output.shape;
+    };
+    for (const StepOperand& input : schedule_.inputs(step)) {
+      for (const Row& row : schedule_.rows_of(input.view.buffer)) close(writer_[row.buffer]);
+      Group* group = writer_[input.view.buffer];
+      // A value can be passed on in a register if it is for the same element, and if storing it
+      // would not have rounded it.
+      if (group && !(compatible(*group) && input.view.dtype == step.compute &&
+                     find_view(group->stores, input.view))) {
+        close(group);
+      }
+    }
+    if (Group* group = writer_[output.buffer]; group && !compatible(*group)) close(group);
+  }
+
+  /// Lists the open groups that the step must join, the largest last. False if all would not fit.
+  bool gather_partners(const Step& step, const View& output) {
+    partners_.clear();
+    const auto note = [&](BufferId buffer) {
+      Group* group = writer_[buffer];
+      if (group && std::ranges::find(partners_, group) == partners_.end())
+        partners_.push_back(group);
+    };
+    for (const StepOperand& input : schedule_.inputs(step)) note(input.view.buffer);
+    note(output.buffer);
+    std::ranges::sort(partners_, {}, [](const Group* group) { return group->code.size(); });
+
+    std::size_t instructions = step.instructions, operands = step.inputs + 1;
+    auto constants = static_cast<std::size_t>(
+        std::ranges::count(schedule_.code_of(step), Opcode::constant, &Instruction::opcode));
+    for (const Group* group : partners_) {
+      instructions += group->code.size();
+      operands += group->loads.size() + group->stores.size();
+      constants += group->constants.size();
+    }
+    return instructions <= Elementwise::max_instructions && operands <= Elementwise::max_operands &&
+           constants <= Elementwise::max_constants;
+  }
+
+  void splice(Group& group, std::span<const ScalarInstruction> code,
+              std::span<const StepOperand> loads, std::span<const StepOperand> stores) {
+    std::array<std::uint8_t, Elementwise::max_instructions> place{};
+    for (std::size_t i = 0; i < code.size(); ++i) {
+      ScalarInstruction instruction = code[i];
+      const int arguments = arity(instruction.opcode);
+      if (instruction.opcode == Opcode::load) {
+        place[i] = load(group, loads[instruction.a].view);
+      } else if (instruction.opcode == Opcode::constant) {
+        place[i] = constant(group, instruction);
+      } else {
+        instruction.a = place[instruction.a];
+        if (arguments > 1) instruction.b = place[instruction.b];
+        if (arguments > 2) instruction.c = place[instruction.c];
+        place[i] = group.append(instruction);
+      }
+    }
+    for (const StepOperand& store : stores) {
+      StepOperand* slot = find_view(group.stores, store.view);
+      if (!slot) slot = &group.stores.emplace_back(store);
+      slot->value = place[store.value];
+      writer_[store.view.buffer] = &group;
+    }
+  }
+
+  static std::uint8_t load(Group& group, const View& view) {
+    const StepOperand* known = find_view(group.stores, view);
+    if (!known) known = find_view(group.loads, view);
+    if (known) return known->value;
+    const auto index = static_cast<std::uint8_t>(group.loads.size());
+    group.loads.push_back({view, group.append({{Opcode::load, index}})});
+    return group.loads.back().value;
+  }
+
+  static std::uint8_t constant(Group& group, const ScalarInstruction& instruction) {
+    for (const std::uint8_t known : group.constants) {
+      if (std::bit_cast<std::uint64_t>(group.code[known].constant) ==
+          std::bit_cast<std::uint64_t>(instruction.constant)) {
+        return known;
+      }
+    }
+    return group.constants.emplace_back(group.append(instruction));
+  }
+
+  Group& open(const Step& step, const Shape& shape) {
+    if (spare_.empty()) spare_.push_back(&groups_.emplace_back());
+    Group& group = *spare_.back();
+    spare_.pop_back();
+    group.device = step.device;
+    group.compute = step.compute;
+    group.shape = shape;
+    return group;
+  }
+
+  void close(Group* group) {
+    if (!group) return;
+    if (!group->stores.empty()) emit(*group);
+    for (const StepOperand& store : group->stores) writer_[store.view.buffer] = nullptr;
+    recycle(*group);
+  }
+
+  void emit(const Group& group) {
+    const auto size = [](const auto& list) { return static_cast<std::uint32_t>(list.size()); };
+    fused_.steps.push_back({.device = group.device,
+                            .compute = group.compute,
+                            .first_operand = size(fused_.operands),
+                            .inputs = size(group.loads),
+                            .outputs = size(group.stores),
+                            .first_instruction = size(fused_.code),
+                            .instructions = size(group.code)});
+    fused_.operands.insert(fused_.operands.end(), group.loads.begin(), group.loads.end());
+    fused_.operands.insert(fused_.operands.end(), group.stores.begin(), group.stores.end());
+    fused_.code.insert(fused_.code.end(), group.code.begin(), group.code.end());
+  }
+
+  void recycle(Group& group) {
+    group.loads.clear();
+    group.stores.clear();
+    group.code.clear();
+    group.constants.clear();
+    spare_.push_back(&group);
+  }
+
+  Schedule& schedule_;
+  Schedule fused_;
+  std::vector<std::uint32_t> reads_;  ///< by buffer: the reads that may yet need it in memory
+  std::vector<Group*> writer_;        ///< by buffer: the open group that stores to it
+  std::deque<Group> groups_;
+  std::vector<Group*> spare_, partners_;
+};
+
+}  // namespace
+
+void fuse_maps(Schedule& schedule) { Fuser(schedule).run(); }
+
+}  // namespace ebb::detail

@@ -1,0 +1,183 @@
+// Turning nodes into steps.
+#include "framework/planner/lowering.h"
+
+namespace ebb::detail {
+namespace {
+
+template <class T>
+std::uint32_t count(const std::vector<T>& list) {
+  return static_cast<std::uint32_t>(list.size());
+}
+
+View dense_view(BufferId buffer, const Shape& shape, DType dtype, Layout layout) {
+  return {
+      .buffer = buffer, .dtype = dtype, .shape = shape, .strides = dense_strides(shape, layout)};
+}
+
+/// The wider of two compute types.
+DType join(DType a, DType b) {
+  if (a == DType::f64 || b == DType::f64) return DType::f64;
+  return a == DType::f32 || b == DType::f32 ? DType::f32 : DType::i64;
+}
+
+}  // namespace
+
+Lowering::Lowering(const Tape& tape, Schedule& schedule)
+    : tape_(tape), schedule_(schedule), views_(tape.size()), bound_(tape.size()) {}
+
+void Lowering::visit(NodeId id) {
+  node_ = next_output_ = id;
+  device_ = tape_.type(id).device;
+}
+
+void Lowering::lower(NodeId id) {
+  visit(id);
+  bool empty = true;
+  for (std::size_t k = 0; k < outputs(); ++k) empty &= type(k).shape.size() == 0;
+  if (!empty) return op().lower(*this);
+  for (std::size_t k = 0; k < outputs(); ++k)
+    give({.dtype = type(k).dtype, .shape = type(k).shape});
+}
+
+void Lowering::bind(NodeId id, const View& view) {
+  views_[id] = view;
+  bound_[id] = true;
+}
+
+void Lowering::give(const View& view) {
+  const NodeId id = next_output_++;
+  if (bound_[id]) return;
+  const DType dtype = tape_.type(id).dtype;
+  views_[id] = view.dtype == dtype ? view : dense(view, dtype, layout_like({&view, 1}, view.shape));
+}
+
+BufferId Lowering::add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t first) {
+  schedule_.buffers.push_back({kind, device_, static_cast<std::uint32_t>(first), bytes});
+  last_copy_.push_back(0);
+  return count(schedule_.buffers) - 1;
+}
+
+View Lowering::external(std::uint32_t slot, Layout layout) {
+  const BufferId buffer = add_buffer(Storage::Kind::external, type().bytes(), slot);
+  return dense_view(buffer, type().shape, type().dtype, layout);
+}
+
+View Lowering::allocate(const Shape& shape, DType dtype, Layout layout) {
+  const BufferId buffer = add_buffer(Storage::Kind::temporary, Type{shape, dtype}.bytes());
+  return dense_view(buffer, shape, dtype, layout);
+}
+
+View Lowering::constant(double value) const {
+  return {.dtype = type().dtype, .constant = value, .shape = type().shape};
+}
+
+View Lowering::dense(const View& view, DType dtype, Layout layout) {
+  if (view.dtype == dtype && is_dense(view, layout) && view.is_aligned()) return view;
+  if (!view.is_constant() && last_copy_[view.buffer] > 0) {
+    const Copy& last = copies_[last_copy_[view.buffer] - 1];
+    if (last.from == view && last.to.dtype == dtype && is_dense(last.to, layout)) return last.to;
+  }
+  const View result = allocate(view.shape, dtype, layout);
+  copy(result, view);
+  if (!view.is_constant()) {
+    copies_.push_back({view, result});
+    last_copy_[view.buffer] = count(copies_);
+  }
+  return result;
+}
+
+View Lowering::reshape(const View& view, const Shape& shape) {
+  if (const std::optional<View> result = try_reshape(view, shape)) return *result;
+  const View copied = dense(view, view.dtype);
+  return dense_view(copied.buffer, shape, view.dtype, Layout::row_major);
+}
+
+View Lowering::table(std::span<const View> rows) {
+  const std::size_t first = schedule_.rows.size();
+  for (const View& row : rows) {
+    const View source = is_dense(row) ? row : dense(row, row.dtype);
+    schedule_.rows.push_back({source.buffer, source.byte_offset()});
+  }
+  Shape shape{rows.size()};
+  for (const std::int64_t size : rows[0].shape) shape.push_back(size);
+  const BufferId buffer = add_buffer(Storage::Kind::table, rows.size() * sizeof(void*), first);
+  View result = dense_view(buffer, shape, rows[0].dtype, Layout::row_major);
+  result.access = Access::table;
+  result.stride(0) = 0;
+  return result;
+}
+
+View Lowering::transfer(const View& view) {
+  if (view.is_constant()) return view;
+  const Layout layout = layout_of(view).value_or(Layout::row_major);
+  const DeviceId target = std::exchange(device_, schedule_.buffers[view.buffer].device);
+  const View source = dense(view, view.dtype, layout);
+  device_ = target;
+  const View result = allocate(view.shape, view.dtype, layout);
+  add_step(Step::Kind::transfer, {source}, result);
+  return result;
+}
+
+Layout Lowering::layout_like(std::span<const View> inputs, const Shape& shape) {
+  if (shape.rank() < 3) return Layout::row_major;
+  for (const View& input : inputs) {
+    if (input.shape != shape) continue;
+    if (const std::optional<Layout> layout = layout_of(input)) return *layout;
+  }
+  return Layout::row_major;
+}
+
+Step& Lowering::add_step(Step::Kind kind, std::initializer_list<View> inputs, const View& output) {
+  const Step step{.kind = kind,
+                  .device = device_,
+                  .first_operand = count(schedule_.operands),
+                  .inputs = static_cast<std::uint32_t>(inputs.size()),
+                  .outputs = 1};
+  for (const View& input : inputs) schedule_.operands.push_back({input});
+  schedule_.operands.push_back({output});
+  return schedule_.steps.emplace_back(step);
+}
+
+std::array<Scalar, 4> Lowering::begin_map(ScalarWriter& writer, const View& output,
+                                          std::span<const View> inputs) {
+  Step step{.device = device_,
+            .compute = compute_type(output.dtype),
+            .first_operand = count(schedule_.operands),
+            .outputs = 1,
+            .first_instruction = count(schedule_.code)};
+  std::array<Scalar, 4> loaded;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    const View& input = inputs[i];
+    step.compute = join(step.compute, compute_type(input.dtype));
+    if (input.is_constant()) {
+      loaded.at(i) = {writer, {{Opcode::constant}, input.constant}};
+    } else {
+      loaded.at(i) = {writer, {{Opcode::load, static_cast<std::uint8_t>(step.inputs++)}}};
+      schedule_.operands.push_back({broadcast(input, output.shape)});
+    }
+  }
+  schedule_.steps.push_back(step);
+  return loaded;
+}
+
+void Lowering::end_map(const View& output, std::uint8_t value) {
+  schedule_.operands.push_back({output, value});
+  Step& step = schedule_.steps.back();
+  step.instructions = count(schedule_.code) - step.first_instruction;
+}
+
+void Lowering::copy(const View& to, const View& from) {
+  map(to, {&from, 1}, [](const Scalar* x) { return x[0]; });
+}
+
+void Lowering::call(const Primitive& primitive, std::initializer_list<View> inputs,
+                    const View& output) {
+  if (output.shape.size() == 0) return;
+  for (const View& input : inputs) {
+    if (input.shape.size() == 0) return copy(output, {.dtype = output.dtype, .shape = {}});
+  }
+  add_step(Step::Kind::call, inputs, output).primitive = count(schedule_.primitives);
+  schedule_.primitives.push_back(primitive);
+}
+
+}  // namespace ebb::detail

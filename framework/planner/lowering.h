@@ -1,0 +1,111 @@
+// What an op's lowering works with: views of its inputs, and the means to add steps to a schedule.
+#pragma once
+
+#include "framework/planner/schedule.h"
+#include "framework/tape.h"
+
+namespace ebb::detail {
+
+/// The type in which arithmetic on `dtype` is done.
+constexpr DType compute_type(DType dtype) {
+  if (!is_floating(dtype)) return DType::i64;
+  return dtype == DType::f64 ? DType::f64 : DType::f32;
+}
+
+/// An op is lowered only if it has an element to give, but its inputs may be empty. Steps with an
+/// empty result are dropped.
+class Lowering {
+ public:
+  Lowering(const Tape& tape, Schedule& schedule);
+
+  // For the planner.
+  /// Makes `id` the current node, whose device new buffers and steps take.
+  void visit(NodeId id);
+  /// Lowers the op whose first output is `id`. Outputs that have been bound keep their views.
+  void lower(NodeId id);
+  void bind(NodeId id, const View& view);
+  const View& view(NodeId id) const { return views_[id]; }
+  /// The memory of binding `slot`, as a value of the current node's type.
+  View external(std::uint32_t slot, Layout layout);
+
+  // The current node.
+  const Op& op() const { return *tape_.signature(node_).op; }
+  Attributes attributes() const { return tape_.signature(node_).attributes; }
+  std::size_t inputs() const { return tape_.signature(node_).arity; }
+  std::size_t outputs() const { return tape_.signature(node_).outputs.size(); }
+  const View& input(std::size_t i = 0) const { return views_[tape_.operands(node_)[i]]; }
+  const Type& type(std::size_t k = 0) const { return tape_.type(node_ + static_cast<NodeId>(k)); }
+  /// Sets the next output, converting to its type if need be.
+  void give(const View& view);
+
+  // Views.
+  View allocate(const Shape& shape, DType dtype, Layout layout = Layout::row_major);
+  /// Of the first output's type and shape.
+  View constant(double value) const;
+  /// The view itself, or else a copy that is dense, aligned and of that type.
+  View dense(const View& view, DType dtype, Layout layout = Layout::row_major);
+  /// The same in the compute type, as most primitives need.
+  View computable(const View& view, Layout layout = Layout::row_major) {
+    return dense(view, compute_type(view.dtype), layout);
+  }
+  /// Copies only if it must.
+  View reshape(const View& view, const Shape& shape);
+  /// Views of one shape as the rows of a new first axis, read in place through an index table.
+  /// Only map() and copy() can take the result.
+  View table(std::span<const View> rows);
+  /// The view, of the first input's device, on the current one.
+  View transfer(const View& view);
+
+  // Steps.
+  /// Stores `formula(const Scalar* inputs)`. Up to four inputs are broadcast to the output's shape.
+  template <class Formula>
+  void map(const View& output, std::span<const View> inputs, const Formula& formula) {
+    if (output.shape.size() == 0) return;
+    ScalarWriter writer(schedule_.code);
+    const std::array<Scalar, 4> loaded = begin_map(writer, output, inputs);
+    end_map(output, Scalar(formula(loaded.data())).position(writer));
+  }
+  /// The same into a new buffer of the first output's type, laid out like the inputs.
+  template <class Formula>
+  View map(std::span<const View> inputs, const Formula& formula) {
+    const View output = allocate(type().shape, type().dtype, layout_like(inputs, type().shape));
+    map(output, inputs, formula);
+    return output;
+  }
+  /// The same on the node's own inputs.
+  template <class Formula>
+  View map(const Formula& formula) {
+    std::array<View, 4> views;
+    for (std::size_t i = 0; i < inputs(); ++i) views.at(i) = input(i);
+    return map(std::span(views.data(), inputs()), formula);
+  }
+  void copy(const View& to, const View& from);
+  /// The operands must be as the primitive demands. If an input is empty, the result is zero.
+  void call(const Primitive& primitive, std::initializer_list<View> inputs, const View& output);
+
+  /// Channels last if the first input that decides is so, as a chain of ops should keep one layout.
+  static Layout layout_like(std::span<const View> inputs, const Shape& shape);
+
+ private:
+  BufferId add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t first = 0);
+  Step& add_step(Step::Kind kind, std::initializer_list<View> inputs, const View& output);
+  std::array<Scalar, 4> begin_map(ScalarWriter& writer, const View& output,
+                                  std::span<const View> inputs);
+  void end_map(const View& output, std::uint8_t value);
+
+  const Tape& tape_;
+  Schedule& schedule_;
+  std::vector<View> views_;
+  std::vector<bool> bound_;
+  NodeId node_ = 0, next_output_ = 0;
+  DeviceId device_ = 0;
+
+  /// The last dense copy made from each buffer: a gradient often needs what the forward op made.
+  struct Copy {
+    View from, to;
+  };
+  std::vector<Copy> copies_;
+  std::vector<std::uint32_t> last_copy_;  ///< by buffer, counting from 1
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,34 @@
+// The passes over a schedule, in the order in which they run.
+#pragma once
+
+#include "framework/planner/schedule.h"
+
+namespace ebb::detail {
+
+/// Where a primitive's result is only copied or added to somewhere else, has it written there.
+void elide_copies(Schedule& schedule);
+
+/// Merges maps over the same shape that feed each other, and stores only what is read later.
+void fuse_maps(Schedule& schedule);
+
+/// The memory that a plan needs on one device.
+struct Footprint {
+  std::size_t tables = 0;  ///< bytes at the start of the frame
+  std::size_t frame = 0;   ///< for tables and temporaries
+  std::size_t results = 0;
+};
+
+struct Placement {
+  /// By buffer: into the frame, or the results. Meaningless for buffers that no step touches.
+  std::vector<std::size_t> offsets;
+  std::vector<Footprint> devices;
+};
+
+/// With `reuse`, temporaries share memory when their lives do not overlap, and a map may write
+/// over an input that dies with it.
+Placement place(const Schedule& schedule, std::size_t devices, bool reuse);
+
+/// A map as the primitive that a device runs, with its axes ordered and merged.
+Elementwise to_elementwise(const Schedule& schedule, const Step& step);
+
+}  // namespace ebb::detail

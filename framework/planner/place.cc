@@ -1,0 +1,158 @@
+// Gives each buffer an offset, reusing the space of dead temporaries.
+#include <algorithm>
+#include <map>
+#include <set>
+
+#include "framework/planner/passes.h"
+
+namespace ebb::detail {
+namespace {
+
+/// Buffers start on a cache line, which also suits every vector load.
+std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
+
+/// Best-fit allocation of offsets in a frame that grows as needed.
+class Frame {
+ public:
+  std::size_t take(std::size_t bytes, std::size_t& size) {
+    std::size_t offset = size;
+    if (const auto fit = by_size_.lower_bound({bytes, 0}); fit != by_size_.end()) {
+      const auto [length, start] = *fit;
+      remove(by_offset_.find(offset = start));
+      if (length > bytes) add(start + bytes, length - bytes);
+    } else if (!by_offset_.empty()) {
+      const auto last = std::prev(by_offset_.end());
+      if (last->first + last->second == size) {
+        offset = last->first;
+        remove(last);
+      }
+    }
+    size = std::max(size, offset + bytes);
+    return offset;
+  }
+
+  void give_back(std::size_t offset, std::size_t bytes) {
+    if (const auto next = by_offset_.find(offset + bytes); next != by_offset_.end()) {
+      bytes += next->second;
+      remove(next);
+    }
+    if (auto before = by_offset_.lower_bound(offset); before != by_offset_.begin()) {
+      if (--before; before->first + before->second == offset) {
+        offset = before->first;
+        bytes += before->second;
+        remove(before);
+      }
+    }
+    add(offset, bytes);
+  }
+
+ private:
+  void add(std::size_t offset, std::size_t bytes) {
+    by_offset_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+  void remove(std::map<std::size_t, std::size_t>::iterator gap) {
+    by_size_.erase({gap->second, gap->first});
+    by_offset_.erase(gap);
+  }
+
+  std::map<std::size_t, std::size_t> by_offset_;
+  std::set<std::pair<std::size_t, std::size_t>> by_size_;
+};
+
+class Placer {
+ public:
+  Placer(const Schedule& schedule, std::size_t devices, bool reuse)
+      : schedule_(schedule),
+        reuse_(reuse),
+        placement_{std::vector<std::size_t>(schedule.buffers.size()),
+                   std::vector<Footprint>(devices)},
+        frames_(devices),
+        last_use_(schedule.buffers.size()),
+        live_(schedule.buffers.size()) {}
+
+  Placement run() {
+    place_lasting();
+    for (const Step& step : schedule_.steps) {
+      for_each_use(step, [&](BufferId buffer) { last_use_[buffer] = &step; });
+    }
+    for (const Step& step : schedule_.steps) {
+      for (const StepOperand& output : schedule_.outputs(step)) start_life(step, output.view);
+      if (reuse_) for_each_use(step, [&](BufferId buffer) { end_life(step, buffer); });
+    }
+    return std::move(placement_);
+  }
+
+ private:
+  template <class Visit>
+  void for_each_use(const Step& step, const Visit& visit) const {
+    schedule_.for_each_read(step, visit);
+    for (const StepOperand& output : schedule_.outputs(step)) visit(output.view.buffer);
+  }
+
+  void place_lasting() {
+    for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
+      const Storage& buffer = schedule_.buffers[id];
+      Footprint& footprint = placement_.devices[buffer.device];
+      if (buffer.kind == Storage::Kind::table) {
+        placement_.offsets[id] = footprint.tables;
+        footprint.frame = footprint.tables += padded(buffer.bytes);
+      } else if (buffer.kind == Storage::Kind::result) {
+        placement_.offsets[id] = footprint.results;
+        // Even an empty result has an address, since that is how a node is known to be stored.
+        footprint.results += padded(std::max<std::size_t>(buffer.bytes, 1));
+      }
+    }
+  }
+
+  void start_life(const Step& step, const View& output) {
+    const Storage& buffer = schedule_.buffers[output.buffer];
+    if (buffer.kind != Storage::Kind::temporary || live_[output.buffer]) return;
+    live_[output.buffer] = true;
+    if (const View* input = overwritable(step, output)) {
+      placement_.offsets[output.buffer] = placement_.offsets[input->buffer];
+      live_[input->buffer] = false;
+    } else {
+      placement_.offsets[output.buffer] = frames_[buffer.device].take(
+          padded(buffer.bytes), placement_.devices[buffer.device].frame);
+    }
+  }
+
+  /// An input that dies here and that the step reads only at the element that it is writing.
+  const View* overwritable(const Step& step, const View& output) const {
+    if (!reuse_ || step.kind != Step::Kind::map || !schedule_.is_whole(output)) return nullptr;
+    for (const StepOperand& operand : schedule_.inputs(step)) {
+      const View& input = operand.view;
+      if (!live_[input.buffer] || last_use_[input.buffer] != &step || input.dtype != output.dtype ||
+          input.strides != output.strides || !schedule_.is_whole(input)) {
+        continue;
+      }
+      int uses = 0;
+      for_each_use(step, [&](BufferId buffer) { uses += buffer == input.buffer; });
+      if (uses == 1) return &input;
+    }
+    return nullptr;
+  }
+
+  void end_life(const Step& step, BufferId id) {
+    if (!live_[id] || last_use_[id] != &step) return;
+    live_[id] = false;
+    const Storage& buffer = schedule_.buffers[id];
+    frames_[buffer.device].give_back(placement_.offsets[id], padded(buffer.bytes));
+  }
+
+  const Schedule& schedule_;
+  bool reuse_;
+  Placement placement_;
+  std::vector<Frame> frames_;
+  std::vector<const Step*> last_use_;
+  std::vector<bool> live_;
+};
+
+}  // namespace
+
+Placement place(const Schedule& schedule, std::size_t devices, bool reuse) {
+  return Placer(schedule, devices, reuse).run();
+}
+
+}  // namespace ebb::detail

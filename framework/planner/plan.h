@@ -1,0 +1,59 @@
+// A flat list of kernels, ready to run on any addresses.
+#pragma once
+
+#include <ebb/graph.h>
+
+#include "devices/backend.h"
+#include "framework/planner/passes.h"
+#include "framework/planner/request.h"
+
+namespace ebb::detail {
+
+/// A place relative to one of a run's base addresses. The bases are, for each device, the frame,
+/// the results and the workspace, and then the request's bindings.
+struct Address {
+  enum Base : std::uint32_t { frame, results, workspace, bases_per_device };
+  static std::uint32_t base_of(std::size_t device, Base kind) {
+    return static_cast<std::uint32_t>(device * bases_per_device + kind);
+  }
+
+  std::uint32_t base = 0;
+  std::size_t offset = 0;
+  bool operator==(const Address&) const = default;
+};
+
+struct Launch {
+  std::unique_ptr<Kernel> kernel;  ///< null for a transfer of `bytes` from `source`
+  std::uint32_t first_address = 0;
+  DeviceId device = 0, source = 0;
+  std::size_t bytes = 0;
+};
+
+struct Plan {
+  struct Needs : Footprint {
+    std::size_t workspace = 0;
+    /// What the tables hold, slot by slot. Padding slots hold any address.
+    std::vector<Address> table_rows;
+  };
+  struct Result {
+    std::uint32_t entry = 0;
+    Address address;
+    Layout layout = Layout::row_major;
+  };
+
+  std::vector<Needs> devices;
+  std::vector<Launch> launches;
+  std::vector<Address> addresses;  ///< the launches' operands
+
+  // What a run does, by the request's entries.
+  std::vector<Result> results;
+  std::vector<std::uint32_t> computed;   ///< whether kept or not
+  std::vector<std::uint32_t> gradients;  ///< the parameters that get one
+  std::size_t differentiated = 0;
+};
+
+/// Differentiates, lowers, fuses and places a request, and prepares its kernels. `graph` serves
+/// only for its catalog and for the user's lines.
+Plan make_plan(const Tape& graph, const Request& request, const Passes& passes);
+
+}  // namespace ebb::detail

@@ -1,0 +1,98 @@
+// A list of steps on buffers that have no addresses yet: what the planner's passes work on.
+#pragma once
+
+#include "devices/primitives.h"
+#include "framework/op.h"
+#include "framework/planner/view.h"
+#include "framework/scalar.h"
+
+namespace ebb::detail {
+
+/// Each element is written once, before any step reads it. Only gradients of parameters are
+/// written again, and only steps that write them read them.
+struct Storage {
+  enum class Kind : std::uint8_t {
+    temporary,  ///< dead once the plan has run
+    result,     ///< stays in the values pool
+    external,   ///< given with each run; `first` is its place among the bindings
+    table,      ///< the addresses of Schedule::rows, from `first` on
+  };
+  Kind kind = Kind::temporary;
+  DeviceId device = 0;
+  std::uint32_t first = 0;
+  std::size_t bytes = 0;
+};
+
+/// Where one row of an index table points.
+struct Row {
+  BufferId buffer = 0;
+  std::size_t byte_offset = 0;
+};
+
+struct StepOperand {
+  View view;
+  std::uint8_t value = 0;  ///< for a map's output, the instruction that it stores
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    map,       ///< elementwise; all operands have the same shape
+    call,      ///< any other primitive
+    transfer,  ///< a dense copy from another device
+  };
+  Kind kind = Kind::map;
+  DeviceId device = 0;
+  DType compute = DType::f32;
+  std::uint32_t first_operand = 0, inputs = 0, outputs = 0;
+  std::uint32_t first_instruction = 0, instructions = 0;
+  std::uint32_t primitive = 0;
+};
+
+struct Schedule {
+  std::vector<Storage> buffers;
+  std::vector<Step> steps;
+  // What the steps and tables refer to.
+  std::vector<StepOperand> operands;
+  std::vector<ScalarInstruction> code;
+  std::vector<Primitive> primitives;
+  std::vector<Row> rows;
+
+  std::span<const StepOperand> inputs(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand, step.inputs);
+  }
+  std::span<const StepOperand> outputs(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand + step.inputs, step.outputs);
+  }
+  std::span<const ScalarInstruction> code_of(const Step& step) const {
+    return std::span(code).subspan(step.first_instruction, step.instructions);
+  }
+  /// Empty unless the buffer is a table.
+  std::span<const Row> rows_of(BufferId buffer) const {
+    const Storage& table = buffers[buffer];
+    if (table.kind != Storage::Kind::table) return {};
+    return std::span(rows).subspan(table.first, table.bytes / sizeof(void*));
+  }
+
+  /// Calls `visit` with each buffer that the step reads, directly or through a table.
+  template <class Visit>
+  void for_each_read(const Step& step, const Visit& visit) const {
+    for (const StepOperand& input : inputs(step)) {
+      visit(input.view.buffer);
+      for (const Row& row : rows_of(input.view.buffer)) visit(row.buffer);
+    }
+  }
+  /// For each buffer, how many operands and table rows read it.
+  std::vector<std::uint32_t> count_reads() const {
+    std::vector<std::uint32_t> reads(buffers.size());
+    for (const Step& step : steps) for_each_read(step, [&](BufferId buffer) { ++reads[buffer]; });
+    return reads;
+  }
+  /// Whether the view is all of its buffer, in one of the two layouts.
+  bool is_whole(const View& view) const {
+    return view.offset == 0 && layout_of(view) &&
+           static_cast<std::size_t>(view.shape.size()) * size_of(view.dtype) ==
+               buffers[view.buffer].bytes;
+  }
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,170 @@
+// Nodes as plain data in a flat array, in the order of their recording.
+//
+// A graph has one tape for the user's expressions. The planner records onto another, so that
+// gradient rules are ordinary code with expressions wherever they are applied.
+#pragma once
+
+#include <ebb/expr.h>
+
+#include "devices/fail.h"
+#include "framework/catalog.h"
+
+namespace ebb::detail {
+
+class GraphState;
+
+using NodeId = std::uint32_t;
+
+/// One value. An op with several outputs is a run of nodes that differ in `output` and `type`.
+struct Node {
+  enum Flag : std::uint16_t {
+    trainable = 1 << 0,      ///< a gradient would flow from here to a parameter
+    parameter = 1 << 1,      ///< `operands` indexes the graph's parameter bindings
+    input = 1 << 2,          ///< `operands` is an index bound (tensor_state.h)
+    borrowed = 1 << 3,       ///< `value` is the parameter's own memory, which updates change
+    channels_last = 1 << 4,  ///< the layout of `value`
+    computed = 1 << 5,       ///< a run has computed it, whether or not it kept the value
+    held = 1 << 6,           ///< the user is promised the value, even after updates
+    expired = 1 << 7,        ///< evaluating it would need a parameter as it no longer is
+    tainted = 1 << 8,        ///< differentiating it would
+  };
+
+  void* value = nullptr;  ///< on its device, once stored
+  const char* file = nullptr;
+  std::uint32_t line = 0;
+  SignatureId signature = 0;
+  TypeId type = 0;
+  std::uint32_t operands = 0;  ///< where they start in the tape's list of edges
+  std::uint32_t generation = 0;
+  std::uint32_t output = 0;
+  std::uint16_t flags = 0;
+
+  bool has(unsigned any) const { return (flags & any) != 0; }
+  void set(unsigned all, bool on = true) {
+    flags = static_cast<std::uint16_t>(on ? flags | all : flags & ~all);
+  }
+};
+
+/// " (tagger.cc:41)", or nothing if the place is unknown.
+std::string suffix(Location where);
+
+template <class... Arguments>
+[[noreturn]] void fail_at(Location where, fmt::format_string<const Arguments&...> format,
+                          const Arguments&... arguments) {
+  throw Error(fmt::vformat(format, fmt::make_format_args(arguments...)) + suffix(where));
+}
+
+class Tape : public Anchor {
+ public:
+  /// Lets go of the owner's reference. The tape lingers, empty, while expressions refer to it.
+  struct Release {
+    void operator()(Tape* tape) const noexcept;
+  };
+  using Owner = std::unique_ptr<Tape, Release>;
+  static Owner create(Catalog& catalog, GraphState* graph);
+
+  /// The tape of an expression that is still valid. Any other is an error that names `action`.
+  static Tape& of(const Handle& handle, const char* action, Location where) {
+    auto* tape = static_cast<Tape*>(handle.anchor);
+    if (!tape || !tape->owns(handle)) [[unlikely]] {
+      reject(handle, action, where);
+    }
+    return *tape;
+  }
+  /// The node of an expression that must be valid and of this tape.
+  NodeId id_of(const Handle& handle, const char* action, Location where) const {
+    if (handle.anchor != this || !owns(handle)) [[unlikely]] {
+      reject(handle, action, where);
+    }
+    return handle.index;
+  }
+
+  Catalog& catalog() const { return *catalog_; }
+  /// Null on the planner's tape.
+  GraphState* graph() const { return graph_; }
+
+  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  Node& operator[](NodeId id) { return nodes_[id]; }
+  const Node& operator[](NodeId id) const { return nodes_[id]; }
+  const Type& type(NodeId id) const { return catalog_->type(nodes_[id].type); }
+  const Signature& signature(NodeId id) const { return catalog_->signature(nodes_[id].signature); }
+  /// Valid until the next node is recorded.
+  std::span<const NodeId> operands(NodeId id) const {
+    const std::uint32_t arity = signature(id).arity;
+    return {arity ? &edges_[nodes_[id].operands] : nullptr, arity};
+  }
+  Location location(NodeId id) const { return {nodes_[id].file, nodes_[id].line}; }
+  Expr expr(NodeId id) { return Expr({this, id, nodes_[id].generation}); }
+  /// Whether some node stops a gradient that would otherwise flow.
+  bool has_cuts() const { return has_cuts_; }
+
+  /// Applies the shape rule and adds the op's nodes. Returns the first.
+  NodeId record(const Op& op, std::span<const NodeId> operands, Attributes attributes,
+                Location where);
+  NodeId record(const Op& op, const Operands& operands, Attributes attributes);
+  /// The same, for operands that are known to fit the signature.
+  NodeId append(SignatureId id, std::span<const NodeId> operands, Location where);
+
+  struct Extent {
+    std::size_t nodes = 0, edges = 0;
+  };
+  Extent extent() const { return {nodes_.size(), edges_.size()}; }
+  /// Drops the later nodes, whose expressions become invalid for good.
+  void truncate(Extent extent) noexcept;
+
+  /// While it lives, nodes are credited to one place: the line that called a composite op, or that
+  /// of the node being differentiated. The outermost wins.
+  class Site {
+   public:
+    Site(Tape& tape, Location where) : tape_(tape), outer_(tape.site_) {
+      if (!outer_.file) tape.site_ = where;
+    }
+    Site(const Operand& x, const char* action) : Site(of(x.handle, action, x.where), x.where) {}
+    ~Site() { tape_.site_ = outer_; }
+    Site(const Site&) = delete;
+    Site& operator=(const Site&) = delete;
+
+   private:
+    Tape& tape_;
+    Location outer_;
+  };
+
+ private:
+  Tape(Catalog& catalog, GraphState* graph) : catalog_(&catalog), graph_(graph) {}
+  bool owns(const Handle& handle) const {
+    return handle.index < nodes_.size() && nodes_[handle.index].generation == handle.generation;
+  }
+  [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
+
+  Catalog* catalog_;
+  GraphState* graph_;
+  std::vector<Node> nodes_;
+  std::vector<NodeId> edges_;
+  std::vector<NodeId> gathered_;
+  std::uint32_t generation_ = 1;
+  Location site_;
+  bool has_cuts_ = false;
+};
+
+/// Records an op with at least one operand and gives its first output.
+inline Expr record(const Op& op, std::initializer_list<Operand> operands,
+                   Attributes attributes = {}) {
+  const Operand& first = *operands.begin();
+  Tape& tape = Tape::of(first.handle, op.name, first.where);
+  std::array<NodeId, 4> ids{};
+  std::size_t arity = 0;
+  for (const Operand& x : operands) ids.at(arity++) = tape.id_of(x.handle, op.name, first.where);
+  return tape.expr(tape.record(op, {ids.data(), arity}, attributes, first.where));
+}
+
+/// The same for a list of any length but 0.
+Expr record_list(const Op& op, const Operands& operands, Attributes attributes = {});
+
+/// All outputs of the op whose first output is `first`.
+std::vector<Expr> outputs_of(const Expr& first);
+
+inline const Type& type_of(const Operand& x, const char* action = "shape") {
+  return Tape::of(x.handle, action, x.where).type(x.handle.index);
+}
+
+}  // namespace ebb::detail

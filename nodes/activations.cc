@@ -1,0 +1,93 @@
+// Elementwise activation functions.
+#include <ebb/activations.h>
+
+#include <numbers>
+
+#include "nodes/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+constexpr double sqrt_half = 1 / std::numbers::sqrt2;
+
+/// dy where y is positive. One op rather than a mask, since networks have so many.
+Expr relu_gradient(Operand y, Operand dy) {
+  static constexpr Binary op{
+      "relu_gradient", [](Scalar a, Scalar d) { return select(a <= 0, 0, d); }, nullptr,
+      [](auto& a, auto&, auto&, auto& d) -> Expr { return relu_gradient(a, d); }};
+  return record(op, {y, dy});
+}
+
+/// dy where x is not positive.
+Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x), x), dy); }
+
+}  // namespace
+
+Expr relu(Operand x) {
+  // The gradient reads y, so x can be overwritten.
+  static constexpr Unary op{"relu", [](Scalar a) { return max(a, 0); },
+                            [](auto&, auto& y, auto& dy) { return relu_gradient(y, dy); }};
+  return record(op, {x});
+}
+
+Expr leaky_relu(Operand x, double slope) {
+  static constexpr Binary op{"leaky_relu",
+                             [](Scalar a, Scalar k) { return select(0 < a, a, k * a); },
+                             [](auto& a, auto& k, auto&, auto& dy) {
+                               return relu_gradient(a, dy) + left_of_zero(a, dy * k);
+                             },
+                             nullptr};
+  return record(op, {x, scalar_like(x, slope, op.name)});
+}
+
+Expr elu(Operand x, double alpha) {
+  static constexpr Binary op{"elu",
+                             [](Scalar a, Scalar k) { return select(0 < a, a, k * expm1(a)); },
+                             [](auto& a, auto& k, auto& y, auto& dy) {
+                               return relu_gradient(a, dy) + left_of_zero(a, dy * (y + k));
+                             },
+                             nullptr};
+  return record(op, {x, scalar_like(x, alpha, op.name)});
+}
+
+Expr sigmoid(Operand x) {
+  static constexpr Unary op{"sigmoid", [](Scalar a) { return sigmoid(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * (y * (1 - y)); }};
+  return record(op, {x});
+}
+
+Expr tanh(Operand x) {
+  static constexpr Unary op{"tanh", [](Scalar a) { return tanh(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * (1 - square(y)); }};
+  return record(op, {x});
+}
+
+Expr softplus(Operand x) {
+  static constexpr Unary op{"softplus", [](Scalar a) { return max(a, 0) + log1p(exp(-abs(a))); },
+                            [](auto& a, auto&, auto& dy) { return dy * sigmoid(a); }};
+  return record(op, {x});
+}
+
+Expr silu(Operand x) {
+  static constexpr Unary op{"silu", [](Scalar a) { return a * sigmoid(a); },
+                            [](auto& a, auto&, auto& dy) {
+                              const Expr gate = sigmoid(a);
+                              return dy * gate * (1 + a * (1 - gate));
+                            }};
+  return record(op, {x});
+}
+
+Expr gelu(Operand x) {
+  static constexpr Unary op{"gelu", [](Scalar a) { return 0.5 * a * (1 + erf(a * sqrt_half)); },
+                            [](auto& a, auto&, auto& dy) {
+                              const Expr density =
+                                  exp(-0.5 * square(a)) * (sqrt_half * std::numbers::inv_sqrtpi);
+                              return dy * (0.5 * (1 + erf(a * sqrt_half)) + a * density);
+                            }};
+  return record(op, {x});
+}
+
+}  // namespace ebb

@@ -1,0 +1,157 @@
+// Elementwise arithmetic.
+#include <numbers>
+
+#include "nodes/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+Expr pass_on(const Expr& /*a*/, const Expr& /*b*/, const Expr& /*y*/, const Expr& dy) { return dy; }
+
+constexpr Binary add{"add", [](Scalar a, Scalar b) { return a + b; }, pass_on, pass_on};
+
+constexpr Binary subtract{"subtract", [](Scalar a, Scalar b) { return a - b; }, pass_on,
+                          [](auto&, auto&, auto&, auto& dy) { return -dy; }};
+
+constexpr Binary multiply{"multiply", [](Scalar a, Scalar b) { return a * b; },
+                          [](auto&, auto& b, auto&, auto& dy) { return dy * b; },
+                          [](auto& a, auto&, auto&, auto& dy) { return dy * a; }};
+
+constexpr Binary divide{"divide", [](Scalar a, Scalar b) { return a / b; },
+                        [](auto&, auto& b, auto&, auto& dy) { return dy / b; },
+                        [](auto&, auto& b, auto& y, auto& dy) { return -dy * (y / b); }};
+
+Expr with_number(const Binary& op, const Operand& a, double b) {
+  return record(op, {a, scalar_like(a, b, op.name)});
+}
+
+Expr with_number(const Binary& op, double a, const Operand& b) {
+  return record(op, {{scalar_like(b, a, op.name), b.where}, b});
+}
+
+/// The share of dy for a candidate in a maximum or minimum: none, half for a tie, or all.
+Expr share(const Expr& lost, const Expr& tied, const Expr& dy) {
+  return unless(lost, dy * (1 - 0.5 * tied));
+}
+
+}  // namespace
+
+Expr operator+(Operand a, Operand b) { return record(add, {a, b}); }
+Expr operator-(Operand a, Operand b) { return record(subtract, {a, b}); }
+Expr operator*(Operand a, Operand b) { return record(multiply, {a, b}); }
+Expr operator/(Operand a, Operand b) { return record(divide, {a, b}); }
+Expr operator+(Operand a, double b) { return with_number(add, a, b); }
+Expr operator-(Operand a, double b) { return with_number(subtract, a, b); }
+Expr operator*(Operand a, double b) { return with_number(multiply, a, b); }
+Expr operator/(Operand a, double b) { return with_number(divide, a, b); }
+Expr operator+(double a, Operand b) { return with_number(add, a, b); }
+Expr operator-(double a, Operand b) { return with_number(subtract, a, b); }
+Expr operator*(double a, Operand b) { return with_number(multiply, a, b); }
+Expr operator/(double a, Operand b) { return with_number(divide, a, b); }
+
+Expr operator-(Operand x) {
+  static constexpr Unary op{"negate", [](Scalar a) { return -a; },
+                            [](auto&, auto&, auto& dy) { return -dy; }};
+  return record(op, {x});
+}
+
+Expr pow(Operand base, Operand exponent) {
+  // The masks give the limits at a base or an exponent of 0, where the formulas give NaN.
+  static constexpr Binary op{"pow", [](Scalar a, Scalar b) { return pow(a, b); },
+                             [](auto& a, auto& b, auto&, auto& dy) {
+                               return unless(equal(b, zero_for(b)), dy * b * pow(a, b - 1));
+                             },
+                             [](auto& a, auto& b, auto& y, auto& dy) {
+                               return unless(equal(a, zero_for(a)) * less_equal(zero_for(b), b),
+                                             dy * y * log(a));
+                             }};
+  return record(op, {base, exponent});
+}
+
+Expr pow(Operand base, double exponent) {
+  return exponent == 2 ? square(base) : pow(base, scalar_like(base, exponent, "pow"));
+}
+
+Expr maximum(Operand a, Operand b) {
+  static constexpr Binary op{
+      "maximum", [](Scalar p, Scalar q) { return max(p, q); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); }};
+  return record(op, {a, b});
+}
+
+Expr minimum(Operand a, Operand b) {
+  static constexpr Binary op{
+      "minimum", [](Scalar p, Scalar q) { return min(p, q); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); }};
+  return record(op, {a, b});
+}
+
+Expr abs(Operand x) {
+  static constexpr Unary op{
+      "abs", [](Scalar a) { return abs(a); },
+      [](auto& a, auto&, auto& dy) { return dy * (less(zero_for(a), a) - less(a, zero_for(a))); }};
+  return record(op, {x});
+}
+
+Expr square(Operand x) {
+  static constexpr Unary op{"square", [](Scalar a) { return a * a; },
+                            [](auto& a, auto&, auto& dy) { return dy * (a + a); }};
+  return record(op, {x});
+}
+
+Expr sqrt(Operand x) {
+  static constexpr Unary op{"sqrt", [](Scalar a) { return sqrt(a); },
+                            [](auto&, auto& y, auto& dy) { return dy / (y + y); }};
+  return record(op, {x});
+}
+
+Expr exp(Operand x) {
+  static constexpr Unary op{"exp", [](Scalar a) { return exp(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * y; }};
+  return record(op, {x});
+}
+
+Expr expm1(Operand x) {
+  static constexpr Unary op{"expm1", [](Scalar a) { return expm1(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * (y + 1); }};
+  return record(op, {x});
+}
+
+Expr log(Operand x) {
+  static constexpr Unary op{"log", [](Scalar a) { return log(a); },
+                            [](auto& a, auto&, auto& dy) { return dy / a; }};
+  return record(op, {x});
+}
+
+Expr log1p(Operand x) {
+  static constexpr Unary op{"log1p", [](Scalar a) { return log1p(a); },
+                            [](auto& a, auto&, auto& dy) { return dy / (a + 1); }};
+  return record(op, {x});
+}
+
+Expr sin(Operand x) {
+  static constexpr Unary op{"sin", [](Scalar a) { return sin(a); },
+                            [](auto& a, auto&, auto& dy) { return dy * cos(a); }};
+  return record(op, {x});
+}
+
+Expr cos(Operand x) {
+  static constexpr Unary op{"cos", [](Scalar a) { return cos(a); },
+                            [](auto& a, auto&, auto& dy) { return -dy * sin(a); }};
+  return record(op, {x});
+}
+
+Expr erf(Operand x) {
+  static constexpr Unary op{"erf", [](Scalar a) { return erf(a); },
+                            [](auto& a, auto&, auto& dy) {
+                              return dy * exp(-square(a)) * (2 * std::numbers::inv_sqrtpi);
+                            }};
+  return record(op, {x});
+}
+
+}  // namespace ebb

@@ -1,0 +1,99 @@
+// Convolution and its two gradients. All three are linear in each operand, and each one's
+// gradients are the other two, so they can be differentiated any number of times.
+#include "nodes/window.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+using Kind = Convolution::Kind;
+
+struct Settings {
+  std::int64_t kind, channels, filters, groups;
+  Window window;
+};
+
+void infer(Inference& node) {
+  node.require_floating();
+  const auto s = node.attributes.as<Settings>();
+  const Shape& images = node.inputs[0].shape;
+  switch (static_cast<Kind>(s.kind)) {
+    case Kind::forward: return node.give(output_images(images, s.filters, s.window));
+    case Kind::input_gradient: return node.give(input_images(images, s.channels, s.window));
+    case Kind::filter_gradient:
+      return node.give({s.filters, s.channels / s.groups, s.window[0].size, s.window[1].size});
+  }
+}
+
+/// Filters are stored like images: channels last puts their second axis innermost.
+void lower(Lowering& node) {
+  const auto s = node.attributes().as<Settings>();
+  const View a = node.computable(node.input(0), Layout::channels_last);
+  const View b = node.computable(node.input(1), Layout::channels_last);
+  const View result = node.allocate(node.type().shape, a.dtype, Layout::channels_last);
+  node.call(Convolution{static_cast<Kind>(s.kind), a.dtype, batch_size(a.shape), s.channels,
+                        s.filters, s.groups, s.window},
+            {a, b}, result);
+  node.give(result);
+}
+
+void gradient(Backward& node) {
+  auto settings = node.attributes().as<Settings>();
+  const auto own_kind = static_cast<Kind>(settings.kind);
+  const auto give = [&](std::size_t input, Kind kind, const Expr& a, const Expr& b) {
+    settings.kind = static_cast<std::int64_t>(kind);
+    if (node.wants(input)) node.give(input, record(node.op(), {a, b}, Attributes::of(settings)));
+  };
+  const Expr a = node.x(0), b = node.x(1), d = node.dy();
+  if (own_kind == Kind::forward) {
+    give(1, Kind::filter_gradient, a, d);
+    give(0, Kind::input_gradient, d, b);
+  } else if (own_kind == Kind::input_gradient) {
+    give(1, Kind::filter_gradient, d, a);
+    give(0, Kind::forward, d, b);
+  } else {
+    give(1, Kind::forward, a, d);
+    give(0, Kind::input_gradient, b, d);
+  }
+}
+
+}  // namespace
+
+Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
+  static constexpr Op op{"conv2d", infer, gradient, lower};
+  const Shape& weight = type_of(filters, op.name).shape;
+  if (weight.rank() != 4) {
+    fail_at(image.where, "conv2d: filters are [outputs, channels / groups, height, width], not {}",
+            weight);
+  }
+  const Window window = slide(op.name, image, {weight[2], weight[3]}, options.stride,
+                              options.dilation, options.padding);
+  const Shape& shape = type_of(image).shape;
+  const std::int64_t groups = options.groups;
+  if (groups < 1 || weight[0] % groups != 0 || shape[-3] % groups != 0) {
+    fail_at(image.where, "conv2d: {} groups do not divide both {} channels and {} filters", groups,
+            shape[-3], weight[0]);
+  }
+  if (shape[-3] / groups != weight[1]) {
+    fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
+            weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
+  }
+  const Settings settings{static_cast<std::int64_t>(Kind::forward), shape[-3], weight[0], groups,
+                          window};
+  return record(op, {image, filters}, Attributes::of(settings));
+}
+
+Expr conv2d(Operand image, Operand filters, Operand bias, const Conv2dOptions& options) {
+  const Tape::Site site(image, "conv2d");
+  const Expr maps = conv2d(image, filters, options);
+  const Shape &weight = type_of(filters).shape, &given = type_of(bias, "conv2d").shape;
+  if (given != Shape{weight[0]}) {
+    fail_at(image.where, "conv2d: the filters {} need a bias [{}], not {}", weight, weight[0],
+            given);
+  }
+  return maps + reshape(bias, {weight[0], 1, 1});
+}
+
+}  // namespace ebb

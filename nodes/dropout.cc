@@ -1,0 +1,55 @@
+// Dropout. The mask is never stored: the gradient draws it again from the same random stream.
+#include <ebb/activations.h>
+
+#include <bit>
+#include <cmath>
+
+#include "framework/graph_state.h"
+#include "nodes/definition.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+void lower(Lowering& node) {
+  const auto probability = std::bit_cast<double>(node.attributes()[0]);
+  // Draws are numbered in row-major order, whatever the layout in memory.
+  View draws = node.input(1);
+  draws.access = Access::random;
+  draws.dtype = compute_type(node.type().dtype);
+  draws.shape = node.type().shape;
+  draws.strides = dense_strides(draws.shape);
+  const double scale = probability < 1 ? 1 / (1 - probability) : 0;
+  // Draws are f32 values, so an f32 threshold gives the same mask in every precision.
+  const double threshold = static_cast<float>(probability);
+  node.give(node.map(std::array{node.input(0), draws},
+                     [&](const Scalar* x) { return select(x[1] < threshold, 0, x[0] * scale); }));
+}
+
+constexpr Op op{.name = "dropout",
+                .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                .gradient =
+                    [](Backward& b) {
+                      b.give(0, record(b.op(), {b.dy(), b.x(1)}, b.attributes()));
+                    },
+                .lower = lower};
+
+}  // namespace
+
+Expr dropout(Operand x, double probability) {
+  const Type& type = type_of(x, op.name);
+  if (std::isnan(probability) || probability < 0 || probability > 1) {
+    fail_at(x.where, "dropout: the probability must be in [0, 1], not {}", probability);
+  }
+  if (!is_floating(type.dtype)) {
+    fail_at(x.where, "dropout: needs a floating operand, not {}; cast it first", type.dtype);
+  }
+  GraphState& graph = *Tape::of(x.handle, op.name, x.where).graph();
+  if (!graph.training || probability == 0) return x;
+  return record(op, {x, graph.random_stream(type.device, x.where)},
+                Attributes::of(std::bit_cast<std::int64_t>(probability)));
+}
+
+}  // namespace ebb

@@ -1,0 +1,68 @@
+// The shape rule, lowering and broadcast gradient that all elementwise ops share, and masks.
+#include "nodes/elementwise_op.h"
+
+namespace ebb::detail {
+
+void infer_elementwise(Inference& node) {
+  node.require_floating();
+  const Shape &a = node.inputs.front().shape, &b = node.inputs.back().shape;
+  const std::optional<Shape> shape = broadcast_shapes(a, b);
+  if (!shape) {
+    fail("cannot broadcast {} with {}: from the end, sizes must be equal or 1", a, b);
+  }
+  node.give(*shape);
+}
+
+void Unary::differentiate(Backward& node) {
+  node.give(0, static_cast<const Unary&>(node.op()).of_x(node.x(), node.y(), node.dy()));
+}
+
+void Unary::lower_unary(Lowering& node) {
+  const Value value = static_cast<const Unary&>(node.op()).value;
+  node.give(node.map([&](const Scalar* x) { return value(x[0]); }));
+}
+
+void Binary::differentiate(Backward& node) {
+  for (std::size_t i = 0; i < 2; ++i) {
+    const Gradient rule = static_cast<const Binary&>(node.op()).of_operand[i];
+    if (!rule || !node.wants(i)) continue;
+    node.give(i, sum_to(rule(node.x(0), node.x(1), node.y(), node.dy()), node.x_type(i).shape));
+  }
+}
+
+void Binary::lower_binary(Lowering& node) {
+  const Value value = static_cast<const Binary&>(node.op()).value;
+  node.give(node.map([&](const Scalar* x) { return value(x[0], x[1]); }));
+}
+
+Expr less(Operand a, Operand b) {
+  static constexpr Binary op{"less", [](Scalar x, Scalar y) { return x < y; }, nullptr, nullptr};
+  return record(op, {a, b});
+}
+
+Expr less_equal(Operand a, Operand b) {
+  static constexpr Binary op{"less_equal", [](Scalar x, Scalar y) { return x <= y; }, nullptr,
+                             nullptr};
+  return record(op, {a, b});
+}
+
+Expr equal(Operand a, Operand b) {
+  static constexpr Binary op{"equal", [](Scalar x, Scalar y) { return equal(x, y); }, nullptr,
+                             nullptr};
+  return record(op, {a, b});
+}
+
+Expr unless(Operand mask, Operand x) {
+  static constexpr Binary op{"unless", [](Scalar m, Scalar value) { return select(m, 0, value); },
+                             nullptr,
+                             [](auto& m, auto&, auto&, auto& dy) -> Expr { return unless(m, dy); }};
+  return record(op, {mask, x});
+}
+
+Expr zero_for(Operand x) {
+  Tape& tape = Tape::of(x.handle, "zero", x.where);
+  const Type& type = type_of(x);
+  return fill(tape, tape.catalog().intern({{}, type.dtype, type.device}), 0);
+}
+
+}  // namespace ebb::detail

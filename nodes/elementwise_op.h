@@ -1,0 +1,54 @@
+// Elementwise ops, each given by one formula for all devices and a gradient written with ops.
+#pragma once
+
+#include "nodes/definition.h"
+
+namespace ebb::detail {
+
+void infer_elementwise(Inference& node);
+
+/// An op of one operand. `gradient` gives that of x, from x, the result y and its gradient dy.
+struct Unary : Op {
+  using Value = Scalar (*)(Scalar x);
+  using Gradient = Expr (*)(const Expr& x, const Expr& y, const Expr& dy);
+
+  constexpr Unary(const char* op_name, Value formula, Gradient rule)
+      : Op{op_name, infer_elementwise, differentiate, lower_unary}, value(formula), of_x(rule) {}
+
+  Value value;
+  Gradient of_x;
+
+ private:
+  static void differentiate(Backward& node);
+  static void lower_unary(Lowering& node);
+};
+
+/// An op of two operands that broadcast. A null gradient is zero. Gradients have the result's
+/// shape; summing them over broadcast axes is done here.
+struct Binary : Op {
+  using Value = Scalar (*)(Scalar a, Scalar b);
+  using Gradient = Expr (*)(const Expr& a, const Expr& b, const Expr& y, const Expr& dy);
+
+  constexpr Binary(const char* op_name, Value formula, Gradient rule_a, Gradient rule_b)
+      : Op{op_name, infer_elementwise, differentiate, lower_binary},
+        value(formula),
+        of_operand{rule_a, rule_b} {}
+
+  Value value;
+  std::array<Gradient, 2> of_operand;
+
+ private:
+  static void differentiate(Backward& node);
+  static void lower_binary(Lowering& node);
+};
+
+// For gradient rules. Masks hold 1 or 0 in their operands' type, and pass no gradient.
+Expr less(Operand a, Operand b);
+Expr less_equal(Operand a, Operand b);
+Expr equal(Operand a, Operand b);
+/// 0 where the mask is 1, even if x is not finite there; elsewhere x.
+Expr unless(Operand mask, Operand x);
+/// A scalar 0 that goes with x.
+Expr zero_for(Operand x);
+
+}  // namespace ebb::detail

@@ -1,0 +1,28 @@
+// Activation functions, softmax and dropout, with PyTorch's definitions.
+#pragma once
+
+#include <ebb/expr.h>
+
+namespace ebb {
+
+Expr relu(Operand x);
+Expr leaky_relu(Operand x, double slope = 0.01);
+Expr elu(Operand x, double alpha = 1);
+Expr sigmoid(Operand x);
+Expr tanh(Operand x);
+/// log(1 + exp(x)), without overflow.
+Expr softplus(Operand x);
+/// x * sigmoid(x).
+Expr silu(Operand x);
+/// The exact form, with erf.
+Expr gelu(Operand x);
+
+/// An element of -inf is masked out.
+Expr softmax(Operand x, int axis = -1);
+Expr log_softmax(Operand x, int axis = -1);
+
+/// Zeroes each element with that probability and scales the rest to keep the mean. Each call draws
+/// a new mask. It does nothing while the graph is not training.
+Expr dropout(Operand x, double probability);
+
+}  // namespace ebb

@@ -1,0 +1,54 @@
+// Layers: parameters with PyTorch's names, shapes and first values, and the op that uses them.
+#pragma once
+
+#include <ebb/convolution.h>
+#include <ebb/model.h>
+
+namespace ebb {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+/// Adds `weight` [outputs, inputs] and `bias` [outputs] to the scope.
+class Linear {
+ public:
+  Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options = {});
+
+  /// [..., inputs] to [..., outputs].
+  Expr operator()(Operand x) const;
+
+  const Parameter& weight() const { return weight_; }
+  const std::optional<Parameter>& bias() const { return bias_; }
+
+ private:
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+struct Conv2dLayerOptions {
+  Size2d stride = 1;
+  Padding padding = Padding::valid;
+  Size2d dilation = 1;
+  Integer groups = 1;
+  bool bias = true;
+};
+
+/// Adds `weight` [outputs, inputs / groups, height, width] and `bias` [outputs] to the scope.
+class Conv2d {
+ public:
+  Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
+         const Conv2dLayerOptions& options = {});
+
+  Expr operator()(Operand image) const;
+
+  const Parameter& weight() const { return weight_; }
+  const std::optional<Parameter>& bias() const { return bias_; }
+
+ private:
+  Conv2dOptions options_;
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,34 @@
+// Reductions of floating types: over all elements, over some axes, or over a list of expressions.
+#pragma once
+
+#include <ebb/axes.h>
+#include <ebb/expr.h>
+
+namespace ebb {
+
+struct ReduceOptions {
+  bool keep_dims = false;  ///< leaves the reduced axes in place, with size 1
+};
+
+Expr sum(Operand x);
+Expr sum(Operand x, const Axes& axes, const ReduceOptions& options = {});
+Expr mean(Operand x);
+Expr mean(Operand x, const Axes& axes, const ReduceOptions& options = {});
+
+/// Elementwise over expressions of one shape, such as the losses of a batch.
+Expr sum(Operands terms);
+Expr mean(Operands terms);
+
+/// NaN wins. Tied elements share the gradient evenly.
+Expr max(Operand x);
+Expr max(Operand x, const Axes& axes, const ReduceOptions& options = {});
+Expr min(Operand x);
+Expr min(Operand x, const Axes& axes, const ReduceOptions& options = {});
+
+/// The position of the first extreme element, as i64. Without an axis, in row-major order.
+Expr argmax(Operand x);
+Expr argmax(Operand x, int axis, const ReduceOptions& options = {});
+Expr argmin(Operand x);
+Expr argmin(Operand x, int axis, const ReduceOptions& options = {});
+
+}  // namespace ebb

@@ -1,0 +1,209 @@
+// Cutting values into pieces and joining them. Each is the other's gradient.
+#include "nodes/definition.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+int axis_of(const Attributes& attributes) { return static_cast<int>(attributes[0]); }
+
+std::vector<Expr> output_gradients(const Backward& node) {
+  std::vector<Expr> gradients(node.outputs());
+  for (std::size_t k = 0; k < gradients.size(); ++k) gradients[k] = node.dy(k);
+  return gradients;
+}
+
+void give_each(Backward& node, const std::vector<Expr>& gradients) {
+  for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
+}
+
+/// Attributes: the axis, then the sizes.
+constexpr Op split_op{
+    .name = "split",
+    .infer =
+        [](Inference& node) {
+          const Shape& whole = node.inputs[0].shape;
+          const int axis = axis_of(node.attributes);
+          std::int64_t left = whole[axis];
+          for (std::size_t k = 1; k < node.attributes.size() && left >= 0; ++k) {
+            Shape piece = whole;
+            piece[axis] = node.attributes[k];
+            left = piece[axis] < 0 ? -1 : left - piece[axis];
+            node.give(piece);
+          }
+          if (left != 0 || node.outputs.empty()) {
+            fail("the sizes must be at least 0 and add up to axis {} of {}", axis, whole);
+          }
+        },
+    .gradient =
+        [](Backward& b) { b.give(0, concatenate(output_gradients(b), axis_of(b.attributes()))); },
+    .lower =
+        [](Lowering& node) {
+          const int axis = axis_of(node.attributes());
+          std::int64_t start = 0;
+          for (std::size_t k = 0; k < node.outputs(); ++k) {
+            node.give(narrow(node.input(), axis, start, node.type(k).shape[axis]));
+            start += node.type(k).shape[axis];
+          }
+        }};
+
+/// One output for each position along the first axis.
+constexpr Op unstack_op{
+    .name = "unstack",
+    .infer =
+        [](Inference& node) {
+          const Shape& whole = node.inputs[0].shape;
+          for (std::int64_t k = 0; k < whole[0]; ++k)
+            node.give(axes_between(whole, 1, whole.rank()));
+        },
+    .gradient = [](Backward& b) { b.give(0, stack(output_gradients(b))); },
+    .lower =
+        [](Lowering& node) {
+          for (std::int64_t k = 0; k < node.input().shape[0]; ++k) {
+            node.give(node.reshape(narrow(node.input(), 0, k, 1), node.type().shape));
+          }
+        }};
+
+void infer_concatenate(Inference& node) {
+  node.require_one_type();
+  const int axis = axis_of(node.attributes);
+  Shape whole = node.inputs[0].shape;
+  whole[axis] = 0;
+  for (const Type& piece : node.inputs) {
+    Shape expected = whole;
+    if (piece.shape.rank() == whole.rank()) expected[axis] = piece.shape[axis];
+    if (piece.shape != expected) {
+      fail("cannot join {} and {} along axis {}: the other sizes must agree", node.inputs[0].shape,
+           piece.shape, axis);
+    }
+    whole[axis] += piece.shape[axis];
+    whole.size();  // Refuses a sum that grows out of bounds.
+  }
+  node.give(whole);
+}
+
+void concatenate_gradient(Backward& node) {
+  const int axis = axis_of(node.attributes());
+  std::vector<std::int64_t> sizes(node.inputs());
+  for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] = node.x_type(i).shape[axis];
+  give_each(node, split(node.dy(), sizes, axis));
+}
+
+/// Each copy fuses with the map that makes its piece, which then writes straight into the whole.
+void lower_concatenate(Lowering& node) {
+  const int axis = axis_of(node.attributes());
+  const Layout layout = Lowering::layout_like({&node.input(), 1}, node.input().shape);
+  const View whole = node.allocate(node.type().shape, node.type().dtype, layout);
+  std::int64_t start = 0;
+  for (std::size_t i = 0; i < node.inputs(); ++i) {
+    const View& piece = node.input(i);
+    node.copy(narrow(whole, axis, start, piece.shape[axis]), piece);
+    start += piece.shape[axis];
+  }
+  node.give(whole);
+}
+
+void infer_stack(Inference& node) {
+  node.require_one_type();
+  for (const Type& piece : node.inputs) {
+    if (piece.shape != node.inputs[0].shape) {
+      fail("the shapes {} and {} differ", node.inputs[0].shape, piece.shape);
+    }
+  }
+  node.give(joined({node.inputs.size()}, node.inputs[0].shape));
+}
+
+/// One kernel for any number of pieces, through an index table.
+void lower_stack(Lowering& node) {
+  std::vector<View> pieces(node.inputs());
+  for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i] = node.input(i);
+  node.give(node.dense(node.table(pieces), node.type().dtype));
+}
+
+struct SliceSettings {
+  std::int64_t axis, start, stop;
+};
+
+void slice_gradient(Backward& node) {
+  const auto settings = node.attributes().as<SliceSettings>();
+  const auto axis = static_cast<int>(settings.axis);
+  Tape& tape = Tape::of(node.y().handle(), "slice", node.where());
+  const auto zeros = [&](std::int64_t length) {
+    Type type = node.x_type();
+    type.shape[axis] = length;
+    return fill(tape, tape.catalog().intern(type), 0);
+  };
+  const std::int64_t after = node.x_type().shape[axis] - settings.stop;
+  node.give(0, concatenate({zeros(settings.start), node.dy(), zeros(after)}, axis));
+}
+
+Operand first_of(const Operands& pieces, const char* action) {
+  if (pieces.values.empty()) fail_at(pieces.where, "{}: the list is empty", action);
+  return {pieces.values[0], pieces.where};
+}
+
+}  // namespace
+
+Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
+  static constexpr Op op{
+      .name = "slice",
+      .infer =
+          [](Inference& node) {
+            const auto settings = node.attributes.as<SliceSettings>();
+            Shape shape = node.inputs[0].shape;
+            shape[static_cast<int>(settings.axis)] = settings.stop - settings.start;
+            node.give(shape);
+          },
+      .gradient = slice_gradient,
+      .lower =
+          [](Lowering& node) {
+            const auto [along, from, to] = node.attributes().as<SliceSettings>();
+            node.give(narrow(node.input(), static_cast<int>(along), from, to - from));
+          }};
+  axis = resolve_axis(x, axis, op.name);
+  const Shape& shape = type_of(x).shape;
+  const SliceSettings settings{axis, start < 0 ? start + shape[axis] : start,
+                               stop < 0 ? stop + shape[axis] : stop};
+  if (settings.start < 0 || settings.start > settings.stop || settings.stop > shape[axis]) {
+    fail_at(x.where, "slice: the range from {} to {} does not lie along axis {} of {}", start, stop,
+            axis, shape);
+  }
+  return record(op, {x}, Attributes::of(settings));
+}
+
+std::vector<Expr> split(Operand x, const std::vector<std::int64_t>& sizes, int axis) {
+  std::vector<std::int64_t> settings{resolve_axis(x, axis, split_op.name)};
+  settings.insert(settings.end(), sizes.begin(), sizes.end());
+  return outputs_of(record(split_op, {x}, std::span<const std::int64_t>(settings)));
+}
+
+std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
+  const Shape& shape = type_of(x, "chunk").shape;
+  const std::int64_t size = shape[resolve_axis(x, axis, "chunk")];
+  if (count < 1 || count > size || size % count != 0) {
+    fail_at(x.where, "chunk: cannot cut axis {} of {} into {} equal pieces", axis, shape, count);
+  }
+  return split(x, std::vector(static_cast<std::size_t>(count), size / count), axis);
+}
+
+Expr concatenate(Operands pieces, int axis) {
+  static constexpr Op op{"concatenate", infer_concatenate, concatenate_gradient, lower_concatenate};
+  const std::int64_t resolved = resolve_axis(first_of(pieces, op.name), axis, op.name);
+  return record_list(op, pieces, Attributes::of(resolved));
+}
+
+Expr stack(Operands pieces, int axis) {
+  static constexpr Op op{
+      .name = "stack",
+      .infer = infer_stack,
+      .gradient = [](Backward& b) { give_each(b, outputs_of(record(unstack_op, {b.dy()}))); },
+      .lower = lower_stack};
+  axis = resolve_axis(first_of(pieces, op.name), axis, op.name, 1);
+  Expr whole = record_list(op, pieces);
+  for (int i = 0; i < axis; ++i) whole = transpose({whole, pieces.where}, i, i + 1);
+  return whole;
+}
+
+}  // namespace ebb

@@ -1,0 +1,56 @@
+// Layers that hold the parameters of one op.
+#include <ebb/layers.h>
+#include <ebb/products.h>
+
+#include <cmath>
+
+#include "framework/graph_state.h"
+
+namespace ebb {
+namespace {
+
+/// Adds a weight and perhaps a bias, both uniform within 1 / sqrt(fan in) of 0.
+void add_weights(const Scope& scope, const Shape& shape, bool with_bias, Parameter& weight,
+                 std::optional<Parameter>& bias) {
+  const std::int64_t size = shape.size();
+  const std::int64_t fan_in = size > 0 ? size / shape[0] : 1;
+  const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  weight = scope.add("weight", shape, init::uniform(-bound, bound));
+  if (with_bias) bias = scope.add("bias", {shape[0]}, init::uniform(-bound, bound));
+}
+
+/// The parameter in the graph of x.
+Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
+  return detail::Tape::of(x.handle, action, x.where).graph()->parameter(parameter.state(), x.where);
+}
+
+}  // namespace
+
+Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options) {
+  add_weights(scope, {outputs, inputs}, options.bias, weight_, bias_);
+}
+
+Expr Linear::operator()(Operand x) const {
+  const Expr weight = beside(x, weight_, "linear");
+  return bias_ ? linear(x, weight, beside(x, *bias_, "linear")) : linear(x, weight);
+}
+
+Conv2d::Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
+               const Conv2dLayerOptions& options)
+    : options_{options.stride, options.padding, options.dilation, options.groups} {
+  const std::int64_t groups = options.groups;
+  if (groups < 1 || inputs % groups != 0 || outputs % groups != 0) {
+    detail::fail("Conv2d: {} groups do not divide both {} inputs and {} outputs", groups,
+                 std::int64_t{inputs}, std::int64_t{outputs});
+  }
+  add_weights(scope, {outputs, inputs / groups, window[0], window[1]}, options.bias, weight_,
+              bias_);
+}
+
+Expr Conv2d::operator()(Operand image) const {
+  const Expr weight = beside(image, weight_, "conv2d");
+  return bias_ ? conv2d(image, weight, beside(image, *bias_, "conv2d"), options_)
+               : conv2d(image, weight, options_);
+}
+
+}  // namespace ebb

@@ -1,0 +1,72 @@
+// Max pooling.
+#include <algorithm>
+
+#include "nodes/window.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+Pooling primitive(const Lowering& node, Pooling::Kind kind, const View& x) {
+  return {kind, x.dtype, batch_size(x.shape), x.shape[-3], node.attributes().as<Window>()};
+}
+
+View image_input(Lowering& node, std::size_t i) {
+  return node.computable(node.input(i), Layout::channels_last);
+}
+
+/// Operands: the pooling's input, its result and the result's gradient.
+constexpr Op gradient_op{
+    .name = "max_pool2d_gradient",
+    .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+    .gradient =
+        [](Backward& node) {
+          // Which cell wins does not change with a small change in the first two operands.
+          if (!node.wants(2)) return;
+          fail_at(node.where(), "max_pool2d: its gradient cannot be differentiated again");
+        },
+    .lower =
+        [](Lowering& node) {
+          const View x = image_input(node, 0), y = image_input(node, 1), dy = image_input(node, 2);
+          const View dx = node.allocate(x.shape, x.dtype, Layout::channels_last);
+          node.call(primitive(node, Pooling::Kind::gradient, x), {x, y, dy}, dx);
+          node.give(dx);
+        }};
+
+constexpr Op op{.name = "max_pool2d",
+                .infer =
+                    [](Inference& node) {
+                      node.require_floating();
+                      const Shape& shape = node.inputs[0].shape;
+                      node.give(output_images(shape, shape[-3], node.attributes.as<Window>()));
+                    },
+                .gradient =
+                    [](Backward& b) {
+                      b.give(0, record(gradient_op, {b.x(), b.y(), b.dy()}, b.attributes()));
+                    },
+                .lower =
+                    [](Lowering& node) {
+                      const View x = image_input(node, 0);
+                      const View y =
+                          node.allocate(node.type().shape, x.dtype, Layout::channels_last);
+                      node.call(primitive(node, Pooling::Kind::forward, x), {x}, y);
+                      node.give(y);
+                    }};
+
+}  // namespace
+
+Expr max_pool2d(Operand image, const MaxPool2dOptions& options) {
+  const Size2d stride = options.stride.given() ? options.stride : options.window;
+  const Window window = slide(op.name, image, options.window, stride, 1, options.padding);
+  for (const WindowAxis& axis : window) {
+    if (std::max(axis.before, axis.after) >= axis.size) {
+      fail_at(image.where, "max_pool2d: the padding {} must be less than the window {}",
+              std::max(axis.before, axis.after), axis.size);
+    }
+  }
+  return record(op, {image}, Attributes::of(window));
+}
+
+}  // namespace ebb

@@ -1,0 +1,155 @@
+// Matrix products.
+#include <ebb/products.h>
+
+#include "nodes/definition.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+Shape leading_axes(const Shape& shape, int trailing) {
+  return axes_between(shape, 0, shape.rank() - trailing);
+}
+
+/// [..., n] as [rows, n].
+Shape as_rows(const Shape& shape) { return {leading_axes(shape, 1).size(), shape[-1]}; }
+/// A vector as a matrix: one row on the left of a product, one column on the right.
+Shape as_left(const Shape& shape) { return shape.rank() == 1 ? Shape{1, shape[0]} : shape; }
+Shape as_right(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : shape; }
+
+/// How a [batch, rows, columns] view is stored, if a product can read it in place.
+std::optional<Product::Matrix> as_matrix(const View& view) {
+  if (view.is_constant() || view.dtype != compute_type(view.dtype)) return {};
+  for (const int line : {1, 2}) {
+    const int along = 3 - line;
+    const std::int64_t pitch = view.shape[line] == 1 ? view.shape[along] : view.stride(line);
+    if ((view.shape[along] == 1 || view.stride(along) == 1) && pitch >= view.shape[along]) {
+      return Product::Matrix{line == 2, pitch, view.stride(0)};
+    }
+  }
+  return {};
+}
+
+/// Gives the product of [batch, m, k] and [batch, k, n] the node's shape.
+View multiply(Lowering& node, View a, View b) {
+  const auto prepare = [&](View& view) {
+    if (const auto matrix = as_matrix(view)) return *matrix;
+    view = node.computable(view);
+    return Product::Matrix{false, view.shape[2], view.stride(0)};
+  };
+  Product product;
+  product.batch = a.shape[0];
+  product.m = a.shape[1];
+  product.n = b.shape[2];
+  product.k = a.shape[2];
+  product.a = prepare(a);
+  product.b = prepare(b);
+  product.c = {false, product.n, product.m * product.n};
+  product.dtype = a.dtype;
+  product.aligned = a.is_aligned() && b.is_aligned();
+  const View c = node.allocate(node.type().shape, a.dtype);
+  node.call(product, {a, b}, c);
+  return c;
+}
+
+void infer_matmul(Inference& node) {
+  node.require_floating();
+  const Shape &a = node.inputs[0].shape, &b = node.inputs[1].shape;
+  if (a.rank() == 0 || b.rank() == 0) {
+    fail("cannot multiply {} by {}: for a scalar, use operator*", a, b);
+  }
+  if (a[-1] != as_right(b)[-2]) {
+    fail("cannot multiply {} by {}: the inner sizes {} and {} differ", a, b, a[-1],
+         as_right(b)[-2]);
+  }
+  std::optional<Shape> shape = broadcast_shapes(leading_axes(a, 2), leading_axes(b, 2));
+  if (!shape) fail("cannot multiply {} by {}: the leading axes do not broadcast", a, b);
+  if (a.rank() > 1) shape->push_back(a[-2]);
+  if (b.rank() > 1) shape->push_back(b[-1]);
+  node.give(*shape);
+}
+
+Shape batch_of(const Shape& a, const Shape& b) {
+  return broadcast_shapes(leading_axes(a, 2), leading_axes(b, 2)).value_or(Shape{});
+}
+
+void lower_matmul(Lowering& node) {
+  const View a = node.reshape(node.input(0), as_left(node.input(0).shape));
+  const View b = node.reshape(node.input(1), as_right(node.input(1).shape));
+  if (b.shape.rank() == 2) {
+    return node.give(multiply(node, node.reshape(a, joined({1}, as_rows(a.shape))),
+                              broadcast(b, joined({1}, b.shape))));
+  }
+  const Shape batch = batch_of(a.shape, b.shape);
+  const auto batched = [&](const View& view) {
+    const Shape matrix{view.shape[-2], view.shape[-1]};
+    return node.reshape(broadcast(view, joined(batch, matrix)), joined({batch.size()}, matrix));
+  };
+  node.give(multiply(node, batched(a), batched(b)));
+}
+
+void matmul_gradient(Backward& node) {
+  Shape left = as_left(node.x_type(0).shape);
+  const Shape right = as_right(node.x_type(1).shape);
+  // With one matrix on the right, its gradient is one product over all rows on the left.
+  if (right.rank() == 2) left = as_rows(left);
+  const Expr dy = reshape(node.dy(), joined(batch_of(left, right), {left[-2], right[-1]}));
+  if (node.wants(0)) {
+    const Expr da = matmul(dy, transpose(reshape(node.x(1), right)));
+    node.give(0, reshape(sum_to(da, left), node.x_type(0).shape));
+  }
+  if (node.wants(1)) {
+    const Expr db = matmul(transpose(reshape(node.x(0), left)), dy);
+    node.give(1, reshape(sum_to(db, right), node.x_type(1).shape));
+  }
+}
+
+void infer_linear(Inference& node) {
+  node.require_floating();
+  const Shape &x = node.inputs[0].shape, &weight = node.inputs[1].shape;
+  if (weight.rank() != 2) fail("the weight must be [outputs, inputs], not {}", weight);
+  if (x.rank() == 0 || x[-1] != weight[1]) {
+    fail("the weight {} takes {} inputs, but the operand is {}", weight, weight[1], x);
+  }
+  if (node.inputs.size() > 2 && node.inputs[2].shape != Shape{weight[0]}) {
+    fail("the weight {} needs a bias [{}], not {}", weight, weight[0], node.inputs[2].shape);
+  }
+  node.give(joined(leading_axes(x, 1), {weight[0]}));
+}
+
+void lower_linear(Lowering& node) {
+  const View weight = swap_axes(node.input(1), 0, 1);
+  const View y =
+      multiply(node, node.reshape(node.input(0), joined({1}, as_rows(node.input(0).shape))),
+               broadcast(weight, joined({1}, weight.shape)));
+  if (node.inputs() == 2) return node.give(y);
+  node.give(node.map(std::array{y, node.input(2)}, [](const Scalar* x) { return x[0] + x[1]; }));
+}
+
+void linear_gradient(Backward& node) {
+  const Expr dy = node.dy();
+  if (node.inputs() > 2 && node.wants(2)) node.give(2, sum_to(dy, node.x_type(2).shape));
+  if (node.wants(1)) {
+    const Expr x = reshape(node.x(0), as_rows(node.x_type(0).shape));
+    node.give(1, matmul(transpose(reshape(dy, as_rows(type_of(dy).shape))), x));
+  }
+  if (node.wants(0)) node.give(0, matmul(dy, node.x(1)));
+}
+
+constexpr Op linear_op{"linear", infer_linear, linear_gradient, lower_linear};
+
+}  // namespace
+
+Expr matmul(Operand a, Operand b) {
+  static constexpr Op op{"matmul", infer_matmul, matmul_gradient, lower_matmul};
+  return record(op, {a, b});
+}
+
+Expr linear(Operand x, Operand weight) { return record(linear_op, {x, weight}); }
+Expr linear(Operand x, Operand weight, Operand bias) {
+  return record(linear_op, {x, weight, bias});
+}
+
+}  // namespace ebb

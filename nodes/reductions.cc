@@ -1,0 +1,173 @@
+// Reductions over any set of axes.
+#include "nodes/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+using Kind = Reduction::Kind;
+
+struct Settings {
+  std::int64_t axes;  ///< a mask
+  std::int64_t keep_dims;
+};
+
+Shape reduced_shape(const Shape& shape, Settings settings) {
+  Shape result;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!has_axis(settings.axes, axis)) {
+      result.push_back(shape[axis]);
+    } else if (settings.keep_dims != 0) {
+      result.push_back(1);
+    }
+  }
+  return result;
+}
+
+std::int64_t reduced_count(const Shape& shape, std::int64_t axes) {
+  std::int64_t count = 1;
+  for (int axis = 0; axis < shape.rank(); ++axis) count *= has_axis(axes, axis) ? shape[axis] : 1;
+  return count;
+}
+
+constexpr bool gives_position(Kind kind) { return kind == Kind::argmax || kind == Kind::argmin; }
+
+template <Kind Which>
+void infer(Inference& node) {
+  node.require_floating();
+  const Type& x = node.inputs[0];
+  const auto settings = node.attributes.as<Settings>();
+  if (Which != Kind::sum && reduced_count(x.shape, settings.axes) == 0) {
+    fail("an axis to reduce is empty in the shape {}", x.shape);
+  }
+  node.give(reduced_shape(x.shape, settings), gives_position(Which) ? DType::i64 : x.dtype);
+}
+
+/// Works in the order of memory, so that a transposed or channels-last operand needs no copy. Each
+/// run of neighbouring axes takes one call.
+View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes) {
+  const Permutation order = memory_order(input);
+  View x = node.computable(permute(input, order));
+  const auto joins = [&](int axis) {
+    return x.shape[axis] == 1 || has_axis(axes, order[static_cast<std::size_t>(axis)]);
+  };
+  for (int last = x.shape.rank(); last > 0; --last) {
+    int first = last;
+    Shape shape = x.shape;
+    while (first > 0 && joins(first - 1)) shape[--first] = 1;
+    if (shape == x.shape) continue;
+    const View y = node.allocate(shape, gives_position(kind) ? DType::i64 : x.dtype);
+    node.call(Reduction{kind, x.dtype, axes_between(x.shape, 0, first).size(),
+                        axes_between(x.shape, first, last).size(),
+                        axes_between(x.shape, last, shape.rank()).size()},
+              {x}, y);
+    x = y;
+  }
+  return permute(x, inverse(order));
+}
+
+template <Kind Which>
+void lower(Lowering& node) {
+  const std::int64_t axes = node.attributes().as<Settings>().axes;
+  const std::int64_t count = reduced_count(node.input().shape, axes);
+  if (count == 0 || (count == 1 && gives_position(Which))) return node.give(node.constant(0));
+  const View y = count == 1 ? node.input() : reduce_view(node, Which, node.input(), axes);
+  node.give(node.reshape(y, node.type().shape));
+}
+
+/// A result, or its gradient, with the reduced axes back in place.
+Expr with_axes(const Backward& node, const Expr& y) {
+  return reshape(y, reduced_shape(node.x_type().shape, {node.attributes().as<Settings>().axes, 1}));
+}
+
+constexpr Op sum_op{
+    .name = "sum",
+    .infer = infer<Kind::sum>,
+    .gradient =
+        [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); },
+    .lower = lower<Kind::sum>};
+
+void extreme_gradient(Backward& node) {
+  const Settings settings{node.attributes().as<Settings>().axes, 1};
+  const Expr winners = equal(node.x(), with_axes(node, node.y()));
+  const Expr count = record(sum_op, {winners}, Attributes::of(settings));
+  node.give(0, winners * (with_axes(node, node.dy()) / count));
+}
+
+constexpr Op max_op{"max", infer<Kind::max>, extreme_gradient, lower<Kind::max>};
+constexpr Op min_op{"min", infer<Kind::min>, extreme_gradient, lower<Kind::min>};
+constexpr Op argmax_op{"argmax", infer<Kind::argmax>, nullptr, lower<Kind::argmax>};
+constexpr Op argmin_op{"argmin", infer<Kind::argmin>, nullptr, lower<Kind::argmin>};
+
+Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return record(op, {x}, Attributes::of(Settings{axis_mask(x, axes, op.name), options.keep_dims}));
+}
+
+Expr reduce_all(const Op& op, const Operand& x) {
+  const std::int64_t all = (std::int64_t{1} << type_of(x, op.name).shape.rank()) - 1;
+  return record(op, {x}, Attributes::of(Settings{all, 0}));
+}
+
+}  // namespace
+
+Expr detail::sum_to(Operand x, const Shape& shape) {
+  const Shape& from = type_of(x).shape;
+  if (from == shape) return x;
+  std::int64_t axes = 0;
+  const int added = from.rank() - shape.rank();
+  for (int axis = 0; axis < from.rank(); ++axis) {
+    if (axis < added || shape[axis - added] != from[axis]) axes |= std::int64_t{1} << axis;
+  }
+  return reshape(record(sum_op, {x}, Attributes::of(Settings{axes, 0})), shape);
+}
+
+Expr sum(Operand x) { return reduce_all(sum_op, x); }
+Expr max(Operand x) { return reduce_all(max_op, x); }
+Expr min(Operand x) { return reduce_all(min_op, x); }
+Expr argmax(Operand x) { return reduce_all(argmax_op, {flatten(x), x.where}); }
+Expr argmin(Operand x) { return reduce_all(argmin_op, {flatten(x), x.where}); }
+
+Expr sum(Operand x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(sum_op, x, axes, options);
+}
+
+Expr max(Operand x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(max_op, x, axes, options);
+}
+
+Expr min(Operand x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(min_op, x, axes, options);
+}
+
+Expr argmax(Operand x, int axis, const ReduceOptions& options) {
+  return reduce(argmax_op, x, axis, options);
+}
+
+Expr argmin(Operand x, int axis, const ReduceOptions& options) {
+  return reduce(argmin_op, x, axis, options);
+}
+
+Expr mean(Operand x) {
+  const Tape::Site site(x, "mean");
+  return sum(x) / static_cast<double>(type_of(x).shape.size());
+}
+
+Expr mean(Operand x, const Axes& axes, const ReduceOptions& options) {
+  const Tape::Site site(x, "mean");
+  const std::int64_t count = reduced_count(type_of(x).shape, axis_mask(x, axes, "mean"));
+  return sum(x, axes, options) / static_cast<double>(count);
+}
+
+Expr sum(Operands terms) {
+  if (terms.values.empty()) fail_at(terms.where, "sum: the list is empty");
+  return sum({stack(terms), terms.where}, 0);
+}
+
+Expr mean(Operands terms) {
+  if (terms.values.empty()) fail_at(terms.where, "mean: the list is empty");
+  return mean({stack(terms), terms.where}, 0);
+}
+
+}  // namespace ebb

@@ -1,0 +1,131 @@
+// Checking and timing one workload.
+#include "measure.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <cstdio>
+
+namespace bench {
+namespace {
+
+/// A workload on a context of its own, so that its memory and first step owe nothing to another's.
+class Session {
+ public:
+  Session(const Workload& workload, const ebb::ContextOptions& options, ebb::Passes passes = {})
+      : workload_(workload),
+        context_(options),
+        model_(context_),
+        loss_(workload.build(context_, model_)),
+        optimizer_(model_),
+        graph_(context_, {.passes = passes}) {}
+
+  /// Milliseconds for each of `count` steps, with the device drained at both ends.
+  double time(int count) {
+    context_.device().synchronize();
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < count; ++i) {
+      graph_.backward(loss_(graph_));
+      if (workload_.optimizes) optimizer_.step();
+      graph_.clear();
+    }
+    context_.device().synchronize();
+    const std::chrono::duration<double, std::milli> spent =
+        std::chrono::steady_clock::now() - start;
+    return spent.count() / count;
+  }
+
+  /// Runs for a third of a second, so that kernels have been compiled and clocks have risen.
+  /// Returns the last step's time.
+  double warm_up() {
+    double last = time(3);
+    for (double spent = 0; spent < 300; spent += 2 * last) last = time(2);
+    return last;
+  }
+
+  /// The loss and then each gradient, without an update.
+  std::vector<std::vector<double>> results() {
+    optimizer_.zero_grad();
+    const ebb::Expr loss = loss_(graph_);
+    graph_.backward(loss);
+    std::vector<std::vector<double>> all{{loss.item()}};
+    for (const ebb::Parameter& parameter : model_.parameters()) {
+      all.push_back(parameter.gradient().to_vector<double>());
+    }
+    graph_.clear();
+    return all;
+  }
+
+  double peak_megabytes() const {
+    std::size_t bytes = 0;
+    using enum ebb::Pool;
+    for (const ebb::Pool pool : {values, gradients, parameters, scratch}) {
+      bytes += context_.device().usage(pool).peak;
+    }
+    return static_cast<double>(bytes) / (1 << 20);
+  }
+
+ private:
+  const Workload& workload_;
+  ebb::Context context_;
+  ebb::Model model_;
+  Loss loss_;
+  ebb::Adam optimizer_;
+  ebb::Graph graph_;
+};
+
+double relative_distance(const std::vector<double>& got, const std::vector<double>& expected) {
+  double distance = 0, size = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    distance += (got[i] - expected[i]) * (got[i] - expected[i]);
+    size += expected[i] * expected[i];
+  }
+  return distance == 0 ? 0 : std::sqrt(distance / size);
+}
+
+/// Without TF32: two contexts may tune their way to kernels that round differently, and a relu or
+/// a maximum that tips the other way would hide what the check is for.
+void check(const Workload& workload, ebb::ContextOptions options) {
+  options.tf32 = false;
+  const auto expected = Session(workload, options, ebb::Passes::none()).results();
+  Session session(workload, options);
+  // Later runs reuse the plan and, on a GPU, replay it.
+  for (int run = 0; run < 4; ++run) {
+    const auto got = session.results();
+    for (std::size_t i = 0; i < got.size(); ++i) {
+      const double distance = relative_distance(got[i], expected[i]);
+      if (distance < 1e-3) continue;
+      throw ebb::Error(fmt::format("{}: {} is {:.2g} away from the reference executor's",
+                                   workload.name, i == 0 ? "the loss" : "a gradient", distance));
+    }
+  }
+}
+
+}  // namespace
+
+void measure(const Workload& workload, const ebb::ContextOptions& options) {
+  // The first step comes before the check, which would have loaded the vendor's libraries for it.
+  Session session(workload, options);
+  const double first = session.time(1);
+  check(workload, options);
+
+  const auto report = [&](const std::string& mode) {
+    const int count = std::max(1, static_cast<int>(200 / session.warm_up()));
+    std::array<double, 5> times{};
+    for (double& time : times) time = session.time(count);
+    std::ranges::sort(times);
+    fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "min": {:.4f}, "max": {:.4f}, )"
+               R"("first_ms": {:.2f}, "peak_mb": {:.2f}}})"
+               "\n",
+               workload.name, mode, times[2], times[0], times[4], first, session.peak_megabytes());
+    std::fflush(stdout);
+  };
+  report("ebb");
+  if (workload.retime_after == 0) return;
+  session.time(workload.retime_after);
+  report(fmt::format("ebb-after-{}", workload.retime_after));
+}
+
+}  // namespace bench

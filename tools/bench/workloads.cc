@@ -1,0 +1,57 @@
+// The benchmark workloads. tools/bench/torch_workloads.py has the same ones for PyTorch.
+#include "workloads.h"
+
+#include <random>
+
+namespace bench {
+namespace {
+
+ebb::Tensor random_labels(const ebb::Context& context, std::size_t count, int classes) {
+  std::mt19937 random(1);
+  std::vector<int> labels(count);
+  for (int& label : labels) label = std::uniform_int_distribution(0, classes - 1)(random);
+  return {context.device(), {count}, labels};
+}
+
+Loss chain(const ebb::Context& /*context*/, const ebb::Model& model) {
+  return [parameter = model.add("start", {8}, ebb::init::normal())](ebb::Graph& graph) {
+    const ebb::Expr start = graph.parameter(parameter);
+    ebb::Expr x = start;
+    for (int i = 0; i < 5000; ++i) x = tanh(x) + start;
+    return sum(x);
+  };
+}
+
+Loss mlp(const ebb::Context& context, const ebb::Model& model) {
+  const ebb::Linear hidden(model.scope("hidden"), 784, 256), output(model.scope("output"), 256, 10);
+  const ebb::Tensor image = ebb::Tensor::normal(context.device(), {1, 1, 28, 28});
+  const ebb::Tensor label = random_labels(context, 1, 10);
+  return [=](ebb::Graph& graph) {
+    return cross_entropy(output(relu(hidden(flatten(graph.input(image), 1)))), graph.input(label));
+  };
+}
+
+Loss cnn(const ebb::Context& context, const ebb::Model& model) {
+  const ebb::Conv2d conv1(model.scope("conv1"), 1, 32, 5, {.padding = 2});
+  const ebb::Conv2d conv2(model.scope("conv2"), 32, 64, 5, {.padding = 2});
+  const ebb::Linear hidden(model.scope("hidden"), 3136, 1024);
+  const ebb::Linear output(model.scope("output"), 1024, 10);
+  const ebb::Tensor images = ebb::Tensor::normal(context.device(), {128, 1, 28, 28});
+  const ebb::Tensor labels = random_labels(context, 128, 10);
+  return [=](ebb::Graph& graph) {
+    ebb::Expr x = max_pool2d(relu(conv1(graph.input(images))));
+    x = max_pool2d(relu(conv2(x)));
+    return cross_entropy(output(relu(hidden(flatten(x, 1)))), graph.input(labels));
+  };
+}
+
+}  // namespace
+
+const std::vector<Workload>& workloads() {
+  static const std::vector<Workload> all{{.name = "chain", .build = chain, .optimizes = false},
+                                         {.name = "mlp-1", .build = mlp, .retime_after = 2000},
+                                         {.name = "cnn-128", .build = cnn}};
+  return all;
+}
+
+}  // namespace bench

@@ -1,0 +1,27 @@
+// The benchmark workloads, written against the public API with default settings.
+#pragma once
+
+#include <ebb/ebb.h>
+
+#include <functional>
+#include <string>
+#include <vector>
+
+namespace bench {
+
+/// Records one step's loss.
+using Loss = std::function<ebb::Expr(ebb::Graph&)>;
+
+struct Workload {
+  std::string name;
+  /// Adds the parameters to the model and puts the inputs on the context's device.
+  Loss (*build)(const ebb::Context& context, const ebb::Model& model);
+  bool optimizes = true;
+  /// If not 0, the workload is timed again after this many steps, when Adam's state has decayed
+  /// far enough to hold denormal numbers.
+  int retime_after = 0;
+};
+
+const std::vector<Workload>& workloads();
+
+}  // namespace bench
