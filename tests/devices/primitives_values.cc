@@ -121,8 +121,9 @@ Operand input(DType dtype, const Values& values, std::size_t shift) {
 }
 
 Operand output(DType dtype, Values expected, Values tolerance, std::size_t shift) {
+  const std::size_t bytes = expected.size() * size_of(dtype);
   return {.dtype = dtype,
-          .before = Bytes(expected.size() * size_of(dtype), std::byte{0xFF}),
+          .before = Bytes(bytes, std::byte{0xFF}),
           .expected = std::move(expected),
           .tolerance = std::move(tolerance),
           .shift = shift};
