@@ -40,7 +40,11 @@ if cli11.found()
   subdir('tools')
 endif
 
-doctest = dependency('doctest', required: get_option('tests'), include_type: 'system')
-if doctest.found()
+# Debian 12's doctest has no pkg-config file, but it is only a header.
+doctest = dependency('doctest', required: false, include_type: 'system', method: 'pkg-config')
+if not doctest.found() and compiler.has_header('doctest/doctest.h', required: get_option('tests'))
+  doctest = declare_dependency()
+endif
+if doctest.found() and get_option('tests').allowed()
   subdir('tests')
 endif
