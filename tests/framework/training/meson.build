@@ -1,0 +1,1 @@
+# Tests of initialisers, optimizers, gradient checks and model files.
