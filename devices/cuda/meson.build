@@ -1,1 +1,108 @@
+fs = import('fs')
+
+# The logic that needs no CUDA header, so that it is built and tested everywhere.
+cuda_logic = static_library('ebb_cuda_logic',
+  'compile_queue.cc',
+  'disk_cache.cc',
+  'geometry.cc',
+  'kernel_source.cc',
+  dependencies: devices,
+  gnu_symbol_visibility: 'hidden',
+  build_by_default: false,
+  pic: true)
+
 cuda_modules = []
+
+nvcc = find_program('nvcc', '/usr/local/cuda/bin/nvcc', required: get_option('cuda'))
+if not nvcc.found()
+  subdir_done()
+endif
+
+# cuDNN may lie in the toolkit or with the system's libraries.
+toolkit = fs.parent(fs.parent(nvcc.full_path()))
+if not fs.exists(toolkit / 'include/cuda.h')
+  toolkit = '/usr/local/cuda'
+endif
+toolkit_libraries = toolkit / 'lib64'
+toolkit_headers = declare_dependency(compile_args: ['-isystem' + toolkit / 'include'])
+
+nvidia = {}
+foreach name, header : {
+  'cublasLt': 'cublasLt.h',
+  'cudart_static': 'cuda_runtime_api.h',
+  'cudnn': 'cudnn_graph.h',  # from cuDNN 9
+  'curand': 'curand.h',
+  'nvrtc': 'nvrtc.h',
+}
+  nvidia += {name: compiler.find_library(name, dirs: toolkit_libraries, has_headers: header,
+    header_dependencies: toolkit_headers, required: get_option('cuda'))}
+  if not nvidia[name].found()
+    subdir_done()
+  endif
+endforeach
+# From CUDA 12.5.
+if not compiler.has_header_symbol('cuda_runtime_api.h', 'cudaGetDriverEntryPointByVersion',
+    dependencies: toolkit_headers, required: get_option('cuda'))
+  subdir_done()
+endif
+
+# Machine code for each architecture, and PTX of the oldest for every other GPU since.
+nvcc_arguments = ['-std=c++20', '-O3', '-Xcompiler=-fPIC,-fvisibility=hidden,-Wall',
+  '-I' + meson.project_source_root(), '-I' + meson.project_source_root() / 'devices/include']
+oldest = 0
+foreach architecture : get_option('gpu_architectures')
+  nvcc_arguments += f'-gencode=arch=compute_@architecture@,code=sm_@architecture@'
+  if oldest == 0 or architecture.to_int() < oldest
+    oldest = architecture.to_int()
+  endif
+endforeach
+nvcc_arguments += f'-gencode=arch=compute_@oldest@,code=compute_@oldest@'
+if get_option('werror')
+  nvcc_arguments += '-Werror=all-warnings'
+endif
+
+# nvcc runs as a plain command, so it need not be on the PATH, and options meant for the C++
+# compiler (sanitizers, clang's flags) do not reach it.
+kernel_objects = []
+foreach name : ['convolution', 'indexing', 'interpreter', 'pooling', 'random', 'reduction',
+                'softmax', 'update']
+  kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
+    depfile: name + '.cu.d',
+    # The interpreter must round as the kernels from runtime_compiler.cc do.
+    command: [nvcc, nvcc_arguments, name == 'interpreter' ? '--fmad=false' : [],
+              '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
+endforeach
+
+configure_file(input: 'scalar_text.h.in', output: 'scalar_text.h',
+  configuration: {'TEXT': fs.read('scalar.cuh')})
+
+# Apart from the module, because it can be tested with no GPU.
+cuda_compiler = static_library('ebb_cuda_compiler', 'runtime_compiler.cc',
+  dependencies: [devices, toolkit_headers, nvidia['nvrtc']],
+  gnu_symbol_visibility: 'hidden',
+  pic: true)
+
+cuda_modules += shared_module('ebb-cuda',
+  'cuda_backend.cc',
+  'cudnn_descriptor.cc',
+  'cudnn_engines.cc',
+  'cudnn_operations.cc',
+  'driver.cc',
+  'fused_programs.cc',
+  'products.cc',
+  'random_generator.cc',
+  'stream.cc',
+  'survey.cc',
+  'tuning.cc',
+  'upload_ring.cc',
+  'virtual_memory.cc',
+  'windows.cc',
+  kernel_objects,
+  cpp_args: f'-DEBB_OLDEST_ARCHITECTURE=@oldest@',
+  link_with: [cuda_compiler, cuda_logic],
+  link_args: '-Wl,--exclude-libs,ALL',
+  dependencies: [devices, toolkit_headers, nvidia.values(), dependency('dl'),
+                 compiler.find_library('rt', required: false)],
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+  install_rpath: toolkit_libraries)

@@ -1,0 +1,132 @@
+// The Backend for one NVIDIA GPU, and the module's one exported symbol.
+#include <optional>
+
+#include "devices/cuda/fused_programs.h"
+#include "devices/cuda/kernels.h"
+#include "devices/cuda/module.h"
+#include "devices/cuda/products.h"
+#include "devices/cuda/random_generator.h"
+#include "devices/cuda/survey.h"
+#include "devices/cuda/upload_ring.h"
+#include "devices/cuda/virtual_memory.h"
+#include "devices/cuda/windows.h"
+
+namespace ebb::detail::gpu {
+namespace {
+
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int gpu, const BackendOptions& options)
+      : stream_(gpu), seed_(options.seed), parts_(std::make_unique<Parts>(stream_, options.tf32)) {}
+  ~CudaBackend() override {
+    stream_.retire([this] { parts_.reset(); });
+  }
+
+  bool is_host() const override { return false; }
+
+  std::size_t page_size() const override { return parts_->memory.page_size(); }
+  void* reserve(std::size_t bytes) override { return parts_->memory.reserve(bytes); }
+  bool commit(void* start, std::size_t bytes) override {
+    return parts_->memory.commit(start, bytes);
+  }
+  void release(void* start, std::size_t bytes) noexcept override {
+    parts_->memory.release(start, bytes);
+  }
+
+  void upload(void* to, const void* from, std::size_t bytes) override {
+    const Use use(*this);
+    if (!parts_->uploads) parts_->uploads.emplace(stream_);
+    parts_->uploads->upload(to, from, bytes);
+  }
+  void download(void* to, const void* from, std::size_t bytes) override {
+    const Use use(*this);
+    transfer(to, from, bytes, cudaMemcpyDeviceToHost);
+    stream_.synchronize();
+  }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    const Use use(*this);
+    transfer(to, from, bytes, cudaMemcpyDeviceToDevice);
+  }
+  void zero(void* to, std::size_t bytes) override {
+    const Use use(*this);
+    if (bytes > 0) check(cudaMemsetAsync(to, 0, bytes, stream_.get()), "cudaMemsetAsync");
+  }
+  void synchronize() override {
+    const Use use(*this);
+    stream_.synchronize();
+  }
+
+  std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) override {
+    return std::visit([&](const auto& what) { return prepare_one(what, scratch); }, primitive);
+  }
+  bool can_capture() const override { return true; }
+  std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
+    const Use use(*this);
+    return stream_.capture(work);
+  }
+
+  void update(const Update& update) override {
+    const Use use(*this);
+    apply_update(stream_, update);
+  }
+  void fill_random(const RandomFill& fill, void* to) override {
+    const Use use(*this);
+    if (!parts_->generator) parts_->generator.emplace(stream_, seed_);
+    parts_->generator->fill(fill, to);
+  }
+  void reseed(std::uint64_t seed) override {
+    const Use use(*this);
+    seed_ = seed;
+    if (parts_->generator) parts_->generator->reseed(seed);
+  }
+
+ private:
+  /// What must be destroyed with the GPU current and idle.
+  struct Parts {
+    Parts(Stream& stream, bool tf32)
+        : memory(stream), programs(stream), products(stream, tf32), windows(stream, tf32) {}
+    VirtualMemory memory;
+    FusedPrograms programs;
+    Products products;
+    Windows windows;
+    std::optional<UploadRing> uploads;
+    std::optional<RandomGenerator> generator;
+  };
+
+  std::uint64_t enter() override { return reinterpret_cast<std::uintptr_t>(stream_.enter()); }
+  void leave(std::uint64_t saved) noexcept override {
+    stream_.leave(reinterpret_cast<CUcontext>(saved));
+  }
+
+  void transfer(void* to, const void* from, std::size_t bytes, cudaMemcpyKind kind) {
+    if (bytes > 0) check(cudaMemcpyAsync(to, from, bytes, kind, stream_.get()), "cudaMemcpyAsync");
+  }
+
+  template <class What>
+  std::unique_ptr<Kernel> prepare_one(const What& what, const Scratch& scratch) {
+    if constexpr (std::is_same_v<What, Elementwise>) {
+      return parts_->programs.prepare(what);
+    } else if constexpr (std::is_same_v<What, Product>) {
+      return parts_->products.prepare(what, scratch);
+    } else if constexpr (std::is_same_v<What, Convolution> || std::is_same_v<What, Pooling>) {
+      return parts_->windows.prepare(what, scratch);
+    } else {
+      const Use use(*this);
+      return make_kernel(stream_, what);
+    }
+  }
+
+  Stream stream_;
+  std::uint64_t seed_;
+  std::unique_ptr<Parts> parts_;
+};
+
+std::unique_ptr<Backend> open_backend(int gpu, const BackendOptions& options) {
+  return std::make_unique<CudaBackend>(gpu, options);
+}
+
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] const CudaModule ebb_cuda_module{survey, open_backend};
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,171 @@
+// Finding cuDNN's engines for an operation, and running them.
+#include "devices/cuda/cudnn_engines.h"
+
+#include <algorithm>
+#include <array>
+
+namespace ebb::detail::gpu {
+namespace {
+
+struct OperationGraph {
+  Operation operation;
+  Descriptor descriptor{CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR};
+};
+
+/// An engine made ready for one graph.
+struct Plan {
+  Plan(Stream& owner, cudnnHandle_t library, std::shared_ptr<const OperationGraph> source,
+       Descriptor choice)
+      : stream(owner),
+        handle(library),
+        graph(std::move(source)),
+        configuration(std::move(choice)) {}
+  /// The plan may own code that is still running.
+  ~Plan() {
+    stream.retire([this] { descriptor = {}; });
+  }
+
+  Stream& stream;
+  cudnnHandle_t handle;
+  std::shared_ptr<const OperationGraph> graph;
+  Descriptor configuration;
+  Descriptor descriptor{CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR};
+  std::size_t workspace_bytes = 0;
+};
+
+class PlanKernel final : public Kernel {
+ public:
+  explicit PlanKernel(std::shared_ptr<const Plan> plan) : plan_(std::move(plan)) {}
+
+  void run(void* const* operands, void* workspace) override {
+    const std::size_t count = plan_->graph->operation.tensors.size();
+    if (pack_.get() == nullptr || workspace != workspace_ ||
+        !std::equal(operands, operands + count, operands_.begin())) {
+      pack_ = make_pack(operands, count, workspace);
+      std::copy_n(operands, count, operands_.begin());
+      workspace_ = workspace;
+    }
+    check(cudnnBackendExecute(plan_->handle, plan_->descriptor.get(), pack_.get()),
+          "cudnnBackendExecute");
+  }
+  std::size_t workspace_bytes() const override { return plan_->workspace_bytes; }
+
+ private:
+  static Descriptor make_pack(void* const* operands, std::size_t count, void* workspace) {
+    constexpr std::array<std::int64_t, 4> ids{1, 2, 3, 4};
+    Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, std::span(ids.data(), count));
+    pack.set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, operands);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace);
+    pack.finalize();
+    return pack;
+  }
+
+  std::shared_ptr<const Plan> plan_;
+  Descriptor pack_;  ///< for the addresses below
+  std::array<void*, 4> operands_{};
+  void* workspace_ = nullptr;
+};
+
+/// What cuDNN says about an engine.
+struct Notes {
+  explicit Notes(const Descriptor& configuration) {
+    const std::vector<Descriptor> engines = configuration.read_descriptors(
+        CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1);
+    numerical = engines.at(0).read<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE,
+                                                                CUDNN_TYPE_NUMERICAL_NOTE, 32);
+    behavior = engines.at(0).read<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
+                                                              CUDNN_TYPE_BEHAVIOR_NOTE, 32);
+  }
+
+  bool has(cudnnBackendNumericalNote_t note) const {
+    return std::find(numerical.begin(), numerical.end(), note) != numerical.end();
+  }
+  bool has(cudnnBackendBehaviorNote_t note) const {
+    return std::find(behavior.begin(), behavior.end(), note) != behavior.end();
+  }
+
+  bool meet(const EngineDemands& demands) const {
+    if (has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
+        has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
+      return false;
+    }
+    // Tensor cores take f32 as TF32, and Winograd's transforms lose about as many digits.
+    const bool rounds = has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
+                        (demands.dtype == DType::f32 && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+    return (demands.tf32 || !rounds) &&
+           (demands.nondeterministic || !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
+           (demands.compiled || !has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION));
+  }
+
+  std::vector<cudnnBackendNumericalNote_t> numerical;
+  std::vector<cudnnBackendBehaviorNote_t> behavior;
+};
+
+std::vector<Descriptor> suggest(const OperationGraph& graph, cudnnBackendHeurMode_t mode) {
+  Descriptor heuristics(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph.descriptor);
+  heuristics.set(CUDNN_ATTR_ENGINEHEUR_MODE, CUDNN_TYPE_HEUR_MODE, mode);
+  if (!heuristics.try_finalize()) return {};
+  return heuristics.read_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS,
+                                     CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 64);
+}
+
+// The attributes that name the handle are marked as deprecated, but those that replace them are
+// missing from older versions of cuDNN 9.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+constexpr auto graph_handle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;
+constexpr auto plan_handle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
+#pragma GCC diagnostic pop
+
+bool build(Plan& plan) {
+  plan.descriptor.set(plan_handle, CUDNN_TYPE_HANDLE, plan.handle);
+  plan.descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, plan.configuration);
+  if (!plan.descriptor.try_finalize()) return false;
+  plan.workspace_bytes =
+      plan.descriptor
+          .read<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, CUDNN_TYPE_INT64, 1)
+          .at(0);
+  return true;
+}
+
+}  // namespace
+
+cudnnHandle_t CudnnEngines::handle() {
+  if (!handle_) {
+    cudnnHandle_t raw = nullptr;
+    check(cudnnCreate(&raw), "cudnnCreate");
+    decltype(handle_) made(raw);
+    check(cudnnSetStream(raw, stream_.get()), "cudnnSetStream");
+    handle_ = std::move(made);
+  }
+  return handle_.get();
+}
+
+std::vector<Candidate> CudnnEngines::find(std::optional<Operation> operation,
+                                          const EngineDemands& demands) {
+  if (!operation) return {};
+  const auto graph = std::make_shared<OperationGraph>();
+  graph->operation = *std::move(operation);
+  graph->descriptor.set(graph_handle, CUDNN_TYPE_HANDLE, handle());
+  graph->descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph->operation.node);
+  if (!graph->descriptor.try_finalize()) return {};
+
+  std::vector<Candidate> candidates;
+  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+    if (!candidates.empty()) break;
+    for (Descriptor& configuration : suggest(*graph, mode)) {
+      if (candidates.size() == demands.count) break;
+      const Notes notes(configuration);
+      if (!notes.meet(demands)) continue;
+      const auto plan = std::make_shared<Plan>(stream_, handle(), graph, std::move(configuration));
+      if (!build(*plan) || plan->workspace_bytes > demands.workspace_limit) continue;
+      candidates.push_back({[plan] { return std::make_unique<PlanKernel>(plan); },
+                            !notes.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)});
+    }
+  }
+  return candidates;
+}
+
+}  // namespace ebb::detail::gpu

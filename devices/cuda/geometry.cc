@@ -1,0 +1,71 @@
+// How work is divided among a GPU's threads.
+#include "devices/cuda/geometry.h"
+
+#include <algorithm>
+#include <bit>
+
+namespace ebb::detail::gpu {
+namespace {
+
+/// The least power of two that reaches `x`, or `limit` if that is less.
+int power_of_two(std::int64_t x, int limit) {
+  return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(x, limit))));
+}
+
+}  // namespace
+
+Divisor::Divisor(std::int64_t divisor)
+    : value(divisor),
+      shift(std::bit_width(value - 1)),
+      multiplier((((std::uint64_t{1} << shift) - value) << 32) / value + 1) {}
+
+ReductionPass plan_reduction(std::int64_t outer, std::int64_t length, std::int64_t inner,
+                             int processors, bool may_split) {
+  constexpr int block = ReductionPass::block;
+  constexpr int batch = 8;  // loads that a thread has in flight
+  ReductionPass pass{.outer = outer, .length = length, .inner = inner, .span = length};
+  const auto arrange = [&](int columns) {
+    pass.columns = columns;
+    pass.lanes = power_of_two(divide_up(length, batch), block / columns);
+    pass.tiles = divide_up(inner, columns);
+    pass.teams = std::clamp(128 / (columns * pass.lanes), 1, 64);  // CUDA's limit along z
+    pass.blocks = divide_up(outer * pass.tiles, pass.teams);
+  };
+  arrange(power_of_two(inner, 32));
+  if (may_split && length > 8 * batch * pass.lanes && pass.blocks < 2 * processors) {
+    const std::int64_t parts =
+        std::min(divide_up(length, batch * pass.lanes), 4 * processors / pass.blocks);
+    pass.span = divide_up(divide_up(length, parts), pass.lanes) * pass.lanes;
+    pass.parts = divide_up(length, pass.span);
+    return pass;
+  }
+  // Narrower teams read less tidily, but bring in more processors.
+  while (pass.columns > 4 && pass.blocks < processors && length > batch * pass.lanes) {
+    arrange(pass.columns / 2);
+  }
+  return pass;
+}
+
+int softmax_lanes(const Softmax& softmax, int processors) {
+  if (softmax.length <= 256) return power_of_two(softmax.length, 32);
+  const int per_thread = softmax.rows >= 4 * processors ? 16 : 4;
+  return power_of_two(divide_up(softmax.length, per_thread), 1024);
+}
+
+bool scatter_sorts(const Indexing& indexing) {
+  const std::int64_t results = indexing.outer * indexing.length * indexing.inner;
+  return indexing.count > 4 && (indexing.count > 1024 || results > (1 << 25) / indexing.count);
+}
+
+double multiply_adds(const Product& product) {
+  return static_cast<double>(product.batch) * product.m * product.n * product.k;
+}
+
+double multiply_adds(const Convolution& convolution) {
+  const std::int64_t depth = convolution.channels / convolution.groups;
+  double count = static_cast<double>(convolution.batch) * convolution.filters * depth;
+  for (const WindowAxis& axis : convolution.axes) count *= axis.output * axis.size;
+  return count;
+}
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,49 @@
+// How work is divided among a GPU's threads.
+#pragma once
+
+#include <cstdint>
+
+#include "devices/primitives.h"
+
+namespace ebb::detail::gpu {
+
+constexpr std::int64_t divide_up(std::int64_t x, std::int64_t by) { return (x + by - 1) / by; }
+constexpr std::size_t round_up(std::size_t x, std::size_t to) { return (x + to - 1) / to * to; }
+
+/// Turns division by a number from 1 to 2^31 into multiplication: for x below 2^31,
+/// x / value == ((x * multiplier >> 32) + x) >> shift.
+struct Divisor {
+  explicit Divisor(std::int64_t divisor);
+  std::uint32_t value, shift, multiplier;
+};
+
+/// One pass of a reduction. A team of `columns` by `lanes` threads reduces neighbouring columns,
+/// with its lanes spread along the length. A block holds `teams`. All are powers of two.
+struct ReductionPass {
+  static constexpr int block = 512;  ///< threads, at most
+  std::int64_t outer = 1, length = 1, inner = 1;
+  int columns = 1, lanes = 1, teams = 1;
+  std::int64_t tiles = 1;   ///< teams across `inner`
+  std::int64_t blocks = 1;  ///< for each part
+  /// The length is cut into parts of `span` elements, and the result is [outer, parts, inner].
+  std::int64_t parts = 1, span = 1;
+};
+
+/// Cuts the length into parts only if `may_split` and the GPU would otherwise be mostly idle.
+ReductionPass plan_reduction(std::int64_t outer, std::int64_t length, std::int64_t inner,
+                             int processors, bool may_split);
+
+/// The threads that share a row: a power of two up to 1024.
+int softmax_lanes(const Softmax& softmax, int processors);
+
+/// Whether a scatter is too large for each element of the result to scan all its indices.
+bool scatter_sorts(const Indexing& indexing);
+
+/// These are doubles because a count may pass 2^63.
+double multiply_adds(const Product& product);
+double multiply_adds(const Convolution& convolution);
+
+/// Below this many multiply-adds TF32 gains nothing, so it is not worth its rounding.
+inline constexpr double tf32_threshold = 1 << 24;
+
+}  // namespace ebb::detail::gpu

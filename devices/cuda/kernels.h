@@ -1,0 +1,26 @@
+// Ebb's own precompiled kernels. Those that run at once need the stream's lock.
+#pragma once
+
+#include <memory>
+
+#include "devices/cuda/stream.h"
+
+namespace ebb::detail::gpu {
+
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
+/// Needs the stream's lock.
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
+// These two serve every case in which an image and a filter have fewer than 2^31 elements.
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
+
+void interpret(Stream& stream, const Elementwise& program, void* const* operands);
+void apply_update(Stream& stream, const Update& update);
+
+/// Copies cuRAND's numbers, moving uniform ones from its (0, 1] to [0, 1).
+void copy_drawn(Stream& stream, const RandomFill& fill, const void* from, void* to);
+/// Fills an array with numbers in (-1, 1) to time kernels on, leaving the generator alone.
+void fill_noise(Stream& stream, DType dtype, std::int64_t count, void* to);
+
+}  // namespace ebb::detail::gpu

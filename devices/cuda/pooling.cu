@@ -1,0 +1,187 @@
+// Max pooling and its gradient. A thread takes one cell, and up to 128 bits of its channels.
+#include <algorithm>
+#include <cmath>
+
+#include "devices/cuda/launch.cuh"
+#include "devices/cuda/scalar.cuh"
+
+namespace ebb::detail::gpu {
+namespace {
+
+__device__ int operator/(int x, const Divisor& by) {
+  return scalar::quotient(x, by.multiplier, by.shift);
+}
+
+struct Axis {
+  explicit Axis(const WindowAxis& axis)
+      : input(axis.input),
+        output(axis.output),
+        size(axis.size),
+        before(axis.before),
+        stride(axis.stride) {}
+
+  /// The real cells of a window.
+  __device__ int begin(int window) const { return max(window * int(stride.value) - before, 0); }
+  __device__ int end(int window) const {
+    return min(window * int(stride.value) - before + size, input);
+  }
+  /// The windows that hold a cell.
+  __device__ int first_window(int cell) const {
+    return cell + before < size ? 0 : (cell + before - size) / stride + 1;
+  }
+  __device__ int last_window(int cell) const { return min((cell + before) / stride, output - 1); }
+
+  int input, output, size, before;
+  Divisor stride;
+};
+
+/// Channels are counted in packs.
+struct Layout {
+  Axis rows, columns;
+  Divisor packs, thread_columns;
+  int inputs, outputs;  ///< packs in an image
+  std::int64_t batch;
+};
+
+struct Place {
+  __device__ Place(const Layout& layout, int at) {
+    const int cell = at / layout.packs;
+    pack = at - cell * layout.packs.value;
+    row = cell / layout.thread_columns;
+    column = cell - row * layout.thread_columns.value;
+  }
+  int row, column, pack;
+};
+
+template <class T, int width>
+struct Winners {
+  Pack<T, width> values;
+  int cells[width];
+};
+
+template <class T, int width>
+__device__ Winners<T, width> search(const Layout& layout, const Pack<T, width>* image, int row,
+                                    int column) {
+  const int top = layout.rows.begin(row), bottom = layout.rows.end(row);
+  const int left = layout.columns.begin(column), right = layout.columns.end(column);
+  Winners<T, width> best;
+  for (int lane = 0; lane < width; ++lane) {
+    best.values.lane[lane] = -INFINITY;
+    best.cells[lane] = top * layout.columns.input + left;
+  }
+#pragma unroll 1
+  for (int i = top; i < bottom; ++i) {
+#pragma unroll 2
+    for (int j = left; j < right; ++j) {
+      const int cell = i * layout.columns.input + j;
+      const Pack<T, width> values = image[cell * layout.packs.value];
+      for (int lane = 0; lane < width; ++lane) {
+        T& leader = best.values.lane[lane];
+        if (values.lane[lane] <= leader || isnan(leader)) continue;
+        leader = values.lane[lane];
+        best.cells[lane] = cell;
+      }
+    }
+  }
+  return best;
+}
+
+template <class T, int width>
+__global__ void pool(Layout layout, const Pack<T, width>* x, Pack<T, width>* y) {
+  if (thread_index() >= layout.outputs) return;
+  const int at = thread_index();
+  const Place place(layout, at);
+  for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
+    y[image * layout.outputs + at] =
+        search(layout, x + image * layout.inputs + place.pack, place.row, place.column).values;
+  }
+}
+
+/// Each cell collects from the windows that it wins, so overlapping windows need no atomics.
+template <class T, int width>
+__global__ void unpool(Layout layout, const Pack<T, width>* x, const Pack<T, width>* dy,
+                       Pack<T, width>* dx) {
+  if (thread_index() >= layout.inputs) return;
+  const int at = thread_index();
+  const Place place(layout, at);
+  const Axis &rows = layout.rows, &columns = layout.columns;
+  const int cell = place.row * columns.input + place.column;
+  for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
+    Pack<T, width> total{};
+    for (int i = rows.first_window(place.row); i <= rows.last_window(place.row); ++i) {
+      for (int j = columns.first_window(place.column); j <= columns.last_window(place.column);
+           ++j) {
+        const Pack<T, width> share =
+            dy[image * layout.outputs + (i * columns.output + j) * layout.packs.value + place.pack];
+        const auto best = search(layout, x + image * layout.inputs + place.pack, i, j);
+        for (int lane = 0; lane < width; ++lane) {
+          if (best.cells[lane] == cell) total.lane[lane] += share.lane[lane];
+        }
+      }
+    }
+    dx[image * layout.inputs + at] = total;
+  }
+}
+
+/// The gradient where windows tile the image exactly: each is searched once, not once per cell.
+template <class T, int width>
+__global__ void unpool_tiles(Layout layout, const Pack<T, width>* x, const Pack<T, width>* dy,
+                             Pack<T, width>* dx) {
+  if (thread_index() >= layout.outputs) return;
+  const int at = thread_index();
+  const Place place(layout, at);
+  const Axis &rows = layout.rows, &columns = layout.columns;
+  for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
+    const std::int64_t start = image * layout.inputs + place.pack;
+    const Pack<T, width> share = dy[image * layout.outputs + at];
+    const auto best = search(layout, x + start, place.row, place.column);
+    for (int i = rows.begin(place.row); i < rows.end(place.row); ++i) {
+      for (int j = columns.begin(place.column); j < columns.end(place.column); ++j) {
+        const int cell = i * columns.input + j;
+        Pack<T, width> part;
+        for (int lane = 0; lane < width; ++lane) {
+          part.lane[lane] = best.cells[lane] == cell ? share.lane[lane] : 0;
+        }
+        dx[start + cell * layout.packs.value] = part;
+      }
+    }
+  }
+}
+
+bool tiles(const WindowAxis& axis) {
+  return axis.stride == axis.size && axis.output * axis.size >= axis.before + axis.input;
+}
+
+template <class T, int width>
+std::unique_ptr<Kernel> make_packed(Stream& stream, const Pooling& pooling) {
+  const WindowAxis &rows = pooling.axes[0], &columns = pooling.axes[1];
+  const bool forward = pooling.kind == Pooling::Kind::forward;
+  const bool by_window = forward || (tiles(rows) && tiles(columns));
+  const std::int64_t packs = pooling.channels / width;
+  const Layout layout{Axis(rows),
+                      Axis(columns),
+                      Divisor(packs),
+                      Divisor(by_window ? columns.output : columns.input),
+                      static_cast<int>(rows.input * columns.input * packs),
+                      static_cast<int>(rows.output * columns.output * packs),
+                      pooling.batch};
+  const dim3 grid(blocks_for(by_window ? layout.outputs : layout.inputs),
+                  std::min<std::int64_t>(pooling.batch, 65535));
+  return kernel_from(0, [=, &stream](void* const* operands, void*) {
+    if (forward) {
+      return launch(stream, pool<T, width>, grid, block_size, layout, operands[0], operands[1]);
+    }
+    launch(stream, by_window ? unpool_tiles<T, width> : unpool<T, width>, grid, block_size, layout,
+           operands[0], operands[2], operands[3]);
+  });
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling) {
+  if (pooling.dtype == DType::f64) return make_packed<double, 1>(stream, pooling);
+  return pooling.channels % 4 == 0 ? make_packed<float, 4>(stream, pooling)
+                                   : make_packed<float, 1>(stream, pooling);
+}
+
+}  // namespace ebb::detail::gpu

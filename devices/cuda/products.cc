@@ -1,0 +1,189 @@
+// Matrix products on cuBLASLt. It is column-major, so it is asked for C' = B' A'.
+#include "devices/cuda/products.h"
+
+#include <array>
+#include <limits>
+#include <numeric>
+
+#include "devices/cuda/geometry.h"
+#include "devices/fail.h"
+
+namespace ebb::detail::gpu {
+namespace {
+
+constexpr std::uint64_t workspace_limit = 32 << 20;
+/// From this many multiply-adds, the best few guesses are timed.
+constexpr double tuning_threshold = 1 << 27;
+
+void check(cublasStatus_t status, const char* call) {
+  if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasLtGetStatusString(status));
+}
+
+cudaDataType_t type_of(const Product& product) {
+  return product.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_64F;
+}
+
+/// A matrix as it lies in memory.
+struct Stored {
+  Stored(const Product::Matrix& matrix, std::int64_t rows, std::int64_t columns, std::int64_t batch)
+      : lines(matrix.transposed ? columns : rows),
+        length(matrix.transposed ? rows : columns),
+        pitch(matrix.pitch),
+        batch_stride(batch > 1 ? matrix.batch_stride : 0),
+        count((batch - 1) * batch_stride + (lines - 1) * pitch + length) {}
+  std::int64_t lines, length, pitch, batch_stride, count;
+};
+
+/// In cuBLASLt's order: B, A, C.
+std::array<Stored, 3> matrices_of(const Product& product) {
+  return {Stored(product.b, product.k, product.n, product.batch),
+          Stored(product.a, product.m, product.k, product.batch),
+          Stored(product.c, product.m, product.n, product.batch)};
+}
+
+using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
+
+Layout make_layout(const Product& product, const Stored& matrix) {
+  cublasLtMatrixLayout_t raw = nullptr;
+  check(
+      cublasLtMatrixLayoutCreate(&raw, type_of(product), matrix.length, matrix.lines, matrix.pitch),
+      "cublasLtMatrixLayoutCreate");
+  Layout layout(raw);
+  const auto set = [raw](cublasLtMatrixLayoutAttribute_t name, auto value) {
+    check(cublasLtMatrixLayoutSetAttribute(raw, name, &value, sizeof value),
+          "cublasLtMatrixLayoutSetAttribute");
+  };
+  set(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT, static_cast<std::int32_t>(product.batch));
+  set(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET, matrix.batch_stride);
+  return layout;
+}
+
+/// A Product in cuBLASLt's terms.
+struct Problem {
+  Problem(const Product& source, bool tf32) : product(source) {
+    const cublasComputeType_t compute = product.dtype == DType::f64 ? CUBLAS_COMPUTE_64F
+                                        : tf32                      ? CUBLAS_COMPUTE_32F_FAST_TF32
+                                                                    : CUBLAS_COMPUTE_32F;
+    cublasLtMatmulDesc_t raw = nullptr;
+    check(cublasLtMatmulDescCreate(&raw, compute, type_of(product)), "cublasLtMatmulDescCreate");
+    operation.reset(raw);
+    const auto set = [raw](cublasLtMatmulDescAttributes_t name, const Product::Matrix& matrix) {
+      const std::int32_t value = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
+      check(cublasLtMatmulDescSetAttribute(raw, name, &value, sizeof value),
+            "cublasLtMatmulDescSetAttribute");
+    };
+    set(CUBLASLT_MATMUL_DESC_TRANSA, product.b);
+    set(CUBLASLT_MATMUL_DESC_TRANSB, product.a);
+    const auto matrices = matrices_of(product);
+    b = make_layout(product, matrices[0]);
+    a = make_layout(product, matrices[1]);
+    c = make_layout(product, matrices[2]);
+  }
+
+  Product product;
+  Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
+  Layout a, b, c;
+};
+
+using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
+
+Preference make_preference(const Product& product) {
+  cublasLtMatmulPreference_t raw = nullptr;
+  check(cublasLtMatmulPreferenceCreate(&raw), "cublasLtMatmulPreferenceCreate");
+  Preference preference(raw);
+  const auto set = [raw](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+    check(cublasLtMatmulPreferenceSetAttribute(raw, name, &value, sizeof value),
+          "cublasLtMatmulPreferenceSetAttribute");
+  };
+  const auto alignment = [&](const Stored& matrix) -> std::uint32_t {
+    const std::int64_t size = size_of(product.dtype);
+    return product.aligned ? std::gcd(16, std::gcd(matrix.pitch, matrix.batch_stride) * size)
+                           : size;
+  };
+  const auto matrices = matrices_of(product);
+  set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(matrices[0]));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(matrices[1]));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(matrices[2]));
+  set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment(matrices[2]));
+  return preference;
+}
+
+class ProductKernel final : public Kernel {
+ public:
+  ProductKernel(Stream& stream, cublasLtHandle_t handle, std::shared_ptr<const Problem> problem,
+                const cublasLtMatmulHeuristicResult_t& choice)
+      : stream_(stream), handle_(handle), problem_(std::move(problem)), choice_(choice) {}
+
+  void run(void* const* operands, void* workspace) override {
+    if (problem_->product.dtype == DType::f32) return multiply<float>(operands, workspace);
+    multiply<double>(operands, workspace);
+  }
+  std::size_t workspace_bytes() const override { return choice_.workspaceSize; }
+
+ private:
+  template <class T>
+  void multiply(void* const* operands, void* workspace) {
+    const Problem& problem = *problem_;
+    const T alpha = 1;
+    const T beta = problem.product.accumulate ? 1 : 0;
+    check(cublasLtMatmul(handle_, problem.operation.get(), &alpha, operands[1], problem.b.get(),
+                         operands[0], problem.a.get(), &beta, operands[2], problem.c.get(),
+                         operands[2], problem.c.get(), &choice_.algo, workspace,
+                         choice_.workspaceSize, stream_.get()),
+          "cublasLtMatmul");
+  }
+
+  Stream& stream_;
+  cublasLtHandle_t handle_;
+  std::shared_ptr<const Problem> problem_;
+  cublasLtMatmulHeuristicResult_t choice_;
+};
+
+Tuner::Key key_of(const Product& product) {
+  Tuner::Key key{product.dtype == DType::f32, product.batch,  product.m, product.n, product.k,
+                 product.accumulate,          product.aligned};
+  for (const Product::Matrix& matrix : {product.a, product.b, product.c}) {
+    key.insert(key.end(), {matrix.transposed, matrix.pitch, matrix.batch_stride});
+  }
+  return key;
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> Products::prepare(const Product& product, const Scratch& scratch) {
+  return tuner_.choose(key_of(product), scratch, [&] { return propose(product); });
+}
+
+Contest Products::propose(const Product& product) {
+  if (!handle_) {
+    cublasLtHandle_t handle = nullptr;
+    check(cublasLtCreate(&handle), "cublasLtCreate");
+    handle_.reset(handle);
+  }
+  const double work = multiply_adds(product);
+  const auto problem = std::make_shared<const Problem>(product, tf32_ && work >= tf32_threshold);
+  std::array<cublasLtMatmulHeuristicResult_t, 8> guesses{};
+  int count = 0;
+  if (product.batch <= std::numeric_limits<std::int32_t>::max()) {
+    check(cublasLtMatmulAlgoGetHeuristic(
+              handle_.get(), problem->operation.get(), problem->b.get(), problem->a.get(),
+              problem->c.get(), problem->c.get(), make_preference(product).get(),
+              work >= tuning_threshold ? guesses.size() : 1, guesses.data(), &count),
+          "cublasLtMatmulAlgoGetHeuristic");
+  }
+  if (count == 0) {
+    fail("cuBLASLt cannot multiply {} matrices of [{}, {}] by [{}, {}]; split the product",
+         product.batch, product.m, product.k, product.k, product.n);
+  }
+  const auto [b, a, c] = matrices_of(product);
+  Contest contest{{}, product.dtype, {a.count, b.count, c.count}};
+  for (int index = 0; index < count; ++index) {
+    contest.candidates.push_back({[this, problem, guess = guesses[index]] {
+      return std::make_unique<ProductKernel>(stream_, handle_.get(), problem, guess);
+    }});
+  }
+  return contest;
+}
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,60 @@
+// Turning generated source into machine code with NVRTC.
+#include "devices/cuda/runtime_compiler.h"
+
+#include <nvrtc.h>
+
+#include <array>
+#include <memory>
+
+#include "devices/cuda/scalar_text.h"
+#include "devices/fail.h"
+
+namespace ebb::detail::gpu {
+namespace {
+
+void check(nvrtcResult status, const char* call) {
+  if (status != NVRTC_SUCCESS) fail("{} failed: {}", call, nvrtcGetErrorString(status));
+}
+
+std::string log_of(nvrtcProgram program) {
+  std::size_t size = 0;
+  check(nvrtcGetProgramLogSize(program, &size), "nvrtcGetProgramLogSize");
+  std::string log(size, '\0');
+  check(nvrtcGetProgramLog(program, log.data()), "nvrtcGetProgramLog");
+  return log;
+}
+
+}  // namespace
+
+std::string compile_kernel(const std::string& source, int architecture, const DiskCache& cache) {
+  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  // The interpreter cannot fuse a multiplication with an addition, so neither may this.
+  const std::array options{target.c_str(), "--std=c++17", "--fmad=false"};
+  const std::string text = scalar_text + source;
+
+  int major = 0;
+  int minor = 0;
+  check(nvrtcVersion(&major, &minor), "nvrtcVersion");
+  std::string key = fmt::format("NVRTC {}.{}", major, minor);
+  for (const char* option : options) key += fmt::format(" {}", option);
+  key += '\n' + text;
+  if (std::optional<std::string> known = cache.find(key)) return *std::move(known);
+
+  nvrtcProgram program = nullptr;
+  check(nvrtcCreateProgram(&program, text.c_str(), "fused.cu", 0, nullptr, nullptr),
+        "nvrtcCreateProgram");
+  const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
+                                                                            nvrtcDestroyProgram);
+  const nvrtcResult status = nvrtcCompileProgram(program, options.size(), options.data());
+  if (status != NVRTC_SUCCESS) {
+    fail("nvrtcCompileProgram failed: {}\n{}", nvrtcGetErrorString(status), log_of(program));
+  }
+  std::size_t size = 0;
+  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
+  std::string cubin(size, '\0');
+  check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
+  cache.store(key, cubin);
+  return cubin;
+}
+
+}  // namespace ebb::detail::gpu

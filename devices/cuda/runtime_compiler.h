@@ -1,0 +1,14 @@
+// Turning generated source into machine code with NVRTC, which needs no GPU.
+#pragma once
+
+#include <string>
+
+#include "devices/cuda/disk_cache.h"
+
+namespace ebb::detail::gpu {
+
+/// The cubin of a KernelSource's text, from `cache` if it is there. `architecture` is 90 for
+/// compute capability 9.0. An error quotes the compiler's log.
+std::string compile_kernel(const std::string& source, int architecture, const DiskCache& cache);
+
+}  // namespace ebb::detail::gpu

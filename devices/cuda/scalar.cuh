@@ -1,0 +1,191 @@
+// Scalar arithmetic, conversions and random numbers for fused programs.
+//
+// The interpreter includes this file, and every generated kernel starts with its text, so that both
+// give the same bits. It includes nothing, since NVRTC is given no headers.
+
+namespace ebb::detail::gpu::scalar {
+
+using Word = unsigned long long;
+
+// How each DType is stored.
+struct Brain {
+  unsigned short bits;
+};
+struct Half {
+  unsigned short bits;
+};
+struct Truth {
+  unsigned char byte;
+};
+using f32 = float;
+using f64 = double;
+using bf16 = Brain;
+using f16 = Half;
+using i64 = long long;
+using i32 = int;
+using u8 = unsigned char;
+using boolean = Truth;
+
+template <class A, class B>
+constexpr bool same = false;
+template <class A>
+constexpr bool same<A, A> = true;
+
+/// Four neighbours, moved in accesses of up to 128 bits.
+template <class T>
+struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {
+  T lane[4];
+};
+
+// Rounding to odd keeps a second rounding, to 16 bits, from going astray.
+__device__ inline float made_odd(float x, bool inexact) {
+  return __uint_as_float(__float_as_uint(x) | (inexact ? 1U : 0U));
+}
+__device__ inline float round_to_odd(float x) { return x; }
+__device__ inline float round_to_odd(double x) {
+  const float truncated = __double2float_rz(x);
+  return made_odd(truncated, truncated != x);
+}
+__device__ inline float round_to_odd(i64 x) {
+  const float truncated = __ll2float_rz(x);
+  return made_odd(truncated, static_cast<i64>(truncated) != x);
+}
+
+/// Follows devices/convert.h. One of the two types is f32, f64 or i64.
+template <class To, class From>
+__device__ inline To convert(From x) {
+  constexpr bool from_float = same<From, f32> || same<From, f64>;
+  if constexpr (same<From, Brain>) {
+    return convert<To>(__uint_as_float(static_cast<unsigned>(x.bits) << 16));
+  } else if constexpr (same<From, Half>) {
+    float wide;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(x.bits));
+    return convert<To>(wide);
+  } else if constexpr (same<From, Truth>) {
+    return static_cast<To>(x.byte != 0);
+  } else if constexpr (same<To, Brain>) {
+    const unsigned bits = __float_as_uint(round_to_odd(x));
+    const unsigned rounded = x != x ? bits | 0x400000U : bits + 0x7FFFU + ((bits >> 16) & 1U);
+    return {static_cast<unsigned short>(rounded >> 16)};
+  } else if constexpr (same<To, Half>) {
+    Half half;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half.bits) : "f"(round_to_odd(x)));
+    return half;
+  } else if constexpr (same<To, Truth>) {
+    return {x != 0};
+  } else if constexpr (from_float && same<To, i64>) {
+    // These intrinsics saturate, but not all of them turn NaN into 0.
+    return x != x ? 0 : same<From, f32> ? __float2ll_rz(x) : __double2ll_rz(x);
+  } else if constexpr (from_float && same<To, i32>) {
+    return x != x ? 0 : same<From, f32> ? __float2int_rz(x) : __double2int_rz(x);
+  } else if constexpr (from_float && same<To, u8>) {
+    return static_cast<u8>(min(max(convert<i32>(x), 0), 255));
+  } else {
+    return static_cast<To>(x);
+  }
+}
+
+/// A number that travelled in the low bits of a kernel argument.
+template <class T>
+__device__ inline T from_bits(Word bits) {
+  if constexpr (same<T, f32>) {
+    return __uint_as_float(static_cast<unsigned>(bits));
+  } else if constexpr (same<T, f64>) {
+    return __longlong_as_double(static_cast<i64>(bits));
+  } else {
+    return static_cast<T>(bits);
+  }
+}
+
+/// In the order of Opcode.
+enum class Function {
+  negate = 2,
+  abs,
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  tanh,
+  sigmoid,
+  erf,
+  sin,
+  cos,
+  add,
+  subtract,
+  multiply,
+  divide,
+  pow,
+  minimum,
+  maximum,
+  less,
+  less_equal,
+  equal,
+  select,
+};
+
+/// Ignores the arguments that `function` does not take.
+template <class T>
+__device__ __forceinline__ T apply(Function function, T a, T b, T c) {
+  switch (function) {
+    case Function::negate: return -a;
+    case Function::abs: return fabs(a);
+    case Function::sqrt: return sqrt(a);
+    case Function::exp: return exp(a);
+    case Function::expm1: return expm1(a);
+    case Function::log: return log(a);
+    case Function::log1p: return log1p(a);
+    case Function::tanh: return tanh(a);
+    case Function::sigmoid: {
+      const T small = exp(-fabs(a));
+      return (a < 0 ? small : T(1)) / (1 + small);
+    }
+    case Function::erf: return erf(a);
+    case Function::sin: return sin(a);
+    case Function::cos: return cos(a);
+    case Function::add: return a + b;
+    case Function::subtract: return a - b;
+    case Function::multiply: return a * b;
+    case Function::divide: return a / b;
+    case Function::pow: return pow(a, b);
+    case Function::minimum: return a != a || a < b ? a : b;
+    case Function::maximum: return a != a || a > b ? a : b;
+    case Function::less: return a < b;
+    case Function::less_equal: return a <= b;
+    case Function::equal: return a == b;
+    default: return a != 0 ? b : c;
+  }
+}
+
+/// Elements 4 * block to 4 * block + 3 of a RandomStream (devices/philox.h).
+__device__ inline Quad<float> uniform_quad(const Word* stream, Word block) {
+  unsigned words[4] = {unsigned(block), unsigned(block >> 32), unsigned(stream[1]),
+                       unsigned(stream[1] >> 32)};
+  unsigned key[2] = {unsigned(stream[0]), unsigned(stream[0] >> 32)};
+  for (int round = 0; round < 10; ++round) {
+    const Word first = Word(0xD2511F53U) * words[0];
+    const Word second = Word(0xCD9E8D57U) * words[2];
+    words[0] = unsigned(second >> 32) ^ words[1] ^ key[0];
+    words[1] = unsigned(second);
+    words[2] = unsigned(first >> 32) ^ words[3] ^ key[1];
+    words[3] = unsigned(first);
+    key[0] += 0x9E3779B9U;
+    key[1] += 0xBB67AE85U;
+  }
+  Quad<float> quad;
+  for (int lane = 0; lane < 4; ++lane) quad.lane[lane] = float(words[lane] >> 8) * 0x1p-24F;
+  return quad;
+}
+
+__device__ inline float uniform_at(const Word* stream, Word index) {
+  const Quad<float> quad = uniform_quad(stream, index / 4);
+  const bool odd = index % 2 != 0;
+  return index % 4 < 2 ? (odd ? quad.lane[1] : quad.lane[0]) : (odd ? quad.lane[3] : quad.lane[2]);
+}
+
+/// Division by a Divisor (geometry.h), for `x` below 2^31.
+__device__ inline unsigned quotient(unsigned x, unsigned multiplier, unsigned shift) {
+  return (__umulhi(x, multiplier) + x) >> shift;
+}
+
+}  // namespace ebb::detail::gpu::scalar

@@ -1,0 +1,92 @@
+// A back end's one queue of work on its GPU, and its recording as CUDA graphs.
+#include "devices/cuda/stream.h"
+
+#include <ebb/error.h>
+
+namespace ebb::detail::gpu {
+namespace {
+
+using Graph = Owned<cudaGraph_t, cudaGraphDestroy>;
+using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
+
+class GraphReplay final : public Replay {
+ public:
+  GraphReplay(Stream& stream, Executable graph) : stream_(stream), graph_(std::move(graph)) {}
+  void launch() override { check(cudaGraphLaunch(graph_.get(), stream_.get()), "cudaGraphLaunch"); }
+
+ private:
+  Stream& stream_;
+  Executable graph_;  ///< CUDA lets it finish if it is destroyed in flight.
+};
+
+int attribute(cudaDeviceAttr which, int device) {
+  int value = 0;
+  check(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
+  return value;
+}
+
+}  // namespace
+
+Stream::Stream(int device)
+    : device_(device),
+      processors_(attribute(cudaDevAttrMultiProcessorCount, device)),
+      architecture_(10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
+                    attribute(cudaDevAttrComputeCapabilityMinor, device)) {
+  const ContextScope scope(nullptr);
+  // This makes the GPU's primary context, which the whole process shares and the runtime owns.
+  check(cudaSetDevice(device), "cudaSetDevice");
+  check(driver().get_context(&context_), "cuCtxGetCurrent");
+  cudaStream_t stream = nullptr;
+  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
+  stream_.reset(stream);
+}
+
+CUcontext Stream::enter() {
+  std::unique_lock lock(mutex_);
+  CUcontext saved = ContextScope::exchange(context_);
+  lock.release();
+  return saved;
+}
+
+void Stream::leave(CUcontext saved) noexcept {
+  if (saved != context_) ContextScope::restore(saved);
+  mutex_.unlock();
+}
+
+void Stream::retire(const std::function<void()>& dispose) noexcept {
+  try {
+    const Lock lock(*this);
+    cudaStreamSynchronize(get());
+    dispose();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+void Stream::synchronize() const { check(cudaStreamSynchronize(get()), "cudaStreamSynchronize"); }
+
+std::unique_ptr<Replay> Stream::capture(const std::function<void()>& work) {
+  check(cudaStreamBeginCapture(get(), cudaStreamCaptureModeThreadLocal), "cudaStreamBeginCapture");
+  capturing_ = true;
+  const auto finish = [this] {
+    capturing_ = false;
+    cudaGraph_t graph = nullptr;
+    if (cudaStreamEndCapture(get(), &graph) != cudaSuccess) cudaGetLastError();
+    return Graph(graph);
+  };
+  try {
+    work();
+  } catch (...) {
+    finish();
+    throw;
+  }
+  const Graph graph = finish();
+  cudaGraphExec_t executable = nullptr;
+  if (!graph || cudaGraphInstantiate(&executable, graph.get(), 0) != cudaSuccess) {
+    cudaGetLastError();
+    return nullptr;
+  }
+  return std::make_unique<GraphReplay>(*this, Executable(executable));
+}
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,59 @@
+// A back end's one queue of work on its GPU, and the lock that guards it.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+
+#include "devices/backend.h"
+#include "devices/cuda/driver.h"
+
+namespace ebb::detail::gpu {
+
+class Stream {
+ public:
+  /// Sole use of the stream, with its GPU current. Locks may nest.
+  class Lock {
+   public:
+    explicit Lock(Stream& stream) : stream_(stream), saved_(stream.enter()) {}
+    ~Lock() { stream_.leave(saved_); }
+    Lock(const Lock&) = delete;
+    Lock& operator=(const Lock&) = delete;
+
+   private:
+    Stream& stream_;
+    CUcontext saved_;
+  };
+
+  explicit Stream(int device);
+
+  int device() const { return device_; }
+  CUcontext context() const { return context_; }
+  int processors() const { return processors_; }
+  /// 90 for compute capability 9.0.
+  int architecture() const { return architecture_; }
+
+  CUcontext enter();
+  void leave(CUcontext saved) noexcept;
+
+  /// Waits for the queued work and then calls `dispose`, under a Lock. For destructors, so it
+  /// swallows errors: they come from a broken GPU, which every later call reports.
+  void retire(const std::function<void()>& dispose) noexcept;
+
+  // The rest need a Lock.
+  cudaStream_t get() const { return stream_.get(); }
+  bool capturing() const { return capturing_; }
+  void synchronize() const;
+  /// As Backend::capture. What `work` throws is passed on.
+  std::unique_ptr<Replay> capture(const std::function<void()>& work);
+
+ private:
+  int device_;
+  CUcontext context_ = nullptr;
+  int processors_ = 0, architecture_ = 0;
+  std::recursive_mutex mutex_;
+  Owned<cudaStream_t, cudaStreamDestroy> stream_;
+  bool capturing_ = false;
+};
+
+}  // namespace ebb::detail::gpu

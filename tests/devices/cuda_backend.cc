@@ -1,0 +1,191 @@
+// What the CUDA back end promises beyond the conformance tests of the primitives.
+#include <algorithm>
+#include <cmath>
+#include <future>
+#include <thread>
+
+#include "devices/cuda/module.h"
+#include "tests/devices/cuda_programs.h"
+#include "tests/devices/primitives_rig.h"
+
+#define GPU_TEST(name) TEST_CASE(name " [gpu]" * doctest::skip(!gpu_backend_expected()))
+
+namespace ebb::test {
+namespace {
+
+const CudaModule& cuda() {
+  std::string problem;
+  const CudaModule* module = load_cuda_module(problem);
+  if (module == nullptr) fail("a GPU is required: {}", problem);
+  return *module;
+}
+
+Target open_gpu() { return {"gpu:0", cuda().open(0, {})}; }
+
+void run(Target& target, Kernel& kernel, const std::vector<void*>& operands) {
+  void* workspace = target.place(Bytes(kernel.workspace_bytes()));
+  const Backend::Use use(target.backend());
+  kernel.run(operands.data(), workspace);
+}
+
+void settle(Kernel& kernel) {
+  while (!kernel.settled()) std::this_thread::sleep_for(std::chrono::milliseconds(2));
+}
+
+Values fetch(Target& target, const void* array, DType dtype, std::int64_t count) {
+  return decode(dtype, target.fetch(static_cast<const std::byte*>(array), count * size_of(dtype)));
+}
+
+}  // namespace
+
+GPU_TEST("interpreted and compiled programs give the same numbers") {
+  Target target = open_gpu();
+  Random random(1);
+  constexpr std::int64_t count = 20000;
+  for (const DType dtype : real_types) {
+    const Elementwise program = every_opcode(dtype, count);
+    std::vector<void*> operands;
+    for (std::size_t index = 0; index < 2 + program.outputs.size(); ++index) {
+      operands.push_back(target.place(encode(dtype, random.values(dtype, count, -3, 9))));
+    }
+    const auto kernel = target.prepare(program);
+    run(target, *kernel, operands);  // A small program's first run is interpreted.
+    std::vector<Values> interpreted;
+    for (std::size_t index = 2; index < operands.size(); ++index) {
+      interpreted.push_back(fetch(target, operands[index], dtype, count));
+      target.backend().zero(operands[index], count * size_of(dtype));
+    }
+    settle(*kernel);
+    run(target, *kernel, operands);
+    for (std::size_t index = 0; index < interpreted.size(); ++index) {
+      INFO(to_string(dtype), " output ", index);
+      CHECK(compare(fetch(target, operands[2 + index], dtype, count), interpreted[index], {0}) ==
+            "");
+    }
+  }
+}
+
+GPU_TEST("a compiled program reaches elements more than 2^32 apart") {
+  Target target = open_gpu();
+  Backend& backend = target.backend();
+  constexpr std::int64_t far = std::int64_t{1} << 32;
+  const std::size_t page = backend.page_size();
+  auto* rows = static_cast<std::byte*>(backend.reserve(far + page));
+  REQUIRE((rows != nullptr && backend.commit(rows, page) && backend.commit(rows + far, page)));
+  backend.upload(rows, encode(DType::u8, {1, 2, 3, 4}).data(), 4);
+  backend.upload(rows + far, encode(DType::u8, {5, 6, 7, 8}).data(), 4);
+  const auto kernel =
+      target.prepare(Elementwise{.extents = {2, 4},
+                                 .inputs = {{.dtype = DType::u8, .strides = {far, 1}}},
+                                 .outputs = {{.strides = {4, 1}}},
+                                 .code = {{Opcode::load, 0}},
+                                 .constants = {}});
+  for (int form = 0; form < 2; ++form) {
+    void* result = target.place(Bytes(32));
+    run(target, *kernel, {rows, result});
+    CHECK(fetch(target, result, DType::f32, 8) == Values{1, 2, 3, 4, 5, 6, 7, 8});
+    settle(*kernel);
+  }
+  backend.release(rows, far + page);
+}
+
+GPU_TEST("the stream works on after a capture that throws") {
+  Target target = open_gpu();
+  const auto kernel = target.prepare(Reduction{.length = 2});
+  const std::vector<void*> operands{target.place(encode(DType::f32, {3, 4})),
+                                    target.place(Bytes(4))};
+  run(target, *kernel, operands);
+  target.backend().zero(operands[1], 4);
+  const auto work = [&] {
+    kernel->run(operands.data(), nullptr);
+    fail("stop");
+  };
+  CHECK_THROWS_WITH(target.backend().capture(work), "stop");
+  CHECK(fetch(target, operands[1], DType::f32, 1) == Values{0});
+  run(target, *kernel, operands);
+  CHECK(fetch(target, operands[1], DType::f32, 1) == Values{7});
+}
+
+GPU_TEST("products and convolutions work with no scratch memory to tune in") {
+  Target target = open_gpu();
+  const auto ones = [&](std::int64_t count) {
+    return target.place(encode(DType::f32, Values(count, 1)));
+  };
+  const auto check = [&](const Primitive& primitive, const std::vector<void*>& operands,
+                         const Values& expected) {
+    run(target, *target.backend().prepare(primitive, [](std::size_t) { return nullptr; }),
+        operands);
+    CHECK(compare(fetch(target, operands[2], DType::f32, std::ssize(expected)), expected, {0}) ==
+          "");
+  };
+  constexpr std::int64_t square = 512 * 512;
+  const Product::Matrix matrix{.pitch = 512};
+  check(Product{DType::f32, 1, 512, 512, 512, matrix, matrix, matrix},
+        {ones(square), ones(square), ones(square)}, Values(square, 512));
+  const WindowAxis axis{.input = 64, .output = 64};
+  check(Convolution{.channels = 64, .filters = 64, .axes = {axis, axis}},
+        {ones(square), ones(64 * 64), ones(square)}, Values(square, 64));
+}
+
+GPU_TEST("threads can compute, capture and grow memory on one back end at once") {
+  const std::unique_ptr<Backend> backend = cuda().open(0, {});
+  const auto sum_often = [&](float value) {
+    int wrong = 0;
+    for (int round = 0; round < 20; ++round) {
+      const std::size_t page = backend->page_size();
+      auto* memory = static_cast<float*>(backend->reserve(page));
+      if (memory == nullptr || !backend->commit(memory, page)) return -1;
+      const std::vector<float> values(100, value);
+      const std::array<void*, 2> operands{memory, memory + 100};
+      const auto kernel = backend->prepare(Reduction{.length = 100}, {});
+      std::unique_ptr<Replay> replay;
+      {
+        const Backend::Use use(*backend);
+        kernel->run(operands.data(), nullptr);
+        replay = backend->capture([&] { kernel->run(operands.data(), nullptr); });
+      }
+      if (!replay) return -1;
+      backend->upload(memory, values.data(), 400);
+      const Backend::Use use(*backend);
+      replay->launch();
+      float sum = 0;
+      backend->download(&sum, operands[1], sizeof sum);
+      wrong += sum != 100 * value;
+      backend->release(memory, page);
+    }
+    return wrong;
+  };
+  std::vector<std::future<int>> threads;
+  for (const float value : {1, 2, 3, 4})
+    threads.push_back(std::async(std::launch::async, sum_often, value));
+  for (std::future<int>& thread : threads) CHECK(thread.get() == 0);
+}
+
+GPU_TEST("a commit beyond the GPU's memory fails and changes nothing") {
+  const std::unique_ptr<Backend> backend = cuda().open(0, {});
+  constexpr std::size_t huge = std::size_t{1} << 40;
+  void* start = backend->reserve(huge);
+  REQUIRE(start != nullptr);
+  CHECK(!backend->commit(start, huge));
+  CHECK(backend->commit(start, backend->page_size()));
+  backend->release(start, huge);
+}
+
+GPU_TEST("a back end gives its memory back when it is destroyed") {
+  Machine machine;
+  cuda().survey(machine);
+  const std::size_t free_bytes = machine.gpus.at(0).free_bytes;
+  // Together they take twice what there is.
+  for (int round = 0; round < 16; ++round) {
+    const std::unique_ptr<Backend> backend = cuda().open(0, {});
+    const std::size_t bytes = free_bytes / 8 / backend->page_size() * backend->page_size();
+    CHECK(backend->commit(backend->reserve(bytes), bytes));
+  }
+}
+
+GPU_TEST("opening a GPU that does not exist is an error") {
+  CHECK_THROWS_AS(cuda().open(9999, {}), Error);
+  CHECK(cuda().open(0, {})->can_capture());
+}
+
+}  // namespace ebb::test

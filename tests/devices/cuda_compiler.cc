@@ -1,0 +1,52 @@
+// Compiling generated kernels with NVRTC, which needs the toolkit but no GPU.
+#include <doctest/doctest.h>
+#include <unistd.h>
+
+#include "devices/cuda/kernel_source.h"
+#include "devices/cuda/runtime_compiler.h"
+#include "devices/fail.h"
+#include "tests/devices/cuda_programs.h"
+
+namespace ebb::detail::gpu {
+namespace {
+
+bool compiles(const Elementwise& program, bool aligned) {
+  const std::string source = generate_source(program, aligned).text;
+  return compile_kernel(source, 80, DiskCache({})).starts_with("\177ELF");
+}
+
+}  // namespace
+
+TEST_CASE("every opcode compiles") {
+  CHECK(compiles(test::every_opcode(DType::f32, 8), true));
+  CHECK(compiles(test::every_opcode(DType::f64, 7), true));
+}
+
+TEST_CASE("every type and kind of operand compiles, with narrow and wide offsets") {
+  CHECK(compiles(test::every_operand(DType::f32, 5, 8), true));
+  CHECK(compiles(test::every_operand(DType::f64, 1 << 30, 8), false));
+  CHECK(compiles(test::every_operand(DType::i64, 5, 7), true));
+}
+
+TEST_CASE("a compiler's error quotes its log") {
+  std::string message;
+  try {
+    compile_kernel("no_such_type x;", 80, DiskCache({}));
+  } catch (const Error& error) {
+    message = error.what();
+  }
+  CHECK(message.find("no_such_type") != std::string::npos);
+}
+
+TEST_CASE("the disk cache keeps architectures apart") {
+  namespace fs = std::filesystem;
+  const fs::path folder = fs::temp_directory_path() / fmt::format("ebb-cubins-{}", getpid());
+  const DiskCache cache(folder);
+  const std::string source = "__global__ void nothing() {}";
+  const std::string first = compile_kernel(source, 80, cache);
+  CHECK(compile_kernel(source, 90, cache) != first);
+  CHECK(compile_kernel(source, 80, cache) == first);
+  CHECK(fs::remove_all(folder) == 3);
+}
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,53 @@
+// Fused programs that between them use all that the CUDA back end's source generator can write.
+#pragma once
+
+#include "devices/elementwise.h"
+
+namespace ebb::test {
+
+/// Stores the result of every opcode on two inputs, and then a * b + a, which tempts a compiler.
+inline detail::Elementwise every_opcode(DType compute, std::int64_t count) {
+  using namespace detail;
+  Elementwise program;
+  program.compute = compute;
+  program.extents = {count};
+  program.inputs.assign(2, {.dtype = compute, .strides = {1}});
+  program.constants = {0.1};
+  program.code = {{Opcode::load, 0}, {Opcode::load, 1}, {Opcode::constant, 0}};
+  const auto store = [&](Instruction instruction) {
+    const auto value = static_cast<std::uint8_t>(program.code.size());
+    program.outputs.push_back({.dtype = compute, .value = value, .strides = {1}});
+    program.code.push_back(instruction);
+  };
+  for (int opcode = int(Opcode::negate); opcode <= int(Opcode::select); ++opcode) {
+    store({Opcode(opcode), 0, 1, 2});
+  }
+  program.code.push_back({Opcode::multiply, 1, 0});
+  store({Opcode::add, static_cast<std::uint8_t>(program.code.size() - 1), 0});
+  return program;
+}
+
+/// Copies between all types, with each kind of access and of stride, over [rows, 3, columns].
+inline detail::Elementwise every_operand(DType compute, std::int64_t rows, std::int64_t columns) {
+  using namespace detail;
+  const Strides dense{3 * columns, columns, 1};
+  Elementwise program;
+  program.compute = compute;
+  program.extents = {rows, 3, columns};
+  program.inputs = {{.access = Access::table, .strides = {0, columns, 1}},
+                    {.access = Access::random, .strides = dense},
+                    {.access = Access::random, .strides = {1, 0, rows}},
+                    {.strides = {1, rows, 0}},
+                    {.strides = {}}};
+  for (int dtype = 0; dtype <= int(DType::boolean); ++dtype) {
+    program.inputs.push_back({.dtype = DType(dtype), .strides = dense});
+  }
+  for (std::size_t input = 0; input < program.inputs.size(); ++input) {
+    const auto value = static_cast<std::uint8_t>(input);
+    program.code.push_back({Opcode::load, value});
+    program.outputs.push_back({.dtype = DType(input % 8), .value = value, .strides = dense});
+  }
+  return program;
+}
+
+}  // namespace ebb::test
