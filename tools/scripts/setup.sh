@@ -108,7 +108,6 @@ require_build_tools() {
 # Debian 12 describes doctest to CMake alone.
 require_test_tools() {
   require_build_tools doctest-dev
-  runs pkg-config --exists doctest || require cmake
 }
 
 # configure FOLDER [OPTION...]: options from earlier runs stay unless they are named again.

@@ -1,0 +1,119 @@
+"""The workloads of workloads.cc in PyTorch, in each of the modes that a skilled user would try."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from torch.nn import functional
+
+Step = Callable[[], object]
+
+
+@dataclass
+class Workload:
+    """`build` takes a device and a mode, and gives a function that does one whole step."""
+
+    build: Callable[[str, str], Step]
+    cpu_modes: tuple[str, ...]
+    gpu_modes: tuple[str, ...]
+
+
+def build_chain(device: str, _mode: str) -> Step:
+    start = nn.Parameter(torch.randn(8, device=device))
+
+    def step() -> None:
+        value = start
+        for _ in range(5000):
+            value = torch.tanh(value) + start
+        value.sum().backward()
+
+    return step
+
+
+def as_cuda_graph(step: Step) -> Step:
+    """Records the step, after the warm-up on a stream of its own that recording requires."""
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            step()
+    torch.cuda.synchronize()
+    recording = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(recording):
+        step()
+
+    # The default argument keeps alive the tensors that the recording points to.
+    def replay(_step: Step = step) -> None:
+        recording.replay()
+
+    return replay
+
+
+def classifier(layers: Callable[[], list[nn.Module]], batch: int) -> Workload:
+    """Trains on one fixed batch of 28 x 28 images."""
+
+    def build(device: str, mode: str) -> Step:
+        layout = torch.channels_last
+        network = nn.Sequential(*layers()).to(device, memory_format=layout)
+        images = torch.randn(batch, 1, 28, 28, device=device).to(memory_format=layout)
+        labels = torch.randint(10, (batch,), device=device)
+        adam = torch.optim.Adam(network.parameters(), fused=True, capturable=device == "cuda")
+
+        def plain_loss() -> torch.Tensor:
+            return functional.cross_entropy(network(images), labels)
+
+        loss = torch.compile(plain_loss, dynamic=False) if mode == "compile" else plain_loss
+
+        def step() -> None:
+            adam.zero_grad()
+            loss().backward()
+            adam.step()
+
+        return as_cuda_graph(step) if device == "cuda" and mode != "eager" else step
+
+    return Workload(build, ("eager", "compile"), ("eager", "graph", "compile"))
+
+
+def mlp_layers() -> list[nn.Module]:
+    return [nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)]
+
+
+def cnn_layers() -> list[nn.Module]:
+    layers: list[nn.Module] = []
+    for inputs, outputs in (1, 32), (32, 64):
+        layers += [nn.Conv2d(inputs, outputs, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)]
+    return [*layers, nn.Flatten(), nn.Linear(64 * 7 * 7, 1024), nn.ReLU(), nn.Linear(1024, 10)]
+
+
+WORKLOADS = {
+    "chain": Workload(build_chain, ("eager",), ("eager",)),
+    "mlp-1": classifier(mlp_layers, batch=1),
+    "cnn-128": classifier(cnn_layers, batch=128),
+}
+
+
+def configure(device: str, threads: int) -> str:
+    """Sets PyTorch up to match Ebb's defaults, and describes it."""
+    torch.set_num_threads(threads)
+    if device != "cuda":
+        return f"PyTorch {torch.__version__}"
+    torch.backends.cudnn.benchmark = True
+    torch.set_float32_matmul_precision("high")
+    return f"PyTorch {torch.__version__} with cuDNN {torch.backends.cudnn.version()}"
+
+
+def median_milliseconds(step: Step, device: str) -> float:
+    """As ebb-bench measures: warm, the median of five runs of about 0.2 s, the device drained."""
+
+    def seconds_each(count: int) -> float:
+        start = time.perf_counter()
+        for _ in range(count):
+            step()
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return (time.perf_counter() - start) / count
+
+    seconds_each(3)
+    count = max(1, int(0.2 / seconds_each(2)))
+    return 1000 * sorted(seconds_each(count) for _ in range(5))[2]
