@@ -28,7 +28,7 @@ void* reserve_host_memory(std::size_t bytes) {
   if (start == MAP_FAILED) return nullptr;
   // Huge pages spare large arrays most of their faults and address translations. The first stretch
   // keeps small pages, so that a small program stays small. Refused advice changes only speed.
-  const std::size_t small = huge_page - reinterpret_cast<std::uintptr_t>(start) % huge_page;
+  const std::size_t small = 2 * huge_page - reinterpret_cast<std::uintptr_t>(start) % huge_page;
   if (bytes > small) madvise(static_cast<std::byte*>(start) + small, bytes - small, MADV_HUGEPAGE);
   return start;
 }

@@ -1,5 +1,5 @@
 # g++ 12 takes the undefined vectors in its own AVX-512 intrinsics for uninitialised ones.
-quiet_avx512 = compiler.get_supported_arguments('-Wno-maybe-uninitialized')
+quiet_avx512 = compiler.get_supported_arguments('-Wno-maybe-uninitialized', '-Wno-uninitialized')
 
 # name: [compiler flags, what the processor must have]
 x86_sets = {
@@ -23,6 +23,7 @@ endif
 kernel_sources = files(
   'kernels/block_copy.cc',
   'kernels/convolution.cc',
+  'kernels/depthwise.cc',
   'kernels/direct_convolution.cc',
   'kernels/eigen_math.cc',
   'kernels/elementwise.cc',
@@ -35,14 +36,17 @@ kernel_sources = files(
   'kernels/reduction.cc',
   'kernels/register_tile.cc',
   'kernels/routines.cc',
+  'kernels/shallow_input_gradient.cc',
   'kernels/skinny_product.cc',
   'kernels/softmax.cc',
   'kernels/update.cc',
+  'kernels/winograd.cc',
 )
 
 eigen = dependency('eigen3', include_type: 'system')
 # g++ takes the files of a unity build for headers, which it would not have local types in.
-kernel_flags = ['-DEIGEN_NO_DEBUG'] + compiler.get_supported_arguments('-Wno-subobject-linkage')
+kernel_flags = compiler.get_supported_arguments('-Wno-subobject-linkage')
+kernel_flags += ['-DEIGEN_NO_DEBUG', '-U_GLIBCXX_ASSERTIONS']
 cpu_libraries = []
 declarations = []
 entries = []

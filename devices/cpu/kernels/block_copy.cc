@@ -80,14 +80,19 @@ void copy_block(View<const T> from, View<T> to, Index rows, Index columns) {
   } else if (dense_rows && from.row_stride == 1 && 4 * lesser(rows, columns) > lanes<T>) {
     transpose_block(from, to, rows, columns);
   } else {
-    if (rows > columns && columns < 4) {
+    if (rows > columns) {
       from = from.transposed();
       to = to.transposed();
       std::swap(rows, columns);
     }
     for (Index row = 0; row < rows; ++row) {
-      for (Index column = 0; column < columns; ++column)
-        *to.at(row, column) = *from.at(row, column);
+      const T* source = from.at(row, 0);
+      T* target = to.at(row, 0);
+
+#pragma GCC unroll 4
+      for (Index column = 0; column < columns; ++column) {
+        target[column * to.column_stride] = source[column * from.column_stride];
+      }
     }
   }
 }

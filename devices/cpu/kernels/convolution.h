@@ -13,6 +13,14 @@ inline double convolution_work(const Convolution& convolution) {
          width.size * convolution.filters * (convolution.channels / convolution.groups);
 }
 
+/// The routine of a class that is made from a convolution and a number of threads.
+template <class Method>
+inline constexpr Routine<Convolution> routine_of{
+    [](const Convolution& shape, const Call& call) {
+      Method(shape, call.pool.threads()).run(call);
+    },
+    [](const Convolution& shape, int threads) { return Method(shape, threads).workspace_bytes(); }};
+
 /// Forward and input gradient, of any shape.
 template <class T>
 Routine<Convolution> direct_convolution();
@@ -20,5 +28,17 @@ Routine<Convolution> direct_convolution();
 /// Filter gradient, of any shape.
 template <class T>
 Routine<Convolution> direct_filter_gradient();
+
+/// Input gradient, with one group.
+template <class T>
+Routine<Convolution> shallow_input_gradient();
+
+/// All three kinds, with as many groups as channels and filters.
+template <class T>
+Routine<Convolution> depthwise_convolution();
+
+/// Whether Winograd's method applies, and is faster. It serves all three kinds, in f32.
+bool suits_winograd(const Convolution& convolution, int threads);
+Routine<Convolution> winograd_convolution(const Convolution& convolution);
 
 }  // namespace ebb::detail::EBB_ISA

@@ -80,7 +80,7 @@ Index find_runs(const Sweep& sweep, Run* runs) {
 template <class T>
 class DirectConvolution {
  public:
-  explicit DirectConvolution(const Convolution& convolution)
+  DirectConvolution(const Convolution& convolution, int /*threads*/)
       : shape_(convolution),
         forward_(convolution.kind == Convolution::Kind::forward),
         rows_(convolution.axes[0], forward_),
@@ -151,13 +151,23 @@ class DirectConvolution {
     }
   }
 
+  void fetch_next_row(Index image, Index images, Index row, RegisterTile<T>& tile) const {
+    const Index steps =
+        divide_up(images * columns_.targets(), tile_rows) * divide_up(width_, panel_width<T>);
+    const Index line = columns_.targets() * target_depth_, rows = rows_.targets();
+    if (row + 1 < rows)
+      tile.ahead = {target_ + (image * rows + row + 1) * line, images, line, rows * line, steps};
+  }
+
   void run_strip(Index strip, Index group, Span channels) const {
     const Index first_image = strip / rows_.targets() * tile_rows, row = strip % rows_.targets();
     const Index last_image = lesser(first_image + tile_rows, shape_.batch);
     const Terms down = rows_.terms(row);
     const T* panels = panels_ + group * group_size_ + channels.begin / panel_width<T> * panel_size_;
+    RegisterTile<T> tile;
+    if (channels.size() == target_depth_)
+      fetch_next_row(first_image, last_image - first_image, row, tile);
     for (const Run* run = runs_; run != runs_ + run_count_; ++run) {
-      RegisterTile<T> tile;
       set_loops(down, run->terms, tile);
       const T* weights =
           panels + (down.tap * shape_.axes[1].size + run->terms.tap) * depth_ * pitch_;
@@ -201,10 +211,7 @@ class DirectConvolution {
 
 template <class T>
 Routine<Convolution> direct_convolution() {
-  return {[](const Convolution& shape, const Call& call) { DirectConvolution<T>(shape).run(call); },
-          [](const Convolution& shape, int /*threads*/) {
-            return DirectConvolution<T>(shape).workspace_bytes();
-          }};
+  return routine_of<DirectConvolution<T>>;
 }
 
 template Routine<Convolution> direct_convolution<float>();

@@ -31,7 +31,6 @@ void convert_strided(const std::byte* from, DType from_type, Index from_stride, 
   }
 }
 
-/// How many tiles lie along an axis, and how far apart.
 Index tile_extent(const TileProgram& program, int axis) {
   if (axis < program.rank - 2) return 1;
   return axis == program.rank - 2 ? program.tile_rows : program.tile_columns;
@@ -60,6 +59,7 @@ class TileWalk {
   }
 
   void run(Span tiles) {
+    streaming_ = tiles.size() * capacity_ * sizeof(T) > (2 << 20);
     Index rest = tiles.begin;
     for (int axis = column_axis_; axis >= 0 && rest > 0; --axis) {
       move(axis, rest % count_tiles(program_, axis) * tile_extent(program_, axis));
@@ -110,6 +110,14 @@ class TileWalk {
     return usable ? static_cast<T*>(base(operand)) + offsets_[operand] : nullptr;
   }
 
+  /// Steps read one operand at a time, which leaves the processor's own prefetcher idle between.
+  void fetch_ahead(const T* tile) const {
+    const auto start = reinterpret_cast<std::uintptr_t>(tile) + 2 * capacity_ * sizeof(T);
+    for (std::size_t byte = 0; byte < capacity_ * sizeof(T); byte += 64) {
+      __builtin_prefetch(reinterpret_cast<const void*>(start + byte));
+    }
+  }
+
   void run_tile() {
     rows_ = lesser(program_.tile_rows, program_.extents[row_axis_] - position_[row_axis_]);
     columns_ =
@@ -117,6 +125,7 @@ class TileWalk {
     for (int i = 0; i < program_.input_count; ++i) {
       T* memory = in_place(i);
       places_[i] = memory ? memory : gather(i);
+      if (memory && streaming_) fetch_ahead(memory);
     }
     std::uint64_t unstored = 0;
     for (int i = program_.input_count; i < program_.operand_count; ++i) {
@@ -209,6 +218,7 @@ class TileWalk {
   void* const* operands_;
   int row_axis_, column_axis_;
   Index capacity_;
+  bool streaming_ = false;  ///< the operands are too large for the nearer caches
   Index rows_ = 0, columns_ = 0;
   Index position_[max_rank] = {};
   Index offsets_[Elementwise::max_operands] = {};

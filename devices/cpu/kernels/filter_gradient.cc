@@ -103,6 +103,12 @@ class FilterGradient {
       const Index first_pixel = (image * height_.output + row) * width_.output;
       const Index pixels = chunk.images.size() * chunk.rows.size() * width_.output;
       if (padded_) pad(x, chunk, padded);
+      RegisterTile<T> tile;
+      tile.accumulate = true;
+      if (i + 1 < chunks.end && panels.size() == panels_) {
+        tile.ahead = {dy + (first_pixel + pixels) * shape_.filters, 1, pixels * shape_.filters, 0,
+                      panels_ * divide_up(window_, tile_rows)};
+      }
       for (Index panel = panels.begin; panel < panels.end; ++panel) {
         const Span filters = filters_of(panel);
         copy_block<T>({dy + first_pixel * shape_.filters + filters.begin, shape_.filters, 1},
@@ -110,8 +116,8 @@ class FilterGradient {
         const Index channel = panel / group_panels_ * channels_;
         const Index columns = round_up(filters.size(), lanes<T>);
         T* panel_sums = sums + panel * panel_size();
-        if (padded_) sum_whole_window(padded + channel, scratch, chunk, panel_sums, columns);
-        if (!padded_) sum_tap_by_tap(x + channel, scratch, chunk, panel_sums, columns);
+        if (padded_) sum_whole_window(tile, padded + channel, scratch, chunk, panel_sums, columns);
+        if (!padded_) sum_tap_by_tap(tile, x + channel, scratch, chunk, panel_sums, columns);
       }
     }
   }
@@ -130,37 +136,32 @@ class FilterGradient {
     }
   }
 
-  /// A tile that sums over `rows` × `columns` pixels of each of a chunk's images.
-  RegisterTile<T> make_tile(const Chunk& chunk, Index image_rows, Index line, Index rows,
-                            Index columns) const {
-    RegisterTile<T> tile;
+  /// Makes a tile sum over `rows` × `columns` pixels of each of a chunk's images.
+  void set_loops(RegisterTile<T>& tile, const Chunk& chunk, Index image_rows, Index line,
+                 Index rows, Index columns) const {
     tile.outer = {chunk.images.size(), image_rows * line,
                   chunk.rows.size() * width_.output * pitch_};
     tile.middle = {rows, height_.stride * line, width_.output * pitch_};
     tile.inner = {columns, width_.stride * shape_.channels, pitch_};
-    tile.accumulate = true;
-    return tile;
   }
 
   /// Adds to `count` rows of sums, in tiles of nearly equal height. next_left() gives each row's x.
   template <class Next>
   void sum_rows(RegisterTile<T>& tile, Index count, const T* dy, T* sums, Index columns,
                 const Next& next_left) const {
-    for (Index tiles = divide_up(count, tile_rows); tiles > 0; --tiles, count -= tile.rows) {
-      tile.rows = divide_up(count, tiles);
+    tile.for_each_height(count, [&](Index /*first*/) {
       for (Index i = 0; i < tile.rows; ++i, sums += pitch_) {
         tile.left[i] = next_left();
         tile.result[i] = sums;
       }
       tile.multiply(dy, 0, 0, columns);
-    }
+    });
   }
 
   /// With few channels a tile must span taps, so all taps run over all pixels of a padded copy.
-  void sum_whole_window(const T* padded, const T* dy, const Chunk& chunk, T* sums,
-                        Index columns) const {
-    RegisterTile<T> tile =
-        make_tile(chunk, padded_rows(), padded_line(), chunk.rows.size(), width_.output);
+  void sum_whole_window(RegisterTile<T>& tile, const T* padded, const T* dy, const Chunk& chunk,
+                        T* sums, Index columns) const {
+    set_loops(tile, chunk, padded_rows(), padded_line(), chunk.rows.size(), width_.output);
     Index down = 0, across = 0, channel = 0;
     sum_rows(tile, window_, dy, sums, columns, [&] {
       const T* left = padded + down * height_.dilation * padded_line() +
@@ -172,7 +173,8 @@ class FilterGradient {
   }
 
   /// Each tap runs over just the pixels at which it meets a real cell.
-  void sum_tap_by_tap(const T* x, const T* dy, const Chunk& chunk, T* sums, Index columns) const {
+  void sum_tap_by_tap(RegisterTile<T>& tile, const T* x, const T* dy, const Chunk& chunk, T* sums,
+                      Index columns) const {
     const Index line = width_.input * shape_.channels;
     for (Index down = 0; down < height_.size; ++down) {
       const Span real = real_outputs(height_, down);
@@ -180,7 +182,7 @@ class FilterGradient {
       for (Index across = 0; across < width_.size; ++across, sums += channels_ * pitch_) {
         const Span cells = real_outputs(width_, across);
         if (rows.size() <= 0 || cells.size() == 0) continue;
-        RegisterTile<T> tile = make_tile(chunk, height_.input, line, rows.size(), cells.size());
+        set_loops(tile, chunk, height_.input, line, rows.size(), cells.size());
         const Index row =
             chunk.images.begin * height_.input + cell_under(height_, rows.begin, down);
         const T* left = x + row * line + cell_under(width_, cells.begin, across) * shape_.channels;
@@ -204,12 +206,7 @@ class FilterGradient {
 
 template <class T>
 Routine<Convolution> direct_filter_gradient() {
-  return {[](const Convolution& shape, const Call& call) {
-            FilterGradient<T>(shape, call.pool.threads()).run(call);
-          },
-          [](const Convolution& shape, int threads) {
-            return FilterGradient<T>(shape, threads).workspace_bytes();
-          }};
+  return routine_of<FilterGradient<T>>;
 }
 
 template Routine<Convolution> direct_filter_gradient<float>();

@@ -90,9 +90,19 @@ template <class T>
     }
     for (int i = 0; i < program.step_count; ++i) {
       const TileProgram::Step& step = program.steps[i];
-      dispatch<Vector<T>>(step.opcode, [&](const auto& function) {
+      const auto apply = [&](const auto& function) {
         places[step.result] = call(function, places[step.a], places[step.b], places[step.c]);
-      });
+      };
+      // For the commonest opcodes, a test is cheaper than the jump through a table.
+      if (step.opcode == Opcode::multiply) {
+        dispatch<Vector<T>>(Opcode::multiply, apply);
+      } else if (step.opcode == Opcode::add) {
+        dispatch<Vector<T>>(Opcode::add, apply);
+      } else if (step.opcode == Opcode::subtract) {
+        dispatch<Vector<T>>(Opcode::subtract, apply);
+      } else {
+        dispatch<Vector<T>>(step.opcode, apply);
+      }
     }
     for (int i = program.input_count; i < program.operand_count; ++i) {
       store(static_cast<T*>(operands[i]) + start, places[program.operands[i].place], count);

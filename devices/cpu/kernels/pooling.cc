@@ -15,6 +15,11 @@ struct Cells {
   /// Calls visit(offset) in row-major order.
   template <class Visit>
   EBB_INLINE void for_each(const Visit& visit) const {
+    if (rows == 2 && columns == 2) {  // so short that loops would cost more than their bodies
+      EBB_UNROLL for (const Index step : {Index{0}, channels, line, line + channels})
+          visit(first + step);
+      return;
+    }
     for (Index i = 0; i < rows; ++i) {
       for (Index j = 0; j < columns; ++j) visit(first + i * line + j * channels);
     }

@@ -6,7 +6,7 @@
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-enum class Method : std::uint8_t { dots, rows, tiles };
+enum class Method : std::uint8_t { dots, rows, unpacked_tiles, tiles };
 
 /// The rows of a that are copied at once when they are not contiguous.
 constexpr Index band_rows = 8 * tile_rows;
@@ -57,9 +57,16 @@ bool suits_rows(const Matrices<T>& product) {
          (product.m == 1 || product.k == 1);
 }
 
+/// Whether b is used too few times to repay packing it.
+template <class T>
+bool suits_unpacked(const Matrices<T>& product) {
+  return product.b.column_stride == 1 && product.c.column_stride == 1 &&
+         product.n % lanes<T> == 0 && product.m <= 8 * tile_rows;
+}
+
 template <class T>
 void choose_blocks(const Matrices<T>& product, Plan& plan) {
-  constexpr Index capacity = panel_cache_bytes / sizeof(T), deepest = 2048 / sizeof(T);
+  constexpr Index capacity = panel_cache_bytes / sizeof(T), deepest = 1536 / sizeof(T);
   plan.block_k = divide_up(product.k, divide_up(product.k, deepest));
   const Index widest = lesser(capacity / plan.block_k, 1024) / panel_width<T> * panel_width<T>;
   plan.block_n = round_up(divide_up(product.n, divide_up(product.n, widest)), panel_width<T>);
@@ -86,6 +93,9 @@ Plan make_plan(const Product& description, int threads) {
   } else if (suits_rows(product) || suits_rows(product.transposed())) {
     plan.method = Method::rows;
     plan.transposed = !suits_rows(product);
+  } else if (suits_unpacked(product) || suits_unpacked(product.transposed())) {
+    plan.method = Method::unpacked_tiles;
+    plan.transposed = !suits_unpacked(product);
   } else {
     plan.transposed = tiled_cost(product.transposed()) < tiled_cost(product);
     choose_blocks(plan.transposed ? product.transposed() : product, plan);
@@ -93,22 +103,47 @@ Plan make_plan(const Product& description, int threads) {
   return plan;
 }
 
+/// Starts on `rows` × `columns` of a matrix, along whichever axis it is contiguous.
+template <class T>
+Prefetch fetch_block(View<const T> matrix, Index rows, Index columns, Index steps) {
+  if (matrix.column_stride == 1) return {matrix.data, rows, columns, matrix.row_stride, steps};
+  return {matrix.data, columns, rows, matrix.column_stride, steps};
+}
+
+template <class T>
+Index count_panel_runs(Index rows, Index columns) {
+  return divide_up(rows, tile_rows) * divide_up(columns, panel_width<T>);
+}
+
+/// Reads b where it lies, a band of rows at a time.
+template <class T>
+void multiply_unpacked(const Matrices<T>& product) {
+  const bool cached = product.k * product.n * Index{sizeof(T)} <= 4 * panel_cache_bytes;
+  const Index depth = divide_up(product.k, divide_up(product.k, cached ? 128 : 32));
+  RegisterTile<T> tile;
+  for (Index start = 0; start < product.k; start += depth) {
+    const Index count = lesser(depth, product.k - start), next = start + count;
+    tile.inner = {count, product.a.column_stride, product.b.row_stride};
+    tile.accumulate = product.accumulate || start > 0;
+    if (next < product.k && !cached) {
+      tile.ahead = fetch_block(product.b.from(next, 0), lesser(depth, product.k - next), product.n,
+                               count_panel_runs<T>(product.m, product.n));
+    }
+    tile.for_each_height(product.m, [&](Index row) {
+      tile.point_at(product.a.at(row, start), product.a.row_stride, product.c.at(row, 0),
+                    product.c.row_stride);
+      tile.multiply(product.b.at(start, 0), panel_width<T>, 0, product.n);
+    });
+  }
+}
+
 /// Runs every row of a, which is contiguous, against packed panels of b.
 template <class T>
-void multiply_panels(const Matrices<T>& block, const T* panels, Index pitch) {
-  RegisterTile<T> tile;
-  tile.inner = {block.k, 1, pitch};
-  tile.accumulate = block.accumulate;
-  for (Index row = 0; row < block.m; row += tile.rows) {
-    // Two middling tiles are faster than a full one and a sliver.
-    const Index left = block.m - row;
-    tile.rows = left > tile_rows && left < 2 * tile_rows ? left / 2 : lesser(left, tile_rows);
-    for (Index i = 0; i < tile.rows; ++i) {
-      tile.left[i] = block.a.at(row + i, 0);
-      tile.result[i] = block.c.at(row + i, 0);
-    }
-    tile.multiply(panels, block.k * pitch, 0, block.n);
-  }
+void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile) {
+  tile.for_each_height(block.m, [&](Index row) {
+    tile.point_at(block.a.at(row, 0), block.a.row_stride, block.c.at(row, 0), block.c.row_stride);
+    tile.multiply(panels, block.k * tile.inner.right_step, 0, block.n);
+  });
 }
 
 /// For a product of at most block_n columns, in which c's rows are contiguous.
@@ -116,22 +151,28 @@ template <class T>
 void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
   const Index pitch = panel_pitch<T>(strip.n);
   Matrices<T> block = strip;
+  RegisterTile<T> tile;
   for (Index start = 0; start < strip.k; start += block.k) {
     block.k = lesser(plan.block_k, strip.k - start);
     block.a = strip.a.from(0, start);
     pack_panels(strip.b.from(start, 0), block.k, block.n, workspace, pitch, block.k * pitch);
-    if (block.a.column_stride == 1) {
-      multiply_panels(block, workspace, pitch);
-    } else {
-      const View<T> copy{workspace + plan.panels_size, whole_lines<T>(block.k), 1};
-      for (Index row = 0; row < block.m; row += band_rows) {
-        Matrices<T> band = block.part({row, lesser(row + band_rows, block.m)}, {0, block.n});
-        copy_block(band.a, copy, band.m, band.k);
-        band.a = {copy.data, copy.row_stride, 1};
-        multiply_panels(band, workspace, pitch);
-      }
+    tile.inner = {block.k, 1, pitch};
+    tile.accumulate = strip.accumulate || start > 0;
+    if (const Index next = start + block.k; next < strip.k) {
+      tile.ahead = fetch_block(strip.b.from(next, 0), lesser(block.k, strip.k - next), block.n,
+                               count_panel_runs<T>(block.m, block.n));
     }
-    block.accumulate = true;
+    if (block.a.column_stride == 1) {
+      multiply_panels(block, workspace, tile);
+      continue;
+    }
+    const View<T> copy{workspace + plan.panels_size, whole_lines<T>(block.k), 1};
+    for (Index row = 0; row < block.m; row += band_rows) {
+      Matrices<T> band = block.part({row, lesser(row + band_rows, block.m)}, {0, block.n});
+      copy_block(band.a, copy, band.m, band.k);
+      band.a = {copy.data, copy.row_stride, 1};
+      multiply_panels(band, workspace, tile);
+    }
   }
 }
 
@@ -193,6 +234,7 @@ void run_product(const Product& product, const Call& call) {
       switch (plan.method) {
         case Method::dots: multiply_by_dots(own); break;
         case Method::rows: multiply_by_rows(own); break;
+        case Method::unpacked_tiles: multiply_unpacked(own); break;
         case Method::tiles:
           multiply_by_tiles(own, plan,
                             static_cast<T*>(call.workspace) + part * plan.workspace_size());

@@ -19,8 +19,9 @@ EBB_INLINE void sum_line(const T* const* left, Index offset, const T* right,
 
 /// Fills `vectors` whole vectors of each result row, from column `first`.
 template <class T, int rows, int vectors>
-[[gnu::noinline]] void multiply_panel(const RegisterTile<T>& tile, const T* right, T* const* result,
-                                      Index first, bool accumulate) {
+[[gnu::noinline, gnu::flatten]] void multiply_panel(const RegisterTile<T>& tile, const T* right,
+                                                    T* const* result, Index first,
+                                                    bool accumulate) {
   Vector<T> sums[rows][vectors];
   const T* left[rows];
   EBB_UNROLL for (int i = 0; i < rows; ++i) {
@@ -30,16 +31,22 @@ template <class T, int rows, int vectors>
       __builtin_prefetch(result[i] + first + j / sizeof(T), 1);
     }
   }
-  const Loop &outer = tile.outer, &middle = tile.middle;
   const Index left_step = tile.inner.left_step, right_step = tile.inner.right_step;
-  for (Index p = 0; p < outer.count; ++p) {
-    for (Index q = 0; q < middle.count; ++q) {
-      Index offset = p * outer.left_step + q * middle.left_step;
-      Index line = p * outer.right_step + q * middle.right_step;
-      for (Index count = tile.inner.count; count > 0; --count) {
-        sum_line<T>(left, offset, right + line, sums);
-        offset += left_step;
-        line += right_step;
+  const auto sum_run = [&](Index offset, const T* line) {
+    for (Index count = tile.inner.count; count > 0;
+         --count, offset += left_step, line += right_step) {
+      sum_line<T>(left, offset, line, sums);
+    }
+  };
+  if (tile.outer.count == 1 && tile.middle.count == 1) {
+    sum_run(0, right);
+  } else {
+    const Loop &outer = tile.outer, &middle = tile.middle;
+    for (Index p = 0; p < outer.count; ++p) {
+      Index offset = p * outer.left_step, line = p * outer.right_step;
+      for (Index q = middle.count; q > 0;
+           --q, offset += middle.left_step, line += middle.right_step) {
+        sum_run(offset, right + line);
       }
     }
   }
@@ -73,11 +80,11 @@ template <class T, int rows>
 }  // namespace
 
 template <class T>
-void RegisterTile<T>::multiply(const T* right, Index panel_stride, Index first,
-                               Index columns) const {
+void RegisterTile<T>::multiply(const T* right, Index panel_stride, Index first, Index columns) {
   with_constant<tile_rows>(rows, [&](auto height) {
     Index done = 0, panel = 0;
     for (; done + panel_width<T> <= columns; done += panel_width<T>, panel += panel_stride) {
+      ahead.step();
       multiply_panel<T, height, tile_vectors>(*this, right + panel, result, first + done,
                                               accumulate);
     }
@@ -90,13 +97,22 @@ template <class T>
 void pack_panels(View<const T> from, Index lines, Index columns, T* to, Index pitch,
                  Index panel_stride) {
   // A few source lines at a time are read from end to end, which the prefetcher follows.
-  const Index band = from.column_stride == 1 ? 8 : lines;
-  for (Index line = 0; line < lines; line += band) {
-    for (Index column = 0; column < columns; column += panel_width<T>) {
-      copy_block<T>(from.from(line, column),
-                    {to + column / panel_width<T> * panel_stride + line * pitch, pitch, 1},
-                    lesser(band, lines - line), lesser(panel_width<T>, columns - column));
+  constexpr Index band = 4;
+  const Index whole = from.column_stride == 1 ? columns / panel_width<T> : 0;
+  for (Index first = 0; first < lines && whole > 0; first += band) {
+    for (Index panel = 0; panel < whole; ++panel) {
+      for (Index line = first; line < lesser(first + band, lines); ++line) {
+        const T* source = from.data + line * from.row_stride + panel * panel_width<T>;
+        T* target = to + panel * panel_stride + line * pitch;
+        EBB_UNROLL for (Index j = 0; j < panel_width<T>; j += lanes<T>) {
+          store(target + j, load(source + j));
+        }
+      }
     }
+  }
+  for (Index panel = whole; panel * panel_width<T> < columns; ++panel) {
+    copy_block<T>(from.from(0, panel * panel_width<T>), {to + panel * panel_stride, pitch, 1},
+                  lines, lesser(panel_width<T>, columns - panel * panel_width<T>));
   }
 }
 

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "devices/cpu/kernels/block_copy.h"
-#include "devices/cpu/kernels/simd.h"
+#include "devices/cpu/kernels/prefetch.h"
 
 namespace ebb::detail::EBB_ISA {
 
@@ -29,10 +29,31 @@ struct RegisterTile {
   Index rows = 0;
   Loop outer, middle, inner;
   bool accumulate = false;
+  Prefetch ahead;  ///< takes a step before each panel
+
+  /// Covers `count` rows: sets `rows` and calls visit(first row) for each tile.
+  template <class Visit>
+  EBB_INLINE void for_each_height(Index count, const Visit& visit) {
+    for (Index first = 0; first < count; first += rows) {
+      // A tile of under four rows waits on its own sums, so the last few tiles share evenly.
+      const Index rest = count - first;
+      rows = rest > 4 * tile_rows ? tile_rows : divide_up(rest, divide_up(rest, tile_rows));
+      visit(first);
+    }
+  }
+
+  /// For rows that are evenly spaced.
+  EBB_INLINE void point_at(const T* first_left, Index left_pitch, T* first_result,
+                           Index result_pitch) {
+    for (Index i = 0; i < rows; ++i) {
+      left[i] = first_left + i * left_pitch;
+      result[i] = first_result + i * result_pitch;
+    }
+  }
 
   /// Computes `columns` columns, starting at `first` of each result row. Each panel_width of them
   /// has its own panel of `right`, `panel_stride` after the last, which is read in whole vectors.
-  void multiply(const T* right, Index panel_stride, Index first, Index columns) const;
+  void multiply(const T* right, Index panel_stride, Index first, Index columns);
 };
 
 /// The step between the lines of packed panels.

@@ -155,9 +155,9 @@ template <class V>
 EBB_INLINE V square_root(V x) {
   [[maybe_unused]] constexpr bool single = sizeof(x[0]) == 4;
 #if defined(__AVX512F__)
-  // The unmasked forms draw a false warning from g++ 12.
-  if constexpr (single) return _mm512_maskz_sqrt_ps(0xFFFF, x);
-  if constexpr (!single) return _mm512_maskz_sqrt_pd(0xFF, x);
+
+  if constexpr (single) return _mm512_sqrt_ps(x);
+  if constexpr (!single) return _mm512_sqrt_pd(x);
 #elif defined(__AVX2__)
   if constexpr (single) return _mm256_sqrt_ps(x);
   if constexpr (!single) return _mm256_sqrt_pd(x);
@@ -172,7 +172,7 @@ EBB_INLINE V square_root(V x) {
 /// The full products of the low 32 bits of each lane.
 EBB_INLINE Vector<std::uint64_t> multiply_halves(Vector<std::uint64_t> a, Vector<std::uint64_t> b) {
 #if defined(__AVX512F__)
-  return Vector<std::uint64_t>(_mm512_maskz_mul_epu32(0xFF, __m512i(a), __m512i(b)));
+  return Vector<std::uint64_t>(_mm512_mul_epu32(__m512i(a), __m512i(b)));
 #elif defined(__AVX2__)
   return Vector<std::uint64_t>(_mm256_mul_epu32(__m256i(a), __m256i(b)));
 #elif defined(__SSE2__)
@@ -190,15 +190,23 @@ EBB_INLINE Mask<V> is_nan(V x) {
 /// a > b ? a : b, which compilers fail to make one instruction when a is a constant.
 template <class V>
 EBB_INLINE V greater_or_second(V a, V b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_max_ps(a, b);
+#elif defined(__AVX2__)
   if constexpr (sizeof(a[0]) == 4) return _mm256_max_ps(a, b);
+#elif defined(__SSE2__)
+  if constexpr (sizeof(a[0]) == 4) return _mm_max_ps(a, b);
 #endif
   return a > b ? a : b;
 }
 template <class V>
 EBB_INLINE V lesser_or_second(V a, V b) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
+#if defined(__AVX512F__)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_min_ps(a, b);
+#elif defined(__AVX2__)
   if constexpr (sizeof(a[0]) == 4) return _mm256_min_ps(a, b);
+#elif defined(__SSE2__)
+  if constexpr (sizeof(a[0]) == 4) return _mm_min_ps(a, b);
 #endif
   return a < b ? a : b;
 }

@@ -10,7 +10,7 @@ constexpr Index block_terms = 256;
 constexpr int dot_rows = vector_registers == 32 ? 4 : 3;
 constexpr int dot_columns = 4;
 
-/// Lane i of the result, for i below 4, is the total of sums[i].
+/// totals[j] is the sum of the lanes of sums[j].
 template <class T>
 EBB_INLINE void total_four(const Vector<T> (&sums)[dot_columns], T* totals) {
   const auto pair = []<int run>(Vector<T> a, Vector<T> b) {

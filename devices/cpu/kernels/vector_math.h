@@ -37,7 +37,7 @@ EBB_INLINE V clamp(V x, double low, double high) {
   return greater_or_second(all<V>(low), lesser_or_second(all<V>(high), x));
 }
 
-/// c0 + c1 x + c2 x² + ..., as even and odd halves, which halves the chain of dependent steps.
+/// c0 + c1 x + c2 x² + ..., two terms at a time, which halves the chain of dependent steps.
 template <class V, class... Rest>
 EBB_INLINE V polynomial(V x, Rest... coefficients) {
   constexpr int count = sizeof...(Rest);
