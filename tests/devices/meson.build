@@ -35,3 +35,14 @@ cuda_tests = executable('cuda', cuda_test_sources,
   dependencies: [devices, test_main],
   override_options: ['optimization=1'])
 test('cuda', cuda_tests, depends: cuda_modules, timeout: 300)
+
+cpu_tests = executable('cpu',
+  'cpu_convert.cc',
+  'cpu_large_shapes.cc',
+  'cpu_thread_pool.cc',
+  'cpu_vector_math.cc',
+  dependencies: [devices, test_main],
+  override_options: ['optimization=2'])
+
+test('cpu', cpu_tests, timeout: 300)
+test('cpu_symbols', find_program('cpu_symbols.sh'), args: cpu_libraries)

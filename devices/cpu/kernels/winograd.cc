@@ -275,14 +275,19 @@ bool suits_winograd(const Convolution& convolution, int threads) {
   for (const WindowAxis& axis : convolution.axes) {
     if (axis.size != window || axis.stride != 1 || axis.dilation != 1) return false;
   }
+  const bool learns = convolution.kind == Convolution::Kind::filter_gradient;
+  const Index patches = PatchGrid(convolution).patches;
+  // Over fewer pixels, the larger transform's error would pass what rounding allows a plain sum.
+  if (learns && window == 5 && patches < 128) return false;
+
   // In multiply-adds. Transforms and their trips through the cache cost as much as a few dozen.
   const double points = (winograd_outputs + window - 1) * (winograd_outputs + window - 1);
   const double pairs = 1.0 * convolution.channels * convolution.filters;
-  const bool learns = convolution.kind == Convolution::Kind::filter_gradient;
+
   const double weights = points * pairs * (learns ? threads : 1);
   const double per_patch =
       points * (1.2 * pairs + 20 * (convolution.channels + convolution.filters));
-  const double cost = PatchGrid(convolution).patches * per_patch + 40 * weights;
+  const double cost = patches * per_patch + 40 * weights;
   constexpr double most_weights = 16 << 20;
   return weights <= most_weights && cost < 0.75 * convolution_work(convolution) / multiply_add_cost;
 }
