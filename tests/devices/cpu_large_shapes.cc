@@ -105,7 +105,8 @@ TEST_CASE("direct convolutions are right across blocks of images and of filters"
 }
 
 TEST_CASE("products are right across cache blocks, in every layout") {
-  for (const auto [m, n, k] : {std::array<Index, 3>{70, 2300, 400}, {9, 608, 900}, {3, 5, 9000}}) {
+  for (const auto& sizes : {std::array<Index, 3>{70, 2300, 400}, {9, 608, 900}, {3, 5, 9000}}) {
+    const Index m = sizes[0], n = sizes[1], k = sizes[2];
     const Floats a = random_floats(m * k, 4), b = random_floats(k * n, 5);
     for (const int layout : {0, 1, 2, 3}) {
       const bool turn_a = layout % 2 == 1, turn_b = layout / 2 == 1;

@@ -124,7 +124,8 @@ EBB_INLINE V log1p(V x) {
   // The ratio makes up for the rounding of 1 + x.
   const V one = all<V>(1), sum = one + x;
   const V result = log(sum) * (x / (sum - one));
-  return (sum == one) | (x == all<V>(std::numeric_limits<double>::infinity())) ? x : result;
+  const Mask<V> infinite = x == all<V>(std::numeric_limits<double>::infinity());
+  return ((sum == one) | infinite) ? x : result;
 }
 
 /// An odd function that is `ratio` up to `limit` in magnitude, and 1 beyond.
