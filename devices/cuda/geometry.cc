@@ -35,7 +35,7 @@ ReductionPass plan_reduction(std::int64_t outer, std::int64_t length, std::int64
   if (may_split && length > 8 * batch * pass.lanes && pass.blocks < 2 * processors) {
     const std::int64_t parts =
         std::min(divide_up(length, batch * pass.lanes), 4 * processors / pass.blocks);
-    pass.span = divide_up(divide_up(length, parts), pass.lanes) * pass.lanes;
+    pass.span = round_up(divide_up(length, parts), batch * pass.lanes);
     pass.parts = divide_up(length, pass.span);
     return pass;
   }

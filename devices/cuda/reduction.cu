@@ -47,28 +47,24 @@ struct Extreme {
   }
 };
 
-/// Combines positions first, first + step and so on, below `end`.
-template <class Rule, class Input>
-__device__ auto fold(const Rule& rule, const Input* column, std::int64_t stride, std::int64_t first,
-                     std::int64_t end, int step) {
-  constexpr int batch = 8;
-  auto state = rule.identity();
-  for (; first < end; first += batch * step) {
+/// Folds in positions first, first + step and so on, below `end`, in batches that halve at the
+/// tail. A batch has no branch in it, or its loads would wait for one another.
+template <int batch, class Rule, class Input, class State = typename Rule::State>
+__device__ State fold(const Rule& rule, State state, const Input* column, std::int64_t stride,
+                      std::int64_t first, std::int64_t end, int step) {
+#pragma unroll 1
+  for (; first + (batch - 1) * step < end; first += batch * step) {
     Input loaded[batch];
-#pragma unroll
+    for (int k = 0; k < batch; ++k) loaded[k] = column[(first + k * step) * stride];
     for (int k = 0; k < batch; ++k) {
-      if (first + k * step < end) loaded[k] = column[(first + k * step) * stride];
-    }
-#pragma unroll
-    for (int k = 0; k < batch; ++k) {
-      if (first + k * step >= end) continue;
-      if constexpr (std::is_same_v<Input, typename Rule::State>) {
+      if constexpr (std::is_same_v<Input, State>) {
         state = rule.combine(state, loaded[k]);
       } else {
         state = rule.combine(state, rule.lift(loaded[k], first + k * step));
       }
     }
   }
+  if constexpr (batch > 1) state = fold<batch / 2>(rule, state, column, stride, first, end, step);
   return state;
 }
 
@@ -84,7 +80,7 @@ __global__ void __launch_bounds__(ReductionPass::block)
   const bool live = outer < pass.outer && column < pass.inner;
   const std::int64_t start = blockIdx.y * pass.span;
   const std::int64_t end = live ? min(start + pass.span, pass.length) : 0;
-  State state = fold(rule, from + outer * pass.length * pass.inner + column, pass.inner,
+  State state = fold<8>(rule, rule.identity(), from + outer * pass.length * pass.inner + column, pass.inner,
                      start + threadIdx.y, end, pass.lanes);
 
   State* mine = states + (threadIdx.z * pass.lanes + threadIdx.y) * pass.columns + threadIdx.x;

@@ -25,21 +25,25 @@ __device__ T across_row(T value, Combine combine) {
 
 /// Threads are (lane, row). A row wider than a warp has its block to itself.
 template <class T>
-__global__ void __launch_bounds__(1024) normalize_rows(Softmax shape, const T* x, T* y) {
+__global__ void __launch_bounds__(1024) normalize_rows(Softmax shape, const T* __restrict__ x, T* __restrict__ y) {
   const std::int64_t row = static_cast<std::int64_t>(blockIdx.x) * blockDim.y + threadIdx.y;
   // Spare threads stay for the shuffles.
   const std::int64_t length = row < shape.rows ? shape.length : 0;
   x += row * length;
   y += row * length;
 
+  const int lanes = blockDim.x;
   T peak = -INFINITY;
-  for (std::int64_t i = threadIdx.x; i < length; i += blockDim.x) peak = fmax(peak, x[i]);
+#pragma unroll 4
+  for (std::int64_t i = threadIdx.x; i < length; i += lanes) peak = fmax(peak, x[i]);
   peak = across_row(peak, [](T a, T b) { return fmax(a, b); });
   double total = 0;
-  for (std::int64_t i = threadIdx.x; i < length; i += blockDim.x) total += exp(x[i] - peak);
+#pragma unroll 4
+  for (std::int64_t i = threadIdx.x; i < length; i += lanes) total += exp(x[i] - peak);
   const T sum = across_row(total, [](double a, double b) { return a + b; });
   const T log_sum = log(sum);
-  for (std::int64_t i = threadIdx.x; i < length; i += blockDim.x) {
+#pragma unroll 4
+  for (std::int64_t i = threadIdx.x; i < length; i += lanes) {
     y[i] = shape.logarithm ? (x[i] - peak) - log_sum : exp(x[i] - peak) / sum;
   }
 }
