@@ -1,6 +1,7 @@
 // The Backend for one NVIDIA GPU, and the module's one exported symbol.
 #include <optional>
 
+#include "devices/cuda/convolutions.h"
 #include "devices/cuda/fused_programs.h"
 #include "devices/cuda/kernels.h"
 #include "devices/cuda/module.h"
@@ -9,7 +10,6 @@
 #include "devices/cuda/survey.h"
 #include "devices/cuda/upload_ring.h"
 #include "devices/cuda/virtual_memory.h"
-#include "devices/cuda/windows.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -84,11 +84,11 @@ class CudaBackend final : public Backend {
   /// What must be destroyed with the GPU current and idle.
   struct Parts {
     Parts(Stream& stream, bool tf32)
-        : memory(stream), programs(stream), products(stream, tf32), windows(stream, tf32) {}
+        : memory(stream), programs(stream), products(stream, tf32), convolutions(stream, tf32) {}
     VirtualMemory memory;
     FusedPrograms programs;
     Products products;
-    Windows windows;
+    Convolutions convolutions;
     std::optional<UploadRing> uploads;
     std::optional<RandomGenerator> generator;
   };
@@ -108,8 +108,8 @@ class CudaBackend final : public Backend {
       return parts_->programs.prepare(what);
     } else if constexpr (std::is_same_v<What, Product>) {
       return parts_->products.prepare(what, scratch);
-    } else if constexpr (std::is_same_v<What, Convolution> || std::is_same_v<What, Pooling>) {
-      return parts_->windows.prepare(what, scratch);
+    } else if constexpr (std::is_same_v<What, Convolution>) {
+      return parts_->convolutions.prepare(what, scratch);
     } else {
       const Use use(*this);
       return make_kernel(stream_, what);

@@ -93,9 +93,10 @@ struct Notes {
     // Tensor cores take f32 as TF32, and Winograd's transforms lose about as many digits.
     const bool rounds = has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
                         (demands.dtype == DType::f32 && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+    // Engines that compile a kernel take about half a second for each shape.
     return (demands.tf32 || !rounds) &&
            (demands.nondeterministic || !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
-           (demands.compiled || !has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION));
+           !has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   }
 
   std::vector<cudnnBackendNumericalNote_t> numerical;
@@ -111,8 +112,7 @@ std::vector<Descriptor> suggest(const OperationGraph& graph, cudnnBackendHeurMod
                                      CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, 64);
 }
 
-// The attributes that name the handle are marked as deprecated, but those that replace them are
-// missing from older versions of cuDNN 9.
+// These are marked as deprecated, but graphs and plans still take their handle through them.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"
 constexpr auto graph_handle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;

@@ -10,9 +10,7 @@ struct EngineDemands {
   std::size_t count = 1;  ///< at most
   DType dtype = DType::f32;
   bool tf32 = false;
-  /// Whether to take engines whose results vary, or that compile their kernels first, which is
-  /// slow.
-  bool nondeterministic = false, compiled = false;
+  bool nondeterministic = false;  ///< whether to take engines whose results vary
   std::size_t workspace_limit = 0;
 };
 

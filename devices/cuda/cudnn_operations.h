@@ -1,4 +1,4 @@
-// Convolution and pooling, described as operations of cuDNN's graph API.
+// Convolutions, described as operations of cuDNN's graph API.
 #pragma once
 
 #include <optional>
@@ -18,10 +18,8 @@ struct Operation {
 
 /// Nothing if cuDNN refuses the description.
 std::optional<Operation> describe(const Convolution& convolution);
-std::optional<Operation> describe(const Pooling& pooling);
 
 /// The elements in each operand.
 std::vector<std::int64_t> operand_counts(const Convolution& convolution);
-std::vector<std::int64_t> operand_counts(const Pooling& pooling);
 
 }  // namespace ebb::detail::gpu

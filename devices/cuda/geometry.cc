@@ -4,12 +4,27 @@
 #include <algorithm>
 #include <bit>
 
+#include "devices/fail.h"
+
 namespace ebb::detail::gpu {
 namespace {
 
 /// The least power of two that reaches `x`, or `limit` if that is less.
 int power_of_two(std::int64_t x, int limit) {
   return static_cast<int>(std::bit_ceil(static_cast<unsigned>(std::min<std::int64_t>(x, limit))));
+}
+
+void check_count(const char* what, double count) {
+  if (count >= 0x1p31) fail("on a GPU, {} must be below 2^31, but is {:.0f}", what, count);
+}
+
+void check_image(const std::array<WindowAxis, 2>& axes, std::int64_t channels) {
+  double elements = channels;
+  for (const WindowAxis& axis : axes) {
+    check_count("a window's stride", axis.stride);
+    elements *= axis.before + axis.input + axis.after;
+  }
+  check_count("the size of one padded image", elements);
 }
 
 }  // namespace
@@ -56,6 +71,15 @@ bool scatter_sorts(const Indexing& indexing) {
   const std::int64_t results = indexing.outer * indexing.length * indexing.inner;
   return indexing.count > 4 && (indexing.count > 1024 || results > (1 << 25) / indexing.count);
 }
+
+void check_limits(const Convolution& convolution) {
+  check_image(convolution.axes, std::max(convolution.channels, convolution.filters));
+  const std::int64_t depth = convolution.channels / convolution.groups;
+  check_count("the size of the filters", static_cast<double>(convolution.filters) * depth *
+                                             convolution.axes[0].size * convolution.axes[1].size);
+}
+
+void check_limits(const Pooling& pooling) { check_image(pooling.axes, pooling.channels); }
 
 double multiply_adds(const Product& product) {
   return static_cast<double>(product.batch) * product.m * product.n * product.k;

@@ -39,6 +39,10 @@ int softmax_lanes(const Softmax& softmax, int processors);
 /// Whether a scatter is too large for each element of the result to scan all its indices.
 bool scatter_sorts(const Indexing& indexing);
 
+/// Kernels index within an image or the filters in 32 bits. These throw if that would not do.
+void check_limits(const Convolution& convolution);
+void check_limits(const Pooling& pooling);
+
 /// These are doubles because a count may pass 2^63.
 double multiply_adds(const Product& product);
 double multiply_adds(const Convolution& convolution);

@@ -11,7 +11,7 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
 /// Needs the stream's lock.
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
-// These two serve every case in which an image and a filter have fewer than 2^31 elements.
+/// The direct kernel, for any convolution that passes check_limits().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
 

@@ -64,8 +64,8 @@ endif
 # nvcc runs as a plain command, so it need not be on the PATH, and options meant for the C++
 # compiler (sanitizers, clang's flags) do not reach it.
 kernel_objects = []
-foreach name : ['convolution', 'indexing', 'interpreter', 'pooling', 'random', 'reduction',
-                'softmax', 'update']
+foreach name : ['direct_convolution', 'indexing', 'interpreter', 'pooling', 'random',
+                'reduction', 'softmax', 'update']
   kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
     depfile: name + '.cu.d',
     # The interpreter must round as the kernels from runtime_compiler.cc do.
@@ -83,6 +83,7 @@ cuda_compiler = static_library('ebb_cuda_compiler', 'runtime_compiler.cc',
   pic: true)
 
 cuda_modules += shared_module('ebb-cuda',
+  'convolutions.cc',
   'cuda_backend.cc',
   'cudnn_descriptor.cc',
   'cudnn_engines.cc',
@@ -96,7 +97,6 @@ cuda_modules += shared_module('ebb-cuda',
   'tuning.cc',
   'upload_ring.cc',
   'virtual_memory.cc',
-  'windows.cc',
   kernel_objects,
   cpp_args: f'-DEBB_OLDEST_ARCHITECTURE=@oldest@',
   link_with: [cuda_compiler, cuda_logic],

@@ -1,4 +1,7 @@
 // Max pooling and its gradient. A thread takes one cell, and up to 128 bits of its channels.
+//
+// cuDNN's resample engines (9.14, 9.19) cannot keep the promises of Pooling: a window of -inf gives
+// -FLT_MAX, the gradient of a window with NaN or only -inf goes astray, and there is none for f64.
 #include <algorithm>
 #include <cmath>
 
@@ -179,6 +182,7 @@ std::unique_ptr<Kernel> make_packed(Stream& stream, const Pooling& pooling) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling) {
+  check_limits(pooling);
   if (pooling.dtype == DType::f64) return make_packed<double, 1>(stream, pooling);
   return pooling.channels % 4 == 0 ? make_packed<float, 4>(stream, pooling)
                                    : make_packed<float, 1>(stream, pooling);

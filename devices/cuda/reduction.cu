@@ -80,8 +80,8 @@ __global__ void __launch_bounds__(ReductionPass::block)
   const bool live = outer < pass.outer && column < pass.inner;
   const std::int64_t start = blockIdx.y * pass.span;
   const std::int64_t end = live ? min(start + pass.span, pass.length) : 0;
-  State state = fold<8>(rule, rule.identity(), from + outer * pass.length * pass.inner + column, pass.inner,
-                     start + threadIdx.y, end, pass.lanes);
+  State state = fold<8>(rule, rule.identity(), from + outer * pass.length * pass.inner + column,
+                        pass.inner, start + threadIdx.y, end, pass.lanes);
 
   State* mine = states + (threadIdx.z * pass.lanes + threadIdx.y) * pass.columns + threadIdx.x;
   for (unsigned half = pass.lanes / 2; half > 0; half /= 2) {

@@ -25,7 +25,8 @@ __device__ T across_row(T value, Combine combine) {
 
 /// Threads are (lane, row). A row wider than a warp has its block to itself.
 template <class T>
-__global__ void __launch_bounds__(1024) normalize_rows(Softmax shape, const T* __restrict__ x, T* __restrict__ y) {
+__global__ void __launch_bounds__(1024)
+    normalize_rows(Softmax shape, const T* __restrict__ x, T* __restrict__ y) {
   const std::int64_t row = static_cast<std::int64_t>(blockIdx.x) * blockDim.y + threadIdx.y;
   // Spare threads stay for the shuffles.
   const std::int64_t length = row < shape.rows ? shape.length : 0;

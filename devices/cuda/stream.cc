@@ -12,11 +12,14 @@ using Executable = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 class GraphReplay final : public Replay {
  public:
   GraphReplay(Stream& stream, Executable graph) : stream_(stream), graph_(std::move(graph)) {}
+  ~GraphReplay() override {
+    stream_.retire([this] { graph_.reset(); });
+  }
   void launch() override { check(cudaGraphLaunch(graph_.get(), stream_.get()), "cudaGraphLaunch"); }
 
  private:
   Stream& stream_;
-  Executable graph_;  ///< CUDA lets it finish if it is destroyed in flight.
+  Executable graph_;
 };
 
 int attribute(cudaDeviceAttr which, int device) {
@@ -39,6 +42,10 @@ Stream::Stream(int device)
   cudaStream_t stream = nullptr;
   check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
   stream_.reset(stream);
+}
+
+Stream::~Stream() {
+  retire([this] { stream_.reset(); });
 }
 
 CUcontext Stream::enter() {

@@ -26,6 +26,7 @@ class Stream {
   };
 
   explicit Stream(int device);
+  ~Stream();
 
   int device() const { return device_; }
   CUcontext context() const { return context_; }

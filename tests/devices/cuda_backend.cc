@@ -127,6 +127,34 @@ GPU_TEST("products and convolutions work with no scratch memory to tune in") {
         {ones(square), ones(64 * 64), ones(square)}, Values(square, 64));
 }
 
+GPU_TEST("a scatter with many repeated indices adds them in order, in a replay too") {
+  Target target = open_gpu();
+  Random random(2);
+  constexpr std::int64_t rows = 50, width = 40, count = 5000;
+  Values indices(count);
+  for (double& index : indices) index = random.integer(0, random.integer(0, rows - 1));
+  const Values picked = random.values(DType::f64, count * width);
+  Values expected(rows * width);
+  for (std::int64_t at = 0; at < count * width; ++at) {
+    expected[static_cast<std::int64_t>(indices[at / width]) * width + at % width] += picked[at];
+  }
+  const auto kernel = target.prepare(
+      Indexing{Indexing::Kind::scatter_add, DType::f64, DType::i32, 1, rows, width, count});
+  const std::vector<void*> operands{target.place(encode(DType::f64, picked)),
+                                    target.place(encode(DType::i32, indices)),
+                                    target.place(Bytes(rows * width * 8))};
+  void* workspace = target.place(Bytes(kernel->workspace_bytes()));
+  const auto work = [&] { kernel->run(operands.data(), workspace); };
+  const Backend::Use use(target.backend());
+  work();
+  CHECK(compare(fetch(target, operands[2], DType::f64, rows * width), expected, {0}) == "");
+  target.backend().zero(operands[2], rows * width * 8);
+  const auto replay = target.backend().capture(work);
+  REQUIRE(replay != nullptr);
+  replay->launch();
+  CHECK(compare(fetch(target, operands[2], DType::f64, rows * width), expected, {0}) == "");
+}
+
 GPU_TEST("threads can compute, capture and grow memory on one back end at once") {
   const std::unique_ptr<Backend> backend = cuda().open(0, {});
   const auto sum_often = [&](float value) {

@@ -89,6 +89,14 @@ TEST_CASE("a long reduction with few results uses every processor") {
   }
 }
 
+TEST_CASE("images and filters beyond 32-bit indexing are refused, but not batches") {
+  const WindowAxis side{.input = 1 << 15, .output = 1 << 15};
+  CHECK_NOTHROW(check_limits(Pooling{.batch = 1 << 20, .channels = 1, .axes = {side, side}}));
+  CHECK_THROWS_AS(check_limits(Pooling{.channels = 2, .axes = {side, side}}), Error);
+  CHECK_THROWS_AS(check_limits(Convolution{.filters = 2, .axes = {side, side}}), Error);
+  CHECK_THROWS_AS(check_limits(Convolution{.channels = 1 << 16, .filters = 1 << 15}), Error);
+}
+
 TEST_CASE("generated source holds no sizes or constants") {
   const KernelSource first = generate_source(scaled(7, 32, 0.5), true);
   const KernelSource second = generate_source(scaled(1000, 12, -3), true);

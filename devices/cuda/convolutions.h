@@ -1,16 +1,15 @@
-// Convolution and pooling: the choice between cuDNN's engines and Ebb's own kernels.
+// Convolutions: the choice between cuDNN's engines and the direct kernel.
 #pragma once
 
 #include "devices/cuda/cudnn_engines.h"
 
 namespace ebb::detail::gpu {
 
-class Windows {
+class Convolutions {
  public:
-  Windows(Stream& stream, bool tf32)
+  Convolutions(Stream& stream, bool tf32)
       : stream_(stream), tf32_(tf32), engines_(stream), tuner_(stream) {}
   std::unique_ptr<Kernel> prepare(const Convolution& convolution, const Scratch& scratch);
-  std::unique_ptr<Kernel> prepare(const Pooling& pooling, const Scratch& scratch);
 
  private:
   Contest propose(const Convolution& convolution);
