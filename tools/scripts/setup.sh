@@ -105,7 +105,6 @@ require_build_tools() {
   runs pkg-config --exists CLI11 || require cmake
 }
 
-# Debian 12 describes doctest to CMake alone.
 require_test_tools() {
   require_build_tools doctest-dev
 }
