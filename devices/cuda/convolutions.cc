@@ -40,8 +40,8 @@ Contest Convolutions::propose(const Convolution& convolution) {
   const bool tuned = work >= tuning_threshold;
   Contest contest{{}, convolution.dtype, operand_counts(convolution)};
   const std::size_t bytes =
-      size_of(convolution.dtype) *
-      std::accumulate(contest.operand_counts.begin(), contest.operand_counts.end(), std::size_t{0});
+      size_of(convolution.dtype) * std::accumulate(contest.operand_counts.begin(),
+                                                   contest.operand_counts.end(), std::int64_t{0});
   contest.candidates =
       engines_.find(describe(convolution),
                     {.count = tuned ? 12U : 1U,
