@@ -49,7 +49,7 @@ NodeId Tape::record(const Op& op, std::span<const NodeId> operands, Attributes a
     id = catalog_->intern(op, attributes, operands.size(),
                           [&](std::size_t i) { return nodes_[operands[i]].type; });
   } catch (const Error& error) {
-    fail_at(where, "{}: {}", op.name, error.what());
+    fail_at(where, "{}: {}", site_.file && site_action_ ? site_action_ : op.name, error.what());
   }
   return append(id, operands, where);
 }

@@ -113,13 +113,17 @@ class Tape : public Anchor {
   void truncate(Extent extent) noexcept;
 
   /// While it lives, nodes are credited to one place: the line that called a composite op, or that
-  /// of the node being differentiated. The outermost wins.
+  /// of the node being differentiated. The outermost wins, and errors name its action.
   class Site {
    public:
-    Site(Tape& tape, Location where) : tape_(tape), outer_(tape.site_) {
-      if (!outer_.file) tape.site_ = where;
+    Site(Tape& tape, Location where, const char* action = nullptr)
+        : tape_(tape), outer_(tape.site_) {
+      if (outer_.file) return;
+      tape.site_ = where;
+      tape.site_action_ = action;
     }
-    Site(const Operand& x, const char* action) : Site(of(x.handle, action, x.where), x.where) {}
+    Site(const Operand& x, const char* action)
+        : Site(of(x.handle, action, x.where), x.where, action) {}
     ~Site() { tape_.site_ = outer_; }
     Site(const Site&) = delete;
     Site& operator=(const Site&) = delete;
@@ -143,6 +147,7 @@ class Tape : public Anchor {
   std::vector<NodeId> gathered_;
   std::uint32_t generation_ = 1;
   Location site_;
+  const char* site_action_ = nullptr;  ///< the op that errors name while there is a site
   bool has_cuts_ = false;
 };
 

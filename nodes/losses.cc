@@ -74,6 +74,7 @@ Expr cross_entropy(Operand scores, Operand labels, const LossOptions& options) {
 }
 
 Expr cross_entropy(Operand scores, Integer label) {
+  const Tape::Site site(scores, cross_entropy_name);
   const Type& type = type_of(scores, cross_entropy_name);
   if (type.shape.rank() == 0 || type.shape.size() != type.shape[-1]) {
     fail_at(scores.where,
