@@ -37,6 +37,19 @@ Expr share(const Expr& lost, const Expr& tied, const Expr& dy) {
   return unless(lost, dy * (1 - 0.5 * tied));
 }
 
+// At a base of 0, pow's gradients are limits of formulas that give 0 * inf. The masks act on the
+// infinite factor's operand rather than on the product, so that second derivatives hold too.
+
+Expr base_gradient(const Expr& a, const Expr& b, const Expr& /*y*/, const Expr& dy) {
+  const double least_normal = type_of(a).dtype == DType::f16 ? 0x1p-14 : 0x1p-126;
+  const Expr invertible = less_equal(scalar_like(a, least_normal, "pow"), abs(a));
+  return dy * b * pow(a, unless(unless(invertible, equal(b, zero_for(b))), b - 1));
+}
+
+Expr exponent_gradient(const Expr& a, const Expr& b, const Expr& y, const Expr& dy) {
+  return dy * y * log(a + equal(a, zero_for(a)) * less_equal(zero_for(b), b));
+}
+
 }  // namespace
 
 Expr operator+(Operand a, Operand b) { return record(add, {a, b}); }
@@ -59,19 +72,13 @@ Expr operator-(Operand x) {
 }
 
 Expr pow(Operand base, Operand exponent) {
-  // The masks give the limits at a base or an exponent of 0, where the formulas give NaN.
-  static constexpr Binary op{"pow", [](Scalar a, Scalar b) { return pow(a, b); },
-                             [](auto& a, auto& b, auto&, auto& dy) {
-                               return unless(equal(b, zero_for(b)), dy * b * pow(a, b - 1));
-                             },
-                             [](auto& a, auto& b, auto& y, auto& dy) {
-                               return unless(equal(a, zero_for(a)) * less_equal(zero_for(b), b),
-                                             dy * y * log(a));
-                             }};
+  static constexpr Binary op{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient,
+                             exponent_gradient};
   return record(op, {base, exponent});
 }
 
 Expr pow(Operand base, double exponent) {
+  const Tape::Site site(base, "pow");
   return exponent == 2 ? square(base) : pow(base, scalar_like(base, exponent, "pow"));
 }
 

@@ -9,12 +9,22 @@
 namespace ebb {
 namespace {
 
+void require_counts(const char* layer, std::int64_t inputs, std::int64_t outputs) {
+  if (inputs < 0 || outputs < 0) {
+    detail::fail("{}: cannot have {} inputs and {} outputs", layer, inputs, outputs);
+  }
+}
+
 /// Adds a weight and perhaps a bias, both uniform within 1 / sqrt(fan in) of 0.
 void add_weights(const Scope& scope, const Shape& shape, bool with_bias, Parameter& weight,
                  std::optional<Parameter>& bias) {
   const std::int64_t size = shape.size();
   const std::int64_t fan_in = size > 0 ? size / shape[0] : 1;
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
+  // Checked first, so that a failure does not leave the weight behind.
+  if (with_bias && scope.state().find(scope.prefix() + "bias")) {
+    detail::fail("add: the model already has a parameter named \"{}bias\"", scope.prefix());
+  }
   weight = scope.add("weight", shape, init::uniform(-bound, bound));
   if (with_bias) bias = scope.add("bias", {shape[0]}, init::uniform(-bound, bound));
 }
@@ -27,6 +37,7 @@ Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
 }  // namespace
 
 Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options) {
+  require_counts("Linear", inputs, outputs);
   add_weights(scope, {outputs, inputs}, options.bias, weight_, bias_);
 }
 
@@ -38,6 +49,10 @@ Expr Linear::operator()(Operand x) const {
 Conv2d::Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
                const Conv2dLayerOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups} {
+  require_counts("Conv2d", inputs, outputs);
+  if (window[0] < 1 || window[1] < 1) {
+    detail::fail("Conv2d: the window must be at least 1 by 1, not {} by {}", window[0], window[1]);
+  }
   const std::int64_t groups = options.groups;
   if (groups < 1 || inputs % groups != 0 || outputs % groups != 0) {
     detail::fail("Conv2d: {} groups do not divide both {} inputs and {} outputs", groups,

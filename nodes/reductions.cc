@@ -89,11 +89,17 @@ constexpr Op sum_op{
         [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); },
     .lower = lower<Kind::sum>};
 
+/// In a type that holds any count or sum of its elements, which 16 bits do not.
+Expr widened(const Operand& x) {
+  const DType dtype = type_of(x).dtype;
+  return is_floating(dtype) ? cast(x, compute_type(dtype)) : Expr(x);
+}
+
 void extreme_gradient(Backward& node) {
   const Settings settings{node.attributes().as<Settings>().axes, 1};
-  const Expr winners = equal(node.x(), with_axes(node, node.y()));
+  const Expr winners = widened(equal(node.x(), with_axes(node, node.y())));
   const Expr count = record(sum_op, {winners}, Attributes::of(settings));
-  node.give(0, winners * (with_axes(node, node.dy()) / count));
+  node.give(0, cast(winners * (widened(with_axes(node, node.dy())) / count), node.x_type().dtype));
 }
 
 constexpr Op max_op{"max", infer<Kind::max>, extreme_gradient, lower<Kind::max>};
@@ -105,9 +111,41 @@ Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOption
   return record(op, {x}, Attributes::of(Settings{axis_mask(x, axes, op.name), options.keep_dims}));
 }
 
+Settings all_axes(const Operand& x, const char* action) {
+  return {(std::int64_t{1} << type_of(x, action).shape.rank()) - 1, 0};
+}
+
 Expr reduce_all(const Op& op, const Operand& x) {
-  const std::int64_t all = (std::int64_t{1} << type_of(x, op.name).shape.rank()) - 1;
-  return record(op, {x}, Attributes::of(Settings{all, 0}));
+  return record(op, {x}, Attributes::of(all_axes(x, op.name)));
+}
+
+/// An empty operand keeps its shape, for the error to show.
+Expr position_in_all(const Op& op, const Operand& x) {
+  return reduce_all(op, {type_of(x, op.name).shape.size() == 0 ? Expr(x) : flatten(x), x.where});
+}
+
+Expr average(const Operand& x, const Settings& settings) {
+  const Type& type = type_of(x);
+  const Expr total = record(sum_op, {widened(x)}, Attributes::of(settings));
+  return cast(total / static_cast<double>(reduced_count(type.shape, settings.axes)), type.dtype);
+}
+
+Expr reduce_list(const Operands& terms, const char* action,
+                 Expr (*along)(Operand, const Axes&, const ReduceOptions&)) {
+  if (terms.values.empty()) fail_at(terms.where, "{}: the list is empty", action);
+  const Tape::Site site({terms.values[0], terms.where}, action);
+  const Shape& shape = type_of(terms.values[0]).shape;
+  for (const Expr& term : terms.values) {
+    const Shape& other = type_of({term, terms.where}, action).shape;
+    if (other != shape) {
+      fail_at(terms.where, "{}: the shapes {} and {} differ", action, shape, other);
+    }
+  }
+  if (shape.rank() < max_rank) return along(stack(terms), 0, {});
+  // There is no axis left to stack along.
+  std::vector<Expr> rows(terms.values.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = flatten(terms.values[i]);
+  return reshape(along(stack(rows), 0, {}), shape);
 }
 
 }  // namespace
@@ -126,8 +164,8 @@ Expr detail::sum_to(Operand x, const Shape& shape) {
 Expr sum(Operand x) { return reduce_all(sum_op, x); }
 Expr max(Operand x) { return reduce_all(max_op, x); }
 Expr min(Operand x) { return reduce_all(min_op, x); }
-Expr argmax(Operand x) { return reduce_all(argmax_op, {flatten(x), x.where}); }
-Expr argmin(Operand x) { return reduce_all(argmin_op, {flatten(x), x.where}); }
+Expr argmax(Operand x) { return position_in_all(argmax_op, x); }
+Expr argmin(Operand x) { return position_in_all(argmin_op, x); }
 
 Expr sum(Operand x, const Axes& axes, const ReduceOptions& options) {
   return reduce(sum_op, x, axes, options);
@@ -151,23 +189,15 @@ Expr argmin(Operand x, int axis, const ReduceOptions& options) {
 
 Expr mean(Operand x) {
   const Tape::Site site(x, "mean");
-  return sum(x) / static_cast<double>(type_of(x).shape.size());
+  return average(x, all_axes(x, "mean"));
 }
 
 Expr mean(Operand x, const Axes& axes, const ReduceOptions& options) {
   const Tape::Site site(x, "mean");
-  const std::int64_t count = reduced_count(type_of(x).shape, axis_mask(x, axes, "mean"));
-  return sum(x, axes, options) / static_cast<double>(count);
+  return average(x, {axis_mask(x, axes, "mean"), options.keep_dims});
 }
 
-Expr sum(Operands terms) {
-  if (terms.values.empty()) fail_at(terms.where, "sum: the list is empty");
-  return sum({stack(terms), terms.where}, 0);
-}
-
-Expr mean(Operands terms) {
-  if (terms.values.empty()) fail_at(terms.where, "mean: the list is empty");
-  return mean({stack(terms), terms.where}, 0);
-}
+Expr sum(Operands terms) { return reduce_list(terms, "sum", sum); }
+Expr mean(Operands terms) { return reduce_list(terms, "mean", mean); }
 
 }  // namespace ebb
