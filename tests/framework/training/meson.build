@@ -1,1 +1,7 @@
-# Tests of initialisers, optimizers, gradient checks and model files.
+test('training', executable('training_test',
+  'gradient_check.cc',
+  'initializers.cc',
+  'model_files.cc',
+  'optimizers.cc',
+  dependencies: library_test,
+  override_options: ['optimization=0']), timeout: 300)

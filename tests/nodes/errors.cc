@@ -1,0 +1,156 @@
+// Bad operands: each error comes as the op is written, and names the op, the fault and the line.
+#include "tests/framework/training/checks.h"
+
+/// Each use stays on one line, since compilers differ on the line of a longer one.
+#define CHECK_REFUSED(action, ...) \
+  CHECK_ERROR(action, __VA_ARGS__, "errors.cc:" + std::to_string(__LINE__) + ")")
+
+namespace ebb::test {
+namespace {
+
+struct Zeros {
+  Expr operator()(const Shape& shape, DType dtype = DType::f32) {
+    return graph.input(shape, Numbers(shape.size()), {.dtype = dtype});
+  }
+  Graph graph;
+};
+
+}  // namespace
+
+TEST_ON_DEVICES("elementwise ops refuse shapes and types that do not fit") {
+  Zeros z{Graph(exact_context(device))};
+  Expr a = z({2, 3}), whole = z({2, 3}, DType::i32);
+  CHECK_REFUSED(a + z({2}), "add:", "[2, 3]", "[2]");
+  CHECK_REFUSED(a - z({3, 3}), "subtract:", "[2, 3]", "[3, 3]");
+  CHECK_REFUSED(a *= z({0}), "multiply:", "[2, 3]", "[0]");
+  CHECK_REFUSED(a / z({3}, DType::f64), "divide:", "f32", "f64");
+  CHECK_REFUSED(pow(a, z({4})), "pow:", "[2, 3]", "[4]");
+  CHECK_REFUSED(maximum(a, z({4})), "maximum:", "[2, 3]", "[4]");
+  CHECK_REFUSED(whole + 1, "add:", "i32");
+  CHECK_REFUSED(1 / whole, "divide:", "i32");
+  CHECK_REFUSED(pow(whole, 2), "pow:", "i32");
+  CHECK_REFUSED(relu(whole), "relu:", "i32");
+  CHECK_REFUSED(leaky_relu(whole), "leaky_relu:", "i32");
+  CHECK_REFUSED(tanh(Expr()), "tanh:");
+  CHECK_REFUSED(dropout(whole, 0.5), "dropout:", "i32");
+  CHECK_REFUSED(dropout(a, 1.5), "dropout:", "1.5");
+  CHECK_REFUSED(dropout(a, -0.5), "dropout:", "-0.5");
+  CHECK_REFUSED(dropout(a, not_a_number), "dropout:", "nan");
+  CHECK(z.graph.statistics().kernels_run == 0);
+  CHECK(sum(a + 1).item() == 6);
+}
+
+TEST_ON_DEVICES("reductions and losses refuse bad axes, lists and labels") {
+  const Context context = exact_context(device);
+  Zeros z{Graph(context)};
+  const Expr a = z({2, 3}), whole = z({2}, DType::i64);
+  const std::vector<Expr> nothing;
+  CHECK_REFUSED(sum(a, 2), "sum:", "axis 2", "[2, 3]");
+  CHECK_REFUSED(mean(a, -3), "mean:", "axis -3", "[2, 3]");
+  CHECK_REFUSED(min(a, {1, -1}), "min:", "twice");
+  CHECK_REFUSED(max(z({0, 3}), 0), "max:", "[0, 3]");
+  CHECK_REFUSED(argmax(z({0})), "argmax:", "[0]");
+  CHECK_REFUSED(argmin(z({2, 0})), "argmin:", "[2, 0]");
+  CHECK_REFUSED(argmax(Expr()), "argmax:");
+  CHECK_REFUSED(argmin(a, 2), "argmin:", "[2, 3]");
+  CHECK_REFUSED(sum(whole), "sum:", "i64");
+  CHECK_REFUSED(mean(whole), "mean:", "i64");
+  CHECK_REFUSED(mean(whole, 0), "mean:", "i64");
+  CHECK_REFUSED(mean({whole, whole}), "mean:", "i64");
+  CHECK_REFUSED(sum(nothing), "sum:", "empty");
+  CHECK_REFUSED(mean(nothing), "mean:", "empty");
+  CHECK_REFUSED(sum({a, z({3})}), "sum:", "[2, 3]", "[3]");
+  CHECK_REFUSED(mean({a, z({3, 2})}), "mean:", "[2, 3]", "[3, 2]");
+  CHECK_REFUSED(mean({a, z({2, 3}, DType::f64)}), "mean:", "f32", "f64");
+  CHECK_REFUSED(mean({a, Expr()}), "mean:");
+  CHECK_REFUSED(softmax(a, 2), "softmax:", "[2, 3]");
+  CHECK_REFUSED(log_softmax(z({})), "log_softmax:", "[]");
+  CHECK_REFUSED(cross_entropy(a, 0), "cross_entropy:", "[2, 3]");
+  CHECK_REFUSED(cross_entropy(whole, 0), "cross_entropy:", "i64");
+  CHECK_REFUSED(cross_entropy(a, z({2})), "cross_entropy:", "f32");
+  CHECK_REFUSED(cross_entropy(a, z({3}, DType::i64)), "cross_entropy:", "[2, 3]", "[3]");
+  CHECK_REFUSED(cross_entropy(z({3}), 3), "cross_entropy:", "index 3", "[0, 3)");
+  CHECK_REFUSED(cross_entropy(z({3}), -1), "cross_entropy:", "index -1");
+  CHECK_REFUSED(cross_entropy(z({3}), 1LL << 32), "cross_entropy:", "index 4294967296");
+  const Expr labels = z.graph.input({2}, std::vector{0, 3});
+  CHECK_REFUSED(cross_entropy(a, labels), "cross_entropy:", "index 3");
+  CHECK_REFUSED(cross_entropy(a, cast(z({2}) - 2, DType::i32)), "cross_entropy:", "index -2");
+  CHECK_REFUSED(cross_entropy(a, z.graph.input(labels.to_tensor())), "cross_entropy:", "index 3");
+  if (device == "gpu") {
+    const Expr far = to_device(whole, context.device("cpu"));
+    CHECK_REFUSED(cross_entropy(a, far), "cross_entropy:", "cpu");
+  }
+}
+
+TEST_ON_DEVICES("shaping ops refuse shapes that do not fit") {
+  Zeros z{Graph(exact_context(device))};
+  const Expr a = z({2, 3}), deep = z({1, 1, 1, 1, 1, 1, 1, 1});
+  const std::vector<Expr> nothing;
+  CHECK_REFUSED(reshape(a, {4}), "reshape:", "[2, 3]", "[4]");
+  CHECK_REFUSED(reshape(a, {4, -1}), "reshape:", "[2, 3]", "[4, -1]");
+  CHECK_REFUSED(reshape(a, {-1, -1}), "reshape:", "[-1, -1]");
+  CHECK_REFUSED(reshape(a, {-2, -3}), "reshape:", "[-2, -3]");
+  CHECK_REFUSED(reshape(z({0}), {0, -1}), "reshape:", "[0, -1]");
+  CHECK_REFUSED(flatten(a, 2), "flatten:", "[2, 3]");
+  CHECK_REFUSED(unsqueeze(a, 3), "unsqueeze:", "[2, 3]");
+  CHECK_REFUSED(unsqueeze(deep, 0), "unsqueeze:", "8 axes");
+  CHECK_REFUSED(squeeze(a, 0), "squeeze:", "[2, 3]");
+  CHECK_REFUSED(broadcast_to(a, {3}), "broadcast_to:", "[2, 3]", "[3]");
+  CHECK_REFUSED(broadcast_to(a, {-1, 2, 3}), "broadcast_to:", "[-1, 2, 3]");
+  CHECK_REFUSED(transpose(z({3})), "transpose:", "[3]");
+  CHECK_REFUSED(permute(a, {1}), "permute:", "[2, 3]");
+  CHECK_REFUSED(permute(a, {0, 0}), "permute:", "twice");
+  CHECK_REFUSED(slice(a, 1, 1, 4), "slice:", "from 1 to 4", "[2, 3]");
+  CHECK_REFUSED(slice(a, 1, 2, 1), "slice:", "from 2 to 1");
+  CHECK_REFUSED(slice(a, 0, -3, 1), "slice:", "from -3 to 1");
+  CHECK_REFUSED(split(a, {1, 1}, 1), "split:", "[2, 3]");
+  CHECK_REFUSED(split(a, {-1, 3}), "split:", "[2, 3]");
+  CHECK_REFUSED(split(a, {}), "split:", "[2, 3]");
+  CHECK_REFUSED(chunk(a, 2, 1), "chunk:", "[2, 3]");
+  CHECK_REFUSED(chunk(a, 0), "chunk:", "[2, 3]");
+  CHECK_REFUSED(concatenate(nothing), "concatenate:", "empty");
+  CHECK_REFUSED(concatenate({a, z({2, 4})}), "concatenate:", "[2, 3]", "[2, 4]");
+  CHECK_REFUSED(concatenate({a, z({3})}), "concatenate:", "[2, 3]", "[3]");
+  CHECK_REFUSED(concatenate({a, z({2, 3}, DType::u8)}), "concatenate:", "f32", "u8");
+  CHECK_REFUSED(stack({a, z({3, 2})}), "stack:", "[2, 3]", "[3, 2]");
+  CHECK_REFUSED(stack({a, a}, 3), "stack:", "[2, 3]");
+  CHECK_REFUSED(stack({deep, deep}), "stack:", "8 axes");
+  CHECK(z.graph.statistics().kernels_run == 0);
+}
+
+TEST_ON_DEVICES("products, convolution, pooling and layers refuse shapes that do not fit") {
+  const Context context = exact_context(device);
+  Zeros z{Graph(context)};
+  const Expr a = z({2, 3}), image = z({4, 5, 6}), filters = z({2, 4, 3, 3});
+  CHECK_REFUSED(matmul(a, z({2})), "matmul:", "[2, 3]", "[2]");
+  CHECK_REFUSED(matmul(a, z({})), "matmul:", "[2, 3]", "[]");
+  CHECK_REFUSED(matmul(image, z({3, 6, 1})), "matmul:", "[4, 5, 6]", "[3, 6, 1]");
+  CHECK_REFUSED(matmul(a, z({3}, DType::f64)), "matmul:", "f32", "f64");
+  CHECK_REFUSED(linear(z({2}), a), "linear:", "[2, 3]", "[2]");
+  CHECK_REFUSED(linear(a, z({3})), "linear:", "[3]");
+  CHECK_REFUSED(linear(a, a, z({1})), "linear:", "[2, 3]", "[1]");
+  CHECK_REFUSED(conv2d(a, filters), "conv2d:", "[2, 3]");
+  CHECK_REFUSED(conv2d(image, a), "conv2d:", "[2, 3]");
+  CHECK_REFUSED(conv2d(z({3, 5, 6}), filters), "conv2d:", "[3, 5, 6]", "[2, 4, 3, 3]");
+  CHECK_REFUSED(conv2d(image, filters, z({4})), "conv2d:", "[2, 4, 3, 3]", "[4]");
+  CHECK_REFUSED(conv2d(image, filters, z({2}, DType::f64)), "conv2d:", "f32", "f64");
+  CHECK_REFUSED(conv2d(image, filters, {.stride = 0}), "conv2d:", "stride");
+  CHECK_REFUSED(conv2d(image, filters, {.padding = -1}), "conv2d:", "padding");
+  CHECK_REFUSED(conv2d(image, filters, {.dilation = 3}), "conv2d:", "[4, 5, 6]", "7 cells");
+  CHECK_REFUSED(conv2d(image, filters, {.groups = 3}), "conv2d:", "3 groups");
+  CHECK_REFUSED(conv2d(image, filters, {.groups = 0}), "conv2d:", "0 groups");
+  CHECK_REFUSED(max_pool2d(a), "max_pool2d:", "[2, 3]");
+  CHECK_REFUSED(max_pool2d(z({1, 2, 2}, DType::u8)), "max_pool2d:", "u8");
+  CHECK_REFUSED(max_pool2d(image, {.window = 6}), "max_pool2d:", "height of [4, 5, 6]");
+  CHECK_REFUSED(max_pool2d(image, {.padding = 2}), "max_pool2d:", "padding 2");
+
+  const Model model(context);
+  const Linear dense(model.scope("dense"), 4, 2);
+  const Conv2d maps(model.scope("maps"), 3, 2, 3);
+  CHECK_REFUSED(dense(a), "linear:", "[2, 4]", "[2, 3]");
+  CHECK_REFUSED(dense(Expr()), "linear:");
+  CHECK_REFUSED(maps(image), "conv2d:", "[2, 3, 3, 3]", "[4, 5, 6]");
+  CHECK(z.graph.statistics().kernels_run == 0);
+}
+
+}  // namespace ebb::test

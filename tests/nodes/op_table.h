@@ -1,0 +1,60 @@
+// A row of the table of op cases, and the checks that every row goes through.
+#pragma once
+
+#include "tests/framework/training/checks.h"
+#include "tests/nodes/reference.h"
+
+namespace ebb::test {
+
+/// An operand of a row. Drawn values are exact in bf16, never 0, and distinct within the row.
+struct Input {
+  Shape shape;
+  double low = -2, high = 2;
+  Numbers values = {};  ///< used instead of drawn ones
+  DType dtype = DType::f64;
+};
+
+inline Input any(const Shape& shape) { return {shape}; }
+inline Input positive(const Shape& shape) { return {shape, 0.25}; }
+inline Input given(const Shape& shape, const Numbers& values, DType dtype = DType::f64) {
+  return {shape, 0, 0, values, dtype};
+}
+
+/// How far finite differences can vouch for a row.
+enum class Smooth : std::uint8_t {
+  twice,
+  once,            ///< at a two-way tie, where central differences give each side half
+  refuses_second,  ///< a second derivative is an error
+  flat,            ///< no gradient flows
+};
+
+struct Traits {
+  Smooth smooth = Smooth::twice;
+  bool any_type = false;            ///< integers and bools go through too
+  std::optional<DType> gives = {};  ///< by default the operands' type
+};
+
+using Exprs = const std::vector<Expr>&;
+using Arrays = const std::vector<Array>&;
+
+struct Row {
+  // Function pointers keep a long table quick to compile.
+  Row(std::string title, std::vector<Input> operands, Expr (*op)(Exprs), Array (*naive)(Arrays),
+      Traits options = {});
+  Row(std::string title, const Input& x, Expr (*op)(Operand), double (*formula)(double),
+      Traits options = {});
+  Row(std::string title, const Input& a, const Input& b, Expr (*op)(Operand, Operand),
+      double (*formula)(double, double), Traits options = {});
+
+  std::string name;
+  std::vector<Input> inputs;
+  std::function<Expr(Exprs)> expression;
+  std::function<Array(Arrays)> reference;
+  Traits traits;
+};
+
+/// Checks each row's value in every precision, with and without the planner's passes, and for
+/// every layout of its operands; and its first and second derivatives.
+void check_rows(const std::string& device, const std::vector<Row>& rows);
+
+}  // namespace ebb::test
