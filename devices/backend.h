@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "devices/loop.h"
 #include "devices/primitives.h"
 
 namespace ebb::detail {
@@ -78,6 +79,10 @@ class Backend {
 
   /// Picks, tunes or compiles an implementation. What is costly to find is cached, within a bound.
   virtual std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) = 0;
+  /// A kernel for a whole loop, or null if the device has nothing better than stepwise_loop().
+  virtual std::unique_ptr<Kernel> prepare_loop(const Loop& /*loop*/, const Scratch& /*scratch*/) {
+    return nullptr;
+  }
   /// Whether capture() can record.
   virtual bool can_capture() const { return false; }
   /// Records, without doing them, the Kernel::run calls that `work` makes. Each of those kernels
@@ -94,6 +99,9 @@ class Backend {
   virtual std::uint64_t enter() = 0;
   virtual void leave(std::uint64_t saved) noexcept = 0;
 };
+
+/// Runs a loop on any device, as one kernel for each stage and level.
+std::unique_ptr<Kernel> stepwise_loop(Backend& backend, const Loop& loop, const Scratch& scratch);
 
 struct BackendOptions {
   int threads = 1;  ///< on a CPU, counting the caller's

@@ -68,6 +68,8 @@ enum class Access : std::uint8_t {
   table,
   /// A RandomStream. The value is uniform_at(stream, offset) (philox.h), whatever `dtype` says.
   random,
+  /// The same with a RandomStream for each index along axis 0, side by side. strides[0] is 0.
+  random_rows,
 };
 
 struct Elementwise {
@@ -93,8 +95,9 @@ struct Elementwise {
 
   /// f32 or f64; or i64, for programs that only load and hold constants.
   DType compute = DType::f32;
-  /// At least one axis. Axes are ordered by the first output's strides, largest first (but axis 0
-  /// stays first if there is a table), and neighbours are merged wherever all operands allow.
+  /// At least one axis. Axes are ordered by the first output's strides, largest first, and
+  /// neighbours are merged wherever all operands allow. But axis 0 stays first, and apart, in a
+  /// Loop and if an input is a table or has random rows.
   Shape extents;
   std::vector<Input> inputs;
   std::vector<Output> outputs;

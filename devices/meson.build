@@ -15,11 +15,13 @@ devices_sources = files(
   'dtype.cc',
   'flags.cc',
   'host.cc',
+  'loop.cc',
   'memory_pool.cc',
   'pool_sizes.cc',
   'reservation.cc',
   'shape.cc',
   'stack.cc',
+  'stepwise_loop.cc',
 )
 
 devices_library = static_library('ebb_devices', devices_sources, cpu_sources,

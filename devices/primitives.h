@@ -65,6 +65,8 @@ struct Indexing {
   DType dtype = DType::f32;
   DType index_type = DType::i64;  ///< i64 or i32
   std::int64_t outer = 1, length = 1, inner = 1, count = 1;
+  /// For scatter_add: adds to `whole`, at a cost that does not grow with `length`.
+  bool accumulate = false;
   bool operator==(const Indexing&) const = default;
 };
 
@@ -111,7 +113,7 @@ struct Pooling {
 using Primitive =
     std::variant<Elementwise, Reduction, Product, Softmax, Indexing, Convolution, Pooling>;
 
-/// One optimizer step, by PyTorch's formulas, on ranges of flat buffers. Gradients are only read.
+/// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.
 struct Update {
   enum class Rule : std::uint8_t {
@@ -121,11 +123,15 @@ struct Update {
   };
   struct Range {
     void* values = nullptr;
-    const void* gradient = nullptr;
+    void* gradient = nullptr;
     void* first = nullptr;   ///< momentum, or Adam's mean
     void* second = nullptr;  ///< Adam's mean square
     std::int64_t count = 0;
     std::int64_t step = 1;  ///< this range's step, from 1, for Adam's bias correction
+    /// If set, the range is a table with rows of `width` elements, and only these `row_count`
+    /// distinct rows are updated. Their gradient is then set to zero. In the device's memory.
+    const std::int64_t* rows = nullptr;
+    std::int64_t row_count = 0, width = 0;
   };
   Rule rule = Rule::sgd;
   DType dtype = DType::f32;
