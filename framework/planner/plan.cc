@@ -22,7 +22,7 @@ class Planner {
     plan_.differentiated = program_.differentiated;
     lower_program();
     keep_wanted();
-    // What is computed a second time is kept, which makes step-by-step reading linear.
+    // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
     keep_computed([&](NodeId id) { return program_.entries[id].has(Request::again); });
     if (passes_.fusion) {
       elide_copies(schedule_);
@@ -118,12 +118,18 @@ class Planner {
     }
   }
 
+  /// Fusion may have dropped the stores of some of a concatenation's pieces, so elements count.
   void keep_written() {
-    std::vector<bool> written(schedule_.buffers.size());
+    std::vector<std::int64_t> written(schedule_.buffers.size());
     for (const Step& step : schedule_.steps) {
-      for (const StepOperand& output : schedule_.outputs(step)) written[output.view.buffer] = true;
+      for (const StepOperand& output : schedule_.outputs(step)) {
+        written[output.view.buffer] += output.view.shape.size();
+      }
     }
-    keep_computed([&](NodeId id) -> bool { return written[lowering_.view(id).buffer]; });
+    keep_computed([&](NodeId id) {
+      const View& view = lowering_.view(id);
+      return written[view.buffer] == view.shape.size();
+    });
   }
 
   Address address_of(BufferId id, std::size_t offset = 0) const {
