@@ -42,7 +42,6 @@ NodeId Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
   const NodeId converted = precision ? cast(tape_.expr(id), *precision).handle().index : id;
   bindings_.push_back({&parameter, parameter.version, id, converted});
   hint = tape_[id].operands;
-  slot.trainable |= parameter.trainable;
   return converted;
 }
 
@@ -110,31 +109,11 @@ void Bindings::clear() noexcept {
   for (BoundModel& slot : models()) {
     if (slot.listening) slot.model->forget(listener_);
     slot.model.reset();
-    slot.trainable = slot.listening = false;
+    slot.listening = false;
   }
   model_count_ = 0;
   bindings_.clear();
   checked_.reset();
-}
-
-Bindings::BackwardLock::BackwardLock(Bindings& bindings, const Scope* only, Location where)
-    : bindings_(bindings) {
-  for (BoundModel& slot : bindings.models()) {
-    if (!slot.trainable || (only && &only->state() != slot.model.get())) continue;
-    if (slot.model->in_backward.test_and_set(std::memory_order_acquire)) {
-      release();
-      fail_at(where,
-              "backward: another thread is adding to the same model's gradients; let one "
-              "thread at a time call backward, or give each its own model");
-    }
-    slot.locked = true;
-  }
-}
-
-void Bindings::BackwardLock::release() noexcept {
-  for (BoundModel& slot : bindings_.models()) {
-    if (std::exchange(slot.locked, false)) slot.model->in_backward.clear(std::memory_order_release);
-  }
 }
 
 }  // namespace ebb::detail

@@ -27,24 +27,11 @@ class Bindings {
   void truncate(std::size_t count) noexcept;
   void clear() noexcept;
 
-  /// While it lives, no other graph may add to the gradients that this one can reach.
-  class BackwardLock {
-   public:
-    BackwardLock(Bindings& bindings, const Scope* only, Location where);
-    ~BackwardLock() { release(); }
-    BackwardLock(const BackwardLock&) = delete;
-    BackwardLock& operator=(const BackwardLock&) = delete;
-
-   private:
-    void release() noexcept;
-    Bindings& bindings_;
-  };
-
  private:
   struct BoundModel {
     std::shared_ptr<ModelState> model;
     std::uint64_t version = 0;  ///< when its bindings were last compared
-    bool trainable = false, listening = false, locked = false;
+    bool listening = false;
     /// Places in `bindings_`, by parameter and trainability. They are hints, checked on use, so
     /// they never need clearing.
     std::vector<std::uint32_t> hints;

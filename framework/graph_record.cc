@@ -87,7 +87,7 @@ std::uint64_t GraphState::mark() {
     memory->flush();
     mark_positions_.push_back(memory->values.position());
   }
-  marks_.push_back({++last_serial_, tape_->extent(), bindings_.all().size(), late_results_.size()});
+  marks_.push_back({++last_serial_, tape_->mark(), bindings_.all().size(), late_results_.size()});
   return last_serial_;
 }
 

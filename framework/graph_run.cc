@@ -25,8 +25,8 @@ void GraphState::check_differentiable(NodeId id, const char* action, Location wh
 
 void GraphState::backward(NodeId loss, const Scope* only, Location where) {
   check_differentiable(loss, "backward", where);
-  const Bindings::BackwardLock lock(bindings_, only, where);
-  run(selector_.backward(*tape_, loss, bindings_.all(), only));
+  BackwardLock lock(locked_models_, where);
+  run(selector_.backward(*tape_, loss, bindings_.all(), only, lock));
   (*tape_)[loss].set(Node::held);
 }
 
@@ -103,7 +103,8 @@ void GraphState::note_effects(const Plan& plan, const Request& request) {
   for (const std::uint32_t entry : plan.gradients) {
     bindings_.all()[tape[request.nodes[entry]].operands].parameter->has_gradient = true;
   }
-  for (const std::uint32_t entry : plan.computed) tape[request.nodes[entry]].set(Node::computed);
+  for (const std::uint32_t entry : plan.computed)
+    tape[request.nodes[entry]].set(Node::worth_keeping);
   for (const Plan::Result& result : plan.results) {
     const NodeId id = request.nodes[result.entry];
     if (!marks_.empty() && id < marks_.back().extent.nodes) {

@@ -71,6 +71,7 @@ class GraphState final : private UpdateListener {
   Tape::Owner tape_;
   std::vector<std::unique_ptr<GraphMemory>> memory_;  ///< by device
   Selector selector_;
+  std::vector<ModelState*> locked_models_;
   PlanCache plans_;
   std::vector<void*> bases_;
   std::vector<std::size_t> positions_before_run_;

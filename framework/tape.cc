@@ -77,6 +77,7 @@ NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location w
   for (const NodeId operand : operands) {
     edges_.push_back(operand);
     flags |= nodes_[operand].flags & Node::trainable;
+    if (operand < marked_) nodes_[operand].set(Node::worth_keeping);
   }
   if (flags && !signature.differentiable) {
     flags = 0;
@@ -100,6 +101,7 @@ NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location w
 void Tape::truncate(Extent extent) noexcept {
   nodes_.resize(extent.nodes);
   edges_.resize(extent.edges);
+  marked_ = size();
   ++generation_;
   if (extent.nodes == 0) has_cuts_ = false;
 }

@@ -23,7 +23,7 @@ struct Node {
     input = 1 << 2,          ///< `operands` is an index bound (tensor_state.h)
     borrowed = 1 << 3,       ///< `value` is the parameter's own memory, which updates change
     channels_last = 1 << 4,  ///< the layout of `value`
-    computed = 1 << 5,       ///< a run has computed it, whether or not it kept the value
+    worth_keeping = 1 << 5,  ///< it has been computed before, or is used from beyond a mark
     held = 1 << 6,           ///< the user is promised the value, even after updates
     expired = 1 << 7,        ///< evaluating it would need a parameter as it no longer is
     tainted = 1 << 8,        ///< differentiating it would
@@ -108,7 +108,11 @@ class Tape : public Anchor {
   struct Extent {
     std::size_t nodes = 0, edges = 0;
   };
-  Extent extent() const { return {nodes_.size(), edges_.size()}; }
+  /// What later nodes use of the present ones becomes worth keeping, as it will outlast them.
+  Extent mark() {
+    marked_ = size();
+    return {nodes_.size(), edges_.size()};
+  }
   /// Drops the later nodes, whose expressions become invalid for good.
   void truncate(Extent extent) noexcept;
 
@@ -146,6 +150,7 @@ class Tape : public Anchor {
   std::vector<NodeId> edges_;
   std::vector<NodeId> gathered_;
   std::uint32_t generation_ = 1;
+  NodeId marked_ = 0;  ///< the nodes before the latest mark
   Location site_;
   const char* site_action_ = nullptr;  ///< the op that errors name while there is a site
   bool has_cuts_ = false;

@@ -1,7 +1,24 @@
 // Finds the nodes that a request needs, by a depth-first walk that stops at stored values.
 #include "framework/planner/request.h"
 
+#include <algorithm>
+
 namespace ebb::detail {
+
+BackwardLock::~BackwardLock() {
+  for (ModelState* model : models_) model->in_backward.clear(std::memory_order_release);
+  models_.clear();
+}
+
+void BackwardLock::claim(ModelState& model) {
+  if (std::ranges::find(models_, &model) != models_.end()) return;
+  models_.push_back(&model);
+  if (!model.in_backward.test_and_set(std::memory_order_acquire)) return;
+  models_.pop_back();
+  fail_at(where_,
+          "backward: another thread is adding to the same model's gradients; let one "
+          "thread at a time call backward, or give each its own model");
+}
 
 void Selector::begin(const Tape& tape) {
   tape_ = &tape;
@@ -26,11 +43,13 @@ const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets)
 }
 
 const Request& Selector::backward(const Tape& tape, NodeId loss,
-                                  std::span<const ParameterBinding> bindings, const Scope* only) {
+                                  std::span<const ParameterBinding> bindings, const Scope* only,
+                                  BackwardLock& lock) {
   begin(tape);
   backward_ = true;
   bindings_ = bindings;
   only_ = only;
+  lock_ = &lock;
   visits_[loss].target = epoch_;
   if (tape.has_cuts()) mark_gradient_paths(loss);
   list(loss);
@@ -98,7 +117,7 @@ void Selector::add_entry(NodeId id, std::uint32_t flags) {
   if (node.value) {
     flags |= Request::stored | (node.has(Node::channels_last) ? Request::channels_last : 0U);
     request_.bindings.push_back(node.value);
-  } else if (node.has(Node::computed)) {
+  } else if (node.has(Node::worth_keeping)) {
     flags |= Request::again;
   }
   if ((visit.target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
@@ -107,6 +126,7 @@ void Selector::add_entry(NodeId id, std::uint32_t flags) {
   if (node.has(Node::parameter) && on_gradient_path(id)) {
     const ParameterState& parameter = *bindings_[node.operands].parameter;
     if (!only_ || contains(*only_, parameter)) {
+      lock_->claim(*parameter.model);
       flags |= Request::gradient | (parameter.has_gradient ? Request::adds : 0U);
       request_.bindings.push_back(parameter.gradient());
     }

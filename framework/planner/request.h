@@ -19,7 +19,7 @@ struct Request {
     stored = 1 << 2,         ///< its value is the next binding
     channels_last = 1 << 3,  ///< of the stored value
     wanted = 1 << 4,         ///< must be a result, in row-major order
-    again = 1 << 5,          ///< has been computed and dropped before; if needed now, it is kept
+    again = 1 << 5,          ///< is likely to be needed again, so it is kept if it is computed
     gradient = 1 << 6,       ///< a parameter whose gradient is the next binding
     adds = 1 << 7,           ///< and that gradient holds something already
   };
@@ -42,13 +42,29 @@ inline bool awaits_result(const Node& node) {
   return !node.value || node.has(Node::borrowed | Node::channels_last);
 }
 
+/// While it lives, no other graph may add to the gradients of the models that it has claimed.
+class BackwardLock {
+ public:
+  /// `models` is empty, and is the caller's so that its storage serves again.
+  BackwardLock(std::vector<ModelState*>& models, Location where) : models_(models), where_(where) {}
+  ~BackwardLock();
+  BackwardLock(const BackwardLock&) = delete;
+  BackwardLock& operator=(const BackwardLock&) = delete;
+
+  void claim(ModelState& model);
+
+ private:
+  std::vector<ModelState*>& models_;
+  Location where_;
+};
+
 /// Builds requests in time linear in their own size, and without allocating once warm.
 class Selector {
  public:
   const Request& read(const Tape& tape, std::span<const NodeId> targets);
-  /// `only` may be null.
+  /// `only` may be null. `lock` claims the models whose gradients the request binds.
   const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
-                          const Scope* only);
+                          const Scope* only, BackwardLock& lock);
 
  private:
   /// Each field but `entry` is true if it equals `epoch_`.
@@ -74,6 +90,7 @@ class Selector {
   bool backward_ = false;
   std::span<const ParameterBinding> bindings_;
   const Scope* only_ = nullptr;
+  BackwardLock* lock_ = nullptr;
   Request request_;
   std::vector<Visit> visits_;
   std::uint32_t epoch_ = 0;
