@@ -6,3 +6,31 @@ test('files', executable('files_test', files_tests,
   override_options: ['optimization=0']), timeout: 300)
 
 subdir('training')
+
+test('random programs', executable('random_programs',
+  'oracle.cc',
+  'random_expressions.cc',
+  'random_program.cc',
+  dependencies: library_test,
+  override_options: ['optimization=0']), timeout: 900)
+
+test('graph', executable('graph_test',
+  'backward.cc',
+  'evaluation.cc',
+  'executor.cc',
+  'interface.cc',
+  'memory.cc',
+  'planner/passes.cc',
+  'planner/view.cc',
+  'threads.cc',
+  dependencies: [library_test, threads],
+  override_options: ['optimization=0']), timeout: 900)
+
+# A sanitizer has a malloc of its own, and only glibc's can be called by another name.
+counts_malloc = ('-fsanitize' not in ' '.join(get_option('cpp_args'))
+                 and get_option('b_sanitize') == 'none'
+                 and compiler.has_function('__libc_malloc'))
+test('allocations', executable('allocations', 'allocations.cc',
+  cpp_args: counts_malloc ? ['-DCOUNT_MALLOC'] : [],
+  dependencies: [library_test, threads],
+  override_options: ['optimization=0']), timeout: 300)

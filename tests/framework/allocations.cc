@@ -1,0 +1,153 @@
+// A warm step allocates nothing. This is a program of its own because it replaces the allocator.
+#include <atomic>
+#include <chrono>
+#include <cstdlib>
+#include <new>
+#include <thread>
+
+#include "tests/framework/expectations.h"
+
+namespace {
+
+std::atomic<std::size_t> new_calls = 0, malloc_calls = 0;
+
+void* counted(std::size_t bytes, std::size_t alignment) {
+  ++new_calls;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, std::max(alignment, alignof(std::max_align_t)), bytes + 1) != 0) {
+    throw std::bad_alloc();
+  }
+  return memory;
+}
+
+}  // namespace
+
+// NOLINTBEGIN: these names and signatures are the language's and the C library's.
+void* operator new(std::size_t bytes) { return counted(bytes, 1); }
+void* operator new[](std::size_t bytes) { return counted(bytes, 1); }
+void* operator new(std::size_t bytes, std::align_val_t to) {
+  return counted(bytes, static_cast<std::size_t>(to));
+}
+void* operator new(std::size_t bytes, const std::nothrow_t&) noexcept { return counted(bytes, 1); }
+void operator delete(void* memory) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t) noexcept { std::free(memory); }
+void operator delete[](void* memory) noexcept { std::free(memory); }
+void operator delete[](void* memory, std::size_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::align_val_t) noexcept { std::free(memory); }
+void operator delete(void* memory, std::size_t, std::align_val_t) noexcept { std::free(memory); }
+
+#ifdef COUNT_MALLOC
+extern "C" {
+void* __libc_malloc(std::size_t);
+void* __libc_calloc(std::size_t, std::size_t);
+void* __libc_realloc(void*, std::size_t);
+void* __libc_memalign(std::size_t, std::size_t);
+
+void* malloc(std::size_t bytes) noexcept { return ++malloc_calls, __libc_malloc(bytes); }
+void* calloc(std::size_t count, std::size_t bytes) noexcept {
+  return ++malloc_calls, __libc_calloc(count, bytes);
+}
+void* realloc(void* old, std::size_t bytes) noexcept {
+  return ++malloc_calls, __libc_realloc(old, bytes);
+}
+void* aligned_alloc(std::size_t to, std::size_t bytes) noexcept {
+  return ++malloc_calls, __libc_memalign(to, bytes);
+}
+}
+#endif
+// NOLINTEND
+
+namespace ebb::test {
+namespace {
+
+/// `record(graph, step)` gives the loss.
+template <class Record>
+void check_warm_steps(const Context& context, const Model& model, const Record& record) {
+  const Device& device = context.device();
+  Adam optimizer(model);
+  Graph graph(context);
+  int steps = 0;
+  double loss = 0;
+  const auto step = [&] {
+    const Expr objective = record(graph, steps++);
+    graph.backward(objective);
+    optimizer.step();
+    loss = objective.item();
+    graph.clear();
+  };
+  const std::size_t cold = new_calls;
+  while (steps < 3) step();
+  REQUIRE(new_calls > cold);
+  // A GPU is warm once its kernels are compiled, in the background, and the step is captured.
+  while (device.is_gpu() && graph.statistics().replays < 2 && steps < 600) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    step();
+  }
+
+  const std::size_t reserved = total(device, &PoolUsage::reserved);
+  const std::size_t peak = total(device, &PoolUsage::peak);
+  const std::size_t news_before = new_calls, mallocs_before = malloc_calls;
+  for (int i = 0; i < 10; ++i) step();
+  const std::size_t news = new_calls - news_before, mallocs = malloc_calls - mallocs_before;
+  CHECK(news == 0);
+  if (!device.is_gpu()) CHECK(mallocs == 0);  // The driver's own are beyond our reach.
+  CHECK(total(device, &PoolUsage::reserved) == reserved);
+  CHECK(total(device, &PoolUsage::peak) == peak);
+  CHECK(std::isfinite(loss));
+}
+
+std::vector<Context> contexts_on(const std::string& device) {
+  std::vector<Context> contexts{Context({.device = device, .threads = 1})};
+  if (device == "cpu") contexts.emplace_back(ContextOptions{.device = device, .threads = 2});
+  return contexts;
+}
+
+}  // namespace
+
+TEST_ON_DEVICES("a warm step of a network written for one sample allocates nothing") {
+  for (const Context& context : contexts_on(device)) {
+    const Model model(context);
+    const Linear hidden(model.scope("hidden"), 784, 256), output(model.scope("output"), 256, 10);
+    std::vector<float> pixels(784, 0.5F);
+    std::vector<Expr> losses(8);
+    check_warm_steps(context, model, [&](Graph& graph, int step) {
+      for (int i = 0; i < 8; ++i) {
+        pixels[i] = static_cast<float>(step % 5);
+        losses[i] =
+            cross_entropy(output(relu(hidden(graph.input({784}, pixels)))), (step + i) % 10);
+      }
+      return mean(losses);
+    });
+  }
+}
+
+TEST_ON_DEVICES("a warm step of a convolutional network with dropout allocates nothing") {
+  for (const Context& context : contexts_on(device)) {
+    const Model model(context);
+    const Conv2d first(model.scope("first"), 1, 32, 3, {.padding = Padding::same});
+    const Conv2d second(model.scope("second"), 32, 32, 3, {.padding = Padding::same});
+    const Linear output(model.scope("output"), 32 * 7 * 7, 10);
+    const std::vector<float> images(std::size_t{16} * 784, 0.5F);
+    std::vector<std::int64_t> labels(16);
+    check_warm_steps(context, model, [&](Graph& graph, int step) {
+      labels[step % 16] = step % 10;
+      const Expr x = graph.input({16, 1, 28, 28}, images);
+      const Expr maps = max_pool2d(relu(second(max_pool2d(relu(first(x))))));
+      return cross_entropy(output(dropout(flatten(maps, 1), 0.25)), graph.input({16}, labels));
+    });
+  }
+}
+
+TEST_ON_DEVICES("a warm step of a long chain allocates nothing") {
+  for (const Context& context : contexts_on(device)) {
+    const Model model(context);
+    const Parameter w = model.add("w", {16}, init::normal());
+    check_warm_steps(context, model, [&](Graph& graph, int step) {
+      Expr y = graph.parameter(w);
+      for (int i = 0; i < 100; ++i) y = tanh(y * graph.parameter(w) + 0.01 * step);
+      return sum(y);
+    });
+  }
+}
+
+}  // namespace ebb::test

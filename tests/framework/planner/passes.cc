@@ -1,0 +1,118 @@
+// Each pass does its job: fewer kernels, less memory, and plans that serve again on new data.
+#include <chrono>
+#include <thread>
+
+#include "tests/framework/expectations.h"
+
+namespace ebb::test {
+
+TEST_EVERYWHERE("fusion makes a chain a few kernels, however many limits it passes") {
+  const Context context = context_on(device);
+  const auto kernels = [&](const Passes& passes) {
+    Graph graph(context, {.passes = passes});
+    Expr y = graph.input({3}, {1, 2, 3});
+    for (int i = 0; i < 300; ++i) y = i - y;
+    check_values(y, {151, 152, 153});
+    return graph.statistics().kernels_run;
+  };
+  CHECK(kernels({.fusion = false}) == 300);
+  CHECK(kernels({}) <= 12);
+}
+
+TEST_EVERYWHERE("placement reuses the memory of dead values") {
+  const auto peak = [&](const Passes& passes) {
+    const Context context = context_on(device);
+    const Parameter w = Model(context).add("w", {64, 64}, init::constant(1));
+    Graph graph(context, {.passes = passes});
+    const Expr average = graph.input({64, 64}, Numbers(4096, 1.0 / 64));
+    Expr y = graph.parameter(w);
+    for (int i = 0; i < 40; ++i) y = matmul(average, y);
+    graph.backward(sum(y));
+    check_values(w.gradient(), Numbers(4096, 1));
+    return context.device().usage(Pool::values).peak + context.device().usage(Pool::gradients).peak;
+  };
+  CHECK(8 * peak({}) < peak({.placement = false}));
+}
+
+TEST_EVERYWHERE("a reused plan sees new inputs, scalars, labels, masks and learning rates") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter w = model.add("w", {32}, init::normal());
+  SGD optimizer(model);
+  Graph graph(context);
+  Numbers weights = w.value().to_vector<double>(), last_mask;
+  // A GPU replays only once its kernels are compiled, which happens in the background.
+  const auto waits = [&] { return device != "cpu" && graph.statistics().replays < 10; };
+  int step = 0;
+  for (; step < 12 || (waits() && step < 600); ++step) {
+    if (step >= 12) std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    const double input = 1 + std::cos(step) / 2, scalar = 1 + std::sin(step) / 2;
+    const int label = step * 7 % 32;
+    optimizer.set_learning_rate(0.01 * (1 + step % 3));
+    const Expr mask = dropout(graph.input({32}, Numbers(32, input)), 0.5);
+    const Expr loss = cross_entropy(graph.parameter(w) * mask * scalar, label);
+    graph.keep(mask);
+    graph.backward(loss);
+    optimizer.step();
+
+    Numbers kept = mask.to_vector<double>(), scores(32);
+    double total = 0;
+    for (int i = 0; i < 32; ++i) {
+      kept[i] = kept[i] != 0 ? 2 : 0;
+      total += std::exp(scores[i] = weights[i] * kept[i] * input * scalar);
+    }
+    check_values(loss, {std::log(total) - scores[label]}, 1e-4);
+    for (int i = 0; i < 32; ++i) {
+      const double slope = std::exp(scores[i]) / total - (i == label ? 1 : 0);
+      weights[i] -= optimizer.learning_rate() * slope * kept[i] * input * scalar;
+    }
+    check_values(w.value(), weights, 1e-4);
+    CHECK(std::exchange(last_mask, kept) != kept);
+    graph.clear();
+  }
+  CHECK(graph.statistics().plans_built == 1);
+  CHECK(graph.statistics().plans_reused == step - 1);
+  CHECK_FALSE(waits());
+}
+
+TEST_CASE("graphs that differ in one operand or attribute get their own plans") {
+  Graph graph(context_on("cpu"));
+  for (int round = 0; round < 8; ++round) {
+    graph.clear();
+    const int start = round % 2;
+    const bool twice = round % 4 >= 2;
+    const Expr a = graph.input({2}, {1, 2}), b = graph.input({2}, {10, 20});
+    const Expr y = slice((a - b) * (twice ? a : b), 0, start, start + 1);
+    CHECK(y.item() == (twice ? -9 : -90) * (start == 0 ? 1 : 4));
+  }
+  CHECK(graph.statistics().plans_built == 4);
+}
+
+TEST_CASE("the plan cache drops old plans and keeps the one in use") {
+  Graph graph(context_on("cpu"));
+  const auto builds = [&](int size) {
+    graph.clear();
+    const auto before = graph.statistics().plans_built;
+    CHECK(sum(graph.input({size}, Numbers(size, 1))).item() == size);
+    return graph.statistics().plans_built > before;
+  };
+  CHECK(builds(2));
+  for (int size = 3; size < 1000; ++size) {
+    CHECK(builds(size));
+    CHECK_FALSE(builds(2));
+  }
+  CHECK(builds(3));
+}
+
+TEST_CASE("ever new shapes make a graph start afresh, with no plan left to mistake") {
+  Graph graph(context_on("cpu"));
+  const auto negated = [&] { return (-graph.input({}, {3})).item(); };
+  CHECK(negated() == -3);
+  for (int size = 2; size < 40'000; ++size) broadcast_to(graph.input({}, {1}), {size});
+  graph.clear();
+  CHECK(square(graph.input({}, {3})).item() == 9);
+  CHECK(negated() == -3);
+  CHECK(graph.statistics().plans_built == 3);
+}
+
+}  // namespace ebb::test

@@ -1,0 +1,124 @@
+// A device that computes on the CPU but is treated as a GPU: staged inputs, transfers and replays.
+#pragma once
+
+#include <doctest/doctest.h>
+#include <ebb/context.h>
+
+#include "devices/cpu/cpu_backend.h"
+#include "devices/device_state.h"
+#include "tests/devices/test_devices.h"
+
+namespace ebb::test {
+
+/// For one thread.
+class SimulatedGpu final : public detail::Backend {
+ public:
+  bool is_host() const override { return false; }
+  std::size_t page_size() const override { return host_->page_size(); }
+  void* reserve(std::size_t bytes) override { return host_->reserve(bytes); }
+  bool commit(void* start, std::size_t bytes) override { return host_->commit(start, bytes); }
+  void release(void* start, std::size_t bytes) noexcept override { host_->release(start, bytes); }
+  void upload(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+  void download(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
+  void copy(void* to, const void* from, std::size_t bytes) override {
+    if (recording_) FAIL_CHECK("a copy during a capture");
+    host_->copy(to, from, bytes);
+  }
+  void zero(void* to, std::size_t bytes) override { host_->zero(to, bytes); }
+  void synchronize() override {}
+  void update(const detail::Update& update) override { host_->update(update); }
+  void fill_random(const detail::RandomFill& fill, void* to) override {
+    host_->fill_random(fill, to);
+  }
+  void reseed(std::uint64_t seed) override { host_->reseed(seed); }
+
+  std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,
+                                          const detail::Scratch& scratch) override {
+    const auto* map = std::get_if<detail::Elementwise>(&primitive);
+    return std::make_unique<Recordable>(*this, host_->prepare(primitive, scratch),
+                                        map ? map->inputs.size() + map->outputs.size() : 0);
+  }
+  bool can_capture() const override { return true; }
+  std::unique_ptr<detail::Replay> capture(const std::function<void()>& work) override {
+    ++captures;
+    if (capture_fails) return nullptr;
+    auto recording = std::make_unique<Recording>();
+    recording_ = recording.get();
+    work();
+    recording_ = nullptr;
+    return recording;
+  }
+
+  bool kernels_settled = true, capture_fails = false;
+  int captures = 0, direct_runs = 0;
+
+ private:
+  struct Recording final : detail::Replay {
+    void launch() override {
+      for (const auto& run : runs) run();
+    }
+    std::vector<std::function<void()>> runs;
+  };
+
+  class Recordable final : public detail::Kernel {
+   public:
+    /// A recording freezes the first `frozen` addresses: all of a map's, and none of the others'.
+    Recordable(SimulatedGpu& gpu, std::unique_ptr<Kernel> kernel, std::size_t frozen)
+        : gpu_(gpu), kernel_(std::move(kernel)), frozen_(frozen) {}
+
+    void run(void* const* operands, void* workspace) override {
+      if (gpu_.uses_ == 0) FAIL_CHECK("a kernel ran outside a Backend::Use");
+      if (!gpu_.recording_) {
+        ++gpu_.direct_runs;
+        has_run_ = true;
+        return kernel_->run(operands, workspace);
+      }
+      if (!has_run_) FAIL_CHECK("a kernel was captured before its first run");
+      gpu_.recording_->runs.emplace_back(
+          [=, this, copies = std::vector<void*>(operands, operands + frozen_)] {
+            kernel_->run(copies.empty() ? operands : copies.data(), workspace);
+          });
+    }
+    std::size_t workspace_bytes() const override { return kernel_->workspace_bytes(); }
+    bool settled() override { return gpu_.kernels_settled; }
+
+   private:
+    SimulatedGpu& gpu_;
+    std::unique_ptr<Kernel> kernel_;
+    std::size_t frozen_;
+    bool has_run_ = false;
+  };
+
+  std::uint64_t enter() override { return ++uses_; }
+  void leave(std::uint64_t /*saved*/) noexcept override { --uses_; }
+
+  std::unique_ptr<detail::Backend> host_ = detail::make_cpu_backend({});
+  Recording* recording_ = nullptr;
+  std::uint64_t uses_ = 0;
+};
+
+/// On "cpu", "gpu" or "simulated", with one thread and exact f32 products.
+inline Context context_on(const std::string& device, const std::string& memory_limit = {}) {
+  const bool simulated = device == "simulated";
+  Context context({.device = simulated ? "cpu" : device,
+                   .threads = 1,
+                   .memory_limit = memory_limit,
+                   .tf32 = false});
+  if (simulated) {
+    // Programs cannot add devices to a context, so there is no way in but this.
+    auto& devices = const_cast<std::vector<Device>&>(context.devices());
+    devices.insert(devices.begin(), Device(std::make_shared<detail::DeviceState>(
+                                        "gpu:7", std::make_unique<SimulatedGpu>(), 0)));
+  }
+  return context;
+}
+
+}  // namespace ebb::test
+
+#define EBB_TEST_EVERYWHERE(name, body)                 \
+  static void body(const std::string& device);          \
+  TEST_CASE(name " [simulated]") { body("simulated"); } \
+  EBB_TEST_ON_DEVICES(name, body)
+
+/// Like TEST_ON_DEVICES, and once more on the simulated GPU. Pass `device` to context_on().
+#define TEST_EVERYWHERE(name) EBB_TEST_EVERYWHERE(name, DOCTEST_ANONYMOUS(everywhere_))
