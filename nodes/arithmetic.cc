@@ -24,12 +24,22 @@ constexpr Binary divide{"divide", [](Scalar a, Scalar b) { return a / b; },
                         [](auto&, auto& b, auto&, auto& dy) { return dy / b; },
                         [](auto&, auto& b, auto& y, auto& dy) { return -dy * (y / b); }};
 
+/// Gives the result of `formula` for x and a number, which is never rounded to 16 bits.
+template <class Formula>
+Expr beside_number(const Operand& x, double number, const char* action, const Formula& formula) {
+  const DType dtype = type_of(x, action).dtype;
+  if (size_of(dtype) != 2) return formula(x, {scalar_like(x, number, action), x.where});
+  const Tape::Site site(x, action);
+  const Expr wide = widened(x);
+  return cast(formula(wide, scalar_like(wide, number, action)), dtype);
+}
+
 Expr with_number(const Binary& op, const Operand& a, double b) {
-  return record(op, {a, scalar_like(a, b, op.name)});
+  return beside_number(a, b, op.name, [&](Operand x, Operand k) { return record(op, {x, k}); });
 }
 
 Expr with_number(const Binary& op, double a, const Operand& b) {
-  return record(op, {{scalar_like(b, a, op.name), b.where}, b});
+  return beside_number(b, a, op.name, [&](Operand x, Operand k) { return record(op, {k, x}); });
 }
 
 /// The share of dy for a candidate in a maximum or minimum: none, half for a tie, or all.
@@ -79,7 +89,8 @@ Expr pow(Operand base, Operand exponent) {
 
 Expr pow(Operand base, double exponent) {
   const Tape::Site site(base, "pow");
-  return exponent == 2 ? square(base) : pow(base, scalar_like(base, exponent, "pow"));
+  if (exponent == 2) return square(base);
+  return beside_number(base, exponent, "pow", [](Operand x, Operand k) { return pow(x, k); });
 }
 
 Expr maximum(Operand a, Operand b) {

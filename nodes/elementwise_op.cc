@@ -35,6 +35,11 @@ void Binary::lower_binary(Lowering& node) {
   node.give(node.map([&](const Scalar* x) { return value(x[0], x[1]); }));
 }
 
+Expr widened(Operand x) {
+  const DType dtype = type_of(x).dtype;
+  return is_floating(dtype) ? cast(x, compute_type(dtype)) : Expr(x);
+}
+
 Expr less(Operand a, Operand b) {
   static constexpr Binary op{"less", [](Scalar x, Scalar y) { return x < y; }, nullptr, nullptr};
   return record(op, {a, b});

@@ -42,6 +42,10 @@ struct Binary : Op {
   static void lower_binary(Lowering& node);
 };
 
+/// 16-bit floats as f32, for counts, sums and numbers that they would overflow or round. Other
+/// types stay as they are.
+Expr widened(Operand x);
+
 // For gradient rules. Masks hold 1 or 0 in their operands' type, and pass no gradient.
 Expr less(Operand a, Operand b);
 Expr less_equal(Operand a, Operand b);

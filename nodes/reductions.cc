@@ -89,12 +89,6 @@ constexpr Op sum_op{
         [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); },
     .lower = lower<Kind::sum>};
 
-/// In a type that holds any count or sum of its elements, which 16 bits do not.
-Expr widened(const Operand& x) {
-  const DType dtype = type_of(x).dtype;
-  return is_floating(dtype) ? cast(x, compute_type(dtype)) : Expr(x);
-}
-
 void extreme_gradient(Backward& node) {
   const Settings settings{node.attributes().as<Settings>().axes, 1};
   const Expr winners = widened(equal(node.x(), with_axes(node, node.y())));

@@ -98,6 +98,16 @@ TEST_ON_DEVICES("gradients at kinks and at the edges of domains are PyTorch's") 
            {0, 0, 0, 2}, {1, 0}, {0, 0, 0, 0});
 }
 
+TEST_ON_DEVICES("a number beside a 16-bit expression keeps its range and digits") {
+  const Context context = exact_context(device);
+  Graph half(context, {.precision = DType::f16}), brain(context, {.precision = DType::bf16});
+  CHECK((half.input({}, {0x1p-10}) * 0x1p17).item() == 128);
+  CHECK((half.input({}, {0x1p15}) / 0x1p17).item() == 0.25);
+  CHECK((0x1p17 / half.input({}, {0x1p15})).item() == 4);
+  CHECK((257 - brain.input({}, {256})).item() == 1);
+  CHECK(pow(brain.input({}, {-1}), 257).item() == -1);
+}
+
 TEST_ON_DEVICES("16-bit means and ties count more elements than the type can") {
   const Context context = exact_context(device);
   for (const DType dtype : {DType::f16, DType::bf16}) {
