@@ -6,6 +6,7 @@
 #include <ebb/arithmetic.h>
 #include <ebb/buffer.h>
 #include <ebb/check_gradients.h>
+#include <ebb/conllu.h>
 #include <ebb/context.h>
 #include <ebb/convolution.h>
 #include <ebb/error.h>
@@ -20,3 +21,6 @@
 #include <ebb/products.h>
 #include <ebb/reductions.h>
 #include <ebb/shaping.h>
+#include <ebb/trees.h>
+#include <ebb/vocabulary.h>
+#include <ebb/word_vectors.h>

@@ -1,0 +1,69 @@
+// Splitting text, and parsing numbers with from_chars, which ignores the locale.
+#include "framework/files/fields.h"
+
+#include <algorithm>
+#include <charconv>
+
+namespace ebb::detail {
+namespace {
+
+template <class T>
+std::optional<T> parse(std::string_view text) {
+  T value{};
+  const char* end = text.data() + text.size();
+  const std::from_chars_result result = std::from_chars(text.data(), end, value);
+  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
+  return value;
+}
+
+}  // namespace
+
+std::string_view trim(std::string_view text) {
+  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
+  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+std::vector<std::string_view> split_at(std::string_view text, char separator) {
+  std::vector<std::string_view> pieces;
+  while (true) {
+    const std::size_t end = text.find(separator);
+    pieces.push_back(text.substr(0, end));
+    if (end == std::string_view::npos) return pieces;
+    text.remove_prefix(end + 1);
+  }
+}
+
+std::vector<std::string_view> split_at_spaces(std::string_view text) {
+  std::vector<std::string_view> pieces;
+  for (text = trim(text); !text.empty(); text = trim(text.substr(pieces.back().size()))) {
+    pieces.emplace_back(text.begin(), std::find_if(text.begin(), text.end(), is_space));
+  }
+  return pieces;
+}
+
+std::optional<std::int64_t> parse_count(std::string_view text) {
+  return text.starts_with('-') ? std::nullopt : parse<std::int64_t>(text);
+}
+
+std::optional<float> parse_float(std::string_view text) {
+  if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
+  if (const std::optional<float> value = parse<float>(text)) return value;
+  // from_chars refuses what rounds to 0 or to infinity.
+  if (const std::optional<double> value = parse<double>(text)) return static_cast<float>(*value);
+  return std::nullopt;
+}
+
+std::string excerpt(std::string_view text) {
+  constexpr std::size_t limit = 40;
+  std::size_t length = std::min(text.size(), limit);
+  // Not in the middle of a UTF-8 character.
+  while (length > 0 && length < text.size() && (text[length] & 0xc0) == 0x80) --length;
+  std::string quoted = "'";
+  for (const char byte : text.substr(0, length)) {
+    quoted += static_cast<unsigned char>(byte) < ' ' && byte != '\t' ? '?' : byte;
+  }
+  return quoted + (length < text.size() ? "...'" : "'");
+}
+
+}  // namespace ebb::detail

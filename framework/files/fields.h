@@ -1,0 +1,33 @@
+// Cutting a line of text into fields and reading them, whatever the locale.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ebb::detail {
+
+/// ASCII only: a no-break space is part of a word.
+constexpr bool is_space(char byte) {
+  return byte == ' ' || byte == '\t' || byte == '\f' || byte == '\v';
+}
+
+std::string_view trim(std::string_view text);
+
+/// The pieces between separators, empty ones included.
+std::vector<std::string_view> split_at(std::string_view text, char separator);
+/// The pieces between runs of spaces.
+std::vector<std::string_view> split_at_spaces(std::string_view text);
+
+/// Nothing unless all of `text` is decimal digits, and their value fits.
+std::optional<std::int64_t> parse_count(std::string_view text);
+/// The nearest float, which may be infinite or NaN. Nothing unless all of `text` is a number
+/// within the range of a double.
+std::optional<float> parse_float(std::string_view text);
+
+/// Text in quotes for an error, cut short if it is long.
+std::string excerpt(std::string_view text);
+
+}  // namespace ebb::detail
