@@ -67,9 +67,10 @@ int softmax_lanes(const Softmax& softmax, int processors) {
   return power_of_two(divide_up(softmax.length, per_thread), 1024);
 }
 
-bool scatter_sorts(const Indexing& indexing) {
+bool scatter_scans(const Indexing& indexing) {
+  if (indexing.accumulate) return false;
   const std::int64_t results = indexing.outer * indexing.length * indexing.inner;
-  return indexing.count > 4 && (indexing.count > 1024 || results > (1 << 25) / indexing.count);
+  return indexing.count <= 4 || (indexing.count <= 64 && results <= (1 << 25) / indexing.count);
 }
 
 void check_limits(const Convolution& convolution) {

@@ -36,8 +36,8 @@ ReductionPass plan_reduction(std::int64_t outer, std::int64_t length, std::int64
 /// The threads that share a row: a power of two up to 1024.
 int softmax_lanes(const Softmax& softmax, int processors);
 
-/// Whether a scatter is too large for each element of the result to scan all its indices.
-bool scatter_sorts(const Indexing& indexing);
+/// Whether a scatter is best done by each element of the result scanning all its indices.
+bool scatter_scans(const Indexing& indexing);
 
 /// Kernels index within an image or the filters in 32 bits. These throw if that would not do.
 void check_limits(const Convolution& convolution);

@@ -1,4 +1,5 @@
 // Gather, and a scatter that adds in the order of the indices, with no atomics.
+#include <algorithm>
 #include <bit>
 #include <cub/device/device_radix_sort.cuh>
 
@@ -44,6 +45,52 @@ __global__ void scatter_by_scan(Indexing shape, const T* picked, const void* ind
   whole[at] = total;
 }
 
+/// Up to this many indices in each list, comparing them all is faster than sorting.
+constexpr int max_matched = 2048;
+
+/// A block for each picked row and tile of columns. Of the rows with one index, the first sums all.
+template <class T>
+__global__ void add_matches(Indexing shape, const T* picked, const void* indices, T* whole) {
+  __shared__ unsigned masks[max_matched / 32];
+  __shared__ short matches[max_matched];
+  __shared__ int match_count;
+  const std::int64_t row = blockIdx.x;
+  const std::int64_t first = row / shape.count * shape.count;
+  const std::int64_t index = index_at(shape, indices, row);
+  if (index < 0 || index >= shape.length) return;
+  const int words = (shape.count + 31) / 32;
+  bool follows = false;
+  for (int other = threadIdx.x; other < 32 * words; other += blockDim.x) {
+    const bool match = other < shape.count && index_at(shape, indices, first + other) == index;
+    follows |= match && first + other < row;
+    const unsigned mask = __ballot_sync(~0U, match);
+    if (other % 32 == 0) masks[other / 32] = mask;
+  }
+  if (__syncthreads_or(follows)) return;
+
+  // Listing the matches first lets the loads below overlap.
+  if (threadIdx.x == 0) {
+    int count = 0;
+    for (int word = 0; word < words; ++word) {
+      for (unsigned mask = masks[word]; mask != 0; mask &= mask - 1) {
+        matches[count++] = 32 * word + __ffs(mask) - 1;
+      }
+    }
+    match_count = count;
+  }
+  __syncthreads();
+  T* sums = whole + (row / shape.count * shape.length + index) * shape.inner;
+  for (std::int64_t column = blockIdx.y * blockDim.x + threadIdx.x; column < shape.inner;
+       column += gridDim.y * blockDim.x) {
+    double total = sums[column];
+#pragma unroll 8
+    for (int match = 0; match < match_count; ++match) {
+      total += picked[(first + matches[match]) * shape.inner + column];
+    }
+    sums[column] = total;
+  }
+}
+
 __global__ void list_pairs(Indexing shape, const void* indices, Row* targets, Row* sources) {
   const std::int64_t row = thread_index();
   if (row >= shape.outer * shape.count) return;
@@ -70,12 +117,29 @@ __global__ void sum_runs(Indexing shape, const T* picked, const Row* targets, co
   std::int64_t last = start + step / 2;
   for (step /= 4; step > 0; step /= 2) last += in_run(last + step) ? step : 0;
 
-  double total = 0;
+  double total = whole[target * shape.inner + column];
 #pragma unroll 16
   for (std::int64_t pair = start; pair <= last; ++pair) {
     total += picked[sources[pair] * shape.inner + column];
   }
   whole[target * shape.inner + column] = total;
+}
+
+void start_sums(Stream& stream, const Indexing& shape, void* whole) {
+  if (shape.accumulate) return;
+  const std::size_t bytes = shape.outer * shape.length * shape.inner * size_of(shape.dtype);
+  check(cudaMemsetAsync(whole, 0, bytes, stream.get()), "cudaMemsetAsync");
+}
+
+template <class T>
+std::unique_ptr<Kernel> make_matching_scatter(Stream& stream, const Indexing& shape) {
+  const unsigned threads = shape.inner > 32 || shape.count > 32 ? 128 : 32;
+  const dim3 grid(shape.outer * shape.count,
+                  std::min<std::int64_t>(divide_up(shape.inner, threads), 1024));
+  return kernel_from(0, [=, &stream](void* const* operands, void*) {
+    start_sums(stream, shape, operands[2]);
+    launch(stream, add_matches<T>, grid, threads, shape, operands[0], operands[1], operands[2]);
+  });
 }
 
 template <class T>
@@ -103,9 +167,7 @@ std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& sha
     launch(stream, list_pairs, blocks_for(pairs), block_size, shape, operands[1], targets.Current(),
            sources.Current());
     sort(list(4), sort_bytes, targets, sources);
-    check(cudaMemsetAsync(operands[2], 0, shape.outer * shape.length * shape.inner * sizeof(T),
-                          stream.get()),
-          "cudaMemsetAsync");
+    start_sums(stream, shape, operands[2]);
     launch(stream, sum_runs<T>, blocks_for(pairs * shape.inner), block_size, shape, operands[0],
            targets.Current(), sources.Current(), operands[2]);
   });
@@ -114,7 +176,11 @@ std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& sha
 template <class T>
 std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const bool gathers = shape.kind == Indexing::Kind::gather;
-  if (!gathers && scatter_sorts(shape)) return make_sorting_scatter<T>(stream, shape);
+  if (!gathers && !scatter_scans(shape)) {
+    return shape.count <= max_matched && shape.outer * shape.count <= 1 << 16
+               ? make_matching_scatter<T>(stream, shape)
+               : make_sorting_scatter<T>(stream, shape);
+  }
   const std::int64_t results = shape.outer * (gathers ? shape.count : shape.length) * shape.inner;
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
     launch(stream, gathers ? gather<T> : scatter_by_scan<T>, blocks_for(results), block_size, shape,

@@ -58,8 +58,9 @@ template <class T>
 __device__ T load(const Operand& input, const std::int64_t* index, int rank) {
   const std::int64_t offset = offset_in(input, index, rank);
   void* address = input.address;
-  if (input.access == Access::random) {
-    return convert<T>(scalar::uniform_at(static_cast<const Word*>(address), offset));
+  if (input.access == Access::random || input.access == Access::random_rows) {
+    const std::int64_t row = input.access == Access::random_rows ? index[0] : 0;
+    return convert<T>(scalar::uniform_at(static_cast<const Word*>(address) + 2 * row, offset));
   }
   if (input.access == Access::table) address = static_cast<void**>(address)[index[0]];
   return with_elements(input.dtype, address, [&](auto* from) { return convert<T>(from[offset]); });

@@ -20,11 +20,14 @@ Operand operand_of(const Elementwise& program, std::size_t index) {
   return {.dtype = output.dtype, .strides = output.strides};
 }
 
+bool has_rows(const Operand& operand) {
+  return operand.access == Access::table || operand.access == Access::random_rows;
+}
+
 /// Points for each thread.
 int width_of(const Elementwise& program) {
   const bool along_table = program.extents.rank() == 1 &&
-                           std::any_of(program.inputs.begin(), program.inputs.end(),
-                                       [](const Operand& x) { return x.access == Access::table; });
+                           std::any_of(program.inputs.begin(), program.inputs.end(), has_rows);
   return program.extents[-1] % 4 == 0 && !along_table ? 4 : 1;
 }
 
@@ -147,15 +150,16 @@ class Writer {
   void write_load(std::size_t index) {
     const Operand& input = program_.inputs[index];
     const std::string offset = write_offset(index, input.strides);
-    const std::string type = input.access == Access::random ? "f32" : type_name(input.dtype);
-    const std::string address = input.access == Access::table
-                                    ? fmt::format("((const Word*)a.word[{}])[i0]", index)
-                                    : fmt::format("a.word[{}]", index);
+    const bool random = input.access == Access::random || input.access == Access::random_rows;
+    const std::string type = random ? "f32" : type_name(input.dtype);
+    std::string address = fmt::format("a.word[{}]", index);
+    if (input.access == Access::table) address = fmt::format("((const Word*){})[i0]", address);
+    if (input.access == Access::random_rows) address += " + 2 * Word(i0)";
     const bool quads = in_quads(program_, input);
     line("Quad<{}> x{};", type, index);
-    if (input.access == Access::random && quads) {
+    if (random && quads) {
       line("x{0} = uniform_quad((const Word*){1}, at{0} / 4);", index, address);
-    } else if (input.access == Access::random) {
+    } else if (random) {
       for_lanes(
           fmt::format("x{}.lane[lane] = uniform_at((const Word*){}, {});", index, address, offset));
     } else if (quads && aligned_) {

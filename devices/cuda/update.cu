@@ -9,10 +9,12 @@ namespace {
 template <class T>
 struct Range {
   T* values;
-  const T* gradient;
+  T* gradient;
   T* first;
   T* second;
-  std::int64_t count;
+  std::int64_t count;        ///< of the elements to update
+  const std::int64_t* rows;  ///< null if that is all of them
+  std::int64_t row_width;
   T rate, root_correction;  ///< both with Adam's bias correction for this range's step
   unsigned first_block;
   bool aligned;
@@ -31,6 +33,9 @@ struct Batch {
 template <class T, int width>
 __device__ void step(const Batch<T>& batch, const Range<T>& range, std::int64_t at) {
   using Lanes = Pack<T, width>;
+  if (range.rows != nullptr) {
+    at = range.rows[at / range.row_width] * range.row_width + at % range.row_width;
+  }
   const auto load = [at](const T* from) {
     return from != nullptr ? *reinterpret_cast<const Lanes*>(from + at) : Lanes{};
   };
@@ -56,6 +61,7 @@ __device__ void step(const Batch<T>& batch, const Range<T>& range, std::int64_t 
   store(range.values, values);
   store(range.first, first);
   store(range.second, second);
+  if (range.rows != nullptr) store(range.gradient, {});
 }
 
 template <class T>
@@ -80,15 +86,20 @@ Range<T> describe(const Update& update, const Update::Range& range, unsigned fir
   const auto correction = [&](double beta) { return adam ? 1 - std::pow(beta, range.step) : 1; };
   const auto bits = [](const void* address) { return reinterpret_cast<std::uintptr_t>(address); };
   void* second = adam ? range.second : nullptr;
+  const bool sparse = range.rows != nullptr;
+  const std::uintptr_t offsets = bits(range.values) | bits(range.gradient) | bits(range.first) |
+                                 bits(second) | (sparse ? range.width * sizeof(T) : 0);
   return {static_cast<T*>(range.values),
-          static_cast<const T*>(range.gradient),
+          static_cast<T*>(range.gradient),
           static_cast<T*>(range.first),
           static_cast<T*>(second),
-          range.count,
+          sparse ? range.row_count * range.width : range.count,
+          range.rows,
+          range.width,
           T(update.learning_rate / correction(update.beta1)),
           T(1 / std::sqrt(correction(update.beta2))),
           first_block,
-          (bits(range.values) | bits(range.gradient) | bits(range.first) | bits(second)) % 16 == 0};
+          offsets % 16 == 0};
 }
 
 template <class T>
@@ -108,8 +119,8 @@ void apply_typed(Stream& stream, const Update& update) {
     blocks = batch.count = 0;
   };
   for (const Update::Range& range : update.ranges) {
-    batch.ranges[batch.count++] = describe<T>(update, range, blocks);
-    blocks += divide_up(range.count, block_size * batch.width);
+    batch.ranges[batch.count] = describe<T>(update, range, blocks);
+    blocks += divide_up(batch.ranges[batch.count++].count, block_size * batch.width);
     if (batch.count == batch.capacity) flush();
   }
   flush();

@@ -37,6 +37,7 @@ inline detail::Elementwise every_operand(DType compute, std::int64_t rows, std::
   program.inputs = {{.access = Access::table, .strides = {0, columns, 1}},
                     {.access = Access::random, .strides = dense},
                     {.access = Access::random, .strides = {1, 0, rows}},
+                    {.access = Access::random_rows, .strides = {0, columns, 1}},
                     {.strides = {1, rows, 0}},
                     {.strides = {}}};
   for (int dtype = 0; dtype <= int(DType::boolean); ++dtype) {
