@@ -1,4 +1,5 @@
-// Parts go to whichever thread asks first, so a worker that is slow to wake delays nothing.
+// Each thread gets the same part of every job, whose data is likely to be in its cache. The caller
+// then takes any part that is still waiting, so a worker that is slow to wake delays nothing.
 #include "devices/cpu/thread_pool.h"
 
 #include <algorithm>
@@ -33,7 +34,7 @@ void wake(std::mutex& mutex, std::condition_variable& signal) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)) {}
+ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)), seats_(threads_) {}
 
 ThreadPool::~ThreadPool() {
   stopping_ = true;
@@ -48,10 +49,11 @@ void ThreadPool::run_job(const Job& job) {
   }
   if (!started_) start_workers();
   job_ = job;
-  unfinished_ = job.parts;
-  unclaimed_ = job.parts;
+  const int seats = std::min(job.parts, threads_);
+  unfinished_ = seats;
+  for (int seat = 0; seat < seats; ++seat) seats_[seat].offered = true;
   wake(sleep_, job_posted_);
-  take_parts();
+  for (int seat = 0; seat < seats; ++seat) take_parts(seat);
   spin_then_sleep(sleep_, job_finished_, [this] { return unfinished_ == 0; });
   busy_ = false;
 }
@@ -59,29 +61,26 @@ void ThreadPool::run_job(const Job& job) {
 void ThreadPool::start_workers() {
   started_ = true;
   try {
-    for (int i = 1; i < threads_; ++i) workers_.emplace_back([this] { serve(); });
+    for (int i = 1; i < threads_; ++i) workers_.emplace_back([this, i] { serve(i); });
   } catch (const std::exception&) {
-    // The threads that did start take all the parts, with the same results.
+    // The caller takes the parts of those that did not start, with the same results.
     return;
   }
 }
 
-void ThreadPool::serve() {
+void ThreadPool::serve(int seat) {
   enter_compute_mode();
   while (!stopping_) {
-    take_parts();
-    spin_then_sleep(sleep_, job_posted_, [this] { return unclaimed_ > 0 || stopping_; });
+    take_parts(seat);
+    spin_then_sleep(sleep_, job_posted_, [&] { return seats_[seat].offered || stopping_; });
   }
 }
 
-void ThreadPool::take_parts() {
-  for (int left = unclaimed_; left > 0;) {
-    if (!unclaimed_.compare_exchange_weak(left, left - 1)) continue;
-    // The job cannot be replaced while a claimed part is unfinished.
-    job_.task(job_.work, job_.parts - left);
-    if (--unfinished_ == 0) wake(sleep_, job_finished_);
-    left = unclaimed_;
-  }
+void ThreadPool::take_parts(int seat) {
+  if (!seats_[seat].offered.exchange(false)) return;
+  // The job cannot be replaced while a seat is unfinished.
+  for (int part = seat; part < job_.parts; part += threads_) job_.task(job_.work, part);
+  if (--unfinished_ == 0) wake(sleep_, job_finished_);
 }
 
 }  // namespace ebb::detail

@@ -38,10 +38,15 @@ class ThreadPool {
     int parts = 0;
   };
 
+  /// Seat i stands for parts i, i + threads, and so on.
+  struct alignas(64) Seat {
+    std::atomic<bool> offered = false;
+  };
+
   void run_job(const Job& job);
   void start_workers();
-  void serve();
-  void take_parts();
+  void serve(int seat);
+  void take_parts(int seat);
 
   int threads_;
   std::atomic<bool> busy_ = false;  ///< its holder owns `started_`, `workers_` and writes `job_`
@@ -49,8 +54,8 @@ class ThreadPool {
   std::vector<std::thread> workers_;
 
   Job job_;
-  std::atomic<int> unclaimed_ = 0;
-  std::atomic<int> unfinished_ = 0;
+  std::vector<Seat> seats_;          ///< one for each thread, the caller's first
+  std::atomic<int> unfinished_ = 0;  ///< seats
   std::atomic<bool> stopping_ = false;
 
   std::mutex sleep_;

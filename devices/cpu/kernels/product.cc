@@ -198,10 +198,11 @@ void multiply_by_tiles(const Matrices<T>& product, const Plan& plan, T* workspac
   }
 }
 
-/// One of `parts` shares of a product, cut across its longer side.
+/// One of `parts` shares of a product, cut across its longer side. A c that takes more time to
+/// write than to compute is cut into whole rows, as the kernels that read it next will cut it.
 template <class T>
 Matrices<T> share_of(const Matrices<T>& product, Index parts, Index part) {
-  if (product.m > product.n) {
+  if (product.m > product.n || (product.k < 16 && product.m >= 16 * parts)) {
     return product.part(share(product.m, parts, part, 16), {0, product.n});
   }
   return product.part({0, product.m}, share(product.n, parts, part, panel_width<T>));
