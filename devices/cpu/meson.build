@@ -47,6 +47,12 @@ eigen = dependency('eigen3', include_type: 'system')
 # g++ takes the files of a unity build for headers, which it would not have local types in.
 kernel_flags = compiler.get_supported_arguments('-Wno-subobject-linkage')
 kernel_flags += ['-DEIGEN_NO_DEBUG', '-U_GLIBCXX_ASSERTIONS']
+sanitized = get_option('b_sanitize') not in ['none', '']
+if sanitized
+  # Unrolled loops, and checks that keep every temporary in memory, take minutes to compile.
+  kernel_flags += ['-DEBB_UNROLL=', '-fno-sanitize-address-use-after-scope',
+                   '-fno-sanitize=null,alignment,object-size,pointer-overflow,vptr']
+endif
 cpu_libraries = []
 declarations = []
 entries = []
@@ -56,7 +62,7 @@ foreach name, details : instruction_sets
   # Compiling its files as one parses the heavy system headers once.
   cpu_libraries += static_library('ebb_' + name, kernel_sources,
     cpp_args: details[0] + kernel_flags + ['-DEBB_ISA=' + name, '-DEigen=ebb_eigen_' + name],
-    override_options: ['optimization=2', 'unity=on', 'unity_size=64'],
+    override_options: [sanitized ? 'optimization=1' : 'optimization=2', 'unity=on', 'unity_size=64'],
     include_directories: [root_include, devices_include],
     dependencies: eigen,
     gnu_symbol_visibility: 'hidden',

@@ -14,13 +14,16 @@ namespace {
 /// Long enough to bridge the serial work between two kernels of one step.
 constexpr std::chrono::microseconds spin_time{200};
 
+/// An idle worker yields its core to whoever wants it. A caller does not, since on a busy machine
+/// it would lose a whole time slice.
 template <class Condition>
-void spin_then_sleep(std::mutex& mutex, std::condition_variable& signal, const Condition& ready) {
+void spin_then_sleep(std::mutex& mutex, std::condition_variable& signal, bool yields,
+                     const Condition& ready) {
   if (ready()) return;
   const auto deadline = std::chrono::steady_clock::now() + spin_time;
   while (std::chrono::steady_clock::now() < deadline) {
     if (ready()) return;
-    std::this_thread::yield();
+    if (yields) std::this_thread::yield();
   }
   std::unique_lock lock(mutex);
   signal.wait(lock, ready);
@@ -54,7 +57,7 @@ void ThreadPool::run_job(const Job& job) {
   for (int seat = 0; seat < seats; ++seat) seats_[seat].offered = true;
   wake(sleep_, job_posted_);
   for (int seat = 0; seat < seats; ++seat) take_parts(seat);
-  spin_then_sleep(sleep_, job_finished_, [this] { return unfinished_ == 0; });
+  spin_then_sleep(sleep_, job_finished_, /*yields=*/false, [this] { return unfinished_ == 0; });
   busy_ = false;
 }
 
@@ -72,7 +75,8 @@ void ThreadPool::serve(int seat) {
   enter_compute_mode();
   while (!stopping_) {
     take_parts(seat);
-    spin_then_sleep(sleep_, job_posted_, [&] { return seats_[seat].offered || stopping_; });
+    spin_then_sleep(sleep_, job_posted_, /*yields=*/true,
+                    [&] { return seats_[seat].offered || stopping_; });
   }
 }
 

@@ -45,7 +45,10 @@ cpu_tests = executable('cpu',
   override_options: ['optimization=2'])
 
 test('cpu', cpu_tests, timeout: 300)
-test('cpu_symbols', find_program('cpu_symbols.sh'), args: cpu_libraries)
+# Sanitizers add start-up code of their own.
+if not sanitized
+  test('cpu_symbols', find_program('cpu_symbols.sh'), args: cpu_libraries)
+endif
 
 # A test that links the static library has no libebb.so to find the module by. Kernels that tests
 # compile stay in the build tree.

@@ -16,7 +16,9 @@
 #endif
 
 /// For loops over registers, which must be unrolled for their arrays to stay out of memory.
+#ifndef EBB_UNROLL
 #define EBB_UNROLL _Pragma("GCC unroll 32")
+#endif
 #define EBB_INLINE [[gnu::always_inline]] inline
 
 namespace ebb::detail::EBB_ISA {
