@@ -9,8 +9,9 @@ namespace ebb::detail::EBB_ISA {
 /// The work in a convolution, or in either gradient, as count_parts() takes it.
 inline double convolution_work(const Convolution& convolution) {
   const auto& [height, width] = convolution.axes;
+  const Index depth = convolution.channels / convolution.groups;
   return multiply_add_cost * convolution.batch * height.output * width.output * height.size *
-         width.size * convolution.filters * (convolution.channels / convolution.groups);
+         width.size * convolution.filters * depth;
 }
 
 /// The routine of a class that is made from a convolution and a number of threads.
