@@ -80,7 +80,7 @@ void describe_operands(const Elementwise& source, const PerValue& last_reader,
   }
   std::uint8_t count = 0;
   for (const auto& input : source.inputs) {
-    const bool in_place = input.dtype == source.compute && input.access != Access::random;
+    const bool in_place = input.dtype == source.compute && !is_random(input.access);
     program.operands[count] = {input.dtype, input.access, in_place, count};
     ++count;
   }
@@ -103,7 +103,7 @@ void describe_operands(const Elementwise& source, const PerValue& last_reader,
 int find_transposed_axis(const Elementwise& source) {
   const int last = source.extents.rank() - 1;
   for (const auto& input : source.inputs) {
-    if (input.access == Access::random || input.strides[last] <= 1) continue;
+    if (is_random(input.access) || input.strides[last] <= 1) continue;
     for (int axis = 0; axis < last; ++axis) {
       if (input.strides[axis] == 1) return axis;
     }

@@ -14,6 +14,10 @@
 
 namespace ebb::detail {
 
+constexpr bool is_random(Access access) {
+  return access == Access::random || access == Access::random_rows;
+}
+
 struct TileProgram {
   explicit TileProgram(const Elementwise& source);
 
@@ -36,6 +40,9 @@ struct TileProgram {
     /// whenever the tile is contiguous there.
     bool in_place;
     std::uint8_t place;
+
+    /// Whether each index along the table axis has an array or a stream of its own.
+    bool is_indexed() const { return access == Access::table || access == Access::random_rows; }
   };
 
   /// The stride of an operand along an axis.

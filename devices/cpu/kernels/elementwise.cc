@@ -80,7 +80,7 @@ class TileWalk {
   T* own_tile(int place) { return arena_ + place * capacity_; }
   Index row_stride(int operand) const { return program_.stride(operand, row_axis_); }
   Index column_stride(int operand) const { return program_.stride(operand, column_axis_); }
-  bool is_table(int operand) const { return program_.operands[operand].access == Access::table; }
+  bool is_table(int operand) const { return program_.operands[operand].is_indexed(); }
 
   void move(int axis, Index distance) {
     if (distance == 0) return;
@@ -93,7 +93,11 @@ class TileWalk {
   /// The array that holds the tile's first element, or the one `ahead` entries later in a table.
   void* base(int operand, Index ahead = 0) const {
     if (!is_table(operand)) return operands_[operand];
-    return static_cast<void* const*>(operands_[operand])[position_[program_.table_axis] + ahead];
+    const Index entry = position_[program_.table_axis] + ahead;
+    if (program_.operands[operand].access == Access::random_rows) {
+      return static_cast<RandomStream*>(operands_[operand]) + entry;
+    }
+    return static_cast<void* const*>(operands_[operand])[entry];
   }
 
   /// Whether the tile lies in one array of the operand.
@@ -168,7 +172,7 @@ class TileWalk {
   void read_block(int input, const void* array, T* to, Index rows, Index columns) const {
     const TileProgram::Operand& operand = program_.operands[input];
     const Index offset = offsets_[input], pitch = row_stride(input), stride = column_stride(input);
-    if (operand.access != Access::random && operand.dtype == program_.compute) {
+    if (!is_random(operand.access) && operand.dtype == program_.compute) {
       return copy_block<T>({static_cast<const T*>(array) + offset, pitch, stride}, {to, columns, 1},
                            rows, columns);
     }
@@ -178,7 +182,7 @@ class TileWalk {
     }
     for (Index row = 0; row < rows; ++row, to += columns) {
       const Index first = offset + row * pitch;
-      if (operand.access == Access::random) {
+      if (is_random(operand.access)) {
         draw_uniform(*static_cast<const RandomStream*>(array), first, stride, to, columns);
       } else {
         convert_strided(static_cast<const std::byte*>(array) + first * size_of(operand.dtype),

@@ -35,9 +35,10 @@ void scatter_add(const Indexing& indexing, const Call& call) {
   const T* picked = static_cast<const T*>(call.operands[0]);
   T* whole = static_cast<T*>(call.operands[2]);
   const Index inner = indexing.inner, length = indexing.length;
-  const double work = 1.0 * indexing.outer * (length + indexing.count) * inner;
+  const Index cleared = indexing.accumulate ? 0 : length;
+  const double work = 1.0 * indexing.outer * (cleared + indexing.count) * inner;
   parallel_for(call.pool, indexing.outer * length, 1, work, [&](Span rows) {
-    fill(whole + rows.begin * inner, rows.size() * inner, T{});
+    if (!indexing.accumulate) fill(whole + rows.begin * inner, rows.size() * inner, T{});
     for (Index outer = rows.begin / length; outer * length < rows.end; ++outer) {
       for (Index pick = outer * indexing.count; pick < (outer + 1) * indexing.count; ++pick) {
         const Index index = index_at(indexing, call.operands[1], pick);

@@ -5,13 +5,28 @@
 namespace ebb::detail::EBB_ISA {
 namespace {
 
+/// Calls step(i, count) for the vectors of a part of a range: of its elements, or of its rows.
+template <class T, class Step>
+void for_each_updated(const Update::Range& range, Span part, const Step& step) {
+  const auto step_run = [&](Index first, Index size) {
+    for_each_vector<T>(size, [=](Index i, auto count) { step(first + i, count); });
+  };
+  if (!range.rows) return step_run(part.begin, part.size());
+  // A row belongs to the part that has its first element.
+  const Index width = range.width, end = divide_up(part.end, width);
+  for (Index i = divide_up(part.begin, width); i < end; ++i) {
+    step_run(range.rows[i] * width, width);
+    fill(static_cast<T*>(range.gradient) + range.rows[i] * width, width, T{});
+  }
+}
+
 template <class T>
 void step_sgd(const Update& update, const Update::Range& range, Span span) {
-  T* values = static_cast<T*>(range.values) + span.begin;
-  const T* gradient = static_cast<const T*>(range.gradient) + span.begin;
-  T* momentum = range.first ? static_cast<T*>(range.first) + span.begin : nullptr;
+  T* values = static_cast<T*>(range.values);
+  const T* gradient = static_cast<const T*>(range.gradient);
+  T* momentum = static_cast<T*>(range.first);
   const T rate = update.learning_rate, decay = update.weight_decay, beta = update.beta1;
-  for_each_vector<T>(span.size(), [=](Index i, auto count) {
+  for_each_updated<T>(range, span, [=](Index i, auto count) {
     const Vector<T> value = load(values + i, count);
     Vector<T> direction = load(gradient + i, count);
     if (decay != 0) direction += decay * value;
@@ -25,10 +40,10 @@ void step_sgd(const Update& update, const Update::Range& range, Span span) {
 
 template <class T>
 void step_adam(const Update& update, const Update::Range& range, Span span) {
-  T* values = static_cast<T*>(range.values) + span.begin;
-  const T* gradient = static_cast<const T*>(range.gradient) + span.begin;
-  T* means = static_cast<T*>(range.first) + span.begin;
-  T* squares = static_cast<T*>(range.second) + span.begin;
+  T* values = static_cast<T*>(range.values);
+  const T* gradient = static_cast<const T*>(range.gradient);
+  T* means = static_cast<T*>(range.first);
+  T* squares = static_cast<T*>(range.second);
 
   const bool decoupled = update.rule == Update::Rule::adamw, decays = update.weight_decay != 0;
   const T decay = update.weight_decay, shrink = 1 - update.learning_rate * update.weight_decay;
@@ -39,7 +54,7 @@ void step_adam(const Update& update, const Update::Range& range, Span span) {
   const T correction = 1 / std::sqrt(1 - std::pow(update.beta2, step));
   const T epsilon = update.epsilon;
 
-  for_each_vector<T>(span.size(), [=](Index i, auto count) {
+  for_each_updated<T>(range, span, [=](Index i, auto count) {
     Vector<T> value = load(values + i, count), slope = load(gradient + i, count);
     if (decays && decoupled) value *= shrink;
     if (decays && !decoupled) slope += decay * value;
@@ -51,17 +66,21 @@ void step_adam(const Update& update, const Update::Range& range, Span span) {
   });
 }
 
+Index updated_count(const Update::Range& range) {
+  return range.rows ? range.row_count * range.width : range.count;
+}
+
 }  // namespace
 
 template <class T>
 void run_update(const Update& update, ThreadPool& pool) {
   Index total = 0;
-  for (const Update::Range& range : update.ranges) total += range.count;
+  for (const Update::Range& range : update.ranges) total += updated_count(range);
   parallel_for(pool, total, 64, 2.0 * total, [&](Span own) {
     Index start = 0;
     for (const Update::Range& range : update.ranges) {
-      const Span span{greater(own.begin - start, 0), lesser(own.end - start, range.count)};
-      start += range.count;
+      const Span span{greater(own.begin - start, 0), lesser(own.end - start, updated_count(range))};
+      start += updated_count(range);
       if (span.size() <= 0) continue;
       if (update.rule == Update::Rule::sgd) step_sgd<T>(update, range, span);
       if (update.rule != Update::Rule::sgd) step_adam<T>(update, range, span);
