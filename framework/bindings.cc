@@ -18,15 +18,16 @@ Bindings::BoundModel& Bindings::slot_of(ModelState& model) {
   return slot;
 }
 
-NodeId Bindings::bind(ParameterState& parameter, std::optional<DType> precision, Location where) {
+ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
+                                 Location where) {
   BoundModel& slot = slot_of(*parameter.model);
   if (slot.hints.size() <= 2 * parameter.index) slot.hints.resize(2 * parameter.index + 2);
   std::uint32_t& hint = slot.hints[2 * parameter.index + (parameter.trainable ? 1 : 0)];
   if (hint < bindings_.size()) {
-    const ParameterBinding& known = bindings_[hint];
+    ParameterBinding& known = bindings_[hint];
     if (known.parameter == &parameter && known.version == parameter.version &&
         tape_[known.node].has(Node::trainable) == parameter.trainable) {
-      return known.converted;
+      return known;
     }
   }
 
@@ -42,7 +43,7 @@ NodeId Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
   const NodeId converted = precision ? cast(tape_.expr(id), *precision).handle().index : id;
   bindings_.push_back({&parameter, parameter.version, id, converted});
   hint = tape_[id].operands;
-  return converted;
+  return bindings_.back();
 }
 
 void Bindings::notice_updates() {

@@ -15,8 +15,8 @@ class Bindings {
   Bindings& operator=(const Bindings&) = delete;
 
   std::span<const ParameterBinding> all() const { return bindings_; }
-  /// The node for the parameter as it is now, recorded only if there is none yet.
-  NodeId bind(ParameterState& parameter, std::optional<DType> precision, Location where);
+  /// The parameter as it is now. Its nodes are recorded only if there are none yet.
+  ParameterBinding& bind(ParameterState& parameter, std::optional<DType> precision, Location where);
 
   /// An error if the node has `flag`: Node::expired, or Node::tainted.
   void check(NodeId id, Node::Flag flag, const char* action, Location where);

@@ -7,6 +7,22 @@
 
 namespace ebb::detail {
 
+namespace {
+
+const char* obstacle_to_batching(const Inference& node) {
+  if (node.op.has(Op::cannot_batch)) return "an op in the cell cannot be batched";
+  if (!node.op.batch && !node.op.has(Op::is_cell)) return "the op has no rule for batches";
+  for (const std::vector<Type>* types : {&node.inputs, &node.outputs}) {
+    for (const Type& type : *types) {
+      if (type.shape.rank() == max_rank) return "there is no axis left for the batch";
+      if (type.shape.size() == 0) return "a value is empty";
+    }
+  }
+  return nullptr;
+}
+
+}  // namespace
+
 void Interner::place(std::uint32_t id) {
   const std::vector<std::int64_t>& words = sequences_[id];
   std::size_t slot = hash(words.size(), [&](std::size_t i) { return words[i]; });
@@ -48,13 +64,11 @@ TypeId Catalog::intern(const Type& type) {
   const TypeId id = type_ids_.find(size, word);
   if (id != Interner::absent) return id;
 
-  type.shape.size();  // Refuses negative and enormous sizes.
-  std::vector<std::int64_t> words(size);
-  for (std::size_t i = 0; i < size; ++i) words[i] = word(i);
-  auto kept = std::make_unique<Type>(type);
+  const std::size_t bytes = type.bytes();  // Refuses negative and enormous sizes.
+  KnownType kept{std::make_unique<Type>(type), bytes};
   // Room comes first, so that running out of memory cannot put the two lists out of step.
   if (types_.size() == types_.capacity()) types_.reserve(2 * types_.size() + 16);
-  const TypeId added = type_ids_.add(std::move(words));
+  const TypeId added = type_ids_.add(Interner::gather(size, word));
   types_.push_back(std::move(kept));
   return added;
 }
@@ -66,16 +80,19 @@ SignatureId Catalog::add_signature(const Op& op, std::size_t arity,
   Inference inference{op, *this, attributes, {}, {}};
   for (std::size_t i = 0; i < arity; ++i) {
     const Type& input = inference.inputs.emplace_back(type(static_cast<TypeId>(words[2 + i])));
-    if (input.device != inference.inputs[0].device) {
+    if (input.device != inference.inputs[0].device && !op.has(Op::spans_devices)) {
       fail("the operands are on {} and {}; bring them together with to_device",
            devices_[inference.inputs[0].device].name(), devices_[input.device].name());
     }
   }
   op.infer(inference);
 
-  Signature signature{&op, static_cast<std::uint32_t>(arity), attributes, {}, false};
+  Signature signature{&op, static_cast<std::uint32_t>(arity), attributes, {}};
+  signature.obstacle = obstacle_to_batching(inference);
+  signature.operand_types = words.data() + 2;
   for (const Type& output : inference.outputs) signature.outputs.push_back(intern(output));
-  signature.differentiable = op.gradient && is_floating(inference.outputs[0].dtype);
+  signature.differentiable =
+      op.gradient && std::ranges::any_of(inference.outputs, is_floating, &Type::dtype);
   if (signatures_.size() == signatures_.capacity())
     signatures_.reserve(2 * signatures_.size() + 16);
   const SignatureId added = signature_ids_.add(std::move(words));

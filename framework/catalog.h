@@ -33,6 +33,19 @@ class Interner {
   /// Adds a sequence that find() does not know.
   std::uint32_t add(std::vector<std::int64_t> words);
 
+  /// Finds it, or else adds it.
+  template <class Word>
+  std::uint32_t intern(std::size_t size, const Word& word) {
+    const std::uint32_t id = find(size, word);
+    return id != absent ? id : add(gather(size, word));
+  }
+  template <class Word>
+  static std::vector<std::int64_t> gather(std::size_t size, const Word& word) {
+    std::vector<std::int64_t> words(size);
+    for (std::size_t i = 0; i < size; ++i) words[i] = word(i);
+    return words;
+  }
+
   /// Stays valid as more are added.
   std::span<const std::int64_t> operator[](std::uint32_t id) const { return sequences_[id]; }
   /// A measure of the memory held, in words.
@@ -61,6 +74,11 @@ struct Signature {
   Attributes attributes;
   std::vector<TypeId> outputs;
   bool differentiable = false;
+  /// Why nodes with this signature cannot be batched, or null.
+  const char* obstacle = nullptr;
+  const std::int64_t* operand_types = nullptr;
+
+  TypeId operand_type(std::size_t i) const { return static_cast<TypeId>(operand_types[i]); }
 };
 
 class Catalog {
@@ -74,7 +92,8 @@ class Catalog {
 
   TypeId intern(const Type& type);
   /// Stays valid as more are added.
-  const Type& type(TypeId id) const { return *types_[id]; }
+  const Type& type(TypeId id) const { return *types_[id].type; }
+  std::size_t bytes(TypeId id) const { return types_[id].bytes; }
 
   /// `operand_type(i)` gives a TypeId. Runs the shape rule if the signature is new.
   template <class OperandType>
@@ -90,22 +109,24 @@ class Catalog {
     if (id != Interner::absent) [[likely]] {
       return id;
     }
-    std::vector<std::int64_t> words(size);
-    for (std::size_t i = 0; i < size; ++i) words[i] = word(i);
-    return add_signature(op, arity, std::move(words));
+    return add_signature(op, arity, Interner::gather(size, word));
   }
   /// Valid until the next one is added.
   const Signature& signature(SignatureId id) const { return signatures_[id]; }
 
   /// Whether so much has gathered that the owner should start a new catalog when it can.
-  bool overgrown() const { return type_ids_.weight() + signature_ids_.weight() > (1U << 20); }
+  bool overgrown() const { return type_ids_.weight() + signature_ids_.weight() > (1U << 22); }
 
  private:
   SignatureId add_signature(const Op& op, std::size_t arity, std::vector<std::int64_t> words);
 
   std::vector<Device> devices_;
   Interner type_ids_, signature_ids_;
-  std::vector<std::unique_ptr<Type>> types_;
+  struct KnownType {
+    std::unique_ptr<Type> type;
+    std::size_t bytes;
+  };
+  std::vector<KnownType> types_;
   std::vector<Signature> signatures_;
 };
 

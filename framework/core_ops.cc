@@ -4,6 +4,7 @@
 #include <bit>
 
 #include "devices/convert.h"
+#include "framework/batching/batching.h"
 #include "framework/differentiate.h"
 #include "framework/graph_state.h"
 #include "framework/planner/lowering.h"
@@ -12,9 +13,9 @@ namespace ebb {
 namespace detail {
 namespace {
 
-void infer_given_type(Inference& node) {
-  node.outputs.push_back(node.catalog.type(static_cast<TypeId>(node.attributes[0])));
-}
+constexpr Op fill_op{.name = "fill", .infer = infer_given_type, .lower = [](Lowering& l) {
+                       l.give(l.constant(std::bit_cast<double>(l.attributes()[1])));
+                     }};
 
 void infer_same_type(Inference& node) { node.give(node.inputs[0].shape); }
 
@@ -27,12 +28,18 @@ Expr move_to(const Operand& x, DeviceId device) {
             node.outputs[0].device = static_cast<DeviceId>(node.attributes[0]);
           },
       .gradient = [](Backward& b) { b.give(0, move_to(b.dy(), b.x_type().device)); },
-      .lower = [](Lowering& l) { l.give(l.transfer(l.input())); }};
+      .lower = [](Lowering& l) { l.give(l.transfer(l.input())); },
+      .batch = Batching::same_op,
+      .traits = Op::keeps_elements | Op::cannot_loop};
   if (type_of(x, op.name).device == device) return x;
   return record(op, {x}, Attributes::of(std::int64_t{device}));
 }
 
 }  // namespace
+
+void infer_given_type(Inference& node) {
+  node.outputs.push_back(node.catalog.type(static_cast<TypeId>(node.attributes[0])));
+}
 
 NodeId record_leaf(Tape& tape, TypeId type, Location where) {
   static constexpr Op op{.name = "input", .infer = infer_given_type};
@@ -40,16 +47,28 @@ NodeId record_leaf(Tape& tape, TypeId type, Location where) {
 }
 
 Expr fill(Tape& tape, TypeId type, double value) {
-  static constexpr Op op{.name = "fill", .infer = infer_given_type, .lower = [](Lowering& l) {
-                           l.give(l.constant(std::bit_cast<double>(l.attributes()[1])));
-                         }};
   // Rounded now, so that it is the same whether a kernel holds it or reads it from memory.
   const DType dtype = tape.catalog().type(type).dtype;
   std::int64_t stored = 0;
   convert(&value, DType::f64, &stored, dtype, 1);
   convert(&stored, dtype, &value, DType::f64, 1);
   const std::array<std::int64_t, 2> settings{type, std::bit_cast<std::int64_t>(value)};
-  return tape.expr(tape.record(op, {}, Attributes::of(settings), {}));
+  return tape.expr(tape.record(fill_op, {}, Attributes::of(settings), {}));
+}
+
+std::optional<double> fill_value(const Tape& tape, NodeId id) {
+  if (tape.signature(id).op != &fill_op) return {};
+  return std::bit_cast<double>(tape.signature(id).attributes[1]);
+}
+
+Expr reshape_to(Operand x, TypeId type) {
+  static constexpr Op op{
+      .name = "reshape",
+      .infer = infer_given_type,
+      .gradient =
+          [](Backward& b) { b.give(0, reshape_to(b.dy(), b.tape().catalog().intern(b.x_type()))); },
+      .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); }};
+  return record(op, {x}, Attributes::of(std::int64_t{type}));
 }
 
 Expr scalar_like(const Operand& like, double value, const char* action) {
@@ -57,7 +76,7 @@ Expr scalar_like(const Operand& like, double value, const char* action) {
   const Type& model = tape.type(like.handle.index);
   const Type type{{}, model.dtype, model.device};
   if (!tape.graph()) return fill(tape, tape.catalog().intern(type), value);
-  return tape.graph()->input(type, {value}, like.where);
+  return tape.graph()->number(type, value, like.where);
 }
 
 Expr add_terms(Operand a, Operand b) {
@@ -69,7 +88,8 @@ Expr add_terms(Operand a, Operand b) {
             node.give(0, node.dy());
             node.give(1, node.dy());
           },
-      .lower = [](Lowering& l) { l.give(l.map([](const Scalar* x) { return x[0] + x[1]; })); }};
+      .lower = [](Lowering& l) { l.give(l.map([](const Scalar* x) { return x[0] + x[1]; })); },
+      .batch = Batching::same_op};
   return record(op, {a, b});
 }
 
@@ -78,8 +98,11 @@ Expr add_terms(Operand a, Operand b) {
 using namespace detail;
 
 Expr detach(Operand x) {
-  static constexpr Op op{
-      .name = "detach", .infer = infer_same_type, .lower = [](Lowering& l) { l.give(l.input()); }};
+  static constexpr Op op{.name = "detach",
+                         .infer = infer_same_type,
+                         .lower = [](Lowering& l) { l.give(l.input()); },
+                         .batch = Batching::same_op,
+                         .traits = Op::keeps_elements};
   return record(op, {x});
 }
 
@@ -91,7 +114,8 @@ Expr cast(Operand x, DType dtype) {
                                          static_cast<DType>(node.attributes[0]));
                              },
                          .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
-                         .lower = [](Lowering& l) { l.give(l.input()); }};  // give() converts.
+                         .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
+                         .batch = Batching::same_op};
   if (type_of(x, op.name).dtype == dtype) return x;
   return record(op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }

@@ -11,10 +11,8 @@ namespace ebb {
 namespace detail {
 namespace {
 
-constexpr NodeId none = ~NodeId{0};
-
 NodeId add_term(Tape& tape, NodeId sum, NodeId term) {
-  return sum == none ? term : add_terms(tape.expr(sum), tape.expr(term)).handle().index;
+  return sum == no_node ? term : add_terms(tape.expr(sum), tape.expr(term)).handle().index;
 }
 
 }  // namespace
@@ -22,43 +20,48 @@ NodeId add_term(Tape& tape, NodeId sum, NodeId term) {
 class Differentiation {
  public:
   Differentiation(Tape& tape, NodeId target, std::span<const NodeId> sources,
-                  const GradientSink& sink)
-      : tape_(tape), sink_(sink), first_(target), target_(target) {
+                  const GradientSink& sink, bool defer_products)
+      : tape_(tape), sink_(sink), first_(target), target_(target), defer_products_(defer_products) {
     for (const NodeId source : sources) first_ = std::min(first_, source);
     entries_.resize(target - first_ + 1);
     for (const NodeId source : sources) {
       if (source <= target) entries_[source - first_].source = true;
     }
+    bool leads_on = false;
     for (NodeId id = first_; id <= target; ++id) {
-      if (!tape.signature(id).differentiable) continue;
-      const auto reaches = [&](NodeId operand) { return wants(operand); };
-      entries_[id - first_].leads_on = tape[id].output > 0 && id > first_
-                                           ? entries_[id - first_ - 1].leads_on
-                                           : std::ranges::any_of(tape.operands(id), reaches);
+      if (tape[id].output == 0) {
+        leads_on =
+            tape.signature(id).differentiable &&
+            std::ranges::any_of(tape.operands(id), [&](NodeId operand) { return wants(operand); });
+      }
+      entries_[id - first_].leads_on = leads_on && is_floating(tape.type(id).dtype);
     }
   }
 
-  std::size_t run() {
-    give(target_, fill(tape_, tape_[target_].type, 1).handle().index);
-    std::size_t applied = 0;
+  void run() {
     for (NodeId end = target_ + 1; end > first_;) {
       const NodeId head = end - 1 - tape_[end - 1].output;
+      const Tape::Site site(tape_, tape_.location(head));
       bool reached = false;
-      for (NodeId id = std::max(head, first_); id < end; ++id) reached |= sum(id) != none;
+      for (NodeId id = std::max(head, first_); id < end; ++id) {
+        add_deferred(id);
+        reached |= sum(id) != no_node;
+      }
       end = head;
       if (!reached) continue;
-      const Tape::Site rule_site(tape_, tape_.location(head));
       Backward backward(*this, tape_, head);
       backward.op().gradient(backward);
-      ++applied;
     }
-    return applied;
   }
 
   bool wants(NodeId id) const {
     return id >= first_ && (entries_[id - first_].source || entries_[id - first_].leads_on);
   }
-  NodeId sum(NodeId id) const { return id > target_ ? none : entries_[id - first_].sum; }
+  NodeId sum(NodeId id) const { return id > target_ ? no_node : entries_[id - first_].sum; }
+  bool defers_products() const { return defer_products_; }
+  std::unique_ptr<DeferredTerms>& deferred(NodeId id, std::size_t slot) {
+    return entries_[id - first_].deferred.at(slot);
+  }
 
   void give(NodeId id, NodeId term) {
     if (!wants(id)) return;
@@ -71,22 +74,37 @@ class Differentiation {
   struct Entry {
     bool source = false;
     bool leads_on = false;  ///< to a source, through its operands
-    NodeId sum = none;
+    NodeId sum = no_node;
+    std::array<std::unique_ptr<DeferredTerms>, 2> deferred;
   };
+
+  void add_deferred(NodeId id) {
+    for (std::unique_ptr<DeferredTerms>& terms : entries_[id - first_].deferred) {
+      if (!terms) continue;
+      if (const NodeId total = terms->total(tape_[id].type); total != no_node) give(id, total);
+      terms.reset();
+    }
+  }
 
   Tape& tape_;
   const GradientSink& sink_;
   NodeId first_, target_;
+  bool defer_products_;
   std::vector<Entry> entries_;
 };
 
 Expr Backward::dy(std::size_t k) const {
   const NodeId output = node_ + static_cast<NodeId>(k);
   const NodeId sum = pass_.sum(output);
-  return sum == none ? fill(tape_, tape_[output].type, 0) : tape_.expr(sum);
+  return sum == no_node ? fill(tape_, tape_[output].type, 0) : tape_.expr(sum);
 }
 
-bool Backward::wants(std::size_t i) const { return pass_.wants(tape_.operands(node_)[i]); }
+bool Backward::wants_node(NodeId input) const { return pass_.wants(input); }
+bool Backward::may_defer() const { return pass_.defers_products(); }
+
+std::unique_ptr<DeferredTerms>& Backward::deferred_slot(NodeId input, std::size_t slot) {
+  return pass_.deferred(input, slot);
+}
 
 void Backward::give(std::size_t i, const Expr& gradient) {
   const NodeId input = tape_.operands(node_)[i];
@@ -98,9 +116,12 @@ void Backward::give(std::size_t i, const Expr& gradient) {
   pass_.give(input, term);
 }
 
-std::size_t differentiate(Tape& tape, NodeId target, std::span<const NodeId> sources,
-                          const GradientSink& sink) {
-  return Differentiation(tape, target, sources, sink).run();
+void differentiate(Tape& tape, std::span<const Seed> seeds, std::span<const NodeId> sources,
+                   const GradientSink& sink, bool defer_products) {
+  const NodeId target = std::ranges::max(seeds, {}, &Seed::node).node;
+  Differentiation pass(tape, target, sources, sink, defer_products);
+  for (const Seed& seed : seeds) pass.give(seed.node, seed.gradient);
+  pass.run();
 }
 
 }  // namespace detail
@@ -108,7 +129,8 @@ std::size_t differentiate(Tape& tape, NodeId target, std::span<const NodeId> sou
 std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
   using namespace detail;
   Tape& tape = Tape::of(y.handle, "grad", y.where);
-  tape.graph()->check_differentiable(y.handle.index, "grad", y.where);
+  tape.graph()->check_differentiable(tape.graph()->tape().id_of(y.handle, "grad", y.where), "grad",
+                                     y.where);
   std::vector<NodeId> sources;
   std::map<NodeId, NodeId> sums;
   for (const Expr& x : xs) {
@@ -116,16 +138,17 @@ std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
     if (!is_floating(tape.type(id).dtype)) {
       fail_at(y.where, "grad: an expression of type {} has no gradient", tape.type(id).dtype);
     }
-    sums[id] = none;
+    sums[id] = no_node;
   }
-  differentiate(tape, y.handle.index, sources, [&](NodeId source, NodeId term) {
+  const Seed seed{y.handle.index, fill(tape, tape[y.handle.index].type, 1).handle().index};
+  differentiate(tape, {&seed, 1}, sources, [&](NodeId source, NodeId term) {
     sums[source] = add_term(tape, sums[source], term);
   });
   const Tape::Site site(tape, y.where);
   std::vector<Expr> gradients;
   gradients.reserve(sources.size());
   for (const NodeId id : sources) {
-    gradients.push_back(sums[id] == none ? fill(tape, tape[id].type, 0) : tape.expr(sums[id]));
+    gradients.push_back(sums[id] == no_node ? fill(tape, tape[id].type, 0) : tape.expr(sums[id]));
   }
   return gradients;
 }

@@ -9,6 +9,15 @@ namespace ebb::detail {
 
 class Differentiation;
 
+/// Terms of one value's gradient that cost less to add up together than one by one. There are two
+/// kinds, told apart by a static member `slot`: rows of batches, and products.
+class DeferredTerms {
+ public:
+  virtual ~DeferredTerms() = default;
+  /// Records the sum, once all terms are in. no_node if there is none.
+  virtual NodeId total(TypeId type) = 0;
+};
+
 /// What a gradient rule works with: one op, and the gradients of its outputs.
 class Backward {
  public:
@@ -26,12 +35,28 @@ class Backward {
   Expr dy(std::size_t k = 0) const;
   Location where() const { return tape_.location(node_); }
 
+  Tape& tape() const { return tape_; }
+  void* payload() const { return tape_[node_].value; }
+
   /// Whether a gradient for input `i` is needed. For an op with one input, it always is.
-  bool wants(std::size_t i) const;
+  bool wants(std::size_t i) const { return wants_node(tape_.operands(node_)[i]); }
+  bool wants_node(NodeId input) const;
   /// Adds to the gradient of input `i`, if that is needed. It must have the input's type.
   void give(std::size_t i, const Expr& gradient);
 
+  /// The waiting terms of an input that is wanted, made from `arguments` if there are none yet.
+  template <class Terms, class... Arguments>
+  Terms& deferred(NodeId input, Arguments&&... arguments) {
+    std::unique_ptr<DeferredTerms>& terms = deferred_slot(input, Terms::slot);
+    if (!terms) terms = std::make_unique<Terms>(std::forward<Arguments>(arguments)...);
+    return static_cast<Terms&>(*terms);
+  }
+  /// False if products must not wait, as in the reference executor.
+  bool may_defer() const;
+
  private:
+  std::unique_ptr<DeferredTerms>& deferred_slot(NodeId input, std::size_t slot);
+
   Differentiation& pass_;
   Tape& tape_;
   NodeId node_;
@@ -40,9 +65,13 @@ class Backward {
 /// Takes each term of the gradient of a source, as soon as it is recorded.
 using GradientSink = std::function<void(NodeId source, NodeId term)>;
 
-/// Records the gradient of `target`, which has one element, along the paths to `sources` only.
-/// Returns the number of ops whose rules were applied.
-std::size_t differentiate(Tape& tape, NodeId target, std::span<const NodeId> sources,
-                          const GradientSink& sink);
+/// A node, and the gradient that arrives at it.
+struct Seed {
+  NodeId node = 0, gradient = 0;
+};
+
+/// Records the gradients that follow from the seeds, along the paths to `sources` only.
+void differentiate(Tape& tape, std::span<const Seed> seeds, std::span<const NodeId> sources,
+                   const GradientSink& sink, bool defer_products = true);
 
 }  // namespace ebb::detail

@@ -1,6 +1,8 @@
 // Runs a plan, and on a device that can, replays it as one recording.
 #pragma once
 
+#include <bit>
+
 #include "framework/planner/plan.h"
 
 namespace ebb::detail {
@@ -15,6 +17,7 @@ class Executor {
   bool run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay);
 
   static void* resolve(std::span<void* const> bases, const Address& address) {
+    if (address.base == Address::number) return std::bit_cast<void*>(address.offset);
     return static_cast<std::byte*>(bases[address.base]) + address.offset;
   }
 

@@ -1,4 +1,5 @@
 // The public face of graphs and expressions: checks arguments and hands on to GraphState.
+#include "framework/core_ops.h"
 #include "framework/graph_state.h"
 #include "framework/tensor_state.h"
 
@@ -53,19 +54,32 @@ detail::GraphState& Graph::state() const {
   return *state_;
 }
 
-Expr Graph::input(const Shape& shape, Values values, const InputOptions& options, Location where) {
-  detail::GraphState& graph = state();
-  detail::Type type{shape, values.dtype(), 0};
-  if (is_floating(type.dtype)) type.dtype = DType::f32;
-  type.dtype = options.dtype.value_or(type.dtype);
-  if (is_floating(type.dtype)) type.dtype = graph.options().precision.value_or(type.dtype);
-  try {
-    detail::check_count("input", shape, values);
-    if (options.device) type.device = graph.tape().catalog().id_of(*options.device);
-    return graph.input(type, values, where);
-  } catch (const Error& error) {
-    detail::fail_at(where, "{}", error.what());
-  }
+namespace {
+
+detail::Type input_type(detail::GraphState& graph, const Shape& shape, DType given,
+                        const InputOptions& options) {
+  DType dtype = options.dtype.value_or(is_floating(given) ? DType::f32 : given);
+  if (is_floating(dtype)) dtype = graph.options().precision.value_or(dtype);
+  return {shape, dtype,
+          options.device ? graph.tape().catalog().id_of(*options.device) : detail::DeviceId{0}};
+}
+
+}  // namespace
+
+Expr Graph::input(const Shape& shape, Values values, const InputOptions& options,
+                  Location where) try {
+  detail::check_count("input", shape, values);
+  return state().input(input_type(state(), shape, values.dtype(), options), values, where);
+} catch (const Error& error) {
+  detail::fail_at(where, "{}", error.what());
+}
+
+Expr Graph::zeros(const Shape& shape, const InputOptions& options, Location where) try {
+  Tape& tape = state().tape();
+  const Tape::Site site(tape, where);
+  return fill(tape, tape.catalog().intern(input_type(state(), shape, DType::f32, options)), 0);
+} catch (const Error& error) {
+  detail::fail_at(where, "zeros: {}", error.what());
 }
 
 Expr Graph::input(const Tensor& tensor, Location where) { return state().input(tensor, where); }
@@ -105,5 +119,6 @@ void Graph::clear() { state().clear(); }
 void Graph::set_training(bool training) { state().training = training; }
 bool Graph::training() const { return state().training; }
 GraphStatistics Graph::statistics() const { return state().statistics(); }
+PlanReport Graph::report() const { return state().report(); }
 
 }  // namespace ebb

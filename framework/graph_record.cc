@@ -5,6 +5,7 @@
 #include "framework/core_ops.h"
 #include "framework/graph_state.h"
 #include "framework/tensor_state.h"
+#include "framework/tracer.h"
 
 namespace ebb::detail {
 
@@ -21,6 +22,17 @@ GraphState::GraphState(const Context& context, const GraphOptions& options)
     memory_.push_back(std::make_unique<GraphMemory>(device));
   }
   positions_before_run_.resize(memory_.size());
+}
+
+GraphState::~GraphState() = default;
+
+Tape& GraphState::tape() { return tracer_ ? tracer_->tape() : *tape_; }
+
+void GraphState::refuse_in_cell(const char* action, Location where) {
+  fail_at(where,
+          "{}: not possible inside a cell, whose function runs once, to be traced, and has no "
+          "values; pass data in as arguments, and use the results outside",
+          action);
 }
 
 GraphStatistics GraphState::statistics() const {
@@ -40,11 +52,30 @@ Expr GraphState::add_input(const Type& type, void* value, std::uint32_t index_bo
 }
 
 Expr GraphState::input(const Type& type, const Values& values, Location where) {
-  return add_input(type, memory_[type.device]->store(values, type.dtype),
-                   index_bound(values, type.dtype), where);
+  require_outside_cell("input", {});
+  Expr x = add_input(type, memory_[type.device]->store(values, type.dtype),
+                     index_bound(values, type.dtype), where);
+  remember_indices(x.handle().index, values);
+  return x;
+}
+
+Expr GraphState::number(const Type& type, double value, Location where) {
+  if (tracer_) return fill(tape(), catalog_.intern(type), value);
+  const auto bits = std::bit_cast<std::uint64_t>(value);
+  for (const Number& known : numbers_) {
+    if (known.bits == bits && known.dtype == type.dtype && known.device == type.device) {
+      return tape_->expr(known.node);
+    }
+  }
+  Expr x = input(type, {value}, where);
+  (*tape_)[x.handle().index].set(Node::constant);
+  if (numbers_.size() == 16) numbers_.erase(numbers_.begin());
+  numbers_.push_back({bits, type.dtype, type.device, x.handle().index});
+  return x;
 }
 
 Expr GraphState::input(const Tensor& tensor, Location where) {
+  require_outside_cell("input", where);
   const TensorState& from = tensor.state();
   const Type type{from.shape, from.dtype, catalog_.id_of(from.device)};
   // A copy, so that a step has the same addresses whichever tensor it is given.
@@ -55,32 +86,38 @@ Expr GraphState::input(const Tensor& tensor, Location where) {
   return cast({x, where}, *options_.precision);
 }
 
-Expr GraphState::parameter(ParameterState& parameter, Location where) {
+NodeId GraphState::bind(ParameterState& parameter, bool for_lookup, Location where) {
   const auto substitute = substitutes.find(&parameter);
   ParameterState& used = substitute == substitutes.end() ? parameter : *substitute->second;
-  return tape_->expr(bindings_.bind(used, options_.precision, where));
+  if (tracer_) {
+    const DType dtype = for_lookup ? used.dtype : options_.precision.value_or(used.dtype);
+    const Type type{used.shape, dtype, catalog_.id_of(used.device())};
+    return tracer_->hidden({parameter.model->handle(parameter), for_lookup}, type, where)
+        .handle()
+        .index;
+  }
+  ParameterBinding& binding = bindings_.bind(used, options_.precision, where);
+  binding.used_whole |= !for_lookup;
+  return for_lookup ? binding.node : binding.converted;
 }
 
 Expr GraphState::random_stream(DeviceId device, Location where) {
+  const Type type{{2}, DType::i64, device};
+  if (tracer_) return tracer_->hidden({{}, false, device}, type, where);
   if (private_random) ++private_random->sequence;
   const RandomStream stream =
       private_random ? *private_random : catalog_.devices()[device].state().next_random_stream();
-  return input({{2}, DType::i64, device}, std::bit_cast<std::array<std::int64_t, 2>>(stream),
-               where);
+  return input(type, std::bit_cast<std::array<std::int64_t, 2>>(stream), where);
 }
 
-void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action, Location where) {
-  const Node& node = (*tape_)[id];
-  if (node.has(Node::input) && node.operands != no_index_bound && node.operands <= limit) return;
-  evaluate(id, action, where);
-  for (const std::int64_t index : tape_->expr(id).to_vector<std::int64_t>()) {
-    if (index < 0 || index >= limit) {
-      fail_at(where, "{}: the index {} is outside the range [0, {})", action, index, limit);
-    }
-  }
+void GraphState::truncate(Tape::Extent extent) noexcept {
+  tape_->truncate(extent);
+  truncate_indices();
+  while (!numbers_.empty() && numbers_.back().node >= extent.nodes) numbers_.pop_back();
 }
 
 std::uint64_t GraphState::mark() {
+  require_outside_cell("mark", {});
   if (!marks_.empty() && marks_.back().extent.nodes == tape_->size()) return marks_.back().serial;
   mark_positions_.resize(marks_.size() * memory_.size());
   for (const auto& memory : memory_) {
@@ -92,6 +129,7 @@ std::uint64_t GraphState::mark() {
 }
 
 bool GraphState::revert(std::uint64_t serial) {
+  require_outside_cell("revert", {});
   const auto mark = std::ranges::lower_bound(marks_, serial, {}, &MarkState::serial);
   if (mark == marks_.end() || mark->serial != serial) return false;
   const auto is_later = [&](NodeId id) { return id >= mark->extent.nodes; };
@@ -111,20 +149,23 @@ bool GraphState::revert(std::uint64_t serial) {
     memory_[device]->rewind(positions[device]);
   }
   std::erase_if(kept_, [&](NodeId id) { return is_later(id) || !awaits_result((*tape_)[id]); });
-  tape_->truncate(mark->extent);
+  truncate(mark->extent);
   bindings_.truncate(mark->bindings);
   marks_.erase(mark + 1, marks_.end());
   return true;
 }
 
 void GraphState::clear() {
-  tape_->truncate({});
+  require_outside_cell("clear", {});
+  truncate({});
   bindings_.clear();
   for (const auto& memory : memory_) memory->rewind(0);
   kept_.clear();
   marks_.clear();
   late_results_.clear();
+  std::erase_if(traces_, [](const auto& trace) { return trace->function.expired(); });
   if (catalog_.overgrown()) {
+    traces_.clear();
     plans_.clear();
     catalog_ = Catalog(context_);
   }

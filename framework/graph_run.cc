@@ -4,6 +4,7 @@
 namespace ebb::detail {
 
 const void* GraphState::evaluate(NodeId id, const char* action, Location where) {
+  require_outside_cell(action, where);
   bindings_.check(id, Node::expired, action, where);
   if (awaits_result((*tape_)[id])) {
     run(selector_.read(*tape_, {&id, 1}));
@@ -15,23 +16,26 @@ const void* GraphState::evaluate(NodeId id, const char* action, Location where) 
 }
 
 void GraphState::check_differentiable(NodeId id, const char* action, Location where) {
-  const Type& type = tape_->type(id);
+  const Type& type = tape().type(id);
   if (type.shape.size() != 1 || !is_floating(type.dtype)) {
     fail_at(where, "{}: needs one floating element, not {} {}; take its sum or mean", action,
             type.dtype, type.shape);
   }
-  bindings_.check(id, Node::tainted, action, where);
+  if (!tracer_) bindings_.check(id, Node::tainted, action, where);
 }
 
 void GraphState::backward(NodeId loss, const Scope* only, Location where) {
+  require_outside_cell("backward", where);
   check_differentiable(loss, "backward", where);
   BackwardLock lock(locked_models_, where);
   run(selector_.backward(*tape_, loss, bindings_.all(), only, lock));
+  note_touched_rows(only);
   (*tape_)[loss].set(Node::held);
 }
 
 /// The value is computed with the first request that needs it, or else just before an update.
 void GraphState::keep(NodeId id, Location where) {
+  require_outside_cell("keep", where);
   bindings_.check(id, Node::expired, "keep", where);
   Node& node = (*tape_)[id];
   if (!node.has(Node::held) && awaits_result(node)) {
@@ -47,9 +51,17 @@ void GraphState::before_update() {
   kept_.clear();
 }
 
+PlanReport GraphState::report() const {
+  PlanReport report = report_ ? *report_ : PlanReport{};
+  report.reused = reused_plan_;
+  return report;
+}
+
 void GraphState::run(const Request& request) {
   const Passes& passes = options_.passes;
-  if (Executor* known = plans_.find(request.key)) {
+  Executor* known = plans_.find(request.key);
+  reused_plan_ = known != nullptr;
+  if (known) {
     ++statistics_.plans_reused;
     return launch(*known, request);
   }
@@ -101,7 +113,10 @@ void GraphState::launch(Executor& executor, const Request& request) {
 void GraphState::note_effects(const Plan& plan, const Request& request) {
   Tape& tape = *tape_;
   for (const std::uint32_t entry : plan.gradients) {
-    bindings_.all()[tape[request.nodes[entry]].operands].parameter->has_gradient = true;
+    const ParameterBinding& binding = bindings_.all()[tape[request.nodes[entry]].operands];
+    binding.parameter->has_gradient = true;
+    binding.parameter->gradient_is_clear = false;
+    binding.parameter->touched.all |= binding.used_whole;
   }
   for (const std::uint32_t entry : plan.computed)
     tape[request.nodes[entry]].set(Node::worth_keeping);
@@ -114,6 +129,7 @@ void GraphState::note_effects(const Plan& plan, const Request& request) {
     tape[id].set(Node::borrowed, false);
     tape[id].set(Node::channels_last, result.layout == Layout::channels_last);
   }
+  report_ = plan.report;
   statistics_.nodes_evaluated += plan.computed.size();
   statistics_.nodes_differentiated += plan.differentiated;
   statistics_.kernels_run += plan.launches.size();

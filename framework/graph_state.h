@@ -1,6 +1,7 @@
 // What a Graph refers to.
 #pragma once
 
+#include <ebb/cell.h>
 #include <ebb/graph.h>
 
 #include <map>
@@ -11,27 +12,53 @@
 
 namespace ebb::detail {
 
+class Tracer;
+struct Trace;
+
+struct CellCall {
+  const std::shared_ptr<const void>& function;
+  CellBody body;
+  std::span<const CellArgument> arguments;
+  Location where;
+};
+
 class GraphState final : private UpdateListener {
  public:
   GraphState(const Context& context, const GraphOptions& options);
+  ~GraphState();
 
   const GraphOptions& options() const { return options_; }
-  Tape& tape() { return *tape_; }
+  /// While a cell is being traced, the tape of its body.
+  Tape& tape();
+  bool is_tracing() const { return tracer_ != nullptr; }
   GraphStatistics statistics() const;
+  PlanReport report() const;
 
   // Recording (graph_record.cc).
   Expr input(const Type& type, const Values& values, Location where);
   Expr input(const Tensor& tensor, Location where);
-  Expr parameter(ParameterState& parameter, Location where);
+  /// A scalar written in an expression. One that was written lately is the same node.
+  Expr number(const Type& type, double value, Location where);
+  Expr parameter(ParameterState& parameter, Location where) {
+    return tape().expr(bind(parameter, false, where));
+  }
   /// An input that holds a new RandomStream.
   Expr random_stream(DeviceId device, Location where);
-  /// An error unless all of an integer node's elements lie in [0, limit). An input's are known
-  /// already; any other node is evaluated now.
-  void check_indices(NodeId id, std::int64_t limit, const char* action, Location where);
   std::uint64_t mark();
   /// False if there is no such mark.
   bool revert(std::uint64_t serial);
   void clear();
+
+  // Indices (graph_indices.cc).
+  Expr index(std::int64_t value, DeviceId device, Location where);
+  /// An error unless all of an integer node's elements lie in [0, limit). Those of an input or an
+  /// argmax are known to; any other node is evaluated now.
+  void check_indices(NodeId id, std::int64_t limit, const char* action, Location where);
+  /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
+  Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
+
+  // Cells (graph_cells.cc).
+  CellResults call(const CellCall& call);
 
   // Running (graph_run.cc).
   /// The node's elements on its device, in row-major order.
@@ -59,6 +86,45 @@ class GraphState final : private UpdateListener {
     std::size_t end;  ///< a position in its device's values
   };
 
+  struct Number {
+    std::uint64_t bits;
+    DType dtype;
+    DeviceId device;
+    NodeId node;
+  };
+  /// An input of several indices, whose values start at `first` in `host_indices_`.
+  struct IndexInput {
+    NodeId node;
+    std::size_t first;
+  };
+  /// A row of a sparse parameter that gets a gradient if `user` does.
+  struct RowUse {
+    NodeId user;
+    ParameterState* parameter;
+    std::int64_t row;
+  };
+
+  /// An error while a cell is being traced.
+  void require_outside_cell(const char* action, Location where) const {
+    if (tracer_) [[unlikely]]
+      refuse_in_cell(action, where);
+  }
+  [[noreturn]] static void refuse_in_cell(const char* action, Location where);
+  /// For a lookup, the parameter keeps its own type, so that only the chosen rows are converted.
+  NodeId bind(ParameterState& parameter, bool for_lookup, Location where);
+  void truncate(Tape::Extent extent) noexcept;
+
+  void remember_indices(NodeId id, const Values& values);
+  template <class Visit>
+  void for_each_index(NodeId id, const char* action, Location where, const Visit& visit);
+  void note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where);
+  void note_touched_rows(const Scope* only);
+  void truncate_indices() noexcept;
+
+  void gather_arguments(const CellCall& call);
+  const Trace& trace_for(const CellCall& call);
+  CellResults call_inline(const CellCall& call);
+
   Expr add_input(const Type& type, void* value, std::uint32_t index_bound, Location where);
   void before_update() override;
   void run(const Request& request);
@@ -80,7 +146,16 @@ class GraphState final : private UpdateListener {
   std::vector<std::size_t> mark_positions_;  ///< by mark and device
   std::vector<LateResult> late_results_;
   std::uint64_t last_serial_ = 0;
+  std::vector<Number> numbers_;  ///< the latest few
+  std::vector<IndexInput> index_inputs_;
+  std::vector<std::int64_t> host_indices_;
+  std::vector<RowUse> row_uses_;
+  std::vector<std::unique_ptr<Trace>> traces_;
+  Tracer* tracer_ = nullptr;
+  std::vector<NodeId> cell_operands_;
   GraphStatistics statistics_;
+  std::shared_ptr<const PlanReport> report_;
+  bool reused_plan_ = false;
   Bindings bindings_;  ///< last, so that it stops listening before the rest is gone
 };
 

@@ -21,6 +21,29 @@ struct Bucket {
   Block gradients;  ///< allocated by the first backward pass, so that inference does without
 };
 
+/// The rows of a table's gradient that may not be zero.
+class TouchedRows {
+ public:
+  void add(std::int64_t row, std::int64_t table_rows) {
+    listed_.resize(static_cast<std::size_t>(table_rows));
+    if (listed_[static_cast<std::size_t>(row)]) return;
+    rows_.push_back(row);
+    listed_[static_cast<std::size_t>(row)] = true;
+  }
+  void clear() {
+    for (const std::int64_t row : rows_) listed_[static_cast<std::size_t>(row)] = false;
+    rows_.clear();
+    all = false;
+  }
+  std::span<const std::int64_t> rows() const { return rows_; }
+
+  bool all = false;
+
+ private:
+  std::vector<std::int64_t> rows_;
+  std::vector<bool> listed_;
+};
+
 struct ParameterState {
   ModelState* model = nullptr;
   std::size_t index = 0;  ///< within the model
@@ -35,6 +58,15 @@ struct ParameterState {
   /// If false the gradient is zero, whatever its memory holds. So zeroing costs nothing: the next
   /// backward pass overwrites instead of adding.
   bool has_gradient = false;
+  /// There is no gradient and its memory is zero too, so adding a few rows to it is enough.
+  bool gradient_is_clear = false;
+  bool sparse = false;  ///< optimizers update only the touched rows
+  TouchedRows touched = {};
+
+  void drop_gradient() {
+    has_gradient = false;
+    touched.clear();
+  }
 
   const Device& device() const { return bucket->device; }
   std::size_t bytes() const { return count * size_of(dtype); }

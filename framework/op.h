@@ -13,6 +13,7 @@
 namespace ebb::detail {
 
 class Backward;
+class Batching;
 class Catalog;
 class Lowering;
 
@@ -69,7 +70,7 @@ struct Inference {
   const Op& op;
   const Catalog& catalog;
   Attributes attributes;
-  std::vector<Type> inputs;  ///< all on one device
+  std::vector<Type> inputs;  ///< on one device, unless the op spans devices
   std::vector<Type> outputs;
 
   /// Adds an output on the inputs' device, by default of the first input's type.
@@ -82,13 +83,48 @@ struct Inference {
   void require_floating() const;
 };
 
+/// For masks over an op's operands. The last bit stands for all from there on.
+constexpr std::uint64_t operand_bit(std::size_t i) { return std::uint64_t{1} << (i < 63 ? i : 63); }
+
 struct Op {
+  enum Trait : std::uint16_t {
+    stacks = 1 << 0,           ///< its result has its operands as rows
+    multiplies = 1 << 1,       ///< a matrix product, which gains most from sharing an operand
+    keeps_elements = 1 << 2,   ///< output k has the elements of operand k
+    gives_positions = 1 << 3,  ///< along the axes that it reduces
+    spans_devices = 1 << 4,    ///< its operands may be on different devices
+    cannot_loop = 1 << 5,      ///< it lowers to something that a Loop cannot hold
+    is_cell = 1 << 6,          ///< it is a Trace
+    cannot_batch = 1 << 7,     ///< a cell with an op that cannot
+  };
+
   const char* name = nullptr;
   /// Runs once for each distinct set of attributes and operand types.
   void (*infer)(Inference&) = nullptr;
   /// Written with other ops. Null if no gradient flows through the op.
   void (*gradient)(Backward&) = nullptr;
   void (*lower)(Lowering&) = nullptr;
+  /// Written with other ops. Null if each node must run alone.
+  void (*batch)(Batching&) = nullptr;
+  /// The operands that all nodes of a batch must have in common.
+  std::uint64_t shared_operands = 0;
+  /// The operands to which the gradient rule never gives anything.
+  std::uint64_t no_gradient = 0;
+  unsigned traits = 0;
+
+  bool has(Trait trait) const { return (traits & trait) != 0; }
 };
+
+/// The shape of `rows` values of the shape `row`, and back.
+inline Shape with_rows(Integer rows, const Shape& row) {
+  Shape shape{rows};
+  for (const std::int64_t size : row) shape.push_back(size);
+  return shape;
+}
+inline Shape without_rows(const Shape& shape) {
+  Shape row;
+  for (int axis = 1; axis < shape.rank(); ++axis) row.push_back(shape[axis]);
+  return row;
+}
 
 }  // namespace ebb::detail

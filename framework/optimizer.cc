@@ -14,6 +14,7 @@ struct OptimizerState {
   struct Slot {
     ParameterState* parameter;
     Block first, second;  ///< allocated by the parameter's first update
+    Block rows = {};      ///< on the device, for a sparse update
     std::int64_t steps = 0;
   };
 
@@ -79,6 +80,20 @@ void allocate_zeros(detail::Block& block, const detail::ParameterState& paramete
   parameter.device().state().backend().zero(block.data(), parameter.bytes());
 }
 
+bool is_sparse(const detail::ParameterState& parameter) {
+  return parameter.sparse && !parameter.touched.all;
+}
+
+void upload_rows(Slot& slot) {
+  const detail::ParameterState& parameter = *slot.parameter;
+  const std::span<const std::int64_t> rows = parameter.touched.rows();
+  if (!slot.rows.data() || slot.rows.size() < rows.size_bytes()) {
+    slot.rows = detail::Block(parameter.device(), 2 * rows.size_bytes());
+  }
+  if (!rows.empty())
+    parameter.device().state().backend().upload(slot.rows.data(), rows.data(), rows.size_bytes());
+}
+
 /// Updates the due parameters that share a device with the first of `slots`.
 void update_device(OptimizerState& optimizer, std::span<Slot> slots) {
   const detail::ParameterState& leader = *slots[0].parameter;
@@ -89,7 +104,15 @@ void update_device(OptimizerState& optimizer, std::span<Slot> slots) {
     optimizer.ranges.push_back({parameter.values(), parameter.gradient(), slot.first.data(),
                                 slot.second.data(), static_cast<std::int64_t>(parameter.count),
                                 ++slot.steps});
-    parameter.has_gradient = false;
+    if (is_sparse(parameter)) {
+      Update::Range& range = optimizer.ranges.back();
+      range.rows = reinterpret_cast<const std::int64_t*>(slot.rows.data());
+      range.row_count = std::ssize(parameter.touched.rows());
+      range.width = range.count / parameter.shape[0];
+      if (range.row_count == 0) optimizer.ranges.pop_back();
+      parameter.gradient_is_clear = true;
+    }
+    parameter.drop_gradient();
     parameter.model->updated(parameter);
   }
   optimizer.settings.dtype = leader.dtype;
@@ -127,6 +150,7 @@ void Optimizer::step() {
     if (!is_due(slot)) continue;
     if (is_adam || optimizer.settings.beta1 != 0) allocate_zeros(slot.first, *slot.parameter);
     if (is_adam) allocate_zeros(slot.second, *slot.parameter);
+    if (is_sparse(*slot.parameter)) upload_rows(slot);
   }
   optimizer.ranges.reserve(slots.size());
   optimizer.scope.state().begin_update();
@@ -136,7 +160,7 @@ void Optimizer::step() {
 }
 
 void Optimizer::zero_grad() {
-  for (Slot& slot : state().current_slots()) slot.parameter->has_gradient = false;
+  for (Slot& slot : state().current_slots()) slot.parameter->drop_gradient();
 }
 
 double Optimizer::learning_rate() const { return state().settings.learning_rate; }

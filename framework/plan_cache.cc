@@ -11,6 +11,7 @@ Executor* PlanCache::find(const Key& key) {
   const auto found =
       std::ranges::find_if(entries_, [&](const auto& entry) { return entry->key == key; });
   if (found == entries_.end()) return nullptr;
+  (*found)->reused = true;
   std::rotate(entries_.begin(), found, found + 1);
   return &entries_.front()->executor;
 }
@@ -18,8 +19,16 @@ Executor* PlanCache::find(const Key& key) {
 Executor& PlanCache::add(const Key& key, Plan plan) {
   constexpr std::size_t max_entries = 256;
   constexpr std::size_t max_bytes = 32 << 20;
-  const std::size_t bytes =
-      16 * key.size() + 128 * plan.addresses.size() + 512 * plan.launches.size();
+  std::size_t bytes = 16 * key.size() + 128 * plan.addresses.size() + 512 * plan.launches.size();
+  for (const Plan::Needs& needs : plan.devices) bytes += 3 * needs.tables;
+  // Graphs whose shapes never repeat would fill the cache with plans that are never used again.
+  constexpr std::ptrdiff_t max_unproven = 32;
+  if (std::ranges::count(entries_, false, &Entry::reused) == max_unproven) {
+    const auto oldest = std::find_if(entries_.rbegin(), entries_.rend(),
+                                     [](const auto& entry) { return !entry->reused; });
+    bytes_ -= (*oldest)->bytes;
+    entries_.erase(std::next(oldest).base());
+  }
   while (!entries_.empty() && (entries_.size() == max_entries || bytes_ + bytes > max_bytes)) {
     bytes_ -= entries_.back()->bytes;
     entries_.pop_back();

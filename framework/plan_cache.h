@@ -19,6 +19,7 @@ class PlanCache {
     Key key;
     std::size_t bytes;  ///< an estimate
     Executor executor;
+    bool reused = false;
   };
 
   std::vector<std::unique_ptr<Entry>> entries_;  ///< the most recently used first

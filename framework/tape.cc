@@ -3,6 +3,8 @@
 
 #include <limits>
 
+#include "framework/graph_state.h"
+
 namespace ebb::detail {
 
 std::string suffix(Location where) {
@@ -28,7 +30,14 @@ void Tape::Release::operator()(Tape* tape) const noexcept {
 void Tape::reject(const Handle& handle, const char* action, Location where) {
   const auto* tape = static_cast<const Tape*>(handle.anchor);
   if (!tape) fail_at(where, "{}: the expression is empty; assign one to it first", action);
-  if (!tape->catalog_) fail_at(where, "{}: the expression's graph has been destroyed", action);
+  if (!tape->catalog_) {
+    fail_at(where, "{}: the expression's graph has been destroyed, or it was made inside a cell",
+            action);
+  }
+  if (tape->owns(handle) && tape->graph_ && tape->graph_->is_tracing()) {
+    fail_at(where, "{}: a cell cannot use an expression from outside; pass it as an argument",
+            action);
+  }
   if (tape->owns(handle)) {
     fail_at(where,
             "{}: the expression belongs to another graph; bring it over with to_tensor() "
@@ -63,6 +72,7 @@ NodeId Tape::record(const Op& op, const Operands& operands, Attributes attribute
 }
 
 NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location where) {
+  if (site_.file) where = site_;
   const Signature& signature = catalog_->signature(id);
   const std::size_t outputs = signature.outputs.size();
   constexpr std::size_t limit = std::numeric_limits<std::int32_t>::max();
@@ -91,6 +101,7 @@ NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location w
     node.signature = id;
     node.type = signature.outputs[k];
     node.operands = first_edge;
+    node.arity = static_cast<std::uint32_t>(operands.size());
     node.generation = generation_;
     node.output = k;
     node.flags = flags;

@@ -14,6 +14,7 @@ namespace ebb::detail {
 class GraphState;
 
 using NodeId = std::uint32_t;
+inline constexpr NodeId no_node = ~NodeId{0};
 
 /// One value. An op with several outputs is a run of nodes that differ in `output` and `type`.
 struct Node {
@@ -27,14 +28,17 @@ struct Node {
     held = 1 << 6,           ///< the user is promised the value, even after updates
     expired = 1 << 7,        ///< evaluating it would need a parameter as it no longer is
     tainted = 1 << 8,        ///< differentiating it would
+    constant = 1 << 9,       ///< an input that holds a number written in an expression
   };
 
-  void* value = nullptr;  ///< on its device, once stored
+  /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.
+  void* value = nullptr;
   const char* file = nullptr;
   std::uint32_t line = 0;
   SignatureId signature = 0;
   TypeId type = 0;
   std::uint32_t operands = 0;  ///< where they start in the tape's list of edges
+  std::uint32_t arity = 0;
   std::uint32_t generation = 0;
   std::uint32_t output = 0;
   std::uint16_t flags = 0;
@@ -90,7 +94,7 @@ class Tape : public Anchor {
   const Signature& signature(NodeId id) const { return catalog_->signature(nodes_[id].signature); }
   /// Valid until the next node is recorded.
   std::span<const NodeId> operands(NodeId id) const {
-    const std::uint32_t arity = signature(id).arity;
+    const std::uint32_t arity = nodes_[id].arity;
     return {arity ? &edges_[nodes_[id].operands] : nullptr, arity};
   }
   Location location(NodeId id) const { return {nodes_[id].file, nodes_[id].line}; }
@@ -104,6 +108,12 @@ class Tape : public Anchor {
   NodeId record(const Op& op, const Operands& operands, Attributes attributes);
   /// The same, for operands that are known to fit the signature.
   NodeId append(SignatureId id, std::span<const NodeId> operands, Location where);
+
+  /// An empty list with storage to spare, for gathering the operands of the next node.
+  std::vector<NodeId>& scratch_list() {
+    gathered_.clear();
+    return gathered_;
+  }
 
   struct Extent {
     std::size_t nodes = 0, edges = 0;

@@ -1,6 +1,8 @@
 // Checked arithmetic on the axes and shapes of operands.
 #include "nodes/axes.h"
 
+#include <ebb/shaping.h>
+
 #include "framework/tape.h"
 
 namespace ebb::detail {
@@ -34,6 +36,13 @@ Shape axes_between(const Shape& shape, int first, int last) {
 Shape joined(Shape outer, const Shape& inner) {
   for (const std::int64_t size : inner) outer.push_back(size);
   return outer;
+}
+
+Expr align_rows(Operand batch, int rank) {
+  const Shape& shape = type_of(batch).shape;
+  Shape aligned{shape[0]};
+  for (int axis = shape.rank() - 1; axis < rank; ++axis) aligned.push_back(1);
+  return reshape(batch, joined(aligned, without_rows(shape)));
 }
 
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {

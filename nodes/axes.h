@@ -20,6 +20,8 @@ Shape joined(Shape outer, const Shape& inner);
 
 /// By NumPy's rule; nothing if they do not fit.
 std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
+/// Gives a batch axes of size 1 after its first, so that each row has `rank` axes to broadcast.
+Expr align_rows(Operand batch, int rank);
 /// Undoes a broadcast from `shape` by summing.
 Expr sum_to(Operand x, const Shape& shape);
 

@@ -39,12 +39,23 @@ void lower(Lowering& node) {
   node.give(result);
 }
 
+void batch(Batching& node) {
+  give_images(node, record(node.op(), {all_images(node, 0), node.x(1)}, node.attributes()));
+}
+
+void gradient(Backward& node);
+
+constexpr Op image_op{"conv2d", infer, gradient, lower, batch, operand_bit(1), 0, Op::cannot_loop};
+/// It sums over its images, so those of several nodes cannot be joined.
+constexpr Op filter_op{"conv2d", infer, gradient, lower};
+
 void gradient(Backward& node) {
   auto settings = node.attributes().as<Settings>();
   const auto own_kind = static_cast<Kind>(settings.kind);
   const auto give = [&](std::size_t input, Kind kind, const Expr& a, const Expr& b) {
     settings.kind = static_cast<std::int64_t>(kind);
-    if (node.wants(input)) node.give(input, record(node.op(), {a, b}, Attributes::of(settings)));
+    const Op& op = kind == Kind::filter_gradient ? filter_op : image_op;
+    if (node.wants(input)) node.give(input, record(op, {a, b}, Attributes::of(settings)));
   };
   const Expr a = node.x(0), b = node.x(1), d = node.dy();
   if (own_kind == Kind::forward) {
@@ -62,7 +73,7 @@ void gradient(Backward& node) {
 }  // namespace
 
 Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
-  static constexpr Op op{"conv2d", infer, gradient, lower};
+  const Op& op = image_op;
   const Shape& weight = type_of(filters, op.name).shape;
   if (weight.rank() != 4) {
     fail_at(image.where, "conv2d: filters are [outputs, channels / groups, height, width], not {}",

@@ -5,6 +5,7 @@
 #include <ebb/reductions.h>
 #include <ebb/shaping.h>
 
+#include "framework/batching/batching.h"
 #include "framework/core_ops.h"
 #include "framework/differentiate.h"
 #include "framework/planner/lowering.h"

@@ -35,6 +35,13 @@ void Binary::lower_binary(Lowering& node) {
   node.give(node.map([&](const Scalar* x) { return value(x[0], x[1]); }));
 }
 
+void Binary::batch_binary(Batching& node) {
+  const auto operand = [&](std::size_t i) {
+    return node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
+  };
+  node.give(record(node.op(), {operand(0), operand(1)}));
+}
+
 Expr widened(Operand x) {
   const DType dtype = type_of(x).dtype;
   return is_floating(dtype) ? cast(x, compute_type(dtype)) : Expr(x);

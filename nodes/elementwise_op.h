@@ -13,7 +13,10 @@ struct Unary : Op {
   using Gradient = Expr (*)(const Expr& x, const Expr& y, const Expr& dy);
 
   constexpr Unary(const char* op_name, Value formula, Gradient rule)
-      : Op{op_name, infer_elementwise, differentiate, lower_unary}, value(formula), of_x(rule) {}
+      : Op{op_name, infer_elementwise, rule ? differentiate : nullptr, lower_unary,
+           Batching::same_op},
+        value(formula),
+        of_x(rule) {}
 
   Value value;
   Gradient of_x;
@@ -30,7 +33,13 @@ struct Binary : Op {
   using Gradient = Expr (*)(const Expr& a, const Expr& b, const Expr& y, const Expr& dy);
 
   constexpr Binary(const char* op_name, Value formula, Gradient rule_a, Gradient rule_b)
-      : Op{op_name, infer_elementwise, differentiate, lower_binary},
+      : Op{op_name,
+           infer_elementwise,
+           differentiate,
+           lower_binary,
+           batch_binary,
+           0,
+           (rule_a ? 0U : 1U) | (rule_b ? 0U : 2U)},
         value(formula),
         of_operand{rule_a, rule_b} {}
 
@@ -40,6 +49,7 @@ struct Binary : Op {
  private:
   static void differentiate(Backward& node);
   static void lower_binary(Lowering& node);
+  static void batch_binary(Batching& node);
 };
 
 /// 16-bit floats as f32, for counts, sums and numbers that they would overflow or round. Other

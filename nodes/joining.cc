@@ -19,6 +19,16 @@ void give_each(Backward& node, const std::vector<Expr>& gradients) {
   for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
 }
 
+/// The rule for an op whose first attribute is an axis.
+void batch_along_axis(Batching& node) {
+  const Attributes each = node.attributes();
+  std::vector<std::int64_t> settings(each.size());
+  for (std::size_t i = 0; i < settings.size(); ++i) settings[i] = each[i] + (i == 0 ? 1 : 0);
+  const Expr first =
+      record_list(node.op(), node.all_batched(), std::span<const std::int64_t>(settings));
+  for (const Expr& output : outputs_of(first)) node.give(output);
+}
+
 /// Attributes: the axis, then the sizes.
 constexpr Op split_op{
     .name = "split",
@@ -47,7 +57,8 @@ constexpr Op split_op{
             node.give(narrow(node.input(), axis, start, node.type(k).shape[axis]));
             start += node.type(k).shape[axis];
           }
-        }};
+        },
+    .batch = batch_along_axis};
 
 /// One output for each position along the first axis.
 constexpr Op unstack_op{
@@ -64,6 +75,11 @@ constexpr Op unstack_op{
           for (std::int64_t k = 0; k < node.input().shape[0]; ++k) {
             node.give(node.reshape(narrow(node.input(), 0, k, 1), node.type().shape));
           }
+        },
+    .batch =
+        [](Batching& node) {
+          for (const Expr& piece : chunk(node.x(), node.x_shape()[0], 1))
+            node.give(squeeze(piece, 1));
         }};
 
 void infer_concatenate(Inference& node) {
@@ -94,7 +110,7 @@ void concatenate_gradient(Backward& node) {
 /// Each copy fuses with the map that makes its piece, which then writes straight into the whole.
 void lower_concatenate(Lowering& node) {
   const int axis = axis_of(node.attributes());
-  const Layout layout = Lowering::layout_like({&node.input(), 1}, node.input().shape);
+  const Layout layout = node.layout_like({&node.input(), 1}, node.input().shape);
   const View whole = node.allocate(node.type().shape, node.type().dtype, layout);
   std::int64_t start = 0;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
@@ -117,9 +133,20 @@ void infer_stack(Inference& node) {
 
 /// One kernel for any number of pieces, through an index table.
 void lower_stack(Lowering& node) {
-  std::vector<View> pieces(node.inputs());
-  for (std::size_t i = 0; i < pieces.size(); ++i) pieces[i] = node.input(i);
-  node.give(node.dense(node.table(pieces), node.type().dtype));
+  std::vector<Row> rows(node.inputs());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const View& given = node.input(i);
+    const View piece = is_dense(given) ? given : node.dense(given, given.dtype);
+    rows[i] = {piece.buffer, piece.byte_offset()};
+  }
+  node.give(node.dense(node.table(rows, node.input().shape, Layout::row_major), node.type().dtype));
+}
+
+/// Only inside cells. Elsewhere the planner makes a stack the route that gathers its operands.
+void batch_stack(Batching& node) {
+  std::vector<Expr> pieces = node.all_batched();
+  for (Expr& piece : pieces) piece = unsqueeze(piece, 1);
+  node.give(concatenate(pieces, 1));
 }
 
 struct SliceSettings {
@@ -161,7 +188,8 @@ Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
           [](Lowering& node) {
             const auto [along, from, to] = node.attributes().as<SliceSettings>();
             node.give(narrow(node.input(), static_cast<int>(along), from, to - from));
-          }};
+          },
+      .batch = batch_along_axis};
   axis = resolve_axis(x, axis, op.name);
   const Shape& shape = type_of(x).shape;
   const SliceSettings settings{axis, start < 0 ? start + shape[axis] : start,
@@ -189,7 +217,8 @@ std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
 }
 
 Expr concatenate(Operands pieces, int axis) {
-  static constexpr Op op{"concatenate", infer_concatenate, concatenate_gradient, lower_concatenate};
+  static constexpr Op op{"concatenate", infer_concatenate, concatenate_gradient, lower_concatenate,
+                         batch_along_axis};
   const std::int64_t resolved = resolve_axis(first_of(pieces, op.name), axis, op.name);
   return record_list(op, pieces, Attributes::of(resolved));
 }
@@ -199,7 +228,9 @@ Expr stack(Operands pieces, int axis) {
       .name = "stack",
       .infer = infer_stack,
       .gradient = [](Backward& b) { give_each(b, outputs_of(record(unstack_op, {b.dy()}))); },
-      .lower = lower_stack};
+      .lower = lower_stack,
+      .batch = batch_stack,
+      .traits = Op::stacks};
   axis = resolve_axis(first_of(pieces, op.name), axis, op.name, 1);
   Expr whole = record_list(op, pieces);
   for (int i = 0; i < axis; ++i) whole = transpose({whole, pieces.where}, i, i + 1);

@@ -33,27 +33,37 @@ constexpr Op gradient_op{
           const View dx = node.allocate(x.shape, x.dtype, Layout::channels_last);
           node.call(primitive(node, Pooling::Kind::gradient, x), {x, y, dy}, dx);
           node.give(dx);
-        }};
+        },
+    .batch =
+        [](Batching& b) {
+          give_images(b, record(b.op(), {all_images(b, 0), all_images(b, 1), all_images(b, 2)},
+                                b.attributes()));
+        },
+    .no_gradient = operand_bit(0) | operand_bit(1),
+    .traits = Op::cannot_loop};
 
-constexpr Op op{.name = "max_pool2d",
-                .infer =
-                    [](Inference& node) {
-                      node.require_floating();
-                      const Shape& shape = node.inputs[0].shape;
-                      node.give(output_images(shape, shape[-3], node.attributes.as<Window>()));
-                    },
-                .gradient =
-                    [](Backward& b) {
-                      b.give(0, record(gradient_op, {b.x(), b.y(), b.dy()}, b.attributes()));
-                    },
-                .lower =
-                    [](Lowering& node) {
-                      const View x = image_input(node, 0);
-                      const View y =
-                          node.allocate(node.type().shape, x.dtype, Layout::channels_last);
-                      node.call(primitive(node, Pooling::Kind::forward, x), {x}, y);
-                      node.give(y);
-                    }};
+constexpr Op op{
+    .name = "max_pool2d",
+    .infer =
+        [](Inference& node) {
+          node.require_floating();
+          const Shape& shape = node.inputs[0].shape;
+          node.give(output_images(shape, shape[-3], node.attributes.as<Window>()));
+        },
+    .gradient =
+        [](Backward& b) {
+          b.give(0, record(gradient_op, {b.x(), b.y(), b.dy()}, b.attributes()));
+        },
+    .lower =
+        [](Lowering& node) {
+          const View x = image_input(node, 0);
+          const View y = node.allocate(node.type().shape, x.dtype, Layout::channels_last);
+          node.call(primitive(node, Pooling::Kind::forward, x), {x}, y);
+          node.give(y);
+        },
+    .batch =
+        [](Batching& b) { give_images(b, record(b.op(), {all_images(b, 0)}, b.attributes())); },
+    .traits = Op::cannot_loop};
 
 }  // namespace
 

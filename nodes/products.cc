@@ -1,6 +1,8 @@
 // Matrix products.
 #include <ebb/products.h>
 
+#include <algorithm>
+
 #include "nodes/definition.h"
 
 namespace ebb {
@@ -90,20 +92,79 @@ void lower_matmul(Lowering& node) {
   node.give(multiply(node, batched(a), batched(b)));
 }
 
+/// The terms transpose(a) b of a weight's gradient, from all its uses. With their rows joined they
+/// are one product, which passes over the gradient once and runs at full speed.
+class ProductTerms final : public DeferredTerms {
+ public:
+  static constexpr std::size_t slot = 1;
+
+  /// Whether so much is waiting that it should be added now, to free its memory.
+  bool add(const Expr& a, const Expr& b) {
+    left_.push_back(a);
+    right_.push_back(b);
+    bytes_ += type_of(a).bytes() + type_of(b).bytes();
+    return bytes_ > (16U << 20);
+  }
+  Expr take() {
+    const auto all = [](const std::vector<Expr>& parts) {
+      return parts.size() == 1 ? parts[0] : concatenate(parts);
+    };
+    Expr sum = matmul(transpose(all(left_)), all(right_));
+    *this = {};
+    return sum;
+  }
+  NodeId total(TypeId /*type*/) override { return left_.empty() ? no_node : take().handle().index; }
+
+ private:
+  std::vector<Expr> left_, right_;
+  std::size_t bytes_ = 0;
+};
+
+/// Gives transpose(a) b to a matrix.
+void give_product(Backward& node, std::size_t i, const Expr& a, const Expr& b) {
+  ProductTerms& terms = node.deferred<ProductTerms>(node.x(i).handle().index);
+  if (terms.add(a, b) || !node.may_defer()) node.give(i, terms.take());
+}
+
 void matmul_gradient(Backward& node) {
   Shape left = as_left(node.x_type(0).shape);
   const Shape right = as_right(node.x_type(1).shape);
   // With one matrix on the right, its gradient is one product over all rows on the left.
   if (right.rank() == 2) left = as_rows(left);
   const Expr dy = reshape(node.dy(), joined(batch_of(left, right), {left[-2], right[-1]}));
-  if (node.wants(0)) {
+  if (node.wants(0) && node.x_type(0).shape.rank() == 2 && node.x_type(1).shape.rank() == 1) {
+    give_product(node, 0, transpose(dy), unsqueeze(node.x(1), 0));
+  } else if (node.wants(0)) {
     const Expr da = matmul(dy, transpose(reshape(node.x(1), right)));
     node.give(0, reshape(sum_to(da, left), node.x_type(0).shape));
   }
-  if (node.wants(1)) {
+  if (node.wants(1) && node.x_type(1).shape.rank() == 2) {
+    give_product(node, 1, reshape(node.x(0), left), dy);
+  } else if (node.wants(1)) {
     const Expr db = matmul(transpose(reshape(node.x(0), left)), dy);
     node.give(1, reshape(sum_to(db, right), node.x_type(1).shape));
   }
+}
+
+/// A shared matrix stays one matrix, on the right, so that the batch is one product.
+void batch_matmul(Batching& node) {
+  const Shape left = as_left(node.x_shape(0)), right = as_right(node.x_shape(1));
+  const auto matrices = [&](std::size_t i, const Shape& shape) {
+    return reshape(node.x(i), node.is_batched(i) ? with_rows(node.rows(), shape) : shape);
+  };
+  Expr y;
+  if (!node.is_batched(0) && left.rank() == 2) {
+    const Expr a = matrices(0, left);
+    y = node.x_shape(1).rank() == 1 ? linear(node.x(1), a)
+                                    : transpose(linear(transpose(node.x(1)), a));
+  } else {
+    const auto operand = [&](std::size_t i, const Shape& shape) {
+      const Expr x = matrices(i, shape);
+      return node.is_batched(i) ? align_rows(x, std::max(left.rank(), right.rank())) : x;
+    };
+    y = matmul(operand(0, left), operand(1, right));
+  }
+  node.give(reshape(y, with_rows(node.rows(), node.y_shape())));
 }
 
 void infer_linear(Inference& node) {
@@ -133,17 +194,30 @@ void linear_gradient(Backward& node) {
   if (node.inputs() > 2 && node.wants(2)) node.give(2, sum_to(dy, node.x_type(2).shape));
   if (node.wants(1)) {
     const Expr x = reshape(node.x(0), as_rows(node.x_type(0).shape));
-    node.give(1, matmul(transpose(reshape(dy, as_rows(type_of(dy).shape))), x));
+    give_product(node, 1, reshape(dy, as_rows(type_of(dy).shape)), x);
   }
   if (node.wants(0)) node.give(0, matmul(dy, node.x(1)));
 }
 
-constexpr Op linear_op{"linear", infer_linear, linear_gradient, lower_linear};
+void batch_linear(Batching& node) {
+  const Expr x = node.batched(0);
+  if (node.inputs() == 2) return node.give(linear(x, node.x(1)));
+  node.give(node.is_batched(2) ? linear(x, node.x(1)) + align_rows(node.x(2), node.y_shape().rank())
+                               : linear(x, node.x(1), node.x(2)));
+}
+
+constexpr Op linear_op{"linear",     infer_linear, linear_gradient,
+                       lower_linear, batch_linear, operand_bit(1)};
 
 }  // namespace
 
 Expr matmul(Operand a, Operand b) {
-  static constexpr Op op{"matmul", infer_matmul, matmul_gradient, lower_matmul};
+  static constexpr Op op{.name = "matmul",
+                         .infer = infer_matmul,
+                         .gradient = matmul_gradient,
+                         .lower = lower_matmul,
+                         .batch = batch_matmul,
+                         .traits = Op::multiplies};
   return record(op, {a, b});
 }
 

@@ -77,6 +77,12 @@ void lower(Lowering& node) {
   node.give(node.reshape(y, node.type().shape));
 }
 
+void batch(Batching& node) {
+  auto settings = node.attributes().as<Settings>();
+  settings.axes <<= 1;
+  node.give(record(node.op(), {node.x()}, Attributes::of(settings)));
+}
+
 /// A result, or its gradient, with the reduced axes back in place.
 Expr with_axes(const Backward& node, const Expr& y) {
   return reshape(y, reduced_shape(node.x_type().shape, {node.attributes().as<Settings>().axes, 1}));
@@ -87,7 +93,8 @@ constexpr Op sum_op{
     .infer = infer<Kind::sum>,
     .gradient =
         [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); },
-    .lower = lower<Kind::sum>};
+    .lower = lower<Kind::sum>,
+    .batch = batch};
 
 void extreme_gradient(Backward& node) {
   const Settings settings{node.attributes().as<Settings>().axes, 1};
@@ -96,10 +103,19 @@ void extreme_gradient(Backward& node) {
   node.give(0, cast(winners * (widened(with_axes(node, node.dy())) / count), node.x_type().dtype));
 }
 
-constexpr Op max_op{"max", infer<Kind::max>, extreme_gradient, lower<Kind::max>};
-constexpr Op min_op{"min", infer<Kind::min>, extreme_gradient, lower<Kind::min>};
-constexpr Op argmax_op{"argmax", infer<Kind::argmax>, nullptr, lower<Kind::argmax>};
-constexpr Op argmin_op{"argmin", infer<Kind::argmin>, nullptr, lower<Kind::argmin>};
+constexpr Op max_op{"max", infer<Kind::max>, extreme_gradient, lower<Kind::max>, batch};
+constexpr Op min_op{"min", infer<Kind::min>, extreme_gradient, lower<Kind::min>, batch};
+
+template <Kind Which>
+constexpr Op position_op(const char* name) {
+  return {.name = name,
+          .infer = infer<Which>,
+          .lower = lower<Which>,
+          .batch = batch,
+          .traits = Op::gives_positions};
+}
+constexpr Op argmax_op = position_op<Kind::argmax>("argmax");
+constexpr Op argmin_op = position_op<Kind::argmin>("argmin");
 
 Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOptions& options) {
   return record(op, {x}, Attributes::of(Settings{axis_mask(x, axes, op.name), options.keep_dims}));
@@ -122,6 +138,20 @@ Expr average(const Operand& x, const Settings& settings) {
   const Type& type = type_of(x);
   const Expr total = record(sum_op, {widened(x)}, Attributes::of(settings));
   return cast(total / static_cast<double>(reduced_count(type.shape, settings.axes)), type.dtype);
+}
+
+Expr log_sum_exp(const Operand& x, const Settings& settings) {
+  const Expr wide = widened(x);
+  const Attributes attributes = Attributes::of(settings);
+  if (reduced_count(type_of(x).shape, settings.axes) == 0)
+    return log(record(sum_op, {x}, attributes));
+  // Any shift gives the same value and gradient. An infinite one would give NaN, so it becomes 0.
+  static constexpr Unary finite_or_zero{
+      "logsumexp", [](Scalar a) { return select(equal(a - a, 0), a, 0); }, nullptr};
+  const Expr peak = record(max_op, {detach(wide)}, Attributes::of(Settings{settings.axes, 1}));
+  const Expr shift = record(finite_or_zero, {peak});
+  const Expr total = log(record(sum_op, {exp(wide - shift)}, attributes));
+  return cast(total + reshape(shift, type_of(total).shape), type_of(x).dtype);
 }
 
 Expr reduce_list(const Operands& terms, const char* action,
@@ -189,6 +219,16 @@ Expr mean(Operand x) {
 Expr mean(Operand x, const Axes& axes, const ReduceOptions& options) {
   const Tape::Site site(x, "mean");
   return average(x, {axis_mask(x, axes, "mean"), options.keep_dims});
+}
+
+Expr logsumexp(Operand x) {
+  const Tape::Site site(x, "logsumexp");
+  return log_sum_exp(x, all_axes(x, "logsumexp"));
+}
+
+Expr logsumexp(Operand x, const Axes& axes, const ReduceOptions& options) {
+  const Tape::Site site(x, "logsumexp");
+  return log_sum_exp(x, {axis_mask(x, axes, "logsumexp"), options.keep_dims});
 }
 
 Expr sum(Operands terms) { return reduce_list(terms, "sum", sum); }

@@ -53,7 +53,16 @@ Expr reorder(const Operand& x, const Permutation& order) {
           [](Backward& b) {
             b.give(0, reorder(b.dy(), inverse(b.attributes().as<Permutation>())));
           },
-      .lower = [](Lowering& l) { l.give(permute(l.input(), l.attributes().as<Permutation>())); }};
+      .lower = [](Lowering& l) { l.give(permute(l.input(), l.attributes().as<Permutation>())); },
+      .batch =
+          [](Batching& b) {
+            const auto each = b.attributes().as<Permutation>();
+            Permutation shifted{};
+            std::transform(each.begin(), each.end() - 1, shifted.begin() + 1,
+                           [](int axis) { return axis + 1; });
+            b.give(reorder(b.x(), shifted));
+          },
+      .traits = Op::keeps_elements};
   return record(op, {x}, Attributes::of(order));
 }
 
@@ -64,7 +73,9 @@ Expr reshape(Operand x, const Shape& shape) {
       .name = "reshape",
       .infer = infer_reshape,
       .gradient = [](Backward& b) { b.give(0, reshape(b.dy(), b.x_type().shape)); },
-      .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); }};
+      .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); },
+      .batch = [](Batching& b) { b.give(reshape(b.x(), with_rows(b.rows(), b.y_shape()))); },
+      .traits = Op::keeps_elements};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }
@@ -97,7 +108,12 @@ Expr broadcast_to(Operand x, const Shape& shape) {
       .name = "broadcast_to",
       .infer = infer_broadcast,
       .gradient = [](Backward& b) { b.give(0, sum_to(b.dy(), b.x_type().shape)); },
-      .lower = [](Lowering& l) { l.give(broadcast(l.input(), l.type().shape)); }};
+      .lower = [](Lowering& l) { l.give(broadcast(l.input(), l.type().shape)); },
+      .batch =
+          [](Batching& b) {
+            b.give(broadcast_to(align_rows(b.x(), b.y_shape().rank()),
+                                with_rows(b.rows(), b.y_shape())));
+          }};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }

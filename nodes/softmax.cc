@@ -23,6 +23,10 @@ void lower(Lowering& node, bool logarithm) {
   node.give(swap_axes(y, axis, last));
 }
 
+void batch(Batching& node) {
+  node.give(record(node.op(), {node.x()}, Attributes::of(node.attributes()[0] + 1)));
+}
+
 Expr sum_along(const Backward& node, const Expr& x) {
   return sum(x, node.attributes()[0], {.keep_dims = true});
 }
@@ -34,7 +38,8 @@ Expr softmax(Operand x, int axis) {
       .name = "softmax",
       .infer = infer,
       .gradient = [](Backward& b) { b.give(0, b.y() * (b.dy() - sum_along(b, b.dy() * b.y()))); },
-      .lower = [](Lowering& l) { lower(l, false); }};
+      .lower = [](Lowering& l) { lower(l, false); },
+      .batch = batch};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 
@@ -43,7 +48,8 @@ Expr log_softmax(Operand x, int axis) {
       .name = "log_softmax",
       .infer = infer,
       .gradient = [](Backward& b) { b.give(0, b.dy() - exp(b.y()) * sum_along(b, b.dy())); },
-      .lower = [](Lowering& l) { lower(l, true); }};
+      .lower = [](Lowering& l) { lower(l, true); },
+      .batch = batch};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 

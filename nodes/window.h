@@ -18,6 +18,15 @@ Window slide(const char* action, const Operand& image, Size2d size, Size2d strid
 Shape input_images(const Shape& like, std::int64_t channels, const Window& window);
 Shape output_images(const Shape& like, std::int64_t channels, const Window& window);
 
+/// For batch rules: operand `i` as one list of images, and a list of images as the results.
+inline Expr all_images(const Batching& node, std::size_t i) {
+  const Shape& each = node.x_shape(i);
+  return reshape(node.batched(i), {-1, each[-3], each[-2], each[-1]});
+}
+inline void give_images(Batching& node, const Expr& images) {
+  node.give(reshape(images, with_rows(node.rows(), node.y_shape())));
+}
+
 inline std::int64_t batch_size(const Shape& images) { return images.rank() == 4 ? images[0] : 1; }
 
 }  // namespace ebb::detail

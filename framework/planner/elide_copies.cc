@@ -19,6 +19,14 @@ Effect effect_of(const Schedule& schedule, const Step& step) {
   return adds ? Effect::add : Effect::other;
 }
 
+/// Null if the primitive cannot add to its result.
+bool* accumulate_flag(Primitive& primitive) {
+  if (auto* product = std::get_if<Product>(&primitive)) return &product->accumulate;
+  auto* indexing = std::get_if<Indexing>(&primitive);
+  return indexing && indexing->kind == Indexing::Kind::scatter_add ? &indexing->accumulate
+                                                                   : nullptr;
+}
+
 }  // namespace
 
 void elide_copies(Schedule& schedule) {
@@ -42,9 +50,9 @@ void elide_copies(Schedule& schedule) {
     }
     const Step& call = schedule.steps[producer[from.buffer]];
     if (effect == Effect::add) {
-      auto* product = std::get_if<Product>(&schedule.primitives[call.primitive]);
-      if (!product) continue;
-      product->accumulate = true;
+      bool* accumulate = accumulate_flag(schedule.primitives[call.primitive]);
+      if (!accumulate) continue;
+      *accumulate = true;
     }
     // The call takes the copy's place, so that writes to a gradient stay in their order.
     schedule.operands[call.first_operand + call.inputs].view = to;

@@ -39,16 +39,17 @@ class Fuser {
       : schedule_(schedule), reads_(schedule.count_reads()), writer_(schedule.buffers.size()) {}
 
   void run() {
+    fused_.operands.reserve(schedule_.operands.size());
     for (const Step& step : schedule_.steps) {
+      if (step.loop != loop_) close_all();
+      loop_ = step.loop;
       if (step.kind == Step::Kind::map) {
         add_map(step);
       } else {
         add_other(step);
       }
     }
-    for (Group& group : groups_) {
-      if (!group.code.empty()) close(&group);
-    }
+    close_all();
     schedule_.steps = std::move(fused_.steps);
     schedule_.operands = std::move(fused_.operands);
     schedule_.code = std::move(fused_.code);
@@ -100,7 +101,7 @@ class Fuser {
              group.shape == output.shape;
     };
     for (const StepOperand& input : schedule_.inputs(step)) {
-      for (const Row& row : schedule_.rows_of(input.view.buffer)) close(writer_[row.buffer]);
+      for (const BufferId target : schedule_.targets_of(input.view.buffer)) close(writer_[target]);
       Group* group = writer_[input.view.buffer];
       // A value can be passed on in a register if it is for the same element, and if storing it
       // would not have rounded it.
@@ -197,6 +198,12 @@ class Fuser {
     recycle(*group);
   }
 
+  void close_all() {
+    for (Group& group : groups_) {
+      if (!group.code.empty()) close(&group);
+    }
+  }
+
   void emit(const Group& group) {
     const auto size = [](const auto& list) { return static_cast<std::uint32_t>(list.size()); };
     fused_.steps.push_back({.device = group.device,
@@ -205,7 +212,8 @@ class Fuser {
                             .inputs = size(group.loads),
                             .outputs = size(group.stores),
                             .first_instruction = size(fused_.code),
-                            .instructions = size(group.code)});
+                            .instructions = size(group.code),
+                            .loop = loop_});
     fused_.operands.insert(fused_.operands.end(), group.loads.begin(), group.loads.end());
     fused_.operands.insert(fused_.operands.end(), group.stores.begin(), group.stores.end());
     fused_.code.insert(fused_.code.end(), group.code.begin(), group.code.end());
@@ -221,6 +229,7 @@ class Fuser {
 
   Schedule& schedule_;
   Schedule fused_;
+  std::uint32_t loop_ = 0;
   std::vector<std::uint32_t> reads_;  ///< by buffer: the reads that may yet need it in memory
   std::vector<Group*> writer_;        ///< by buffer: the open group that stores to it
   std::deque<Group> groups_;

@@ -22,8 +22,24 @@ DType join(DType a, DType b) {
 
 }  // namespace
 
-Lowering::Lowering(const Tape& tape, Schedule& schedule)
-    : tape_(tape), schedule_(schedule), views_(tape.size()), bound_(tape.size()) {}
+Lowering::Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bindings,
+                   bool has_loops)
+    : tape_(tape),
+      schedule_(schedule),
+      bindings_(std::move(bindings)),
+      has_loops_(has_loops),
+      views_(tape.size()),
+      bound_(tape.size()),
+      last_copy_(bindings_.size()) {
+  const Catalog& catalog = tape.catalog();
+  schedule.buffers.reserve(bindings_.size() + tape.size());
+  schedule.steps.reserve(tape.size());
+  schedule.operands.reserve(2 * std::size_t{tape.size()});
+  for (const Binding& binding : bindings_) {
+    schedule.buffers.push_back({Storage::Kind::external, catalog.type(binding.type).device, 0,
+                                catalog.bytes(binding.type)});
+  }
+}
 
 void Lowering::visit(NodeId id) {
   node_ = next_output_ = id;
@@ -57,9 +73,11 @@ BufferId Lowering::add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t
   return count(schedule_.buffers) - 1;
 }
 
-View Lowering::external(std::uint32_t slot, Layout layout) {
-  const BufferId buffer = add_buffer(Storage::Kind::external, type().bytes(), slot);
-  return dense_view(buffer, type().shape, type().dtype, layout);
+View Lowering::binding(std::uint32_t slot) const {
+  const Type& type = tape_.catalog().type(bindings_[slot].type);
+  View view = dense_view(slot, type.shape, type.dtype, bindings_[slot].layout);
+  view.unaligned = bindings_[slot].unaligned;
+  return view;
 }
 
 View Lowering::allocate(const Shape& shape, DType dtype, Layout layout) {
@@ -92,18 +110,19 @@ View Lowering::reshape(const View& view, const Shape& shape) {
   return dense_view(copied.buffer, shape, view.dtype, Layout::row_major);
 }
 
-View Lowering::table(std::span<const View> rows) {
-  const std::size_t first = schedule_.rows.size();
-  for (const View& row : rows) {
-    const View source = is_dense(row) ? row : dense(row, row.dtype);
-    schedule_.rows.push_back({source.buffer, source.byte_offset()});
-  }
-  Shape shape{rows.size()};
-  for (const std::int64_t size : rows[0].shape) shape.push_back(size);
-  const BufferId buffer = add_buffer(Storage::Kind::table, rows.size() * sizeof(void*), first);
-  View result = dense_view(buffer, shape, rows[0].dtype, Layout::row_major);
+View Lowering::integers(std::span<const Row> rows) {
+  const BufferId buffer =
+      add_buffer(Storage::Kind::table, rows.size() * sizeof(void*), schedule_.rows.size());
+  schedule_.rows.insert(schedule_.rows.end(), rows.begin(), rows.end());
+  return dense_view(buffer, {rows.size()}, DType::i64, Layout::row_major);
+}
+
+View Lowering::table(std::span<const Row> rows, const Shape& row_shape, Layout layout) {
+  const BufferId buffer = integers(rows).buffer;
+  schedule_.list_targets(buffer);
+  View result = broadcast(dense_view(buffer, row_shape, type().dtype, layout),
+                          with_rows(rows.size(), row_shape));
   result.access = Access::table;
-  result.stride(0) = 0;
   return result;
 }
 
@@ -118,8 +137,8 @@ View Lowering::transfer(const View& view) {
   return result;
 }
 
-Layout Lowering::layout_like(std::span<const View> inputs, const Shape& shape) {
-  if (shape.rank() < 3) return Layout::row_major;
+Layout Lowering::layout_like(std::span<const View> inputs, const Shape& shape) const {
+  if (shape.rank() < (has_loops_ ? 4 : 3)) return Layout::row_major;
   for (const View& input : inputs) {
     if (input.shape != shape) continue;
     if (const std::optional<Layout> layout = layout_of(input)) return *layout;

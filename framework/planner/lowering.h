@@ -1,6 +1,8 @@
 // What an op's lowering works with: views of its inputs, and the means to add steps to a schedule.
 #pragma once
 
+#include <map>
+
 #include "framework/planner/schedule.h"
 #include "framework/tape.h"
 
@@ -16,7 +18,22 @@ constexpr DType compute_type(DType dtype) {
 /// empty result are dropped.
 class Lowering {
  public:
-  Lowering(const Tape& tape, Schedule& schedule);
+  /// What a run is given at one address.
+  struct Binding {
+    TypeId type = 0;
+    Layout layout = Layout::row_major;
+    bool unaligned = false;
+  };
+  /// A row of a table that points at a node that has yet to be lowered.
+  struct BackRow {
+    BufferId table = 0;
+    std::uint32_t to = 0;
+    NodeId source = 0;
+    std::int32_t row = 0;
+  };
+
+  /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.
+  Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bindings, bool has_loops);
 
   // For the planner.
   /// Makes `id` the current node, whose device new buffers and steps take.
@@ -25,8 +42,10 @@ class Lowering {
   void lower(NodeId id);
   void bind(NodeId id, const View& view);
   const View& view(NodeId id) const { return views_[id]; }
-  /// The memory of binding `slot`, as a value of the current node's type.
-  View external(std::uint32_t slot, Layout layout);
+  View binding(std::uint32_t slot) const;
+  Layout binding_layout(std::uint32_t slot) const { return bindings_[slot].layout; }
+  /// By the feedback that they belong to.
+  std::map<const void*, std::vector<BackRow>>& back_rows() { return back_rows_; }
 
   // The current node.
   const Op& op() const { return *tape_.signature(node_).op; }
@@ -35,6 +54,9 @@ class Lowering {
   std::size_t outputs() const { return tape_.signature(node_).outputs.size(); }
   const View& input(std::size_t i = 0) const { return views_[tape_.operands(node_)[i]]; }
   const Type& type(std::size_t k = 0) const { return tape_.type(node_ + static_cast<NodeId>(k)); }
+  void* payload() const { return tape_[node_].value; }
+  /// For an op whose outputs are on several devices: the one that new buffers and steps take.
+  void use_device_of(std::size_t k) { device_ = type(k).device; }
   /// Sets the next output, converting to its type if need be.
   void give(const View& view);
 
@@ -50,9 +72,11 @@ class Lowering {
   }
   /// Copies only if it must.
   View reshape(const View& view, const Shape& shape);
-  /// Views of one shape as the rows of a new first axis, read in place through an index table.
-  /// Only map() and copy() can take the result.
-  View table(std::span<const View> rows);
+  /// Dense values of the node's element type as the rows of a new first axis, read in place through
+  /// an index table. Only map(), copy() and dense() can take the result.
+  View table(std::span<const Row> rows, const Shape& row_shape, Layout layout);
+  /// The rows' offsets, as a vector of i64.
+  View integers(std::span<const Row> rows);
   /// The view, of the first input's device, on the current one.
   View transfer(const View& view);
 
@@ -84,7 +108,7 @@ class Lowering {
   void call(const Primitive& primitive, std::initializer_list<View> inputs, const View& output);
 
   /// Channels last if the first input that decides is so, as a chain of ops should keep one layout.
-  static Layout layout_like(std::span<const View> inputs, const Shape& shape);
+  Layout layout_like(std::span<const View> inputs, const Shape& shape) const;
 
  private:
   BufferId add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t first = 0);
@@ -95,6 +119,9 @@ class Lowering {
 
   const Tape& tape_;
   Schedule& schedule_;
+  std::vector<Binding> bindings_;
+  bool has_loops_;
+  std::map<const void*, std::vector<BackRow>> back_rows_;
   std::vector<View> views_;
   std::vector<bool> bound_;
   NodeId node_ = 0, next_output_ = 0;

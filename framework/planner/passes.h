@@ -8,6 +8,9 @@ namespace ebb::detail {
 /// Where a primitive's result is only copied or added to somewhere else, has it written there.
 void elide_copies(Schedule& schedule);
 
+/// Marks the steps that each loop must repeat, and moves the others out of it.
+void form_loops(Schedule& schedule);
+
 /// Merges maps over the same shape that feed each other, and stores only what is read later.
 void fuse_maps(Schedule& schedule);
 

@@ -76,9 +76,16 @@ class Placer {
     for (const Step& step : schedule_.steps) {
       for_each_use(step, [&](BufferId buffer) { last_use_[buffer] = &step; });
     }
-    for (const Step& step : schedule_.steps) {
-      for (const StepOperand& output : schedule_.outputs(step)) start_life(step, output.view);
-      if (reuse_) for_each_use(step, [&](BufferId buffer) { end_life(step, buffer); });
+    // A loop's steps run many times, so nothing that they use dies before the last of them.
+    for (std::span<const Step> rest = schedule_.steps; !rest.empty();) {
+      const std::size_t count = first_unit(rest).size();
+      for (const Step& step : rest.first(count)) {
+        for (const StepOperand& output : schedule_.outputs(step)) start_life(step, output.view);
+      }
+      for (const Step& step : rest.first(reuse_ ? count : 0)) {
+        for_each_use(step, [&](BufferId buffer) { end_life(step, buffer); });
+      }
+      rest = rest.subspan(count);
     }
     return std::move(placement_);
   }
@@ -120,7 +127,8 @@ class Placer {
 
   /// An input that dies here and that the step reads only at the element that it is writing.
   const View* overwritable(const Step& step, const View& output) const {
-    if (!reuse_ || step.kind != Step::Kind::map || !schedule_.is_whole(output)) return nullptr;
+    if (!reuse_ || step.kind != Step::Kind::map || step.loop != 0 || !schedule_.is_whole(output))
+      return nullptr;
     for (const StepOperand& operand : schedule_.inputs(step)) {
       const View& input = operand.view;
       if (!live_[input.buffer] || last_use_[input.buffer] != &step || input.dtype != output.dtype ||

@@ -1,43 +1,69 @@
-// The planner: takes a request through every pass.
+// The planner: takes a request through every pass, and decides which values it keeps.
 #include "framework/planner/plan.h"
 
-#include <algorithm>
-#include <map>
+#include <set>
 
-#include "framework/planner/lowering.h"
-#include "framework/planner/program.h"
+#include "framework/batching/lower_route.h"
+#include "framework/planner/launches.h"
+#include "framework/planner/report.h"
 
 namespace ebb::detail {
 namespace {
 
+std::vector<Lowering::Binding> bindings_of(const Entries& entries) {
+  std::vector<Lowering::Binding> bindings;
+  for (const Entry& entry : entries.all) {
+    const Layout layout =
+        entry.has(Request::channels_last) ? Layout::channels_last : Layout::row_major;
+    if (entry.has(Request::stored))
+      bindings.push_back({entry.type, layout, entry.has(Request::unaligned)});
+    if (entry.has(Request::gradient)) bindings.push_back({entry.type});
+  }
+  return bindings;
+}
+
 class Planner {
  public:
   Planner(const Tape& graph, const Request& request, const Passes& passes)
-      : passes_(passes),
-        devices_(graph.catalog().devices()),
-        program_(make_program(graph, request)),
-        lowering_(*program_.tape, schedule_) {}
+      : graph_(graph),
+        request_(request),
+        passes_(passes),
+        program_(make_program(graph, request, passes.batching)),
+        entries_(program_.entries),
+        lowering_(*program_.tape, schedule_, bindings_of(entries_),
+                  !program_.routes->feedbacks().empty()),
+        values_(program_.tape->size()) {}
 
   Plan run() {
-    plan_.differentiated = program_.differentiated;
     lower_program();
-    keep_wanted();
-    // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
-    keep_computed([&](NodeId id) { return program_.entries[id].has(Request::again); });
-    if (passes_.fusion) {
-      elide_copies(schedule_);
-      fuse_maps(schedule_);
-    }
+    connect_loops(*program_.routes, lowering_, schedule_);
+    keep_before_fusion();
+    if (passes_.fusion) elide_copies(schedule_);
+    form_loops(schedule_);
+    if (passes_.fusion) fuse_maps(schedule_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
-    if (!program_.backward || !passes_.placement) keep_written();
-    placement_ = place(schedule_, devices_.size(), passes_.placement);
-    describe_memory();
-    plan_.launches.reserve(schedule_.steps.size());
-    for (const Step& step : schedule_.steps) add_launch(step);
+    if (!program_.is_backward() || !passes_.placement) keep_written();
+    const std::vector<Device>& devices = graph_.catalog().devices();
+    const Placement placement = place(schedule_, devices.size(), passes_.placement);
+    list_effects(placement);
+    add_launches(schedule_, placement, devices, plan_);
+    plan_.report = std::make_shared<PlanReport>(
+        make_report(graph_, request_, program_, plan_.launches.size()));
     return std::move(plan_);
   }
 
  private:
+  /// What becomes of one of the program's nodes.
+  struct Value {
+    bool computed = false;
+    bool placed = false;   ///< it holds entries
+    bool batched = false;  ///< as its rows
+    bool wanted = false, again = false;
+    /// If kept: the buffer that it fills, and the layout of each entry.
+    BufferId buffer = View::no_buffer;
+    Layout layout = Layout::row_major;
+  };
+
   void lower_program() {
     const Tape& tape = *program_.tape;
     auto term = program_.terms.begin();
@@ -45,76 +71,64 @@ class Planner {
       const auto end = static_cast<NodeId>(head + tape.signature(head).outputs.size());
       bool runs = false;
       for (NodeId id = head; id < end; ++id) {
-        if (!program_.needed[id]) continue;
-        if (program_.is_stored(id)) {
-          bind_stored(id);
-        } else {
-          runs = true;
-          if (id < program_.entries.size()) plan_.computed.push_back(id);
-        }
+        const Program::NodeFacts& facts = program_.facts[id];
+        if (facts.needed && facts.stored_as != no_node)
+          lowering_.bind(id, lowering_.view(facts.stored_as));
+        runs |= facts.needed && facts.stored_as == no_node;
       }
       if (runs) lowering_.lower(head);
-      head = end;
+      for (; head < end; ++head) values_[head].computed = runs;
       for (; term != program_.terms.end() && term->ready <= head; ++term) add_to_gradient(*term);
     }
   }
 
-  void bind_stored(NodeId id) {
-    const Program::Entry& entry = program_.entries[id];
-    const Layout layout =
-        entry.has(Request::channels_last) ? Layout::channels_last : Layout::row_major;
-    lowering_.visit(id);
-    lowering_.bind(id, lowering_.external(entry.value, layout));
-  }
-
   void add_to_gradient(const Program::Term& term) {
-    const Program::Entry& entry = program_.entries[term.parameter];
-    lowering_.visit(term.parameter);
-    const auto [place, is_first] = gradients_.try_emplace(term.parameter);
-    View& gradient = place->second;
-    if (is_first) {
-      gradient = lowering_.external(entry.gradient, Layout::row_major);
-      plan_.gradients.push_back(term.parameter);
-    }
+    const Entry& entry = entries_[term.parameter];
+    lowering_.visit(term.term);
+    const bool is_first = gradients_.insert(term.parameter).second;
+    const View gradient = lowering_.binding(entry.binding + 1);
     const View& value = lowering_.view(term.term);
     if (is_first && !entry.has(Request::adds)) return lowering_.copy(gradient, value);
     lowering_.map(gradient, std::array{gradient, value},
                   [](const Scalar* x) { return x[0] + x[1]; });
   }
 
-  bool owns_buffer(const View& view) const {
-    return schedule_.is_whole(view) &&
-           schedule_.buffers[view.buffer].kind != Storage::Kind::external;
-  }
-
-  void keep(NodeId id, const View& view) {
+  /// False if the view is only a window on other values. Those cost nothing to make again.
+  bool keep(Value& value, const View& view) {
+    if (!schedule_.is_whole(view) || schedule_.buffers[view.buffer].kind == Storage::Kind::external)
+      return false;
+    const std::optional<Layout> layout = layout_of(value.batched ? row_of(view, 0) : view);
+    if (!layout || (value.wanted && layout != Layout::row_major)) return false;
     schedule_.buffers[view.buffer].kind = Storage::Kind::result;
-    kept_.push_back(view.buffer);
-    plan_.results.push_back({id, {}, is_dense(view) ? Layout::row_major : Layout::channels_last});
-    is_kept_[id] = true;
+    value.buffer = view.buffer;
+    value.layout = *layout;
+    return true;
   }
 
-  void keep_wanted() {
-    is_kept_.resize(program_.entries.size());
-    for (NodeId id = 0; id < program_.entries.size(); ++id) {
-      if (!program_.entries[id].has(Request::wanted)) continue;
-      View view = lowering_.view(id);
-      if (!owns_buffer(view) || !is_dense(view)) {
-        lowering_.visit(id);
-        view = lowering_.allocate(view.shape, view.dtype);
-        lowering_.copy(view, lowering_.view(id));
-      }
-      keep(id, view);
+  void keep_before_fusion() {
+    for (EntryId id = 0; id < entries_.size(); ++id) {
+      const Place& place = program_.places[id];
+      if (place.node == no_node) continue;
+      Value& value = values_[place.node];
+      value.placed = true;
+      value.batched = place.row != whole_value;
+      value.wanted |= entries_[id].has(Request::wanted);
+      value.again |= entries_[id].has(Request::again);
     }
-  }
-
-  /// Other values are views of the ones kept, or of stored ones, and cost nothing to make again.
-  template <class Predicate>
-  void keep_computed(const Predicate& chosen) {
-    for (const NodeId id : plan_.computed) {
-      if (!is_kept_[id] && owns_buffer(lowering_.view(id)) && chosen(id)) {
-        keep(id, lowering_.view(id));
+    for (NodeId id = 0; id < values_.size(); ++id) {
+      Value& value = values_[id];
+      const View& view = lowering_.view(id);
+      if (value.wanted && !keep(value, view)) {
+        lowering_.visit(id);
+        const View copy = lowering_.allocate(view.shape, view.dtype);
+        lowering_.copy(copy, view);
+        keep(value, copy);
       }
+      // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
+      // A cell's other outputs are the state that its next call will need.
+      const bool likely =
+          value.again || (program_.facts[id].cell_output && !program_.is_backward());
+      if (likely && value.computed && !value.wanted) keep(value, view);
     }
   }
 
@@ -126,94 +140,44 @@ class Planner {
         written[output.view.buffer] += output.view.shape.size();
       }
     }
-    keep_computed([&](NodeId id) {
+    for (NodeId id = 0; id < values_.size(); ++id) {
+      Value& value = values_[id];
       const View& view = lowering_.view(id);
-      return written[view.buffer] == view.shape.size();
-    });
-  }
-
-  Address address_of(BufferId id, std::size_t offset = 0) const {
-    const Storage& buffer = schedule_.buffers[id];
-    if (buffer.kind == Storage::Kind::external) {
-      return {Address::base_of(devices_.size(), Address::frame) + buffer.first, offset};
-    }
-    const auto base = buffer.kind == Storage::Kind::result ? Address::results : Address::frame;
-    return {Address::base_of(buffer.device, base), placement_.offsets[id] + offset};
-  }
-
-  void describe_memory() {
-    for (const Footprint& footprint : placement_.devices) {
-      plan_.devices.push_back(
-          {footprint, 0, std::vector<Address>(footprint.tables / sizeof(void*))});
-    }
-    for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
-      std::size_t slot = placement_.offsets[id] / sizeof(void*);
-      for (const Row& row : schedule_.rows_of(id)) {
-        plan_.devices[schedule_.buffers[id].device].table_rows[slot++] =
-            address_of(row.buffer, row.byte_offset);
-      }
-    }
-    for (std::size_t i = 0; i < kept_.size(); ++i) {
-      plan_.results[i].address = address_of(kept_[i]);
-    }
-  }
-
-  void add_launch(const Step& step) {
-    Launch launch;
-    launch.first_address = static_cast<std::uint32_t>(plan_.addresses.size());
-    launch.device = step.device;
-    for (std::uint32_t i = 0; i < step.inputs + step.outputs; ++i) {
-      const View& view = schedule_.operands[step.first_operand + i].view;
-      plan_.addresses.push_back(address_of(view.buffer, view.byte_offset()));
-    }
-    if (step.kind == Step::Kind::transfer) {
-      launch.source = schedule_.buffers[schedule_.inputs(step)[0].view.buffer].device;
-      launch.bytes = schedule_.buffers[schedule_.outputs(step)[0].view.buffer].bytes;
-    } else if (step.kind == Step::Kind::call) {
-      launch.kernel = prepare(step.device, schedule_.primitives[step.primitive]);
-    } else {
-      Elementwise program = to_elementwise(schedule_, step);
-      note_overwrites(program, std::span(plan_.addresses).subspan(launch.first_address));
-      launch.kernel = prepare(step.device, std::move(program));
-    }
-    plan_.launches.push_back(std::move(launch));
-  }
-
-  static void note_overwrites(Elementwise& program, std::span<const Address> addresses) {
-    const auto inputs = addresses.first(program.inputs.size());
-    for (std::size_t k = 0; k < program.outputs.size(); ++k) {
-      const auto same = std::ranges::find(inputs, addresses[inputs.size() + k]);
-      if (same != inputs.end()) {
-        program.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
+      if (value.placed && value.computed && value.buffer == View::no_buffer &&
+          !view.is_constant() && written[view.buffer] == view.shape.size()) {
+        keep(value, view);
       }
     }
   }
 
-  std::unique_ptr<Kernel> prepare(DeviceId id, const Primitive& primitive) {
-    DeviceState& device = devices_[id].state();
-    std::optional<Stack> stack;
-    const auto borrow = [&device, &stack](std::size_t bytes) -> void* {
-      if (!stack) stack.emplace(device.pool(Pool::scratch));
-      try {
-        return stack->allocate(bytes);
-      } catch (const Error&) {
-        return nullptr;  // The back end then chooses without timing.
-      }
-    };
-    std::unique_ptr<Kernel> kernel = device.backend().prepare(primitive, borrow);
-    plan_.devices[id].workspace = std::max(plan_.devices[id].workspace, kernel->workspace_bytes());
-    return kernel;
+  void list_effects(const Placement& placement) {
+    plan_.gradients.assign(gradients_.begin(), gradients_.end());
+    plan_.computed.reserve(entries_.size());
+    for (EntryId id = 0; id < entries_.size(); ++id) {
+      const Entry& entry = entries_[id];
+      const Place& place = program_.places[id];
+      plan_.differentiated += entry.active && !entry.is_leaf();
+      if (place.node == no_node) continue;
+      const Value& value = values_[place.node];
+      if (value.computed && !entry.has(Request::stored)) plan_.computed.push_back(id);
+      if (value.buffer == View::no_buffer ||
+          (entry.has(Request::stored) && !entry.has(Request::wanted)))
+        continue;
+      const std::size_t row = value.batched ? static_cast<std::size_t>(place.row) : 0;
+      const Row start{value.buffer, row * graph_.catalog().bytes(entry.type)};
+      plan_.results.push_back({id, address_of(schedule_, placement, start), value.layout});
+    }
   }
 
+  const Tape& graph_;
+  const Request& request_;
   const Passes& passes_;
-  const std::vector<Device>& devices_;
   Program program_;
+  const Entries& entries_;
   Schedule schedule_;
   Lowering lowering_;
-  std::map<NodeId, View> gradients_;
-  std::vector<BufferId> kept_;  ///< by result
-  std::vector<bool> is_kept_;
-  Placement placement_;
+  std::vector<Value> values_;  ///< by node
+  std::set<EntryId> gradients_;
   Plan plan_;
 };
 

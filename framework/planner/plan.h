@@ -17,6 +17,9 @@ struct Address {
     return static_cast<std::uint32_t>(device * bases_per_device + kind);
   }
 
+  /// In place of a base: the offset is a number for a table to hold.
+  static constexpr std::uint32_t number = ~std::uint32_t{0};
+
   std::uint32_t base = 0;
   std::size_t offset = 0;
   bool operator==(const Address&) const = default;
@@ -50,10 +53,11 @@ struct Plan {
   std::vector<std::uint32_t> computed;   ///< whether kept or not
   std::vector<std::uint32_t> gradients;  ///< the parameters that get one
   std::size_t differentiated = 0;
+  std::shared_ptr<const PlanReport> report;
 };
 
-/// Differentiates, lowers, fuses and places a request, and prepares its kernels. `graph` serves
-/// only for its catalog and for the user's lines.
+/// Batches, differentiates, lowers, fuses and places a request, and prepares its kernels. `graph`
+/// serves only for its catalog and for the user's lines.
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes);
 
 }  // namespace ebb::detail

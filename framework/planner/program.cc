@@ -1,5 +1,7 @@
-// Decodes a request, differentiates it and finds what is dead.
+// Batches a request, differentiates it and finds what is dead.
 #include "framework/planner/program.h"
+
+#include <map>
 
 #include "framework/core_ops.h"
 #include "framework/differentiate.h"
@@ -7,60 +9,63 @@
 namespace ebb::detail {
 namespace {
 
-void decode(const Tape& graph, const Request& request, Program& program) {
+void add_gradient(Program& program, bool defer_products) {
   Tape& tape = *program.tape;
-  const std::uint32_t* word = request.key.data();
-  std::uint32_t bindings = 0;
-  program.entries.reserve(request.nodes.size());
-  for (const NodeId original : request.nodes) {
-    Program::Entry& entry = program.entries.emplace_back(Program::Entry{*word++});
-    if (entry.has(Request::stored)) entry.value = bindings++;
-    if (entry.has(Request::gradient)) entry.gradient = bindings++;
-    if (entry.has(Request::leaf)) {
-      record_leaf(tape, *word++, graph.location(original));
-    } else if (!entry.has(Request::further_output)) {
-      const SignatureId signature = *word++;
-      const std::uint32_t arity = tape.catalog().signature(signature).arity;
-      tape.append(signature, {word, arity}, graph.location(original));
-      word += arity;
-    }
+  const Entries& entries = program.entries;
+  if (!entries[entries[entries.loss].head].active) return;
+  std::vector<NodeId> sources;
+  std::map<NodeId, EntryId> parameters;
+  for (EntryId id = 0; id < entries.size(); ++id) {
+    if (!entries[id].has(Request::gradient) || !entries[id].active) continue;
+    parameters[sources.emplace_back(program.places[id].node)] = id;
   }
-}
-
-void add_gradient(NodeId loss, Program& program) {
-  std::vector<NodeId> parameters;
-  for (NodeId id = 0; id < program.entries.size(); ++id) {
-    if (program.entries[id].has(Request::gradient)) parameters.push_back(id);
-  }
-  program.differentiated =
-      differentiate(*program.tape, loss, parameters, [&](NodeId parameter, NodeId term) {
-        program.terms.push_back({parameter, term, program.tape->size()});
-      });
+  const NodeId loss = program.places[entries.loss].node;
+  const Seed seed{loss, fill(tape, tape[loss].type, 1).handle().index};
+  const auto add_term = [&](NodeId parameter, NodeId term) {
+    program.terms.push_back({parameters[parameter], term, tape.size()});
+  };
+  differentiate(tape, {&seed, 1}, sources, add_term, defer_products);
 }
 
 void find_needed(Program& program) {
   const Tape& tape = *program.tape;
-  program.needed.resize(tape.size());
-  for (const Program::Term& term : program.terms) program.needed[term.term] = true;
-  for (NodeId id = 0; id < program.entries.size(); ++id) {
-    if (program.entries[id].has(Request::wanted)) program.needed[id] = true;
+  program.facts.resize(tape.size());
+  std::vector<NodeId> pending;
+  const auto need = [&](NodeId id) {
+    if (id != no_node && !std::exchange(program.facts[id].needed, true)) pending.push_back(id);
+  };
+  for (const Program::Term& term : program.terms) need(term.term);
+  for (EntryId id = 0; id < program.entries.size(); ++id) {
+    if (program.entries[id].has(Request::wanted)) need(program.places[id].node);
   }
-  bool runs = false;
-  for (NodeId id = tape.size(); id-- > 0;) {
-    runs |= program.needed[id] && !program.is_stored(id);
-    if (tape[id].output > 0 || !std::exchange(runs, false)) continue;
-    for (const NodeId operand : tape.operands(id)) program.needed[operand] = true;
+  std::vector<bool> runs(tape.size());
+  while (!pending.empty()) {
+    const NodeId id = pending.back(), head = id - tape[id].output;
+    pending.pop_back();
+    need(program.facts[id].stored_as);
+    if (program.facts[id].stored_as != no_node || runs[head]) continue;
+    runs[head] = true;
+    for (const NodeId operand : tape.operands(head)) need(operand);
+    if (const Route* route = Routes::route_of(tape, head); route && route->feedback) {
+      for (const Link& link : route->links) {
+        if (link.kind == Link::Kind::back) need(route->feedback->sources[link.source]);
+      }
+    }
   }
 }
 
 }  // namespace
 
-Program make_program(const Tape& graph, const Request& request) {
+Program make_program(const Tape& graph, const Request& request, bool batching) {
   Program program;
+  program.entries = decode(graph.catalog(), request);
   program.tape = Tape::create(graph.catalog(), nullptr);
-  decode(graph, request, program);
-  program.backward = request.key.back() != Request::no_loss;
-  if (program.backward) add_gradient(request.key.back(), program);
+  program.routes = std::make_unique<Routes>(*program.tape);
+  Batches batches =
+      batching ? find_batches(graph.catalog(), program.entries) : no_batches(program.entries);
+  record_batches(graph, request, batches, program);
+  program.notes = std::move(batches.notes);
+  if (program.is_backward()) add_gradient(program, batching);
   find_needed(program);
   return program;
 }

@@ -1,34 +1,47 @@
-// A request as a tape of its own, with its gradient recorded after it.
+// A request as a tape of batches, with its gradient recorded after it.
 #pragma once
 
-#include "framework/planner/request.h"
+#include "framework/batching/batches.h"
+#include "framework/batching/routes.h"
 
 namespace ebb::detail {
 
-struct Program {
-  struct Entry {
-    std::uint32_t flags = 0;
-    std::uint32_t value = 0, gradient = 0;  ///< places among the bindings
-    bool has(std::uint32_t any) const { return (flags & any) != 0; }
-  };
-  /// One term of a parameter's gradient.
-  struct Term {
-    NodeId parameter = 0, term = 0;
-    NodeId ready = 0;  ///< it is added once the nodes before this one have run
-  };
-
-  Tape::Owner tape;
-  std::vector<Entry> entries;  ///< for the tape's first nodes
-  bool backward = false;
-  std::vector<Term> terms;
-  std::size_t differentiated = 0;
-  std::vector<bool> needed;  ///< by node: whether a result or a term depends on its value
-
-  bool is_stored(NodeId id) const {
-    return id < entries.size() && entries[id].has(Request::stored);
-  }
+/// Where an entry's value is: a node of the program, or one of its rows.
+struct Place {
+  NodeId node = no_node;  ///< none for a leaf that only routes read
+  std::int32_t row = whole_value;
 };
 
-Program make_program(const Tape& graph, const Request& request);
+struct Program {
+  /// One term of a parameter's gradient.
+  struct Term {
+    EntryId parameter = 0;
+    NodeId term = 0;
+    NodeId ready = 0;  ///< it is added once the nodes before this one have run
+  };
+  struct NodeFacts {
+    /// An earlier node with the same value, from memory. This one is there only for its gradient.
+    NodeId stored_as = no_node;
+    bool needed = false;  ///< a result or a term depends on its value
+    bool cell_output = false;
+  };
+
+  Entries entries;
+  Tape::Owner tape;
+  std::unique_ptr<Routes> routes;
+  std::vector<Place> places;     ///< by entry
+  std::vector<NodeFacts> facts;  ///< by node
+  std::vector<Term> terms;
+  std::size_t batches = 0;
+  std::vector<BatchNote> notes;
+
+  bool is_backward() const { return entries.loss != Request::no_loss; }
+};
+
+Program make_program(const Tape& graph, const Request& request, bool batching);
+
+/// Records the batches onto the program's tape, and fills in its places. The loss, each wanted
+/// entry and each parameter with a gradient gets a node; the loss, one of its own.
+void record_batches(const Tape& graph, const Request& request, Batches& batches, Program& program);
 
 }  // namespace ebb::detail

@@ -116,6 +116,9 @@ void Selector::add_entry(NodeId id, std::uint32_t flags) {
   Visit& visit = visits_[id];
   if (node.value) {
     flags |= Request::stored | (node.has(Node::channels_last) ? Request::channels_last : 0U);
+    if (reinterpret_cast<std::uintptr_t>(node.value) % 16 != 0) flags |= Request::unaligned;
+    if (node.has(Node::parameter)) flags |= Request::parameter;
+    if (node.has(Node::constant)) flags |= Request::constant;
     request_.bindings.push_back(node.value);
   } else if (node.has(Node::worth_keeping)) {
     flags |= Request::again;
@@ -127,7 +130,8 @@ void Selector::add_entry(NodeId id, std::uint32_t flags) {
     const ParameterState& parameter = *bindings_[node.operands].parameter;
     if (!only_ || contains(*only_, parameter)) {
       lock_->claim(*parameter.model);
-      flags |= Request::gradient | (parameter.has_gradient ? Request::adds : 0U);
+      flags |= Request::gradient |
+               (parameter.has_gradient || parameter.gradient_is_clear ? Request::adds : 0U);
       request_.bindings.push_back(parameter.gradient());
     }
   }

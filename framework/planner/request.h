@@ -21,7 +21,10 @@ struct Request {
     wanted = 1 << 4,         ///< must be a result, in row-major order
     again = 1 << 5,          ///< is likely to be needed again, so it is kept if it is computed
     gradient = 1 << 6,       ///< a parameter whose gradient is the next binding
-    adds = 1 << 7,           ///< and that gradient holds something already
+    adds = 1 << 7,           ///< and that gradient's memory holds its value already
+    parameter = 1 << 8,
+    constant = 1 << 9,    ///< a number written in an expression
+    unaligned = 1 << 10,  ///< the stored value does not start at a multiple of 16
   };
   static constexpr std::uint32_t no_loss = ~std::uint32_t{0};
 
@@ -34,7 +37,8 @@ struct ParameterBinding {
   ParameterState* parameter = nullptr;
   std::uint64_t version = 0;
   NodeId node = 0;
-  NodeId converted = 0;  ///< the node in the graph's precision
+  NodeId converted = 0;     ///< the node in the graph's precision
+  bool used_whole = false;  ///< not only to look up rows
 };
 
 /// Whether a value that the user reads or holds has yet to be stored in a form that serves.
@@ -65,6 +69,11 @@ class Selector {
   /// `only` may be null. `lock` claims the models whose gradients the request binds.
   const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
                           const Scope* only, BackwardLock& lock);
+
+  /// Whether the last backward request passed gradients through the op.
+  bool differentiated(NodeId head) const {
+    return visits_[head].listed == epoch_ && on_gradient_path(head);
+  }
 
  private:
   /// Each field but `entry` is true if it equals `epoch_`.

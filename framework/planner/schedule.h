@@ -1,7 +1,9 @@
 // A list of steps on buffers that have no addresses yet: what the planner's passes work on.
 #pragma once
 
-#include "devices/primitives.h"
+#include <algorithm>
+
+#include "devices/loop.h"
 #include "framework/op.h"
 #include "framework/planner/view.h"
 #include "framework/scalar.h"
@@ -14,16 +16,18 @@ struct Storage {
   enum class Kind : std::uint8_t {
     temporary,  ///< dead once the plan has run
     result,     ///< stays in the values pool
-    external,   ///< given with each run; `first` is its place among the bindings
+    external,   ///< given with each run; the first buffers are the bindings, in order
     table,      ///< the addresses of Schedule::rows, from `first` on
   };
   Kind kind = Kind::temporary;
   DeviceId device = 0;
   std::uint32_t first = 0;
   std::size_t bytes = 0;
+  /// For a table: the buffers that it points into, externals aside, in Schedule::targets.
+  std::uint32_t first_target = 0, targets = 0;
 };
 
-/// Where one row of an index table points.
+/// Where one row of an index table points. With View::no_buffer, it holds the offset as a number.
 struct Row {
   BufferId buffer = 0;
   std::size_t byte_offset = 0;
@@ -46,7 +50,22 @@ struct Step {
   std::uint32_t first_operand = 0, inputs = 0, outputs = 0;
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
+  std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
 };
+
+struct ScheduledLoop {
+  std::vector<Loop::Level> levels;
+  /// The tables whose rows point at what the loop itself writes, and the buffers that they point
+  /// at.
+  std::vector<BufferId> tables, sources;
+};
+
+/// The first step or, if that starts a loop, all of the loop's.
+inline std::span<const Step> first_unit(std::span<const Step> steps) {
+  std::size_t count = 1;
+  while (steps[0].loop != 0 && count < steps.size() && steps[count].loop == steps[0].loop) ++count;
+  return steps.first(count);
+}
 
 struct Schedule {
   std::vector<Storage> buffers;
@@ -56,6 +75,8 @@ struct Schedule {
   std::vector<ScalarInstruction> code;
   std::vector<Primitive> primitives;
   std::vector<Row> rows;
+  std::vector<BufferId> targets;
+  std::vector<ScheduledLoop> loops;
 
   std::span<const StepOperand> inputs(const Step& step) const {
     return std::span(operands).subspan(step.first_operand, step.inputs);
@@ -73,15 +94,31 @@ struct Schedule {
     return std::span(rows).subspan(table.first, table.bytes / sizeof(void*));
   }
 
+  std::span<const BufferId> targets_of(BufferId buffer) const {
+    return std::span(targets).subspan(buffers[buffer].first_target, buffers[buffer].targets);
+  }
+  /// Call it whenever a table's rows have been set. The list may have repeats.
+  void list_targets(BufferId table) {
+    const std::size_t first = targets.size();
+    for (const Row& row : rows_of(table)) {
+      if (row.buffer == View::no_buffer || buffers[row.buffer].kind == Storage::Kind::external)
+        continue;
+      const auto recent = std::span(targets).last(std::min<std::size_t>(targets.size() - first, 4));
+      if (std::ranges::find(recent, row.buffer) == recent.end()) targets.push_back(row.buffer);
+    }
+    buffers[table].first_target = static_cast<std::uint32_t>(first);
+    buffers[table].targets = static_cast<std::uint32_t>(targets.size() - first);
+  }
+
   /// Calls `visit` with each buffer that the step reads, directly or through a table.
   template <class Visit>
   void for_each_read(const Step& step, const Visit& visit) const {
     for (const StepOperand& input : inputs(step)) {
       visit(input.view.buffer);
-      for (const Row& row : rows_of(input.view.buffer)) visit(row.buffer);
+      for (const BufferId target : targets_of(input.view.buffer)) visit(target);
     }
   }
-  /// For each buffer, how many operands and table rows read it.
+  /// For each buffer, how many operands read it, directly or through a table.
   std::vector<std::uint32_t> count_reads() const {
     std::vector<std::uint32_t> reads(buffers.size());
     for (const Step& step : steps) for_each_read(step, [&](BufferId buffer) { ++reads[buffer]; });

@@ -6,20 +6,30 @@
 namespace ebb::detail {
 namespace {
 
+/// The axis that counts the rows of a table or a loop, or -1.
+int row_axis(const Step& step, std::span<const StepOperand> operands) {
+  for (const StepOperand& operand : operands) {
+    if (operand.view.access == Access::table || operand.view.access == Access::random_rows)
+      return 0;
+  }
+  if (step.loop == 0) return -1;
+  const Shape& shape = operands[0].view.shape;
+  return static_cast<int>(std::ranges::find_if(shape, [](std::int64_t size) { return size > 1; }) -
+                          shape.begin());
+}
+
 /// Walks the axes in the order of the first output's memory and merges neighbours where it can.
-void merge_axes(std::span<const StepOperand> operands, const View& leader, Shape& extents,
+void merge_axes(std::span<const StepOperand> operands, const View& leader, int rows, Shape& extents,
                 std::span<Strides> strides) {
-  const bool has_table = std::ranges::any_of(
-      operands, [](const StepOperand& operand) { return operand.view.access == Access::table; });
-  if (has_table) {
-    extents.push_back(leader.shape[0]);
-    for (std::size_t i = 0; i < operands.size(); ++i) strides[i][0] = operands[i].view.stride(0);
+  if (rows >= 0) {
+    extents.push_back(leader.shape[rows]);
+    for (std::size_t i = 0; i < operands.size(); ++i) strides[i][0] = operands[i].view.stride(rows);
   }
   const int fixed = extents.rank();
   const Permutation order = memory_order(leader);
   for (const int axis : std::span(order).first(static_cast<std::size_t>(leader.shape.rank()))) {
     const std::int64_t size = leader.shape[axis];
-    if (size == 1 || (has_table && axis == 0)) continue;
+    if (size == 1 || axis == rows) continue;
     bool merges = extents.rank() > fixed;
     for (std::size_t i = 0; merges && i < operands.size(); ++i) {
       merges = strides[i][static_cast<std::size_t>(extents.rank() - 1)] ==
@@ -42,7 +52,8 @@ Elementwise to_elementwise(const Schedule& schedule, const Step& step) {
   const auto operands =
       std::span(schedule.operands).subspan(step.first_operand, step.inputs + step.outputs);
   std::array<Strides, Elementwise::max_operands> strides{};
-  merge_axes(operands, operands[step.inputs].view, program.extents, strides);
+  merge_axes(operands, operands[step.inputs].view, row_axis(step, operands), program.extents,
+             strides);
 
   program.inputs.reserve(step.inputs);
   program.outputs.reserve(step.outputs);

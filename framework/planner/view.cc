@@ -1,7 +1,10 @@
 // Arithmetic on strides.
 #include "framework/planner/view.h"
 
+#include <algorithm>
 #include <utility>
+
+#include "framework/op.h"
 
 namespace ebb::detail {
 
@@ -87,6 +90,14 @@ View narrow(View view, int axis, std::int64_t start, std::int64_t length) {
   view.shape[axis] = length;
   if (length == 1) view.stride(axis) = 0;
   return view;
+}
+
+View row_of(const View& view, std::int64_t row) {
+  View result = view;
+  result.offset += row * view.stride(0);
+  result.shape = without_rows(view.shape);
+  *std::shift_left(result.strides.begin(), result.strides.end(), 1) = 0;
+  return result;
 }
 
 std::optional<View> try_reshape(const View& view, const Shape& shape) {

@@ -25,6 +25,7 @@ struct View {
   BufferId buffer = no_buffer;
   DType dtype = DType::f32;
   Access access = Access::direct;
+  bool unaligned = false;   ///< the buffer may start at any element
   std::int64_t offset = 0;  ///< in elements
   double constant = 0;
   Shape shape;
@@ -35,7 +36,7 @@ struct View {
   std::int64_t stride(int axis) const { return strides[static_cast<std::size_t>(axis)]; }
   std::int64_t& stride(int axis) { return strides[static_cast<std::size_t>(axis)]; }
   std::size_t byte_offset() const { return static_cast<std::size_t>(offset) * size_of(dtype); }
-  bool is_aligned() const { return byte_offset() % 16 == 0; }
+  bool is_aligned() const { return !unaligned && byte_offset() % 16 == 0; }
   bool operator==(const View&) const = default;
 };
 
@@ -53,6 +54,8 @@ View broadcast(const View& view, const Shape& shape);
 View permute(const View& view, const Permutation& order);
 View swap_axes(const View& view, int a, int b);
 View narrow(View view, int axis, std::int64_t start, std::int64_t length);
+/// One position along the first axis, without that axis.
+View row_of(const View& view, std::int64_t row);
 /// Nothing if no strides can give the elements in the new shape.
 std::optional<View> try_reshape(const View& view, const Shape& shape);
 

@@ -34,3 +34,12 @@ test('allocations', executable('allocations', 'allocations.cc',
   cpp_args: counts_malloc ? ['-DCOUNT_MALLOC'] : [],
   dependencies: [library_test, threads],
   override_options: ['optimization=0']), timeout: 300)
+
+test('batching', executable('batching_test',
+  'batching/batches.cc',
+  'batching/cells.cc',
+  'batching/embeddings.cc',
+  'batching/random_body.cc',
+  'batching/random_samples.cc',
+  dependencies: library_test,
+  override_options: ['optimization=0']), timeout: 900)

@@ -7,12 +7,13 @@ namespace ebb::test {
 namespace {
 
 constexpr double learning_rate = 0.01;
-constexpr std::array<Passes, 6> pass_sets{Passes{},
+constexpr std::array<Passes, 7> pass_sets{Passes{},
                                           Passes::none(),
                                           Passes{.fusion = false},
                                           Passes{.placement = false},
                                           Passes{.plan_reuse = false},
-                                          Passes{.replay = false}};
+                                          Passes{.replay = false},
+                                          Passes{.batching = false}};
 
 const char* scope_of(std::size_t weight) { return weight % 2 == 0 ? "even" : "odd"; }
 

@@ -6,8 +6,11 @@
 #include <ebb/model.h>
 
 #include <cstdint>
+#include <iosfwd>
 #include <memory>
 #include <optional>
+#include <string>
+#include <vector>
 
 namespace ebb {
 namespace detail {
@@ -20,9 +23,10 @@ struct Passes {
   bool placement = true;   ///< Memory is reused once its value is dead.
   bool plan_reuse = true;  ///< A step whose structure repeats is not planned again.
   bool replay = true;      ///< On a GPU, a reused plan runs as one CUDA graph.
+  bool batching = true;    ///< Like nodes run as one, and each weight's gradient is one product.
 
   /// The reference executor: one node at a time, each into memory of its own.
-  static constexpr Passes none() { return {false, false, false, false}; }
+  static constexpr Passes none() { return {false, false, false, false, false}; }
 };
 
 struct GraphOptions {
@@ -53,7 +57,27 @@ struct GraphStatistics {
   std::uint64_t plans_built = 0;
   std::uint64_t plans_reused = 0;
   std::uint64_t replays = 0;
+  std::uint64_t cells_traced = 0;
 };
+
+/// How the latest read or backward pass ran.
+struct PlanReport {
+  /// Nodes of one op and line that did not all run as one batch.
+  struct Unbatched {
+    std::string op;
+    Location where;
+    std::uint64_t nodes = 0, batches = 0;
+    std::string reason;
+  };
+
+  std::uint64_t nodes = 0;           ///< ops, without inputs and values that were there already
+  std::uint64_t batches = 0;         ///< that they ran as; a recurrence counts one for each level
+  std::uint64_t kernels = 0;         ///< gradients included; the loop of a recurrence is one
+  bool reused = false;               ///< the plan came from the cache
+  std::vector<Unbatched> unbatched;  ///< those with most batches first
+};
+
+std::ostream& operator<<(std::ostream& out, const PlanReport& report);
 
 /// A point in a graph's recording to come back to.
 class Mark {
@@ -77,6 +101,9 @@ class Graph {
              Location where = Location::here());
   /// Copies a tensor, on its own device.
   Expr input(const Tensor& tensor, Location where = Location::here());
+  /// Takes no memory. Its type is as for an input of floats.
+  Expr zeros(const Shape& shape, const InputOptions& options = {},
+             Location where = Location::here());
   /// The parameter as it is now. Once it is updated, what depends on this expression can no longer
   /// be evaluated or differentiated, except for the values that keep() describes.
   Expr parameter(const Parameter& parameter, Location where = Location::here());
@@ -99,6 +126,7 @@ class Graph {
   bool training() const;
 
   GraphStatistics statistics() const;
+  PlanReport report() const;
 
   /// For Ebb's own use.
   detail::GraphState& state() const;

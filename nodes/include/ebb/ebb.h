@@ -5,6 +5,7 @@
 #include <ebb/arena.h>
 #include <ebb/arithmetic.h>
 #include <ebb/buffer.h>
+#include <ebb/cell.h>
 #include <ebb/check_gradients.h>
 #include <ebb/conllu.h>
 #include <ebb/context.h>
@@ -12,6 +13,7 @@
 #include <ebb/error.h>
 #include <ebb/graph.h>
 #include <ebb/idx.h>
+#include <ebb/indexing.h>
 #include <ebb/layers.h>
 #include <ebb/losses.h>
 #include <ebb/machine.h>

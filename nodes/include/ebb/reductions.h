@@ -15,6 +15,10 @@ Expr sum(Operand x, const Axes& axes, const ReduceOptions& options = {});
 Expr mean(Operand x);
 Expr mean(Operand x, const Axes& axes, const ReduceOptions& options = {});
 
+/// log(sum(exp(x))), without overflow.
+Expr logsumexp(Operand x);
+Expr logsumexp(Operand x, const Axes& axes, const ReduceOptions& options = {});
+
 /// Elementwise over expressions of one shape, such as the losses of a batch.
 Expr sum(Operands terms);
 Expr mean(Operands terms);

@@ -108,7 +108,7 @@ TEST_CASE("ever new shapes make a graph start afresh, with no plan left to mista
   Graph graph(context_on("cpu"));
   const auto negated = [&] { return (-graph.input({}, {3})).item(); };
   CHECK(negated() == -3);
-  for (int size = 2; size < 40'000; ++size) broadcast_to(graph.input({}, {1}), {size});
+  for (int size = 2; size < 160'000; ++size) broadcast_to(graph.input({}, {1}), {size});
   graph.clear();
   CHECK(square(graph.input({}, {3})).item() == 9);
   CHECK(negated() == -3);

@@ -1,0 +1,121 @@
+// How a graph calls a cell: finds or makes its trace, and records one node for it.
+#include <algorithm>
+
+#include "framework/graph_state.h"
+#include "framework/tracer.h"
+
+namespace ebb::detail {
+namespace {
+
+GraphState& graph_of(std::span<const CellArgument> arguments, Location where) {
+  for (const CellArgument& argument : arguments) {
+    if (argument.graph) return argument.graph->state();
+    if (argument.expr) return *Tape::of(argument.expr->handle(), "cell", where).graph();
+  }
+  fail_at(where, "cell: with no expression among its arguments, it needs the graph as one");
+}
+
+/// Calls the function with `value(i)` for the i-th argument that is not the graph.
+template <class Value>
+std::vector<Expr> call_body(const CellCall& call, const Value& value) {
+  std::vector<Expr> values(call.arguments.size());
+  Graph* graph = nullptr;
+  for (std::size_t i = 0, next = 0; i < values.size(); ++i) {
+    if (call.arguments[i].graph) {
+      graph = call.arguments[i].graph;
+    } else {
+      values[i] = value(next++);
+    }
+  }
+  return call.body(call.function.get(), graph, values.data());
+}
+
+}  // namespace
+
+CellResults call_cell(const std::shared_ptr<const void>& function, CellBody body,
+                      std::span<const CellArgument> arguments, Location where) {
+  return graph_of(arguments, where).call({function, body, arguments, where});
+}
+
+void GraphState::gather_arguments(const CellCall& call) {
+  Tape& tape = this->tape();
+  // Integers go to the device of the first expression.
+  const auto first = std::ranges::find_if(
+      call.arguments, [](const CellArgument& argument) { return argument.expr != nullptr; });
+  const DeviceId device =
+      first == call.arguments.end()
+          ? 0
+          : tape.type(tape.id_of(first->expr->handle(), "cell", call.where)).device;
+  cell_operands_.clear();
+  for (const CellArgument& argument : call.arguments) {
+    if (argument.graph) {
+      if (&argument.graph->state() == this) continue;
+      fail_at(call.where, "cell: its arguments belong to two graphs");
+    }
+    cell_operands_.push_back(argument.expr
+                                 ? tape.id_of(argument.expr->handle(), "cell", call.where)
+                                 : index(argument.integer, device, call.where).handle().index);
+  }
+}
+
+const Trace& GraphState::trace_for(const CellCall& call) {
+  const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
+  for (const auto& known : traces_) {
+    if (known->address == call.function.get() && known->training == training &&
+        std::ranges::equal(known->argument_types, cell_operands_, {}, {}, type_of) &&
+        !known->function.expired()) {
+      return *known;
+    }
+  }
+  auto trace = std::make_unique<Trace>();
+  trace->function = call.function;
+  trace->address = call.function.get();
+  trace->training = training;
+  trace->serial = static_cast<std::int64_t>(++statistics_.cells_traced);
+  for (const NodeId id : cell_operands_) trace->argument_types.push_back(type_of(id));
+
+  // Cells that this one calls need the list for their own arguments.
+  std::vector<NodeId> operands = cell_operands_;
+  Tracer tracer(catalog_, *this, *trace, call.where);
+  const auto stop = [](GraphState* graph) { graph->tracer_ = nullptr; };
+  const std::unique_ptr<GraphState, decltype(stop)> tracing(this, stop);
+  tracer_ = &tracer;
+  tracer.finish(call_body(call, [&](std::size_t i) { return tracer.argument(i); }));
+  cell_operands_ = std::move(operands);
+  return *traces_.emplace_back(std::move(trace));
+}
+
+/// A cell that another calls becomes part of that one's body.
+CellResults GraphState::call_inline(const CellCall& call) {
+  Tape& tape = this->tape();
+  const std::vector<NodeId> arguments = cell_operands_;
+  std::vector<NodeId> outputs;
+  for (const Expr& output :
+       call_body(call, [&](std::size_t i) { return tape.expr(arguments[i]); })) {
+    outputs.push_back(tape.id_of(output.handle(), "cell", call.where));
+  }
+  if (outputs.empty()) fail_at(call.where, "cell: the function must give at least one expression");
+  return {tape.expr(record_junction(tape, outputs)).handle(),
+          static_cast<std::uint32_t>(outputs.size())};
+}
+
+CellResults GraphState::call(const CellCall& call) {
+  gather_arguments(call);
+  if (tracer_) return call_inline(call);
+  const Trace& trace = trace_for(call);
+  for (const Trace::IndexUse& use : trace.index_uses) {
+    check_indices(cell_operands_[use.argument], use.limit, use.action, use.where);
+  }
+  for (const Trace::Hidden& hidden : trace.hidden) {
+    cell_operands_.push_back(hidden.parameter
+                                 ? bind(hidden.parameter->state(), hidden.for_lookup, call.where)
+                                 : random_stream(hidden.device, call.where).handle().index);
+  }
+  const NodeId id = tape_->record(trace, cell_operands_, Attributes::of(trace.serial), call.where);
+  for (const Trace::Lookup& lookup : trace.lookups) {
+    note_rows(id, lookup.parameter.state(), cell_operands_[lookup.argument], call.where);
+  }
+  return {tape_->expr(id).handle(), static_cast<std::uint32_t>(trace.outputs.size())};
+}
+
+}  // namespace ebb::detail

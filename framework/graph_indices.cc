@@ -1,0 +1,118 @@
+// What a graph knows on the host about indices: that they are in range, and which rows of sparse
+// parameters they choose. Knowing it there spares a GPU step any wait.
+#include <algorithm>
+
+#include "devices/convert.h"
+#include "framework/core_ops.h"
+#include "framework/graph_state.h"
+#include "framework/tensor_state.h"
+#include "framework/tracer.h"
+
+namespace ebb::detail {
+namespace {
+
+/// The earliest node with the same elements, in whatever shape or place.
+NodeId origin(const Tape& tape, NodeId id) {
+  while (tape.signature(id).op->has(Op::keeps_elements)) id = tape.operands(id)[tape[id].output];
+  return id;
+}
+
+void check_index(std::int64_t index, std::int64_t limit, const char* action, Location where) {
+  if (index < 0 || index >= limit) {
+    fail_at(where, "{}: the index {} is outside the range [0, {})", action, index, limit);
+  }
+}
+
+}  // namespace
+
+Expr GraphState::index(std::int64_t value, DeviceId device, Location where) {
+  const Type type{{}, DType::i64, device};
+  if (tracer_) return fill(tape(), catalog_.intern(type), static_cast<double>(value));
+  return input(type, std::array{value}, where);
+}
+
+void GraphState::remember_indices(NodeId id, const Values& values) {
+  if (values.size() < 2 || (*tape_)[id].operands == no_index_bound) return;
+  const std::size_t first = host_indices_.size();
+  host_indices_.resize(first + values.size());
+  convert(values.data(), values.dtype(), &host_indices_[first], DType::i64, values.size());
+  index_inputs_.push_back({id, first});
+}
+
+template <class Visit>
+void GraphState::for_each_index(NodeId id, const char* action, Location where, const Visit& visit) {
+  const NodeId source = origin(*tape_, id);
+  const Node& node = (*tape_)[source];
+  const auto count = static_cast<std::size_t>(tape_->type(source).shape.size());
+  if (node.has(Node::input) && node.operands != no_index_bound && count == 1) {
+    return visit(std::int64_t{node.operands} - 1);
+  }
+  const auto known = std::ranges::lower_bound(index_inputs_, source, {}, &IndexInput::node);
+  if (known != index_inputs_.end() && known->node == source) {
+    for (const std::int64_t index : std::span(host_indices_).subspan(known->first, count))
+      visit(index);
+    return;
+  }
+  evaluate(id, action, where);
+  for (const std::int64_t index : tape_->expr(id).to_vector<std::int64_t>()) visit(index);
+}
+
+void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action, Location where) {
+  const Tape& tape = this->tape();
+  const NodeId source = origin(tape, id);
+  const Node& node = tape[source];
+  if (node.has(Node::input) && node.operands != no_index_bound && node.operands <= limit) return;
+  const std::int64_t count = tape.type(source).shape.size();
+  if (count == 0) return;
+  if (tape.signature(source).op->has(Op::gives_positions) &&
+      tape.type(tape.operands(source)[0]).shape.size() / count <= limit) {
+    return;
+  }
+  if (const std::optional<double> value = fill_value(tape, source)) {
+    return check_index(static_cast<std::int64_t>(std::clamp(*value, -0x1p62, 0x1p62)), limit,
+                       action, where);
+  }
+  if (tracer_) return tracer_->require_index(source, limit, action, where);
+  for_each_index(id, action, where,
+                 [&](std::int64_t index) { check_index(index, limit, action, where); });
+}
+
+Expr GraphState::look_up(const Parameter& table, const Operand& indices,
+                         Expr (*rows)(Operand, Operand)) {
+  ParameterState& parameter = table.state();
+  Tape& tape = this->tape();
+  const NodeId chooser = tape.id_of(indices.handle, "embedding", indices.where);
+  // Inside a cell, rows that no argument names cannot be listed, so all count as touched.
+  const bool listed =
+      !parameter.sparse || !tracer_ || tracer_->note_lookup(table, origin(tape, chooser));
+  const Expr result =
+      rows({tape.expr(bind(parameter, listed, indices.where)), indices.where}, indices);
+  if (parameter.sparse && !tracer_)
+    note_rows(result.handle().index, parameter, chooser, indices.where);
+  return options_.precision ? cast({result, indices.where}, *options_.precision) : result;
+}
+
+void GraphState::note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where) {
+  for_each_index(indices, "embedding", where, [&](std::int64_t row) {
+    row_uses_.push_back({user, &parameter, row});
+  });
+}
+
+void GraphState::note_touched_rows(const Scope* only) {
+  for (const RowUse& use : row_uses_) {
+    if (selector_.differentiated(use.user) && use.parameter->has_gradient &&
+        (!only || contains(*only, *use.parameter))) {
+      use.parameter->touched.add(use.row, use.parameter->shape[0]);
+    }
+  }
+}
+
+void GraphState::truncate_indices() noexcept {
+  while (!row_uses_.empty() && row_uses_.back().user >= tape_->size()) row_uses_.pop_back();
+  for (; !index_inputs_.empty() && index_inputs_.back().node >= tape_->size();
+       index_inputs_.pop_back()) {
+    host_indices_.resize(index_inputs_.back().first);
+  }
+}
+
+}  // namespace ebb::detail

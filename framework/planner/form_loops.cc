@@ -1,0 +1,78 @@
+// Finds the steps that a recurrence must repeat level by level.
+//
+// A cell's steps are lowered once, for all its calls. Those that lie on a path from a table with
+// back rows to the values that it points at form the loop. What the loop needs but does not feed,
+// such as an input projection, moves before it. What it feeds but does not need, such as a weight's
+// gradient, moves after it. Both then run once for all levels.
+#include <algorithm>
+
+#include "framework/planner/passes.h"
+
+namespace ebb::detail {
+namespace {
+
+struct BufferFacts {
+  std::size_t first_reader = 0, writers_end = 0;
+  /// The last loop that the buffer follows from, and that it leads to.
+  std::uint32_t reached = 0, reaches = 0;
+};
+
+void form_loop(Schedule& schedule, std::uint32_t number, std::vector<BufferFacts>& buffers) {
+  const ScheduledLoop& loop = schedule.loops[number - 1];
+  std::size_t first = schedule.steps.size(), end = 0;
+  for (const BufferId table : loop.tables) {
+    first = std::min(first, buffers[table].first_reader);
+    buffers[table].reached = number;
+  }
+  for (const BufferId source : loop.sources) {
+    end = std::max(end, buffers[source].writers_end);
+    buffers[source].reaches = number;
+  }
+  if (end <= first) return;
+  const std::span<Step> steps = std::span(schedule.steps).subspan(first, end - first);
+  const auto written = [&](const Step& step) -> BufferFacts& {
+    return buffers[schedule.outputs(step)[0].view.buffer];
+  };
+
+  enum class Part : std::uint8_t { before, inside, after };
+  std::vector<Part> parts(steps.size(), Part::before);
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    schedule.for_each_read(steps[i], [&](BufferId buffer) {
+      if (buffers[buffer].reached == number) parts[i] = Part::after;
+    });
+    if (parts[i] == Part::after) written(steps[i]).reached = number;
+  }
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    if (parts[i] == Part::before || written(steps[i]).reaches != number) continue;
+    parts[i] = Part::inside;
+    steps[i].loop = number;
+    schedule.for_each_read(steps[i], [&](BufferId buffer) { buffers[buffer].reaches = number; });
+  }
+
+  const std::vector<Step> unsorted(steps.begin(), steps.end());
+  std::size_t next = 0;
+  for (const Part part : {Part::before, Part::inside, Part::after}) {
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      if (parts[i] == part) steps[next++] = unsorted[i];
+    }
+  }
+}
+
+}  // namespace
+
+void form_loops(Schedule& schedule) {
+  if (schedule.loops.empty()) return;
+  std::vector<BufferFacts> buffers(schedule.buffers.size());
+  for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
+    const Step& step = schedule.steps[i];
+    // Each table has one reader.
+    for (const StepOperand& input : schedule.inputs(step))
+      buffers[input.view.buffer].first_reader = i;
+    buffers[schedule.outputs(step)[0].view.buffer].writers_end = i + 1;
+  }
+  for (std::uint32_t number = 1; number <= schedule.loops.size(); ++number) {
+    form_loop(schedule, number, buffers);
+  }
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,143 @@
+// From placed steps to prepared kernels and their addresses.
+#include "framework/planner/launches.h"
+
+#include <algorithm>
+
+namespace ebb::detail {
+namespace {
+
+class Launcher {
+ public:
+  Launcher(const Schedule& schedule, const Placement& placement, std::span<const Device> devices,
+           Plan& plan)
+      : schedule_(schedule), placement_(placement), devices_(devices), plan_(plan) {}
+
+  void run() {
+    describe_memory();
+    plan_.launches.reserve(schedule_.steps.size());
+    plan_.addresses.reserve(schedule_.operands.size());
+    for (std::span<const Step> rest = schedule_.steps; !rest.empty();) {
+      const std::span<const Step> steps = first_unit(rest);
+      add_launch(steps);
+      rest = rest.subspan(steps.size());
+    }
+  }
+
+ private:
+  void describe_memory() {
+    for (const Footprint& footprint : placement_.devices) {
+      plan_.devices.push_back(
+          {footprint, 0, std::vector<Address>(footprint.tables / sizeof(void*))});
+    }
+    for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
+      std::size_t slot = placement_.offsets[id] / sizeof(void*);
+      for (const Row& row : schedule_.rows_of(id)) {
+        plan_.devices[schedule_.buffers[id].device].table_rows[slot++] =
+            address_of(schedule_, placement_, row);
+      }
+    }
+  }
+
+  /// For one step, or all those of a loop.
+  void add_launch(std::span<const Step> steps) {
+    const Step& first = steps[0];
+    Launch launch;
+    launch.first_address = static_cast<std::uint32_t>(plan_.addresses.size());
+    launch.device = first.device;
+    for (const Step& step : steps) {
+      for (std::uint32_t i = 0; i < step.inputs + step.outputs; ++i) {
+        const View& view = schedule_.operands[step.first_operand + i].view;
+        plan_.addresses.push_back(
+            address_of(schedule_, placement_, {view.buffer, view.byte_offset()}));
+      }
+    }
+    if (first.kind == Step::Kind::transfer) {
+      launch.source = schedule_.buffers[schedule_.inputs(first)[0].view.buffer].device;
+      launch.bytes = schedule_.buffers[schedule_.outputs(first)[0].view.buffer].bytes;
+    } else {
+      launch.kernel = prepare(steps, std::span(plan_.addresses).subspan(launch.first_address));
+      std::size_t& workspace = plan_.devices[first.device].workspace;
+      workspace = std::max(workspace, launch.kernel->workspace_bytes());
+    }
+    plan_.launches.push_back(std::move(launch));
+  }
+
+  std::unique_ptr<Kernel> prepare(std::span<const Step> steps, std::span<const Address> addresses) {
+    const Step& step = steps[0];
+    DeviceState& device = devices_[step.device].state();
+    std::optional<Stack> stack;
+    const Scratch borrow = [&device, &stack](std::size_t bytes) -> void* {
+      if (!stack) stack.emplace(device.pool(Pool::scratch));
+      try {
+        return stack->allocate(bytes);
+      } catch (const Error&) {
+        return nullptr;  // The back end then chooses without timing.
+      }
+    };
+    Backend& backend = device.backend();
+    if (step.loop != 0) {
+      const Loop loop = to_loop(steps);
+      std::unique_ptr<Kernel> whole = backend.prepare_loop(loop, borrow);
+      return whole ? std::move(whole) : stepwise_loop(backend, loop, borrow);
+    }
+    if (step.kind == Step::Kind::call)
+      return backend.prepare(schedule_.primitives[step.primitive], borrow);
+    Elementwise program = to_elementwise(schedule_, step);
+    note_overwrites(program, addresses);
+    return backend.prepare(std::move(program), borrow);
+  }
+
+  Loop to_loop(std::span<const Step> steps) const {
+    Loop loop{0, schedule_.loops[steps[0].loop - 1].levels, {}};
+    for (const Loop::Level& level : loop.levels) loop.rows += level.count;
+    const auto to_stage = [](const auto& primitive) -> Loop::Stage {
+      if constexpr (std::is_convertible_v<decltype(primitive), Loop::Stage>) {
+        return primitive;
+      } else {
+        fail("an op that a loop cannot hold lacks the trait cannot_loop");
+      }
+    };
+    for (const Step& step : steps) {
+      loop.stages.push_back(step.kind == Step::Kind::map
+                                ? to_elementwise(schedule_, step)
+                                : std::visit(to_stage, schedule_.primitives[step.primitive]));
+    }
+    return loop;
+  }
+
+  static void note_overwrites(Elementwise& program, std::span<const Address> addresses) {
+    const auto inputs = addresses.first(program.inputs.size());
+    for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+      const auto same = std::ranges::find(inputs, addresses[inputs.size() + k]);
+      if (same != inputs.end()) {
+        program.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
+      }
+    }
+  }
+
+  const Schedule& schedule_;
+  const Placement& placement_;
+  std::span<const Device> devices_;
+  Plan& plan_;
+};
+
+}  // namespace
+
+Address address_of(const Schedule& schedule, const Placement& placement, const Row& place) {
+  if (place.buffer == View::no_buffer) return {Address::number, place.byte_offset};
+  const Storage& buffer = schedule.buffers[place.buffer];
+  if (buffer.kind == Storage::Kind::external) {
+    return {Address::base_of(placement.devices.size(), Address::frame) + place.buffer,
+            place.byte_offset};
+  }
+  const auto base = buffer.kind == Storage::Kind::result ? Address::results : Address::frame;
+  return {Address::base_of(buffer.device, base),
+          placement.offsets[place.buffer] + place.byte_offset};
+}
+
+void add_launches(const Schedule& schedule, const Placement& placement,
+                  std::span<const Device> devices, Plan& plan) {
+  Launcher(schedule, placement, devices, plan).run();
+}
+
+}  // namespace ebb::detail

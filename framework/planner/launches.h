@@ -1,0 +1,15 @@
+// The last stage of planning: from placed steps to prepared kernels and their addresses.
+#pragma once
+
+#include "framework/planner/plan.h"
+
+namespace ebb::detail {
+
+/// The address of a byte of a buffer.
+Address address_of(const Schedule& schedule, const Placement& placement, const Row& place);
+
+/// Fills in the plan's launches, addresses and devices.
+void add_launches(const Schedule& schedule, const Placement& placement,
+                  std::span<const Device> devices, Plan& plan);
+
+}  // namespace ebb::detail

@@ -1,0 +1,43 @@
+// What a plan tells the user about itself.
+#include "framework/planner/report.h"
+
+#include <algorithm>
+#include <map>
+#include <ostream>
+#include <tuple>
+
+namespace ebb {
+
+PlanReport detail::make_report(const Tape& graph, const Request& request, const Program& program,
+                               std::size_t kernels) {
+  PlanReport report{0, program.batches, kernels, false, {}};
+  for (EntryId id = 0; id < program.entries.size(); ++id) report.nodes += program.entries.is_op(id);
+
+  std::map<std::tuple<const char*, const char*, std::uint32_t, const char*>, std::size_t> lines;
+  for (const BatchNote& note : program.notes) {
+    const NodeId node = request.nodes[note.example];
+    const char* op = graph.signature(node).op->name;
+    const Location where = graph.location(node);
+    const auto [line, is_new] =
+        lines.try_emplace({op, where.file, where.line, note.reason}, lines.size());
+    if (is_new) report.unbatched.push_back({op, where, 0, 0, note.reason});
+    report.unbatched[line->second].nodes += note.ops;
+    report.unbatched[line->second].batches += note.batches;
+  }
+  std::ranges::stable_sort(report.unbatched, std::greater(), &PlanReport::Unbatched::batches);
+  return report;
+}
+
+std::ostream& operator<<(std::ostream& out, const PlanReport& report) {
+  out << fmt::format("{} nodes in {} batches and {} kernels; the plan was {}\n", report.nodes,
+                     report.batches, report.kernels, report.reused ? "reused" : "new");
+  for (const PlanReport::Unbatched& line : report.unbatched) {
+    out << fmt::format("  {}{}: {} in {}: {}\n", line.op, detail::suffix(line.where),
+                       line.nodes == 1 ? "1 node" : fmt::format("{} nodes", line.nodes),
+                       line.batches == 1 ? "1 batch" : fmt::format("{} batches", line.batches),
+                       line.reason);
+  }
+  return out;
+}
+
+}  // namespace ebb

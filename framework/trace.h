@@ -1,0 +1,60 @@
+// A cell's body as an op: the nodes that its function recorded for one set of argument types.
+#pragma once
+
+#include <ebb/model.h>
+
+#include "framework/batching/batching.h"
+
+namespace ebb::detail {
+
+/// Its operands are the cell's arguments and then the hidden ones.
+struct Trace : Op {
+  /// An operand that each call supplies without the user naming it.
+  struct Hidden {
+    std::optional<Parameter> parameter;  ///< else a new random stream on `device`
+    bool for_lookup = false;
+    DeviceId device = 0;
+  };
+  /// An op of the body. Values are numbered: the operands, and then the outputs of each step.
+  struct Step {
+    SignatureId signature = 0;
+    std::vector<std::uint32_t> operands;
+    Location where;
+  };
+  /// An argument that is used as an index.
+  struct IndexUse {
+    std::uint32_t argument = 0;
+    std::int64_t limit = 0;
+    const char* action = nullptr;
+    Location where;
+  };
+  /// An argument that chooses rows of a sparse parameter.
+  struct Lookup {
+    std::uint32_t argument = 0;
+    Parameter parameter;
+  };
+
+  // What it was traced for. The serial is its attribute, since a later trace may get its address.
+  std::weak_ptr<const void> function;
+  const void* address = nullptr;
+  bool training = true;
+  std::vector<TypeId> argument_types;
+  std::int64_t serial = 0;
+
+  std::vector<Hidden> hidden;
+  std::vector<IndexUse> index_uses;
+  std::vector<Lookup> lookups;
+  std::vector<Step> steps;
+  std::vector<std::uint32_t> outputs;
+  std::vector<TypeId> output_types;
+};
+
+/// Fills in the trace's Op from its steps.
+void define_op(Trace& trace, const Catalog& catalog);
+
+/// Records the body for `rows` calls at once. Gives the first of its outputs, which follow each
+/// other, and are batched if any operand is. `routes` may be null if none is.
+NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
+              std::uint32_t rows, Feedback* feedback = nullptr);
+
+}  // namespace ebb::detail

@@ -1,0 +1,74 @@
+// Records a cell's function, and turns that into a Trace.
+#include "framework/tracer.h"
+
+#include "framework/core_ops.h"
+
+namespace ebb::detail {
+
+Tracer::Tracer(Catalog& catalog, GraphState& graph, Trace& trace, Location where)
+    : trace_(trace), where_(where), tape_(Tape::create(catalog, &graph)) {
+  for (const TypeId type : trace.argument_types)
+    leaves_.push_back(record_leaf(*tape_, type, where));
+}
+
+Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location where) {
+  for (std::size_t i = 0; i < trace_.hidden.size() && operand.parameter; ++i) {
+    const Trace::Hidden& known = trace_.hidden[i];
+    if (known.parameter && &known.parameter->state() == &operand.parameter->state() &&
+        known.for_lookup == operand.for_lookup) {
+      return tape_->expr(leaves_[trace_.argument_types.size() + i]);
+    }
+  }
+  const NodeId id = record_leaf(*tape_, tape_->catalog().intern(type), where);
+  trace_.hidden.push_back(operand);
+  leaves_.push_back(id);
+  return tape_->expr(id);
+}
+
+void Tracer::require_index(NodeId id, std::int64_t limit, const char* action, Location where) {
+  if (!is_argument(id)) {
+    fail_at(where,
+            "{}: inside a cell, indices must be an argument of the cell, a number, or an "
+            "argmax that cannot reach {}",
+            action, limit);
+  }
+  trace_.index_uses.push_back({id, limit, action, where});
+}
+
+bool Tracer::note_lookup(const Parameter& parameter, NodeId indices) {
+  if (is_argument(indices)) trace_.lookups.push_back({indices, parameter});
+  return is_argument(indices);
+}
+
+void Tracer::finish(std::span<const Expr> outputs) {
+  const Tape& tape = *tape_;
+  if (outputs.empty()) fail_at(where_, "cell: the function must give at least one expression");
+  std::vector<bool> live(tape.size());
+  for (const Expr& output : outputs) {
+    const NodeId id = tape.id_of(output.handle(), "cell", where_);
+    live[id - tape[id].output] = true;
+  }
+  for (NodeId id = tape.size(); id-- > 0;) {
+    if (!live[id]) continue;
+    for (const NodeId operand : tape.operands(id)) live[operand - tape[operand].output] = true;
+  }
+
+  std::vector<std::uint32_t> number(tape.size(), no_node);
+  std::uint32_t values = 0;
+  for (const NodeId leaf : leaves_) number[leaf] = values++;
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    if (number[id] != no_node || !live[id - tape[id].output]) continue;
+    number[id] = values++;
+    if (tape[id].output > 0) continue;
+    Trace::Step& step =
+        trace_.steps.emplace_back(Trace::Step{tape[id].signature, {}, tape.location(id)});
+    for (const NodeId operand : tape.operands(id)) step.operands.push_back(number[operand]);
+  }
+  for (const Expr& output : outputs) {
+    trace_.outputs.push_back(number[output.handle().index]);
+    trace_.output_types.push_back(tape[output.handle().index].type);
+  }
+  define_op(trace_, tape.catalog());
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,119 @@
+// What cells promise, and what they refuse.
+#include "tests/framework/expectations.h"
+
+namespace ebb::test {
+
+TEST_EVERYWHERE("a cell is traced once for each shape and mode, and a call is one node") {
+  const Context context = context_on(device);
+  Graph graph(context);
+  int calls = 0;
+  const auto affine = cell([&](const Expr& x, const Expr& y) {
+    ++calls;
+    return std::pair{2 * x + y, x - y};
+  });
+  for (int step = 0; step < 3; ++step) {
+    const Expr x = graph.input({2}, {1, 2}), y = graph.input({2}, {10, 20});
+    const auto [first, second] = affine(x, y);
+    CHECK(graph.statistics().nodes == 4);
+    check_values(affine(first, second).first, {15, 30});
+    graph.clear();
+  }
+  CHECK(calls == 1);
+  const Expr scalar = graph.input({}, {1});
+  CHECK(affine(scalar, scalar).first.item() == 3);
+  graph.set_training(false);
+  affine(scalar, scalar);
+  CHECK(calls == 3);
+  CHECK(graph.statistics().cells_traced == 3);
+}
+
+TEST_EVERYWHERE("a cell takes integers and the graph, and may call other cells") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Embedding words(model, 3, 2);
+  words.weight().set({1, 2, 3, 4, 5, 6});
+  const Parameter scale = add_parameter(model, "scale", {10});
+  const auto look_up =
+      cell([&](Graph& g, const Expr& word) { return words(word) * g.parameter(scale); });
+  const auto both = cell([&](Graph& g, const Expr& word) {
+    return std::vector{look_up(g, word), look_up(g, 0), pick(look_up(g, word), 1)};
+  });
+  Graph graph(context);
+  const std::vector<Expr> a = both(graph, 2), b = both(graph, std::size_t{1});
+  graph.backward(a[2] + b[2] + sum(a[1]));
+  check_values(stack({a[0], b[0], b[1]}), {50, 60, 30, 40, 10, 20});
+  check_values(scale.gradient(), {13});
+  check_values(words.weight().gradient(), {10, 10, 0, 10, 0, 10});
+  CHECK_ERROR(both(graph, 3), "the index 3 is outside the range [0, 3) (cells.cc:");
+  CHECK_ERROR(both(graph, -1), "the index -1");
+}
+
+TEST_EVERYWHERE("dropout in a cell draws a new mask for each call, and stops in eval mode") {
+  const Context context = context_on(device);
+  Graph graph(context);
+  const auto drop = cell([](const Expr& x) { return dropout(x, 0.5); });
+  const Expr ones = graph.input({64}, Numbers(64, 1));
+  const Expr a = drop(ones), b = drop(ones);
+  const double differing = sum(abs(a - b)).item() / 2;
+  CHECK(differing > 16);
+  CHECK(differing < 48);
+  graph.set_training(false);
+  check_values(drop(ones), Numbers(64, 1));
+}
+
+TEST_CASE("misuse inside a cell is an error that leaves the graph usable") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  const Expr x = graph.input({}, {2}), outer = graph.input({}, {3});
+  const auto call = [&](const std::function<Expr(const Expr&)>& body) { return cell(body)(x); };
+  CHECK_ERROR(call([](const Expr& a) { return a * a.item(); }), "read: not possible inside a cell");
+  CHECK_ERROR(call([&](const Expr& a) { return a * outer.item(); }), "not possible inside a cell");
+  CHECK_ERROR(call([&](const Expr& a) { return a * outer; }), "an expression from outside");
+  CHECK_ERROR(call([&](const Expr& a) { return outer * a; }), "an expression from outside");
+  CHECK_ERROR(call([&](const Expr&) { return outer; }), "an expression from outside");
+  CHECK_ERROR(call([&](const Expr& a) { return a * graph.input({}, {1}); }), "inside a cell");
+  CHECK_ERROR(call([&](const Expr& a) { return graph.clear(), a; }), "clear: not possible");
+  CHECK_ERROR(call([&](const Expr& a) { return graph.backward(a), a; }), "backward: not possible");
+  CHECK_ERROR(call([](const Expr& a) { return pick(flatten(a), cast(a, DType::i64)); }),
+              "indices must be an argument");
+  CHECK_ERROR(call([](const Expr& a) { return matmul(a, a); }), "(cells.cc:");
+  CHECK_ERROR(cell([](const Expr& word) { return word; })(1), "needs the graph");
+  CHECK_ERROR(cell([](const Expr&) { return std::vector<Expr>(); })(x), "at least one");
+
+  Expr leaked;
+  CHECK(call([&](const Expr& a) { return leaked = a * a; }).item() == 4);
+  CHECK_ERROR(leaked.item(), "inside a cell");
+}
+
+TEST_CASE("a cell sees updates and freezing of its parameters") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  const Parameter w = add_parameter(model, "w", {2});
+  Graph graph(context);
+  const auto scaled = cell([&](const Expr& x) { return x * graph.parameter(w); });
+  const Expr x = graph.input({1}, {3}), before = scaled(x);
+  w.set({5});
+  CHECK_ERROR(before.item(), "has been updated");
+  w.set_trainable(false);
+  graph.backward(scaled(x));
+  check_values(w.gradient(), {0});
+  w.set_trainable(true);
+  const Expr y = scaled(scaled(x));
+  graph.backward(y);
+  CHECK(y.item() == 75);
+  check_values(w.gradient(), {30});
+}
+
+TEST_CASE("cells that come and go do not keep their models alive") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  for (int i = 0; i < 20; ++i) {
+    const Linear layer(Model(context), 100, 100);
+    const Expr y = cell([layer](const Expr& x) { return layer(x); })(graph.zeros({100}));
+    check_values(y, [&] { return layer.bias()->value().to_vector<double>(); }());
+    graph.clear();
+  }
+  CHECK(context.device().usage(Pool::parameters).peak < 300'000);
+}
+
+}  // namespace ebb::test
