@@ -40,6 +40,10 @@ void form_loop(Schedule& schedule, std::uint32_t number, std::vector<BufferFacts
     schedule.for_each_read(steps[i], [&](BufferId buffer) {
       if (buffers[buffer].reached == number) parts[i] = Part::after;
     });
+    // The terms of a gradient stay in order, since the first may overwrite it.
+    const bool is_gradient =
+        schedule.buffers[schedule.outputs(steps[i])[0].view.buffer].kind == Storage::Kind::external;
+    if (is_gradient && written(steps[i]).reached == number) parts[i] = Part::after;
     if (parts[i] == Part::after) written(steps[i]).reached = number;
   }
   for (std::size_t i = steps.size(); i-- > 0;) {
