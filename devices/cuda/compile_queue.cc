@@ -1,48 +1,52 @@
-// Compiling fused programs on a background thread, into a bounded cache.
+// Compiling generated kernels on background threads, into a bounded cache.
 #include "devices/cuda/compile_queue.h"
 
 namespace ebb::detail::gpu {
 
-CompileQueue::CompileQueue(Compile compile, std::size_t capacity)
-    : compile_(std::move(compile)), binaries_(capacity) {
+CompileQueue::CompileQueue(Compile compile, unsigned threads, std::size_t capacity)
+    : compile_(std::move(compile)), jobs_(capacity) {
   waiting_.reserve(max_waiting);
-  worker_ = std::thread([this] { work(); });
+  try {
+    while (workers_.size() < threads) workers_.emplace_back([this] { work(); });
+  } catch (...) {
+    stop();
+    throw;
+  }
 }
 
-CompileQueue::~CompileQueue() {
+CompileQueue::~CompileQueue() { stop(); }
+
+void CompileQueue::stop() {
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;
   }
-  wake_.notify_one();
-  worker_.join();
+  wake_.notify_all();
+  for (std::thread& worker : workers_) worker.join();
 }
 
-bool CompileQueue::recall(CompileJob& job) {
-  if (job.source.text.empty()) job.source = generate_source(*job.program, job.aligned);
+std::shared_ptr<CompileJob> CompileQueue::find(const std::string& key) {
   const std::lock_guard lock(mutex_);
-  const std::shared_ptr<Binary>* known = binaries_.find(job.source.text);
-  if (known == nullptr) return false;
-  job.binary = *known;
-  job.done = true;
-  return true;
+  const std::shared_ptr<CompileJob>* known = jobs_.find(key);
+  return known != nullptr ? *known : nullptr;
 }
 
-bool CompileQueue::submit(const std::shared_ptr<CompileJob>& job) {
+std::shared_ptr<CompileJob> CompileQueue::remember(const std::string& key,
+                                                   std::shared_ptr<CompileJob> job) {
+  // It dies outside the lock, since that may wait for the device.
+  std::optional<std::shared_ptr<CompileJob>> oldest;
   const std::lock_guard lock(mutex_);
-  if (waiting_.size() == max_waiting) return false;
-  waiting_.push_back(job);
-  wake_.notify_one();
-  return true;
+  jobs_.insert(key, std::move(job));
+  oldest = jobs_.evict();
+  return *jobs_.find(key);
 }
 
-void CompileQueue::trim() {
-  const auto evict = [this] {
-    const std::lock_guard lock(mutex_);
-    return binaries_.evict();
-  };
-  // Each binary dies outside the lock, since that may wait for the device.
-  while (evict()) continue;
+void CompileQueue::submit(const std::shared_ptr<CompileJob>& job) {
+  const std::lock_guard lock(mutex_);
+  if (job->submitted || waiting_.size() == max_waiting) return;
+  waiting_.insert(job->urgent ? waiting_.begin() : waiting_.end(), job);
+  job->submitted = true;
+  wake_.notify_one();
 }
 
 void CompileQueue::work() {
@@ -50,23 +54,17 @@ void CompileQueue::work() {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return stopping_ || !waiting_.empty(); });
     if (stopping_) return;
-    const std::shared_ptr<CompileJob> job = std::move(waiting_.front());
+    const std::shared_ptr<CompileJob> job = waiting_.front().lock();
     waiting_.erase(waiting_.begin());
     lock.unlock();
-    if (job->lasting || job.use_count() > 1) finish(*job);
+    if (!job) continue;
+    try {
+      job->binary = compile_(job->write_source());
+    } catch (const std::exception&) {
+      job->binary = nullptr;  // The slower form goes on serving.
+    }
+    job->done = true;
   }
-}
-
-void CompileQueue::finish(CompileJob& job) {
-  try {
-    if (recall(job)) return;
-    job.binary = compile_(job.source.text);
-  } catch (const std::exception&) {
-    job.binary = nullptr;  // The interpreter goes on serving this program.
-  }
-  const std::lock_guard lock(mutex_);
-  binaries_.insert(job.source.text, job.binary);
-  job.done = true;
 }
 
 }  // namespace ebb::detail::gpu

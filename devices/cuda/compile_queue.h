@@ -1,4 +1,4 @@
-// Compiling fused programs on a background thread, into a bounded cache.
+// Compiling generated kernels on background threads, into a bounded cache.
 #pragma once
 
 #include <atomic>
@@ -10,7 +10,6 @@
 #include <thread>
 #include <vector>
 
-#include "devices/cuda/kernel_source.h"
 #include "devices/cuda/recent_cache.h"
 
 namespace ebb::detail::gpu {
@@ -20,49 +19,58 @@ struct Binary {
   virtual ~Binary() = default;
 };
 
-/// The wish for one form of a program.
+/// One source, shared by all the kernels that differ only in their sizes.
 struct CompileJob {
-  std::shared_ptr<const Elementwise> program;
-  bool aligned = true;
-  /// Whether to compile it even if its owner has let go, for the sake of later programs.
-  bool lasting = false;
+  std::function<std::string()> write_source;
+  bool urgent = false;  ///< goes to the front of the queue
 
-  /// Once `done`, the two below belong to the owner.
-  std::atomic<bool> done = false;
-  KernelSource source;
-  std::shared_ptr<Binary> binary;  ///< null if compiling failed
+  std::atomic<bool> has_run = false, submitted = false, done = false;
+  std::shared_ptr<Binary> binary;  ///< once `done`; null if compiling failed
 };
 
-/// Any thread may call it. The cache lets go of binaries in trim(), never on the background thread.
+/// Any thread may call it.
 class CompileQueue {
  public:
   /// May throw, which counts as a failure.
   using Compile = std::function<std::shared_ptr<Binary>(const std::string& source)>;
 
-  explicit CompileQueue(Compile compile, std::size_t capacity = 1024);
-  /// Waits for the job in hand and drops the rest.
+  CompileQueue(Compile compile, unsigned threads, std::size_t capacity = 1024);
+  /// Waits for the jobs in hand and drops the rest.
   ~CompileQueue();
 
-  /// Finishes a job that has not been submitted, if its source has been compiled before.
-  bool recall(CompileJob& job);
-  /// Does not allocate. False if the queue is full.
-  bool submit(const std::shared_ptr<CompileJob>& job);
-  /// Brings the cache within its capacity.
-  void trim();
+  /// The job for `key`, or a new one that `write_source` serves. It may forget an old job.
+  template <class Write>
+  std::shared_ptr<CompileJob> job_for(const std::string& key, Write&& write_source,
+                                      bool urgent = false) {
+    if (std::shared_ptr<CompileJob> known = find(key)) return known;
+    auto job = std::make_shared<CompileJob>();
+    job->write_source = std::forward<Write>(write_source);
+    job->urgent = urgent;
+    return remember(key, std::move(job));
+  }
+
+  /// Does nothing if the job has been submitted or the queue is full. Does not allocate.
+  void submit(const std::shared_ptr<CompileJob>& job);
+  /// Submits the job unless this is its first run, so that work done once is not compiled.
+  void note_run(const std::shared_ptr<CompileJob>& job) {
+    if (!job->submitted && job->has_run.exchange(true)) submit(job);
+  }
 
  private:
   static constexpr std::size_t max_waiting = 256;
 
+  std::shared_ptr<CompileJob> find(const std::string& key);
+  std::shared_ptr<CompileJob> remember(const std::string& key, std::shared_ptr<CompileJob> job);
   void work();
-  void finish(CompileJob& job);
+  void stop();
 
   Compile compile_;
   std::mutex mutex_;
   std::condition_variable wake_;
-  RecentCache<std::string, std::shared_ptr<Binary>> binaries_;
-  std::vector<std::shared_ptr<CompileJob>> waiting_;
+  RecentCache<std::string, std::shared_ptr<CompileJob>> jobs_;
+  std::vector<std::weak_ptr<CompileJob>> waiting_;
   bool stopping_ = false;
-  std::thread worker_;
+  std::vector<std::thread> workers_;
 };
 
 }  // namespace ebb::detail::gpu

@@ -4,6 +4,7 @@
 #include "devices/cuda/convolutions.h"
 #include "devices/cuda/fused_programs.h"
 #include "devices/cuda/kernels.h"
+#include "devices/cuda/loops.h"
 #include "devices/cuda/module.h"
 #include "devices/cuda/products.h"
 #include "devices/cuda/random_generator.h"
@@ -59,6 +60,9 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) override {
     return std::visit([&](const auto& what) { return prepare_one(what, scratch); }, primitive);
   }
+  std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& scratch) override {
+    return make_loop_kernel(*this, stream_, parts_->queue, loop, scratch);
+  }
   bool can_capture() const override { return true; }
   std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
     const Use use(*this);
@@ -84,9 +88,12 @@ class CudaBackend final : public Backend {
   /// What must be destroyed with the GPU current and idle.
   struct Parts {
     Parts(Stream& stream, bool tf32)
-        : memory(stream), programs(stream), products(stream, tf32), convolutions(stream, tf32) {}
+        : memory(stream),
+          queue(make_compile_queue(stream)),
+          products(stream, tf32),
+          convolutions(stream, tf32) {}
     VirtualMemory memory;
-    FusedPrograms programs;
+    CompileQueue queue;
     Products products;
     Convolutions convolutions;
     std::optional<UploadRing> uploads;
@@ -105,7 +112,7 @@ class CudaBackend final : public Backend {
   template <class What>
   std::unique_ptr<Kernel> prepare_one(const What& what, const Scratch& scratch) {
     if constexpr (std::is_same_v<What, Elementwise>) {
-      return parts_->programs.prepare(what);
+      return make_fused_kernel(stream_, parts_->queue, what);
     } else if constexpr (std::is_same_v<What, Product>) {
       return parts_->products.prepare(what, scratch);
     } else if constexpr (std::is_same_v<What, Convolution>) {

@@ -37,7 +37,9 @@ Driver find_driver() {
   find(found.load_module, "cuModuleLoadData");
   find(found.unload_module, "cuModuleUnload");
   find(found.get_function, "cuModuleGetFunction");
+  find(found.set_function, "cuFuncSetAttribute");
   find(found.launch, "cuLaunchKernel");
+  find(found.launch_together, "cuLaunchCooperativeKernel");
   return found;
 }
 

@@ -46,7 +46,9 @@ struct Driver {
   decltype(&cuModuleLoadData) load_module;
   decltype(&cuModuleUnload) unload_module;
   decltype(&cuModuleGetFunction) get_function;
+  decltype(&cuFuncSetAttribute) set_function;
   decltype(&cuLaunchKernel) launch;
+  decltype(&cuLaunchCooperativeKernel) launch_together;
 };
 
 /// Throws if there is no driver.

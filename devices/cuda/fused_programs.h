@@ -1,19 +1,11 @@
 // Elementwise kernels: interpreted at first, and compiled once that is worth it.
 #pragma once
 
-#include "devices/cuda/compile_queue.h"
-#include "devices/cuda/stream.h"
+#include "devices/cuda/binaries.h"
 
 namespace ebb::detail::gpu {
 
-class FusedPrograms {
- public:
-  explicit FusedPrograms(Stream& stream);
-  std::unique_ptr<Kernel> prepare(const Elementwise& program);
-
- private:
-  Stream& stream_;
-  CompileQueue queue_;
-};
+std::unique_ptr<Kernel> make_fused_kernel(Stream& stream, CompileQueue& queue,
+                                          const Elementwise& program);
 
 }  // namespace ebb::detail::gpu

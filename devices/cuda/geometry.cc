@@ -73,6 +73,12 @@ bool scatter_scans(const Indexing& indexing) {
   return indexing.count <= 4 || (indexing.count <= 64 && results <= (1 << 25) / indexing.count);
 }
 
+std::int64_t bucket_of(std::int64_t size) {
+  const auto exact = static_cast<std::size_t>(size);
+  return static_cast<std::int64_t>(
+      round_up(exact, std::max<std::size_t>(std::bit_floor(exact) / 4, 1)));
+}
+
 void check_limits(const Convolution& convolution) {
   check_image(convolution.axes, std::max(convolution.channels, convolution.filters));
   const std::int64_t depth = convolution.channels / convolution.groups;

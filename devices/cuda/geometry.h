@@ -39,6 +39,9 @@ int softmax_lanes(const Softmax& softmax, int processors);
 /// Whether a scatter is best done by each element of the result scanning all its indices.
 bool scatter_scans(const Indexing& indexing);
 
+/// A size, rounded up to one of four in each doubling.
+std::int64_t bucket_of(std::int64_t size);
+
 /// Kernels index within an image or the filters in 32 bits. These throw if that would not do.
 void check_limits(const Convolution& convolution);
 void check_limits(const Pooling& pooling);

@@ -8,57 +8,55 @@
 
 #include "devices/convert.h"
 #include "devices/cuda/geometry.h"
+#include "devices/fail.h"
 
 namespace ebb::detail::gpu {
 namespace {
 
-using Operand = Elementwise::Input;
+using Operand = ProgramLayout::Operand;
 
-Operand operand_of(const Elementwise& program, std::size_t index) {
-  if (index < program.inputs.size()) return program.inputs[index];
-  const Elementwise::Output& output = program.outputs[index - program.inputs.size()];
-  return {.dtype = output.dtype, .strides = output.strides};
+/// Where append_words() puts each kind of word.
+struct Places {
+  explicit Places(const ProgramLayout& layout)
+      : aligned(layout.operand_count()),
+        threads(aligned + 1),
+        divisors(threads + 1),
+        strides(divisors + 3 * (layout.rank - 1)),
+        constants(strides + layout.operand_count() * layout.rank),
+        end(constants + layout.constants) {}
+  int aligned, threads, divisors, strides, constants, end;
+};
+
+const Strides& strides_of(const Elementwise& program, std::size_t operand) {
+  return operand < program.inputs.size() ? program.inputs[operand].strides
+                                         : program.outputs[operand - program.inputs.size()].strides;
 }
 
-bool has_rows(const Operand& operand) {
-  return operand.access == Access::table || operand.access == Access::random_rows;
-}
-
-/// Points for each thread.
 int width_of(const Elementwise& program) {
-  const bool along_table = program.extents.rank() == 1 &&
-                           std::any_of(program.inputs.begin(), program.inputs.end(), has_rows);
-  return program.extents[-1] % 4 == 0 && !along_table ? 4 : 1;
+  const auto has_rows = [](const Elementwise::Input& input) {
+    return input.access == Access::table || input.access == Access::random_rows;
+  };
+  const bool along_rows = program.extents.rank() == 1 &&
+                          std::any_of(program.inputs.begin(), program.inputs.end(), has_rows);
+  return program.extents[-1] % 4 == 0 && !along_rows ? 4 : 1;
 }
 
-/// Whether each thread's points are neighbours that start at a multiple of four.
-bool in_quads(const Elementwise& program, const Operand& operand) {
-  const int last = program.extents.rank() - 1;
-  return operand.strides[last] == 1 && operand.access != Access::table && width_of(program) == 4 &&
-         std::all_of(operand.strides.begin(), operand.strides.begin() + last,
-                     [](std::int64_t stride) { return stride % 4 == 0; });
-}
-
-bool is_dense(const Shape& extents, const Strides& strides) {
-  std::int64_t expected = 1;
-  for (int axis = extents.rank() - 1; axis >= 0; --axis) {
-    if (strides[axis] != expected) return false;
-    expected *= extents[axis];
+/// Fills in what follows from the strides, and gives the largest offset.
+std::int64_t classify(const Shape& extents, const Strides& strides, int width, Operand& operand) {
+  const int last = extents.rank() - 1;
+  operand.dense = true;
+  operand.neighbours = strides[last] == 1;
+  operand.quads = operand.neighbours && operand.access != Access::table && width == 4;
+  std::int64_t reach = 0;
+  std::int64_t dense_stride = 1;
+  for (int axis = last; axis >= 0; --axis) {
+    if (strides[axis] != 0) operand.axes |= 1 << axis;
+    operand.dense &= strides[axis] == dense_stride;
+    operand.quads &= axis == last || strides[axis] % 4 == 0;
+    reach += (extents[axis] - 1) * strides[axis];
+    dense_stride *= extents[axis];
   }
-  return true;
-}
-
-bool fits_32_bits(const Elementwise& program) {
-  std::int64_t largest = program.extents.size();
-  for (std::size_t index = 0; index < program.inputs.size() + program.outputs.size(); ++index) {
-    const Strides strides = operand_of(program, index).strides;
-    std::int64_t reach = 0;
-    for (int axis = 0; axis < program.extents.rank(); ++axis) {
-      reach += (program.extents[axis] - 1) * strides[axis];
-    }
-    largest = std::max(largest, reach);
-  }
-  return largest < (std::int64_t{1} << 31);
+  return reach;
 }
 
 /// The name in scalar.cuh.
@@ -68,31 +66,27 @@ std::string type_name(DType dtype) {
 
 class Writer {
  public:
-  Writer(const Elementwise& program, bool aligned)
-      : program_(program),
-        aligned_(aligned),
-        narrow_(fits_32_bits(program)),
-        width_(width_of(program)),
-        last_(program.extents.rank() - 1),
-        words_(program.inputs.size() + program.outputs.size()) {}
+  explicit Writer(const ProgramLayout& layout)
+      : layout_(layout), places_(layout), last_(layout.rank - 1) {}
 
-  KernelSource write() && {
-    const std::int64_t threads = program_.extents.size() / width_;
-    line("using T = {};", type_name(program_.compute));
-    line("using Index = {};", narrow_ ? "unsigned" : "Word");
-    line("const Index thread = Index(blockIdx.x) * {} + threadIdx.x;", KernelSource::block);
-    line("if (thread >= {}) return;", number(threads));
+  std::string write_look_up() && {
     write_coordinates();
+    for (int index = 0; index < layout_.inputs; ++index) {
+      if (layout_.operands[index].access != Access::table) continue;
+      line("entries[{0}] = ((const Word*)word[{0}])[i0];", index);
+    }
+    return std::move(body_);
+  }
+
+  std::string write_work() && {
+    line("using T = {};", type_name(layout_.compute));
+    write_coordinates();
+    for (int index = 0; index < layout_.operand_count(); ++index) declare(index);
     // Every load comes before any store, because an output may overwrite an input.
-    for (std::size_t index = 0; index < program_.inputs.size(); ++index) write_load(index);
+    write_moves(0, layout_.inputs);
     write_code();
-    for (std::size_t index = 0; index < program_.outputs.size(); ++index) write_store(index);
-    return {fmt::format("using namespace ebb::detail::gpu::scalar;\n"
-                        "struct Arguments {{ Word word[{}]; }};\n"
-                        "extern \"C\" __global__ void __launch_bounds__({}) {}(const Arguments a) "
-                        "{{\n{}}}\n",
-                        words_.size(), KernelSource::block, KernelSource::entry, body_),
-            std::move(words_), threads};
+    write_moves(layout_.inputs, layout_.operand_count());
+    return std::move(body_);
   }
 
  private:
@@ -102,79 +96,93 @@ class Writer {
   }
 
   void for_lanes(const std::string& statement) {
-    line("#pragma unroll\n  for (int lane = 0; lane < {}; ++lane) {}", width_, statement);
+    line("#pragma unroll\n  for (int lane = 0; lane < {}; ++lane) {}", +layout_.width, statement);
   }
 
-  /// Passes a value as an argument, and gives the expression that reads it.
-  std::string word(std::uint64_t value) {
-    words_.push_back(value);
-    return fmt::format("a.word[{}]", words_.size() - 1);
+  static std::string number(int place) { return fmt::format("Index(word[{}])", place); }
+  static bool is_random(const Operand& operand) {
+    return operand.access == Access::random || operand.access == Access::random_rows;
   }
-  std::string number(std::int64_t value) { return fmt::format("Index({})", word(value)); }
 
   /// Defines i0, i1 and so on. The compiler drops those that no operand needs.
   void write_coordinates() {
-    line("const Index rest{} = thread * {};", last_, width_);
+    line("using Index = {};", layout_.narrow ? "unsigned" : "Word");
+    line("const Index rest{} = Index(thread) * {};", last_, +layout_.width);
     for (int axis = last_; axis > 0; --axis) {
-      const std::string extent = number(program_.extents[axis]);
-      if (narrow_) {
-        const Divisor divisor(program_.extents[axis]);
-        const std::string multiplier = number(divisor.multiplier);
-        line("const Index rest{} = quotient(rest{}, {}, {});", axis - 1, axis, multiplier,
-             number(divisor.shift));
+      const int place = places_.divisors + 3 * (axis - 1);
+      if (layout_.narrow) {
+        line("const Index rest{} = quotient(rest{}, {}, {});", axis - 1, axis, number(place + 1),
+             number(place + 2));
       } else {
-        line("const Index rest{} = rest{} / {};", axis - 1, axis, extent);
+        line("const Index rest{} = rest{} / {};", axis - 1, axis, number(place));
       }
-      line("const Index i{0} = rest{0} - rest{1} * {2};", axis, axis - 1, extent);
+      line("const Index i{0} = rest{0} - rest{1} * {2};", axis, axis - 1, number(place));
     }
     line("const Index i0 = rest0;");
   }
 
-  /// Defines at<index>, the offset of the thread's first point, and gives the offset of `lane`.
-  std::string write_offset(std::size_t index, const Strides& strides) {
-    std::string sum = "0";
-    std::string step = strides[last_] == 0 ? "0" : "1";
-    if (is_dense(program_.extents, strides)) {
-      sum = fmt::format("rest{}", last_);
+  std::string stride(int index, int axis) const {
+    const Operand& operand = layout_.operands[index];
+    if ((operand.axes >> axis & 1) == 0) return "0";
+    if (axis == last_ && operand.neighbours) return "1";
+    return number(places_.strides + index * layout_.rank + axis);
+  }
+
+  /// Defines an operand's address p, the offset `at` of the thread's first point, and its values x.
+  void declare(int index) {
+    const Operand& operand = layout_.operands[index];
+    std::string address =
+        fmt::format("{}[{}]", operand.access == Access::table ? "entries" : "word", index);
+    if (operand.access == Access::random_rows) address += " + 2 * sizeof(Word) * i0";
+    const std::string type = type_name(operand.dtype);
+    line("auto* const p{} = ({}*)({});", index, is_random(operand) ? "Word" : type, address);
+
+    std::string offset = operand.dense ? fmt::format("rest{}", last_) : "0";
+    for (int axis = 0; axis <= last_ && !operand.dense; ++axis) {
+      offset += fmt::format(" + i{} * {}", axis, stride(index, axis));
+    }
+    line("const Index at{} = {};", index, offset);
+    line("Quad<{}> x{};", is_random(operand) ? "f32" : type, index);
+  }
+
+  void write_move(int index, bool aligned) {
+    const Operand& operand = layout_.operands[index];
+    const std::string offset = fmt::format("at{} + lane * {}", index, stride(index, last_));
+    const auto move = [&](const std::string& value, const std::string& memory) {
+      return index < layout_.inputs ? value + " = " + memory + ";" : memory + " = " + value + ";";
+    };
+    if (is_random(operand) && operand.quads) {
+      line("x{0} = uniform_quad(p{0}, at{0} / 4);", index);
+    } else if (is_random(operand)) {
+      for_lanes(fmt::format("x{0}.lane[lane] = uniform_at(p{0}, {1});", index, offset));
+    } else if (aligned) {
+      line("{}",
+           move(fmt::format("x{}", index), fmt::format("*(decltype(x{0})*)(p{0} + at{0})", index)));
     } else {
-      if (strides[last_] > 1) step = number(strides[last_]);
-      for (int axis = 0; axis <= last_; ++axis) {
-        if (strides[axis] == 0) continue;
-        sum += fmt::format(" + i{} * {}", axis, axis == last_ ? step : number(strides[axis]));
+      for_lanes(move(fmt::format("x{}.lane[lane]", index), fmt::format("p{}[{}]", index, offset)));
+    }
+  }
+
+  /// Loads or stores a range of operands, with one branch for all so that the accesses overlap.
+  void write_moves(int first, int end) {
+    const auto write_those = [&](bool masked, bool aligned) {
+      for (int index = first; index < end; ++index) {
+        if ((layout_.alignment_mask(index) != 0) == masked) write_move(index, aligned);
       }
-    }
-    line("const Index at{} = {};", index, sum);
-    return fmt::format("at{} + lane * {}", index, step);
+    };
+    write_those(false, false);
+    line("if (word[{}]) {{", places_.aligned);
+    write_those(true, true);
+    line("}} else {{");
+    write_those(true, false);
+    line("}}");
   }
 
-  void write_load(std::size_t index) {
-    const Operand& input = program_.inputs[index];
-    const std::string offset = write_offset(index, input.strides);
-    const bool random = input.access == Access::random || input.access == Access::random_rows;
-    const std::string type = random ? "f32" : type_name(input.dtype);
-    std::string address = fmt::format("a.word[{}]", index);
-    if (input.access == Access::table) address = fmt::format("((const Word*){})[i0]", address);
-    if (input.access == Access::random_rows) address += " + 2 * Word(i0)";
-    const bool quads = in_quads(program_, input);
-    line("Quad<{}> x{};", type, index);
-    if (random && quads) {
-      line("x{0} = uniform_quad((const Word*){1}, at{0} / 4);", index, address);
-    } else if (random) {
-      for_lanes(
-          fmt::format("x{}.lane[lane] = uniform_at((const Word*){}, {});", index, address, offset));
-    } else if (quads && aligned_) {
-      line("x{0} = *(const Quad<{1}>*)((const {1}*){2} + at{0});", index, type, address);
-    } else {
-      for_lanes(fmt::format("x{}.lane[lane] = ((const {}*){})[{}];", index, type, address, offset));
-    }
-  }
-
-  std::string expression(const Instruction& instruction) {
+  std::string expression(const Instruction& instruction) const {
     const int a = instruction.a;
     if (instruction.opcode == Opcode::load) return fmt::format("convert<T>(x{}.lane[lane])", a);
     if (instruction.opcode == Opcode::constant) {
-      return fmt::format("from_bits<T>({})",
-                         word(constant_bits(program_.constants[a], program_.compute)));
+      return fmt::format("from_bits<T>(word[{}])", places_.constants + a);
     }
     const int count = arity(instruction.opcode);
     return fmt::format("apply(Function({}), v{}, v{}, v{})", static_cast<int>(instruction.opcode),
@@ -182,50 +190,111 @@ class Writer {
   }
 
   void write_code() {
-    for (std::size_t index = 0; index < program_.outputs.size(); ++index) {
-      line("Quad<{}> y{};", type_name(program_.outputs[index].dtype), index);
-    }
     for_lanes("{");
-    for (std::size_t index = 0; index < program_.code.size(); ++index) {
-      line("  const T v{} = {};", index, expression(program_.code[index]));
+    for (int index = 0; index < layout_.instructions; ++index) {
+      line("  const T v{} = {};", index, expression(layout_.code[index]));
     }
-    for (std::size_t index = 0; index < program_.outputs.size(); ++index) {
-      const Elementwise::Output& output = program_.outputs[index];
-      line("  y{}.lane[lane] = convert<{}>(v{});", index, type_name(output.dtype), +output.value);
+    for (int index = layout_.inputs; index < layout_.operand_count(); ++index) {
+      const Operand& output = layout_.operands[index];
+      line("  x{}.lane[lane] = convert<{}>(v{});", index, type_name(output.dtype), +output.value);
     }
     line("}}");
   }
 
-  void write_store(std::size_t output) {
-    const std::size_t index = program_.inputs.size() + output;
-    const Operand operand = operand_of(program_, index);
-    const std::string offset = write_offset(index, operand.strides);
-    const std::string type = type_name(operand.dtype);
-    if (aligned_ && in_quads(program_, operand)) {
-      line("*(Quad<{0}>*)(({0}*)a.word[{1}] + at{1}) = y{2};", type, index, output);
-    } else {
-      for_lanes(
-          fmt::format("(({}*)a.word[{}])[{}] = y{}.lane[lane];", type, index, offset, output));
-    }
-  }
-
-  const Elementwise& program_;
-  bool aligned_, narrow_;
-  int width_, last_;
-  std::vector<std::uint64_t> words_;
+  const ProgramLayout& layout_;
+  Places places_;
+  int last_;
   std::string body_;
 };
 
 }  // namespace
 
-std::uintptr_t alignment_mask(const Elementwise& program, std::size_t operand) {
-  const Operand layout = operand_of(program, operand);
-  if (layout.access != Access::direct || !in_quads(program, layout)) return 0;
-  return std::min<std::size_t>(4 * size_of(layout.dtype), 16) - 1;
+ProgramLayout::ProgramLayout(const Elementwise& program, bool may_widen)
+    : compute(program.compute),
+      rank(program.extents.rank()),
+      inputs(program.inputs.size()),
+      outputs(program.outputs.size()),
+      instructions(program.code.size()),
+      constants(program.constants.size()),
+      width(may_widen ? width_of(program) : 1) {
+  const std::size_t count = program.inputs.size() + program.outputs.size();
+  if (program.code.size() > code.size() || count > operands.size() ||
+      program.constants.size() > Elementwise::max_constants) {
+    fail("a fused program of {} instructions, {} operands and {} constants is too large",
+         program.code.size(), count, program.constants.size());
+  }
+  std::copy(program.code.begin(), program.code.end(), code.begin());
+  std::int64_t largest = program.extents.size();
+  for (std::size_t index = 0; index < count; ++index) {
+    Operand& operand = operands[index];
+    if (index < inputs) {
+      operand = {.dtype = program.inputs[index].dtype, .access = program.inputs[index].access};
+    } else {
+      const Elementwise::Output& output = program.outputs[index - inputs];
+      operand = {.dtype = output.dtype, .value = output.value};
+    }
+    largest =
+        std::max(largest, classify(program.extents, strides_of(program, index), width, operand));
+  }
+  narrow = largest < (std::int64_t{1} << 31);
 }
 
-KernelSource generate_source(const Elementwise& program, bool aligned) {
-  return Writer(program, aligned).write();
+std::uintptr_t ProgramLayout::alignment_mask(int operand) const {
+  if (operands[operand].access != Access::direct || !operands[operand].quads) return 0;
+  return std::min<std::size_t>(4 * size_of(operands[operand].dtype), 16) - 1;
+}
+
+void ProgramLayout::append_to(std::string& key) const {
+  static_assert(std::has_unique_object_representations_v<ProgramLayout>);
+  key.append(reinterpret_cast<const char*>(this),
+             offsetof(ProgramLayout, code) + instructions * sizeof(Instruction));
+}
+
+void append_words(const Elementwise& program, const ProgramLayout& layout, Words& words) {
+  const Places places(layout);
+  words.resize(words.size() + places.end);
+  const auto word = words.end() - places.end;
+  word[places.threads] = program.extents.size() / layout.width;
+  for (int axis = 1; axis < layout.rank; ++axis) {
+    const Divisor divisor(layout.narrow ? program.extents[axis] : 1);
+    const int place = places.divisors + 3 * (axis - 1);
+    word[place] = program.extents[axis];
+    word[place + 1] = divisor.multiplier;
+    word[place + 2] = divisor.shift;
+  }
+  for (int index = 0; index < layout.operand_count(); ++index) {
+    const int place = places.strides + index * layout.rank;
+    std::copy_n(strides_of(program, index).begin(), layout.rank, word + place);
+  }
+  for (int index = 0; index < layout.constants; ++index) {
+    word[places.constants + index] = constant_bits(program.constants[index], program.compute);
+  }
+}
+
+std::string program_functions(const ProgramLayout& layout, const std::string& name) {
+  return fmt::format(R"({0} {1}_look_up(const Word* word, Word thread, Word* entries) {{
+{2}}}
+{0} {1}(const Word* word, Word thread, const Word* entries) {{
+{3}}}
+)",
+                     "__device__ __forceinline__ void", name, Writer(layout).write_look_up(),
+                     Writer(layout).write_work());
+}
+
+std::string program_source(const ProgramLayout& layout) {
+  const Places places(layout);
+  return fmt::format(R"(using namespace ebb::detail::gpu::scalar;
+{0}struct Arguments {{ Word word[{1}]; }};
+extern "C" __global__ void __launch_bounds__({2}) {3}(const __grid_constant__ Arguments a) {{
+  const Word thread = Word(blockIdx.x) * {2} + threadIdx.x;
+  if (thread >= a.word[{4}]) return;
+  Word entries[{5}];
+  program_look_up(a.word, thread, entries);
+  program(a.word, thread, entries);
+}}
+)",
+                     program_functions(layout, "program"), places.end, fused_block, entry_name,
+                     places.threads, layout.operand_count());
 }
 
 std::uint64_t constant_bits(double constant, DType compute) {

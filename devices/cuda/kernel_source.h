@@ -1,6 +1,7 @@
 // CUDA source for a fused program, specialised on its layout but not on its sizes or constants.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -9,23 +10,50 @@
 
 namespace ebb::detail::gpu {
 
-struct KernelSource {
-  static constexpr int block = 256;
-  static constexpr const char* entry = "fused";
+inline constexpr int fused_block = 256;
+/// The kernel's name in every generated source.
+inline constexpr const char* entry_name = "entry";
 
-  /// To follow the text of scalar.cuh.
-  std::string text;
-  /// The kernel's one argument. It starts with a blank for each operand's address.
-  std::vector<std::uint64_t> words;
-  std::int64_t threads = 0;
+/// All that a program's source depends on. It is quick to make, and its bytes can serve as a key.
+struct ProgramLayout {
+  struct Operand {
+    DType dtype{};
+    Access access{};
+    std::uint8_t value = 0;  ///< of an output
+    std::uint8_t axes = 0;   ///< a bit for each stride that is not 0
+    bool dense = false;
+    bool neighbours = false;  ///< the last stride is 1
+    bool quads = false;       ///< and each thread's points start at a multiple of four
+  };
+
+  /// With `may_widen`, a thread takes four points if the extents allow.
+  ProgramLayout(const Elementwise& program, bool may_widen);
+  int operand_count() const { return inputs + outputs; }
+  /// The address bits that must be 0 for an operand to be moved four elements at a time, or 0 if it
+  /// never is.
+  std::uintptr_t alignment_mask(int operand) const;
+  void append_to(std::string& key) const;
+
+  DType compute;
+  std::uint8_t rank, inputs, outputs, instructions, constants;
+  std::uint8_t width;                                         ///< points for each thread
+  bool narrow;                                                ///< offsets fit in 32 bits
+  std::array<Operand, Elementwise::max_operands> operands{};  ///< inputs, then outputs
+  std::array<Instruction, Elementwise::max_instructions> code{};
 };
 
-/// The address bits that must be 0 in an operand for it to be moved four elements at a time.
-/// 0 if it never is. Inputs are numbered before outputs.
-std::uintptr_t alignment_mask(const Elementwise& program, std::size_t operand);
+/// A kernel's one argument.
+using Words = std::vector<std::uint64_t>;
 
-/// With `aligned`, the kernel relies on every operand passing its alignment_mask().
-KernelSource generate_source(const Elementwise& program, bool aligned);
+/// Appends a blank for each operand's address; one for whether all pass their alignment_mask();
+/// the number of threads; and the program's sizes and constants.
+void append_words(const Elementwise& program, const ProgramLayout& layout, Words& words);
+
+/// Defines two functions of (const Word* word, Word thread, Word* entries). `name_look_up` reads a
+/// thread's entries in the index tables, and `name` then does its work.
+std::string program_functions(const ProgramLayout& layout, const std::string& name);
+/// A kernel for blocks of `fused_block` threads, to follow the text of scalar.cuh.
+std::string program_source(const ProgramLayout& layout);
 
 /// A constant in the compute type, in the low bits of a word.
 std::uint64_t constant_bits(double constant, DType compute);

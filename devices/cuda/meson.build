@@ -1,11 +1,17 @@
 fs = import('fs')
 
+foreach name : ['loop', 'scalar']
+  configure_file(input: 'text.h.in', output: name + '_text.h',
+    configuration: {'NAME': name, 'TEXT': fs.read(name + '.cuh')})
+endforeach
+
 # The logic that needs no CUDA header, so that it is built and tested everywhere.
 cuda_logic = static_library('ebb_cuda_logic',
   'compile_queue.cc',
   'disk_cache.cc',
   'geometry.cc',
   'kernel_source.cc',
+  'loop_source.cc',
   dependencies: devices,
   gnu_symbol_visibility: 'hidden',
   build_by_default: false,
@@ -73,9 +79,6 @@ foreach name : ['direct_convolution', 'indexing', 'interpreter', 'pooling', 'ran
               '-MD', '-MF', '@DEPFILE@', '-c', '@INPUT@', '-o', '@OUTPUT@'])
 endforeach
 
-configure_file(input: 'scalar_text.h.in', output: 'scalar_text.h',
-  configuration: {'TEXT': fs.read('scalar.cuh')})
-
 # Apart from the module, because it can be tested with no GPU.
 cuda_compiler = static_library('ebb_cuda_compiler', 'runtime_compiler.cc',
   dependencies: [devices, toolkit_headers, nvidia['nvrtc']],
@@ -83,6 +86,7 @@ cuda_compiler = static_library('ebb_cuda_compiler', 'runtime_compiler.cc',
   pic: true)
 
 cuda_modules += shared_module('ebb-cuda',
+  'binaries.cc',
   'convolutions.cc',
   'cuda_backend.cc',
   'cudnn_descriptor.cc',
@@ -90,6 +94,7 @@ cuda_modules += shared_module('ebb-cuda',
   'cudnn_operations.cc',
   'driver.cc',
   'fused_programs.cc',
+  'loops.cc',
   'products.cc',
   'random_generator.cc',
   'stream.cc',

@@ -61,9 +61,8 @@ Layout make_layout(const Product& product, const Stored& matrix) {
 /// A Product in cuBLASLt's terms.
 struct Problem {
   Problem(const Product& source, bool tf32) : product(source) {
-    const cublasComputeType_t compute = product.dtype == DType::f64 ? CUBLAS_COMPUTE_64F
-                                        : tf32                      ? CUBLAS_COMPUTE_32F_FAST_TF32
-                                                                    : CUBLAS_COMPUTE_32F;
+    if (tf32 && multiply_adds(product) >= tf32_threshold) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+    if (product.dtype == DType::f64) compute = CUBLAS_COMPUTE_64F;
     cublasLtMatmulDesc_t raw = nullptr;
     check(cublasLtMatmulDescCreate(&raw, compute, type_of(product)), "cublasLtMatmulDescCreate");
     operation.reset(raw);
@@ -81,6 +80,7 @@ struct Problem {
   }
 
   Product product;
+  cublasComputeType_t compute = CUBLAS_COMPUTE_32F;
   Owned<cublasLtMatmulDesc_t, cublasLtMatmulDescDestroy> operation;
   Layout a, b, c;
 };
@@ -140,50 +140,99 @@ class ProductKernel final : public Kernel {
   cublasLtMatmulHeuristicResult_t choice_;
 };
 
-Tuner::Key key_of(const Product& product) {
-  Tuner::Key key{product.dtype == DType::f32, product.batch,  product.m, product.n, product.k,
-                 product.accumulate,          product.aligned};
-  for (const Product::Matrix& matrix : {product.a, product.b, product.c}) {
-    key.insert(key.end(), {matrix.transposed, matrix.pitch, matrix.batch_stride});
+/// The size that follows the number of samples: k in a weight's gradient, and otherwise m.
+std::int64_t Product::*rows_of(const Product& product) {
+  if (product.batch > 1) return &Product::batch;
+  return product.a.transposed && !product.b.transposed ? &Product::k : &Product::m;
+}
+
+/// With `rows` in place of the product's own.
+Tuner::Key key_of(Product product, std::int64_t rows) {
+  const bool batched = product.batch > 1;
+  product.*rows_of(product) = rows;
+  const auto& [dtype, batch, m, n, k, a, b, c, accumulate, aligned] = product;
+  Tuner::Key key{dtype == DType::f32, batch, m, n, k, accumulate, aligned};
+  key.reserve(17);
+  for (const Product::Matrix& matrix : {a, b, c}) {
+    key.insert(key.end(), {matrix.transposed, matrix.pitch, batched ? matrix.batch_stride : 0});
   }
   return key;
+}
+
+/// cuBLASLt's best guesses, at least one and at most `count`.
+std::vector<cublasLtMatmulHeuristicResult_t> guess(cublasLtHandle_t handle, const Problem& problem,
+                                                   int count) {
+  const Product& product = problem.product;
+  std::vector<cublasLtMatmulHeuristicResult_t> guesses(count);
+  int found = 0;
+  if (product.batch <= std::numeric_limits<std::int32_t>::max()) {
+    check(cublasLtMatmulAlgoGetHeuristic(
+              handle, problem.operation.get(), problem.b.get(), problem.a.get(), problem.c.get(),
+              problem.c.get(), make_preference(product).get(), count, guesses.data(), &found),
+          "cublasLtMatmulAlgoGetHeuristic");
+  }
+  if (found == 0) {
+    fail("cuBLASLt cannot multiply {} matrices of [{}, {}] by [{}, {}]; split the product",
+         product.batch, product.m, product.k, product.k, product.n);
+  }
+  guesses.resize(found);
+  return guesses;
 }
 
 }  // namespace
 
 std::unique_ptr<Kernel> Products::prepare(const Product& product, const Scratch& scratch) {
-  return tuner_.choose(key_of(product), scratch, [&] { return propose(product); });
+  const std::int64_t rows = product.*rows_of(product);
+  {
+    const Stream::Lock lock(stream_);
+    const Tuner::Key family = key_of(product, 0);
+    const std::int64_t* first = families_.find(family);
+    if (first != nullptr && *first != rows) return prepare_untimed(product, rows);
+    families_.insert(family, rows);
+    families_.evict();
+  }
+  return tuner_.choose(key_of(product, rows), scratch, [&] { return propose(product); });
+}
+
+std::unique_ptr<Kernel> Products::prepare_untimed(const Product& product, std::int64_t rows) {
+  const auto problem = std::make_shared<const Problem>(product, tf32_);
+  Tuner::Key bucket = key_of(product, bucket_of(rows));
+  bucket.push_back(problem->compute);
+  cublasLtMatmulHeuristicResult_t choice{};
+  const cublasLtMatmulAlgo_t* known = buckets_.find(bucket);
+  if (known != nullptr &&
+      cublasLtMatmulAlgoCheck(handle(), problem->operation.get(), problem->b.get(),
+                              problem->a.get(), problem->c.get(), problem->c.get(), known,
+                              &choice) == CUBLAS_STATUS_SUCCESS) {
+    choice.algo = *known;
+  } else {
+    choice = guess(handle(), *problem, 1).front();
+    buckets_.insert(bucket, choice.algo);
+    buckets_.evict();
+  }
+  return std::make_unique<ProductKernel>(stream_, handle(), problem, choice);
 }
 
 Contest Products::propose(const Product& product) {
-  if (!handle_) {
-    cublasLtHandle_t handle = nullptr;
-    check(cublasLtCreate(&handle), "cublasLtCreate");
-    handle_.reset(handle);
-  }
-  const double work = multiply_adds(product);
-  const auto problem = std::make_shared<const Problem>(product, tf32_ && work >= tf32_threshold);
-  std::array<cublasLtMatmulHeuristicResult_t, 8> guesses{};
-  int count = 0;
-  if (product.batch <= std::numeric_limits<std::int32_t>::max()) {
-    check(cublasLtMatmulAlgoGetHeuristic(
-              handle_.get(), problem->operation.get(), problem->b.get(), problem->a.get(),
-              problem->c.get(), problem->c.get(), make_preference(product).get(),
-              work >= tuning_threshold ? guesses.size() : 1, guesses.data(), &count),
-          "cublasLtMatmulAlgoGetHeuristic");
-  }
-  if (count == 0) {
-    fail("cuBLASLt cannot multiply {} matrices of [{}, {}] by [{}, {}]; split the product",
-         product.batch, product.m, product.k, product.k, product.n);
-  }
+  const auto problem = std::make_shared<const Problem>(product, tf32_);
   const auto [b, a, c] = matrices_of(product);
   Contest contest{{}, product.dtype, {a.count, b.count, c.count}};
-  for (int index = 0; index < count; ++index) {
-    contest.candidates.push_back({[this, problem, guess = guesses[index]] {
-      return std::make_unique<ProductKernel>(stream_, handle_.get(), problem, guess);
+  const int count = multiply_adds(product) >= tuning_threshold ? 8 : 1;
+  for (const cublasLtMatmulHeuristicResult_t& choice : guess(handle(), *problem, count)) {
+    contest.candidates.push_back({[this, problem, choice] {
+      return std::make_unique<ProductKernel>(stream_, handle_.get(), problem, choice);
     }});
   }
   return contest;
+}
+
+cublasLtHandle_t Products::handle() {
+  if (!handle_) {
+    cublasLtHandle_t made = nullptr;
+    check(cublasLtCreate(&made), "cublasLtCreate");
+    handle_.reset(made);
+  }
+  return handle_.get();
 }
 
 }  // namespace ebb::detail::gpu

@@ -14,11 +14,17 @@ class Products {
 
  private:
   Contest propose(const Product& product);
+  /// Takes the algorithm that products of about this size had. Needs the stream's lock.
+  std::unique_ptr<Kernel> prepare_untimed(const Product& product, std::int64_t rows);
+  cublasLtHandle_t handle();
 
   Stream& stream_;
   bool tf32_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;  ///< made on first use
   Tuner tuner_;
+  /// A family of products differs only in its rows. This is how many the first one had.
+  RecentCache<Tuner::Key, std::int64_t> families_{1024};
+  RecentCache<Tuner::Key, cublasLtMatmulAlgo_t> buckets_{1024};
 };
 
 }  // namespace ebb::detail::gpu

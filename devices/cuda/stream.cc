@@ -34,7 +34,9 @@ Stream::Stream(int device)
     : device_(device),
       processors_(attribute(cudaDevAttrMultiProcessorCount, device)),
       architecture_(10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
-                    attribute(cudaDevAttrComputeCapabilityMinor, device)) {
+                    attribute(cudaDevAttrComputeCapabilityMinor, device)),
+      shared_bytes_(attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device)),
+      cooperative_(attribute(cudaDevAttrCooperativeLaunch, device) != 0) {
   const ContextScope scope(nullptr);
   // This makes the GPU's primary context, which the whole process shares and the runtime owns.
   check(cudaSetDevice(device), "cudaSetDevice");

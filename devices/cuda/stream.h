@@ -33,6 +33,10 @@ class Stream {
   int processors() const { return processors_; }
   /// 90 for compute capability 9.0.
   int architecture() const { return architecture_; }
+  /// The most shared memory that a block can have.
+  int shared_bytes() const { return shared_bytes_; }
+  /// Whether a kernel's blocks can be made to run all at once.
+  bool cooperative() const { return cooperative_; }
 
   CUcontext enter();
   void leave(CUcontext saved) noexcept;
@@ -51,7 +55,8 @@ class Stream {
  private:
   int device_;
   CUcontext context_ = nullptr;
-  int processors_ = 0, architecture_ = 0;
+  int processors_ = 0, architecture_ = 0, shared_bytes_ = 0;
+  bool cooperative_ = false;
   std::recursive_mutex mutex_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   bool capturing_ = false;

@@ -2,7 +2,7 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
-#include "devices/cuda/kernel_source.h"
+#include "devices/cuda/loop_source.h"
 #include "devices/cuda/runtime_compiler.h"
 #include "devices/fail.h"
 #include "tests/devices/cuda_programs.h"
@@ -10,22 +10,31 @@
 namespace ebb::detail::gpu {
 namespace {
 
-bool compiles(const Elementwise& program, bool aligned) {
-  const std::string source = generate_source(program, aligned).text;
+bool compiles(const std::string& source) {
   return compile_kernel(source, 80, DiskCache({})).starts_with("\177ELF");
+}
+bool compiles(const Elementwise& program) { return compiles(program_source({program, true})); }
+bool compiles(const Loop& loop) {
+  return compiles(loop_source(plan_loop(loop, {108, 163 << 10}).value().layout));
 }
 
 }  // namespace
 
 TEST_CASE("every opcode compiles") {
-  CHECK(compiles(test::every_opcode(DType::f32, 8), true));
-  CHECK(compiles(test::every_opcode(DType::f64, 7), true));
+  CHECK(compiles(test::every_opcode(DType::f32, 8)));
+  CHECK(compiles(test::every_opcode(DType::f64, 7)));
 }
 
 TEST_CASE("every type and kind of operand compiles, with narrow and wide offsets") {
-  CHECK(compiles(test::every_operand(DType::f32, 5, 8), true));
-  CHECK(compiles(test::every_operand(DType::f64, 1 << 30, 8), false));
-  CHECK(compiles(test::every_operand(DType::i64, 5, 7), true));
+  CHECK(compiles(test::every_operand(DType::f32, 5, 8)));
+  CHECK(compiles(test::every_operand(DType::f64, 1 << 30, 8)));
+  CHECK(compiles(test::every_operand(DType::i64, 5, 7)));
+}
+
+TEST_CASE("loops compile, for one block and for teams, with products and without") {
+  CHECK(compiles(test::recurrence(DType::f32, 128, 512, 32, 40)));
+  CHECK(compiles(test::recurrence(DType::f64, 641, 255, 8, 5)));
+  CHECK(compiles(Loop{2, {{0, 1}, {1, 1}}, {test::every_operand(DType::f32, 2, 8)}}));
 }
 
 TEST_CASE("a compiler's error quotes its log") {

@@ -10,7 +10,9 @@
 #include "devices/cuda/compile_queue.h"
 #include "devices/cuda/disk_cache.h"
 #include "devices/cuda/geometry.h"
+#include "devices/cuda/loop_source.h"
 #include "devices/fail.h"
+#include "tests/devices/cuda_programs.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -30,16 +32,26 @@ Elementwise scaled(std::int64_t rows, std::int64_t columns, double constant = 2)
           .constants = {constant}};
 }
 
-std::shared_ptr<CompileJob> job_for(const Elementwise& program) {
-  auto job = std::make_shared<CompileJob>();
-  job->program = std::make_shared<Elementwise>(program);
-  return job;
+std::string key_of(const Elementwise& program) {
+  std::string key;
+  ProgramLayout(program, true).append_to(key);
+  return key;
+}
+
+std::shared_ptr<CompileJob> job_for(CompileQueue& queue, const std::string& source,
+                                    bool urgent = false) {
+  return queue.job_for(
+      source, [source] { return source; }, urgent);
 }
 
 void complete(CompileQueue& queue, const std::shared_ptr<CompileJob>& job) {
-  REQUIRE(queue.submit(job));
-  while (!job->done) std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  while (!job->done) {
+    queue.submit(job);
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+  }
 }
+
+constexpr Chip large_chip{132, 227 << 10}, small_chip{30, 163 << 10};
 
 struct Folder {
   ~Folder() { fs::remove_all(path); }
@@ -97,32 +109,72 @@ TEST_CASE("images and filters beyond 32-bit indexing are refused, but not batche
   CHECK_THROWS_AS(check_limits(Convolution{.channels = 1 << 16, .filters = 1 << 15}), Error);
 }
 
-TEST_CASE("generated source holds no sizes or constants") {
-  const KernelSource first = generate_source(scaled(7, 32, 0.5), true);
-  const KernelSource second = generate_source(scaled(1000, 12, -3), true);
-  CHECK(first.text == second.text);
-  CHECK(first.words != second.words);
-  CHECK(first.threads == 7 * 32 / 4);
+TEST_CASE("a bucket is at most a quarter larger than its sizes, and holds many") {
+  for (std::int64_t size = 1; size < 5000; size += 7) {
+    CHECK((bucket_of(size) >= size && 4 * bucket_of(size) <= 5 * size));
+  }
+  CHECK(bucket_of(641) == bucket_of(768));
 }
 
-TEST_CASE("generated source depends on alignment, width and the size of offsets") {
-  const std::string usual = generate_source(scaled(8, 32), true).text;
-  CHECK(usual != generate_source(scaled(8, 32), false).text);
-  CHECK(usual != generate_source(scaled(8, 33), true).text);
-  CHECK(usual != generate_source(scaled(1 << 26, 32), true).text);
-  Elementwise far_apart = scaled(8, 32);
-  far_apart.inputs[0].strides[0] = 1 << 30;
-  CHECK(generate_source(far_apart, true).text.find("Index = Word") != std::string::npos);
+TEST_CASE("a program's layout holds no sizes or constants") {
+  CHECK(key_of(scaled(7, 32, 0.5)) == key_of(scaled(1000, 12, -3)));
+}
+
+TEST_CASE("a program's layout depends on its code, its width and the size of offsets") {
+  const std::string usual = key_of(scaled(8, 32));
+  CHECK(usual != key_of(scaled(8, 33)));
+  CHECK(usual != key_of(scaled(1 << 26, 32)));
+  Elementwise other = scaled(8, 32);
+  other.code.back().opcode = Opcode::subtract;
+  CHECK(usual != key_of(other));
+  other.inputs[0].strides[0] = 1 << 30;
+  CHECK(!ProgramLayout(other, true).narrow);
 }
 
 TEST_CASE("only operands whose rows start at multiples of four need alignment") {
   Elementwise program = scaled(8, 32);
   program.inputs[0].strides[0] = 33;
   program.inputs[1].dtype = DType::bf16;
-  CHECK(alignment_mask(program, 0) == 0);
-  CHECK(alignment_mask(program, 1) == 7);
-  CHECK(alignment_mask(program, 2) == 15);
-  CHECK(alignment_mask(scaled(8, 30), 2) == 0);
+  const ProgramLayout layout(program, true);
+  CHECK(layout.alignment_mask(0) == 0);
+  CHECK(layout.alignment_mask(1) == 7);
+  CHECK(layout.alignment_mask(2) == 15);
+  CHECK(ProgramLayout(scaled(8, 30), true).alignment_mask(2) == 0);
+}
+
+TEST_CASE("a loop's source depends on its widths, but not on its rows or levels") {
+  const auto layout = [](const Loop& loop) { return plan_loop(loop, large_chip).value().layout; };
+  const LoopLayout first = layout(test::recurrence(DType::f32, 128, 512, 32, 40));
+  const LoopLayout second = layout(test::recurrence(DType::f32, 128, 512, 3, 700));
+  CHECK(key_of(first) == key_of(second));
+  CHECK(loop_source(first) == loop_source(second));
+  CHECK(key_of(first) != key_of(layout(test::recurrence(DType::f32, 128, 384, 32, 40))));
+}
+
+TEST_CASE("a loop's blocks hold all of its weights, and fit on the chip together") {
+  for (const Chip& chip : {large_chip, small_chip}) {
+    for (const auto& [k, n] : {std::pair{1, 1}, {128, 512}, {512, 128}, {640, 256}, {37, 2101}}) {
+      for (const DType dtype : {DType::f32, DType::f64}) {
+        const LoopPlan plan = plan_loop(test::recurrence(dtype, k, n, 8, 5), chip).value();
+        const auto& product = std::get<ProductLayout>(plan.layout.stages[1]);
+        INFO(k, " to ", n);
+        CHECK((plan.blocks <= chip.processors && plan.blocks % plan.layout.team == 0));
+        CHECK(plan.layout.shared_bytes <= chip.shared_bytes);
+        CHECK(product.groups * product.parts <= LoopLayout::threads);
+        CHECK(4 * product.groups * plan.layout.team >= n);
+        CHECK(4 * product.parts * product.steps >= k);
+      }
+    }
+  }
+}
+
+TEST_CASE("a loop is declined if it is too large or has a stage that is not covered") {
+  CHECK(!plan_loop(test::recurrence(DType::f32, 2048, 8192, 1, 40), large_chip));
+  CHECK(!plan_loop(test::recurrence(DType::f32, 512, 2048, 2048, 40), large_chip));
+  Loop loop = test::recurrence(DType::f32, 8, 8, 4, 4);
+  CHECK(plan_loop(loop, large_chip));
+  loop.stages.emplace_back(Softmax{.rows = loop.rows, .length = 8});
+  CHECK(!plan_loop(loop, large_chip));
 }
 
 TEST_CASE("the cache forgets what was used longest ago") {
@@ -134,51 +186,57 @@ TEST_CASE("the cache forgets what was used longest ago") {
   CHECK(cache.find(2) == nullptr);
 }
 
-TEST_CASE("programs that differ only in size are compiled once, until the cache forgets") {
+TEST_CASE("a source is compiled once, from its second run, until the cache forgets it") {
   std::atomic<int> compilations = 0;
   const auto compile = [&](const std::string&) {
     ++compilations;
     return std::make_shared<Binary>();
   };
-  CompileQueue queue(compile, 1);
-  const auto first = job_for(scaled(8, 32));
-  const auto second = job_for(scaled(9, 64));
-  CHECK(!queue.recall(*first));
-  complete(queue, first);
-  complete(queue, second);
+  CompileQueue queue(compile, 2, 1);
+  queue.note_run(job_for(queue, "a"));
+  CHECK(!job_for(queue, "a")->submitted);
+  queue.note_run(job_for(queue, "a"));
+  CHECK(job_for(queue, "a")->submitted);
+  complete(queue, job_for(queue, "a"));
+  CHECK(job_for(queue, "a")->binary != nullptr);
   CHECK(compilations == 1);
-  CHECK((first->binary != nullptr && first->binary == second->binary));
-  CHECK(queue.recall(*job_for(scaled(5, 4))));
-  complete(queue, job_for(scaled(8, 33)));
-  queue.trim();
-  CHECK(!queue.recall(*job_for(scaled(5, 4))));
+  job_for(queue, "b");
+  CHECK(!job_for(queue, "a")->done);
 }
 
 TEST_CASE("a failed compilation finishes its job and is not tried again") {
-  CompileQueue queue([](const std::string&) -> std::shared_ptr<Binary> { fail("no compiler"); });
-  const auto job = job_for(scaled(8, 32));
-  complete(queue, job);
-  CHECK(job->binary == nullptr);
-  CHECK(queue.recall(*job_for(scaled(8, 32))));
+  CompileQueue queue([](const std::string&) -> std::shared_ptr<Binary> { fail("no compiler"); }, 1);
+  complete(queue, job_for(queue, "a"));
+  CHECK(job_for(queue, "a")->done);
+  CHECK(job_for(queue, "a")->binary == nullptr);
 }
 
-TEST_CASE("the queue is bounded and skips jobs that nobody wants any more") {
-  std::promise<void> opening;
-  const std::shared_future<void> gate = opening.get_future();
-  CompileQueue queue([gate](const std::string&) {
-    gate.wait();
+TEST_CASE("the queue is bounded, takes urgent jobs first and skips those that are forgotten") {
+  std::promise<void> entering, opening;
+  std::string order;
+  const auto compile = [&](const std::string& source) {
+    if (source == "gate ") {
+      entering.set_value();
+      opening.get_future().wait();
+    }
+    order += source;
     return std::make_shared<Binary>();
-  });
-  const auto first = job_for(scaled(8, 32));
-  const auto last = job_for(scaled(8, 32));
-  queue.submit(first);
-  for (int i = 0; i < 100; ++i) queue.submit(job_for(scaled(8, 33)));
-  int accepted = 0;
-  while (accepted < 1000 && queue.submit(last)) ++accepted;
+  };
+  CompileQueue queue(compile, 1, 1);
+  const auto gate = job_for(queue, "gate ");
+  const auto usual = job_for(queue, "usual ");
+  const auto urgent = job_for(queue, "urgent ", true);
+  queue.submit(gate);
+  entering.get_future().wait();
+  queue.submit(usual);
+  queue.submit(urgent);
+  for (int i = 0; i < 1000; ++i) queue.submit(job_for(queue, std::to_string(i)));
+  const auto last = job_for(queue, "last");
+  queue.submit(last);
+  CHECK(!last->submitted);
   opening.set_value();
-  CHECK(accepted < 1000);
-  while (!last->done) std::this_thread::sleep_for(std::chrono::milliseconds(1));
-  CHECK(!queue.recall(*job_for(scaled(8, 33))));
+  complete(queue, last);
+  CHECK(order == "gate urgent usual last");
 }
 
 TEST_CASE("the disk cache gives back what another instance stored") {

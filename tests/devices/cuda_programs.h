@@ -1,7 +1,7 @@
-// Fused programs that between them use all that the CUDA back end's source generator can write.
+// Programs and loops that between them use all that the CUDA back end's generators can write.
 #pragma once
 
-#include "devices/elementwise.h"
+#include "devices/loop.h"
 
 namespace ebb::test {
 
@@ -49,6 +49,29 @@ inline detail::Elementwise every_operand(DType compute, std::int64_t rows, std::
     program.outputs.push_back({.dtype = DType(input % 8), .value = value, .strides = dense});
   }
   return program;
+}
+
+/// Gathers k elements for each row through a table, multiplies them to n, and squashes those.
+inline detail::Loop recurrence(DType dtype, std::int64_t k, std::int64_t n, std::int64_t count,
+                               std::int64_t levels) {
+  using namespace detail;
+  Loop loop;
+  loop.rows = count * levels;
+  for (std::int64_t level = 0; level < levels; ++level)
+    loop.levels.push_back({level * count, count});
+  const auto squash = [&](Access access, std::int64_t width) {
+    return Elementwise{dtype,
+                       {loop.rows, width},
+                       {{dtype, access, {access == Access::table ? 0 : width, 1}}},
+                       {{dtype, 1, -1, {width, 1}}},
+                       {{Opcode::load, 0}, {Opcode::tanh, 0}},
+                       {}};
+  };
+  const Product::Matrix b{n > k, std::min(k, n)};
+  loop.stages = {squash(Access::table, k),
+                 Product{dtype, 1, loop.rows, n, k, {false, k}, b, {false, n}, false, true},
+                 squash(Access::direct, n)};
+  return loop;
 }
 
 }  // namespace ebb::test
