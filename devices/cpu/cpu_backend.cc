@@ -5,6 +5,7 @@
 #include <mutex>
 #include <variant>
 
+#include "devices/cpu/cpu_loop.h"
 #include "devices/cpu/float_mode.h"
 #include "devices/cpu/host_memory.h"
 #include "devices/cpu/routines.h"
@@ -60,16 +61,20 @@ class CpuBackend final : public Backend {
   void synchronize() override {}
 
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
-    return std::visit([this](const auto& one) { return this->kernel_for(one); }, primitive);
+    return std::visit([this](const auto& one) { return this->bind(one, routines_.find(one)); },
+                      primitive);
+  }
+  std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& /*scratch*/) override {
+    return make_cpu_loop(loop, routines_, pool_, alone_);
   }
 
   void update(const Update& update) override {
     const Use use(*this);
-    typed(update.dtype).update(update, pool_);
+    routines_.of(update.dtype).update(update, pool_);
   }
   void fill_random(const RandomFill& fill, void* to) override {
     const Use use(*this);
-    typed(fill.dtype).fill_random(fill, take_stream(), to, pool_);
+    routines_.of(fill.dtype).fill_random(fill, take_stream(), to, pool_);
   }
   void reseed(std::uint64_t seed) override {
     const std::lock_guard lock(generator_mutex_);
@@ -87,44 +92,14 @@ class CpuBackend final : public Backend {
     return {next_fill_.seed, next_fill_.sequence++};
   }
 
-  const TypedRoutines& typed(DType dtype) const {
-    if (dtype == DType::f32) return routines_.f32;
-    if (dtype == DType::f64) return routines_.f64;
-    fail("cpu: cannot compute in {}; convert to f32 or f64 first", dtype);
-  }
-
-  template <class Description>
-  std::unique_ptr<Kernel> bind(const Description& primitive,
-                               Routine<Description> TypedRoutines::*routine) {
-    return std::make_unique<CpuKernel<Description>>(primitive, typed(primitive.dtype).*routine,
-                                                    pool_);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Elementwise& primitive) {
-    const auto& routine = primitive.compute == DType::i64 ? routines_.integer_elementwise
-                                                          : typed(primitive.compute).elementwise;
-    return std::make_unique<CpuKernel<TileProgram>>(primitive, routine, pool_);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Reduction& primitive) {
-    return bind(primitive, &TypedRoutines::reduction);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Product& primitive) {
-    return bind(primitive, &TypedRoutines::product);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Softmax& primitive) {
-    return bind(primitive, &TypedRoutines::softmax);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Indexing& primitive) {
-    return bind(primitive, &TypedRoutines::indexing);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Convolution& primitive) {
-    return bind(primitive, &TypedRoutines::convolution);
-  }
-  std::unique_ptr<Kernel> kernel_for(const Pooling& primitive) {
-    return bind(primitive, &TypedRoutines::pooling);
+  template <class Source, class Description>
+  std::unique_ptr<Kernel> bind(const Source& primitive, const Routine<Description>& routine) {
+    return std::make_unique<CpuKernel<Description>>(primitive, routine, pool_);
   }
 
   const Routines& routines_;
   ThreadPool pool_;
+  ThreadPool alone_{1};
   std::mutex generator_mutex_;
   RandomStream next_fill_;
 };

@@ -33,6 +33,10 @@ struct TypedRoutines {
   Routine<TileProgram> elementwise;
   Routine<Reduction> reduction;
   Routine<Product> product;
+  /// Copies B to the workspace, of which it asks none if that would not pay for all `m` rows.
+  Routine<Product> pack_right;
+  /// With any `m`, and the workspace that pack_right filled in place of B.
+  Routine<Product> packed_product;
   Routine<Softmax> softmax;
   Routine<Indexing> indexing;
   Routine<Convolution> convolution;
@@ -44,6 +48,16 @@ struct TypedRoutines {
 struct Routines {
   TypedRoutines f32, f64;
   Routine<TileProgram> integer_elementwise;
+
+  /// These fail for a type that has no kernels.
+  const TypedRoutines& of(DType dtype) const;
+  Routine<TileProgram> find(const Elementwise& primitive) const;
+  Routine<Reduction> find(const Reduction& primitive) const;
+  Routine<Product> find(const Product& primitive) const;
+  Routine<Softmax> find(const Softmax& primitive) const;
+  Routine<Indexing> find(const Indexing& primitive) const;
+  Routine<Convolution> find(const Convolution& primitive) const;
+  Routine<Pooling> find(const Pooling& primitive) const;
 };
 
 struct InstructionSet {

@@ -37,6 +37,11 @@ void wake(std::mutex& mutex, std::condition_variable& signal) {
 
 }  // namespace
 
+int count_parts(int threads, std::int64_t pieces, double work) {
+  if (work < threads * least_thread_work) threads = static_cast<int>(work / least_thread_work);
+  return static_cast<int>(std::clamp<std::int64_t>(pieces, 1, std::max(threads, 1)));
+}
+
 ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)), seats_(threads_) {}
 
 ThreadPool::~ThreadPool() {

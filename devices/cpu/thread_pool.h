@@ -3,11 +3,19 @@
 
 #include <atomic>
 #include <condition_variable>
+#include <cstdint>
 #include <mutex>
 #include <thread>
 #include <vector>
 
 namespace ebb::detail {
+
+/// Work is counted in simple passes over one element. A multiply-add in a register tile is cheaper.
+inline constexpr double multiply_add_cost = 1.0 / 8;
+inline constexpr double least_thread_work = 1 << 16;  ///< some ten microseconds
+
+/// How many threads `work`, in `pieces` that cannot be divided, is worth.
+int count_parts(int threads, std::int64_t pieces, double work);
 
 /// Workers start with the first job that has several parts, and sleep when idle.
 class ThreadPool {

@@ -21,6 +21,13 @@ template <class T>
 std::size_t product_workspace(const Product& product, int threads);
 
 template <class T>
+void pack_right(const Product& product, const Call& call);
+template <class T>
+std::size_t packed_right_bytes(const Product& product, int threads);
+template <class T>
+void run_packed_product(const Product& product, const Call& call);
+
+template <class T>
 void run_convolution(const Convolution& convolution, const Call& call);
 template <class T>
 std::size_t convolution_workspace(const Convolution& convolution, int threads);

@@ -11,16 +11,6 @@ struct Span {
   Index size() const { return end - begin; }
 };
 
-/// Work is counted in simple passes over one element. A multiply-add in a register tile is cheaper.
-inline constexpr double multiply_add_cost = 1.0 / 8;
-
-/// How many threads `work`, in `pieces` that cannot be divided, is worth.
-inline int count_parts(int threads, Index pieces, double work) {
-  constexpr double least_work = 1 << 16;  // some ten microseconds
-  if (work < threads * least_work) threads = static_cast<int>(work / least_work);
-  return static_cast<int>(greater(1, lesser(threads, pieces)));
-}
-
 /// One of `parts` nearly equal shares of [0, count), cut at multiples of `unit`.
 inline Span share(Index count, Index parts, Index part, Index unit = 1) {
   if (parts == 1) return {0, count};

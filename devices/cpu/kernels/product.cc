@@ -66,8 +66,8 @@ bool suits_unpacked(const Matrices<T>& product) {
 
 template <class T>
 void choose_blocks(const Matrices<T>& product, Plan& plan) {
-  constexpr Index capacity = panel_cache_bytes / sizeof(T), deepest = 1536 / sizeof(T);
-  plan.block_k = divide_up(product.k, divide_up(product.k, deepest));
+  constexpr Index capacity = panel_cache_bytes / sizeof(T);
+  plan.block_k = divide_up(product.k, divide_up(product.k, deepest_panel<T>));
   const Index widest = lesser(capacity / plan.block_k, 1024) / panel_width<T> * panel_width<T>;
   plan.block_n = round_up(divide_up(product.n, divide_up(product.n, widest)), panel_width<T>);
   plan.panels_size = whole_lines<T>(plan.block_k * plan.block_n);

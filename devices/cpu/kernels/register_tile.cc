@@ -41,7 +41,7 @@ template <class T, int rows, int vectors>
   if (tile.outer.count == 1 && tile.middle.count == 1) {
     sum_run(0, right);
   } else {
-    const Loop &outer = tile.outer, &middle = tile.middle;
+    const SumLoop &outer = tile.outer, &middle = tile.middle;
     for (Index p = 0; p < outer.count; ++p) {
       Index offset = p * outer.left_step, line = p * outer.right_step;
       for (Index q = middle.count; q > 0;

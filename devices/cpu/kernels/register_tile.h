@@ -13,11 +13,15 @@ inline constexpr int tile_vectors = vector_registers / 8;
 template <class T>
 inline constexpr Index panel_width = Index{tile_vectors} * lanes<T>;
 
+/// The most terms that are summed in one go.
+template <class T>
+inline constexpr Index deepest_panel = 1536 / sizeof(T);
+
 /// The bytes of packed panels that stay in L2 while rows stream past them.
 inline constexpr Index panel_cache_bytes = vector_bytes == 64 ? 512 << 10 : 256 << 10;
 
 /// One of the nested loops that a tile sums over, with steps in elements.
-struct Loop {
+struct SumLoop {
   Index count = 1, left_step = 0, right_step = 0;
 };
 
@@ -27,7 +31,7 @@ struct RegisterTile {
   const T* left[tile_rows];
   T* result[tile_rows];
   Index rows = 0;
-  Loop outer, middle, inner;
+  SumLoop outer, middle, inner;
   bool accumulate = false;
   Prefetch ahead;  ///< takes a step before each panel
 

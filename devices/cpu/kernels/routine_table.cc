@@ -8,6 +8,8 @@ constexpr TypedRoutines typed_routines{
     .elementwise = {run_elementwise<T>},
     .reduction = {run_reduction<T>, reduction_workspace<T>},
     .product = {run_product<T>, product_workspace<T>},
+    .pack_right = {pack_right<T>, packed_right_bytes<T>},
+    .packed_product = {run_packed_product<T>},
     .softmax = {run_softmax<T>},
     .indexing = {run_indexing<T>},
     .convolution = {run_convolution<T>, convolution_workspace<T>},

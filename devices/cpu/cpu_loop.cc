@@ -1,0 +1,200 @@
+// Packs a loop's weights once, then takes blocks of rows through all stages while they are cached.
+#include "devices/cpu/cpu_loop.h"
+
+#include <algorithm>
+
+#include "devices/cpu/thread_pool.h"
+#include "devices/cpu/tile_program.h"
+
+namespace ebb::detail {
+namespace {
+
+/// A block of rows reads and writes about this much, unless that leaves a weight too few of them.
+constexpr std::size_t block_bytes = 256 << 10;
+constexpr std::int64_t fewest_block_rows = 24, most_block_rows = 96;
+/// Packed weights up to this size are cheap for every thread to read whole.
+constexpr std::size_t small_weights_bytes = 1 << 20;
+
+/// A stage that can be cut to any number of rows.
+template <class Description>
+struct Resizable {
+  Routine<Description> routine;
+  Description description;
+  std::int64_t Description::*outermost = nullptr;  ///< null for a TileProgram
+  std::int64_t each = 1;                           ///< of the outermost size, for one row
+
+  const Description& for_rows(std::int64_t count) {
+    if constexpr (std::is_same_v<Description, TileProgram>) {
+      description.extents[description.table_axis] = each * count;
+    } else {
+      description.*outermost = each * count;
+    }
+    return description;
+  }
+};
+
+struct Stage {
+  std::variant<Resizable<TileProgram>, Resizable<Reduction>, Resizable<Product>, Resizable<Softmax>,
+               Resizable<Indexing>>
+      kernel;
+  std::vector<std::size_t> steps = {};  ///< row_bytes()
+  /// Set for a product that reads its B from `packed_at` in the workspace.
+  Routine<Product> pack = {};
+  std::size_t packed_at = 0;
+};
+
+auto outermost(const Reduction& /*stage*/) { return &Reduction::outer; }
+auto outermost(const Product& stage) { return stage.batch > 1 ? &Product::batch : &Product::m; }
+auto outermost(const Softmax& /*stage*/) { return &Softmax::rows; }
+auto outermost(const Indexing& stage) {
+  return stage.outer > 1 ? &Indexing::outer : &Indexing::count;
+}
+
+template <class Description>
+Stage make_stage(const Description& stage, std::int64_t rows, const Routines& routines) {
+  const auto size = outermost(stage);
+  return {Resizable<Description>{routines.find(stage), stage, size, stage.*size / rows}};
+}
+Stage make_stage(const Elementwise& stage, std::int64_t rows, const Routines& routines) {
+  return {Resizable<TileProgram>{routines.find(stage), TileProgram(stage), nullptr,
+                                 stage.extents[0] / rows}};
+}
+
+/// In the units of count_parts(). The other kinds of stage are seldom enough to decide.
+double work_in(const Loop::Stage& stage) {
+  if (const auto* product = std::get_if<Product>(&stage)) {
+    return multiply_add_cost * static_cast<double>(product->batch * product->m * product->n) *
+           static_cast<double>(product->k);
+  }
+  const auto* map = std::get_if<Elementwise>(&stage);
+  if (map == nullptr) return 0;
+  auto work = static_cast<double>(map->code.size() + map->outputs.size()) / 2;
+  for (const std::int64_t extent : map->extents) work *= static_cast<double>(extent);
+  return work;
+}
+
+std::size_t aligned(std::size_t bytes) { return (bytes + 255) / 256 * 256; }
+
+class CpuLoop final : public Kernel {
+ public:
+  CpuLoop(const Loop& loop, const Routines& routines, ThreadPool& pool, ThreadPool& alone)
+      : levels_(loop.levels), pool_(pool), alone_(alone), stages_(1) {
+    std::size_t bytes = 1;
+    stages_[0].reserve(loop.stages.size());
+    for (const Loop::Stage& source : loop.stages) {
+      const auto make = [&](const auto& one) { return make_stage(one, loop.rows, routines); };
+      Stage& stage = stages_[0].emplace_back(std::visit(make, source));
+      stage.steps = row_bytes(source, loop.rows);
+      bytes += stage.steps.back();
+      row_work_ += work_in(source) / static_cast<double>(loop.rows);
+      plan_packing(stage, routines);
+    }
+    const auto fitting = static_cast<std::int64_t>(block_bytes / bytes);
+    block_rows_ = std::clamp(fitting / fewest_block_rows * fewest_block_rows, fewest_block_rows,
+                             most_block_rows);
+    int parts = 1;
+    for (const Loop::Level& level : levels_) parts = std::max(parts, parts_for(level));
+    for (Stage& stage : stages_[0]) plan_workspace(stage);
+    stages_.resize(parts, stages_[0]);
+  }
+
+  std::size_t workspace_bytes() const override {
+    return packed_bytes_ + stages_.size() * own_bytes_;
+  }
+
+  void run(void* const* operands, void* workspace) override {
+    auto* const memory = static_cast<std::byte*>(workspace);
+    pack(operands, memory);
+    for (const Loop::Level& level : levels_) {
+      const int parts = parts_for(level);
+      pool_.run(parts, [&](int part) {
+        const std::int64_t end = level.first + level.count * (part + 1) / parts;
+        for (std::int64_t row = level.first + level.count * part / parts; row < end;) {
+          // A few rows left over would cost a pass over the weights of their own.
+          const std::int64_t count = end - row <= longest_block() ? end - row : block_rows_;
+          run_block({row, count}, part, operands, memory, parts == 1 ? pool_ : alone_);
+          row += count;
+        }
+      });
+    }
+  }
+
+ private:
+  std::int64_t longest_block() const { return block_rows_ * 3 / 2; }
+
+  /// How many threads take rows of a level. If one does, each stage may still share its own work.
+  int parts_for(const Loop::Level& level) const {
+    const std::int64_t fewest = packed_bytes_ <= small_weights_bytes ? 3 : fewest_block_rows;
+    if (level.count < fewest * pool_.threads() && row_work_ > 4 * least_thread_work) return 1;
+    return count_parts(pool_.threads(), level.count / fewest,
+                       row_work_ * static_cast<double>(level.count));
+  }
+
+  void plan_packing(Stage& stage, const Routines& routines) {
+    auto* product = std::get_if<Resizable<Product>>(&stage.kernel);
+    if (product == nullptr) return;
+    const TypedRoutines& typed = routines.of(product->description.dtype);
+    const std::size_t bytes = typed.pack_right.workspace_bytes(product->description, 1);
+    if (bytes == 0) return;
+    product->routine = typed.packed_product;
+    stage.pack = typed.pack_right;
+    stage.packed_at = packed_bytes_;
+    packed_bytes_ += aligned(bytes);
+  }
+
+  /// What a routine needs does not grow steadily with its size, so every size is asked.
+  void plan_workspace(Stage& stage) {
+    const auto plan = [&](auto& kernel) {
+      if (kernel.routine.workspace_bytes == nullptr) return;
+      for (std::int64_t count = 1; count <= longest_block(); ++count) {
+        for (const int threads : {1, pool_.threads()}) {
+          const std::size_t bytes = kernel.routine.workspace_bytes(kernel.for_rows(count), threads);
+          own_bytes_ = std::max(own_bytes_, aligned(bytes));
+        }
+      }
+    };
+    std::visit(plan, stage.kernel);
+  }
+
+  void pack(void* const* operands, std::byte* memory) const {
+    for (const Stage& stage : stages_[0]) {
+      if (stage.pack.run != nullptr) {
+        stage.pack.run(std::get<Resizable<Product>>(stage.kernel).description,
+                       {operands, memory + stage.packed_at, pool_});
+      }
+      operands += stage.steps.size();
+    }
+  }
+
+  void run_block(Loop::Level rows, int part, void* const* operands, std::byte* memory,
+                 ThreadPool& pool) {
+    std::array<void*, Elementwise::max_operands> moved{};
+    for (Stage& stage : stages_[part]) {
+      for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+        moved[i] = static_cast<std::byte*>(*operands++) + rows.first * stage.steps[i];
+      }
+      const std::size_t offset =
+          stage.pack.run != nullptr ? stage.packed_at : packed_bytes_ + part * own_bytes_;
+      const Call call{moved.data(), memory + offset, pool};
+      std::visit([&](auto& kernel) { kernel.routine.run(kernel.for_rows(rows.count), call); },
+                 stage.kernel);
+    }
+  }
+
+  std::vector<Loop::Level> levels_;
+  ThreadPool &pool_, &alone_;
+  std::vector<std::vector<Stage>> stages_;  ///< a copy for each thread to resize
+  double row_work_ = 0;
+  std::int64_t block_rows_ = 0;
+  /// The workspace holds the packed weights, then a stretch for each thread.
+  std::size_t packed_bytes_ = 0, own_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_cpu_loop(const Loop& loop, const Routines& routines, ThreadPool& pool,
+                                      ThreadPool& alone) {
+  return std::make_unique<CpuLoop>(loop, routines, pool, alone);
+}
+
+}  // namespace ebb::detail
