@@ -80,6 +80,8 @@ const Trace& GraphState::trace_for(const CellCall& call) {
   const auto stop = [](GraphState* graph) { graph->tracer_ = nullptr; };
   const std::unique_ptr<GraphState, decltype(stop)> tracing(this, stop);
   tracer_ = &tracer;
+  // Errors in a layer's cell name the layer and its caller's line.
+  const Tape::Site site(tracer.tape(), *tape_);
   tracer.finish(call_body(call, [&](std::size_t i) { return tracer.argument(i); }));
   cell_operands_ = std::move(operands);
   return *traces_.emplace_back(std::move(trace));

@@ -138,6 +138,8 @@ class Tape : public Anchor {
     }
     Site(const Operand& x, const char* action)
         : Site(of(x.handle, action, x.where), x.where, action) {}
+    /// Carries another tape's site over, if it has one.
+    Site(Tape& tape, const Tape& outer) : Site(tape, outer.site_, outer.site_action_) {}
     ~Site() { tape_.site_ = outer_; }
     Site(const Site&) = delete;
     Site& operator=(const Site&) = delete;
