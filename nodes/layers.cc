@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "framework/graph_state.h"
+#include "nodes/layer_operands.h"
 
 namespace ebb {
 namespace {
@@ -29,11 +29,6 @@ void add_weights(const Scope& scope, const Shape& shape, bool with_bias, Paramet
   if (with_bias) bias = scope.add("bias", {shape[0]}, init::uniform(-bound, bound));
 }
 
-/// The parameter in the graph of x.
-Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
-  return detail::Tape::of(x.handle, action, x.where).graph()->parameter(parameter.state(), x.where);
-}
-
 }  // namespace
 
 Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options) {
@@ -42,8 +37,8 @@ Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const Linear
 }
 
 Expr Linear::operator()(Operand x) const {
-  const Expr weight = beside(x, weight_, "linear");
-  return bias_ ? linear(x, weight, beside(x, *bias_, "linear")) : linear(x, weight);
+  const Expr weight = detail::beside(x, weight_, "linear");
+  return bias_ ? linear(x, weight, detail::beside(x, *bias_, "linear")) : linear(x, weight);
 }
 
 Conv2d::Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
@@ -63,8 +58,8 @@ Conv2d::Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d windo
 }
 
 Expr Conv2d::operator()(Operand image) const {
-  const Expr weight = beside(image, weight_, "conv2d");
-  return bias_ ? conv2d(image, weight, beside(image, *bias_, "conv2d"), options_)
+  const Expr weight = detail::beside(image, weight_, "conv2d");
+  return bias_ ? conv2d(image, weight, detail::beside(image, *bias_, "conv2d"), options_)
                : conv2d(image, weight, options_);
 }
 

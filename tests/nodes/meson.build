@@ -11,3 +11,5 @@ test('nodes', executable('nodes_test',
   'window_sweeps.cc',
   dependencies: library_test,
   override_options: ['optimization=0']), timeout: 600)
+
+subdir('layers')

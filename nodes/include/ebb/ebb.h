@@ -10,7 +10,9 @@
 #include <ebb/conllu.h>
 #include <ebb/context.h>
 #include <ebb/convolution.h>
+#include <ebb/crf.h>
 #include <ebb/error.h>
+#include <ebb/factored_softmax.h>
 #include <ebb/graph.h>
 #include <ebb/idx.h>
 #include <ebb/indexing.h>
@@ -21,8 +23,10 @@
 #include <ebb/model_file.h>
 #include <ebb/optimizer.h>
 #include <ebb/products.h>
+#include <ebb/recurrent.h>
 #include <ebb/reductions.h>
 #include <ebb/shaping.h>
+#include <ebb/tree_lstm.h>
 #include <ebb/trees.h>
 #include <ebb/vocabulary.h>
 #include <ebb/word_vectors.h>

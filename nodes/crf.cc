@@ -1,0 +1,172 @@
+// The linear-chain CRF: its loss by the forward algorithm, and Viterbi decoding on the host.
+#include <ebb/arithmetic.h>
+#include <ebb/cell.h>
+#include <ebb/crf.h>
+#include <ebb/indexing.h>
+#include <ebb/reductions.h>
+#include <ebb/shaping.h>
+
+#include <algorithm>
+
+#include "framework/core_ops.h"
+#include "nodes/layer_operands.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* name = "CRF";
+
+/// Replaces -inf with a number whose exp is 0 as well. If nothing leads to some tag, the gradient
+/// of its logsumexp would otherwise be NaN.
+Expr floored(const Expr& x) {
+  Tape& tape = Tape::of(x.handle(), name, {});
+  Type scalar = type_of(x);
+  scalar.shape = {};
+  const double lowest = scalar.dtype == DType::f16 ? -3e4 : -1e30;
+  return maximum(x, fill(tape, tape.catalog().intern(scalar), lowest));
+}
+
+// `paths` [tags] is the log of the summed weights of all labellings so far that end in each tag,
+// less the score of the true one. Subtracting as it goes keeps the numbers small, and so precise.
+
+struct First {
+  Parameter start;
+
+  Expr operator()(const Expr& scores, const Expr& tag) const {
+    const Expr paths = beside(scores, start, name) + scores;
+    return paths - pick(paths, tag);
+  }
+};
+
+struct Next {
+  Parameter transitions;
+
+  /// `move` is the true transition's place in the flattened matrix.
+  Expr operator()(const Expr& paths, const Expr& scores, const Expr& move, const Expr& tag) const {
+    const Expr matrix = beside(scores, transitions, name);
+    const Expr truth = pick(flatten(matrix), move) + pick(scores, tag);
+    return logsumexp(floored(transpose(matrix) + paths), -1) + (scores - truth);
+  }
+};
+
+struct Last {
+  Parameter end;
+
+  Expr operator()(const Expr& paths, const Expr& tag) const {
+    const Expr scores = beside(paths, end, name);
+    return logsumexp(paths + scores) - pick(scores, tag);
+  }
+};
+
+/// `weights` has the rows start, end and then those of the transitions; `scores` one row for each
+/// position. Ties go to the lower tag.
+std::vector<int> viterbi(std::span<const double> weights, std::span<const double> scores,
+                         std::size_t tags) {
+  const std::size_t length = scores.size() / tags;
+  if (length == 0) return {};
+  std::vector<double> best(tags), next(tags);
+  std::vector<int> previous(scores.size());
+  for (std::size_t tag = 0; tag < tags; ++tag) best[tag] = weights[tag] + scores[tag];
+  for (std::size_t t = 1; t < length; ++t) {
+    for (std::size_t from = 0; from < tags; ++from) {
+      for (std::size_t to = 0; to < tags; ++to) {
+        const double score = best[from] + weights[(2 + from) * tags + to];
+        if (from > 0 && score <= next[to]) continue;
+        next[to] = score;
+        previous[t * tags + to] = static_cast<int>(from);
+      }
+    }
+    for (std::size_t tag = 0; tag < tags; ++tag) best[tag] = next[tag] + scores[t * tags + tag];
+  }
+  for (std::size_t tag = 0; tag < tags; ++tag) best[tag] += weights[tags + tag];
+
+  std::vector<int> path(length);
+  path.back() = static_cast<int>(std::ranges::max_element(best) - best.begin());
+  for (std::size_t t = length - 1; t > 0; --t) {
+    path[t - 1] = previous[t * tags + static_cast<std::size_t>(path[t])];
+  }
+  return path;
+}
+
+/// The tape of a sequence that is not empty.
+Tape& require_scores(std::span<const Expr> scores, std::int64_t tags, Location where) {
+  Tape& tape = Tape::of(scores[0].handle(), name, where);
+  const Shape shape{tags};
+  for (const Expr& row : scores) {
+    require_shape(name, "the scores of a position", tape, {row, where}, shape);
+  }
+  return tape;
+}
+
+}  // namespace
+
+struct CRF::Parts {
+  std::int64_t tags;
+  Parameter start, end, transitions;
+  Cell<First> first{First{start}};
+  Cell<Next> next{Next{transitions}};
+  Cell<Last> last{Last{end}};
+};
+
+CRF::CRF(const Scope& scope, Integer tags, Location where) {
+  require_positive(name, "the number of tags", tags, where);
+  const Initializer small = init::uniform(-0.1, 0.1);
+  parts_ = std::make_shared<Parts>(Parts{tags, scope.add("start_transitions", {tags}, small),
+                                         scope.add("end_transitions", {tags}, small),
+                                         scope.add("transitions", {tags, tags}, small)});
+}
+
+Expr CRF::loss(Operands scores, const std::vector<int>& tags) const {
+  const std::span<const Expr> rows = scores.values;
+  if (rows.size() != tags.size()) {
+    fail_at(scores.where, "CRF: there are scores for {} positions but tags for {}", rows.size(),
+            tags.size());
+  }
+  if (rows.empty()) fail_at(scores.where, "CRF: an empty sequence has no loss; leave it out");
+  for (const int tag : tags) {
+    if (tag < 0 || tag >= parts_->tags) {
+      fail_at(scores.where, "CRF: the tag {} is outside the range [0, {})", tag, parts_->tags);
+    }
+  }
+  const Tape::Site site(require_scores(rows, parts_->tags, scores.where), scores.where, name);
+  Expr paths = parts_->first(rows[0], tags[0]);
+  for (std::size_t t = 1; t < rows.size(); ++t) {
+    paths = parts_->next(paths, rows[t], tags[t - 1] * parts_->tags + tags[t], tags[t]);
+  }
+  return parts_->last(paths, tags.back());
+}
+
+std::vector<int> CRF::decode(Operands scores) const {
+  return decode_all({std::vector(scores.values.begin(), scores.values.end())}, scores.where)[0];
+}
+
+std::vector<std::vector<int>> CRF::decode_all(const std::vector<std::vector<Expr>>& sequences,
+                                              Location where) const {
+  std::vector<std::vector<int>> paths(sequences.size());
+  std::vector<Expr> rows;
+  for (const std::vector<Expr>& sequence : sequences) {
+    rows.insert(rows.end(), sequence.begin(), sequence.end());
+  }
+  if (rows.empty()) return paths;
+
+  const Tape::Site site(require_scores(rows, parts_->tags, where), where, name);
+  const auto enter = [&](const Parameter& parameter) {
+    return reshape(beside({rows[0], where}, parameter, name), {-1, parts_->tags});
+  };
+  const std::vector<double> values = concatenate({enter(parts_->start), enter(parts_->end),
+                                                  enter(parts_->transitions), stack(rows)})
+                                         .to_vector<double>(where);
+  const auto tags = static_cast<std::size_t>(parts_->tags);
+  std::size_t row = 2 + tags;
+  for (std::size_t i = 0; i < paths.size(); ++i) {
+    const std::size_t length = sequences[i].size();
+    paths[i] = viterbi(values, std::span(values).subspan(row * tags, length * tags), tags);
+    row += length;
+  }
+  return paths;
+}
+
+}  // namespace ebb
