@@ -1,24 +1,35 @@
 // ebb-bench: times training steps, and prints one JSON object a line.
 #include <CLI/CLI.hpp>
-#include <algorithm>
 #include <iostream>
+#include <set>
 
 #include "measure.h"
 
 int main(int argc, char** argv) try {
   ebb::ContextOptions options = ebb::take_options(argc, argv, {.device = "cpu"});
   std::vector<std::string> known, chosen;
-  for (const bench::Workload& workload : bench::workloads()) known.push_back(workload.name);
+  std::set<std::string> known_modes, modes;
+  for (const bench::Workload& workload : bench::workloads()) {
+    if (known.empty() || known.back() != workload.name) known.push_back(workload.name);
+    known_modes.insert(workload.mode);
+  }
 
   CLI::App app("Times training steps, in milliseconds, and prints one JSON object a line.");
   app.add_option("workloads", chosen, "By default all")->check(CLI::IsMember(known));
+  app.add_option("--modes", modes, "The variants to run, with commas; by default all")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->check(CLI::IsMember(known_modes));
   app.add_option("--device", options.device, "cpu, auto, gpu or gpu:N")->capture_default_str();
   app.add_option("--threads", options.threads, "CPU threads; by default one for each core");
   CLI11_PARSE(app, argc, argv);
   if (options.device == "cuda") options.device = "gpu";  // as PyTorch spells it
 
   for (const std::string& name : chosen.empty() ? known : chosen) {
-    bench::measure(*std::ranges::find(bench::workloads(), name, &bench::Workload::name), options);
+    for (const bench::Workload& workload : bench::workloads()) {
+      if (workload.name != name || !(modes.empty() || modes.contains(workload.mode))) continue;
+      bench::measure(workload, options);
+    }
   }
 } catch (const std::exception& error) {
   std::cerr << "error: " << error.what() << '\n';

@@ -11,6 +11,9 @@
 namespace bench {
 namespace {
 
+/// The loss and then each gradient.
+using Results = std::vector<std::vector<double>>;
+
 /// A workload on a context of its own, so that its memory and first step owe nothing to another's.
 class Session {
  public:
@@ -45,12 +48,12 @@ class Session {
     return last;
   }
 
-  /// The loss and then each gradient, without an update.
-  std::vector<std::vector<double>> results() {
+  /// Of one step, without an update.
+  Results results() {
     optimizer_.zero_grad();
     const ebb::Expr loss = loss_(graph_);
     graph_.backward(loss);
-    std::vector<std::vector<double>> all{{loss.item()}};
+    Results all{{loss.item()}};
     for (const ebb::Parameter& parameter : model_.parameters()) {
       all.push_back(parameter.gradient().to_vector<double>());
     }
@@ -89,16 +92,23 @@ double relative_distance(const std::vector<double>& got, const std::vector<doubl
 /// a maximum that tips the other way would hide what the check is for.
 void check(const Workload& workload, ebb::ContextOptions options) {
   options.tf32 = false;
-  const auto expected = Session(workload, options, ebb::Passes::none()).results();
+  constexpr std::size_t runs = 4;
+  std::vector<Results> references(workload.varies ? runs : 1);
+  {
+    Session reference(workload, options, ebb::Passes::none());
+    for (Results& results : references) results = reference.results();
+  }
   Session session(workload, options);
   // Later runs reuse the plan and, on a GPU, replay it.
-  for (int run = 0; run < 4; ++run) {
-    const auto got = session.results();
+  for (std::size_t run = 0; run < runs; ++run) {
+    const Results got = session.results();
+    const Results& expected = references[run % references.size()];
     for (std::size_t i = 0; i < got.size(); ++i) {
       const double distance = relative_distance(got[i], expected[i]);
       if (distance < 1e-3) continue;
-      throw ebb::Error(fmt::format("{}: {} is {:.2g} away from the reference executor's",
-                                   workload.name, i == 0 ? "the loss" : "a gradient", distance));
+      throw ebb::Error(fmt::format("{} ({}): {} is {:.2g} away from the reference executor's",
+                                   workload.name, workload.mode, i == 0 ? "the loss" : "a gradient",
+                                   distance));
     }
   }
 }
@@ -122,10 +132,10 @@ void measure(const Workload& workload, const ebb::ContextOptions& options) {
                workload.name, mode, times[2], times[0], times[4], first, session.peak_megabytes());
     std::fflush(stdout);
   };
-  report("ebb");
+  report(workload.mode);
   if (workload.retime_after == 0) return;
   session.time(workload.retime_after);
-  report(fmt::format("ebb-after-{}", workload.retime_after));
+  report(fmt::format("{}-after-{}", workload.mode, workload.retime_after));
 }
 
 }  // namespace bench

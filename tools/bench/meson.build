@@ -1,1 +1,2 @@
-executable('ebb-bench', 'main.cc', 'measure.cc', 'workloads.cc', dependencies: [ebb, cli11, fmt])
+executable('ebb-bench', 'main.cc', 'measure.cc', 'per_sample.cc', 'workloads.cc',
+  dependencies: [ebb, cli11, fmt])

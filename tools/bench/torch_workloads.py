@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_per_sample import build_tagger, build_tree_lstm
 
 Step = Callable[[], object]
 
@@ -90,6 +91,8 @@ WORKLOADS = {
     "chain": Workload(build_chain, ("eager",), ("eager",)),
     "mlp-1": classifier(mlp_layers, batch=1),
     "cnn-128": classifier(cnn_layers, batch=128),
+    "tree-lstm": Workload(build_tree_lstm, ("hand-batched",), ("hand-batched",)),
+    "tagger": Workload(build_tagger, ("hand-batched",), ("hand-batched",)),
 }
 
 

@@ -3,6 +3,8 @@
 
 #include <random>
 
+#include "per_sample.h"
+
 namespace bench {
 namespace {
 
@@ -48,9 +50,16 @@ Loss cnn(const ebb::Context& context, const ebb::Model& model) {
 }  // namespace
 
 const std::vector<Workload>& workloads() {
-  static const std::vector<Workload> all{{.name = "chain", .build = chain, .optimizes = false},
-                                         {.name = "mlp-1", .build = mlp, .retime_after = 2000},
-                                         {.name = "cnn-128", .build = cnn}};
+  static const std::vector<Workload> all{
+      {.name = "chain", .build = chain, .optimizes = false},
+      {.name = "mlp-1", .build = mlp, .retime_after = 2000},
+      {.name = "cnn-128", .build = cnn},
+      {.name = "tree-lstm", .build = tree_lstm, .varies = true},
+      {.name = "tree-lstm", .build = dense_tree_lstm, .mode = "ebb-dense", .varies = true},
+      {.name = "tree-lstm", .build = plain_tree_lstm, .mode = "ebb-plain", .varies = true},
+      {.name = "tagger", .build = tagger, .varies = true},
+      {.name = "tagger", .build = dense_tagger, .mode = "ebb-dense", .varies = true},
+      {.name = "tagger", .build = plain_tagger, .mode = "ebb-plain", .varies = true}};
   return all;
 }
 

@@ -20,6 +20,10 @@ struct Workload {
   /// If not 0, the workload is timed again after this many steps, when Adam's state has decayed
   /// far enough to hold denormal numbers.
   int retime_after = 0;
+  /// Tells apart the variants of one workload, which share its name.
+  std::string mode = "ebb";
+  /// Whether each step draws new samples. They must depend only on the number of the step.
+  bool varies = false;
 };
 
 const std::vector<Workload>& workloads();

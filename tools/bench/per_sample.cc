@@ -1,0 +1,156 @@
+// A Tree-LSTM and a BiLSTM tagger. tools/bench/torch_per_sample.py has the same for PyTorch.
+#include "per_sample.h"
+
+#include <random>
+
+namespace bench {
+namespace {
+
+using ebb::Expr;
+using ebb::TreeState;
+
+constexpr int vocabulary = 10'000, width = 128, sentiments = 5, tags = 45, samples = 32;
+
+int draw(std::mt19937& random, int lowest, int highest) {
+  return std::uniform_int_distribution(lowest, highest)(random);
+}
+
+/// ebb::BinaryTreeLSTM without cells.
+struct PlainTreeLSTM {
+  explicit PlainTreeLSTM(const ebb::Scope& scope)
+      : leaf_gates(scope.scope("leaf"), width, 3 * width),
+        branch_gates(scope.scope("branch"), 2 * width, 5 * width) {}
+
+  TreeState leaf(const Expr& x) const {
+    const std::vector<Expr> gate = chunk(leaf_gates(x), 3);
+    const Expr memory = sigmoid(gate[0]) * tanh(gate[2]);
+    return {sigmoid(gate[1]) * tanh(memory), memory};
+  }
+
+  TreeState branch(const TreeState& left, const TreeState& right) const {
+    const std::vector<Expr> gate =
+        chunk(branch_gates(ebb::concatenate({left.hidden, right.hidden})), 5);
+    const Expr memory = sigmoid(gate[0]) * tanh(gate[4]) + sigmoid(gate[1]) * left.memory +
+                        sigmoid(gate[2]) * right.memory;
+    return {sigmoid(gate[3]) * tanh(memory), memory};
+  }
+
+  ebb::Linear leaf_gates, branch_gates;
+};
+
+template <class Layer>
+struct TreeLoss {
+  TreeLoss(const ebb::Model& model, const Layer& tree, bool sparse)
+      : layer(tree),
+        words(model.scope("words"), vocabulary, width, {.sparse = sparse}),
+        classify(model.scope("classify"), width, sentiments) {}
+
+  /// A tree of random words, split at a random place at each level.
+  TreeState encode(ebb::Graph& graph, int leaves) {
+    if (leaves == 1) return layer.leaf(words(graph, draw(random, 0, vocabulary - 1)));
+    const int split = draw(random, 1, leaves - 1);
+    const TreeState left = encode(graph, split);
+    return layer.branch(left, encode(graph, leaves - split));
+  }
+
+  Expr operator()(ebb::Graph& graph) {
+    for (Expr& loss : losses) {
+      const TreeState root = encode(graph, draw(random, 10, 30));
+      loss = cross_entropy(classify(root.hidden), draw(random, 0, sentiments - 1));
+    }
+    return sum(losses);
+  }
+
+  Layer layer;
+  ebb::Embedding words;
+  ebb::Linear classify;
+  std::mt19937 random{1};
+  std::array<Expr, samples> losses;
+};
+
+Loss tree_loss(const ebb::Model& model, bool sparse) {
+  return TreeLoss(model, ebb::BinaryTreeLSTM(model.scope("tree"), width, width), sparse);
+}
+
+/// One direction of ebb::LSTM without cells.
+struct PlainLSTM {
+  explicit PlainLSTM(const ebb::Scope& scope)
+      : input(scope.scope("input"), width, 4 * width),
+        hidden(scope.scope("hidden"), width, 4 * width) {}
+
+  void step(const Expr& x, Expr& h, Expr& c) const {
+    const std::vector<Expr> gate = chunk(input(x) + hidden(h), 4);
+    c = sigmoid(gate[1]) * c + sigmoid(gate[0]) * tanh(gate[2]);
+    h = sigmoid(gate[3]) * tanh(c);
+  }
+
+  ebb::Linear input, hidden;
+};
+
+/// `encode` gives [2 * width] for each word of a sentence.
+template <class Encoder>
+Loss tagger_loss(const ebb::Model& model, bool sparse, const Encoder& encode) {
+  const ebb::Embedding words(model.scope("words"), vocabulary, width, {.sparse = sparse});
+  const ebb::Linear classify(model.scope("classify"), 2 * width, tags);
+  return [=, random = std::mt19937(1)](ebb::Graph& graph) mutable {
+    std::vector<Expr> sentence, losses;
+    for (int sample = 0; sample < samples; ++sample) {
+      sentence.resize(static_cast<std::size_t>(draw(random, 5, 40)));
+      for (Expr& word : sentence) word = words(graph, draw(random, 0, vocabulary - 1));
+      for (const Expr& state : encode(graph, sentence)) {
+        losses.push_back(cross_entropy(classify(state), draw(random, 0, tags - 1)));
+      }
+    }
+    return sum(losses);
+  };
+}
+
+Loss layer_tagger_loss(const ebb::Model& model, bool sparse) {
+  const ebb::LSTM lstm(model.scope("lstm"), width, width, {.bidirectional = true});
+  return tagger_loss(model, sparse, [=](ebb::Graph& /*graph*/, const std::vector<Expr>& sentence) {
+    return lstm(sentence).outputs;
+  });
+}
+
+}  // namespace
+
+Loss tree_lstm(const ebb::Context& /*context*/, const ebb::Model& model) {
+  return tree_loss(model, true);
+}
+
+Loss dense_tree_lstm(const ebb::Context& /*context*/, const ebb::Model& model) {
+  return tree_loss(model, false);
+}
+
+Loss plain_tree_lstm(const ebb::Context& /*context*/, const ebb::Model& model) {
+  return TreeLoss(model, PlainTreeLSTM(model.scope("tree")), true);
+}
+
+Loss tagger(const ebb::Context& /*context*/, const ebb::Model& model) {
+  return layer_tagger_loss(model, true);
+}
+
+Loss dense_tagger(const ebb::Context& /*context*/, const ebb::Model& model) {
+  return layer_tagger_loss(model, false);
+}
+
+Loss plain_tagger(const ebb::Context& /*context*/, const ebb::Model& model) {
+  const PlainLSTM forward(model.scope("forward")), reverse(model.scope("reverse"));
+  return tagger_loss(model, true, [=](ebb::Graph& graph, const std::vector<Expr>& sentence) {
+    std::vector<Expr> states(sentence.size());
+    const Expr zeros = graph.zeros({width});
+    Expr h = zeros, c = zeros;
+    for (std::size_t t = 0; t < sentence.size(); ++t) {
+      forward.step(sentence[t], h, c);
+      states[t] = h;
+    }
+    h = c = zeros;
+    for (std::size_t t = sentence.size(); t-- > 0;) {
+      reverse.step(sentence[t], h, c);
+      states[t] = ebb::concatenate({states[t], h});
+    }
+    return states;
+  });
+}
+
+}  // namespace bench
