@@ -14,6 +14,7 @@ namespace ebb::detail {
 /// A stage reads what earlier stages wrote to the same row, what lay there before the loop, and,
 /// through tables, any row of an earlier level. So the rows of one level are independent. An
 /// operand that is the same for all rows, such as a weight, does not change during the loop.
+/// Nor does a table.
 struct Loop {
   /// As if for all rows at once. The rows divide its outermost size: extents[0], `batch` of a
   /// product (or `m`, if that is 1), `rows`, or `outer` (or `count` of a gather, if that is 1).

@@ -14,16 +14,16 @@ constexpr std::int64_t large_points = 1 << 18;
 class FusedKernel final : public Kernel {
  public:
   FusedKernel(Stream& stream, CompileQueue& queue, const Elementwise& program)
-      : stream_(stream), queue_(queue), program_(program) {
-    const ProgramLayout layout(program, true);
+      : stream_(stream),
+        queue_(queue),
+        program_(program),
+        layout_(program, true),
+        blocks_(divide_up(program.extents.size() / layout_.width, fused_block)) {
     std::string key = "program";
-    layout.append_to(key);
-    job_ = queue.job_for(key, [layout] { return program_source(layout); });
+    layout_.append_to(key);
+    job_ = queue.job_for(key, [layout = layout_] { return program_source(layout); });
     if (program.extents.size() >= large_points) queue.submit(job_);
-    append_words(program, layout, words_);
-    operands_ = layout.operand_count();
-    for (int index = 0; index < operands_; ++index) masks_[index] = layout.alignment_mask(index);
-    blocks_ = divide_up(program.extents.size() / layout.width, fused_block);
+    append_words(program, layout_, words_);
   }
 
   void run(void* const* operands, void* /*workspace*/) override {
@@ -32,12 +32,7 @@ class FusedKernel final : public Kernel {
       queue_.note_run(job_);
       return interpret(stream_, program_, operands);
     }
-    std::uintptr_t stray_bits = 0;
-    for (int index = 0; index < operands_; ++index) {
-      words_[index] = reinterpret_cast<std::uintptr_t>(operands[index]);
-      stray_bits |= words_[index] & masks_[index];
-    }
-    words_[operands_] = stray_bits == 0;
+    layout_.bind(operands, words_.data());
     void* argument = words_.data();
     check(driver().launch(function, blocks_, 1, 1, fused_block, 1, 1, 0, stream_.get(), &argument,
                           nullptr),
@@ -55,11 +50,10 @@ class FusedKernel final : public Kernel {
   Stream& stream_;
   CompileQueue& queue_;
   Elementwise program_;
+  ProgramLayout layout_;
+  unsigned blocks_;
   std::shared_ptr<CompileJob> job_;
   Words words_;
-  int operands_ = 0;
-  unsigned blocks_ = 0;
-  std::array<std::uint8_t, Elementwise::max_operands> masks_{};
 };
 
 }  // namespace

@@ -39,6 +39,11 @@ int softmax_lanes(const Softmax& softmax, int processors);
 /// Whether a scatter is best done by each element of the result scanning all its indices.
 bool scatter_scans(const Indexing& indexing);
 
+/// Ebb's own kernel for products makes square tiles of C, taking a chunk of k at a time.
+inline constexpr int small_tile = 32, small_chunk = 128;
+/// Whether that kernel would be done in about the time that the host needs to call cuBLASLt.
+bool is_small(const Product& product, int processors);
+
 /// A size, rounded up to one of four in each doubling.
 std::int64_t bucket_of(std::int64_t size);
 

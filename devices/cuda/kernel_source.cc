@@ -56,6 +56,9 @@ std::int64_t classify(const Shape& extents, const Strides& strides, int width, O
     reach += (extents[axis] - 1) * strides[axis];
     dense_stride *= extents[axis];
   }
+  if (operand.quads && operand.access == Access::direct) {
+    operand.alignment_mask = std::min<std::size_t>(4 * size_of(operand.dtype), 16) - 1;
+  }
   return reach;
 }
 
@@ -73,7 +76,7 @@ class Writer {
     write_coordinates();
     for (int index = 0; index < layout_.inputs; ++index) {
       if (layout_.operands[index].access != Access::table) continue;
-      line("entries[{0}] = ((const Word*)word[{0}])[i0];", index);
+      line("entries[{0}] = global<Word>(word[{0}])[i0];", index);
     }
     return std::move(body_);
   }
@@ -135,7 +138,7 @@ class Writer {
         fmt::format("{}[{}]", operand.access == Access::table ? "entries" : "word", index);
     if (operand.access == Access::random_rows) address += " + 2 * sizeof(Word) * i0";
     const std::string type = type_name(operand.dtype);
-    line("auto* const p{} = ({}*)({});", index, is_random(operand) ? "Word" : type, address);
+    line("auto* const p{} = global<{}>({});", index, is_random(operand) ? "Word" : type, address);
 
     std::string offset = operand.dense ? fmt::format("rest{}", last_) : "0";
     for (int axis = 0; axis <= last_ && !operand.dense; ++axis) {
@@ -167,7 +170,7 @@ class Writer {
   void write_moves(int first, int end) {
     const auto write_those = [&](bool masked, bool aligned) {
       for (int index = first; index < end; ++index) {
-        if ((layout_.alignment_mask(index) != 0) == masked) write_move(index, aligned);
+        if ((layout_.operands[index].alignment_mask != 0) == masked) write_move(index, aligned);
       }
     };
     write_those(false, false);
@@ -239,9 +242,13 @@ ProgramLayout::ProgramLayout(const Elementwise& program, bool may_widen)
   narrow = largest < (std::int64_t{1} << 31);
 }
 
-std::uintptr_t ProgramLayout::alignment_mask(int operand) const {
-  if (operands[operand].access != Access::direct || !operands[operand].quads) return 0;
-  return std::min<std::size_t>(4 * size_of(operands[operand].dtype), 16) - 1;
+void ProgramLayout::bind(void* const* addresses, std::uint64_t* words) const {
+  std::uintptr_t stray_bits = 0;
+  for (int index = 0; index < operand_count(); ++index) {
+    words[index] = reinterpret_cast<std::uintptr_t>(addresses[index]);
+    stray_bits |= words[index] & operands[index].alignment_mask;
+  }
+  words[Places(*this).aligned] = stray_bits == 0;
 }
 
 void ProgramLayout::append_to(std::string& key) const {

@@ -24,14 +24,15 @@ struct ProgramLayout {
     bool dense = false;
     bool neighbours = false;  ///< the last stride is 1
     bool quads = false;       ///< and each thread's points start at a multiple of four
+    /// The address bits that must be 0 to move four elements at a time, or 0 if that never happens.
+    std::uint8_t alignment_mask = 0;
   };
 
   /// With `may_widen`, a thread takes four points if the extents allow.
   ProgramLayout(const Elementwise& program, bool may_widen);
   int operand_count() const { return inputs + outputs; }
-  /// The address bits that must be 0 for an operand to be moved four elements at a time, or 0 if it
-  /// never is.
-  std::uintptr_t alignment_mask(int operand) const;
+  /// Fills in the blanks that append_words() left, from `words` on.
+  void bind(void* const* addresses, std::uint64_t* words) const;
   void append_to(std::string& key) const;
 
   DType compute;
@@ -45,7 +46,7 @@ struct ProgramLayout {
 /// A kernel's one argument.
 using Words = std::vector<std::uint64_t>;
 
-/// Appends a blank for each operand's address; one for whether all pass their alignment_mask();
+/// Appends a blank for each operand's address; one for whether all pass their alignment_mask;
 /// the number of threads; and the program's sizes and constants.
 void append_words(const Elementwise& program, const ProgramLayout& layout, Words& words);
 

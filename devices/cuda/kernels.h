@@ -11,6 +11,8 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
 /// Needs the stream's lock.
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
+/// For a product that is_small().
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
 /// The direct kernel, for any convolution that passes check_limits().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);

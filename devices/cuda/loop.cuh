@@ -5,6 +5,7 @@
 
 namespace ebb::detail::gpu::loop {
 
+using scalar::global;
 using scalar::Quad;
 using scalar::Word;
 
@@ -59,8 +60,8 @@ template <auto look_up, auto work, int operands>
 class Program {
  public:
   /// Tables do not change, so the first entries can be on their way while the block waits.
-  __device__ __forceinline__ Program(const Word* word, Word row_points, Rows rows)
-      : word_(word), first_(rows.first * row_points), count_(rows.count * unsigned(row_points)) {
+  __device__ __forceinline__ Program(const Word* word, Word row_threads, Rows rows)
+      : word_(word), first_(rows.first * row_threads), count_(rows.count * unsigned(row_threads)) {
     if (thread() < count_) look_up(word_, first_ + thread(), entries_);
   }
 
@@ -133,7 +134,7 @@ class Product {
 
   /// Four neighbours in a stored line of B, with zeros beyond its edges.
   __device__ __forceinline__ Quad<T> load(int line, int lines, int start, int length) const {
-    const T* from = (const T*)word_[1] + line * word_[5] + start;
+    const T* from = global<T>(word_[1]) + line * word_[5] + start;
     Quad<T> quad{};
     if (line >= lines || start >= length) return quad;
     if constexpr (quads) {
@@ -154,7 +155,7 @@ class Product {
     for (int start = 0; start < tile * 4 * depth_quads; start += threads) {
       const int at = start + thread();
       const int row = at / (4 * depth_quads), depth = at % (4 * depth_quads);
-      const T* from = (const T*)word_[0] + (first + row) * word_[3] + depth * word_[4];
+      const T* from = global<T>(word_[0]) + (first + row) * word_[3] + depth * word_[4];
       if (row < tile) ((T*)left)[at] = row < count && depth < k ? *from : 0;
     }
     __syncthreads();
@@ -164,7 +165,7 @@ class Product {
     for (int at = thread(); at < count * columns; at += threads) {
       const int column = first_column_ + at % columns;
       if (column >= n) continue;
-      T* to = (T*)word_[2] + (first + at / columns) * word_[6] + column;
+      T* to = global<T>(word_[2]) + (first + at / columns) * word_[6] + column;
       T total = 0;
 #pragma unroll 8
       for (int from = 0; from < parts; ++from) total += ((T*)(partial + from * part_pitch))[at];

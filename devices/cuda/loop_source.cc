@@ -39,9 +39,12 @@ bool covers(const Loop::Stage& stage) {
 }
 
 void add_stage(const Elementwise& program, std::int64_t rows, LoopPlan& plan) {
-  const ProgramLayout layout(program, false);
+  // Four points for a thread save it going round again, if they fit in its registers.
+  const std::int64_t points = program.extents.size() / rows;
+  const ProgramLayout layout(program, points > threads && points % 4 == 0 &&
+                                          program.inputs.size() + program.outputs.size() <= 8);
   append_words(program, layout, plan.words);
-  plan.words.push_back(program.extents.size() / rows);
+  plan.words.push_back(points / layout.width);
   plan.layout.stages.emplace_back(layout);
 }
 
@@ -84,28 +87,32 @@ bool divide_weights(LoopLayout& layout, const Chip& chip) {
   return stored + scratch <= chip.shared_bytes;
 }
 
-/// Compares rough times in microseconds. A launch costs much, but library kernels then keep far
-/// more arithmetic and loads in flight.
+/// Rough microseconds on an H200 for one stage, on the rows that a team has of one level.
+double time_in_loop(const ProgramLayout& program, std::int64_t points, std::int64_t rows,
+                    int team) {
+  return 0.5 * double(divide_up(divide_up(rows, team) * points, threads * program.width));
+}
+double time_in_loop(const ProductLayout& product, std::int64_t m, std::int64_t rows, int team) {
+  const double tiles = rows * m == 1 ? 0.3 : double(divide_up(rows * m, LoopLayout::tile_rows));
+  return (team > 1 ? 2 : 1) + (0.3 + 0.2 * product.steps) * tiles;
+}
+
+/// A launch costs much, but separate kernels then keep far more arithmetic and loads in flight.
 bool beats_stepwise(const Loop& loop, const LoopPlan& plan) {
   const int team = plan.layout.team;
   double whole = 0;
-  double stepwise = 0;
+  double stepwise = 5 * double(loop.levels.size() * loop.stages.size());
   for (std::size_t index = 0; index < loop.stages.size(); ++index) {
     const auto* product = std::get_if<Product>(&loop.stages[index]);
-    const auto* program = std::get_if<Elementwise>(&loop.stages[index]);
-    const std::int64_t each =
-        (product != nullptr ? product->m : program->extents.size()) / loop.rows;
-    stepwise += 5.0 * loop.levels.size() +
-                (product != nullptr ? multiply_adds(*product) / 3e7 : each * loop.rows / 2e5);
+    const std::int64_t size =
+        product != nullptr ? product->m : std::get<Elementwise>(loop.stages[index]).extents.size();
+    stepwise += product != nullptr ? multiply_adds(*product) / 1e8 : double(size) / 2e5;
     for (const Loop::Level& level : loop.levels) {
       const std::int64_t rows = divide_up(level.count, plan.blocks / team);
-      if (product == nullptr) {
-        whole += 0.5 * divide_up(divide_up(rows, team) * each, threads);
-      } else {
-        const int steps = std::get<ProductLayout>(plan.layout.stages[index]).steps;
-        whole += (team > 1 ? 3 : 1) +
-                 (0.6 + 0.1 * steps) * divide_up(rows * each, LoopLayout::tile_rows);
-      }
+      const auto time = [&](const auto& stage) {
+        return time_in_loop(stage, size / loop.rows, rows, team);
+      };
+      whole += std::visit(time, plan.layout.stages[index]);
     }
   }
   return whole < stepwise;

@@ -27,9 +27,12 @@ class LoopKernel final : public Kernel {
     }
     const LoopLayout& layout = plan_.layout;
     for (std::size_t stage = 0; stage < layout.stages.size(); ++stage) {
-      const auto* program = std::get_if<ProgramLayout>(&layout.stages[stage]);
-      for (int index = 0; index < (program != nullptr ? program->operand_count() : 3); ++index) {
-        plan_.words[layout.starts[stage] + index] = reinterpret_cast<std::uintptr_t>(*operands++);
+      std::uint64_t* words = &plan_.words[layout.starts[stage]];
+      if (const auto* program = std::get_if<ProgramLayout>(&layout.stages[stage])) {
+        program->bind(operands, words);
+        operands += program->operand_count();
+      } else {
+        for (int i = 0; i < 3; ++i) words[i] = reinterpret_cast<std::uintptr_t>(*operands++);
       }
     }
     for (auto level = levels_.begin(); level != levels_.end();) {

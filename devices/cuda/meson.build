@@ -71,7 +71,7 @@ endif
 # compiler (sanitizers, clang's flags) do not reach it.
 kernel_objects = []
 foreach name : ['direct_convolution', 'indexing', 'interpreter', 'pooling', 'random',
-                'reduction', 'softmax', 'update']
+                'reduction', 'small_product', 'softmax', 'update']
   kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
     depfile: name + '.cu.d',
     # The interpreter must round as the kernels from runtime_compiler.cc do.

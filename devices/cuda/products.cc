@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "devices/cuda/geometry.h"
+#include "devices/cuda/kernels.h"
 #include "devices/fail.h"
 
 namespace ebb::detail::gpu {
@@ -195,6 +196,7 @@ std::unique_ptr<Kernel> Products::prepare(const Product& product, const Scratch&
 }
 
 std::unique_ptr<Kernel> Products::prepare_untimed(const Product& product, std::int64_t rows) {
+  if (is_small(product, stream_.processors())) return make_kernel(stream_, product);
   const auto problem = std::make_shared<const Problem>(product, tf32_);
   Tuner::Key bucket = key_of(product, bucket_of(rows));
   bucket.push_back(problem->compute);

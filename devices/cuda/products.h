@@ -14,7 +14,7 @@ class Products {
 
  private:
   Contest propose(const Product& product);
-  /// Takes the algorithm that products of about this size had. Needs the stream's lock.
+  /// For a size that may never come again, so at least cost to the host. Needs the stream's lock.
   std::unique_ptr<Kernel> prepare_untimed(const Product& product, std::int64_t rows);
   cublasLtHandle_t handle();
 

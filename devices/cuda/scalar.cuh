@@ -37,6 +37,12 @@ struct alignas(sizeof(T) < 4 ? 4 * sizeof(T) : 16) Quad {
   T lane[4];
 };
 
+/// A pointer that the compiler knows is not to shared memory, so that it can reorder its accesses.
+template <class T>
+__device__ __forceinline__ T* global(Word address) {
+  return static_cast<T*>(__cvta_global_to_generic(address));
+}
+
 // Rounding to odd keeps a second rounding, to 16 bits, from going astray.
 __device__ inline float made_odd(float x, bool inexact) {
   return __uint_as_float(__float_as_uint(x) | (inexact ? 1U : 0U));

@@ -109,6 +109,14 @@ TEST_CASE("images and filters beyond 32-bit indexing are refused, but not batche
   CHECK_THROWS_AS(check_limits(Convolution{.channels = 1 << 16, .filters = 1 << 15}), Error);
 }
 
+TEST_CASE("only products that keep every processor busy briefly count as small") {
+  CHECK(is_small({DType::f32, 1, 800, 512, 128, {}, {}, {}}, 132));
+  CHECK(!is_small({DType::f32, 1, 800, 512, 128, {}, {}, {}}, 16));
+  CHECK(!is_small({DType::f32, 1, 8, 8, 20000, {}, {}, {}}, 132));
+  CHECK(!is_small({DType::f64, 1, 8, 8, 8, {}, {}, {}}, 132));
+  CHECK(!is_small({DType::f32, 2, 8, 8, 8, {}, {}, {}}, 132));
+}
+
 TEST_CASE("a bucket is at most a quarter larger than its sizes, and holds many") {
   for (std::int64_t size = 1; size < 5000; size += 7) {
     CHECK((bucket_of(size) >= size && 4 * bucket_of(size) <= 5 * size));
@@ -136,10 +144,10 @@ TEST_CASE("only operands whose rows start at multiples of four need alignment") 
   program.inputs[0].strides[0] = 33;
   program.inputs[1].dtype = DType::bf16;
   const ProgramLayout layout(program, true);
-  CHECK(layout.alignment_mask(0) == 0);
-  CHECK(layout.alignment_mask(1) == 7);
-  CHECK(layout.alignment_mask(2) == 15);
-  CHECK(ProgramLayout(scaled(8, 30), true).alignment_mask(2) == 0);
+  CHECK(layout.operands[0].alignment_mask == 0);
+  CHECK(layout.operands[1].alignment_mask == 7);
+  CHECK(layout.operands[2].alignment_mask == 15);
+  CHECK(ProgramLayout(scaled(8, 30), true).operands[2].alignment_mask == 0);
 }
 
 TEST_CASE("a loop's source depends on its widths, but not on its rows or levels") {

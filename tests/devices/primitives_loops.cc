@@ -357,6 +357,15 @@ TEST_ON_BACKENDS("loops: products chain, accumulate and take several rows for ea
   }
 }
 
+TEST_ON_BACKENDS("loops: a wide elementwise stage need not be aligned") {
+  for (const std::int64_t shift : {0, 1}) {
+    Recurrence loop(DType::f32, {4, 300, 2}, false);
+    const Slice h = loop.array(1204), x = loop.array(1204);
+    loop.map(1200, squash, {h.at(loop.earlier_rows()), x.from(shift)}, {h});
+    loop.check(rig, fmt::format("one stage, shifted by {}", shift));
+  }
+}
+
 TEST_ON_BACKENDS("loops: every kind of stage can take part") {
   for (const DType dtype : real_types) {
     Recurrence loop(dtype, {6, 1, 40, 3}, dtype == DType::f64);

@@ -118,6 +118,25 @@ TEST_ON_BACKENDS("large and skinny products agree with the naive sum") {
   }
 }
 
+TEST_ON_BACKENDS("products stay right as their number of rows changes") {
+  Random random(5);
+  for (int i = 0; i < (rig.is_gpu() ? 16 : 2); ++i) {
+    const DType dtype = real_types[i / 12];
+    const std::int64_t wide = random.pick({45, 128, 259}), narrow = random.pick({1, 32, 131});
+    const bool accumulate = random.one_in(2), aligned = random.one_in(2);
+    for (const std::int64_t rows : {700, 701, 764, 3, 2050, 2051}) {
+      // The rows are k in the form of a weight's gradient.
+      Product p = i % 4 == 1 ? dense(dtype, wide, narrow, rows, 1)
+                             : dense(dtype, rows, narrow, wide, i % 4);
+      if (i % 4 == 3) p.a.pitch = 2052;
+      p.c.pitch += i % 3;
+      p.accumulate = accumulate;
+      p.aligned = aligned;
+      rig.check(make_case(random, p, 4 * epsilon(dtype)));
+    }
+  }
+}
+
 TEST_CASE("TF32 products keep 10 bits and leave f64 alone [gpu]" *
           doctest::skip(!gpu_backend_expected())) {
   Rig rig(true, true);
