@@ -2,12 +2,15 @@
 #include "devices/cpu/cpu_loop.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "devices/cpu/thread_pool.h"
 #include "devices/cpu/tile_program.h"
 
 namespace ebb::detail {
 namespace {
+
+using Rows = Loop::Level;
 
 /// A block of rows reads and writes about this much, unless that leaves a weight too few of them.
 constexpr std::size_t block_bytes = 256 << 10;
@@ -73,6 +76,12 @@ double work_in(const Loop::Stage& stage) {
   return work;
 }
 
+Rows share(Rows rows, int parts, int part) {
+  if (part >= parts) return {};
+  const std::int64_t begin = rows.count * part / parts, end = rows.count * (part + 1) / parts;
+  return {rows.first + begin, end - begin};
+}
+
 std::size_t aligned(std::size_t bytes) { return (bytes + 255) / 256 * 256; }
 
 class CpuLoop final : public Kernel {
@@ -105,22 +114,43 @@ class CpuLoop final : public Kernel {
   void run(void* const* operands, void* workspace) override {
     auto* const memory = static_cast<std::byte*>(workspace);
     pack(operands, memory);
-    for (const Loop::Level& level : levels_) {
+    find_arrays(operands);
+    for (std::size_t index = 0; index < levels_.size(); ++index) {
+      const Loop::Level level = levels_[index];
       const int parts = parts_for(level);
       pool_.run(parts, [&](int part) {
-        const std::int64_t end = level.first + level.count * (part + 1) / parts;
-        for (std::int64_t row = level.first + level.count * part / parts; row < end;) {
-          // A few rows left over would cost a pass over the weights of their own.
-          const std::int64_t count = end - row <= longest_block() ? end - row : block_rows_;
-          run_block({row, count}, part, operands, memory, parts == 1 ? pool_ : alone_);
-          row += count;
+        for (Rows rest = share(level, parts, part); rest.count > 0;) {
+          const Rows block = first_block(rest);
+          rest = {rest.first + block.count, rest.count - block.count};
+          const Rows next = rest.count > 0 ? rest : share_of_level(index + 1, part);
+          run_block({block, first_block(next), part},
+                    {operands, workspace, parts == 1 ? pool_ : alone_});
         }
       });
     }
   }
 
  private:
+  struct Block {
+    Rows rows, next;  ///< one thread takes them in turn
+    int part;
+  };
+  struct Array {
+    const std::byte* start;
+    std::size_t step;
+    std::size_t stage;  ///< the first that uses it
+  };
+  static constexpr std::size_t most_arrays = 48;
+
+  /// A few rows left over would cost a pass over the weights of their own.
   std::int64_t longest_block() const { return block_rows_ * 3 / 2; }
+  Rows first_block(Rows rows) const {
+    return {rows.first, rows.count <= longest_block() ? rows.count : block_rows_};
+  }
+
+  Rows share_of_level(std::size_t index, int part) const {
+    return index < levels_.size() ? share(levels_[index], parts_for(levels_[index]), part) : Rows{};
+  }
 
   /// How many threads take rows of a level. If one does, each stage may still share its own work.
   int parts_for(const Loop::Level& level) const {
@@ -166,16 +196,54 @@ class CpuLoop final : public Kernel {
     }
   }
 
-  void run_block(Loop::Level rows, int part, void* const* operands, std::byte* memory,
-                 ThreadPool& pool) {
-    std::array<void*, Elementwise::max_operands> moved{};
-    for (Stage& stage : stages_[part]) {
-      for (std::size_t i = 0; i < stage.steps.size(); ++i) {
-        moved[i] = static_cast<std::byte*>(*operands++) + rows.first * stage.steps[i];
+  /// Lists the arrays that the rows move through, with the slices of one array as one.
+  void find_arrays(void* const* operands) {
+    array_count_ = 0;
+    for (std::size_t stage = 0; stage < stages_[0].size(); ++stage) {
+      for (const std::size_t step : stages_[0][stage].steps) {
+        const auto* start = static_cast<const std::byte*>(*operands++);
+        const auto same = [&](const Array& array) {
+          const auto apart =
+              reinterpret_cast<std::intptr_t>(start) - reinterpret_cast<std::intptr_t>(array.start);
+          return array.step == step && static_cast<std::size_t>(std::abs(apart)) < step;
+        };
+        if (step < 64 || array_count_ == most_arrays) continue;
+        if (std::ranges::none_of(std::span(arrays_).first(array_count_), same)) {
+          arrays_[array_count_++] = {start, step, stage};
+        }
       }
-      const std::size_t offset =
-          stage.pack.run != nullptr ? stage.packed_at : packed_bytes_ + part * own_bytes_;
-      const Call call{moved.data(), memory + offset, pool};
+    }
+  }
+
+  /// What the stages after `stage` are first to use, and then those before it in the next block.
+  void list_upcoming(const Block& block, std::size_t stage, Stretch* list) const {
+    for (const bool later : {true, false}) {
+      const Rows rows = later ? block.rows : block.next;
+      for (const Array& array : std::span(arrays_).first(array_count_)) {
+        if (array.stage == stage || (array.stage > stage) != later || rows.count == 0) continue;
+        *list++ = {array.start + rows.first * array.step, rows.count * array.step};
+      }
+    }
+    *list = {};
+  }
+
+  void run_block(const Block& block, const Call& whole) {
+    std::array<void*, Elementwise::max_operands> moved;
+    std::array<Stretch, most_arrays + 1> upcoming;
+    void* const* operand = whole.operands;
+    for (std::size_t index = 0; index < stages_[0].size(); ++index) {
+      Stage& stage = stages_[block.part][index];
+      for (std::size_t i = 0; i < stage.steps.size(); ++i) {
+        moved[i] = static_cast<std::byte*>(*operand++) + block.rows.first * stage.steps[i];
+      }
+      auto* const memory = static_cast<std::byte*>(whole.workspace);
+      Call call{moved.data(), memory + packed_bytes_ + block.part * own_bytes_, whole.pool};
+      if (stage.pack.run != nullptr) {
+        list_upcoming(block, index, upcoming.data());
+        call.workspace = memory + stage.packed_at;
+        call.upcoming = upcoming.data();
+      }
+      const Rows rows = block.rows;
       std::visit([&](auto& kernel) { kernel.routine.run(kernel.for_rows(rows.count), call); },
                  stage.kernel);
     }
@@ -184,6 +252,8 @@ class CpuLoop final : public Kernel {
   std::vector<Loop::Level> levels_;
   ThreadPool &pool_, &alone_;
   std::vector<std::vector<Stage>> stages_;  ///< a copy for each thread to resize
+  std::array<Array, most_arrays> arrays_{};
+  std::size_t array_count_ = 0;
   double row_work_ = 0;
   std::int64_t block_rows_ = 0;
   /// The workspace holds the packed weights, then a stretch for each thread.

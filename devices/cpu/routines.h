@@ -14,11 +14,19 @@ namespace ebb::detail {
 class ThreadPool;
 struct TileProgram;
 
+/// Memory that is about to be used.
+struct Stretch {
+  const std::byte* start;
+  std::size_t bytes;
+};
+
 /// The arguments of one run of a kernel.
 struct Call {
   void* const* operands;
   void* workspace;
   ThreadPool& pool;
+  /// What a kernel that leaves memory idle may fetch for those after it, up to one of no bytes.
+  const Stretch* upcoming = nullptr;
 };
 
 template <class Description>

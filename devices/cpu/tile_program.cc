@@ -145,6 +145,16 @@ bool is_flat(const TileProgram& program) {
   return true;
 }
 
+bool goes_by_rows(const TileProgram& program) {
+  if (program.rank != 2 || program.table_axis != 0 || program.tile_rows != 1) return false;
+  for (int i = 0; i < program.operand_count; ++i) {
+    const TileProgram::Operand& operand = program.operands[i];
+    if (operand.dtype != program.compute || program.stride(i, 1) != 1) return false;
+    if (i < program.input_count && !operand.in_place) return false;
+  }
+  return program.extents[1] % TileProgram::granule == 0 && program.compute != DType::i64;
+}
+
 /// Whether some operand could be used in place by a tile of one row, but not by one of several.
 bool has_separate_rows(const TileProgram& program) {
   const int row = program.rank - 2, column = program.rank - 1;
@@ -199,6 +209,7 @@ TileProgram::TileProgram(const Elementwise& source)
   arrange_axes(source, transposed_axis, *this);
   flat = is_flat(*this);
   choose_tile(transposed_axis >= 0, *this);
+  by_rows = goes_by_rows(*this);
 }
 
 }  // namespace ebb::detail

@@ -54,6 +54,8 @@ struct TileProgram {
   int input_count = 0, operand_count = 0, constant_count = 0, step_count = 0, place_count = 0;
   /// Whether there is one row, which every operand holds in the compute type with stride 1 or 0.
   bool flat = false;
+  /// Whether there are two axes, and every input is used where it lies, a part of a row at a time.
+  bool by_rows = false;
   std::int64_t tile_rows = 1, tile_columns = 1;
   std::array<std::int64_t, max_rank> extents{};
   std::vector<std::int64_t> strides;

@@ -60,6 +60,9 @@ class TileWalk {
 
   void run(Span tiles) {
     streaming_ = tiles.size() * capacity_ * sizeof(T) > (2 << 20);
+    if constexpr (std::is_floating_point_v<T>) {
+      if (program_.by_rows) return run_by_rows(tiles);
+    }
     Index rest = tiles.begin;
     for (int axis = column_axis_; axis >= 0 && rest > 0; --axis) {
       move(axis, rest % count_tiles(program_, axis) * tile_extent(program_, axis));
@@ -119,6 +122,35 @@ class TileWalk {
     const auto start = reinterpret_cast<std::uintptr_t>(tile) + 2 * capacity_ * sizeof(T);
     for (std::size_t byte = 0; byte < capacity_ * sizeof(T); byte += 64) {
       __builtin_prefetch(reinterpret_cast<const void*>(start + byte));
+    }
+  }
+
+  /// Spares each tile the questions whose answers are the same for all.
+  void run_by_rows(Span tiles) {
+    const Index across = count_tiles(program_, 1), width = program_.extents[1];
+    const Index* strides = program_.strides.data();
+    Index row = tiles.begin / across, column = tiles.begin % across * program_.tile_columns;
+    for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
+      const Index columns = lesser(program_.tile_columns, width - column);
+      const auto at = [&](int operand) {
+        if (is_table(operand)) return static_cast<T* const*>(operands_[operand])[row] + column;
+        return static_cast<T*>(operands_[operand]) + row * strides[2 * operand] + column;
+      };
+      for (int i = 0; i < program_.operand_count; ++i) {
+        if (program_.operands[i].in_place) places_[program_.operands[i].place] = at(i);
+      }
+      for (int i = 0; i < program_.input_count && streaming_; ++i) {
+        if (!is_table(i) && strides[2 * i] == width) fetch_ahead(places_[i]);
+      }
+      run_steps(program_, places_, columns);
+      for (int i = program_.input_count; i < program_.operand_count; ++i) {
+        const TileProgram::Operand& output = program_.operands[i];
+        if (!output.in_place) copy_row<T>(places_[output.place], at(i), columns);
+      }
+      column += columns;
+      if (column < width) continue;
+      column = 0;
+      ++row;
     }
   }
 

@@ -2,6 +2,7 @@
 #include "devices/cpu/kernels/block_copy.h"
 #include "devices/cpu/kernels/kernels.h"
 #include "devices/cpu/kernels/partition.h"
+#include "devices/cpu/kernels/prefetch.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
@@ -9,6 +10,17 @@ namespace {
 Index index_at(const Indexing& indexing, const void* indices, Index position) {
   if (indexing.index_type == DType::i32) return static_cast<const std::int32_t*>(indices)[position];
   return static_cast<const std::int64_t*>(indices)[position];
+}
+
+/// Starts on the row of a table that a later pick names, since such rows are seldom cached.
+template <class T>
+EBB_INLINE void fetch_later_row(const Indexing& indexing, const void* indices, Index pick,
+                                const T* whole) {
+  constexpr Index distance = 4;
+  if (indexing.outer > 1 || pick + distance >= indexing.count) return;
+  const Index index = index_at(indexing, indices, pick + distance);
+  if (index < 0 || index >= indexing.length) return;
+  fetch_row(whole + index * indexing.inner, indexing.inner);
 }
 
 template <class T>
@@ -19,6 +31,7 @@ void gather(const Indexing& indexing, const Call& call) {
   parallel_for(call.pool, picks, 1, 1.0 * picks * inner, [&](Span span) {
     for (Index pick = span.begin; pick < span.end; ++pick) {
       const Index index = index_at(indexing, call.operands[1], pick);
+      fetch_later_row(indexing, call.operands[1], pick, whole);
       if (index < 0 || index >= indexing.length) {
         fill(picked + pick * inner, inner, T{});
       } else {
@@ -45,6 +58,7 @@ void scatter_add(const Indexing& indexing, const Call& call) {
         if (index < 0 || index >= length) continue;
         const Index row = outer * length + index;
         if (row < rows.begin || row >= rows.end) continue;
+        fetch_later_row<T>(indexing, call.operands[1], pick, whole);
         add_row(picked + pick * inner, whole + row * inner, inner);
       }
     }

@@ -67,7 +67,9 @@ bool suits_unpacked(const Matrices<T>& product) {
 template <class T>
 void choose_blocks(const Matrices<T>& product, Plan& plan) {
   constexpr Index capacity = panel_cache_bytes / sizeof(T);
-  plan.block_k = divide_up(product.k, divide_up(product.k, deepest_panel<T>));
+  // A band of a that is fetched across many lines, often a power of two apart, must fit in L2.
+  const Index deepest = product.a.column_stride == 1 ? deepest_panel<T> : deepest_panel<T> * 2 / 3;
+  plan.block_k = divide_up(product.k, divide_up(product.k, deepest));
   const Index widest = lesser(capacity / plan.block_k, 1024) / panel_width<T> * panel_width<T>;
   plan.block_n = round_up(divide_up(product.n, divide_up(product.n, widest)), panel_width<T>);
   plan.panels_size = whole_lines<T>(plan.block_k * plan.block_n);
@@ -139,8 +141,13 @@ void multiply_unpacked(const Matrices<T>& product) {
 
 /// Runs every row of a, which is contiguous, against packed panels of b.
 template <class T>
-void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile) {
+void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile,
+                     bool cached) {
   tile.for_each_height(block.m, [&](Index row) {
+    if (const Index next = row + tile.rows; !cached && next < block.m) {
+      tile.left_ahead = fetch_block(block.a.from(next, 0), lesser(tile_rows, block.m - next),
+                                    block.k, count_panel_runs<T>(1, block.n));
+    }
     tile.point_at(block.a.at(row, 0), block.a.row_stride, block.c.at(row, 0), block.c.row_stride);
     tile.multiply(panels, block.k * tile.inner.right_step, 0, block.n);
   });
@@ -163,7 +170,7 @@ void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
                                count_panel_runs<T>(block.m, block.n));
     }
     if (block.a.column_stride == 1) {
-      multiply_panels(block, workspace, tile);
+      multiply_panels(block, workspace, tile, /*cached=*/false);
       continue;
     }
     const View<T> copy{workspace + plan.panels_size, whole_lines<T>(block.k), 1};
@@ -171,7 +178,11 @@ void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
       Matrices<T> band = block.part({row, lesser(row + band_rows, block.m)}, {0, block.n});
       copy_block(band.a, copy, band.m, band.k);
       band.a = {copy.data, copy.row_stride, 1};
-      multiply_panels(band, workspace, tile);
+      if (const Index next = row + band_rows; next < block.m) {
+        tile.left_ahead = fetch_block(block.a.from(next, 0), lesser(band_rows, block.m - next),
+                                      block.k, count_panel_runs<T>(band_rows, block.n));
+      }
+      multiply_panels(band, workspace, tile, /*cached=*/true);
     }
   }
 }

@@ -17,20 +17,60 @@ EBB_INLINE void sum_line(const T* const* left, Index offset, const T* right,
   }
 }
 
-/// Fills `vectors` whole vectors of each result row, from column `first`.
 template <class T, int rows, int vectors>
-[[gnu::noinline, gnu::flatten]] void multiply_panel(const RegisterTile<T>& tile, const T* right,
-                                                    T* const* result, Index first,
-                                                    bool accumulate) {
-  Vector<T> sums[rows][vectors];
-  const T* left[rows];
+EBB_INLINE void start_sums(T* const* result, Index first, Vector<T> (&sums)[rows][vectors]) {
   EBB_UNROLL for (int i = 0; i < rows; ++i) {
-    left[i] = tile.left[i];
     EBB_UNROLL for (int j = 0; j < vectors; ++j) sums[i][j] = Vector<T>{};
     EBB_UNROLL for (int j = 0; j < vectors * vector_bytes; j += 64) {
       __builtin_prefetch(result[i] + first + j / sizeof(T), 1);
     }
   }
+}
+
+template <class T, int rows, int vectors>
+EBB_INLINE void store_sums(const Vector<T> (&sums)[rows][vectors], T* const* result, Index first,
+                           bool accumulate) {
+  EBB_UNROLL for (int i = 0; i < rows; ++i) {
+    T* to = result[i] + first;
+    EBB_UNROLL for (int j = 0; j < vectors; ++j, to += lanes<T>) {
+      store(to, accumulate ? load(to) + sums[i][j] : sums[i][j]);
+    }
+  }
+}
+
+/// The next function for a whole packed panel, with the tile's trickle running.
+template <class T, int rows>
+[[gnu::noinline, gnu::flatten]] void multiply_packed_panel(RegisterTile<T>& tile, const T* right,
+                                                           Index first) {
+  constexpr int round = 16, fetches = 4;
+  const Index count = tile.inner.count;
+  auto [address, step] = tile.trickle.take(divide_up(count, round) * fetches, right);
+  const T* left[rows];
+  EBB_UNROLL for (int i = 0; i < rows; ++i) left[i] = tile.left[i];
+  Vector<T> sums[rows][tile_vectors];
+  start_sums(tile.result, first, sums);
+  // Unrolled, this loses a tenth: compilers start to move the sums between registers.
+  for (Index offset = 0; offset < count;) {
+    EBB_UNROLL for (int i = 0; i < fetches; ++i, address += step) {
+      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+    }
+    for (const Index end = lesser(offset + round, count); offset < end;
+         ++offset, right += panel_width<T>) {
+      sum_line<T>(left, offset, right, sums);
+    }
+  }
+  store_sums(sums, tile.result, first, tile.accumulate);
+}
+
+/// Fills `vectors` whole vectors of each result row, from column `first`.
+template <class T, int rows, int vectors>
+[[gnu::noinline, gnu::flatten]] void multiply_panel(const RegisterTile<T>& tile, const T* right,
+                                                    T* const* result, Index first,
+                                                    bool accumulate) {
+  const T* left[rows];
+  EBB_UNROLL for (int i = 0; i < rows; ++i) left[i] = tile.left[i];
+  Vector<T> sums[rows][vectors];
+  start_sums(result, first, sums);
   const Index left_step = tile.inner.left_step, right_step = tile.inner.right_step;
   const auto sum_run = [&](Index offset, const T* line) {
     for (Index count = tile.inner.count; count > 0;
@@ -50,12 +90,7 @@ template <class T, int rows, int vectors>
       }
     }
   }
-  EBB_UNROLL for (int i = 0; i < rows; ++i) {
-    T* to = result[i] + first;
-    EBB_UNROLL for (int j = 0; j < vectors; ++j, to += lanes<T>) {
-      store(to, accumulate ? load(to) + sums[i][j] : sums[i][j]);
-    }
-  }
+  store_sums(sums, result, first, accumulate);
 }
 
 /// For a panel narrower than the rest.
@@ -81,10 +116,17 @@ template <class T, int rows>
 
 template <class T>
 void RegisterTile<T>::multiply(const T* right, Index panel_stride, Index first, Index columns) {
+  const bool packed = !trickle.done() && outer.count == 1 && middle.count == 1 &&
+                      inner.left_step == 1 && inner.right_step == panel_width<T>;
   with_constant<tile_rows>(rows, [&](auto height) {
     Index done = 0, panel = 0;
     for (; done + panel_width<T> <= columns; done += panel_width<T>, panel += panel_stride) {
       ahead.step();
+      left_ahead.step();
+      if (packed) {
+        multiply_packed_panel<T, height>(*this, right + panel, first + done);
+        continue;
+      }
       multiply_panel<T, height, tile_vectors>(*this, right + panel, result, first + done,
                                               accumulate);
     }

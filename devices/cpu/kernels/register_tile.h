@@ -33,7 +33,8 @@ struct RegisterTile {
   Index rows = 0;
   SumLoop outer, middle, inner;
   bool accumulate = false;
-  Prefetch ahead;  ///< takes a step before each panel
+  Prefetch ahead, left_ahead;  ///< each takes a step before each panel
+  Trickle trickle;             ///< runs during whole packed panels with contiguous rows on the left
 
   /// Covers `count` rows: sets `rows` and calls visit(first row) for each tile.
   template <class Visit>

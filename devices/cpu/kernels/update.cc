@@ -1,6 +1,8 @@
 // Optimizer steps, each in one pass over its buffers.
+#include "devices/cpu/kernels/block_copy.h"
 #include "devices/cpu/kernels/kernels.h"
 #include "devices/cpu/kernels/partition.h"
+#include "devices/cpu/kernels/prefetch.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
@@ -15,6 +17,10 @@ void for_each_updated(const Update::Range& range, Span part, const Step& step) {
   // A row belongs to the part that has its first element.
   const Index width = range.width, end = divide_up(part.end, width);
   for (Index i = divide_up(part.begin, width); i < end; ++i) {
+    for (const void* array : {range.values, range.gradient, range.first, range.second}) {
+      if (!array || i + 2 >= end) continue;
+      fetch_row(static_cast<const T*>(array) + range.rows[i + 2] * width, width);
+    }
     step_run(range.rows[i] * width, width);
     fill(static_cast<T*>(range.gradient) + range.rows[i] * width, width, T{});
   }
