@@ -165,7 +165,7 @@ TEST_CASE("a loop's blocks hold all of its weights, and fit on the chip together
       for (const DType dtype : {DType::f32, DType::f64}) {
         const LoopPlan plan = plan_loop(test::recurrence(dtype, k, n, 8, 5), chip).value();
         const auto& product = std::get<ProductLayout>(plan.layout.stages[1]);
-        INFO(k, " to ", n);
+        INFO(product.k, " to ", product.n);
         CHECK((plan.blocks <= chip.processors && plan.blocks % plan.layout.team == 0));
         CHECK(plan.layout.shared_bytes <= chip.shared_bytes);
         CHECK(product.groups * product.parts <= LoopLayout::threads);
