@@ -62,7 +62,7 @@ Expr GraphState::input(const Type& type, const Values& values, Location where) {
 Expr GraphState::number(const Type& type, double value, Location where) {
   if (tracer_) return fill(tape(), catalog_.intern(type), value);
   const auto bits = std::bit_cast<std::uint64_t>(value);
-  for (const Number& known : numbers_) {
+  for (const KnownNumber& known : numbers_) {
     if (known.bits == bits && known.dtype == type.dtype && known.device == type.device) {
       return tape_->expr(known.node);
     }

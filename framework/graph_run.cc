@@ -27,6 +27,7 @@ void GraphState::check_differentiable(NodeId id, const char* action, Location wh
 void GraphState::backward(NodeId loss, const Scope* only, Location where) {
   require_outside_cell("backward", where);
   check_differentiable(loss, "backward", where);
+  if (only) require_parameters(*only, "backward");
   BackwardLock lock(locked_models_, where);
   run(selector_.backward(*tape_, loss, bindings_.all(), only, lock));
   note_touched_rows(only);

@@ -86,7 +86,7 @@ class GraphState final : private UpdateListener {
     std::size_t end;  ///< a position in its device's values
   };
 
-  struct Number {
+  struct KnownNumber {
     std::uint64_t bits;
     DType dtype;
     DeviceId device;
@@ -146,7 +146,7 @@ class GraphState final : private UpdateListener {
   std::vector<std::size_t> mark_positions_;  ///< by mark and device
   std::vector<LateResult> late_results_;
   std::uint64_t last_serial_ = 0;
-  std::vector<Number> numbers_;  ///< the latest few
+  std::vector<KnownNumber> numbers_;  ///< the latest few
   std::vector<IndexInput> index_inputs_;
   std::vector<std::int64_t> host_indices_;
   std::vector<RowUse> row_uses_;

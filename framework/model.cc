@@ -90,6 +90,13 @@ Parameter ModelState::add(const std::string& name, const Shape& shape,
   return handle(added);
 }
 
+void require_parameters(const Scope& scope, const char* action) {
+  const auto inside = [&](const ParameterState& parameter) { return contains(scope, parameter); };
+  if (!scope.prefix().empty() && std::ranges::none_of(scope.state().parameters(), inside)) {
+    fail("{}: the model has no parameter whose name starts with \"{}\"", action, scope.prefix());
+  }
+}
+
 void ModelState::begin_update() {
   if (!has_listeners_) return;
   const std::lock_guard lock(mutex_);

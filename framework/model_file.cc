@@ -66,9 +66,7 @@ std::vector<std::byte> read_as(const detail::SafetensorsReader& reader, std::siz
 
 void save(const std::string& path, const Scope& scope) {
   const std::vector<Parameter> parameters = scope.parameters();
-  if (parameters.empty() && !scope.prefix().empty()) {
-    detail::fail("save: the model has no parameter whose name starts with \"{}\"", scope.prefix());
-  }
+  detail::require_parameters(scope, "save");
   std::vector<TensorEntry> entries;
   entries.reserve(parameters.size());
   for (const Parameter& parameter : parameters) {

@@ -121,6 +121,9 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   std::atomic<bool> has_listeners_ = false;
 };
 
+/// A scope with a prefix and no parameters is most likely misspelt, and is an error.
+void require_parameters(const Scope& scope, const char* action);
+
 inline bool contains(const Scope& scope, const ParameterState& parameter) {
   return parameter.model == &scope.state() && parameter.name.starts_with(scope.prefix());
 }

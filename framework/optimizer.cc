@@ -140,10 +140,7 @@ OptimizerState& Optimizer::state() const {
 void Optimizer::step() {
   OptimizerState& optimizer = state();
   std::vector<Slot>& slots = optimizer.current_slots();
-  if (slots.empty() && !optimizer.scope.prefix().empty()) {
-    detail::fail("step: the model has no parameter whose name starts with \"{}\"",
-                 optimizer.scope.prefix());
-  }
+  if (slots.empty()) detail::require_parameters(optimizer.scope, "step");
   // All that can fail comes first, so that a step is whole or does not happen.
   const bool is_adam = optimizer.settings.rule != Update::Rule::sgd;
   for (Slot& slot : slots) {

@@ -106,6 +106,16 @@ TEST_EVERYWHERE("a gradient penalty's gradient matches finite differences") {
   check_values(w.gradient(), slopes, 1e-7);
 }
 
+TEST_CASE("a misspelt scope and a bad compound assignment are errors with a clue") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  Graph graph(context);
+  const Expr w = graph.parameter(add_parameter(model.scope("critic"), "w", {1}));
+  CHECK_ERROR(graph.backward(w, {.only = model.scope("critik")}), "starts with \"critik.\"");
+  Expr empty;
+  CHECK_ERROR(empty += 1, "(backward.cc:");
+}
+
 TEST_EVERYWHERE("after an update, only losses and values read or kept stay readable") {
   const Context context = context_on(device);
   for (const Passes& passes : {Passes{}, Passes::none()}) {

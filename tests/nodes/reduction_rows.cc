@@ -11,6 +11,12 @@ const Input labels = given({2, 3}, {0, 3, 1, 1, 2, 3}, DType::i64);
 constexpr Traits position{.smooth = Smooth::flat, .gives = DType::i64};
 constexpr ReduceOptions keep{.keep_dims = true};
 
+double log_sum_exp(const Numbers& values) {
+  double total = 0;
+  for (const double value : values) total += std::exp(value);
+  return std::log(total);
+}
+
 }  // namespace
 
 // clang-format off
@@ -51,6 +57,20 @@ TEST_ON_DEVICES("op table: reductions") {
      [](Arrays a) { return Array{{}, {(2 * a[0].values[0] + a[1].values[0]) / 3}}; }},
     {"mean of a list of one", {rank_8}, [](Exprs x) { return mean(x); },
      [](Arrays a) { return a[0]; }},
+    {"mean of a braced list of one", {cube}, [](Exprs x) { return mean({x[0]}) + sum({x[0]}) - x[0]; },
+     [](Arrays a) { return a[0]; }},
+    {"logsumexp 0 and 2", {cube}, [](Exprs x) { return logsumexp(x[0], {0, 2}); },
+     [](Arrays a) { return reduce(a[0], {0, 2}, log_sum_exp, {3}); }},
+    {"logsumexp", {wide}, [](Exprs x) { return logsumexp(x[0]); },
+     [](Arrays a) { return reduce(a[0], {0, 1}, log_sum_exp, {}); }},
+    {"pick", {any({2, 3}), given({2}, {2, 0}, DType::i32)}, [](Exprs x) { return pick(x[0], x[1]); },
+     [](Arrays a) { return Array{{2}, {a[0].values[2], a[0].values[3]}}; }},
+    {"embedding", {any({3, 2}), given({3}, {2, 0, 2}, DType::i64)},
+     [](Exprs x) { return embedding(x[0], x[1]); },
+     [](Arrays a) {
+       const Numbers& v = a[0].values;
+       return Array{{3, 2}, {v[4], v[5], v[0], v[1], v[4], v[5]}};
+     }},
     {"max", {wide}, [](Exprs x) { return max(x[0]); },
      [](Arrays a) { return reduce(a[0], {0, 1}, naive::max, {}); }},
     {"max", {scalar}, [](Exprs x) { return max(x[0]); }, [](Arrays a) { return a[0]; }},

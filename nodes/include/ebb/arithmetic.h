@@ -4,6 +4,17 @@
 #include <ebb/expr.h>
 
 namespace ebb {
+namespace detail {
+
+/// A number with the place where it was written.
+struct Number {
+  Number(double number, const char* file = __builtin_FILE(), std::uint32_t line = __builtin_LINE())
+      : value(number), where{file, line} {}
+  double value;
+  Location where;
+};
+
+}  // namespace detail
 
 Expr operator+(Operand a, Operand b);
 Expr operator-(Operand a, Operand b);
@@ -25,10 +36,10 @@ inline Expr& operator+=(Expr& a, Operand b) { return a = Operand(a, b.where) + b
 inline Expr& operator-=(Expr& a, Operand b) { return a = Operand(a, b.where) - b; }
 inline Expr& operator*=(Expr& a, Operand b) { return a = Operand(a, b.where) * b; }
 inline Expr& operator/=(Expr& a, Operand b) { return a = Operand(a, b.where) / b; }
-inline Expr& operator+=(Expr& a, double b) { return a = a + b; }
-inline Expr& operator-=(Expr& a, double b) { return a = a - b; }
-inline Expr& operator*=(Expr& a, double b) { return a = a * b; }
-inline Expr& operator/=(Expr& a, double b) { return a = a / b; }
+inline Expr& operator+=(Expr& a, detail::Number b) { return a = Operand(a, b.where) + b.value; }
+inline Expr& operator-=(Expr& a, detail::Number b) { return a = Operand(a, b.where) - b.value; }
+inline Expr& operator*=(Expr& a, detail::Number b) { return a = Operand(a, b.where) * b.value; }
+inline Expr& operator/=(Expr& a, detail::Number b) { return a = Operand(a, b.where) / b.value; }
 
 Expr pow(Operand base, Operand exponent);
 Expr pow(Operand base, double exponent);

@@ -22,6 +22,13 @@ Expr logsumexp(Operand x, const Axes& axes, const ReduceOptions& options = {});
 /// Elementwise over expressions of one shape, such as the losses of a batch.
 Expr sum(Operands terms);
 Expr mean(Operands terms);
+// Without these, a braced list of one would be ambiguous.
+inline Expr sum(std::initializer_list<Expr> terms, Location where = Location::here()) {
+  return sum(Operands(terms, where.file, where.line));
+}
+inline Expr mean(std::initializer_list<Expr> terms, Location where = Location::here()) {
+  return mean(Operands(terms, where.file, where.line));
+}
 
 /// NaN wins. Tied elements share the gradient evenly.
 Expr max(Operand x);
