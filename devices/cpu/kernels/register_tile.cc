@@ -42,7 +42,9 @@ EBB_INLINE void store_sums(const Vector<T> (&sums)[rows][vectors], T* const* res
 template <class T, int rows>
 [[gnu::noinline, gnu::flatten]] void multiply_packed_panel(RegisterTile<T>& tile, const T* right,
                                                            Index first) {
-  constexpr int round = 16, fetches = 4;
+  constexpr int line_bytes = tile_vectors * vector_bytes;
+  // One cache line is fetched for every four that the panel takes.
+  constexpr int round = line_bytes > 64 ? 8 : 16, fetches = round * line_bytes / 256;
   const Index count = tile.inner.count;
   auto [address, step] = tile.trickle.take(divide_up(count, round) * fetches, right);
   const T* left[rows];
