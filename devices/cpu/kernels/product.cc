@@ -41,13 +41,31 @@ Matrices<T> describe(const Product& product, const T* a, const T* b, T* c) {
           product.accumulate};
 }
 
+template <class T>
+void choose_blocks(const Matrices<T>& product, Plan& plan) {
+  constexpr Index capacity = panel_cache_bytes / sizeof(T);
+  // A band of a that is fetched across many lines, often a power of two apart, must fit in L2.
+  const Index deepest = product.a.column_stride == 1 ? deepest_panel<T> : deepest_panel<T> / 2;
+  plan.block_k = divide_up(product.k, divide_up(product.k, deepest));
+  const Index widest = lesser(capacity / plan.block_k, 1024) / panel_width<T> * panel_width<T>;
+  plan.block_n = round_up(divide_up(product.n, divide_up(product.n, widest)), panel_width<T>);
+  plan.panels_size = whole_lines<T>(plan.block_k * plan.block_n);
+  if (product.a.column_stride != 1) plan.band_size = band_rows * whole_lines<T>(plan.block_k);
+  if (product.c.column_stride != 1) {
+    plan.stage_size = whole_lines<T>(lesser(product.m, staged_rows) * plan.block_n);
+  }
+}
+
 /// Roughly the cycles that the tiled method takes.
 template <class T>
 double tiled_cost(const Matrices<T>& product) {
   const double m = product.m, n = round_up(product.n, lanes<T>), k = product.k;
+  Plan plan;
+  choose_blocks(product, plan);
+  const double strips = divide_up(product.n, plan.block_n);
   const double copy = 2.0 / lanes<T>, transpose = 5.0 / lanes<T>;
   return m * n * k / (2 * lanes<T>)+k * n * (product.b.column_stride == 1 ? copy : transpose) +
-         (product.a.column_stride == 1 ? 0 : m * k * transpose) +
+         (product.a.column_stride == 1 ? 0 : m * k * transpose * strips) +
          (product.c.column_stride == 1 ? 0 : m * n * (copy + transpose));
 }
 
@@ -62,21 +80,6 @@ template <class T>
 bool suits_unpacked(const Matrices<T>& product) {
   return product.b.column_stride == 1 && product.c.column_stride == 1 &&
          product.n % lanes<T> == 0 && product.m <= 8 * tile_rows;
-}
-
-template <class T>
-void choose_blocks(const Matrices<T>& product, Plan& plan) {
-  constexpr Index capacity = panel_cache_bytes / sizeof(T);
-  // A band of a that is fetched across many lines, often a power of two apart, must fit in L2.
-  const Index deepest = product.a.column_stride == 1 ? deepest_panel<T> : deepest_panel<T> * 2 / 3;
-  plan.block_k = divide_up(product.k, divide_up(product.k, deepest));
-  const Index widest = lesser(capacity / plan.block_k, 1024) / panel_width<T> * panel_width<T>;
-  plan.block_n = round_up(divide_up(product.n, divide_up(product.n, widest)), panel_width<T>);
-  plan.panels_size = whole_lines<T>(plan.block_k * plan.block_n);
-  if (product.a.column_stride != 1) plan.band_size = band_rows * whole_lines<T>(plan.block_k);
-  if (product.c.column_stride != 1) {
-    plan.stage_size = whole_lines<T>(lesser(product.m, staged_rows) * plan.block_n);
-  }
 }
 
 template <class T>
@@ -141,13 +144,8 @@ void multiply_unpacked(const Matrices<T>& product) {
 
 /// Runs every row of a, which is contiguous, against packed panels of b.
 template <class T>
-void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile,
-                     bool cached) {
+void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile) {
   tile.for_each_height(block.m, [&](Index row) {
-    if (const Index next = row + tile.rows; !cached && next < block.m) {
-      tile.left_ahead = fetch_block(block.a.from(next, 0), lesser(tile_rows, block.m - next),
-                                    block.k, count_panel_runs<T>(1, block.n));
-    }
     tile.point_at(block.a.at(row, 0), block.a.row_stride, block.c.at(row, 0), block.c.row_stride);
     tile.multiply(panels, block.k * tile.inner.right_step, 0, block.n);
   });
@@ -170,7 +168,7 @@ void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
                                count_panel_runs<T>(block.m, block.n));
     }
     if (block.a.column_stride == 1) {
-      multiply_panels(block, workspace, tile, /*cached=*/false);
+      multiply_panels(block, workspace, tile);
       continue;
     }
     const View<T> copy{workspace + plan.panels_size, whole_lines<T>(block.k), 1};
@@ -182,7 +180,7 @@ void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
         tile.left_ahead = fetch_block(block.a.from(next, 0), lesser(band_rows, block.m - next),
                                       block.k, count_panel_runs<T>(band_rows, block.n));
       }
-      multiply_panels(band, workspace, tile, /*cached=*/true);
+      multiply_panels(band, workspace, tile);
     }
   }
 }
