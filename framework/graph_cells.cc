@@ -115,7 +115,11 @@ CellResults GraphState::call(const CellCall& call) {
   }
   const NodeId id = tape_->record(trace, cell_operands_, Attributes::of(trace.serial), call.where);
   for (const Trace::Lookup& lookup : trace.lookups) {
-    note_rows(id, lookup.parameter.state(), cell_operands_[lookup.argument], call.where);
+    if (lookup.row) {
+      note_row({id, &lookup.parameter.state(), *lookup.row});
+    } else {
+      note_rows(id, lookup.parameter.state(), cell_operands_[lookup.argument], call.where);
+    }
   }
   return {tape_->expr(id).handle(), static_cast<std::uint32_t>(trace.outputs.size())};
 }

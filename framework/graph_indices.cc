@@ -25,6 +25,15 @@ void check_index(std::int64_t index, std::int64_t limit, const char* action, Loc
 
 }  // namespace
 
+std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id) {
+  const NodeId source = origin(tape, id);
+  const Op& op = *tape.signature(source).op;
+  if (op.has(Op::is_cell)) return static_cast<const Trace&>(op).output_limits[tape[source].output];
+  const std::int64_t count = tape.type(source).shape.size();
+  if (!op.has(Op::gives_positions) || count == 0) return {};
+  return tape.type(tape.operands(source)[0]).shape.size() / count;
+}
+
 Expr GraphState::index(std::int64_t value, DeviceId device, Location where) {
   const Type type{{}, DType::i64, device};
   if (tracer_) return fill(tape(), catalog_.intern(type), static_cast<double>(value));
@@ -62,12 +71,8 @@ void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action
   const NodeId source = origin(tape, id);
   const Node& node = tape[source];
   if (node.has(Node::input) && node.operands != no_index_bound && node.operands <= limit) return;
-  const std::int64_t count = tape.type(source).shape.size();
-  if (count == 0) return;
-  if (tape.signature(source).op->has(Op::gives_positions) &&
-      tape.type(tape.operands(source)[0]).shape.size() / count <= limit) {
-    return;
-  }
+  if (tape.type(source).shape.size() == 0) return;
+  if (const auto known = position_limit(tape, source); known && *known <= limit) return;
   if (const std::optional<double> value = fill_value(tape, source)) {
     return check_index(static_cast<std::int64_t>(std::clamp(*value, -0x1p62, 0x1p62)), limit,
                        action, where);
@@ -82,7 +87,7 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
   ParameterState& parameter = table.state();
   Tape& tape = this->tape();
   const NodeId chooser = tape.id_of(indices.handle, "embedding", indices.where);
-  // Inside a cell, rows that no argument names cannot be listed, so all count as touched.
+  // Inside a cell, rows that no argument or number names cannot be listed, so all count as touched.
   const bool listed =
       !parameter.sparse || !tracer_ || tracer_->note_lookup(table, origin(tape, chooser));
   const Expr result =
@@ -94,15 +99,34 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
 
 void GraphState::note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where) {
   for_each_index(indices, "embedding", where, [&](std::int64_t row) {
-    row_uses_.push_back({user, &parameter, row});
+    note_row({user, &parameter, row});
   });
 }
 
-void GraphState::note_touched_rows(const Scope* only) {
-  for (const RowUse& use : row_uses_) {
-    if (selector_.differentiated(use.user) && use.parameter->has_gradient &&
-        (!only || contains(*only, *use.parameter))) {
-      use.parameter->touched.add(use.row, use.parameter->shape[0]);
+void GraphState::note_row(const RowUse& use) {
+  row_uses_.push_back(use);
+  (*tape_)[use.user].set(Node::looks_up);
+}
+
+void GraphState::share_rows(NodeId cell, NodeId stand_in) {
+  const Node& table = (*tape_)[tape_->operands(stand_in)[0]];
+  if (!table.has(Node::parameter)) return;
+  const auto found = std::ranges::equal_range(row_uses_, cell, {}, &RowUse::user);
+  for (const RowUse& use : std::vector(found.begin(), found.end())) {
+    if (use.parameter == bindings_.all()[table.operands].parameter) {
+      note_row({stand_in, use.parameter, use.row});
+    }
+  }
+}
+
+void GraphState::note_touched_rows(const Request& request, const Scope* only) {
+  if (row_uses_.empty()) return;
+  for (const NodeId id : request.nodes) {
+    if (!(*tape_)[id].has(Node::looks_up) || !selector_.differentiated(id)) continue;
+    for (const RowUse& use : std::ranges::equal_range(row_uses_, id, {}, &RowUse::user)) {
+      if (use.parameter->has_gradient && (!only || contains(*only, *use.parameter))) {
+        use.parameter->touched.add(use.row, use.parameter->shape[0]);
+      }
     }
   }
 }

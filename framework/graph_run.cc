@@ -29,8 +29,9 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where) {
   check_differentiable(loss, "backward", where);
   if (only) require_parameters(*only, "backward");
   BackwardLock lock(locked_models_, where);
-  run(selector_.backward(*tape_, loss, bindings_.all(), only, lock));
-  note_touched_rows(only);
+  const Request& request = selector_.backward(*tape_, loss, bindings_.all(), only, lock);
+  run(request);
+  note_touched_rows(request, only);
   (*tape_)[loss].set(Node::held);
 }
 

@@ -22,6 +22,9 @@ struct CellCall {
   Location where;
 };
 
+/// What the elements of an argmax stay below, even as a cell's result. Empty for other nodes.
+std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id);
+
 class GraphState final : private UpdateListener {
  public:
   GraphState(const Context& context, const GraphOptions& options);
@@ -56,6 +59,9 @@ class GraphState final : private UpdateListener {
   void check_indices(NodeId id, std::int64_t limit, const char* action, Location where);
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
+  /// `stand_in` has the value of one of a cell's operands. If that is a sparse parameter, a
+  /// gradient through `stand_in` touches the rows that the cell uses.
+  void share_rows(NodeId cell, NodeId stand_in);
 
   // Cells (graph_cells.cc).
   CellResults call(const CellCall& call);
@@ -118,7 +124,8 @@ class GraphState final : private UpdateListener {
   template <class Visit>
   void for_each_index(NodeId id, const char* action, Location where, const Visit& visit);
   void note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where);
-  void note_touched_rows(const Scope* only);
+  void note_row(const RowUse& use);
+  void note_touched_rows(const Request& request, const Scope* only);
   void truncate_indices() noexcept;
 
   void gather_arguments(const CellCall& call);
@@ -149,7 +156,7 @@ class GraphState final : private UpdateListener {
   std::vector<KnownNumber> numbers_;  ///< the latest few
   std::vector<IndexInput> index_inputs_;
   std::vector<std::int64_t> host_indices_;
-  std::vector<RowUse> row_uses_;
+  std::vector<RowUse> row_uses_;  ///< in the order of their users
   std::vector<std::unique_ptr<Trace>> traces_;
   Tracer* tracer_ = nullptr;
   std::vector<NodeId> cell_operands_;

@@ -29,6 +29,7 @@ struct Node {
     expired = 1 << 7,        ///< evaluating it would need a parameter as it no longer is
     tainted = 1 << 8,        ///< differentiating it would
     constant = 1 << 9,       ///< an input that holds a number written in an expression
+    looks_up = 1 << 10,      ///< it uses rows of a sparse parameter
   };
 
   /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.

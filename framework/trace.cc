@@ -5,6 +5,7 @@
 
 #include "framework/core_ops.h"
 #include "framework/differentiate.h"
+#include "framework/graph_state.h"
 
 namespace ebb::detail {
 namespace {
@@ -25,6 +26,7 @@ void cell_gradient(Backward& node) {
   for (std::size_t i = 0; i < node.inputs(); ++i) {
     const NodeId outer = node.x(i).handle().index;
     operands.push_back({record_junction(tape, {&outer, 1})});
+    tape.graph()->share_rows(node.y().handle().index, operands.back().node);
     if (node.wants(i)) sources.push_back(operands.back().node);
   }
   const NodeId outputs = expand(static_cast<const Trace&>(node.op()), tape, nullptr, operands, 1);

@@ -28,10 +28,11 @@ struct Trace : Op {
     const char* action = nullptr;
     Location where;
   };
-  /// An argument that chooses rows of a sparse parameter.
+  /// An argument that chooses rows of a sparse parameter, or one row that is always the same.
   struct Lookup {
     std::uint32_t argument = 0;
     Parameter parameter;
+    std::optional<std::int64_t> row = {};
   };
 
   // What it was traced for. The serial is its attribute, since a later trace may get its address.
@@ -47,6 +48,7 @@ struct Trace : Op {
   std::vector<Step> steps;
   std::vector<std::uint32_t> outputs;
   std::vector<TypeId> output_types;
+  std::vector<std::optional<std::int64_t>> output_limits;  ///< position_limit() of each
 };
 
 /// Fills in the trace's Op from its steps.

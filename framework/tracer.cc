@@ -2,6 +2,7 @@
 #include "framework/tracer.h"
 
 #include "framework/core_ops.h"
+#include "framework/graph_state.h"
 
 namespace ebb::detail {
 
@@ -36,8 +37,14 @@ void Tracer::require_index(NodeId id, std::int64_t limit, const char* action, Lo
 }
 
 bool Tracer::note_lookup(const Parameter& parameter, NodeId indices) {
-  if (is_argument(indices)) trace_.lookups.push_back({indices, parameter});
-  return is_argument(indices);
+  if (is_argument(indices)) {
+    trace_.lookups.push_back({indices, parameter});
+    return true;
+  }
+  const double row = fill_value(*tape_, indices).value_or(-1);
+  if (row < 0 || row >= static_cast<double>(parameter.shape()[0])) return false;
+  trace_.lookups.push_back({0, parameter, static_cast<std::int64_t>(row)});
+  return true;
 }
 
 void Tracer::finish(std::span<const Expr> outputs) {
@@ -67,6 +74,7 @@ void Tracer::finish(std::span<const Expr> outputs) {
   for (const Expr& output : outputs) {
     trace_.outputs.push_back(number[output.handle().index]);
     trace_.output_types.push_back(tape[output.handle().index].type);
+    trace_.output_limits.push_back(position_limit(tape, output.handle().index));
   }
   define_op(trace_, tape.catalog());
 }

@@ -16,7 +16,7 @@ class Tracer {
   Expr hidden(const Trace::Hidden& operand, const Type& type, Location where);
   /// Has each call check an argument. Any other node is an error, as it cannot be checked in time.
   void require_index(NodeId id, std::int64_t limit, const char* action, Location where);
-  /// False if the indices are not an argument.
+  /// False if the indices are neither an argument nor a number.
   bool note_lookup(const Parameter& parameter, NodeId indices);
 
   void finish(std::span<const Expr> outputs);

@@ -105,6 +105,14 @@ class Planner {
     return true;
   }
 
+  void keep_copy(NodeId id) {
+    const View& view = lowering_.view(id);
+    lowering_.visit(id);
+    const View copy = lowering_.allocate(view.shape, view.dtype);
+    lowering_.copy(copy, view);
+    keep(values_[id], copy);
+  }
+
   void keep_before_fusion() {
     for (EntryId id = 0; id < entries_.size(); ++id) {
       const Place& place = program_.places[id];
@@ -118,17 +126,18 @@ class Planner {
     for (NodeId id = 0; id < values_.size(); ++id) {
       Value& value = values_[id];
       const View& view = lowering_.view(id);
-      if (value.wanted && !keep(value, view)) {
-        lowering_.visit(id);
-        const View copy = lowering_.allocate(view.shape, view.dtype);
-        lowering_.copy(copy, view);
-        keep(value, copy);
-      }
+      if (value.wanted && !keep(value, view)) keep_copy(id);
       // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
       // A cell's other outputs are the state that its next call will need.
       const bool likely =
           value.again || (program_.facts[id].cell_output && !program_.is_backward());
-      if (likely && value.computed && !value.wanted) keep(value, view);
+      if (!likely || !value.computed || value.wanted || keep(value, view)) continue;
+      // A request for one piece of a split lists them all, so many pieces are worth their copies.
+      constexpr std::size_t few_outputs = 16;
+      if (value.again && !program_.is_backward() &&
+          program_.tape->signature(id).outputs.size() > few_outputs) {
+        keep_copy(id);
+      }
     }
   }
 

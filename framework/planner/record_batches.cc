@@ -90,7 +90,11 @@ class Recorder {
   /// The node of an operand through which an op's gradient goes on, if there is one.
   NodeId active_source(EntryId head) {
     for (const EntryId id : entries_.operands(head)) {
-      if (entries_[entries_[id].head].active) return link_to(id, 0).source;
+      // An active op may give integers too, and those carry no gradient.
+      if (entries_[entries_[id].head].active &&
+          is_floating(tape_.catalog().type(type_of(id)).dtype)) {
+        return link_to(id, 0).source;
+      }
     }
     return no_node;
   }
@@ -155,7 +159,8 @@ class Recorder {
       batched |= operands_.emplace_back(gather(ops, i, feedback)).batched;
     }
     std::vector<NodeId> stored;
-    for (EntryId k = 0; k < outputs && entries_.is_stored(ops[0]); ++k) {
+    const bool is_stored = entries_.is_stored(ops[0]);
+    for (EntryId k = 0; k < outputs && is_stored; ++k) {
       stored.push_back(gather_stored(ops, k, batched));
       if (feedback) stored.back() = record_dense_rows(tape_, stored.back());
     }

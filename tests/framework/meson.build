@@ -41,5 +41,6 @@ test('batching', executable('batching_test',
   'batching/embeddings.cc',
   'batching/random_body.cc',
   'batching/random_samples.cc',
+  'batching/recurrences.cc',
   dependencies: library_test,
   override_options: ['optimization=0']), timeout: 900)

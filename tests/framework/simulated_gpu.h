@@ -34,9 +34,8 @@ class SimulatedGpu final : public detail::Backend {
 
   std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,
                                           const detail::Scratch& scratch) override {
-    const auto* map = std::get_if<detail::Elementwise>(&primitive);
     return std::make_unique<Recordable>(*this, host_->prepare(primitive, scratch),
-                                        map ? map->inputs.size() + map->outputs.size() : 0);
+                                        count_operands(primitive));
   }
   bool can_capture() const override { return true; }
   std::unique_ptr<detail::Replay> capture(const std::function<void()>& work) override {
@@ -53,6 +52,18 @@ class SimulatedGpu final : public detail::Backend {
   int captures = 0, direct_runs = 0;
 
  private:
+  static std::size_t count_operands(const detail::Primitive& primitive) {
+    if (const auto* map = std::get_if<detail::Elementwise>(&primitive)) {
+      return map->inputs.size() + map->outputs.size();
+    }
+    if (const auto* pooling = std::get_if<detail::Pooling>(&primitive)) {
+      return pooling->kind == detail::Pooling::Kind::forward ? 2 : 4;
+    }
+    const bool has_one_input = std::holds_alternative<detail::Reduction>(primitive) ||
+                               std::holds_alternative<detail::Softmax>(primitive);
+    return has_one_input ? 2 : 3;
+  }
+
   struct Recording final : detail::Replay {
     void launch() override {
       for (const auto& run : runs) run();
@@ -62,7 +73,7 @@ class SimulatedGpu final : public detail::Backend {
 
   class Recordable final : public detail::Kernel {
    public:
-    /// A recording freezes the first `frozen` addresses: all of a map's, and none of the others'.
+    /// A recording freezes the addresses of its `frozen` operands.
     Recordable(SimulatedGpu& gpu, std::unique_ptr<Kernel> kernel, std::size_t frozen)
         : gpu_(gpu), kernel_(std::move(kernel)), frozen_(frozen) {}
 
@@ -76,7 +87,7 @@ class SimulatedGpu final : public detail::Backend {
       if (!has_run_) FAIL_CHECK("a kernel was captured before its first run");
       gpu_.recording_->runs.emplace_back(
           [=, this, copies = std::vector<void*>(operands, operands + frozen_)] {
-            kernel_->run(copies.empty() ? operands : copies.data(), workspace);
+            kernel_->run(copies.data(), workspace);
           });
     }
     std::size_t workspace_bytes() const override { return kernel_->workspace_bytes(); }
