@@ -69,7 +69,7 @@ class RouteLowering {
   Rows rows_of(NodeId id, bool whole) {
     View source = node_.view(id);
     if (!is_dense(whole ? source : row_of(source, 0), layout_)) {
-      source = node_.dense(source, source.dtype, layout_);
+      source = node_.dense_value(id, layout_);
     }
     const std::int64_t pitch = whole ? 0 : source.stride(0);
     return {source.buffer, source.byte_offset(),

@@ -104,6 +104,12 @@ View Lowering::dense(const View& view, DType dtype, Layout layout) {
   return result;
 }
 
+View Lowering::dense_value(NodeId id, Layout layout) {
+  const auto [place, is_new] = dense_values_.try_emplace({id, layout});
+  if (is_new) place->second = dense(views_[id], views_[id].dtype, layout);
+  return place->second;
+}
+
 View Lowering::reshape(const View& view, const Shape& shape) {
   if (const std::optional<View> result = try_reshape(view, shape)) return *result;
   const View copied = dense(view, view.dtype);

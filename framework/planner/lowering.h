@@ -70,6 +70,8 @@ class Lowering {
   View computable(const View& view, Layout layout = Layout::row_major) {
     return dense(view, compute_type(view.dtype), layout);
   }
+  /// A node's value, dense. It is copied once at most, however many routes take rows of it.
+  View dense_value(NodeId id, Layout layout);
   /// Copies only if it must.
   View reshape(const View& view, const Shape& shape);
   /// Dense values of the node's element type as the rows of a new first axis, read in place through
@@ -133,6 +135,7 @@ class Lowering {
   };
   std::vector<Copy> copies_;
   std::vector<std::uint32_t> last_copy_;  ///< by buffer, counting from 1
+  std::map<std::pair<NodeId, Layout>, View> dense_values_;
 };
 
 }  // namespace ebb::detail

@@ -100,4 +100,22 @@ TEST_EVERYWHERE("reading a recurrence over the pieces of one value costs linear 
   check_values(w.gradient(), Numbers(steps, 2));
 }
 
+TEST_EVERYWHERE("steps that gather from strided batches do not copy them again each time") {
+  const Context context = context_on(device);
+  Graph graph(context, {.passes = {.placement = false}});
+  constexpr int steps = 100;
+  std::vector<Expr> totals;
+  for (const int length : {steps, steps + 1, steps + 4}) {
+    Expr total = graph.zeros({2, 1});
+    for (int i = 0; i < length; ++i) {
+      const std::vector<Expr> columns = chunk(-graph.input({2, 2}, {-1, -2, -1, -3}), 2, 1);
+      total = total * columns[0] + columns[1];
+    }
+    totals.push_back(total);
+  }
+  check_values(stack(totals), {200, 300, 202, 303, 208, 312});
+  // Without placement every copy takes memory of its own.
+  CHECK(total(context.device(), &PoolUsage::peak) < 2000 * steps);
+}
+
 }  // namespace ebb::test
