@@ -48,7 +48,7 @@ struct Next {
   Expr operator()(const Expr& paths, const Expr& scores, const Expr& move, const Expr& tag) const {
     const Expr matrix = beside(scores, transitions, name);
     const Expr truth = pick(flatten(matrix), move) + pick(scores, tag);
-    return logsumexp(floored(transpose(matrix) + paths), -1) + (scores - truth);
+    return logsumexp(floored(unsqueeze(paths, 1) + matrix), 0) + (scores - truth);
   }
 };
 

@@ -3,7 +3,6 @@
 #include <ebb/arithmetic.h>
 #include <ebb/cell.h>
 #include <ebb/layers.h>
-#include <ebb/reductions.h>
 #include <ebb/shaping.h>
 #include <ebb/tree_lstm.h>
 
@@ -68,6 +67,13 @@ struct ChildSumParent {
     return emit(gate[1], sigmoid(gate[0]) * tanh(gate[2]) + kept);
   }
 };
+
+/// Unlike sum(), it records the same op however many terms there are, so all parents batch.
+Expr add_in_pairs(std::span<const Expr> terms) {
+  if (terms.size() == 1) return terms[0];
+  const Expr first_half = add_in_pairs(terms.first(terms.size() / 2));
+  return first_half + add_in_pairs(terms.subspan(terms.size() / 2));
+}
 
 void require_sizes(const char* layer, std::int64_t inputs, std::int64_t width, Location where) {
   require_positive(layer, "the number of inputs", inputs, where);
@@ -155,8 +161,8 @@ TreeState ChildSumTreeLSTM::operator()(Operand input,
     hidden[k] = children[k].hidden;
     kept[k] = cells_->edge(forget, children[k].hidden, children[k].memory);
   }
-  const Expr hidden_sum = sum(hidden);
-  return as_state(cells_->parent(gates, hidden_sum, sum(kept)));
+  const Expr hidden_sum = add_in_pairs(hidden);
+  return as_state(cells_->parent(gates, hidden_sum, add_in_pairs(kept)));
 }
 
 }  // namespace ebb
