@@ -97,6 +97,11 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
   return options_.precision ? cast({result, indices.where}, *options_.precision) : result;
 }
 
+std::span<const GraphState::RowUse> GraphState::rows_used_by(NodeId user) const {
+  return {std::ranges::lower_bound(row_uses_, user, {}, &RowUse::user),
+          std::ranges::upper_bound(row_uses_, user, {}, &RowUse::user)};
+}
+
 void GraphState::note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where) {
   for_each_index(indices, "embedding", where, [&](std::int64_t row) {
     note_row({user, &parameter, row});
@@ -111,7 +116,7 @@ void GraphState::note_row(const RowUse& use) {
 void GraphState::share_rows(NodeId cell, NodeId stand_in) {
   const Node& table = (*tape_)[tape_->operands(stand_in)[0]];
   if (!table.has(Node::parameter)) return;
-  const auto found = std::ranges::equal_range(row_uses_, cell, {}, &RowUse::user);
+  const auto found = rows_used_by(cell);
   for (const RowUse& use : std::vector(found.begin(), found.end())) {
     if (use.parameter == bindings_.all()[table.operands].parameter) {
       note_row({stand_in, use.parameter, use.row});
@@ -123,7 +128,7 @@ void GraphState::note_touched_rows(const Request& request, const Scope* only) {
   if (row_uses_.empty()) return;
   for (const NodeId id : request.nodes) {
     if (!(*tape_)[id].has(Node::looks_up) || !selector_.differentiated(id)) continue;
-    for (const RowUse& use : std::ranges::equal_range(row_uses_, id, {}, &RowUse::user)) {
+    for (const RowUse& use : rows_used_by(id)) {
       if (use.parameter->has_gradient && (!only || contains(*only, *use.parameter))) {
         use.parameter->touched.add(use.row, use.parameter->shape[0]);
       }

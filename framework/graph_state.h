@@ -123,6 +123,7 @@ class GraphState final : private UpdateListener {
   void remember_indices(NodeId id, const Values& values);
   template <class Visit>
   void for_each_index(NodeId id, const char* action, Location where, const Visit& visit);
+  std::span<const RowUse> rows_used_by(NodeId user) const;
   void note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where);
   void note_row(const RowUse& use);
   void note_touched_rows(const Request& request, const Scope* only);

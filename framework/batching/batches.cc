@@ -24,7 +24,7 @@ constexpr std::size_t large_bytes = 1 << 18;
 /// that differ in their light ops still meet at the next heavy one.
 struct Time {
   std::uint32_t component = 0, round = 0, step = 0;
-  auto operator<=>(const Time&) const = default;
+  auto order() const { return std::tuple(component, round, step); }
 };
 
 struct Group {
@@ -50,7 +50,8 @@ class Batcher {
     std::iota(order.begin(), order.end(), 0);
     // With nothing to batch, the request's own order is valid, and keeps fewer values alive.
     if (std::ranges::any_of(groups_, [](const Group& group) { return group.size > 1; })) {
-      std::ranges::stable_sort(order, {}, [&](std::uint32_t id) { return groups_[id].time; });
+      std::ranges::stable_sort(order, {},
+                               [&](std::uint32_t id) { return groups_[id].time.order(); });
     }
     list_members(order);
     add_notes();
@@ -71,7 +72,8 @@ class Batcher {
     for (const EntryId operand : entries_.operands(id)) {
       const ClassId source = classes_.of[operand];
       if (source == Classes::none || classes_.all[source].invariant != invariant) continue;
-      if (latest == no_entry || time_of(operand) > time_of(latest)) latest = operand;
+      if (latest == no_entry || time_of(operand).order() > time_of(latest).order())
+        latest = operand;
     }
     return latest;
   }
@@ -131,7 +133,7 @@ class Batcher {
         note.example = member;
         first_time[id] = time_of(member);
         note.reason = "no other node has the same op, shapes and weights";
-      } else if (time_of(member) != first_time[id]) {
+      } else if (time_of(member).order() != first_time[id].order()) {
         note.reason = "they depend on each other";
       } else if (note.batches == 2) {
         note.reason = "their operands come from different batches";

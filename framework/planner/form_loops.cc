@@ -15,9 +15,35 @@ struct BufferFacts {
   std::size_t first_reader = 0, writers_end = 0;
   /// The last loop that the buffer follows from, and that it leads to.
   std::uint32_t reached = 0, reaches = 0;
+  /// Its reads, less those by a loop's maps that take all of it in the shape `read_as`.
+  std::uint32_t other_reads = 0;
+  const Shape* read_as = nullptr;
 };
 
-void form_loop(Schedule& schedule, std::uint32_t number, std::vector<BufferFacts>& buffers) {
+void note_read_in_loop(const Schedule& schedule, const Step& step,
+                       std::vector<BufferFacts>& buffers) {
+  if (step.kind != Step::Kind::map) return;
+  for (const StepOperand& input : schedule.inputs(step)) {
+    BufferFacts& facts = buffers[input.view.buffer];
+    if (!is_dense(input.view) || (facts.read_as && *facts.read_as != input.view.shape)) continue;
+    facts.read_as = &input.view.shape;
+    --facts.other_reads;
+  }
+}
+
+/// Whether a step that could be hoisted would fuse with all its readers if it stayed.
+bool fuses_into_loop(const Schedule& schedule, const Step& step, const BufferFacts& written) {
+  const View& output = schedule.outputs(step)[0].view;
+  const auto is_one_stream = [](const StepOperand& input) {
+    return input.view.access == Access::random;
+  };
+  return step.kind == Step::Kind::map && written.other_reads == 0 && written.read_as &&
+         *written.read_as == output.shape && output.shape[0] > 1 && is_dense(output) &&
+         schedule.is_whole(output) && std::ranges::none_of(schedule.inputs(step), is_one_stream);
+}
+
+void form_loop(Schedule& schedule, std::uint32_t number, bool will_fuse,
+               std::vector<BufferFacts>& buffers) {
   const ScheduledLoop& loop = schedule.loops[number - 1];
   std::size_t first = schedule.steps.size(), end = 0;
   for (const BufferId table : loop.tables) {
@@ -47,7 +73,11 @@ void form_loop(Schedule& schedule, std::uint32_t number, std::vector<BufferFacts
     if (parts[i] == Part::after) written(steps[i]).reached = number;
   }
   for (std::size_t i = steps.size(); i-- > 0;) {
-    if (parts[i] == Part::before || written(steps[i]).reaches != number) continue;
+    const BufferFacts& facts = written(steps[i]);
+    if (facts.reaches != number) continue;
+    if (parts[i] == Part::before && !(will_fuse && fuses_into_loop(schedule, steps[i], facts)))
+      continue;
+    note_read_in_loop(schedule, steps[i], buffers);
     parts[i] = Part::inside;
     steps[i].loop = number;
     schedule.for_each_read(steps[i], [&](BufferId buffer) { buffers[buffer].reaches = number; });
@@ -64,18 +94,19 @@ void form_loop(Schedule& schedule, std::uint32_t number, std::vector<BufferFacts
 
 }  // namespace
 
-void form_loops(Schedule& schedule) {
+void form_loops(Schedule& schedule, bool will_fuse) {
   if (schedule.loops.empty()) return;
   std::vector<BufferFacts> buffers(schedule.buffers.size());
   for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
     const Step& step = schedule.steps[i];
+    schedule.for_each_read(step, [&](BufferId buffer) { ++buffers[buffer].other_reads; });
     // Each table has one reader.
     for (const StepOperand& input : schedule.inputs(step))
       buffers[input.view.buffer].first_reader = i;
     buffers[schedule.outputs(step)[0].view.buffer].writers_end = i + 1;
   }
   for (std::uint32_t number = 1; number <= schedule.loops.size(); ++number) {
-    form_loop(schedule, number, buffers);
+    form_loop(schedule, number, will_fuse, buffers);
   }
 }
 

@@ -8,8 +8,12 @@ namespace ebb::detail {
 /// Where a primitive's result is only copied or added to somewhere else, has it written there.
 void elide_copies(Schedule& schedule);
 
+/// Cuts a map into the slices of its result that other maps read, so that it can fuse with them.
+void split_maps(Schedule& schedule);
+
 /// Marks the steps that each loop must repeat, and moves the others out of it.
-void form_loops(Schedule& schedule);
+/// With `will_fuse`, maps that only feed the loop's maps stay in it, where they cost no memory.
+void form_loops(Schedule& schedule, bool will_fuse);
 
 /// Merges maps over the same shape that feed each other, and stores only what is read later.
 void fuse_maps(Schedule& schedule);

@@ -38,8 +38,11 @@ class Planner {
     lower_program();
     connect_loops(*program_.routes, lowering_, schedule_);
     keep_before_fusion();
-    if (passes_.fusion) elide_copies(schedule_);
-    form_loops(schedule_);
+    if (passes_.fusion) {
+      elide_copies(schedule_);
+      split_maps(schedule_);
+    }
+    form_loops(schedule_, passes_.fusion);
     if (passes_.fusion) fuse_maps(schedule_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
     if (!program_.is_backward() || !passes_.placement) keep_written();

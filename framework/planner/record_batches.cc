@@ -108,11 +108,15 @@ class Recorder {
       if (place.row != whole_value && place.node >= latest)
         std::tie(leader, latest) = std::pair(i, place.node);
     }
-    const auto position = [&](EntryId id) {
+    order_.clear();
+    for (const EntryId id : ops) {
       const Place& place = places_[operand(id, leader)];
-      return std::pair(place.node, place.row);
-    };
-    if (!std::ranges::is_sorted(ops, {}, position)) std::ranges::stable_sort(ops, {}, position);
+      order_.emplace_back((std::uint64_t{place.node} << 32) + static_cast<std::uint32_t>(place.row),
+                          id);
+    }
+    if (std::ranges::is_sorted(order_)) return;
+    std::ranges::sort(order_);
+    for (std::size_t i = 0; i < ops.size(); ++i) ops[i] = order_[i].second;
   }
 
   /// A stack is a route already.
@@ -205,6 +209,7 @@ class Recorder {
   std::vector<Place>& places_;
   std::vector<NodeId> wholes_;  ///< by entry
   std::vector<BatchValue> operands_, results_;
+  std::vector<std::pair<std::uint64_t, EntryId>> order_;
 };
 
 }  // namespace

@@ -10,8 +10,8 @@
 namespace {
 
 std::atomic<std::size_t> new_calls = 0;
-// Only this thread's, because a GPU driver in the same process has threads of its own. Ebb's workers
-// run the same kernels as the one-thread cases do.
+// Only this thread's, because a GPU driver in the same process has threads of its own. Ebb's
+// workers run the same kernels as the one-thread cases do.
 thread_local std::size_t malloc_calls = 0;
 
 void* counted(std::size_t bytes, std::size_t alignment) {

@@ -40,11 +40,12 @@ class Session {
     return spent.count() / count;
   }
 
-  /// Runs for a third of a second, so that kernels have been compiled and clocks have risen.
+  /// Runs until clocks have risen and, on a GPU, kernels have been compiled in the background.
   /// Returns the last step's time.
   double warm_up() {
     double last = time(3);
-    for (double spent = 0; spent < 300; spent += 2 * last) last = time(2);
+    const double duration = context_.device().is_gpu() ? 3500 : 300;
+    for (double spent = 0; spent < duration; spent += 2 * last) last = time(2);
     return last;
   }
 

@@ -81,7 +81,11 @@ class Builder {
 
   Expr rearrangement(const Expr& a, const Expr& b) {
     const int axis = choose(2);
-    switch (choose(7)) {
+    switch (choose(8)) {
+      case 7: {
+        const std::vector<Expr> gates = chunk(concatenate({a, b, a}) * sum(b) + 0.5, 3);
+        return sigmoid(gates[axis]) * tanh(gates[2]);
+      }
       case 0: return slice(concatenate({a, b}), 0, axis + 1, axis + 1 + n);
       case 1: return chunk(concatenate({a, weight(weights_.vector), b}), 3)[axis];
       case 2: return sum(stack({a, b, a}, axis), axis);
