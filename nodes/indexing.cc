@@ -13,37 +13,38 @@ namespace {
 
 using Kind = Indexing::Kind;
 
-void lower_indexing(Lowering& node, Indexing primitive) {
-  const View x = node.computable(node.input(0));
-  const View indices = node.dense(node.input(1), node.input(1).dtype);
+View add_indexing(Lowering& node, Indexing primitive, const View& values, const View& positions) {
+  const View x = node.computable(values), indices = node.dense(positions, positions.dtype);
   const View y = node.allocate(node.type().shape, x.dtype);
   primitive.dtype = x.dtype;
   primitive.index_type = indices.dtype;
   node.call(primitive, {x, indices}, y);
-  node.give(y);
+  return y;
 }
 
-void lower_elements(Lowering& node, Kind kind, const Shape& whole) {
-  lower_indexing(node, {.kind = kind, .outer = node.input(1).shape.size(), .length = whole[-1]});
+void lower_spread(Lowering& node) {
+  const Indexing primitive{.kind = Kind::scatter_add,
+                           .outer = node.input(1).shape.size(),
+                           .length = node.type().shape[-1]};
+  node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
 }
 
 void lower_rows(Lowering& node, Kind kind, const Shape& table) {
-  lower_indexing(node, {.kind = kind,
-                        .length = table[0],
-                        .inner = without_rows(table).size(),
-                        .count = node.input(1).shape.size()});
+  const Indexing primitive{.kind = kind,
+                           .length = table[0],
+                           .inner = without_rows(table).size(),
+                           .count = node.input(1).shape.size()};
+  node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
 }
 
-/// Rows of zeros, each with one element set.
-Expr spread(Operand picked, Operand indices, std::int64_t length) {
+Expr pick_unchecked(Operand x, Operand indices) {
   static constexpr Op op{
-      .name = "spread",
-      .infer =
-          [](Inference& node) { node.give(joined(node.inputs[0].shape, {node.attributes[0]})); },
-      .gradient = [](Backward& b) { b.give(0, pick_unchecked(b.dy(), b.x(1))); },
-      .lower = [](Lowering& l) { lower_elements(l, Kind::scatter_add, l.type().shape); },
+      .name = "pick",
+      .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
+      .gradient = [](Backward& b) { b.give(0, spread(b.dy(), b.x(1), b.x_type().shape[-1])); },
+      .lower = [](Lowering& l) { l.give(lower_pick(l, l.input(0), l.input(1))); },
       .batch = Batching::same_op};
-  return record(op, {picked, indices}, Attributes::of(length));
+  return record(op, {x, indices});
 }
 
 Expr rows_unchecked(Operand table, Operand indices);
@@ -114,14 +115,19 @@ void detail::check_one_for_each_row(const Operand& x, const Operand& indices, co
   graph_of(x, action).check_indices(id, rows[-1], action, x.where);
 }
 
-Expr detail::pick_unchecked(Operand x, Operand indices) {
+View detail::lower_pick(Lowering& node, const View& x, const View& indices) {
+  return add_indexing(node, {.outer = indices.shape.size(), .length = x.shape[-1]}, x, indices);
+}
+
+Expr detail::spread(Operand picked, Operand indices, std::int64_t length) {
   static constexpr Op op{
-      .name = "pick",
-      .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
-      .gradient = [](Backward& b) { b.give(0, spread(b.dy(), b.x(1), b.x_type().shape[-1])); },
-      .lower = [](Lowering& l) { lower_elements(l, Kind::gather, l.input().shape); },
+      .name = "spread",
+      .infer =
+          [](Inference& node) { node.give(joined(node.inputs[0].shape, {node.attributes[0]})); },
+      .gradient = [](Backward& b) { b.give(0, pick_unchecked(b.dy(), b.x(1))); },
+      .lower = lower_spread,
       .batch = Batching::same_op};
-  return record(op, {x, indices});
+  return record(op, {picked, indices}, Attributes::of(length));
 }
 
 Expr pick(Operand x, Operand indices) {

@@ -1,7 +1,7 @@
 // Indices as operands, for the ops that are built on pick.
 #pragma once
 
-#include <ebb/expr.h>
+#include "nodes/definition.h"
 
 namespace ebb::detail {
 
@@ -13,6 +13,9 @@ Expr index_beside(const Operand& x, std::int64_t index, const char* action);
 void check_one_for_each_row(const Operand& x, const Operand& indices, const char* action,
                             const char* rows_name, const char* index_name);
 
-Expr pick_unchecked(Operand x, Operand indices);
+/// Adds the step of pick. The result has the shape of the node being lowered.
+View lower_pick(Lowering& node, const View& x, const View& indices);
+/// Rows of `length` zeros, each with one element set: the gradient of pick.
+Expr spread(Operand picked, Operand indices, std::int64_t length);
 
 }  // namespace ebb::detail

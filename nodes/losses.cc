@@ -13,12 +13,30 @@ namespace {
 
 constexpr const char* cross_entropy_name = "cross_entropy";
 
+/// One node rather than three, as per-sample code records one for every word.
+constexpr Op cross_entropy_op{
+    .name = cross_entropy_name,
+    .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
+    .gradient =
+        [](Backward& b) {
+          const Expr dy = b.dy(), weights = type_of(dy).shape.rank() == 0 ? dy : unsqueeze(dy, -1);
+          b.give(0, softmax(b.x()) * weights - spread(dy, b.x(1), b.x_type().shape[-1]));
+        },
+    .lower =
+        [](Lowering& node) {
+          const View x = node.computable(node.input()), logs = node.allocate(x.shape, x.dtype);
+          node.call(Softmax{x.dtype, true, node.type().shape.size(), x.shape[-1]}, {x}, logs);
+          const View picked = lower_pick(node, logs, node.input(1));
+          node.give(node.map({&picked, 1}, [](const Scalar* log) { return -log[0]; }));
+        },
+    .batch = Batching::same_op};
+
 }  // namespace
 
 Expr cross_entropy(Operand scores, Operand labels, const LossOptions& options) {
   const Tape::Site site(scores, cross_entropy_name);
   check_one_for_each_row(scores, labels, cross_entropy_name, "scores", "label");
-  Expr losses = -pick_unchecked(log_softmax(scores), labels);
+  Expr losses = record(cross_entropy_op, {scores, labels});
   if (options.reduction == Reduce::none || type_of(labels).shape.rank() == 0) return losses;
   return options.reduction == Reduce::sum ? sum(losses) : mean(losses);
 }
@@ -32,7 +50,7 @@ Expr cross_entropy(Operand scores, Integer label) {
             "for each row as an integer input",
             type.shape);
   }
-  return cross_entropy({flatten(scores), scores.where},
+  return cross_entropy({type.shape.rank() == 1 ? Expr(scores) : flatten(scores), scores.where},
                        index_beside(scores, label, cross_entropy_name));
 }
 
