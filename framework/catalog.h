@@ -7,6 +7,7 @@
 #include <memory>
 
 #include "framework/op.h"
+#include "framework/planning_memory.h"
 
 namespace ebb::detail {
 
@@ -114,6 +115,9 @@ class Catalog {
   /// Valid until the next one is added.
   const Signature& signature(SignatureId id) const { return signatures_[id]; }
 
+  /// For lists that die with the making of one plan.
+  PlanningMemory* planning() const { return planning_.get(); }
+
   /// Whether so much has gathered that the owner should start a new catalog when it can.
   bool overgrown() const { return type_ids_.weight() + signature_ids_.weight() > (1U << 22); }
 
@@ -128,6 +132,7 @@ class Catalog {
   };
   std::vector<KnownType> types_;
   std::vector<Signature> signatures_;
+  std::unique_ptr<PlanningMemory> planning_ = std::make_unique<PlanningMemory>();
 };
 
 }  // namespace ebb::detail

@@ -40,7 +40,8 @@ class Batcher {
         entries_(entries),
         classes_(classify(catalog, entries)),
         components_(find_components(classes_.needs)),
-        group_of_(entries.size()) {}
+        group_of_(entries.size(), catalog.planning()),
+        batches_(catalog.planning()) {}
 
   Batches run() {
     for (EntryId id = 0; id < entries_.size(); ++id) {
@@ -181,9 +182,9 @@ class Batcher {
   const Catalog& catalog_;
   const Entries& entries_;
   Classes classes_;
-  std::vector<std::uint32_t> components_;  ///< by class
-  std::vector<std::uint32_t> group_of_;    ///< by head
-  std::vector<std::uint32_t> uses_;        ///< by entry
+  std::vector<std::uint32_t> components_;     ///< by class
+  std::pmr::vector<std::uint32_t> group_of_;  ///< by head
+  std::vector<std::uint32_t> uses_;           ///< by entry
   Interner group_ids_;
   std::vector<Group> groups_;
   Batches batches_;
@@ -196,7 +197,7 @@ Batches find_batches(const Catalog& catalog, Entries& entries) {
 }
 
 Batches no_batches(const Entries& entries) {
-  Batches batches;
+  Batches batches(entries.all.get_allocator().resource());
   batches.original.resize(entries.size());
   std::iota(batches.original.begin(), batches.original.end(), 0);
   for (EntryId id = 0; id < entries.size(); ++id) {

@@ -20,10 +20,12 @@ struct BatchNote {
 };
 
 struct Batches {
-  std::vector<Batch> all;        ///< each after those that it needs
-  std::vector<EntryId> members;  ///< heads
+  explicit Batches(std::pmr::memory_resource* memory) : members(memory), original(memory) {}
+
+  std::vector<Batch> all;             ///< each after those that it needs
+  std::pmr::vector<EntryId> members;  ///< heads
   /// By entry: itself, or an earlier one with the same value. Only originals are members.
-  std::vector<EntryId> original;
+  std::pmr::vector<EntryId> original;
   std::vector<BatchNote> notes;
 };
 

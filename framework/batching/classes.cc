@@ -10,7 +10,10 @@ namespace {
 class Classifier {
  public:
   Classifier(const Catalog& catalog, Entries& entries)
-      : catalog_(catalog), entries_(entries), facts_(entries.size()) {
+      : catalog_(catalog),
+        entries_(entries),
+        facts_(entries.size(), catalog.planning()),
+        classes_(catalog.planning()) {
     classes_.of.assign(entries.size(), Classes::none);
     classes_.original.resize(entries.size());
     std::iota(classes_.original.begin(), classes_.original.end(), 0);
@@ -114,7 +117,7 @@ class Classifier {
 
   const Catalog& catalog_;
   Entries& entries_;
-  std::vector<Facts> facts_;
+  std::pmr::vector<Facts> facts_;
   Interner invariants_, class_ids_;
   std::vector<EntryId> first_of_invariant_;
   std::vector<std::int64_t> key_;

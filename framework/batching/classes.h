@@ -20,13 +20,15 @@ struct OpClass {
 struct Classes {
   static constexpr ClassId none = ~ClassId{0};
 
+  explicit Classes(std::pmr::memory_resource* memory) : of(memory), original(memory) {}
+
   std::vector<OpClass> all;
-  std::vector<ClassId> of;  ///< by entry; none for leaves and repeats
+  std::pmr::vector<ClassId> of;  ///< by entry; none for leaves and repeats
   /// For each class, those that make its operands, perhaps more than once.
   std::vector<std::vector<ClassId>> needs;
   /// By entry: itself, or an earlier invariant with the same value. So a weight is the same
   /// weight even if each sample transposes or scales it anew.
-  std::vector<EntryId> original;
+  std::pmr::vector<EntryId> original;
 };
 
 /// Also points the entries' operands at the originals.

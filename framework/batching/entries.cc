@@ -34,7 +34,7 @@ void find_active(const Catalog& catalog, Entries& entries) {
 }  // namespace
 
 Entries decode(const Catalog& catalog, const Request& request) {
-  Entries entries;
+  Entries entries(catalog.planning());
   entries.all.resize(request.nodes.size());
   entries.edges.reserve(request.key.size());
   const std::uint32_t* word = request.key.data();

@@ -23,8 +23,10 @@ struct Entry {
 };
 
 struct Entries {
-  std::vector<Entry> all;
-  std::vector<EntryId> edges;
+  explicit Entries(std::pmr::memory_resource* memory) : all(memory), edges(memory) {}
+
+  std::pmr::vector<Entry> all;
+  std::pmr::vector<EntryId> edges;
   std::uint32_t loss = Request::no_loss;
 
   EntryId size() const { return static_cast<EntryId>(all.size()); }

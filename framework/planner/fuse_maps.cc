@@ -36,7 +36,10 @@ auto* find_view(List& operands, const View& view) {
 class Fuser {
  public:
   explicit Fuser(Schedule& schedule)
-      : schedule_(schedule), reads_(schedule.count_reads()), writer_(schedule.buffers.size()) {}
+      : schedule_(schedule),
+        fused_(schedule.operands.get_allocator().resource()),
+        reads_(schedule.count_reads()),
+        writer_(schedule.buffers.size()) {}
 
   void run() {
     fused_.operands.reserve(schedule_.operands.size());

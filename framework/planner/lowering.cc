@@ -4,8 +4,8 @@
 namespace ebb::detail {
 namespace {
 
-template <class T>
-std::uint32_t count(const std::vector<T>& list) {
+template <class List>
+std::uint32_t count(const List& list) {
   return static_cast<std::uint32_t>(list.size());
 }
 
@@ -28,13 +28,13 @@ Lowering::Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bi
       schedule_(schedule),
       bindings_(std::move(bindings)),
       has_loops_(has_loops),
-      views_(tape.size()),
+      views_(tape.size(), tape.catalog().planning()),
       bound_(tape.size()),
       last_copy_(bindings_.size()) {
   const Catalog& catalog = tape.catalog();
   schedule.buffers.reserve(bindings_.size() + tape.size());
   schedule.steps.reserve(tape.size());
-  schedule.operands.reserve(2 * std::size_t{tape.size()});
+  schedule.operands.reserve(3 * std::size_t{tape.size()});
   for (const Binding& binding : bindings_) {
     schedule.buffers.push_back({Storage::Kind::external, catalog.type(binding.type).device, 0,
                                 catalog.bytes(binding.type)});

@@ -124,7 +124,7 @@ class Lowering {
   std::vector<Binding> bindings_;
   bool has_loops_;
   std::map<const void*, std::vector<BackRow>> back_rows_;
-  std::vector<View> views_;
+  std::pmr::vector<View> views_;
   std::vector<bool> bound_;
   NodeId node_ = 0, next_output_ = 0;
   DeviceId device_ = 0;

@@ -30,6 +30,7 @@ class Planner {
         passes_(passes),
         program_(make_program(graph, request, passes.batching)),
         entries_(program_.entries),
+        schedule_(graph.catalog().planning()),
         lowering_(*program_.tape, schedule_, bindings_of(entries_),
                   !program_.routes->feedbacks().empty()),
         values_(program_.tape->size()) {}
@@ -196,6 +197,8 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes) {
+  const auto reset = [](PlanningMemory* memory) { memory->reset(); };
+  const std::unique_ptr<PlanningMemory, decltype(reset)> lists(graph.catalog().planning(), reset);
   return Planner(graph, request, passes).run();
 }
 

@@ -56,11 +56,14 @@ void find_needed(Program& program) {
 
 }  // namespace
 
+Program::Program(Catalog& catalog, const Request& request)
+    : entries(decode(catalog, request)),
+      tape(Tape::create(catalog, nullptr)),
+      routes(std::make_unique<Routes>(*tape)),
+      places(entries.size(), catalog.planning()) {}
+
 Program make_program(const Tape& graph, const Request& request, bool batching) {
-  Program program;
-  program.entries = decode(graph.catalog(), request);
-  program.tape = Tape::create(graph.catalog(), nullptr);
-  program.routes = std::make_unique<Routes>(*program.tape);
+  Program program(graph.catalog(), request);
   Batches batches =
       batching ? find_batches(graph.catalog(), program.entries) : no_batches(program.entries);
   record_batches(graph, request, batches, program);

@@ -26,11 +26,14 @@ struct Program {
     bool cell_output = false;
   };
 
+  Program(Catalog& catalog, const Request& request);
+
   Entries entries;
+
   Tape::Owner tape;
   std::unique_ptr<Routes> routes;
-  std::vector<Place> places;     ///< by entry
-  std::vector<NodeFacts> facts;  ///< by node
+  std::pmr::vector<Place> places;  ///< by entry
+  std::vector<NodeFacts> facts;    ///< by node
   std::vector<Term> terms;
   std::size_t batches = 0;
   std::vector<BatchNote> notes;

@@ -19,9 +19,7 @@ class Recorder {
         tape_(*program.tape),
         routes_(*program.routes),
         places_(program.places),
-        wholes_(entries_.size(), no_node) {
-    places_.resize(entries_.size());
-  }
+        wholes_(entries_.size(), no_node, graph.catalog().planning()) {}
 
   void run(Batches& batches) {
     for (const Batch& batch : batches.all) {
@@ -70,19 +68,28 @@ class Recorder {
                                [&](EntryId id) { return operand(id, i) == operand(ops[0], i); });
   }
 
+  /// Whether the operands are all the rows of one node, in order.
+  bool is_whole_batch(std::span<const EntryId> ops, std::size_t i, TypeId type) const {
+    const NodeId node = places_[operand(ops[0], i)].node;
+    if (node == no_node || tape_[node].type != type) return false;
+    std::int32_t row = 0;
+    return std::ranges::all_of(ops, [&](EntryId id) {
+      const Place& place = places_[operand(id, i)];
+      return place.node == node && place.row == row++;
+    });
+  }
+
   BatchValue gather(std::span<const EntryId> ops, std::size_t i, Feedback* feedback) {
     if (is_shared(ops, i)) return {whole(operand(ops[0], i))};
+    const TypeId type = routes_.batch_type(type_of(operand(ops[0], i)), ops.size());
+    if (is_whole_batch(ops, i, type)) return {places_[operand(ops[0], i)].node, true};
     Route route;
     route.links.reserve(ops.size());
-    bool in_place = true;
     for (const EntryId id : ops) {
       const Link& link = route.links.emplace_back(link_to(operand(id, i), route.links.size()));
-      in_place &= link.kind == Link::Kind::node && link.source == route.links[0].source &&
-                  link.row == static_cast<std::int32_t>(link.to);
       if (link.kind == Link::Kind::back) route.feedback = feedback;
     }
-    const TypeId type = routes_.batch_type(type_of(operand(ops[0], i)), ops.size());
-    if (in_place && tape_[route.links[0].source].type == type) return {route.links[0].source, true};
+
     const NodeId also = route.feedback ? active_source(ops[0]) : no_node;
     return {routes_.add(type, std::move(route), also), true};
   }
@@ -206,8 +213,8 @@ class Recorder {
   const Entries& entries_;
   Tape& tape_;
   Routes& routes_;
-  std::vector<Place>& places_;
-  std::vector<NodeId> wholes_;  ///< by entry
+  std::pmr::vector<Place>& places_;
+  std::pmr::vector<NodeId> wholes_;  ///< by entry
   std::vector<BatchValue> operands_, results_;
   std::vector<std::pair<std::uint64_t, EntryId>> order_;
 };

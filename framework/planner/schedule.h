@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <memory_resource>
 
 #include "devices/loop.h"
 #include "framework/op.h"
@@ -68,13 +69,16 @@ inline std::span<const Step> first_unit(std::span<const Step> steps) {
 }
 
 struct Schedule {
-  std::vector<Storage> buffers;
+  explicit Schedule(std::pmr::memory_resource* memory)
+      : buffers(memory), operands(memory), rows(memory) {}
+
+  std::pmr::vector<Storage> buffers;
   std::vector<Step> steps;
   // What the steps and tables refer to.
-  std::vector<StepOperand> operands;
+  std::pmr::vector<StepOperand> operands;
   std::vector<ScalarInstruction> code;
   std::vector<Primitive> primitives;
-  std::vector<Row> rows;
+  std::pmr::vector<Row> rows;
   std::vector<BufferId> targets;
   std::vector<ScheduledLoop> loops;
 

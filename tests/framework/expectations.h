@@ -32,6 +32,11 @@ inline Parameter add_parameter(const Scope& scope, const char* name, const Numbe
   return parameter;
 }
 
+inline unsigned from_environment(const char* name, unsigned otherwise) {
+  const char* text = std::getenv(name);
+  return text ? static_cast<unsigned>(std::stoul(text)) : otherwise;
+}
+
 /// The sum of one measure over the four pools.
 inline std::size_t total(const Device& device, std::size_t PoolUsage::*measure) {
   std::size_t bytes = 0;

@@ -230,15 +230,6 @@ void RandomProgram::run(bool twist) {
   }
 }
 
-namespace {
-
-unsigned from_environment(const char* name, unsigned otherwise) {
-  const char* text = std::getenv(name);
-  return text ? static_cast<unsigned>(std::stoul(text)) : otherwise;
-}
-
-}  // namespace
-
 // EBB_FIRST_SEED and EBB_SEEDS choose the programs, to repeat a failure or to search for longer.
 TEST_EVERYWHERE("random programs agree with the oracle under every set of passes") {
   const Context context = context_on(device);

@@ -128,11 +128,6 @@ void compare(const Run& actual, const Run& expected, const char* lane) {
   }
 }
 
-unsigned from_environment(const char* name, unsigned otherwise) {
-  const char* text = std::getenv(name);
-  return text ? static_cast<unsigned>(std::stoul(text)) : otherwise;
-}
-
 }  // namespace
 
 // EBB_FIRST_SEED and EBB_SEEDS choose the programs, to repeat a failure or to search for longer.
