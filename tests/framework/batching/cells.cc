@@ -70,7 +70,7 @@ TEST_CASE("misuse inside a cell is an error that leaves the graph usable") {
   CHECK_ERROR(call([&](const Expr& a) { return a * outer.item(); }), "not possible inside a cell");
   CHECK_ERROR(call([&](const Expr& a) { return a * outer; }), "an expression from outside");
   CHECK_ERROR(call([&](const Expr& a) { return outer * a; }), "an expression from outside");
-  CHECK_ERROR(call([&](const Expr&) { return outer; }), "an expression from outside");
+  CHECK_ERROR(call([&](const Expr&) { return Expr(outer); }), "an expression from outside");
   CHECK_ERROR(call([&](const Expr& a) { return a * graph.input({}, {1}); }), "inside a cell");
   CHECK_ERROR(call([&](const Expr& a) { return graph.clear(), a; }), "clear: not possible");
   CHECK_ERROR(call([&](const Expr& a) { return graph.backward(a), a; }), "backward: not possible");
