@@ -12,9 +12,11 @@ struct Unary : Op {
   using Value = Scalar (*)(Scalar x);
   using Gradient = Expr (*)(const Expr& x, const Expr& y, const Expr& dy);
 
-  constexpr Unary(const char* op_name, Value formula, Gradient rule)
-      : Op{op_name, infer_elementwise, rule ? differentiate : nullptr, lower_unary,
-           Batching::same_op},
+  // Null is told by type, since under UBSan g++ cannot compare function pointers at compile time.
+  template <class Rule>
+  constexpr Unary(const char* op_name, Value formula, Rule rule)
+      : Op{op_name, infer_elementwise, std::is_null_pointer_v<Rule> ? nullptr : differentiate,
+           lower_unary, Batching::same_op},
         value(formula),
         of_x(rule) {}
 
@@ -32,14 +34,15 @@ struct Binary : Op {
   using Value = Scalar (*)(Scalar a, Scalar b);
   using Gradient = Expr (*)(const Expr& a, const Expr& b, const Expr& y, const Expr& dy);
 
-  constexpr Binary(const char* op_name, Value formula, Gradient rule_a, Gradient rule_b)
+  template <class RuleA, class RuleB>
+  constexpr Binary(const char* op_name, Value formula, RuleA rule_a, RuleB rule_b)
       : Op{op_name,
            infer_elementwise,
            differentiate,
            lower_binary,
            batch_binary,
            0,
-           (rule_a ? 0U : 1U) | (rule_b ? 0U : 2U)},
+           (std::is_null_pointer_v<RuleA> ? 1U : 0U) | (std::is_null_pointer_v<RuleB> ? 2U : 0U)},
         value(formula),
         of_operand{rule_a, rule_b} {}
 
