@@ -1,11 +1,16 @@
 project('ebb', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.10',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2'])
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2',
+    # Parsing headers is most of a file's cost, so each target is compiled as one file. For quick
+    # rebuilds while editing, set -Dunity=off.
+    'unity=on', 'unity_size=1000'])
 
 compiler = meson.get_compiler('cpp')
-add_project_arguments(compiler.get_supported_arguments('-fno-semantic-interposition'),
-                      language: 'cpp')
+# g++ takes the files of a unity build for headers, which it would not have local types in.
+add_project_arguments(
+  compiler.get_supported_arguments('-fno-semantic-interposition', '-Wno-subobject-linkage'),
+  language: 'cpp')
 
 fmt = dependency('fmt', include_type: 'system')
 threads = dependency('threads')

@@ -8,65 +8,71 @@ using namespace detail;
 
 namespace {
 
-using Kind = Convolution::Kind;
-
-struct Settings {
+struct ConvolutionSettings {
   std::int64_t kind, channels, filters, groups;
   Window window;
 };
 
-void infer(Inference& node) {
+void infer_convolution(Inference& node) {
   node.require_floating();
-  const auto s = node.attributes.as<Settings>();
+  const auto s = node.attributes.as<ConvolutionSettings>();
   const Shape& images = node.inputs[0].shape;
-  switch (static_cast<Kind>(s.kind)) {
-    case Kind::forward: return node.give(output_images(images, s.filters, s.window));
-    case Kind::input_gradient: return node.give(input_images(images, s.channels, s.window));
-    case Kind::filter_gradient:
+  switch (static_cast<Convolution::Kind>(s.kind)) {
+    case Convolution::Kind::forward: return node.give(output_images(images, s.filters, s.window));
+    case Convolution::Kind::input_gradient:
+      return node.give(input_images(images, s.channels, s.window));
+    case Convolution::Kind::filter_gradient:
       return node.give({s.filters, s.channels / s.groups, s.window[0].size, s.window[1].size});
   }
 }
 
 /// Filters are stored like images: channels last puts their second axis innermost.
-void lower(Lowering& node) {
-  const auto s = node.attributes().as<Settings>();
+void lower_convolution(Lowering& node) {
+  const auto s = node.attributes().as<ConvolutionSettings>();
   const View a = node.computable(node.input(0), Layout::channels_last);
   const View b = node.computable(node.input(1), Layout::channels_last);
   const View result = node.allocate(node.type().shape, a.dtype, Layout::channels_last);
-  node.call(Convolution{static_cast<Kind>(s.kind), a.dtype, batch_size(a.shape), s.channels,
-                        s.filters, s.groups, s.window},
+  node.call(Convolution{static_cast<Convolution::Kind>(s.kind), a.dtype, batch_size(a.shape),
+                        s.channels, s.filters, s.groups, s.window},
             {a, b}, result);
   node.give(result);
 }
 
-void batch(Batching& node) {
+void batch_convolution(Batching& node) {
   give_images(node, record(node.op(), {all_images(node, 0), node.x(1)}, node.attributes()));
 }
 
-void gradient(Backward& node);
+void convolution_gradient(Backward& node);
 
-constexpr Op image_op{"conv2d", infer, gradient, lower, batch, operand_bit(1), 0, Op::cannot_loop};
+constexpr Op image_op{"conv2d",
+                      infer_convolution,
+                      convolution_gradient,
+                      lower_convolution,
+                      batch_convolution,
+                      operand_bit(1),
+                      0,
+                      Op::cannot_loop};
 /// It sums over its images, so those of several nodes cannot be joined.
-constexpr Op filter_op{"conv2d", infer, gradient, lower};
+constexpr Op filter_op{"conv2d", infer_convolution, convolution_gradient, lower_convolution};
 
-void gradient(Backward& node) {
-  auto settings = node.attributes().as<Settings>();
-  const auto own_kind = static_cast<Kind>(settings.kind);
-  const auto give = [&](std::size_t input, Kind kind, const Expr& a, const Expr& b) {
+void convolution_gradient(Backward& node) {
+  auto settings = node.attributes().as<ConvolutionSettings>();
+  const auto own_kind = static_cast<Convolution::Kind>(settings.kind);
+  const auto give = [&](std::size_t input, Convolution::Kind kind, const Expr& a, const Expr& b) {
     settings.kind = static_cast<std::int64_t>(kind);
-    const Op& op = kind == Kind::filter_gradient ? filter_op : image_op;
+    const Op& op = kind == Convolution::Kind::filter_gradient ? filter_op : image_op;
     if (node.wants(input)) node.give(input, record(op, {a, b}, Attributes::of(settings)));
   };
   const Expr a = node.x(0), b = node.x(1), d = node.dy();
-  if (own_kind == Kind::forward) {
-    give(1, Kind::filter_gradient, a, d);
-    give(0, Kind::input_gradient, d, b);
-  } else if (own_kind == Kind::input_gradient) {
-    give(1, Kind::filter_gradient, d, a);
-    give(0, Kind::forward, d, b);
+  if (own_kind == Convolution::Kind::forward) {
+    give(1, Convolution::Kind::filter_gradient, a, d);
+    give(0, Convolution::Kind::input_gradient, d, b);
+  } else if (own_kind == Convolution::Kind::input_gradient) {
+    give(1, Convolution::Kind::filter_gradient, d, a);
+    give(0, Convolution::Kind::forward, d, b);
   } else {
-    give(1, Kind::forward, a, d);
-    give(0, Kind::input_gradient, b, d);
+    give(1, Convolution::Kind::forward, a, d);
+    give(0, Convolution::Kind::input_gradient, b, d);
   }
 }
 
@@ -91,8 +97,8 @@ Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
     fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
             weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
   }
-  const Settings settings{static_cast<std::int64_t>(Kind::forward), shape[-3], weight[0], groups,
-                          window};
+  const ConvolutionSettings settings{static_cast<std::int64_t>(Convolution::Kind::forward),
+                                     shape[-3], weight[0], groups, window};
   return record(op, {image, filters}, Attributes::of(settings));
 }
 

@@ -17,12 +17,12 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* name = "CRF";
+constexpr const char* crf_name = "CRF";
 
 /// Replaces -inf with a number whose exp is 0 as well. If nothing leads to some tag, the gradient
 /// of its logsumexp would otherwise be NaN.
 Expr floored(const Expr& x) {
-  Tape& tape = Tape::of(x.handle(), name, {});
+  Tape& tape = Tape::of(x.handle(), crf_name, {});
   Type scalar = type_of(x);
   scalar.shape = {};
   const double lowest = scalar.dtype == DType::f16 ? -3e4 : -1e30;
@@ -36,7 +36,7 @@ struct First {
   Parameter start;
 
   Expr operator()(const Expr& scores, const Expr& tag) const {
-    const Expr paths = beside(scores, start, name) + scores;
+    const Expr paths = beside(scores, start, crf_name) + scores;
     return paths - pick(paths, tag);
   }
 };
@@ -46,7 +46,7 @@ struct Next {
 
   /// `move` is the true transition's place in the flattened matrix.
   Expr operator()(const Expr& paths, const Expr& scores, const Expr& move, const Expr& tag) const {
-    const Expr matrix = beside(scores, transitions, name);
+    const Expr matrix = beside(scores, transitions, crf_name);
     const Expr truth = pick(flatten(matrix), move) + pick(scores, tag);
     return logsumexp(floored(unsqueeze(paths, 1) + matrix), 0) + (scores - truth);
   }
@@ -56,7 +56,7 @@ struct Last {
   Parameter end;
 
   Expr operator()(const Expr& paths, const Expr& tag) const {
-    const Expr scores = beside(paths, end, name);
+    const Expr scores = beside(paths, end, crf_name);
     return logsumexp(paths + scores) - pick(scores, tag);
   }
 };
@@ -93,10 +93,10 @@ std::vector<int> viterbi(std::span<const double> weights, std::span<const double
 
 /// The tape of a sequence that is not empty.
 Tape& require_scores(std::span<const Expr> scores, std::int64_t tags, Location where) {
-  Tape& tape = Tape::of(scores[0].handle(), name, where);
+  Tape& tape = Tape::of(scores[0].handle(), crf_name, where);
   const Shape shape{tags};
   for (const Expr& row : scores) {
-    require_shape(name, "the scores of a position", tape, {row, where}, shape);
+    require_shape(crf_name, "the scores of a position", tape, {row, where}, shape);
   }
   return tape;
 }
@@ -112,7 +112,7 @@ struct CRF::Parts {
 };
 
 CRF::CRF(const Scope& scope, Integer tags, Location where) {
-  require_positive(name, "the number of tags", tags, where);
+  require_positive(crf_name, "the number of tags", tags, where);
   const Initializer small = init::uniform(-0.1, 0.1);
   parts_ = std::make_shared<Parts>(Parts{tags, scope.add("start_transitions", {tags}, small),
                                          scope.add("end_transitions", {tags}, small),
@@ -131,7 +131,7 @@ Expr CRF::loss(Operands scores, const std::vector<int>& tags) const {
       fail_at(scores.where, "CRF: the tag {} is outside the range [0, {})", tag, parts_->tags);
     }
   }
-  const Tape::Site site(require_scores(rows, parts_->tags, scores.where), scores.where, name);
+  const Tape::Site site(require_scores(rows, parts_->tags, scores.where), scores.where, crf_name);
   Expr paths = parts_->first(rows[0], tags[0]);
   for (std::size_t t = 1; t < rows.size(); ++t) {
     paths = parts_->next(paths, rows[t], tags[t - 1] * parts_->tags + tags[t], tags[t]);
@@ -152,9 +152,9 @@ std::vector<std::vector<int>> CRF::decode_all(const std::vector<std::vector<Expr
   }
   if (rows.empty()) return paths;
 
-  const Tape::Site site(require_scores(rows, parts_->tags, where), where, name);
+  const Tape::Site site(require_scores(rows, parts_->tags, where), where, crf_name);
   const auto enter = [&](const Parameter& parameter) {
-    return reshape(beside({rows[0], where}, parameter, name), {-1, parts_->tags});
+    return reshape(beside({rows[0], where}, parameter, crf_name), {-1, parts_->tags});
   };
   const std::vector<double> values = concatenate({enter(parts_->start), enter(parts_->end),
                                                   enter(parts_->transitions), stack(rows)})

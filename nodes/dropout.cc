@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-void lower(Lowering& node) {
+void lower_dropout(Lowering& node) {
   const auto probability = std::bit_cast<double>(node.attributes()[0]);
   // Draws are numbered in row-major order, whatever the layout in memory.
   // In a batch, each row has its own stream.
@@ -31,28 +31,28 @@ void lower(Lowering& node) {
                      [&](const Scalar* x) { return select(x[1] < threshold, 0, x[0] * scale); }));
 }
 
-constexpr Op op{.name = "dropout",
-                .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
-                .gradient =
-                    [](Backward& b) {
-                      b.give(0, record(b.op(), {b.dy(), b.x(1)}, b.attributes()));
-                    },
-                .lower = lower,
-                .batch = Batching::same_op};
+constexpr Op dropout_op{.name = "dropout",
+                        .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                        .gradient =
+                            [](Backward& b) {
+                              b.give(0, record(b.op(), {b.dy(), b.x(1)}, b.attributes()));
+                            },
+                        .lower = lower_dropout,
+                        .batch = Batching::same_op};
 
 }  // namespace
 
 Expr dropout(Operand x, double probability) {
-  const Type& type = type_of(x, op.name);
+  const Type& type = type_of(x, dropout_op.name);
   if (std::isnan(probability) || probability < 0 || probability > 1) {
     fail_at(x.where, "dropout: the probability must be in [0, 1], not {}", probability);
   }
   if (!is_floating(type.dtype)) {
     fail_at(x.where, "dropout: needs a floating operand, not {}; cast it first", type.dtype);
   }
-  GraphState& graph = *Tape::of(x.handle, op.name, x.where).graph();
+  GraphState& graph = *Tape::of(x.handle, dropout_op.name, x.where).graph();
   if (!graph.training || probability == 0) return x;
-  return record(op, {x, graph.random_stream(type.device, x.where)},
+  return record(dropout_op, {x, graph.random_stream(type.device, x.where)},
                 Attributes::of(std::bit_cast<std::int64_t>(probability)));
 }
 

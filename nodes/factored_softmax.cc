@@ -18,20 +18,20 @@ using namespace detail;
 
 namespace {
 
-constexpr const char* name = "ClassFactoredSoftmax";
+constexpr const char* factored_name = "ClassFactoredSoftmax";
 
 std::vector<int> class_sizes(const std::vector<int>& word_classes, Location where) {
-  require_positive(name, "the number of words", std::ssize(word_classes), where);
+  require_positive(factored_name, "the number of words", std::ssize(word_classes), where);
   const auto [lowest, highest] = std::ranges::minmax(word_classes);
   if (lowest < 0 || highest >= std::ssize(word_classes)) {
     fail_at(where, "{}: {} words cannot have a class {}; number the classes from 0 without gaps",
-            name, word_classes.size(), lowest < 0 ? lowest : highest);
+            factored_name, word_classes.size(), lowest < 0 ? lowest : highest);
   }
   std::vector<int> sizes(static_cast<std::size_t>(highest) + 1);
   for (const int word_class : word_classes) ++sizes[static_cast<std::size_t>(word_class)];
   if (const auto empty = std::ranges::find(sizes, 0); empty != sizes.end()) {
-    fail_at(where, "{}: class {} has no word; number the classes from 0 without gaps", name,
-            empty - sizes.begin());
+    fail_at(where, "{}: class {} has no word; number the classes from 0 without gaps",
+            factored_name, empty - sizes.begin());
   }
   return sizes;
 }
@@ -50,7 +50,7 @@ struct ClassFactoredSoftmax::Parts {
 
 ClassFactoredSoftmax::ClassFactoredSoftmax(const Scope& scope, Integer inputs,
                                            const std::vector<int>& word_classes, Location where) {
-  require_positive(name, "the number of inputs", inputs, where);
+  require_positive(factored_name, "the number of inputs", inputs, where);
   const std::vector<int> sizes = class_sizes(word_classes, where);
   Parts parts{inputs, Linear(scope.scope("classes"), inputs, sizes.size()), word_classes};
   int start = 0;
@@ -67,12 +67,12 @@ ClassFactoredSoftmax::ClassFactoredSoftmax(const Scope& scope, Integer inputs,
 }
 
 Expr ClassFactoredSoftmax::loss(Operand x, Integer word) const {
-  Tape& tape = Tape::of(x.handle, name, x.where);
-  const Tape::Site site(tape, x.where, name);
-  require_shape(name, "the input for one word's loss", tape, x, {parts_->inputs});
+  Tape& tape = Tape::of(x.handle, factored_name, x.where);
+  const Tape::Site site(tape, x.where, factored_name);
+  require_shape(factored_name, "the input for one word's loss", tape, x, {parts_->inputs});
   const std::int64_t id = word;
   if (id < 0 || id >= std::ssize(parts_->places)) {
-    fail_at(x.where, "{}: the word {} is outside the range [0, {})", name, id,
+    fail_at(x.where, "{}: the word {} is outside the range [0, {})", factored_name, id,
             parts_->places.size());
   }
   const int place = parts_->places[static_cast<std::size_t>(id)];
@@ -86,9 +86,9 @@ Expr ClassFactoredSoftmax::loss(Operand x, Integer word) const {
 }
 
 Expr ClassFactoredSoftmax::log_probabilities(Operand x) const {
-  Tape& tape = Tape::of(x.handle, name, x.where);
-  const Tape::Site site(tape, x.where, name);
-  const Type& type = require_rows(name, "the input", x, parts_->inputs);
+  Tape& tape = Tape::of(x.handle, factored_name, x.where);
+  const Tape::Site site(tape, x.where, factored_name);
+  const Type& type = require_rows(factored_name, "the input", x, parts_->inputs);
   std::vector<Expr> pieces = chunk(log_softmax(parts_->classes(x)), std::ssize(parts_->words), -1);
   for (std::size_t k = 0; k < pieces.size(); ++k) {
     if (const std::optional<Linear>& words = parts_->words[k])

@@ -11,8 +11,6 @@ using namespace detail;
 
 namespace {
 
-using Kind = Indexing::Kind;
-
 View add_indexing(Lowering& node, Indexing primitive, const View& values, const View& positions) {
   const View x = node.computable(values), indices = node.dense(positions, positions.dtype);
   const View y = node.allocate(node.type().shape, x.dtype);
@@ -23,13 +21,13 @@ View add_indexing(Lowering& node, Indexing primitive, const View& values, const 
 }
 
 void lower_spread(Lowering& node) {
-  const Indexing primitive{.kind = Kind::scatter_add,
+  const Indexing primitive{.kind = Indexing::Kind::scatter_add,
                            .outer = node.input(1).shape.size(),
                            .length = node.type().shape[-1]};
   node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
 }
 
-void lower_rows(Lowering& node, Kind kind, const Shape& table) {
+void lower_rows(Lowering& node, Indexing::Kind kind, const Shape& table) {
   const Indexing primitive{.kind = kind,
                            .length = table[0],
                            .inner = without_rows(table).size(),
@@ -56,7 +54,7 @@ Expr add_rows(Operand rows, Operand indices, TypeId table) {
       .name = "embedding_gradient",
       .infer = infer_given_type,
       .gradient = [](Backward& b) { b.give(0, rows_unchecked(b.dy(), b.x(1))); },
-      .lower = [](Lowering& l) { lower_rows(l, Kind::scatter_add, l.type().shape); }};
+      .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::scatter_add, l.type().shape); }};
   return record(op, {rows, indices}, Attributes::of(std::int64_t{table}));
 }
 
@@ -71,7 +69,7 @@ Expr rows_unchecked(Operand table, Operand indices) {
           [](Backward& b) {
             b.give(0, add_rows(b.dy(), b.x(1), b.tape().catalog().intern(b.x_type())));
           },
-      .lower = [](Lowering& l) { lower_rows(l, Kind::gather, l.input().shape); },
+      .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::gather, l.input().shape); },
       .batch = [](Batching& b) { b.give(rows_unchecked(b.x(0), b.x(1))); },
       .shared_operands = operand_bit(0)};
   return record(op, {table, indices});

@@ -42,7 +42,7 @@ constexpr Op gradient_op{
     .no_gradient = operand_bit(0) | operand_bit(1),
     .traits = Op::cannot_loop};
 
-constexpr Op op{
+constexpr Op max_pool_op{
     .name = "max_pool2d",
     .infer =
         [](Inference& node) {
@@ -69,14 +69,14 @@ constexpr Op op{
 
 Expr max_pool2d(Operand image, const MaxPool2dOptions& options) {
   const Size2d stride = options.stride.given() ? options.stride : options.window;
-  const Window window = slide(op.name, image, options.window, stride, 1, options.padding);
+  const Window window = slide(max_pool_op.name, image, options.window, stride, 1, options.padding);
   for (const WindowAxis& axis : window) {
     if (std::max(axis.before, axis.after) >= axis.size) {
       fail_at(image.where, "max_pool2d: the padding {} must be less than the window {}",
               std::max(axis.before, axis.after), axis.size);
     }
   }
-  return record(op, {image}, Attributes::of(window));
+  return record(max_pool_op, {image}, Attributes::of(window));
 }
 
 }  // namespace ebb

@@ -35,7 +35,7 @@ std::optional<Product::Matrix> as_matrix(const View& view) {
 }
 
 /// Gives the product of [batch, m, k] and [batch, k, n] the node's shape.
-View multiply(Lowering& node, View a, View b) {
+View multiply_views(Lowering& node, View a, View b) {
   const auto prepare = [&](View& view) {
     if (const auto matrix = as_matrix(view)) return *matrix;
     view = node.computable(view);
@@ -81,15 +81,15 @@ void lower_matmul(Lowering& node) {
   const View a = node.reshape(node.input(0), as_left(node.input(0).shape));
   const View b = node.reshape(node.input(1), as_right(node.input(1).shape));
   if (b.shape.rank() == 2) {
-    return node.give(multiply(node, node.reshape(a, joined({1}, as_rows(a.shape))),
-                              broadcast(b, joined({1}, b.shape))));
+    return node.give(multiply_views(node, node.reshape(a, joined({1}, as_rows(a.shape))),
+                                    broadcast(b, joined({1}, b.shape))));
   }
   const Shape batch = batch_of(a.shape, b.shape);
   const auto batched = [&](const View& view) {
     const Shape matrix{view.shape[-2], view.shape[-1]};
     return node.reshape(broadcast(view, joined(batch, matrix)), joined({batch.size()}, matrix));
   };
-  node.give(multiply(node, batched(a), batched(b)));
+  node.give(multiply_views(node, batched(a), batched(b)));
 }
 
 /// The terms transpose(a) b of a weight's gradient, from all its uses. With their rows joined they
@@ -183,8 +183,8 @@ void infer_linear(Inference& node) {
 void lower_linear(Lowering& node) {
   const View weight = swap_axes(node.input(1), 0, 1);
   const View y =
-      multiply(node, node.reshape(node.input(0), joined({1}, as_rows(node.input(0).shape))),
-               broadcast(weight, joined({1}, weight.shape)));
+      multiply_views(node, node.reshape(node.input(0), joined({1}, as_rows(node.input(0).shape))),
+                     broadcast(weight, joined({1}, weight.shape)));
   if (node.inputs() == 2) return node.give(y);
   node.give(node.map(std::array{y, node.input(2)}, [](const Scalar* x) { return x[0] + x[1]; }));
 }

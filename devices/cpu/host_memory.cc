@@ -10,7 +10,7 @@
 namespace ebb::detail {
 namespace {
 
-constexpr std::size_t huge_page = std::size_t{2} << 20;
+constexpr std::size_t huge_page_bytes = std::size_t{2} << 20;
 
 /// Linux grants more than it has and kills the process later, so refuse what can never fit.
 bool machine_could_hold(std::size_t bytes) {
@@ -28,7 +28,8 @@ void* reserve_host_memory(std::size_t bytes) {
   if (start == MAP_FAILED) return nullptr;
   // Huge pages spare large arrays most of their faults and address translations. The first stretch
   // keeps small pages, so that a small program stays small. Refused advice changes only speed.
-  const std::size_t small = 2 * huge_page - reinterpret_cast<std::uintptr_t>(start) % huge_page;
+  const std::size_t small =
+      2 * huge_page_bytes - reinterpret_cast<std::uintptr_t>(start) % huge_page_bytes;
   if (bytes > small) madvise(static_cast<std::byte*>(start) + small, bytes - small, MADV_HUGEPAGE);
   return start;
 }

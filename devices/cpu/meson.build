@@ -45,9 +45,7 @@ kernel_sources = files(
 )
 
 eigen = dependency('eigen3', include_type: 'system')
-# g++ takes the files of a unity build for headers, which it would not have local types in.
-kernel_flags = compiler.get_supported_arguments('-Wno-subobject-linkage')
-kernel_flags += ['-DEIGEN_NO_DEBUG', '-U_GLIBCXX_ASSERTIONS']
+kernel_flags = ['-DEIGEN_NO_DEBUG', '-U_GLIBCXX_ASSERTIONS']
 sanitized = get_option('b_sanitize') not in ['none', '']
 if sanitized
   # Unrolled loops, and checks that keep every temporary in memory, take minutes to compile.

@@ -11,7 +11,7 @@ namespace ebb::detail::gpu {
 namespace {
 
 /// Below this many multiply-adds, any engine takes about as long as its launch.
-constexpr double tuning_threshold = 1 << 22;
+constexpr double least_tuned_work = 1 << 22;
 
 Tuner::Key key_of(const Convolution& c) {
   Tuner::Key key{static_cast<int>(c.kind),
@@ -37,7 +37,7 @@ std::unique_ptr<Kernel> Convolutions::prepare(const Convolution& convolution,
 
 Contest Convolutions::propose(const Convolution& convolution) {
   const double work = multiply_adds(convolution);
-  const bool tuned = work >= tuning_threshold;
+  const bool tuned = work >= least_tuned_work;
   Contest contest{{}, convolution.dtype, operand_counts(convolution)};
   const std::size_t bytes =
       size_of(convolution.dtype) * std::accumulate(contest.operand_counts.begin(),

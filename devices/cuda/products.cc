@@ -12,6 +12,8 @@
 namespace ebb::detail::gpu {
 namespace {
 
+using gpu::check;
+
 constexpr std::uint64_t workspace_limit = 32 << 20;
 /// From this many multiply-adds, the best few guesses are timed.
 constexpr double tuning_threshold = 1 << 27;

@@ -10,6 +10,8 @@
 namespace ebb::detail::gpu {
 namespace {
 
+using gpu::check;
+
 void check(curandStatus_t status, const char* call) {
   if (status != CURAND_STATUS_SUCCESS) fail("{} failed with status {}", call, int{status});
 }

@@ -27,7 +27,7 @@ struct Time {
   auto order() const { return std::tuple(component, round, step); }
 };
 
-struct Group {
+struct OpGroup {
   Time time;
   ClassId op_class = 0;
   std::uint32_t size = 0;
@@ -50,7 +50,7 @@ class Batcher {
     std::vector<std::uint32_t> order(groups_.size());
     std::iota(order.begin(), order.end(), 0);
     // With nothing to batch, the request's own order is valid, and keeps fewer values alive.
-    if (std::ranges::any_of(groups_, [](const Group& group) { return group.size > 1; })) {
+    if (std::ranges::any_of(groups_, [](const OpGroup& group) { return group.size > 1; })) {
       std::ranges::stable_sort(order, {},
                                [&](std::uint32_t id) { return groups_[id].time.order(); });
     }
@@ -186,7 +186,7 @@ class Batcher {
   std::pmr::vector<std::uint32_t> group_of_;  ///< by head
   std::vector<std::uint32_t> uses_;           ///< by entry
   Interner group_ids_;
-  std::vector<Group> groups_;
+  std::vector<OpGroup> groups_;
   Batches batches_;
 };
 

@@ -10,7 +10,7 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::size_t buffer_bytes = std::size_t{1} << 16;
+constexpr std::size_t text_buffer_bytes = std::size_t{1} << 16;
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 /// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
@@ -31,7 +31,8 @@ std::size_t character_bytes(std::string_view text) {
 
 }  // namespace
 
-LineReader::LineReader(std::string path) : stream_(std::move(path)), buffer_(buffer_bytes, '\0') {
+LineReader::LineReader(std::string path)
+    : stream_(std::move(path)), buffer_(text_buffer_bytes, '\0') {
   if (!has_text()) return;
   hint_ = hint_at_file_kind(std::as_bytes(std::span(pending_)));
   for (const std::string_view mark : {"\xff\xfe"sv, "\xfe\xff"sv, "\0\0\xfe\xff"sv}) {

@@ -4,7 +4,7 @@
 namespace ebb::detail {
 namespace {
 
-constexpr std::uint32_t none = ~std::uint32_t{0};
+constexpr std::uint32_t no_step = ~std::uint32_t{0};
 
 enum class Effect : std::uint8_t { other, copy, add };
 
@@ -31,7 +31,7 @@ bool* accumulate_flag(Primitive& primitive) {
 
 void elide_copies(Schedule& schedule) {
   const std::vector<std::uint32_t> reads = schedule.count_reads();
-  std::vector<std::uint32_t> producer(schedule.buffers.size(), none);
+  std::vector<std::uint32_t> producer(schedule.buffers.size(), no_step);
   std::vector<bool> moved(schedule.steps.size());
 
   for (std::uint32_t i = 0; i < schedule.steps.size(); ++i) {
@@ -42,7 +42,7 @@ void elide_copies(Schedule& schedule) {
     if (effect == Effect::other) continue;
 
     const View& from = schedule.inputs(step).back().view;
-    if (producer[from.buffer] == none || reads[from.buffer] != 1 ||
+    if (producer[from.buffer] == no_step || reads[from.buffer] != 1 ||
         schedule.buffers[from.buffer].kind != Storage::Kind::temporary ||
         !schedule.is_whole(from) || to.dtype != from.dtype || to.strides != from.strides ||
         !to.is_aligned()) {

@@ -9,7 +9,7 @@ namespace ebb::detail {
 namespace {
 
 /// Buffers start on a cache line, which also suits every vector load.
-std::size_t padded(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
+std::size_t in_lines(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
 
 /// Best-fit allocation of offsets in a frame that grows as needed.
 class Frame {
@@ -103,11 +103,11 @@ class Placer {
       Footprint& footprint = placement_.devices[buffer.device];
       if (buffer.kind == Storage::Kind::table) {
         placement_.offsets[id] = footprint.tables;
-        footprint.frame = footprint.tables += padded(buffer.bytes);
+        footprint.frame = footprint.tables += in_lines(buffer.bytes);
       } else if (buffer.kind == Storage::Kind::result) {
         placement_.offsets[id] = footprint.results;
         // Even an empty result has an address, since that is how a node is known to be stored.
-        footprint.results += padded(std::max<std::size_t>(buffer.bytes, 1));
+        footprint.results += in_lines(std::max<std::size_t>(buffer.bytes, 1));
       }
     }
   }
@@ -121,7 +121,7 @@ class Placer {
       live_[input->buffer] = false;
     } else {
       placement_.offsets[output.buffer] = frames_[buffer.device].take(
-          padded(buffer.bytes), placement_.devices[buffer.device].frame);
+          in_lines(buffer.bytes), placement_.devices[buffer.device].frame);
     }
   }
 
@@ -146,7 +146,7 @@ class Placer {
     if (!live_[id] || last_use_[id] != &step) return;
     live_[id] = false;
     const Storage& buffer = schedule_.buffers[id];
-    frames_[buffer.device].give_back(placement_.offsets[id], padded(buffer.bytes));
+    frames_[buffer.device].give_back(placement_.offsets[id], in_lines(buffer.bytes));
   }
 
   const Schedule& schedule_;

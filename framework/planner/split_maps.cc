@@ -8,7 +8,7 @@
 namespace ebb::detail {
 namespace {
 
-constexpr std::uint32_t none = ~std::uint32_t{0};
+constexpr std::uint32_t no_reader = ~std::uint32_t{0};
 constexpr std::int64_t max_pieces = 8;
 
 class Splitter {
@@ -34,7 +34,7 @@ class Splitter {
  private:
   /// The operands that read a buffer, as a list linked through `next_`.
   struct Readers {
-    std::uint32_t first = none;
+    std::uint32_t first = no_reader;
     bool only_maps = true;
   };
 
@@ -52,7 +52,7 @@ class Splitter {
   std::int64_t piece_width(const Step& step) const {
     const View& whole = schedule_.outputs(step)[0].view;
     const Readers& readers = readers_[whole.buffer];
-    if (step.kind != Step::Kind::map || readers.first == none || !readers.only_maps) return 0;
+    if (step.kind != Step::Kind::map || readers.first == no_reader || !readers.only_maps) return 0;
     const Shape& read = schedule_.operands[readers.first].view.shape;
     if (read.rank() == 0 || read.rank() != whole.shape.rank()) return 0;
     const std::int64_t width = read[-1], length = whole.shape[-1];
@@ -64,7 +64,7 @@ class Splitter {
     for (const StepOperand& input : schedule_.inputs(step)) {
       if (input.view.access != Access::direct) return 0;
     }
-    for (std::uint32_t i = readers.first; i != none; i = next_[i]) {
+    for (std::uint32_t i = readers.first; i != no_reader; i = next_[i]) {
       const View& view = schedule_.operands[i].view;
       if (view.offset % width != 0 || view.offset >= length ||
           view != narrow(whole, read.rank() - 1, view.offset, width)) {
@@ -77,7 +77,7 @@ class Splitter {
   void split(const Step& step, std::int64_t width) {
     const View whole = schedule_.outputs(step)[0].view;
     std::array<View, max_pieces> pieces;
-    for (std::uint32_t i = readers_[whole.buffer].first; i != none; i = next_[i]) {
+    for (std::uint32_t i = readers_[whole.buffer].first; i != no_reader; i = next_[i]) {
       const std::int64_t start = schedule_.operands[i].view.offset;
       View& piece = pieces[static_cast<std::size_t>(start / width)];
       if (piece.is_constant()) piece = add_piece(step, start, width);

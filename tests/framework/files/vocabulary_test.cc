@@ -11,10 +11,10 @@ namespace ebb::testing {
 namespace {
 
 using namespace std::string_literals;
-using Entries = std::vector<std::pair<std::string, std::int64_t>>;
+using WordCounts = std::vector<std::pair<std::string, std::int64_t>>;
 
-Entries entries_of(const Vocabulary& vocabulary) {
-  Entries entries;
+WordCounts entries_of(const Vocabulary& vocabulary) {
+  WordCounts entries;
   for (int id = 0; id < vocabulary.size(); ++id) {
     entries.emplace_back(vocabulary.word(id), vocabulary.count(id));
   }
@@ -30,7 +30,7 @@ Vocabulary loaded(const std::string& path) {
 TEST_CASE("ids follow first appearance and survive growth") {
   Vocabulary vocabulary;
   std::map<std::string, std::size_t> ids;
-  Entries expected;
+  WordCounts expected;
   std::mt19937 random(1);
   for (int i = 0; i < 5000; ++i) {
     const std::string word = std::to_string(random() % 2000);
@@ -59,19 +59,19 @@ TEST_CASE("bad ids and counts are errors that change nothing") {
   CHECK_THROWS_AS(words.count(-1), Error);
   CHECK_THROWS_AS(words.add("b", -1), Error);
   CHECK_THROWS_AS(words.add("a", std::numeric_limits<std::int64_t>::max()), Error);
-  CHECK(entries_of(words) == Entries{{"a", 1}});
+  CHECK(entries_of(words) == WordCounts{{"a", 1}});
 }
 
 TEST_CASE("pruning keeps the order and gives rare words' counts to the unknown word") {
   Vocabulary words({.unknown = "?"}), tags;
-  for (const auto& entry : Entries{{"a", 2}, {"b", 3}, {"?", 1}, {"c", 1}, {"d", 9}}) {
+  for (const auto& entry : WordCounts{{"a", 2}, {"b", 3}, {"?", 1}, {"c", 1}, {"d", 9}}) {
     words.add(entry.first, entry.second);
     tags.add(entry.first, entry.second);
   }
-  CHECK(entries_of(words.pruned(3)) == Entries{{"?", 4}, {"b", 3}, {"d", 9}});
+  CHECK(entries_of(words.pruned(3)) == WordCounts{{"?", 4}, {"b", 3}, {"d", 9}});
   CHECK(words.pruned(3).id("a") == 0);
   CHECK(entries_of(words.pruned(0)) == entries_of(words));
-  CHECK(entries_of(tags.pruned(3)) == Entries{{"b", 3}, {"d", 9}});
+  CHECK(entries_of(tags.pruned(3)) == WordCounts{{"b", 3}, {"d", 9}});
   CHECK(!tags.pruned(3).unknown_id());
 }
 
@@ -90,7 +90,7 @@ TEST_CASE("any words come back from a file with their ids and counts") {
 
 TEST_CASE("a vocabulary loads the same however the file was saved") {
   for_each_form("ebb-vocabulary 1 2 with-unknown\n?\t0\na\\tb\t7\n", [](const std::string& path) {
-    CHECK(entries_of(loaded(path)) == Entries{{"?", 0}, {"a\tb", 7}});
+    CHECK(entries_of(loaded(path)) == WordCounts{{"?", 0}, {"a\tb", 7}});
     CHECK(loaded(path).id("z") == 0);
   });
 }
@@ -109,7 +109,7 @@ TEST_CASE("a damaged vocabulary file is an error that names the line and changes
   check_refused(read, "ebb-vocabulary 2\n", "line 1: version '2'");
   check_refused(read, "ebb-vocabulary 1 2\n", "line 1: the header should end");
   check_refused(read, "", "empty");
-  CHECK(entries_of(words) == Entries{{"old", 1}});
+  CHECK(entries_of(words) == WordCounts{{"old", 1}});
 }
 
 }  // namespace
