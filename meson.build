@@ -39,6 +39,8 @@ import('pkgconfig').generate(ebb_library,
   description: 'A small deep-learning framework for C++ programs to embed',
   libraries: '-Wl,-rpath,${libdir}')
 
+subdir('tools/op_table')
+
 cli11 = dependency('CLI11', required: get_option('programs'), include_type: 'system')
 if cli11.found()
   subdir('examples')

@@ -2,7 +2,7 @@
 #include <random>
 
 #include "tests/framework/training/checks.h"
-#include "tests/nodes/reference.h"
+#include "tools/op_table/reference.h"
 
 namespace ebb::test {
 namespace {

@@ -1,5 +1,5 @@
 // The table of op cases: matrix products, convolution and pooling.
-#include "tests/nodes/op_table.h"
+#include "tools/op_table/row.h"
 
 namespace ebb::test {
 namespace {
@@ -13,13 +13,13 @@ Row matmul_row(const Shape& left, const Shape& right) {
 
 Expr linear_of(Exprs x) { return x.size() > 2 ? linear(x[0], x[1], x[2]) : linear(x[0], x[1]); }
 
-const Input images = any({2, 3, 4, 5}), small_filters{{2, 3, 2, 2}, -1, 1};
-
 }  // namespace
 
 // clang-format off
-TEST_ON_DEVICES("op table: matrix products") {
-  check_rows(device, {
+Rows product_rows() {
+  const Input images = any({2, 3, 4, 5}), small_filters{{2, 3, 2, 2}, -1, 1};
+  return {
+    // Matrix products
     matmul_row({4}, {4}),
     matmul_row({4}, {4, 5}),
     matmul_row({3, 4}, {4}),
@@ -52,11 +52,8 @@ TEST_ON_DEVICES("op table: matrix products") {
     {"linear", {any({2, 3, 4}), any({5, 4}), any({5})}, linear_of, naive::linear},
     {"linear", {any({0, 4}), any({5, 4}), any({5})}, linear_of, naive::linear},
     {"linear", {any({3, 0}), any({5, 0}), any({5})}, linear_of, naive::linear},
-  });
-}
 
-TEST_ON_DEVICES("op table: convolution and pooling") {
-  check_rows(device, {
+    // Convolution and pooling
     {"conv2d", {images, small_filters, any({2})}, [](Exprs x) { return conv2d(x[0], x[1], x[2]); },
      [](Arrays a) { return naive::conv2d(a).value; }},
     {"conv2d, every option", {any({2, 3, 4}), any({4, 1, 2, 2})},
@@ -82,7 +79,7 @@ TEST_ON_DEVICES("op table: convolution and pooling") {
      {Smooth::refuses_second}},
     {"max_pool2d", {any({0, 3, 4, 5})}, [](Exprs x) { return max_pool2d(x[0]); },
      [](Arrays) { return Array{{0, 3, 2, 2}, {}}; }},
-  });
+  };
 }
 // clang-format on
 

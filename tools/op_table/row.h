@@ -1,8 +1,12 @@
-// A row of the table of op cases, and the checks that every row goes through.
+// A row of the table of op cases, which both the tests and `ebb gradcheck` run.
 #pragma once
 
-#include "tests/framework/training/checks.h"
-#include "tests/nodes/reference.h"
+#include <ebb/ebb.h>
+
+#include <algorithm>
+
+#include "tools/op_table/numbers.h"
+#include "tools/op_table/reference.h"
 
 namespace ebb::test {
 
@@ -46,6 +50,9 @@ struct Row {
   Row(std::string title, const Input& a, const Input& b, Expr (*op)(Operand, Operand),
       double (*formula)(double, double), Traits options = {});
 
+  /// The name and the shapes of the operands.
+  std::string title() const;
+
   std::string name;
   std::vector<Input> inputs;
   std::function<Expr(Exprs)> expression;
@@ -53,8 +60,6 @@ struct Row {
   Traits traits;
 };
 
-/// Checks each row's value in every precision, with and without the planner's passes, and for
-/// every layout of its operands; and its first and second derivatives.
-void check_rows(const std::string& device, const std::vector<Row>& rows);
+using Rows = std::vector<Row>;
 
 }  // namespace ebb::test

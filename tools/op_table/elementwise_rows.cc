@@ -1,12 +1,8 @@
 // The table of op cases: arithmetic, activations and the ops that only change a value's standing.
-#include "tests/nodes/op_table.h"
+#include "tools/op_table/row.h"
 
 namespace ebb::test {
 namespace {
-
-// Long enough for whole vectors and a remainder.
-const Input x = any({3, 13}), above_zero = positive({3, 13});
-const Input tied_a = given({4}, {1, -1, 0, 0.5}), tied_b = given({4}, {1, 2, 0, -1});
 
 double logistic(double a) { return 1 / (1 + std::exp(-a)); }
 double plus(double a, double b) { return a + b; }
@@ -23,15 +19,15 @@ Expr assign_each_way(Operand a, Operand b) {
 
 Expr there_and_back(const Expr& a, DType dtype) { return cast(cast(a, dtype), a.dtype()); }
 
-Expr via_the_cpu(const Context& context, const Expr& a) {
-  return to_device(square(to_device(a, context.device("cpu"))), context.device());
-}
-
 }  // namespace
 
 // clang-format off
-TEST_ON_DEVICES("op table: functions of one operand") {
-  check_rows(device, {
+Rows elementwise_rows() {
+  // Long enough for whole vectors and a remainder.
+  const Input x = any({3, 13}), above_zero = positive({3, 13});
+  const Input tied_a = given({4}, {1, -1, 0, 0.5}), tied_b = given({4}, {1, 2, 0, -1});
+  return {
+    // Functions of one operand
     {"negate", x, operator-, [](double a) { return -a; }},
     {"abs", x, abs, std::fabs},
     {"abs at 0", tied_a, abs, std::fabs, {Smooth::once}},
@@ -79,11 +75,8 @@ TEST_ON_DEVICES("op table: functions of one operand") {
     {"cast to bool", tied_a, [](Operand a) { return cast(a, DType::boolean); },
      [](double a) { return a != 0 ? 1.0 : 0.0; },
      {.smooth = Smooth::flat, .gives = DType::boolean}},
-  });
-}
 
-TEST_ON_DEVICES("op table: arithmetic with a number") {
-  check_rows(device, {
+    // Arithmetic with a number
     {"x + c", x, [](Operand a) { return a + 0.3; }, [](double a) { return a + 0.3; }},
     {"x - c", x, [](Operand a) { return a - 0.3; }, [](double a) { return a - 0.3; }},
     {"x * c", x, [](Operand a) { return a * 0.3; }, [](double a) { return a * 0.3; }},
@@ -99,11 +92,8 @@ TEST_ON_DEVICES("op table: arithmetic with a number") {
     {"pow 3 at 0", tied_a, [](Operand a) { return pow(a, 3); }, [](double a) { return a * a * a; }},
     {"pow -0.5", above_zero, [](Operand a) { return pow(a, -0.5); },
      [](double a) { return 1 / std::sqrt(a); }},
-  });
-}
 
-TEST_ON_DEVICES("op table: functions of two operands") {
-  check_rows(device, {
+    // Functions of two operands
     {"add", x, x, operator+, plus},
     {"subtract", x, x, operator-, minus},
     {"multiply", x, x, operator*, times},
@@ -144,18 +134,8 @@ TEST_ON_DEVICES("op table: functions of two operands") {
     {"pow", positive({4}), any({3, 1}), pow, std::pow},
     {"maximum", x, any({}), maximum, std::fmax},
     {"minimum", any({3, 1}), any({13}), minimum, std::fmin},
-  });
+  };
 }
 // clang-format on
-
-TEST_ON_DEVICES("values and gradients cross to the CPU and back") {
-  const Context context = exact_context(device);
-  Graph graph(context);
-  const Expr a = graph.input({2, 2}, {1, 2, 3, 4});
-  const Expr y = via_the_cpu(context, transpose(a));
-  CHECK(y.device() == context.device());
-  check_close(numbers(y), {1, 9, 4, 16});
-  check_close(numbers(grad(sum(y), a)), {2, 4, 6, 8});
-}
 
 }  // namespace ebb::test

@@ -1,5 +1,5 @@
 // Naive float64 arithmetic on arrays: every result is written element by element.
-#include "tests/nodes/reference.h"
+#include "tools/op_table/reference.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,22 +1,14 @@
 // The table of op cases: rearranging, cutting and joining.
-#include "tests/nodes/op_table.h"
+#include "tools/op_table/row.h"
 
 namespace ebb::test {
-namespace {
-
-const Input cube = any({2, 3, 4}), matrix = any({3, 4}), scalar = any({}), empty = any({0, 3});
-const Input rank_8 = any({2, 1, 2, 3, 1, 2, 2, 2});
-
-void check_on_any_type(const std::string& device, std::vector<Row> rows) {
-  for (Row& row : rows) row.traits.any_type = true;
-  check_rows(device, rows);
-}
-
-}  // namespace
 
 // clang-format off
-TEST_ON_DEVICES("op table: rearranging") {
-  check_on_any_type(device, {
+Rows shaping_rows() {
+  const Input cube = any({2, 3, 4}), matrix = any({3, 4}), scalar = any({}), empty = any({0, 3});
+  const Input rank_8 = any({2, 1, 2, 3, 1, 2, 2, 2});
+  Rows rows{
+    // Rearranging
     {"reshape", {cube}, [](Exprs x) { return reshape(x[0], {4, -1}); },
      [](Arrays a) { return naive::reshape(a[0], {4, 6}); }},
     {"reshape to rank 8", {cube}, [](Exprs x) { return reshape(x[0], {1, 2, 1, 3, 2, 1, 2, 1}); },
@@ -58,11 +50,8 @@ TEST_ON_DEVICES("op table: rearranging") {
      [](Arrays a) { return naive::permute(a[0], {2, 0, 1}); }},
     {"permute", {rank_8}, [](Exprs x) { return permute(x[0], {6, 3, 0, 7, 1, 5, 2, 4}); },
      [](Arrays a) { return naive::permute(a[0], {6, 3, 0, 7, 1, 5, 2, 4}); }},
-  });
-}
 
-TEST_ON_DEVICES("op table: cutting and joining") {
-  check_on_any_type(device, {
+    // Cutting and joining
     {"slice", {cube}, [](Exprs x) { return slice(x[0], 1, 1, 3); },
      [](Arrays a) { return naive::slice(a[0], 1, 1, 3); }},
     {"slice from the end", {cube}, [](Exprs x) { return slice(x[0], -1, -3, -1); },
@@ -111,7 +100,9 @@ TEST_ON_DEVICES("op table: cutting and joining") {
        return naive::stack(
            {a[0], naive::permute(a[1], {1, 0}), naive::broadcast(a[2], {3, 4}), a[0]}, 0);
      }},
-  });
+  };
+  for (Row& row : rows) row.traits.any_type = true;
+  return rows;
 }
 // clang-format on
 

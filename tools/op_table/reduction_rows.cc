@@ -1,15 +1,8 @@
 // The table of op cases: reductions, softmax and losses.
-#include "tests/nodes/op_table.h"
+#include "tools/op_table/row.h"
 
 namespace ebb::test {
 namespace {
-
-const Input images = any({2, 3, 4, 5}), cube = any({2, 3, 4}), wide = any({3, 37});
-const Input scalar = any({}), empty = any({0, 3}), rank_8 = any({2, 2, 1, 2, 2, 2, 1, 2});
-const Input tied = given({2, 4}, {1, -1, 1, -1, 0, 2, 2, 0.5});
-const Input labels = given({2, 3}, {0, 3, 1, 1, 2, 3}, DType::i64);
-constexpr Traits position{.smooth = Smooth::flat, .gives = DType::i64};
-constexpr ReduceOptions keep{.keep_dims = true};
 
 double log_sum_exp(const Numbers& values) {
   double total = 0;
@@ -20,9 +13,16 @@ double log_sum_exp(const Numbers& values) {
 }  // namespace
 
 // clang-format off
-TEST_ON_DEVICES("op table: reductions") {
+Rows reduction_rows() {
   using naive::reduce;
-  check_rows(device, {
+  const Input images = any({2, 3, 4, 5}), cube = any({2, 3, 4}), wide = any({3, 37});
+  const Input scalar = any({}), empty = any({0, 3}), rank_8 = any({2, 2, 1, 2, 2, 2, 1, 2});
+  const Input tied = given({2, 4}, {1, -1, 1, -1, 0, 2, 2, 0.5});
+  const Input labels = given({2, 3}, {0, 3, 1, 1, 2, 3}, DType::i64);
+  constexpr Traits position{.smooth = Smooth::flat, .gives = DType::i64};
+  static constexpr ReduceOptions keep{.keep_dims = true};
+  return {
+    // Reductions
     {"sum", {cube}, [](Exprs x) { return sum(x[0]); },
      [](Arrays a) { return reduce(a[0], {0, 1, 2}, naive::sum, {}); }},
     {"sum", {scalar}, [](Exprs x) { return sum(x[0]); }, [](Arrays a) { return a[0]; }},
@@ -99,11 +99,8 @@ TEST_ON_DEVICES("op table: reductions") {
      [](Arrays a) { return reduce(a[0], {1}, naive::argmin, {3}); }, position},
     {"argmin with ties", {tied}, [](Exprs x) { return argmin(x[0]); },
      [](Arrays) { return Array{{}, {1}}; }, position},
-  });
-}
 
-TEST_ON_DEVICES("op table: softmax and losses") {
-  check_rows(device, {
+    // Softmax and losses
     {"softmax", {wide}, [](Exprs x) { return softmax(x[0]); },
      [](Arrays a) { return naive::softmax(a[0], 1); }},
     {"softmax 1", {images}, [](Exprs x) { return softmax(x[0], 1); },
@@ -139,7 +136,7 @@ TEST_ON_DEVICES("op table: softmax and losses") {
     {"cross_entropy, sum", {empty, given({0}, {}, DType::i64)},
      [](Exprs x) { return cross_entropy(x[0], x[1], {Reduce::sum}); },
      [](Arrays) { return Array{{}, {0}}; }},
-  });
+  };
 }
 // clang-format on
 
