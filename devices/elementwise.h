@@ -27,12 +27,17 @@ enum class Opcode : std::uint8_t {
   erf,
   sin,
   cos,
+  floor,
+  erfc,
+  lgamma,
   // Two arguments, a and b.
   add,
   subtract,
   multiply,
   divide,
   pow,
+  atan2,
+  fmod,
   minimum,  ///< NaN if either is
   maximum,  ///< NaN if either is
   less,     ///< 1 or 0, like the next two

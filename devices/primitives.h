@@ -110,8 +110,35 @@ struct Pooling {
   bool operator==(const Pooling&) const = default;
 };
 
-using Primitive =
-    std::variant<Elementwise, Reduction, Product, Softmax, Indexing, Convolution, Pooling>;
+/// The positions of the first `count` elements of each row in sorted order. NaN is the greatest,
+/// and equal elements keep their order. Operands: [rows, length], [rows, count] of i64.
+struct Sort {
+  DType dtype = DType::f32;
+  bool descending = false;
+  std::int64_t rows = 1, length = 1, count = 1;
+  bool operator==(const Sort&) const = default;
+};
+
+/// Running sums along `length`, taken in f64. Operands: twice [outer, length, inner].
+struct Scan {
+  DType dtype = DType::f32;
+  bool backwards = false;  ///< from the last element to the first
+  std::int64_t outer = 1, length = 1, inner = 1;
+  bool operator==(const Scan&) const = default;
+};
+
+/// Gaussian elimination with partial pivoting of matrices [A B], where A is square and B may have
+/// no columns. In the result, the solution X of A X = B has the place of B, and the pivots lie on
+/// the diagonal of A's, signed so that their product is its determinant. Other elements mean
+/// nothing. If a pivot is 0, X is not finite. Operands: twice [batch, size, size + columns].
+struct Elimination {
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, size = 1, columns = 0;
+  bool operator==(const Elimination&) const = default;
+};
+
+using Primitive = std::variant<Elementwise, Reduction, Product, Softmax, Indexing, Convolution,
+                               Pooling, Sort, Scan, Elimination>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

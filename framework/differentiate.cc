@@ -75,7 +75,7 @@ class Differentiation {
     bool source = false;
     bool leads_on = false;  ///< to a source, through its operands
     NodeId sum = no_node;
-    std::array<std::unique_ptr<DeferredTerms>, 2> deferred;
+    std::array<std::unique_ptr<DeferredTerms>, 3> deferred;
   };
 
   void add_deferred(NodeId id) {

@@ -9,8 +9,8 @@ namespace ebb::detail {
 
 class Differentiation;
 
-/// Terms of one value's gradient that cost less to add up together than one by one. There are two
-/// kinds, told apart by a static member `slot`: rows of batches, and products.
+/// Terms of one value's gradient that cost less to add up together than one by one. There are
+/// three kinds, told apart by a static member `slot`: rows of batches, products, and slices.
 class DeferredTerms {
  public:
   virtual ~DeferredTerms() = default;

@@ -106,7 +106,7 @@ CellResults GraphState::call(const CellCall& call) {
   if (tracer_) return call_inline(call);
   const Trace& trace = trace_for(call);
   for (const Trace::IndexUse& use : trace.index_uses) {
-    check_indices(cell_operands_[use.argument], use.limit, use.action, use.where);
+    check_indices(cell_operands_[use.argument], use.limit, use.action, use.where, use.exempt);
   }
   for (const Trace::Hidden& hidden : trace.hidden) {
     cell_operands_.push_back(hidden.parameter

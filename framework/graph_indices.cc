@@ -17,8 +17,9 @@ NodeId origin(const Tape& tape, NodeId id) {
   return id;
 }
 
-void check_index(std::int64_t index, std::int64_t limit, const char* action, Location where) {
-  if (index < 0 || index >= limit) {
+void check_index(std::int64_t index, std::int64_t limit, const char* action, Location where,
+                 std::optional<std::int64_t> exempt) {
+  if ((index < 0 || index >= limit) && index != exempt) {
     fail_at(where, "{}: the index {} is outside the range [0, {})", action, index, limit);
   }
 }
@@ -29,6 +30,7 @@ std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id) {
   const NodeId source = origin(tape, id);
   const Op& op = *tape.signature(source).op;
   if (op.has(Op::is_cell)) return static_cast<const Trace&>(op).output_limits[tape[source].output];
+  if (op.has(Op::gives_indices)) return tape.signature(source).attributes[0];
   const std::int64_t count = tape.type(source).shape.size();
   if (!op.has(Op::gives_positions) || count == 0) return {};
   return tape.type(tape.operands(source)[0]).shape.size() / count;
@@ -66,7 +68,8 @@ void GraphState::for_each_index(NodeId id, const char* action, Location where, c
   for (const std::int64_t index : tape_->expr(id).to_vector<std::int64_t>()) visit(index);
 }
 
-void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action, Location where) {
+void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action, Location where,
+                               std::optional<std::int64_t> exempt) {
   const Tape& tape = this->tape();
   const NodeId source = origin(tape, id);
   const Node& node = tape[source];
@@ -75,11 +78,11 @@ void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action
   if (const auto known = position_limit(tape, source); known && *known <= limit) return;
   if (const std::optional<double> value = fill_value(tape, source)) {
     return check_index(static_cast<std::int64_t>(std::clamp(*value, -0x1p62, 0x1p62)), limit,
-                       action, where);
+                       action, where, exempt);
   }
-  if (tracer_) return tracer_->require_index(source, limit, action, where);
+  if (tracer_) return tracer_->require_index(source, limit, action, where, exempt);
   for_each_index(id, action, where,
-                 [&](std::int64_t index) { check_index(index, limit, action, where); });
+                 [&](std::int64_t index) { check_index(index, limit, action, where, exempt); });
 }
 
 Expr GraphState::look_up(const Parameter& table, const Operand& indices,

@@ -56,7 +56,8 @@ class GraphState final : private UpdateListener {
   Expr index(std::int64_t value, DeviceId device, Location where);
   /// An error unless all of an integer node's elements lie in [0, limit). Those of an input or an
   /// argmax are known to; any other node is evaluated now.
-  void check_indices(NodeId id, std::int64_t limit, const char* action, Location where);
+  void check_indices(NodeId id, std::int64_t limit, const char* action, Location where,
+                     std::optional<std::int64_t> exempt = {});
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
   /// `stand_in` has the value of one of a cell's operands. If that is a sparse parameter, a

@@ -66,6 +66,11 @@ class Scalar {
   friend Scalar erf(Scalar a) { return apply(Opcode::erf, a); }
   friend Scalar sin(Scalar a) { return apply(Opcode::sin, a); }
   friend Scalar cos(Scalar a) { return apply(Opcode::cos, a); }
+  friend Scalar floor(Scalar a) { return apply(Opcode::floor, a); }
+  friend Scalar erfc(Scalar a) { return apply(Opcode::erfc, a); }
+  friend Scalar lgamma(Scalar a) { return apply(Opcode::lgamma, a); }
+  friend Scalar atan2(Scalar a, Scalar b) { return apply(Opcode::atan2, a, b); }
+  friend Scalar fmod(Scalar a, Scalar b) { return apply(Opcode::fmod, a, b); }
   friend Scalar pow(Scalar a, Scalar b) { return apply(Opcode::pow, a, b); }
   friend Scalar min(Scalar a, Scalar b) { return apply(Opcode::minimum, a, b); }
   friend Scalar max(Scalar a, Scalar b) { return apply(Opcode::maximum, a, b); }

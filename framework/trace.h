@@ -27,6 +27,7 @@ struct Trace : Op {
     std::int64_t limit = 0;
     const char* action = nullptr;
     Location where;
+    std::optional<std::int64_t> exempt;  ///< may lie outside the range
   };
   /// An argument that chooses rows of a sparse parameter, or one row that is always the same.
   struct Lookup {

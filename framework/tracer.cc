@@ -26,14 +26,15 @@ Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location whe
   return tape_->expr(id);
 }
 
-void Tracer::require_index(NodeId id, std::int64_t limit, const char* action, Location where) {
+void Tracer::require_index(NodeId id, std::int64_t limit, const char* action, Location where,
+                           std::optional<std::int64_t> exempt) {
   if (!is_argument(id)) {
     fail_at(where,
             "{}: inside a cell, indices must be an argument of the cell, a number, or an "
             "argmax that cannot reach {}",
             action, limit);
   }
-  trace_.index_uses.push_back({id, limit, action, where});
+  trace_.index_uses.push_back({id, limit, action, where, exempt});
 }
 
 bool Tracer::note_lookup(const Parameter& parameter, NodeId indices) {

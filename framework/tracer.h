@@ -15,7 +15,8 @@ class Tracer {
   /// A hidden operand. A parameter that is asked for again is the same one.
   Expr hidden(const Trace::Hidden& operand, const Type& type, Location where);
   /// Has each call check an argument. Any other node is an error, as it cannot be checked in time.
-  void require_index(NodeId id, std::int64_t limit, const char* action, Location where);
+  void require_index(NodeId id, std::int64_t limit, const char* action, Location where,
+                     std::optional<std::int64_t> exempt);
   /// False if the indices are neither an argument nor a number.
   bool note_lookup(const Parameter& parameter, NodeId indices);
 

@@ -78,9 +78,12 @@ cpu_sources = files(
   '../convert.cc',
   'cpu_backend.cc',
   'cpu_loop.cc',
+  'elimination.cc',
   'float_mode.cc',
   'host_memory.cc',
   'routines.cc',
+  'scan.cc',
+  'sort.cc',
   'thread_pool.cc',
   'tile_program.cc',
 ) + configure_file(

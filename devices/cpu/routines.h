@@ -66,6 +66,10 @@ struct Routines {
   Routine<Indexing> find(const Indexing& primitive) const;
   Routine<Convolution> find(const Convolution& primitive) const;
   Routine<Pooling> find(const Pooling& primitive) const;
+  /// These gain little from wider vectors, so all instruction sets share them.
+  static Routine<Sort> find(const Sort& primitive);
+  static Routine<Scan> find(const Scan& primitive);
+  static Routine<Elimination> find(const Elimination& primitive);
 };
 
 struct InstructionSet {

@@ -16,6 +16,9 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
 /// The direct kernel, for any convolution that passes check_limits().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);
 
 void interpret(Stream& stream, const Elementwise& program, void* const* operands);
 void apply_update(Stream& stream, const Update& update);

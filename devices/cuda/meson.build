@@ -70,8 +70,8 @@ endif
 # nvcc runs as a plain command, so it need not be on the PATH, and options meant for the C++
 # compiler (sanitizers, clang's flags) do not reach it.
 kernel_objects = []
-foreach name : ['direct_convolution', 'indexing', 'interpreter', 'pooling', 'random',
-                'reduction', 'small_product', 'softmax', 'update']
+foreach name : ['direct_convolution', 'elimination', 'indexing', 'interpreter', 'pooling',
+                'random', 'reduction', 'scan', 'small_product', 'softmax', 'sort', 'update']
   kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
     depfile: name + '.cu.d',
     # The interpreter must round as the kernels from runtime_compiler.cc do.

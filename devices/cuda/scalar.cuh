@@ -117,11 +117,16 @@ enum class Function {
   erf,
   sin,
   cos,
+  floor,
+  erfc,
+  lgamma,
   add,
   subtract,
   multiply,
   divide,
   pow,
+  atan2,
+  fmod,
   minimum,
   maximum,
   less,
@@ -149,11 +154,16 @@ __device__ __forceinline__ T apply(Function function, T a, T b, T c) {
     case Function::erf: return erf(a);
     case Function::sin: return sin(a);
     case Function::cos: return cos(a);
+    case Function::floor: return floor(a);
+    case Function::erfc: return erfc(a);
+    case Function::lgamma: return lgamma(a);
     case Function::add: return a + b;
     case Function::subtract: return a - b;
     case Function::multiply: return a * b;
     case Function::divide: return a / b;
     case Function::pow: return pow(a, b);
+    case Function::atan2: return atan2(a, b);
+    case Function::fmod: return fmod(a, b);
     case Function::minimum: return a != a || a < b ? a : b;
     case Function::maximum: return a != a || a > b ? a : b;
     case Function::less: return a < b;

@@ -25,6 +25,11 @@ double apply(Opcode opcode, double a, double b) {
     case Opcode::tanh: return std::tanh(a);
     case Opcode::sigmoid: return 1 / (1 + std::exp(-a));
     case Opcode::erf: return std::erf(a);
+    case Opcode::floor: return std::floor(a);
+    case Opcode::erfc: return std::erfc(a);
+    case Opcode::lgamma: return std::lgamma(a);
+    case Opcode::atan2: return std::atan2(a, b);
+    case Opcode::fmod: return std::fmod(a, b);
     case Opcode::add: return a + b;
     case Opcode::subtract: return a - b;
     case Opcode::multiply: return a * b;
@@ -46,7 +51,7 @@ double distance(double a, double b) {
 /// What one instruction may add: an ulp for arithmetic, eight for functions, and a flush to zero.
 double rounding(Opcode opcode, DType compute, double value) {
   if (opcode >= Opcode::less || !std::isfinite(value)) return 0;
-  const bool arithmetic = opcode >= Opcode::add && opcode != Opcode::pow;
+  const bool arithmetic = opcode >= Opcode::add && opcode != Opcode::pow && opcode != Opcode::atan2;
   return (arithmetic ? 1 : 8) * epsilon(compute) * std::abs(value) + least_normal(compute);
 }
 
@@ -84,6 +89,18 @@ Bounded evaluate(Opcode opcode, DType compute, Bounded a, Bounded b, Bounded c) 
       const double reduction = epsilon(compute) * std::min(1.0, std::abs(a.value));
       return {value, a.error + reduction + rounding(opcode, compute, value)};
     }
+    case Opcode::lgamma: {
+      if (a.error > 0) return unknown;
+      // Near its zeros only the absolute error is small.
+      const Bounded result = monotonic(opcode, compute, a, b);
+      return {result.value, result.error + 32 * epsilon(compute)};
+    }
+    case Opcode::atan2:
+      if (may_be_zero(a) || may_be_zero(b)) return unknown;
+      break;
+    case Opcode::fmod:
+      if (a.error + b.error > 0) return unknown;
+      break;
     case Opcode::divide:
       if (may_be_zero(b)) return unknown;
       break;
@@ -99,11 +116,11 @@ Bounded evaluate(Opcode opcode, DType compute, Bounded a, Bounded b, Bounded c) 
 }
 
 std::string describe(const Elementwise& program, const std::vector<Operand>& operands) {
-  constexpr std::array names{"load",     "constant", "negate",     "abs",   "sqrt",
-                             "exp",      "expm1",    "log",        "log1p", "tanh",
-                             "sigmoid",  "erf",      "sin",        "cos",   "add",
-                             "subtract", "multiply", "divide",     "pow",   "minimum",
-                             "maximum",  "less",     "less_equal", "equal", "select"};
+  constexpr std::array names{"load",     "constant", "negate", "abs",        "sqrt",    "exp",
+                             "expm1",    "log",      "log1p",  "tanh",       "sigmoid", "erf",
+                             "sin",      "cos",      "floor",  "erfc",       "lgamma",  "add",
+                             "subtract", "multiply", "divide", "pow",        "atan2",   "fmod",
+                             "minimum",  "maximum",  "less",   "less_equal", "equal",   "select"};
   constexpr std::array accesses{"direct", "table", "random"};
   std::string text = fmt::format("Elementwise {} over {}", program.compute, program.extents);
   std::size_t index = 0;

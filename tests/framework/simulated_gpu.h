@@ -60,7 +60,10 @@ class SimulatedGpu final : public detail::Backend {
       return pooling->kind == detail::Pooling::Kind::forward ? 2 : 4;
     }
     const bool has_one_input = std::holds_alternative<detail::Reduction>(primitive) ||
-                               std::holds_alternative<detail::Softmax>(primitive);
+                               std::holds_alternative<detail::Softmax>(primitive) ||
+                               std::holds_alternative<detail::Sort>(primitive) ||
+                               std::holds_alternative<detail::Scan>(primitive) ||
+                               std::holds_alternative<detail::Elimination>(primitive);
     return has_one_input ? 2 : 3;
   }
 

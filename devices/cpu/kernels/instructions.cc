@@ -7,6 +7,23 @@
 namespace ebb::detail::EBB_ISA {
 namespace {
 
+/// For functions too rare to be worth a vector form.
+template <class V>
+[[gnu::noinline]] V by_lanes(double (*function)(double, double), V a, V b) {
+  for (int lane = 0; lane < lanes<ElementOf<V>>; ++lane) {
+    a[lane] = static_cast<ElementOf<V>>(function(a[lane], b[lane]));
+  }
+  return a;
+}
+
+double complementary_erf(double x, double /*unused*/) { return ::erfc(x); }
+
+/// Plain lgamma writes the sign to a global.
+double log_gamma(double x, double /*unused*/) {
+  int sign = 0;
+  return ::lgamma_r(x, &sign);
+}
+
 /// Calls apply(function), with the function of one, two or three vectors that `opcode` names.
 template <class V, class Apply>
 EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
@@ -25,11 +42,16 @@ EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
     case Opcode::erf: return apply([](V a) { return erf(a); });
     case Opcode::sin: return apply([](V a) { return sin(a); });
     case Opcode::cos: return apply([](V a) { return cos(a); });
+    case Opcode::floor: return apply([](V a) { return floor(a); });
+    case Opcode::erfc: return apply([](V a) { return by_lanes(complementary_erf, a, a); });
+    case Opcode::lgamma: return apply([](V a) { return by_lanes(log_gamma, a, a); });
     case Opcode::add: return apply([](V a, V b) { return a + b; });
     case Opcode::subtract: return apply([](V a, V b) { return a - b; });
     case Opcode::multiply: return apply([](V a, V b) { return a * b; });
     case Opcode::divide: return apply([](V a, V b) { return a / b; });
     case Opcode::pow: return apply([](V a, V b) { return pow(a, b); });
+    case Opcode::atan2: return apply([](V a, V b) { return by_lanes(::atan2, a, b); });
+    case Opcode::fmod: return apply([](V a, V b) { return by_lanes(::fmod, a, b); });
     case Opcode::minimum: return apply([](V a, V b) { return minimum(a, b); });
     case Opcode::maximum: return apply([](V a, V b) { return maximum(a, b); });
     case Opcode::less: return apply([=](V a, V b) { return truth(a < b); });

@@ -31,6 +31,14 @@ EBB_INLINE V with_sign_of(V x, V magnitude) {
   return V(BitsOf<V>(magnitude) | (BitsOf<V>(x) & BitsOf<V>(all<V>(-0.0))));
 }
 
+template <class V>
+EBB_INLINE V floor(V x) {
+  // From here on every number is an integer, so adding it rounds.
+  const V whole = all<V>(is_single<V> ? 0x1p23 : 0x1p52);
+  const V nearest = abs(x) < whole ? with_sign_of(x, abs(abs(x) + whole - whole)) : x;
+  return nearest > x ? nearest - all<V>(1) : nearest;
+}
+
 /// NaN stays NaN.
 template <class V>
 EBB_INLINE V clamp(V x, double low, double high) {
