@@ -8,6 +8,14 @@
 #include "framework/tracer.h"
 
 namespace ebb::detail {
+namespace {
+
+/// A buffer may hold integers, which keep their type.
+std::optional<DType> precision_for(const ParameterState& parameter, const GraphOptions& options) {
+  return options.precision && is_floating(parameter.dtype) ? options.precision : std::nullopt;
+}
+
+}  // namespace
 
 GraphState::GraphState(const Context& context, const GraphOptions& options)
     : context_(context),
@@ -90,15 +98,28 @@ NodeId GraphState::bind(ParameterState& parameter, bool for_lookup, Location whe
   const auto substitute = substitutes.find(&parameter);
   ParameterState& used = substitute == substitutes.end() ? parameter : *substitute->second;
   if (tracer_) {
-    const DType dtype = for_lookup ? used.dtype : options_.precision.value_or(used.dtype);
+    const DType dtype =
+        for_lookup ? used.dtype : precision_for(used, options_).value_or(used.dtype);
     const Type type{used.shape, dtype, catalog_.id_of(used.device())};
     return tracer_->hidden({parameter.model->handle(parameter), for_lookup}, type, where)
         .handle()
         .index;
   }
-  ParameterBinding& binding = bindings_.bind(used, options_.precision, where);
+  if (!buffer_updates_.empty() && used.is_buffer()) [[unlikely]] {
+    const auto is_target = [&](const BufferUpdate& update) {
+      return &update.buffer.state() == &used;
+    };
+    if (std::ranges::any_of(buffer_updates_, is_target)) update_buffers(where);
+  }
+  ParameterBinding& binding = bindings_.bind(used, precision_for(used, options_), where);
   binding.used_whole |= !for_lookup;
   return for_lookup ? binding.node : binding.converted;
+}
+
+Expr GraphState::master(ParameterState& parameter, Location where) {
+  const Expr converted = this->parameter(parameter, where);
+  const bool is_wide = size_of(type_of(converted).dtype) > 2;
+  return is_wide ? converted : tape().expr(bind(parameter, true, where));
 }
 
 Expr GraphState::random_stream(DeviceId device, Location where) {
@@ -113,6 +134,9 @@ Expr GraphState::random_stream(DeviceId device, Location where) {
 void GraphState::truncate(Tape::Extent extent) noexcept {
   tape_->truncate(extent);
   truncate_indices();
+  while (!buffer_updates_.empty() && buffer_updates_.back().recorded > extent.nodes) {
+    buffer_updates_.pop_back();
+  }
   while (!numbers_.empty() && numbers_.back().node >= extent.nodes) numbers_.pop_back();
 }
 

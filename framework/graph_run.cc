@@ -12,6 +12,7 @@ const void* GraphState::evaluate(NodeId id, const char* action, Location where) 
     memory_[tape_->type(id).device]->flush();
   }
   (*tape_)[id].set(Node::held);
+  if (!buffer_updates_.empty()) update_buffers(where);
   return (*tape_)[id].value;
 }
 
@@ -33,6 +34,7 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where) {
   run(request);
   note_touched_rows(request, only);
   (*tape_)[loss].set(Node::held);
+  if (!buffer_updates_.empty()) update_buffers(where);
 }
 
 /// The value is computed with the first request that needs it, or else just before an update.

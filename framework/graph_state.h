@@ -45,6 +45,8 @@ class GraphState final : private UpdateListener {
   Expr parameter(ParameterState& parameter, Location where) {
     return tape().expr(bind(parameter, false, where));
   }
+  /// The same, but not rounded to 16 bits, whatever the graph's precision.
+  Expr master(ParameterState& parameter, Location where);
   /// An input that holds a new RandomStream.
   Expr random_stream(DeviceId device, Location where);
   std::uint64_t mark();
@@ -63,6 +65,12 @@ class GraphState final : private UpdateListener {
   /// `stand_in` has the value of one of a cell's operands. If that is a sparse parameter, a
   /// gradient through `stand_in` touches the rows that the cell uses.
   void share_rows(NodeId cell, NodeId stand_in);
+
+  // Buffers (graph_buffers.cc). Their updates take effect in order, when the graph next computes.
+  /// buffer += weight * (value - buffer), where `value` has as many elements.
+  void blend_into(const Parameter& buffer, const Operand& value, double weight);
+  /// Adds 1 to an i64 buffer on the CPU.
+  void increment(const Parameter& counter);
 
   // Cells (graph_cells.cc).
   CellResults call(const CellCall& call);
@@ -111,6 +119,13 @@ class GraphState final : private UpdateListener {
     std::int64_t row;
   };
 
+  struct BufferUpdate {
+    Parameter buffer;
+    NodeId value;  ///< no_node for a counter
+    double weight;
+    NodeId recorded;  ///< how many nodes there were
+  };
+
   /// An error while a cell is being traced.
   void require_outside_cell(const char* action, Location where) const {
     if (tracer_) [[unlikely]]
@@ -129,6 +144,9 @@ class GraphState final : private UpdateListener {
   void note_row(const RowUse& use);
   void note_touched_rows(const Request& request, const Scope* only);
   void truncate_indices() noexcept;
+
+  void update_buffers(Location where);
+  void apply_buffer_updates();
 
   void gather_arguments(const CellCall& call);
   const Trace& trace_for(const CellCall& call);
@@ -151,6 +169,8 @@ class GraphState final : private UpdateListener {
   std::vector<void*> bases_;
   std::vector<std::size_t> positions_before_run_;
   std::vector<NodeId> kept_;  ///< held, and perhaps not stored yet
+  std::vector<BufferUpdate> buffer_updates_;
+  std::vector<Update::Range> buffer_ranges_;
   std::vector<MarkState> marks_;
   std::vector<std::size_t> mark_positions_;  ///< by mark and device
   std::vector<LateResult> late_results_;

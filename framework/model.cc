@@ -32,6 +32,16 @@ void check_name(const char* action, std::string_view name) {
   }
 }
 
+std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
+  std::vector<Parameter> found;
+  for (ParameterState& parameter : scope.state().parameters()) {
+    if (contains(scope, parameter) && parameter.is_buffer() == buffers) {
+      found.push_back(scope.state().handle(parameter));
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 std::byte* ParameterState::gradient() const {
@@ -58,30 +68,32 @@ Parameter ModelState::handle(ParameterState& parameter) {
   return Parameter({shared_from_this(), &parameter});
 }
 
-Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes) {
+Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer) {
   std::size_t total = 0;
   for (Bucket& bucket : buckets_) {
-    if (bucket.device != device) continue;
+    if (bucket.device != device || bucket.holds_buffers != for_buffer) continue;
     if (bucket.used + bytes <= bucket.values.size()) return bucket;
     total += bucket.used;
   }
   // Spare room grows with the model, so that many small parameters share few buckets.
   const std::size_t spare = std::clamp<std::size_t>(total / 8, 1 << 14, 1 << 22);
-  return buckets_.emplace_back(Bucket{device, 0, Block(device, bytes + spare), {}});
+  return buckets_.emplace_back(Bucket{device, 0, Block(device, bytes + spare), {}, for_buffer});
 }
 
 Parameter ModelState::add(const std::string& name, const Shape& shape,
-                          const std::optional<Device>& device, const Initializer& initializer) {
+                          const Initializer& initializer, const BufferOptions& options,
+                          bool is_buffer) {
   if (find(name)) fail("add: the model already has a parameter named \"{}\"", name);
   ParameterState parameter{.model = this,
                            .index = parameters_.size(),
                            .name = name,
                            .shape = shape,
-                           .dtype = dtype_,
-                           .count = static_cast<std::size_t>(shape.size())};
+                           .dtype = options.dtype.value_or(dtype_),
+                           .count = static_cast<std::size_t>(shape.size()),
+                           .trainable = !is_buffer};
   const std::size_t bytes =
       (parameter.bytes() + parameter_alignment - 1) / parameter_alignment * parameter_alignment;
-  parameter.bucket = &bucket_with_room(device.value_or(device_), bytes);
+  parameter.bucket = &bucket_with_room(options.device.value_or(device_), bytes, is_buffer);
   parameter.offset = parameter.bucket->used;
   initialize(parameter, initializer);
   parameter.bucket->used += bytes;
@@ -127,7 +139,13 @@ const Shape& Parameter::shape() const { return state().shape; }
 DType Parameter::dtype() const { return state().dtype; }
 const Device& Parameter::device() const { return state().device(); }
 bool Parameter::trainable() const { return state().trainable; }
-void Parameter::set_trainable(bool trainable) const { state().trainable = trainable; }
+
+void Parameter::set_trainable(bool trainable) const {
+  if (trainable && state().is_buffer()) {
+    detail::fail("set_trainable: \"{}\" is a buffer; to train it, create it with add", name());
+  }
+  state().trainable = trainable;
+}
 
 Tensor Parameter::value() const {
   return detail::snapshot(device(), shape(), dtype(), state().values());
@@ -154,7 +172,13 @@ Scope Scope::scope(std::string_view name) const {
 Parameter Scope::add(std::string_view name, const Shape& shape, const Initializer& initializer,
                      const ParameterOptions& options) const {
   detail::check_name("add", name);
-  return state_->add(prefix_ + std::string(name), shape, options.device, initializer);
+  return state_->add(prefix_ + std::string(name), shape, initializer, {options.device}, false);
+}
+
+Parameter Scope::add_buffer(std::string_view name, const Shape& shape,
+                            const Initializer& initializer, const BufferOptions& options) const {
+  detail::check_name("add_buffer", name);
+  return state_->add(prefix_ + std::string(name), shape, initializer, options, true);
 }
 
 Parameter Scope::parameter(std::string_view name) const {
@@ -163,13 +187,8 @@ Parameter Scope::parameter(std::string_view name) const {
   return state_->handle(*found);
 }
 
-std::vector<Parameter> Scope::parameters() const {
-  std::vector<Parameter> found;
-  for (detail::ParameterState& parameter : state_->parameters()) {
-    if (contains(*this, parameter)) found.push_back(state_->handle(parameter));
-  }
-  return found;
-}
+std::vector<Parameter> Scope::parameters() const { return detail::members_of(*this, false); }
+std::vector<Parameter> Scope::buffers() const { return detail::members_of(*this, true); }
 
 Model::Model(const Context& context, const ModelOptions& options)
     : Scope(std::make_shared<detail::ModelState>(context, options), "") {}

@@ -25,6 +25,12 @@ void check_version(const std::string& path, const std::map<std::string, std::str
   }
 }
 
+std::vector<Parameter> with_buffers(const Scope& scope) {
+  std::vector<Parameter> all = scope.parameters();
+  for (const Parameter& buffer : scope.buffers()) all.push_back(buffer);
+  return all;
+}
+
 /// The parameter for each entry. The error lists all that does not fit.
 std::vector<ParameterState*> match(const std::string& path, std::span<const TensorEntry> entries,
                                    const Scope& scope) {
@@ -38,12 +44,12 @@ std::vector<ParameterState*> match(const std::string& path, std::span<const Tens
     } else if (parameter->shape != entry.shape) {
       problems += fmt::format("\n  mis-shaped: {} is {} in the file and {} in the model",
                               entry.name, entry.shape, parameter->shape);
-    } else if (!is_floating(entry.dtype)) {
+    } else if (is_floating(parameter->dtype) && !is_floating(entry.dtype)) {
       problems += fmt::format("\n  not floating: {} is {}", entry.name, entry.dtype);
     }
   }
   const std::set<const ParameterState*> found(matched.begin(), matched.end());
-  for (const Parameter& parameter : scope.parameters()) {
+  for (const Parameter& parameter : with_buffers(scope)) {
     if (found.contains(&parameter.state())) continue;
     problems += "\n  missing: " + parameter.name().substr(scope.prefix().size());
   }
@@ -65,7 +71,7 @@ std::vector<std::byte> read_as(const detail::SafetensorsReader& reader, std::siz
 }  // namespace
 
 void save(const std::string& path, const Scope& scope) {
-  const std::vector<Parameter> parameters = scope.parameters();
+  const std::vector<Parameter> parameters = with_buffers(scope);
   detail::require_parameters(scope, "save");
   std::vector<TensorEntry> entries;
   entries.reserve(parameters.size());

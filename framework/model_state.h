@@ -19,6 +19,7 @@ struct Bucket {
   std::size_t used = 0;  ///< bytes
   Block values;
   Block gradients;  ///< allocated by the first backward pass, so that inference does without
+  bool holds_buffers = false;  ///< of any type, and then nothing that is trained
 };
 
 /// The rows of a table's gradient that may not be zero.
@@ -68,6 +69,7 @@ struct ParameterState {
     touched.clear();
   }
 
+  bool is_buffer() const { return bucket->holds_buffers; }
   const Device& device() const { return bucket->device; }
   std::size_t bytes() const { return count * size_of(dtype); }
   std::byte* values() const { return bucket->values.data() + offset; }
@@ -88,11 +90,12 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   ModelState(const Context& context, const ModelOptions& options);
 
   const Context& context() const { return context_; }
+  /// With the buffers.
   std::deque<ParameterState>& parameters() { return parameters_; }
   ParameterState* find(const std::string& name);
   Parameter handle(ParameterState& parameter);
-  Parameter add(const std::string& name, const Shape& shape, const std::optional<Device>& device,
-                const Initializer& initializer);
+  Parameter add(const std::string& name, const Shape& shape, const Initializer& initializer,
+                const BufferOptions& options, bool is_buffer);
 
   /// Changes whenever any parameter's version does.
   std::uint64_t version() const { return version_; }
@@ -107,7 +110,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   std::atomic_flag in_backward;
 
  private:
-  Bucket& bucket_with_room(const Device& device, std::size_t bytes);
+  Bucket& bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer);
 
   Context context_;
   Device device_;

@@ -53,6 +53,12 @@ struct ParameterOptions {
   std::optional<Device> device = {};
 };
 
+/// By default the model's.
+struct BufferOptions {
+  std::optional<Device> device = {};
+  std::optional<DType> dtype = {};
+};
+
 /// The parameters of a model whose names start with one prefix, those added later included.
 class Scope {
  public:
@@ -65,10 +71,14 @@ class Scope {
   /// Creates a parameter. A name that is taken is an error.
   Parameter add(std::string_view name, const Shape& shape, const Initializer& initializer,
                 const ParameterOptions& options = {}) const;
-  /// Finds a parameter by its name within this scope.
+  /// Creates a buffer: a parameter that is saved and loaded, but never trained.
+  Parameter add_buffer(std::string_view name, const Shape& shape, const Initializer& initializer,
+                       const BufferOptions& options = {}) const;
+  /// Finds a parameter or a buffer by its name within this scope.
   Parameter parameter(std::string_view name) const;
-  /// In the order of their creation.
+  /// In the order of their creation, without the buffers.
   std::vector<Parameter> parameters() const;
+  std::vector<Parameter> buffers() const;
 
   /// For Ebb's own use.
   detail::ModelState& state() const { return *state_; }

@@ -21,6 +21,7 @@
 #include <ebb/machine.h>
 #include <ebb/model.h>
 #include <ebb/model_file.h>
+#include <ebb/norms.h>
 #include <ebb/optimizer.h>
 #include <ebb/products.h>
 #include <ebb/recurrent.h>

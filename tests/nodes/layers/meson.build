@@ -1,4 +1,5 @@
 test('layers', executable('layers_test',
+  'batch_norm.cc',
   'crf.cc',
   'factored_softmax.cc',
   'recurrent_dropout.cc',
