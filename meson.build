@@ -1,7 +1,7 @@
 project('ebb', 'cpp',
   version: '0.1.0',
   meson_version: '>=1.10',
-  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2',
+  default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release',
     # Parsing headers is most of a file's cost, so each target is compiled as one file. For quick
     # rebuilds while editing, set -Dunity=off.
     'unity=on', 'unity_size=1000'])

@@ -20,16 +20,9 @@ Bindings::BoundModel& Bindings::slot_of(ModelState& model) {
 
 ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
                                  Location where) {
-  BoundModel& slot = slot_of(*parameter.model);
-  if (slot.hints.size() <= 2 * parameter.index) slot.hints.resize(2 * parameter.index + 2);
-  std::uint32_t& hint = slot.hints[2 * parameter.index + (parameter.trainable ? 1 : 0)];
-  if (hint < bindings_.size()) {
-    ParameterBinding& known = bindings_[hint];
-    if (known.parameter == &parameter && known.version == parameter.version &&
-        tape_[known.node].has(Node::trainable) == parameter.trainable) {
-      return known;
-    }
-  }
+  if (ParameterBinding* known = find(parameter)) return *known;
+  std::vector<std::uint32_t>& hints = slot_of(*parameter.model).hints;
+  if (hints.size() <= hint_place(parameter)) hints.resize(hint_place(parameter) + 1);
 
   Catalog& catalog = tape_.catalog();
   const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
@@ -41,8 +34,8 @@ ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType>
   node.set(Node::trainable, parameter.trainable);
   const Tape::Site site(tape_, where);
   const NodeId converted = precision ? cast(tape_.expr(id), *precision).handle().index : id;
-  bindings_.push_back({&parameter, parameter.version, id, converted});
-  hint = tape_[id].operands;
+  bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
+  hints[hint_place(parameter)] = tape_[id].operands;
   return bindings_.back();
 }
 

@@ -15,7 +15,20 @@ class Bindings {
   Bindings& operator=(const Bindings&) = delete;
 
   std::span<const ParameterBinding> all() const { return bindings_; }
-  /// The parameter as it is now. Its nodes are recorded only if there are none yet.
+  /// The parameter as it is now, or null.
+  ParameterBinding* find(const ParameterState& parameter) {
+    for (const BoundModel& slot : models()) {
+      if (slot.model.get() != parameter.model) continue;
+      const std::size_t place = hint_place(parameter);
+      if (place >= slot.hints.size() || slot.hints[place] >= bindings_.size()) return nullptr;
+      ParameterBinding& known = bindings_[slot.hints[place]];
+      const bool is_current = known.parameter == &parameter && known.version == parameter.version &&
+                              known.trainable == parameter.trainable;
+      return is_current ? &known : nullptr;
+    }
+    return nullptr;
+  }
+  /// The same, but its nodes are recorded only if there are none yet.
   ParameterBinding& bind(ParameterState& parameter, std::optional<DType> precision, Location where);
 
   /// An error if the node has `flag`: Node::expired, or Node::tainted.
@@ -38,6 +51,9 @@ class Bindings {
   };
 
   std::span<BoundModel> models() { return std::span(models_).first(model_count_); }
+  static std::size_t hint_place(const ParameterState& parameter) {
+    return 2 * parameter.index + (parameter.trainable ? 1 : 0);
+  }
   BoundModel& slot_of(ModelState& model);
   void notice_updates();
   void propagate();

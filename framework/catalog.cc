@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "devices/fail.h"
+#include "framework/core_ops.h"
 
 namespace ebb::detail {
 
@@ -21,31 +22,24 @@ const char* obstacle_to_batching(const Inference& node) {
   return nullptr;
 }
 
-}  // namespace
-
-void Interner::place(std::uint32_t id) {
-  const std::vector<std::int64_t>& words = sequences_[id];
-  std::size_t slot = hash(words.size(), [&](std::size_t i) { return words[i]; });
-  while (slots_[slot & (slots_.size() - 1)] != absent) ++slot;
-  slots_[slot & (slots_.size() - 1)] = id;
-}
-
-std::uint32_t Interner::add(std::vector<std::int64_t> words) {
-  const auto id = static_cast<std::uint32_t>(sequences_.size());
-  if (4 * sequences_.size() >= slots_.size()) {
-    slots_ = std::vector<std::uint32_t>(2 * slots_.size(), absent);
-    for (std::uint32_t known = 0; known < id; ++known) place(known);
+bool has_plain_gradient(const Inference& node) {
+  for (std::size_t i = 0; i < node.inputs.size(); ++i) {
+    if (is_floating(node.inputs[i].dtype) && (node.op.no_gradient & operand_bit(i))) return false;
   }
-  constexpr std::size_t overhead = 16;
-  weight_ += words.size() + overhead;
-  sequences_.push_back(std::move(words));
-  place(id);
-  return id;
+  return node.op.gradient && std::ranges::all_of(node.outputs, is_floating, &Type::dtype);
 }
+
+/// About what a type or a signature takes besides its own words.
+constexpr std::size_t overhead_words = 20;
+
+}  // namespace
 
 Catalog::Catalog(const Context& context) : devices_(context.devices()) {
   const Device& cpu = context.device("cpu");
   if (std::ranges::find(devices_, cpu) == devices_.end()) devices_.push_back(cpu);
+  for (std::size_t device = 0; device < devices_.size(); ++device) {
+    intern({{}, DType::i64, static_cast<DeviceId>(device)});
+  }
 }
 
 DeviceId Catalog::id_of(const Device& device) const {
@@ -57,45 +51,63 @@ DeviceId Catalog::id_of(const Device& device) const {
 }
 
 TypeId Catalog::intern(const Type& type) {
-  const auto word = [&](std::size_t i) -> std::int64_t {
-    return i == 0 ? type.device * 256 + static_cast<int>(type.dtype) : type.shape.begin()[i - 1];
-  };
-  const auto size = static_cast<std::size_t>(type.shape.rank()) + 1;
-  const TypeId id = type_ids_.find(size, word);
-  if (id != Interner::absent) return id;
+  Hash hash(type.device * 256 + static_cast<int>(type.dtype));
+  for (const std::int64_t size : type.shape) hash.add(size);
+  const TypeId id = type_index_.find(hash, [&](TypeId known) {
+    const Type& other = *types_[known].type;
+    return other.dtype == type.dtype && other.device == type.device && other.shape == type.shape;
+  });
+  if (id != HashIndex::absent) return id;
 
   const std::size_t bytes = type.bytes();  // Refuses negative and enormous sizes.
   KnownType kept{std::make_unique<Type>(type), bytes};
   // Room comes first, so that running out of memory cannot put the two lists out of step.
   if (types_.size() == types_.capacity()) types_.reserve(2 * types_.size() + 16);
-  const TypeId added = type_ids_.add(Interner::gather(size, word));
+  const TypeId added = type_index_.add(hash);
+  words_ += overhead_words;
   types_.push_back(std::move(kept));
   return added;
 }
 
-SignatureId Catalog::add_signature(const Op& op, std::size_t arity,
-                                   std::vector<std::int64_t> words) {
-  // The attributes point into `words`, whose storage the interner takes over as it is.
-  const Attributes attributes(std::span<const std::int64_t>(words).subspan(2 + arity));
+SignatureId Catalog::add_leaf_signature(TypeId type) {
+  static constexpr Op op{.name = "input", .infer = infer_given_type};
+  const SignatureId id =
+      intern(op, Attributes::of(std::int64_t{type}), 0, [](std::size_t) { return 0; });
+  return types_[type].leaf = id;
+}
+
+SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
+                                   const void* context,
+                                   TypeId (*operand_type)(const void*, std::size_t)) {
+  std::vector<std::int64_t> words(arity + given.size());
+  for (std::size_t i = 0; i < words.size(); ++i) {
+    words[i] = i < arity ? operand_type(context, i) : given[i - arity];
+  }
+  // The attributes point into `words`, whose storage the signature takes over as it is.
+  const Attributes attributes(std::span<const std::int64_t>(words).subspan(arity));
   Inference inference{op, *this, attributes, {}, {}};
+  inference.inputs.reserve(arity);
   for (std::size_t i = 0; i < arity; ++i) {
-    const Type& input = inference.inputs.emplace_back(type(static_cast<TypeId>(words[2 + i])));
+    const Type& input = inference.inputs.emplace_back(type(static_cast<TypeId>(words[i])));
     if (input.device != inference.inputs[0].device && !op.has(Op::spans_devices)) {
       fail("the operands are on {} and {}; bring them together with to_device",
            devices_[inference.inputs[0].device].name(), devices_[input.device].name());
     }
   }
   op.infer(inference);
+  if (inference.outputs.empty()) fail("there is no result");
 
   Signature signature{&op, static_cast<std::uint32_t>(arity), attributes, {}};
   signature.obstacle = obstacle_to_batching(inference);
-  signature.operand_types = words.data() + 2;
+  signature.is_plain = has_plain_gradient(inference);
+  signature.words = std::move(words);
   for (const Type& output : inference.outputs) signature.outputs.push_back(intern(output));
   signature.differentiable =
       op.gradient && std::ranges::any_of(inference.outputs, is_floating, &Type::dtype);
   if (signatures_.size() == signatures_.capacity())
     signatures_.reserve(2 * signatures_.size() + 16);
-  const SignatureId added = signature_ids_.add(std::move(words));
+  const SignatureId added = signature_index_.add(hash);
+  words_ += signature.words.size() + overhead_words;
   signatures_.push_back(std::move(signature));
   return added;
 }

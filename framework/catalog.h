@@ -6,67 +6,13 @@
 
 #include <memory>
 
+#include "framework/hash_index.h"
 #include "framework/op.h"
 #include "framework/planning_memory.h"
 
 namespace ebb::detail {
 
 using SignatureId = std::uint32_t;
-
-/// Numbers distinct sequences of words from 0. Equal means equal in every word, not just in hash.
-class Interner {
- public:
-  static constexpr std::uint32_t absent = ~std::uint32_t{0};
-
-  /// `word(i)` gives the sequence, so that it need not be gathered first.
-  template <class Word>
-  std::uint32_t find(std::size_t size, const Word& word) const {
-    for (std::size_t slot = hash(size, word);; ++slot) {
-      const std::uint32_t id = slots_[slot & (slots_.size() - 1)];
-      if (id == absent) return absent;
-      const std::span<const std::int64_t> known = (*this)[id];
-      if (known.size() != size) continue;
-      std::size_t same = 0;
-      while (same < size && known[same] == word(same)) ++same;
-      if (same == size) return id;
-    }
-  }
-  /// Adds a sequence that find() does not know.
-  std::uint32_t add(std::vector<std::int64_t> words);
-
-  /// Finds it, or else adds it.
-  template <class Word>
-  std::uint32_t intern(std::size_t size, const Word& word) {
-    const std::uint32_t id = find(size, word);
-    return id != absent ? id : add(gather(size, word));
-  }
-  template <class Word>
-  static std::vector<std::int64_t> gather(std::size_t size, const Word& word) {
-    std::vector<std::int64_t> words(size);
-    for (std::size_t i = 0; i < size; ++i) words[i] = word(i);
-    return words;
-  }
-
-  /// Stays valid as more are added.
-  std::span<const std::int64_t> operator[](std::uint32_t id) const { return sequences_[id]; }
-  /// A measure of the memory held, in words.
-  std::size_t weight() const { return weight_; }
-
- private:
-  template <class Word>
-  static std::size_t hash(std::size_t size, const Word& word) {
-    std::uint64_t mixed = 0;
-    for (std::size_t i = 0; i < size; ++i) {
-      mixed = ((mixed >> 29) ^ mixed ^ static_cast<std::uint64_t>(word(i))) * 0x9E3779B97F4A7C15;
-    }
-    return mixed >> 32;
-  }
-  void place(std::uint32_t id);
-
-  std::vector<std::vector<std::int64_t>> sequences_;
-  std::vector<std::uint32_t> slots_ = std::vector<std::uint32_t>(64, absent);
-  std::size_t weight_ = 0;
-};
 
 /// An op with its attributes and operand types. Nodes that share one do the same work.
 struct Signature {
@@ -75,11 +21,13 @@ struct Signature {
   Attributes attributes;
   std::vector<TypeId> outputs;
   bool differentiable = false;
+  /// A gradient passes from every output to every floating operand.
+  bool is_plain = false;
   /// Why nodes with this signature cannot be batched, or null.
   const char* obstacle = nullptr;
-  const std::int64_t* operand_types = nullptr;
+  std::vector<std::int64_t> words = {};  ///< the operands' types, and then the attributes
 
-  TypeId operand_type(std::size_t i) const { return static_cast<TypeId>(operand_types[i]); }
+  TypeId operand_type(std::size_t i) const { return static_cast<TypeId>(words[i]); }
 };
 
 class Catalog {
@@ -100,18 +48,38 @@ class Catalog {
   template <class OperandType>
   SignatureId intern(const Op& op, Attributes attributes, std::size_t arity,
                      const OperandType& operand_type) {
-    const auto word = [&](std::size_t i) -> std::int64_t {
-      if (i == 0) return reinterpret_cast<std::intptr_t>(&op);
-      if (i == 1) return static_cast<std::int64_t>(arity);
-      return i < 2 + arity ? operand_type(i - 2) : attributes[i - 2 - arity];
-    };
-    const std::size_t size = 2 + arity + attributes.size();
-    const SignatureId id = signature_ids_.find(size, word);
-    if (id != Interner::absent) [[likely]] {
+    Hash hash(reinterpret_cast<std::uintptr_t>(&op));
+    for (std::size_t i = 0; i < arity; ++i) hash.add(operand_type(i));
+    for (std::size_t i = 0; i < attributes.size(); ++i)
+      hash.add(attributes[i] ^ attributes[i] >> 32);
+    const SignatureId id = signature_index_.find(hash, [&](SignatureId known) {
+      const Signature& other = signatures_[known];
+      if (other.op != &op || other.arity != arity || other.attributes.size() != attributes.size()) {
+        return false;
+      }
+      const std::int64_t* word = other.words.data();
+      for (std::size_t i = 0; i < arity; ++i) {
+        if (*word++ != operand_type(i)) return false;
+      }
+      for (std::size_t i = 0; i < attributes.size(); ++i) {
+        if (*word++ != attributes[i]) return false;
+      }
+      return true;
+    });
+    if (id != HashIndex::absent) [[likely]] {
       return id;
     }
-    return add_signature(op, arity, Interner::gather(size, word));
+    return add_signature(hash, op, attributes, arity, &operand_type,
+                         [](const void* function, std::size_t i) -> TypeId {
+                           return (*static_cast<const OperandType*>(function))(i);
+                         });
   }
+  /// That of an input or a parameter.
+  SignatureId leaf_signature(TypeId type) {
+    return types_[type].leaf != HashIndex::absent ? types_[type].leaf : add_leaf_signature(type);
+  }
+  /// A scalar i64.
+  static TypeId index_type(DeviceId device) { return device; }
   /// Valid until the next one is added.
   const Signature& signature(SignatureId id) const { return signatures_[id]; }
 
@@ -119,16 +87,20 @@ class Catalog {
   PlanningMemory* planning() const { return planning_.get(); }
 
   /// Whether so much has gathered that the owner should start a new catalog when it can.
-  bool overgrown() const { return type_ids_.weight() + signature_ids_.weight() > (1U << 22); }
+  bool overgrown() const { return words_ > (1U << 22); }
 
  private:
-  SignatureId add_signature(const Op& op, std::size_t arity, std::vector<std::int64_t> words);
+  SignatureId add_signature(Hash hash, const Op& op, Attributes attributes, std::size_t arity,
+                            const void* context, TypeId (*operand_type)(const void*, std::size_t));
+  SignatureId add_leaf_signature(TypeId type);
 
   std::vector<Device> devices_;
-  Interner type_ids_, signature_ids_;
+  HashIndex type_index_, signature_index_;
+  std::size_t words_ = 0;  ///< a measure of the memory held
   struct KnownType {
     std::unique_ptr<Type> type;
     std::size_t bytes;
+    SignatureId leaf = HashIndex::absent;
   };
   std::vector<KnownType> types_;
   std::vector<Signature> signatures_;

@@ -42,8 +42,7 @@ void infer_given_type(Inference& node) {
 }
 
 NodeId record_leaf(Tape& tape, TypeId type, Location where) {
-  static constexpr Op op{.name = "input", .infer = infer_given_type};
-  return tape.record(op, {}, Attributes::of(std::int64_t{type}), where);
+  return tape.append(tape.catalog().leaf_signature(type), {}, where);
 }
 
 Expr fill(Tape& tape, TypeId type, double value) {

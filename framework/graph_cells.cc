@@ -58,7 +58,7 @@ void GraphState::gather_arguments(const CellCall& call) {
   }
 }
 
-const Trace& GraphState::trace_for(const CellCall& call) {
+Trace& GraphState::trace_for(const CellCall& call) {
   const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
   for (const auto& known : traces_) {
     if (known->address == call.function.get() && known->training == training &&
@@ -67,6 +67,11 @@ const Trace& GraphState::trace_for(const CellCall& call) {
       return *known;
     }
   }
+  return make_trace(call);
+}
+
+[[gnu::noinline]] Trace& GraphState::make_trace(const CellCall& call) {
+  const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
   auto trace = std::make_unique<Trace>();
   trace->function = call.function;
   trace->address = call.function.get();
@@ -88,7 +93,7 @@ const Trace& GraphState::trace_for(const CellCall& call) {
 }
 
 /// A cell that another calls becomes part of that one's body.
-CellResults GraphState::call_inline(const CellCall& call) {
+[[gnu::noinline]] CellResults GraphState::call_inline(const CellCall& call) {
   Tape& tape = this->tape();
   const std::vector<NodeId> arguments = cell_operands_;
   std::vector<NodeId> outputs;
@@ -104,7 +109,7 @@ CellResults GraphState::call_inline(const CellCall& call) {
 CellResults GraphState::call(const CellCall& call) {
   gather_arguments(call);
   if (tracer_) return call_inline(call);
-  const Trace& trace = trace_for(call);
+  Trace& trace = trace_for(call);
   for (const Trace::IndexUse& use : trace.index_uses) {
     check_indices(cell_operands_[use.argument], use.limit, use.action, use.where, use.exempt);
   }
@@ -113,7 +118,10 @@ CellResults GraphState::call(const CellCall& call) {
                                  ? bind(hidden.parameter->state(), hidden.for_lookup, call.where)
                                  : random_stream(hidden.device, call.where).handle().index);
   }
-  const NodeId id = tape_->record(trace, cell_operands_, Attributes::of(trace.serial), call.where);
+  const NodeId id = trace.signature ? tape_->append(*trace.signature, cell_operands_, call.where)
+                                    : tape_->record(trace, cell_operands_,
+                                                    Attributes::of(trace.serial), call.where);
+  trace.signature = (*tape_)[id].signature;
   for (const Trace::Lookup& lookup : trace.lookups) {
     if (lookup.row) {
       note_row({id, &lookup.parameter.state(), *lookup.row});

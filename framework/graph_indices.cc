@@ -37,9 +37,11 @@ std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id) {
 }
 
 Expr GraphState::index(std::int64_t value, DeviceId device, Location where) {
-  const Type type{{}, DType::i64, device};
-  if (tracer_) return fill(tape(), catalog_.intern(type), static_cast<double>(value));
-  return input(type, std::array{value}, where);
+  const TypeId type = Catalog::index_type(device);
+  if (tracer_) return fill(tape(), type, static_cast<double>(value));
+  const bool is_small = value >= 0 && value < no_index_bound - 1;
+  return add_input(type, memory_[device]->store_index(value),
+                   is_small ? static_cast<std::uint32_t>(value) + 1 : no_index_bound, where);
 }
 
 void GraphState::remember_indices(NodeId id, const Values& values) {
@@ -100,9 +102,13 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
   return options_.precision ? cast({result, indices.where}, *options_.precision) : result;
 }
 
-std::span<const GraphState::RowUse> GraphState::rows_used_by(NodeId user) const {
-  return {std::ranges::lower_bound(row_uses_, user, {}, &RowUse::user),
-          std::ranges::upper_bound(row_uses_, user, {}, &RowUse::user)};
+std::span<const GraphState::RowUse> GraphState::rows_used_by(NodeId user,
+                                                             const RowUse* near) const {
+  const RowUse *begin = row_uses_.data(), *end = begin + row_uses_.size();
+  if (near && near - begin > 1 && near[-2].user < user) begin = near - 1;
+  if (near && end - near > 2 && near[2].user > user) end = near + 2;
+  begin = std::partition_point(begin, end, [&](const RowUse& use) { return use.user < user; });
+  return {begin, std::find_if(begin, end, [&](const RowUse& use) { return use.user != user; })};
 }
 
 void GraphState::note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where) {
@@ -128,10 +134,11 @@ void GraphState::share_rows(NodeId cell, NodeId stand_in) {
 }
 
 void GraphState::note_touched_rows(const Request& request, const Scope* only) {
-  if (row_uses_.empty()) return;
-  for (const NodeId id : request.nodes) {
-    if (!(*tape_)[id].has(Node::looks_up) || !selector_.differentiated(id)) continue;
-    for (const RowUse& use : rows_used_by(id)) {
+  const RowUse* last = row_uses_.data();
+  for (const NodeId id : request.lookups) {
+    const std::span<const RowUse> uses = rows_used_by(id, last);
+    last = uses.data();
+    for (const RowUse& use : uses) {
       if (use.parameter->has_gradient && (!only || contains(*only, *use.parameter))) {
         use.parameter->touched.add(use.row, use.parameter->shape[0]);
       }

@@ -35,14 +35,24 @@ void* GraphMemory::store(const Values& elements, DType dtype) {
     write_elements(device_, to, dtype, elements);
     return to;
   }
+  convert(elements.data(), elements.dtype(), stage(to, bytes), dtype, elements.size());
+  return to;
+}
+
+void* GraphMemory::store_index(std::int64_t value) {
+  auto* to = static_cast<std::byte*>(allocate_input(sizeof value));
+  std::memcpy(is_host_ ? to : stage(to, sizeof value), &value, sizeof value);
+  return to;
+}
+
+std::byte* GraphMemory::stage(std::byte* to, std::size_t bytes) {
+  staged_.reserve(staged_bytes_ + padded(bytes), staged_bytes_);
   if (uploads_.empty() || uploads_.back().to + uploads_.back().bytes != to) {
     uploads_.push_back({to, 0});
   }
-  const std::size_t start = staged_.size();
-  staged_.resize(start + padded(bytes));
   uploads_.back().bytes += padded(bytes);
-  convert(elements.data(), elements.dtype(), &staged_[start], dtype, elements.size());
-  return to;
+  staged_bytes_ += padded(bytes);
+  return &staged_[staged_bytes_ - padded(bytes)];
 }
 
 void GraphMemory::flush() {
@@ -52,12 +62,12 @@ void GraphMemory::flush() {
     from += upload.bytes;
   }
   uploads_.clear();
-  staged_.clear();
+  staged_bytes_ = 0;
 }
 
 void GraphMemory::rewind(std::size_t position) noexcept {
   uploads_.clear();
-  staged_.clear();
+  staged_bytes_ = 0;
   values.rewind(position);
 }
 

@@ -4,6 +4,7 @@
 #include <ebb/values.h>
 
 #include "devices/device_state.h"
+#include "framework/room.h"
 
 namespace ebb::detail {
 
@@ -16,6 +17,8 @@ class GraphMemory {
   /// Copies host values into the values pool. For a GPU, small inputs wait on the host, so that
   /// those of a whole batch travel together.
   void* store(const Values& elements, DType dtype);
+  /// The same for one i64.
+  void* store_index(std::int64_t value);
   /// Sends what waits. Call it before anything reads the inputs.
   void flush();
   /// Frees later values. Inputs that still wait must be among them.
@@ -27,9 +30,13 @@ class GraphMemory {
     std::size_t bytes;
   };
 
+  /// Where the host holds an input until flush().
+  std::byte* stage(std::byte* to, std::size_t bytes);
+
   Device device_;
   bool is_host_;
-  std::vector<std::byte> staged_;
+  Room<std::byte> staged_;
+  std::size_t staged_bytes_ = 0;
   std::vector<Upload> uploads_;
 
  public:

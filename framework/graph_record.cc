@@ -49,9 +49,8 @@ GraphStatistics GraphState::statistics() const {
   return statistics;
 }
 
-Expr GraphState::add_input(const Type& type, void* value, std::uint32_t index_bound,
-                           Location where) {
-  const NodeId id = record_leaf(*tape_, catalog_.intern(type), where);
+Expr GraphState::add_input(TypeId type, void* value, std::uint32_t index_bound, Location where) {
+  const NodeId id = record_leaf(*tape_, type, where);
   Node& node = (*tape_)[id];
   node.value = value;
   node.operands = index_bound;
@@ -61,7 +60,7 @@ Expr GraphState::add_input(const Type& type, void* value, std::uint32_t index_bo
 
 Expr GraphState::input(const Type& type, const Values& values, Location where) {
   require_outside_cell("input", {});
-  Expr x = add_input(type, memory_[type.device]->store(values, type.dtype),
+  Expr x = add_input(catalog_.intern(type), memory_[type.device]->store(values, type.dtype),
                      index_bound(values, type.dtype), where);
   remember_indices(x.handle().index, values);
   return x;
@@ -89,12 +88,13 @@ Expr GraphState::input(const Tensor& tensor, Location where) {
   // A copy, so that a step has the same addresses whichever tensor it is given.
   void* value = memory_[type.device]->allocate_input(from.bytes);
   if (from.bytes > 0) from.device.state().backend().copy(value, from.block.data(), from.bytes);
-  Expr x = add_input(type, value, from.index_bound, where);
+  Expr x = add_input(catalog_.intern(type), value, from.index_bound, where);
   if (!options_.precision || !is_floating(type.dtype)) return x;
   return cast({x, where}, *options_.precision);
 }
 
-NodeId GraphState::bind(ParameterState& parameter, bool for_lookup, Location where) {
+[[gnu::noinline]] NodeId GraphState::bind_anew(ParameterState& parameter, bool for_lookup,
+                                               Location where) {
   const auto substitute = substitutes.find(&parameter);
   ParameterState& used = substitute == substitutes.end() ? parameter : *substitute->second;
   if (tracer_) {
@@ -105,15 +105,14 @@ NodeId GraphState::bind(ParameterState& parameter, bool for_lookup, Location whe
         .handle()
         .index;
   }
+
   if (!buffer_updates_.empty() && used.is_buffer()) [[unlikely]] {
     const auto is_target = [&](const BufferUpdate& update) {
       return &update.buffer.state() == &used;
     };
     if (std::ranges::any_of(buffer_updates_, is_target)) update_buffers(where);
   }
-  ParameterBinding& binding = bindings_.bind(used, precision_for(used, options_), where);
-  binding.used_whole |= !for_lookup;
-  return for_lookup ? binding.node : binding.converted;
+  return bindings_.bind(used, precision_for(used, options_), where).use(for_lookup);
 }
 
 Expr GraphState::master(ParameterState& parameter, Location where) {

@@ -63,7 +63,7 @@ PlanReport GraphState::report() const {
 
 void GraphState::run(const Request& request) {
   const Passes& passes = options_.passes;
-  Executor* known = plans_.find(request.key);
+  Executor* known = plans_.find(request);
   reused_plan_ = known != nullptr;
   if (known) {
     ++statistics_.plans_reused;
@@ -71,7 +71,9 @@ void GraphState::run(const Request& request) {
   }
   Plan plan = make_plan(*tape_, request, passes);
   ++statistics_.plans_built;
-  if (passes.plan_reuse) return launch(plans_.add(request.key, std::move(plan)), request);
+  if (passes.plan_reuse && plans_.admits(request)) {
+    return launch(plans_.add(request, std::move(plan)), request);
+  }
   Executor once(std::move(plan));
   launch(once, request);
 }
@@ -79,7 +81,7 @@ void GraphState::run(const Request& request) {
 /// All memory is taken before any kernel runs, so a request that does not fit changes nothing.
 void GraphState::launch(Executor& executor, const Request& request) {
   const Plan& plan = executor.plan();
-  const bool is_backward = request.key.back() != Request::no_loss;
+
   const auto free_temporaries = [&] {
     for (const auto& memory : memory_) {
       memory->gradients.rewind(0);
@@ -97,7 +99,7 @@ void GraphState::launch(Executor& executor, const Request& request) {
     bases_.clear();
     for (std::size_t device = 0; device < memory_.size(); ++device) {
       GraphMemory& memory = *memory_[device];
-      take(is_backward ? memory.gradients : memory.scratch, plan.devices[device].frame);
+      take(request.is_backward() ? memory.gradients : memory.scratch, plan.devices[device].frame);
       take(memory.values, plan.devices[device].results);
       take(memory.scratch, plan.devices[device].workspace);
     }

@@ -133,13 +133,19 @@ class GraphState final : private UpdateListener {
   }
   [[noreturn]] static void refuse_in_cell(const char* action, Location where);
   /// For a lookup, the parameter keeps its own type, so that only the chosen rows are converted.
-  NodeId bind(ParameterState& parameter, bool for_lookup, Location where);
+  NodeId bind(ParameterState& parameter, bool for_lookup, Location where) {
+    const bool is_plain = !tracer_ && substitutes.empty() && !parameter.is_buffer();
+    ParameterBinding* known = is_plain ? bindings_.find(parameter) : nullptr;
+    return known ? known->use(for_lookup) : bind_anew(parameter, for_lookup, where);
+  }
+  NodeId bind_anew(ParameterState& parameter, bool for_lookup, Location where);
   void truncate(Tape::Extent extent) noexcept;
 
   void remember_indices(NodeId id, const Values& values);
   template <class Visit>
   void for_each_index(NodeId id, const char* action, Location where, const Visit& visit);
-  std::span<const RowUse> rows_used_by(NodeId user) const;
+  /// `near` is a use that is likely to be next to them.
+  std::span<const RowUse> rows_used_by(NodeId user, const RowUse* near = nullptr) const;
   void note_rows(NodeId user, ParameterState& parameter, NodeId indices, Location where);
   void note_row(const RowUse& use);
   void note_touched_rows(const Request& request, const Scope* only);
@@ -149,10 +155,11 @@ class GraphState final : private UpdateListener {
   void apply_buffer_updates();
 
   void gather_arguments(const CellCall& call);
-  const Trace& trace_for(const CellCall& call);
+  Trace& trace_for(const CellCall& call);
+  Trace& make_trace(const CellCall& call);
   CellResults call_inline(const CellCall& call);
 
-  Expr add_input(const Type& type, void* value, std::uint32_t index_bound, Location where);
+  Expr add_input(TypeId type, void* value, std::uint32_t index_bound, Location where);
   void before_update() override;
   void run(const Request& request);
   void launch(Executor& executor, const Request& request);

@@ -5,12 +5,13 @@ install_subdir('include/ebb', install_dir: get_option('includedir'))
 subdir('files')
 
 framework_library = static_library('ebb_framework',
-    'batching/batches.cc',
+  'batching/batches.cc',
   'batching/batching.cc',
   'batching/classes.cc',
   'batching/components.cc',
   'batching/entries.cc',
   'batching/lower_route.cc',
+  'batching/recurrences.cc',
   'batching/routes.cc',
   'bindings.cc',
   'catalog.cc',

@@ -1,4 +1,4 @@
-// The plans of recent requests, found by their whole key.
+// The plans of recent requests, found by their whole structure.
 #pragma once
 
 #include "framework/executor.h"
@@ -8,22 +8,29 @@ namespace ebb::detail {
 /// Holds a bounded number of plans, of bounded total size, and drops the least recently used.
 class PlanCache {
  public:
-  using Key = std::vector<std::uint32_t>;
-
-  Executor* find(const Key& key);
-  Executor& add(const Key& key, Plan plan);
+  Executor* find(const Request& request);
+  /// Whether a request that find() lacked is likely enough to come again. Where shapes never
+  /// repeat, copying each request and holding its plan would only push live data out of the caches.
+  bool admits(const Request& request);
+  Executor& add(const Request& request, Plan plan);
   void clear();
 
  private:
-  struct Entry {
-    Key key;
+  struct Known {
+    std::vector<Entry> entries;
+    std::vector<EntryId> edges;
+    EntryId loss;
     std::size_t bytes;  ///< an estimate
     Executor executor;
-    bool reused = false;
+    bool repeats;
   };
 
-  std::vector<std::unique_ptr<Entry>> entries_;  ///< the most recently used first
+  bool is_wary() const;
+
+  std::vector<std::unique_ptr<Known>> known_;  ///< the most recently used first
   std::size_t bytes_ = 0;
+  std::array<std::uint32_t, 256> refused_{};  ///< hashes, in a ring
+  std::size_t refusals_ = 0;
 };
 
 }  // namespace ebb::detail

@@ -22,8 +22,9 @@ Tape::Owner Tape::create(Catalog& catalog, GraphState* graph) {
 void Tape::Release::operator()(Tape* tape) const noexcept {
   tape->catalog_ = nullptr;
   tape->graph_ = nullptr;
-  tape->nodes_ = std::vector<Node>();
-  tape->edges_ = std::vector<NodeId>();
+  tape->size_ = tape->edge_count_ = 0;
+  tape->nodes_ = {};
+  tape->edges_ = {};
   if (--tape->references == 0) destroy(tape);
 }
 
@@ -52,13 +53,13 @@ void Tape::reject(const Handle& handle, const char* action, Location where) {
 
 NodeId Tape::record(const Op& op, std::span<const NodeId> operands, Attributes attributes,
                     Location where) {
-  if (site_.file) where = site_;
   SignatureId id = 0;
   try {
     id = catalog_->intern(op, attributes, operands.size(),
                           [&](std::size_t i) { return nodes_[operands[i]].type; });
   } catch (const Error& error) {
-    fail_at(where, "{}: {}", site_.file && site_action_ ? site_action_ : op.name, error.what());
+    fail_at(site_.file ? site_ : where, "{}: {}",
+            site_.file && site_action_ ? site_action_ : op.name, error.what());
   }
   return append(id, operands, where);
 }
@@ -71,47 +72,55 @@ NodeId Tape::record(const Op& op, const Operands& operands, Attributes attribute
   return record(op, gathered_, attributes, operands.where);
 }
 
+[[gnu::noinline]] void Tape::make_room(std::size_t nodes, std::size_t edges, Location where) {
+  // Half of what fits, since a request may list a node twice, and room doubles.
+  constexpr std::size_t limit = std::numeric_limits<std::int32_t>::max() / 2;
+  if (size_ + nodes > limit || edge_count_ + edges > limit) {
+    fail_at(where, "the graph is full; call graph.clear() between steps");
+  }
+  nodes_.reserve(size_ + nodes, size_);
+  edges_.reserve(edge_count_ + edges, edge_count_);
+}
+
 NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location where) {
   if (site_.file) where = site_;
   const Signature& signature = catalog_->signature(id);
-  const std::size_t outputs = signature.outputs.size();
-  constexpr std::size_t limit = std::numeric_limits<std::int32_t>::max();
-  if (nodes_.size() + outputs > limit || edges_.size() + operands.size() > limit) [[unlikely]] {
-    fail_at(where, "the graph is full; call graph.clear() between steps");
+  const std::span<const TypeId> outputs = signature.outputs;
+  if (size_ + outputs.size() > nodes_.capacity() ||
+      edge_count_ + operands.size() > edges_.capacity()) [[unlikely]] {
+    make_room(outputs.size(), operands.size(), where);
   }
-  // All outputs are added or none.
-  if (nodes_.size() + outputs > nodes_.capacity()) nodes_.reserve(2 * nodes_.size() + outputs);
-
-  const auto first_edge = static_cast<std::uint32_t>(edges_.size());
-  std::uint16_t flags = 0;
-  for (const NodeId operand : operands) {
-    edges_.push_back(operand);
-    flags |= nodes_[operand].flags & Node::trainable;
-    if (operand < marked_) nodes_[operand].set(Node::worth_keeping);
+  Node* const nodes = nodes_.data();
+  NodeId* edge = edges_.data() + edge_count_;
+  unsigned flags = 0;
+  for (const NodeId operand : operands) flags |= nodes[*edge++ = operand].flags;
+  if (marked_ > 0) {
+    for (const NodeId operand : operands) {
+      if (operand < marked_) nodes[operand].set(Node::worth_keeping);
+    }
   }
+  flags &= Node::trainable;
   if (flags && !signature.differentiable) {
     flags = 0;
     has_cuts_ = true;
   }
-  const NodeId first = size();
-  for (std::uint32_t k = 0; k < outputs; ++k) {
-    Node& node = nodes_.emplace_back();
-    node.file = where.file;
-    node.line = where.line;
-    node.signature = id;
-    node.type = signature.outputs[k];
-    node.operands = first_edge;
-    node.arity = static_cast<std::uint32_t>(operands.size());
-    node.generation = generation_;
+  const NodeId first = size_;
+  const auto arity = static_cast<std::uint32_t>(operands.size());
+  nodes[first] = {nullptr,     where.file, where.line,  id, outputs[0],
+                  edge_count_, arity,      generation_, 0,  static_cast<std::uint16_t>(flags)};
+  for (std::uint32_t k = 1; k < outputs.size(); ++k) {
+    Node& node = nodes[first + k] = nodes[first];
+    node.type = outputs[k];
     node.output = k;
-    node.flags = flags;
   }
+  size_ += static_cast<std::uint32_t>(outputs.size());
+  edge_count_ += arity;
   return first;
 }
 
 void Tape::truncate(Extent extent) noexcept {
-  nodes_.resize(extent.nodes);
-  edges_.resize(extent.edges);
+  size_ = static_cast<std::uint32_t>(extent.nodes);
+  edge_count_ = static_cast<std::uint32_t>(extent.edges);
   marked_ = size();
   ++generation_;
   if (extent.nodes == 0) has_cuts_ = false;

@@ -8,6 +8,7 @@
 
 #include "devices/fail.h"
 #include "framework/catalog.h"
+#include "framework/room.h"
 
 namespace ebb::detail {
 
@@ -88,7 +89,7 @@ class Tape : public Anchor {
   /// Null on the planner's tape.
   GraphState* graph() const { return graph_; }
 
-  NodeId size() const { return static_cast<NodeId>(nodes_.size()); }
+  NodeId size() const { return size_; }
   Node& operator[](NodeId id) { return nodes_[id]; }
   const Node& operator[](NodeId id) const { return nodes_[id]; }
   const Type& type(NodeId id) const { return catalog_->type(nodes_[id].type); }
@@ -96,7 +97,7 @@ class Tape : public Anchor {
   /// Valid until the next node is recorded.
   std::span<const NodeId> operands(NodeId id) const {
     const std::uint32_t arity = nodes_[id].arity;
-    return {arity ? &edges_[nodes_[id].operands] : nullptr, arity};
+    return {edges_.data() + (arity > 0 ? nodes_[id].operands : 0), arity};
   }
   Location location(NodeId id) const { return {nodes_[id].file, nodes_[id].line}; }
   Expr expr(NodeId id) { return Expr({this, id, nodes_[id].generation}); }
@@ -119,10 +120,11 @@ class Tape : public Anchor {
   struct Extent {
     std::size_t nodes = 0, edges = 0;
   };
+  Extent extent() const { return {size_, edge_count_}; }
   /// What later nodes use of the present ones becomes worth keeping, as it will outlast them.
   Extent mark() {
     marked_ = size();
-    return {nodes_.size(), edges_.size()};
+    return extent();
   }
   /// Drops the later nodes, whose expressions become invalid for good.
   void truncate(Extent extent) noexcept;
@@ -153,14 +155,16 @@ class Tape : public Anchor {
  private:
   Tape(Catalog& catalog, GraphState* graph) : catalog_(&catalog), graph_(graph) {}
   bool owns(const Handle& handle) const {
-    return handle.index < nodes_.size() && nodes_[handle.index].generation == handle.generation;
+    return handle.index < size_ && nodes_[handle.index].generation == handle.generation;
   }
+  void make_room(std::size_t nodes, std::size_t edges, Location where);
   [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
 
   Catalog* catalog_;
   GraphState* graph_;
-  std::vector<Node> nodes_;
-  std::vector<NodeId> edges_;
+  Room<Node> nodes_;
+  Room<NodeId> edges_;
+  std::uint32_t size_ = 0, edge_count_ = 0;
   std::vector<NodeId> gathered_;
   std::uint32_t generation_ = 1;
   NodeId marked_ = 0;  ///< the nodes before the latest mark

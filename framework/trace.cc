@@ -91,7 +91,7 @@ void define_op(Trace& trace, const Catalog& catalog) {
 }
 
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
-              std::uint32_t rows, Feedback* feedback) {
+              std::uint32_t rows) {
   std::vector<BatchValue> values(operands.begin(), operands.end()), inputs;
   for (const Trace::Step& step : trace.steps) {
     const Tape::Site site(tape, step.where);
@@ -103,9 +103,10 @@ NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const Ba
   std::vector<NodeId> outputs;
   for (const std::uint32_t output : trace.outputs) {
     const BatchValue& value = values[output];
-    outputs.push_back(batched && !value.batched ? routes->repeat(value.node, rows) : value.node);
+    const bool repeats = routes && batched && !value.batched;
+    outputs.push_back(repeats ? routes->repeat(value.node, rows) : value.node);
   }
-  return record_junction(tape, outputs, feedback);
+  return record_junction(tape, outputs);
 }
 
 }  // namespace ebb::detail

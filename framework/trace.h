@@ -42,6 +42,7 @@ struct Trace : Op {
   bool training = true;
   std::vector<TypeId> argument_types;
   std::int64_t serial = 0;
+  std::optional<SignatureId> signature;  ///< of its calls, from the first on
 
   std::vector<Hidden> hidden;
   std::vector<IndexUse> index_uses;
@@ -58,6 +59,6 @@ void define_op(Trace& trace, const Catalog& catalog);
 /// Records the body for `rows` calls at once. Gives the first of its outputs, which follow each
 /// other, and are batched if any operand is. `routes` may be null if none is.
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
-              std::uint32_t rows, Feedback* feedback = nullptr);
+              std::uint32_t rows);
 
 }  // namespace ebb::detail

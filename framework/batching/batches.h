@@ -2,14 +2,26 @@
 #pragma once
 
 #include "devices/loop.h"
-#include "framework/batching/entries.h"
+#include "framework/batching/classes.h"
 
 namespace ebb::detail {
 
 struct Batch {
   std::uint32_t first = 0, count = 0;  ///< among the members
-  /// Set for calls of one cell that feed each other. A level needs only earlier levels.
-  std::vector<Loop::Level> levels;
+  ClassId op_class = Classes::none;
+  std::uint64_t weights = 0;  ///< of the first 64 operands, those known to be common to all
+};
+
+/// Batches that run as one loop. Each is a stage, and holds that op for all levels: a row of the
+/// loop is one op of each stage. The stages' outputs, in order, are the loop's values.
+struct Recurrence {
+  static constexpr std::uint32_t from_outside = ~std::uint32_t{0};
+
+  std::uint32_t first_batch = 0, stages = 0;
+  std::vector<Loop::Level> levels;  ///< a level needs only earlier levels
+  /// For each operand of each stage: the value in the same row, or `from_outside` of the level.
+  std::vector<std::uint32_t> operands;
+  std::vector<bool> exported;  ///< by value: whether anything but its own row uses it
 };
 
 /// Ops of one kind that did not all run as one batch.
@@ -20,18 +32,22 @@ struct BatchNote {
 };
 
 struct Batches {
-  explicit Batches(std::pmr::memory_resource* memory) : members(memory), original(memory) {}
+  explicit Batches(std::pmr::memory_resource* memory) : members(memory) {}
 
-  std::vector<Batch> all;             ///< each after those that it needs
-  std::pmr::vector<EntryId> members;  ///< heads
-  /// By entry: itself, or an earlier one with the same value. Only originals are members.
-  std::pmr::vector<EntryId> original;
+  std::span<EntryId> members_of(const Batch& batch) {
+    return std::span(members).subspan(batch.first, batch.count);
+  }
+
+  std::vector<Batch> all;             ///< each after those that it needs, recurrences aside
+  std::pmr::vector<EntryId> members;  ///< heads, but for repeats
+  std::vector<Recurrence> recurrences;
+  std::vector<Repeat> repeats;
   std::vector<BatchNote> notes;
 };
 
 /// Also points the entries' operands at the originals.
 Batches find_batches(const Catalog& catalog, Entries& entries);
 /// Each op alone, in the request's order.
-Batches no_batches(const Entries& entries);
+Batches no_batches(const Catalog& catalog, const Entries& entries);
 
 }  // namespace ebb::detail

@@ -8,27 +8,45 @@ namespace ebb::detail {
 using ClassId = std::uint32_t;
 
 struct OpClass {
-  SignatureId signature = 0;
+  EntryId example = 0;
+  std::uint32_t outputs = 0;
+  /// Positions among the operands. A leaf that all its ops have in common is a weight and no more;
+  /// a computed one is in both lists.
+  std::vector<std::uint32_t> weights = {}, others = {};
   /// Why its ops must run one by one, or null.
   const char* obstacle = nullptr;
   /// It depends on parameters and constants alone.
   bool invariant = false;
   /// It uses a weight or is a cell, so it is worth gathering its operands to make one batch.
   bool heavy = false;
+  /// It is a cell, or multiplies by a parameter, which a loop keeps packed or on chip. Other
+  /// recurrences do better without: their levels fuse with each other, and share memory.
+  bool worth_a_loop = false;
+  /// A light op gains less from a batch than gathering such operands would cost.
+  bool large = false;
+};
+
+/// An invariant value that an earlier entry has too. So a weight is the same weight even if each
+/// sample transposes or scales it anew.
+struct Repeat {
+  EntryId entry = 0, original = 0;
 };
 
 struct Classes {
   static constexpr ClassId none = ~ClassId{0};
+  struct Member {
+    EntryId head = 0;
+    ClassId op_class = 0;
+  };
 
-  explicit Classes(std::pmr::memory_resource* memory) : of(memory), original(memory) {}
+  explicit Classes(std::pmr::memory_resource* memory) : members(memory), uses(memory) {}
 
   std::vector<OpClass> all;
-  std::pmr::vector<ClassId> of;  ///< by entry; none for leaves and repeats
+  std::pmr::vector<Member> members;  ///< the ops but for repeats, in the request's order
   /// For each class, those that make its operands, perhaps more than once.
   std::vector<std::vector<ClassId>> needs;
-  /// By entry: itself, or an earlier invariant with the same value. So a weight is the same
-  /// weight even if each sample transposes or scales it anew.
-  std::pmr::vector<EntryId> original;
+  std::pmr::vector<std::uint32_t> uses;  ///< by entry; being the loss counts as one
+  std::vector<Repeat> repeats;
 };
 
 /// Also points the entries' operands at the originals.

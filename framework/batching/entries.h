@@ -1,49 +1,39 @@
-// A request's key, decoded.
+// A request's entries as the planner sees them.
 #pragma once
 
 #include "framework/planner/request.h"
 
 namespace ebb::detail {
 
-using EntryId = std::uint32_t;
+class Entries {
+ public:
+  Entries(const Catalog& catalog, const Request& request);
 
-/// One value of a request. An op is known by its head: the entry of its first output.
-struct Entry {
-  std::uint32_t flags = 0;
-  TypeId type = 0;
-  SignatureId signature = 0;
-  EntryId head = 0;
-  std::uint32_t first_operand = 0, arity = 0;
-  std::uint32_t binding = 0;  ///< of the stored value; a gradient's is the next
-  /// Whether gradients flow from the loss through this op, or to this leaf, and on to a parameter.
-  bool active = false;
-
-  bool has(std::uint32_t any) const { return (flags & any) != 0; }
-  bool is_leaf() const { return has(Request::leaf); }
-};
-
-struct Entries {
-  explicit Entries(std::pmr::memory_resource* memory) : all(memory), edges(memory) {}
-
-  std::pmr::vector<Entry> all;
-  std::pmr::vector<EntryId> edges;
-  std::uint32_t loss = Request::no_loss;
-
-  EntryId size() const { return static_cast<EntryId>(all.size()); }
-  const Entry& operator[](EntryId id) const { return all[id]; }
-  std::span<const EntryId> operands(EntryId id) const {
-    return std::span(edges).subspan(all[id].first_operand, all[id].arity);
+  EntryId size() const { return static_cast<EntryId>(all_.size()); }
+  const Entry& operator[](EntryId id) const { return all_[id]; }
+  std::span<const EntryId> operands(EntryId head) const {
+    return {edges.data() + all_[head].first_operand, all_[head].arity};
   }
-  bool is_op(EntryId id) const { return all[id].head == id && !all[id].is_leaf(); }
+  /// Whether gradients flow from the loss through this op, or to this leaf, and on to a parameter.
+  bool is_active(EntryId head) const { return active_[head] != 0; }
   /// Whether the values of all the op's outputs are there already.
   bool is_stored(EntryId head) const {
-    for (EntryId id = head; id < size() && all[id].head == head; ++id) {
-      if (!all[id].has(Request::stored)) return false;
+    for (EntryId id = head; id < size() && all_[id].head == head; ++id) {
+      if (!all_[id].has(Entry::stored)) return false;
     }
     return true;
   }
-};
 
-Entries decode(const Catalog& catalog, const Request& request);
+  /// A copy, which batching points at the first of equal values.
+  std::pmr::vector<EntryId> edges;
+  std::span<const EntryId> heads;
+  EntryId loss;
+
+ private:
+  void find_active(const Catalog& catalog);
+
+  std::span<const Entry> all_;
+  std::pmr::vector<std::uint16_t> active_;  ///< not bytes, a store to which may alias anything
+};
 
 }  // namespace ebb::detail

@@ -10,22 +10,34 @@ namespace {
 /// Up to this many terms in a row, each gets a table of its own and the sum fuses with its readers.
 constexpr std::uint32_t max_tables = 4;
 
+/// Until connect_loops(), a back link's row has this plus its source for a buffer, and its row for
+/// an offset.
+constexpr BufferId first_open_buffer = BufferId{1} << 31;
+
 class RouteLowering {
  public:
   explicit RouteLowering(Lowering& node)
       : node_(node),
         route_(*static_cast<const Route*>(node.payload())),
+        links_(route_.links),
         type_(node.type()),
         rows_(route_.whole ? 1 : static_cast<std::size_t>(type_.shape[0])),
         row_shape_(route_.whole ? type_.shape : without_rows(type_.shape)) {}
 
   View run() {
     if (const std::optional<View> view = as_view()) return *view;
-    std::vector<std::uint32_t> terms(rows_);
-    std::uint32_t most = 0;
-    for (const Link& link : route_.links) {
-      if (is_connected(link)) most = std::max(most, ++terms[link.to]);
+    const bool all_connected = std::ranges::none_of(route_.back_sources, [&](std::uint32_t slot) {
+      return route_.feedback->sources[slot] == no_node;
+    });
+    if (!all_connected) {
+      std::ranges::copy_if(links_, std::back_inserter(connected_), [&](const Link& link) {
+        return link.kind != Link::Kind::back || route_.feedback->sources[link.source] != no_node;
+      });
+      links_ = connected_;
     }
+    terms_.resize(rows_);
+    std::uint32_t most = 0;
+    for (const Link& link : links_) most = std::max(most, ++terms_[link.to]);
     if (most == 0) return node_.constant(0);
     if (route_.whole) return most > max_tables ? sum_all() : sum_values();
     return most > max_tables && !route_.feedback ? scatter() : sum_tables(most);
@@ -37,10 +49,6 @@ class RouteLowering {
     BufferId buffer = 0;
     std::size_t first = 0, pitch = 0;  ///< bytes
   };
-
-  bool is_connected(const Link& link) const {
-    return link.kind != Link::Kind::back || route_.feedback->sources[link.source] != no_node;
-  }
 
   View value_of(const Link& link) const {
     if (link.kind == Link::Kind::binding) return node_.binding(link.source);
@@ -77,18 +85,30 @@ class RouteLowering {
   }
 
   Row address_of(const Link& link) {
+    if (link.kind == Link::Kind::back) {
+      return {first_open_buffer + link.source, static_cast<std::size_t>(link.row)};
+    }
     if (link.kind == Link::Kind::binding) {
-      if (node_.binding_layout(link.source) == layout_) return {link.source, 0};
-      const View value = node_.dense(node_.binding(link.source), type_.dtype, layout_);
-      return {value.buffer, value.byte_offset()};
+      return node_.binding_layout(link.source) == layout_ ? Row{link.source, 0}
+                                                          : copy_of(link.source);
     }
-    if (link.source != last_source_) {
-      const auto [place, is_new] = sources_.try_emplace(last_source_ = link.source);
-      if (is_new) place->second = rows_of(link.source, link.row == whole_value);
-      last_rows_ = place->second;
-    }
+    if (link.source != last_source_) turn_to(link);
     const auto row = static_cast<std::size_t>(std::max(link.row, 0));
     return {last_rows_.buffer, last_rows_.first + row * last_rows_.pitch};
+  }
+
+  [[gnu::noinline]] Row copy_of(std::uint32_t binding) {
+    const View value = node_.dense(node_.binding(binding), type_.dtype, layout_);
+    return {targets_.emplace_back(value.buffer), value.byte_offset()};
+  }
+
+  [[gnu::noinline]] void turn_to(const Link& link) {
+    const auto [place, is_new] = sources_.try_emplace(last_source_ = link.source);
+    if (is_new) {
+      place->second = rows_of(link.source, link.row == whole_value);
+      targets_.push_back(place->second.buffer);
+    }
+    last_rows_ = place->second;
   }
 
   View sum_values() {
@@ -102,29 +122,22 @@ class RouteLowering {
       layout_ = layout_of(value_of(route_.links[0])).value_or(Layout::row_major);
     }
     Row zeros;
-    if (route_.links.size() < count * rows_ || route_.feedback) {
-      zeros.buffer = node_.dense({.dtype = type_.dtype, .shape = row_shape_}, type_.dtype).buffer;
+    if (links_.size() < count * rows_) {
+      zeros.buffer = targets_.emplace_back(node_.zeros(Type{row_shape_, type_.dtype}.bytes()));
     }
-    std::vector<Row> rows(count * rows_, zeros);
-    std::vector<std::uint32_t> terms(rows_);
-    std::vector<Lowering::BackRow> back_rows;
-    for (const Link& link : route_.links) {
-      if (!is_connected(link)) continue;
-      const std::uint32_t table = terms[link.to]++;
-      if (link.kind == Link::Kind::back) {
-        back_rows.push_back({table, link.to, route_.feedback->sources[link.source], link.row});
-      } else {
-        rows[table * rows_ + link.to] = address_of(link);
-      }
+    const std::size_t first = node_.rows().size();
+    node_.rows().resize(first + count * rows_, zeros);
+    Row* const rows = &node_.rows()[first];
+    if (count == 1) {
+      for (const Link& link : links_) rows[link.to] = address_of(link);
+    } else {
+      std::ranges::fill(terms_, 0);
+      for (const Link& link : links_) rows[terms_[link.to]++ * rows_ + link.to] = address_of(link);
     }
     std::vector<View> tables;
     for (std::size_t k = 0; k < count; ++k) {
-      tables.push_back(node_.table(std::span(rows).subspan(k * rows_, rows_), row_shape_, layout_));
-    }
-    if (route_.feedback) {
-      auto& pending = node_.back_rows()[route_.feedback];
-      for (Lowering::BackRow& row : back_rows) row.table = tables[row.table].buffer;
-      pending.insert(pending.end(), back_rows.begin(), back_rows.end());
+      tables.push_back(node_.table(first + k * rows_, rows_, targets_, row_shape_, layout_));
+      if (route_.feedback) node_.open_tables()[route_.feedback].push_back(tables.back().buffer);
     }
     View sum = node_.allocate(type_.shape, type_.dtype, layout_);
     node_.copy(sum, tables[0]);
@@ -138,10 +151,12 @@ class RouteLowering {
 
   /// All terms side by side.
   View gather_terms() {
-    std::vector<Row> rows;
-    rows.reserve(route_.links.size());
-    for (const Link& link : route_.links) rows.push_back(address_of(link));
-    return node_.computable(node_.table(rows, {row_shape_.size()}, Layout::row_major));
+    const std::size_t first = node_.rows().size();
+    node_.rows().resize(first + links_.size());
+    std::ranges::transform(links_, &node_.rows()[first],
+                           [&](const Link& link) { return address_of(link); });
+    return node_.computable(
+        node_.table(first, links_.size(), targets_, {row_shape_.size()}, Layout::row_major));
   }
 
   View sum_all() {
@@ -164,6 +179,10 @@ class RouteLowering {
 
   Lowering& node_;
   const Route& route_;
+  std::span<const Link> links_;  ///< but for those back to a gradient that there is none of
+  std::vector<Link> connected_;
+  std::vector<std::uint32_t> terms_;  ///< by row
+  std::vector<BufferId> targets_;
   const Type& type_;
   std::size_t rows_;
   Shape row_shape_;
@@ -173,28 +192,47 @@ class RouteLowering {
   Rows last_rows_;
 };
 
+void note_once(std::vector<BufferId>& list, BufferId buffer) {
+  if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
+}
+
+/// Points a table's open rows at the feedback's sources, and adds both to the loop.
+void close_table(BufferId table, const Feedback& feedback, const Lowering& lowering,
+                 Schedule& schedule, ScheduledLoop& loop) {
+  const std::span<const BufferId> known = schedule.targets_of(table);
+  std::vector<BufferId> targets(known.begin(), known.end());
+  BufferId open = 0, buffer = 0;
+  std::size_t first = 0, pitch = 0;
+  for (Row& row : std::span(schedule.rows)
+                      .subspan(schedule.buffers[table].first, schedule.rows_of(table).size())) {
+    if (row.buffer < first_open_buffer) continue;
+    if (row.buffer != open) {
+      open = row.buffer;
+      const View& source = lowering.view(feedback.sources[open - first_open_buffer]);
+      buffer = source.buffer;
+      first = source.byte_offset();
+      pitch = static_cast<std::size_t>(source.stride(0)) * size_of(source.dtype);
+      note_once(loop.sources, buffer);
+      note_once(targets, buffer);
+    }
+    row = {buffer, first + row.byte_offset * pitch};
+  }
+  schedule.set_targets(table, targets);
+  loop.tables.push_back(table);
+}
+
 }  // namespace
 
 void lower_route(Lowering& node) { node.give(RouteLowering(node).run()); }
 
 void connect_loops(const Routes& routes, Lowering& lowering, Schedule& schedule) {
-  const auto note = [](std::vector<BufferId>& list, BufferId buffer) {
-    if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
-  };
   for (const Feedback& feedback : routes.feedbacks()) {
-    const auto found = lowering.back_rows().find(&feedback);
-    if (found == lowering.back_rows().end() || found->second.empty()) continue;
+    const auto found = lowering.open_tables().find(&feedback);
+    if (found == lowering.open_tables().end()) continue;
     ScheduledLoop& loop = schedule.loops.emplace_back();
     loop.levels = feedback.levels;
-    for (const Lowering::BackRow& row : found->second) {
-      const View& source = lowering.view(row.source);
-      const auto offset = static_cast<std::size_t>(source.offset + row.row * source.stride(0));
-      schedule.rows[schedule.buffers[row.table].first + row.to] = {source.buffer,
-                                                                   offset * size_of(source.dtype)};
-      note(loop.tables, row.table);
-      note(loop.sources, source.buffer);
-    }
-    for (const BufferId table : loop.tables) schedule.list_targets(table);
+    for (const BufferId table : found->second)
+      close_table(table, feedback, lowering, schedule, loop);
   }
 }
 

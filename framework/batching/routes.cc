@@ -16,7 +16,7 @@ class RowTerms final : public DeferredTerms {
   static constexpr std::size_t slot = 0;
   RowTerms(Routes& routes, bool whole) : routes_(routes) { route_.whole = whole; }
 
-  void add(const Link& link) { route_.links.push_back(link); }
+  std::vector<Link>& links() { return route_.links; }
   NodeId total(TypeId type) override { return routes_.add(type, std::move(route_)); }
 
  private:
@@ -30,12 +30,22 @@ void route_gradient(Backward& node) {
   if (route.feedback) {
     dy = route.feedback->gradient->sources[route.reader] = record_dense_rows(node.tape(), dy);
   }
+  NodeId source = no_node;
+  std::vector<Link>* terms = nullptr;
   for (const Link& link : route.links) {
-    if (link.kind != Link::Kind::node || !node.wants_node(link.source)) continue;
+    if (link.kind != Link::Kind::node) continue;
     const bool whole = link.row == whole_value;
-    node.deferred<RowTerms>(link.source, *route.owner, whole)
-        .add({Link::Kind::node, dy, route.whole ? whole_value : static_cast<std::int32_t>(link.to),
-              whole ? 0 : static_cast<std::uint32_t>(link.row)});
+    if (link.source != source) {
+      const bool is_first = std::exchange(source, link.source) == no_node;
+      terms = node.wants_node(source)
+                  ? &node.deferred<RowTerms>(source, *route.owner, whole).links()
+                  : nullptr;
+      if (terms && is_first && terms->empty()) terms->reserve(route.links.size());
+    }
+    if (!terms) continue;
+    terms->push_back({Link::Kind::node, dy,
+                      route.whole ? whole_value : static_cast<std::int32_t>(link.to),
+                      whole ? 0 : static_cast<std::uint32_t>(link.row)});
   }
 }
 
@@ -48,6 +58,8 @@ NodeId returning_gradient(Backward& node, Feedback& forward, std::uint32_t k) {
   Route back;
   back.feedback = forward.gradient;
   for (const Route* reader : forward.readers) {
+    if (std::ranges::find(reader->back_sources, k) == reader->back_sources.end()) continue;
+    back.links.reserve(back.links.size() + reader->links.size());
     for (const Link& link : reader->links) {
       if (link.kind != Link::Kind::back || link.source != k) continue;
       back.links.push_back({Link::Kind::back, reader->reader, static_cast<std::int32_t>(link.to),
@@ -99,6 +111,7 @@ constexpr Op junction_op{.name = "cell",
 NodeId Routes::add(TypeId type, Route route, NodeId also) {
   Route& kept = routes_.emplace_back(std::move(route));
   kept.owner = this;
+  link_count_ += kept.links.size();
   if (kept.feedback) {
     kept.reader = static_cast<std::uint32_t>(kept.feedback->readers.size());
     kept.feedback->readers.push_back(&kept);
@@ -106,10 +119,17 @@ NodeId Routes::add(TypeId type, Route route, NodeId also) {
   operands_.clear();
   if (also != no_node) operands_.push_back(also);
   if (listed_.size() < tape_.size()) listed_.resize(2 * std::size_t{tape_.size()});
-  for (const Link& link : kept.links) {
-    if (link.kind != Link::Kind::node) continue;
-    if (std::exchange(listed_[link.source], routes_.size()) != routes_.size()) {
-      operands_.push_back(link.source);
+  const auto differs = [](const Link& a, const Link& b) {
+    return a.kind != b.kind || a.source != b.source;
+  };
+  for (auto link = kept.links.begin(); link != kept.links.end(); ++link) {
+    if (link != kept.links.begin() && !differs(link[-1], *link)) continue;
+    if (link->kind == Link::Kind::node) {
+      if (std::exchange(listed_[link->source], routes_.size()) == routes_.size()) continue;
+      operands_.push_back(link->source);
+    } else if (link->kind == Link::Kind::back &&
+               std::ranges::find(kept.back_sources, link->source) == kept.back_sources.end()) {
+      kept.back_sources.push_back(link->source);
     }
   }
   const std::int64_t attribute = type;

@@ -13,7 +13,7 @@ namespace ebb::detail {
 inline constexpr std::int32_t whole_value = -1;
 
 struct Link {
-  enum class Kind : std::uint8_t {
+  enum class Kind : std::uint32_t {
     node,     ///< `source` is an earlier node
     binding,  ///< `source` is one of the request's bindings
     back,     ///< `source` is a place in the route's `feedback`: a node that comes later
@@ -42,7 +42,8 @@ struct Route {
   std::vector<Link> links = {};
   bool whole = false;  ///< the result is one row, with no batch axis
   Feedback* feedback = nullptr;
-  std::uint32_t reader = 0;  ///< its place among the feedback's readers
+  std::uint32_t reader = 0;                      ///< its place among the feedback's readers
+  std::vector<std::uint32_t> back_sources = {};  ///< of its back links, each once
 };
 
 /// Records routes onto the planner's tape, and owns their links.
@@ -62,6 +63,8 @@ class Routes {
   Feedback& add_feedback(std::span<const Loop::Level> levels);
   const std::deque<Feedback>& feedbacks() const { return feedbacks_; }
 
+  std::size_t link_count() const { return link_count_; }
+
   /// Null if the node is no route.
   static const Route* route_of(const Tape& tape, NodeId id);
 
@@ -69,6 +72,7 @@ class Routes {
   Tape& tape_;
   std::deque<Route> routes_;
   std::deque<Feedback> feedbacks_;
+  std::size_t link_count_ = 0;
   std::vector<NodeId> operands_;
   std::vector<std::size_t> listed_;  ///< by node: the last route that has it as an operand
 };

@@ -29,11 +29,19 @@ class Launcher {
       plan_.devices.push_back(
           {footprint, 0, std::vector<Address>(footprint.tables / sizeof(void*))});
     }
-    for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
-      std::size_t slot = placement_.offsets[id] / sizeof(void*);
+    if (schedule_.rows.empty()) return;
+    std::vector<Address> starts(schedule_.buffers.size());
+    for (BufferId id = 0; id < starts.size(); ++id)
+      starts[id] = address_of(schedule_, placement_, {id});
+    for (BufferId id = 0; id < starts.size(); ++id) {
+      const Storage& buffer = schedule_.buffers[id];
+      if (buffer.kind != Storage::Kind::table) continue;
+      Address* slot =
+          &plan_.devices[buffer.device].table_rows[placement_.offsets[id] / sizeof(void*)];
       for (const Row& row : schedule_.rows_of(id)) {
-        plan_.devices[schedule_.buffers[id].device].table_rows[slot++] =
-            address_of(schedule_, placement_, row);
+        const Address start =
+            row.buffer == View::no_buffer ? Address{Address::number} : starts[row.buffer];
+        *slot++ = {start.base, start.offset + row.byte_offset};
       }
     }
   }

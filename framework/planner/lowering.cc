@@ -35,10 +35,11 @@ Lowering::Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bi
   schedule.buffers.reserve(bindings_.size() + tape.size());
   schedule.steps.reserve(tape.size());
   schedule.operands.reserve(3 * std::size_t{tape.size()});
-  for (const Binding& binding : bindings_) {
-    schedule.buffers.push_back({Storage::Kind::external, catalog.type(binding.type).device, 0,
-                                catalog.bytes(binding.type)});
-  }
+  schedule.buffers.resize(bindings_.size());
+  std::ranges::transform(bindings_, schedule.buffers.begin(), [&](const Binding& binding) {
+    return Storage{Storage::Kind::external, catalog.type(binding.type).device, 0,
+                   catalog.bytes(binding.type)};
+  });
 }
 
 void Lowering::visit(NodeId id) {
@@ -124,12 +125,30 @@ View Lowering::integers(std::span<const Row> rows) {
 }
 
 View Lowering::table(std::span<const Row> rows, const Shape& row_shape, Layout layout) {
-  const BufferId buffer = integers(rows).buffer;
-  schedule_.list_targets(buffer);
-  View result = broadcast(dense_view(buffer, row_shape, type().dtype, layout),
-                          with_rows(rows.size(), row_shape));
+  std::vector<BufferId> targets;
+  for (const Row& row : rows) {
+    if (targets.empty() || targets.back() != row.buffer) targets.push_back(row.buffer);
+  }
+  schedule_.rows.insert(schedule_.rows.end(), rows.begin(), rows.end());
+  return table(schedule_.rows.size() - rows.size(), rows.size(), targets, row_shape, layout);
+}
+
+View Lowering::table(std::size_t first, std::size_t count, std::span<const BufferId> targets,
+                     const Shape& row_shape, Layout layout) {
+  const BufferId buffer = add_buffer(Storage::Kind::table, count * sizeof(void*), first);
+  schedule_.set_targets(buffer, targets);
+  View result =
+      broadcast(dense_view(buffer, row_shape, type().dtype, layout), with_rows(count, row_shape));
   result.access = Access::table;
   return result;
+}
+
+BufferId Lowering::zeros(std::size_t bytes) {
+  if (zeros_ == View::no_buffer || schedule_.buffers[zeros_].device != device_ ||
+      schedule_.buffers[zeros_].bytes < bytes) {
+    zeros_ = dense({.shape = {(bytes + 3) / 4}}, DType::f32).buffer;
+  }
+  return zeros_;
 }
 
 View Lowering::transfer(const View& view) {

@@ -24,13 +24,6 @@ class Lowering {
     Layout layout = Layout::row_major;
     bool unaligned = false;
   };
-  /// A row of a table that points at a node that has yet to be lowered.
-  struct BackRow {
-    BufferId table = 0;
-    std::uint32_t to = 0;
-    NodeId source = 0;
-    std::int32_t row = 0;
-  };
 
   /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.
   Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bindings, bool has_loops);
@@ -44,8 +37,8 @@ class Lowering {
   const View& view(NodeId id) const { return views_[id]; }
   View binding(std::uint32_t slot) const;
   Layout binding_layout(std::uint32_t slot) const { return bindings_[slot].layout; }
-  /// By the feedback that they belong to.
-  std::map<const void*, std::vector<BackRow>>& back_rows() { return back_rows_; }
+  /// Tables with rows that point at nodes yet to be lowered, by the feedback that they belong to.
+  std::map<const void*, std::vector<BufferId>>& open_tables() { return open_tables_; }
 
   // The current node.
   const Op& op() const { return *tape_.signature(node_).op; }
@@ -77,6 +70,12 @@ class Lowering {
   /// Dense values of the node's element type as the rows of a new first axis, read in place through
   /// an index table. Only map(), copy() and dense() can take the result.
   View table(std::span<const Row> rows, const Shape& row_shape, Layout layout);
+  /// The same for rows that the caller adds to the schedule. They point only into `targets`.
+  View table(std::size_t first, std::size_t count, std::span<const BufferId> targets,
+             const Shape& row_shape, Layout layout);
+  std::pmr::vector<Row>& rows() { return schedule_.rows; }
+  /// Holds at least that many zero bytes.
+  BufferId zeros(std::size_t bytes);
   /// The rows' offsets, as a vector of i64.
   View integers(std::span<const Row> rows);
   /// The view, of the first input's device, on the current one.
@@ -123,7 +122,7 @@ class Lowering {
   Schedule& schedule_;
   std::vector<Binding> bindings_;
   bool has_loops_;
-  std::map<const void*, std::vector<BackRow>> back_rows_;
+  std::map<const void*, std::vector<BufferId>> open_tables_;
   std::pmr::vector<View> views_;
   std::vector<bool> bound_;
   NodeId node_ = 0, next_output_ = 0;
@@ -134,6 +133,7 @@ class Lowering {
     View from, to;
   };
   std::vector<Copy> copies_;
+  BufferId zeros_ = View::no_buffer;      ///< the latest
   std::vector<std::uint32_t> last_copy_;  ///< by buffer, counting from 1
   std::map<std::pair<NodeId, Layout>, View> dense_values_;
 };

@@ -10,14 +10,14 @@
 namespace ebb::detail {
 namespace {
 
-std::vector<Lowering::Binding> bindings_of(const Entries& entries) {
-  std::vector<Lowering::Binding> bindings;
-  for (const Entry& entry : entries.all) {
+std::vector<Lowering::Binding> bindings_of(const Request& request) {
+  std::vector<Lowering::Binding> bindings(request.bindings.size());
+  for (const Entry& entry : request.entries) {
+    if (!entry.has(Entry::stored)) continue;
     const Layout layout =
-        entry.has(Request::channels_last) ? Layout::channels_last : Layout::row_major;
-    if (entry.has(Request::stored))
-      bindings.push_back({entry.type, layout, entry.has(Request::unaligned)});
-    if (entry.has(Request::gradient)) bindings.push_back({entry.type});
+        entry.has(Entry::channels_last) ? Layout::channels_last : Layout::row_major;
+    bindings[entry.binding] = {entry.type, layout, entry.has(Entry::unaligned)};
+    if (entry.has(Entry::gradient)) bindings[entry.binding + 1] = {entry.type};
   }
   return bindings;
 }
@@ -31,11 +31,12 @@ class Planner {
         program_(make_program(graph, request, passes.batching)),
         entries_(program_.entries),
         schedule_(graph.catalog().planning()),
-        lowering_(*program_.tape, schedule_, bindings_of(entries_),
+        lowering_(*program_.tape, schedule_, bindings_of(request),
                   !program_.routes->feedbacks().empty()),
         values_(program_.tape->size()) {}
 
   Plan run() {
+    schedule_.rows.reserve(program_.routes->link_count() * 3 / 2);
     lower_program();
     connect_loops(*program_.routes, lowering_, schedule_);
     keep_before_fusion();
@@ -46,7 +47,7 @@ class Planner {
     form_loops(schedule_, passes_.fusion);
     if (passes_.fusion) fuse_maps(schedule_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
-    if (!program_.is_backward() || !passes_.placement) keep_written();
+    if (!request_.is_backward() || !passes_.placement) keep_written();
     const std::vector<Device>& devices = graph_.catalog().devices();
     const Placement placement = place(schedule_, devices.size(), passes_.placement);
     list_effects(placement);
@@ -60,8 +61,7 @@ class Planner {
   /// What becomes of one of the program's nodes.
   struct Value {
     bool computed = false;
-    bool placed = false;   ///< it holds entries
-    bool batched = false;  ///< as its rows
+
     bool wanted = false, again = false;
     /// If kept: the buffer that it fills, and the layout of each entry.
     BufferId buffer = View::no_buffer;
@@ -92,16 +92,18 @@ class Planner {
     const bool is_first = gradients_.insert(term.parameter).second;
     const View gradient = lowering_.binding(entry.binding + 1);
     const View& value = lowering_.view(term.term);
-    if (is_first && !entry.has(Request::adds)) return lowering_.copy(gradient, value);
+    if (is_first && !entry.has(Entry::adds)) return lowering_.copy(gradient, value);
     lowering_.map(gradient, std::array{gradient, value},
                   [](const Scalar* x) { return x[0] + x[1]; });
   }
 
   /// False if the view is only a window on other values. Those cost nothing to make again.
-  bool keep(Value& value, const View& view) {
+  bool keep(NodeId id, const View& view) {
+    Value& value = values_[id];
     if (!schedule_.is_whole(view) || schedule_.buffers[view.buffer].kind == Storage::Kind::external)
       return false;
-    const std::optional<Layout> layout = layout_of(value.batched ? row_of(view, 0) : view);
+    const std::optional<Layout> layout =
+        layout_of(program_.facts[id].batched ? row_of(view, 0) : view);
     if (!layout || (value.wanted && layout != Layout::row_major)) return false;
     schedule_.buffers[view.buffer].kind = Storage::Kind::result;
     value.buffer = view.buffer;
@@ -114,31 +116,27 @@ class Planner {
     lowering_.visit(id);
     const View copy = lowering_.allocate(view.shape, view.dtype);
     lowering_.copy(copy, view);
-    keep(values_[id], copy);
+    keep(id, copy);
   }
 
   void keep_before_fusion() {
-    for (EntryId id = 0; id < entries_.size(); ++id) {
-      const Place& place = program_.places[id];
-      if (place.node == no_node) continue;
-      Value& value = values_[place.node];
-      value.placed = true;
-      value.batched = place.row != whole_value;
-      value.wanted |= entries_[id].has(Request::wanted);
-      value.again |= entries_[id].has(Request::again);
+    for (const EntryId id : request_.notable) {
+      Value& value = values_[program_.places[id].source];
+      value.wanted |= entries_[id].has(Entry::wanted);
+      value.again |= entries_[id].has(Entry::again);
     }
     for (NodeId id = 0; id < values_.size(); ++id) {
       Value& value = values_[id];
       const View& view = lowering_.view(id);
-      if (value.wanted && !keep(value, view)) keep_copy(id);
+      if (value.wanted && !keep(id, view)) keep_copy(id);
       // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
       // A cell's other outputs are the state that its next call will need.
       const bool likely =
-          value.again || (program_.facts[id].cell_output && !program_.is_backward());
-      if (!likely || !value.computed || value.wanted || keep(value, view)) continue;
+          value.again || (program_.facts[id].cell_output && !request_.is_backward());
+      if (!likely || !value.computed || value.wanted || keep(id, view)) continue;
       // A request for one piece of a split lists them all, so many pieces are worth their copies.
       constexpr std::size_t few_outputs = 16;
-      if (value.again && !program_.is_backward() &&
+      if (value.again && !request_.is_backward() &&
           program_.tape->signature(id).outputs.size() > few_outputs) {
         keep_copy(id);
       }
@@ -156,30 +154,40 @@ class Planner {
     for (NodeId id = 0; id < values_.size(); ++id) {
       Value& value = values_[id];
       const View& view = lowering_.view(id);
-      if (value.placed && value.computed && value.buffer == View::no_buffer &&
+      if (program_.facts[id].placed && value.computed && value.buffer == View::no_buffer &&
           !view.is_constant() && written[view.buffer] == view.shape.size()) {
-        keep(value, view);
+        keep(id, view);
       }
     }
   }
 
   void list_effects(const Placement& placement) {
     plan_.gradients.assign(gradients_.begin(), gradients_.end());
-    plan_.computed.reserve(entries_.size());
-    for (EntryId id = 0; id < entries_.size(); ++id) {
-      const Entry& entry = entries_[id];
-      const Place& place = program_.places[id];
-      plan_.differentiated += entry.active && !entry.is_leaf();
-      if (place.node == no_node) continue;
-      const Value& value = values_[place.node];
-      if (value.computed && !entry.has(Request::stored)) plan_.computed.push_back(id);
-      if (value.buffer == View::no_buffer ||
-          (entry.has(Request::stored) && !entry.has(Request::wanted)))
-        continue;
-      const std::size_t row = value.batched ? static_cast<std::size_t>(place.row) : 0;
-      const Row start{value.buffer, row * graph_.catalog().bytes(entry.type)};
-      plan_.results.push_back({id, address_of(schedule_, placement, start), value.layout});
+    for (const EntryId head : entries_.heads) {
+      if (entries_.is_active(head)) plan_.differentiated += outputs_of(head);
     }
+    plan_.computed.resize(entries_.size());
+    std::uint32_t* computed = plan_.computed.data();
+    for (EntryId id = 0; id < entries_.size(); ++id) {
+      const Place& place = program_.places[id];
+      if (place.kind != Link::Kind::node) continue;
+      const Value& value = values_[place.source];
+      if (value.computed && !entries_[id].has(Entry::stored)) *computed++ = id;
+      if (value.buffer != View::no_buffer) add_result(id, value, placement);
+    }
+    plan_.computed.resize(static_cast<std::size_t>(computed - plan_.computed.data()));
+  }
+
+  std::size_t outputs_of(EntryId head) const {
+    return graph_.catalog().signature(entries_[head].signature).outputs.size();
+  }
+
+  void add_result(EntryId id, const Value& value, const Placement& placement) {
+    const Entry& entry = entries_[id];
+    if (entry.has(Entry::stored) && !entry.has(Entry::wanted)) return;
+    const auto row = static_cast<std::size_t>(std::max(program_.places[id].row, 0));
+    const Row start{value.buffer, row * graph_.catalog().bytes(entry.type)};
+    plan_.results.push_back({id, address_of(schedule_, placement, start), value.layout});
   }
 
   const Tape& graph_;

@@ -9,17 +9,17 @@
 namespace ebb::detail {
 namespace {
 
-void add_gradient(Program& program, bool defer_products) {
+void add_gradient(const Request& request, Program& program, bool defer_products) {
   Tape& tape = *program.tape;
   const Entries& entries = program.entries;
-  if (!entries[entries[entries.loss].head].active) return;
+  if (!entries.is_active(entries[entries.loss].head)) return;
   std::vector<NodeId> sources;
   std::map<NodeId, EntryId> parameters;
-  for (EntryId id = 0; id < entries.size(); ++id) {
-    if (!entries[id].has(Request::gradient) || !entries[id].active) continue;
-    parameters[sources.emplace_back(program.places[id].node)] = id;
+  for (const EntryId id : request.notable) {
+    if (!entries[id].has(Entry::gradient) || !entries.is_active(id)) continue;
+    parameters[sources.emplace_back(program.places[id].node())] = id;
   }
-  const NodeId loss = program.places[entries.loss].node;
+  const NodeId loss = program.places[entries.loss].node();
   const Seed seed{loss, fill(tape, tape[loss].type, 1).handle().index};
   const auto add_term = [&](NodeId parameter, NodeId term) {
     program.terms.push_back({parameters[parameter], term, tape.size()});
@@ -27,7 +27,7 @@ void add_gradient(Program& program, bool defer_products) {
   differentiate(tape, {&seed, 1}, sources, add_term, defer_products);
 }
 
-void find_needed(Program& program) {
+void find_needed(const Request& request, Program& program) {
   const Tape& tape = *program.tape;
   program.facts.resize(tape.size());
   std::vector<NodeId> pending;
@@ -35,8 +35,8 @@ void find_needed(Program& program) {
     if (id != no_node && !std::exchange(program.facts[id].needed, true)) pending.push_back(id);
   };
   for (const Program::Term& term : program.terms) need(term.term);
-  for (EntryId id = 0; id < program.entries.size(); ++id) {
-    if (program.entries[id].has(Request::wanted)) need(program.places[id].node);
+  for (const EntryId id : request.notable) {
+    if (program.entries[id].has(Entry::wanted)) need(program.places[id].node());
   }
   std::vector<bool> runs(tape.size());
   while (!pending.empty()) {
@@ -47,9 +47,7 @@ void find_needed(Program& program) {
     runs[head] = true;
     for (const NodeId operand : tape.operands(head)) need(operand);
     if (const Route* route = Routes::route_of(tape, head); route && route->feedback) {
-      for (const Link& link : route->links) {
-        if (link.kind == Link::Kind::back) need(route->feedback->sources[link.source]);
-      }
+      for (const std::uint32_t slot : route->back_sources) need(route->feedback->sources[slot]);
     }
   }
 }
@@ -57,19 +55,19 @@ void find_needed(Program& program) {
 }  // namespace
 
 Program::Program(Catalog& catalog, const Request& request)
-    : entries(decode(catalog, request)),
+    : entries(catalog, request),
       tape(Tape::create(catalog, nullptr)),
       routes(std::make_unique<Routes>(*tape)),
       places(entries.size(), catalog.planning()) {}
 
 Program make_program(const Tape& graph, const Request& request, bool batching) {
   Program program(graph.catalog(), request);
-  Batches batches =
-      batching ? find_batches(graph.catalog(), program.entries) : no_batches(program.entries);
+  Batches batches = batching ? find_batches(graph.catalog(), program.entries)
+                             : no_batches(graph.catalog(), program.entries);
   record_batches(graph, request, batches, program);
   program.notes = std::move(batches.notes);
-  if (program.is_backward()) add_gradient(program, batching);
-  find_needed(program);
+  if (request.is_backward()) add_gradient(request, program, batching);
+  find_needed(request, program);
   return program;
 }
 

@@ -6,10 +6,16 @@
 
 namespace ebb::detail {
 
-/// Where an entry's value is: a node of the program, or one of its rows.
+/// Where an entry's value is: a node of the program or one of its rows, or for a leaf that only
+/// routes read, a binding.
 struct Place {
-  NodeId node = no_node;  ///< none for a leaf that only routes read
+  Link::Kind kind = Link::Kind::binding;
+  std::uint32_t source = 0;
   std::int32_t row = whole_value;
+
+  NodeId node() const { return kind == Link::Kind::node ? source : no_node; }
+  Link link(std::uint32_t to) const { return {kind, source, row, to}; }
+  bool operator==(const Place&) const = default;
 };
 
 struct Program {
@@ -22,7 +28,9 @@ struct Program {
   struct NodeFacts {
     /// An earlier node with the same value, from memory. This one is there only for its gradient.
     NodeId stored_as = no_node;
-    bool needed = false;  ///< a result or a term depends on its value
+    bool needed = false;   ///< a result or a term depends on its value
+    bool placed = false;   ///< it holds entries
+    bool batched = false;  ///< as its rows
     bool cell_output = false;
   };
 
@@ -37,8 +45,6 @@ struct Program {
   std::vector<Term> terms;
   std::size_t batches = 0;
   std::vector<BatchNote> notes;
-
-  bool is_backward() const { return entries.loss != Request::no_loss; }
 };
 
 Program make_program(const Tape& graph, const Request& request, bool batching);

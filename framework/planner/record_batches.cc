@@ -1,6 +1,5 @@
 // Records batches onto the planner's tape, with the routes that bring each its operands.
 #include <algorithm>
-#include <tuple>
 
 #include "framework/core_ops.h"
 #include "framework/planner/program.h"
@@ -11,9 +10,10 @@ namespace {
 
 class Recorder {
  public:
-  Recorder(const Tape& graph, const Request& request, Program& program)
+  Recorder(const Tape& graph, const Request& request, Batches& batches, Program& program)
       : graph_(graph),
         request_(request),
+        batches_(batches),
         program_(program),
         entries_(program.entries),
         tape_(*program.tape),
@@ -21,200 +21,279 @@ class Recorder {
         places_(program.places),
         wholes_(entries_.size(), no_node, graph.catalog().planning()) {}
 
-  void run(Batches& batches) {
-    for (const Batch& batch : batches.all) {
-      record(std::span(batches.members).subspan(batch.first, batch.count), batch.levels);
-      program_.batches += std::max<std::size_t>(batch.levels.size(), 1);
-    }
+  void run() {
     for (EntryId id = 0; id < entries_.size(); ++id) {
-      const Entry& entry = entries_[id];
-      if (batches.original[id] != id) places_[id] = places_[batches.original[id]];
-      if (id == entries_.loss ||
-          (entry.is_leaf() && entry.has(Request::wanted | Request::gradient))) {
-        places_[id] = {whole(id)};
+      places_[id] = {Link::Kind::binding, entries_[id].binding};
+    }
+    for (const EntryId id : request_.notable) {
+      if (entries_[id].has(Entry::leaf)) give_own_node(id);
+    }
+    auto loop = batches_.recurrences.begin();
+    for (std::size_t i = 0; i < batches_.all.size();) {
+      if (loop != batches_.recurrences.end() && loop->first_batch == i) {
+        record_loop(*loop);
+        i += loop++->stages;
+      } else {
+        record_batch(batches_.all[i++]);
       }
     }
+    for (const Repeat repeat : batches_.repeats) places_[repeat.entry] = places_[repeat.original];
+    if (request_.is_backward()) give_own_node(request_.loss);
   }
 
  private:
-  EntryId operand(EntryId head, std::size_t i) const {
-    return entries_.edges[entries_[head].first_operand + i];
+  const Signature& signature_of(EntryId id) const {
+    return tape_.catalog().signature(entries_[id].signature);
   }
-  TypeId type_of(EntryId id) const { return entries_[id].type; }
+
+  /// Makes the batch the current one.
+  void begin(const Batch& batch) {
+    ops_ = batches_.members_of(batch);
+    weights_ = batch.weights;
+    operands_.clear();
+    lists_.resize(ops_.size());
+    for (std::size_t row = 0; row < ops_.size(); ++row) {
+      lists_[row] = entries_.operands(ops_[row]).data();
+    }
+  }
 
   /// The entry's value as a node with no batch axis.
   NodeId whole(EntryId id) {
     const Place& place = places_[id];
-    if (place.node != no_node && place.row == whole_value) return place.node;
+    if (place.node() != no_node && place.row == whole_value) return place.source;
     if (wholes_[id] != no_node) return wholes_[id];
-    const Link link = place.node == no_node ? Link{Link::Kind::binding, entries_[id].binding}
-                                            : Link{Link::Kind::node, place.node, place.row};
-    return wholes_[id] = routes_.add(type_of(id), {.links = {link}, .whole = true});
+    return wholes_[id] = routes_.add(entries_[id].type, {.links = {place.link(0)}, .whole = true});
   }
 
-  Link link_to(EntryId id, std::size_t row) {
-    const auto to = static_cast<std::uint32_t>(row);
-    const Entry& entry = entries_[id];
-    if (entry.has(Request::gradient)) return {Link::Kind::node, whole(id), whole_value, to};
-    if (entry.is_leaf()) return {Link::Kind::binding, entry.binding, whole_value, to};
-    const Place& place = places_[id];
-    // Only the recurrence that is being recorded has rows but no node yet.
-    if (place.node == no_node) return {Link::Kind::back, id - entry.head, place.row, to};
-    return {Link::Kind::node, place.node, place.row, to};
-  }
+  void give_own_node(EntryId id) { settle({&id, 1}, 0, {whole(id)}); }
 
-  bool is_shared(std::span<const EntryId> ops, std::size_t i) const {
-    return std::ranges::all_of(ops,
-                               [&](EntryId id) { return operand(id, i) == operand(ops[0], i); });
+  bool is_shared(std::size_t i) const {
+    return (i < 64 && (weights_ >> i & 1) != 0) ||
+           std::ranges::all_of(lists_,
+                               [&](const EntryId* list) { return list[i] == lists_[0][i]; });
   }
 
   /// Whether the operands are all the rows of one node, in order.
-  bool is_whole_batch(std::span<const EntryId> ops, std::size_t i, TypeId type) const {
-    const NodeId node = places_[operand(ops[0], i)].node;
-    if (node == no_node || tape_[node].type != type) return false;
-    std::int32_t row = 0;
-    return std::ranges::all_of(ops, [&](EntryId id) {
-      const Place& place = places_[operand(id, i)];
-      return place.node == node && place.row == row++;
-    });
-  }
-
-  BatchValue gather(std::span<const EntryId> ops, std::size_t i, Feedback* feedback) {
-    if (is_shared(ops, i)) return {whole(operand(ops[0], i))};
-    const TypeId type = routes_.batch_type(type_of(operand(ops[0], i)), ops.size());
-    if (is_whole_batch(ops, i, type)) return {places_[operand(ops[0], i)].node, true};
-    Route route;
-    route.links.reserve(ops.size());
-    for (const EntryId id : ops) {
-      const Link& link = route.links.emplace_back(link_to(operand(id, i), route.links.size()));
-      if (link.kind == Link::Kind::back) route.feedback = feedback;
+  bool is_whole_batch(std::size_t i, TypeId type) const {
+    Place expected{Link::Kind::node, places_[lists_[0][i]].node(), 0};
+    if (expected.source == no_node || tape_[expected.source].type != type) return false;
+    for (const EntryId* list : lists_) {
+      if (places_[list[i]] != expected) return false;
+      ++expected.row;
     }
-
-    const NodeId also = route.feedback ? active_source(ops[0]) : no_node;
-    return {routes_.add(type, std::move(route), also), true};
+    return true;
   }
 
-  /// The node of an operand through which an op's gradient goes on, if there is one.
-  NodeId active_source(EntryId head) {
-    for (const EntryId id : entries_.operands(head)) {
-      // An active op may give integers too, and those carry no gradient.
-      if (entries_[entries_[id].head].active &&
-          is_floating(tape_.catalog().type(type_of(id)).dtype)) {
-        return link_to(id, 0).source;
+  /// `inner` is a node of the same rows through which their gradient goes on, if any is known.
+  BatchValue gather(std::size_t i, Feedback* feedback = nullptr, NodeId inner = no_node) {
+    if (is_shared(i)) return {whole(lists_[0][i])};
+    const TypeId type = routes_.batch_type(entries_[lists_[0][i]].type, ops_.size());
+    if (is_whole_batch(i, type)) return {places_[lists_[0][i]].source, true};
+    Route route;
+    route.links.resize(ops_.size());
+    for (std::uint32_t row = 0; row < ops_.size(); ++row) {
+      route.links[row] = places_[lists_[row][i]].link(row);
+    }
+    const auto goes_back = [](const Link& link) { return link.kind == Link::Kind::back; };
+    if (!feedback || std::none_of(route.links.rbegin(), route.links.rend(), goes_back)) {
+      return {routes_.add(type, std::move(route)), true};
+    }
+    route.feedback = feedback;
+    return {routes_.add(type, std::move(route), inner), true};
+  }
+
+  /// Puts the ops in the order of their source's rows, so that it can often be used in place.
+  void follow_source(const Batch& batch) {
+    std::size_t leader = 0;
+    NodeId latest = 0;
+    for (std::size_t i = 0; i < entries_[ops_[0]].arity; ++i) {
+      const Place& place = places_[lists_[0][i]];
+      if (place.row == whole_value || place.source < latest) continue;
+      leader = i;
+      latest = place.source;
+    }
+    order_.resize(ops_.size());
+    for (std::size_t row = 0; row < ops_.size(); ++row) {
+      const Place& place = places_[lists_[row][leader]];
+      order_[row] = {(std::uint64_t{place.node()} << 32) + static_cast<std::uint32_t>(place.row),
+                     ops_[row]};
+    }
+    if (std::ranges::is_sorted(order_)) return;
+    if (!put_in_rows(latest)) {
+      std::ranges::sort(order_);
+      for (std::size_t row = 0; row < ops_.size(); ++row) ops_[row] = order_[row].second;
+    }
+    begin(batch);
+  }
+
+  /// Sorts in linear time, if the ops read one row each of the node's first rows.
+  bool put_in_rows(NodeId source) {
+    constexpr EntryId unfilled = ~EntryId{0};
+    std::ranges::fill(ops_, unfilled);
+    for (const auto& [place, id] : order_) {
+      const std::uint64_t row = place - (std::uint64_t{source} << 32);
+      if (row >= ops_.size() || std::exchange(ops_[row], id) != unfilled) return false;
+    }
+    return true;
+  }
+
+  /// A stack is a route already.
+  BatchValue record_stack() {
+    const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));
+    Route route;
+    route.links.resize(ops_.size() * entries_[ops_[0]].arity);
+    std::uint32_t row = 0;
+    for (const EntryId id : ops_) {
+      for (const EntryId piece : entries_.operands(id)) {
+        route.links[row] = places_[piece].link(row);
+        ++row;
       }
+    }
+    const NodeId rows =
+        routes_.add(routes_.batch_type(entries_[lists_[0][0]].type, row), std::move(route));
+    if (ops_.size() == 1) return {rows};
+    const TypeId type = routes_.batch_type(entries_[ops_[0]].type, ops_.size());
+    return {reshape_to(tape_.expr(rows), type).handle().index, true};
+  }
+
+  /// The stored values of output k.
+  NodeId gather_stored(EntryId k, bool batched) {
+    Route route{.whole = !batched};
+    for (const EntryId id : batched ? ops_ : ops_.first(1)) {
+      route.links.push_back({Link::Kind::binding, entries_[id + k].binding, whole_value,
+                             static_cast<std::uint32_t>(route.links.size())});
+    }
+    const TypeId type = entries_[ops_[0] + k].type;
+    return routes_.add(batched ? routes_.batch_type(type, ops_.size()) : type, std::move(route));
+  }
+
+  /// Records the current batch's op on `operands_`, or if there are none, as a stack.
+  void apply(bool as_stack) {
+    const Op& op = *signature_of(ops_[0]).op;
+    const auto outputs = static_cast<EntryId>(signature_of(ops_[0]).outputs.size());
+    const auto rows = static_cast<std::uint32_t>(ops_.size());
+    const bool batched = as_stack ? rows > 1 : std::ranges::any_of(operands_, &BatchValue::batched);
+    std::vector<NodeId> stored(entries_.is_stored(ops_[0]) ? outputs : 0);
+    for (EntryId k = 0; k < stored.size(); ++k) stored[k] = gather_stored(k, batched);
+
+    results_.clear();
+    if (as_stack) {
+      results_.push_back(record_stack());
+    } else if (op.has(Op::is_cell)) {
+      const NodeId head = expand(static_cast<const Trace&>(op), tape_, &routes_, operands_, rows);
+      for (NodeId k = 0; k < outputs; ++k) results_.push_back({head + k, batched});
+    } else {
+      const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));
+      Batching::apply(tape_, &routes_, entries_[ops_[0]].signature, operands_, rows, results_);
+    }
+    for (EntryId k = 0; k < stored.size(); ++k) {
+      if (stored[k] < results_[k].node) facts_of(results_[k].node).stored_as = stored[k];
+    }
+  }
+
+  void record_batch(const Batch& batch) {
+    begin(batch);
+    if (ops_.size() > 1) follow_source(batch);
+    const bool stacks = signature_of(ops_[0]).op->has(Op::stacks);
+    for (std::size_t i = 0; i < entries_[ops_[0]].arity && !stacks; ++i) {
+      operands_.push_back(gather(i));
+    }
+    apply(stacks);
+    for (EntryId k = 0; k < results_.size(); ++k) settle(ops_, k, results_[k]);
+    ++program_.batches;
+  }
+
+  /// The node of an operand through which the current ops' gradient goes on, if there is one.
+  NodeId active_source(std::span<const std::uint32_t> inner, std::span<const NodeId> values) const {
+    if (!entries_.is_active(ops_[0])) return no_node;
+    for (std::size_t i = 0; i < inner.size(); ++i) {
+      const EntryId id = lists_[0][i];
+      if (!entries_[id].has(Entry::flows) || !entries_.is_active(entries_[id].head)) continue;
+      return inner[i] == Recurrence::from_outside ? places_[id].source : values[inner[i]];
     }
     return no_node;
   }
 
-  /// Puts the ops in the order of their source's rows, so that it can often be used in place.
-  void follow_source(std::span<EntryId> ops) {
-    std::size_t leader = 0;
-    NodeId latest = 0;
-    for (std::size_t i = 0; i < entries_[ops[0]].arity; ++i) {
-      const Place& place = places_[operand(ops[0], i)];
-      if (place.row != whole_value && place.node >= latest)
-        std::tie(leader, latest) = std::pair(i, place.node);
+  /// Calls `visit(ops, k, value)` for output k of each stage.
+  template <class Visit>
+  void for_each_value(const Recurrence& loop, const Visit& visit) {
+    std::size_t value = 0;
+    for (const Batch& stage : std::span(batches_.all).subspan(loop.first_batch, loop.stages)) {
+      const std::span<const EntryId> ops = batches_.members_of(stage);
+      for (EntryId k = 0; k < signature_of(ops[0]).outputs.size(); ++k) visit(ops, k, value++);
     }
-    order_.clear();
+  }
+
+  /// What leaves a row goes through a junction, which is where later levels' gradients return.
+  void record_loop(const Recurrence& loop) {
+    Feedback& feedback = routes_.add_feedback(loop.levels);
+    std::uint32_t slot = 0;
+    for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
+      if (loop.exported[value]) set_places(ops, k, {Link::Kind::back, slot++, 0});
+    });
+
+    std::vector<NodeId> values, exports;
+    std::span<const std::uint32_t> rest = loop.operands;
+    for (const Batch& stage : std::span(batches_.all).subspan(loop.first_batch, loop.stages)) {
+      begin(stage);
+      const std::span<const std::uint32_t> inner = rest.first(entries_[ops_[0]].arity);
+      rest = rest.subspan(inner.size());
+      const NodeId active = active_source(inner, values);
+      for (std::size_t i = 0; i < inner.size(); ++i) {
+        operands_.push_back(inner[i] == Recurrence::from_outside
+                                ? gather(i, &feedback, active)
+                                : BatchValue{values[inner[i]], true});
+      }
+      apply(false);
+      for (const BatchValue& result : results_) {
+        values.push_back(result.batched ? result.node : routes_.repeat(result.node, stage.count));
+        if (loop.exported[values.size() - 1]) exports.push_back(values.back());
+      }
+    }
+    NodeId next = exports.empty() ? no_node : record_junction(tape_, exports, &feedback);
+    for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
+      settle(ops, k, {loop.exported[value] ? next++ : values[value], true});
+    });
+    program_.batches += loop.levels.size() * loop.stages;
+  }
+
+  Program::NodeFacts& facts_of(NodeId id) {
+    if (program_.facts.size() <= id) program_.facts.resize(tape_.size());
+    return program_.facts[id];
+  }
+
+  /// `first` is the first op's. Unless it is a whole value, the others get the rows that follow.
+  void set_places(std::span<const EntryId> ops, EntryId k, Place first) {
+    const std::int32_t step = first.row == whole_value ? 0 : 1;
     for (const EntryId id : ops) {
-      const Place& place = places_[operand(id, leader)];
-      order_.emplace_back((std::uint64_t{place.node} << 32) + static_cast<std::uint32_t>(place.row),
-                          id);
-    }
-    if (std::ranges::is_sorted(order_)) return;
-    std::ranges::sort(order_);
-    for (std::size_t i = 0; i < ops.size(); ++i) ops[i] = order_[i].second;
-  }
-
-  /// A stack is a route already.
-  BatchValue record_stack(std::span<const EntryId> ops) {
-    Route route;
-    for (const EntryId id : ops) {
-      for (const EntryId piece : entries_.operands(id)) {
-        route.links.push_back(link_to(piece, route.links.size()));
-      }
-    }
-    const TypeId flat = routes_.batch_type(type_of(operand(ops[0], 0)), route.links.size());
-    const NodeId rows = routes_.add(flat, std::move(route));
-    if (ops.size() == 1) return {rows};
-    return {reshape_to(tape_.expr(rows), routes_.batch_type(type_of(ops[0]), ops.size()))
-                .handle()
-                .index,
-            true};
-  }
-
-  /// The stored values of output k.
-  NodeId gather_stored(std::span<const EntryId> ops, EntryId k, bool batched) {
-    Route route{.whole = !batched};
-    for (const EntryId id : batched ? ops : ops.first(1)) {
-      route.links.push_back({Link::Kind::binding, entries_[id + k].binding, whole_value,
-                             static_cast<std::uint32_t>(route.links.size())});
-    }
-    const TypeId type = type_of(ops[0] + k);
-    return routes_.add(batched ? routes_.batch_type(type, ops.size()) : type, std::move(route));
-  }
-
-  void record(std::span<EntryId> ops, std::span<const Loop::Level> levels) {
-    const Entry& first = entries_[ops[0]];
-    const Op& op = *tape_.catalog().signature(first.signature).op;
-    const auto outputs =
-        static_cast<EntryId>(tape_.catalog().signature(first.signature).outputs.size());
-    const auto rows = static_cast<std::uint32_t>(ops.size());
-    Feedback* feedback = levels.empty() ? nullptr : &routes_.add_feedback(levels);
-    if (rows > 1 && !feedback) follow_source(ops);
-    if (feedback) set_places(ops, std::vector(outputs, BatchValue{no_node, true}));
-
-    bool batched = rows > 1 && op.has(Op::stacks);
-    operands_.clear();
-    for (std::size_t i = 0; i < first.arity && !op.has(Op::stacks); ++i) {
-      batched |= operands_.emplace_back(gather(ops, i, feedback)).batched;
-    }
-    std::vector<NodeId> stored;
-    const bool is_stored = entries_.is_stored(ops[0]);
-    for (EntryId k = 0; k < outputs && is_stored; ++k) {
-      stored.push_back(gather_stored(ops, k, batched));
-      if (feedback) stored.back() = record_dense_rows(tape_, stored.back());
-    }
-
-    results_.clear();
-    if (op.has(Op::is_cell)) {
-      const NodeId head =
-          expand(static_cast<const Trace&>(op), tape_, &routes_, operands_, rows, feedback);
-      for (NodeId k = 0; k < outputs; ++k) results_.push_back({head + k, batched});
-    } else {
-      const Tape::Site site(tape_, graph_.location(request_.nodes[ops[0]]));
-      if (op.has(Op::stacks)) {
-        results_.push_back(record_stack(ops));
-      } else {
-        Batching::apply(tape_, &routes_, first.signature, operands_, rows, results_);
-      }
-    }
-    set_places(ops, results_);
-    program_.facts.resize(tape_.size());
-    for (EntryId k = 0; k < outputs; ++k) {
-      Program::NodeFacts& facts = program_.facts[results_[k].node];
-      facts.cell_output = op.has(Op::is_cell);
-      if (!stored.empty() && stored[k] < results_[k].node) facts.stored_as = stored[k];
+      places_[id + k] = first;
+      first.row += step;
     }
   }
 
-  void set_places(std::span<const EntryId> ops, std::span<const BatchValue> values) {
-    for (std::size_t row = 0; row < ops.size(); ++row) {
-      for (std::size_t k = 0; k < values.size(); ++k) {
-        places_[ops[row] + k] = {values[k].node,
-                                 values[k].batched ? static_cast<std::int32_t>(row) : whole_value};
-      }
-    }
+  void settle(std::span<const EntryId> ops, EntryId k, BatchValue value) {
+    set_places(ops, k, {Link::Kind::node, value.node, value.batched ? 0 : whole_value});
+    Program::NodeFacts& facts = facts_of(value.node);
+    facts.placed = true;
+    facts.batched = value.batched;
+    facts.cell_output |=
+        !entries_[ops[0]].has(Entry::leaf) && signature_of(ops[0]).op->has(Op::is_cell);
   }
 
   const Tape& graph_;
   const Request& request_;
+  Batches& batches_;
   Program& program_;
   const Entries& entries_;
   Tape& tape_;
   Routes& routes_;
   std::pmr::vector<Place>& places_;
   std::pmr::vector<NodeId> wholes_;  ///< by entry
+
+  // The current batch.
+  std::span<EntryId> ops_;
+  std::vector<const EntryId*> lists_;  ///< each op's operands
+  std::uint64_t weights_ = 0;
   std::vector<BatchValue> operands_, results_;
   std::vector<std::pair<std::uint64_t, EntryId>> order_;
 };
@@ -222,7 +301,7 @@ class Recorder {
 }  // namespace
 
 void record_batches(const Tape& graph, const Request& request, Batches& batches, Program& program) {
-  Recorder(graph, request, program).run(batches);
+  Recorder(graph, request, batches, program).run();
 }
 
 }  // namespace ebb::detail

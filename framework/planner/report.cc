@@ -10,8 +10,7 @@ namespace ebb {
 
 PlanReport detail::make_report(const Tape& graph, const Request& request, const Program& program,
                                std::size_t kernels) {
-  PlanReport report{0, program.batches, kernels, false, {}};
-  for (EntryId id = 0; id < program.entries.size(); ++id) report.nodes += program.entries.is_op(id);
+  PlanReport report{request.heads.size(), program.batches, kernels, false, {}};
 
   std::map<std::tuple<const char*, const char*, std::uint32_t, const char*>, std::size_t> lines;
   for (const BatchNote& note : program.notes) {

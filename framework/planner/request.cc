@@ -20,125 +20,208 @@ void BackwardLock::claim(ModelState& model) {
           "thread at a time call backward, or give each its own model");
 }
 
+class Selector::Walk {
+ public:
+  Walk(Selector& selector, const Tape& tape, const Gradients* gradients)
+      : selector_(selector),
+        tape_(tape),
+        gradients_(gradients),
+        epoch_(selector.epoch_),
+        visits_(selector.visits_.data()),
+        entries_(selector.entries_.data()),
+        edges_(selector.edges_.data()) {}
+
+  Request& run(std::span<const NodeId> targets) {
+    for (const NodeId target : targets) visits_[target].target = epoch_;
+    for (const NodeId target : targets) {
+      if (visits_[target].listed == epoch_) continue;
+      is_leaf(target) ? add_leaf(target) : list(target - tape_[target].output);
+    }
+    Request& request = selector_.request_;
+    request.entries = {entries_, entry_count_};
+    request.edges = {edges_, edge_count_};
+    request.loss = gradients_ ? visits_[targets[0]].entry : Request::no_loss;
+    request.heads = {selector_.heads_.data(), head_count_};
+    request.bindings = {selector_.bindings_.data(), binding_count_};
+    request.nodes = {selector_.nodes_.data(), entry_count_};
+    return request;
+  }
+
+ private:
+  bool on_gradient_path(NodeId head) const {
+    return tape_[head].has(Node::trainable) && gradients_ &&
+           (!tape_.has_cuts() || visits_[head].on_path == epoch_);
+  }
+
+  /// A stored op is still needed as an op if a gradient must pass through it.
+  bool is_leaf(NodeId id) const {
+    const Node& node = tape_[id];
+    return node.value && (node.has(Node::parameter) || !on_gradient_path(id - node.output));
+  }
+
+  void list(NodeId head) {
+    Pending* const bottom = selector_.pending_.data();
+    Pending* top = bottom;
+    std::span<const NodeId> operands = tape_.operands(head);
+    for (std::uint32_t next = 0;;) {
+      while (next < operands.size() && visits_[operands[next]].listed == epoch_) ++next;
+      if (next == operands.size()) {
+        add_op(head, operands);
+        if (top == bottom) return;
+        --top;
+        head = top->head;
+        next = top->next;
+      } else if (const NodeId operand = operands[next++]; is_leaf(operand)) {
+        add_leaf(operand);
+        continue;
+      } else {
+        *top++ = {head, next};
+        head = operand - tape_[operand].output;
+        next = 0;
+      }
+      operands = tape_.operands(head);
+    }
+  }
+
+  void add_leaf(NodeId id) {
+    const bool is_fixed = tape_[id].has(Node::parameter | Node::constant);
+    add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
+  }
+
+  void add_op(NodeId head, std::span<const NodeId> operands) {
+    const SignatureId id = tape_[head].signature;
+    const Signature& signature = tape_.catalog().signature(id);
+    EntryId* const edges = edges_ + edge_count_;
+    std::uint32_t inherited = 0;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      edges[i] = visits_[operands[i]].entry;
+      inherited |= entries_[edges[i]].flags;
+    }
+    inherited &= Entry::varies | Entry::flows;
+    if (!signature.is_plain && !passes_gradient(signature, {edges, operands.size()})) {
+      inherited &= Entry::varies;
+    }
+    const EntryId first = selector_.heads_[head_count_++] = entry_count_;
+    const auto arity = static_cast<std::uint32_t>(operands.size());
+    add_entry(head, {inherited, 0, id, first, edge_count_, arity});
+    edge_count_ += arity;
+    for (NodeId k = 1; k < signature.outputs.size(); ++k) {
+      add_entry(head + k, {inherited, 0, id, first});
+    }
+    for (std::size_t k = 0; !signature.is_plain && k < signature.outputs.size(); ++k) {
+      if (is_floating(tape_.catalog().type(signature.outputs[k]).dtype)) continue;
+      entries_[first + k].flags &= ~Entry::flows;
+    }
+    if (tape_[head].has(Node::looks_up) && on_gradient_path(head)) {
+      selector_.request_.lookups.push_back(head);
+    }
+  }
+
+  bool passes_gradient(const Signature& signature, std::span<const EntryId> operands) const {
+    for (std::size_t i = 0; i < operands.size() && signature.differentiable; ++i) {
+      const bool is_cut = (signature.op->no_gradient & operand_bit(i)) != 0;
+      if (entries_[operands[i]].has(Entry::flows) && !is_cut) return true;
+    }
+    return false;
+  }
+
+  [[gnu::always_inline]] void add_entry(NodeId id, Entry entry) {
+    const Node& node = tape_[id];
+    entry.type = node.type;
+    if (node.value) {
+      entry.flags |= Entry::stored;
+      if (reinterpret_cast<std::uintptr_t>(node.value) % 16 != 0) entry.flags |= Entry::unaligned;
+      entry.binding = binding_count_;
+      selector_.bindings_[binding_count_++] = node.value;
+    }
+    constexpr unsigned rare =
+        Node::parameter | Node::channels_last | Node::worth_keeping | Node::held;
+    Visit& visit = visits_[id];
+    if (node.has(rare) || visit.target == epoch_) entry.flags |= rare_flags(id);
+    visit.listed = epoch_;
+    visit.entry = entry_count_;
+    selector_.nodes_[entry_count_] = id;
+    entries_[entry_count_++] = entry;
+  }
+
+  [[gnu::noinline]] std::uint32_t rare_flags(NodeId id) {
+    const Node& node = tape_[id];
+    std::uint32_t flags = 0;
+    if (node.value && node.has(Node::channels_last)) flags |= Entry::channels_last;
+    if (!node.value && node.has(Node::worth_keeping)) flags |= Entry::again;
+    if ((visits_[id].target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
+      flags |= Entry::wanted;
+    }
+    if (node.has(Node::parameter)) flags |= Entry::parameter | bind_gradient(id);
+    if (flags & (Entry::wanted | Entry::again | Entry::gradient)) {
+      selector_.request_.notable.push_back(entry_count_);
+    }
+    return flags;
+  }
+
+  std::uint32_t bind_gradient(NodeId id) {
+    if (!on_gradient_path(id)) return 0;
+    const ParameterState& parameter = *gradients_->bindings[tape_[id].operands].parameter;
+    if (gradients_->only && !contains(*gradients_->only, parameter)) return 0;
+    gradients_->lock.claim(*parameter.model);
+    selector_.bindings_[binding_count_++] = parameter.gradient();
+    const bool adds = parameter.has_gradient || parameter.gradient_is_clear;
+    return Entry::gradient | Entry::flows | (adds ? Entry::adds : 0U);
+  }
+
+  Selector& selector_;
+  const Tape& tape_;
+  const Gradients* const gradients_;
+  const std::uint32_t epoch_;
+  Visit* const visits_;
+  Entry* const entries_;
+  EntryId* const edges_;
+  std::uint32_t entry_count_ = 0, edge_count_ = 0, head_count_ = 0, binding_count_ = 0;
+};
+
 void Selector::begin(const Tape& tape) {
-  tape_ = &tape;
-  request_.key.clear();
-  request_.bindings.clear();
-  request_.nodes.clear();
-  pending_.clear();
+  request_.notable.clear();
+  request_.lookups.clear();
   if (++epoch_ == 0) {
     visits_.assign(visits_.size(), {});
     epoch_ = 1;
   }
-  if (visits_.size() < tape.size()) visits_.resize(tape.size());
+  const auto [nodes, edges] = tape.extent();
+  if (visits_.size() < nodes) visits_.resize(nodes);
+  pending_.reserve(nodes);
+  heads_.reserve(nodes);
+  edges_.reserve(edges);
+  // A stored output may be listed as a leaf, and again with its op.
+  entries_.reserve(2 * nodes);
+  nodes_.reserve(2 * nodes);
+  bindings_.reserve(2 * nodes);
 }
 
 const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets) {
   begin(tape);
-  backward_ = false;
-  for (const NodeId target : targets) visits_[target].target = epoch_;
-  for (const NodeId target : targets) list(target);
-  request_.key.push_back(Request::no_loss);
-  return request_;
+  return Walk(*this, tape, nullptr).run(targets);
 }
 
 const Request& Selector::backward(const Tape& tape, NodeId loss,
                                   std::span<const ParameterBinding> bindings, const Scope* only,
                                   BackwardLock& lock) {
   begin(tape);
-  backward_ = true;
-  bindings_ = bindings;
-  only_ = only;
-  lock_ = &lock;
-  visits_[loss].target = epoch_;
-  if (tape.has_cuts()) mark_gradient_paths(loss);
-  list(loss);
-  request_.key.push_back(visits_[loss].entry);
-  return request_;
+  if (tape.has_cuts()) mark_gradient_paths(tape, loss);
+  const Gradients gradients{bindings, only, lock};
+  return Walk(*this, tape, &gradients).run({&loss, 1});
 }
 
 /// Behind a cut such as detach, only values are needed, however trainable the nodes there are.
-void Selector::mark_gradient_paths(NodeId loss) {
+void Selector::mark_gradient_paths(const Tape& tape, NodeId loss) {
   frontier_.assign(1, loss);
   while (!frontier_.empty()) {
     const NodeId id = frontier_.back();
     frontier_.pop_back();
-    const NodeId head = id - (*tape_)[id].output;
-    if (!(*tape_)[head].has(Node::trainable) || visits_[head].on_path == epoch_) continue;
+    const NodeId head = id - tape[id].output;
+    if (!tape[head].has(Node::trainable) || visits_[head].on_path == epoch_) continue;
     visits_[head].on_path = epoch_;
-    for (const NodeId operand : tape_->operands(head)) frontier_.push_back(operand);
+    for (const NodeId operand : tape.operands(head)) frontier_.push_back(operand);
   }
-}
-
-bool Selector::on_gradient_path(NodeId head) const {
-  return backward_ && (*tape_)[head].has(Node::trainable) &&
-         (!tape_->has_cuts() || visits_[head].on_path == epoch_);
-}
-
-void Selector::list(NodeId root) {
-  if (visits_[root].listed != epoch_) enter(root);
-  while (!pending_.empty()) {
-    Pending& top = pending_.back();
-    while (top.next != top.end && visits_[*top.next].listed == epoch_) ++top.next;
-    if (top.next != top.end) {
-      enter(*top.next++);
-    } else {
-      add_op(top.head);
-      pending_.pop_back();
-    }
-  }
-}
-
-void Selector::enter(NodeId id) {
-  const Node& node = (*tape_)[id];
-  const NodeId head = id - node.output;
-  // A stored op is still needed as an op if a gradient must pass through it.
-  if (node.value && (node.has(Node::parameter) || !on_gradient_path(head))) {
-    add_entry(id, Request::leaf);
-    request_.key.push_back(node.type);
-  } else {
-    const std::span<const NodeId> operands = tape_->operands(head);
-    pending_.push_back({head, operands.data(), operands.data() + operands.size()});
-  }
-}
-
-void Selector::add_op(NodeId head) {
-  add_entry(head, 0);
-  request_.key.push_back((*tape_)[head].signature);
-  for (const NodeId operand : tape_->operands(head)) request_.key.push_back(visits_[operand].entry);
-  for (NodeId id = head + 1; id < tape_->size() && (*tape_)[id].output > 0; ++id) {
-    add_entry(id, Request::further_output);
-  }
-}
-
-void Selector::add_entry(NodeId id, std::uint32_t flags) {
-  const Node& node = (*tape_)[id];
-  Visit& visit = visits_[id];
-  if (node.value) {
-    flags |= Request::stored | (node.has(Node::channels_last) ? Request::channels_last : 0U);
-    if (reinterpret_cast<std::uintptr_t>(node.value) % 16 != 0) flags |= Request::unaligned;
-    if (node.has(Node::parameter)) flags |= Request::parameter;
-    if (node.has(Node::constant)) flags |= Request::constant;
-    request_.bindings.push_back(node.value);
-  } else if (node.has(Node::worth_keeping)) {
-    flags |= Request::again;
-  }
-  if ((visit.target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
-    flags |= Request::wanted;
-  }
-  if (node.has(Node::parameter) && on_gradient_path(id)) {
-    const ParameterState& parameter = *bindings_[node.operands].parameter;
-    if (!only_ || contains(*only_, parameter)) {
-      lock_->claim(*parameter.model);
-      flags |= Request::gradient |
-               (parameter.has_gradient || parameter.gradient_is_clear ? Request::adds : 0U);
-      request_.bindings.push_back(parameter.gradient());
-    }
-  }
-  visit.listed = epoch_;
-  visit.entry = static_cast<std::uint32_t>(request_.nodes.size());
-  request_.nodes.push_back(id);
-  request_.key.push_back(flags);
 }
 
 }  // namespace ebb::detail

@@ -6,39 +6,67 @@
 
 namespace ebb::detail {
 
-/// `key` is all that the planner may decide by, so a plan fits every request with an equal key. It
-/// holds one entry for each value, operands first. An entry is a word of flags, and then:
-///  - for a leaf, its type;
-///  - for an op's first output, its signature and the entries of its operands;
-///  - for a further output, nothing.
-/// The last word is the entry of the loss, or `no_loss`.
-struct Request {
+using EntryId = std::uint32_t;
+
+/// One value of a request. An op is known by its head: the entry of its first output.
+struct Entry {
   enum Flag : std::uint32_t {
     leaf = 1 << 0,
-    further_output = 1 << 1,
-    stored = 1 << 2,         ///< its value is the next binding
-    channels_last = 1 << 3,  ///< of the stored value
+    stored = 1 << 1,         ///< its value is a binding
+    channels_last = 1 << 2,  ///< of the stored value
+    unaligned = 1 << 3,      ///< the stored value does not start at a multiple of 16
     wanted = 1 << 4,         ///< must be a result, in row-major order
     again = 1 << 5,          ///< is likely to be needed again, so it is kept if it is computed
-    gradient = 1 << 6,       ///< a parameter whose gradient is the next binding
-    adds = 1 << 7,           ///< and that gradient's memory holds its value already
-    parameter = 1 << 8,
-    constant = 1 << 9,    ///< a number written in an expression
-    unaligned = 1 << 10,  ///< the stored value does not start at a multiple of 16
+    parameter = 1 << 6,
+    gradient = 1 << 7,  ///< a parameter whose gradient is the binding after its value
+    adds = 1 << 8,      ///< and that gradient's memory holds its value already
+    varies = 1 << 9,    ///< it depends on more than parameters and numbers written in expressions
+    flows = 1 << 10,    ///< a gradient would flow from here to a parameter that is to get one
   };
-  static constexpr std::uint32_t no_loss = ~std::uint32_t{0};
 
-  std::vector<std::uint32_t> key;
-  std::vector<void*> bindings;
-  std::vector<NodeId> nodes;  ///< by entry
+  std::uint32_t flags = 0;
+  TypeId type = 0;
+  SignatureId signature = 0;
+  EntryId head = 0;
+  std::uint32_t first_operand = 0, arity = 0;  ///< among the edges; only a head has any
+  std::uint32_t binding = 0;
+
+  bool has(std::uint32_t any) const { return (flags & any) != 0; }
+};
+
+/// `entries`, `edges` and `loss` are all that the planner may decide by, so a plan fits every
+/// request in which they are the same. Operands come before their users.
+struct Request {
+  static constexpr EntryId no_loss = ~EntryId{0};
+
+  std::span<const Entry> entries;
+  std::span<const EntryId> edges;
+  EntryId loss = no_loss;
+
+  // What follows from those.
+  std::span<const EntryId> heads;
+  std::vector<EntryId> notable;  ///< with `wanted`, `again` or `gradient`
+
+  // What a run needs besides.
+  std::span<void* const> bindings;
+  std::span<const NodeId> nodes;  ///< by entry
+  std::vector<NodeId> lookups;    ///< of rows of sparse parameters, with a gradient through them
+
+  bool is_backward() const { return loss != no_loss; }
 };
 
 struct ParameterBinding {
   ParameterState* parameter = nullptr;
   std::uint64_t version = 0;
   NodeId node = 0;
-  NodeId converted = 0;     ///< the node in the graph's precision
+  NodeId converted = 0;  ///< the node in the graph's precision
+  bool trainable = false;
   bool used_whole = false;  ///< not only to look up rows
+
+  NodeId use(bool for_lookup) {
+    used_whole |= !for_lookup;
+    return for_lookup ? node : converted;
+  }
 };
 
 /// Whether a value that the user reads or holds has yet to be stored in a form that serves.
@@ -62,7 +90,8 @@ class BackwardLock {
   Location where_;
 };
 
-/// Builds requests in time linear in their own size, and without allocating once warm.
+/// Builds requests in time linear in their own size, and without allocating once warm. A request
+/// is valid until the next.
 class Selector {
  public:
   const Request& read(const Tape& tape, std::span<const NodeId> targets);
@@ -70,41 +99,39 @@ class Selector {
   const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
                           const Scope* only, BackwardLock& lock);
 
-  /// Whether the last backward request passed gradients through the op.
-  bool differentiated(NodeId head) const {
-    return visits_[head].listed == epoch_ && on_gradient_path(head);
-  }
-
  private:
+  class Walk;
+
   /// Each field but `entry` is true if it equals `epoch_`.
   struct Visit {
     std::uint32_t listed = 0, target = 0, on_path = 0;
-    std::uint32_t entry = 0;
+    EntryId entry = 0;
   };
-  /// An op whose operands from `next` to `end` are still to be listed.
+  /// An op, and the first of its operands that may not be listed yet.
   struct Pending {
-    NodeId head;
-    const NodeId *next, *end;
+    NodeId head = 0;
+    std::uint32_t next = 0;
+  };
+  /// What only a backward pass has.
+  struct Gradients {
+    std::span<const ParameterBinding> bindings;
+    const Scope* only = nullptr;
+    BackwardLock& lock;
   };
 
   void begin(const Tape& tape);
-  void mark_gradient_paths(NodeId loss);
-  bool on_gradient_path(NodeId head) const;
-  void list(NodeId root);
-  void enter(NodeId id);
-  void add_op(NodeId head);
-  void add_entry(NodeId id, std::uint32_t flags);
+  void mark_gradient_paths(const Tape& tape, NodeId loss);
 
-  const Tape* tape_ = nullptr;
-  bool backward_ = false;
-  std::span<const ParameterBinding> bindings_;
-  const Scope* only_ = nullptr;
-  BackwardLock* lock_ = nullptr;
   Request request_;
-  std::vector<Visit> visits_;
   std::uint32_t epoch_ = 0;
-  std::vector<Pending> pending_;
   std::vector<NodeId> frontier_;
+  std::vector<Visit> visits_;  ///< by node
+  // Each has room for a request of the whole tape, so that the walk need not check.
+  Room<Pending> pending_;
+  Room<Entry> entries_;
+  Room<EntryId> edges_, heads_;
+  Room<void*> bindings_;
+  Room<NodeId> nodes_;
 };
 
 }  // namespace ebb::detail

@@ -101,14 +101,11 @@ struct Schedule {
   std::span<const BufferId> targets_of(BufferId buffer) const {
     return std::span(targets).subspan(buffers[buffer].first_target, buffers[buffer].targets);
   }
-  /// Call it whenever a table's rows have been set. The list may have repeats.
-  void list_targets(BufferId table) {
+  /// `list` has the buffers that a table's rows point into, perhaps with repeats.
+  void set_targets(BufferId table, std::span<const BufferId> list) {
     const std::size_t first = targets.size();
-    for (const Row& row : rows_of(table)) {
-      if (row.buffer == View::no_buffer || buffers[row.buffer].kind == Storage::Kind::external)
-        continue;
-      const auto recent = std::span(targets).last(std::min<std::size_t>(targets.size() - first, 4));
-      if (std::ranges::find(recent, row.buffer) == recent.end()) targets.push_back(row.buffer);
+    for (const BufferId target : list) {
+      if (buffers[target].kind != Storage::Kind::external) targets.push_back(target);
     }
     buffers[table].first_target = static_cast<std::uint32_t>(first);
     buffers[table].targets = static_cast<std::uint32_t>(targets.size() - first);

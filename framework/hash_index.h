@@ -1,0 +1,69 @@
+// Finds things by hash. It holds only their numbers: the owner keeps them, and compares them whole.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+namespace ebb::detail {
+
+class Hash {
+ public:
+  template <class... Words>
+  explicit Hash(Words... words) {
+    (add(words), ...);
+  }
+  template <class Word>
+  void add(Word word) {
+    mixed_ = (mixed_ + static_cast<std::uint64_t>(word)) * 0x9E3779B97F4A7C15;
+  }
+  std::uint32_t value() const { return static_cast<std::uint32_t>(mixed_ >> 32); }
+
+ private:
+  std::uint64_t mixed_ = 1;
+};
+
+class HashIndex {
+ public:
+  static constexpr std::uint32_t absent = ~std::uint32_t{0};
+
+  /// The number with that hash for which `matches(number)` holds, or `absent`.
+  template <class Matches>
+  std::uint32_t find(Hash hash, const Matches& matches) const {
+    for (std::uint32_t at = hash.value();; ++at) {
+      const Slot slot = slots_[at & mask_];
+      if (slot.number == absent || (slot.hash == hash.value() && matches(slot.number))) {
+        return slot.number;
+      }
+    }
+  }
+
+  /// Gives the next number, counting from 0. If it throws, nothing has changed.
+  [[gnu::noinline]] std::uint32_t add(Hash hash) {
+    if (count_ > mask_ / 4) {
+      std::vector<Slot> old(2 * slots_.size());
+      slots_.swap(old);
+      mask_ = 2 * mask_ + 1;
+      for (const Slot slot : old) {
+        if (slot.number != absent) place(slot);
+      }
+    }
+    place({hash.value(), count_});
+    return count_++;
+  }
+
+ private:
+  struct Slot {
+    std::uint32_t hash = 0, number = absent;
+  };
+
+  void place(Slot slot) {
+    std::uint32_t at = slot.hash;
+    while (slots_[at & mask_].number != absent) ++at;
+    slots_[at & mask_] = slot;
+  }
+
+  std::uint32_t mask_ = 63, count_ = 0;
+  std::vector<Slot> slots_ = std::vector<Slot>(mask_ + 1);
+};
+
+}  // namespace ebb::detail

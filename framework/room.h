@@ -1,0 +1,42 @@
+// Storage for plain data that its owner fills and counts.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <memory>
+#include <type_traits>
+
+namespace ebb::detail {
+
+/// For the loops that run once for each node of a graph: one check makes room for many writes, and
+/// what is never written is never touched.
+template <class T>
+class Room {
+  static_assert(std::is_trivially_copyable_v<T>);
+
+ public:
+  T* data() const { return static_cast<T*>(memory_.get()); }
+  T& operator[](std::size_t i) const { return data()[i]; }
+  std::size_t capacity() const { return capacity_; }
+
+  /// Only the first `kept` elements survive growth. If it throws, nothing has changed.
+  void reserve(std::size_t count, std::size_t kept = 0) {
+    if (count <= capacity_) return;
+    count = std::max(count, 2 * capacity_);
+    Memory larger(::operator new(count * sizeof(T)));
+    if (kept > 0) std::memcpy(larger.get(), memory_.get(), kept * sizeof(T));
+    memory_ = std::move(larger);
+    capacity_ = count;
+  }
+
+ private:
+  struct Free {
+    void operator()(void* memory) const noexcept { ::operator delete(memory); }
+  };
+  using Memory = std::unique_ptr<void, Free>;
+
+  Memory memory_;
+  std::size_t capacity_ = 0;
+};
+
+}  // namespace ebb::detail
