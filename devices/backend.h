@@ -77,6 +77,8 @@ class Backend {
   virtual void zero(void* to, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
 
+  /// Whether the device runs an optional primitive, or one in a 16-bit type, outside loops.
+  virtual bool offers(const Primitive& /*primitive*/) { return false; }
   /// Picks, tunes or compiles an implementation. What is costly to find is cached, within a bound.
   virtual std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) = 0;
   /// A kernel for a whole loop, or null if the device has nothing better than stepwise_loop().

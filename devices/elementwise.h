@@ -45,12 +45,15 @@ enum class Opcode : std::uint8_t {
   equal,
   // Three arguments.
   select,  ///< a != 0 ? b : c
+  // One argument, in f32 only: a as storing it in 16 bits would leave it.
+  round_bf16,
+  round_f16,
 };
 
 /// How many of an instruction's fields name earlier instructions.
 constexpr int arity(Opcode opcode) {
   if (opcode < Opcode::negate) return 0;
-  if (opcode < Opcode::add) return 1;
+  if (opcode < Opcode::add || opcode > Opcode::select) return 1;
   return opcode < Opcode::select ? 2 : 3;
 }
 

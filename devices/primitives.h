@@ -3,6 +3,7 @@
 // Unless one says otherwise: `dtype` is f32 or f64, every extent is at least 1, operands are dense
 // and row-major, pointers are aligned to an element, the result overlaps no operand and is
 // overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the result last.
+// A device may offer Product, Convolution and Pooling in bf16 and f16 too, with sums taken in f32.
 #pragma once
 
 #include <ebb/dtype.h>
@@ -137,8 +138,43 @@ struct Elimination {
   bool operator==(const Elimination&) const = default;
 };
 
+/// Optional (Backend::offers). Sums along `length` of [outer, length, inner], in one pass. `dtype`
+/// is f32, bf16 or f16, and the mean and results are f32. Pointers are multiples of 16.
+struct Statistics {
+  enum class Kind : std::uint8_t {
+    sum,      ///< Operands: x, [outer, inner].
+    moments,  ///< The mean and the biased variance. Operands: x, [2, outer, inner].
+    /// Of g and of g * (x - mean). Operands: g, x, mean [outer, inner], [2, outer, inner].
+    centered_sums,
+  };
+  Kind kind = Kind::sum;
+  DType dtype = DType::f32;
+  std::int64_t outer = 1, length = 1, inner = 1;
+  bool operator==(const Statistics&) const = default;
+};
+
+/// Optional (Backend::offers). y = dropout(softmax(scale * q transpose(k))) v in bf16 or f16, with
+/// no scores in memory. y and all gradients are [batch, positions, heads, width], and `logs`, the
+/// softmax's log-sums, is f32 [batch, heads, queries]. Pointers are multiples of 16.
+struct Attention {
+  static constexpr std::int64_t tile = 128;  ///< divides `queries`
+  enum class Kind : std::uint8_t {
+    forward,   ///< Operands: q, k, v, seeds, and y followed by logs.
+    gradient,  ///< Operands: q, k, v, seeds, y, logs, dy, and dq followed by dk and dv.
+  };
+  Kind kind = Kind::forward;
+  DType dtype = DType::bf16;
+  bool causal = false;  ///< query i sees the keys up to i
+  std::int64_t batch = 1, heads = 1, key_heads = 1, queries = tile, keys = 1, width = 8;
+  /// Of q, k and v: along batch, heads and positions. Multiples of 8, and not 0.
+  std::array<std::array<std::int64_t, 3>, 3> strides{};
+  /// `seeds` is four i64 that choose the mask. Without dropout it is not read.
+  double scale = 1, dropout = 0;
+  bool operator==(const Attention&) const = default;
+};
+
 using Primitive = std::variant<Elementwise, Reduction, Product, Softmax, Indexing, Convolution,
-                               Pooling, Sort, Scan, Elimination>;
+                               Pooling, Sort, Scan, Elimination, Statistics, Attention>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

@@ -33,8 +33,9 @@ std::vector<Expr> call_body(const CellCall& call, const Value& value) {
 }  // namespace
 
 CellResults call_cell(const std::shared_ptr<const void>& function, CellBody body,
-                      std::span<const CellArgument> arguments, Location where) {
-  return graph_of(arguments, where).call({function, body, arguments, where});
+                      std::span<const CellArgument> arguments, CellOptions options,
+                      Location where) {
+  return graph_of(arguments, where).call({function, body, arguments, where, options});
 }
 
 void GraphState::gather_arguments(const CellCall& call) {
@@ -76,6 +77,7 @@ Trace& GraphState::trace_for(const CellCall& call) {
   trace->function = call.function;
   trace->address = call.function.get();
   trace->training = training;
+  trace->recomputes = call.options.recompute;
   trace->serial = static_cast<std::int64_t>(++statistics_.cells_traced);
   for (const NodeId id : cell_operands_) trace->argument_types.push_back(type_of(id));
 

@@ -20,6 +20,7 @@ struct CellCall {
   CellBody body;
   std::span<const CellArgument> arguments;
   Location where;
+  CellOptions options = {};
 };
 
 /// What the elements of an argmax stay below, even as a cell's result. Empty for other nodes.

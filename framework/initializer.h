@@ -10,6 +10,11 @@
 
 namespace ebb::detail {
 
+/// Whether its elements depend on each other, so that draw() must make them all at once.
+inline bool is_drawn_whole(const Initializer& initializer) {
+  return initializer.rule().kind == Initializer::Rule::Kind::orthogonal;
+}
+
 /// Elements `first` onward, a multiple of 4, of a parameter with `shape`.
 void draw(const Initializer& initializer, const Shape& shape, const RandomStream& stream,
           std::size_t first, std::span<double> values);

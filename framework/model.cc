@@ -19,7 +19,8 @@ void initialize(const ParameterState& parameter, const Initializer& initializer)
       random ? parameter.model->context().device().state().next_random_stream() : RandomStream{};
   std::vector<double> chunk;
   for (std::size_t first = 0; first < parameter.count; first += chunk.size()) {
-    chunk.resize(std::min<std::size_t>(parameter.count - first, 1 << 15));
+    const std::size_t rest = parameter.count - first;
+    chunk.resize(is_drawn_whole(initializer) ? rest : std::min<std::size_t>(rest, 1 << 15));
     draw(initializer, parameter.shape, stream, first, chunk);
     write_elements(parameter.device(), parameter.values() + first * size_of(parameter.dtype),
                    parameter.dtype, chunk);
@@ -164,6 +165,13 @@ void Parameter::set(Values values) const {
   detail::write_elements(device(), parameter.values(), parameter.dtype, values);
 }
 
+void Parameter::initialize(const Initializer& initializer) const {
+  detail::ParameterState& parameter = state();
+  parameter.model->begin_update();
+  detail::initialize(parameter, initializer);
+  parameter.model->updated(parameter);
+}
+
 Scope Scope::scope(std::string_view name) const {
   detail::check_name("scope", name);
   return {state_, prefix_ + std::string(name) + '.'};
@@ -189,6 +197,11 @@ Parameter Scope::parameter(std::string_view name) const {
 
 std::vector<Parameter> Scope::parameters() const { return detail::members_of(*this, false); }
 std::vector<Parameter> Scope::buffers() const { return detail::members_of(*this, true); }
+
+void Scope::set_trainable(bool trainable) const {
+  detail::require_parameters(*this, "set_trainable");
+  for (const Parameter& parameter : parameters()) parameter.set_trainable(trainable);
+}
 
 Model::Model(const Context& context, const ModelOptions& options)
     : Scope(std::make_shared<detail::ModelState>(context, options), "") {}

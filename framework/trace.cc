@@ -18,26 +18,9 @@ void infer_cell(Inference& node) {
 
 /// Only ebb::grad comes here: the planner expands cells before it differentiates.
 void cell_gradient(Backward& node) {
-  Tape& tape = node.tape();
-  // Each operand gets a node of its own, so that only the paths through the body count.
-  std::vector<BatchValue> operands;
-  std::vector<NodeId> sources;
-  const NodeId first = tape.size();
-  for (std::size_t i = 0; i < node.inputs(); ++i) {
-    const NodeId outer = node.x(i).handle().index;
-    operands.push_back({record_junction(tape, {&outer, 1})});
-    tape.graph()->share_rows(node.y().handle().index, operands.back().node);
-    if (node.wants(i)) sources.push_back(operands.back().node);
-  }
-  const NodeId outputs = expand(static_cast<const Trace&>(node.op()), tape, nullptr, operands, 1);
-  std::vector<Seed> seeds;
-  for (NodeId k = 0; k < node.outputs(); ++k) {
-    if (is_floating(tape.type(outputs + k).dtype)) {
-      seeds.push_back({outputs + k, node.dy(k).handle().index});
-    }
-  }
-  differentiate(tape, seeds, sources,
-                [&](NodeId source, NodeId term) { node.give(source - first, tape.expr(term)); });
+  std::vector<BatchValue> operands(node.inputs());
+  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = node.x(i).handle().index;
+  differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
 
 /// Works back from the outputs to what each operand must be for the whole body.
@@ -72,11 +55,35 @@ void derive_masks(Trace& trace, const Catalog& catalog) {
 
 }  // namespace
 
+void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
+                        std::span<BatchValue> operands, std::uint32_t rows) {
+  Tape& tape = node.tape();
+  // Each operand gets a node of its own, so that only the paths through the body count.
+  std::vector<NodeId> sources;
+  const NodeId first = tape.size();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    NodeId& own = operands[i].node;
+    own = record_junction(tape, {&own, 1});
+    if (tape.graph()) tape.graph()->share_rows(node.y().handle().index, own);
+    if (node.wants(i)) sources.push_back(own);
+  }
+  const NodeId outputs = expand(trace, tape, routes, operands, rows);
+  std::vector<Seed> seeds;
+  for (NodeId k = 0; k < node.outputs(); ++k) {
+    if (is_floating(tape.type(outputs + k).dtype)) {
+      seeds.push_back({outputs + k, node.dy(k).handle().index});
+    }
+  }
+  differentiate(tape, seeds, sources,
+                [&](NodeId source, NodeId term) { node.give(source - first, tape.expr(term)); });
+}
+
 void define_op(Trace& trace, const Catalog& catalog) {
   trace.name = "cell";
   trace.infer = infer_cell;
   trace.gradient = cell_gradient;
   trace.traits = Op::is_cell | Op::spans_devices;
+  if (trace.recomputes) trace.traits |= Op::cannot_loop;
   const DeviceId device = catalog.type(trace.output_types[0]).device;
   const auto is_elsewhere = [&](TypeId type) { return catalog.type(type).device != device; };
   if (std::ranges::any_of(trace.argument_types, is_elsewhere)) trace.traits |= Op::cannot_loop;

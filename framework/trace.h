@@ -41,6 +41,7 @@ struct Trace : Op {
   const void* address = nullptr;
   bool training = true;
   std::vector<TypeId> argument_types;
+  bool recomputes = false;
   std::int64_t serial = 0;
   std::optional<SignatureId> signature;  ///< of its calls, from the first on
 
@@ -60,5 +61,11 @@ void define_op(Trace& trace, const Catalog& catalog);
 /// other, and are batched if any operand is. `routes` may be null if none is.
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
               std::uint32_t rows);
+/// The same for a trace that recomputes (recompute.cc).
+NodeId expand_recomputed(const Trace& trace, Tape& tape, Routes& routes,
+                         std::span<const BatchValue> operands, std::uint32_t rows);
+/// Records the body anew, and its gradient for the node's first inputs, which are `operands`.
+void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
+                        std::span<BatchValue> operands, std::uint32_t rows);
 
 }  // namespace ebb::detail

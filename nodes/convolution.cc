@@ -29,12 +29,18 @@ void infer_convolution(Inference& node) {
 /// Filters are stored like images: channels last puts their second axis innermost.
 void lower_convolution(Lowering& node) {
   const auto s = node.attributes().as<ConvolutionSettings>();
-  const View a = node.computable(node.input(0), Layout::channels_last);
-  const View b = node.computable(node.input(1), Layout::channels_last);
+  Convolution convolution{static_cast<Convolution::Kind>(s.kind),
+                          node.type().dtype,
+                          batch_size(node.input(0).shape),
+                          s.channels,
+                          s.filters,
+                          s.groups,
+                          s.window};
+  convolution.dtype = node.type_for(convolution);
+  const View a = node.dense(node.input(0), convolution.dtype, Layout::channels_last);
+  const View b = node.dense(node.input(1), convolution.dtype, Layout::channels_last);
   const View result = node.allocate(node.type().shape, a.dtype, Layout::channels_last);
-  node.call(Convolution{static_cast<Convolution::Kind>(s.kind), a.dtype, batch_size(a.shape),
-                        s.channels, s.filters, s.groups, s.window},
-            {a, b}, result);
+  node.call(convolution, {a, b}, result);
   node.give(result);
 }
 

@@ -36,6 +36,17 @@ Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const Linear
   add_weights(scope, {outputs, inputs}, options.bias, weight_, bias_);
 }
 
+Linear::Linear(Parameter weight, std::optional<Parameter> bias)
+    : weight_(std::move(weight)), bias_(std::move(bias)) {
+  const Shape& shape = weight_.shape();
+  if (shape.rank() != 2)
+    detail::fail("Linear: the weight must be [outputs, inputs], not {}", shape);
+  if (bias_ && bias_->shape() != Shape{shape[0]}) {
+    detail::fail("Linear: the weight {} needs a bias [{}], not {}", shape, shape[0],
+                 bias_->shape());
+  }
+}
+
 Expr Linear::operator()(Operand x) const {
   const Expr weight = detail::beside(x, weight_, "linear");
   return bias_ ? linear(x, weight, detail::beside(x, *bias_, "linear")) : linear(x, weight);

@@ -14,7 +14,8 @@ Pooling primitive(const Lowering& node, Pooling::Kind kind, const View& x) {
 }
 
 View image_input(Lowering& node, std::size_t i) {
-  return node.computable(node.input(i), Layout::channels_last);
+  const DType dtype = node.type_for(primitive(node, Pooling::Kind::forward, node.input(0)));
+  return node.dense(node.input(i), dtype, Layout::channels_last);
 }
 
 /// Operands: the pooling's input, its result and the result's gradient.

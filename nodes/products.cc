@@ -22,8 +22,8 @@ Shape as_left(const Shape& shape) { return shape.rank() == 1 ? Shape{1, shape[0]
 Shape as_right(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : shape; }
 
 /// How a [batch, rows, columns] view is stored, if a product can read it in place.
-std::optional<Product::Matrix> as_matrix(const View& view) {
-  if (view.is_constant() || view.dtype != compute_type(view.dtype)) return {};
+std::optional<Product::Matrix> as_matrix(const View& view, DType dtype) {
+  if (view.is_constant() || view.dtype != dtype) return {};
   for (const int line : {1, 2}) {
     const int along = 3 - line;
     const std::int64_t pitch = view.shape[line] == 1 ? view.shape[along] : view.stride(line);
@@ -36,12 +36,14 @@ std::optional<Product::Matrix> as_matrix(const View& view) {
 
 /// Gives the product of [batch, m, k] and [batch, k, n] the node's shape.
 View multiply_views(Lowering& node, View a, View b) {
+  Product product;
+  product.dtype = a.dtype;
+  product.dtype = node.type_for(product);
   const auto prepare = [&](View& view) {
-    if (const auto matrix = as_matrix(view)) return *matrix;
-    view = node.computable(view);
+    if (const auto matrix = as_matrix(view, product.dtype)) return *matrix;
+    view = node.dense(view, product.dtype);
     return Product::Matrix{false, view.shape[2], view.stride(0)};
   };
-  Product product;
   product.batch = a.shape[0];
   product.m = a.shape[1];
   product.n = b.shape[2];
@@ -49,7 +51,6 @@ View multiply_views(Lowering& node, View a, View b) {
   product.a = prepare(a);
   product.b = prepare(b);
   product.c = {false, product.n, product.m * product.n};
-  product.dtype = a.dtype;
   product.aligned = a.is_aligned() && b.is_aligned();
   const View c = node.allocate(node.type().shape, a.dtype);
   node.call(product, {a, b}, c);

@@ -49,7 +49,10 @@ void infer(Inference& node) {
 /// run of neighbouring axes takes one call.
 View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes) {
   const Permutation order = memory_order(input);
-  View x = node.computable(permute(input, order));
+  const DType wide = compute_type(input.dtype);
+  const bool sums = kind == Kind::sum;
+  View x = node.dense(permute(input, order),
+                      sums ? node.type_for(Statistics{.dtype = input.dtype}) : wide);
   const auto joins = [&](int axis) {
     return x.shape[axis] == 1 || has_axis(axes, order[static_cast<std::size_t>(axis)]);
   };
@@ -58,11 +61,15 @@ View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes
     Shape shape = x.shape;
     while (first > 0 && joins(first - 1)) shape[--first] = 1;
     if (shape == x.shape) continue;
-    const View y = node.allocate(shape, gives_position(kind) ? DType::i64 : x.dtype);
-    node.call(Reduction{kind, x.dtype, axes_between(x.shape, 0, first).size(),
-                        axes_between(x.shape, first, last).size(),
-                        axes_between(x.shape, last, shape.rank()).size()},
-              {x}, y);
+    const View y = node.allocate(shape, gives_position(kind) ? DType::i64 : wide);
+    const std::int64_t outer = axes_between(x.shape, 0, first).size();
+    const std::int64_t length = axes_between(x.shape, first, last).size();
+    const std::int64_t inner = axes_between(x.shape, last, shape.rank()).size();
+    if (x.dtype == wide) {
+      node.call(Reduction{kind, wide, outer, length, inner}, {x}, y);
+    } else {
+      node.call(Statistics{Statistics::Kind::sum, x.dtype, outer, length, inner}, {x}, y);
+    }
     x = y;
   }
   return permute(x, inverse(order));

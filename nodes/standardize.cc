@@ -72,6 +72,26 @@ struct Grouping {
     return sum(node, terms);
   }
 
+  /// Both results of the device's own kernel, if it has one. The inputs are those of that kind.
+  std::optional<std::pair<View, View>> statistics(Lowering& node, Statistics::Kind kind) const {
+    const Statistics primitive{kind, node.input().dtype, outer, length, inner};
+    if (!node.offers(primitive)) return {};
+    const auto input = [&](std::size_t i) {
+      return node.dense(permute(node.input(i), order), node.input(i).dtype);
+    };
+    const View both = node.allocate({2, outer * inner}, DType::f32);
+    if (kind == Statistics::Kind::moments) {
+      node.call(primitive, {input(0)}, both);
+    } else {
+      node.call(primitive, {input(0), input(1), input(2)}, both);
+    }
+    const Shape ordered = permute(View{.shape = statistic}, order).shape;
+    const auto result = [&](int k) {
+      return permute(node.reshape(row_of(both, k), ordered), inverse(order));
+    };
+    return std::pair(result(0), result(1));
+  }
+
   Permutation order;
   Shape statistic;
   std::int64_t outer = 1, length = 1, inner = 1;
@@ -97,6 +117,10 @@ void centered_sums_gradient(Backward& node) {
 
 void lower_centered_sums(Lowering& node) {
   const Grouping groups(node.input(1), node.attributes()[0]);
+  if (const auto both = groups.statistics(node, Statistics::Kind::centered_sums)) {
+    node.give(both->first);
+    return node.give(both->second);
+  }
   node.give(groups.sum(node, node.input(0)));
   node.give(groups.sum(node, std::array{node.input(0), node.input(1), node.input(2)},
                        [](const Scalar* v) { return v[0] * (v[1] - v[2]); }));
@@ -136,12 +160,17 @@ void infer_norm(Inference& node) {
 /// Each group's mean, or 0 for RMS norm, and the mean square of the distance from that.
 std::pair<View, View> lower_moments(Lowering& node, const Grouping& groups, bool centered) {
   const View& x = node.input(0);
+  const View zero{.dtype = compute_type(x.dtype), .shape = groups.statistic};
+  if (const auto both = groups.statistics(node, Statistics::Kind::moments)) {
+    if (centered) return *both;
+    return {zero, statistic_of(node, std::array{both->first, both->second},
+                               [](const Scalar* v) { return v[0] * v[0] + v[1]; })};
+  }
   const auto average = [&](const View& total) {
     return statistic_of(node, std::array{total},
                         [&](const Scalar* v) { return v[0] / static_cast<double>(groups.length); });
   };
-  const View mean = centered ? average(groups.sum(node, x))
-                             : View{.dtype = compute_type(x.dtype), .shape = groups.statistic};
+  const View mean = centered ? average(groups.sum(node, x)) : zero;
   return {mean, average(groups.sum(node, std::array{x, mean}, [](const Scalar* v) {
             const Scalar distance = v[0] - v[1];
             return distance * distance;

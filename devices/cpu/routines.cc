@@ -33,4 +33,12 @@ Routine<Pooling> Routines::find(const Pooling& primitive) const {
   return of(primitive.dtype).pooling;
 }
 
+Routine<Statistics> Routines::find(const Statistics& /*primitive*/) {
+  fail("cpu: has no kernel for statistics; use reductions");
+}
+
+Routine<Attention> Routines::find(const Attention& /*primitive*/) {
+  fail("cpu: has no kernel for attention; use products and softmax");
+}
+
 }  // namespace ebb::detail

@@ -66,6 +66,9 @@ struct Routines {
   Routine<Indexing> find(const Indexing& primitive) const;
   Routine<Convolution> find(const Convolution& primitive) const;
   Routine<Pooling> find(const Pooling& primitive) const;
+  /// These fail: the CPU offers no optional primitive.
+  static Routine<Statistics> find(const Statistics& primitive);
+  static Routine<Attention> find(const Attention& primitive);
   /// These gain little from wider vectors, so all instruction sets share them.
   static Routine<Sort> find(const Sort& primitive);
   static Routine<Scan> find(const Scan& primitive);

@@ -35,21 +35,36 @@ std::unique_ptr<Kernel> Convolutions::prepare(const Convolution& convolution,
   return tuner_.choose(key_of(convolution), scratch, [&] { return propose(convolution); });
 }
 
-Contest Convolutions::propose(const Convolution& convolution) {
+bool Convolutions::has_engine(const Convolution& convolution) {
+  const Stream::Lock lock(stream_);
+  const Tuner::Key key = key_of(convolution);
+  if (const bool* known = has_engine_.find(key)) return *known;
+  check_limits(convolution);
+  const bool found = multiply_adds(convolution) > 0 && !engines_for(convolution, 1).empty();
+  has_engine_.insert(key, found);
+  has_engine_.evict();
+  return found;
+}
+
+std::vector<Candidate> Convolutions::engines_for(const Convolution& convolution,
+                                                 std::size_t count) {
   const double work = multiply_adds(convolution);
-  const bool tuned = work >= least_tuned_work;
-  Contest contest{{}, convolution.dtype, operand_counts(convolution)};
+  const std::vector<std::int64_t> counts = operand_counts(convolution);
   const std::size_t bytes =
-      size_of(convolution.dtype) * std::accumulate(contest.operand_counts.begin(),
-                                                   contest.operand_counts.end(), std::int64_t{0});
-  contest.candidates =
-      engines_.find(describe(convolution),
-                    {.count = tuned ? 12U : 1U,
-                     .dtype = convolution.dtype,
-                     .tf32 = tf32_ && convolution.dtype == DType::f32 && work >= tf32_threshold,
-                     .nondeterministic = tuned,
-                     .workspace_limit = std::max<std::size_t>(2 * bytes, 64 << 20)});
-  if (tuned || contest.candidates.empty()) {
+      size_of(convolution.dtype) * std::accumulate(counts.begin(), counts.end(), std::int64_t{0});
+  return engines_.find(describe(convolution),
+                       {.count = count,
+                        .dtype = convolution.dtype,
+                        .tf32 = tf32_ && convolution.dtype == DType::f32 && work >= tf32_threshold,
+                        .nondeterministic = work >= least_tuned_work,
+                        .workspace_limit = std::max<std::size_t>(2 * bytes, 64 << 20)});
+}
+
+Contest Convolutions::propose(const Convolution& convolution) {
+  const bool tuned = multiply_adds(convolution) >= least_tuned_work;
+  Contest contest{engines_for(convolution, tuned ? 12 : 1), convolution.dtype,
+                  operand_counts(convolution)};
+  if (size_of(convolution.dtype) > 2 && (tuned || contest.candidates.empty())) {
     contest.candidates.push_back(
         {[this, convolution] { return make_kernel(stream_, convolution); }});
   }

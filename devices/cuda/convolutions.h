@@ -10,14 +10,18 @@ class Convolutions {
   Convolutions(Stream& stream, bool tf32)
       : stream_(stream), tf32_(tf32), engines_(stream), tuner_(stream) {}
   std::unique_ptr<Kernel> prepare(const Convolution& convolution, const Scratch& scratch);
+  /// Whether cuDNN takes it. For 16-bit types there is no other way.
+  bool has_engine(const Convolution& convolution);
 
  private:
+  std::vector<Candidate> engines_for(const Convolution& convolution, std::size_t count);
   Contest propose(const Convolution& convolution);
 
   Stream& stream_;
   bool tf32_;
   CudnnEngines engines_;
   Tuner tuner_;
+  RecentCache<Tuner::Key, bool> has_engine_{1024};
 };
 
 }  // namespace ebb::detail::gpu

@@ -1,6 +1,7 @@
 // The Backend for one NVIDIA GPU, and the module's one exported symbol.
 #include <optional>
 
+#include "devices/cuda/attentions.h"
 #include "devices/cuda/convolutions.h"
 #include "devices/cuda/fused_programs.h"
 #include "devices/cuda/kernels.h"
@@ -57,6 +58,15 @@ class CudaBackend final : public Backend {
     stream_.synchronize();
   }
 
+  bool offers(const Primitive& primitive) override {
+    if (const auto* sums = std::get_if<Statistics>(&primitive)) return sums->dtype != DType::f64;
+    if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
+    if (const auto* attention = std::get_if<Attention>(&primitive)) return can_fuse(*attention);
+    if (const auto* convolution = std::get_if<Convolution>(&primitive)) {
+      return parts_->convolutions.has_engine(*convolution);
+    }
+    return std::holds_alternative<Product>(primitive) || std::holds_alternative<Pooling>(primitive);
+  }
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) override {
     return std::visit([&](const auto& what) { return prepare_one(what, scratch); }, primitive);
   }
@@ -91,11 +101,13 @@ class CudaBackend final : public Backend {
         : memory(stream),
           queue(make_compile_queue(stream)),
           products(stream, tf32),
-          convolutions(stream, tf32) {}
+          convolutions(stream, tf32),
+          attentions(stream) {}
     VirtualMemory memory;
     CompileQueue queue;
     Products products;
     Convolutions convolutions;
+    Attentions attentions;
     std::optional<UploadRing> uploads;
     std::optional<RandomGenerator> generator;
   };
@@ -117,6 +129,8 @@ class CudaBackend final : public Backend {
       return parts_->products.prepare(what, scratch);
     } else if constexpr (std::is_same_v<What, Convolution>) {
       return parts_->convolutions.prepare(what, scratch);
+    } else if constexpr (std::is_same_v<What, Attention>) {
+      return parts_->attentions.prepare(what);
     } else {
       const Use use(*this);
       return make_kernel(stream_, what);

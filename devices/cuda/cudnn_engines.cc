@@ -2,7 +2,8 @@
 #include "devices/cuda/cudnn_engines.h"
 
 #include <algorithm>
-#include <array>
+#include <numeric>
+#include <utility>
 
 namespace ebb::detail::gpu {
 namespace {
@@ -35,35 +36,52 @@ struct Plan {
 
 class PlanKernel final : public Kernel {
  public:
-  explicit PlanKernel(std::shared_ptr<const Plan> plan) : plan_(std::move(plan)) {}
+  explicit PlanKernel(std::shared_ptr<const Plan> plan)
+      : plan_(std::move(plan)),
+        operation_(plan_->graph->operation),
+        ids_(operation_.places.size()),
+        addresses_(ids_.size()) {
+    std::iota(ids_.begin(), ids_.end(), 1);
+  }
 
   void run(void* const* operands, void* workspace) override {
-    const std::size_t count = plan_->graph->operation.tensors.size();
-    if (pack_.get() == nullptr || workspace != workspace_ ||
-        !std::equal(operands, operands + count, operands_.begin())) {
-      pack_ = make_pack(operands, count, workspace);
-      std::copy_n(operands, count, operands_.begin());
-      workspace_ = workspace;
+    if (std::exchange(workspace_, workspace) != workspace) pack_ = {};
+    for (std::size_t i = 0; i < addresses_.size(); ++i) {
+      const void* address = address_of(operation_.places[i], operands);
+      if (std::exchange(addresses_[i], address) != address) pack_ = {};
     }
+    if (pack_.get() == nullptr) pack_ = make_pack();
     check(cudnnBackendExecute(plan_->handle, plan_->descriptor.get(), pack_.get()),
           "cudnnBackendExecute");
   }
-  std::size_t workspace_bytes() const override { return plan_->workspace_bytes; }
+  std::size_t workspace_bytes() const override {
+    return operation_.scratch_bytes + plan_->workspace_bytes;
+  }
 
  private:
-  static Descriptor make_pack(void* const* operands, std::size_t count, void* workspace) {
-    constexpr std::array<std::int64_t, 4> ids{1, 2, 3, 4};
+  const void* address_of(const Operation::Place& place, void* const* operands) const {
+    using Kind = Operation::Place::Kind;
+    if (place.kind == Kind::number) return &place.number;
+    void* start = place.kind == Kind::scratch ? workspace_ : operands[place.operand];
+    return static_cast<std::byte*>(start) + place.offset;
+  }
+
+  Descriptor make_pack() const {
     Descriptor pack(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR);
-    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, std::span(ids.data(), count));
-    pack.set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, count, operands);
-    pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR, workspace);
+    pack.set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, ids_);
+    pack.set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, addresses_.size(),
+                   addresses_.data());
+    pack.set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, CUDNN_TYPE_VOID_PTR,
+             static_cast<std::byte*>(workspace_) + operation_.scratch_bytes);
     pack.finalize();
     return pack;
   }
 
   std::shared_ptr<const Plan> plan_;
+  const Operation& operation_;
+  std::vector<std::int64_t> ids_;
   Descriptor pack_;  ///< for the addresses below
-  std::array<void*, 4> operands_{};
+  std::vector<const void*> addresses_;
   void* workspace_ = nullptr;
 };
 
@@ -149,7 +167,11 @@ std::vector<Candidate> CudnnEngines::find(std::optional<Operation> operation,
   const auto graph = std::make_shared<OperationGraph>();
   graph->operation = *std::move(operation);
   graph->descriptor.set(graph_handle, CUDNN_TYPE_HANDLE, handle());
-  graph->descriptor.set(CUDNN_ATTR_OPERATIONGRAPH_OPS, graph->operation.node);
+  std::vector<cudnnBackendDescriptor_t> nodes;
+  nodes.reserve(graph->operation.nodes.size());
+  for (const Descriptor& node : graph->operation.nodes) nodes.push_back(node.get());
+  graph->descriptor.set_array(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                              nodes.size(), nodes.data());
   if (!graph->descriptor.try_finalize()) return {};
 
   std::vector<Candidate> candidates;
@@ -158,7 +180,7 @@ std::vector<Candidate> CudnnEngines::find(std::optional<Operation> operation,
     for (Descriptor& configuration : suggest(*graph, mode)) {
       if (candidates.size() == demands.count) break;
       const Notes notes(configuration);
-      if (!notes.meet(demands)) continue;
+      if (!demands.any && !notes.meet(demands)) continue;
       const auto plan = std::make_shared<Plan>(stream_, handle(), graph, std::move(configuration));
       if (!build(*plan) || plan->workspace_bytes > demands.workspace_limit) continue;
       candidates.push_back({[plan] { return std::make_unique<PlanKernel>(plan); },

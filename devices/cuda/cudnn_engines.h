@@ -12,6 +12,7 @@ struct EngineDemands {
   bool tf32 = false;
   bool nondeterministic = false;  ///< whether to take engines whose results vary
   std::size_t workspace_limit = 0;
+  bool any = false;  ///< whether to take an engine whatever cuDNN notes about it
 };
 
 /// Use it under the stream's lock. It outlives its candidates and their kernels.

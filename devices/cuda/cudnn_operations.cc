@@ -37,10 +37,6 @@ Axes evened(Axes axes) {
   return axes;
 }
 
-cudnnDataType_t type_of(DType dtype) {
-  return dtype == DType::f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
-}
-
 /// The names that one kind of operation gives to its attributes.
 struct Names {
   cudnnBackendDescriptorType_t operation;
@@ -72,32 +68,42 @@ constexpr std::array<Names, 3> convolution_names{{
 }};
 
 /// Gives the node its window and its channels-last tensors, and finalizes them all.
-std::optional<Operation> assemble(Operation operation, const Names& names, DType dtype,
-                                  const std::vector<Extents>& operands) {
-  if (!operation.window.try_finalize()) return std::nullopt;
-  operation.node.set(names.window, operation.window);
+std::optional<Operation> assemble(Descriptor node, Descriptor window, const Names& names,
+                                  DType dtype, const std::vector<Extents>& operands) {
+  if (!window.try_finalize()) return std::nullopt;
+  node.set(names.window, window);
+  Operation operation;
+  operation.parts.push_back(std::move(window));
   for (std::size_t index = 0; index < operands.size(); ++index) {
     const auto [count, channels, height, width] = operands[index];
-    Descriptor& tensor = operation.tensors.emplace_back(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
-    tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, type_of(dtype));
+    Descriptor& tensor = operation.parts.emplace_back(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+    tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(dtype));
     tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, operands[index]);
     tensor.set(CUDNN_ATTR_TENSOR_STRIDES,
                Extents{height * width * channels, 1, width * channels, channels});
     tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, index + 1);
     tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 16);
     if (!tensor.try_finalize()) return std::nullopt;
-    operation.node.set(names.operands[index], tensor);
+    node.set(names.operands[index], tensor);
+    operation.places.push_back({.operand = static_cast<int>(index)});
   }
-  if (!operation.node.try_finalize()) return std::nullopt;
+  if (!node.try_finalize()) return std::nullopt;
+  operation.nodes.push_back(std::move(node));
   return operation;
 }
 
 }  // namespace
 
+cudnnDataType_t cudnn_type(DType dtype) {
+  if (size_of(dtype) == 2) return dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
+  return dtype == DType::f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
+}
+
 std::optional<Operation> describe(const Convolution& convolution) {
   const Axes axes = evened(convolution.axes);
   Descriptor window(CUDNN_BACKEND_CONVOLUTION_DESCRIPTOR);
-  window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, type_of(convolution.dtype));
+  window.set(CUDNN_ATTR_CONVOLUTION_COMP_TYPE, CUDNN_TYPE_DATA_TYPE,
+             convolution.dtype == DType::f64 ? CUDNN_DATA_DOUBLE : CUDNN_DATA_FLOAT);
   window.set(CUDNN_ATTR_CONVOLUTION_CONV_MODE, CUDNN_TYPE_CONVOLUTION_MODE,
              CUDNN_CROSS_CORRELATION);
   window.set(CUDNN_ATTR_CONVOLUTION_SPATIAL_DIMS, 2);
@@ -108,14 +114,14 @@ std::optional<Operation> describe(const Convolution& convolution) {
 
   const Names& names = convolution_names[static_cast<int>(convolution.kind)];
   Descriptor node(names.operation);
-  if (convolution.dtype == DType::f32) {
+  if (convolution.dtype != DType::f64) {
     node.set(names.alpha, CUDNN_TYPE_FLOAT, 1.0F);
     node.set(names.beta, CUDNN_TYPE_FLOAT, 0.0F);
   } else {
     node.set(names.alpha, CUDNN_TYPE_DOUBLE, 1.0);
     node.set(names.beta, CUDNN_TYPE_DOUBLE, 0.0);
   }
-  return assemble({std::move(node), std::move(window), {}}, names, convolution.dtype,
+  return assemble(std::move(node), std::move(window), names, convolution.dtype,
                   operand_extents(convolution));
 }
 

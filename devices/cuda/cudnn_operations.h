@@ -1,4 +1,4 @@
-// Convolutions, described as operations of cuDNN's graph API.
+// Primitives, described as operations of cuDNN's graph API.
 #pragma once
 
 #include <optional>
@@ -9,12 +9,25 @@
 
 namespace ebb::detail::gpu {
 
-/// A tensor's id is its position among the primitive's operands, counted from 1.
 struct Operation {
-  Descriptor node;
-  Descriptor window;
-  std::vector<Descriptor> tensors;
+  /// Where a stored tensor lies.
+  struct Place {
+    enum class Kind : std::uint8_t { operand, scratch, number };
+    Kind kind = Kind::operand;
+    int operand = 0;
+    std::size_t offset = 0;  ///< bytes into the operand, or into the scratch
+    float number = 0;
+  };
+
+  std::vector<Descriptor> nodes;
+  std::vector<Descriptor> parts;  ///< what the nodes refer to
+  std::vector<Place> places;      ///< by the tensors' ids, which count from 1
+  std::size_t scratch_bytes = 0;  ///< a multiple of 256
 };
+
+cudnnDataType_t cudnn_type(DType dtype);
+
+Operation describe(const Attention& attention);
 
 /// Nothing if cuDNN refuses the description.
 std::optional<Operation> describe(const Convolution& convolution);

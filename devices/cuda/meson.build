@@ -71,7 +71,7 @@ endif
 # compiler (sanitizers, clang's flags) do not reach it.
 kernel_objects = []
 foreach name : ['direct_convolution', 'elimination', 'indexing', 'interpreter', 'pooling',
-                'random', 'reduction', 'scan', 'small_product', 'softmax', 'sort', 'update']
+                'random', 'reduction', 'scan', 'small_product', 'softmax', 'statistics', 'sort', 'update']
   kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
     depfile: name + '.cu.d',
     # The interpreter must round as the kernels from runtime_compiler.cc do.
@@ -86,9 +86,11 @@ cuda_compiler = static_library('ebb_cuda_compiler', 'runtime_compiler.cc',
   pic: true)
 
 cuda_modules += shared_module('ebb-cuda',
+  'attentions.cc',
   'binaries.cc',
   'convolutions.cc',
   'cuda_backend.cc',
+  'cudnn_attention.cc',
   'cudnn_descriptor.cc',
   'cudnn_engines.cc',
   'cudnn_operations.cc',

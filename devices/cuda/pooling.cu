@@ -56,9 +56,20 @@ struct Place {
   int row, column, pack;
 };
 
+/// The type that elements are compared and added in.
+template <class T>
+using Wide = std::conditional_t<sizeof(T) == 8, double, float>;
+
+template <class To, class From, int width>
+__device__ Pack<To, width> converted(Pack<From, width> from) {
+  Pack<To, width> to;
+  for (int lane = 0; lane < width; ++lane) to.lane[lane] = scalar::convert<To>(from.lane[lane]);
+  return to;
+}
+
 template <class T, int width>
 struct Winners {
-  Pack<T, width> values;
+  Pack<Wide<T>, width> values;
   int cells[width];
 };
 
@@ -77,9 +88,9 @@ __device__ Winners<T, width> search(const Layout& layout, const Pack<T, width>* 
 #pragma unroll 2
     for (int j = left; j < right; ++j) {
       const int cell = i * layout.columns.input + j;
-      const Pack<T, width> values = image[cell * layout.packs.value];
+      const auto values = converted<Wide<T>>(image[cell * layout.packs.value]);
       for (int lane = 0; lane < width; ++lane) {
-        T& leader = best.values.lane[lane];
+        auto& leader = best.values.lane[lane];
         if (values.lane[lane] <= leader || isnan(leader)) continue;
         leader = values.lane[lane];
         best.cells[lane] = cell;
@@ -95,8 +106,8 @@ __global__ void pool(Layout layout, const Pack<T, width>* x, Pack<T, width>* y) 
   const int at = thread_index();
   const Place place(layout, at);
   for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
-    y[image * layout.outputs + at] =
-        search(layout, x + image * layout.inputs + place.pack, place.row, place.column).values;
+    y[image * layout.outputs + at] = converted<T>(
+        search(layout, x + image * layout.inputs + place.pack, place.row, place.column).values);
   }
 }
 
@@ -110,19 +121,20 @@ __global__ void unpool(Layout layout, const Pack<T, width>* x, const Pack<T, wid
   const Axis &rows = layout.rows, &columns = layout.columns;
   const int cell = place.row * columns.input + place.column;
   for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
-    Pack<T, width> total{};
+    Pack<Wide<T>, width> total{};
     for (int i = rows.first_window(place.row); i <= rows.last_window(place.row); ++i) {
       for (int j = columns.first_window(place.column); j <= columns.last_window(place.column);
            ++j) {
-        const Pack<T, width> share =
-            dy[image * layout.outputs + (i * columns.output + j) * layout.packs.value + place.pack];
+        const auto share =
+            converted<Wide<T>>(dy[image * layout.outputs +
+                                  (i * columns.output + j) * layout.packs.value + place.pack]);
         const auto best = search(layout, x + image * layout.inputs + place.pack, i, j);
         for (int lane = 0; lane < width; ++lane) {
           if (best.cells[lane] == cell) total.lane[lane] += share.lane[lane];
         }
       }
     }
-    dx[image * layout.inputs + at] = total;
+    dx[image * layout.inputs + at] = converted<T>(total);
   }
 }
 
@@ -143,7 +155,7 @@ __global__ void unpool_tiles(Layout layout, const Pack<T, width>* x, const Pack<
         const int cell = i * columns.input + j;
         Pack<T, width> part;
         for (int lane = 0; lane < width; ++lane) {
-          part.lane[lane] = best.cells[lane] == cell ? share.lane[lane] : 0;
+          part.lane[lane] = best.cells[lane] == cell ? share.lane[lane] : T{};
         }
         dx[start + cell * layout.packs.value] = part;
       }
@@ -179,13 +191,21 @@ std::unique_ptr<Kernel> make_packed(Stream& stream, const Pooling& pooling) {
   });
 }
 
+template <class T>
+std::unique_ptr<Kernel> make_typed(Stream& stream, const Pooling& pooling) {
+  constexpr int width = 16 / sizeof(T);
+  return pooling.channels % width == 0 ? make_packed<T, width>(stream, pooling)
+                                       : make_packed<T, 1>(stream, pooling);
+}
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling) {
   check_limits(pooling);
   if (pooling.dtype == DType::f64) return make_packed<double, 1>(stream, pooling);
-  return pooling.channels % 4 == 0 ? make_packed<float, 4>(stream, pooling)
-                                   : make_packed<float, 1>(stream, pooling);
+  if (pooling.dtype == DType::f32) return make_typed<float>(stream, pooling);
+  return pooling.dtype == DType::bf16 ? make_typed<scalar::bf16>(stream, pooling)
+                                      : make_typed<scalar::f16>(stream, pooling);
 }
 
 }  // namespace ebb::detail::gpu

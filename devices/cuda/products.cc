@@ -23,6 +23,7 @@ void check(cublasStatus_t status, const char* call) {
 }
 
 cudaDataType_t type_of(const Product& product) {
+  if (size_of(product.dtype) == 2) return product.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
   return product.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
@@ -64,10 +65,13 @@ Layout make_layout(const Product& product, const Stored& matrix) {
 /// A Product in cuBLASLt's terms.
 struct Problem {
   Problem(const Product& source, bool tf32) : product(source) {
-    if (tf32 && multiply_adds(product) >= tf32_threshold) compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+    if (tf32 && product.dtype == DType::f32 && multiply_adds(product) >= tf32_threshold) {
+      compute = CUBLAS_COMPUTE_32F_FAST_TF32;
+    }
     if (product.dtype == DType::f64) compute = CUBLAS_COMPUTE_64F;
+    const cudaDataType_t scale = product.dtype == DType::f64 ? CUDA_R_64F : CUDA_R_32F;
     cublasLtMatmulDesc_t raw = nullptr;
-    check(cublasLtMatmulDescCreate(&raw, compute, type_of(product)), "cublasLtMatmulDescCreate");
+    check(cublasLtMatmulDescCreate(&raw, compute, scale), "cublasLtMatmulDescCreate");
     operation.reset(raw);
     const auto set = [raw](cublasLtMatmulDescAttributes_t name, const Product::Matrix& matrix) {
       const std::int32_t value = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
@@ -105,6 +109,10 @@ Preference make_preference(const Product& product) {
   };
   const auto matrices = matrices_of(product);
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
+  if (size_of(product.dtype) == 2) {  // The other schemes keep partial sums in 16 bits.
+    set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
+        std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
+  }
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment(matrices[0]));
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_B_BYTES, alignment(matrices[1]));
   set(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment(matrices[2]));
@@ -119,7 +127,7 @@ class ProductKernel final : public Kernel {
       : stream_(stream), handle_(handle), problem_(std::move(problem)), choice_(choice) {}
 
   void run(void* const* operands, void* workspace) override {
-    if (problem_->product.dtype == DType::f32) return multiply<float>(operands, workspace);
+    if (problem_->product.dtype != DType::f64) return multiply<float>(operands, workspace);
     multiply<double>(operands, workspace);
   }
   std::size_t workspace_bytes() const override { return choice_.workspaceSize; }
@@ -154,7 +162,7 @@ Tuner::Key key_of(Product product, std::int64_t rows) {
   const bool batched = product.batch > 1;
   product.*rows_of(product) = rows;
   const auto& [dtype, batch, m, n, k, a, b, c, accumulate, aligned] = product;
-  Tuner::Key key{dtype == DType::f32, batch, m, n, k, accumulate, aligned};
+  Tuner::Key key{static_cast<int>(dtype), batch, m, n, k, accumulate, aligned};
   key.reserve(17);
   for (const Product::Matrix& matrix : {a, b, c}) {
     key.insert(key.end(), {matrix.transposed, matrix.pitch, batched ? matrix.batch_stride : 0});

@@ -16,7 +16,7 @@ template <class T>
 __global__ void write_noise(std::int64_t count, T* to) {
   const scalar::Word stream[2] = {};
   const std::int64_t at = thread_index();
-  if (at < count) to[at] = 2 * scalar::uniform_at(stream, at) - 1;
+  if (at < count) to[at] = scalar::convert<T>(2 * scalar::uniform_at(stream, at) - 1);
 }
 
 }  // namespace
@@ -32,6 +32,8 @@ void fill_noise(Stream& stream, DType dtype, std::int64_t count, void* to) {
   const auto run = [&](auto kernel) {
     launch(stream, kernel, blocks_for(count), block_size, count, to);
   };
+  if (dtype == DType::bf16) return run(write_noise<scalar::bf16>);
+  if (dtype == DType::f16) return run(write_noise<scalar::f16>);
   dtype == DType::f32 ? run(write_noise<float>) : run(write_noise<double>);
 }
 

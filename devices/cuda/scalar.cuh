@@ -133,7 +133,19 @@ enum class Function {
   less_equal,
   equal,
   select,
+  round_bf16,
+  round_f16,
 };
+
+__device__ inline float round_bf16(float x) {
+#if __CUDA_ARCH__ >= 800
+  unsigned both;  // x in the upper half, and 0 in the lower
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(both) : "f"(x), "f"(0.0F));
+  return __uint_as_float(both);
+#else
+  return convert<float>(convert<bf16>(x));
+#endif
+}
 
 /// Ignores the arguments that `function` does not take.
 template <class T>
@@ -169,6 +181,8 @@ __device__ __forceinline__ T apply(Function function, T a, T b, T c) {
     case Function::less: return a < b;
     case Function::less_equal: return a <= b;
     case Function::equal: return a == b;
+    case Function::round_bf16: return round_bf16(float(a));
+    case Function::round_f16: return convert<T>(convert<f16>(a));
     default: return a != 0 ? b : c;
   }
 }

@@ -5,10 +5,12 @@ files_sources = files(
   'fields.cc',
   'file_kind.cc',
   'idx.cc',
+  'image_transforms.cc',
   'input_file.cc',
   'line_reader.cc',
   'safetensors.cc',
   'safetensors_header.cc',
+  'text_file.cc',
   'trees.cc',
   'vocabulary.cc',
   'vocabulary_file.cc',
@@ -20,3 +22,12 @@ files_dependencies = [
   dependency('nlohmann_json', include_type: 'system').partial_dependency(
     compile_args: true, includes: true),
 ]
+
+png = dependency('libpng', required: get_option('images'), include_type: 'system')
+jpeg = dependency('libjpeg', required: get_option('images'), include_type: 'system')
+if png.found() and jpeg.found()
+  files_sources += files('image_files.cc')
+  files_dependencies += [png, jpeg]
+else
+  files_sources += files('no_image_files.cc')
+endif

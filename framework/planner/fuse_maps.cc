@@ -107,8 +107,9 @@ class Fuser {
       for (const BufferId target : schedule_.targets_of(input.view.buffer)) close(writer_[target]);
       Group* group = writer_[input.view.buffer];
       // A value can be passed on in a register if it is for the same element, and if storing it
-      // would not have rounded it.
-      if (group && !(compatible(*group) && input.view.dtype == step.compute &&
+      // would not have changed it, except by rounding to 16 bits.
+      const bool rounds = step.compute == DType::f32 && size_of(input.view.dtype) == 2;
+      if (group && !(compatible(*group) && (input.view.dtype == step.compute || rounds) &&
                      find_view(group->stores, input.view))) {
         close(group);
       }
@@ -167,6 +168,10 @@ class Fuser {
 
   static std::uint8_t load(Group& group, const View& view) {
     const StepOperand* known = find_view(group.stores, view);
+    if (known && size_of(view.dtype) == 2) {
+      const Opcode round = view.dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
+      return group.append({{round, known->value}});
+    }
     if (!known) known = find_view(group.loads, view);
     if (known) return known->value;
     const auto index = static_cast<std::uint8_t>(group.loads.size());

@@ -1,6 +1,8 @@
 // Turning nodes into steps.
 #include "framework/planner/lowering.h"
 
+#include "devices/device_state.h"
+
 namespace ebb::detail {
 namespace {
 
@@ -103,6 +105,10 @@ View Lowering::dense(const View& view, DType dtype, Layout layout) {
     last_copy_[view.buffer] = count(copies_);
   }
   return result;
+}
+
+bool Lowering::offers(const Primitive& primitive) const {
+  return !has_loops_ && tape_.catalog().devices()[device_].state().backend().offers(primitive);
 }
 
 View Lowering::dense_value(NodeId id, Layout layout) {

@@ -63,6 +63,14 @@ class Lowering {
   View computable(const View& view, Layout layout = Layout::row_major) {
     return dense(view, compute_type(view.dtype), layout);
   }
+  /// Backend::offers on the current device, but never in a plan with loops.
+  bool offers(const Primitive& primitive) const;
+  /// The primitive's own type if the device offers it in that, or else the compute type.
+  template <class Kind>
+  DType type_for(const Kind& primitive) const {
+    const DType own = primitive.dtype;
+    return size_of(own) == 2 && offers(primitive) ? own : compute_type(own);
+  }
   /// A node's value, dense. It is copied once at most, however many routes take rows of it.
   View dense_value(NodeId id, Layout layout);
   /// Copies only if it must.

@@ -180,7 +180,10 @@ class Recorder {
     if (as_stack) {
       results_.push_back(record_stack());
     } else if (op.has(Op::is_cell)) {
-      const NodeId head = expand(static_cast<const Trace&>(op), tape_, &routes_, operands_, rows);
+      const auto& trace = static_cast<const Trace&>(op);
+      const NodeId head = trace.recomputes
+                              ? expand_recomputed(trace, tape_, routes_, operands_, rows)
+                              : expand(trace, tape_, &routes_, operands_, rows);
       for (NodeId k = 0; k < outputs; ++k) results_.push_back({head + k, batched});
     } else {
       const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));

@@ -2,6 +2,7 @@
 op_table = declare_dependency(link_with: static_library('op_table',
   'check_row.cc',
   'elementwise_rows.cc',
+  'network_rows.cc',
   'product_rows.cc',
   'reduction_rows.cc',
   'reference.cc',

@@ -4,16 +4,15 @@
 namespace ebb::test {
 
 Rows elementwise_rows();
+Rows network_rows();
 Rows product_rows();
 Rows reduction_rows();
 Rows shaping_rows();
 
 std::vector<Family> op_families() {
   return {
-      {"elementwise", elementwise_rows},
-      {"product", product_rows},
-      {"reduction", reduction_rows},
-      {"shaping", shaping_rows},
+      {"elementwise", elementwise_rows}, {"network", network_rows}, {"product", product_rows},
+      {"reduction", reduction_rows},     {"shaping", shaping_rows},
   };
 }
 

@@ -24,6 +24,21 @@ double log_gamma(double x, double /*unused*/) {
   return ::lgamma_r(x, &sign);
 }
 
+template <class V>
+EBB_INLINE V round_bf16(V x) {
+  const auto bits = BitsOf<V>(x);
+  return is_nan(x) ? x : V((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000U);
+}
+
+/// Beside 2^13 times the leading power of two, f32 values are as far apart as f16 values were.
+template <class V>
+EBB_INLINE V round_f16(V x) {
+  const V size = abs(x), leading = V(BitsOf<V>(x) & 0x7F800000U);
+  const V lift = greater_or_second(leading, all<V>(0x1p-14)) * 0x1p13F;
+  const V overflow = all<V>(std::numeric_limits<double>::infinity());
+  return with_sign_of(x, size >= 65520 ? overflow : abs((size + lift) - lift));
+}
+
 /// Calls apply(function), with the function of one, two or three vectors that `opcode` names.
 template <class V, class Apply>
 EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
@@ -58,6 +73,8 @@ EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
     case Opcode::less_equal: return apply([=](V a, V b) { return truth(a <= b); });
     case Opcode::equal: return apply([=](V a, V b) { return truth(a == b); });
     case Opcode::select: return apply([](V a, V b, V c) { return a != 0 ? b : c; });
+    case Opcode::round_bf16: return apply([](V a) { return round_bf16(a); });
+    case Opcode::round_f16: return apply([](V a) { return round_f16(a); });
     case Opcode::load:
     case Opcode::constant: return;
   }

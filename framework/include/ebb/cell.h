@@ -11,6 +11,13 @@
 #include <vector>
 
 namespace ebb {
+
+struct CellOptions {
+  /// Saves memory: a backward pass keeps only the cell's arguments and results, and computes the
+  /// rest again when it needs it. It has no effect on a cell that another calls.
+  bool recompute = false;
+};
+
 namespace detail {
 
 /// One of a graph, an expression and an integer.
@@ -37,7 +44,7 @@ struct CellResults {
 };
 
 CellResults call_cell(const std::shared_ptr<const void>& function, CellBody body,
-                      std::span<const CellArgument> arguments, Location where);
+                      std::span<const CellArgument> arguments, CellOptions options, Location where);
 
 /// What the function sees for an argument of type T.
 template <class T>
@@ -50,8 +57,10 @@ using Traced =
 template <class Function>
 class Cell {
  public:
-  explicit Cell(Function function, Location where = Location::here())
-      : function_(std::make_shared<const Function>(std::move(function))), where_(where) {}
+  explicit Cell(Function function, Location where = Location::here(), CellOptions options = {})
+      : function_(std::make_shared<const Function>(std::move(function))),
+        options_(options),
+        where_(where) {}
   // Moving copies, so that no cell is ever empty.
   Cell(const Cell&) = default;
   Cell& operator=(const Cell&) = default;
@@ -65,7 +74,7 @@ class Cell {
                   "a cell's function takes an ebb::Expr for each expression and each integer");
     using Result = std::invoke_result_t<const Function&, detail::Traced<Arguments>...>;
     const std::array<detail::CellArgument, sizeof...(Arguments)> list{arguments...};
-    return pack<Result>(detail::call_cell(function_, body<Arguments...>, list, where_));
+    return pack<Result>(detail::call_cell(function_, body<Arguments...>, list, options_, where_));
   }
 
  private:
@@ -113,6 +122,7 @@ class Cell {
   }
 
   std::shared_ptr<const void> function_;
+  CellOptions options_;
   Location where_;
 };
 
@@ -123,6 +133,10 @@ class Cell {
 template <class Function>
 Cell<Function> cell(Function function, Location where = Location::here()) {
   return Cell<Function>(std::move(function), where);
+}
+template <class Function>
+Cell<Function> cell(Function function, CellOptions options, Location where = Location::here()) {
+  return Cell<Function>(std::move(function), where, options);
 }
 
 }  // namespace ebb

@@ -10,8 +10,20 @@ class Initializer {
  public:
   /// For Ebb's own use.
   struct Rule {
-    enum class Kind : std::uint8_t { constant, uniform, normal, glorot, he } kind;
+    enum class Kind : std::uint8_t {
+      constant,
+      uniform,
+      normal,
+      truncated_normal,
+      identity,
+      orthogonal
+    };
+    /// What a uniform or normal rule's numbers are divided by the root of.
+    enum class Fan : std::uint8_t { none, in, out, mean };
+    Kind kind;
     double first, second;
+    Fan fan = Fan::none;
+    double low = 0, high = 0;
   };
   explicit Initializer(const Rule& rule) : rule_(rule) {}
   const Rule& rule() const { return rule_; }
@@ -31,6 +43,23 @@ Initializer normal(double mean = 0, double deviation = 1);
 Initializer glorot(double gain = 1);
 /// Normal with deviation sqrt(2 / fan_in).
 Initializer he();
+
+struct KaimingOptions {
+  double slope = 0;  ///< of the leaky relu that follows: the gain is sqrt(2 / (1 + slope^2))
+  bool fan_out = false;
+};
+
+// These follow the functions of the same names in torch.nn.init.
+Initializer xavier_uniform(double gain = 1);
+Initializer xavier_normal(double gain = 1);
+Initializer kaiming_uniform(const KaimingOptions& options = {});
+Initializer kaiming_normal(const KaimingOptions& options = {});
+/// A normal distribution without its values outside [low, high].
+Initializer trunc_normal(double mean = 0, double deviation = 1, double low = -2, double high = 2);
+/// For a matrix, ones on the diagonal. For filters, those that pass their channels on unchanged.
+Initializer eye();
+/// As [outputs, all else], it has orthonormal rows or columns, whichever are fewer, times `gain`.
+Initializer orthogonal(double gain = 1);
 
 }  // namespace init
 }  // namespace ebb

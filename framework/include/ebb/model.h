@@ -35,6 +35,8 @@ class Parameter {
   Tensor gradient() const;
   /// Replaces the values, in row-major order. Like an optimizer's step, this is an update.
   void set(Values values) const;
+  /// The same with new first values.
+  void initialize(const Initializer& initializer) const;
 
   bool trainable() const;
   /// Takes effect for what is recorded from now on.
@@ -79,6 +81,8 @@ class Scope {
   /// In the order of their creation, without the buffers.
   std::vector<Parameter> parameters() const;
   std::vector<Parameter> buffers() const;
+  /// Freezes or thaws the parameters that the scope has now.
+  void set_trainable(bool trainable) const;
 
   /// For Ebb's own use.
   detail::ModelState& state() const { return *state_; }

@@ -4,6 +4,7 @@
 #include <ebb/activations.h>
 #include <ebb/arena.h>
 #include <ebb/arithmetic.h>
+#include <ebb/attention.h>
 #include <ebb/buffer.h>
 #include <ebb/cell.h>
 #include <ebb/check_gradients.h>
@@ -15,8 +16,10 @@
 #include <ebb/factored_softmax.h>
 #include <ebb/graph.h>
 #include <ebb/idx.h>
+#include <ebb/image.h>
 #include <ebb/indexing.h>
 #include <ebb/layers.h>
+#include <ebb/loader.h>
 #include <ebb/losses.h>
 #include <ebb/machine.h>
 #include <ebb/model.h>
@@ -26,7 +29,9 @@
 #include <ebb/products.h>
 #include <ebb/recurrent.h>
 #include <ebb/reductions.h>
+#include <ebb/sequential.h>
 #include <ebb/shaping.h>
+#include <ebb/text_file.h>
 #include <ebb/tree_lstm.h>
 #include <ebb/trees.h>
 #include <ebb/vocabulary.h>

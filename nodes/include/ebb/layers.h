@@ -14,6 +14,8 @@ struct LinearOptions {
 class Linear {
  public:
   Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options = {});
+  /// With parameters that exist already, for instance to tie an output layer to an embedding.
+  explicit Linear(Parameter weight, std::optional<Parameter> bias = {});
 
   /// [..., inputs] to [..., outputs].
   Expr operator()(Operand x) const;

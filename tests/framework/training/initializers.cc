@@ -1,4 +1,6 @@
 // Parameters' first values, and the parameters that layers add.
+#include <numeric>
+
 #include "tests/framework/training/checks.h"
 
 namespace ebb::test {
@@ -37,6 +39,39 @@ std::string listing(const Scope& scope) {
 }
 
 }  // namespace
+
+TEST_CASE("the initialisers with PyTorch's names have its distributions") {
+  const Model model(exact_context("cpu"));
+  const Parameter p = model.add("p", {100, 20, 3, 3}, init::xavier_normal(2));
+  check_moments(p, 0, 2 * std::sqrt(2.0 / 1080), 3);
+  p.initialize(init::kaiming_normal({.fan_out = true}));
+  check_moments(p, 0, std::sqrt(2.0 / 900), 3);
+  p.initialize(init::kaiming_uniform({.slope = std::sqrt(5)}));
+  check_uniform(p, -1 / std::sqrt(180), 1 / std::sqrt(180));
+  // Moments from the closed forms for a truncated normal.
+  p.initialize(init::trunc_normal(1, 0.5, 0, 2));
+  check_moments(p, 1, 0.5 * 0.879626, 2.3655);
+  p.initialize(init::trunc_normal(0, 1, 6, infinity));
+  const Numbers tail = numbers(p.value());
+  CHECK(std::ranges::min(tail) >= 6);
+  CHECK(std::abs(std::accumulate(tail.begin(), tail.end(), 0.0) / 18000 - 6.15848) < 0.005);
+
+  check_close(numbers(model.add("eye", {2, 3}, init::eye()).value()), {1, 0, 0, 0, 1, 0});
+  check_close(numbers(model.add("dirac", {2, 2, 3}, init::eye()).value()),
+              {0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 1, 0});
+  CHECK_ERROR(model.add("vector", {3}, init::orthogonal()), "two axes", "[3]");
+}
+
+TEST_CASE("an orthogonal weight has orthonormal rows or columns, whichever are fewer") {
+  const Context context = exact_context("cpu");
+  for (const Shape& shape : {Shape{3, 3}, Shape{3, 4, 3000}, Shape{7, 3}}) {
+    const Model model(context);
+    Graph graph(context);
+    Expr w = flatten(graph.parameter(model.add("w", shape, init::orthogonal(2))), 1);
+    if (shape[0] > 3) w = transpose(w);
+    check_close(numbers(matmul(w, transpose(w))), {4, 0, 0, 0, 4, 0, 0, 0, 4}, 1e-5);
+  }
+}
 
 TEST_ON_DEVICES("initialisers have the stated moments, with PyTorch's fans") {
   const Model model(exact_context(device));

@@ -1,0 +1,170 @@
+// Computing in 16 bits, at sizes that reach a GPU's own kernels for them.
+#include "framework/model_state.h"
+#include "tests/nodes/layers/layer_checks.h"
+
+namespace ebb::test {
+namespace {
+
+/// The length of the difference, as a share of the expected values' length.
+double relative_error(const Numbers& actual, const Numbers& expected) {
+  double error = 0, size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual.at(i) - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
+/// The result, and then each gradient of a weighted sum of it.
+std::vector<Numbers> results_in(const Model& model, const GraphOptions& options,
+                                const Loss& result) {
+  const Context& context = model.state().context();
+  context.device().reseed(3);
+  SGD(model).zero_grad();
+  Graph graph(context, options);
+  const Expr y = result(graph);
+  graph.keep(y);
+  graph.backward(sum(cast(y * wave_input(graph, y.shape(), 1), DType::f32)));
+  std::vector<Numbers> all{numbers(y)};
+  for (const Parameter& parameter : model.parameters())
+    all.push_back(numbers(parameter.gradient()));
+  return all;
+}
+
+void check_results(const std::vector<Numbers>& actual, const std::vector<Numbers>& expected,
+                   double tolerance) {
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    INFO("result ", i);
+    CHECK(relative_error(actual[i], expected[i]) <= tolerance);
+  }
+}
+
+/// `roundings` is how many of the type's own rounding errors may add up.
+void check_against_f64(const Model& model, const Loss& result, double roundings) {
+  const std::vector<Numbers> exact = results_in(model, {DType::f64}, result);
+  for (const auto& [dtype, unit] :
+       {std::pair(DType::f32, 0x1p-20), {DType::f16, 0x1p-11}, {DType::bf16, 0x1p-8}}) {
+    const std::string name = to_string(dtype);
+    INFO(name);
+    check_results(results_in(model, {dtype}, result), exact, roundings * unit);
+  }
+}
+
+TEST_ON_DEVICES("fused 16-bit arithmetic rounds after each op, as the reference executor does") {
+  const Context context = exact_context(device);
+  Numbers values = wave(64, 0);
+  for (int i = 0; i < 64; ++i) values[i] = std::ldexp(values[i], i - 40);
+  values.insert(values.end(), {1 + 0x1p-8, 1 + 0x3p-8, 1 + 0x1p-11, 1 + 0x3p-11, 0x1p-25, 0x3p-25,
+                               65519, -65520, 3.4e38, 0, infinity, -infinity, not_a_number});
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    const auto run = [&](const Passes& passes) {
+      Graph graph(context, {.passes = passes});
+      const Expr x = cast(graph.input({values.size()}, values), dtype);
+      const Numbers y = numbers(concatenate({cast(x, DType::f32), cast(x * x + x, DType::f32)}));
+      return std::pair(y, graph.report().kernels);
+    };
+    const auto [fused, kernels] = run({});
+    check_close(fused, run(Passes::none()).first);
+    CHECK(kernels <= 3);
+  }
+}
+
+TEST_ON_DEVICES("16-bit products, convolutions, pooling and norms stay near their f64 results") {
+  const Context context = exact_context(device);
+  const std::int64_t size = device == "gpu" ? 24 : 6;
+  for (const int channels : {3, 16}) {
+    const Model model(context);
+    const Conv2d first(model.scope("first"), 3, channels, 3, {.padding = 1, .bias = false});
+    const BatchNorm2d batch(model.scope("batch"), channels);
+    const Conv2d second(model.scope("second"), channels, channels, 3,
+                        {.stride = 2, .groups = channels % 2 == 0 ? 2 : 3});
+    const GroupNorm groups(model.scope("groups"), 1, channels);
+    // Among thousands of rows of 3, some would be almost constant, and their norm ill-conditioned.
+    const Linear widen(model.scope("widen"), channels, channels + 16);
+    const LayerNorm rows(model.scope("rows"), channels + 16);
+    const Loss network = [&](Graph& graph) {
+      const Expr maps =
+          groups(second(silu(batch(first(wave_input(graph, {size, 3, size, size}, 0))))));
+      return rms_norm(rows(widen(permute(maps, {0, 2, 3, 1}))) + 1);
+    };
+    check_against_f64(model, network, 8);
+
+    // Whole numbers are exact in every type, so the same cells win.
+    const Model cells(context);
+    const Parameter image = cells.add("image", {2, channels, size, size}, init::constant(0));
+    Numbers values = wave(image.shape().size(), 0);
+    for (double& value : values) value = std::round(100 * value);
+    image.set(values);
+    const Loss pooled = [&](Graph& graph) {
+      const Expr x = graph.parameter(image);
+      return max_pool2d(x) + max_pool2d(x, {.window = 3, .stride = 2, .padding = 1});
+    };
+    check_against_f64(cells, pooled, 2);
+  }
+}
+
+TEST_ON_DEVICES("norms keep their digits when the mean is far from 0 or the first element is odd") {
+  const Context context = exact_context(device);
+  for (const Shape& shape : {Shape{20000, 4}, Shape{3, 4096}, Shape{70001, 1}}) {
+    const Model model(context);
+    const Parameter x = model.add("x", shape, init::constant(0));
+    Numbers values = wave(shape.size(), 0);
+    for (double& value : values) value += 64;
+    values[0] = 1000;
+    x.set(values);
+    const Loss normalized = [&](Graph& graph) {
+      const Expr all = graph.parameter(x);
+      return layer_norm(shape[0] > shape[1] ? transpose(all) : all);
+    };
+    check_results(results_in(model, {}, normalized), results_in(model, {DType::f64}, normalized),
+                  1e-4);
+  }
+}
+
+TEST_CASE("fused attention agrees with composed attention [gpu]" * doctest::skip(!has_gpu())) {
+  const Context context = exact_context("gpu");
+  struct Case {
+    std::int64_t key_heads, queries, keys;
+    bool causal;
+    DType dtype;
+  };
+  for (const Case& c :
+       {Case{4, 200, 200, true, DType::bf16}, Case{2, 128, 301, false, DType::f16}}) {
+    const Model model(context);
+    const Parameter q = model.add("q", {8, c.queries, 4, 32}, init::normal());
+    const Parameter kv = model.add("kv", {8, c.keys, 2 * c.key_heads, 32}, init::normal());
+    const auto attend = [&](Graph& graph, bool fused) {
+      const std::vector<Expr> pair = chunk(transpose(graph.parameter(kv), 1, 2), 2, 1);
+      return scaled_dot_product_attention(transpose(graph.parameter(q), 1, 2), pair[0], pair[1],
+                                          {.causal = c.causal, .fused = fused});
+    };
+    check_results(results_in(model, {c.dtype}, [&](Graph& g) { return attend(g, true); }),
+                  results_in(model, {c.dtype}, [&](Graph& g) { return attend(g, false); }),
+                  c.dtype == DType::f16 ? 0x1p-9 : 0x1p-6);
+    Graph graph(context, {c.dtype});
+    const Expr x = graph.parameter(q), slope = grad(sum(square(attend(graph, true))), x);
+    CHECK_ERROR(grad(sum(slope), x), "fused = false");
+  }
+}
+
+TEST_CASE("fused attention drops the same weights in both passes [gpu]" *
+          doctest::skip(!has_gpu())) {
+  const Context context = exact_context("gpu");
+  Graph graph(context, {DType::bf16});
+  // With equal scores and the identity for values, the result is the mask.
+  Numbers identity(128 * 128);
+  for (std::size_t i = 0; i < identity.size(); i += 129) identity[i] = 1;
+  const Shape shape{16, 4, 128, 128};
+  const Expr zero = graph.zeros(shape), v = broadcast_to(graph.input({128, 128}, identity), shape);
+  const auto mask = [&] { return scaled_dot_product_attention(zero, zero, v, {.dropout = 0.5}); };
+  const Expr y = mask();
+  const Numbers kept = numbers(y * 64);
+  CHECK(std::ranges::count(kept, 0) + std::ranges::count(kept, 1) == shape.size());
+  CHECK(std::abs(2 * std::ranges::count(kept, 1) - shape.size()) < 6000);
+  CHECK(numbers(mask() * 64) != kept);
+  const Expr by_key = broadcast_to(unsqueeze(sum(y, 2), -1), shape);
+  check_close(numbers(grad(sum(y), v)), numbers(by_key));
+}
+
+}  // namespace
+}  // namespace ebb::test
