@@ -28,6 +28,8 @@ int main(int argc, char** argv) try {
   for (const std::string& name : chosen.empty() ? known : chosen) {
     for (const bench::Workload& workload : bench::workloads()) {
       if (workload.name != name || !(modes.empty() || modes.contains(workload.mode))) continue;
+      if (chosen.empty() && workload.build_small && !ebb::Context(options).device().is_gpu())
+        continue;
       bench::measure(workload, options);
     }
   }

@@ -23,7 +23,9 @@ class Session {
         model_(context_),
         loss_(workload.build(context_, model_)),
         optimizer_(model_),
-        graph_(context_, {.passes = passes}) {}
+        graph_(context_, {workload.precision, passes}) {}
+
+  void use(ebb::Passes passes) { graph_ = ebb::Graph(context_, {workload_.precision, passes}); }
 
   /// Milliseconds for each of `count` steps, with the device drained at both ends.
   double time(int count) {
@@ -89,9 +91,31 @@ double relative_distance(const std::vector<double>& got, const std::vector<doubl
   return distance == 0 ? 0 : std::sqrt(distance / size);
 }
 
+void compare(const Workload& workload, const Results& got, const Results& expected,
+             double tolerance) {
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    const double distance = relative_distance(got[i], expected[i]);
+    if (distance < tolerance) continue;
+    throw ebb::Error(fmt::format("{} ({}): {} is {:.2g} away from the reference executor's",
+                                 workload.name, workload.mode, i == 0 ? "the loss" : "a gradient",
+                                 distance));
+  }
+}
+
+/// In 16 bits, kernels that add in another order soon give other roundings, which a deep network
+/// magnifies. So both executors get one context, and with it the same tuned kernels.
+void check_small(Workload workload, const ebb::ContextOptions& options) {
+  workload.build = workload.build_small;
+  Session session(workload, options, ebb::Passes::none());
+  const Results expected = session.results();
+  session.use({});
+  for (int run = 0; run < 3; ++run) compare(workload, session.results(), expected, 0x1p-5);
+}
+
 /// Without TF32: two contexts may tune their way to kernels that round differently, and a relu or
 /// a maximum that tips the other way would hide what the check is for.
 void check(const Workload& workload, ebb::ContextOptions options) {
+  if (workload.build_small) return check_small(workload, options);
   options.tf32 = false;
   constexpr std::size_t runs = 4;
   std::vector<Results> references(workload.varies ? runs : 1);
@@ -102,15 +126,7 @@ void check(const Workload& workload, ebb::ContextOptions options) {
   Session session(workload, options);
   // Later runs reuse the plan and, on a GPU, replay it.
   for (std::size_t run = 0; run < runs; ++run) {
-    const Results got = session.results();
-    const Results& expected = references[run % references.size()];
-    for (std::size_t i = 0; i < got.size(); ++i) {
-      const double distance = relative_distance(got[i], expected[i]);
-      if (distance < 1e-3) continue;
-      throw ebb::Error(fmt::format("{} ({}): {} is {:.2g} away from the reference executor's",
-                                   workload.name, workload.mode, i == 0 ? "the loss" : "a gradient",
-                                   distance));
-    }
+    compare(workload, session.results(), references[run % references.size()], 1e-3);
   }
 }
 

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_networks import CharGpt, resnet50_layers
 from torch_per_sample import build_tagger, build_tree_lstm
 
 Step = Callable[[], object]
@@ -51,18 +52,27 @@ def as_cuda_graph(step: Step) -> Step:
     return replay
 
 
-def classifier(layers: Callable[[], list[nn.Module]], batch: int) -> Workload:
-    """Trains on one fixed batch of 28 x 28 images."""
+def classifier(
+    layers: Callable[[], list[nn.Module]], shape: list[int], classes: int = 10, large: bool = False
+) -> Workload:
+    """Trains on one fixed batch of images, or of texts. A large one is in bf16, and for GPUs."""
 
     def build(device: str, mode: str) -> Step:
         layout = torch.channels_last
         network = nn.Sequential(*layers()).to(device, memory_format=layout)
-        images = torch.randn(batch, 1, 28, 28, device=device).to(memory_format=layout)
-        labels = torch.randint(10, (batch,), device=device)
+        if len(shape) == 4:
+            inputs = torch.randn(shape, device=device).to(memory_format=layout)
+            labels = torch.randint(classes, shape[:1], device=device)
+        else:
+            inputs = torch.randint(classes, shape, device=device)
+            labels = torch.randint(classes, shape, device=device).flatten()
         adam = torch.optim.Adam(network.parameters(), fused=True, capturable=device == "cuda")
 
         def plain_loss() -> torch.Tensor:
-            return functional.cross_entropy(network(images), labels)
+            if not large:
+                return functional.cross_entropy(network(inputs), labels)
+            with torch.autocast(device, torch.bfloat16, cache_enabled=False):
+                return functional.cross_entropy(network(inputs), labels)
 
         loss = torch.compile(plain_loss, dynamic=False) if mode == "compile" else plain_loss
 
@@ -73,7 +83,7 @@ def classifier(layers: Callable[[], list[nn.Module]], batch: int) -> Workload:
 
         return as_cuda_graph(step) if device == "cuda" and mode != "eager" else step
 
-    return Workload(build, ("eager", "compile"), ("eager", "graph", "compile"))
+    return Workload(build, () if large else ("eager", "compile"), ("eager", "graph", "compile"))
 
 
 def mlp_layers() -> list[nn.Module]:
@@ -89,10 +99,12 @@ def cnn_layers() -> list[nn.Module]:
 
 WORKLOADS = {
     "chain": Workload(build_chain, ("eager",), ("eager",)),
-    "mlp-1": classifier(mlp_layers, batch=1),
-    "cnn-128": classifier(cnn_layers, batch=128),
+    "mlp-1": classifier(mlp_layers, [1, 1, 28, 28]),
+    "cnn-128": classifier(cnn_layers, [128, 1, 28, 28]),
     "tree-lstm": Workload(build_tree_lstm, ("hand-batched",), ("hand-batched",)),
     "tagger": Workload(build_tagger, ("hand-batched",), ("hand-batched",)),
+    "char-gpt": classifier(lambda: [CharGpt()], [64, 256], 65, large=True),
+    "resnet50": classifier(resnet50_layers, [128, 3, 224, 224], 1000, large=True),
 }
 
 

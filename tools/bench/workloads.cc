@@ -3,6 +3,7 @@
 
 #include <random>
 
+#include "networks.h"
 #include "per_sample.h"
 
 namespace bench {
@@ -59,7 +60,15 @@ const std::vector<Workload>& workloads() {
       {.name = "tree-lstm", .build = plain_tree_lstm, .mode = "ebb-plain", .varies = true},
       {.name = "tagger", .build = tagger, .varies = true},
       {.name = "tagger", .build = dense_tagger, .mode = "ebb-dense", .varies = true},
-      {.name = "tagger", .build = plain_tagger, .mode = "ebb-plain", .varies = true}};
+      {.name = "tagger", .build = plain_tagger, .mode = "ebb-plain", .varies = true},
+      {.name = "char-gpt",
+       .build = char_gpt<64>,
+       .precision = ebb::DType::bf16,
+       .build_small = char_gpt<8>},
+      {.name = "resnet50",
+       .build = resnet50<128>,
+       .precision = ebb::DType::bf16,
+       .build_small = resnet50<4>}};
   return all;
 }
 

@@ -24,6 +24,10 @@ struct Workload {
   std::string mode = "ebb";
   /// Whether each step draws new samples. They must depend only on the number of the step.
   bool varies = false;
+  std::optional<ebb::DType> precision = {};
+  /// For a workload that is too large for the reference executor's memory: the same on a few
+  /// samples. On a CPU, such a workload runs only if it is named.
+  Loss (*build_small)(const ebb::Context& context, const ebb::Model& model) = nullptr;
 };
 
 const std::vector<Workload>& workloads();
