@@ -20,10 +20,14 @@ Bindings::BoundModel& Bindings::slot_of(ModelState& model) {
 
 ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
                                  Location where) {
-  if (ParameterBinding* known = find(parameter)) return *known;
   std::vector<std::uint32_t>& hints = slot_of(*parameter.model).hints;
-  if (hints.size() <= hint_place(parameter)) hints.resize(hint_place(parameter) + 1);
+  if (hints.size() <= 2 * parameter.index) hints.resize(2 * parameter.index + 2);
+  std::uint32_t& hint = hints[2 * parameter.index + (parameter.trainable ? 1 : 0)];
+  if (!if_current(hint, parameter)) hint = add(parameter, precision, where);
+  return bindings_[recent_[parameter.index % recent_.size()] = hint];
+}
 
+std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> precision, Location where) {
   Catalog& catalog = tape_.catalog();
   const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
   const NodeId id = record_leaf(tape_, catalog.intern(type), where);
@@ -35,8 +39,7 @@ ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType>
   const Tape::Site site(tape_, where);
   const NodeId converted = precision ? cast(tape_.expr(id), *precision).handle().index : id;
   bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
-  hints[hint_place(parameter)] = tape_[id].operands;
-  return bindings_.back();
+  return tape_[id].operands;
 }
 
 void Bindings::notice_updates() {

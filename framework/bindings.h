@@ -15,20 +15,11 @@ class Bindings {
   Bindings& operator=(const Bindings&) = delete;
 
   std::span<const ParameterBinding> all() const { return bindings_; }
-  /// The parameter as it is now, or null.
-  ParameterBinding* find(const ParameterState& parameter) {
-    for (const BoundModel& slot : models()) {
-      if (slot.model.get() != parameter.model) continue;
-      const std::size_t place = hint_place(parameter);
-      if (place >= slot.hints.size() || slot.hints[place] >= bindings_.size()) return nullptr;
-      ParameterBinding& known = bindings_[slot.hints[place]];
-      const bool is_current = known.parameter == &parameter && known.version == parameter.version &&
-                              known.trainable == parameter.trainable;
-      return is_current ? &known : nullptr;
-    }
-    return nullptr;
+  /// The parameter as it is now, if bind() has given it lately; or null.
+  ParameterBinding* find_recent(const ParameterState& parameter) {
+    return if_current(recent_[parameter.index % recent_.size()], parameter);
   }
-  /// The same, but its nodes are recorded only if there are none yet.
+  /// The parameter as it is now. Its nodes are recorded only if there are none yet.
   ParameterBinding& bind(ParameterState& parameter, std::optional<DType> precision, Location where);
 
   /// An error if the node has `flag`: Node::expired, or Node::tainted.
@@ -51,9 +42,14 @@ class Bindings {
   };
 
   std::span<BoundModel> models() { return std::span(models_).first(model_count_); }
-  static std::size_t hint_place(const ParameterState& parameter) {
-    return 2 * parameter.index + (parameter.trainable ? 1 : 0);
+  ParameterBinding* if_current(std::size_t hint, const ParameterState& parameter) {
+    if (hint >= bindings_.size()) return nullptr;
+    ParameterBinding& known = bindings_[hint];
+    const bool is_current = known.parameter == &parameter && known.version == parameter.version &&
+                            known.trainable == parameter.trainable;
+    return is_current ? &known : nullptr;
   }
+  std::uint32_t add(ParameterState& parameter, std::optional<DType> precision, Location where);
   BoundModel& slot_of(ModelState& model);
   void notice_updates();
   void propagate();
@@ -63,6 +59,7 @@ class Bindings {
   std::vector<ParameterBinding> bindings_;
   std::vector<BoundModel> models_;  ///< the spare ones keep their storage
   std::size_t model_count_ = 0;
+  std::array<std::uint32_t, 256> recent_{};  ///< hints too, shared by all models
   /// Nodes before this one have their flags right. Unset while no parameter is outdated.
   std::optional<NodeId> checked_;
 };

@@ -6,7 +6,8 @@
 namespace ebb::detail {
 
 Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresses.size()) {
-  for (const Plan::Needs& needs : plan_.devices) tables_.emplace_back(needs.table_rows.size());
+  for (const Plan::Needs& needs : plan_.devices) tables_.emplace_back(needs.tables / sizeof(void*));
+  starts_.resize(plan_.buffers.size() + 1);
   // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
   capturable_ =
       plan_.launches.size() > 2 && std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
@@ -19,8 +20,15 @@ void Executor::bind(std::span<void* const> bases) {
   bases_.assign(bases.begin(), bases.end());
   const auto to_pointer = [&](const Address& address) { return resolve(bases, address); };
   std::ranges::transform(plan_.addresses, pointers_.begin(), to_pointer);
-  for (std::size_t device = 0; device < tables_.size(); ++device) {
-    std::ranges::transform(plan_.devices[device].table_rows, tables_[device].begin(), to_pointer);
+  std::ranges::transform(plan_.buffers, starts_.begin(), [&](const Address& address) {
+    return reinterpret_cast<std::uintptr_t>(bases[address.base]) + address.offset;
+  });
+  const auto no_buffer = static_cast<BufferId>(plan_.buffers.size());
+  for (const Plan::Table& table : plan_.tables) {
+    std::ranges::transform(std::span(plan_.rows).subspan(table.first, table.count),
+                           tables_[table.device].data() + table.slot, [&](const Row& row) {
+                             return starts_[std::min(row.buffer, no_buffer)] + row.byte_offset;
+                           });
   }
 }
 

@@ -1,7 +1,7 @@
 // Runs a plan, and on a device that can, replays it as one recording.
 #pragma once
 
-#include <bit>
+
 
 #include "framework/planner/plan.h"
 
@@ -17,7 +17,7 @@ class Executor {
   bool run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay);
 
   static void* resolve(std::span<void* const> bases, const Address& address) {
-    if (address.base == Address::number) return std::bit_cast<void*>(address.offset);
+    
     return static_cast<std::byte*>(bases[address.base]) + address.offset;
   }
 
@@ -28,7 +28,8 @@ class Executor {
 
   Plan plan_;
   std::vector<void*> bases_, pointers_;
-  std::vector<std::vector<void*>> tables_;  ///< by device
+  std::vector<std::uintptr_t> starts_;  ///< of the buffers, and then 0 for rows that hold numbers
+  std::vector<std::vector<std::uintptr_t>> tables_;  ///< by device
   bool capturable_;
   std::unique_ptr<Replay> replay_;  ///< for `bases_`; declared last, so it dies before the kernels
 };

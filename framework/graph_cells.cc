@@ -15,6 +15,14 @@ GraphState& graph_of(std::span<const CellArgument> arguments, Location where) {
   fail_at(where, "cell: with no expression among its arguments, it needs the graph as one");
 }
 
+/// Integers go to the device of the first expression.
+DeviceId device_of(const Tape& tape, const CellCall& call) {
+  for (const CellArgument& argument : call.arguments) {
+    if (argument.expr) return tape.type(tape.id_of(argument.expr->handle(), "cell", call.where)).device;
+  }
+  return 0;
+}
+
 /// Calls the function with `value(i)` for the i-th argument that is not the graph.
 template <class Value>
 std::vector<Expr> call_body(const CellCall& call, const Value& value) {
@@ -40,30 +48,25 @@ CellResults call_cell(const std::shared_ptr<const void>& function, CellBody body
 
 void GraphState::gather_arguments(const CellCall& call) {
   Tape& tape = this->tape();
-  // Integers go to the device of the first expression.
-  const auto first = std::ranges::find_if(
-      call.arguments, [](const CellArgument& argument) { return argument.expr != nullptr; });
-  const DeviceId device =
-      first == call.arguments.end()
-          ? 0
-          : tape.type(tape.id_of(first->expr->handle(), "cell", call.where)).device;
-  cell_operands_.clear();
+  cell_operands_.reserve(call.arguments.size());
+  NodeId* next = cell_operands_.data();
   for (const CellArgument& argument : call.arguments) {
-    if (argument.graph) {
-      if (&argument.graph->state() == this) continue;
+    if (argument.expr) {
+      *next++ = tape.id_of(argument.expr->handle(), "cell", call.where);
+    } else if (!argument.graph) {
+      *next++ = index(argument.integer, device_of(tape, call), call.where).handle().index;
+    } else if (&argument.graph->state() != this) {
       fail_at(call.where, "cell: its arguments belong to two graphs");
     }
-    cell_operands_.push_back(argument.expr
-                                 ? tape.id_of(argument.expr->handle(), "cell", call.where)
-                                 : index(argument.integer, device, call.where).handle().index);
   }
+  cell_arguments_ = static_cast<std::size_t>(next - cell_operands_.data());
 }
 
 Trace& GraphState::trace_for(const CellCall& call) {
   const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
   for (const auto& known : traces_) {
     if (known->address == call.function.get() && known->training == training &&
-        std::ranges::equal(known->argument_types, cell_operands_, {}, {}, type_of) &&
+        std::ranges::equal(known->argument_types, std::span(cell_operands_.data(), cell_arguments_), {}, {}, type_of) &&
         !known->function.expired()) {
       return *known;
     }
@@ -72,17 +75,16 @@ Trace& GraphState::trace_for(const CellCall& call) {
 }
 
 [[gnu::noinline]] Trace& GraphState::make_trace(const CellCall& call) {
-  const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
+  // Cells that this one calls need the list for their own arguments.
+  const std::vector arguments(cell_operands_.data(), cell_operands_.data() + cell_arguments_);
   auto trace = std::make_unique<Trace>();
   trace->function = call.function;
   trace->address = call.function.get();
   trace->training = training;
   trace->recomputes = call.options.recompute;
   trace->serial = static_cast<std::int64_t>(++statistics_.cells_traced);
-  for (const NodeId id : cell_operands_) trace->argument_types.push_back(type_of(id));
+  for (const NodeId id : arguments) trace->argument_types.push_back((*tape_)[id].type);
 
-  // Cells that this one calls need the list for their own arguments.
-  std::vector<NodeId> operands = cell_operands_;
   Tracer tracer(catalog_, *this, *trace, call.where);
   const auto stop = [](GraphState* graph) { graph->tracer_ = nullptr; };
   const std::unique_ptr<GraphState, decltype(stop)> tracing(this, stop);
@@ -90,14 +92,15 @@ Trace& GraphState::trace_for(const CellCall& call) {
   // Errors in a layer's cell name the layer and its caller's line.
   const Tape::Site site(tracer.tape(), *tape_);
   tracer.finish(call_body(call, [&](std::size_t i) { return tracer.argument(i); }));
-  cell_operands_ = std::move(operands);
+  std::ranges::copy(arguments, cell_operands_.data());
+  cell_arguments_ = arguments.size();
   return *traces_.emplace_back(std::move(trace));
 }
 
 /// A cell that another calls becomes part of that one's body.
 [[gnu::noinline]] CellResults GraphState::call_inline(const CellCall& call) {
   Tape& tape = this->tape();
-  const std::vector<NodeId> arguments = cell_operands_;
+  const std::vector arguments(cell_operands_.data(), cell_operands_.data() + cell_arguments_);
   std::vector<NodeId> outputs;
   for (const Expr& output :
        call_body(call, [&](std::size_t i) { return tape.expr(arguments[i]); })) {
@@ -108,6 +111,11 @@ Trace& GraphState::trace_for(const CellCall& call) {
           static_cast<std::uint32_t>(outputs.size())};
 }
 
+inline NodeId GraphState::supply(const Trace::Hidden& hidden, Location where) {
+  return hidden.parameter ? bind(hidden.parameter->state(), hidden.for_lookup, where)
+                          : random_stream(hidden.device, where).handle().index;
+}
+
 CellResults GraphState::call(const CellCall& call) {
   gather_arguments(call);
   if (tracer_) return call_inline(call);
@@ -115,14 +123,12 @@ CellResults GraphState::call(const CellCall& call) {
   for (const Trace::IndexUse& use : trace.index_uses) {
     check_indices(cell_operands_[use.argument], use.limit, use.action, use.where, use.exempt);
   }
-  for (const Trace::Hidden& hidden : trace.hidden) {
-    cell_operands_.push_back(hidden.parameter
-                                 ? bind(hidden.parameter->state(), hidden.for_lookup, call.where)
-                                 : random_stream(hidden.device, call.where).handle().index);
-  }
-  const NodeId id = trace.signature ? tape_->append(*trace.signature, cell_operands_, call.where)
-                                    : tape_->record(trace, cell_operands_,
-                                                    Attributes::of(trace.serial), call.where);
+  cell_operands_.reserve(cell_arguments_ + trace.hidden.size(), cell_arguments_);
+  NodeId* end = cell_operands_.data() + cell_arguments_;
+  for (const Trace::Hidden& hidden : trace.hidden) *end++ = supply(hidden, call.where);
+  const std::span<const NodeId> operands(cell_operands_.data(), end);
+  const NodeId id = trace.signature ? tape_->append(*trace.signature, operands, call.where)
+                        : tape_->record(trace, operands, Attributes::of(trace.serial), call.where);
   trace.signature = (*tape_)[id].signature;
   for (const Trace::Lookup& lookup : trace.lookups) {
     if (lookup.row) {

@@ -102,6 +102,14 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
   return options_.precision ? cast({result, indices.where}, *options_.precision) : result;
 }
 
+Expr GraphState::look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Operand, Operand),
+                         Location where) {
+  const Expr weights = tape_->expr(bind(table, true, where));
+  const Expr result = rows({weights, where}, index(row, tape_->type(weights.handle().index).device, where));
+  if (table.sparse) note_row({result.handle().index, &table, row});
+  return options_.precision ? cast({result, where}, *options_.precision) : result;
+}
+
 std::span<const GraphState::RowUse> GraphState::rows_used_by(NodeId user,
                                                              const RowUse* near) const {
   const RowUse *begin = row_uses_.data(), *end = begin + row_uses_.size();

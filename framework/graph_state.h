@@ -9,11 +9,12 @@
 #include "framework/bindings.h"
 #include "framework/graph_memory.h"
 #include "framework/plan_cache.h"
+#include "framework/trace.h"
 
 namespace ebb::detail {
 
 class Tracer;
-struct Trace;
+
 
 struct CellCall {
   const std::shared_ptr<const void>& function;
@@ -63,6 +64,8 @@ class GraphState final : private UpdateListener {
                      std::optional<std::int64_t> exempt = {});
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
+  /// The same for one row, which is in range, outside any cell. `rows` need check nothing.
+  Expr look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Operand, Operand), Location where);
   /// `stand_in` has the value of one of a cell's operands. If that is a sparse parameter, a
   /// gradient through `stand_in` touches the rows that the cell uses.
   void share_rows(NodeId cell, NodeId stand_in);
@@ -135,8 +138,9 @@ class GraphState final : private UpdateListener {
   [[noreturn]] static void refuse_in_cell(const char* action, Location where);
   /// For a lookup, the parameter keeps its own type, so that only the chosen rows are converted.
   NodeId bind(ParameterState& parameter, bool for_lookup, Location where) {
-    const bool is_plain = !tracer_ && substitutes.empty() && !parameter.is_buffer();
-    ParameterBinding* known = is_plain ? bindings_.find(parameter) : nullptr;
+    // A parameter with a substitute is never bound itself, so it is not found.
+ const bool is_plain = !tracer_ && buffer_updates_.empty();
+    ParameterBinding* known = is_plain ? bindings_.find_recent(parameter) : nullptr;
     return known ? known->use(for_lookup) : bind_anew(parameter, for_lookup, where);
   }
   NodeId bind_anew(ParameterState& parameter, bool for_lookup, Location where);
@@ -156,6 +160,7 @@ class GraphState final : private UpdateListener {
   void apply_buffer_updates();
 
   void gather_arguments(const CellCall& call);
+  NodeId supply(const Trace::Hidden& hidden, Location where);
   Trace& trace_for(const CellCall& call);
   Trace& make_trace(const CellCall& call);
   CellResults call_inline(const CellCall& call);
@@ -189,7 +194,8 @@ class GraphState final : private UpdateListener {
   std::vector<RowUse> row_uses_;  ///< in the order of their users
   std::vector<std::unique_ptr<Trace>> traces_;
   Tracer* tracer_ = nullptr;
-  std::vector<NodeId> cell_operands_;
+  Room<NodeId> cell_operands_;
+  std::size_t cell_arguments_ = 0;  ///< how many of them there are before the hidden ones
   GraphStatistics statistics_;
   std::shared_ptr<const PlanReport> report_;
   bool reused_plan_ = false;

@@ -130,9 +130,8 @@ void ModelState::forget(UpdateListener& listener) noexcept {
 
 }  // namespace detail
 
-detail::ParameterState& Parameter::state() const {
-  if (!state_) detail::fail("this Parameter refers to nothing: assign one from Model::add first");
-  return *state_;
+void Parameter::refuse() {
+  detail::fail("this Parameter refers to nothing: assign one from Model::add first");
 }
 
 const std::string& Parameter::name() const { return state().name; }

@@ -70,7 +70,7 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
   constexpr std::size_t max_bytes = 32 << 20;
   std::size_t bytes = 64 * request.entries.size() + request.edges.size_bytes() +
                       128 * plan.addresses.size() + 512 * plan.launches.size();
-  for (const Plan::Needs& needs : plan.devices) bytes += 3 * needs.tables;
+  for (const Plan::Needs& needs : plan.devices) bytes += 4 * needs.tables;
   const bool repeats = is_wary();
   while (!known_.empty() && (known_.size() == max_plans || bytes_ + bytes > max_bytes)) {
     bytes_ -= known_.back()->bytes;

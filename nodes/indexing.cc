@@ -163,6 +163,11 @@ Expr Embedding::operator()(Operand indices) const {
 
 Expr Embedding::operator()(Graph& graph, Integer index, Location where) const {
   GraphState& state = graph.state();
+  ParameterState& table = weight_.state();
+  // Per-sample code comes here for every word, and this way has less to check.
+  if (!state.is_tracing() && index >= 0 && index < table.shape[0]) {
+    return state.look_up(table, index, rows_unchecked, where);
+  }
   return (*this)(
       {state.index(index, state.tape().catalog().id_of(weight_.device()), where), where});
 }

@@ -34,7 +34,8 @@ inline const Type& require_rows(const char* layer, const char* what, const Opera
 inline void require_shape(const char* layer, const char* what, const Tape& tape, const Operand& x,
                           const Shape& shape) {
   const Shape& given = tape.type(tape.id_of(x.handle, layer, x.where)).shape;
-  if (given != shape) fail_at(x.where, "{}: {} must be {}, not {}", layer, what, shape, given);
+  // Equal types are one object.
+  if (&given != &shape && given != shape) fail_at(x.where, "{}: {} must be {}, not {}", layer, what, shape, given);
 }
 
 }  // namespace ebb::detail

@@ -44,6 +44,10 @@ Expr cross_entropy(Operand scores, Operand labels, const LossOptions& options) {
 Expr cross_entropy(Operand scores, Integer label) {
   const Tape::Site site(scores, cross_entropy_name);
   const Type& type = type_of(scores, cross_entropy_name);
+  // Per-sample code comes here for every word, and this way has less to check.
+  if (type.shape.rank() == 1 && is_floating(type.dtype) && label >= 0 && label < type.shape[0]) {
+    return record(cross_entropy_op, {scores, index_beside(scores, label, cross_entropy_name)});
+  }
   if (type.shape.rank() == 0 || type.shape.size() != type.shape[-1]) {
     fail_at(scores.where,
             "cross_entropy: one label needs one row of scores, not {}; pass a label "

@@ -8,9 +8,9 @@ Entries::Entries(const Catalog& catalog, const Request& request)
       heads(request.heads),
       loss(request.loss),
       all_(request.entries),
-      active_(all_.size(), catalog.planning()) {
+      active_(request.has_cuts ? all_.size() : 0, catalog.planning()) {
   std::ranges::copy(request.edges, edges.data());
-  if (request.is_backward()) find_active(catalog);
+  if (request.has_cuts) find_active(catalog);
 }
 
 /// Exactly, because a batch must not mix nodes that get a gradient with nodes that get none: zero

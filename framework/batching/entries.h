@@ -15,7 +15,7 @@ class Entries {
     return {edges.data() + all_[head].first_operand, all_[head].arity};
   }
   /// Whether gradients flow from the loss through this op, or to this leaf, and on to a parameter.
-  bool is_active(EntryId head) const { return active_[head] != 0; }
+  bool is_active(EntryId head) const { return active_.empty() ? all_[head].has(Entry::flows) : active_[head] != 0; }
   /// Whether the values of all the op's outputs are there already.
   bool is_stored(EntryId head) const {
     for (EntryId id = head; id < size() && all_[id].head == head; ++id) {
@@ -33,7 +33,7 @@ class Entries {
   void find_active(const Catalog& catalog);
 
   std::span<const Entry> all_;
-  std::pmr::vector<std::uint16_t> active_;  ///< not bytes, a store to which may alias anything
+  std::pmr::vector<std::uint16_t> active_;  ///< empty if nothing cuts a gradient
 };
 
 }  // namespace ebb::detail

@@ -25,24 +25,15 @@ class Launcher {
 
  private:
   void describe_memory() {
-    for (const Footprint& footprint : placement_.devices) {
-      plan_.devices.push_back(
-          {footprint, 0, std::vector<Address>(footprint.tables / sizeof(void*))});
-    }
+    for (const Footprint& footprint : placement_.devices) plan_.devices.push_back({footprint});
     if (schedule_.rows.empty()) return;
-    std::vector<Address> starts(schedule_.buffers.size());
-    for (BufferId id = 0; id < starts.size(); ++id)
-      starts[id] = address_of(schedule_, placement_, {id});
-    for (BufferId id = 0; id < starts.size(); ++id) {
+    plan_.buffers.resize(schedule_.buffers.size());
+    for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
+      plan_.buffers[id] = address_of(schedule_, placement_, {id});
       const Storage& buffer = schedule_.buffers[id];
       if (buffer.kind != Storage::Kind::table) continue;
-      Address* slot =
-          &plan_.devices[buffer.device].table_rows[placement_.offsets[id] / sizeof(void*)];
-      for (const Row& row : schedule_.rows_of(id)) {
-        const Address start =
-            row.buffer == View::no_buffer ? Address{Address::number} : starts[row.buffer];
-        *slot++ = {start.base, start.offset + row.byte_offset};
-      }
+      plan_.tables.push_back({buffer.device, placement_.offsets[id] / sizeof(void*), buffer.first,
+                              buffer.bytes / sizeof(void*)});
     }
   }
 
@@ -132,7 +123,7 @@ class Launcher {
 }  // namespace
 
 Address address_of(const Schedule& schedule, const Placement& placement, const Row& place) {
-  if (place.buffer == View::no_buffer) return {Address::number, place.byte_offset};
+  
   const Storage& buffer = schedule.buffers[place.buffer];
   if (buffer.kind == Storage::Kind::external) {
     return {Address::base_of(placement.devices.size(), Address::frame) + place.buffer,

@@ -81,7 +81,7 @@ class Lowering {
   /// The same for rows that the caller adds to the schedule. They point only into `targets`.
   View table(std::size_t first, std::size_t count, std::span<const BufferId> targets,
              const Shape& row_shape, Layout layout);
-  std::pmr::vector<Row>& rows() { return schedule_.rows; }
+  std::vector<Row>& rows() { return schedule_.rows; }
   /// Holds at least that many zero bytes.
   BufferId zeros(std::size_t bytes);
   /// The rows' offsets, as a vector of i64.

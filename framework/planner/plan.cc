@@ -52,6 +52,7 @@ class Planner {
     const Placement placement = place(schedule_, devices.size(), passes_.placement);
     list_effects(placement);
     add_launches(schedule_, placement, devices, plan_);
+    plan_.rows = std::move(schedule_.rows);
     plan_.report = std::make_shared<PlanReport>(
         make_report(graph_, request_, program_, plan_.launches.size()));
     return std::move(plan_);

@@ -17,8 +17,7 @@ struct Address {
     return static_cast<std::uint32_t>(device * bases_per_device + kind);
   }
 
-  /// In place of a base: the offset is a number for a table to hold.
-  static constexpr std::uint32_t number = ~std::uint32_t{0};
+  
 
   std::uint32_t base = 0;
   std::size_t offset = 0;
@@ -35,8 +34,11 @@ struct Launch {
 struct Plan {
   struct Needs : Footprint {
     std::size_t workspace = 0;
-    /// What the tables hold, slot by slot. Padding slots hold any address.
-    std::vector<Address> table_rows;
+    };
+  struct Table {
+    DeviceId device = 0;
+    std::size_t slot = 0;  ///< where it starts among its device's tables
+    std::size_t first = 0, count = 0;  ///< among the rows
   };
   struct Result {
     std::uint32_t entry = 0;
@@ -47,6 +49,9 @@ struct Plan {
   std::vector<Needs> devices;
   std::vector<Launch> launches;
   std::vector<Address> addresses;  ///< the launches' operands
+  std::vector<Table> tables;
+  std::vector<Row> rows;
+  std::vector<Address> buffers;  ///< where each starts, if there are rows
 
   // What a run does, by the request's entries.
   std::vector<Result> results;

@@ -88,7 +88,7 @@ class Selector::Walk {
     add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
   }
 
-  void add_op(NodeId head, std::span<const NodeId> operands) {
+  [[gnu::always_inline]] void add_op(NodeId head, std::span<const NodeId> operands) {
     const SignatureId id = tape_[head].signature;
     const Signature& signature = tape_.catalog().signature(id);
     EntryId* const edges = edges_ + edge_count_;
@@ -98,8 +98,9 @@ class Selector::Walk {
       inherited |= entries_[edges[i]].flags;
     }
     inherited &= Entry::varies | Entry::flows;
-    if (!signature.is_plain && !passes_gradient(signature, {edges, operands.size()})) {
-      inherited &= Entry::varies;
+    if (!signature.is_plain && (inherited & Entry::flows)) {
+      selector_.request_.has_cuts = true;
+      if (!passes_gradient(signature, {edges, operands.size()})) inherited &= Entry::varies;
     }
     const EntryId first = selector_.heads_[head_count_++] = entry_count_;
     const auto arity = static_cast<std::uint32_t>(operands.size());
@@ -182,6 +183,7 @@ class Selector::Walk {
 void Selector::begin(const Tape& tape) {
   request_.notable.clear();
   request_.lookups.clear();
+  request_.has_cuts = false;
   if (++epoch_ == 0) {
     visits_.assign(visits_.size(), {});
     epoch_ = 1;

@@ -45,6 +45,7 @@ struct Request {
 
   // What follows from those.
   std::span<const EntryId> heads;
+  bool has_cuts = false;  ///< whether an op may stop a gradient that would flow from its operand
   std::vector<EntryId> notable;  ///< with `wanted`, `again` or `gradient`
 
   // What a run needs besides.

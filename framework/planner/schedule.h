@@ -70,7 +70,7 @@ inline std::span<const Step> first_unit(std::span<const Step> steps) {
 
 struct Schedule {
   explicit Schedule(std::pmr::memory_resource* memory)
-      : buffers(memory), operands(memory), rows(memory) {}
+      : buffers(memory), operands(memory) {}
 
   std::pmr::vector<Storage> buffers;
   std::vector<Step> steps;
@@ -78,7 +78,7 @@ struct Schedule {
   std::pmr::vector<StepOperand> operands;
   std::vector<ScalarInstruction> code;
   std::vector<Primitive> primitives;
-  std::pmr::vector<Row> rows;
+  std::vector<Row> rows;  ///< the plan takes them over
   std::vector<BufferId> targets;
   std::vector<ScheduledLoop> loops;
 

@@ -44,9 +44,14 @@ class Parameter {
 
   /// For Ebb's own use.
   explicit Parameter(std::shared_ptr<detail::ParameterState> state) : state_(std::move(state)) {}
-  detail::ParameterState& state() const;
+  detail::ParameterState& state() const {
+    if (!state_) refuse();
+    return *state_;
+  }
 
  private:
+  [[noreturn]] static void refuse();
+
   std::shared_ptr<detail::ParameterState> state_;
 };
 
