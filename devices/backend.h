@@ -13,6 +13,19 @@
 
 namespace ebb::detail {
 
+/// Where kernels keep copies of a product's B, in a layout of their own, from one run to the next.
+class WeightCache {
+ public:
+  struct Copy {
+    std::byte* memory = nullptr;  ///< null if there is to be no copy
+    bool is_current = false;      ///< if not, the caller must fill it
+  };
+  virtual Copy find(const void* weight, const Product& product, std::size_t bytes) = 0;
+
+ protected:
+  ~WeightCache() = default;
+};
+
 /// A primitive made ready to run. One thread uses it at a time, and it dies before its back end.
 class Kernel {
  public:
@@ -23,6 +36,9 @@ class Kernel {
   virtual std::size_t workspace_bytes() const { return 0; }
   /// False while a faster form is still to come, so that a Replay does not freeze the slow one.
   virtual bool settled() { return true; }
+  /// Says that B of a product, or of that stage of a loop, is a parameter that is likely to be used
+  /// again before it changes. The cache outlives the kernel's runs.
+  virtual void reuse_weight(std::size_t /*stage*/, WeightCache& /*cache*/) {}
 };
 
 /// Recorded runs of kernels, with their addresses. The kernels must outlive it.

@@ -43,6 +43,7 @@ class MemoryPool {
   void check_room(std::size_t bytes) const;
   /// Counts `bytes` as used, or throws if that would pass a limit.
   void charge(std::size_t bytes);
+  bool is_limited() const { return limited_; }
   void refund(std::size_t bytes) noexcept;
 
   /// Has at least `bytes` committed. Its capacity grows with the number that the caller has `held`.

@@ -27,7 +27,8 @@ ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType>
   return bindings_[recent_[parameter.index % recent_.size()] = hint];
 }
 
-std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> precision, Location where) {
+std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> precision,
+                            Location where) {
   Catalog& catalog = tape_.catalog();
   const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
   const NodeId id = record_leaf(tape_, catalog.intern(type), where);

@@ -51,6 +51,7 @@ class Checker {
     graph_.clear();
     detail::write_elements(parameter.device(), parameter.state().values() + element * sizeof value,
                            DType::f64, {value});
+    parameter.state().model->updated(parameter.state());
   }
 
   GradientReport::Entry check(const Parameter& parameter) {

@@ -1,8 +1,6 @@
 // Runs a plan, and on a device that can, replays it as one recording.
 #pragma once
 
-
-
 #include "framework/planner/plan.h"
 
 namespace ebb::detail {
@@ -17,7 +15,6 @@ class Executor {
   bool run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay);
 
   static void* resolve(std::span<void* const> bases, const Address& address) {
-    
     return static_cast<std::byte*>(bases[address.base]) + address.offset;
   }
 

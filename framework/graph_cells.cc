@@ -18,7 +18,8 @@ GraphState& graph_of(std::span<const CellArgument> arguments, Location where) {
 /// Integers go to the device of the first expression.
 DeviceId device_of(const Tape& tape, const CellCall& call) {
   for (const CellArgument& argument : call.arguments) {
-    if (argument.expr) return tape.type(tape.id_of(argument.expr->handle(), "cell", call.where)).device;
+    if (argument.expr)
+      return tape.type(tape.id_of(argument.expr->handle(), "cell", call.where)).device;
   }
   return 0;
 }
@@ -66,7 +67,8 @@ Trace& GraphState::trace_for(const CellCall& call) {
   const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
   for (const auto& known : traces_) {
     if (known->address == call.function.get() && known->training == training &&
-        std::ranges::equal(known->argument_types, std::span(cell_operands_.data(), cell_arguments_), {}, {}, type_of) &&
+        std::ranges::equal(known->argument_types, std::span(cell_operands_.data(), cell_arguments_),
+                           {}, {}, type_of) &&
         !known->function.expired()) {
       return *known;
     }
@@ -127,7 +129,8 @@ CellResults GraphState::call(const CellCall& call) {
   NodeId* end = cell_operands_.data() + cell_arguments_;
   for (const Trace::Hidden& hidden : trace.hidden) *end++ = supply(hidden, call.where);
   const std::span<const NodeId> operands(cell_operands_.data(), end);
-  const NodeId id = trace.signature ? tape_->append(*trace.signature, operands, call.where)
+  const NodeId id = trace.signature
+                        ? tape_->append(*trace.signature, operands, call.where)
                         : tape_->record(trace, operands, Attributes::of(trace.serial), call.where);
   trace.signature = (*tape_)[id].signature;
   for (const Trace::Lookup& lookup : trace.lookups) {

@@ -105,7 +105,8 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
 Expr GraphState::look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Operand, Operand),
                          Location where) {
   const Expr weights = tape_->expr(bind(table, true, where));
-  const Expr result = rows({weights, where}, index(row, tape_->type(weights.handle().index).device, where));
+  const Expr result =
+      rows({weights, where}, index(row, tape_->type(weights.handle().index).device, where));
   if (table.sparse) note_row({result.handle().index, &table, row});
   return options_.precision ? cast({result, where}, *options_.precision) : result;
 }

@@ -69,7 +69,7 @@ void GraphState::run(const Request& request) {
     ++statistics_.plans_reused;
     return launch(*known, request);
   }
-  Plan plan = make_plan(*tape_, request, passes);
+  Plan plan = make_plan(*tape_, request, passes, packed_weights_);
   ++statistics_.plans_built;
   if (passes.plan_reuse && plans_.admits(request)) {
     return launch(plans_.add(request, std::move(plan)), request);

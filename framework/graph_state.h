@@ -8,13 +8,13 @@
 
 #include "framework/bindings.h"
 #include "framework/graph_memory.h"
+#include "framework/packed_weights.h"
 #include "framework/plan_cache.h"
 #include "framework/trace.h"
 
 namespace ebb::detail {
 
 class Tracer;
-
 
 struct CellCall {
   const std::shared_ptr<const void>& function;
@@ -65,7 +65,8 @@ class GraphState final : private UpdateListener {
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
   /// The same for one row, which is in range, outside any cell. `rows` need check nothing.
-  Expr look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Operand, Operand), Location where);
+  Expr look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Operand, Operand),
+               Location where);
   /// `stand_in` has the value of one of a cell's operands. If that is a sparse parameter, a
   /// gradient through `stand_in` touches the rows that the cell uses.
   void share_rows(NodeId cell, NodeId stand_in);
@@ -139,7 +140,7 @@ class GraphState final : private UpdateListener {
   /// For a lookup, the parameter keeps its own type, so that only the chosen rows are converted.
   NodeId bind(ParameterState& parameter, bool for_lookup, Location where) {
     // A parameter with a substitute is never bound itself, so it is not found.
- const bool is_plain = !tracer_ && buffer_updates_.empty();
+    const bool is_plain = !tracer_ && buffer_updates_.empty();
     ParameterBinding* known = is_plain ? bindings_.find_recent(parameter) : nullptr;
     return known ? known->use(for_lookup) : bind_anew(parameter, for_lookup, where);
   }
@@ -178,6 +179,7 @@ class GraphState final : private UpdateListener {
   std::vector<std::unique_ptr<GraphMemory>> memory_;  ///< by device
   Selector selector_;
   std::vector<ModelState*> locked_models_;
+  PackedWeights packed_weights_{bindings_};
   PlanCache plans_;
   std::vector<void*> bases_;
   std::vector<std::size_t> positions_before_run_;

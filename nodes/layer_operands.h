@@ -35,7 +35,8 @@ inline void require_shape(const char* layer, const char* what, const Tape& tape,
                           const Shape& shape) {
   const Shape& given = tape.type(tape.id_of(x.handle, layer, x.where)).shape;
   // Equal types are one object.
-  if (&given != &shape && given != shape) fail_at(x.where, "{}: {} must be {}, not {}", layer, what, shape, given);
+  if (&given != &shape && given != shape)
+    fail_at(x.where, "{}: {} must be {}, not {}", layer, what, shape, given);
 }
 
 }  // namespace ebb::detail

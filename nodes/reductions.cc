@@ -169,7 +169,7 @@ Expr reduce_list(const Operands& terms, const char* action,
   for (const Expr& term : terms.values) {
     const Shape& other = type_of({term, terms.where}, action).shape;
     if (&other != &shape && other != shape) {
- fail_at(terms.where, "{}: the shapes {} and {} differ", action, shape, other);
+      fail_at(terms.where, "{}: the shapes {} and {} differ", action, shape, other);
     }
   }
   if (shape.rank() < max_rank) return along(stack(terms), 0, {});

@@ -36,6 +36,39 @@ class CpuKernel final : public Kernel {
   Description description_;
 };
 
+/// A product of few rows gains up to half its time from a weight that is packed already.
+class CpuProduct final : public Kernel {
+ public:
+  CpuProduct(const Product& product, const TypedRoutines& routines, ThreadPool& pool)
+      : product_(product), routines_(routines), pool_(pool) {}
+
+  void run(void* const* operands, void* workspace) override {
+    const WeightCache::Copy copy =
+        cache_ ? cache_->find(operands[1], product_, packed_bytes_) : WeightCache::Copy{};
+    if (!copy.memory) return routines_.product.run(product_, {operands, workspace, pool_});
+    if (!copy.is_current) routines_.pack_right.run(product_, {operands, copy.memory, pool_});
+    routines_.packed_product.run(product_, {operands, copy.memory, pool_});
+  }
+  std::size_t workspace_bytes() const override {
+    return routines_.product.workspace_bytes(product_, pool_.threads());
+  }
+  void reuse_weight(std::size_t /*stage*/, WeightCache& cache) override {
+    constexpr std::int64_t fewest_rows = 3, most_rows = 96;
+    if (product_.m < fewest_rows || product_.m > most_rows) return;
+    Product all_uses = product_;
+    all_uses.m = most_rows;
+    packed_bytes_ = routines_.pack_right.workspace_bytes(all_uses, 1);
+    if (packed_bytes_ > 0) cache_ = &cache;
+  }
+
+ private:
+  Product product_;
+  const TypedRoutines& routines_;
+  ThreadPool& pool_;
+  WeightCache* cache_ = nullptr;
+  std::size_t packed_bytes_ = 0;
+};
+
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const BackendOptions& options, const Routines& routines)
@@ -95,6 +128,10 @@ class CpuBackend final : public Backend {
   template <class Source, class Description>
   std::unique_ptr<Kernel> bind(const Source& primitive, const Routine<Description>& routine) {
     return std::make_unique<CpuKernel<Description>>(primitive, routine, pool_);
+  }
+
+  std::unique_ptr<Kernel> bind(const Product& product, const Routine<Product>& /*routine*/) {
+    return std::make_unique<CpuProduct>(product, routines_.of(product.dtype), pool_);
   }
 
   const Routines& routines_;

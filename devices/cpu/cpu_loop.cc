@@ -41,9 +41,11 @@ struct Stage {
                Resizable<Indexing>>
       kernel;
   std::vector<std::size_t> steps = {};  ///< row_bytes()
-  /// Set for a product that reads its B from `packed_at` in the workspace.
+  /// Set for a product that reads its B from `packed`: in the cache, or else in the workspace.
   Routine<Product> pack = {};
-  std::size_t packed_at = 0;
+  std::size_t packed_at = 0, packed_bytes = 0;
+  WeightCache* cache = nullptr;
+  std::byte* packed = nullptr;
 };
 
 auto outermost(const Reduction& /*stage*/) { return &Reduction::outer; }
@@ -111,6 +113,10 @@ class CpuLoop final : public Kernel {
     return packed_bytes_ + stages_.size() * own_bytes_;
   }
 
+  void reuse_weight(std::size_t stage, WeightCache& cache) override {
+    stages_[0][stage].cache = &cache;
+  }
+
   void run(void* const* operands, void* workspace) override {
     auto* const memory = static_cast<std::byte*>(workspace);
     pack(operands, memory);
@@ -169,6 +175,7 @@ class CpuLoop final : public Kernel {
     product->routine = typed.packed_product;
     stage.pack = typed.pack_right;
     stage.packed_at = packed_bytes_;
+    stage.packed_bytes = bytes;
     packed_bytes_ += aligned(bytes);
   }
 
@@ -186,11 +193,15 @@ class CpuLoop final : public Kernel {
     std::visit(plan, stage.kernel);
   }
 
-  void pack(void* const* operands, std::byte* memory) const {
-    for (const Stage& stage : stages_[0]) {
+  void pack(void* const* operands, std::byte* memory) {
+    for (Stage& stage : stages_[0]) {
       if (stage.pack.run != nullptr) {
-        stage.pack.run(std::get<Resizable<Product>>(stage.kernel).description,
-                       {operands, memory + stage.packed_at, pool_});
+        const Product& product = std::get<Resizable<Product>>(stage.kernel).description;
+        const WeightCache::Copy copy =
+            stage.cache ? stage.cache->find(operands[1], product, stage.packed_bytes)
+                        : WeightCache::Copy{};
+        stage.packed = copy.memory ? copy.memory : memory + stage.packed_at;
+        if (!copy.is_current) stage.pack.run(product, {operands, stage.packed, pool_});
       }
       operands += stage.steps.size();
     }
@@ -240,7 +251,7 @@ class CpuLoop final : public Kernel {
       Call call{moved.data(), memory + packed_bytes_ + block.part * own_bytes_, whole.pool};
       if (stage.pack.run != nullptr) {
         list_upcoming(block, index, upcoming.data());
-        call.workspace = memory + stage.packed_at;
+        call.workspace = stages_[0][index].packed;
         call.upcoming = upcoming.data();
       }
       const Rows rows = block.rows;

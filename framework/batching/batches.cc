@@ -44,7 +44,7 @@ class Batcher {
         group_of_(entries.size(), no_group, catalog.planning()),
         batches_(catalog.planning()) {}
 
-  Batches run() {
+  Batches run(bool with_loops) {
     for (const Classes::Member member : classes_.members) assign(member.head, member.op_class);
     std::vector<std::uint32_t> order(groups_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -59,7 +59,8 @@ class Batcher {
     }
     const std::vector<std::uint32_t> positions = list_members(order);
     add_notes(order);
-    join_recurrences({catalog_, entries_, classes_, group_of_, positions}, batches_);
+    if (with_loops)
+      join_recurrences({catalog_, entries_, classes_, group_of_, positions}, batches_);
     batches_.repeats = std::move(classes_.repeats);
     return std::move(batches_);
   }
@@ -165,8 +166,8 @@ class Batcher {
 
 }  // namespace
 
-Batches find_batches(const Catalog& catalog, Entries& entries) {
-  return Batcher(catalog, entries).run();
+Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops) {
+  return Batcher(catalog, entries).run(with_loops);
 }
 
 Batches no_batches(const Catalog& catalog, const Entries& entries) {

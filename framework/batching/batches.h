@@ -46,7 +46,7 @@ struct Batches {
 };
 
 /// Also points the entries' operands at the originals.
-Batches find_batches(const Catalog& catalog, Entries& entries);
+Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops);
 /// Each op alone, in the request's order.
 Batches no_batches(const Catalog& catalog, const Entries& entries);
 

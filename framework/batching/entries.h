@@ -15,7 +15,9 @@ class Entries {
     return {edges.data() + all_[head].first_operand, all_[head].arity};
   }
   /// Whether gradients flow from the loss through this op, or to this leaf, and on to a parameter.
-  bool is_active(EntryId head) const { return active_.empty() ? all_[head].has(Entry::flows) : active_[head] != 0; }
+  bool is_active(EntryId head) const {
+    return active_.empty() ? all_[head].has(Entry::flows) : active_[head] != 0;
+  }
   /// Whether the values of all the op's outputs are there already.
   bool is_stored(EntryId head) const {
     for (EntryId id = head; id < size() && all_[id].head == head; ++id) {

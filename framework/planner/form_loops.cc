@@ -94,8 +94,8 @@ void form_loop(Schedule& schedule, std::uint32_t number, bool will_fuse,
 
 }  // namespace
 
-void form_loops(Schedule& schedule, bool will_fuse) {
-  if (schedule.loops.empty()) return;
+bool form_loops(Schedule& schedule, bool will_fuse) {
+  if (schedule.loops.empty()) return true;
   std::vector<BufferFacts> buffers(schedule.buffers.size());
   for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
     const Step& step = schedule.steps[i];
@@ -108,6 +108,14 @@ void form_loops(Schedule& schedule, bool will_fuse) {
   for (std::uint32_t number = 1; number <= schedule.loops.size(); ++number) {
     form_loop(schedule, number, will_fuse, buffers);
   }
+  const auto is_stage = [](const auto& primitive) {
+    return std::is_convertible_v<decltype(primitive), Loop::Stage>;
+  };
+  return std::ranges::all_of(schedule.steps, [&](const Step& step) {
+    return step.loop == 0 || step.kind == Step::Kind::map ||
+           (step.kind == Step::Kind::call &&
+            std::visit(is_stage, schedule.primitives[step.primitive]));
+  });
 }
 
 }  // namespace ebb::detail

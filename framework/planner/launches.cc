@@ -2,6 +2,7 @@
 #include "framework/planner/launches.h"
 
 #include <algorithm>
+#include <map>
 
 namespace ebb::detail {
 namespace {
@@ -93,7 +94,7 @@ class Launcher {
       if constexpr (std::is_convertible_v<decltype(primitive), Loop::Stage>) {
         return primitive;
       } else {
-        fail("an op that a loop cannot hold lacks the trait cannot_loop");
+        fail("a loop was formed of a step that it cannot hold");
       }
     };
     for (const Step& step : steps) {
@@ -123,7 +124,6 @@ class Launcher {
 }  // namespace
 
 Address address_of(const Schedule& schedule, const Placement& placement, const Row& place) {
-  
   const Storage& buffer = schedule.buffers[place.buffer];
   if (buffer.kind == Storage::Kind::external) {
     return {Address::base_of(placement.devices.size(), Address::frame) + place.buffer,
@@ -132,6 +132,32 @@ Address address_of(const Schedule& schedule, const Placement& placement, const R
   const auto base = buffer.kind == Storage::Kind::result ? Address::results : Address::frame;
   return {Address::base_of(buffer.device, base),
           placement.offsets[place.buffer] + place.byte_offset};
+}
+
+void offer_weights(const Schedule& schedule, bool is_read, WeightCache& cache, const Plan& plan) {
+  // A parameter's buffer, doubled, and 1 if it is transposed.
+  const auto weight_of = [&](const Step& step) -> std::optional<std::uint64_t> {
+    if (step.kind != Step::Kind::call) return {};
+    const auto* product = std::get_if<Product>(&schedule.primitives[step.primitive]);
+    if (!product) return {};
+    const BufferId buffer = schedule.inputs(step)[1].view.buffer;
+    if (!schedule.buffers[buffer].is_parameter) return {};
+    return 2 * std::uint64_t{buffer} + (product->b.transposed ? 1 : 0);
+  };
+  std::map<std::uint64_t, int> uses;
+  for (const Step& step : schedule.steps) {
+    if (const auto weight = weight_of(step)) ++uses[*weight];
+  }
+  std::span<const Step> rest = schedule.steps;
+  for (const Launch& launch : plan.launches) {
+    const std::span<const Step> steps = first_unit(rest);
+    rest = rest.subspan(steps.size());
+    for (std::size_t stage = 0; stage < steps.size(); ++stage) {
+      const auto weight = weight_of(steps[stage]);
+      if (weight && (is_read || steps[0].loop != 0 || uses[*weight] > 1))
+        launch.kernel->reuse_weight(stage, cache);
+    }
+  }
 }
 
 void add_launches(const Schedule& schedule, const Placement& placement,

@@ -12,4 +12,8 @@ Address address_of(const Schedule& schedule, const Placement& placement, const R
 void add_launches(const Schedule& schedule, const Placement& placement,
                   std::span<const Device> devices, Plan& plan);
 
+/// Tells the plan's kernels of the parameters that they are likely to multiply by again before an
+/// update: those of loops, those that the plan uses twice in one form and, with `is_read`, all.
+void offer_weights(const Schedule& schedule, bool is_read, WeightCache& cache, const Plan& plan);
+
 }  // namespace ebb::detail

@@ -39,8 +39,13 @@ Lowering::Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bi
   schedule.operands.reserve(3 * std::size_t{tape.size()});
   schedule.buffers.resize(bindings_.size());
   std::ranges::transform(bindings_, schedule.buffers.begin(), [&](const Binding& binding) {
-    return Storage{Storage::Kind::external, catalog.type(binding.type).device, 0,
-                   catalog.bytes(binding.type)};
+    return Storage{Storage::Kind::external,
+                   catalog.type(binding.type).device,
+                   0,
+                   catalog.bytes(binding.type),
+                   0,
+                   0,
+                   binding.is_parameter};
   });
 }
 

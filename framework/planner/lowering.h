@@ -22,7 +22,7 @@ class Lowering {
   struct Binding {
     TypeId type = 0;
     Layout layout = Layout::row_major;
-    bool unaligned = false;
+    bool unaligned = false, is_parameter = false;
   };
 
   /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.

@@ -13,7 +13,8 @@ void split_maps(Schedule& schedule);
 
 /// Marks the steps that each loop must repeat, and moves the others out of it.
 /// With `will_fuse`, maps that only feed the loop's maps stay in it, where they cost no memory.
-void form_loops(Schedule& schedule, bool will_fuse);
+/// False if one of those steps cannot be a stage of a Loop.
+bool form_loops(Schedule& schedule, bool will_fuse);
 
 /// Merges maps over the same shape that feed each other, and stores only what is read later.
 void fuse_maps(Schedule& schedule);

@@ -16,7 +16,8 @@ std::vector<Lowering::Binding> bindings_of(const Request& request) {
     if (!entry.has(Entry::stored)) continue;
     const Layout layout =
         entry.has(Entry::channels_last) ? Layout::channels_last : Layout::row_major;
-    bindings[entry.binding] = {entry.type, layout, entry.has(Entry::unaligned)};
+    bindings[entry.binding] = {entry.type, layout, entry.has(Entry::unaligned),
+                               entry.has(Entry::parameter)};
     if (entry.has(Entry::gradient)) bindings[entry.binding + 1] = {entry.type};
   }
   return bindings;
@@ -24,18 +25,21 @@ std::vector<Lowering::Binding> bindings_of(const Request& request) {
 
 class Planner {
  public:
-  Planner(const Tape& graph, const Request& request, const Passes& passes)
+  Planner(const Tape& graph, const Request& request, const Passes& passes, WeightCache& weights,
+          bool with_loops)
       : graph_(graph),
         request_(request),
         passes_(passes),
-        program_(make_program(graph, request, passes.batching)),
+        weights_(weights),
+        program_(make_program(graph, request, passes.batching, with_loops)),
         entries_(program_.entries),
         schedule_(graph.catalog().planning()),
         lowering_(*program_.tape, schedule_, bindings_of(request),
                   !program_.routes->feedbacks().empty()),
         values_(program_.tape->size()) {}
 
-  Plan run() {
+  /// Nothing if a loop turns out to need a step that none can hold.
+  std::optional<Plan> run() {
     schedule_.rows.reserve(program_.routes->link_count() * 3 / 2);
     lower_program();
     connect_loops(*program_.routes, lowering_, schedule_);
@@ -44,7 +48,7 @@ class Planner {
       elide_copies(schedule_);
       split_maps(schedule_);
     }
-    form_loops(schedule_, passes_.fusion);
+    if (!form_loops(schedule_, passes_.fusion)) return {};
     if (passes_.fusion) fuse_maps(schedule_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
     if (!request_.is_backward() || !passes_.placement) keep_written();
@@ -52,6 +56,7 @@ class Planner {
     const Placement placement = place(schedule_, devices.size(), passes_.placement);
     list_effects(placement);
     add_launches(schedule_, placement, devices, plan_);
+    if (passes_.batching) offer_weights(schedule_, !request_.is_backward(), weights_, plan_);
     plan_.rows = std::move(schedule_.rows);
     plan_.report = std::make_shared<PlanReport>(
         make_report(graph_, request_, program_, plan_.launches.size()));
@@ -194,6 +199,7 @@ class Planner {
   const Tape& graph_;
   const Request& request_;
   const Passes& passes_;
+  WeightCache& weights_;
   Program program_;
   const Entries& entries_;
   Schedule schedule_;
@@ -205,10 +211,14 @@ class Planner {
 
 }  // namespace
 
-Plan make_plan(const Tape& graph, const Request& request, const Passes& passes) {
+Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
+               WeightCache& weights) {
   const auto reset = [](PlanningMemory* memory) { memory->reset(); };
   const std::unique_ptr<PlanningMemory, decltype(reset)> lists(graph.catalog().planning(), reset);
-  return Planner(graph, request, passes).run();
+  for (bool with_loops = true;; with_loops = false) {
+    if (auto plan = Planner(graph, request, passes, weights, with_loops).run())
+      return *std::move(plan);
+  }
 }
 
 }  // namespace ebb::detail

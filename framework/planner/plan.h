@@ -17,8 +17,6 @@ struct Address {
     return static_cast<std::uint32_t>(device * bases_per_device + kind);
   }
 
-  
-
   std::uint32_t base = 0;
   std::size_t offset = 0;
   bool operator==(const Address&) const = default;
@@ -34,10 +32,10 @@ struct Launch {
 struct Plan {
   struct Needs : Footprint {
     std::size_t workspace = 0;
-    };
+  };
   struct Table {
     DeviceId device = 0;
-    std::size_t slot = 0;  ///< where it starts among its device's tables
+    std::size_t slot = 0;              ///< where it starts among its device's tables
     std::size_t first = 0, count = 0;  ///< among the rows
   };
   struct Result {
@@ -63,6 +61,7 @@ struct Plan {
 
 /// Batches, differentiates, lowers, fuses and places a request, and prepares its kernels. `graph`
 /// serves only for its catalog and for the user's lines.
-Plan make_plan(const Tape& graph, const Request& request, const Passes& passes);
+Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
+               WeightCache& weights);
 
 }  // namespace ebb::detail

@@ -60,9 +60,9 @@ Program::Program(Catalog& catalog, const Request& request)
       routes(std::make_unique<Routes>(*tape)),
       places(entries.size(), catalog.planning()) {}
 
-Program make_program(const Tape& graph, const Request& request, bool batching) {
+Program make_program(const Tape& graph, const Request& request, bool batching, bool with_loops) {
   Program program(graph.catalog(), request);
-  Batches batches = batching ? find_batches(graph.catalog(), program.entries)
+  Batches batches = batching ? find_batches(graph.catalog(), program.entries, with_loops)
                              : no_batches(graph.catalog(), program.entries);
   record_batches(graph, request, batches, program);
   program.notes = std::move(batches.notes);

@@ -47,7 +47,7 @@ struct Program {
   std::vector<BatchNote> notes;
 };
 
-Program make_program(const Tape& graph, const Request& request, bool batching);
+Program make_program(const Tape& graph, const Request& request, bool batching, bool with_loops);
 
 /// Records the batches onto the program's tape, and fills in its places. The loss, each wanted
 /// entry and each parameter with a gradient gets a node; the loss, one of its own.

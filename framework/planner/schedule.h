@@ -26,6 +26,7 @@ struct Storage {
   std::size_t bytes = 0;
   /// For a table: the buffers that it points into, externals aside, in Schedule::targets.
   std::uint32_t first_target = 0, targets = 0;
+  bool is_parameter = false;
 };
 
 /// Where one row of an index table points. With View::no_buffer, it holds the offset as a number.
@@ -69,8 +70,7 @@ inline std::span<const Step> first_unit(std::span<const Step> steps) {
 }
 
 struct Schedule {
-  explicit Schedule(std::pmr::memory_resource* memory)
-      : buffers(memory), operands(memory) {}
+  explicit Schedule(std::pmr::memory_resource* memory) : buffers(memory), operands(memory) {}
 
   std::pmr::vector<Storage> buffers;
   std::vector<Step> steps;

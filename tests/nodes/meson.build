@@ -1,6 +1,7 @@
 test('nodes', executable('nodes_test',
   'dropout.cc',
   'errors.cc',
+  'op_batching.cc',
   'op_table.cc',
   'special_values.cc',
   'window_sweeps.cc',

@@ -5,9 +5,6 @@ namespace ebb::test {
 namespace {
 
 double logistic(double a) { return 1 / (1 + std::exp(-a)); }
-double plus(double a, double b) { return a + b; }
-double minus(double a, double b) { return a - b; }
-double times(double a, double b) { return a * b; }
 double over(double a, double b) { return a / b; }
 double same(double a) { return a; }
 

@@ -6,10 +6,6 @@
 namespace ebb::test {
 namespace {
 
-double plus(double a, double b) { return a + b; }
-double minus(double a, double b) { return a - b; }
-double times(double a, double b) { return a * b; }
-
 Array mean_over(const Array& x, const Index& axes) {
   Shape kept = x.shape;
   for (const std::int64_t axis : axes) kept[static_cast<int>(axis)] = 1;

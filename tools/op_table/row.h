@@ -24,6 +24,10 @@ inline Input given(const Shape& shape, const Numbers& values, DType dtype = DTyp
   return {shape, 0, 0, values, dtype};
 }
 
+inline double plus(double a, double b) { return a + b; }
+inline double minus(double a, double b) { return a - b; }
+inline double times(double a, double b) { return a * b; }
+
 /// How far finite differences can vouch for a row.
 enum class Smooth : std::uint8_t {
   twice,

@@ -1,0 +1,141 @@
+// Recurrences written without cells, which the planner turns into loops.
+#include "tests/framework/expectations.h"
+
+namespace ebb::test {
+namespace {
+
+/// A model of per-sample code, whose loss and gradients must not depend on the passes.
+template <class Loss>
+PlanReport check_against_reference(const Context& context, const Model& model, const Loss& loss) {
+  Graph reference(context, {.precision = DType::f64, .passes = Passes::none()});
+  const Expr expected = loss(reference);
+  reference.backward(expected);
+  std::vector<Numbers> gradients;
+  for (const Parameter& parameter : model.parameters()) {
+    gradients.push_back(parameter.gradient().to_vector<double>());
+  }
+  SGD(model).zero_grad();
+
+  Graph graph(context, {.precision = DType::f64});
+  const Expr actual = loss(graph);
+  graph.backward(actual);
+  PlanReport report = graph.report();
+  check_values(actual, {expected.item()}, 1e-10);
+  for (std::size_t i = 0; i < gradients.size(); ++i) {
+    check_values(model.parameters()[i].gradient(), gradients[i], 1e-10);
+  }
+  SGD(model).zero_grad();
+  return report;
+}
+
+Expr some_input(Graph& graph, int place) {
+  return graph.input({4}, {std::sin(place), std::cos(place), 0.01 * place, -0.5});
+}
+
+/// Long samples must take no more kernels than short ones. `step` gives the next state.
+template <class Step>
+void check_is_a_loop(const Context& context, const Model& model, const Step& step) {
+  const auto kernels = [&](const std::vector<int>& lengths) {
+    const auto loss = [&](Graph& graph) {
+      std::vector<Expr> losses;
+      for (const int length : lengths) {
+        Expr h = graph.zeros({4});
+        for (int t = 0; t < length; ++t) {
+          h = step(some_input(graph, t + length), h);
+          losses.push_back(sum(square(h)));
+        }
+      }
+      return sum(losses);
+    };
+    return check_against_reference(context, model, loss).kernels;
+  };
+  CHECK(kernels({30, 7, 19}) == kernels({9, 7, 8}));
+  CHECK(kernels({30, 30}) == kernels({9, 9}));
+  CHECK(kernels({30}) == kernels({9}));
+}
+
+}  // namespace
+
+TEST_EVERYWHERE("plain recurrences of any length take the same kernels") {
+  const Context context = context_on(device);
+  const Model model(context, {.dtype = DType::f64});
+  const Linear wide(model.scope("wide"), 8, 4), a(model.scope("a"), 4, 4),
+      b(model.scope("b"), 4, 4);
+  SUBCASE("with input and state joined") {
+    check_is_a_loop(context, model, [&](const Expr& x, const Expr& h) {
+      return tanh(wide(concatenate({x, h})));
+    });
+  }
+  SUBCASE("with two products side by side") {
+    check_is_a_loop(context, model, [&](const Expr& x, const Expr& h) {
+      const Expr gate = sigmoid(a(h) + x);
+      return gate * tanh(b(h) + x) + (1 - gate) * h;
+    });
+  }
+  SUBCASE("with plain ops between the calls of a cell") {
+    const auto inner = cell([&](const Expr& x, const Expr& h) { return tanh(a(h) + x); });
+    check_is_a_loop(context, model,
+                    [&](const Expr& x, const Expr& h) { return softmax(b(inner(x, h))); });
+  }
+}
+
+TEST_EVERYWHERE("plain trees of any height take the same kernels") {
+  const Context context = context_on(device);
+  const Model model(context, {.dtype = DType::f64});
+  const Linear join(model, 8, 4);
+  const std::function<Expr(Graph&, int)> encode = [&](Graph& graph, int leaves) {
+    if (leaves == 1) return some_input(graph, static_cast<int>(graph.statistics().nodes));
+    const Expr left = encode(graph, 1 + leaves / 4), right = encode(graph, leaves - 1 - leaves / 4);
+    return tanh(join(concatenate({left, right}))) + left * right;
+  };
+  const auto kernels = [&](int leaves) {
+    const auto loss = [&](Graph& graph) { return sum(encode(graph, leaves) * encode(graph, 11)); };
+    return check_against_reference(context, model, loss).kernels;
+  };
+  CHECK(kernels(200) <= kernels(20));
+}
+
+TEST_EVERYWHERE("no gradient enters a loop through a value that is only detached") {
+  const Context context = context_on(device);
+  const Model model(context, {.dtype = DType::f64});
+  const Linear layer(model, 4, 4);
+  check_against_reference(context, model, [&](Graph& graph) {
+    Expr h = some_input(graph, 1), root = graph.zeros({4});
+    for (int t = 0; t < 6; ++t) {
+      h = tanh(layer(h + detach(root)));
+      root = sqrt(h - h);  // Its derivative is infinite.
+    }
+    return sum(h);
+  });
+}
+
+TEST_CASE("packed weights follow their parameter") {
+  const Context context = context_on("cpu");
+  constexpr int width = 64, rows = 5;
+  Graph graph(context);
+  const auto check = [&](const Parameter& w, double value) {
+    graph.clear();
+    const Expr x = graph.input({rows, width}, Numbers(rows * width, 1));
+    check_values(linear(x, graph.parameter(w)), Numbers(rows * width, width * value));
+    Expr h = x;
+    for (int t = 0; t < 4; ++t) h = matmul(h, graph.parameter(w)) / width;
+    check_values(h, Numbers(rows * width, std::pow(value, 4)));
+  };
+  const auto held = [&] { return context.device().usage(Pool::scratch).used; };
+  // Each model takes the place of the last in memory, and starts from the same version.
+  for (const double first : {1, 2, 3}) {
+    const Model model(context);
+    const Parameter w = model.add("w", {width, width}, init::constant(first));
+    check(w, first);
+    check(w, first);
+    CHECK(held() == 2 * width * width * sizeof(float));
+    w.set(Numbers(width * width, -1));
+    check(w, -1);
+    graph.backward(sum(graph.parameter(w)));
+    SGD(model, {.learning_rate = 1}).step();
+    check(w, -2);
+    graph.clear();
+  }
+}
+
+}  // namespace ebb::test
