@@ -49,6 +49,17 @@ class Replay {
   virtual void launch() = 0;
 };
 
+/// Measures the time between points in a device's queue of work. Call its methods only while a
+/// Backend::Use lives. It dies before its back end.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  /// Notes the moment at which all work so far is done, without waiting for it.
+  virtual void stamp() = 0;
+  /// Waits for the work, and gives for each stamp since the last call the seconds that have passed.
+  virtual std::vector<double> take_ages() = 0;
+};
+
 /// Lends device memory from the scratch pool, at a multiple of 256, until prepare() returns.
 /// Gives null if the pool cannot.
 using Scratch = std::function<void*(std::size_t bytes)>;
@@ -106,6 +117,8 @@ class Backend {
   /// Records, without doing them, the Kernel::run calls that `work` makes. Each of those kernels
   /// has run before. Null if that fails.
   virtual std::unique_ptr<Replay> capture(const std::function<void()>& /*work*/) { return nullptr; }
+  /// Null if work is done by the time that its call returns, so that the host's clock serves.
+  virtual std::unique_ptr<Stopwatch> make_stopwatch() { return nullptr; }
 
   /// Does not allocate.
   virtual void update(const Update& update) = 0;

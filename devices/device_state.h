@@ -13,6 +13,8 @@
 
 namespace ebb::detail {
 
+class Timeline;
+
 class DeviceState {
  public:
   /// Devices with one seed draw the same random numbers only if they have the same `ordinal`.
@@ -27,6 +29,9 @@ class DeviceState {
   /// A stream that nothing has drawn from since the last reseed().
   RandomStream next_random_stream();
   void reseed(std::uint64_t seed);
+
+  /// Set while a profiler watches the device.
+  Timeline* timeline = nullptr;
 
  private:
   std::unique_ptr<Backend> backend_;

@@ -22,12 +22,18 @@ devices_sources = files(
   'shape.cc',
   'stack.cc',
   'stepwise_loop.cc',
+  'timeline.cc',
 )
+
+# NVTX is only a header, and does nothing unless a tool has attached itself to the process.
+nvtx = declare_dependency(compile_args: '-idirafter/usr/local/cuda/include')
+has_nvtx = compiler.has_header('nvtx3/nvToolsExt.h', dependencies: nvtx)
+devices_sources += files(has_nvtx ? 'named_range_nvtx.cc' : 'named_range_none.cc')
 
 devices_library = static_library('ebb_devices', devices_sources, cpu_sources,
   include_directories: [root_include, devices_include],
   link_whole: cpu_libraries,
-  dependencies: [fmt, threads, dependency('dl')],
+  dependencies: [fmt, threads, dependency('dl'), nvtx],
   pic: true)
 
 devices = declare_dependency(

@@ -41,7 +41,6 @@ class Differentiation {
   void run() {
     for (NodeId end = target_ + 1; end > first_;) {
       const NodeId head = end - 1 - tape_[end - 1].output;
-      const Tape::Site site(tape_, tape_.location(head));
       bool reached = false;
       for (NodeId id = std::max(head, first_); id < end; ++id) {
         add_deferred(id);
@@ -49,6 +48,7 @@ class Differentiation {
       }
       end = head;
       if (!reached) continue;
+      const Tape::Site site(tape_, tape_.location(head), tape_.called(head));
       Backward backward(*this, tape_, head);
       backward.op().gradient(backward);
     }
@@ -59,7 +59,8 @@ class Differentiation {
   }
   NodeId sum(NodeId id) const { return id > target_ ? no_node : entries_[id - first_].sum; }
   bool defers_products() const { return defer_products_; }
-  std::unique_ptr<DeferredTerms>& deferred(NodeId id, std::size_t slot) {
+  std::unique_ptr<DeferredTerms>& deferred(NodeId id, std::size_t slot, NodeId user) {
+    if (tape_[user].file) entries_[id - first_].credited = user;
     return entries_[id - first_].deferred.at(slot);
   }
 
@@ -75,12 +76,16 @@ class Differentiation {
     bool source = false;
     bool leads_on = false;  ///< to a source, through its operands
     NodeId sum = no_node;
+    NodeId credited = no_node;  ///< an op with a deferred term, whose line the total takes
     std::array<std::unique_ptr<DeferredTerms>, 3> deferred;
   };
 
   void add_deferred(NodeId id) {
     for (std::unique_ptr<DeferredTerms>& terms : entries_[id - first_].deferred) {
       if (!terms) continue;
+      const NodeId credited = entries_[id - first_].credited;
+      const NodeId op = credited == no_node ? id : credited;
+      const Tape::Site site(tape_, tape_.location(op), tape_.called(op));
       if (const NodeId total = terms->total(tape_[id].type); total != no_node) give(id, total);
       terms.reset();
     }
@@ -103,7 +108,7 @@ bool Backward::wants_node(NodeId input) const { return pass_.wants(input); }
 bool Backward::may_defer() const { return pass_.defers_products(); }
 
 std::unique_ptr<DeferredTerms>& Backward::deferred_slot(NodeId input, std::size_t slot) {
-  return pass_.deferred(input, slot);
+  return pass_.deferred(input, slot, node_);
 }
 
 void Backward::give(std::size_t i, const Expr& gradient) {

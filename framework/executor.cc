@@ -9,10 +9,10 @@ Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresse
   for (const Plan::Needs& needs : plan_.devices) tables_.emplace_back(needs.tables / sizeof(void*));
   starts_.resize(plan_.buffers.size() + 1);
   // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
-  capturable_ =
-      plan_.launches.size() > 2 && std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
-        return launch.kernel && launch.device == plan_.launches[0].device;
-      });
+  capturable_ = plan_.notes.empty() && plan_.launches.size() > 2 &&
+                std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
+                  return launch.kernel && launch.device == plan_.launches[0].device;
+                });
 }
 
 void Executor::bind(std::span<void* const> bases) {
@@ -45,7 +45,7 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
                                              tables_[device].data(), plan_.devices[device].tables);
   }
   if (!replay_) {
-    launch_all(devices);
+    plan_.notes.empty() ? launch_all(devices) : launch_timed(devices);
     return false;
   }
   const Backend::Use use(devices[plan_.launches[0].device].state().backend());
@@ -58,10 +58,7 @@ void Executor::launch_all(std::span<const Device> devices) {
   for (auto launch = plan_.launches.begin(); launch != end;) {
     const DeviceId device = launch->device;
     if (!launch->kernel) {
-      void* const* operands = &pointers_[launch->first_address];
-      transfer(devices[device].state(), operands[1], devices[launch->source].state(), operands[0],
-               launch->bytes);
-      ++launch;
+      launch_one(devices, *launch++);
       continue;
     }
     const Backend::Use use(devices[device].state().backend());
@@ -69,6 +66,26 @@ void Executor::launch_all(std::span<const Device> devices) {
     for (; launch != end && launch->kernel && launch->device == device; ++launch) {
       launch->kernel->run(&pointers_[launch->first_address], workspace);
     }
+  }
+}
+
+/// A kernel needs a Backend::Use, and a transfer must have none.
+void Executor::launch_one(std::span<const Device> devices, const Launch& launch) {
+  void* const* operands = &pointers_[launch.first_address];
+  if (launch.kernel) {
+    launch.kernel->run(operands, bases_[Address::base_of(launch.device, Address::workspace)]);
+  } else {
+    transfer(devices[launch.device].state(), operands[1], devices[launch.source].state(),
+             operands[0], launch.bytes);
+  }
+}
+
+void Executor::launch_timed(std::span<const Device> devices) {
+  for (std::size_t i = 0; i < plan_.launches.size(); ++i) {
+    const Launch& launch = plan_.launches[i];
+    DeviceState& device = devices[launch.device].state();
+    device.timeline->time(launch.kernel ? &device : nullptr, plan_.notes[i].work,
+                          [&] { launch_one(devices, launch); });
   }
 }
 

@@ -21,6 +21,8 @@ class Executor {
  private:
   void bind(std::span<void* const> bases);
   void launch_all(std::span<const Device> devices);
+  void launch_timed(std::span<const Device> devices);
+  void launch_one(std::span<const Device> devices, const Launch& launch);
   void try_capture(std::span<const Device> devices);
 
   Plan plan_;

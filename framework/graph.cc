@@ -118,6 +118,7 @@ void Graph::revert(const Mark& mark, Location where) {
 void Graph::clear() { state().clear(); }
 void Graph::set_training(bool training) { state().training = training; }
 bool Graph::training() const { return state().training; }
+void Graph::set_anomaly_mode(bool on) { state().anomaly_mode = on; }
 GraphStatistics Graph::statistics() const { return state().statistics(); }
 PlanReport Graph::report() const { return state().report(); }
 

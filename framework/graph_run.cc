@@ -1,5 +1,6 @@
 // How a graph computes: reads and backward passes, from request to plan to stored values.
 #include "framework/graph_state.h"
+#include "framework/inspection/anomalies.h"
 
 namespace ebb::detail {
 
@@ -7,6 +8,7 @@ const void* GraphState::evaluate(NodeId id, const char* action, Location where) 
   require_outside_cell(action, where);
   bindings_.check(id, Node::expired, action, where);
   if (awaits_result((*tape_)[id])) {
+    if (anomaly_mode) find_anomaly(*this, {id});
     run(selector_.read(*tape_, {&id, 1}));
   } else {
     memory_[tape_->type(id).device]->flush();
@@ -29,6 +31,7 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where) {
   require_outside_cell("backward", where);
   check_differentiable(loss, "backward", where);
   if (only) require_parameters(*only, "backward");
+  if (anomaly_mode) find_backward_anomaly(*this, loss, only);
   BackwardLock lock(locked_models_, where);
   const Request& request = selector_.backward(*tape_, loss, bindings_.all(), only, lock);
   run(request);
@@ -51,8 +54,19 @@ void GraphState::keep(NodeId id, Location where) {
 
 void GraphState::before_update() {
   std::erase_if(kept_, [&](NodeId id) { return !awaits_result((*tape_)[id]); });
+  if (anomaly_mode && !kept_.empty()) find_anomaly(*this, kept_);
   if (!kept_.empty()) run(selector_.read(*tape_, kept_));
   kept_.clear();
+}
+
+std::vector<LaunchNote> GraphState::preview(NodeId id, bool backward, Location where) {
+  require_outside_cell("plan_to_dot", where);
+  if (backward) check_differentiable(id, "plan_to_dot", where);
+  bindings_.check(id, Node::expired, "plan_to_dot", where);
+  BackwardLock lock(locked_models_, where);
+  const Request& request = backward ? selector_.backward(*tape_, id, bindings_.all(), nullptr, lock)
+                                    : selector_.read(*tape_, {&id, 1});
+  return make_plan(*tape_, request, options_.passes, packed_weights_, true).notes;
 }
 
 PlanReport GraphState::report() const {
@@ -63,13 +77,17 @@ PlanReport GraphState::report() const {
 
 void GraphState::run(const Request& request) {
   const Passes& passes = options_.passes;
+  Timeline* timeline = context_.device().state().timeline;
+  if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
   Executor* known = plans_.find(request);
   reused_plan_ = known != nullptr;
   if (known) {
     ++statistics_.plans_reused;
     return launch(*known, request);
   }
-  Plan plan = make_plan(*tape_, request, passes, packed_weights_);
+  Plan plan = timed_on_host(timeline, "planning", [&] {
+    return make_plan(*tape_, request, passes, packed_weights_, profiled_);
+  });
   ++statistics_.plans_built;
   if (passes.plan_reuse && plans_.admits(request)) {
     return launch(plans_.add(request, std::move(plan)), request);

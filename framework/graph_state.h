@@ -88,13 +88,24 @@ class GraphState final : private UpdateListener {
   /// An error unless the node has one floating element and no update has outdated its gradient.
   void check_differentiable(NodeId id, const char* action, Location where);
 
+  // Looking inside (inspection/).
+  /// Of a node that has the flag Node::parameter.
+  const ParameterState& parameter_of(NodeId id) const {
+    return *bindings_.all()[(*tape_)[id].operands].parameter;
+  }
+  /// The kernels that a read of the node, or a backward pass from it, would run now.
+  std::vector<LaunchNote> preview(NodeId id, bool backward, Location where);
+
   bool training = true;
+  bool anomaly_mode = false;
   /// For gradient checks: parameters that stand in for others, and a source of random streams
   /// that leaves the devices' own alone.
   std::map<const ParameterState*, ParameterState*> substitutes;
   std::optional<RandomStream> private_random;
 
  private:
+  friend class Probe;
+
   struct MarkState {
     std::uint64_t serial;
     Tape::Extent extent;
@@ -201,7 +212,8 @@ class GraphState final : private UpdateListener {
   GraphStatistics statistics_;
   std::shared_ptr<const PlanReport> report_;
   bool reused_plan_ = false;
-  Bindings bindings_;  ///< last, so that it stops listening before the rest is gone
+  bool profiled_ = false;  ///< the cached plans have notes
+  Bindings bindings_;      ///< last, so that it stops listening before the rest is gone
 };
 
 }  // namespace ebb::detail

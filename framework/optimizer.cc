@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "devices/fail.h"
+#include "devices/timeline.h"
 #include "framework/model_state.h"
 
 namespace ebb {
@@ -117,7 +118,7 @@ void update_device(OptimizerState& optimizer, std::span<Slot> slots) {
   }
   optimizer.settings.dtype = leader.dtype;
   optimizer.settings.ranges = optimizer.ranges;
-  leader.device().state().backend().update(optimizer.settings);
+  detail::run_update(leader.device().state(), optimizer.settings);
 }
 
 }  // namespace

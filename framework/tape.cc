@@ -1,16 +1,21 @@
 // Recording nodes, and telling valid expressions from stale ones.
 #include "framework/tape.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "framework/graph_state.h"
 
 namespace ebb::detail {
 
-std::string suffix(Location where) {
+std::string file_and_line(Location where) {
   if (!where.file) return {};
   const std::string_view path = where.file;
-  return fmt::format(" ({}:{})", path.substr(path.rfind('/') + 1), where.line);
+  return fmt::format("{}:{}", path.substr(path.rfind('/') + 1), where.line);
+}
+
+std::string suffix(Location where) {
+  return where.file ? fmt::format(" ({})", file_and_line(where)) : "";
 }
 
 void destroy(Anchor* anchor) noexcept { delete static_cast<Tape*>(anchor); }
@@ -104,6 +109,12 @@ NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location w
     flags = 0;
     has_cuts_ = true;
   }
+  if (site_.file && site_action_) {
+    if (parts_.empty() || parts_.back().end != size_ || parts_.back().action != site_action_) {
+      parts_.push_back({size_, size_, site_action_});
+    }
+    parts_.back().end += static_cast<NodeId>(outputs.size());
+  }
   const NodeId first = size_;
   const auto arity = static_cast<std::uint32_t>(operands.size());
   nodes[first] = {nullptr,     where.file, where.line,  id, outputs[0],
@@ -118,7 +129,14 @@ NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location w
   return first;
 }
 
+const char* Tape::part_of(NodeId id) const {
+  const auto run = std::ranges::upper_bound(parts_, id, {}, &Parts::end);
+  return run != parts_.end() && run->first <= id ? run->action : nullptr;
+}
+
 void Tape::truncate(Extent extent) noexcept {
+  parts_.erase(std::ranges::lower_bound(parts_, extent.nodes, {}, &Parts::first), parts_.end());
+  if (!parts_.empty()) parts_.back().end = std::min<NodeId>(parts_.back().end, extent.nodes);
   size_ = static_cast<std::uint32_t>(extent.nodes);
   edge_count_ = static_cast<std::uint32_t>(extent.edges);
   marked_ = size();

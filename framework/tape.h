@@ -51,6 +51,8 @@ struct Node {
   }
 };
 
+/// "tagger.cc:41", or nothing if the place is unknown.
+std::string file_and_line(Location where);
 /// " (tagger.cc:41)", or nothing if the place is unknown.
 std::string suffix(Location where);
 
@@ -100,6 +102,13 @@ class Tape : public Anchor {
     return {edges_.data() + (arity > 0 ? nodes_[id].operands : 0), arity};
   }
   Location location(NodeId id) const { return {nodes_[id].file, nodes_[id].line}; }
+  /// The op or layer that the user called, if the node was recorded as a part of it; else null.
+  const char* part_of(NodeId id) const;
+  /// That, or else the name of the node's own op.
+  const char* called(NodeId id) const {
+    const char* whole = part_of(id);
+    return whole ? whole : signature(id).op->name;
+  }
   Expr expr(NodeId id) { return Expr({this, id, nodes_[id].generation}); }
   /// Whether some node stops a gradient that would otherwise flow.
   bool has_cuts() const { return has_cuts_; }
@@ -171,6 +180,12 @@ class Tape : public Anchor {
   Location site_;
   const char* site_action_ = nullptr;  ///< the op that errors name while there is a site
   bool has_cuts_ = false;
+  /// A run of ops that were recorded under sites with one action.
+  struct Parts {
+    NodeId first, end;
+    const char* action;
+  };
+  std::vector<Parts> parts_;
 };
 
 /// Records an op with at least one operand and gives its first output.

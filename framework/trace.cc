@@ -101,7 +101,7 @@ NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const Ba
               std::uint32_t rows) {
   std::vector<BatchValue> values(operands.begin(), operands.end()), inputs;
   for (const Trace::Step& step : trace.steps) {
-    const Tape::Site site(tape, step.where);
+    const Tape::Site site(tape, step.where, step.part_of);
     inputs.clear();
     for (const std::uint32_t operand : step.operands) inputs.push_back(values[operand]);
     Batching::apply(tape, routes, step.signature, inputs, rows, values);

@@ -20,6 +20,7 @@ struct Trace : Op {
     SignatureId signature = 0;
     std::vector<std::uint32_t> operands;
     Location where;
+    const char* part_of = nullptr;  ///< as Tape::part_of
   };
   /// An argument that is used as an index.
   struct IndexUse {

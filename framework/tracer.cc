@@ -68,8 +68,8 @@ void Tracer::finish(std::span<const Expr> outputs) {
     if (number[id] != no_node || !live[id - tape[id].output]) continue;
     number[id] = values++;
     if (tape[id].output > 0) continue;
-    Trace::Step& step =
-        trace_.steps.emplace_back(Trace::Step{tape[id].signature, {}, tape.location(id)});
+    Trace::Step& step = trace_.steps.emplace_back(
+        Trace::Step{tape[id].signature, {}, tape.location(id), tape.part_of(id)});
     for (const NodeId operand : tape.operands(id)) step.operands.push_back(number[operand]);
   }
   for (const Expr& output : outputs) {

@@ -9,6 +9,7 @@
 #include "devices/cuda/module.h"
 #include "devices/cuda/products.h"
 #include "devices/cuda/random_generator.h"
+#include "devices/cuda/stopwatch.h"
 #include "devices/cuda/survey.h"
 #include "devices/cuda/upload_ring.h"
 #include "devices/cuda/virtual_memory.h"
@@ -78,6 +79,7 @@ class CudaBackend final : public Backend {
     const Use use(*this);
     return stream_.capture(work);
   }
+  std::unique_ptr<Stopwatch> make_stopwatch() override { return make_event_stopwatch(stream_); }
 
   void update(const Update& update) override {
     const Use use(*this);

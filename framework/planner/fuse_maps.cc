@@ -16,6 +16,7 @@ struct Group {
   DeviceId device = 0;
   DType compute = DType::f32;
   Shape shape;
+  std::uint32_t node = 0;
   /// `value` is the instruction that loads, or that is stored.
   std::vector<StepOperand> loads, stores;
   std::vector<ScalarInstruction> code;
@@ -81,6 +82,7 @@ class Fuser {
       recycle(*other);
     }
     splice(group, schedule_.code_of(step), schedule_.inputs(step), {&output, 1});
+    group.node = step.node;
 
     // This may have been the last reader of an earlier result, which then needs no store.
     for (const StepOperand& input : schedule_.inputs(step)) --reads_[input.view.buffer];
@@ -221,7 +223,8 @@ class Fuser {
                             .outputs = size(group.stores),
                             .first_instruction = size(fused_.code),
                             .instructions = size(group.code),
-                            .loop = loop_});
+                            .loop = loop_,
+                            .node = group.node});
     fused_.operands.insert(fused_.operands.end(), group.loads.begin(), group.loads.end());
     fused_.operands.insert(fused_.operands.end(), group.stores.begin(), group.stores.end());
     fused_.code.insert(fused_.code.end(), group.code.begin(), group.code.end());

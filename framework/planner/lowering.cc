@@ -187,7 +187,8 @@ Step& Lowering::add_step(Step::Kind kind, std::initializer_list<View> inputs, co
                   .device = device_,
                   .first_operand = count(schedule_.operands),
                   .inputs = static_cast<std::uint32_t>(inputs.size()),
-                  .outputs = 1};
+                  .outputs = 1,
+                  .node = node_};
   for (const View& input : inputs) schedule_.operands.push_back({input});
   schedule_.operands.push_back({output});
   return schedule_.steps.emplace_back(step);
@@ -199,7 +200,8 @@ std::array<Scalar, 4> Lowering::begin_map(ScalarWriter& writer, const View& outp
             .compute = compute_type(output.dtype),
             .first_operand = count(schedule_.operands),
             .outputs = 1,
-            .first_instruction = count(schedule_.code)};
+            .first_instruction = count(schedule_.code),
+            .node = node_};
   std::array<Scalar, 4> loaded;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     const View& input = inputs[i];

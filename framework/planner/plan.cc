@@ -39,7 +39,7 @@ class Planner {
         values_(program_.tape->size()) {}
 
   /// Nothing if a loop turns out to need a step that none can hold.
-  std::optional<Plan> run() {
+  std::optional<Plan> run(bool with_notes) {
     schedule_.rows.reserve(program_.routes->link_count() * 3 / 2);
     lower_program();
     connect_loops(*program_.routes, lowering_, schedule_);
@@ -57,6 +57,7 @@ class Planner {
     list_effects(placement);
     add_launches(schedule_, placement, devices, plan_);
     if (passes_.batching) offer_weights(schedule_, !request_.is_backward(), weights_, plan_);
+    if (with_notes) plan_.notes = note_launches(graph_, request_, program_, schedule_);
     plan_.rows = std::move(schedule_.rows);
     plan_.report = std::make_shared<PlanReport>(
         make_report(graph_, request_, program_, plan_.launches.size()));
@@ -212,11 +213,11 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
-               WeightCache& weights) {
+               WeightCache& weights, bool with_notes) {
   const auto reset = [](PlanningMemory* memory) { memory->reset(); };
   const std::unique_ptr<PlanningMemory, decltype(reset)> lists(graph.catalog().planning(), reset);
   for (bool with_loops = true;; with_loops = false) {
-    if (auto plan = Planner(graph, request, passes, weights, with_loops).run())
+    if (auto plan = Planner(graph, request, passes, weights, with_loops).run(with_notes))
       return *std::move(plan);
   }
 }

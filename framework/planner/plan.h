@@ -4,6 +4,7 @@
 #include <ebb/graph.h>
 
 #include "devices/backend.h"
+#include "framework/inspection/launch_notes.h"
 #include "framework/planner/passes.h"
 #include "framework/planner/request.h"
 
@@ -57,11 +58,12 @@ struct Plan {
   std::vector<std::uint32_t> gradients;  ///< the parameters that get one
   std::size_t differentiated = 0;
   std::shared_ptr<const PlanReport> report;
+  std::vector<LaunchNote> notes;  ///< by launch, if they were asked for
 };
 
 /// Batches, differentiates, lowers, fuses and places a request, and prepares its kernels. `graph`
 /// serves only for its catalog and for the user's lines.
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
-               WeightCache& weights);
+               WeightCache& weights, bool with_notes = false);
 
 }  // namespace ebb::detail

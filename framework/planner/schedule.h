@@ -53,6 +53,7 @@ struct Step {
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
   std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
+  std::uint32_t node = 0;  ///< the program's node that it is for; of a fused map, the last
 };
 
 struct ScheduledLoop {

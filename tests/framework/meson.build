@@ -5,6 +5,7 @@ test('files', executable('files_test', files_tests,
   dependencies: [library_test, files_dependencies],
   override_options: ['optimization=0']), timeout: 300)
 
+subdir('inspection')
 subdir('training')
 
 test('random programs', executable('random_programs',

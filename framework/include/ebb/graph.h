@@ -125,6 +125,10 @@ class Graph {
   void set_training(bool training);
   bool training() const;
 
+  /// While on, each read and backward pass first runs its ops one by one, which is slow. The first
+  /// to make a NaN, or an infinity that was not given to it, is an error that names its line.
+  void set_anomaly_mode(bool on);
+
   GraphStatistics statistics() const;
   PlanReport report() const;
 

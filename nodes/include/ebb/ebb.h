@@ -12,9 +12,11 @@
 #include <ebb/context.h>
 #include <ebb/convolution.h>
 #include <ebb/crf.h>
+#include <ebb/curves.h>
 #include <ebb/error.h>
 #include <ebb/factored_softmax.h>
 #include <ebb/graph.h>
+#include <ebb/graphviz.h>
 #include <ebb/idx.h>
 #include <ebb/image.h>
 #include <ebb/indexing.h>
@@ -26,7 +28,9 @@
 #include <ebb/model_file.h>
 #include <ebb/norms.h>
 #include <ebb/optimizer.h>
+#include <ebb/print.h>
 #include <ebb/products.h>
+#include <ebb/profiler.h>
 #include <ebb/recurrent.h>
 #include <ebb/reductions.h>
 #include <ebb/sequential.h>

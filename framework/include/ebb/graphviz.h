@@ -1,0 +1,23 @@
+// Graphs and plans in Graphviz's DOT language.
+#pragma once
+
+#include <ebb/expr.h>
+
+#include <string>
+
+namespace ebb {
+
+struct DotOptions {
+  /// Only this many boxes are drawn, those nearest the end, and a note counts the others.
+  std::size_t max_nodes = 400;
+};
+
+/// The ops that `value` depends on, as they were recorded. Computes nothing.
+std::string graph_to_dot(Operand value, const DotOptions& options = {});
+
+/// The kernels that reading `value` would run now, after batching and fusion. Computes nothing.
+std::string plan_to_dot(Operand value, const DotOptions& options = {});
+/// The same for Graph::backward.
+std::string backward_plan_to_dot(Operand loss, const DotOptions& options = {});
+
+}  // namespace ebb

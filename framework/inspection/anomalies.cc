@@ -1,0 +1,324 @@
+// A request's ops are run one by one before the real run, with cells opened up, and each result is
+// scanned. So batching and fusion hide nothing, and the real run is the same as ever.
+#include "framework/inspection/anomalies.h"
+
+#include <bit>
+#include <cmath>
+
+#include "framework/inspection/census.h"
+#include "framework/inspection/probe.h"
+#include "framework/tensor_state.h"
+#include "framework/trace.h"
+
+namespace ebb::detail {
+namespace {
+
+class AnomalySearch {
+ public:
+  AnomalySearch(GraphState& graph, const Scope* only)
+      : graph_(graph), tape_(graph.tape()), catalog_(tape_.catalog()), only_(only), probe_(graph) {}
+
+  void forward(std::span<const NodeId> targets, bool for_gradients) {
+    for (const auto& [id, runs] : find_needed(targets, for_gradients)) {
+      if (runs) {
+        run_node(id);
+      } else if (!of_node_.contains(id)) {
+        add_stored(id);
+      }
+    }
+  }
+
+  void backward(NodeId loss) {
+    Value& last = values_[of_node_.at(loss)];
+    if (last.census.infinities > 0) reject_infinite_loss(of_node_.at(loss));
+    if (last.wants_gradient) last.gradient = probe_.make(last.array.type, {1.0});
+    for (auto call = calls_.rbegin(); call != calls_.rend(); ++call) run_gradient(*call);
+  }
+
+ private:
+  using Array = Probe::Array;
+  using ValueId = std::size_t;
+  static constexpr std::size_t no_call = ~std::size_t{0};
+
+  struct Value {
+    Array array;
+    Census census;
+    std::string name;  ///< of a value that was there already
+    std::size_t call = no_call;
+    bool wants_gradient = false, is_parameter = false;
+    std::optional<Array> gradient = {};
+  };
+  struct Call {
+    SignatureId signature;
+    std::vector<ValueId> operands;
+    const char* part_of;
+    Location where, cell;
+    ValueId first_output = 0;
+  };
+
+  /// In the order of recording, with whether each is the first output of an op to run. The rest
+  /// are stored values. Gradients pass through stored values too.
+  std::map<NodeId, bool> find_needed(std::span<const NodeId> targets, bool for_gradients) const {
+    std::map<NodeId, bool> needed, pending;
+    for (const NodeId target : targets) pending[target] = for_gradients;
+    while (!pending.empty()) {
+      const auto [id, reached] = *pending.rbegin();
+      pending.erase(id);
+      const Node& node = tape_[id];
+      const bool on_path = reached && node.has(Node::trainable);
+      if (node.value && (!on_path || node.has(Node::parameter))) {
+        needed.try_emplace(id, false);
+        continue;
+      }
+      needed[id - node.output] = true;
+      for (const NodeId operand : tape_.operands(id - node.output)) pending[operand] |= on_path;
+    }
+    return needed;
+  }
+
+  Census census_of(const Array& array) const {
+    const Type& type = catalog_.type(array.type);
+    if (!is_floating(type.dtype)) return {};
+    return take_census(catalog_.devices()[type.device], array.elements, type.dtype,
+                       static_cast<std::size_t>(type.shape.size()));
+  }
+
+  std::vector<double> numbers_of(const Array& array) const {
+    const Type& type = catalog_.type(array.type);
+    std::vector<double> numbers(static_cast<std::size_t>(type.shape.size()));
+    read_elements(catalog_.devices()[type.device], array.elements, type.dtype, numbers.data(),
+                  DType::f64, numbers.size());
+    return numbers;
+  }
+
+  void add_stored(NodeId id) {
+    const Array array = probe_.stored(id);
+    Value value{array, census_of(array), {}};
+    if (tape_[id].has(Node::parameter)) {
+      const ParameterState& parameter = graph_.parameter_of(id);
+      value.name = fmt::format("the parameter \"{}\"", parameter.name);
+      value.wants_gradient =
+          tape_[id].has(Node::trainable) && (!only_ || contains(*only_, parameter));
+      value.is_parameter = true;
+    } else if (tape_[id].has(Node::input)) {
+      value.name = tape_[id].has(Node::constant) ? "the number" : "the input";
+      value.name += suffix(tape_.location(id));
+    } else {
+      value.name =
+          fmt::format("the earlier result of {}{}", tape_.called(id), suffix(tape_.location(id)));
+    }
+    if (value.census.nans > 0) {
+      fail("anomaly: {} holds {}", value.name, finding(array, value.census.first_nan));
+    }
+    of_node_[id] = values_.size();
+    values_.push_back(std::move(value));
+  }
+
+  void run_node(NodeId head) {
+    std::vector<ValueId> operands;
+    for (const NodeId operand : tape_.operands(head)) operands.push_back(of_node_.at(operand));
+    const Op& op = *tape_.signature(head).op;
+    const char* layer = tape_.part_of(head);
+    const Location where = tape_.location(head);
+    if (!op.has(Op::is_cell)) {
+      const ValueId first = run({tape_[head].signature, operands, layer, where, {}});
+      for (ValueId id = first; id < values_.size(); ++id) of_node_[head++] = id;
+      return;
+    }
+    // A layer's trace has the line of whichever call came first.
+    const auto& trace = static_cast<const Trace&>(op);
+    for (const Trace::Step& step : trace.steps) {
+      Call call = layer ? Call{step.signature, {}, layer, where, {}}
+                        : Call{step.signature, {}, step.part_of, step.where, where};
+      for (const std::uint32_t operand : step.operands) call.operands.push_back(operands[operand]);
+      for (ValueId id = run(std::move(call)); id < values_.size(); ++id) operands.push_back(id);
+    }
+    for (const std::uint32_t output : trace.outputs) of_node_[head++] = operands[output];
+  }
+
+  Probe::Arrays arrays_of(const Call& call) const {
+    Probe::Arrays arrays;
+    for (const ValueId operand : call.operands) arrays.push_back(values_[operand].array);
+    return arrays;
+  }
+
+  /// Gives the first of the op's outputs, which are the last values.
+  ValueId run(Call call) {
+    call.first_output = values_.size();
+    const bool passes_gradient =
+        catalog_.signature(call.signature).differentiable &&
+        std::ranges::any_of(call.operands, [&](ValueId id) { return values_[id].wants_gradient; });
+    for (const Array& result : probe_.apply(call.signature, arrays_of(call))) {
+      const bool wants = passes_gradient && is_floating(catalog_.type(result.type).dtype);
+      values_.push_back({result, census_of(result), {}, calls_.size(), wants});
+      const Value& value = values_.back();
+      const std::int64_t position =
+          value.census.nans > 0 ? value.census.first_nan : first_new_infinity(call);
+      if (position >= 0) {
+        fail("anomaly: {} makes {}{}", name_of(call), finding(result, position),
+             describe_operands(call, result, position));
+      }
+    }
+    return calls_.emplace_back(std::move(call)).first_output;
+  }
+
+  /// In the latest value, or -1. An infinity is passed on, and not made, if it goes away once
+  /// those of the operands do. One among the op's settings was written by the user too.
+  std::int64_t first_new_infinity(const Call& call) {
+    const Value& value = values_.back();
+    if (value.census.infinities == 0) return -1;
+    const Attributes settings = catalog_.signature(call.signature).attributes;
+    for (std::size_t i = 0; i < settings.size(); ++i) {
+      if (std::isinf(std::bit_cast<double>(settings[i]))) return -1;
+    }
+    Probe::Arrays operands = arrays_of(call);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (values_[call.operands[i]].census.infinities == 0) continue;
+      std::vector<double> numbers = numbers_of(operands[i]);
+      // No common function has a pole at this number.
+      for (double& number : numbers) number = std::isinf(number) ? 0.625 : number;
+      operands[i] = probe_.make(operands[i].type, numbers);
+    }
+    const std::size_t output = values_.size() - 1 - call.first_output;
+    const std::vector<double> with = numbers_of(value.array),
+                              without = numbers_of(probe_.apply(call.signature, operands)[output]);
+    for (std::size_t i = 0; i < with.size(); ++i) {
+      if (std::isinf(with[i]) && std::isinf(without[i])) return static_cast<std::int64_t>(i);
+    }
+    return -1;
+  }
+
+  /// It only copies its gradient into a table, which would be costly to scan for each use.
+  bool is_lookup(const Call& call) const {
+    return values_[call.operands[0]].is_parameter &&
+           catalog_.signature(call.signature).op->name == std::string_view("embedding");
+  }
+
+  void run_gradient(const Call& call) {
+    std::vector<std::optional<Array>> arriving(catalog_.signature(call.signature).outputs.size());
+    bool reached = false;
+    for (std::size_t k = 0; k < arriving.size(); ++k) {
+      arriving[k] = std::exchange(values_[call.first_output + k].gradient, {});
+      reached |= arriving[k].has_value();
+    }
+    std::vector<bool> wanted;
+    for (const ValueId id : call.operands) wanted.push_back(values_[id].wants_gradient);
+    if (!reached || is_lookup(call)) return;
+    const auto terms = probe_.gradients(call.signature, arrays_of(call), wanted, arriving);
+    for (std::size_t i = 0; i < terms.size(); ++i) {
+      const std::optional<Array>& term = terms[i];
+      if (!term) continue;
+      std::optional<Array>& sum = values_[call.operands[i]].gradient;
+      const Array total = sum ? probe_.add(*sum, *term) : *term;
+      sum = total;
+      const Census census = census_of(total);
+      if (census.nans + census.infinities == 0) continue;
+      const std::int64_t position = census.nans > 0 ? census.first_nan : census.first_infinity;
+      std::string details = describe_operands(call, total, position);
+      for (const std::optional<Array>& dy : arriving) {
+        if (dy) details += "\n  the result's gradient: " + describe(*dy, total, position);
+      }
+      fail("anomaly: the gradient of {} gives operand {} {}{}", name_of(call), i,
+           finding(total, position), details);
+    }
+  }
+
+  /// A given infinity may pass through any op, but a loss that it reaches was not masked.
+  [[noreturn]] void reject_infinite_loss(ValueId id) const {
+    std::vector<std::string> path;
+    while (values_[id].call != no_call) {
+      const Call& call = calls_[values_[id].call];
+      if (path.empty() || path.back() != name_of(call)) path.push_back(name_of(call));
+      const auto source = std::ranges::find_if(
+          call.operands, [&](ValueId operand) { return values_[operand].census.infinities > 0; });
+      if (source == call.operands.end()) break;
+      id = *source;
+    }
+    if (values_[id].call == no_call) path.push_back(values_[id].name);
+    constexpr std::size_t most = 8;
+    if (path.size() > most) {
+      path.erase(path.begin() + most / 2, path.end() - most / 2);
+      path.insert(path.begin() + most / 2, "...");
+    }
+    std::string text;
+    for (auto step = path.rbegin(); step != path.rend(); ++step) text += "\n  " + *step;
+    fail("anomaly: the loss is infinite, as an infinity that was given reaches it by this path:{}",
+         text);
+  }
+
+  std::string name_of(const Call& call) const {
+    const std::string op = catalog_.signature(call.signature).op->name;
+    std::string name = call.part_of && call.part_of != op ? op + " within " + call.part_of : op;
+    name += suffix(call.where);
+    return call.cell.file ? name + " in the cell" + suffix(call.cell) : name;
+  }
+
+  double element(const Array& array, std::int64_t position) const {
+    return numbers_of(array)[static_cast<std::size_t>(position)];
+  }
+
+  /// "NaN at [0, 2] of f32 [2, 3]".
+  std::string finding(const Array& array, std::int64_t position) const {
+    const Type& type = catalog_.type(array.type);
+    const double number = element(array, position);
+    const char* what = std::isnan(number) ? "NaN" : number < 0 ? "-inf" : "inf";
+    if (type.shape.rank() == 0) return what;
+    Shape index = type.shape;
+    for (int axis = index.rank(); axis-- > 0; position /= type.shape[axis]) {
+      index[axis] = position % type.shape[axis];
+    }
+    return fmt::format("{} at {} of {} {}", what, index, type.dtype, type.shape);
+  }
+
+  /// With the element at `position`, if the array has the shape of `culprit`.
+  std::string describe(const Array& array, const Array& culprit, std::int64_t position) const {
+    const Type& type = catalog_.type(array.type);
+    std::string text = fmt::format("{} {}", type.dtype, type.shape);
+    if (type.shape.size() == 1) return text + fmt::format(", {:.6g}", element(array, 0));
+    const Census census = census_of(array);
+    if (census.finite > 0)
+      text += fmt::format(", from {:.6g} to {:.6g}", census.least, census.greatest);
+    if (census.infinities > 0) text += fmt::format(", {} infinite", census.infinities);
+    if (type.shape == catalog_.type(culprit.type).shape) {
+      text += fmt::format(", {:.6g} at that place", element(array, position));
+    }
+    return text;
+  }
+
+  std::string describe_operands(const Call& call, const Array& culprit,
+                                std::int64_t position) const {
+    constexpr std::size_t most = 6;
+    std::string text;
+    for (std::size_t i = 0; i < std::min(call.operands.size(), most); ++i) {
+      const Value& value = values_[call.operands[i]];
+      text +=
+          fmt::format("\n  operand {}, {}: {}", i,
+                      value.call == no_call ? value.name : "from " + name_of(calls_[value.call]),
+                      describe(value.array, culprit, position));
+    }
+    return text;
+  }
+
+  GraphState& graph_;
+  const Tape& tape_;
+  const Catalog& catalog_;
+  const Scope* only_;
+  Probe probe_;
+  std::vector<Value> values_;
+  std::vector<Call> calls_;
+  std::map<NodeId, ValueId> of_node_;
+};
+
+}  // namespace
+
+void find_anomaly(GraphState& graph, const std::vector<NodeId>& targets) {
+  AnomalySearch(graph, nullptr).forward(targets, false);
+}
+
+void find_backward_anomaly(GraphState& graph, NodeId loss, const Scope* only) {
+  AnomalySearch search(graph, only);
+  search.forward({&loss, 1}, true);
+  search.backward(loss);
+}
+
+}  // namespace ebb::detail

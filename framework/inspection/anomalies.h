@@ -1,0 +1,17 @@
+// Anomaly mode: finding the op that makes the first NaN or unintended infinity.
+#pragma once
+
+#include <ebb/model.h>
+
+#include "framework/tape.h"
+
+namespace ebb::detail {
+
+// Each throws an Error that describes the first anomaly, and changes nothing in the graph.
+
+/// Of all that a read of the targets must compute.
+void find_anomaly(GraphState& graph, const std::vector<NodeId>& targets);
+/// Of a backward pass. `only` may be null.
+void find_backward_anomaly(GraphState& graph, NodeId loss, const Scope* only);
+
+}  // namespace ebb::detail

@@ -1,0 +1,104 @@
+// Each op is recorded after a mark, on leaves of its own, read and reverted.
+#include "framework/inspection/probe.h"
+
+#include "framework/core_ops.h"
+#include "framework/differentiate.h"
+#include "framework/tensor_state.h"
+
+namespace ebb::detail {
+
+Probe::Probe(GraphState& graph)
+    : graph_(graph),
+      tape_(graph.tape()),
+      statistics_(graph.statistics_),
+      report_(graph.report_),
+      reused_plan_(graph.reused_plan_),
+      marks_(graph.marks_.size()),
+      mark_(graph.mark()) {
+  graph.anomaly_mode = false;
+  buffer_updates_.swap(graph.buffer_updates_);
+}
+
+Probe::~Probe() {
+  graph_.revert(mark_);
+  graph_.marks_.resize(marks_);
+  graph_.statistics_ = statistics_;
+  graph_.report_ = report_;
+  graph_.reused_plan_ = reused_plan_;
+  graph_.anomaly_mode = true;
+  buffer_updates_.swap(graph_.buffer_updates_);
+}
+
+NodeId Probe::enter(const Array& array) {
+  // No kernel writes to an input.
+  void* elements = const_cast<void*>(array.elements);
+  if (!elements) return fill(tape_, array.type, 0).handle().index;
+  return graph_.add_input(array.type, elements, no_index_bound, {}).handle().index;
+}
+
+std::vector<NodeId> Probe::enter(const Arrays& arrays) {
+  graph_.revert(mark_);
+  std::vector<NodeId> leaves;
+  leaves.reserve(arrays.size());
+  for (const Array& array : arrays) leaves.push_back(enter(array));
+  return leaves;
+}
+
+Probe::Array Probe::compute(NodeId id) {
+  const Tensor value = tape_.expr(id).to_tensor();
+  return {tape_[id].type, value.state().block.data(), value};
+}
+
+Probe::Array Probe::stored(NodeId id) {
+  Array array{tape_[id].type, tape_[id].value};
+  if (!tape_[id].has(Node::channels_last)) return array;
+  const NodeId leaf = enter(Arrays{array})[0];
+  tape_[leaf].set(Node::channels_last);
+  return compute(leaf);
+}
+
+Probe::Array Probe::make(TypeId type, const Values& values) {
+  const Type& what = tape_.catalog().type(type);
+  const Tensor value(tape_.catalog().devices()[what.device], what.shape, values, what.dtype);
+  return {type, value.state().block.data(), value};
+}
+
+Probe::Arrays Probe::apply(SignatureId signature, const Arrays& operands) {
+  const NodeId head = tape_.append(signature, enter(operands), {});
+  Arrays results;
+  for (NodeId id = head, end = tape_.size(); id < end; ++id) results.push_back(compute(id));
+  return results;
+}
+
+std::vector<std::optional<Probe::Array>> Probe::gradients(
+    SignatureId signature, const Arrays& operands, const std::vector<bool>& wanted,
+    const std::vector<std::optional<Array>>& of_outputs) {
+  const std::vector<NodeId> leaves = enter(operands);
+  const NodeId head = tape_.append(signature, leaves, {});
+  std::vector<NodeId> sources;
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (wanted[i]) sources.push_back(leaves[i]);
+  }
+  std::vector<Seed> seeds;
+  for (NodeId k = 0; k < of_outputs.size(); ++k) {
+    if (const std::optional<Array>& dy = of_outputs[k]) seeds.push_back({head + k, enter(*dy)});
+  }
+  std::vector<NodeId> terms(leaves.size(), no_node);
+  const auto take = [&](NodeId source, NodeId term) {
+    NodeId& sum = terms[source - leaves[0]];
+    sum = sum == no_node ? term : add_terms(tape_.expr(sum), tape_.expr(term)).handle().index;
+  };
+  differentiate(tape_, seeds, sources, take, false);
+  std::vector<std::optional<Array>> results(leaves.size());
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    if (terms[i] != no_node) results[i] = compute(terms[i]);
+  }
+  return results;
+}
+
+Probe::Array Probe::add(const Array& a, const Array& b) {
+  const std::vector<NodeId> terms = enter(Arrays{a, b});
+  return compute(add_terms(tape_.expr(terms[0]), tape_.expr(terms[1])).handle().index);
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,44 @@
+// A model as a table.
+#include <ebb/print.h>
+
+#include "devices/fail.h"
+#include "framework/inspection/census.h"
+#include "framework/inspection/text_table.h"
+#include "framework/model_state.h"
+#include "framework/tensor_state.h"
+
+namespace ebb {
+
+std::string summary(const Scope& scope) {
+  using namespace detail;
+  require_parameters(scope, "summary");
+  std::vector<TextRow> rows{{"name", "shape", "type", "device", "elements", "mean", "deviation"}};
+  std::size_t elements = 0, trainable = 0, bytes = 0;
+  std::vector<Parameter> all = scope.parameters();
+  for (const Parameter& buffer : scope.buffers()) all.push_back(buffer);
+  for (const Parameter& parameter : all) {
+    const Tensor value = parameter.value();
+    const auto count = static_cast<std::size_t>(value.shape().size());
+    const Census census =
+        take_census(value.device(), value.state().block.data(), value.dtype(), count);
+    std::string remarks = parameter.state().is_buffer() ? "buffer "
+                          : parameter.trainable()       ? ""
+                                                        : "frozen ";
+    if (census.nans > 0) remarks += fmt::format("{} NaN ", census.nans);
+    if (census.infinities > 0) remarks += fmt::format("{} infinite", census.infinities);
+    const auto measure = [&](double number) {
+      return census.finite > 0 ? fmt::format("{:.3g}", number) : "-";
+    };
+    rows.push_back({parameter.name(), to_string(value.shape()), to_string(value.dtype()),
+                    value.device().name(), with_commas(count), measure(census.mean),
+                    measure(census.deviation()), remarks});
+    elements += count;
+    trainable += parameter.trainable() ? count : 0;
+    bytes += value.state().bytes;
+  }
+  return text_table(rows, "<<<<>>><") + fmt::format("{} elements, {} of them trainable, in {}\n",
+                                                    with_commas(elements), with_commas(trainable),
+                                                    with_prefix(static_cast<double>(bytes), "B"));
+}
+
+}  // namespace ebb
