@@ -71,7 +71,7 @@ TEST_ON_DEVICES("fused 16-bit arithmetic rounds after each op, as the reference 
 
 TEST_ON_DEVICES("16-bit products, convolutions, pooling and norms stay near their f64 results") {
   const Context context = exact_context(device);
-  const std::int64_t size = device == "gpu" ? 24 : 6;
+  constexpr std::int64_t size = 24;
   for (const int channels : {3, 16}) {
     const Model model(context);
     const Conv2d first(model.scope("first"), 3, channels, 3, {.padding = 1, .bias = false});
