@@ -23,7 +23,7 @@ subdir('framework')
 subdir('nodes')
 
 ebb_library = shared_library('ebb',
-  link_whole: [devices_library, framework_library, nodes_library],
+  link_whole: [devices_library, framework_library, parallel_library, nodes_library],
   dependencies: [fmt, threads, files_dependencies],
   link_args: compiler.get_supported_link_arguments('-Wl,-Bsymbolic-functions'),
   version: meson.project_version(),

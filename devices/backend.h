@@ -60,6 +60,16 @@ class Stopwatch {
   virtual std::vector<double> take_ages() = 0;
 };
 
+/// A point in a device's queue of work, for another thread to wait for. It dies before its back
+/// end.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  /// Moves the point to after all the work given so far.
+  virtual void place() = 0;
+  virtual void wait() = 0;
+};
+
 /// Lends device memory from the scratch pool, at a multiple of 256, until prepare() returns.
 /// Gives null if the pool cannot.
 using Scratch = std::function<void*(std::size_t bytes)>;
@@ -103,6 +113,13 @@ class Backend {
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
+  /// Null if the device does all work before the call that gives it returns.
+  virtual std::unique_ptr<Fence> make_fence() { return nullptr; }
+  /// Calls a user's `work` with the device selected and no lock held, waits for what it left in the
+  /// device's default queue, and selects the caller's device again.
+  virtual void run_selected(const std::function<void()>& work) { work(); }
+  /// Called in a forked child, which has none of the back end's threads.
+  virtual void forget_threads() {}
 
   /// Whether the device runs an optional primitive, or one in a 16-bit type, outside loops.
   virtual bool offers(const Primitive& /*primitive*/) { return false; }
@@ -122,6 +139,7 @@ class Backend {
 
   /// Does not allocate.
   virtual void update(const Update& update) = 0;
+  virtual void sweep(const FlatSweep& sweep) = 0;
   virtual void fill_random(const RandomFill& fill, void* to) = 0;
   /// Restarts the generator of fill_random().
   virtual void reseed(std::uint64_t seed) = 0;

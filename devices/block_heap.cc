@@ -4,7 +4,9 @@
 #include <algorithm>
 #include <functional>
 
+#include "devices/cpu/host_memory.h"
 #include "devices/device_state.h"
+#include "devices/fail.h"
 
 namespace ebb::detail {
 namespace {
@@ -94,6 +96,14 @@ Block::Block(const Device& device, std::size_t bytes, Pool pool)
       data_(heap_->allocate(bytes)),
       size_(bytes) {}
 
+Block Block::shared(std::size_t bytes) {
+  Block block;
+  block.data_ = static_cast<std::byte*>(map_shared_host_memory(bytes));
+  if (!block.data_) fail("cpu: the system refuses {} of shared memory", format_bytes(bytes));
+  block.size_ = bytes;
+  return block;
+}
+
 Block::Block(Block&& other) noexcept { swap(other); }
 
 Block& Block::operator=(Block&& other) noexcept {
@@ -102,7 +112,8 @@ Block& Block::operator=(Block&& other) noexcept {
 }
 
 Block::~Block() {
-  if (data_ != nullptr) heap_->free(data_, size_);
+  if (data_ == nullptr) return;
+  heap_ ? heap_->free(data_, size_) : release_host_memory(data_, size_);
 }
 
 void Block::swap(Block& other) noexcept {

@@ -2,6 +2,8 @@
 #include <ebb/context.h>
 #include <ebb/machine.h>
 
+#include <algorithm>
+
 #include "devices/cpu/cpu_backend.h"
 #include "devices/cuda/module.h"
 #include "devices/device_choice.h"
@@ -41,8 +43,10 @@ Context::Context(const ContextOptions& options) {
     fail("threads = {}: give a number from 1 to {}, or 0 for one on each core", options.threads,
          max_threads);
   }
-  const BackendOptions backend_options{options.threads > 0 ? options.threads : usable_cores(),
-                                       options.tf32, options.seed};
+  const int cpus = std::max(1, static_cast<int>(std::ranges::count(request.ids, cpu_id)));
+  const BackendOptions backend_options{
+      options.threads > 0 ? options.threads : std::max(1, usable_cores() / cpus), options.tf32,
+      options.seed};
 
   Machine machine;
   const CudaModule* cuda = request.is_cpu_only() ? nullptr : survey_gpus(machine);
@@ -52,8 +56,9 @@ Context::Context(const ContextOptions& options) {
 
   const auto make = [&](int id, std::unique_ptr<Backend> backend, const PoolSizes& sizes) {
     if (id == cpu_id) backend = make_cpu_backend(backend_options);
-    return Device(std::make_shared<DeviceState>(device_name(id), std::move(backend), options.seed,
-                                                sizes, limits, devices_.size()));
+    return Device(std::make_shared<DeviceState>(request.name(devices_.size(), id),
+                                                std::move(backend), options.seed, sizes, limits,
+                                                devices_.size()));
   };
   bool has_cpu = false;
   for (std::size_t i = 0; i < opened.backends.size(); ++i) {
@@ -68,7 +73,7 @@ const Device& Context::device(std::string_view name) const {
   std::erase_if(wanted, [](char letter) { return letter == ' '; });
   for (const std::vector<Device>* group : {&devices_, &host_}) {
     for (const Device& device : *group) {
-      if (device.name() == wanted || (wanted == "gpu" && device.is_gpu())) return device;
+      if (device.name() == wanted || wanted == (device.is_gpu() ? "gpu" : "cpu")) return device;
       names += (names.empty() ? "" : ", ") + device.name();
     }
   }

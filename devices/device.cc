@@ -30,6 +30,13 @@ void DeviceState::reseed(std::uint64_t seed) {
   sequence_ = 0;
 }
 
+bool share_memory(const DeviceState& a, const DeviceState& b) {
+  if (a.backend().is_host() || b.backend().is_host())
+    return a.backend().is_host() && b.backend().is_host();
+  const auto card = [](std::string_view name) { return name.substr(0, name.find('.')); };
+  return card(a.name()) == card(b.name());
+}
+
 void transfer(DeviceState& target, void* to, DeviceState& source, const void* from,
               std::size_t bytes) {
   if (bytes == 0) return;

@@ -47,12 +47,16 @@ std::string why_no_gpu(const Machine& machine) {
 
 DeviceChoice choose_listed(const DeviceRequest& request, const Machine& machine) {
   std::string names;
-  for (const int id : request.ids) {
-    const std::string name = device_name(id);
-    if (std::count(request.ids.begin(), request.ids.end(), id) > 1) {
-      refuse(request, machine, name + " is named twice");
+  for (std::size_t i = 0; i < request.ids.size(); ++i) {
+    const int id = request.ids[i];
+    const std::string name = request.name(i, id);
+    for (std::size_t earlier = 0; earlier < i; ++earlier) {
+      if (request.name(earlier, request.ids[earlier]) != name) continue;
+      refuse(request, machine,
+             fmt::format("{} is named twice (logical devices are {} and {})", name,
+                         device_name(id, 0), device_name(id, 1)));
     }
-    if (id >= std::ssize(machine.gpus)) refuse(request, machine, "there is no " + name);
+    if (id >= std::ssize(machine.gpus)) refuse(request, machine, "there is no " + device_name(id));
     if (id != cpu_id && !machine.gpus[id].problem.empty()) {
       refuse(request, machine, name + " cannot be used");
     }
@@ -61,9 +65,44 @@ DeviceChoice choose_listed(const DeviceRequest& request, const Machine& machine)
   return {request.ids, fmt::format("Using {}, as asked.", names)};
 }
 
+/// Adds the logical devices "K" or "K..L" of one processor. False if the text is neither.
+bool add_logical(DeviceRequest& request, int id, std::string_view text) {
+  constexpr int most = 1023;
+  const std::size_t dots = text.find("..");
+  const std::optional<int> first = whole_number<int>(text.substr(0, dots));
+  const std::optional<int> last =
+      dots == std::string_view::npos ? first : whole_number<int>(text.substr(dots + 2));
+  if (!first || !last || *first > *last || *last > most) return false;
+  for (int logical = *first; logical <= *last; ++logical) {
+    request.ids.push_back(id);
+    request.logical.push_back(logical);
+  }
+  return true;
+}
+
+/// False if the name cannot be read.
+bool add_listed(DeviceRequest& request, std::string_view name) {
+  if (name.starts_with("cpu:")) return add_logical(request, cpu_id, trimmed(name.substr(4)));
+  const std::size_t dot = name.find('.');
+  const std::optional<int> id = name == "cpu" ? cpu_id : number_after("gpu", name.substr(0, dot));
+  if (!id) return false;
+  if (dot != std::string_view::npos) return add_logical(request, *id, name.substr(dot + 1));
+  request.ids.push_back(*id);
+  request.logical.push_back(whole_device);
+  return true;
+}
+
 }  // namespace
 
-std::string device_name(int id) { return id == cpu_id ? "cpu" : fmt::format("gpu:{}", id); }
+std::string device_name(int id, int logical) {
+  const std::string name = id == cpu_id ? "cpu" : fmt::format("gpu:{}", id);
+  if (logical == whole_device) return name;
+  return fmt::format("{}{}{}", name, id == cpu_id ? ':' : '.', logical);
+}
+
+bool DeviceRequest::is_cpu_only() const {
+  return !ids.empty() && std::ranges::count(ids, cpu_id) == std::ssize(ids);
+}
 
 DeviceRequest parse_device_request(std::string_view text) {
   const std::string lower = lower_case(trimmed(text));
@@ -74,15 +113,12 @@ DeviceRequest parse_device_request(std::string_view text) {
   if (request.count > 0) return request;
   request.kind = Kind::listed;
   for (const std::string_view name : split(lower, ',')) {
-    const std::optional<int> id = name == "cpu" ? cpu_id : number_after("gpu", name);
-    if (!id) {
-      fail(
-          "device = \"{}\": cannot read \"{}\"; give \"auto\", \"cpu\", \"gpu\", \"gpu:0\", a "
-          "number "
-          "of GPUs such as \"gpus:2\", or a list such as \"gpu:0,gpu:2\"",
-          text, name);
-    }
-    request.ids.push_back(*id);
+    if (add_listed(request, name)) continue;
+    fail(
+        "device = \"{}\": cannot read \"{}\"; give \"auto\", \"cpu\", \"gpu\", \"gpu:0\", a "
+        "number of GPUs such as \"gpus:2\", a list such as \"gpu:0,gpu:2\", or logical devices "
+        "such as \"cpu:0..3\" or \"gpu:0.0,gpu:0.1\"",
+        text, name);
   }
   return request;
 }

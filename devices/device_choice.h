@@ -17,17 +17,25 @@ namespace ebb::detail {
 /// Stands for the CPU among GPU ids.
 inline constexpr int cpu_id = -1;
 
-/// "cpu" or "gpu:N".
-std::string device_name(int id);
+/// Stands for all of a processor among the numbers of its logical devices.
+inline constexpr int whole_device = -1;
+
+/// "cpu" or "gpu:N"; for a logical device, "cpu:K" or "gpu:N.K".
+std::string device_name(int id, int logical = whole_device);
 
 struct DeviceRequest {
   enum class Kind : std::uint8_t { automatic, freest, listed };
   std::string text;  ///< as the user wrote it
   Kind kind = Kind::automatic;
-  int count = 1;         ///< of the freest
-  std::vector<int> ids;  ///< of the listed
+  int count = 1;                  ///< of the freest
+  std::vector<int> ids;           ///< of the listed
+  std::vector<int> logical = {};  ///< one for each id
 
-  bool is_cpu_only() const { return ids.size() == 1 && ids.front() == cpu_id; }
+  bool is_cpu_only() const;
+  /// Of the device that is chosen at `place`, and has the given id.
+  std::string name(std::size_t place, int id) const {
+    return device_name(id, place < logical.size() ? logical[place] : whole_device);
+  }
 };
 
 /// Reads ContextOptions::device.

@@ -29,6 +29,8 @@ class DeviceState {
   /// A stream that nothing has drawn from since the last reseed().
   RandomStream next_random_stream();
   void reseed(std::uint64_t seed);
+  /// Takes effect with the next reseed().
+  void set_ordinal(std::uint64_t ordinal) { ordinal_ = ordinal; }
 
   /// Set while a profiler watches the device.
   Timeline* timeline = nullptr;
@@ -39,6 +41,9 @@ class DeviceState {
   std::uint64_t ordinal_;
   std::atomic<std::uint64_t> seed_ = 0, sequence_ = 0;
 };
+
+/// Whether each can use the other's addresses: both are the CPU, or parts of one GPU.
+bool share_memory(const DeviceState& a, const DeviceState& b);
 
 /// Copies between any two devices, or within one.
 void transfer(DeviceState& target, void* to, DeviceState& source, const void* from,

@@ -116,6 +116,8 @@ class Block {
  public:
   Block() = default;
   Block(const Device& device, std::size_t bytes, Pool pool = Pool::parameters);
+  /// Host memory outside the pools, which stays shared with processes that are forked later.
+  static Block shared(std::size_t bytes);
   Block(Block&& other) noexcept;
   Block& operator=(Block&& other) noexcept;
   ~Block();
@@ -128,7 +130,7 @@ class Block {
   void swap(Block& other) noexcept;
 
   std::optional<Device> device_;
-  BlockHeap* heap_ = nullptr;
+  BlockHeap* heap_ = nullptr;  ///< null if shared
   std::byte* data_ = nullptr;
   std::size_t size_ = 0;
 };

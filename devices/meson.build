@@ -8,21 +8,27 @@ devices_sources = files(
   'arena.cc',
   'block_heap.cc',
   'buffer.cc',
+  'collectives/team.cc',
+  'collectives/transport.cc',
   'context.cc',
-  'cuda/module.cc',
   'device.cc',
   'device_choice.cc',
+  'distribution.cc',
   'dtype.cc',
   'flags.cc',
   'host.cc',
   'loop.cc',
   'memory_pool.cc',
+  'modules.cc',
   'pool_sizes.cc',
   'reservation.cc',
   'shape.cc',
+  'sharded_storage.cc',
+  'sharded_vector.cc',
   'stack.cc',
   'stepwise_loop.cc',
   'timeline.cc',
+  'update_rule.cc',
 )
 
 # NVTX is only a header, and does nothing unless a tool has attached itself to the process.
@@ -43,3 +49,6 @@ devices = declare_dependency(
 
 # cuda/ builds the module that is loaded on demand, and sets cuda_modules to it or to nothing.
 subdir('cuda')
+
+# collectives/ likewise sets mpi_modules and nccl_modules.
+subdir('collectives')

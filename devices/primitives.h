@@ -183,23 +183,55 @@ struct Update {
     sgd,    ///< g += decay * p;  first = beta1 * first + g (if `first` is set);  p -= rate * that
     adam,   ///< g += decay * p, then Adam
     adamw,  ///< p *= 1 - rate * decay, then Adam
+    adagrad,
+    adadelta,  ///< beta2 is rho
+    rmsprop,   ///< beta1 is the momentum, and beta2 alpha
   };
   struct Range {
     void* values = nullptr;
     void* gradient = nullptr;
-    void* first = nullptr;   ///< momentum, or Adam's mean
-    void* second = nullptr;  ///< Adam's mean square
+    void* first = nullptr;   ///< momentum, Adam's mean, or Adadelta's mean squared change
+    void* second = nullptr;  ///< the mean square, or Adagrad's sum of squares
     std::int64_t count = 0;
     std::int64_t step = 1;  ///< this range's step, from 1, for Adam's bias correction
     /// If set, the range is a table with rows of `width` elements, and only these `row_count`
     /// distinct rows are updated. Their gradient is then set to zero. In the device's memory.
     const std::int64_t* rows = nullptr;
     std::int64_t row_count = 0, width = 0;
+    void* third = nullptr;  ///< AMSGrad's greatest mean square, or a centred RMSProp's mean
   };
   Rule rule = Rule::sgd;
   DType dtype = DType::f32;
   double learning_rate = 0, weight_decay = 0, beta1 = 0, beta2 = 0, epsilon = 0;
   std::span<const Range> ranges;
+  bool variant = false;  ///< Nesterov's SGD, AMSGrad, or centred RMSProp
+  /// First of all the gradient is multiplied by the one, and kept within the other unless it is 0.
+  double gradient_factor = 1, gradient_limit = 0;
+  double rate_decay = 0, initial_sum = 0;  ///< Adagrad's
+};
+
+/// One pass over ranges of flat buffers. Like Update, it runs outside plans.
+struct FlatSweep {
+  static constexpr std::size_t partial_sums = 1024;
+  enum class Kind : std::uint8_t {
+    blend,    ///< to = keep * to + weight * from. They may be the same. If keep is 0, to is unread.
+    gather,   ///< row i of `to` = row rows[i] of `from`
+    take,     ///< the same, and then those rows of `from` are set to zero
+    scatter,  ///< row rows[i] of `to` = row i of `from`
+    square_sum,  ///< adds the squares of `from`, or of its `rows`, to `sums` in a fixed order
+  };
+  struct Range {
+    void* to = nullptr;
+    void* from = nullptr;
+    std::int64_t count = 0;              ///< of the elements to visit
+    const std::int64_t* rows = nullptr;  ///< count / width distinct ones, in the device's memory
+    std::int64_t width = 0;
+  };
+  Kind kind = Kind::blend;
+  DType dtype = DType::f32;
+  std::span<const Range> ranges;
+  double keep = 0, weight = 1;
+  double* sums = nullptr;  ///< `partial_sums` of them, in the device's memory
 };
 
 /// Fills an array, of any length, from the device's own generator.

@@ -6,6 +6,7 @@
 
 #include "devices/fail.h"
 #include "devices/named_range.h"
+#include "devices/update_rule.h"
 
 namespace ebb::detail {
 namespace {
@@ -20,13 +21,12 @@ std::string range_name(const Work& work) {
 }
 
 Work describe_update(const Update& update) {
-  const bool is_sgd = update.rule == Update::Rule::sgd;
-  Work work{"update", is_sgd ? "SGD" : update.rule == Update::Rule::adam ? "Adam" : "AdamW"};
+  Work work{"update", rule_name(update.rule)};
   std::int64_t elements = 0;
   for (const Update::Range& range : update.ranges) {
     const std::int64_t count = range.rows ? range.row_count * range.width : range.count;
     // The gradient is read; the values and each moment are read and written.
-    const int passes = 3 + (range.first ? 2 : 0) + (range.second ? 2 : 0);
+    const int passes = 3 + (range.first ? 2 : 0) + (range.second ? 2 : 0) + (range.third ? 2 : 0);
     elements += count;
     work.bytes += static_cast<double>(count * passes) * static_cast<double>(size_of(update.dtype));
     work.flops += static_cast<double>(count * (range.second ? 14 : range.first ? 6 : 4));

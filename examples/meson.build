@@ -3,6 +3,8 @@ example_support = static_library('example_support', 'support/flags.cc', 'support
 
 executable('xor', 'xor.cc', dependencies: ebb)
 executable('cnn', 'cnn.cc', 'support/mnist.cc', link_with: example_support, dependencies: [ebb, fmt])
+data_parallel_example = executable('data_parallel', 'data_parallel.cc', 'support/mnist.cc',
+  link_with: example_support, dependencies: [ebb, fmt])
 executable('seq2seq', 'seq2seq.cc', link_with: example_support, dependencies: [ebb, fmt])
 
 treebank_support = static_library('treebank_support', 'support/training.cc', 'support/treebanks.cc',

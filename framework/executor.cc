@@ -17,6 +17,8 @@ Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresse
 
 void Executor::bind(std::span<void* const> bases) {
   replay_.reset();
+  stage_replays_.clear();
+  stage_ends_.clear();
   bases_.assign(bases.begin(), bases.end());
   const auto to_pointer = [&](const Address& address) { return resolve(bases, address); };
   std::ranges::transform(plan_.addresses, pointers_.begin(), to_pointer);
@@ -32,11 +34,12 @@ void Executor::bind(std::span<void* const> bases) {
   }
 }
 
-bool Executor::run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay) {
+bool Executor::run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay,
+                   RunObserver* observer) {
   // Pools revert, so in a steady loop the addresses repeat too.
   if (!std::ranges::equal(bases, bases_)) {
     bind(bases);
-  } else if (may_replay && capturable_ && !replay_) {
+  } else if (may_replay && capturable_ && !replay_ && !observer) {
     try_capture(devices);
   }
   for (std::size_t device = 0; device < tables_.size(); ++device) {
@@ -44,8 +47,9 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
     devices[device].state().backend().upload(bases[Address::base_of(device, Address::frame)],
                                              tables_[device].data(), plan_.devices[device].tables);
   }
+  if (observer) return run_stages(devices, *observer, may_replay);
   if (!replay_) {
-    plan_.notes.empty() ? launch_all(devices) : launch_timed(devices);
+    launch_all(devices);
     return false;
   }
   const Backend::Use use(devices[plan_.launches[0].device].state().backend());
@@ -53,9 +57,10 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
   return true;
 }
 
-void Executor::launch_all(std::span<const Device> devices) {
-  const auto end = plan_.launches.end();
-  for (auto launch = plan_.launches.begin(); launch != end;) {
+void Executor::launch_range(std::span<const Device> devices, std::size_t first, std::size_t last) {
+  if (!plan_.notes.empty()) return launch_timed(devices, first, last);
+  const Launch* end = plan_.launches.data() + last;
+  for (const Launch* launch = plan_.launches.data() + first; launch != end;) {
     const DeviceId device = launch->device;
     if (!launch->kernel) {
       launch_one(devices, *launch++);
@@ -80,8 +85,8 @@ void Executor::launch_one(std::span<const Device> devices, const Launch& launch)
   }
 }
 
-void Executor::launch_timed(std::span<const Device> devices) {
-  for (std::size_t i = 0; i < plan_.launches.size(); ++i) {
+void Executor::launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last) {
+  for (std::size_t i = first; i < last; ++i) {
     const Launch& launch = plan_.launches[i];
     DeviceState& device = devices[launch.device].state();
     device.timeline->time(launch.kernel ? &device : nullptr, plan_.notes[i].work,

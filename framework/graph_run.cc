@@ -27,14 +27,14 @@ void GraphState::check_differentiable(NodeId id, const char* action, Location wh
   if (!tracer_) bindings_.check(id, Node::tainted, action, where);
 }
 
-void GraphState::backward(NodeId loss, const Scope* only, Location where) {
+void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObserver* observer) {
   require_outside_cell("backward", where);
   check_differentiable(loss, "backward", where);
   if (only) require_parameters(*only, "backward");
   if (anomaly_mode) find_backward_anomaly(*this, loss, only);
   BackwardLock lock(locked_models_, where);
   const Request& request = selector_.backward(*tape_, loss, bindings_.all(), only, lock);
-  run(request);
+  run(request, observer);
   note_touched_rows(request, only);
   (*tape_)[loss].set(Node::held);
   if (!buffer_updates_.empty()) update_buffers(where);
@@ -75,7 +75,7 @@ PlanReport GraphState::report() const {
   return report;
 }
 
-void GraphState::run(const Request& request) {
+void GraphState::run(const Request& request, RunObserver* observer) {
   const Passes& passes = options_.passes;
   Timeline* timeline = context_.device().state().timeline;
   if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
@@ -83,21 +83,21 @@ void GraphState::run(const Request& request) {
   reused_plan_ = known != nullptr;
   if (known) {
     ++statistics_.plans_reused;
-    return launch(*known, request);
+    return launch(*known, request, observer);
   }
   Plan plan = timed_on_host(timeline, "planning", [&] {
     return make_plan(*tape_, request, passes, packed_weights_, profiled_);
   });
   ++statistics_.plans_built;
   if (passes.plan_reuse && plans_.admits(request)) {
-    return launch(plans_.add(request, std::move(plan)), request);
+    return launch(plans_.add(request, std::move(plan)), request, observer);
   }
   Executor once(std::move(plan));
-  launch(once, request);
+  launch(once, request, observer);
 }
 
 /// All memory is taken before any kernel runs, so a request that does not fit changes nothing.
-void GraphState::launch(Executor& executor, const Request& request) {
+void GraphState::launch(Executor& executor, const Request& request, RunObserver* observer) {
   const Plan& plan = executor.plan();
 
   const auto free_temporaries = [&] {
@@ -122,7 +122,8 @@ void GraphState::launch(Executor& executor, const Request& request) {
       take(memory.scratch, plan.devices[device].workspace);
     }
     bases_.insert(bases_.end(), request.bindings.begin(), request.bindings.end());
-    if (executor.run(catalog_.devices(), bases_, options_.passes.replay)) ++statistics_.replays;
+    if (executor.run(catalog_.devices(), bases_, options_.passes.replay, observer))
+      ++statistics_.replays;
   } catch (...) {
     free_temporaries();
     for (std::size_t device = 0; device < memory_.size(); ++device) {

@@ -83,7 +83,7 @@ class GraphState final : private UpdateListener {
   // Running (graph_run.cc).
   /// The node's elements on its device, in row-major order.
   const void* evaluate(NodeId id, const char* action, Location where);
-  void backward(NodeId loss, const Scope* only, Location where);
+  void backward(NodeId loss, const Scope* only, Location where, RunObserver* observer = nullptr);
   void keep(NodeId id, Location where);
   /// An error unless the node has one floating element and no update has outdated its gradient.
   void check_differentiable(NodeId id, const char* action, Location where);
@@ -179,8 +179,8 @@ class GraphState final : private UpdateListener {
 
   Expr add_input(TypeId type, void* value, std::uint32_t index_bound, Location where);
   void before_update() override;
-  void run(const Request& request);
-  void launch(Executor& executor, const Request& request);
+  void run(const Request& request, RunObserver* observer = nullptr);
+  void launch(Executor& executor, const Request& request, RunObserver* observer);
   void note_effects(const Plan& plan, const Request& request);
 
   Context context_;

@@ -10,8 +10,6 @@ namespace ebb {
 namespace detail {
 namespace {
 
-constexpr std::size_t parameter_alignment = 256;
-
 void initialize(const ParameterState& parameter, const Initializer& initializer) {
   const bool random = initializer.rule().kind != Initializer::Rule::Kind::constant;
   // The first device's generator serves all, so that where a parameter lies does not change it.
@@ -51,7 +49,10 @@ std::byte* ParameterState::gradient() const {
 }
 
 ModelState::ModelState(const Context& context, const ModelOptions& options)
-    : context_(context), device_(options.device.value_or(context.device())), dtype_(options.dtype) {
+    : context_(context),
+      device_(options.device.value_or(context.device())),
+      dtype_(options.dtype),
+      shared_(options.shared) {
   if (dtype_ != DType::f32 && dtype_ != DType::f64) {
     fail(
         "Model: parameters are f32 or f64, not {}; to compute in a 16-bit type, set the graph's "
@@ -78,7 +79,11 @@ Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes, bo
   }
   // Spare room grows with the model, so that many small parameters share few buckets.
   const std::size_t spare = std::clamp<std::size_t>(total / 8, 1 << 14, 1 << 22);
-  return buckets_.emplace_back(Bucket{device, 0, Block(device, bytes + spare), {}, for_buffer});
+  if (shared_ && device.is_gpu()) {
+    fail("add: a shared model's parameters must be on the CPU, not on {}", device.name());
+  }
+  Block values = shared_ ? Block::shared(bytes + spare) : Block(device, bytes + spare);
+  return buckets_.emplace_back(Bucket{device, 0, std::move(values), {}, for_buffer});
 }
 
 Parameter ModelState::add(const std::string& name, const Shape& shape,
@@ -96,6 +101,7 @@ Parameter ModelState::add(const std::string& name, const Shape& shape,
       (parameter.bytes() + parameter_alignment - 1) / parameter_alignment * parameter_alignment;
   parameter.bucket = &bucket_with_room(options.device.value_or(device_), bytes, is_buffer);
   parameter.offset = parameter.bucket->used;
+  parameter.shared = shared_;
   initialize(parameter, initializer);
   parameter.bucket->used += bytes;
   ParameterState& added = parameters_.emplace_back(std::move(parameter));

@@ -12,6 +12,9 @@
 
 namespace ebb::detail {
 
+/// In bytes. Each parameter is padded to a multiple of it.
+inline constexpr std::size_t parameter_alignment = 256;
+
 /// Two flat buffers with the same layout, of one type on one device. A run of parameters lies in
 /// them end to end, so any range can be updated, sent or sharded without knowing their bounds.
 struct Bucket {
@@ -63,6 +66,8 @@ struct ParameterState {
   bool gradient_is_clear = false;
   bool sparse = false;  ///< optimizers update only the touched rows
   TouchedRows touched = {};
+  /// Other processes may change the values at any time, which `version` does not show.
+  bool shared = false;
 
   void drop_gradient() {
     has_gradient = false;
@@ -115,6 +120,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   Context context_;
   Device device_;
   DType dtype_;
+  bool shared_;
   std::deque<Bucket> buckets_;
   std::deque<ParameterState> parameters_;
   std::map<std::string, std::size_t> index_;

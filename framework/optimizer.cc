@@ -1,133 +1,217 @@
-// Optimizers: their state, and the gathering of parameters into one update for each device.
-#include <ebb/optimizer.h>
-
+// An optimizer's step: measuring and clipping the gradient, and one update for each device and
+// group.
+#include <algorithm>
 #include <cmath>
 #include <limits>
+#include <numeric>
 
 #include "devices/fail.h"
 #include "devices/timeline.h"
-#include "framework/model_state.h"
+#include "framework/optimizer_state.h"
 
 namespace ebb {
 namespace detail {
-
-struct OptimizerState {
-  struct Slot {
-    ParameterState* parameter;
-    Block first, second;  ///< allocated by the parameter's first update
-    Block rows = {};      ///< on the device, for a sparse update
-    std::int64_t steps = 0;
-  };
-
-  /// Takes in the parameters that have been added since the last call.
-  std::vector<Slot>& current_slots() {
-    for (auto& parameters = scope.state().parameters(); seen < parameters.size(); ++seen) {
-      if (contains(scope, parameters[seen])) slots.push_back({&parameters[seen], {}, {}});
-    }
-    return slots;
-  }
-
-  Scope scope;
-  Update settings;
-  std::vector<Slot> slots = {};
-  std::size_t seen = 0;
-  std::vector<Update::Range> ranges = {};
-};
-
-}  // namespace detail
-
 namespace {
-
-using detail::OptimizerState;
-using detail::Update;
-using Slot = OptimizerState::Slot;
 
 void require_range(const char* name, double value,
                    double limit = std::numeric_limits<double>::infinity()) {
   if (std::isnan(value) || value < 0 || value >= limit) {
-    detail::fail("optimizer: {} must be in [0, {}), not {}", name, limit, value);
+    fail("optimizer: {} must be in [0, {}), not {}", name, limit, value);
   }
 }
 
-template <class Options>
-Update adam_settings(Update::Rule rule, const Options& options) {
-  require_range("beta1", options.beta1, 1);
-  require_range("beta2", options.beta2, 1);
+void check_step(const StepOptions& options) {
+  require_range("samples", static_cast<double>(std::int64_t{options.samples}));
+  require_range("gradient_factor", options.gradient_factor);
+  if (options.clip_norm != std::numeric_limits<double>::infinity())
+    require_range("clip_norm", options.clip_norm);
+  require_range("clip_value", options.clip_value);
+}
+
+const Device& device_of(const UpdatePiece& piece) { return piece.slot->parameter->device(); }
+
+/// Calls `visit` with each run of pieces that are `alike`, in the order of their first members.
+template <class Alike, class Visit>
+void for_each_kind(std::span<UpdatePiece> pieces, const Alike& alike, const Visit& visit) {
+  while (!pieces.empty()) {
+    const UpdatePiece leader = pieces[0];
+    const auto end = std::partition(pieces.begin(), pieces.end(),
+                                    [&](const UpdatePiece& piece) { return alike(leader, piece); });
+    visit(std::span(pieces.begin(), end));
+    pieces = {end, pieces.end()};
+  }
+}
+
+/// Of pieces on one device. Waits for the device.
+double square_sum(OptimizerState& optimizer, std::span<const UpdatePiece> pieces) {
+  const Device& device = device_of(pieces[0]);
+  std::array<double, FlatSweep::partial_sums> sums{};
+  auto& known = optimizer.partial_sums;
+  auto entry = std::ranges::find(known, device, &std::pair<Device, Block>::first);
+  if (entry == known.end()) entry = known.emplace(entry, device, Block(device, sizeof(sums)));
+  auto* on_device = reinterpret_cast<double*>(entry->second.data());
+
+  optimizer.sweeps.clear();
+  for (const auto& [slot, range] : pieces) {
+    const std::int64_t count = range.rows ? range.row_count * range.width : range.count;
+    optimizer.sweeps.push_back({nullptr, range.gradient, count, range.rows, range.width});
+  }
+  Backend& backend = device.state().backend();
+  backend.zero(on_device, sizeof(sums));
+  backend.sweep({.kind = FlatSweep::Kind::square_sum,
+                 .dtype = pieces[0].slot->parameter->dtype,
+                 .ranges = optimizer.sweeps,
+                 .sums = on_device});
+  backend.download(sums.data(), on_device, sizeof(sums));
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+double gradient_norm(OptimizerState& optimizer) {
+  double sum = 0;
+  for_each_kind(
+      optimizer.pieces, [](auto& a, auto& b) { return device_of(a) == device_of(b); },
+      [&](std::span<const UpdatePiece> pieces) { sum += square_sum(optimizer, pieces); });
+  return std::sqrt(optimizer.stepper->total(sum));
+}
+
+void update_pieces(OptimizerState& optimizer, const Update& settings) {
+  const auto alike = [](const UpdatePiece& a, const UpdatePiece& b) {
+    return a.slot->group == b.slot->group && device_of(a) == device_of(b);
+  };
+  for_each_kind(optimizer.pieces, alike, [&](std::span<const UpdatePiece> pieces) {
+    optimizer.ranges.clear();
+    for (const UpdatePiece& piece : pieces) optimizer.ranges.push_back(piece.range);
+    const GroupOptions& group = optimizer.groups[pieces[0].slot->group];
+    Update update = settings;
+    update.dtype = pieces[0].slot->parameter->dtype;
+    update.learning_rate *= group.learning_rate_factor;
+    update.weight_decay = group.weight_decay.value_or(settings.weight_decay);
+    update.ranges = optimizer.ranges;
+    run_update(device_of(pieces[0]).state(), update);
+  });
+}
+
+bool take_step(OptimizerState& optimizer, const StepOptions& options) {
+  check_step(options);
+  if (optimizer.current_slots().empty()) require_parameters(optimizer.scope, "step");
+  Update settings = optimizer.settings;
+  settings.learning_rate = optimizer.scheduled_rate();
+  settings.gradient_limit = options.clip_value;
+
+  // All that can fail comes first, so that a step is whole or does not happen.
+  optimizer.ranges.reserve(optimizer.slots.size());
+  optimizer.scope.state().begin_update();
+  optimizer.pieces.clear();
+  settings.gradient_factor =
+      options.gradient_factor * optimizer.stepper->collect(options, optimizer.pieces);
+  if (options.refuse_non_finite || options.clip_norm != 0) {
+    const double norm = settings.gradient_factor * gradient_norm(optimizer);
+    optimizer.gradient_norm = norm;
+    if (options.refuse_non_finite && !std::isfinite(norm)) {
+      optimizer.stepper->finish(false);
+      return false;
+    }
+    if (options.clip_norm != 0)
+      settings.gradient_factor *= std::min(options.clip_norm / (norm + 1e-6), 1.0);
+  }
+  update_pieces(optimizer, settings);
+  ++optimizer.steps;
+  optimizer.stepper->finish(true);
+  return true;
+}
+
+Update settings_of(Update::Rule rule, const auto& options) {
+  return {.rule = rule,
+          .learning_rate = options.learning_rate,
+          .weight_decay = options.weight_decay,
+          .ranges = {}};
+}
+
+Update adaptive_settings(Update::Rule rule, const auto& options) {
   require_range("epsilon", options.epsilon);
-  return {rule,          DType::f32,    options.learning_rate, options.weight_decay,
-          options.beta1, options.beta2, options.epsilon,       {}};
+  Update settings = settings_of(rule, options);
+  settings.epsilon = options.epsilon;
+  return settings;
+}
+
+Update adam_settings(Update::Rule rule, const auto& options) {
+  Update settings = adaptive_settings(rule, options);
+  require_range("beta1", settings.beta1 = options.beta1, 1);
+  require_range("beta2", settings.beta2 = options.beta2, 1);
+  settings.variant = options.amsgrad;
+  return settings;
 }
 
 Update sgd_settings(const SGDOptions& options) {
-  require_range("momentum", options.momentum);
-  return {Update::Rule::sgd,
-          DType::f32,
-          options.learning_rate,
-          options.weight_decay,
-          options.momentum,
-          0,
-          0,
-          {}};
+  Update settings = settings_of(Update::Rule::sgd, options);
+  require_range("momentum", settings.beta1 = options.momentum);
+  if (options.nesterov && options.momentum == 0) fail("optimizer: nesterov needs a momentum");
+  settings.variant = options.nesterov;
+  return settings;
 }
 
-bool is_due(const Slot& slot) {
-  const detail::ParameterState& parameter = *slot.parameter;
-  return parameter.has_gradient && parameter.count > 0;
+Update adagrad_settings(const AdagradOptions& options) {
+  Update settings = adaptive_settings(Update::Rule::adagrad, options);
+  require_range("learning_rate_decay", settings.rate_decay = options.learning_rate_decay);
+  require_range("initial_accumulator", settings.initial_sum = options.initial_accumulator);
+  return settings;
 }
 
-void allocate_zeros(detail::Block& block, const detail::ParameterState& parameter) {
-  if (block.data()) return;
-  block = detail::Block(parameter.device(), parameter.bytes());
-  parameter.device().state().backend().zero(block.data(), parameter.bytes());
+Update adadelta_settings(const AdadeltaOptions& options) {
+  Update settings = adaptive_settings(Update::Rule::adadelta, options);
+  require_range("rho", settings.beta2 = options.rho, 1);
+  return settings;
 }
 
-bool is_sparse(const detail::ParameterState& parameter) {
-  return parameter.sparse && !parameter.touched.all;
-}
-
-void upload_rows(Slot& slot) {
-  const detail::ParameterState& parameter = *slot.parameter;
-  const std::span<const std::int64_t> rows = parameter.touched.rows();
-  if (!slot.rows.data() || slot.rows.size() < rows.size_bytes()) {
-    slot.rows = detail::Block(parameter.device(), 2 * rows.size_bytes());
-  }
-  if (!rows.empty())
-    parameter.device().state().backend().upload(slot.rows.data(), rows.data(), rows.size_bytes());
-}
-
-/// Updates the due parameters that share a device with the first of `slots`.
-void update_device(OptimizerState& optimizer, std::span<Slot> slots) {
-  const detail::ParameterState& leader = *slots[0].parameter;
-  optimizer.ranges.clear();
-  for (Slot& slot : slots) {
-    detail::ParameterState& parameter = *slot.parameter;
-    if (!is_due(slot) || parameter.device() != leader.device()) continue;
-    optimizer.ranges.push_back({parameter.values(), parameter.gradient(), slot.first.data(),
-                                slot.second.data(), static_cast<std::int64_t>(parameter.count),
-                                ++slot.steps});
-    if (is_sparse(parameter)) {
-      Update::Range& range = optimizer.ranges.back();
-      range.rows = reinterpret_cast<const std::int64_t*>(slot.rows.data());
-      range.row_count = std::ssize(parameter.touched.rows());
-      range.width = range.count / parameter.shape[0];
-      if (range.row_count == 0) optimizer.ranges.pop_back();
-      parameter.gradient_is_clear = true;
-    }
-    parameter.drop_gradient();
-    parameter.model->updated(parameter);
-  }
-  optimizer.settings.dtype = leader.dtype;
-  optimizer.settings.ranges = optimizer.ranges;
-  detail::run_update(leader.device().state(), optimizer.settings);
+Update rmsprop_settings(const RMSPropOptions& options) {
+  Update settings = adaptive_settings(Update::Rule::rmsprop, options);
+  require_range("momentum", settings.beta1 = options.momentum);
+  require_range("alpha", settings.beta2 = options.alpha, 1);
+  settings.variant = options.centered;
+  return settings;
 }
 
 }  // namespace
 
-Optimizer::Optimizer(const Scope& scope, const Update& settings)
-    : state_(std::make_unique<OptimizerState>(OptimizerState{scope, settings})) {
+OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
+    : scope(trained), settings(rule), stepper(make_whole_stepper(*this)) {
   require_range("learning_rate", settings.learning_rate);
   require_range("weight_decay", settings.weight_decay);
 }
+
+std::vector<OptimizerSlot>& OptimizerState::current_slots() {
+  for (auto& parameters = scope.state().parameters(); seen < parameters.size(); ++seen) {
+    if (contains(scope, parameters[seen])) slots.push_back({&parameters[seen]});
+  }
+  return slots;
+}
+
+double OptimizerState::scheduled_rate() const {
+  const double factor = schedule ? schedule(steps) : 1;
+  require_range("the schedule's factor", factor);
+  return factor * settings.learning_rate;
+}
+
+const char* OptimizerState::moment_name(std::size_t moment) const {
+  const char* momentum = settings.beta1 != 0 ? "momentum_buffer" : nullptr;
+  if (moment == 2 && !settings.variant) return nullptr;
+  using Names = std::array<const char*, moment_count>;
+  switch (settings.rule) {
+    case Update::Rule::sgd: return Names{momentum}[moment];
+    case Update::Rule::adagrad: return Names{nullptr, "sum"}[moment];
+    case Update::Rule::adadelta: return Names{"acc_delta", "square_avg"}[moment];
+    case Update::Rule::rmsprop: return Names{momentum, "square_avg", "grad_avg"}[moment];
+    default: return Names{"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}[moment];
+  }
+}
+
+}  // namespace detail
+
+using detail::OptimizerState;
+using detail::Update;
+
+Optimizer::Optimizer(const Scope& scope, const Update& settings)
+    : state_(std::make_unique<OptimizerState>(scope, settings)) {}
 
 Optimizer::Optimizer(Optimizer&&) noexcept = default;
 Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
@@ -138,42 +222,89 @@ OptimizerState& Optimizer::state() const {
   return *state_;
 }
 
-void Optimizer::step() {
+bool Optimizer::step(const StepOptions& options) {
   OptimizerState& optimizer = state();
-  std::vector<Slot>& slots = optimizer.current_slots();
-  if (slots.empty()) detail::require_parameters(optimizer.scope, "step");
-  // All that can fail comes first, so that a step is whole or does not happen.
-  const bool is_adam = optimizer.settings.rule != Update::Rule::sgd;
-  for (Slot& slot : slots) {
-    if (!is_due(slot)) continue;
-    if (is_adam || optimizer.settings.beta1 != 0) allocate_zeros(slot.first, *slot.parameter);
-    if (is_adam) allocate_zeros(slot.second, *slot.parameter);
-    if (is_sparse(*slot.parameter)) upload_rows(slot);
-  }
-  optimizer.ranges.reserve(slots.size());
-  optimizer.scope.state().begin_update();
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    if (is_due(slots[i])) update_device(optimizer, std::span(slots).subspan(i));
+  try {
+    return detail::take_step(optimizer, options);
+  } catch (const std::exception& error) {
+    optimizer.stepper->interrupt(error.what());
+    throw;
   }
 }
 
+bool Optimizer::minimize(Operand loss, const StepOptions& options) {
+  OptimizerState& optimizer = state();
+  detail::check_step(options);
+  try {
+    optimizer.stepper->backward(loss, options);
+  } catch (const std::exception& error) {
+    optimizer.stepper->interrupt(error.what());
+    throw;
+  }
+  return step(options);
+}
+
 void Optimizer::zero_grad() {
-  for (Slot& slot : state().current_slots()) slot.parameter->drop_gradient();
+  for (const detail::OptimizerSlot& slot : state().current_slots()) slot.parameter->drop_gradient();
 }
 
 double Optimizer::learning_rate() const { return state().settings.learning_rate; }
 
 void Optimizer::set_learning_rate(double rate) {
-  require_range("learning_rate", rate);
+  detail::require_range("learning_rate", rate);
   state().settings.learning_rate = rate;
 }
 
-SGD::SGD(const Scope& scope, const SGDOptions& options) : Optimizer(scope, sgd_settings(options)) {}
+void Optimizer::set_schedule(RateSchedule schedule) { state().schedule = std::move(schedule); }
+
+double Optimizer::scheduled_learning_rate() const { return state().scheduled_rate(); }
+
+void Optimizer::set_group(const std::vector<Parameter>& parameters, const GroupOptions& options) {
+  OptimizerState& optimizer = state();
+  detail::require_range("learning_rate_factor", options.learning_rate_factor);
+  detail::require_range("weight_decay", options.weight_decay.value_or(0));
+  if (parameters.empty()) detail::fail("set_group: the list of parameters is empty");
+  std::vector<bool> chosen(optimizer.scope.state().parameters().size());
+  for (const Parameter& parameter : parameters) {
+    if (!contains(optimizer.scope, parameter.state())) {
+      detail::fail("set_group: \"{}\" is not one of this optimizer's parameters", parameter.name());
+    }
+    chosen[parameter.state().index] = true;
+  }
+  // A group that loses all its members is used again, so that repeated calls take no more memory.
+  std::vector<bool> taken(optimizer.groups.size() + 1);
+  taken[0] = true;
+  for (const detail::OptimizerSlot& slot : optimizer.current_slots()) {
+    if (!chosen[slot.parameter->index]) taken[slot.group] = true;
+  }
+  const auto group =
+      static_cast<std::size_t>(std::find(taken.begin(), taken.end(), false) - taken.begin());
+  optimizer.groups.resize(std::max(optimizer.groups.size(), group + 1));
+  optimizer.groups[group] = options;
+  for (detail::OptimizerSlot& slot : optimizer.slots) {
+    if (chosen[slot.parameter->index]) slot.group = group;
+  }
+}
+
+std::int64_t Optimizer::steps() const { return state().steps; }
+double Optimizer::gradient_norm() const { return state().gradient_norm; }
+
+SGD::SGD(const Scope& scope, const SGDOptions& options)
+    : Optimizer(scope, detail::sgd_settings(options)) {}
 
 Adam::Adam(const Scope& scope, const AdamOptions& options)
-    : Optimizer(scope, adam_settings(Update::Rule::adam, options)) {}
+    : Optimizer(scope, detail::adam_settings(Update::Rule::adam, options)) {}
 
 AdamW::AdamW(const Scope& scope, const AdamWOptions& options)
-    : Optimizer(scope, adam_settings(Update::Rule::adamw, options)) {}
+    : Optimizer(scope, detail::adam_settings(Update::Rule::adamw, options)) {}
+
+Adagrad::Adagrad(const Scope& scope, const AdagradOptions& options)
+    : Optimizer(scope, detail::adagrad_settings(options)) {}
+
+Adadelta::Adadelta(const Scope& scope, const AdadeltaOptions& options)
+    : Optimizer(scope, detail::adadelta_settings(options)) {}
+
+RMSProp::RMSProp(const Scope& scope, const RMSPropOptions& options)
+    : Optimizer(scope, detail::rmsprop_settings(options)) {}
 
 }  // namespace ebb

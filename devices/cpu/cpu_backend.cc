@@ -92,6 +92,7 @@ class CpuBackend final : public Backend {
     if (bytes != 0) std::memset(to, 0, bytes);
   }
   void synchronize() override {}
+  void forget_threads() override { pool_.forget_workers(); }
 
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
     return std::visit([this](const auto& one) { return this->bind(one, routines_.find(one)); },
@@ -104,6 +105,10 @@ class CpuBackend final : public Backend {
   void update(const Update& update) override {
     const Use use(*this);
     routines_.of(update.dtype).update(update, pool_);
+  }
+  void sweep(const FlatSweep& sweep) override {
+    const Use use(*this);
+    routines_.of(sweep.dtype).sweep(sweep, pool_);
   }
   void fill_random(const RandomFill& fill, void* to) override {
     const Use use(*this);

@@ -38,6 +38,12 @@ bool commit_host_memory(void* start, std::size_t bytes) {
   return machine_could_hold(bytes) && mprotect(start, bytes, PROT_READ | PROT_WRITE) == 0;
 }
 
+void* map_shared_host_memory(std::size_t bytes) {
+  if (!machine_could_hold(bytes)) return nullptr;
+  void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  return start == MAP_FAILED ? nullptr : start;
+}
+
 void release_host_memory(void* start, std::size_t bytes) noexcept { munmap(start, bytes); }
 
 }  // namespace ebb::detail

@@ -40,6 +40,7 @@ kernel_sources = files(
   'kernels/shallow_input_gradient.cc',
   'kernels/skinny_product.cc',
   'kernels/softmax.cc',
+  'kernels/sweep.cc',
   'kernels/update.cc',
   'kernels/winograd.cc',
 )

@@ -50,6 +50,7 @@ struct TypedRoutines {
   Routine<Convolution> convolution;
   Routine<Pooling> pooling;
   void (*update)(const Update&, ThreadPool&);
+  void (*sweep)(const FlatSweep&, ThreadPool&);
   void (*fill_random)(const RandomFill&, const RandomStream&, void* to, ThreadPool&);
 };
 

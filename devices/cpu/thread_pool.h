@@ -27,6 +27,8 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
 
   int threads() const { return threads_; }
+  /// For a forked child, which must then never destroy the pool: callers do every part themselves.
+  void forget_workers() { busy_ = true; }
 
   /// Calls work(part), which must not throw, for each part in [0, parts), and waits for them all.
   /// Any thread may call it; while the pool has another job, the caller does every part itself.

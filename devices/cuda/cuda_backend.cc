@@ -58,6 +58,12 @@ class CudaBackend final : public Backend {
     const Use use(*this);
     stream_.synchronize();
   }
+  std::unique_ptr<Fence> make_fence() override { return stream_.make_fence(); }
+  void run_selected(const std::function<void()>& work) override {
+    const ContextScope scope(stream_.context());
+    work();
+    check(cudaStreamSynchronize(cudaStreamLegacy), "cudaStreamSynchronize");
+  }
 
   bool offers(const Primitive& primitive) override {
     if (const auto* sums = std::get_if<Statistics>(&primitive)) return sums->dtype != DType::f64;
@@ -84,6 +90,10 @@ class CudaBackend final : public Backend {
   void update(const Update& update) override {
     const Use use(*this);
     apply_update(stream_, update);
+  }
+  void sweep(const FlatSweep& sweep) override {
+    const Use use(*this);
+    apply_sweep(stream_, sweep);
   }
   void fill_random(const RandomFill& fill, void* to) override {
     const Use use(*this);

@@ -23,6 +23,7 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& eliminati
 
 void interpret(Stream& stream, const Elementwise& program, void* const* operands);
 void apply_update(Stream& stream, const Update& update);
+void apply_sweep(Stream& stream, const FlatSweep& sweep);
 
 /// Copies cuRAND's numbers, moving uniform ones from its (0, 1] to [0, 1).
 void copy_drawn(Stream& stream, const RandomFill& fill, const void* from, void* to);

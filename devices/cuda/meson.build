@@ -71,7 +71,8 @@ endif
 # compiler (sanitizers, clang's flags) do not reach it.
 kernel_objects = []
 foreach name : ['direct_convolution', 'elimination', 'indexing', 'interpreter', 'pooling',
-                'random', 'reduction', 'scan', 'small_product', 'softmax', 'statistics', 'sort', 'update']
+                'random', 'reduction', 'scan', 'small_product', 'softmax', 'statistics', 'sort',
+                'sweep', 'update']
   kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
     depfile: name + '.cu.d',
     # The interpreter must round as the kernels from runtime_compiler.cc do.

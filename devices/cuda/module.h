@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "devices/backend.h"
+#include "devices/modules.h"
 
 namespace ebb::detail {
 
@@ -16,6 +17,8 @@ struct CudaModule {
 };
 
 /// The module, or null with the reason in `problem`. Once loaded, it stays loaded.
-const CudaModule* load_cuda_module(std::string& problem);
+inline const CudaModule* load_cuda_module(std::string& problem) {
+  return static_cast<const CudaModule*>(load_module(cuda_module_file, problem));
+}
 
 }  // namespace ebb::detail

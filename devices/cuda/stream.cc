@@ -22,6 +22,27 @@ class GraphReplay final : public Replay {
   Executable graph_;
 };
 
+class EventFence final : public Fence {
+ public:
+  explicit EventFence(Stream& stream)
+      : stream_(stream), event_(make_event(cudaEventDisableTiming)) {}
+  ~EventFence() override {
+    stream_.retire([this] { event_.reset(); });
+  }
+  void place() override {
+    const Stream::Lock lock(stream_);
+    check(cudaEventRecord(event_.get(), stream_.get()), "cudaEventRecord");
+  }
+  void wait() override {
+    const ContextScope scope(stream_.context());
+    check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize");
+  }
+
+ private:
+  Stream& stream_;
+  Event event_;
+};
+
 int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, device), "cudaDeviceGetAttribute");
@@ -70,6 +91,11 @@ void Stream::retire(const std::function<void()>& dispose) noexcept {
   } catch (const Error&) {
     return;
   }
+}
+
+std::unique_ptr<Fence> Stream::make_fence() {
+  const Lock lock(*this);
+  return std::make_unique<EventFence>(*this);
 }
 
 void Stream::synchronize() const { check(cudaStreamSynchronize(get()), "cudaStreamSynchronize"); }

@@ -45,6 +45,8 @@ class Stream {
   /// swallows errors: they come from a broken GPU, which every later call reports.
   void retire(const std::function<void()>& dispose) noexcept;
 
+  std::unique_ptr<Fence> make_fence();
+
   // The rest need a Lock.
   cudaStream_t get() const { return stream_.get(); }
   bool capturing() const { return capturing_; }

@@ -1,7 +1,6 @@
 // Optimizer steps: one launch for many ranges, 128 bits to a thread.
-#include <cmath>
-
 #include "devices/cuda/launch.cuh"
+#include "devices/update_rule.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -12,10 +11,11 @@ struct Range {
   T* gradient;
   T* first;
   T* second;
+  T* third;
   std::int64_t count;        ///< of the elements to update
   const std::int64_t* rows;  ///< null if that is all of them
   std::int64_t row_width;
-  T rate, root_correction;  ///< both with Adam's bias correction for this range's step
+  UpdateRates<T> rates;
   unsigned first_block;
   bool aligned;
 };
@@ -24,10 +24,17 @@ template <class T>
 struct Batch {
   static constexpr int capacity = 32;
   static constexpr int width = 16 / sizeof(T);
-  bool adam;
-  T decay, shrink, beta1, beta2, rest1, rest2, epsilon;  ///< rest is 1 - beta
+  Update::Rule rule;
+  UpdateConstants<T> constants;
   int count;
   Range<T> ranges[capacity];
+};
+
+struct ScalarMath {
+  template <class T>
+  __device__ static T root(T x) {
+    return sqrt(x);
+  }
 };
 
 template <class T, int width>
@@ -43,24 +50,21 @@ __device__ void step(const Batch<T>& batch, const Range<T>& range, std::int64_t 
     if (to != nullptr) *reinterpret_cast<Lanes*>(to + at) = lanes;
   };
   Lanes values = load(range.values), first = load(range.first), second = load(range.second);
+  Lanes third = load(range.third);
   const Lanes gradient = load(range.gradient);
 #pragma unroll
   for (int lane = 0; lane < width; ++lane) {
-    T &p = values.lane[lane], &m = first.lane[lane], &v = second.lane[lane];
-    T g = gradient.lane[lane];
-    if (batch.decay != 0) g += batch.decay * p;
-    if (batch.adam) {
-      m = batch.beta1 * m + batch.rest1 * g;
-      v = batch.beta2 * v + batch.rest2 * g * g;
-      p = batch.shrink * p - range.rate * (m / (sqrt(v) * range.root_correction + batch.epsilon));
-    } else {
-      m = batch.beta1 * m + g;
-      p -= range.rate * m;
-    }
+    Weight<T> weight{values.lane[lane], first.lane[lane], second.lane[lane], third.lane[lane]};
+    apply_rule<ScalarMath>(batch.rule, batch.constants, range.rates, gradient.lane[lane], weight);
+    values.lane[lane] = weight.value;
+    first.lane[lane] = weight.first;
+    second.lane[lane] = weight.second;
+    third.lane[lane] = weight.third;
   }
   store(range.values, values);
   store(range.first, first);
   store(range.second, second);
+  store(range.third, third);
   if (range.rows != nullptr) store(range.gradient, {});
 }
 
@@ -82,37 +86,27 @@ __global__ void update_ranges(const __grid_constant__ Batch<T> batch) {
 
 template <class T>
 Range<T> describe(const Update& update, const Update::Range& range, unsigned first_block) {
-  const bool adam = update.rule != Update::Rule::sgd;
-  const auto correction = [&](double beta) { return adam ? 1 - std::pow(beta, range.step) : 1; };
   const auto bits = [](const void* address) { return reinterpret_cast<std::uintptr_t>(address); };
-  void* second = adam ? range.second : nullptr;
   const bool sparse = range.rows != nullptr;
   const std::uintptr_t offsets = bits(range.values) | bits(range.gradient) | bits(range.first) |
-                                 bits(second) | (sparse ? range.width * sizeof(T) : 0);
+                                 bits(range.second) | bits(range.third) |
+                                 (sparse ? range.width * sizeof(T) : 0);
   return {static_cast<T*>(range.values),
           static_cast<T*>(range.gradient),
           static_cast<T*>(range.first),
-          static_cast<T*>(second),
+          static_cast<T*>(range.second),
+          static_cast<T*>(range.third),
           sparse ? range.row_count * range.width : range.count,
           range.rows,
           range.width,
-          T(update.learning_rate / correction(update.beta1)),
-          T(1 / std::sqrt(correction(update.beta2))),
+          update_rates<T>(update, range.step),
           first_block,
           offsets % 16 == 0};
 }
 
 template <class T>
 void apply_typed(Stream& stream, const Update& update) {
-  const bool decoupled = update.rule == Update::Rule::adamw;
-  Batch<T> batch{.adam = update.rule != Update::Rule::sgd,
-                 .decay = T(decoupled ? 0 : update.weight_decay),
-                 .shrink = T(decoupled ? 1 - update.learning_rate * update.weight_decay : 1),
-                 .beta1 = T(update.beta1),
-                 .beta2 = T(update.beta2),
-                 .rest1 = T(1 - update.beta1),
-                 .rest2 = T(1 - update.beta2),
-                 .epsilon = T(update.epsilon)};
+  Batch<T> batch{.rule = update.rule, .constants = update_constants<T>(update)};
   unsigned blocks = 0;
   const auto flush = [&] {
     if (blocks > 0) launch(stream, update_ranges<T>, blocks, block_size, batch);

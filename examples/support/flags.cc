@@ -26,12 +26,16 @@ int run(int argc, char** argv, const std::string& description, Flags defaults,
   app.add_option("--data", flags.data, "The folder with the data set");
   app.add_option("--epochs", flags.epochs, "Passes over the training set; 0 only tests")
       ->check(CLI::Range(0, 1'000'000));
-  app.add_option("--device", flags.context.device, "auto, cpu or gpu:N");
+  app.add_option("--device,--devices", flags.context.device, "auto, cpu, gpu:N, or a list");
   app.add_option("--threads", flags.context.threads, "CPU threads; 0 takes all cores");
   app.add_option("--seed", flags.context.seed, "Seeds weights, dropout and shuffling");
   app.add_option("--save", flags.save, "Writes the trained model to this safetensors file")
       ->check(check_destination);
   app.add_option("--load", flags.load, "Starts from this safetensors file");
+  for (const ExtraFlag& flag : flags.extra) {
+    const auto add = [&](auto* value) { return app.add_option(flag.name, *value, flag.help); };
+    std::visit(add, flag.value)->check(CLI::NonNegativeNumber);
+  }
   CLI11_PARSE(app, argc, argv);
   program(flags);
   return 0;

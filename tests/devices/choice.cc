@@ -75,8 +75,9 @@ TEST_CASE("a request that cannot be met lists what exists") {
     CHECK(error_of([&] { choose(text); }) ==
           "device = \"" + std::string(text) + "\": " + why + inventory);
   };
-  refused("gpu:0,GPU:00", "gpu:0 is named twice");
-  refused("cpu,cpu", "cpu is named twice");
+  refused("gpu:0,GPU:00", "gpu:0 is named twice (logical devices are gpu:0.0 and gpu:0.1)");
+  refused("cpu,cpu", "cpu is named twice (logical devices are cpu:0 and cpu:1)");
+  refused("cpu:0..2,cpu:1", "cpu:1 is named twice (logical devices are cpu:0 and cpu:1)");
   refused("gpu:0,gpu:4", "there is no gpu:4");
   refused("gpu:1", "gpu:1 cannot be used");
   refused("gpus:4", "it needs 4 GPUs but can use only 3");
@@ -86,9 +87,16 @@ TEST_CASE("a request that cannot be met lists what exists") {
   }
 }
 
+TEST_CASE("logical devices share a processor") {
+  const DeviceChoice choice = choose("cpu:0..1, gpu:2.0..1, GPU:0.5");
+  CHECK(choice.ids == Ids{cpu_id, cpu_id, 2, 2, 0});
+  CHECK(choice.reason == "Using cpu:0, cpu:1, gpu:2.0, gpu:2.1, gpu:0.5, as asked.");
+}
+
 TEST_CASE("a request that cannot be read shows the right forms") {
-  for (const std::string text : {"", "cuda", "gpu:", "gpu:-1", "gpu:1x", "gpus:0", "gpus", "gpu:0,",
-                                 "gpu:0,1", "auto,cpu", "gpu:0:1", "cpu:0", "gpu:99999999999"}) {
+  for (const std::string text :
+       {"", "cuda", "gpu:", "gpu:-1", "gpu:1x", "gpus:0", "gpus", "gpu:0,", "gpu:0,1", "auto,cpu",
+        "gpu:0:1", "cpu:", "cpu:2..1", "cpu:0..99999", "gpu:0.", "gpu:0..1", "gpu:99999999999"}) {
     CAPTURE(text);
     CHECK(contains(error_of([&] { parse_device_request(text); }), "such as \"gpu:0,gpu:2\""));
   }

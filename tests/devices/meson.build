@@ -20,6 +20,7 @@ devices_tests = executable('devices',
   'choice.cc',
   'context.cc',
   'pools.cc',
+  'sharded_vector.cc',
   dependencies: [devices, test_main],
   override_options: ['optimization=1'])
 

@@ -71,6 +71,7 @@ class SmallBackend final : public detail::Backend {
     return host_->prepare(primitive, scratch);
   }
   void update(const detail::Update& update) override { host_->update(update); }
+  void sweep(const detail::FlatSweep& sweep) override { host_->sweep(sweep); }
   void fill_random(const detail::RandomFill& fill, void* to) override {
     host_->fill_random(fill, to);
   }

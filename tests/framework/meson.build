@@ -7,6 +7,7 @@ test('files', executable('files_test', files_tests,
 
 subdir('inspection')
 subdir('training')
+subdir('parallel')
 
 test('random programs', executable('random_programs',
   'oracle.cc',

@@ -27,6 +27,7 @@ class SimulatedGpu final : public detail::Backend {
   void zero(void* to, std::size_t bytes) override { host_->zero(to, bytes); }
   void synchronize() override {}
   void update(const detail::Update& update) override { host_->update(update); }
+  void sweep(const detail::FlatSweep& sweep) override { host_->sweep(sweep); }
   void fill_random(const detail::RandomFill& fill, void* to) override {
     host_->fill_random(fill, to);
   }

@@ -4,6 +4,7 @@
 #include <set>
 
 #include "measure.h"
+#include "replicas.h"
 
 int main(int argc, char** argv) try {
   ebb::ContextOptions options = ebb::take_options(argc, argv, {.device = "cpu"});
@@ -22,6 +23,8 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember(known_modes));
   app.add_option("--device", options.device, "cpu, auto, gpu or gpu:N")->capture_default_str();
   app.add_option("--threads", options.threads, "CPU threads; by default one for each core");
+  bool replicas = false;
+  app.add_flag("--replicas", replicas, "Runs a replica on each listed device, or on each rank");
   CLI11_PARSE(app, argc, argv);
   if (options.device == "cuda") options.device = "gpu";  // as PyTorch spells it
 
@@ -30,7 +33,7 @@ int main(int argc, char** argv) try {
       if (workload.name != name || !(modes.empty() || modes.contains(workload.mode))) continue;
       if (chosen.empty() && workload.build_small && !ebb::Context(options).device().is_gpu())
         continue;
-      bench::measure(workload, options);
+      (replicas ? bench::measure_replicas : bench::measure)(workload, options);
     }
   }
 } catch (const std::exception& error) {

@@ -1,2 +1,3 @@
-executable('ebb-bench', 'main.cc', 'measure.cc', 'networks.cc', 'per_sample.cc', 'workloads.cc',
+executable('ebb-bench', 'main.cc', 'measure.cc', 'networks.cc', 'per_sample.cc', 'replicas.cc',
+  'workloads.cc',
   dependencies: [ebb, cli11, fmt])

@@ -47,6 +47,8 @@ is_usable() {
     libjpeg-dev) runs pkg-config --exists libjpeg ;;
     doctest-dev) has_library doctest doctest/doctest.h ;;
     libcli11-dev) has_library CLI11 CLI/Version.hpp ;;
+    libopenmpi-dev) runs mpicxx --version ;;
+    openmpi-bin) runs mpirun --version ;;
     python3-venv) runs python3 -c 'import ensurepip, venv' ;;
     dataset-fashion-mnist) [[ -r $fashion_mnist/train-images-idx3-ubyte.gz ]] ;;
     meson) has_meson ;;

@@ -41,6 +41,8 @@ void run_pooling(const Pooling& pooling, const Call& call);
 template <class T>
 void run_update(const Update& update, ThreadPool& pool);
 template <class T>
+void run_sweep(const FlatSweep& sweep, ThreadPool& pool);
+template <class T>
 void fill_random(const RandomFill& fill, const RandomStream& stream, void* to, ThreadPool& pool);
 
 }  // namespace ebb::detail::EBB_ISA

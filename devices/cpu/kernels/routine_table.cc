@@ -15,6 +15,7 @@ constexpr TypedRoutines typed_routines{
     .convolution = {run_convolution<T>, convolution_workspace<T>},
     .pooling = {run_pooling<T>},
     .update = run_update<T>,
+    .sweep = run_sweep<T>,
     .fill_random = fill_random<T>};
 
 extern constinit const Routines routines{.f32 = typed_routines<float>,

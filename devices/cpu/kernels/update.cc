@@ -3,6 +3,7 @@
 #include "devices/cpu/kernels/kernels.h"
 #include "devices/cpu/kernels/partition.h"
 #include "devices/cpu/kernels/prefetch.h"
+#include "devices/update_rule.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
@@ -17,7 +18,8 @@ void for_each_updated(const Update::Range& range, Span part, const Step& step) {
   // A row belongs to the part that has its first element.
   const Index width = range.width, end = divide_up(part.end, width);
   for (Index i = divide_up(part.begin, width); i < end; ++i) {
-    for (const void* array : {range.values, range.gradient, range.first, range.second}) {
+    for (const void* array :
+         {range.values, range.gradient, range.first, range.second, range.third}) {
       if (!array || i + 2 >= end) continue;
       fetch_row(static_cast<const T*>(array) + range.rows[i + 2] * width, width);
     }
@@ -26,50 +28,44 @@ void for_each_updated(const Update::Range& range, Span part, const Step& step) {
   }
 }
 
-template <class T>
-void step_sgd(const Update& update, const Update::Range& range, Span span) {
+struct VectorMath {
+  template <class V>
+  EBB_INLINE static V root(V x) {
+    return square_root(x);
+  }
+};
+
+template <class T, Update::Rule rule>
+[[gnu::flatten]] void step_range(const Update& update, const Update::Range& range, Span span) {
   T* values = static_cast<T*>(range.values);
   const T* gradient = static_cast<const T*>(range.gradient);
-  T* momentum = static_cast<T*>(range.first);
-  const T rate = update.learning_rate, decay = update.weight_decay, beta = update.beta1;
+  T* first = static_cast<T*>(range.first);
+  T* second = static_cast<T*>(range.second);
+  T* third = static_cast<T*>(range.third);
+  const UpdateConstants<T> constants = update_constants<T>(update);
+  const UpdateRates<T> rates = update_rates<T>(update, range.step);
   for_each_updated<T>(range, span, [=](Index i, auto count) {
-    const Vector<T> value = load(values + i, count);
-    Vector<T> direction = load(gradient + i, count);
-    if (decay != 0) direction += decay * value;
-    if (momentum) {
-      direction += beta * load(momentum + i, count);
-      store(momentum + i, direction, count);
-    }
-    store(values + i, value - rate * direction, count);
+    const auto read = [=](const T* from) { return from ? load(from + i, count) : Vector<T>{}; };
+    Weight<Vector<T>> weight{load(values + i, count), read(first), read(second), read(third)};
+    apply_rule<VectorMath>(rule, constants, rates, load(gradient + i, count), weight);
+    store(values + i, weight.value, count);
+    if (first) store(first + i, weight.first, count);
+    if (second) store(second + i, weight.second, count);
+    if (third) store(third + i, weight.third, count);
   });
 }
 
 template <class T>
-void step_adam(const Update& update, const Update::Range& range, Span span) {
-  T* values = static_cast<T*>(range.values);
-  const T* gradient = static_cast<const T*>(range.gradient);
-  T* means = static_cast<T*>(range.first);
-  T* squares = static_cast<T*>(range.second);
-
-  const bool decoupled = update.rule == Update::Rule::adamw, decays = update.weight_decay != 0;
-  const T decay = update.weight_decay, shrink = 1 - update.learning_rate * update.weight_decay;
-  const T beta1 = update.beta1, rest1 = 1 - update.beta1;
-  const T beta2 = update.beta2, rest2 = 1 - update.beta2;
-  const auto step = static_cast<double>(range.step);
-  const T rate = update.learning_rate / (1 - std::pow(update.beta1, step));
-  const T correction = 1 / std::sqrt(1 - std::pow(update.beta2, step));
-  const T epsilon = update.epsilon;
-
-  for_each_updated<T>(range, span, [=](Index i, auto count) {
-    Vector<T> value = load(values + i, count), slope = load(gradient + i, count);
-    if (decays && decoupled) value *= shrink;
-    if (decays && !decoupled) slope += decay * value;
-    const Vector<T> mean = beta1 * load(means + i, count) + rest1 * slope;
-    const Vector<T> square = beta2 * load(squares + i, count) + rest2 * slope * slope;
-    store(means + i, mean, count);
-    store(squares + i, square, count);
-    store(values + i, value - rate * mean / (square_root(square) * correction + epsilon), count);
-  });
+void step_range(const Update& update, const Update::Range& range, Span span) {
+  using enum Update::Rule;
+  switch (update.rule) {
+    case sgd: return step_range<T, sgd>(update, range, span);
+    case adam:
+    case adamw: return step_range<T, adam>(update, range, span);
+    case adagrad: return step_range<T, adagrad>(update, range, span);
+    case adadelta: return step_range<T, adadelta>(update, range, span);
+    case rmsprop: return step_range<T, rmsprop>(update, range, span);
+  }
 }
 
 Index updated_count(const Update::Range& range) {
@@ -87,9 +83,7 @@ void run_update(const Update& update, ThreadPool& pool) {
     for (const Update::Range& range : update.ranges) {
       const Span span{greater(own.begin - start, 0), lesser(own.end - start, updated_count(range))};
       start += updated_count(range);
-      if (span.size() <= 0) continue;
-      if (update.rule == Update::Rule::sgd) step_sgd<T>(update, range, span);
-      if (update.rule != Update::Rule::sgd) step_adam<T>(update, range, span);
+      if (span.size() > 0) step_range<T>(update, range, span);
     }
   });
 }

@@ -13,8 +13,9 @@ namespace ebb {
 struct ContextOptions {
   /// In any letter case: "auto" (the usable GPU with most free memory, else the CPU), "cpu",
   /// "gpu:N", "gpu" (the freest), "gpus:N" (the N freest) or a list such as "gpu:0,gpu:2".
+  /// "cpu:0,cpu:1", "cpu:0..3" and "gpu:0.0,gpu:0.1" are logical devices that share a processor.
   std::string device = "auto";
-  /// CPU threads, counting the caller's. 0 takes one for each core that the process may use.
+  /// Threads of each CPU device, counting the caller's. 0 shares out the cores that may be used.
   int threads = 0;
   std::uint64_t seed = 0;
   /// The pools' starting sizes in MB on each chosen device: a total ("512"), or values, gradients,

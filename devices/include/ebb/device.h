@@ -28,7 +28,7 @@ class Device {
   Device(const Device&) = default;
   Device& operator=(const Device&) = default;
 
-  /// "cpu" or "gpu:N".
+  /// "cpu" or "gpu:N"; for a logical device, "cpu:K" or "gpu:N.K".
   const std::string& name() const;
   bool is_gpu() const;
   PoolUsage usage(Pool pool) const;

@@ -106,6 +106,8 @@ struct ModelOptions {
   DType dtype = DType::f32;  ///< f32 or f64
   /// By default the context's first device.
   std::optional<Device> device = {};
+  /// Puts the values, but not the gradients, in memory that forked processes share. CPU only.
+  bool shared = false;
 };
 
 /// The outermost scope. Copies share the parameters. Graphs on several threads may read one model,

@@ -28,6 +28,7 @@
 #include <ebb/model_file.h>
 #include <ebb/norms.h>
 #include <ebb/optimizer.h>
+#include <ebb/parallel.h>
 #include <ebb/print.h>
 #include <ebb/products.h>
 #include <ebb/profiler.h>
@@ -35,6 +36,7 @@
 #include <ebb/reductions.h>
 #include <ebb/sequential.h>
 #include <ebb/shaping.h>
+#include <ebb/sharded_vector.h>
 #include <ebb/text_file.h>
 #include <ebb/tree_lstm.h>
 #include <ebb/trees.h>

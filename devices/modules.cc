@@ -1,5 +1,5 @@
-// Finding and loading the CUDA back end. This file is built with or without CUDA.
-#include "devices/cuda/module.h"
+// Finding and loading a module. This file is built whichever modules are.
+#include "devices/modules.h"
 
 #include <dlfcn.h>
 #include <fmt/core.h>
@@ -13,8 +13,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr const char* module_name = "libebb-cuda.so";
-
 /// The folder of the library or program that holds this code, or an empty path.
 fs::path own_folder() {
   Dl_info info{};
@@ -26,36 +24,35 @@ fs::path own_folder() {
 }
 
 /// A path, or the bare name, which leaves the search to the dynamic loader.
-std::string locate() {
-  const char* chosen = secure_getenv("EBB_CUDA_MODULE");
+std::string locate(const ModuleFile& file) {
+  const char* chosen = secure_getenv(file.variable);
   if (chosen != nullptr && *chosen != '\0') return chosen;
   const fs::path folder = own_folder();
-  if (folder.empty()) return module_name;
-  for (const fs::path& path : {folder / module_name, folder / "devices/cuda" / module_name}) {
+  if (folder.empty()) return file.name;
+  for (const fs::path& path : {folder / file.name, folder / file.folder / file.name}) {
     std::error_code error;
     if (fs::exists(path, error)) return path;
   }
-  return module_name;
+  return file.name;
 }
 
 }  // namespace
 
-const CudaModule* load_cuda_module(std::string& problem) {
-  const std::string path = locate();
-  // Never closed: NVIDIA's libraries start threads and cannot be unloaded safely.
+const void* load_module(const ModuleFile& file, std::string& problem) {
+  const std::string path = locate(file);
+  // Never closed: these libraries start threads and cannot be unloaded safely.
   void* library = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (library == nullptr) {
     const std::string reason = dlerror();  // NOLINT(concurrency-mt-unsafe): per thread in glibc
-    const bool absent = path == module_name && reason.starts_with(path + ": cannot open");
+    const bool absent = path == file.name && reason.starts_with(path + ": cannot open");
     problem = absent ? fmt::format(
-                           "Ebb was built without CUDA, or {} is not beside it (set "
-                           "EBB_CUDA_MODULE to its path)",
-                           module_name)
-                     : fmt::format("the CUDA back end cannot be loaded: {}", reason);
+                           "Ebb was built without {}, or {} is not beside it (set {} to its path)",
+                           file.library, file.name, file.variable)
+                     : fmt::format("the {} back end cannot be loaded: {}", file.library, reason);
     return nullptr;
   }
-  const auto* module = static_cast<const CudaModule*>(dlsym(library, "ebb_cuda_module"));
-  if (module == nullptr) problem = fmt::format("{} is not Ebb's CUDA back end", path);
+  const void* module = dlsym(library, file.symbol);
+  if (module == nullptr) problem = fmt::format("{} is not Ebb's {} back end", path, file.library);
   return module;
 }
 

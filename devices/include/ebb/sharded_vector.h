@@ -1,0 +1,219 @@
+// A vector with a copy on the host and a shard on each of several devices.
+#pragma once
+
+#include <ebb/buffer.h>
+
+#include <functional>
+#include <span>
+
+namespace ebb {
+
+/// The elements that a shard holds, and those among them that it owns. Each element has one owner.
+struct ShardExtent {
+  std::size_t start = 0, size = 0;
+  std::size_t owned_start = 0, owned_size = 0;
+  bool operator==(const ShardExtent&) const = default;
+};
+
+/// How a vector of any size is divided among its devices, in their order.
+class Distribution {
+ public:
+  /// Blocks whose sizes differ by at most 1, the larger first.
+  static Distribution even() { return blocks(1); }
+  /// As even as blocks can be that start at multiples of `granule`.
+  static Distribution blocks(std::size_t granule);
+  /// Even blocks, each with copies of up to `overlap` elements before and after it.
+  static Distribution overlapping(std::size_t overlap);
+  /// One start for each device, from 0 and never falling. The last shard takes the rest.
+  static Distribution offsets(std::vector<std::size_t> starts);
+  /// Every device holds all. The owner is the one that was last written, at first the first.
+  static Distribution replicated();
+
+  /// Offsets beyond `size` count as `size`.
+  std::vector<ShardExtent> extents(std::size_t size, std::size_t shards) const;
+  /// An error if an offset lies beyond `size`.
+  void check_size(std::size_t size) const;
+  bool is_replicated() const { return replicated_; }
+
+ private:
+  Distribution() = default;
+
+  std::size_t granule_ = 1, overlap_ = 0;
+  std::vector<std::size_t> starts_;
+  bool replicated_ = false;
+};
+
+/// What a side may do with no transfer: nothing (it is stale), read, or write (the other is stale).
+enum class Rights : std::uint8_t { none, read, write };
+
+/// Counts of the contiguous pieces that have been moved.
+struct Transfers {
+  std::size_t uploads = 0, downloads = 0;
+  std::size_t copies = 0;  ///< from a device to itself or another
+  std::size_t bytes = 0;
+  bool operator==(const Transfers&) const = default;
+};
+
+/// One device's part of a vector. `span` is in that device's memory.
+template <class T>
+struct Shard : ShardExtent {
+  std::size_t index;
+  Device device;
+  std::span<T> span;
+};
+
+namespace detail {
+
+/// The part of ShardedVector that does not depend on the element type. Sizes count elements.
+class ShardedBytes {
+ public:
+  ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes, std::size_t size,
+               const Distribution& distribution);
+  ShardedBytes(const ShardedBytes& other);
+  ShardedBytes(ShardedBytes&& other) noexcept;
+  ShardedBytes& operator=(const ShardedBytes& other);
+  ShardedBytes& operator=(ShardedBytes&& other) noexcept;
+  ~ShardedBytes();
+
+  std::size_t size() const;
+  std::vector<Device> devices() const;
+  std::size_t shard_count() const;
+  Distribution distribution() const;
+  ShardExtent extent(std::size_t shard) const;
+  Rights host_rights() const;
+  Rights shard_rights(std::size_t shard) const;
+  Transfers transfers() const;
+
+  void* open_host(Rights rights) const;
+  Shard<std::byte> open_shard(std::size_t shard, Rights rights) const;
+  void reshard(const std::vector<Device>& devices, const Distribution& distribution);
+  void resize(std::size_t size);
+  void fill(const void* value);
+  void assign(const void* values, std::size_t size);
+  void scatter(const Device& source, const void* from, std::size_t size);
+  void gather(const Device& target, void* to) const;
+
+  static void run_on(const Device& device, const std::function<void()>& work);
+
+ private:
+  struct State;
+  State& state() const;
+
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace detail
+
+/// Data moves only when a stale side is asked for, and memory is taken only then too. Non-const
+/// access makes the other copies stale, and const access never does: use std::as_const to read.
+///
+/// Finish writing through a span before the next call that reads those elements elsewhere. Any
+/// threads may use const methods at once, or write different shards if those do not overlap.
+/// A call that throws leaves the elements as they were.
+template <class T>
+class ShardedVector {
+  static_assert(std::is_trivially_copyable_v<T>, "a device copies elements as bytes");
+  static_assert(!std::is_same_v<T, bool>, "std::vector<bool> is not an array; use std::uint8_t");
+  static_assert(alignof(T) <= alignof(std::max_align_t));
+
+ public:
+  /// `size` elements whose bytes are zero.
+  explicit ShardedVector(const std::vector<Device>& devices, std::size_t size = 0,
+                         const Distribution& distribution = Distribution::even())
+      : bytes_(devices, sizeof(T), size, distribution) {}
+  ShardedVector(const std::vector<Device>& devices, const std::vector<T>& values,
+                const Distribution& distribution = Distribution::even())
+      : ShardedVector(devices, values.size(), distribution) {
+    *this = values;
+  }
+  ShardedVector(const std::vector<Device>& devices, std::initializer_list<T> values,
+                const Distribution& distribution = Distribution::even())
+      : ShardedVector(devices, std::vector<T>(values), distribution) {}
+
+  // Copy assignment, from a vector of any distribution too, keeps this one's devices and
+  // distribution. Moving takes the other's, after which that one can only be assigned to.
+  ShardedVector& operator=(const std::vector<T>& values) {
+    bytes_.assign(values.data(), values.size());
+    return *this;
+  }
+  ShardedVector& operator=(std::initializer_list<T> values) {
+    bytes_.assign(values.begin(), values.size());
+    return *this;
+  }
+
+  std::size_t size() const { return bytes_.size(); }
+  bool empty() const { return size() == 0; }
+  std::vector<Device> devices() const { return bytes_.devices(); }
+  std::size_t shard_count() const { return bytes_.shard_count(); }
+  Distribution distribution() const { return bytes_.distribution(); }
+  /// Moves no data.
+  ShardExtent extent(std::size_t shard) const { return bytes_.extent(shard); }
+  Rights host_rights() const { return bytes_.host_rights(); }
+  Rights shard_rights(std::size_t shard) const { return bytes_.shard_rights(shard); }
+  Transfers transfers() const { return bytes_.transfers(); }
+
+  // Addresses stay the same until the vector is resharded, resized or assigned to.
+  std::span<const T> host() const { return open_host<const T>(Rights::read); }
+  std::span<T> host() { return open_host<T>(Rights::write); }
+  /// What is written to elements that the shard does not own is lost.
+  Shard<T> shard(std::size_t index) { return open_shard<T>(index, Rights::write); }
+  Shard<const T> shard(std::size_t index) const { return open_shard<const T>(index, Rights::read); }
+
+  /// Calls work(shard) for each shard that is not empty, with its device selected, and selects the
+  /// caller's again. On a GPU it waits for the default stream, but for no other.
+  template <class Work>
+  void for_each_shard(const Work& work) {
+    visit_shards(*this, work);
+  }
+  template <class Work>
+  void for_each_shard(const Work& work) const {
+    visit_shards(*this, work);
+  }
+
+  void reshard(const Distribution& distribution) { bytes_.reshard(devices(), distribution); }
+  void reshard(const std::vector<Device>& devices, const Distribution& distribution) {
+    bytes_.reshard(devices, distribution);
+  }
+  /// Keeps the elements that still fit and zeroes the new ones.
+  void resize(std::size_t size) { bytes_.resize(size); }
+  /// Moves no data: each side is filled when it is next asked for.
+  void fill(const T& value) { bytes_.fill(&value); }
+
+  /// Takes the size and the elements of a buffer on any device.
+  template <class Allocator>
+  void scatter(const Buffer<T, Allocator>& from) {
+    bytes_.scatter(from.device(), from.data(), from.size());
+  }
+  /// Gives a buffer on any device this size and these elements.
+  template <class Allocator>
+  void gather(Buffer<T, Allocator>& to) const {
+    to.resize(size());
+    bytes_.gather(to.device(), to.data());
+  }
+  std::vector<T> to_vector() const {
+    const std::span<const T> values = host();
+    return {values.begin(), values.end()};
+  }
+
+ private:
+  template <class Element>
+  std::span<Element> open_host(Rights rights) const {
+    return {static_cast<Element*>(bytes_.open_host(rights)), size()};
+  }
+  template <class Element>
+  Shard<Element> open_shard(std::size_t index, Rights rights) const {
+    const Shard<std::byte> raw = bytes_.open_shard(index, rights);
+    return {raw, index, raw.device, {reinterpret_cast<Element*>(raw.span.data()), raw.size}};
+  }
+  static void visit_shards(auto& vector, const auto& work) {
+    for (std::size_t index = 0; index < vector.shard_count(); ++index) {
+      if (vector.extent(index).size == 0) continue;
+      const auto shard = vector.shard(index);
+      detail::ShardedBytes::run_on(shard.device, [&] { work(shard); });
+    }
+  }
+
+  detail::ShardedBytes bytes_;
+};
+
+}  // namespace ebb

@@ -1,0 +1,26 @@
+// The parts of Ebb that need other libraries, and so are loaded only when they are wanted.
+#pragma once
+
+#include <string>
+
+namespace ebb::detail {
+
+struct ModuleFile {
+  const char* library;   ///< the one that it needs, for messages
+  const char* name;      ///< beside libebb
+  const char* folder;    ///< or in this one under it, in a build tree
+  const char* variable;  ///< of the environment, to give its path
+  const char* symbol;
+};
+
+inline constexpr ModuleFile cuda_module_file{"CUDA", "libebb-cuda.so", "devices/cuda",
+                                             "EBB_CUDA_MODULE", "ebb_cuda_module"};
+inline constexpr ModuleFile mpi_module_file{"MPI", "libebb-mpi.so", "devices/collectives",
+                                            "EBB_MPI_MODULE", "ebb_mpi_module"};
+inline constexpr ModuleFile nccl_module_file{"NCCL", "libebb-nccl.so", "devices/collectives",
+                                             "EBB_NCCL_MODULE", "ebb_nccl_module"};
+
+/// The module's symbol, or null with the reason in `problem`. Once loaded, it stays loaded.
+const void* load_module(const ModuleFile& file, std::string& problem);
+
+}  // namespace ebb::detail

@@ -1,0 +1,99 @@
+// An exponential moving average of parameters.
+#include <ebb/optimizer.h>
+
+#include <algorithm>
+
+#include "devices/fail.h"
+#include "framework/model_state.h"
+
+namespace ebb {
+
+struct MovingAverage::State {
+  struct Entry {
+    detail::ParameterState* parameter;
+    detail::Block average;
+  };
+
+  void blend_all() {
+    for (std::size_t i = 0; i < entries.size();) {
+      const detail::ParameterState& leader = *entries[i].parameter;
+      ranges.clear();
+      for (; i < entries.size() && entries[i].parameter->device() == leader.device(); ++i) {
+        const detail::ParameterState& parameter = *entries[i].parameter;
+        ranges.push_back({entries[i].average.data(), parameter.values(),
+                          static_cast<std::int64_t>(parameter.count)});
+      }
+      leader.device().state().backend().sweep(
+          {.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});
+    }
+  }
+
+  Scope scope;
+  double decay;
+  std::vector<Entry> entries = {};
+  std::size_t seen = 0;  ///< of the model's parameters
+  bool swapped = false;
+  std::vector<detail::FlatSweep::Range> ranges = {};
+};
+
+MovingAverage::MovingAverage(const Scope& scope, double decay)
+    : state_(std::make_unique<State>(State{scope, decay})) {
+  if (decay >= 0 && decay <= 1) return;
+  detail::fail("MovingAverage: decay must be in [0, 1], not {}", decay);
+}
+
+MovingAverage::MovingAverage(MovingAverage&&) noexcept = default;
+MovingAverage& MovingAverage::operator=(MovingAverage&&) noexcept = default;
+MovingAverage::~MovingAverage() = default;
+
+MovingAverage::State& MovingAverage::state() const {
+  if (!state_) detail::fail("this MovingAverage has been moved from");
+  return *state_;
+}
+
+void MovingAverage::update() {
+  State& self = state();
+  if (self.swapped) {
+    detail::fail("MovingAverage: the model holds the averages; call swap() again before update()");
+  }
+  if (self.entries.empty()) detail::require_parameters(self.scope, "MovingAverage");
+  auto& parameters = self.scope.state().parameters();
+  std::vector<State::Entry> added;
+  for (std::size_t i = self.seen; i < parameters.size(); ++i) {
+    detail::ParameterState& parameter = parameters[i];
+    if (!contains(self.scope, parameter) || parameter.is_buffer()) continue;
+    added.push_back({&parameter, detail::Block(parameter.device(), parameter.bytes())});
+    parameter.device().state().backend().copy(added.back().average.data(), parameter.values(),
+                                              parameter.bytes());
+  }
+  self.blend_all();
+  for (State::Entry& entry : added) self.entries.push_back(std::move(entry));
+  self.seen = parameters.size();
+}
+
+void MovingAverage::swap() {
+  State& self = state();
+  // A spare block on each device, taken first so that a failure changes nothing.
+  std::vector<std::pair<Device, detail::Block>> spares;
+  const auto spare_for = [&](const detail::ParameterState& parameter) {
+    auto spare =
+        std::ranges::find(spares, parameter.device(), &decltype(spares)::value_type::first);
+    if (spare == spares.end()) spare = spares.emplace(spare, parameter.device(), detail::Block());
+    if (spare->second.size() < parameter.bytes())
+      spare->second = detail::Block(parameter.device(), parameter.bytes());
+    return spare->second.data();
+  };
+  for (const State::Entry& entry : self.entries) spare_for(*entry.parameter);
+  self.scope.state().begin_update();
+  for (const auto& [parameter, average] : self.entries) {
+    detail::Backend& backend = parameter->device().state().backend();
+    std::byte* spare = spare_for(*parameter);
+    backend.copy(spare, parameter->values(), parameter->bytes());
+    backend.copy(parameter->values(), average.data(), parameter->bytes());
+    backend.copy(average.data(), spare, parameter->bytes());
+    parameter->model->updated(*parameter);
+  }
+  self.swapped = !self.swapped;
+}
+
+}  // namespace ebb

@@ -1,0 +1,109 @@
+// Copying out and replacing what an optimizer's steps have left, in a form that shows no sharding.
+#include <map>
+
+#include "devices/fail.h"
+#include "framework/optimizer_state.h"
+#include "framework/tensor_state.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+/// A history's entries, each of which must be asked for.
+class HistoryReader {
+ public:
+  HistoryReader(const NamedTensors& history, const Device& host) : host_(host) {
+    for (const auto& [name, tensor] : history) {
+      if (!entries_.emplace(name, tensor).second) fail("set_history: \"{}\" is there twice", name);
+    }
+  }
+
+  bool has(const std::string& name) const { return entries_.contains(name); }
+
+  Tensor take(const std::string& name, const Shape& shape, DType dtype) {
+    const auto entry = entries_.extract(name);
+    if (!entry) fail("set_history: \"{}\" is missing", name);
+    const Tensor& tensor = entry.mapped();
+    if (tensor.shape() != shape || tensor.dtype() != dtype) {
+      fail("set_history: \"{}\" is {} {}, not {} {}", name, tensor.dtype(), tensor.shape(), dtype,
+           shape);
+    }
+    return tensor.device().is_gpu() ? tensor.to(host_) : tensor;
+  }
+
+  std::int64_t take_count(const std::string& name) {
+    const std::int64_t count = take(name, {}, DType::i64).to_vector<std::int64_t>()[0];
+    if (count < 0) fail("set_history: \"{}\" is negative: {}", name, count);
+    return count;
+  }
+
+  void require_end() const {
+    if (entries_.empty()) return;
+    fail("set_history: this optimizer has no place for \"{}\"", entries_.begin()->first);
+  }
+
+ private:
+  Device host_;
+  std::map<std::string, Tensor> entries_;
+};
+
+struct SlotHistory {
+  std::int64_t steps = 0;
+  std::array<std::optional<Tensor>, moment_count> moments;
+};
+
+}  // namespace
+}  // namespace detail
+
+NamedTensors Optimizer::history() const {
+  detail::OptimizerState& optimizer = state();
+  const Device& host = optimizer.scope.state().context().device("cpu");
+  const auto count = [&](std::int64_t steps) { return Tensor(host, {}, std::array{steps}); };
+  NamedTensors history{{"steps", count(optimizer.steps)}};
+  for (std::size_t i = 0; i < optimizer.slots.size(); ++i) {
+    if (optimizer.slots[i].steps == 0) continue;
+    const detail::ParameterState& parameter = *optimizer.slots[i].parameter;
+    history.emplace_back(parameter.name + ".step", count(optimizer.slots[i].steps));
+    for (std::size_t moment = 0; moment < detail::moment_count; ++moment) {
+      const char* name = optimizer.moment_name(moment);
+      if (!name) continue;
+      auto copy = std::make_shared<detail::TensorState>(host, parameter.shape, parameter.dtype);
+      optimizer.stepper->read_moment(i, moment, copy->block.data());
+      history.emplace_back(parameter.name + '.' + name, Tensor(std::move(copy)));
+    }
+  }
+  return history;
+}
+
+void Optimizer::set_history(const NamedTensors& history) {
+  detail::OptimizerState& optimizer = state();
+  detail::HistoryReader reader(history, optimizer.scope.state().context().device("cpu"));
+  const std::int64_t steps = reader.take_count("steps");
+  std::vector<detail::SlotHistory> slots(optimizer.current_slots().size());
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const detail::ParameterState& parameter = *optimizer.slots[i].parameter;
+    if (!reader.has(parameter.name + ".step")) continue;
+    slots[i].steps = reader.take_count(parameter.name + ".step");
+    if (slots[i].steps == 0) continue;
+    for (std::size_t moment = 0; moment < detail::moment_count; ++moment) {
+      const char* name = optimizer.moment_name(moment);
+      if (!name) continue;
+      slots[i].moments[moment] =
+          reader.take(parameter.name + '.' + name, parameter.shape, parameter.dtype);
+    }
+    optimizer.stepper->reserve_moments(i);
+  }
+  reader.require_end();
+
+  optimizer.steps = steps;
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (std::exchange(optimizer.slots[i].steps, slots[i].steps) + slots[i].steps == 0) continue;
+    for (std::size_t moment = 0; moment < detail::moment_count; ++moment) {
+      if (!optimizer.moment_name(moment)) continue;
+      const std::optional<Tensor>& values = slots[i].moments[moment];
+      optimizer.stepper->write_moment(i, moment, values ? values->state().block.data() : nullptr);
+    }
+  }
+}
+
+}  // namespace ebb

@@ -1,0 +1,13 @@
+parallel_library = static_library('ebb_parallel',
+  'courier.cc',
+  'fork_workers.cc',
+  'model_agreement.cc',
+  'replica_state.cc',
+  'replicate.cc',
+  'sampler.cc',
+  'shard_bucket.cc',
+  'shard_optimizer.cc',
+  'sharded_stepper.cc',
+  include_directories: [root_include, devices_include, framework_include],
+  dependencies: [fmt, threads],
+  pic: true)

@@ -1,0 +1,81 @@
+// Checking that the replicas have built the same model and optimizer, and sharding that.
+#include <algorithm>
+
+#include "devices/fail.h"
+#include "devices/option_text.h"
+#include "devices/update_rule.h"
+#include "framework/parallel/sharded_stepper.h"
+
+namespace ebb::detail {
+namespace {
+
+/// A line for each thing that must be the same on all replicas.
+std::string describe_training(const ReplicaState& replica, const OptimizerState& optimizer) {
+  const Update& rule = optimizer.settings;
+  std::string text;
+  for (const ParameterState& parameter : optimizer.scope.state().parameters()) {
+    text += fmt::format("the {} \"{}\", {} {}\n",
+                        parameter.is_buffer() ? "buffer"
+                        : parameter.sparse    ? "sparse table"
+                                              : "parameter",
+                        parameter.name, parameter.dtype, parameter.shape);
+  }
+  return text + fmt::format(
+                    "no further parameter\n"
+                    "the optimizer {}({}, {}, {}, {}, {}, {}, {}) on \"{}\", after {} steps\n"
+                    "bucket_bytes = {}",
+                    rule_name(rule.rule), rule.beta1, rule.beta2, rule.epsilon, rule.weight_decay,
+                    rule.rate_decay, rule.initial_sum, rule.variant, optimizer.scope.prefix(),
+                    optimizer.steps, replica.options().bucket_bytes);
+}
+
+void require_alike(ReplicaState& replica, const OptimizerState& optimizer) {
+  const std::vector<std::string> texts =
+      replica.gather_texts(describe_training(replica, optimizer));
+  for (std::size_t rank = 1; rank < texts.size(); ++rank) {
+    const std::vector<std::string_view> first = split(texts[0], '\n'),
+                                        other = split(texts[rank], '\n');
+    const auto [a, b] = std::mismatch(first.begin(), first.end(), other.begin(), other.end());
+    if (a == first.end() || b == other.end()) continue;
+    fail("shard: the replicas differ: replica 0 has {} where replica {} has {}", *a, rank, *b);
+  }
+}
+
+void require_own_device(const ReplicaState& replica, const OptimizerState& optimizer) {
+  for (const ParameterState& parameter : optimizer.scope.state().parameters()) {
+    if (parameter.shared) fail("shard: a shared model is for fork_workers, not for replicas");
+    if (parameter.device() == replica.device()) continue;
+    if (parameter.is_buffer() && parameter.device() == replica.context().device("cpu")) continue;
+    fail(
+        "shard: \"{}\" is not on this replica's device, {}; build the model inside replicate(), on "
+        "replica.context()",
+        parameter.name, replica.device().name());
+  }
+}
+
+}  // namespace
+
+void shard_optimizer(const std::shared_ptr<ReplicaState>& replica, Optimizer& optimizer) {
+  OptimizerState& state = optimizer.state();
+  require_parameters(state.scope, "shard");
+  require_own_device(*replica, state);
+  // One replica has nothing to exchange, so it runs the plain loop.
+  if (replica->size() == 1) return;
+  state.current_slots();
+  state.scope.state().begin_update();
+  replica->announce({.kind = Announcement::Kind::shard});
+  require_alike(*replica, state);
+  std::unique_ptr<Stepper> sharded = std::make_unique<ShardedStepper>(replica, state);
+  replica->end_exchange();
+
+  const NamedTensors history = optimizer.history();
+  std::swap(state.stepper, sharded);
+  try {
+    optimizer.set_history(history);
+  } catch (...) {
+    std::swap(state.stepper, sharded);
+    throw;
+  }
+}
+
+}  // namespace ebb::detail

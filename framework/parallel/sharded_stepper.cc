@@ -1,0 +1,268 @@
+// An optimizer's step among replicas: reduce-scatter, update of the own shard, all-gather.
+#include "framework/parallel/sharded_stepper.h"
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "devices/fail.h"
+
+namespace ebb::detail {
+namespace {
+
+constexpr std::size_t no_bucket = ~std::size_t{0};
+/// In place of a count of touched rows.
+constexpr std::size_t all_rows = ~std::size_t{0};
+
+std::uint64_t digest_of(const OptimizerState& optimizer, const StepOptions& options) {
+  std::uint64_t digest = 0;
+  const auto add = [&](double number) {
+    // In f32, since hosts' libraries may round a schedule's cosine differently.
+    digest =
+        (digest ^ std::bit_cast<std::uint32_t>(static_cast<float>(number))) * 0x100000001B3 + 1;
+  };
+  for (const double number :
+       {optimizer.scheduled_rate(), options.gradient_factor, options.clip_norm, options.clip_value,
+        options.refuse_non_finite ? 1.0 : 0.0}) {
+    add(number);
+  }
+  for (const OptimizerSlot& slot : optimizer.slots) {
+    add(optimizer.groups[slot.group].learning_rate_factor);
+    add(optimizer.groups[slot.group].weight_decay.value_or(-1));
+    add(static_cast<double>(slot.steps));
+  }
+  return digest;
+}
+
+}  // namespace
+
+ShardedStepper::ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerState& optimizer)
+    : replica_(std::move(replica)),
+      optimizer_(optimizer),
+      number_(replica_->optimizers++),
+      model_size_(optimizer.scope.state().parameters().size()),
+      agreement_(ModelAgreement::of(*replica_, optimizer.scope.state())),
+      buckets_(make_buckets(*replica_, optimizer)),
+      bucket_of_slot_(optimizer.slots.size(), no_bucket) {
+  for (std::size_t i = 0; i < buckets_.size(); ++i) {
+    for (const std::size_t slot : buckets_[i].slots()) bucket_of_slot_[slot] = i;
+  }
+  agreement_->reconcile(std::vector<double>(replica_->size()));
+  agreement_->take_in_parameters();
+}
+
+void ShardedStepper::require_same_parameters() const {
+  const auto& parameters = optimizer_.scope.state().parameters();
+  if (parameters.size() == model_size_) return;
+  fail("\"{}\" was added after the optimizer was sharded; call replica.shard(optimizer) again",
+       parameters[model_size_].name);
+}
+
+ShardBucket* ShardedStepper::bucket_of(std::size_t slot) {
+  if (slot >= bucket_of_slot_.size()) require_same_parameters();
+  return bucket_of_slot_[slot] == no_bucket ? nullptr : &buckets_[bucket_of_slot_[slot]];
+}
+
+/// All that needs no other replica.
+void ShardedStepper::prepare(const StepOptions& options) {
+  require_same_parameters();
+  announcement_ = {Announcement::Kind::step, number_, digest_of(optimizer_, options),
+                   static_cast<double>(std::int64_t{options.samples})};
+  used_here_.clear();
+  for (const OptimizerSlot& slot : optimizer_.slots) {
+    if (announcement_.number == 0) slot.parameter->drop_gradient();
+    used_here_.push_back(slot.parameter->has_gradient ? 1 : 0);
+  }
+}
+
+void ShardedStepper::backward(const Operand& loss, const StepOptions& options) {
+  if (std::int64_t{options.samples} == 0 || !replica_->allows_other_threads())
+    return run_backward(loss);
+  prepare(options);
+  if (!courier_) courier_.emplace([this] { reduce_buckets(true); });
+  try {
+    run_backward(loss, this);
+  } catch (...) {
+    courier_->give_up();
+    throw;
+  }
+  courier_->finish();
+}
+
+/// Only the launches that write a gradient have its address.
+void ShardedStepper::find_last_launches(const Plan& plan, std::span<void* const> bases) {
+  base_uses_.clear();
+  for (void* base : bases) base_uses_.emplace_back(base, 0);
+  std::size_t launches = 0;
+  for (std::size_t i = 0; i < plan.addresses.size(); ++i) {
+    while (launches < plan.launches.size() && plan.launches[launches].first_address <= i)
+      ++launches;
+    base_uses_[plan.addresses[i].base].second = launches;
+  }
+  std::ranges::sort(base_uses_, std::greater());
+  last_launches_.assign(optimizer_.slots.size(), 0);
+  for (std::size_t slot = 0; slot < last_launches_.size(); ++slot) {
+    const ParameterState& parameter = *optimizer_.slots[slot].parameter;
+    if (bucket_of_slot_[slot] == no_bucket || !parameter.bucket->gradients.data()) continue;
+    void* gradient = parameter.gradient();
+    const auto use = std::ranges::lower_bound(base_uses_, gradient, std::greater(),
+                                              &std::pair<void*, std::size_t>::first);
+    if (use != base_uses_.end() && use->first == gradient) last_launches_[slot] = use->second;
+    if (last_launches_[slot] > 0) used_here_[slot] = 1;
+  }
+}
+
+std::span<const std::size_t> ShardedStepper::stages(const Plan& plan,
+                                                    std::span<void* const> bases) {
+  find_last_launches(plan, bases);
+  stage_ends_.clear();
+  stage_of_bucket_.clear();
+  std::size_t end = 0;
+  for (const ShardBucket& bucket : buckets_) {
+    if (!bucket.is_table()) {
+      for (const std::size_t slot : bucket.slots()) end = std::max(end, last_launches_[slot]);
+    }
+    if (stage_ends_.empty() || stage_ends_.back() != end) stage_ends_.push_back(end);
+    stage_of_bucket_.push_back(stage_ends_.size() - 1);
+  }
+  if (stage_ends_.empty() || end != plan.launches.size())
+    stage_ends_.push_back(plan.launches.size());
+  while (fences_.size() < stage_ends_.size())
+    fences_.push_back(replica_->device().state().backend().make_fence());
+  reduced_ = true;
+  courier_->start();
+  return stage_ends_;
+}
+
+void ShardedStepper::stage_done(std::size_t stage) {
+  if (fences_[stage]) fences_[stage]->place();
+  courier_->advance(stage + 1);
+}
+
+void ShardedStepper::open_step() {
+  const std::span<const double> samples = replica_->announce(announcement_);
+  samples_.assign(samples.begin(), samples.end());
+  // With equal counts the sum needs no weights, since the update divides by their number.
+  weight_.reset();
+  if (std::ranges::count(samples, samples[0]) != replica_->size()) {
+    weight_ = announcement_.number * replica_->size() /
+              std::accumulate(samples.begin(), samples.end(), 0.0);
+  }
+  replica_->gather<std::uint8_t>(used_here_, all_used_);
+  used_anywhere_.assign(used_here_.size(), 0);
+  for (std::size_t i = 0; i < all_used_.size(); ++i)
+    used_anywhere_[i % used_here_.size()] |= all_used_[i];
+}
+
+bool ShardedStepper::is_used(const ShardBucket& bucket) const {
+  return std::ranges::any_of(bucket.slots(),
+                             [&](std::size_t slot) { return used_anywhere_[slot]; });
+}
+
+void ShardedStepper::zero_unused(const ShardBucket& bucket) {
+  bool zeroed = false;
+  for (const std::size_t slot : bucket.slots()) {
+    ParameterState& parameter = *optimizer_.slots[slot].parameter;
+    if (used_here_[slot] || parameter.gradient_is_clear) continue;
+    zero_bytes(parameter.device(), parameter.gradient(), parameter.bytes());
+    parameter.gradient_is_clear = zeroed = true;
+  }
+  if (zeroed) replica_->device().synchronize();
+}
+
+/// Tables wait for collect(), since a backward pass lists their rows only when it has ended.
+void ShardedStepper::reduce_buckets(bool during_backward) {
+  open_step();
+  if (!during_backward) replica_->device().synchronize();
+  for (std::size_t i = 0; i < buckets_.size(); ++i) {
+    ShardBucket& bucket = buckets_[i];
+    if (bucket.is_table() || !is_used(bucket)) continue;
+    zero_unused(bucket);
+    if (during_backward) {
+      const std::size_t stage = stage_of_bucket_[i];
+      courier_->await(stage + 1);
+      if (fences_[stage]) fences_[stage]->wait();
+      if (stage + 1 < stage_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
+    }
+    bucket.reduce(weight_);
+  }
+}
+
+void ShardedStepper::reduce_table(ShardBucket& table) {
+  const ParameterState& parameter = *optimizer_.slots[table.slots()[0]].parameter;
+  const std::size_t rows = parameter.touched.all ? all_rows : parameter.touched.rows().size();
+  replica_->gather<std::size_t>({&rows, 1}, row_counts_);
+  zero_unused(table);
+  if (std::ranges::count(row_counts_, all_rows) == 0)
+    return table.reduce_rows(row_counts_, weight_);
+  replica_->device().synchronize();
+  table.reduce(weight_);
+}
+
+double ShardedStepper::collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) {
+  if (!std::exchange(reduced_, false)) {
+    prepare(options);
+    reduce_buckets(false);
+  }
+  agreement_->reconcile(samples_);
+  for (ShardBucket& bucket : buckets_) {
+    if (bucket.is_table() && is_used(bucket)) reduce_table(bucket);
+    for (const std::size_t slot : bucket.slots()) {
+      if (used_anywhere_[slot]) bucket.add_piece(slot, pieces);
+    }
+  }
+  return 1.0 / replica_->size();
+}
+
+double ShardedStepper::total(double part) {
+  replica_->gather<double>({&part, 1}, parts_);
+  return std::accumulate(parts_.begin(), parts_.end(), 0.0);
+}
+
+void ShardedStepper::finish(bool updated) {
+  for (ShardBucket& bucket : buckets_) {
+    for (const std::size_t index : bucket.slots()) {
+      if (!used_anywhere_[index]) continue;
+      OptimizerSlot& slot = optimizer_.slots[index];
+      slot.parameter->drop_gradient();
+      slot.parameter->gradient_is_clear = updated && bucket.moved_rows();
+      if (!updated) continue;
+      ++slot.steps;
+      agreement_->updated(*slot.parameter);
+    }
+  }
+  replica_->device().synchronize();
+  for (ShardBucket& bucket : buckets_) {
+    if (updated && is_used(bucket)) bucket.publish();
+  }
+  replica_->end_exchange();
+}
+
+void ShardedStepper::interrupt(const char* reason) {
+  reduced_ = false;
+  replica_->interrupt(reason);
+}
+
+void ShardedStepper::read_moment(std::size_t slot, std::size_t moment, std::byte* to) {
+  ShardBucket* bucket = bucket_of(slot);
+  if (!bucket) return;
+  try {
+    replica_->announce(
+        {Announcement::Kind::history, (number_ << 32) + slot * moment_count + moment});
+    bucket->read_moment(slot, moment, to);
+    replica_->end_exchange();
+  } catch (const std::exception& error) {
+    interrupt(error.what());
+    throw;
+  }
+}
+
+void ShardedStepper::reserve_moments(std::size_t slot) {
+  if (ShardBucket* bucket = bucket_of(slot)) bucket->reserve_moments();
+}
+
+void ShardedStepper::write_moment(std::size_t slot, std::size_t moment, const std::byte* from) {
+  if (ShardBucket* bucket = bucket_of(slot)) bucket->write_moment(slot, moment, from);
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,84 @@
+// Replicas that are processes. ranks.sh starts this program under mpirun, once for each suite.
+#include <ebb/mpi.h>
+
+#include <csignal>
+#include <thread>
+
+#include "tests/framework/parallel/lesson.h"
+
+namespace ebb::test {
+namespace {
+
+ContextOptions rank_devices() {
+  const char* device = std::getenv("EBB_RANK_DEVICE");
+  return {.device = device ? device : "cpu", .threads = 1, .tf32 = false};
+}
+
+void check_against_one_device(const Replica& replica, const OptimizerCase& rule, DType dtype) {
+  INFO(rule.name);
+  replica.context().device().reseed(0);
+  const StepOptions options{.clip_norm = 2};
+  check_close(replica_values(replica, rule, 50, options, dtype),
+              lone_values("cpu", rule, 50, options, dtype), dtype == DType::f64 ? 1e-9 : 2e-5);
+}
+
+/// The second rank calls `mishap` between two steps.
+void train_with(const std::function<void()>& mishap, double time_limit) {
+  replicate(rank_devices(), {.time_limit = time_limit}, [&](const Replica& replica) {
+    Lesson lesson(replica.context());
+    Adam optimizer(lesson.model);
+    replica.shard(optimizer);
+    lesson.train(optimizer, 0, 3, replica.rank(), replica.size());
+    if (replica.rank() == 1) mishap();
+    lesson.train(optimizer, 3, 6, replica.rank(), replica.size());
+  });
+}
+
+}  // namespace
+
+TEST_CASE("ranks equal one device after 50 steps" * doctest::test_suite("world")) {
+  replicate(rank_devices(), {.bucket_bytes = 1000}, [](const Replica& replica) {
+    REQUIRE(replica.size() > 1);
+    if (std::getenv("NCCL_HOSTID")) CHECK(replica.transport() == "NCCL");
+    check_against_one_device(replica, every_optimizer()[3], DType::f64);
+    check_against_one_device(replica, every_optimizer()[1], DType::f32);
+  });
+}
+
+TEST_CASE("every rank hears of one that throws, or whose model differs" *
+          doctest::test_suite("world")) {
+  CHECK_ERROR(train_with([] { throw Error("bad sample"); }, 600), "bad sample");
+  const auto body = [](const Replica& replica) {
+    const Model model(replica.context());
+    model.add("w", {replica.rank() + 1}, init::constant(0));
+    SGD optimizer(model);
+    replica.shard(optimizer);
+  };
+  CHECK_ERROR(replicate(rank_devices(), body), "\"w\", f32 [1] where replica 1 has", "[2]");
+}
+
+TEST_CASE("a host program passes a communicator of its own" * doctest::test_suite("host")) {
+  REQUIRE(MPI_Init(nullptr, nullptr) == MPI_SUCCESS);
+  int rank = 0;
+  MPI_Comm half = MPI_COMM_NULL;
+  REQUIRE(MPI_Comm_rank(MPI_COMM_WORLD, &rank) == MPI_SUCCESS);
+  REQUIRE(MPI_Comm_split(MPI_COMM_WORLD, rank % 2, -rank, &half) == MPI_SUCCESS);
+  MpiCommunicator communicator(half);
+  replicate(rank_devices(), {.communicator = &communicator}, [&](const Replica& replica) {
+    CHECK(replica.sum(rank) == (rank == 1 ? 1 : 2));
+    check_against_one_device(replica, every_optimizer()[2], DType::f64);
+  });
+  CHECK(MPI_Comm_free(&half) == MPI_SUCCESS);
+  CHECK(MPI_Finalize() == MPI_SUCCESS);
+}
+
+// These two never pass: ranks.sh checks how the job ends.
+TEST_CASE("a rank is killed" * doctest::test_suite("killed")) {
+  train_with([] { raise(SIGKILL); }, 600);
+}
+
+TEST_CASE("a rank stalls" * doctest::test_suite("stalled")) {
+  train_with([] { std::this_thread::sleep_for(std::chrono::hours(1)); }, 2);
+}
+
+}  // namespace ebb::test

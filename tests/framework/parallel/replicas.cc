@@ -1,0 +1,223 @@
+// Replicas on threads against one device that has their joined batch.
+#include <set>
+
+#include "tests/framework/parallel/lesson.h"
+
+namespace ebb::test {
+namespace {
+
+/// What `body` returns on each of `count` replicas.
+std::vector<Numbers> on_replicas(const std::string& device, int count,
+                                 const std::function<Numbers(const Replica&)>& body) {
+  std::vector<Numbers> results(count);
+  replicate(logical(device, count), {.bucket_bytes = 1000},
+            [&](const Replica& replica) { results[replica.rank()] = body(replica); });
+  return results;
+}
+
+void check_all_equal(const std::vector<Numbers>& results, const Numbers& expected,
+                     double tolerance) {
+  check_close(results[0], expected, tolerance);
+  for (const Numbers& result : results) CHECK(result == results[0]);
+}
+
+}  // namespace
+
+TEST_ON_DEVICES("1 to 4 replicas equal one device after 50 steps, with every optimizer") {
+  const std::vector<OptimizerCase> rules = every_optimizer();
+  const auto all_rules = [&](const auto& values_with) {
+    Numbers all;
+    for (const OptimizerCase& rule : rules) {
+      for (const double value : values_with(rule)) all.push_back(value);
+    }
+    return all;
+  };
+  const Numbers expected = all_rules([&](auto& rule) { return lone_values(device, rule, 50); });
+  for (int count = 1; count <= 4; ++count) {
+    INFO(count, " replicas");
+    const auto body = [&](const Replica& replica) {
+      return all_rules([&](auto& rule) {
+        replica.context().device().reseed(0);
+        return replica_values(replica, rule, 50);
+      });
+    };
+    check_all_equal(on_replicas(device, count, body), expected, 1e-9);
+  }
+}
+
+TEST_ON_DEVICES("replicas clip by the norm of the whole gradient, in f32 too") {
+  const OptimizerCase rule = every_optimizer()[1];
+  const StepOptions options{.gradient_factor = 2, .clip_norm = 0.9, .clip_value = 0.2};
+  const Numbers expected = lone_values(device, rule, 50, options, DType::f32);
+  CHECK(difference(expected, lone_values(device, rule, 50, {1, 2, false, 0, 0.2}), 1e-2) != "");
+  const auto body = [&](auto& replica) {
+    return replica_values(replica, rule, 50, options, DType::f32);
+  };
+  check_all_equal(on_replicas(device, 3, body), expected, 2e-5);
+}
+
+TEST_ON_DEVICES("a history from 3 replicas resumes on 1, 2 and 4") {
+  const OptimizerCase rule = every_optimizer()[3];
+  NamedTensors history;
+  std::vector<Numbers> values;
+  replicate(logical(device, 3), [&](const Replica& replica) {
+    Lesson lesson(replica.context());
+    Optimizer optimizer = rule.make(lesson.model);
+    replica.shard(optimizer);
+    lesson.train(optimizer, 0, 10, replica.rank(), 3);
+    const NamedTensors whole = optimizer.history();
+    if (replica.rank() != 2) return;
+    history = whole;
+    for (const Parameter& p : lesson.model.parameters()) values.push_back(numbers(p.value()));
+  });
+  const Numbers expected = lone_values(device, rule, 20);
+  for (const int count : {1, 2, 4}) {
+    const auto resume = [&](const Replica& replica) {
+      Lesson lesson(replica.context());
+      for (std::size_t i = 0; i < values.size(); ++i) lesson.model.parameters()[i].set(values[i]);
+      Optimizer optimizer = rule.make(lesson.model);
+      if (count == 2) optimizer.set_history(history);
+      replica.shard(optimizer);
+      if (count != 2) optimizer.set_history(history);
+      lesson.train(optimizer, 10, 20, replica.rank(), count);
+      return all_values(lesson.model);
+    };
+    check_all_equal(on_replicas(device, count, resume), expected, 1e-11);
+  }
+}
+
+TEST_ON_DEVICES("all replicas refuse a step in which one has a NaN") {
+  const OptimizerCase rule = every_optimizer()[2];
+  const auto body = [&](const Replica& replica) {
+    Lesson lesson(replica.context());
+    Optimizer optimizer = rule.make(lesson.model);
+    replica.shard(optimizer);
+    for (int step = 0; step < 6; ++step) {
+      const Expr word = lesson.words(lesson.graph, step);
+      const Expr loss = step % 2 == 0 ? sum(word) : sum(lesson.hidden(word));
+      CHECK(!optimizer.minimize(loss * (replica.rank() == 1 ? not_a_number : 1),
+                                {.refuse_non_finite = true}));
+      lesson.train(optimizer, step, step + 1, replica.rank(), 3, {.refuse_non_finite = true});
+    }
+    return all_values(lesson.model);
+  };
+  check_all_equal(on_replicas(device, 3, body), lone_values(device, rule, 6), 1e-11);
+}
+
+TEST_ON_DEVICES("replicas start alike, draw their own random numbers and share later changes") {
+  const std::vector<Numbers> masks = on_replicas(device, 3, [](const Replica& replica) {
+    const Model model(replica.context());
+    const Parameter w = model.add("w", {64}, init::normal());
+    SGD optimizer(model, {.learning_rate = 1});
+    replica.shard(optimizer);
+    const Numbers first =
+        numbers(Model(exact_context("cpu")).add("w", {64}, init::normal()).value());
+    check_close(numbers(w.value()), first);
+
+    if (replica.rank() == 1) w.set(Numbers(64, 5));
+    const Parameter late = model.add("late", {1}, init::constant(replica.rank() + 2));
+    CHECK_ERROR(optimizer.step(), "\"late\"", "shard");
+    replica.shard(optimizer);
+    if (replica.rank() == 2) w.set(Numbers(64, w.value().to_vector()[0] + 1));
+    Graph graph(replica.context());
+    optimizer.minimize(sum(graph.parameter(late)));
+    check_close({numbers(w.value())[63], late.value().item()}, {6, 1}, 1e-6);
+    CHECK(replica.sum(replica.rank() + 1) == 6);
+    return numbers(dropout(graph.parameter(w), 0.5));
+  });
+  CHECK(std::set(masks.begin(), masks.end()).size() == 3);
+}
+
+TEST_ON_DEVICES("running statistics are averaged by the replicas' samples") {
+  const auto body = [](const Replica& replica) {
+    const Model model(replica.context());
+    const BatchNorm norm(model.scope("norm"), 2), alone(model.scope("alone"), 2);
+    SGD optimizer(model);
+    replica.shard(optimizer);
+    Graph graph(replica.context());
+    if (replica.rank() == 0) {
+      optimizer.minimize(sum(norm(graph.input({2, 2}, {0, 10, 2, 10}))), {.samples = 2});
+    } else if (replica.rank() == 1) {
+      const Expr x = graph.input({3, 2}, {4, 20, 6, 20, 8, 20});
+      optimizer.minimize(sum(norm(x) + alone(x)), {.samples = 3});
+    } else {
+      optimizer.step({.samples = 0});
+    }
+    Numbers all;
+    for (const char* name : {"norm.running_mean", "norm.running_var", "alone.running_mean",
+                             "alone.num_batches_tracked"}) {
+      for (const double value : numbers(model.parameter(name).value())) all.push_back(value);
+    }
+    return all;
+  };
+  check_all_equal(on_replicas(device, 3, body), {0.4, 1.6, 1.22, 0.9, 0.6, 2, 1}, 1e-6);
+}
+
+TEST_ON_DEVICES("each replica holds its share of the optimizer's memory") {
+  for (const int count : {1, 2, 3, 4}) {
+    replicate(logical(device, count), [&](const Replica& replica) {
+      const Model model(replica.context());
+      const Parameter w = model.add("w", {3 << 14}, init::constant(1));
+      Graph graph(replica.context());
+      graph.backward(sum(graph.parameter(w)));
+      const auto used = [&] { return replica.context().device().usage(Pool::parameters).used; };
+      const std::size_t before = used();
+      Adam optimizer(model);
+      replica.shard(optimizer);
+      optimizer.step();
+      constexpr std::size_t moments = 2 * sizeof(float) * (3 << 14), padding = 1024;
+      CHECK(used() - before >= moments / count);
+      CHECK(used() - before <= moments / count + padding);
+    });
+  }
+}
+
+TEST_ON_DEVICES(
+    "only touched rows and used buckets travel, late layers' during the backward pass") {
+  replicate(logical(device, 2), {.bucket_bytes = 1}, [](const Replica& replica) {
+    const Model model(replica.context());
+    const Embedding table(model.scope("table"), 1000, 64, {.sparse = true});
+    const Linear first(model.scope("first"), 64, 64, {false}),
+        unused(model.scope("unused"), 64, 64);
+    const Linear last(model.scope("last"), 64, 32, {false});
+    SGD optimizer(model, {.learning_rate = 0.01});
+    replica.shard(optimizer);
+    Graph graph(replica.context());
+    // A GPU replays the later steps, stage by stage.
+    for (int step = 0; step < 5; ++step) {
+      const Traffic before = replica.traffic();
+      const Expr rows = table(graph.input({2}, std::vector{7, 100 + 800 * replica.rank()}));
+      optimizer.minimize(sum(last(tanh(first(rows)))));
+      graph.clear();
+      constexpr std::size_t row = 64 * sizeof(float);
+      CHECK(replica.traffic().reduced - before.reduced == (3 + 64 + 32) * row);
+      CHECK(replica.traffic().gathered - before.gathered == (3 + 64 + 32) * row);
+      CHECK(replica.traffic().overlapped - before.overlapped >= 32 * row);
+    }
+  });
+}
+
+TEST_CASE("a sampler deals out the same batches to any number of replicas") {
+  const SamplerOptions options{.batch_size = 4, .seed = 3};
+  const auto whole = Sampler(9, options).batches(1);
+  REQUIRE(whole.size() == 3);
+  std::set<std::size_t> seen;
+  for (std::size_t batch = 0; batch < 3; ++batch) {
+    std::vector<std::size_t> joined;
+    for (int rank = 0; rank < 3; ++rank) {
+      const auto shares = Sampler(9, options, rank, 3).batches(1);
+      joined.insert(joined.end(), shares.at(batch).begin(), shares.at(batch).end());
+    }
+    CHECK(joined == whole[batch]);
+    seen.insert(joined.begin(), joined.end());
+  }
+  CHECK(seen == std::set<std::size_t>{0, 1, 2, 3, 4, 5, 6, 7, 8});
+  CHECK(Sampler(9, options).batches(2) != whole);
+  CHECK(Sampler(3, {.batch_size = 2, .shuffle = false}, 1, 2).batches(0) ==
+        decltype(whole){{1}, {}});
+  CHECK(Sampler(0).batches(0).empty());
+  CHECK_ERROR(Sampler(9, {.batch_size = 0}), "batches of 0");
+  CHECK_ERROR(Sampler(9, {}, 2, 2), "no rank 2");
+}
+
+}  // namespace ebb::test
