@@ -113,11 +113,6 @@ Trace& GraphState::trace_for(const CellCall& call) {
           static_cast<std::uint32_t>(outputs.size())};
 }
 
-inline NodeId GraphState::supply(const Trace::Hidden& hidden, Location where) {
-  return hidden.parameter ? bind(hidden.parameter->state(), hidden.for_lookup, where)
-                          : random_stream(hidden.device, where).handle().index;
-}
-
 CellResults GraphState::call(const CellCall& call) {
   gather_arguments(call);
   if (tracer_) return call_inline(call);
@@ -127,7 +122,10 @@ CellResults GraphState::call(const CellCall& call) {
   }
   cell_operands_.reserve(cell_arguments_ + trace.hidden.size(), cell_arguments_);
   NodeId* end = cell_operands_.data() + cell_arguments_;
-  for (const Trace::Hidden& hidden : trace.hidden) *end++ = supply(hidden, call.where);
+  for (const Trace::Hidden& hidden : trace.hidden) {
+    *end++ = hidden.parameter ? bind(hidden.parameter->state(), hidden.for_lookup, call.where)
+                              : random_stream(hidden.device, call.where).handle().index;
+  }
   const std::span<const NodeId> operands(cell_operands_.data(), end);
   const NodeId id = trace.signature
                         ? tape_->append(*trace.signature, operands, call.where)

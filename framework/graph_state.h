@@ -10,11 +10,12 @@
 #include "framework/graph_memory.h"
 #include "framework/packed_weights.h"
 #include "framework/plan_cache.h"
-#include "framework/trace.h"
+
 
 namespace ebb::detail {
 
 class Tracer;
+struct Trace;
 
 struct CellCall {
   const std::shared_ptr<const void>& function;
@@ -172,7 +173,7 @@ class GraphState final : private UpdateListener {
   void apply_buffer_updates();
 
   void gather_arguments(const CellCall& call);
-  NodeId supply(const Trace::Hidden& hidden, Location where);
+  
   Trace& trace_for(const CellCall& call);
   Trace& make_trace(const CellCall& call);
   CellResults call_inline(const CellCall& call);

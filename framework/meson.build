@@ -70,6 +70,8 @@ framework_library = static_library('ebb_framework',
   files_sources,
   include_directories: [root_include, devices_include, framework_include],
   dependencies: [fmt, files_dependencies],
+  # Level 3 makes this code no quicker, only slower to build.
+  override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
   pic: true)
 
 # parallel/ sets parallel_library.

@@ -31,4 +31,6 @@ nodes_library = static_library('ebb_nodes',
   'window.cc',
   include_directories: [root_include, devices_include, framework_include, nodes_include],
   dependencies: fmt,
+  # Level 3 makes this code no quicker, only slower to build.
+  override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
   pic: true)

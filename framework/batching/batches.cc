@@ -31,8 +31,7 @@ struct OpGroup {
   std::int64_t source = 0;
   ClassId op_class = 0;
   std::uint32_t size = 0;
-  bool invariant = false;
-};
+  };
 
 class Batcher {
  public:
@@ -45,7 +44,8 @@ class Batcher {
         batches_(catalog.planning()) {}
 
   Batches run(bool with_loops) {
-    for (const Classes::Member member : classes_.members) assign(member.head, member.op_class);
+    find_cycles();
+    for (const Classes::Member member : classes_.members) assign(member.head, member.pattern);
     std::vector<std::uint32_t> order(groups_.size());
     std::iota(order.begin(), order.end(), 0);
     // With nothing to batch and no weight used twice, the request's own order is as good, and
@@ -66,20 +66,37 @@ class Batcher {
   }
 
  private:
-  void assign(EntryId id, ClassId own) {
+  void find_cycles() {
+ last_groups_.assign(classes_.patterns.size(), no_group);
+    for (ClassId id = 0; id < classes_.all.size(); ++id) {
+      const OpClass& op_class = classes_.all[id];
+      const bool is_on_cycle = std::ranges::any_of(
+          classes_.needs[id], [&](ClassId need) { return components_[need] == components_[id]; });
+      may_part_.push_back(is_on_cycle || op_class.obstacle || (op_class.large && !op_class.heavy));
+    }
+  }
+
+  void assign(EntryId id, std::uint32_t pattern) {
+    const ClassId own = classes_.patterns[pattern].op_class;
+    std::uint32_t& last = last_groups_[pattern];
+    if (last == no_group || may_part_[own]) last = find_group(id, classes_.patterns[pattern]);
+    const std::uint32_t found = last;
+    ++groups_[found].size;
+    for (std::uint32_t k = 0; k < classes_.all[own].outputs; ++k) group_of_[id + k] = found;
+  }
+
+  std::uint32_t find_group(EntryId id, const Classes::Pattern& pattern) {
+    const ClassId own = pattern.op_class;
     const OpClass& op_class = classes_.all[own];
-    // Of the computed operands, the one that is ready last.
+    // The operand that is ready last.
     const OpGroup* latest = nullptr;
     EntryId latest_operand = 0;
     const EntryId* const operands = entries_.operands(id).data();
-    for (const std::uint32_t position : op_class.others) {
-      const EntryId operand = operands[position];
-      if (group_of_[operand] == no_group) continue;
-      const OpGroup& group = groups_[group_of_[operand]];
-      if (group.invariant != op_class.invariant || (latest && !(latest->time < group.time)))
-        continue;
+    for (const std::uint32_t position : pattern.awaited) {
+      const OpGroup& group = groups_[group_of_[operands[position]]];
+      if (latest && !(latest->time < group.time)) continue;
       latest = &group;
-      latest_operand = operand;
+      latest_operand = operands[position];
     }
     const bool in_cycle = latest && latest->time.component == components_[own];
     const std::uint64_t after = in_cycle ? latest->time.tick : 0;
@@ -98,16 +115,13 @@ class Batcher {
     }
 
     const Hash hash(own, tick + (tick >> 16), source + (source >> 16));
-    std::uint32_t found = index_.find(hash, [&](std::uint32_t other) {
+    const std::uint32_t found = index_.find(hash, [&](std::uint32_t other) {
       const OpGroup& group = groups_[other];
       return group.op_class == own && group.time.tick == tick && group.source == source;
     });
-    if (found == HashIndex::absent) {
-      groups_.push_back({{components_[own], tick}, source, own, 0, op_class.invariant});
-      found = index_.add(hash);
-    }
-    ++groups_[found].size;
-    for (std::uint32_t k = 0; k < op_class.outputs; ++k) group_of_[id + k] = found;
+    if (found != HashIndex::absent) return found;
+    groups_.push_back({{components_[own], tick}, source, own});
+    return index_.add(hash);
   }
 
   /// Gives each group's place among the batches.
@@ -159,6 +173,9 @@ class Batcher {
   Classes classes_;
   std::vector<std::uint32_t> components_;     ///< by class
   std::pmr::vector<std::uint32_t> group_of_;  ///< by entry
+  /// By class: whether ops of one pattern may belong to different groups.
+  std::vector<std::uint32_t> may_part_;
+  std::vector<std::uint32_t> last_groups_;  ///< by pattern
   HashIndex index_;
   std::vector<OpGroup> groups_;
   Batches batches_;

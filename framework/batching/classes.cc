@@ -2,77 +2,79 @@
 #include "framework/batching/classes.h"
 
 #include <algorithm>
-
 #include <numeric>
 
 namespace ebb::detail {
 namespace {
+
+/// All that an op's class can depend on in one operand: the very entry if that may be a weight, and
+/// otherwise just the class and the output that it comes from.
+using Token = std::uint32_t;
+constexpr Token plain_leaf = 0, entry_token = Token{1} << 31;
 
 class Classifier {
  public:
   Classifier(const Catalog& catalog, Entries& entries)
       : catalog_(catalog),
         entries_(entries),
-        facts_(entries.size(), catalog.planning()),
-        classes_(catalog.planning()) {
-    recent_needs_.fill(~std::uint64_t{0});
-    guesses_.fill(Classes::none);
-  }
+        tokens_(entries.size(), catalog.planning()),
+        class_of_(entries.size(), Classes::none, catalog.planning()),
+        classes_(catalog.planning()) {}
 
   Classes run() {
     list_originals();
     classes_.uses.resize(entries_.size());
-    for (const EntryId operand : entries_.edges) ++classes_.uses[operand];
+    for (const EntryId operand : entries_.edges()) ++classes_.uses[operand];
     if (entries_.loss != Request::no_loss) ++classes_.uses[entries_.loss];
-    for (Classes::Member& member : classes_.members) member.op_class = assign(member.head);
+    for (EntryId id = 0; id < entries_.size(); ++id) {
+      if (may_be_weight(id)) tokens_[id] = entry_token + id;
+    }
+    for (Classes::Member& member : classes_.members) member.pattern = assign(member.head);
     return std::move(classes_);
   }
 
  private:
-  struct Facts {
-    ClassId op_class = Classes::none;
-    /// The latest heavy class that it descends from, counting from 1. It tells a recurrence's tanh
-    /// from the output layer's, which would otherwise seem part of the recurrence.
-    std::uint32_t anchor = 0;
-  };
   /// With their weights, what the ops of a class have in common.
   struct Kind {
     SignatureId signature = 0;
     std::uint32_t flags = 0;
-    std::uint32_t anchor = 0;  ///< if they are light
-    bool may_share = false;
-    const Op* op = nullptr;
-    const EntryId* operands = nullptr;  ///< of the first
+    /// The latest heavy class that they descend from or are, counting from 1. It tells a
+    /// recurrence's tanh from the output layer's, which would otherwise seem part of the recurrence.
+    std::uint32_t anchor = 0;
+    Token first_token = 0;
+  };
+  struct PatternKey {
+    std::uint64_t head = 0;       ///< the signature and the flags
+    std::size_t first_token = 0;  ///< among `pattern_tokens_`
   };
 
   void list_originals() {
     HashIndex index;
     std::vector<EntryId> invariants;
     std::pmr::vector<EntryId> original(catalog_.planning());  // empty while there is no repeat
-    classes_.members.reserve(entries_.heads.size());
+    const auto resolve = [&](EntryId id) { return original.empty() ? id : original[id]; };
+    classes_.members.resize(entries_.heads.size());
+    Classes::Member* next = classes_.members.data();
     for (const EntryId id : entries_.heads) {
       const Entry& entry = entries_[id];
+      next++->head = id;
       if (entry.has(Entry::varies)) [[likely]] {
-        classes_.members.push_back({id});
         continue;
       }
       Hash hash(entry.signature);
-      for (EntryId& operand : std::span(entries_.edges).subspan(entry.first_operand, entry.arity)) {
-        if (!original.empty()) operand = original[operand];
-        hash.add(operand);
-      }
+      for (const EntryId operand : entries_.operands(id)) hash.add(resolve(operand));
       const std::uint32_t known = index.find(hash, [&](std::uint32_t number) {
         const EntryId other = invariants[number];
         return entries_[other].signature == entry.signature &&
                entries_.is_active(other) == entries_.is_active(id) &&
-               std::ranges::equal(entries_.operands(other), entries_.operands(id));
+               std::ranges::equal(entries_.operands(other), entries_.operands(id), {}, resolve, resolve);
       });
       if (known == HashIndex::absent) {
         index.add(hash);
         invariants.push_back(id);
-        classes_.members.push_back({id});
         continue;
       }
+      --next;
       if (original.empty()) {
         original.resize(entries_.size());
         std::iota(original.begin(), original.end(), 0);
@@ -81,16 +83,22 @@ class Classifier {
         classes_.repeats.push_back({id + k, original[id + k] = invariants[known] + k});
       }
     }
-    if (classes_.repeats.empty()) return;
-    for (EntryId& operand : entries_.edges) operand = original[operand];
+    classes_.members.resize(static_cast<std::size_t>(next - classes_.members.data()));
+    if (!original.empty()) entries_.redirect(original);
+  }
+
+  bool may_be_weight(EntryId id) const {
+    return entries_[id].has(Entry::parameter) ||
+           (classes_.uses[id] >= 4 && catalog_.bytes(entries_[id].type) >= 1 << 14);
   }
 
   /// Whether a batch should share this very operand, rather than gather one for each op.
-  bool is_weight(const Op& op, EntryId operand) const {
-    const Entry& entry = entries_[operand];
-    return entry.has(Entry::parameter) ||
-           (classes_.uses[operand] >= 4 && catalog_.bytes(entry.type) >= 1 << 14 &&
-            (!entry.has(Entry::varies) || op.has(Op::multiplies)));
+  bool is_weight(EntryId head, std::size_t position) const {
+    const Op& op = *catalog_.signature(entries_[head].signature).op;
+    if (!entries_[head].has(Entry::varies) || op.has(Op::stacks)) return false;
+    const EntryId operand = entries_.operands(head)[position];
+    return (op.shared_operands & operand_bit(position)) != 0 ||
+           (may_be_weight(operand) && (!entries_[operand].has(Entry::varies) || op.has(Op::multiplies)));
   }
 
   std::uint32_t flags_of(EntryId id) const {
@@ -99,107 +107,107 @@ class Classifier {
            (stored ? Entry::stored : 0U);
   }
 
-  ClassId assign(EntryId id) {
-    const Entry& entry = entries_[id];
-    const EntryId* const operands = entries_.operands(id).data();
-    // Most ops are like the last with their signature and last operand, if that is a parameter.
-    const EntryId last = entry.arity > 0 ? operands[entry.arity - 1] : id;
-    const Hash hash(entry.signature, entries_[last].has(Entry::parameter) ? last : 0,
-                    entry.arity > 0 ? facts_[operands[0]].anchor : 0);
-    ClassId& guess = guesses_[hash.value() % guesses_.size()];
-    if (guess == Classes::none || !belongs(id, guess)) guess = find_class(id);
-
-    const ClassId found = guess;
-    const OpClass& op_class = classes_.all[found];
-    for (const std::uint32_t i : op_class.others) add_need(found, facts_[operands[i]].op_class);
-    const Facts facts{found, op_class.heavy ? found + 1 : kinds_[found].anchor};
-    for (std::uint32_t k = 0; k < op_class.outputs; ++k) facts_[id + k] = facts;
+  /// Gives the op's pattern.
+  std::uint32_t assign(EntryId id) {
+    const std::span<const EntryId> operands = entries_.operands(id);
+    const Token* const tokens = tokens_.data();
+    const std::uint64_t head = std::uint64_t{flags_of(id)} << 32 | entries_[id].signature;
+    Hash hash(head + (head >> 20));
+    for (const EntryId operand : operands) hash.add(tokens[operand]);
+    std::uint32_t found = pattern_index_.find(hash, [&](std::uint32_t other) {
+      if (keys_[other].head != head) return false;
+      const Token* expected = pattern_tokens_.data() + keys_[other].first_token;
+      return std::ranges::all_of(operands, [&](EntryId operand) { return tokens[operand] == *expected++; });
+    });
+    if (found == HashIndex::absent) [[unlikely]] {
+      found = add_pattern(id);
+    }
+    const ClassId own = classes_.patterns[found].op_class;
+    for (std::uint32_t k = 0; k < classes_.all[own].outputs; ++k) {
+      class_of_[id + k] = own;
+      if (tokens_[id + k] == plain_leaf) tokens_[id + k] = kinds_[own].first_token + k;
+    }
     return found;
   }
 
-  bool belongs(EntryId id, ClassId candidate) const {
-    const Kind& kind = kinds_[candidate];
-    if (kind.signature != entries_[id].signature || kind.flags != flags_of(id)) return false;
-    const OpClass& op_class = classes_.all[candidate];
-    const EntryId* const operands = entries_.operands(id).data();
-    for (const std::uint32_t i : op_class.weights) {
-      if (operands[i] != kind.operands[i]) return false;
+  [[gnu::noinline]] std::uint32_t add_pattern(EntryId id) {
+    const std::span<const EntryId> operands = entries_.operands(id);
+    const std::uint64_t head = std::uint64_t{flags_of(id)} << 32 | entries_[id].signature;
+    Classes::Pattern pattern{find_class(id), {}};
+    keys_.push_back({head, pattern_tokens_.size()});
+    Hash hash(head + (head >> 20));
+    std::vector<ClassId>& needs = classes_.needs[pattern.op_class];
+    for (std::uint32_t i = 0; i < operands.size(); ++i) {
+      // What an op must share gets a token of its own now, so that no other can pass for it.
+      if (is_weight(id, i)) tokens_[operands[i]] = entry_token + operands[i];
     }
-    std::uint32_t anchor = 0;
-    for (const std::uint32_t i : op_class.others) {
-      // Whether an operand is a weight depends on nothing but itself and the signature.
-      if (operands[i] != kind.operands[i] && kind.may_share && is_weight(*kind.op, operands[i])) {
-        return false;
-      }
-      anchor = std::max(anchor, facts_[operands[i]].anchor);
+    for (std::uint32_t i = 0; i < operands.size(); ++i) {
+      hash.add(pattern_tokens_.emplace_back(tokens_[operands[i]]));
+      const ClassId need = class_of_[operands[i]];
+      if (need == Classes::none) continue;
+      if (needs.empty() || needs.back() != need) needs.push_back(need);
+      if (classes_.all[need].invariant == classes_.all[pattern.op_class].invariant) pattern.awaited.push_back(i);
     }
-    return op_class.heavy || anchor == kind.anchor;
+    classes_.patterns.push_back(std::move(pattern));
+    return pattern_index_.add(hash);
   }
 
-  [[gnu::noinline]] ClassId find_class(EntryId id) {
+  ClassId find_class(EntryId id) {
     const std::span<const EntryId> operands = entries_.operands(id);
-    const SignatureId signature = entries_[id].signature;
-    const Op& op = *catalog_.signature(signature).op;
-    const bool varies = entries_[id].has(Entry::varies);
-    Kind kind{signature, flags_of(id), 0, varies && !op.has(Op::stacks), &op, operands.data()};
-    Hash hash(signature, kind.flags);
-    bool heavy = varies && op.has(Op::is_cell);
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      kind.anchor = std::max(kind.anchor, facts_[operands[i]].anchor);
-      if (!shares(kind, i)) continue;
-      heavy = true;
+    const Signature& signature = catalog_.signature(entries_[id].signature);
+    OpClass op_class{.example = id, .invariant = !entries_[id].has(Entry::varies)};
+    Kind kind{entries_[id].signature, flags_of(id), 0, next_token_};
+    Hash hash(kind.signature, kind.flags);
+    for (std::uint32_t i = 0; i < operands.size(); ++i) {
+      const ClassId source = class_of_[operands[i]];
+      if (source != Classes::none) kind.anchor = std::max(kind.anchor, kinds_[source].anchor);
+      if (!is_weight(id, i)) continue;
+      op_class.weights.push_back(i);
       hash.add(operands[i]);
     }
-    hash.add(heavy ? 0 : kind.anchor);
-    const ClassId found = index_.find(hash, [&](ClassId other) { return belongs(id, other); });
+    op_class.heavy = !op_class.weights.empty() || (!op_class.invariant && signature.op->has(Op::is_cell));
+    hash.add(op_class.heavy ? 0 : kind.anchor);
+    const ClassId found = class_index_.find(hash, [&](ClassId other) {
+      const std::span<const EntryId> others = entries_.operands(classes_.all[other].example);
+      return kinds_[other].signature == kind.signature && kinds_[other].flags == kind.flags &&
+             (op_class.heavy || kinds_[other].anchor == kind.anchor) &&
+             classes_.all[other].weights == op_class.weights &&
+             std::ranges::all_of(op_class.weights, [&](std::uint32_t i) { return operands[i] == others[i]; });
+    });
     if (found != HashIndex::absent) return found;
-    add_class(kind, {.example = id, .invariant = !varies, .heavy = heavy});
-    return index_.add(hash);
+
+    describe(signature, op_class);
+    if (op_class.heavy) kind.anchor = static_cast<std::uint32_t>(kinds_.size()) + 1;
+    next_token_ += op_class.outputs;
+    kinds_.push_back(kind);
+    classes_.all.push_back(std::move(op_class));
+    classes_.needs.emplace_back();
+    return class_index_.add(hash);
   }
 
-  bool shares(const Kind& kind, std::size_t i) const {
-    return kind.may_share &&
-           ((kind.op->shared_operands & operand_bit(i)) || is_weight(*kind.op, kind.operands[i]));
-  }
-
-  void add_class(const Kind& kind, OpClass op_class) {
-    const Signature& signature = catalog_.signature(kind.signature);
-    const Op& op = *kind.op;
+  void describe(const Signature& signature, OpClass& op_class) const {
+    const Op& op = *signature.op;
     op_class.outputs = static_cast<std::uint32_t>(signature.outputs.size());
     op_class.obstacle =
         op_class.invariant ? "it depends only on parameters and constants" : signature.obstacle;
     op_class.large = catalog_.bytes(signature.outputs[0]) >= 1 << 18;
-    op_class.worth_a_loop = op_class.heavy && op.has(Op::is_cell);
-    op_class.others.reserve(signature.arity);
-    for (std::uint32_t i = 0; i < signature.arity; ++i) {
-      const Entry& operand = entries_[kind.operands[i]];
-      const bool is_shared = shares(kind, i);
-      if (is_shared) op_class.weights.push_back(i);
-      if (!is_shared || !operand.has(Entry::leaf)) op_class.others.push_back(i);
-      op_class.worth_a_loop |= is_shared && !operand.has(Entry::varies) &&
-                               (op.has(Op::multiplies) || op.shared_operands != 0);
-    }
-    classes_.all.push_back(std::move(op_class));
-    classes_.needs.emplace_back();
-    kinds_.push_back(kind);
-  }
-
-  /// Looks for a repeat only among recent ones, which keeps the time linear and catches most.
-  void add_need(ClassId user, ClassId need) {
-    if (need == Classes::none) return;
-    const std::uint64_t pair = std::uint64_t{user} << 32 | need;
-    if (std::exchange(recent_needs_[(user * 29 + need) % recent_needs_.size()], pair) != pair) {
-      classes_.needs[user].push_back(need);
-    }
+    const auto is_fixed = [&](std::uint32_t i) {
+      return !entries_[entries_.operands(op_class.example)[i]].has(Entry::varies);
+    };
+    const bool multiplies = op.has(Op::multiplies) || op.shared_operands != 0;
+    op_class.worth_a_loop = (op_class.heavy && op.has(Op::is_cell)) ||
+                            (multiplies && std::ranges::any_of(op_class.weights, is_fixed));
   }
 
   const Catalog& catalog_;
   Entries& entries_;
-  std::pmr::vector<Facts> facts_;
-  HashIndex index_;
-  std::vector<Kind> kinds_;  ///< by class
-  std::array<std::uint64_t, 512> recent_needs_;
-  std::array<ClassId, 256> guesses_;
+  std::pmr::vector<Token> tokens_;      ///< by entry
+  std::pmr::vector<ClassId> class_of_;  ///< by entry
+  Token next_token_ = plain_leaf + 1;
+  HashIndex class_index_, pattern_index_;
+  std::vector<Kind> kinds_;       ///< by class
+  std::vector<PatternKey> keys_;  ///< by pattern
+  std::vector<Token> pattern_tokens_;
   Classes classes_;
 };
 

@@ -10,9 +10,8 @@ using ClassId = std::uint32_t;
 struct OpClass {
   EntryId example = 0;
   std::uint32_t outputs = 0;
-  /// Positions among the operands. A leaf that all its ops have in common is a weight and no more;
-  /// a computed one is in both lists.
-  std::vector<std::uint32_t> weights = {}, others = {};
+  /// The positions of the operands that all its ops have in common.
+  std::vector<std::uint32_t> weights = {};
   /// Why its ops must run one by one, or null.
   const char* obstacle = nullptr;
   /// It depends on parameters and constants alone.
@@ -34,14 +33,21 @@ struct Repeat {
 
 struct Classes {
   static constexpr ClassId none = ~ClassId{0};
+  /// Ops of one class whose operands come from the same outputs of the same classes. Most of what
+  /// there is to find out about an op is found once for its pattern.
+  struct Pattern {
+    ClassId op_class = 0;
+    std::vector<std::uint32_t> awaited;  ///< the positions of the operands that decide when it runs
+  };
   struct Member {
     EntryId head = 0;
-    ClassId op_class = 0;
+    std::uint32_t pattern = 0;
   };
 
   explicit Classes(std::pmr::memory_resource* memory) : members(memory), uses(memory) {}
 
   std::vector<OpClass> all;
+  std::vector<Pattern> patterns;
   std::pmr::vector<Member> members;  ///< the ops but for repeats, in the request's order
   /// For each class, those that make its operands, perhaps more than once.
   std::vector<std::vector<ClassId>> needs;

@@ -4,13 +4,19 @@
 namespace ebb::detail {
 
 Entries::Entries(const Catalog& catalog, const Request& request)
-    : edges(request.edges.size(), catalog.planning()),
+    : 
       heads(request.heads),
       loss(request.loss),
-      all_(request.entries),
+      all_(request.entries), edges_(request.edges), redirected_(catalog.planning()),
       active_(request.has_cuts ? all_.size() : 0, catalog.planning()) {
-  std::ranges::copy(request.edges, edges.data());
+  
   if (request.has_cuts) find_active(catalog);
+}
+
+void Entries::redirect(std::span<const EntryId> original) {
+  redirected_.resize(edges_.size());
+  std::ranges::transform(edges_, redirected_.begin(), [&](EntryId id) { return original[id]; });
+  edges_ = redirected_;
 }
 
 /// Exactly, because a batch must not mix nodes that get a gradient with nodes that get none: zero

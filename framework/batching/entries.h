@@ -12,7 +12,7 @@ class Entries {
   EntryId size() const { return static_cast<EntryId>(all_.size()); }
   const Entry& operator[](EntryId id) const { return all_[id]; }
   std::span<const EntryId> operands(EntryId head) const {
-    return {edges.data() + all_[head].first_operand, all_[head].arity};
+    return {edges_.data() + all_[head].first_operand, all_[head].arity};
   }
   /// Whether gradients flow from the loss through this op, or to this leaf, and on to a parameter.
   bool is_active(EntryId head) const {
@@ -26,8 +26,10 @@ class Entries {
     return true;
   }
 
-  /// A copy, which batching points at the first of equal values.
-  std::pmr::vector<EntryId> edges;
+  std::span<const EntryId> edges() const { return edges_; }
+  /// Has each operand replaced by `original[operand]`.
+  void redirect(std::span<const EntryId> original);
+
   std::span<const EntryId> heads;
   EntryId loss;
 
@@ -35,6 +37,8 @@ class Entries {
   void find_active(const Catalog& catalog);
 
   std::span<const Entry> all_;
+  std::span<const EntryId> edges_;
+  std::pmr::vector<EntryId> redirected_;
   std::pmr::vector<std::uint16_t> active_;  ///< empty if nothing cuts a gradient
 };
 

@@ -35,7 +35,8 @@ class RouteLowering {
       });
       links_ = connected_;
     }
-    terms_.resize(rows_);
+    if (route_.one_for_each && !route_.whole) return sum_tables(1);
+ terms_.resize(rows_);
     std::uint32_t most = 0;
     for (const Link& link : links_) most = std::max(most, ++terms_[link.to]);
     if (most == 0) return node_.constant(0);
@@ -84,17 +85,24 @@ class RouteLowering {
             static_cast<std::size_t>(pitch) * size_of(source.dtype)};
   }
 
-  Row address_of(const Link& link) {
-    if (link.kind == Link::Kind::back) {
-      return {first_open_buffer + link.source, static_cast<std::size_t>(link.row)};
+  /// Calls `visit(link, row)` with where each link's source lies.
+  template <class Visit>
+  void for_each_address(const Visit& visit) {
+    Link run{Link::Kind::binding};
+    Rows rows;
+    for (const Link link : links_) {
+      if (link.kind == Link::Kind::binding) {
+        const bool serves = node_.binding_layout(link.source) == layout_;
+        visit(link, serves ? Row{link.source, 0} : copy_of(link.source));
+        continue;
+      }
+      if (link.kind != run.kind || link.source != run.source) {
+        run = link;
+        rows = link.kind == Link::Kind::back ? Rows{first_open_buffer + link.source, 0, 1} : rows_of(link);
+      }
+      // A whole value has no pitch.
+      visit(link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link.row) * rows.pitch});
     }
-    if (link.kind == Link::Kind::binding) {
-      return node_.binding_layout(link.source) == layout_ ? Row{link.source, 0}
-                                                          : copy_of(link.source);
-    }
-    if (link.source != last_source_) turn_to(link);
-    const auto row = static_cast<std::size_t>(std::max(link.row, 0));
-    return {last_rows_.buffer, last_rows_.first + row * last_rows_.pitch};
   }
 
   [[gnu::noinline]] Row copy_of(std::uint32_t binding) {
@@ -102,13 +110,13 @@ class RouteLowering {
     return {targets_.emplace_back(value.buffer), value.byte_offset()};
   }
 
-  [[gnu::noinline]] void turn_to(const Link& link) {
-    const auto [place, is_new] = sources_.try_emplace(last_source_ = link.source);
+  [[gnu::noinline]] Rows rows_of(Link link) {
+    const auto [place, is_new] = sources_.try_emplace(link.source);
     if (is_new) {
       place->second = rows_of(link.source, link.row == whole_value);
       targets_.push_back(place->second.buffer);
     }
-    last_rows_ = place->second;
+    return place->second;
   }
 
   View sum_values() {
@@ -117,22 +125,22 @@ class RouteLowering {
     return sum;
   }
 
-  View sum_tables(std::uint32_t count) {
+  [[gnu::noinline]] View sum_tables(std::uint32_t count) {
     if (!route_.feedback && row_shape_.rank() >= 3) {
       layout_ = layout_of(value_of(route_.links[0])).value_or(Layout::row_major);
     }
-    Row zeros;
-    if (links_.size() < count * rows_) {
-      zeros.buffer = targets_.emplace_back(node_.zeros(Type{row_shape_, type_.dtype}.bytes()));
-    }
     const std::size_t first = node_.rows().size();
-    node_.rows().resize(first + count * rows_, zeros);
+    node_.rows().resize(first + count * rows_);
     Row* const rows = &node_.rows()[first];
+    if (links_.size() < count * rows_) {
+      const BufferId zeros = targets_.emplace_back(node_.zeros(Type{row_shape_, type_.dtype}.bytes()));
+      for (Row& row : std::span(rows, count * rows_)) row.buffer = zeros;
+    }
     if (count == 1) {
-      for (const Link& link : links_) rows[link.to] = address_of(link);
+      for_each_address([rows](Link link, Row row) { rows[link.to] = row; });
     } else {
       std::ranges::fill(terms_, 0);
-      for (const Link& link : links_) rows[terms_[link.to]++ * rows_ + link.to] = address_of(link);
+      for_each_address([rows, terms = terms_.data(), count = rows_](Link link, Row row) { rows[terms[link.to]++ * count + link.to] = row; });
     }
     std::vector<View> tables;
     for (std::size_t k = 0; k < count; ++k) {
@@ -153,9 +161,9 @@ class RouteLowering {
   View gather_terms() {
     const std::size_t first = node_.rows().size();
     node_.rows().resize(first + links_.size());
-    std::ranges::transform(links_, &node_.rows()[first],
-                           [&](const Link& link) { return address_of(link); });
-    return node_.computable(
+    Row* next = &node_.rows()[first];
+ for_each_address([&next](Link /*link*/, Row row) { *next++ = row; });
+return node_.computable(
         node_.table(first, links_.size(), targets_, {row_shape_.size()}, Layout::row_major));
   }
 
@@ -188,8 +196,7 @@ class RouteLowering {
   Shape row_shape_;
   Layout layout_ = Layout::row_major;
   std::unordered_map<NodeId, Rows> sources_;
-  NodeId last_source_ = no_node;
-  Rows last_rows_;
+  
 };
 
 void note_once(std::vector<BufferId>& list, BufferId buffer) {

@@ -41,6 +41,7 @@ struct Route {
   Routes* owner = nullptr;
   std::vector<Link> links = {};
   bool whole = false;  ///< the result is one row, with no batch axis
+  bool one_for_each = false;  ///< it is known to have one link for each row
   Feedback* feedback = nullptr;
   std::uint32_t reader = 0;                      ///< its place among the feedback's readers
   std::vector<std::uint32_t> back_sources = {};  ///< of its back links, each once

@@ -1,5 +1,6 @@
 // Records batches onto the planner's tape, with the routes that bring each its operands.
 #include <algorithm>
+#include <unordered_map>
 
 #include "framework/core_ops.h"
 #include "framework/planner/program.h"
@@ -19,7 +20,7 @@ class Recorder {
         tape_(*program.tape),
         routes_(*program.routes),
         places_(program.places),
-        wholes_(entries_.size(), no_node, graph.catalog().planning()) {}
+        wholes_(graph.catalog().planning()) {}
 
   void run() {
     for (EntryId id = 0; id < entries_.size(); ++id) {
@@ -61,8 +62,9 @@ class Recorder {
   NodeId whole(EntryId id) {
     const Place& place = places_[id];
     if (place.node() != no_node && place.row == whole_value) return place.source;
-    if (wholes_[id] != no_node) return wholes_[id];
-    return wholes_[id] = routes_.add(entries_[id].type, {.links = {place.link(0)}, .whole = true});
+    const auto [known, is_new] = wholes_.try_emplace(id);
+    if (is_new) known->second = routes_.add(entries_[id].type, {.links = {place.link(0)}, .whole = true});
+    return known->second;
   }
 
   void give_own_node(EntryId id) { settle({&id, 1}, 0, {whole(id)}); }
@@ -89,8 +91,8 @@ class Recorder {
     if (is_shared(i)) return {whole(lists_[0][i])};
     const TypeId type = routes_.batch_type(entries_[lists_[0][i]].type, ops_.size());
     if (is_whole_batch(i, type)) return {places_[lists_[0][i]].source, true};
-    Route route;
-    route.links.resize(ops_.size());
+    Route route{.one_for_each = true};
+ route.links.resize(ops_.size());
     for (std::uint32_t row = 0; row < ops_.size(); ++row) {
       route.links[row] = places_[lists_[row][i]].link(row);
     }
@@ -140,8 +142,8 @@ class Recorder {
   /// A stack is a route already.
   BatchValue record_stack() {
     const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));
-    Route route;
-    route.links.resize(ops_.size() * entries_[ops_[0]].arity);
+    Route route{.one_for_each = true};
+ route.links.resize(ops_.size() * entries_[ops_[0]].arity);
     std::uint32_t row = 0;
     for (const EntryId id : ops_) {
       for (const EntryId piece : entries_.operands(id)) {
@@ -291,7 +293,7 @@ class Recorder {
   Tape& tape_;
   Routes& routes_;
   std::pmr::vector<Place>& places_;
-  std::pmr::vector<NodeId> wholes_;  ///< by entry
+  std::pmr::unordered_map<EntryId, NodeId> wholes_;
 
   // The current batch.
   std::span<EntryId> ops_;

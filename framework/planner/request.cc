@@ -88,7 +88,7 @@ class Selector::Walk {
     add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
   }
 
-  [[gnu::always_inline]] void add_op(NodeId head, std::span<const NodeId> operands) {
+  void add_op(NodeId head, std::span<const NodeId> operands) {
     const SignatureId id = tape_[head].signature;
     const Signature& signature = tape_.catalog().signature(id);
     EntryId* const edges = edges_ + edge_count_;
@@ -126,7 +126,7 @@ class Selector::Walk {
     return false;
   }
 
-  [[gnu::always_inline]] void add_entry(NodeId id, Entry entry) {
+  void add_entry(NodeId id, Entry entry) {
     const Node& node = tape_[id];
     entry.type = node.type;
     if (node.value) {
@@ -138,14 +138,16 @@ class Selector::Walk {
     constexpr unsigned rare =
         Node::parameter | Node::channels_last | Node::worth_keeping | Node::held;
     Visit& visit = visits_[id];
-    if (node.has(rare) || visit.target == epoch_) entry.flags |= rare_flags(id);
+    if (node.has(rare) || visit.target == epoch_) [[unlikely]] {
+ entry.flags |= rare_flags(id);
+}
     visit.listed = epoch_;
     visit.entry = entry_count_;
     selector_.nodes_[entry_count_] = id;
     entries_[entry_count_++] = entry;
   }
 
-  [[gnu::noinline]] std::uint32_t rare_flags(NodeId id) {
+  std::uint32_t rare_flags(NodeId id) {
     const Node& node = tape_[id];
     std::uint32_t flags = 0;
     if (node.value && node.has(Node::channels_last)) flags |= Entry::channels_last;
@@ -155,7 +157,7 @@ class Selector::Walk {
     }
     if (node.has(Node::parameter)) flags |= Entry::parameter | bind_gradient(id);
     if (flags & (Entry::wanted | Entry::again | Entry::gradient)) {
-      selector_.request_.notable.push_back(entry_count_);
+      selector_.request_.notable.push_back(EntryId{entry_count_});
     }
     return flags;
   }
@@ -199,9 +201,14 @@ void Selector::begin(const Tape& tape) {
   bindings_.reserve(2 * nodes);
 }
 
+/// Flattened, so that the walk's counts stay in registers.
+[[gnu::flatten]] const Request& Selector::walk(const Tape& tape, std::span<const NodeId> targets, const Gradients* gradients) {
+  return Walk(*this, tape, gradients).run(targets);
+}
+
 const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets) {
   begin(tape);
-  return Walk(*this, tape, nullptr).run(targets);
+  return walk(tape, targets, nullptr);
 }
 
 const Request& Selector::backward(const Tape& tape, NodeId loss,
@@ -210,7 +217,7 @@ const Request& Selector::backward(const Tape& tape, NodeId loss,
   begin(tape);
   if (tape.has_cuts()) mark_gradient_paths(tape, loss);
   const Gradients gradients{bindings, only, lock};
-  return Walk(*this, tape, &gradients).run({&loss, 1});
+  return walk(tape, {&loss, 1}, &gradients);
 }
 
 /// Behind a cut such as detach, only values are needed, however trainable the nodes there are.

@@ -121,6 +121,7 @@ class Selector {
   };
 
   void begin(const Tape& tape);
+  const Request& walk(const Tape& tape, std::span<const NodeId> targets, const Gradients* gradients);
   void mark_gradient_paths(const Tape& tape, NodeId loss);
 
   Request request_;
