@@ -11,7 +11,6 @@
 #include "framework/packed_weights.h"
 #include "framework/plan_cache.h"
 
-
 namespace ebb::detail {
 
 class Tracer;
@@ -173,7 +172,7 @@ class GraphState final : private UpdateListener {
   void apply_buffer_updates();
 
   void gather_arguments(const CellCall& call);
-  
+
   Trace& trace_for(const CellCall& call);
   Trace& make_trace(const CellCall& call);
   CellResults call_inline(const CellCall& call);

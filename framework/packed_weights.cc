@@ -20,6 +20,7 @@ WeightCache::Copy PackedWeights::find(const void* weight, const Product& product
   for (auto slot = std::ranges::lower_bound(slots_, weight, {}, &Slot::weight);
        slot != slots_.end() && slot->weight == weight; ++slot) {
     if (slot->form != form || slot->model.expired() || !lies_in(*slot->parameter, weight)) continue;
+    if (slot->parameter->shared) return {};
     const std::uint64_t version = slot->parameter->version;
     return {slot->memory.data(), std::exchange(slot->version, version) == version};
   }
@@ -35,7 +36,7 @@ WeightCache::Copy PackedWeights::add(const void* weight, const Product& form, st
   const auto bound = std::ranges::find_if(bindings_.all(), [&](const ParameterBinding& binding) {
     return lies_in(*binding.parameter, weight);
   });
-  if (bound == bindings_.all().end()) return {};
+  if (bound == bindings_.all().end() || bound->parameter->shared) return {};
   const ParameterState& parameter = *bound->parameter;
   if (parameter.shared) return {};
   // Under a limit, a copy could take the room of something that the program cannot do without.

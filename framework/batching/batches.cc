@@ -31,7 +31,7 @@ struct OpGroup {
   std::int64_t source = 0;
   ClassId op_class = 0;
   std::uint32_t size = 0;
-  };
+};
 
 class Batcher {
  public:
@@ -67,7 +67,7 @@ class Batcher {
 
  private:
   void find_cycles() {
- last_groups_.assign(classes_.patterns.size(), no_group);
+    last_groups_.assign(classes_.patterns.size(), no_group);
     for (ClassId id = 0; id < classes_.all.size(); ++id) {
       const OpClass& op_class = classes_.all[id];
       const bool is_on_cycle = std::ranges::any_of(

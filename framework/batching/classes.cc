@@ -39,7 +39,8 @@ class Classifier {
     SignatureId signature = 0;
     std::uint32_t flags = 0;
     /// The latest heavy class that they descend from or are, counting from 1. It tells a
-    /// recurrence's tanh from the output layer's, which would otherwise seem part of the recurrence.
+    /// recurrence's tanh from the output layer's, which would otherwise seem part of the
+    /// recurrence.
     std::uint32_t anchor = 0;
     Token first_token = 0;
   };
@@ -67,7 +68,8 @@ class Classifier {
         const EntryId other = invariants[number];
         return entries_[other].signature == entry.signature &&
                entries_.is_active(other) == entries_.is_active(id) &&
-               std::ranges::equal(entries_.operands(other), entries_.operands(id), {}, resolve, resolve);
+               std::ranges::equal(entries_.operands(other), entries_.operands(id), {}, resolve,
+                                  resolve);
       });
       if (known == HashIndex::absent) {
         index.add(hash);
@@ -98,7 +100,8 @@ class Classifier {
     if (!entries_[head].has(Entry::varies) || op.has(Op::stacks)) return false;
     const EntryId operand = entries_.operands(head)[position];
     return (op.shared_operands & operand_bit(position)) != 0 ||
-           (may_be_weight(operand) && (!entries_[operand].has(Entry::varies) || op.has(Op::multiplies)));
+           (may_be_weight(operand) &&
+            (!entries_[operand].has(Entry::varies) || op.has(Op::multiplies)));
   }
 
   std::uint32_t flags_of(EntryId id) const {
@@ -117,7 +120,8 @@ class Classifier {
     std::uint32_t found = pattern_index_.find(hash, [&](std::uint32_t other) {
       if (keys_[other].head != head) return false;
       const Token* expected = pattern_tokens_.data() + keys_[other].first_token;
-      return std::ranges::all_of(operands, [&](EntryId operand) { return tokens[operand] == *expected++; });
+      return std::ranges::all_of(operands,
+                                 [&](EntryId operand) { return tokens[operand] == *expected++; });
     });
     if (found == HashIndex::absent) [[unlikely]] {
       found = add_pattern(id);
@@ -146,7 +150,8 @@ class Classifier {
       const ClassId need = class_of_[operands[i]];
       if (need == Classes::none) continue;
       if (needs.empty() || needs.back() != need) needs.push_back(need);
-      if (classes_.all[need].invariant == classes_.all[pattern.op_class].invariant) pattern.awaited.push_back(i);
+      if (classes_.all[need].invariant == classes_.all[pattern.op_class].invariant)
+        pattern.awaited.push_back(i);
     }
     classes_.patterns.push_back(std::move(pattern));
     return pattern_index_.add(hash);
@@ -165,14 +170,16 @@ class Classifier {
       op_class.weights.push_back(i);
       hash.add(operands[i]);
     }
-    op_class.heavy = !op_class.weights.empty() || (!op_class.invariant && signature.op->has(Op::is_cell));
+    op_class.heavy =
+        !op_class.weights.empty() || (!op_class.invariant && signature.op->has(Op::is_cell));
     hash.add(op_class.heavy ? 0 : kind.anchor);
     const ClassId found = class_index_.find(hash, [&](ClassId other) {
       const std::span<const EntryId> others = entries_.operands(classes_.all[other].example);
       return kinds_[other].signature == kind.signature && kinds_[other].flags == kind.flags &&
              (op_class.heavy || kinds_[other].anchor == kind.anchor) &&
              classes_.all[other].weights == op_class.weights &&
-             std::ranges::all_of(op_class.weights, [&](std::uint32_t i) { return operands[i] == others[i]; });
+             std::ranges::all_of(op_class.weights,
+                                 [&](std::uint32_t i) { return operands[i] == others[i]; });
     });
     if (found != HashIndex::absent) return found;
 

@@ -4,12 +4,12 @@
 namespace ebb::detail {
 
 Entries::Entries(const Catalog& catalog, const Request& request)
-    : 
-      heads(request.heads),
+    : heads(request.heads),
       loss(request.loss),
-      all_(request.entries), edges_(request.edges), redirected_(catalog.planning()),
+      all_(request.entries),
+      edges_(request.edges),
+      redirected_(catalog.planning()),
       active_(request.has_cuts ? all_.size() : 0, catalog.planning()) {
-  
   if (request.has_cuts) find_active(catalog);
 }
 

@@ -36,7 +36,7 @@ class RouteLowering {
       links_ = connected_;
     }
     if (route_.one_for_each && !route_.whole) return sum_tables(1);
- terms_.resize(rows_);
+    terms_.resize(rows_);
     std::uint32_t most = 0;
     for (const Link& link : links_) most = std::max(most, ++terms_[link.to]);
     if (most == 0) return node_.constant(0);
@@ -98,7 +98,8 @@ class RouteLowering {
       }
       if (link.kind != run.kind || link.source != run.source) {
         run = link;
-        rows = link.kind == Link::Kind::back ? Rows{first_open_buffer + link.source, 0, 1} : rows_of(link);
+        rows = link.kind == Link::Kind::back ? Rows{first_open_buffer + link.source, 0, 1}
+                                             : rows_of(link);
       }
       // A whole value has no pitch.
       visit(link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link.row) * rows.pitch});
@@ -133,14 +134,17 @@ class RouteLowering {
     node_.rows().resize(first + count * rows_);
     Row* const rows = &node_.rows()[first];
     if (links_.size() < count * rows_) {
-      const BufferId zeros = targets_.emplace_back(node_.zeros(Type{row_shape_, type_.dtype}.bytes()));
+      const BufferId zeros =
+          targets_.emplace_back(node_.zeros(Type{row_shape_, type_.dtype}.bytes()));
       for (Row& row : std::span(rows, count * rows_)) row.buffer = zeros;
     }
     if (count == 1) {
       for_each_address([rows](Link link, Row row) { rows[link.to] = row; });
     } else {
       std::ranges::fill(terms_, 0);
-      for_each_address([rows, terms = terms_.data(), count = rows_](Link link, Row row) { rows[terms[link.to]++ * count + link.to] = row; });
+      for_each_address([rows, terms = terms_.data(), count = rows_](Link link, Row row) {
+        rows[terms[link.to]++ * count + link.to] = row;
+      });
     }
     std::vector<View> tables;
     for (std::size_t k = 0; k < count; ++k) {
@@ -162,8 +166,8 @@ class RouteLowering {
     const std::size_t first = node_.rows().size();
     node_.rows().resize(first + links_.size());
     Row* next = &node_.rows()[first];
- for_each_address([&next](Link /*link*/, Row row) { *next++ = row; });
-return node_.computable(
+    for_each_address([&next](Link /*link*/, Row row) { *next++ = row; });
+    return node_.computable(
         node_.table(first, links_.size(), targets_, {row_shape_.size()}, Layout::row_major));
   }
 
@@ -196,7 +200,6 @@ return node_.computable(
   Shape row_shape_;
   Layout layout_ = Layout::row_major;
   std::unordered_map<NodeId, Rows> sources_;
-  
 };
 
 void note_once(std::vector<BufferId>& list, BufferId buffer) {

@@ -40,7 +40,7 @@ class Routes;
 struct Route {
   Routes* owner = nullptr;
   std::vector<Link> links = {};
-  bool whole = false;  ///< the result is one row, with no batch axis
+  bool whole = false;         ///< the result is one row, with no batch axis
   bool one_for_each = false;  ///< it is known to have one link for each row
   Feedback* feedback = nullptr;
   std::uint32_t reader = 0;                      ///< its place among the feedback's readers

@@ -63,7 +63,8 @@ class Recorder {
     const Place& place = places_[id];
     if (place.node() != no_node && place.row == whole_value) return place.source;
     const auto [known, is_new] = wholes_.try_emplace(id);
-    if (is_new) known->second = routes_.add(entries_[id].type, {.links = {place.link(0)}, .whole = true});
+    if (is_new)
+      known->second = routes_.add(entries_[id].type, {.links = {place.link(0)}, .whole = true});
     return known->second;
   }
 
@@ -92,7 +93,7 @@ class Recorder {
     const TypeId type = routes_.batch_type(entries_[lists_[0][i]].type, ops_.size());
     if (is_whole_batch(i, type)) return {places_[lists_[0][i]].source, true};
     Route route{.one_for_each = true};
- route.links.resize(ops_.size());
+    route.links.resize(ops_.size());
     for (std::uint32_t row = 0; row < ops_.size(); ++row) {
       route.links[row] = places_[lists_[row][i]].link(row);
     }
@@ -143,7 +144,7 @@ class Recorder {
   BatchValue record_stack() {
     const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));
     Route route{.one_for_each = true};
- route.links.resize(ops_.size() * entries_[ops_[0]].arity);
+    route.links.resize(ops_.size() * entries_[ops_[0]].arity);
     std::uint32_t row = 0;
     for (const EntryId id : ops_) {
       for (const EntryId piece : entries_.operands(id)) {

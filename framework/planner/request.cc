@@ -139,8 +139,8 @@ class Selector::Walk {
         Node::parameter | Node::channels_last | Node::worth_keeping | Node::held;
     Visit& visit = visits_[id];
     if (node.has(rare) || visit.target == epoch_) [[unlikely]] {
- entry.flags |= rare_flags(id);
-}
+      entry.flags |= rare_flags(id);
+    }
     visit.listed = epoch_;
     visit.entry = entry_count_;
     selector_.nodes_[entry_count_] = id;
@@ -202,7 +202,8 @@ void Selector::begin(const Tape& tape) {
 }
 
 /// Flattened, so that the walk's counts stay in registers.
-[[gnu::flatten]] const Request& Selector::walk(const Tape& tape, std::span<const NodeId> targets, const Gradients* gradients) {
+[[gnu::flatten]] const Request& Selector::walk(const Tape& tape, std::span<const NodeId> targets,
+                                               const Gradients* gradients) {
   return Walk(*this, tape, gradients).run(targets);
 }
 

@@ -121,7 +121,8 @@ class Selector {
   };
 
   void begin(const Tape& tape);
-  const Request& walk(const Tape& tape, std::span<const NodeId> targets, const Gradients* gradients);
+  const Request& walk(const Tape& tape, std::span<const NodeId> targets,
+                      const Gradients* gradients);
   void mark_gradient_paths(const Tape& tape, NodeId loss);
 
   Request request_;
