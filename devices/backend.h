@@ -129,6 +129,8 @@ class Backend {
   virtual std::unique_ptr<Kernel> prepare_loop(const Loop& /*loop*/, const Scratch& /*scratch*/) {
     return nullptr;
   }
+  /// The queue to which a user's kernel adds its work: a cudaStream_t, or null on a CPU.
+  virtual void* native_stream() { return nullptr; }
   /// Whether capture() can record.
   virtual bool can_capture() const { return false; }
   /// Records, without doing them, the Kernel::run calls that `work` makes. Each of those kernels

@@ -4,6 +4,7 @@
 
 #include <ebb/context.h>
 
+#include <map>
 #include <memory>
 
 #include "framework/hash_index.h"
@@ -86,8 +87,11 @@ class Catalog {
   /// For lists that die with the making of one plan.
   PlanningMemory* planning() const { return planning_.get(); }
 
+  /// A place for an op that is made at run time. It lasts as long as the signatures that name it.
+  std::shared_ptr<Op>& made_op(SignatureId key) { return made_ops_[key]; }
+
   /// Whether so much has gathered that the owner should start a new catalog when it can.
-  bool overgrown() const { return words_ > (1U << 22); }
+  bool overgrown() const { return words_ + 1024 * made_ops_.size() > (1U << 22); }
 
  private:
   SignatureId add_signature(Hash hash, const Op& op, Attributes attributes, std::size_t arity,
@@ -104,6 +108,7 @@ class Catalog {
   };
   std::vector<KnownType> types_;
   std::vector<Signature> signatures_;
+  std::map<SignatureId, std::shared_ptr<Op>> made_ops_;
   std::unique_ptr<PlanningMemory> planning_ = std::make_unique<PlanningMemory>();
 };
 

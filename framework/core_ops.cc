@@ -115,6 +115,9 @@ Expr cast(Operand x, DType dtype) {
                          .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
                          .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
                          .batch = Batching::same_op};
+  // A gradient check computes in f64, whatever floating type the model asks for.
+  const GraphState* graph = Tape::of(x.handle, op.name, x.where).graph();
+  if (graph && graph->private_random && is_floating(dtype)) dtype = DType::f64;
   if (type_of(x, op.name).dtype == dtype) return x;
   return record(op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }

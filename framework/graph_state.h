@@ -80,6 +80,10 @@ class GraphState final : private UpdateListener {
   // Cells (graph_cells.cc).
   CellResults call(const CellCall& call);
 
+  /// Fills in a trace that has its argument types, even while another is being made (tracer.cc).
+  void trace_apart(Trace& trace, const std::function<std::vector<Expr>(Tracer&)>& body,
+                   Location where);
+
   // Running (graph_run.cc).
   /// The node's elements on its device, in row-major order.
   const void* evaluate(NodeId id, const char* action, Location where);

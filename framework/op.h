@@ -96,6 +96,7 @@ struct Op {
     cannot_loop = 1 << 5,      ///< it lowers to something that a Loop cannot hold
     is_cell = 1 << 6,          ///< it is a Trace
     cannot_batch = 1 << 7,     ///< a cell with an op that cannot
+    surrogate = 1 << 15,       ///< its gradient is, by design, not the derivative of its value
     gives_indices = 1 << 8,    ///< from 0 up to, but not including, its first attribute
   };
 

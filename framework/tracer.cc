@@ -80,4 +80,13 @@ void Tracer::finish(std::span<const Expr> outputs) {
   define_op(trace_, tape.catalog());
 }
 
+void GraphState::trace_apart(Trace& trace, const std::function<std::vector<Expr>(Tracer&)>& body,
+                             Location where) {
+  Tracer tracer(catalog_, *this, trace, where);
+  const auto resume = [outer = tracer_](GraphState* graph) { graph->tracer_ = outer; };
+  const std::unique_ptr<GraphState, decltype(resume)> tracing(this, resume);
+  tracer_ = &tracer;
+  tracer.finish(body(tracer));
+}
+
 }  // namespace ebb::detail

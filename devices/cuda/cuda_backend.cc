@@ -80,6 +80,7 @@ class CudaBackend final : public Backend {
   std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& scratch) override {
     return make_loop_kernel(*this, stream_, parts_->queue, loop, scratch);
   }
+  void* native_stream() override { return stream_.get(); }
   bool can_capture() const override { return true; }
   std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
     const Use use(*this);

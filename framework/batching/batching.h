@@ -26,6 +26,7 @@ class Batching {
   Attributes attributes() const { return signature().attributes; }
   std::size_t inputs() const { return operands_.size(); }
   std::int64_t rows() const { return rows_; }
+  Routes& routes() const { return routes_; }
   /// The shapes for one op.
   const Shape& x_shape(std::size_t i = 0) const {
     return tape_.catalog().type(signature().operand_type(i)).shape;

@@ -126,6 +126,8 @@ class Annotator {
     } else if (step.kind == Step::Kind::call) {
       if (!inputs.empty()) work.shapes = to_string(inputs[0].view.shape) + " to " + work.shapes;
       std::visit(CallCost{work, inputs, output}, schedule_.primitives[step.primitive]);
+    } else if (step.kind == Step::Kind::custom) {
+      work.kernel = "custom kernel";
     }
     return work;
   }

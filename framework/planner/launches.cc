@@ -80,6 +80,7 @@ class Launcher {
       std::unique_ptr<Kernel> whole = backend.prepare_loop(loop, borrow);
       return whole ? std::move(whole) : stepwise_loop(backend, loop, borrow);
     }
+    if (step.kind == Step::Kind::custom) return schedule_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call)
       return backend.prepare(schedule_.primitives[step.primitive], borrow);
     Elementwise program = to_elementwise(schedule_, step);

@@ -237,4 +237,12 @@ void Lowering::call(const Primitive& primitive, std::initializer_list<View> inpu
   schedule_.primitives.push_back(primitive);
 }
 
+void Lowering::call(KernelMaker maker, std::span<const View> inputs, const View& output) {
+  Step& step = add_step(Step::Kind::custom, {}, output);
+  for (const View& input : inputs) schedule_.operands.insert(schedule_.operands.end() - 1, {input});
+  step.inputs = count(inputs);
+  step.primitive = count(schedule_.kernel_makers);
+  schedule_.kernel_makers.push_back(std::move(maker));
+}
+
 }  // namespace ebb::detail

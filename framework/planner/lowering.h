@@ -115,6 +115,8 @@ class Lowering {
   void copy(const View& to, const View& from);
   /// The operands must be as the primitive demands. If an input is empty, the result is zero.
   void call(const Primitive& primitive, std::initializer_list<View> inputs, const View& output);
+  /// Runs a kernel that is no primitive. It gets the inputs' addresses and then the output's.
+  void call(KernelMaker maker, std::span<const View> inputs, const View& output);
 
   /// Channels last if the first input that decides is so, as a chain of ops should keep one layout.
   Layout layout_like(std::span<const View> inputs, const Shape& shape) const;

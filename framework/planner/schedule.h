@@ -2,6 +2,8 @@
 #pragma once
 
 #include <algorithm>
+#include <functional>
+#include <memory>
 #include <memory_resource>
 
 #include "devices/loop.h"
@@ -45,6 +47,7 @@ struct Step {
     map,       ///< elementwise; all operands have the same shape
     call,      ///< any other primitive
     transfer,  ///< a dense copy from another device
+    custom,    ///< a user's kernel; `primitive` is its place in Schedule::kernel_makers
   };
   Kind kind = Kind::map;
   DeviceId device = 0;
@@ -55,6 +58,10 @@ struct Step {
   std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
   std::uint32_t node = 0;  ///< the program's node that it is for; of a fused map, the last
 };
+
+class Backend;
+class Kernel;
+using KernelMaker = std::function<std::unique_ptr<Kernel>(Backend&)>;
 
 struct ScheduledLoop {
   std::vector<Loop::Level> levels;
@@ -80,6 +87,7 @@ struct Schedule {
   std::vector<ScalarInstruction> code;
   std::vector<Primitive> primitives;
   std::vector<Row> rows;  ///< the plan takes them over
+  std::vector<KernelMaker> kernel_makers;
   std::vector<BufferId> targets;
   std::vector<ScheduledLoop> loops;
 

@@ -8,4 +8,5 @@ test('nodes', executable('nodes_test',
   dependencies: [library_test, op_table],
   override_options: ['optimization=0']), timeout: 600)
 
+subdir('checking')
 subdir('layers')

@@ -4,7 +4,6 @@
 #include <numeric>
 #include <random>
 #include <set>
-#include <sstream>
 
 #include "tools/op_table/table.h"
 
@@ -137,6 +136,12 @@ class RowChecker {
         expected_(row.reference(arrays_)) {}
 
   void run() {
+    if (context_.device().is_gpu()) {
+      const Context cpu({.device = "cpu", .threads = 1});
+      RowChecker reference(cpu, row_, faults_);
+      reference.check_floats(DType::f64, true, Layout::dense);
+      gradients_ = reference.gradients_;
+    }
     for (const bool plain : {false, true}) {
       for (const DType dtype : {DType::f64, DType::f32, DType::bf16, DType::f16}) {
         check_floats(dtype, plain, Layout::dense);
@@ -173,7 +178,7 @@ class RowChecker {
     note(setting + ", value", difference(numbers(y), expected.values, allowed));
   }
 
-  /// The first call's gradients, which finite differences vouch for, serve for all later ones.
+  /// The first gradients, which are the CPU's in f64, serve for all later calls.
   void check_floats(DType dtype, bool plain, Layout layout) {
     const std::string setting = setting_name(dtype, layout) + (plain ? ", no passes" : "");
     const Case operands(context_, row_, arrays_, layout, dtype == DType::f64 ? dtype : DType::f32);
@@ -219,10 +224,15 @@ class RowChecker {
     if (smooth == Smooth::flat || !has_elements) return;
     const Case operands(context_, row_, arrays_, Layout::dense, DType::f64);
     const auto check = [&](const std::string& order, const std::function<Expr(Graph&)>& loss) {
-      const GradientReport report = check_gradients(
-          operands.model(), loss, {.max_elements = context_.device().is_gpu() ? 8 : 64});
-      if (!report.passed())
-        note(order + " derivatives", (std::ostringstream() << '\n' << report).str());
+      const GradientReport report =
+          check_gradients(operands.model(), loss,
+                          {.max_elements = context_.device().is_gpu() ? 8 : 32,
+                           .relative_tolerance = 1e-5,
+                           .inputs = false,
+                           .hold_cuts = false});
+      // A row is chosen to be smooth, so a kink must not excuse it.
+      const bool has_kinks = std::ranges::any_of(report.entries, &GradientReport::Entry::kinks);
+      if (!report.passed() || has_kinks) note(order + " derivatives", '\n' + report.table());
     };
     check("first", [&](Graph& graph) { return weighted_sum(graph, operands.result(graph)); });
 

@@ -13,6 +13,8 @@
 #include <ebb/convolution.h>
 #include <ebb/crf.h>
 #include <ebb/curves.h>
+#include <ebb/custom_op.h>
+#include <ebb/derivatives.h>
 #include <ebb/error.h>
 #include <ebb/factored_softmax.h>
 #include <ebb/graph.h>

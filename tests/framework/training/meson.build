@@ -1,5 +1,4 @@
 test('training', executable('training_test',
-  'gradient_check.cc',
   'initializers.cc',
   'model_files.cc',
   'optimizers.cc',

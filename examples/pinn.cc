@@ -1,0 +1,101 @@
+// A physics-informed network: it learns the temperature u(x, t) of a rod from the heat equation
+// u_t = u_xx / pi^2, with u(x, 0) = sin(pi x) and both ends at 0. The solution is exp(-t) sin(pi
+// x).
+#include <ebb/ebb.h>
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <random>
+
+#include "support/flags.h"
+#include "support/progress.h"
+
+namespace {
+
+using ebb::Expr;
+using std::numbers::pi;
+
+constexpr int width = 32, points = 128, epoch_steps = 1000;
+constexpr double peak_learning_rate = 1e-2;
+
+struct Network {
+  explicit Network(const ebb::Model& model)
+      : first(model.scope("first"), 2, width),
+        second(model.scope("second"), width, width),
+        output(model.scope("output"), width, 1) {}
+
+  /// Places and times [N, 1] to temperatures [N, 1].
+  Expr operator()(const Expr& x, const Expr& t) const {
+    return output(tanh(second(tanh(first(2 * ebb::concatenate({x, t}, 1) - 1)))));
+  }
+
+  /// How far it is from obeying the equation and the conditions. It never sees the solution.
+  Expr loss(const Expr& x, const Expr& t) const {
+    // Each temperature depends on its own point alone, so the sum's gradient holds all the slopes.
+    const std::vector<Expr> slopes = grad(sum((*this)(x, t)), {x, t});
+    const Expr residual = slopes[1] - grad(sum(slopes[0]), x) / (pi * pi);
+    const Expr zero = 0 * t;
+    return sum(square(residual) + square((*this)(x, zero) - sin(pi * x)) +
+               square((*this)(zero, t)) + square((*this)(zero + 1, t)));
+  }
+
+  ebb::Linear first, second, output;
+};
+
+void train(ebb::Graph& graph, const ebb::Model& model, const Network& network,
+           const example::Flags& flags) {
+  std::mt19937_64 random(flags.context.seed);
+  std::vector<float> values(points);
+  const auto draw = [&] {
+    for (float& value : values) value = std::uniform_real_distribution<float>()(random);
+    return graph.input({points, 1}, values);
+  };
+  ebb::Adam optimizer(model);
+  for (int epoch = 0; epoch < flags.epochs; ++epoch) {
+    example::Progress progress(fmt::format("epoch {}/{}", epoch + 1, flags.epochs), epoch_steps);
+    for (int step = 0; step < epoch_steps; ++step) {
+      const Expr x = draw(), t = draw(), loss = network.loss(x, t);
+      graph.backward(loss);
+      const double done = (epoch + static_cast<double>(step) / epoch_steps) / flags.epochs;
+      optimizer.set_learning_rate(peak_learning_rate * (1 - done));
+      optimizer.step();
+      progress.advance(1, loss.item());
+      graph.clear();
+    }
+  }
+}
+
+/// On a grid over the unit square.
+double largest_error(ebb::Graph& graph, const Network& network) {
+  constexpr int intervals = 50;
+  std::vector<double> xs, ts;
+  for (int i = 0; i <= intervals; ++i) {
+    for (int j = 0; j <= intervals; ++j) {
+      xs.push_back(static_cast<double>(i) / intervals);
+      ts.push_back(static_cast<double>(j) / intervals);
+    }
+  }
+  const Expr x = graph.input({xs.size(), 1}, xs), t = graph.input({ts.size(), 1}, ts);
+  return max(abs(network(x, t) - exp(-t) * sin(pi * x))).item();
+}
+
+void program(const example::Flags& flags) {
+  const ebb::Context context(flags.context);
+  fmt::print(stderr, "{}: {}\n", context.device().name(), context.reason());
+  const ebb::Model model(context);
+  const Network network(model);
+  if (!flags.load.empty()) ebb::load(flags.load, model);
+  ebb::Graph graph(context);
+  train(graph, model, network, flags);
+  if (!flags.save.empty()) ebb::save(flags.save, model);
+  fmt::print("largest_error={:.5f}\n", largest_error(graph, network));
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  return example::run(argc, argv, "Solves the heat equation with a physics-informed network.",
+                      {.data = {}, .epochs = 4}, program);
+}

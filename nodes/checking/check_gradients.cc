@@ -1,0 +1,232 @@
+// Checks a whole model's gradients in f64, and narrows down if they do not agree.
+//
+// The loss is recorded once. Finite differences record those same nodes again on other values, so
+// dropout's masks, the user's control flow and whatever lies behind a cut all stay as they were.
+#include <ebb/check_gradients.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "framework/graph_state.h"
+#include "nodes/checking/narrowing.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+/// A parameter, or the inputs of one line.
+struct GradientSource {
+  std::string name;
+  std::vector<NodeId> nodes;
+  std::optional<Parameter> copy = {};
+};
+
+bool are_finite(std::span<const double> values) {
+  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
+}
+
+bool are_alike(std::span<const double> a, std::span<const double> b, double tolerance) {
+  double largest = 0, gap = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    largest = std::max(largest, std::abs(a[i]));
+    gap = std::max(gap, std::abs(a[i] - b[i]));
+  }
+  return gap <= tolerance * (1 + largest);
+}
+
+class GradientChecker {
+ public:
+  GradientChecker(const Scope& scope, const GradientCheckOptions& options)
+      : options_(options),
+        copies_(scope.state().context(), {.dtype = DType::f64}),
+        graph_(scope.state().context(), {.precision = DType::f64}),
+        tape_(graph_.state().tape()) {
+    graph_.state().private_random = RandomStream{options.seed};
+    for (const Parameter& original : scope.parameters()) {
+      if (!original.trainable() || original.shape().size() == 0) continue;
+      const Parameter copy = copies_.add(original.name(), original.shape(), init::constant(0),
+                                         {.device = original.device()});
+      copy.set(original.value().to_vector<double>());
+      graph_.state().substitutes[&original.state()] = &copy.state();
+      sources_.push_back({original.name(), {graph_.parameter(original).handle().index}, copy});
+    }
+  }
+
+  GradientReport run(const std::function<Expr(Graph&)>& function) {
+    const Expr loss = function(graph_);
+    const NodeId id = tape_.id_of(loss.handle(), "check_gradients", {});
+    graph_.state().check_differentiable(id, "check_gradients", tape_.location(id));
+    const NodeId flat = flatten_loss(tape_, id), held_end = options_.hold_cuts ? tape_.size() : 0;
+    const FlatGraph first(tape_, flat, held_end);
+    if (options_.inputs) add_inputs(first);
+    if (sources_.empty())
+      fail("check_gradients: there is no trainable parameter or input to check");
+
+    check(first, loss, 1);
+    if (options_.order == 2 && report_.passed()) {
+      const Expr slope = weighted_gradients(tape_.expr(flat));
+      check(FlatGraph(tape_, slope.handle().index, held_end), slope, 2);
+    }
+    return std::move(report_);
+  }
+
+ private:
+  void add_inputs(const FlatGraph& graph) {
+    std::map<std::string, std::size_t> places;
+    for (NodeId id = 0; id <= graph.loss(); ++id) {
+      const Type& type = tape_.type(id);
+      if (!tape_[id].has(Node::input) || tape_[id].has(Node::constant) || !graph.is_reached(id) ||
+          type.dtype != DType::f64 || type.shape.size() == 0) {
+        continue;
+      }
+      const std::string name = "input" + suffix(tape_.location(id));
+      const auto [place, is_new] = places.try_emplace(name, sources_.size());
+      if (is_new) sources_.push_back({name, {}});
+      sources_[place->second].nodes.push_back(id);
+    }
+  }
+
+  std::vector<Expr> expressions(bool only_inputs) const {
+    std::vector<Expr> all;
+    for (const GradientSource& source : sources_) {
+      if (only_inputs && source.copy) continue;
+      for (const NodeId id : source.nodes) all.push_back(tape_.expr(id));
+    }
+    return all;
+  }
+
+  /// Its gradient is the Hessian times a random vector.
+  Expr weighted_gradients(const Expr& loss) {
+    std::vector<Expr> terms;
+    for (const Expr& gradient : grad(loss, expressions(false))) {
+      std::vector<double> weights(static_cast<std::size_t>(gradient.shape().size()));
+      for (std::size_t i = 0; i < weights.size(); ++i) {
+        weights[i] = 2 * check_draw(~options_.seed, terms.size(), i) - 1;
+      }
+      const Expr vector = graph_.input(gradient.shape(), weights, {.device = gradient.device()});
+      terms.push_back(to_device(sum(gradient * vector), loss.device()));
+    }
+    return sum(terms);
+  }
+
+  /// Of all sources, end to end. Parameters get theirs as in training: batched and fused.
+  std::vector<double> analytic_gradient(const Expr& loss, int order) {
+    std::vector<double> all;
+    for (const Parameter& copy : copies_.parameters()) copy.state().drop_gradient();
+    graph_.backward(loss, {.only = copies_});
+    for (const Parameter& copy : copies_.parameters()) {
+      const std::vector<double> gradient = copy.gradient().to_vector<double>();
+      all.insert(all.end(), gradient.begin(), gradient.end());
+      if (order == 1 && std::ranges::count(gradient, 0.0) == std::ssize(gradient)) {
+        report_.without_gradient.push_back(copy.name());
+      }
+    }
+    for (const Expr& gradient : input_gradients(loss)) {
+      const std::vector<double> values = gradient.to_vector<double>();
+      all.insert(all.end(), values.begin(), values.end());
+    }
+    return all;
+  }
+
+  /// Training does not need these, so an op that only prepares data may well have no rule.
+  std::vector<Expr> input_gradients(const Expr& loss) {
+    const std::vector<Expr> inputs = expressions(true);
+    try {
+      return inputs.empty() ? inputs : grad(loss, inputs);
+    } catch (const Error& error) {
+      if (copies_.parameters().empty()) throw;
+      report_.notes.push_back(fmt::format("the inputs are not checked: {}", error.what()));
+      std::erase_if(sources_, [](const GradientSource& source) { return !source.copy; });
+      return {};
+    }
+  }
+
+  void check(const FlatGraph& graph, const Expr& loss, int order) {
+    const std::vector<double> gradient = analytic_gradient(loss, order);
+    std::vector<NodeId> leaves, suspects;
+    for (const Expr& leaf : expressions(false)) leaves.push_back(leaf.handle().index);
+    const Seed seed{graph.loss(), fill(tape_, tape_[graph.loss()].type, 1).handle().index};
+    Differences whole(graph, leaves, graph.between(leaves, graph.head(graph.loss())), {seed},
+                      options_);
+    const bool has_value = std::isfinite(loss.item());
+    if (!has_value) report_.notes.push_back(fmt::format("the loss is {}", loss.item()));
+
+    std::vector<std::pair<std::size_t, ElementRange>> doubtful;  // by entry
+    bool has_pole = false;
+    std::size_t next = 0;
+    for (const GradientSource& source : sources_) {
+      const ElementRange range{whole.range_of(next).first,
+                               whole.range_of(next + source.nodes.size() - 1).end};
+      next += source.nodes.size();
+      const Finding finding =
+          whole.examine(gradient, range, static_cast<std::size_t>(options_.max_elements));
+      const bool is_finite = are_finite(std::span(gradient).subspan(range.first, range.size()));
+      has_pole |= source.copy && !is_finite;
+      if (finding.doubtful) {
+        doubtful.emplace_back(report_.entries.size(), range);
+        suspects.insert(suspects.end(), source.nodes.begin(), source.nodes.end());
+      }
+      report_.entries.push_back({source.name, static_cast<std::int64_t>(range.size()), order,
+                                 has_value && !finding.wrong && (is_finite || !source.copy),
+                                 finding.checks, finding.kinks, finding.worst});
+    }
+    if (suspects.empty() || !has_value) return;
+
+    const Narrowing narrowing = narrow_down(graph, suspects, !has_pole, options_);
+    if ((report_.culprit = narrowing.culprit)) {
+      report_.culprit->order = order;
+    } else if (!has_pole) {
+      judge_without_culprit(doubtful, gradient, whole.gradient_by_rules(), narrowing.met_kinks);
+    }
+  }
+
+  /// Kinks can add up to something smooth, as in relu(x) - relu(-x) at 0. So where there are any,
+  /// right rules, rightly combined, are all that can be asked for.
+  void judge_without_culprit(std::span<const std::pair<std::size_t, ElementRange>> doubtful,
+                             std::span<const double> gradient, std::span<const double> by_rules,
+                             bool met_kinks) {
+    for (const auto& [place, range] : doubtful) {
+      GradientReport::Entry& entry = report_.entries[place];
+      if (!are_alike(gradient.subspan(range.first, range.size()),
+                     by_rules.subspan(range.first, range.size()), options_.absolute_tolerance)) {
+        entry.passed = false;
+      } else if (!entry.passed && met_kinks) {
+        entry.passed = true;
+        ++entry.kinks;
+      }
+    }
+    if (report_.passed()) return;
+    report_.notes.emplace_back(
+        "no gradient rule is wrong on its own; look for a cut, a parameter that a composed op uses "
+        "without taking it as an operand, or a kernel that mishandles batches");
+  }
+
+  const GradientCheckOptions& options_;
+  Model copies_;
+  Graph graph_;
+  Tape& tape_;
+  std::vector<GradientSource> sources_;  ///< parameters first
+  GradientReport report_;
+};
+
+}  // namespace
+}  // namespace detail
+
+GradientReport check_gradients(const Scope& scope, const std::function<Expr(Graph&)>& loss,
+                               const GradientCheckOptions& options) {
+  const auto require = [](bool holds, const char* what) {
+    if (!holds) detail::fail("check_gradients: {}", what);
+  };
+  require(static_cast<bool>(loss), "the loss function is empty");
+  require(options.step > 0 && std::isfinite(options.step), "the step must be positive");
+  require(options.relative_tolerance >= 0 && options.absolute_tolerance >= 0,
+          "the tolerances must be at least 0");
+  require(options.max_elements >= 0 && options.projections >= 0 &&
+              (options.max_elements > 0 || options.projections > 0),
+          "max_elements and projections must be at least 0, and one of them positive");
+  require(options.order == 1 || options.order == 2, "the order must be 1 or 2");
+  detail::require_parameters(scope, "check_gradients");
+  return detail::GradientChecker(scope, options).run(loss);
+}
+
+}  // namespace ebb

@@ -1,0 +1,105 @@
+// A gradient check's report as a table and as JSON.
+#include <ebb/check_gradients.h>
+
+#include <algorithm>
+#include <cmath>
+#include <ostream>
+
+#include "framework/tape.h"
+#include "nodes/checking/json_text.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+std::string shape_text(const Shape& shape) { return to_string(shape); }
+
+std::string position_text(std::int64_t index, const Shape& shape) {
+  Shape position = shape;
+  for (int axis = shape.rank(); axis-- > 0; index /= shape[axis])
+    position[axis] = index % shape[axis];
+  return to_string(position);
+}
+
+std::string culprit_text(const GradientReport::Culprit& culprit) {
+  const GradientReport::Element& worst = culprit.worst;
+  return fmt::format(
+      "first wrong gradient{}: {}{}\n  operands {}, result {}\n"
+      "  operand {}, element {}: analytic {:.9g}, numeric {:.9g}\n",
+      culprit.order == 2 ? " among the second derivatives" : "", culprit.op, suffix(culprit.where),
+      comma_separated(culprit.operand_shapes, shape_text), culprit.result_shape, culprit.operand,
+      position_text(worst.index,
+                    culprit.operand_shapes.at(static_cast<std::size_t>(culprit.operand))),
+      worst.analytic, worst.numeric);
+}
+
+std::string element_json(const GradientReport::Element& element) {
+  const auto number = [](double value) -> std::string {
+    if (std::isnan(value)) return "\"nan\"";
+    return std::isinf(value) ? fmt::format("\"{}\"", value) : fmt::format("{}", value);
+  };
+  return fmt::format(R"({{"index": {}, "analytic": {}, "numeric": {}}})", element.index,
+                     number(element.analytic), number(element.numeric));
+}
+
+std::string entry_json(const GradientReport::Entry& entry) {
+  return fmt::format(
+      R"({{"name": {}, "size": {}, "order": {}, "passed": {}, "checks": {}, "kinks": {}, "worst": {}}})",
+      quoted_for_json(entry.name), entry.size, entry.order, entry.passed, entry.checks, entry.kinks,
+      element_json(entry.worst));
+}
+
+std::string culprit_json(const GradientReport::Culprit& culprit) {
+  return fmt::format(R"({{"op": {}, "file": {}, "line": {}, "order": {}, "operand": {}, )"
+                     R"("operand_shapes": [{}], "result_shape": {}, "worst": {}}})",
+                     quoted_for_json(culprit.op),
+                     quoted_for_json(culprit.where.file ? culprit.where.file : ""),
+                     culprit.where.line, culprit.order, culprit.operand,
+                     comma_separated(culprit.operand_shapes, shape_text), culprit.result_shape,
+                     element_json(culprit.worst));
+}
+
+}  // namespace
+
+bool GradientReport::passed() const {
+  return !culprit && std::ranges::all_of(entries, &Entry::passed);
+}
+
+std::string GradientReport::table() const {
+  std::size_t width = 11;
+  for (const Entry& entry : entries) width = std::max(width, entry.name.size());
+  const auto row = [&](const auto&... cells) {
+    return fmt::format("{:6}  {}  {:>5}  {:>6}  {:>5}  {:>10}  {:>15}  {:>15}\n", cells...);
+  };
+  const auto padded = [&](const std::string& name) { return fmt::format("{:{}}", name, width); };
+  std::string text =
+      row("", padded("gradient of"), "order", "checks", "kinks", "worst", "analytic", "numeric");
+  for (const Entry& entry : entries) {
+    const Element& worst = entry.worst;
+    const char* verdict = !entry.passed ? "FAILED" : entry.kinks < entry.checks ? "ok" : "kinks";
+    text += row(verdict, padded(entry.name), entry.order, entry.checks, entry.kinks,
+                worst.index < 0 ? "projection" : std::to_string(worst.index),
+                fmt::format("{:.8g}", worst.analytic), fmt::format("{:.8g}", worst.numeric));
+  }
+  if (!without_gradient.empty()) {
+    text += "no gradient: " + comma_separated(without_gradient, std::identity()) + '\n';
+  }
+  for (const std::string& note : notes) text += note + '\n';
+  if (culprit) text += culprit_text(*culprit);
+  return text + (passed() ? "passed\n" : "FAILED\n");
+}
+
+std::string GradientReport::json() const {
+  return fmt::format(
+      R"({{"passed": {}, "entries": [{}], "culprit": {}, "without_gradient": [{}], "notes": [{}]}})",
+      passed(), comma_separated(entries, entry_json), culprit ? culprit_json(*culprit) : "null",
+      comma_separated(without_gradient, quoted_for_json), comma_separated(notes, quoted_for_json));
+}
+
+std::ostream& operator<<(std::ostream& out, const GradientReport& report) {
+  return out << report.table();
+}
+
+}  // namespace ebb

@@ -1,0 +1,35 @@
+// What the three kinds of custom op have in common.
+#pragma once
+
+#include <ebb/custom_op.h>
+
+#include "nodes/definition.h"
+
+namespace ebb::detail {
+
+/// The attributes of a custom node.
+struct CustomBatch {
+  std::int64_t calls = 0;     ///< 0 for one call, whose values have no batch axis
+  std::uint64_t batched = 0;  ///< the operands that have one
+
+  bool has_rows(std::size_t operand) const { return (batched & operand_bit(operand)) != 0; }
+};
+
+struct CustomDefinition {
+  std::string name;
+  int operands = 1;
+  GradientRule gradient;
+  /// For a composed op. Its node has this value as an operand before the user's.
+  std::function<Expr(const std::vector<Expr>&)> value = {};
+  /// The shape rule, for one call.
+  std::function<void(Inference&)> infer = {};
+  std::function<void(Lowering&)> lower = {};
+  bool broadcasts = false;
+  bool can_loop = true;
+  bool surrogate = false;
+};
+
+/// Whether the op's first operand is its value, as computed from the others.
+bool is_composed(const Op& op);
+
+}  // namespace ebb::detail

@@ -1,0 +1,153 @@
+// Custom elementwise ops: a user's formula becomes scalar instructions, as a built-in one does.
+#include <algorithm>
+
+#include "nodes/custom/custom_definition.h"
+
+namespace ebb {
+namespace detail {
+
+struct FormulaNode {
+  Opcode opcode = Opcode::constant;
+  double number = 0;  ///< a constant, or the operand to load
+  std::array<std::shared_ptr<const FormulaNode>, 3> arguments = {};
+};
+
+namespace {
+
+using FormulaCode = std::vector<ScalarInstruction>;
+
+Real formula_node(Opcode opcode, const Real& a, const Real& b = {}, const Real& c = {}) {
+  return Real(FormulaNode{opcode, 0, {a.node(), b.node(), c.node()}});
+}
+
+/// Half of what a kernel can hold, which leaves room to fuse.
+constexpr std::size_t longest_formula = 64, most_formula_numbers = 24;
+
+/// `listed` has the node of each instruction, so that one used twice is computed once.
+std::uint8_t compile_formula(const FormulaNode& node, FormulaCode& code,
+                             std::vector<const FormulaNode*>& listed, std::size_t depth = 0) {
+  if (const auto known = std::ranges::find(listed, &node); known != listed.end()) {
+    return static_cast<std::uint8_t>(known - listed.begin());
+  }
+  std::array<std::uint8_t, 3> arguments{};
+  for (int i = 0; i < arity(node.opcode) && depth < longest_formula; ++i) {
+    arguments.at(i) = compile_formula(*node.arguments.at(i), code, listed, depth + 1);
+  }
+  code.push_back({{node.opcode, arguments[0], arguments[1], arguments[2]}, node.number});
+  listed.push_back(&node);
+  const auto numbers = std::ranges::count(code, Opcode::constant, &ScalarInstruction::opcode);
+  if (code.size() > longest_formula || static_cast<std::size_t>(numbers) > most_formula_numbers) {
+    fail(
+        "elementwise_op: a formula may have {} operations, {} of them numbers; split it in two ops",
+        longest_formula, most_formula_numbers);
+  }
+  return static_cast<std::uint8_t>(code.size() - 1);
+}
+
+Scalar write_formula(const FormulaCode& code, const Scalar* x) {
+  std::vector<Scalar> values;
+  for (const ScalarInstruction& step : code) {
+    if (step.opcode == Opcode::load) {
+      values.push_back(x[static_cast<std::size_t>(step.constant)]);
+    } else if (step.opcode == Opcode::constant) {
+      values.emplace_back(step.constant);
+    } else {
+      const auto is_number = [&](std::uint8_t at) { return code[at].opcode == Opcode::constant; };
+      const int count = arity(step.opcode);
+      const bool only_numbers =
+          is_number(step.a) && (count < 2 || is_number(step.b)) && (count < 3 || is_number(step.c));
+      // An operation needs one argument that is a value in the formula.
+      const Scalar a = only_numbers ? select(0, x[0], values[step.a]) : values[step.a];
+      values.push_back(Scalar::apply(step.opcode, a, values[step.b], values[step.c]));
+    }
+  }
+  return values.back();
+}
+
+void infer_formula(Inference& node) {
+  node.require_floating();
+  Shape shape;
+  for (const Type& input : node.inputs) {
+    const std::optional<Shape> both = broadcast_shapes(shape, input.shape);
+    if (!both) {
+      fail("cannot broadcast {} with {}: from the end, sizes must be equal or 1", shape,
+           input.shape);
+    }
+    shape = *both;
+  }
+  node.give(shape);
+}
+
+void lower_formula(Lowering& node, const FormulaCode& code) {
+  const auto batch = node.attributes().as<CustomBatch>();
+  std::vector<View> inputs;
+  for (std::size_t i = 0; i < node.inputs(); ++i) {
+    View& view = inputs.emplace_back(node.input(i));
+    if (!batch.has_rows(i)) continue;
+    Shape row = without_rows(view.shape);
+    while (row.rank() + 1 < node.type().shape.rank()) row = with_rows(1, row);
+    view = node.reshape(view, with_rows(batch.calls, row));
+  }
+  node.give(node.map(inputs, [&](const Scalar* x) { return write_formula(code, x); }));
+}
+
+}  // namespace
+}  // namespace detail
+
+using namespace detail;
+
+namespace formulas {
+
+Real::Real(double number) : Real(FormulaNode{Opcode::constant, number}) {}
+Real::Real(const FormulaNode& node) : node_(std::make_shared<const FormulaNode>(node)) {}
+
+Real operator-(const Real& a) { return formula_node(Opcode::negate, a); }
+Real operator+(const Real& a, const Real& b) { return formula_node(Opcode::add, a, b); }
+Real operator-(const Real& a, const Real& b) { return formula_node(Opcode::subtract, a, b); }
+Real operator*(const Real& a, const Real& b) { return formula_node(Opcode::multiply, a, b); }
+Real operator/(const Real& a, const Real& b) { return formula_node(Opcode::divide, a, b); }
+Real operator<(const Real& a, const Real& b) { return formula_node(Opcode::less, a, b); }
+Real operator<=(const Real& a, const Real& b) { return formula_node(Opcode::less_equal, a, b); }
+Real abs(const Real& a) { return formula_node(Opcode::abs, a); }
+Real sqrt(const Real& a) { return formula_node(Opcode::sqrt, a); }
+Real exp(const Real& a) { return formula_node(Opcode::exp, a); }
+Real expm1(const Real& a) { return formula_node(Opcode::expm1, a); }
+Real log(const Real& a) { return formula_node(Opcode::log, a); }
+Real log1p(const Real& a) { return formula_node(Opcode::log1p, a); }
+Real tanh(const Real& a) { return formula_node(Opcode::tanh, a); }
+Real sigmoid(const Real& a) { return formula_node(Opcode::sigmoid, a); }
+Real erf(const Real& a) { return formula_node(Opcode::erf, a); }
+Real sin(const Real& a) { return formula_node(Opcode::sin, a); }
+Real cos(const Real& a) { return formula_node(Opcode::cos, a); }
+Real pow(const Real& a, const Real& b) { return formula_node(Opcode::pow, a, b); }
+Real minimum(const Real& a, const Real& b) { return formula_node(Opcode::minimum, a, b); }
+Real maximum(const Real& a, const Real& b) { return formula_node(Opcode::maximum, a, b); }
+Real where(const Real& condition, const Real& a, const Real& b) {
+  return formula_node(Opcode::select, condition, a, b);
+}
+
+}  // namespace formulas
+
+CustomOp elementwise_op(ElementwiseDefinition definition) {
+  if (!definition.value || definition.operands < 1 || definition.operands > 4) {
+    fail("elementwise_op: \"{}\" needs a formula for its value, and from 1 to 4 operands",
+         definition.name);
+  }
+  std::vector<Real> x;
+  x.reserve(static_cast<std::size_t>(definition.operands));
+  for (int i = 0; i < definition.operands; ++i) {
+    x.emplace_back(FormulaNode{Opcode::load, static_cast<double>(i)});
+  }
+  FormulaCode code;
+  std::vector<const FormulaNode*> listed;
+  compile_formula(*definition.value(x).node(), code, listed);
+  return CustomOp({.name = std::move(definition.name),
+                   .operands = definition.operands,
+                   .gradient = std::move(definition.gradient),
+                   .infer = infer_formula,
+                   .lower = [code](Lowering& node) { lower_formula(node, code); },
+                   .broadcasts = true,
+                   .surrogate = definition.surrogate});
+}
+
+}  // namespace ebb
