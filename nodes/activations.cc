@@ -3,7 +3,7 @@
 
 #include <numbers>
 
-#include "nodes/elementwise_op.h"
+#include "nodes/composing.h"
 
 namespace ebb {
 
@@ -34,12 +34,10 @@ Expr relu(Operand x) {
 }
 
 Expr leaky_relu(Operand x, double slope) {
-  static constexpr Binary op{"leaky_relu",
-                             [](Scalar a, Scalar k) { return select(0 < a, a, k * a); },
-                             [](auto& a, auto& k, auto&, auto& dy) {
-                               return relu_gradient(a, dy) + left_of_zero(a, dy * k);
-                             },
-                             nullptr};
+  static constexpr Binary op{
+      "leaky_relu", [](Scalar a, Scalar k) { return select(0 < a, a, k * a); },
+      [](auto& a, auto& k, auto&, auto& dy) { return where(less(zero_for(a), a), dy, dy * k); },
+      nullptr};
   return record(op, {x, scalar_like(x, slope, op.name)});
 }
 
@@ -51,6 +49,35 @@ Expr elu(Operand x, double alpha) {
                              },
                              nullptr};
   return record(op, {x, scalar_like(x, alpha, op.name)});
+}
+
+Expr selu(Operand x) {
+  const Tape::Site site(x, "selu");
+  return cast(1.0507009873554805 * elu(widened(x), 1.6732632423543772), type_of(x).dtype);
+}
+
+Expr prelu(Operand x, Operand slopes) {
+  const Tape::Site site(x, "prelu");
+  const Shape &shape = floating_type(x, "prelu").shape, &given = type_of(slopes, "prelu").shape;
+  if (given.size() != 1 && (shape.rank() < 2 || given != Shape{shape[1]})) {
+    fail_at(x.where, "prelu: needs one slope, or one for each position of axis 1 of {}, not {}",
+            shape, given);
+  }
+  const Expr aligned =
+      given.size() == 1 ? reshape(slopes, {}) : along_axis(slopes, 1, shape.rank());
+  const Expr positive = less(zero_for(x), x);
+  return where(positive, x, aligned * unless(positive, x));
+}
+
+Expr log_sigmoid(Operand x) {
+  const Tape::Site site(x, "log_sigmoid");
+  return -softplus(-x);
+}
+
+Expr softsign(Operand x) {
+  static constexpr Unary op{"softsign", [](Scalar a) { return a / (1 + abs(a)); },
+                            [](auto& a, auto&, auto& dy) { return dy / square(1 + abs(a)); }};
+  return record(op, {x});
 }
 
 Expr sigmoid(Operand x) {

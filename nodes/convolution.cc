@@ -84,6 +84,14 @@ void convolution_gradient(Backward& node) {
 
 }  // namespace
 
+Expr detail::record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
+                                std::int64_t groups, const Window& window) {
+  const Shape& weight = type_of(filters).shape;
+  const ConvolutionSettings settings{static_cast<std::int64_t>(kind), weight[1] * groups, weight[0],
+                                     groups, window};
+  return record(image_op, {images, filters}, Attributes::of(settings));
+}
+
 Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
   const Op& op = image_op;
   const Shape& weight = type_of(filters, op.name).shape;

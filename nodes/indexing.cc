@@ -103,14 +103,15 @@ Expr detail::index_beside(const Operand& x, std::int64_t index, const char* acti
 }
 
 void detail::check_one_for_each_row(const Operand& x, const Operand& indices, const char* action,
-                                    const char* rows_name, const char* index_name) {
+                                    const char* rows_name, const char* index_name,
+                                    std::optional<std::int64_t> exempt) {
   const NodeId id = index_node(x, indices, action, index_name);
   const Shape &rows = type_of(x).shape, &given = type_of(indices).shape;
   if (rows.rank() == 0 || given != axes_between(rows, 0, rows.rank() - 1)) {
     fail_at(x.where, "{}: the {} {} need one {} for each row, but got {}", action, rows_name, rows,
             index_name, given);
   }
-  graph_of(x, action).check_indices(id, rows[-1], action, x.where);
+  graph_of(x, action).check_indices(id, rows[-1], action, x.where, exempt);
 }
 
 View detail::lower_pick(Lowering& node, const View& x, const View& indices) {

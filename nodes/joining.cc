@@ -1,5 +1,8 @@
 // Cutting values into pieces and joining them. Each is the other's gradient.
-#include "nodes/definition.h"
+#include <algorithm>
+#include <map>
+
+#include "nodes/composing.h"
 
 namespace ebb {
 
@@ -153,17 +156,76 @@ struct SliceSettings {
   std::int64_t axis, start, stop;
 };
 
-void slice_gradient(Backward& node) {
-  const auto settings = node.attributes().as<SliceSettings>();
-  const auto axis = static_cast<int>(settings.axis);
-  Tape& tape = Tape::of(node.y().handle(), "slice", node.where());
-  const auto zeros = [&](std::int64_t length) {
-    Type type = node.x_type();
-    type.shape[axis] = length;
-    return fill(tape, tape.catalog().intern(type), 0);
+/// The gradients of one value's slices. Those that do not overlap are joined into one term, so
+/// slicing at every position costs linear work rather than a whole value of zeros for each.
+class SliceTerms final : public DeferredTerms {
+ public:
+  static constexpr std::size_t slot = 2;
+  explicit SliceTerms(const Shape& whole) : whole_(whole) {}
+
+  /// Whether so much is waiting that it should be added now, to free its memory.
+  bool add(const SliceSettings& place, const Expr& dy) {
+    pieces_.push_back({place, dy});
+    elements_ += type_of(dy).shape.size();
+    return elements_ >= whole_.size();
+  }
+  Expr take() {
+    std::ranges::stable_sort(pieces_, {}, [](const Piece& piece) {
+      return std::pair(piece.place.axis, piece.place.start);
+    });
+    // Each run is a term: pieces with zeros between them. They are kept by where they end.
+    std::multimap<std::pair<std::int64_t, std::int64_t>, std::vector<Expr>> runs;
+    for (const auto& [place, dy] : pieces_) {
+      std::vector<Expr> run;
+      std::int64_t end = 0;
+      const auto earliest = runs.lower_bound({place.axis, 0});
+      if (earliest != runs.end() && earliest->first.second <= place.start) {
+        end = earliest->first.second;
+        run = std::move(runs.extract(earliest).mapped());
+      }
+      add_zeros(run, dy, place.axis, place.start - end);
+      run.push_back(dy);
+      runs.emplace(std::pair(place.axis, place.stop), std::move(run));
+    }
+    std::optional<Expr> sum;
+    for (auto& [end, run] : runs) {
+      const auto axis = static_cast<int>(end.first);
+      add_zeros(run, run.back(), axis, whole_[axis] - end.second);
+      const Expr term = run.size() == 1 ? run[0] : concatenate(run, axis);
+      sum = sum ? add_terms(*sum, term) : term;
+    }
+    pieces_.clear();
+    elements_ = 0;
+    return sum.value_or(Expr());
+  }
+  NodeId total(TypeId /*type*/) override {
+    return pieces_.empty() ? no_node : take().handle().index;
+  }
+
+ private:
+  struct Piece {
+    SliceSettings place;
+    Expr dy;
   };
-  const std::int64_t after = node.x_type().shape[axis] - settings.stop;
-  node.give(0, concatenate({zeros(settings.start), node.dy(), zeros(after)}, axis));
+
+  static void add_zeros(std::vector<Expr>& run, const Expr& like, std::int64_t axis,
+                        std::int64_t length) {
+    if (length == 0) return;
+    Shape shape = type_of(like).shape;
+    shape[static_cast<int>(axis)] = length;
+    run.push_back(constant_for(like, 0, shape));
+  }
+
+  Shape whole_;
+  std::vector<Piece> pieces_;
+  std::int64_t elements_ = 0;
+};
+
+void slice_gradient(Backward& node) {
+  SliceTerms& terms = node.deferred<SliceTerms>(node.x().handle().index, node.x_type().shape);
+  if (terms.add(node.attributes().as<SliceSettings>(), node.dy()) || !node.may_defer()) {
+    node.give(0, terms.take());
+  }
 }
 
 Operand first_of(const Operands& pieces, const char* action) {

@@ -1,9 +1,12 @@
-// Loss functions.
+// Losses over classes.
 #include <ebb/activations.h>
 #include <ebb/losses.h>
 
-#include "nodes/definition.h"
+#include <cmath>
+
+#include "nodes/composing.h"
 #include "nodes/indices.h"
+#include "nodes/loss_reduction.h"
 
 namespace ebb {
 
@@ -31,14 +34,98 @@ constexpr Op cross_entropy_op{
         },
     .batch = Batching::same_op};
 
+/// The weights of the classes in f32 at least, if there are any. Checks the other options too.
+std::optional<Expr> class_weights(const Operand& scores, const ClassLossOptions& options,
+                                  const char* action) {
+  const double smoothing = options.label_smoothing;
+  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
+    fail_at(scores.where, "{}: label_smoothing must be in [0, 1], not {}", action, smoothing);
+  }
+  if (!options.weight) return {};
+  const Shape &given = type_of({*options.weight, scores.where}, action).shape,
+              &all = type_of(scores).shape;
+  if (given != Shape{all[-1]}) {
+    fail_at(scores.where, "{}: the scores {} need a weight [{}], not {}", action, all, all[-1],
+            given);
+  }
+  return widened(*options.weight);
+}
+
+/// The loss for checked labels, of `scores` that are either raw or log probabilities.
+Expr label_loss(const Operand& scores, const Operand& labels, bool raw,
+                const ClassLossOptions& options, const char* action) {
+  const std::optional<Expr> weights = class_weights(scores, options, action);
+  const double smoothing = options.label_smoothing;
+  const Shape& rows = type_of(labels).shape;
+  const Expr x = widened(scores), logs = raw && smoothing > 0 ? log_softmax(x) : x;
+  Expr losses = raw && smoothing == 0
+                    ? record(cross_entropy_op, {x, labels})
+                    : -squeeze(take(logs, rows.rank(), unsqueeze(labels, -1), rows.rank()), -1);
+  Expr counted =
+      weights ? reshape(take(*weights, 0, flatten(labels)), rows) : constant_for(x, 1, rows);
+  if (weights) losses *= counted;
+  if (smoothing > 0) {
+    losses = (1 - smoothing) * losses - smoothing * mean(weights ? logs * *weights : logs, -1);
+  }
+  if (options.ignore_index) {
+    const Expr ignored = labels == static_cast<double>(*options.ignore_index);
+    losses = where(ignored, 0, losses);
+    counted = where(ignored, 0, counted);
+  }
+  losses = options.reduction == Reduce::mean ? sum(losses) / sum(counted)
+                                             : reduce_losses(losses, options.reduction);
+  return cast(losses, type_of(scores).dtype);
+}
+
+Expr probability_loss(const Operand& scores, const Operand& targets,
+                      const ClassLossOptions& options) {
+  const Type& type = floating_type(scores, cross_entropy_name);
+  const std::optional<Expr> weights = class_weights(scores, options, cross_entropy_name);
+  if (options.ignore_index) {
+    fail_at(scores.where, "cross_entropy: ignore_index needs integer labels, not probabilities");
+  }
+  Expr shares = widened(targets);
+  if (const double smoothing = options.label_smoothing; smoothing > 0) {
+    shares = (1 - smoothing) * shares + smoothing / static_cast<double>(type.shape[-1]);
+  }
+  if (weights) shares *= *weights;
+  return cast(reduce_losses(-sum(shares * log_softmax(widened(scores)), -1), options.reduction),
+              type.dtype);
+}
+
 }  // namespace
 
-Expr cross_entropy(Operand scores, Operand labels, const LossOptions& options) {
+Expr cross_entropy(Operand scores, Operand labels, const ClassLossOptions& options) {
   const Tape::Site site(scores, cross_entropy_name);
-  check_one_for_each_row(scores, labels, cross_entropy_name, "scores", "label");
-  Expr losses = record(cross_entropy_op, {scores, labels});
-  if (options.reduction == Reduce::none || type_of(labels).shape.rank() == 0) return losses;
-  return options.reduction == Reduce::sum ? sum(losses) : mean(losses);
+  const Type& given = type_of(labels, cross_entropy_name);
+  if (is_floating(given.dtype) && given.shape.rank() > 0 && given.shape == type_of(scores).shape) {
+    return probability_loss(scores, labels, options);
+  }
+  check_one_for_each_row(scores, labels, cross_entropy_name, "scores", "label",
+                         options.ignore_index);
+  if (options.weight || options.ignore_index || options.label_smoothing != 0) {
+    return label_loss(scores, labels, true, options, cross_entropy_name);
+  }
+  return reduce_losses(record(cross_entropy_op, {scores, labels}), options.reduction);
+}
+
+Expr nll_loss(Operand log_probabilities, Operand labels, const ClassLossOptions& options) {
+  const Tape::Site site(log_probabilities, "nll_loss");
+  check_one_for_each_row(log_probabilities, labels, "nll_loss", "scores", "label",
+                         options.ignore_index);
+  return label_loss(log_probabilities, labels, false, options, "nll_loss");
+}
+
+Expr multi_margin_loss(Operand scores, Operand labels, const MarginLossOptions& options) {
+  constexpr const char* name = "multi_margin_loss";
+  const Tape::Site site(scores, name);
+  check_one_for_each_row(scores, labels, name, "scores", "label");
+  const Type& type = type_of(scores);
+  const Expr x = widened(scores), column = unsqueeze(labels, -1);
+  const Expr excess =
+      relu(x - take_along(x, type.shape.rank() - 1, column) + options.margin.value_or(1));
+  const Expr is_label = column == positions(x, type.shape[-1], type_of(labels).dtype);
+  return cast(reduce_losses(mean(where(is_label, 0, excess), -1), options.reduction), type.dtype);
 }
 
 Expr cross_entropy(Operand scores, Integer label) {

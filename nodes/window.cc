@@ -41,7 +41,7 @@ Window slide(const char* action, const Operand& image, Size2d size, Size2d strid
     axis.dilation = checked("dilation", dilation[i], 1);
     axis.before = checked("padding", padding.before(i), 0);
     axis.after = checked("padding", padding.after(i), 0);
-    const std::int64_t span = axis.dilation * (axis.size - 1) + 1;
+    const std::int64_t span = span_of(axis);
     if (padding.is_same()) {
       const std::int64_t last_start = (axis.input - 1) / axis.stride * axis.stride;
       const std::int64_t total = std::max<std::int64_t>(last_start + span - axis.input, 0);

@@ -14,6 +14,12 @@ using Window = std::array<WindowAxis, 2>;
 Window slide(const char* action, const Operand& image, Size2d size, Size2d stride, Size2d dilation,
              const Padding& padding);
 
+inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (axis.size - 1) + 1; }
+
+/// A convolution or its transpose, the input gradient, of operands that fit the window.
+Expr record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
+                        std::int64_t groups, const Window& window);
+
 /// The shape of the images that a window reads or gives, with `like`'s batch axis if it has one.
 Shape input_images(const Shape& like, std::int64_t channels, const Window& window);
 Shape output_images(const Shape& like, std::int64_t channels, const Window& window);

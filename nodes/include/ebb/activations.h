@@ -8,7 +8,13 @@ namespace ebb {
 Expr relu(Operand x);
 Expr leaky_relu(Operand x, double slope = 0.01);
 Expr elu(Operand x, double alpha = 1);
+Expr selu(Operand x);
+/// leaky_relu with learned slopes: one, or one for each position of axis 1.
+Expr prelu(Operand x, Operand slopes);
 Expr sigmoid(Operand x);
+Expr log_sigmoid(Operand x);
+/// x / (1 + |x|).
+Expr softsign(Operand x);
 Expr tanh(Operand x);
 /// log(1 + exp(x)), without overflow.
 Expr softplus(Operand x);

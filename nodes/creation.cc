@@ -1,0 +1,181 @@
+// Constants, and draws. One op gives uniform numbers, and the other draws are formulas of those.
+#include <ebb/activations.h>
+#include <ebb/creation.h>
+#include <ebb/gather.h>
+#include <ebb/gradient_flow.h>
+#include <ebb/sorting.h>
+
+#include <cmath>
+#include <numbers>
+
+#include "framework/graph_state.h"
+#include "nodes/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+/// The operand is a random stream or, in a batch, one for each row. Attribute: one row's type.
+constexpr Op uniform_op{
+    .name = "rand",
+    .infer =
+        [](Inference& node) {
+          infer_given_type(node);
+          const Shape& streams = node.inputs[0].shape;
+          if (streams.rank() > 1)
+            node.outputs[0].shape = with_rows(streams[0], node.outputs[0].shape);
+        },
+    .lower =
+        [](Lowering& node) {
+          const bool by_rows = node.input().shape.rank() > 1;
+          View draws = node.dense(node.input(), DType::i64);
+          draws.access = by_rows ? Access::random_rows : Access::random;
+          draws.dtype = node.type().dtype;
+          draws.shape = node.type().shape;
+          draws.strides = dense_strides(draws.shape);
+          if (by_rows) draws.stride(0) = 0;
+          node.give(node.map({&draws, 1}, [](const Scalar* u) { return u[0]; }));
+        },
+    .batch = Batching::same_op};
+
+/// With the shape and device of x, in f32 at least.
+Expr wide_uniform(const Operand& x, const char* action) {
+  Type type = floating_type(x, action);
+  type.dtype = compute_type(type.dtype);
+  Tape& tape = Tape::of(x.handle, action, x.where);
+  return record(uniform_op, {tape.graph()->random_stream(type.device, x.where)},
+                Attributes::of(std::int64_t{tape.catalog().intern(type)}));
+}
+
+Expr wide_gumbel(const Operand& x, const char* action) {
+  // A draw of 0 stands for the middle of its interval, so that the result is finite.
+  static constexpr Unary op{"gumbel", [](Scalar u) { return -log(-log1p(-max(u, 0x1p-25))); },
+                            nullptr};
+  return record(op, {wide_uniform(x, action)});
+}
+
+/// Scores whose greatest in each row is a draw from their softmax.
+Expr perturbed(const Operand& scores, const char* action) {
+  if (shape_with_axes(scores, 1, action)[-1] == 0) {
+    fail_at(scores.where, "{}: there is no class to draw in {}", action, type_of(scores).shape);
+  }
+  return widened(scores) + wide_gumbel(scores, action);
+}
+
+Expr drop_channels(const Operand& x, double probability, int axes, const char* action) {
+  const Tape::Site site(x, action);
+  floating_type(x, action);
+  Shape channels = shape_with_axes(x, axes + 1, action);
+  for (int axis = -axes; axis < 0; ++axis) channels[axis] = 1;
+  const Expr ones = constant_for(x, 1, channels), mask = dropout({ones, x.where}, probability);
+  return mask.handle().index == ones.handle().index ? Expr(x) : x * mask;
+}
+
+}  // namespace
+
+Expr zeros_like(Operand x) { return constant_for(x, 0, type_of(x, "zeros_like").shape); }
+Expr ones_like(Operand x) { return constant_for(x, 1, type_of(x, "ones_like").shape); }
+
+Expr full_like(Operand x, double value) {
+  const Tape::Site site(x, "full_like");
+  return broadcast_to(scalar_like(x, value, "full_like"), type_of(x).shape);
+}
+
+Expr arange(Graph& graph, Integer count, const InputOptions& options, Location where) {
+  const Expr like =
+      graph.zeros({count}, {options.dtype.value_or(DType::i64), options.device}, where);
+  return positions({like, where}, count, like.dtype());
+}
+
+Expr eye(Graph& graph, Integer size, const InputOptions& options, Location where) {
+  const Expr like = graph.zeros({size, size}, options, where);
+  const Tape::Site site({like, where}, "eye");
+  const Expr places = positions(like, size);
+  return cast(unsqueeze(places, 1) == places, like.dtype());
+}
+
+Expr rand(Graph& graph, const Shape& shape, const InputOptions& options, Location where) {
+  return rand_like({graph.zeros(shape, options, where), where});
+}
+
+Expr rand_like(Operand x) {
+  const Tape::Site site(x, "rand");
+  Expr draws = wide_uniform(x, "rand");
+  const DType dtype = type_of(x).dtype;
+  if (size_of(dtype) > 2) return draws;
+  // Rounding to 16 bits must not reach 1.
+  return cast(clamp(draws, {}, dtype == DType::f16 ? 1 - 0x1p-11 : 1 - 0x1p-8), dtype);
+}
+
+Expr randn(Graph& graph, const Shape& shape, const InputOptions& options, Location where) {
+  return randn_like({graph.zeros(shape, options, where), where});
+}
+
+Expr randn_like(Operand x) {
+  static constexpr Binary box_muller{
+      "randn",
+      [](Scalar u, Scalar v) { return sqrt(-2 * log1p(-u)) * cos(2 * std::numbers::pi * v); },
+      nullptr, nullptr};
+  const Tape::Site site(x, "randn");
+  return cast(record(box_muller, {wide_uniform(x, "randn"), wide_uniform(x, "randn")}),
+              type_of(x).dtype);
+}
+
+Expr gumbel_like(Operand x) {
+  const Tape::Site site(x, "gumbel_like");
+  return cast(wide_gumbel(x, "gumbel_like"), type_of(x).dtype);
+}
+
+Expr bernoulli(Operand probabilities) {
+  const Tape::Site site(probabilities, "bernoulli");
+  const Expr draws = wide_uniform(probabilities, "bernoulli");
+  return cast(less(draws, widened(detach(probabilities))), type_of(probabilities).dtype);
+}
+
+Expr categorical(Operand scores) {
+  const Tape::Site site(scores, "categorical");
+  return argmax(perturbed(scores, "categorical"), -1);
+}
+
+Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& options) {
+  constexpr const char* name = "multinomial";
+  const Tape::Site site(weights, name);
+  const Shape& shape = shape_with_axes(weights, 1, name);
+  if (count < 1 || (!options.replacement && count > shape[-1])) {
+    fail_at(weights.where, "multinomial: cannot draw {} of {} classes{}", count, shape[-1],
+            options.replacement ? "" : " without replacement");
+  }
+  const Expr scores = log(widened(weights));
+  if (!options.replacement && count > 1)
+    return topk(perturbed({scores, weights.where}, name), count).indices;
+  const Shape copies = joined(axes_between(shape, 0, shape.rank() - 1), {count, shape[-1]});
+  return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
+}
+
+Expr gumbel_softmax(Operand scores, const GumbelSoftmaxOptions& options) {
+  constexpr const char* name = "gumbel_softmax";
+  const Tape::Site site(scores, name);
+  if (std::isnan(options.temperature) || options.temperature <= 0) {
+    fail_at(scores.where, "{}: the temperature must be positive, not {}", name,
+            options.temperature);
+  }
+  const Type& type = type_of(scores);
+  const Expr noisy = perturbed(scores, name);
+  Expr soft = cast(softmax(noisy / options.temperature), type.dtype);
+  if (!options.hard) return soft;
+  return straight_through(one_hot(argmax(noisy, -1), type.shape[-1], type.dtype), soft);
+}
+
+Expr dropout1d(Operand x, double probability) {
+  return drop_channels(x, probability, 1, "dropout1d");
+}
+Expr dropout2d(Operand x, double probability) {
+  return drop_channels(x, probability, 2, "dropout2d");
+}
+Expr dropout3d(Operand x, double probability) {
+  return drop_channels(x, probability, 3, "dropout3d");
+}
+
+}  // namespace ebb

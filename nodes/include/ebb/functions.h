@@ -1,0 +1,49 @@
+// More elementwise functions of floating types: those of <cmath>, with PyTorch's gradients.
+#pragma once
+
+#include <ebb/expr.h>
+
+namespace ebb {
+
+Expr reciprocal(Operand x);
+Expr rsqrt(Operand x);
+Expr cbrt(Operand x);
+Expr hypot(Operand a, Operand b);
+
+Expr exp2(Operand x);
+Expr log2(Operand x);
+Expr log10(Operand x);
+/// log(exp(a) + exp(b)), without overflow.
+Expr logaddexp(Operand a, Operand b);
+
+Expr tan(Operand x);
+Expr asin(Operand x);
+Expr acos(Operand x);
+Expr atan(Operand x);
+Expr atan2(Operand y, Operand x);
+Expr sinh(Operand x);
+Expr cosh(Operand x);
+Expr asinh(Operand x);
+Expr acosh(Operand x);
+Expr atanh(Operand x);
+
+Expr erfc(Operand x);
+Expr lgamma(Operand x);
+Expr digamma(Operand x);
+
+// No gradient flows through these five.
+Expr floor(Operand x);
+Expr ceil(Operand x);
+Expr trunc(Operand x);
+/// Halves go to the even neighbour.
+Expr round(Operand x);
+/// -1, 0 or 1.
+Expr sign(Operand x);
+
+Expr copysign(Operand magnitude, Operand sign);
+/// The result has the sign of a.
+Expr fmod(Operand a, Operand b);
+/// The result has the sign of b, as in PyTorch and unlike std::remainder.
+Expr remainder(Operand a, Operand b);
+
+}  // namespace ebb

@@ -1,0 +1,59 @@
+// Comparing, and choosing by the result. Operands are of any one type and broadcast. Integers are
+// exact up to 2^53 in magnitude. As a condition, any value but 0 is true.
+#pragma once
+
+#include <ebb/reductions.h>
+
+#include <optional>
+
+namespace ebb {
+
+// These give bool.
+Expr operator<(Operand a, Operand b);
+Expr operator<=(Operand a, Operand b);
+Expr operator>(Operand a, Operand b);
+Expr operator>=(Operand a, Operand b);
+Expr operator==(Operand a, Operand b);
+Expr operator!=(Operand a, Operand b);
+Expr operator<(Operand a, double b);
+Expr operator<=(Operand a, double b);
+Expr operator>(Operand a, double b);
+Expr operator>=(Operand a, double b);
+Expr operator==(Operand a, double b);
+Expr operator!=(Operand a, double b);
+inline Expr operator<(double a, Operand b) { return b > a; }
+inline Expr operator<=(double a, Operand b) { return b >= a; }
+inline Expr operator>(double a, Operand b) { return b < a; }
+inline Expr operator>=(double a, Operand b) { return b <= a; }
+inline Expr operator==(double a, Operand b) { return operator==(b, a); }
+inline Expr operator!=(double a, Operand b) { return operator!=(b, a); }
+
+Expr logical_and(Operand a, Operand b);
+Expr logical_or(Operand a, Operand b);
+Expr logical_xor(Operand a, Operand b);
+Expr logical_not(Operand x);
+Expr isnan(Operand x);
+Expr isinf(Operand x);
+Expr isfinite(Operand x);
+
+Expr any(Operand x);
+Expr any(Operand x, const Axes& axes, const ReduceOptions& options = {});
+Expr all(Operand x);
+Expr all(Operand x, const Axes& axes, const ReduceOptions& options = {});
+
+/// a where the condition holds and b elsewhere, even if the other is not finite there.
+Expr where(Operand condition, Operand a, Operand b);
+Expr where(Operand condition, Operand a, double b);
+Expr where(Operand condition, double a, Operand b);
+/// `value` where the mask holds, and x elsewhere.
+Expr masked_fill(Operand x, Operand mask, double value);
+
+/// For floating types. Either bound may be {}. At a bound the gradient still flows.
+Expr clamp(Operand x, std::optional<double> low, std::optional<double> high = {});
+
+/// Zeroes what lies above, or below, a diagonal of the last two axes. Diagonal 1 is just above the
+/// main one.
+Expr tril(Operand x, std::int64_t diagonal = 0);
+Expr triu(Operand x, std::int64_t diagonal = 0);
+
+}  // namespace ebb

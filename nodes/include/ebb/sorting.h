@@ -1,0 +1,32 @@
+// Ordering along an axis. NaN is the greatest value, and equal elements keep their order.
+#pragma once
+
+#include <ebb/expr.h>
+
+namespace ebb {
+
+struct Sorted {
+  Expr values;
+  Expr indices;  ///< i64 positions along the axis
+};
+
+struct SortOptions {
+  bool descending = false;
+};
+
+Sorted sort(Operand x, int axis = -1, const SortOptions& options = {});
+Expr argsort(Operand x, int axis = -1, const SortOptions& options = {});
+
+struct TopKOptions {
+  bool largest = true;
+};
+
+/// The k largest elements, the largest first; or the k smallest, the smallest first.
+Sorted topk(Operand x, std::int64_t k, int axis = -1, const TopKOptions& options = {});
+/// The k largest elements, in the order that they have in x.
+Expr kmax_pool(Operand x, std::int64_t k, int axis = -1);
+
+/// The nearest point whose elements are at least 0 and add up to 1. -inf is masked out.
+Expr sparsemax(Operand x, int axis = -1);
+
+}  // namespace ebb

@@ -1,0 +1,100 @@
+// Convolution, pooling and resizing over 1, 2 or 3 axes. An operand is [channels, those axes] or
+// [batch, channels, those axes]. conv2d and max_pool2d are in convolution.h.
+#pragma once
+
+#include <ebb/expr.h>
+
+namespace ebb {
+
+/// One number for each axis, or one for all.
+class Sizes {
+ public:
+  /// None: what that means is up to the option.
+  Sizes() = default;
+  template <std::integral T>
+  Sizes(T all) : sizes_{all} {}
+  Sizes(std::initializer_list<Integer> each) : sizes_(each) {}
+
+  int count() const { return sizes_.rank(); }
+  std::int64_t operator[](int axis) const { return sizes_[count() == 1 ? 0 : axis]; }
+
+ private:
+  Shape sizes_;
+};
+
+struct ConvOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;  ///< on both sides
+  Sizes dilation = 1;
+  Integer groups = 1;
+};
+
+/// Cross-correlation with filters [outputs, channels / groups, window...] and bias [outputs].
+Expr conv1d(Operand x, Operand filters, const ConvOptions& options = {});
+Expr conv1d(Operand x, Operand filters, Operand bias, const ConvOptions& options = {});
+Expr conv3d(Operand x, Operand filters, const ConvOptions& options = {});
+Expr conv3d(Operand x, Operand filters, Operand bias, const ConvOptions& options = {});
+
+struct ConvTransposeOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;         ///< cells taken off both sides of the result
+  Sizes output_padding = 0;  ///< cells put back at its end; less than the stride
+  Sizes dilation = 1;
+  Integer groups = 1;
+};
+
+/// The transpose of a convolution, with filters [channels, outputs / groups, window...].
+Expr conv_transpose1d(Operand x, Operand filters, const ConvTransposeOptions& options = {});
+Expr conv_transpose1d(Operand x, Operand filters, Operand bias,
+                      const ConvTransposeOptions& options = {});
+Expr conv_transpose2d(Operand x, Operand filters, const ConvTransposeOptions& options = {});
+Expr conv_transpose2d(Operand x, Operand filters, Operand bias,
+                      const ConvTransposeOptions& options = {});
+Expr conv_transpose3d(Operand x, Operand filters, const ConvTransposeOptions& options = {});
+Expr conv_transpose3d(Operand x, Operand filters, Operand bias,
+                      const ConvTransposeOptions& options = {});
+
+struct MaxPoolOptions {
+  Sizes window = 2;
+  Sizes stride = {};  ///< by default the window
+  Sizes padding = 0;  ///< on both sides; less than the window
+};
+
+Expr max_pool1d(Operand x, const MaxPoolOptions& options = {});
+Expr max_pool3d(Operand x, const MaxPoolOptions& options = {});
+
+struct AvgPoolOptions {
+  Sizes window = 2;
+  Sizes stride = {};  ///< by default the window
+  Sizes padding = 0;  ///< zeros on both sides; less than the window
+  bool count_include_pad = true;
+};
+
+Expr avg_pool1d(Operand x, const AvgPoolOptions& options = {});
+Expr avg_pool2d(Operand x, const AvgPoolOptions& options = {});
+Expr avg_pool3d(Operand x, const AvgPoolOptions& options = {});
+
+/// With windows chosen to give a result of that size.
+Expr adaptive_avg_pool1d(Operand x, const Sizes& size);
+Expr adaptive_avg_pool2d(Operand x, const Sizes& size);
+Expr adaptive_avg_pool3d(Operand x, const Sizes& size);
+Expr adaptive_max_pool1d(Operand x, const Sizes& size);
+Expr adaptive_max_pool2d(Operand x, const Sizes& size);
+Expr adaptive_max_pool3d(Operand x, const Sizes& size);
+
+/// Images to [channels] or [batch, channels].
+Expr global_avg_pool2d(Operand image);
+Expr global_max_pool2d(Operand image);
+
+/// Linear over two axes is bilinear, and over three trilinear.
+enum class Interpolation : std::uint8_t { nearest, linear };
+
+struct InterpolateOptions {
+  Interpolation mode = Interpolation::nearest;
+  bool align_corners = false;  ///< for linear: lines up the centres of the end cells, not the edges
+};
+
+/// Resizes the last axes of x, as many as `size` has, without smoothing.
+Expr interpolate(Operand x, const Shape& size, const InterpolateOptions& options = {});
+
+}  // namespace ebb
