@@ -153,4 +153,58 @@ TEST_ON_DEVICES("products, convolution, pooling and layers refuse shapes that do
   CHECK(z.graph.statistics().kernels_run == 0);
 }
 
+TEST_CASE("composed ops name themselves and the caller's line") {
+  Zeros z{Graph(exact_context("cpu"))};
+  const Expr a = z({2, 3}), whole = z({2, 3}, DType::i32), list = z({2}, DType::i64);
+  CHECK_REFUSED(a < z({2}), "less:", "[2, 3]", "[2]");
+  CHECK_REFUSED(a == whole, "equal:", "f32", "i32");
+  CHECK_REFUSED(where(a > 0, a, whole), "where:", "f32", "i32");
+  CHECK_REFUSED(masked_fill(a, z({4}), 0), "masked_fill:", "[4]");
+  CHECK_REFUSED(clamp(a, {}, {}), "clamp:", "bound");
+  CHECK_REFUSED(tril(z({3})), "tril:", "2 axes", "[3]");
+  CHECK_REFUSED(digamma(whole), "digamma:", "i32");
+  CHECK_REFUSED(selu(whole), "selu:", "i32");
+  CHECK_REFUSED(prelu(a, z({2})), "prelu:", "[2, 3]", "[2]");
+  CHECK_REFUSED(var(a, 2), "var:", "axis 2");
+  CHECK_REFUSED(prod(whole), "prod:", "i32");
+  CHECK_REFUSED(norm(a, 0, {.p = -1}), "norm:", "-1");
+  CHECK_REFUSED(cumsum(whole, 0), "cumsum:", "i32");
+  CHECK_REFUSED(topk(a, 4), "topk:", "4", "[2, 3]");
+  CHECK_REFUSED(sort(a, -3), "sort:", "axis -3");
+  CHECK_REFUSED(slice(a, 0, 0, 2, -1), "slice:", "step");
+  CHECK_REFUSED(select(a, 1, 3), "select:", "position 3");
+  CHECK_REFUSED(unfold(a, 1, 4, 1), "unfold:", "[2, 3]");
+  CHECK_REFUSED(pad(a, {1}), "pad:", "two numbers");
+  CHECK_REFUSED(pad(a, {-2, -2}), "pad:", "-2");
+  CHECK_REFUSED(pad(a, {3, 0}, {PadMode::reflect}), "pad:", "too short");
+  CHECK_REFUSED(tile(a, {-1}), "tile:", "-1");
+  CHECK_REFUSED(gather(a, 1, list), "gather:", "[2]", "[2, 3]");
+  CHECK_REFUSED(gather(a, 1, a), "gather:", "f32");
+  CHECK_REFUSED(scatter_add(a, 1, whole, z({2, 2})), "scatter_add:", "[2, 2]");
+  CHECK_REFUSED(index_add(a, 1, list, a), "index_add:", "[2, 2]", "[2, 3]");
+  CHECK_REFUSED(dot(a, z({2})), "dot:", "[2, 3]", "[2]");
+  CHECK_REFUSED(inverse(a), "inverse:", "square", "[2, 3]");
+  CHECK_REFUSED(solve(z({2, 2}), z({3})), "solve:", "[3]", "[2, 2]");
+  CHECK_REFUSED(solve(z({2, 2}), z({2}, DType::f64)), "solve:", "f64");
+  CHECK_REFUSED(rand_like(whole), "rand:", "i32");
+  CHECK_REFUSED(multinomial(a, 4), "multinomial:", "4 of 3");
+  CHECK_REFUSED(dropout2d(a, 0.5), "dropout2d:", "3 axes");
+  CHECK_REFUSED(conv1d(a, z({1, 3, 2})), "conv1d:", "[1, 3, 2]", "2 channels");
+  CHECK_REFUSED(conv1d(a, z({1, 2, 4})), "conv1d:", "spans 4");
+  CHECK_REFUSED(conv1d(a, z({1, 2, 2}), z({2})), "conv1d:", "bias", "[1]");
+  CHECK_REFUSED(conv1d(a, z({1, 2, 2}), {.stride = {1, 1}}), "conv1d:", "stride");
+  CHECK_REFUSED(conv3d(a, a), "conv3d:", "depth");
+  CHECK_REFUSED(conv_transpose1d(a, z({2, 1, 2}), {.output_padding = 1}), "output padding");
+  CHECK_REFUSED(conv_transpose1d(a, z({2, 1, 2}), {.padding = 2}), "leaves nothing");
+  CHECK_REFUSED(avg_pool1d(a, {.padding = 2}), "avg_pool1d:", "padding 2");
+  CHECK_REFUSED(adaptive_max_pool1d(a, 0), "adaptive_max_pool1d:", "size");
+  CHECK_REFUSED(interpolate(a, {0}), "interpolate:", "[0]");
+  CHECK_REFUSED(mse_loss(z({2}), z({2, 1})), "mse_loss:", "[2]", "[2, 1]");
+  CHECK_REFUSED(huber_loss(a, a, {.delta = -1}), "huber_loss:", "-1");
+  CHECK_REFUSED(cross_entropy(a, list, {.weight = z({2})}), "cross_entropy:", "[3]", "[2]");
+  CHECK_REFUSED(cross_entropy(a, list, {.label_smoothing = 2}), "label_smoothing");
+  CHECK_REFUSED(ctc_loss(a, list, {.blank = 3}), "ctc_loss:", "blank 3");
+  CHECK(z.graph.statistics().kernels_run == 0);
+}
+
 }  // namespace ebb::test

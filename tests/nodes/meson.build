@@ -1,10 +1,16 @@
 test('nodes', executable('nodes_test',
+  'batched_rows.cc',
+  'draws.cc',
   'dropout.cc',
   'errors.cc',
+  'indices.cc',
   'op_batching.cc',
   'op_table.cc',
+  'parity.cc',
+  'parity_rows.cc',
   'special_values.cc',
   'window_sweeps.cc',
+  cpp_args: '-DEBB_SOURCE_DIR="@0@"'.format(meson.project_source_root()),
   dependencies: [library_test, op_table],
   override_options: ['optimization=0']), timeout: 600)
 

@@ -23,22 +23,6 @@ double tolerance(DType dtype) {
   }
 }
 
-std::vector<Array> draw(const std::vector<Input>& inputs) {
-  std::mt19937 random(1);
-  std::set<double> used{0};
-  std::vector<Array> arrays;
-  for (const Input& input : inputs) {
-    Array& array = arrays.emplace_back(Array{input.shape, input.values});
-    const auto steps = static_cast<std::size_t>((input.high - input.low) * 128);
-    while (std::ssize(array.values) < input.shape.size()) {
-      if (used.size() >= steps) throw Error("the row has more elements than distinct values");
-      const double value = input.low + static_cast<double>(random() % steps) / 128;
-      if (used.insert(value).second) array.values.push_back(value);
-    }
-  }
-  return arrays;
-}
-
 Index reversed_axes(const Shape& shape) {
   Index order(shape.rank());
   std::iota(order.rbegin(), order.rend(), 0);
@@ -68,15 +52,6 @@ Expr view(Graph& graph, const Expr& x, Layout layout) {
   const Array identity = naive::tabulate({shape[-3], shape[-3], 1, 1},
                                          [](const Index& i) { return i[0] == i[1] ? 1.0 : 0.0; });
   return conv2d(x, graph.input(identity.shape, identity.values));
-}
-
-/// A sum with unequal weights, so that a gradient in the wrong place shows.
-Expr weighted_sum(Graph& graph, const Expr& y) {
-  Numbers weights(y.shape().size());
-  for (std::size_t i = 0; i < weights.size(); ++i) {
-    weights[i] = static_cast<double>(i * 37 % 61) / 32 - 0.703125;
-  }
-  return sum(y * graph.input(y.shape(), weights));
 }
 
 /// A row's operands in one layout. The floating ones are parameters.
@@ -264,6 +239,30 @@ class RowChecker {
 };
 
 }  // namespace
+
+std::vector<Array> draw(const std::vector<Input>& inputs) {
+  std::mt19937 random(1);
+  std::set<double> used{0};
+  std::vector<Array> arrays;
+  for (const Input& input : inputs) {
+    Array& array = arrays.emplace_back(Array{input.shape, input.values});
+    const auto steps = static_cast<std::size_t>((input.high - input.low) * 128);
+    while (std::ssize(array.values) < input.shape.size()) {
+      if (used.size() >= steps) throw Error("the row has more elements than distinct values");
+      const double value = input.low + static_cast<double>(random() % steps) / 128;
+      if (used.insert(value).second) array.values.push_back(value);
+    }
+  }
+  return arrays;
+}
+
+Expr weighted_sum(Graph& graph, const Expr& y) {
+  Numbers weights(y.shape().size());
+  for (std::size_t i = 0; i < weights.size(); ++i) {
+    weights[i] = static_cast<double>(i * 37 % 61) / 32 - 0.703125;
+  }
+  return sum(y * graph.input(y.shape(), weights));
+}
 
 std::vector<std::string> check_row(const Context& context, const Row& row) {
   std::vector<std::string> faults;

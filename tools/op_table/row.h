@@ -42,6 +42,9 @@ struct Traits {
   std::optional<DType> gives = {};  ///< by default the operands' type
 };
 
+/// Whether a row is named by the same computation in PyTorch (twin_row.h).
+enum class Twin : std::uint8_t { none, general, elementwise };
+
 using Exprs = const std::vector<Expr>&;
 using Arrays = const std::vector<Array>&;
 
@@ -62,6 +65,7 @@ struct Row {
   std::function<Expr(Exprs)> expression;
   std::function<Array(Arrays)> reference;
   Traits traits;
+  Twin twin = Twin::none;
 };
 
 using Rows = std::vector<Row>;

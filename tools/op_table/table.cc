@@ -4,16 +4,31 @@
 namespace ebb::test {
 
 Rows elementwise_rows();
+Rows function_rows();
+Rows loss_rows();
 Rows network_rows();
 Rows product_rows();
+Rows rearranging_rows();
 Rows reduction_rows();
 Rows shaping_rows();
+Rows spatial_rows();
+Rows statistics_rows();
 
 std::vector<Family> op_families() {
+  // clang-format off
   return {
-      {"elementwise", elementwise_rows}, {"network", network_rows}, {"product", product_rows},
-      {"reduction", reduction_rows},     {"shaping", shaping_rows},
+      {"elementwise", elementwise_rows},
+      {"function", function_rows},
+      {"loss", loss_rows},
+      {"network", network_rows},
+      {"product", product_rows},
+      {"rearranging", rearranging_rows},
+      {"reduction", reduction_rows},
+      {"shaping", shaping_rows},
+      {"spatial", spatial_rows},
+      {"statistics", statistics_rows},
   };
+  // clang-format on
 }
 
 }  // namespace ebb::test

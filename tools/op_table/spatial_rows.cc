@@ -1,0 +1,57 @@
+// The table of op cases: convolution, pooling and resizing over 1, 2 and 3 axes.
+#include "tools/op_table/twin_row.h"
+
+namespace ebb::test {
+
+// clang-format off
+Rows spatial_rows() {
+  const Input lines = any({2, 2, 5}), image = any({2, 3, 5}), images = any({1, 2, 4, 4}), volume = any({2, 3, 2, 3});
+  const auto weights = [](const Shape& shape) { return Input{shape, -1, 1}; };
+  return {
+    twin("F.conv1d(a, b, c, stride=2, padding=2, dilation=2)", {lines, weights({3, 2, 2}), any({3})},
+         OF_X(conv1d(x[0], x[1], x[2], {.stride = 2, .padding = 2, .dilation = 2}))),
+    twin("F.conv1d(a, b, groups=2)", {any({2, 4}), weights({2, 1, 3})}, OF_X(conv1d(x[0], x[1], {.groups = 2}))),
+    twin("F.conv3d(a, b, c, padding=(1, 0, 0))", {volume, weights({2, 2, 2, 2, 2}), any({2})},
+         OF_X(conv3d(x[0], x[1], x[2], {.padding = {1, 0, 0}}))),
+    twin("F.conv3d(a, b, stride=(2, 1, 2), dilation=(2, 1, 1), groups=2)", {any({2, 2, 6, 1, 2}), weights({2, 1, 2, 1, 2})},
+         OF_X(conv3d(x[0], x[1], {.stride = {2, 1, 2}, .dilation = {2, 1, 1}, .groups = 2}))),
+    twin("F.conv_transpose1d(a, b, c, stride=3, padding=2, output_padding=2)", {any({2, 2, 3}), weights({2, 1, 2}), any({1})},
+         OF_X(conv_transpose1d(x[0], x[1], x[2], {.stride = 3, .padding = 2, .output_padding = 2}))),
+    twin("F.conv_transpose2d(a, b, c, (2, 1), (1, 0), (1, 0), 2, (1, 2))", {any({2, 2, 2}), weights({2, 2, 3, 2}), any({4})},
+         OF_X(conv_transpose2d(x[0], x[1], x[2],
+                               {.stride = {2, 1}, .padding = {1, 0}, .output_padding = {1, 0}, .dilation = {1, 2}, .groups = 2}))),
+    twin("F.conv_transpose3d(a, b, c, (2, 1, 1), (1, 0, 0), (1, 0, 0), 2, (2, 1, 1))",
+         {any({2, 2, 2, 1, 2}), weights({2, 1, 2, 2, 1}), any({2})},
+         OF_X(conv_transpose3d(x[0], x[1], x[2],
+                               {.stride = {2, 1, 1}, .padding = {1, 0, 0}, .output_padding = {1, 0, 0}, .dilation = {2, 1, 1}, .groups = 2}))),
+
+    twin("F.max_pool1d(a, 3, 2, 1)", {lines}, OF_X(max_pool1d(x[0], {.window = 3, .stride = 2, .padding = 1})), {Smooth::once}),
+    twin("F.max_pool3d(a, 2, (1, 2, 2), (1, 0, 1))", {volume},
+         OF_X(max_pool3d(x[0], {.window = 2, .stride = {1, 2, 2}, .padding = {1, 0, 1}})), {Smooth::once}),
+    twin("F.avg_pool1d(a, 2)", {lines}, OF_X(avg_pool1d(x[0]))),
+    twin("F.avg_pool2d(a, 2)", {images}, OF_X(avg_pool2d(x[0]))),
+    twin("F.avg_pool2d(a, 3, 2, 1)", {image}, OF_X(avg_pool2d(x[0], {.window = 3, .stride = 2, .padding = 1}))),
+    twin("F.avg_pool2d(a, (3, 2), (1, 3), 1, count_include_pad=False)", {images},
+         OF_X(avg_pool2d(x[0], {.window = {3, 2}, .stride = {1, 3}, .padding = 1, .count_include_pad = false}))),
+    twin("F.avg_pool3d(a, 2, 1)", {volume}, OF_X(avg_pool3d(x[0], {.window = 2, .stride = 1}))),
+    twin("F.adaptive_avg_pool1d(a, 7)", {any({2, 5})}, OF_X(adaptive_avg_pool1d(x[0], 7))),
+    twin("F.adaptive_avg_pool2d(a, (2, 3))", {image}, OF_X(adaptive_avg_pool2d(x[0], {2, 3}))),
+    twin("F.adaptive_avg_pool3d(a, (2, 1, 3))", {volume}, OF_X(adaptive_avg_pool3d(x[0], {2, 1, 3}))),
+    twin("F.adaptive_max_pool1d(a, 3)", {lines}, OF_X(adaptive_max_pool1d(x[0], 3))),
+    twin("F.adaptive_max_pool2d(a, (2, 3))", {images}, OF_X(adaptive_max_pool2d(x[0], {2, 3}))),
+    twin("F.adaptive_max_pool3d(a, (2, 1, 2))", {volume}, OF_X(adaptive_max_pool3d(x[0], {2, 1, 2}))),
+    twin("a.mean((-2, -1))", {images}, OF_X(global_avg_pool2d(x[0]))),
+    twin("a.amax((-2, -1))", {image}, OF_X(global_max_pool2d(x[0]))),
+
+    twin("F.interpolate(a, (3, 7))", {any({1, 2, 2, 3})}, OF_X(interpolate(x[0], {3, 7})), any_type),
+    twin("F.interpolate(a, (5, 2), mode='bilinear')", {any({1, 2, 2, 5})},
+         OF_X(interpolate(x[0], {5, 2}, {Interpolation::linear}))),
+    twin("F.interpolate(a, (1, 5), mode='bilinear', align_corners=True)", {any({1, 2, 2, 4})},
+         OF_X(interpolate(x[0], {1, 5}, {Interpolation::linear, true}))),
+    twin("F.interpolate(a, (3, 1, 4), mode='trilinear')", {any({1, 1, 2, 2, 3})},
+         OF_X(interpolate(x[0], {3, 1, 4}, {Interpolation::linear}))),
+  };
+}
+// clang-format on
+
+}  // namespace ebb::test
