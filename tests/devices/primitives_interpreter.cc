@@ -50,6 +50,7 @@ double distance(double a, double b) {
 
 /// What one instruction may add: an ulp for arithmetic, eight for functions, and a flush to zero.
 double rounding(Opcode opcode, DType compute, double value) {
+  if (opcode == Opcode::floor || opcode == Opcode::fmod) return 0;
   if (opcode >= Opcode::less || !std::isfinite(value)) return 0;
   const bool arithmetic = opcode >= Opcode::add && opcode != Opcode::pow && opcode != Opcode::atan2;
   return (arithmetic ? 1 : 8) * epsilon(compute) * std::abs(value) + least_normal(compute);
@@ -90,17 +91,25 @@ Bounded evaluate(Opcode opcode, DType compute, Bounded a, Bounded b, Bounded c) 
       return {value, a.error + reduction + rounding(opcode, compute, value)};
     }
     case Opcode::lgamma: {
-      if (a.error > 0) return unknown;
+      // It is convex between its poles, so the corners bound it there too.
+      const double low = a.value - a.error, high = a.value + a.error;
+      if (a.error > 0 && low <= 0 && std::ceil(low) <= high) return unknown;
       // Near its zeros only the absolute error is small.
       const Bounded result = monotonic(opcode, compute, a, b);
       return {result.value, result.error + 32 * epsilon(compute)};
     }
     case Opcode::atan2:
-      if (may_be_zero(a) || may_be_zero(b)) return unknown;
+      if ((may_be_zero(a) && b.value <= b.error) || (may_be_zero(b) && a.value == 0))
+        return unknown;
       break;
-    case Opcode::fmod:
-      if (a.error + b.error > 0) return unknown;
+    case Opcode::fmod: {
+      if (a.error + b.error == 0) break;
+      // It is linear while the whole part of the quotient stays the same.
+      const double least = (std::abs(a.value) - a.error) / (std::abs(b.value) + b.error);
+      const double most = (std::abs(a.value) + a.error) / (std::abs(b.value) - b.error);
+      if (may_be_zero(b) || std::trunc(least) != std::trunc(most)) return unknown;
       break;
+    }
     case Opcode::divide:
       if (may_be_zero(b)) return unknown;
       break;
