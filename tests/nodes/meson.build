@@ -15,4 +15,6 @@ test('nodes', executable('nodes_test',
   override_options: ['optimization=0']), timeout: 600)
 
 subdir('checking')
+test('manual', find_program('check_manual.py'))
+
 subdir('layers')
