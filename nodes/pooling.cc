@@ -1,6 +1,10 @@
 // Max pooling.
-#include <algorithm>
+#include <ebb/rearranging.h>
 
+#include <algorithm>
+#include <limits>
+
+#include "nodes/composing.h"
 #include "nodes/window.h"
 
 namespace ebb {
@@ -18,6 +22,26 @@ View image_input(Lowering& node, std::size_t i) {
   return node.dense(node.input(i), dtype, Layout::channels_last);
 }
 
+/// Images as [..., height', width', cells of a window].
+Expr pooling_windows(Expr images, const Window& window, double padding) {
+  const int rank = type_of(images).shape.rank();
+  for (int i = 0; i < 2; ++i) {
+    const WindowAxis& axis = window.at(i);
+    images = pad_axis(images, rank - 2 + i, axis.before, axis.after, constant_for(images, padding));
+    images = unfold(images, rank - 2 + i, axis.size, axis.stride);
+  }
+  return flatten(images, rank);
+}
+
+/// For each window, the cell of `values` at the place where x has its maximum y.
+Expr at_pooling_winners(const Expr& values, const Expr& x, const Expr& y, const Window& window) {
+  const int cells = type_of(x).shape.rank();
+  const Expr wins =
+      equal(pooling_windows(x, window, std::numeric_limits<double>::quiet_NaN()), unsqueeze(y, -1));
+  const Expr first = argmax(wins, cells, {.keep_dims = true});
+  return squeeze(take_along(pooling_windows(values, window, 0), cells, first), cells);
+}
+
 /// Operands: the pooling's input, its result and the result's gradient.
 constexpr Op gradient_op{
     .name = "max_pool2d_gradient",
@@ -26,7 +50,8 @@ constexpr Op gradient_op{
         [](Backward& node) {
           // Which cell wins does not change with a small change in the first two operands.
           if (!node.wants(2)) return;
-          fail_at(node.where(), "max_pool2d: its gradient cannot be differentiated again");
+          node.give(2, at_pooling_winners(node.dy(), node.x(0), node.x(1),
+                                          node.attributes().as<Window>()));
         },
     .lower =
         [](Lowering& node) {

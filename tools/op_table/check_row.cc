@@ -220,14 +220,6 @@ class RowChecker {
       return sum(terms);
     };
     if (smooth == Smooth::twice) check("second", of_gradients);
-    if (smooth != Smooth::refuses_second) return;
-    try {
-      check("second", of_gradients);
-      note("second derivatives", "they are not refused");
-    } catch (const Error& error) {
-      if (std::string(error.what()).find("cannot be differentiated again") == std::string::npos)
-        throw;
-    }
   }
 
   const Context& context_;

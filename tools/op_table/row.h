@@ -31,9 +31,8 @@ inline double times(double a, double b) { return a * b; }
 /// How far finite differences can vouch for a row.
 enum class Smooth : std::uint8_t {
   twice,
-  once,            ///< at a two-way tie, where central differences give each side half
-  refuses_second,  ///< a second derivative is an error
-  flat,            ///< no gradient flows
+  once,  ///< at a two-way tie, where central differences give each side half
+  flat,  ///< no gradient flows
 };
 
 struct Traits {

@@ -35,4 +35,12 @@ TEST_ON_DEVICES("a Hessian and its products with vectors are those worked out by
   CHECK_ERROR(hessian_vector_product(y, {x, k}, std::vector<Expr>{v}), "not 1 for 2");
 }
 
+TEST_ON_DEVICES("the second derivative of max pooling goes to each window's first winner") {
+  Graph graph(exact_context(device));
+  const Expr x = graph.input({1, 1, 4}, {-3, -3, -1, -2});
+  const Expr y = max_pool2d(x, {.window = {1, 2}, .stride = 1, .padding = {0, 0, 1, 1}});
+  const Expr v = graph.input({1, 1, 4}, {1, 10, 100, 1000});
+  check_close(numbers(hessian_vector_product(sum(square(y)), x, v)), {4, 0, 400, 2000});
+}
+
 }  // namespace ebb::test

@@ -175,6 +175,11 @@ TEST_ON_DEVICES("check_gradients holds cuts constant, in cells too, and trusts s
     });
   };
   CHECK(trusted(0).passed());
+  const GradientReport built_in = check_gradients(model, [&](Graph& g) {
+    const Expr x = g.parameter(p) * 0.3;
+    return sum(sin(flip_gradient(x)) * scale_gradient(x, 3) + exp(straight_through(round(x), x)));
+  });
+  CHECK_MESSAGE(built_in.passed(), built_in);
   CHECK_FALSE(trusted(0.1).passed());
 }
 

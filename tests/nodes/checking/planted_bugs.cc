@@ -170,7 +170,7 @@ TEST_ON_DEVICES("check_gradients raises no false alarm on the example networks, 
       const GradientReport report = check_gradients(
           model, small_networks.at(network)(model, std::mt19937(seed), insert_nothing),
           {.max_elements = 3,
-           .order = seed % 2 == 0 && network > 0 ? 2 : 1,
+           .order = seed % 2 == 0 ? 2 : 1,
            .seed = static_cast<std::uint64_t>(seed)});
       CHECK_MESSAGE(report.passed(), "seed ", seed, ", network ", network, ":\n", report);
     }
