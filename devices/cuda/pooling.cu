@@ -70,7 +70,7 @@ __device__ Pack<To, width> converted(Pack<From, width> from) {
 template <class T, int width>
 struct Winners {
   Pack<Wide<T>, width> values;
-  int cells[width];
+  Pack<int, width> cells;
 };
 
 template <class T, int width>
@@ -81,7 +81,7 @@ __device__ Winners<T, width> search(const Layout& layout, const Pack<T, width>* 
   Winners<T, width> best;
   for (int lane = 0; lane < width; ++lane) {
     best.values.lane[lane] = -INFINITY;
-    best.cells[lane] = top * layout.columns.input + left;
+    best.cells.lane[lane] = top * layout.columns.input + left;
   }
 #pragma unroll 1
   for (int i = top; i < bottom; ++i) {
@@ -93,7 +93,7 @@ __device__ Winners<T, width> search(const Layout& layout, const Pack<T, width>* 
         auto& leader = best.values.lane[lane];
         if (values.lane[lane] <= leader || isnan(leader)) continue;
         leader = values.lane[lane];
-        best.cells[lane] = cell;
+        best.cells.lane[lane] = cell;
       }
     }
   }
@@ -111,9 +111,21 @@ __global__ void pool(Layout layout, const Pack<T, width>* x, Pack<T, width>* y) 
   }
 }
 
+/// Notes the cell that wins each window, so that none is searched once for each cell in it.
+template <class T, int width>
+__global__ void find_winners(Layout layout, const Pack<T, width>* x, Pack<int, width>* winners) {
+  if (thread_index() >= layout.outputs) return;
+  const int at = thread_index();
+  const Place place(layout, at);
+  for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
+    winners[image * layout.outputs + at] =
+        search(layout, x + image * layout.inputs + place.pack, place.row, place.column).cells;
+  }
+}
+
 /// Each cell collects from the windows that it wins, so overlapping windows need no atomics.
 template <class T, int width>
-__global__ void unpool(Layout layout, const Pack<T, width>* x, const Pack<T, width>* dy,
+__global__ void unpool(Layout layout, const Pack<int, width>* winners, const Pack<T, width>* dy,
                        Pack<T, width>* dx) {
   if (thread_index() >= layout.inputs) return;
   const int at = thread_index();
@@ -125,12 +137,12 @@ __global__ void unpool(Layout layout, const Pack<T, width>* x, const Pack<T, wid
     for (int i = rows.first_window(place.row); i <= rows.last_window(place.row); ++i) {
       for (int j = columns.first_window(place.column); j <= columns.last_window(place.column);
            ++j) {
-        const auto share =
-            converted<Wide<T>>(dy[image * layout.outputs +
-                                  (i * columns.output + j) * layout.packs.value + place.pack]);
-        const auto best = search(layout, x + image * layout.inputs + place.pack, i, j);
+        const std::int64_t window =
+            image * layout.outputs + (i * columns.output + j) * layout.packs.value + place.pack;
+        const auto share = converted<Wide<T>>(dy[window]);
+        const Pack<int, width> best = winners[window];
         for (int lane = 0; lane < width; ++lane) {
-          if (best.cells[lane] == cell) total.lane[lane] += share.lane[lane];
+          if (best.lane[lane] == cell) total.lane[lane] += share.lane[lane];
         }
       }
     }
@@ -155,7 +167,7 @@ __global__ void unpool_tiles(Layout layout, const Pack<T, width>* x, const Pack<
         const int cell = i * columns.input + j;
         Pack<T, width> part;
         for (int lane = 0; lane < width; ++lane) {
-          part.lane[lane] = best.cells[lane] == cell ? share.lane[lane] : T{};
+          part.lane[lane] = best.cells.lane[lane] == cell ? share.lane[lane] : T{};
         }
         dx[start + cell * layout.packs.value] = part;
       }
@@ -171,23 +183,31 @@ template <class T, int width>
 std::unique_ptr<Kernel> make_packed(Stream& stream, const Pooling& pooling) {
   const WindowAxis &rows = pooling.axes[0], &columns = pooling.axes[1];
   const bool forward = pooling.kind == Pooling::Kind::forward;
-  const bool by_window = forward || (tiles(rows) && tiles(columns));
+  const bool tiled = tiles(rows) && tiles(columns);
   const std::int64_t packs = pooling.channels / width;
-  const Layout layout{Axis(rows),
-                      Axis(columns),
-                      Divisor(packs),
-                      Divisor(by_window ? columns.output : columns.input),
-                      static_cast<int>(rows.input * columns.input * packs),
-                      static_cast<int>(rows.output * columns.output * packs),
-                      pooling.batch};
-  const dim3 grid(blocks_for(by_window ? layout.outputs : layout.inputs),
-                  std::min<std::int64_t>(pooling.batch, 65535));
-  return kernel_from(0, [=, &stream](void* const* operands, void*) {
+  const Layout windows{Axis(rows),
+                       Axis(columns),
+                       Divisor(packs),
+                       Divisor(columns.output),
+                       static_cast<int>(rows.input * columns.input * packs),
+                       static_cast<int>(rows.output * columns.output * packs),
+                       pooling.batch};
+  Layout cells = windows;
+  cells.thread_columns = Divisor(columns.input);
+  const dim3 grid(blocks_for(windows.outputs), std::min<std::int64_t>(pooling.batch, 65535));
+  const std::size_t bytes =
+      forward || tiled ? 0 : pooling.batch * windows.outputs * sizeof(Pack<int, width>);
+  return kernel_from(bytes, [=, &stream](void* const* operands, void* workspace) {
     if (forward) {
-      return launch(stream, pool<T, width>, grid, block_size, layout, operands[0], operands[1]);
+      return launch(stream, pool<T, width>, grid, block_size, windows, operands[0], operands[1]);
     }
-    launch(stream, by_window ? unpool_tiles<T, width> : unpool<T, width>, grid, block_size, layout,
-           operands[0], operands[2], operands[3]);
+    if (tiled) {
+      return launch(stream, unpool_tiles<T, width>, grid, block_size, windows, operands[0],
+                    operands[2], operands[3]);
+    }
+    launch(stream, find_winners<T, width>, grid, block_size, windows, operands[0], workspace);
+    launch(stream, unpool<T, width>, dim3(blocks_for(cells.inputs), grid.y), block_size, cells,
+           workspace, operands[2], operands[3]);
   });
 }
 
