@@ -121,6 +121,47 @@ TEST_ON_DEVICES("norms keep their digits when the mean is far from 0 or the firs
   }
 }
 
+TEST_ON_DEVICES(
+    "loss scaling saves an f16 gradient that would vanish, and skips one that overflows") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const Parameter p = model.add("p", {}, init::constant(0));
+  SGD optimizer(model, {.learning_rate = 0x1p28});
+  Graph graph(context, {DType::f16});
+  const auto step = [&](LossScaler& scaler, double slope) {
+    graph.clear();
+    const Expr x = graph.parameter(p), loss = (x - detach(x)) * slope * slope + 5;
+    const bool stepped = scaler.minimize(optimizer, loss);
+    CHECK(loss.item() == 5);
+    return stepped;
+  };
+  LossScaler none({.enabled = false}), scaler({.growth_interval = 2});
+  CHECK(step(none, 0x1p-14));
+  CHECK(p.value().item() == 0);
+  CHECK(step(scaler, 0x1p-14));
+  CHECK(p.value().item() == -1);
+
+  CHECK_FALSE(step(scaler, 4));
+  CHECK(p.value().item() == -1);
+  CHECK(scaler.scale() == 16384);
+  for (const double scale : {16384, 32768}) {
+    CHECK(step(scaler, 0x1p-14));
+    CHECK(scaler.scale() == scale);
+  }
+  CHECK(p.value().item() == -3);
+  CHECK_ERROR(LossScaler({.backoff_factor = 2}), "backoff_factor");
+}
+
+TEST_ON_DEVICES("updates too small for 16 bits add up in the master weights") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const Parameter p = model.add("p", {}, init::constant(1));
+  SGD optimizer(model, {.learning_rate = 0x1p-12});
+  Graph graph(context, {DType::bf16});
+  for (int step = 0; step < 8; ++step, graph.clear()) optimizer.minimize(graph.parameter(p));
+  CHECK(p.value().item() == 1 - 0x1p-9);
+}
+
 TEST_CASE("fused attention agrees with composed attention [gpu]" * doctest::skip(!has_gpu())) {
   const Context context = exact_context("gpu");
   struct Case {
