@@ -116,9 +116,9 @@ Expr GraphState::input(const Tensor& tensor, Location where) {
 }
 
 Expr GraphState::master(ParameterState& parameter, Location where) {
-  const Expr converted = this->parameter(parameter, where);
-  const bool is_wide = size_of(type_of(converted).dtype) > 2;
-  return is_wide ? converted : tape().expr(bind(parameter, true, where));
+  const bool is_narrow = options_.precision && size_of(*options_.precision) == 2;
+  const Expr value = tape().expr(bind(parameter, is_narrow, where));
+  return is_narrow ? cast({value, where}, DType::f32) : value;
 }
 
 Expr GraphState::random_stream(DeviceId device, Location where) {

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "framework/graph_state.h"
+#include "nodes/composing.h"
 #include "nodes/elementwise_op.h"
 #include "nodes/fused_attention.h"
 
@@ -15,19 +16,6 @@ using namespace detail;
 namespace {
 
 constexpr const char* attention_name = "scaled_dot_product_attention";
-
-/// 0, 1, 2 and so on, on the device of x. It is no input, so a cell may use it.
-Expr count_beside(const Operand& x, std::int64_t count, DType dtype) {
-  static constexpr Op op{.name = "positions", .infer = infer_given_type, .lower = [](Lowering& l) {
-                           std::vector<Row> rows(static_cast<std::size_t>(l.type().shape[0]));
-                           for (std::size_t i = 0; i < rows.size(); ++i)
-                             rows[i] = {View::no_buffer, i};
-                           l.give(l.integers(rows));
-                         }};
-  Tape& tape = Tape::of(x.handle, op.name, x.where);
-  const std::int64_t type = tape.catalog().intern({{count}, dtype, type_of(x).device});
-  return tape.expr(tape.record(op, {}, Attributes::of(type), x.where));
-}
 
 /// The shape of the scores.
 Shape check_attention(const Operand& query, const Operand& key, const Operand& value) {
@@ -84,9 +72,9 @@ std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
     bias = type_of(*options.mask).dtype == DType::boolean ? log(mask) : mask;
   }
   if (options.causal && options.offset + 1 < scores[-1]) {
-    const Expr last = count_beside(query, scores[-2], dtype) + static_cast<double>(options.offset);
+    const Expr last = positions(query, scores[-2], dtype) + static_cast<double>(options.offset);
     const Expr order =
-        log(detail::less_equal(count_beside(query, scores[-1], dtype), unsqueeze(last, 1)));
+        log(detail::less_equal(positions(query, scores[-1], dtype), unsqueeze(last, 1)));
     bias = bias ? *bias + order : order;
   }
   return bias;
@@ -148,11 +136,11 @@ Expr rotary_embedding(Operand x, const RotaryOptions& options) {
   }
   // In f32, the angles of late positions would have few digits left.
   const std::int64_t pairs = type.shape[-1] / 2;
-  const Expr positions =
-      count_beside(x, type.shape[-2], DType::f64) + static_cast<double>(options.offset);
-  const Expr speeds = exp(count_beside(x, pairs, DType::f64) *
-                          (-std::log(options.base) / static_cast<double>(pairs)));
-  Expr angles = unsqueeze(positions, 1) * speeds;
+  const Expr places =
+      positions(x, type.shape[-2], DType::f64) + static_cast<double>(options.offset);
+  const Expr speeds =
+      exp(positions(x, pairs, DType::f64) * (-std::log(options.base) / static_cast<double>(pairs)));
+  Expr angles = unsqueeze(places, 1) * speeds;
   Expr rows = x;
   if (options.interleaved) {
     angles = unsqueeze(angles, -1);

@@ -33,8 +33,13 @@ class SimulatedGpu final : public detail::Backend {
   }
   void reseed(std::uint64_t seed) override { host_->reseed(seed); }
 
+  bool offers(const detail::Primitive& primitive) override {
+    return run_optional && (std::holds_alternative<detail::Statistics>(primitive) ||
+                            std::holds_alternative<detail::Attention>(primitive));
+  }
   std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,
                                           const detail::Scratch& scratch) override {
+    if (offers(primitive)) return std::make_unique<Optional>(*this, primitive);
     return std::make_unique<Recordable>(*this, host_->prepare(primitive, scratch),
                                         count_operands(primitive));
   }
@@ -50,6 +55,8 @@ class SimulatedGpu final : public detail::Backend {
   }
 
   bool kernels_settled = true, capture_fails = false;
+  /// If set, it runs the optional primitives, which cannot be replayed.
+  std::function<void(const detail::Primitive&, void* const* operands)> run_optional;
   int captures = 0, direct_runs = 0;
 
  private:
@@ -67,6 +74,16 @@ class SimulatedGpu final : public detail::Backend {
                                std::holds_alternative<detail::Elimination>(primitive);
     return has_one_input ? 2 : 3;
   }
+
+  struct Optional final : detail::Kernel {
+    Optional(SimulatedGpu& owner, detail::Primitive what)
+        : gpu(owner), primitive(std::move(what)) {}
+    void run(void* const* operands, void* /*workspace*/) override {
+      gpu.run_optional(primitive, operands);
+    }
+    SimulatedGpu& gpu;
+    detail::Primitive primitive;
+  };
 
   struct Recording final : detail::Replay {
     void launch() override {

@@ -1,0 +1,147 @@
+// The lowerings to optional primitives, on a simulated GPU that runs those by their definitions.
+#include "devices/convert.h"
+#include "tests/framework/simulated_gpu.h"
+#include "tests/nodes/layers/layer_checks.h"
+
+namespace ebb::test {
+namespace {
+
+using detail::Attention;
+using detail::Statistics;
+
+Numbers fetch_all(const void* from, DType dtype, std::int64_t count) {
+  CHECK(reinterpret_cast<std::uintptr_t>(from) % 16 == 0);
+  Numbers values(count);
+  detail::convert(from, dtype, values.data(), DType::f64, values.size());
+  return values;
+}
+
+/// Returns the end of what it wrote.
+void* store_all(const Numbers& values, DType dtype, void* to) {
+  detail::convert(values.data(), DType::f64, to, dtype, values.size());
+  return static_cast<std::byte*>(to) + values.size() * size_of(dtype);
+}
+
+void run_defined(const Statistics& s, void* const* operands) {
+  const bool paired = s.kind == Statistics::Kind::centered_sums;
+  const std::int64_t groups = s.outer * s.inner, count = groups * s.length;
+  const Numbers first = fetch_all(operands[0], s.dtype, count);
+  const Numbers x = paired ? fetch_all(operands[1], s.dtype, count) : first;
+  const auto group_of = [&](std::int64_t i) {
+    return i / s.inner / s.length * s.inner + i % s.inner;
+  };
+  const double divisor = s.kind == Statistics::Kind::moments ? static_cast<double>(s.length) : 1;
+  Numbers sums(groups), products(groups);
+  for (std::int64_t i = 0; i < count; ++i) sums[group_of(i)] += first[i] / divisor;
+  const Numbers mean = paired ? fetch_all(operands[2], DType::f32, groups) : sums;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const double distance = x[i] - mean[group_of(i)];
+    products[group_of(i)] += (paired ? first[i] : distance) * distance / divisor;
+  }
+  void* rest = store_all(sums, DType::f32, operands[paired ? 3 : 1]);
+  if (s.kind != Statistics::Kind::sum) store_all(products, DType::f32, rest);
+}
+
+/// Without dropout, and for a width of 1, which keeps it quick.
+void run_defined(const Attention& a, void* const* operands) {
+  REQUIRE(a.queries % Attention::tile == 0);
+  const auto given = [&](int i, std::int64_t batch, std::int64_t head, std::int64_t position) {
+    return batch * a.strides[i][0] + head * a.strides[i][1] + position * a.strides[i][2];
+  };
+  const auto fetch = [&](int i, std::int64_t heads, std::int64_t positions) {
+    return fetch_all(operands[i], a.dtype, given(i, a.batch - 1, heads - 1, positions - 1) + 1);
+  };
+  const Numbers q = fetch(0, a.heads, a.queries), k = fetch(1, a.key_heads, a.keys);
+  const Numbers v = fetch(2, a.key_heads, a.keys);
+  const bool forward = a.kind == Attention::Kind::forward;
+  const std::int64_t rows = a.batch * a.heads * a.queries;
+  const auto saved = [&](int i, DType dtype) {
+    return forward ? Numbers(rows) : fetch_all(operands[i], dtype, rows);
+  };
+  Numbers y = saved(4, a.dtype), logs = saved(5, DType::f32), dy = saved(6, a.dtype);
+  Numbers dq(rows), dk(a.batch * a.key_heads * a.keys), dv(dk.size());
+  for (std::int64_t row = 0; row < rows; ++row) {
+    const std::int64_t i = row % a.queries, head = row / a.queries % a.heads;
+    const std::int64_t batch = row / a.queries / a.heads, shared = head / (a.heads / a.key_heads);
+    const std::int64_t own = (batch * a.queries + i) * a.heads + head;
+    const double query = a.scale * q[given(0, batch, head, i)];
+    double total = 0;
+    for (std::int64_t j = 0; j < a.keys && (!a.causal || j <= i); ++j) {
+      const double key = k[given(1, batch, shared, j)], value = v[given(2, batch, shared, j)];
+      const double weight = std::exp(query * key - logs[row]);
+      const double slope = weight * dy[own] * (value - y[own]);
+      const std::int64_t other = (batch * a.keys + j) * a.key_heads + shared;
+      total += weight;
+      if (forward) y[own] += weight * value;
+      dq[own] += slope * a.scale * key;
+      dk[other] += slope * query;
+      dv[other] += weight * dy[own];
+    }
+    y[own] /= total;
+    logs[row] = std::log(total);
+  }
+  if (forward) {
+    store_all(logs, DType::f32, store_all(y, a.dtype, operands[4]));
+  } else {
+    store_all(dv, a.dtype, store_all(dk, a.dtype, store_all(dq, a.dtype, operands[7])));
+  }
+}
+
+/// Checks a result and its gradients on such a GPU against the CPU's, which offers neither.
+void check_offered(DType dtype, double tolerance, int least_runs,
+                   const std::function<Expr(Graph&, const Model&)>& build) {
+  int runs = 0;
+  const auto results = [&](const Context& context) {
+    const Model model(context);
+    Graph graph(context, {.precision = dtype, .passes = {.replay = false}});
+    const Expr y = build(graph, model);
+    graph.keep(y);
+    graph.backward(weighted_sum(graph, y));
+    Numbers all = numbers(y);
+    for (const Parameter& parameter : model.parameters()) {
+      for (const double value : numbers(parameter.gradient())) all.push_back(value);
+    }
+    return all;
+  };
+  const Context offering = context_on("simulated");
+  auto& gpu = static_cast<SimulatedGpu&>(offering.device().state().backend());
+  gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
+    ++runs;
+    if (const auto* sums = std::get_if<Statistics>(&primitive)) return run_defined(*sums, operands);
+    run_defined(std::get<Attention>(primitive), operands);
+  };
+  check_close(results(offering), results(context_on("cpu")), tolerance);
+  CHECK(runs >= least_runs);
+}
+
+Expr wave_parameter(Graph& graph, const Model& model, const Shape& shape) {
+  const std::size_t number = model.parameters().size();
+  const Parameter added = model.add(std::to_string(number), shape, init::constant(0));
+  added.set(wave(shape.size(), static_cast<double>(number)));
+  return graph.parameter(added);
+}
+
+TEST_CASE("norms and sums give the same through a device's own statistics") {
+  for (const auto& [dtype, tolerance] : {std::pair(DType::f32, 1e-5), {DType::f16, 0x1p-8}}) {
+    check_offered(dtype, tolerance, 8, [](Graph& graph, const Model& model) {
+      const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+      const Expr image = add({2, 3, 9, 4}), scale = add({4}), shift = add({4}), weight = add({9});
+      const Expr x = permute(image, {0, 3, 1, 2});
+      const Expr by_channel = batch_norm(x, scale, shift) + group_norm(x, 2);
+      return sum(by_channel * layer_norm(x, weight) + rms_norm(x), {0, 2});
+    });
+  }
+}
+
+TEST_CASE("attention gives the same through a device's own kernel, padded and with grouped heads") {
+  for (const bool causal : {true, false}) {
+    check_offered(DType::f16, 0x1p-7, 2, [=](Graph& graph, const Model& model) {
+      const Expr q = transpose(wave_parameter(graph, model, {2, 1, 370, 4, 1}), -3, -2);
+      const std::vector<Expr> pair = chunk(wave_parameter(graph, model, {2, 1, 4, 370, 1}), 2, -3);
+      return scaled_dot_product_attention(q, pair[0], pair[1], {.causal = causal, .scale = 3});
+    });
+  }
+}
+
+}  // namespace
+}  // namespace ebb::test
