@@ -7,6 +7,8 @@ executable('pinn', 'pinn.cc', link_with: example_support, dependencies: [ebb, fm
 executable('cnn', 'cnn.cc', 'support/mnist.cc', link_with: example_support, dependencies: [ebb, fmt])
 data_parallel_example = executable('data_parallel', 'data_parallel.cc', 'support/mnist.cc',
   link_with: example_support, dependencies: [ebb, fmt])
+executable('char_gpt', 'char_gpt.cc', link_with: example_support, dependencies: [ebb, fmt])
+executable('resnet', 'resnet.cc', link_with: example_support, dependencies: [ebb, fmt])
 executable('seq2seq', 'seq2seq.cc', link_with: example_support, dependencies: [ebb, fmt])
 
 treebank_support = static_library('treebank_support', 'support/training.cc', 'support/treebanks.cc',

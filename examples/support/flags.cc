@@ -17,6 +17,15 @@ std::string check_destination(const std::string& path) {
 
 }  // namespace
 
+ExtraFlag precision_flag(std::string& value) {
+  return {"--precision", "auto is bf16 on a GPU", &value, {"auto", "f32", "bf16", "f16"}};
+}
+
+ebb::DType precision(const std::string& value, const ebb::Context& context) {
+  if (value == "bf16" || (value == "auto" && context.device().is_gpu())) return ebb::DType::bf16;
+  return value == "f16" ? ebb::DType::f16 : ebb::DType::f32;
+}
+
 int run(int argc, char** argv, const std::string& description, Flags defaults,
         const std::function<void(const Flags&)>& program) try {
   Flags flags = std::move(defaults);
@@ -24,8 +33,10 @@ int run(int argc, char** argv, const std::string& description, Flags defaults,
   CLI::App app(description);
   app.option_defaults()->always_capture_default();
   app.add_option("--data", flags.data, "The folder with the data set");
-  app.add_option("--epochs", flags.epochs, "Passes over the training set; 0 only tests")
-      ->check(CLI::Range(0, 1'000'000));
+  if (flags.epochs != no_epochs) {
+    app.add_option("--epochs", flags.epochs, "Passes over the training set; 0 only tests")
+        ->check(CLI::Range(0, 1'000'000));
+  }
   app.add_option("--device,--devices", flags.context.device, "auto, cpu, gpu:N, or a list");
   app.add_option("--threads", flags.context.threads, "CPU threads; 0 takes all cores");
   app.add_option("--seed", flags.context.seed, "Seeds weights, dropout and shuffling");
@@ -34,7 +45,9 @@ int run(int argc, char** argv, const std::string& description, Flags defaults,
   app.add_option("--load", flags.load, "Starts from this safetensors file");
   for (const ExtraFlag& flag : flags.extra) {
     const auto add = [&](auto* value) { return app.add_option(flag.name, *value, flag.help); };
-    std::visit(add, flag.value)->check(CLI::NonNegativeNumber);
+    CLI::Option* option = std::visit(add, flag.value);
+    if (!std::holds_alternative<std::string*>(flag.value)) option->check(CLI::NonNegativeNumber);
+    if (!flag.allowed.empty()) option->check(CLI::IsMember(flag.allowed));
   }
   CLI11_PARSE(app, argc, argv);
   program(flags);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ebb/context.h>
+#include <ebb/dtype.h>
 
 #include <functional>
 #include <string>
@@ -13,8 +14,16 @@ namespace example {
 /// A flag of one example alone. It takes no negative number.
 struct ExtraFlag {
   std::string name, help;
-  std::variant<int*, double*> value;
+  std::variant<int*, double*, std::string*> value;
+  std::vector<std::string> allowed = {};  ///< if any, the only values of a string
 };
+
+ExtraFlag precision_flag(std::string& value);
+/// What that flag's value means.
+ebb::DType precision(const std::string& value, const ebb::Context& context);
+
+/// For Flags::epochs, in a program that does not count in them.
+inline constexpr int no_epochs = -1;
 
 struct Flags {
   std::string data;
