@@ -54,13 +54,13 @@ LayerNorm::LayerNorm(const Scope& scope, const Shape& shape, const NormLayerOpti
 
 Expr LayerNorm::operator()(Operand x) const {
   const auto [weight, bias] = affine(x);
-  return layer_norm(x, weight, bias, options_);
+  return layer_norm(x, weight, bias, norm_options());
 }
 
 RMSNorm::RMSNorm(const Scope& scope, Integer width, const NormLayerOptions& options)
     : NormLayer("RMSNorm", scope, {width}, {options.epsilon, options.affine, false}) {}
 
-Expr RMSNorm::operator()(Operand x) const { return rms_norm(x, affine(x).first, options_); }
+Expr RMSNorm::operator()(Operand x) const { return rms_norm(x, affine(x).first, norm_options()); }
 
 GroupNorm::GroupNorm(const Scope& scope, Integer groups, Integer channels,
                      const NormLayerOptions& options)
@@ -69,23 +69,23 @@ GroupNorm::GroupNorm(const Scope& scope, Integer groups, Integer channels,
 
 Expr GroupNorm::operator()(Operand x) const {
   const auto [weight, bias] = affine(x);
-  return group_norm(x, groups_, weight, bias, options_);
+  return group_norm(x, groups_, weight, bias, norm_options());
 }
 
 BatchNorm::BatchNorm(const Scope& scope, Integer channels, const BatchNormOptions& options)
     : NormLayer("BatchNorm", scope, {channels}, checked_momentum(options)),
       momentum_(options.momentum),
-      mean_(scope.add_buffer("running_mean", shape_, init::constant(0))),
-      variance_(scope.add_buffer("running_var", shape_, init::constant(1))),
+      mean_(scope.add_buffer("running_mean", {channels}, init::constant(0))),
+      variance_(scope.add_buffer("running_var", {channels}, init::constant(1))),
       batches_(scope.add_buffer("num_batches_tracked", {}, init::constant(0),
                                 {scope.state().context().device("cpu"), DType::i64})) {}
 
 Expr BatchNorm::along(const Operand& x, int channel_axis) const {
-  const Tape::Site site(x, name_);
-  GraphState& graph = graph_of_norm(x, name_);
+  const Tape::Site site(x, name());
+  GraphState& graph = graph_of_norm(x, name());
   const auto [weight, bias] = affine(x);
   if (graph.training) {
-    Expr y = standardize_channels(Norm::tracked, x, channel_axis, weight, bias, options_);
+    Expr y = standardize_channels(Norm::tracked, x, channel_axis, weight, bias, norm_options());
     const auto output = [&](NodeId k) { return graph.tape().expr(y.handle().index + k); };
     graph.blend_into(mean_, {output(1), x.where}, momentum_);
     graph.blend_into(variance_, {output(3), x.where}, momentum_);
@@ -97,9 +97,10 @@ Expr BatchNorm::along(const Operand& x, int channel_axis) const {
     return detach(graph.master(buffer.state(), x.where));
   };
   const auto column = [&](const Expr& values) {
-    return per_channel(x, channel_axis, values, name_);
+    return per_channel(x, channel_axis, values, name());
   };
-  const Expr factor = column(weight / sqrt(running(variance_) + epsilon_of(options_, name_)));
+  const Expr factor =
+      column(weight / sqrt(running(variance_) + epsilon_of(norm_options(), name())));
   const Expr mean = column(running(mean_));
   return cast((widened(x) - mean) * factor + column(bias), type_of(x).dtype);
 }

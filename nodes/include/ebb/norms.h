@@ -52,12 +52,13 @@ class NormLayer {
             const NormLayerOptions& options);
   /// The weight and bias in the graph of x. One that the layer lacks is 1 or 0.
   std::pair<Expr, Expr> affine(const Operand& x) const;
+  const char* name() const { return name_; }
+  const NormOptions& norm_options() const { return options_; }
 
+ private:
   const char* name_;
   Shape shape_;
   NormOptions options_;
-
- private:
   std::optional<Parameter> weight_, bias_;
 };
 
