@@ -232,6 +232,39 @@ TEST_ON_DEVICES("check_gradients checks in f64 a model that casts to 16 and 32 b
   CHECK_FALSE(check(1e-3).passed());
 }
 
+TEST_CASE("the loss of a transformer that trains in bf16 is checked as it is, in f64") {
+  const Context context = exact_context("cpu");
+  const Model model(context);
+  const Embedding words(model.scope("words"), 5, 4);
+  const TransformerBlock block(model.scope("block"), 4, 2, {.hidden = 4, .causal = true});
+  const auto recomputed = cell([&](const Expr& x) { return block(x); }, {.recompute = true});
+  const auto loss = [&](Graph& g, double slip) {
+    const Expr ids = g.input({3}, std::vector{4, 0, 2});
+    return cross_entropy(cast(recomputed(slipping_square(slip)(words(ids))), DType::f32),
+                         g.input({3}, std::vector{0, 2, 3}));
+  };
+  Graph graph(context, {.precision = DType::bf16});
+  graph.backward(loss(graph, 0));
+  const auto check = [&](double slip) {
+    return check_gradients(model, [&](Graph& g) { return loss(g, slip); }, {.max_elements = 2});
+  };
+  CHECK(check(0).passed());
+  CHECK(culprit_name(check(1e-3)) == "my \"square\"");
+}
+
+TEST_CASE("random ops pass a check of first and second derivatives, with their draws held fixed") {
+  const Model model(exact_context("cpu"));
+  const Parameter p = model.add("p", {4, 2, 2, 2}, init::normal());
+  const auto loss = [&](Graph& g) {
+    const Expr x = g.parameter(p);
+    return sum(sin(dropout3d(x, 0.5) + dropout2d(x, 0.5) + randn_like(x) * x) * gumbel_softmax(x) +
+               gumbel_softmax(x, {.hard = true}) * bernoulli(sigmoid(x)) * x);
+  };
+  const GradientReport report = check_gradients(model, loss, {.order = 2});
+  CHECK_MESSAGE(report.passed(), report);
+  CHECK(report.entries[0].kinks == 0);
+}
+
 TEST_ON_DEVICES("check_gradients leaves running statistics alone") {
   const Context context = exact_context(device);
   const Model model(context);
