@@ -95,7 +95,7 @@ bool add_listed(DeviceRequest& request, std::string_view name) {
 }  // namespace
 
 std::string device_name(int id, int logical) {
-  const std::string name = id == cpu_id ? "cpu" : fmt::format("gpu:{}", id);
+  std::string name = id == cpu_id ? "cpu" : fmt::format("gpu:{}", id);
   if (logical == whole_device) return name;
   return fmt::format("{}{}{}", name, id == cpu_id ? ':' : '.', logical);
 }

@@ -35,6 +35,7 @@ class Differentiation {
             std::ranges::any_of(tape.operands(id), [&](NodeId operand) { return wants(operand); });
       }
       entries_[id - first_].leads_on = leads_on && is_floating(tape.type(id).dtype);
+      if (defer_products && leads_on && tape[id].output == 0) note_first_uses(id);
     }
   }
 
@@ -47,10 +48,15 @@ class Differentiation {
         reached |= sum(id) != no_node;
       }
       end = head;
-      if (!reached) continue;
-      const Tape::Site site(tape_, tape_.location(head), tape_.called(head));
-      Backward backward(*this, tape_, head);
-      backward.op().gradient(backward);
+      if (reached) {
+        const Tape::Site site(tape_, tape_.location(head), tape_.called(head));
+        Backward backward(*this, tape_, head);
+        backward.op().gradient(backward);
+      }
+      // A weight's gradient is finished as soon as no term can follow. That frees its operands, and
+      // lets replicas send it while the pass goes on.
+      for (; !first_uses_.empty() && first_uses_.back().user >= head; first_uses_.pop_back())
+        add_deferred(first_uses_.back().source);
     }
   }
 
@@ -75,10 +81,23 @@ class Differentiation {
   struct Entry {
     bool source = false;
     bool leads_on = false;  ///< to a source, through its operands
+    bool used = false;
     NodeId sum = no_node;
     NodeId credited = no_node;  ///< an op with a deferred term, whose line the total takes
     std::array<std::unique_ptr<DeferredTerms>, 3> deferred;
   };
+
+  struct FirstUse {
+    NodeId source, user;
+  };
+
+  void note_first_uses(NodeId user) {
+    for (const NodeId operand : tape_.operands(user)) {
+      if (operand < first_ || !entries_[operand - first_].source) continue;
+      if (!std::exchange(entries_[operand - first_].used, true))
+        first_uses_.push_back({operand, user});
+    }
+  }
 
   void add_deferred(NodeId id) {
     for (std::unique_ptr<DeferredTerms>& terms : entries_[id - first_].deferred) {
@@ -96,6 +115,7 @@ class Differentiation {
   NodeId first_, target_;
   bool defer_products_;
   std::vector<Entry> entries_;
+  std::vector<FirstUse> first_uses_;  ///< in the order of their users
 };
 
 Expr Backward::dy(std::size_t k) const {

@@ -173,7 +173,7 @@ TEST_ON_DEVICES("each replica holds its share of the optimizer's memory") {
 }
 
 TEST_ON_DEVICES(
-    "only touched rows and used buckets travel, late layers' during the backward pass") {
+    "only touched rows and used buckets travel, the latter during the backward pass") {
   replicate(logical(device, 2), {.bucket_bytes = 1}, [](const Replica& replica) {
     const Model model(replica.context());
     const Embedding table(model.scope("table"), 1000, 64, {.sparse = true});
@@ -192,7 +192,7 @@ TEST_ON_DEVICES(
       constexpr std::size_t row = 64 * sizeof(float);
       CHECK(replica.traffic().reduced - before.reduced == (3 + 64 + 32) * row);
       CHECK(replica.traffic().gathered - before.gathered == (3 + 64 + 32) * row);
-      CHECK(replica.traffic().overlapped - before.overlapped >= 32 * row);
+      CHECK(replica.traffic().overlapped - before.overlapped == (64 + 32) * row);
     }
   });
 }
