@@ -6,6 +6,12 @@
 namespace ebb::detail {
 namespace {
 
+void infer_positions(Inference& node) {
+  infer_given_type(node);
+  const std::int64_t count = node.outputs[0].shape[0];
+  if (count > std::int64_t{1} << 34) fail("an axis of {} is too long; the most is 2^34", count);
+}
+
 View listed_numbers(Lowering& node, std::int64_t count, std::int64_t step) {
   std::vector<Row> rows(static_cast<std::size_t>(count), {View::no_buffer});
   for (std::size_t i = 0; i < rows.size(); ++i) {
@@ -52,7 +58,7 @@ Expr constant_for(const Operand& like, double value, const Shape& shape) {
 }
 
 Expr positions(const Operand& like, std::int64_t count, DType dtype) {
-  static constexpr Op op{.name = "arange", .infer = infer_given_type, .lower = lower_positions};
+  static constexpr Op op{.name = "arange", .infer = infer_positions, .lower = lower_positions};
   Tape& tape = Tape::of(like.handle, op.name, like.where);
   const std::int64_t type = tape.catalog().intern({{count}, dtype, type_of(like).device});
   return tape.expr(tape.record(op, {}, Attributes::of(type), like.where));

@@ -6,6 +6,7 @@
 #include <ebb/sorting.h>
 
 #include <cmath>
+#include <limits>
 #include <numbers>
 
 #include "framework/graph_state.h"
@@ -84,6 +85,7 @@ Expr full_like(Operand x, double value) {
 }
 
 Expr arange(Graph& graph, Integer count, const InputOptions& options, Location where) {
+  if (count < 0) fail_at(where, "arange: cannot count to {}", std::int64_t{count});
   const Expr like =
       graph.zeros({count}, {options.dtype.value_or(DType::i64), options.device}, where);
   return positions({like, where}, count, like.dtype());
@@ -147,7 +149,9 @@ Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& 
     fail_at(weights.where, "multinomial: cannot draw {} of {} classes{}", count, shape[-1],
             options.replacement ? "" : " without replacement");
   }
-  const Expr scores = log(widened(weights));
+  // Anomaly mode would stop at the logarithm of 0.
+  const Expr wide = widened(weights), is_zero = equal(wide, zero_for(wide));
+  const Expr scores = where(is_zero, -std::numeric_limits<double>::infinity(), log(wide + is_zero));
   if (!options.replacement && count > 1)
     return topk(perturbed({scores, weights.where}, name), count).indices;
   const Shape copies = joined(axes_between(shape, 0, shape.rank() - 1), {count, shape[-1]});

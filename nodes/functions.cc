@@ -215,8 +215,8 @@ Expr digamma(Operand x) {
   const DType dtype = floating_type(x, "digamma").dtype;
   const Expr a = widened(x), reflected = less(a, zero_for(a));
   const Expr turn = where(reflected, a - round(a), 0.25);
-  // Each side of a negative whole number has another infinity.
-  const Expr pole = where(turn, pi / tan(pi * turn), std::numeric_limits<double>::quiet_NaN());
+  // At a negative whole number, where the two sides have opposite infinities, the sign makes NaN.
+  const Expr pole = pi / tan(pi * turn) * abs(sign(turn));
   return cast(positive_digamma(where(reflected, 1 - a, a)) - where(reflected, pole, 0), dtype);
 }
 

@@ -103,6 +103,12 @@ TEST_ON_DEVICES("a seed gives the same draws in batches and recurrences as one b
   check_close(run(device, {}), run("cpu", Passes::none()), 1e-5);
 }
 
+TEST_CASE("a weight of 0 is no anomaly") {
+  Graph graph(exact_context("cpu"));
+  graph.set_anomaly_mode(true);
+  CHECK(multinomial(graph.input({2}, {0, 1}), 1).item() == 1);
+}
+
 TEST_ON_DEVICES("arange and eye count") {
   Graph graph(exact_context(device));
   check_close(numbers(eye(graph, 2)), {1, 0, 0, 1});

@@ -199,6 +199,8 @@ TEST_CASE("composed ops name themselves and the caller's line") {
   CHECK_REFUSED(avg_pool1d(a, {.padding = 2}), "avg_pool1d:", "padding 2");
   CHECK_REFUSED(adaptive_max_pool1d(a, 0), "adaptive_max_pool1d:", "size");
   CHECK_REFUSED(interpolate(a, {0}), "interpolate:", "[0]");
+  CHECK_REFUSED(interpolate(a, {1LL << 50}), "interpolate:", "too long");
+  CHECK_REFUSED(arange(z.graph, -1), "arange:", "-1");
   CHECK_REFUSED(mse_loss(z({2}), z({2, 1})), "mse_loss:", "[2]", "[2, 1]");
   CHECK_REFUSED(huber_loss(a, a, {.delta = -1}), "huber_loss:", "-1");
   CHECK_REFUSED(cross_entropy(a, list, {.weight = z({2})}), "cross_entropy:", "[3]", "[2]");
