@@ -25,9 +25,9 @@ Rows spatial_rows() {
          OF_X(conv_transpose3d(x[0], x[1], x[2],
                                {.stride = {2, 1, 1}, .padding = {1, 0, 0}, .output_padding = {1, 0, 0}, .dilation = {2, 1, 1}, .groups = 2}))),
 
-    twin("F.max_pool1d(a, 3, 2, 1)", {lines}, OF_X(max_pool1d(x[0], {.window = 3, .stride = 2, .padding = 1})), {Smooth::once}),
+    twin("F.max_pool1d(a, 3, 2, 1)", {lines}, OF_X(max_pool1d(x[0], {.window = 3, .stride = 2, .padding = 1}))),
     twin("F.max_pool3d(a, 2, (1, 2, 2), (1, 0, 1))", {volume},
-         OF_X(max_pool3d(x[0], {.window = 2, .stride = {1, 2, 2}, .padding = {1, 0, 1}})), {Smooth::once}),
+         OF_X(max_pool3d(x[0], {.window = 2, .stride = {1, 2, 2}, .padding = {1, 0, 1}}))),
     twin("F.avg_pool1d(a, 2)", {lines}, OF_X(avg_pool1d(x[0]))),
     twin("F.avg_pool2d(a, 2)", {images}, OF_X(avg_pool2d(x[0]))),
     twin("F.avg_pool2d(a, 3, 2, 1)", {image}, OF_X(avg_pool2d(x[0], {.window = 3, .stride = 2, .padding = 1}))),
