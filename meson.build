@@ -8,8 +8,10 @@ project('ebb', 'cpp',
 
 compiler = meson.get_compiler('cpp')
 # g++ takes the files of a unity build for headers, which it would not have local types in.
+# g++ 13 takes any reference from a function that was passed a temporary to be dangling.
 add_project_arguments(
-  compiler.get_supported_arguments('-fno-semantic-interposition', '-Wno-subobject-linkage'),
+  compiler.get_supported_arguments('-fno-semantic-interposition', '-Wno-subobject-linkage',
+                                   '-Wno-dangling-reference'),
   language: 'cpp')
 
 fmt = dependency('fmt', include_type: 'system')

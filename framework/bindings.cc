@@ -29,6 +29,7 @@ ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType>
 
 std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> precision,
                             Location where) {
+  if (current_.size() == current_.capacity()) current_.reserve(2 * current_.size() + 16);
   Catalog& catalog = tape_.catalog();
   const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
   const NodeId id = record_leaf(tape_, catalog.intern(type), where);
@@ -40,7 +41,7 @@ std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> prec
   const Tape::Site site(tape_, where);
   const NodeId converted = precision ? cast(tape_.expr(id), *precision).handle().index : id;
   bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
-  return tape_[id].operands;
+  return current_.emplace_back(tape_[id].operands);
 }
 
 void Bindings::notice_updates() {
@@ -49,13 +50,15 @@ void Bindings::notice_updates() {
     updated |= std::exchange(slot.version, slot.model->version()) != slot.model->version();
   }
   if (!updated) return;
-  for (const ParameterBinding& binding : bindings_) {
+  std::erase_if(current_, [&](std::uint32_t place) {
+    const ParameterBinding& binding = bindings_[place];
+    if (binding.version == binding.parameter->version) return false;
     Node& node = tape_[binding.node];
-    if (binding.version == binding.parameter->version || node.has(Node::tainted)) continue;
     node.set(Node::tainted);
     node.set(Node::expired, !node.has(Node::held));
     checked_ = std::min(checked_.value_or(binding.node), binding.node);
-  }
+    return true;
+  });
 }
 
 void Bindings::propagate() {
@@ -100,6 +103,7 @@ void Bindings::listen() {
 
 void Bindings::truncate(std::size_t count) noexcept {
   bindings_.resize(count);
+  while (!current_.empty() && current_.back() >= count) current_.pop_back();
   if (checked_) checked_ = std::min(*checked_, tape_.size());
 }
 
@@ -111,6 +115,7 @@ void Bindings::clear() noexcept {
   }
   model_count_ = 0;
   bindings_.clear();
+  current_.clear();
   checked_.reset();
 }
 

@@ -54,7 +54,7 @@ Expr GraphState::add_input(TypeId type, void* value, std::uint32_t index_bound, 
   Node& node = (*tape_)[id];
   node.value = value;
   node.operands = index_bound;
-  node.set(Node::input);
+  node.set(Node::input | Node::varies);
   return tape_->expr(id);
 }
 
@@ -69,15 +69,13 @@ Expr GraphState::input(const Type& type, const Values& values, Location where) {
 Expr GraphState::number(const Type& type, double value, Location where) {
   if (tracer_) return fill(tape(), catalog_.intern(type), value);
   const auto bits = std::bit_cast<std::uint64_t>(value);
-  for (const KnownNumber& known : numbers_) {
-    if (known.bits == bits && known.dtype == type.dtype && known.device == type.device) {
-      return tape_->expr(known.node);
-    }
-  }
+  const TypeId type_id = catalog_.intern(type);
+  if (const std::optional<NodeId> known = numbers_.find(bits, type_id)) return tape_->expr(*known);
   Expr x = input(type, {value}, where);
-  (*tape_)[x.handle().index].set(Node::constant);
-  if (numbers_.size() == 16) numbers_.erase(numbers_.begin());
-  numbers_.push_back({bits, type.dtype, type.device, x.handle().index});
+  Node& node = (*tape_)[x.handle().index];
+  node.set(Node::constant);
+  node.set(Node::varies, false);
+  numbers_.add(bits, type_id, x.handle().index);
   return x;
 }
 
@@ -136,7 +134,7 @@ void GraphState::truncate(Tape::Extent extent) noexcept {
   while (!buffer_updates_.empty() && buffer_updates_.back().recorded > extent.nodes) {
     buffer_updates_.pop_back();
   }
-  while (!numbers_.empty() && numbers_.back().node >= extent.nodes) numbers_.pop_back();
+  numbers_.truncate(extent.nodes);
 }
 
 std::uint64_t GraphState::mark() {

@@ -8,6 +8,7 @@
 
 #include "framework/bindings.h"
 #include "framework/graph_memory.h"
+#include "framework/known_numbers.h"
 #include "framework/packed_weights.h"
 #include "framework/plan_cache.h"
 
@@ -121,12 +122,6 @@ class GraphState final : private UpdateListener {
     std::size_t end;  ///< a position in its device's values
   };
 
-  struct KnownNumber {
-    std::uint64_t bits;
-    DType dtype;
-    DeviceId device;
-    NodeId node;
-  };
   /// An input of several indices, whose values start at `first` in `host_indices_`.
   struct IndexInput {
     NodeId node;
@@ -205,7 +200,7 @@ class GraphState final : private UpdateListener {
   std::vector<std::size_t> mark_positions_;  ///< by mark and device
   std::vector<LateResult> late_results_;
   std::uint64_t last_serial_ = 0;
-  std::vector<KnownNumber> numbers_;  ///< the latest few
+  KnownNumbers numbers_;
   std::vector<IndexInput> index_inputs_;
   std::vector<std::int64_t> host_indices_;
   std::vector<RowUse> row_uses_;  ///< in the order of their users

@@ -28,11 +28,11 @@ WeightCache::Copy PackedWeights::find(const void* weight, const Product& product
 }
 
 WeightCache::Copy PackedWeights::add(const void* weight, const Product& form, std::size_t bytes) {
-  constexpr std::size_t max_bytes = 64 << 20;
+  constexpr std::size_t max_bytes = 64 << 20, max_copies = 256;
   std::erase_if(slots_, [](const Slot& slot) { return slot.model.expired(); });
   std::size_t total = bytes;
   for (const Slot& slot : slots_) total += slot.memory.size();
-  if (total > max_bytes) return {};
+  if (total > max_bytes || slots_.size() == max_copies) return {};
   const auto bound = std::ranges::find_if(bindings_.all(), [&](const ParameterBinding& binding) {
     return lies_in(*binding.parameter, weight);
   });

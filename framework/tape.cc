@@ -104,9 +104,9 @@ NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location w
       if (operand < marked_) nodes[operand].set(Node::worth_keeping);
     }
   }
-  flags &= Node::trainable;
-  if (flags && !signature.differentiable) {
-    flags = 0;
+  flags &= Node::trainable | Node::varies;
+  if ((flags & Node::trainable) && !signature.differentiable) {
+    flags &= Node::varies;
     has_cuts_ = true;
   }
   if (site_.file && site_action_) {

@@ -31,6 +31,7 @@ struct Node {
     tainted = 1 << 8,        ///< differentiating it would
     constant = 1 << 9,       ///< an input that holds a number written in an expression
     looks_up = 1 << 10,      ///< it uses rows of a sparse parameter
+    varies = 1 << 11,        ///< it depends on an input that is no such number
   };
 
   /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.

@@ -104,10 +104,12 @@ class Classifier {
             (!entries_[operand].has(Entry::varies) || op.has(Op::multiplies)));
   }
 
+  /// An op that is cut off must not share a batch with one that has no path to a parameter: the
+  /// gradient sent to that one's row would bring it zeros, and zero times infinity is NaN.
   std::uint32_t flags_of(EntryId id) const {
     const bool stored = entries_[id].has(Entry::stored) && entries_.is_stored(id);
-    return (entries_[id].flags & Entry::varies) | (entries_.is_active(id) ? Entry::flows : 0U) |
-           (stored ? Entry::stored : 0U);
+    return (entries_[id].has(Entry::varies) ? 1U : 0U) | (entries_.is_active(id) ? 2U : 0U) |
+           (entries_.is_cut_off(id) ? 4U : 0U) | (stored ? 8U : 0U);
   }
 
   /// Gives the op's pattern.

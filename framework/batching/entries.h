@@ -25,6 +25,14 @@ class Entries {
     }
     return true;
   }
+  /// Whether it is not active only because nothing brings it a gradient.
+  bool is_cut_off(EntryId head) const {
+    if (active_.empty() || active_[head] != 0) return false;
+    for (EntryId id = head; id < size() && all_[id].head == head; ++id) {
+      if (all_[id].has(Entry::flows)) return true;
+    }
+    return false;
+  }
 
   std::span<const EntryId> edges() const { return edges_; }
   /// Has each operand replaced by `original[operand]`.

@@ -43,13 +43,30 @@ class RecurrenceFinder {
     return ops_.catalog.signature(entries_[class_of(batch).example].signature);
   }
 
-  /// The distance to the next batch of the same class, if that class is worth a loop, or else 0.
+  /// How far the classes from `at` on repeat with that period, up to `limit` batches.
+  std::uint32_t repeating_length(std::uint32_t at, std::uint32_t period, std::size_t limit) const {
+    std::uint32_t end = at + period;
+    while (end < all_.size() && end - at < limit &&
+           all_[end].op_class == all_[end - period].op_class)
+      ++end;
+    return end - at;
+  }
+
+  /// The distance to one of the next batches of the same class, if that is worth a loop, or else 0.
+  /// It need not be the nearest, since a step may use one weight several times.
   std::uint32_t period_from(std::uint32_t at) const {
     if (!class_of(at).worth_a_loop) return 0;
-    for (std::uint32_t period = 1; period <= max_stages && at + period < all_.size(); ++period) {
-      if (all_[at + period].op_class == all_[at].op_class) return period;
+    std::uint32_t best = 0, longest = 0;
+    for (std::uint32_t period = 1, tried = 0;
+         period <= max_stages && at + period < all_.size() && tried < 4; ++period) {
+      if (all_[at + period].op_class != all_[at].op_class) continue;
+      ++tried;
+      const std::uint32_t length = repeating_length(at, period, 3 * max_stages);
+      if (best != 0 && (length < 3 * period || length <= longest)) continue;
+      best = period;
+      longest = length;
     }
-    return 0;
+    return best;
   }
 
   bool can_be_stages(std::uint32_t first, std::uint32_t count) const {
@@ -73,8 +90,8 @@ class RecurrenceFinder {
     const auto repeats = [&](std::uint32_t i) {
       return all_[i].op_class == all_[i + period].op_class;
     };
-    std::uint32_t begin = at, end = at + period;
-    while (end < all_.size() && repeats(end - period)) ++end;
+    const std::uint32_t end = at + repeating_length(at, period, all_.size());
+    std::uint32_t begin = at;
     while (begin > done_ && at - begin < period && repeats(begin - 1)) --begin;
     if (end - begin < 2 * period) return at + 1;
     if (!can_be_stages(at, period)) return end - period + 1;
@@ -209,26 +226,22 @@ class RecurrenceFinder {
     for (const std::uint32_t value : loop.operands) {
       if (value != Recurrence::from_outside) ++own_uses[value];
     }
-    bool any_active = false, exports_inactive = false;
+    bool exports_cut_off = false, exports_other = false;
     std::uint32_t most_uses = 0;
     for (std::uint32_t stage = 0; stage < stages_; ++stage) {
-      const bool active = entries_.is_active(rows_[stage]);
-      any_active |= active;
       for (std::uint32_t k = 0; k < class_of(first + stage).outputs; ++k) {
-        std::uint32_t uses = 0, flags = 0;
+        std::uint32_t uses = 0;
         for (std::size_t row = 0; row < rows; ++row) {
-          const EntryId id = rows_[row * stages_ + stage] + k;
-          uses = std::max(uses, ops_.classes.uses[id]);
-          if (!active) flags |= entries_[id].flags;
+          uses = std::max(uses, ops_.classes.uses[rows_[row * stages_ + stage] + k]);
         }
         uses -= own_uses[loop.exported.size()];
         loop.exported.push_back(uses > 0);
         most_uses = std::max(most_uses, uses);
-        exports_inactive |= uses > 0 && (flags & Entry::flows) != 0;
+        (entries_.is_cut_off(rows_[stage]) ? exports_cut_off : exports_other) |= uses > 0;
       }
     }
-    // All exports get a gradient, if only of zeros, and zero times an infinite derivative is NaN.
-    if (any_active && exports_inactive) return false;
+    // If one export gets a gradient then all do, if only of zeros, and zero times infinity is NaN.
+    if (exports_cut_off && exports_other) return false;
     return most_uses <= max_recurrent_uses || has_few_uses_within(first, rows, loop);
   }
 

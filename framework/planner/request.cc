@@ -84,7 +84,7 @@ class Selector::Walk {
   }
 
   void add_leaf(NodeId id) {
-    const bool is_fixed = tape_[id].has(Node::parameter | Node::constant);
+    const bool is_fixed = !tape_[id].has(Node::varies);
     add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
   }
 

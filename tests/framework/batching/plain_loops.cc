@@ -72,6 +72,10 @@ TEST_EVERYWHERE("plain recurrences of any length take the same kernels") {
       return gate * tanh(b(h) + x) + (1 - gate) * h;
     });
   }
+  SUBCASE("with one weight twice") {
+    check_is_a_loop(context, model,
+                    [&](const Expr& x, const Expr& h) { return tanh(a(sigmoid(a(h)) + x)); });
+  }
   SUBCASE("with plain ops between the calls of a cell") {
     const auto inner = cell([&](const Expr& x, const Expr& h) { return tanh(a(h) + x); });
     check_is_a_loop(context, model,
@@ -107,6 +111,35 @@ TEST_EVERYWHERE("no gradient enters a loop through a value that is only detached
     }
     return sum(h);
   });
+}
+
+TEST_EVERYWHERE("no gradient reaches a detached op through a look-alike on data") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter w = add_parameter(model, "w", {0, 1});
+  const auto root = cell([](const Expr& x) { return sqrt(x); });
+  Graph graph(context);
+  const Expr x = graph.input({2}, {1, 2}), z = x * graph.parameter(w);
+  graph.backward(sum(z * root(x) * detach(root(z))));
+  check_values(w.gradient(), {0, 4});
+}
+
+TEST_CASE("a weight that each step converts and scales stays one weight") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  const Parameter w = model.add("w", {4, 4}, init::normal());
+  Graph graph(context, {.precision = DType::f64});
+  const auto kernels = [&](int length) {
+    Expr h = some_input(graph, 0);
+    for (int t = 0; t < length; ++t) {
+      h = tanh(linear(h, transpose(graph.parameter(w)) * 0.5) + some_input(graph, t) / (t + 3.0));
+    }
+    h.to_vector();
+    return graph.report().kernels;
+  };
+  const std::uint64_t few = kernels(6);
+  // The converted weight is stored by now.
+  CHECK(kernels(60) <= few);
 }
 
 TEST_CASE("packed weights follow their parameter") {
