@@ -9,6 +9,8 @@ data_parallel_example = executable('data_parallel', 'data_parallel.cc', 'support
   link_with: example_support, dependencies: [ebb, fmt])
 executable('char_gpt', 'char_gpt.cc', link_with: example_support, dependencies: [ebb, fmt])
 executable('resnet', 'resnet.cc', link_with: example_support, dependencies: [ebb, fmt])
+executable('tabular', 'tabular.cc', 'support/features.cc', link_with: example_support,
+  dependencies: [ebb, fmt])
 executable('seq2seq', 'seq2seq.cc', link_with: example_support, dependencies: [ebb, fmt])
 
 treebank_support = static_library('treebank_support', 'support/training.cc', 'support/treebanks.cc',

@@ -11,3 +11,8 @@ library_test = declare_dependency(
 
 subdir('framework')
 subdir('nodes')
+
+# tools/fuzz builds and runs it. It is listed here so that clang-tidy knows how it compiles.
+static_library('fuzz_readers', 'fuzz/readers.cc',
+  dependencies: library_test,
+  build_by_default: false)

@@ -32,7 +32,7 @@ int run(int argc, char** argv, const std::string& description, Flags defaults,
   flags.context = ebb::take_options(argc, argv, flags.context);
   CLI::App app(description);
   app.option_defaults()->always_capture_default();
-  app.add_option("--data", flags.data, "The folder with the data set");
+  app.add_option("--data", flags.data, "The folder or file with the data set");
   if (flags.epochs != no_epochs) {
     app.add_option("--epochs", flags.epochs, "Passes over the training set; 0 only tests")
         ->check(CLI::Range(0, 1'000'000));
@@ -46,7 +46,9 @@ int run(int argc, char** argv, const std::string& description, Flags defaults,
   for (const ExtraFlag& flag : flags.extra) {
     const auto add = [&](auto* value) { return app.add_option(flag.name, *value, flag.help); };
     CLI::Option* option = std::visit(add, flag.value);
-    if (!std::holds_alternative<std::string*>(flag.value)) option->check(CLI::NonNegativeNumber);
+    if (std::holds_alternative<int*>(flag.value) || std::holds_alternative<double*>(flag.value)) {
+      option->check(CLI::NonNegativeNumber);
+    }
     if (!flag.allowed.empty()) option->check(CLI::IsMember(flag.allowed));
   }
   CLI11_PARSE(app, argc, argv);

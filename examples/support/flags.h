@@ -11,10 +11,10 @@
 
 namespace example {
 
-/// A flag of one example alone. It takes no negative number.
+/// A flag of one example alone. A number cannot be negative.
 struct ExtraFlag {
   std::string name, help;
-  std::variant<int*, double*, std::string*> value;
+  std::variant<int*, double*, std::string*, std::vector<std::string>*> value;
   std::vector<std::string> allowed = {};  ///< if any, the only values of a string
 };
 

@@ -40,6 +40,12 @@ class ByteStream::Inflater {
     if (status == Z_DATA_ERROR) file_.reject("its gzip data is corrupt ({})", stream_.msg);
     if (status != Z_OK && status != Z_STREAM_END) file_.reject("inflate: {}", zError(status));
     between_members_ = status == Z_STREAM_END;
+    packed_ += input.size() - stream_.avail_in;
+    unpacked_ += room - stream_.avail_out;
+    if (unpacked_ > max_unpacked_bytes(packed_)) {
+      file_.reject("its first {} bytes unpack to more than the limit of {}; use gunzip on it first",
+                   packed_, max_unpacked_bytes(packed_));
+    }
     input = input.last(stream_.avail_in);
     return room - stream_.avail_out;
   }
@@ -57,6 +63,7 @@ class ByteStream::Inflater {
 
   const InputFile& file_;
   z_stream stream_{};
+  std::uint64_t packed_ = 0, unpacked_ = 0;
   bool between_members_ = false;
 };
 
@@ -77,6 +84,18 @@ std::size_t ByteStream::read(std::span<std::byte> bytes) {
   }
   if (done < bytes.size() && inflater_) inflater_->expect_end();
   return done;
+}
+
+std::vector<std::byte> ByteStream::read_all() {
+  // One byte more than a plain file has, so that the first read is known to be the last.
+  std::vector<std::byte> bytes(size().value_or(buffer_bytes) + 1);
+  std::size_t done = read(bytes);
+  while (done == bytes.size()) {
+    bytes.resize(done + done / 2 + 1);
+    done += read(std::span(bytes).subspan(done));
+  }
+  bytes.resize(done);
+  return bytes;
 }
 
 bool ByteStream::has_input() {

@@ -13,6 +13,11 @@
 
 namespace ebb::detail {
 
+/// The most that so many compressed bytes may unpack to, so that a small file cannot fill memory.
+constexpr std::uint64_t max_unpacked_bytes(std::uint64_t packed) {
+  return 256'000'000 + 100 * packed;
+}
+
 /// Gzip is recognised by its first bytes, whatever the file's name, and may have several members.
 /// A member's checksum comes last, so only a reader that reaches the end has seen all corruption.
 class ByteStream {
@@ -26,6 +31,8 @@ class ByteStream {
   /// Reads on, and returns the count of bytes, which is short only at the end of the contents.
   /// Gzip that is cut short, corrupt or followed by other bytes is an error.
   std::size_t read(std::span<std::byte> bytes);
+  /// All that is left.
+  std::vector<std::byte> read_all();
 
   /// For errors that name the file.
   const InputFile& file() const { return file_; }

@@ -1,4 +1,4 @@
-// Cutting a line of text into fields and reading them, whatever the locale.
+// Cutting a line of text into fields, and reading and writing them, whatever the locale.
 #pragma once
 
 #include <cstdint>
@@ -27,6 +27,16 @@ std::optional<std::int64_t> parse_count(std::string_view text);
 /// within the range of a double.
 std::optional<float> parse_float(std::string_view text);
 
+/// How many bytes at the start of `text` are UTF-8.
+std::size_t utf8_prefix(std::string_view text);
+inline bool is_utf8(std::string_view text) { return utf8_prefix(text) == text.size(); }
+/// Of ASCII letters only.
+std::string lower_case(std::string_view text);
+
+/// The lowest `bytes` bytes of a number, the lowest first.
+std::string little_endian(std::uint64_t value, int bytes);
+/// A JSON string. A byte that is not UTF-8 is taken as Latin-1.
+std::string json_quoted(std::string_view text);
 /// Text in quotes for an error, cut short if it is long.
 std::string excerpt(std::string_view text);
 

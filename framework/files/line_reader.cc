@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "framework/files/fields.h"
 #include "framework/files/file_kind.h"
 
 namespace ebb::detail {
@@ -12,22 +13,6 @@ using namespace std::string_view_literals;
 
 constexpr std::size_t text_buffer_bytes = std::size_t{1} << 16;
 constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-
-/// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
-std::size_t character_bytes(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return 1;
-  const std::size_t count = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < count) return 0;
-  char32_t code = lead & (0x7fU >> count);
-  for (const char byte : text.substr(1, count - 1)) {
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3f);
-  }
-  const bool overlong = (count == 3 && code < 0x800) || (count == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return overlong || surrogate || code > 0x10ffff ? 0 : count;
-}
 
 }  // namespace
 
@@ -45,6 +30,7 @@ std::optional<std::string_view> LineReader::next() {
   if (!has_text()) return std::nullopt;
   ++number_;
   line_.clear();
+  ended_ = false;
   while (has_text()) {
     const auto stop = std::find_if(pending_.begin(), pending_.end(), [](char byte) {
       return byte == '\n' || byte == '\r' || byte == '\0';
@@ -56,19 +42,21 @@ std::optional<std::string_view> LineReader::next() {
     if (ending == '\0') reject("it has a null byte, so it is binary or UTF-16, and not UTF-8 text");
     pending_.remove_prefix(1);
     if (ending == '\r' && has_text() && pending_.front() == '\n') pending_.remove_prefix(1);
+    ended_ = true;
     break;
   }
   return line_;
 }
 
+std::optional<std::string_view> LineReader::next_filled() {
+  std::optional<std::string_view> line = next();
+  while (line && trim(*line).empty()) line = next();
+  return line;
+}
+
 void LineReader::expect_utf8() const {
-  for (std::string_view rest = line_; !rest.empty();) {
-    const std::size_t count = character_bytes(rest);
-    if (count == 0) {
-      reject("byte {} is not UTF-8; save the file as UTF-8", line_.size() - rest.size() + 1);
-    }
-    rest.remove_prefix(count);
-  }
+  if (!is_utf8(line_))
+    reject("byte {} is not UTF-8; save the file as UTF-8", utf8_prefix(line_) + 1);
 }
 
 void LineReader::reject_at(std::size_t line, std::string_view reason) const {

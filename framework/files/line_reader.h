@@ -18,8 +18,12 @@ class LineReader {
 
   /// The next line without its ending, valid until the next call. Nothing at the end of the file.
   std::optional<std::string_view> next();
+  /// The same, passing over blank lines.
+  std::optional<std::string_view> next_filled();
   /// Of the line last read, from 1.
   std::size_t number() const { return number_; }
+  /// False if the line last read ran to the end of the file, with no ending.
+  bool line_ended() const { return ended_; }
   /// It is an error if the line last read is not UTF-8.
   void expect_utf8() const;
 
@@ -42,6 +46,7 @@ class LineReader {
   std::string_view pending_;  ///< the part of `buffer_` that is read but not yet used
   std::string line_;
   std::size_t number_ = 0;
+  bool ended_ = false;
   std::string_view hint_;  ///< at what else the file may be
 };
 

@@ -1,13 +1,21 @@
 files_sources = files(
+  'array_files.cc',
   'atomic_file.cc',
   'byte_stream.cc',
   'conllu.cc',
+  'csv.cc',
+  'csv_layout.cc',
+  'csv_numbers.cc',
+  'csv_records.cc',
+  'dynet_text.cc',
   'fields.cc',
   'file_kind.cc',
+  'host_array.cc',
   'idx.cc',
   'image_transforms.cc',
   'input_file.cc',
   'line_reader.cc',
+  'npy.cc',
   'safetensors.cc',
   'safetensors_header.cc',
   'text_file.cc',
@@ -15,6 +23,7 @@ files_sources = files(
   'vocabulary.cc',
   'vocabulary_file.cc',
   'word_vectors.cc',
+  'zip.cc',
 )
 
 files_dependencies = [

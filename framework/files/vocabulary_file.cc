@@ -42,19 +42,13 @@ std::string unescape(const LineReader& lines, std::string_view text) {
   return word;
 }
 
-std::optional<std::string_view> next_filled(LineReader& lines) {
-  std::optional<std::string_view> line = lines.next();
-  while (line && trim(*line).empty()) line = lines.next();
-  return line;
-}
-
 struct Header {
   std::int64_t size;
   bool has_unknown;
 };
 
 Header read_header(LineReader& lines) {
-  const std::optional<std::string_view> line = next_filled(lines);
+  const std::optional<std::string_view> line = lines.next_filled();
   if (!line) lines.file().reject("it is empty");
   const std::vector<std::string_view> fields = split_at_spaces(*line);
   if (fields.size() < 2 || fields[0] != signature) {
@@ -73,7 +67,7 @@ Vocabulary read_vocabulary(const std::string& path) {
   LineReader lines(path);
   const Header header = read_header(lines);
   Vocabulary vocabulary;
-  while (const std::optional<std::string_view> line = next_filled(lines)) {
+  while (const std::optional<std::string_view> line = lines.next_filled()) {
     const std::size_t tab = line->find('\t');
     const std::optional<std::int64_t> count =
         tab == std::string_view::npos ? std::nullopt : parse_count(trim(line->substr(tab)));

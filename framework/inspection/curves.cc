@@ -8,6 +8,7 @@
 
 #include "devices/fail.h"
 #include "framework/files/descriptor.h"
+#include "framework/files/fields.h"
 
 namespace ebb {
 namespace detail {
@@ -42,12 +43,6 @@ class GrowingFile {
   std::string path_;
   Descriptor descriptor_;
 };
-
-std::string little_endian(std::uint64_t value, int bytes) {
-  std::string text;
-  for (int i = 0; i < bytes; ++i) text += static_cast<char>(value >> (8 * i));
-  return text;
-}
 
 std::string varint(std::uint64_t value) {
   std::string text;

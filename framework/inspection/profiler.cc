@@ -7,23 +7,15 @@
 #include "devices/fail.h"
 #include "devices/timeline.h"
 #include "framework/files/atomic_file.h"
+#include "framework/files/fields.h"
 #include "framework/inspection/text_table.h"
 
 namespace ebb {
 namespace {
 
-std::string json_quoted(std::string_view text) {
-  std::string quoted = "\"";
-  for (const char letter : text) {
-    if (letter == '"' || letter == '\\') quoted += '\\';
-    const auto code = static_cast<unsigned char>(letter);
-    quoted += code < ' ' ? fmt::format("\\u{:04x}", code) : std::string(1, letter);
-  }
-  return quoted + '"';
-}
-
 std::string trace_event(const detail::Timeline::Run& run, const detail::Work& work,
                         std::size_t process) {
+  using detail::json_quoted;
   const std::string name = work.op.empty() ? work.kernel : work.op + ": " + work.kernel;
   return fmt::format(
       R"({{"ph":"X","name":{},"cat":"{}","pid":{},"tid":{},"ts":{:.3f},"dur":{:.3f},)"
@@ -121,7 +113,7 @@ void Profiler::write_trace(const std::string& path) const {
     const auto [process, is_new] = processes.try_emplace(total.device, processes.size() + 1);
     if (is_new) {
       text += fmt::format(R"({{"ph":"M","name":"process_name","pid":{},"args":{{"name":{}}}}},)",
-                          process->second, json_quoted(total.device));
+                          process->second, detail::json_quoted(total.device));
     }
     text += trace_event(run, total.work, process->second);
     if (text.size() < (1 << 20)) continue;

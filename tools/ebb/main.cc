@@ -5,12 +5,39 @@
 
 #include "tools/ebb/subcommands.h"
 
+namespace {
+
+void add_file_commands(CLI::App& app) {
+  struct Arguments {
+    std::string from, to;
+    std::vector<std::string> only;
+    bool as_json = false;
+  };
+  const auto given = std::make_shared<Arguments>();
+  CLI::App* inspect = app.add_subcommand("inspect", "List a file's tensors, or a table's columns");
+  inspect->add_option("FILE", given->from, "safetensors, .npy, .npz, DyNet text, .csv or .tsv")
+      ->required();
+  inspect->add_flag("--json", given->as_json, "Print JSON");
+  inspect->callback([given] { ebb::command::inspect(given->from, given->as_json); });
+
+  CLI::App* convert = app.add_subcommand("convert", "Write a file's tensors in another format");
+  convert->add_option("IN", given->from, "safetensors, .npy, .npz or DyNet text")->required();
+  convert->add_option("OUT", given->to, "A name that ends in .safetensors, .npz or .npy")
+      ->required();
+  convert->add_option("--only", given->only, "Write only this tensor; may be repeated")
+      ->allow_extra_args(false);
+  convert->callback([given] { ebb::command::convert(given->from, given->to, given->only); });
+}
+
+}  // namespace
+
 int main(int argc, char** argv) try {
   CLI::App app("Tools of the Ebb deep-learning framework.", "ebb");
   app.set_version_flag("--version", "ebb " EBB_VERSION);
   app.require_subcommand(0, 1);
   app.add_subcommand("devices", "List the CPU and GPUs, and say which one \"auto\" chooses")
       ->callback(ebb::command::print_devices);
+  add_file_commands(app);
 
   bool passed = true;
   ebb::command::GradcheckOptions check;

@@ -1,4 +1,4 @@
-ebb_command = executable('ebb', 'devices.cc', 'gradcheck.cc', 'main.cc',
+ebb_command = executable('ebb', 'convert.cc', 'devices.cc', 'gradcheck.cc', 'inspect.cc', 'main.cc',
   cpp_args: '-DEBB_VERSION="@0@"'.format(meson.project_version()),
   include_directories: root_include,
   dependencies: [ebb, cli11, fmt, op_table],

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace ebb::command {
 
@@ -14,5 +15,11 @@ struct GradcheckOptions {
 };
 /// `ebb gradcheck`. False if a check fails; a pattern that matches nothing is an error.
 bool gradcheck(const GradcheckOptions& options);
+
+/// `ebb inspect`
+void inspect(const std::string& path, bool as_json);
+
+/// `ebb convert`. If `only` has names, just those tensors are written.
+void convert(const std::string& from, const std::string& to, const std::vector<std::string>& only);
 
 }  // namespace ebb::command

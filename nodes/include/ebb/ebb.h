@@ -13,9 +13,11 @@
 #include <ebb/convolution.h>
 #include <ebb/creation.h>
 #include <ebb/crf.h>
+#include <ebb/csv.h>
 #include <ebb/curves.h>
 #include <ebb/custom_op.h>
 #include <ebb/derivatives.h>
+#include <ebb/dynet.h>
 #include <ebb/error.h>
 #include <ebb/factored_softmax.h>
 #include <ebb/functions.h>
@@ -50,6 +52,7 @@
 #include <ebb/sorting.h>
 #include <ebb/spatial.h>
 #include <ebb/statistics.h>
+#include <ebb/tensor_files.h>
 #include <ebb/text_file.h>
 #include <ebb/tree_lstm.h>
 #include <ebb/trees.h>

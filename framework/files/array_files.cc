@@ -1,0 +1,98 @@
+// Choosing the reader or the writer for a file of arrays.
+#include "framework/files/array_files.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "framework/files/byte_stream.h"
+#include "framework/files/dynet_text.h"
+#include "framework/files/fields.h"
+#include "framework/files/file_kind.h"
+#include "framework/files/npy.h"
+#include "framework/files/safetensors.h"
+
+namespace ebb::detail {
+namespace {
+
+std::string recognise_format(const std::string& path) {
+  // Before anything is read, since the reader opens the file again.
+  if (const InputFile file(path); !file.size()) {
+    file.reject("it is a pipe or a device; name a regular file");
+  }
+  ByteStream stream(path);
+  std::string start(64, '\0');
+  start.resize(stream.read(std::as_writable_bytes(std::span(start))));
+  if (start.empty()) stream.file().reject("it is empty");
+  if (start.starts_with(npy_magic)) return "npy";
+  // The length that opens a safetensors file may look like anything, but ends in zeros.
+  if (start.size() > 8 && start.compare(4, 5, std::string_view("\0\0\0\0{", 5)) == 0) {
+    return "safetensors";
+  }
+  if (start.starts_with("PK")) return "npz";
+  // Without its null bytes, UTF-16 gets as far as the reader's advice.
+  std::string text = start;
+  std::erase(text, '\0');
+  if (text.find("Parameter#") != std::string::npos) return "dynet";
+  if (text.find("serialization::archive") != std::string::npos) {
+    stream.file().reject("it is a Boost archive, as DyNet 1 wrote; only DyNet 2's text is known");
+  }
+  // A damaged file gets its own reader's error.
+  const std::string extension = extension_of(path);
+  if (extension == ".npy" || extension == ".npz" || extension == ".safetensors") {
+    return extension.substr(1);
+  }
+  stream.file().reject("it is not safetensors, NumPy's .npy or .npz, or a DyNet text model{}",
+                       hint_at_file_kind(std::as_bytes(std::span(start))));
+}
+
+}  // namespace
+
+std::string extension_of(const std::string& path) {
+  return lower_case(std::filesystem::path(path).extension().string());
+}
+
+ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take) try {
+  ArrayFileInfo info{recognise_format(path)};
+  if (info.format == "npy") {
+    HostArray array = read_npy_file(path);
+    array.name = std::filesystem::path(path).stem();
+    take(std::move(array));
+  } else if (info.format == "npz") {
+    read_npz_file(path, take);
+  } else if (info.format == "dynet") {
+    read_dynet_file(path, take);
+  } else {
+    const SafetensorsReader reader(path);
+    info.metadata = reader.metadata();
+    for (std::size_t i = 0; i < reader.entries().size(); ++i) {
+      HostArray array{reader.entries()[i], std::vector<std::byte>(reader.entries()[i].bytes())};
+      reader.read(i, 0, array.data);
+      take(std::move(array));
+    }
+  }
+  return info;
+} catch (const std::bad_alloc&) {
+  fail("cannot read '{}': its contents do not fit in memory", path);
+}
+
+void write_array_file(const std::string& path, std::span<const HostArray> arrays,
+                      const std::map<std::string, std::string>& metadata) {
+  const std::string extension = extension_of(path);
+  if (extension == ".npz") return write_npz_file(path, arrays);
+  if (extension == ".npy") {
+    if (arrays.size() == 1) return write_npy_file(path, arrays[0]);
+    fail("cannot write '{}': a .npy file holds one array, not {}; choose one, or use .npz", path,
+         arrays.size());
+  }
+  if (extension != ".safetensors") {
+    fail("cannot write '{}': its name must end in .safetensors, .npz or .npy", path);
+  }
+  const std::vector<TensorEntry> entries(arrays.begin(), arrays.end());
+  write_safetensors(path, entries, metadata,
+                    [&](std::size_t entry, std::size_t offset, std::span<std::byte> chunk) {
+                      std::ranges::copy(std::span(arrays[entry].data).subspan(offset, chunk.size()),
+                                        chunk.begin());
+                    });
+}
+
+}  // namespace ebb::detail

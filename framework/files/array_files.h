@@ -1,0 +1,23 @@
+// Choosing the reader or the writer for a file of arrays.
+#pragma once
+
+#include "framework/files/host_array.h"
+
+namespace ebb::detail {
+
+struct ArrayFileInfo {
+  std::string format;  ///< "safetensors", "npy", "npz" or "dynet"
+  std::map<std::string, std::string> metadata = {};
+};
+
+/// The format is recognised by content. The array of a .npy file is named for the file.
+ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take);
+
+/// The format follows from the extension. Only safetensors keeps metadata.
+void write_array_file(const std::string& path, std::span<const HostArray> arrays,
+                      const std::map<std::string, std::string>& metadata = {});
+
+/// In lower case, with its dot.
+std::string extension_of(const std::string& path);
+
+}  // namespace ebb::detail

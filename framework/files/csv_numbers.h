@@ -1,0 +1,22 @@
+// Numbers as spreadsheets write them.
+#pragma once
+
+#include <optional>
+#include <string_view>
+
+namespace ebb::detail {
+
+/// A field read in both conventions: "1,234" is 1234 with a decimal point and 1.234 with a decimal
+/// comma. Thousands may be grouped by the other mark, a space or an apostrophe. A currency sign is
+/// dropped, "5%" is 0.05 and "(5)" is -5.
+struct CsvNumber {
+  explicit CsvNumber(std::string_view field);
+
+  bool is_number() const { return with_point || with_comma; }
+  /// '.' or ',' if only that decimal mark makes it a number, else 0.
+  char only_mark() const { return !with_point == !with_comma ? '\0' : with_point ? '.' : ','; }
+
+  std::optional<double> with_point, with_comma;
+};
+
+}  // namespace ebb::detail

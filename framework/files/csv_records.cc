@@ -1,0 +1,104 @@
+// Fields are quoted as in RFC 4180, but spaces may surround the quotes.
+#include "framework/files/csv_records.h"
+
+#include <algorithm>
+#include <map>
+
+#include "devices/fail.h"
+#include "framework/files/csv_numbers.h"
+#include "framework/files/fields.h"
+
+namespace ebb::detail {
+namespace {
+
+/// Also of no-break spaces, which come with text that was pasted into a spreadsheet.
+std::string_view trim_cell(std::string_view text) {
+  constexpr std::string_view no_break = "\xc2\xa0";
+  for (text = trim(text); text.starts_with(no_break);) text = trim(text.substr(2));
+  while (text.ends_with(no_break)) text = trim(text.substr(0, text.size() - 2));
+  return text;
+}
+
+}  // namespace
+
+CsvRecords::CsvRecords(std::string text, char separator, std::size_t first_line,
+                       std::optional<std::size_t> limit)
+    : text_(std::move(text)), separator_(separator), line_(first_line) {
+  if (!text_.ends_with('\n')) text_ += '\n';
+  for (; at_ < text_.size() && records_.size() != limit; ++line_) {
+    Record record{line_, fields_.size()};
+    do {
+      const std::size_t line = line_;
+      const std::optional<std::string_view> field = next_field();
+      if (!field && limit) return;
+      if (!field) fail("line {}, column {}: {}", line, record.size + 1, problem_);
+      fields_.push_back(*field);
+      ++record.size;
+      if (!field->empty()) record.used = record.size;
+    } while (text_[at_++] != '\n');
+    if (record.used > 0) records_.push_back(record);
+    if (record.used == 0) fields_.resize(record.first);
+  }
+}
+
+std::optional<std::string_view> CsvRecords::next_field() {
+  const auto at_end = [&] { return text_[at_] == separator_ || text_[at_] == '\n'; };
+  while (!at_end() && is_space(text_[at_])) ++at_;
+  const std::size_t start = at_;
+  if (text_[at_] != '"') {
+    while (!at_end()) ++at_;
+    return trim_cell(std::string_view(text_).substr(start, at_ - start));
+  }
+  std::size_t end = start;
+  // The text ends in LF, so a character follows each quote.
+  for (++at_; at_ < text_.size() && (text_[at_] != '"' || text_[at_ + 1] == '"'); ++at_) {
+    line_ += text_[at_] == '\n';
+    at_ += text_[at_] == '"';
+    text_[end++] = text_[at_];
+  }
+  problem_ = "the quote that opens this field is never closed";
+  if (at_ == text_.size()) return std::nullopt;
+  for (++at_; !at_end() && is_space(text_[at_]);) ++at_;
+  problem_ = "text follows the quote that closes this field; a quote inside one must be doubled";
+  if (!at_end()) return std::nullopt;
+  return trim_cell(std::string_view(text_).substr(start, end - start));
+}
+
+std::size_t CsvRecords::usual_size() const {
+  std::map<std::size_t, std::size_t> weights;
+  for (const Record& record : records_) weights[record.size] += record.size > 1 ? 2 : 1;
+  std::size_t usual = 0, most = 0;
+  for (const auto& [size, weight] : weights) {
+    if (weight >= most) usual = size;
+    most = std::max(most, weight);
+  }
+  return usual;
+}
+
+char guess_separator(std::string_view text) {
+  constexpr std::string_view candidates = "\t;|,";
+  constexpr std::size_t sample_records = 200;
+  char best = '\n';
+  double best_score = 0;
+  for (const char separator : candidates) {
+    const CsvRecords sample(std::string(text), separator, 1, sample_records);
+    const std::size_t size = sample.usual_size();
+    if (size < 2) continue;
+    // A record scores less for each field that still holds what may be the true separator.
+    double score = 0;
+    for (const CsvRecords::Record& record : sample.all()) {
+      for (std::size_t column = 0; column < size && record.size == size; ++column) {
+        const std::string_view field = sample.field(record, column);
+        const bool clean = field.find_first_of(candidates) == std::string_view::npos ||
+                           field.find(separator) != std::string_view::npos ||
+                           CsvNumber(field).is_number();
+        score += (clean ? 1 : 0.5) / static_cast<double>(size);
+      }
+    }
+    if (score > best_score + 1e-6) best = separator;
+    best_score = std::max(best_score, score);
+  }
+  return best;
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,23 @@
+// Tensors to and from the files of NumPy, safetensors and DyNet.
+#pragma once
+
+#include <ebb/tensor.h>
+
+#include <map>
+#include <string>
+
+namespace ebb {
+
+using NamedTensors = std::map<std::string, Tensor>;
+
+/// Reads a NumPy .npy file of any order and byte order. Integer types that Ebb lacks are widened.
+Tensor read_npy(const std::string& path, const Device& device);
+/// Replaces the file atomically. NumPy has no bf16, so that is written as f32.
+void write_npy(const std::string& path, const Tensor& tensor);
+
+/// Reads .npz, .npy, safetensors or a DyNet text model, whichever the content is.
+NamedTensors read_tensors(const std::string& path, const Device& device);
+/// Replaces the file atomically. Its extension, .npz or .safetensors, chooses the format.
+void write_tensors(const std::string& path, const NamedTensors& tensors);
+
+}  // namespace ebb

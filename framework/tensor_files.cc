@@ -1,0 +1,55 @@
+// Between tensors on devices and the arrays of files.
+#include <ebb/tensor_files.h>
+
+#include "devices/fail.h"
+#include "framework/files/array_files.h"
+#include "framework/files/npy.h"
+#include "framework/tensor_state.h"
+
+namespace ebb {
+namespace {
+
+Tensor tensor_from_array(const detail::HostArray& array, const Device& device) {
+  auto state = std::make_shared<detail::TensorState>(device, array.shape, array.dtype);
+  if (state->bytes > 0) {
+    device.state().backend().upload(state->block.data(), array.data.data(), state->bytes);
+  }
+  return Tensor(std::move(state));
+}
+
+detail::HostArray array_from_tensor(const std::string& name, const Tensor& tensor) {
+  const detail::TensorState& state = tensor.state();
+  detail::HostArray array{{name, state.dtype, state.shape}, std::vector<std::byte>(state.bytes)};
+  if (state.bytes > 0) {
+    state.device.state().backend().download(array.data.data(), state.block.data(), state.bytes);
+  }
+  return array;
+}
+
+}  // namespace
+
+Tensor read_npy(const std::string& path, const Device& device) try {
+  return tensor_from_array(detail::read_npy_file(path), device);
+} catch (const std::bad_alloc&) {
+  detail::fail("cannot read '{}': its contents do not fit in memory", path);
+}
+
+void write_npy(const std::string& path, const Tensor& tensor) {
+  detail::write_npy_file(path, array_from_tensor("", tensor));
+}
+
+NamedTensors read_tensors(const std::string& path, const Device& device) {
+  NamedTensors tensors;
+  detail::read_array_file(path, [&](const detail::HostArray& array) {
+    tensors[array.name] = tensor_from_array(array, device);
+  });
+  return tensors;
+}
+
+void write_tensors(const std::string& path, const NamedTensors& tensors) {
+  std::vector<detail::HostArray> arrays;
+  for (const auto& [name, tensor] : tensors) arrays.push_back(array_from_tensor(name, tensor));
+  detail::write_array_file(path, arrays);
+}
+
+}  // namespace ebb

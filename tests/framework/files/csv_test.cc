@@ -1,0 +1,155 @@
+// Tables as people save them give the clean file's result, or an error that names the cause.
+#include <ebb/csv.h>
+#include <fmt/core.h>
+
+#include <cmath>
+
+#include "tests/framework/files/text_forms.h"
+
+namespace ebb::testing {
+namespace {
+
+/// "name: values; ...", with categories in quotes.
+std::string spelled_out(const Table& table) {
+  std::string text;
+  for (const Column& column : table.columns) {
+    text += column.name + ':';
+    for (const double value : column.values) {
+      if (column.is_categorical() && !std::isnan(value)) {
+        text += fmt::format(" '{}'", column.categories.word(static_cast<int>(value)));
+      } else {
+        text += fmt::format(" {}", value);
+      }
+    }
+    text += "; ";
+  }
+  return text;
+}
+
+std::string csv_as_read(const std::string& text, const CsvOptions& options = {}) {
+  const ScratchFolder folder;
+  return spelled_out(read_csv(folder.write("table.csv", text), options));
+}
+
+void check_csv_refused(const std::string& text, const std::string& reason) {
+  check_refused([](const std::string& path) { read_csv(path); }, text, reason);
+}
+
+const std::string clean_csv = "kind,mass,n\ncat,4.5,1\nowl,NA,2000\ncat,-0.25,3\n";
+const std::string clean_csv_read = "kind: 'cat' 'owl' 'cat'; mass: 4.5 nan -0.25; n: 1 2000 3; ";
+
+}  // namespace
+
+TEST_CASE("a table reads alike with any line ends, mark, blank lines or compression") {
+  for_each_form(clean_csv, [](const std::string& path) {
+    CHECK(spelled_out(read_csv(path)) == clean_csv_read);
+  });
+  std::string little = "\xff\xfe", big = "\xfe\xff";
+  for (const char letter : with_line_ending(clean_csv, "\r\n")) {
+    little += {letter, '\0'};
+    big += {'\0', letter};
+  }
+  CHECK(csv_as_read(little) == clean_csv_read);
+  CHECK(csv_as_read(big) == clean_csv_read);
+  check_csv_refused(little.substr(2), "line 1, byte 2: it is not UTF-8");
+  CHECK(csv_as_read(little.substr(2), {.encoding = "UTF-16LE"}) == clean_csv_read);
+}
+
+TEST_CASE("a table reads alike in every dialect") {
+  for (const std::string text : {
+           "kind\tmass\tn\ncat\t4.5\t1\nowl\t\t2000\ncat\t-0.25\t3\n",
+           "kind;mass;n\ncat;4,5;1\nowl;#N/A;2.000\ncat;-0,25;3\n",
+           "kind|mass|n\ncat|4,5|1\nowl|-|2 000\ncat|\u22120,25|3\n",
+           "sep=;\nkind;mass;n\ncat;4.5;1\nowl;?;2e3\ncat;-.25;+3\n",
+           "\"kind\",\"mass\",\"n\"\n\"cat\",\"4,5\",1\nowl,\"\",2000\ncat,\"-0,25\",3\n",
+           "kind , mass , n\n cat , $4.50 , 1\n \"owl\" , , \"2,000\"\ncat,(25%),3\n",
+           "Animals\nBy Ann, 2024\n\nkind,mass,n\ncat,4.5,1\nowl,,2000\ncat,-0.25,3\n",
+           "Animals,,\n,,\nkind,mass,n\ncat,4.5,1\n,,\nowl,,2000\ncat,-0.25,3\n,,\n",
+           "kind,mass,n\ncat,4.5,1,\nowl,,2000,\ncat,-0.25,3,\n",
+           "kind,mass,n,,\ncat,4.5,1,,\nowl,,2000,,\ncat,-0.25,3,,\n",
+       }) {
+    INFO(text);
+    CHECK(csv_as_read(text) == clean_csv_read);
+  }
+}
+
+TEST_CASE("quoted fields hold separators, quotes and lines") {
+  CHECK(csv_as_read("a,b\n\"x, \"\"y\"\"\r\nz\",1\n5\" nail;;,2\n") ==
+        "a: 'x, \"y\"\nz' '5\" nail;;'; b: 1 2; ");
+  check_csv_refused("a,b\n\"x\ny\",1\nz,\"2\n", "line 4, column 2: the quote that opens");
+  check_csv_refused("a,b\nx,1\nz,2\n\"y\"y,1\n", "line 4, column 1: text follows the quote");
+}
+
+TEST_CASE("a first row is a header only if it differs from the rest") {
+  CHECK(csv_as_read("1,5;2,5\n3,5;4\n") == "column_1: 1.5 3.5; column_2: 2.5 4; ");
+  CHECK(csv_as_read("Title\nx,1.5\ny,2\n") == "column_1: 'x' 'y'; column_2: 1.5 2; ");
+  CHECK(csv_as_read("1,2,3\n4,5,6\n7,8,9\n1,1,1\n").starts_with("column_1: 1 4 7 1;"));
+  CHECK(csv_as_read("a,b\nx,y\n") == "a: 'x'; b: 'y'; ");
+  CHECK(csv_as_read("x,u\ny,u\n") == "column_1: 'x' 'y'; column_2: 'u' 'u'; ");
+  CHECK(csv_as_read(",v\n0,5\n1,6\n") == "column_1: 0 1; v: 5 6; ");
+  CHECK(csv_as_read("v\n1\n2\n") == "v: 1 2; ");
+  CHECK(csv_as_read("2,2,yes\n1,2,0\n3,4,1\n") == "column_1: 1 3; column_2: 2 4; column_3: 0 1; ");
+
+  const std::string years = "land,2019,2020\na,5,1\nb,6,1\nc,7,2\n";
+  check_csv_refused(years, "line 1, column 2: '2019' may be a column's name or a value");
+  CHECK(csv_as_read(years, {.header = true}).find("2020: 1 1 2;") != std::string::npos);
+  check_csv_refused("1,oops\n3,4\n5,6\n", "line 1, column 2: 'oops' may be");
+}
+
+TEST_CASE("no row is dropped or shifted in silence") {
+  check_csv_refused("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3, column 3: the line has 2 fields");
+  check_csv_refused("a;b\n1,5;2,5\n1,5;2,5;3\n1,5;2,5\n",
+                    "line 3, column 3: the line has 3 fields");
+  check_csv_refused("1,2\n4,5,7\n6,7,8\n", "line 1 has 2 fields and the rows have 3");
+  check_csv_refused("a,b\nx,4,5\ny,6,7\n", "set skip_lines to 1");
+  CHECK(csv_as_read("a,b\nx,4,5\ny,6,7\n", {.skip_lines = 1}).starts_with("column_1: 'x' 'y';"));
+  check_csv_refused("a,b\n", "a header on line 1 but no rows");
+  check_csv_refused("", "it is empty");
+  check_csv_refused(" \n,,\n", "no rows");
+  check_csv_refused("PK\x03\x04 more", "export the sheet as CSV");
+}
+
+TEST_CASE("a number that can be read in two ways is an error, unless others settle it") {
+  check_csv_refused("a;b\nx;1.234\n", "line 2, column 2 ('b'): '1.234' may have decimals or");
+  check_csv_refused("a\tb\nx\t1,234\n", "set decimal");
+  CHECK(csv_as_read("a;b\nx;1.234\n", {.decimal = ','}) == "a: 'x'; b: 1234; ");
+  CHECK(csv_as_read("a,b\nx,1.234\n") == "a: 'x'; b: 1.234; ");
+  CHECK(csv_as_read("a;b\n0,5;1,234\n") == "a: 0.5; b: 1.234; ");
+  check_csv_refused("a;b\nx;1,5\nx;2,5\nx;3.5\n", "line 4, column 2 ('b'): '3.5' does not fit");
+  check_csv_refused("v\n1,5\n2,25\n", "may separate two columns or be a decimal comma");
+  CHECK(csv_as_read("v\n1,5\n2,25\n", {.separator = ';'}) == "v: 1.5 2.25; ");
+}
+
+TEST_CASE("a word among numbers is an error, until an option explains it") {
+  const std::string text = "id,Zip Code\n1,10\n2,1O\n3,30\n";
+  check_csv_refused(text, "line 3, column 2 ('Zip Code'): '1O' is not a number");
+  CHECK(csv_as_read(text, {.missing = {"1O"}}).ends_with("10 nan 30; "));
+  CHECK(csv_as_read(text, {.categorical = {"zip_code"}}).ends_with("'10' '1O' '30'; "));
+  check_csv_refused("a,b\ncaf\xe9,1\n", "line 2, byte 4: it is not UTF-8");
+  CHECK(csv_as_read("a,b\ncaf\xe9,1\n", {.encoding = "CP1252"}) == "a: 'caf\u00e9'; b: 1; ");
+}
+
+TEST_CASE("a column is found by its name in any spelling, or by its number") {
+  const ScratchFolder folder;
+  const Table table = read_csv(folder.write("t", " Body Mass (g),x,X\n1,2,3\n"));
+  for (const char* name : {"Body Mass (g)", "body_mass_g", " BODY MASS G", "1", "-3"}) {
+    CHECK(table.column(name).values[0] == 1);
+  }
+  CHECK(table.column("X").values[0] == 3);
+  CHECK_THROWS_WITH(table.column("x "), doctest::Contains("columns 2 and 3"));
+  CHECK_THROWS_WITH(table.column("4"), doctest::Contains("1 'Body Mass (g)', 2 'x', 3 'X'"));
+}
+
+TEST_CASE("the reference tables have their documented rows" *
+          doctest::skip(reference_folder().empty())) {
+  const auto read = [](const char* name) { return read_csv(reference_folder() + "/csv/" + name); };
+  const Table iris = read("iris.csv"), wine = read("wine_data.csv"), raw = read("penguins_raw.csv");
+  CHECK((iris.rows == 150 && iris.columns.size() == 5 && iris.columns[0].values[0] == 5.1));
+  CHECK((wine.rows == 178 && wine.columns.size() == 14 && wine.columns[0].values[0] == 14.23));
+  CHECK((raw.rows == 344 && raw.columns.size() == 17));
+  CHECK(raw.column("stage").categories.word(0) == "Adult, 1 Egg Stage");
+  const Vocabulary sexes = read("penguins.csv").column("sex").categories;
+  CHECK(sexes.count(0) + sexes.count(1) == 344 - 11);
+}
+
+}  // namespace ebb::testing

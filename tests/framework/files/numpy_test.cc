@@ -1,0 +1,193 @@
+// NumPy's files. tools/release-check has NumPy itself read what Ebb writes.
+#include <ebb/context.h>
+#include <ebb/tensor_files.h>
+#include <fmt/core.h>
+
+#include <cmath>
+#include <nlohmann/json.hpp>
+
+#include "framework/files/fields.h"
+#include "tests/devices/test_devices.h"
+#include "tests/framework/files/text_forms.h"
+
+namespace ebb::testing {
+namespace {
+
+using detail::little_endian;
+
+Device numpy_cpu() { return Context({.device = "cpu", .threads = 1}).device(); }
+
+std::string npy_with_header(const std::string& header, const std::string& data) {
+  return "\x93NUMPY" + little_endian(1, 2) + little_endian(header.size(), 2) + header + data;
+}
+
+std::string npy_of(const std::string& type, const std::string& shape, const std::string& data) {
+  return npy_with_header(
+      fmt::format("{{'descr': {}, 'fortran_order': False, 'shape': {}, }}\n", type, shape), data);
+}
+
+Tensor npy_as_read(const std::string& bytes) {
+  return read_npy(ScratchFolder().write("a.npy", bytes), numpy_cpu());
+}
+
+void check_arrays_refused(const std::string& name, const std::string& bytes,
+                          const std::string& reason) {
+  const ScratchFolder folder;
+  const std::string path = folder.write(name, bytes);
+  check_file_error(path, reason, [&] { read_tensors(path, numpy_cpu()); });
+}
+
+/// An archive whose directory names one deflated member once for each of `names`.
+std::string deflated_zip(const std::string& contents, std::uint64_t claimed,
+                         const std::string& names) {
+  const std::string member = gzip(contents), packed = member.substr(10, member.size() - 18);
+  const std::string start = "PK\3\4" + std::string(26, '\0') + packed;
+  std::string directory;
+  for (const char name : names) {
+    directory += "PK\1\2" + little_endian(0, 6) + little_endian(8, 6) +
+                 member.substr(member.size() - 8, 4) + little_endian(packed.size(), 4) +
+                 little_endian(claimed, 4) + little_endian(5, 2) + std::string(16, '\0') + name +
+                 ".npy";
+  }
+  return start + directory + "PK\5\6" + little_endian(0, 8) + little_endian(directory.size(), 4) +
+         little_endian(start.size(), 6);
+}
+
+void check_against_numpy(const Tensor& tensor, const nlohmann::json& expected) {
+  const std::map<std::string, DType> types{{"float32", DType::f32}, {"float64", DType::f64},
+                                           {"float16", DType::f16}, {"bfloat16", DType::bf16},
+                                           {"int64", DType::i64},   {"int32", DType::i32},
+                                           {"uint8", DType::u8},    {"bool", DType::boolean}};
+  CHECK(tensor.dtype() == types.at(expected["dtype"].get<std::string>()));
+  REQUIRE(tensor.shape() == Shape(expected["shape"].get<std::vector<std::int64_t>>()));
+  const std::vector<double> floats = tensor.to_vector<double>();
+  const std::vector<std::int64_t> integers = tensor.to_vector<std::int64_t>();
+  for (std::size_t i = 0; i < floats.size(); ++i) {
+    const nlohmann::json& value = expected["values"][i];
+    if (value.is_string()) {
+      CHECK((std::isnan(floats[i]) ? "nan" : fmt::format("{}", floats[i])) ==
+            value.get<std::string>());
+    } else if (is_floating(tensor.dtype())) {
+      CHECK(fmt::format("{}", floats[i]) == fmt::format("{}", value.get<double>()));
+    } else {
+      CHECK(integers[i] == (value.is_boolean() ? value.get<bool>() : value.get<std::int64_t>()));
+    }
+  }
+}
+
+}  // namespace
+
+TEST_CASE("the reference files of NumPy and safetensors read to their expected values" *
+          doctest::skip(reference_folder().empty())) {
+  const std::string folder = reference_folder() + "/formats/";
+  const nlohmann::json expected = nlohmann::json::parse(contents_of(folder + "expected.json"));
+  CHECK(expected["npy"].size() == 23);
+  for (const auto& file : expected["npy"].items()) {
+    INFO(file.key());
+    check_against_numpy(read_npy(folder + file.key(), numpy_cpu()), file.value());
+  }
+  for (const auto& [format, list] : {std::pair{"npz", "arrays"}, {"safetensors", "tensors"}}) {
+    for (const auto& file : expected[format].items()) {
+      const NamedTensors tensors = read_tensors(folder + file.key(), numpy_cpu());
+      CHECK(tensors.size() == file.value()[list].size());
+      for (const auto& array : file.value()[list].items()) {
+        check_against_numpy(tensors.at(array.key()), array.value());
+      }
+    }
+  }
+}
+
+TEST_ON_DEVICES("tensors of every type come back from .npz and safetensors, under any file name") {
+  const Device on = Context({.device = device, .threads = 1}).device();
+  NamedTensors tensors{{"empty", Tensor::zeros(on, {2, 0})}, {"sc\u00e1lar", Tensor(on, {}, {7})}};
+  for (int type = 0; type <= static_cast<int>(DType::boolean); ++type) {
+    tensors[fmt::format("/a/{}", type)] =
+        Tensor(on, {2, 2}, {0, 1.5, 2, 100}, static_cast<DType>(type));
+  }
+  const ScratchFolder folder;
+  for (const std::string name : {"t.NPZ", "t.safetensors"}) {
+    write_tensors(folder.path(name), tensors);
+    const NamedTensors back =
+        read_tensors(folder.write("t.bin", contents_of(folder.path(name))), on);
+    CHECK(back.size() == tensors.size());
+    for (const auto& entry : tensors) {
+      const Tensor &given = entry.second, &read = back.at(entry.first);
+      CHECK(read.shape() == given.shape());
+      CHECK(read.to_vector() == given.to_vector());
+      CHECK(read.dtype() ==
+            (given.dtype() == DType::bf16 && name == "t.NPZ" ? DType::f32 : given.dtype()));
+    }
+  }
+  write_tensors(folder.path("none.npz"), {});
+  CHECK(read_tensors(folder.path("none.npz"), on).empty());
+  CHECK_THROWS_WITH(write_tensors(folder.path("t.pt"), tensors), doctest::Contains("must end in"));
+}
+
+TEST_CASE("a .npy file has the bytes that numpy.save gives it") {
+  const ScratchFolder folder;
+  write_npy(folder.path("a.npy"), Tensor(numpy_cpu(), {2}, {1, 2}, DType::u8));
+  const std::string header = "{'descr': '|u1', 'fortran_order': False, 'shape': (2,), }";
+  CHECK(contents_of(folder.path("a.npy")) ==
+        npy_with_header(fmt::format("{:117}\n", header), "\1\2"));
+}
+
+TEST_CASE("column-major, big-endian and narrow integers are converted") {
+  const Tensor fortran = npy_as_read(
+      npy_with_header(R"({"shape":(2L,3L),"fortran_order":True,"descr":"|i1"})", "\1\2\3\4\5\xff"));
+  CHECK(fortran.dtype() == DType::i32);
+  CHECK(fortran.to_vector<int>() == std::vector{1, 3, 5, 2, 4, -1});
+  CHECK(npy_as_read(npy_of("'>i2'", "()", "\xff\xfe")).item() == -2);
+  CHECK(npy_as_read(npy_of("'<u2'", "()", "\xff\xfe")).item() == 0xfeff);
+  CHECK(npy_as_read(npy_of("'<u4'", "()", "\xff\xff\xff\xff")).item() == 0xffffffff);
+  CHECK(npy_as_read(gzip(npy_of("'|b1'", "()", "\7"))).item() == 1);
+}
+
+TEST_CASE("a .npy file that is not an array of numbers, or not whole, is refused") {
+  const auto check = [](const std::string& bytes, const char* reason) {
+    check_arrays_refused("a.npy", bytes, reason);
+  };
+  check(npy_of("'|O'", "(1,)", "pickle"), "pickled Python objects");
+  check(npy_of("'<c8'", "()", "12345678"), "element type 'c8'");
+  check(npy_of("[('a', '<f4')]", "()", "1234"), "structured array");
+  check(npy_of("'<u8'", "()", std::string(8, '\xff')), "too large for i64");
+  check(npy_of("'<f4'", "(8589934592,)", "1234"), "needs 34359738368 bytes");
+  check(npy_of("'<f4'", "(4294967296, 4294967296)", ""), "4294967296");
+  check(npy_of("'<f4'", "(-1,)", ""), "where a size should be");
+  check(npy_of("'<f4'", "(1,1,1,1,1,1,1,1,1)", "1234"), "axes");
+  check(npy_of("'|u1'", "()", "12"), "other bytes follow");
+  check("<!DOCTYPE html>", "web page");
+  const std::string whole = npy_of("'<f4'", "(1,)", "1234");
+  for (std::size_t size = 0; size < whole.size(); ++size) check(whole.substr(0, size), "");
+}
+
+TEST_CASE("a .npz file is checked before and after it is unpacked") {
+  const std::string array = npy_of("'|u1'", "(3,)", "abc");
+  const std::string whole = deflated_zip(array, array.size(), "a");
+  CHECK(read_tensors(ScratchFolder().write("a", whole), numpy_cpu()).at("a").to_vector()[2] == 'c');
+  for (std::size_t size = 0; size < whole.size(); ++size) {
+    check_arrays_refused("a.npz", whole.substr(0, size), "");
+  }
+  check_arrays_refused("a", deflated_zip(array, array.size() + 1, "a"), "corrupt");
+  check_arrays_refused("a", deflated_zip(array, array.size() - 1, "a"), "corrupt");
+  check_arrays_refused("a", deflated_zip(array, 4'000'000'000, "a"), "which the file cannot hold");
+  check_arrays_refused("a", deflated_zip(array, array.size(), "aa"), "twice");
+  check_arrays_refused("a", deflated_zip(array, array.size(), "abcdefghijklmnopqrstuvwxyz"),
+                       "cannot hold");
+
+  const ScratchFolder folder;
+  write_tensors(folder.path("a.npz"),
+                {{"a", Tensor(numpy_cpu(), {3}, {'x', 'y', 'z'}, DType::u8)}});
+  std::string changed = contents_of(folder.path("a.npz"));
+  changed[changed.find("xyz")] = 'X';
+  check_arrays_refused("a", changed, "corrupt");
+}
+
+TEST_CASE("an archive that would unpack beyond the limit is refused before any of it is") {
+  std::string noise(400'000, '\0');
+  std::uint64_t state = 1;
+  for (char& byte : noise)
+    byte = static_cast<char>((state = state * 6364136223846793005U + 1) >> 56);
+  check_arrays_refused("a", deflated_zip(noise, 400'000'000, "a"), "more than the limit");
+}
+
+}  // namespace ebb::testing

@@ -1,0 +1,95 @@
+// The libFuzzer target for every reader. EBB_FUZZ names the reader; tools/fuzz builds and runs it.
+#include <ebb/conllu.h>
+#include <ebb/csv.h>
+#include <ebb/idx.h>
+#include <ebb/trees.h>
+#include <ebb/word_vectors.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <map>
+#include <stdexcept>
+
+#include "framework/files/dynet_text.h"
+#include "framework/files/npy.h"
+#include "framework/files/safetensors.h"
+
+namespace {
+
+using namespace ebb;
+using namespace ebb::detail;
+
+/// Only an ebb::Error is a refusal; this is a finding.
+void require(bool holds) {
+  if (!holds) throw std::logic_error("a reader's result breaks its promise");
+}
+
+void check_array(const HostArray& array) { require(array.data.size() == array.bytes()); }
+
+void fuzz_csv(const std::string& path) {
+  const Table table = read_csv(path);
+  require(table.rows > 0);
+  for (const Column& column : table.columns) require(column.values.size() == table.rows);
+  table.column(table.columns.at(0).name);
+  read_csv(path, {.separator = ';', .decimal = ',', .header = false, .skip_lines = 1});
+}
+
+void fuzz_safetensors(const std::string& path) {
+  const SafetensorsReader reader(path);
+  for (std::size_t i = 0; i < reader.entries().size(); ++i) {
+    std::vector<std::byte> bytes(reader.entries()[i].bytes());
+    reader.read(i, 0, bytes);
+  }
+}
+
+void fuzz_idx(const std::string& path) {
+  const IdxArrayOf<double> array = read_idx<double>(path);
+  require(std::ssize(array.values) == array.shape.size());
+  read_idx<std::uint8_t>(path);
+}
+
+void fuzz_vocabulary(const std::string& path) {
+  Vocabulary words;
+  load(path, words);
+  for (int id = 0; id < words.size(); ++id) require(words.id(words.word(id)) == id);
+  require(words.pruned(2).size() <= words.size());
+}
+
+void fuzz_word_vectors(const std::string& path) {
+  const WordVectors vectors = read_word_vectors(path);
+  require(std::ssize(vectors.values) == vectors.shape.size());
+}
+
+using Reader = void (*)(const std::string& path);
+
+Reader chosen_reader() {
+  const std::map<std::string, Reader> readers{
+      {"conllu", [](const std::string& path) { read_conllu(path); }},
+      {"csv", fuzz_csv},
+      {"dynet", [](const std::string& path) { read_dynet_file(path, check_array); }},
+      {"idx", fuzz_idx},
+      {"npy", [](const std::string& path) { check_array(read_npy_file(path)); }},
+      {"npz", [](const std::string& path) { read_npz_file(path, check_array); }},
+      {"safetensors", fuzz_safetensors},
+      {"trees", [](const std::string& path) { read_trees(path); }},
+      {"vocabulary", fuzz_vocabulary},
+      {"word_vectors", fuzz_word_vectors}};
+  const char* name = std::getenv("EBB_FUZZ");
+  return readers.at(name ? name : "");
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming): libFuzzer calls this name.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  static const Reader reader = chosen_reader();
+  // Readers take paths, and a file in memory has one.
+  const Descriptor file(::memfd_create("input", 0));
+  require(::write(file.get(), data, size) == static_cast<ssize_t>(size));
+  try {
+    reader("/proc/self/fd/" + std::to_string(file.get()));
+  } catch (const Error&) {
+    return 0;
+  }
+  return 0;
+}
