@@ -162,11 +162,23 @@ class AnomalySearch {
     return calls_.emplace_back(std::move(call)).first_output;
   }
 
+  /// The log of truth values is a way to write a mask, and attention's own.
+  bool makes_mask(const Call& call) const {
+    const auto op_of = [&](const Call& each) -> std::string_view {
+      return catalog_.signature(each.signature).op->name;
+    };
+    if (op_of(call) != "log" || values_[call.operands[0]].call == no_call) return false;
+    const Call& source = calls_[values_[call.operands[0]].call];
+    const std::string_view op = op_of(source);
+    if (op != "cast") return op == "less" || op == "less_equal" || op == "equal";
+    return catalog_.type(values_[source.operands[0]].array.type).dtype == DType::boolean;
+  }
+
   /// In the latest value, or -1. An infinity is passed on, and not made, if it goes away once
   /// those of the operands do. One among the op's settings was written by the user too.
   std::int64_t first_new_infinity(const Call& call) {
     const Value& value = values_.back();
-    if (value.census.infinities == 0) return -1;
+    if (value.census.infinities == 0 || makes_mask(call)) return -1;
     const Attributes settings = catalog_.signature(call.signature).attributes;
     for (std::size_t i = 0; i < settings.size(); ++i) {
       if (std::isinf(std::bit_cast<double>(settings[i]))) return -1;

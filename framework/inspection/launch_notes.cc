@@ -39,6 +39,8 @@ struct CallCost {
   }
   void operator()(const Convolution& convolution) const {
     work.kernel = "convolution";
+    if (convolution.kind == Convolution::Kind::input_gradient) work.kernel += " dx";
+    if (convolution.kind == Convolution::Kind::filter_gradient) work.kernel += " dw";
     work.flops = 2 * static_cast<double>(convolution.batch * convolution.filters);
     const std::int64_t depth = convolution.channels / convolution.groups;
     work.flops *= static_cast<double>(depth);

@@ -142,7 +142,8 @@ class Recorder {
 
   /// A stack is a route already.
   BatchValue record_stack() {
-    const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));
+    const NodeId first = request_.nodes[ops_[0]];
+    const Tape::Site site(tape_, graph_.location(first), graph_.part_of(first));
     Route route{.one_for_each = true};
     route.links.resize(ops_.size() * entries_[ops_[0]].arity);
     std::uint32_t row = 0;
@@ -189,7 +190,8 @@ class Recorder {
                               : expand(trace, tape_, &routes_, operands_, rows);
       for (NodeId k = 0; k < outputs; ++k) results_.push_back({head + k, batched});
     } else {
-      const Tape::Site site(tape_, graph_.location(request_.nodes[ops_[0]]));
+      const NodeId first = request_.nodes[ops_[0]];
+      const Tape::Site site(tape_, graph_.location(first), graph_.part_of(first));
       Batching::apply(tape_, &routes_, entries_[ops_[0]].signature, operands_, rows, results_);
     }
     for (EntryId k = 0; k < stored.size(); ++k) {

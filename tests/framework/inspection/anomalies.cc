@@ -84,6 +84,18 @@ TEST_EVERYWHERE("a mask of -inf passes forward and backward") {
   CHECK((scores + masked).to_vector()[0] == masked);
 }
 
+TEST_EVERYWHERE("attention's own masks are intended, even where they hide a whole row") {
+  Watched w(device);
+  const TransformerBlock block(w.model.scope("block"), 8, 2, {.causal = true});
+  const Expr x = w.graph.input(Tensor::normal(w.context.device(), {3, 8}));
+  const Expr seen = w.graph.input({3, 3}, {1, 1, 0, 0, 0, 0, 1, 0, 1}, {.dtype = DType::boolean});
+  const Expr y = block(x);
+  const Expr loss = sum(scaled_dot_product_attention(y, y, y, {.mask = seen}));
+  w.graph.backward(loss);
+  CHECK(std::isfinite(loss.item()));
+  CHECK_ERROR(log(w.graph.input({2}, {1, 0})).to_vector(), "makes -inf at [1]");
+}
+
 TEST_EVERYWHERE("an overflow beside a mask is still found") {
   Watched w(device);
   const Expr x = w.graph.input({3}, {masked, 1, 1e30});
