@@ -104,5 +104,6 @@ void program(const example::Flags& flags, const example::TableFlags& table_flags
 int main(int argc, char** argv) {
   example::TableFlags table;
   return example::run(argc, argv, "Predicts one column of a CSV or TSV file from the others.",
-                      {.data = "", .epochs = 60, .extra = table.list()}, [&](const example::Flags& flags) { program(flags, table); });
+                      {.data = "", .epochs = 60, .extra = table.list()},
+                      [&](const example::Flags& flags) { program(flags, table); });
 }

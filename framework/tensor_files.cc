@@ -38,15 +38,15 @@ void write_npy(const std::string& path, const Tensor& tensor) {
   detail::write_npy_file(path, array_from_tensor("", tensor));
 }
 
-NamedTensors read_tensors(const std::string& path, const Device& device) {
-  NamedTensors tensors;
+TensorMap read_tensors(const std::string& path, const Device& device) {
+  TensorMap tensors;
   detail::read_array_file(path, [&](const detail::HostArray& array) {
     tensors[array.name] = tensor_from_array(array, device);
   });
   return tensors;
 }
 
-void write_tensors(const std::string& path, const NamedTensors& tensors) {
+void write_tensors(const std::string& path, const TensorMap& tensors) {
   std::vector<detail::HostArray> arrays;
   for (const auto& [name, tensor] : tensors) arrays.push_back(array_from_tensor(name, tensor));
   detail::write_array_file(path, arrays);

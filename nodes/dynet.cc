@@ -19,7 +19,7 @@ std::vector<double> reordered_gates(const Tensor& tensor) {
 
 }  // namespace
 
-void load_dynet_lstm(const Scope& scope, const NamedTensors& tensors, std::string builder,
+void load_dynet_lstm(const Scope& scope, const TensorMap& tensors, std::string builder,
                      const DynetLSTMOptions& options) {
   if (!builder.ends_with('/')) builder += '/';
   const auto own_name = [&](const char* stem, std::size_t layer) {

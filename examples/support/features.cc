@@ -22,7 +22,8 @@ char one_character(const std::string& flag, const std::string& text) {
 }  // namespace
 
 std::vector<ExtraFlag> TableFlags::list() {
-  return {{"--target", "The column to predict: its name, or its number from 1; -1 is the last", &target},
+  return {{"--target", "The column to predict: its name, or its number from 1; -1 is the last",
+           &target},
           {"--separator", "The character between fields, or 'tab'", &separator},
           {"--decimal", "'.' or ','", &decimal},
           {"--header", "Whether the first row has the columns' names: true or false", &header},

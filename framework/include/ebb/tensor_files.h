@@ -8,7 +8,7 @@
 
 namespace ebb {
 
-using NamedTensors = std::map<std::string, Tensor>;
+using TensorMap = std::map<std::string, Tensor>;
 
 /// Reads a NumPy .npy file of any order and byte order. Integer types that Ebb lacks are widened.
 Tensor read_npy(const std::string& path, const Device& device);
@@ -16,8 +16,8 @@ Tensor read_npy(const std::string& path, const Device& device);
 void write_npy(const std::string& path, const Tensor& tensor);
 
 /// Reads .npz, .npy, safetensors or a DyNet text model, whichever the content is.
-NamedTensors read_tensors(const std::string& path, const Device& device);
+TensorMap read_tensors(const std::string& path, const Device& device);
 /// Replaces the file atomically. Its extension, .npz or .safetensors, chooses the format.
-void write_tensors(const std::string& path, const NamedTensors& tensors);
+void write_tensors(const std::string& path, const TensorMap& tensors);
 
 }  // namespace ebb

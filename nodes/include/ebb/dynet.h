@@ -15,7 +15,7 @@ struct DynetLSTMOptions {
 
 /// Sets the parameters of the LSTM in `scope` to those of the VanillaLSTMBuilder whose collection
 /// is `builder`, such as "/vanilla-lstm-builder/". After a failure nothing has changed.
-void load_dynet_lstm(const Scope& scope, const NamedTensors& tensors, std::string builder,
+void load_dynet_lstm(const Scope& scope, const TensorMap& tensors, std::string builder,
                      const DynetLSTMOptions& options = {});
 
 }  // namespace ebb

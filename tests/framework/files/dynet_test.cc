@@ -9,7 +9,7 @@
 namespace ebb::testing {
 namespace {
 
-NamedTensors dynet_from(const std::string& path) {
+TensorMap dynet_from(const std::string& path) {
   return read_tensors(path, Context({.device = "cpu", .threads = 1}).device());
 }
 
@@ -31,7 +31,7 @@ TEST_CASE("a DyNet model keeps its names and shapes, in any form of text") {
       "#LookupParameter# /old {1,2} 66\n+6.00000000e+00 +7.00000000e+00 \n"
       "+9.00000000e+00 +9.00000000e+00 \n";
   for_each_form(text, [](const std::string& path) {
-    const NamedTensors tensors = dynet_from(path);
+    const TensorMap tensors = dynet_from(path);
     CHECK(tensors.size() == 3);
     CHECK(to_string(tensors.at("/W")) == "[[  1.   3. -inf]\n [  2.   4.  nan]]");
     CHECK(to_string(tensors.at("/W#2")) == "[0.5]");
@@ -59,7 +59,7 @@ TEST_CASE("an LSTM takes DyNet's gates in its own order, with the forget bias, o
   const LSTM lstm(model.scope("lstm"), 1, 1, {.bidirectional = true}),
       wide(model.scope("wide"), 2, 1);
   const Tensor gates(context.device(), {4, 1}, {1, 2, 3, 4});
-  NamedTensors tensors{{"/b/_0", gates}, {"/b/_1", gates}, {"/b/_2", gates}};
+  TensorMap tensors{{"/b/_0", gates}, {"/b/_1", gates}, {"/b/_2", gates}};
   const Parameter weight = model.parameter("lstm.weight_ih_l0");
   const std::vector<float> before = weight.value().to_vector();
   CHECK_THROWS_WITH(load_dynet_lstm(model.scope("lstm"), tensors, "/b/"),
@@ -84,7 +84,7 @@ TEST_CASE("the reference model gives DyNet's own outputs" *
   const std::string folder = reference_folder() + "/dynet_model/";
   const nlohmann::json expected = nlohmann::json::parse(contents_of(folder + "expected.json"));
   const Context context({.device = "cpu", .threads = 1});
-  const NamedTensors tensors = read_tensors(folder + "model.txt", context.device());
+  const TensorMap tensors = read_tensors(folder + "model.txt", context.device());
   const Model model(context);
   const LSTM lstm(model.scope("lstm"), 4, 3, {.layers = 2});
   load_dynet_lstm(model.scope("lstm"), tensors, "/vanilla-lstm-builder/");

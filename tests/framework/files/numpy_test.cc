@@ -88,7 +88,7 @@ TEST_CASE("the reference files of NumPy and safetensors read to their expected v
   }
   for (const auto& [format, list] : {std::pair{"npz", "arrays"}, {"safetensors", "tensors"}}) {
     for (const auto& file : expected[format].items()) {
-      const NamedTensors tensors = read_tensors(folder + file.key(), numpy_cpu());
+      const TensorMap tensors = read_tensors(folder + file.key(), numpy_cpu());
       CHECK(tensors.size() == file.value()[list].size());
       for (const auto& array : file.value()[list].items()) {
         check_against_numpy(tensors.at(array.key()), array.value());
@@ -99,7 +99,7 @@ TEST_CASE("the reference files of NumPy and safetensors read to their expected v
 
 TEST_ON_DEVICES("tensors of every type come back from .npz and safetensors, under any file name") {
   const Device on = Context({.device = device, .threads = 1}).device();
-  NamedTensors tensors{{"empty", Tensor::zeros(on, {2, 0})}, {"sc\u00e1lar", Tensor(on, {}, {7})}};
+  TensorMap tensors{{"empty", Tensor::zeros(on, {2, 0})}, {"sc\u00e1lar", Tensor(on, {}, {7})}};
   for (int type = 0; type <= static_cast<int>(DType::boolean); ++type) {
     tensors[fmt::format("/a/{}", type)] =
         Tensor(on, {2, 2}, {0, 1.5, 2, 100}, static_cast<DType>(type));
@@ -107,8 +107,7 @@ TEST_ON_DEVICES("tensors of every type come back from .npz and safetensors, unde
   const ScratchFolder folder;
   for (const std::string name : {"t.NPZ", "t.safetensors"}) {
     write_tensors(folder.path(name), tensors);
-    const NamedTensors back =
-        read_tensors(folder.write("t.bin", contents_of(folder.path(name))), on);
+    const TensorMap back = read_tensors(folder.write("t.bin", contents_of(folder.path(name))), on);
     CHECK(back.size() == tensors.size());
     for (const auto& entry : tensors) {
       const Tensor &given = entry.second, &read = back.at(entry.first);

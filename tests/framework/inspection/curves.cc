@@ -1,4 +1,4 @@
-// Training curves. tools/scripts/check_curves.py has TensorBoard itself read them.
+// Training curves. tools/release-check has TensorBoard itself read them.
 #include <algorithm>
 
 #include "tests/framework/expectations.h"

@@ -96,6 +96,15 @@ TEST_EVERYWHERE("loops, convolutions, lookups and transfers are described") {
   if (device != "cpu") CHECK(only_row(profiler, "transfer").bytes == 2 * 4 * 48);
 }
 
+TEST_CASE("a primitive with no count of flops is named for its op, and has its bytes") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  const Profiler profiler(context);
+  cumsum(graph.input({3}, {1, 2, 3}), 0).to_vector();
+  CHECK(only_row(profiler, "cumsum").bytes == 2 * 3 * 4);
+  CHECK(only_row(profiler, "cumsum").flops == 0);
+}
+
 TEST_EVERYWHERE("a trace is JSON with an event for each call, one after the other") {
   Profiled run(device);
   run.w = run.model.add("say \"w\"\\\n", {20, 30}, init::constant(0.01));
