@@ -5,7 +5,10 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <cctype>
 #include <cmath>
+#include <cstring>
+#include <map>
 #include <set>
 
 namespace example {
@@ -17,6 +20,22 @@ char one_character(const std::string& flag, const std::string& text) {
   if (text == "tab" || text == "\\t") return '\t';
   if (text.size() != 1) throw ebb::Error(flag + " takes one character, not '" + text + "'");
   return text[0];
+}
+
+/// Such words are often slips of typing, but may be codes, so they are not merged.
+void warn_of_look_alikes(const ebb::Column& column) {
+  std::map<std::string, int> seen;
+  for (int id = 0; id < column.categories.size(); ++id) {
+    std::string plain;
+    for (const unsigned char byte : column.categories.word(id)) {
+      if (!std::strchr(" ._", byte)) plain += static_cast<char>(std::tolower(byte));
+    }
+    const auto [first, is_new] = seen.try_emplace(plain, id);
+    if (is_new) continue;
+    fmt::print(stderr, "warning: '{}' has both '{}' and '{}', which count as different\n",
+               column.name, column.categories.word(first->second), column.categories.word(id));
+    return;
+  }
 }
 
 }  // namespace
@@ -81,6 +100,7 @@ void Features::add(const ebb::Column& column, Rows training) {
                number.scale == 0 ? "one value" : fmt::format("{} different words", categories));
     return;
   }
+  warn_of_look_alikes(column);
   if (categories == 0) features_.push_back(number);
   for (std::size_t id = 0; id < categories; ++id) {
     features_.push_back({&column, Feature::Kind::equals, static_cast<double>(id)});
@@ -95,6 +115,7 @@ Features::Features(const ebb::Table& table, const ebb::Column& target, Rows trai
     : target_(quantity(target, training)) {
   if (target_.scale == 0)
     throw ebb::Error("'" + target.name + "' has one value in the training rows");
+  warn_of_look_alikes(target);
   std::set<double> values;
   for (const double value : target.values) {
     if (std::isfinite(value)) values.insert(value);

@@ -53,9 +53,10 @@ std::string decode_text(std::vector<std::byte> bytes, std::string encoding) {
   if (const std::size_t null = text.find('\0'); unread > 0 || null != std::string::npos) {
     const std::string_view before = std::string_view(text).substr(0, null);
     fail(
-        "line {}, byte {}: it is not {} text; save it as UTF-8, or set encoding to its own, such "
+        "line {}, byte {}: it is {}not {} text; save it as UTF-8, or set encoding to its own, such "
         "as CP1252 or UTF-16LE",
-        std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'), encoding);
+        std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'),
+        null == std::string::npos ? "" : "a null byte, and ", encoding);
   }
   if (text.starts_with("\ufeff")) text.erase(0, 3);
   return text;
@@ -171,6 +172,8 @@ class ColumnReader {
                                             : fmt::format("separated by '{}'", separator_);
     text += layout_.header ? fmt::format(", header on line {}", layout_.header->line)
                            : fmt::format(", no header, rows from line {}", layout_.rows[0].line);
+    if (layout_.totals)
+      text += fmt::format(", without the totals on line {}", layout_.totals->line);
     return options_.decimal.value_or(has_commas_ ? ',' : '.') == ',' ? text + ", decimal commas"
                                                                      : text;
   }

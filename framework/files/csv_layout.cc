@@ -26,6 +26,8 @@ class LayoutFinder {
 
   CsvLayout find() {
     if (rows_.empty()) fail("it has no rows");
+    const Record* totals = ends_with_totals() ? &rows_.back() : nullptr;
+    if (totals) rows_ = rows_.first(rows_.size() - 1);
     const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
     for (const Record& row : rows_) require_width(row);
     const bool has_header = options_.header ? *options_.header : starts_with_header();
@@ -35,7 +37,7 @@ class LayoutFinder {
     }
     if (has_header && rows_.size() == 1)
       fail("it has a header on line {} but no rows", rows_[0].line);
-    return {width_, has_header ? rows_.data() : nullptr, rows_.subspan(has_header ? 1 : 0)};
+    return {width_, has_header ? rows_.data() : nullptr, rows_.subspan(has_header ? 1 : 0), totals};
   }
 
  private:
@@ -51,18 +53,33 @@ class LayoutFinder {
          record.size > width_ ? "; put quotes around a field that holds the separator" : "");
   }
 
+  /// A word that other rows have too is a category.
+  bool ends_with_totals() const {
+    const std::string_view first = records_.field(rows_.back(), 0);
+    const std::string word = lower_case(first.substr(0, first.find_last_not_of(':') + 1));
+    const auto has_it = [&](const Record& row) { return records_.field(row, 0) == first; };
+    return (word == "total" || word == "totals" || word == "grand total" || word == "sum") &&
+           width_ > 1 && rows_.size() > 2 && std::ranges::count_if(rows_, has_it) == 1;
+  }
+
   /// scikit-learn's files open with the numbers of rows and features, and the classes' names.
   bool starts_with_counts() const {
-    const auto count = [&](std::size_t i) { return parse_count(records_.field(rows_[0], i)); };
-    return count(0) == std::ssize(rows_) - 1 && count(1) == static_cast<std::int64_t>(width_) - 1 &&
-           is_text(records_.field(rows_[0], 2)) && !is_text(records_.field(rows_.back(), 2));
+    const auto count = [&](std::size_t i) {
+      return CsvNumber(records_.field(rows_[0], i)).with_point;
+    };
+    return count(0) == static_cast<double>(rows_.size() - 1) &&
+           count(1) == static_cast<double>(width_ - 1) && is_text(records_.field(rows_[0], 2)) &&
+           !is_text(records_.field(rows_.back(), 2));
   }
 
   /// Gives a skipped record that may as well be a damaged header or row, or null.
   const Record* skip_titles() {
-    if (starts_with_counts()) rows_ = rows_.subspan(1);
     const Record* doubtful = nullptr;
     for (; rows_.size() > 1; rows_ = rows_.subspan(1)) {
+      if (starts_with_counts()) {
+        rows_ = rows_.subspan(1);
+        return nullptr;
+      }
       const Record& record = rows_[0];
       const std::string_view first = records_.field(record, 0);
       const bool is_comment =

@@ -10,7 +10,8 @@ namespace ebb::detail {
 struct CsvLayout {
   std::size_t width = 0;
   const CsvRecords::Record* header = nullptr;
-  std::span<const CsvRecords::Record> rows;  ///< at least one, each with `width` fields
+  std::span<const CsvRecords::Record> rows;    ///< at least one, each with `width` fields
+  const CsvRecords::Record* totals = nullptr;  ///< a last row that is left out
 };
 
 /// Errors give a reason, for the caller to put the file's name before.

@@ -51,7 +51,7 @@ TEST_CASE("a table reads alike with any line ends, mark, blank lines or compress
   }
   CHECK(csv_as_read(little) == clean_csv_read);
   CHECK(csv_as_read(big) == clean_csv_read);
-  check_csv_refused(little.substr(2), "line 1, byte 2: it is not UTF-8");
+  check_csv_refused(little.substr(2), "line 1, byte 2: it is a null byte, and not UTF-8");
   CHECK(csv_as_read(little.substr(2), {.encoding = "UTF-16LE"}) == clean_csv_read);
 }
 
@@ -66,6 +66,7 @@ TEST_CASE("a table reads alike in every dialect") {
            "Animals\nBy Ann, 2024\n\nkind,mass,n\ncat,4.5,1\nowl,,2000\ncat,-0.25,3\n",
            "Animals,,\n,,\nkind,mass,n\ncat,4.5,1\n,,\nowl,,2000\ncat,-0.25,3\n,,\n",
            "kind,mass,n\ncat,4.5,1,\nowl,,2000,\ncat,-0.25,3,\n",
+           "kind,mass,n\ncat,4.5,1\nowl,,2000\ncat,-0.25,3\nTotal:,4.25,2004\n",
            "kind,mass,n,,\ncat,4.5,1,,\nowl,,2000,,\ncat,-0.25,3,,\n",
        }) {
     INFO(text);
@@ -88,7 +89,8 @@ TEST_CASE("a first row is a header only if it differs from the rest") {
   CHECK(csv_as_read("x,u\ny,u\n") == "column_1: 'x' 'y'; column_2: 'u' 'u'; ");
   CHECK(csv_as_read(",v\n0,5\n1,6\n") == "column_1: 0 1; v: 5 6; ");
   CHECK(csv_as_read("v\n1\n2\n") == "v: 1 2; ");
-  CHECK(csv_as_read("2,2,yes\n1,2,0\n3,4,1\n") == "column_1: 1 3; column_2: 2 4; column_3: 0 1; ");
+  CHECK(csv_as_read("Title\n2,2.0,yes\n1,2,0\n3,4,1\n") ==
+        "column_1: 1 3; column_2: 2 4; column_3: 0 1; ");
 
   const std::string years = "land,2019,2020\na,5,1\nb,6,1\nc,7,2\n";
   check_csv_refused(years, "line 1, column 2: '2019' may be a column's name or a value");
@@ -103,6 +105,7 @@ TEST_CASE("no row is dropped or shifted in silence") {
   check_csv_refused("1,2\n4,5,7\n6,7,8\n", "line 1 has 2 fields and the rows have 3");
   check_csv_refused("a,b\nx,4,5\ny,6,7\n", "set skip_lines to 1");
   CHECK(csv_as_read("a,b\nx,4,5\ny,6,7\n", {.skip_lines = 1}).starts_with("column_1: 'x' 'y';"));
+  CHECK(csv_as_read("a,b\nsum,1\nmean,2\nsum,3\n").ends_with("b: 1 2 3; "));
   check_csv_refused("a,b\n", "a header on line 1 but no rows");
   check_csv_refused("", "it is empty");
   check_csv_refused(" \n,,\n", "no rows");
