@@ -210,6 +210,15 @@ Expr lgamma(Operand x) {
   return record(op, {x});
 }
 
+Expr tgamma(Operand x) {
+  const Tape::Site site(x, "tgamma");
+  const DType dtype = floating_type(x, "tgamma").dtype;
+  const Expr a = widened(x), below = floor(a);
+  // The sign changes at each negative whole number, where 0 times infinity makes NaN.
+  const Expr side = (1 - 2 * remainder(below, scalar_like(a, 2, "tgamma"))) * sign(a - below);
+  return cast(exp(lgamma(a)) * where(less(a, zero_for(a)), side, 1), dtype);
+}
+
 Expr digamma(Operand x) {
   const Tape::Site site(x, "digamma");
   const DType dtype = floating_type(x, "digamma").dtype;

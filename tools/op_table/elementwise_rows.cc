@@ -19,7 +19,7 @@ Expr there_and_back(const Expr& a, DType dtype) { return cast(cast(a, dtype), a.
 }  // namespace
 
 // clang-format off
-Rows elementwise_rows() {
+Rows elementwise_rows() {  // NOLINT(readability-function-size): it is one table
   // Long enough for whole vectors and a remainder.
   const Input x = any({3, 13}), above_zero = positive({3, 13});
   const Input tied_a = given({4}, {1, -1, 0, 0.5}), tied_b = given({4}, {1, 2, 0, -1});

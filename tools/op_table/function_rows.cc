@@ -29,6 +29,7 @@ Rows function_rows() {
     twin("torch.atanh(a)", unit, atanh),
     twin("torch.erfc(a)", line, erfc),
     twin("torch.lgamma(a)", given({5}, {-2.25, -0.75, 0.25, 1.5, 30}), lgamma),
+    {"tgamma", given({5}, {-2.25, -1.5, -0.75, 0.25, 4.5}), tgamma, [](double a) { return std::tgamma(a); }},
     twin("torch.digamma(a)", given({5}, {-2.25, -0.75, 0.25, 1.5, 30}), digamma),
     twin("torch.floor(a)", line, floor, no_slope),
     twin("torch.ceil(a)", line, ceil, no_slope),

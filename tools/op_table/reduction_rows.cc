@@ -13,7 +13,7 @@ double log_sum_exp(const Numbers& values) {
 }  // namespace
 
 // clang-format off
-Rows reduction_rows() {
+Rows reduction_rows() {  // NOLINT(readability-function-size): it is one table
   using naive::reduce;
   const Input images = any({2, 3, 4, 5}), cube = any({2, 3, 4}), wide = any({3, 37});
   const Input scalar = any({}), empty = any({0, 3}), rank_8 = any({2, 2, 1, 2, 2, 2, 1, 2});

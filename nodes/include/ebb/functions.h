@@ -29,6 +29,8 @@ Expr atanh(Operand x);
 
 Expr erfc(Operand x);
 Expr lgamma(Operand x);
+/// Through lgamma, so its relative error grows with the logarithm of the result.
+Expr tgamma(Operand x);
 Expr digamma(Operand x);
 
 // No gradient flows through these five.
