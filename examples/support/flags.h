@@ -29,7 +29,7 @@ struct Flags {
   std::string data;
   int epochs = 1;
   std::string save = {}, load = {};
-  ebb::ContextOptions context = {};
+  ebb::ContextOptions context = ebb::ContextOptions();  // With braces, g++ 12 warns wrongly.
   std::vector<ExtraFlag> extra = {};
 };
 
