@@ -94,7 +94,7 @@ class Catalog {
   bool overgrown() const { return words_ + 1024 * made_ops_.size() > (1U << 22); }
 
  private:
-  SignatureId add_signature(Hash hash, const Op& op, Attributes attributes, std::size_t arity,
+  SignatureId add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                             const void* context, TypeId (*operand_type)(const void*, std::size_t));
   SignatureId add_leaf_signature(TypeId type);
 

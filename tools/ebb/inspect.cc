@@ -42,8 +42,8 @@ Item describe_array(const detail::HostArray& array) {
 
 Item describe_column(const Column& column) {
   const std::span bytes = std::as_bytes(std::span(column.values));
-  Item item = describe_array(
-      {{column.name, DType::f64, {column.values.size()}}, {bytes.begin(), bytes.end()}});
+  const detail::TensorEntry entry{column.name, DType::f64, {column.values.size()}};
+  Item item = describe_array({entry, {bytes.begin(), bytes.end()}});
   if (!column.is_categorical()) return item;
   return {item.name, "category", item.shape, item.census, "", "", column.categories.size()};
 }
