@@ -67,7 +67,9 @@ class ByteStream::Inflater {
   bool between_members_ = false;
 };
 
-ByteStream::ByteStream(std::string path) : file_(std::move(path)), buffer_(buffer_bytes) {
+ByteStream::ByteStream(std::string path)
+    : file_(std::move(path)),
+      buffer_(std::clamp<std::uint64_t>(file_.size().value_or(buffer_bytes), 4096, buffer_bytes)) {
   if (has_input() && pending_.size() >= 2 && pending_[0] == gzip_first_byte &&
       pending_[1] == gzip_second_byte) {
     inflater_ = std::make_unique<Inflater>(file_);
@@ -88,7 +90,7 @@ std::size_t ByteStream::read(std::span<std::byte> bytes) {
 
 std::vector<std::byte> ByteStream::read_all() {
   // One byte more than a plain file has, so that the first read is known to be the last.
-  std::vector<std::byte> bytes(size().value_or(buffer_bytes) + 1);
+  std::vector<std::byte> bytes(size().value_or(buffer_.size()) + 1);
   std::size_t done = read(bytes);
   while (done == bytes.size()) {
     bytes.resize(done + done / 2 + 1);

@@ -30,6 +30,19 @@ std::string random_letters(std::size_t size) {
   return text;
 }
 
+TEST_CASE("gzip that unpacks beyond the limit is refused") {
+  const std::string member = gzip(std::string(1 << 20, '\0'));
+  std::string members;
+  for (int i = 0; i < 1000; ++i) members += member;
+  const ScratchFolder folder;
+  const std::string path = folder.write("zeros.gz", members);
+  check_file_error(path, "more than the limit", [&] {
+    detail::ByteStream stream(path);
+    std::vector<std::byte> chunk(1 << 20);
+    while (stream.read(chunk) > 0) continue;
+  });
+}
+
 TEST_CASE("plain and gzip files give the same bytes, whatever their names and the size of reads") {
   const ScratchFolder folder;
   for (const std::size_t size : {0, 1, 1000, 1 << 18, 700'001}) {
