@@ -31,6 +31,16 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
   require_outside_cell("backward", where);
   check_differentiable(loss, "backward", where);
   if (only) require_parameters(*only, "backward");
+  // A gradient check's own pass is limited to its copies. Any other could reach real gradients.
+  const auto is_copy = [&](const Parameter& parameter) {
+    return std::ranges::any_of(substitutes,
+                               [&](const auto& pair) { return pair.second == &parameter.state(); });
+  };
+  if (private_random && !(only && std::ranges::all_of(only->parameters(), is_copy))) {
+    fail_at(where,
+            "backward: the loss function of check_gradients must only return the loss; "
+            "use grad() for a gradient that the loss depends on");
+  }
   if (anomaly_mode) find_backward_anomaly(*this, loss, only);
   BackwardLock lock(locked_models_, where);
   const Request& request = selector_.backward(*tape_, loss, bindings_.all(), only, lock);

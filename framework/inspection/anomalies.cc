@@ -230,8 +230,8 @@ class AnomalySearch {
       for (const std::optional<Array>& dy : arriving) {
         if (dy) details += "\n  the result's gradient: " + describe(*dy, total, position);
       }
-      fail("anomaly: the gradient of {} gives operand {} {}{}", name_of(call), i,
-           finding(total, position), details);
+      fail("anomaly: the gradient of {} gives operand {} {}{}", name_of(call),
+           i - first_shown(call), finding(total, position), details);
     }
   }
 
@@ -256,6 +256,10 @@ class AnomalySearch {
     for (auto step = path.rbegin(); step != path.rend(); ++step) text += "\n  " + *step;
     fail("anomaly: the loss is infinite, as an infinity that was given reaches it by this path:{}",
          text);
+  }
+
+  std::size_t first_shown(const Call& call) const {
+    return (catalog_.signature(call.signature).op->traits & hides_first_operand) != 0 ? 1 : 0;
   }
 
   std::string name_of(const Call& call) const {
@@ -301,8 +305,9 @@ class AnomalySearch {
                                 std::int64_t position) const {
     constexpr std::size_t most = 6;
     std::string text;
-    for (std::size_t i = 0; i < std::min(call.operands.size(), most); ++i) {
-      const Value& value = values_[call.operands[i]];
+    const std::span<const ValueId> shown = std::span(call.operands).subspan(first_shown(call));
+    for (std::size_t i = 0; i < std::min(shown.size(), most); ++i) {
+      const Value& value = values_[shown[i]];
       text +=
           fmt::format("\n  operand {}, {}: {}", i,
                       value.call == no_call ? value.name : "from " + name_of(calls_[value.call]),

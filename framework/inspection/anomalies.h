@@ -7,6 +7,10 @@
 
 namespace ebb::detail {
 
+/// A bit of Op::traits, beyond those of Op::Trait: the user did not write the op's first operand,
+/// so messages leave it out and count from the next.
+inline constexpr unsigned hides_first_operand = 1U << 16;
+
 // Each throws an Error that describes the first anomaly, and changes nothing in the graph.
 
 /// Of all that a read of the targets must compute.

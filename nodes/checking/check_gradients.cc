@@ -170,27 +170,36 @@ class GradientChecker {
                                  has_value && !finding.wrong && (is_finite || !source.copy),
                                  finding.checks, finding.kinks, finding.worst});
     }
-    if (suspects.empty() || !has_value) return;
-
-    const Narrowing narrowing = narrow_down(graph, suspects, !has_pole, options_);
-    if ((report_.culprit = narrowing.culprit)) {
+    if (!has_value) return;
+    if (!suspects.empty())
+      report_.culprit = narrow_down(graph, suspects, !has_pole, options_).culprit;
+    // A node's error can be too small a share of the loss to show in it.
+    if (!report_.culprit) report_.culprit = check_custom_ops(graph, leaves, options_);
+    if (report_.culprit) {
       report_.culprit->order = order;
-    } else if (!has_pole) {
-      judge_without_culprit(doubtful, gradient, whole.gradient_by_rules(), narrowing.met_kinks);
+    } else if (!suspects.empty() && !has_pole) {
+      judge_without_culprit(graph, doubtful, gradient, whole.gradient_by_rules());
     }
   }
 
-  /// Kinks can add up to something smooth, as in relu(x) - relu(-x) at 0. So where there are any,
-  /// right rules, rightly combined, are all that can be asked for.
-  void judge_without_culprit(std::span<const std::pair<std::size_t, ElementRange>> doubtful,
-                             std::span<const double> gradient, std::span<const double> by_rules,
-                             bool met_kinks) {
+  std::span<const NodeId> nodes_of(const GradientReport::Entry& entry) const {
+    return std::ranges::find(sources_, entry.name, &GradientSource::name)->nodes;
+  }
+
+  /// Kinks can add up to something smooth, as in relu(x) - relu(-x) at 0. So where an entry's path
+  /// has any, right rules, rightly combined, are all that can be asked for.
+  void judge_without_culprit(const FlatGraph& graph,
+                             std::span<const std::pair<std::size_t, ElementRange>> doubtful,
+                             std::span<const double> gradient, std::span<const double> by_rules) {
     for (const auto& [place, range] : doubtful) {
       GradientReport::Entry& entry = report_.entries[place];
       if (!are_alike(gradient.subspan(range.first, range.size()),
                      by_rules.subspan(range.first, range.size()), options_.absolute_tolerance)) {
         entry.passed = false;
-      } else if (!entry.passed && met_kinks) {
+      } else if (!entry.passed && narrow_down(graph, nodes_of(entry), true, options_).met_kinks) {
+        report_.notes.push_back(entry.name +
+                                " disagrees with its differences, but a kink on its path "
+                                "excuses it; check again at other values");
         entry.passed = true;
         ++entry.kinks;
       }

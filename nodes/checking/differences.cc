@@ -12,6 +12,8 @@ namespace ebb::detail {
 namespace {
 
 constexpr double boundless = std::numeric_limits<double>::infinity();
+/// In a draw: elements that are 0, where most kinks lie, do not move.
+constexpr std::uint64_t spares_zeros = std::uint64_t{1} << 63;
 
 void append_elements(std::vector<double>& all, const Expr& x) {
   const std::vector<double> values = x.to_vector<double>();
@@ -134,15 +136,36 @@ Differences::Change Differences::change(ElementRange range, std::span<const doub
   return {total, 4 * std::numeric_limits<double>::epsilon() * std::max(changed, largest)};
 }
 
+Differences::Change Differences::slope(ElementRange range, std::span<const double> direction,
+                                       double step) {
+  const Change above = change(range, direction, step), below = change(range, direction, -step);
+  return {(above.value - below.value) / (2 * step),
+          std::max(above.rounding, below.rounding) / step};
+}
+
 /// Each element's share is far from 0, so that one wrong element shows. Draw 0 gives all 1.
 std::vector<double> Differences::direction(ElementRange range, std::uint64_t draw) const {
   std::vector<double> shares(range.size());
   for (std::size_t i = range.first; i < range.end; ++i) {
     const double offset = draw == 0 ? 0.5 : 2 * check_draw(options_.seed, draw, i) - 1;
     const double share = offset + std::copysign(0.5, offset);
-    shares[i - range.first] = std::isfinite(x_[i]) ? share * std::max(1.0, std::abs(x_[i])) : 0;
+    const bool moves = std::isfinite(x_[i]) && (x_[i] != 0 || !(draw & spares_zeros));
+    shares[i - range.first] = moves ? share * std::max(1.0, std::abs(x_[i])) : 0;
   }
   return shares;
+}
+
+/// In the order to try them. A kink that is only near falls outside a smaller step.
+std::vector<double> Differences::steps(ElementRange range) const {
+  std::vector all{options_.step, options_.step / 32, options_.step / 1024};
+  const double size = range.size() == 1 ? std::abs(x_[range.first]) : 0;
+  if (size == 0 || !std::isfinite(size)) return all;
+  // Near a pole at 0, as for log, only a step in proportion to the element is small enough. Far
+  // from 0, sin and softmax need one that is not; a power of 2 is added without rounding.
+  const double last =
+      size < 1 ? options_.step * size : std::ldexp(1, std::max(-10, std::ilogb(size) - 40)) / size;
+  if (last > 0 && last < all.back()) all.push_back(last);
+  return all;
 }
 
 Differences::Comparison Differences::compare(std::span<const double> gradient, ElementRange range,
@@ -156,14 +179,16 @@ Differences::Comparison Differences::compare(std::span<const double> gradient, E
   }
   const double unit = draw == 0 && shares[0] != 0 ? shares[0] : 1;
   Comparison result{Verdict::kink, analytic / unit, 0, 0};
-  // A kink that is only near falls outside a smaller step.
-  for (const double step : {options_.step, options_.step / 32, options_.step / 1024}) {
+  const std::vector<double> tried = steps(range);
+  for (const double step : tried) {
     const Change above = change(range, shares, step), below = change(range, shares, -step);
     const double numeric = (above.value - below.value) / (2 * step);
     const double allowed = options_.absolute_tolerance * largest_dy_ * unit +
                            options_.relative_tolerance * std::max(std::abs(numeric), norm) +
                            std::max(above.rounding, below.rounding) / step;
     const double error = std::abs(numeric - analytic);
+    // A step this small may show only rounding.
+    if (step < options_.step / 1024 && allowed > 1e-3 * std::max(norm, std::abs(numeric))) break;
     result.numeric = numeric / unit;
     if (!std::isfinite(analytic))
       return {Verdict::wrong, result.analytic, result.numeric, boundless};
@@ -178,8 +203,22 @@ Differences::Comparison Differences::compare(std::span<const double> gradient, E
     const double roughness = (std::abs(rises[0] - 2 * rises[1] + rises[2]) +
                               std::abs(rises[1] - 2 * rises[2] + rises[3])) /
                              (step / 2);
-    if (error > 16 * roughness)
-      return {Verdict::wrong, result.analytic, result.numeric, result.excess};
+    if (error <= 16 * roughness) continue;
+    // A large element's step may pass over a whole wave, which then looks smooth.
+    if (step * unit > 0x1p-10 && step > tried.back()) {
+      const Change fine = slope(range, shares, tried.back());
+      if (std::abs(fine.value - numeric) > error / 2 + fine.rounding) continue;
+    }
+    // Cancellation inside the function leaves noise, which shrinks as the step grows. So does the
+    // slope of any bounded function, but that one is steady at a nearby step.
+    const bool is_steady = std::abs(slope(range, shares, 0.7 * step).value - numeric) < error / 16;
+    const double close = is_steady ? std::min(error / 4, std::abs(analytic) / 16) : error / 4;
+    for (const double wide : {32 * options_.step, 512 * options_.step}) {
+      const double coarse = slope(range, shares, wide).value;
+      if (std::abs(coarse - analytic) < close)
+        return {Verdict::kink, result.analytic, coarse / unit, 0};
+    }
+    return {Verdict::wrong, result.analytic, result.numeric, result.excess};
   }
   return result;
 }
@@ -222,10 +261,12 @@ Finding Differences::examine(std::span<const double> gradient, ElementRange rang
   if (range.size() == 0) return finding;
   std::vector<std::size_t> elements = sample_elements(gradient, range, samples, options_.seed);
   for (int draw = 1; draw <= options_.projections && elements.size() < range.size(); ++draw) {
-    const Comparison found = compare(gradient, range, static_cast<std::uint64_t>(draw));
+    auto chosen = static_cast<std::uint64_t>(draw);
+    Comparison found = compare(gradient, range, chosen);
     note(found, -1);
+    if (found.verdict == Verdict::kink) found = compare(gradient, range, chosen |= spares_zeros);
     if (found.verdict != Verdict::wrong) continue;
-    elements.push_back(bisect(gradient, range, static_cast<std::uint64_t>(draw)));
+    elements.push_back(bisect(gradient, range, chosen));
     break;
   }
   for (const std::size_t element : elements) {

@@ -60,7 +60,10 @@ class Differences {
   std::vector<double> outputs();
   void write(ElementRange range, std::span<const double> values);
   Change change(ElementRange range, std::span<const double> direction, double step);
+  /// The central difference, and a bound on the rounding error in that.
+  Change slope(ElementRange range, std::span<const double> direction, double step);
   std::vector<double> direction(ElementRange range, std::uint64_t draw) const;
+  std::vector<double> steps(ElementRange range) const;
   Comparison compare(std::span<const double> gradient, ElementRange range, std::uint64_t draw);
   std::size_t bisect(std::span<const double> gradient, ElementRange range, std::uint64_t draw);
 

@@ -25,7 +25,10 @@ class Narrower {
     }
   }
 
-  Narrowing run() {
+  Narrowing run(bool only_custom) {
+    if (only_custom)
+      std::erase_if(ops_, [&](NodeId id) { return !is_custom(*tape_.signature(id).op); });
+    if (ops_.empty()) return result_;
     std::vector<NodeId> nodes;
     for (const auto& [id, gradient] : gradients_) nodes.push_back(id);
     const Seed seed{graph_.loss(), fill(tape_, tape_[graph_.loss()].type, 1).handle().index};
@@ -98,7 +101,13 @@ class Narrower {
 
 Narrowing narrow_down(const FlatGraph& graph, std::span<const NodeId> suspects, bool allows_poles,
                       const GradientCheckOptions& options) {
-  return Narrower(graph, suspects, allows_poles, options).run();
+  return Narrower(graph, suspects, allows_poles, options).run(false);
+}
+
+std::optional<GradientReport::Culprit> check_custom_ops(const FlatGraph& graph,
+                                                        std::span<const NodeId> leaves,
+                                                        const GradientCheckOptions& options) {
+  return Narrower(graph, leaves, true, options).run(true).culprit;
 }
 
 }  // namespace ebb::detail

@@ -15,5 +15,9 @@ struct Narrowing {
 /// finite counts as a kink.
 Narrowing narrow_down(const FlatGraph& graph, std::span<const NodeId> suspects, bool allows_poles,
                       const GradientCheckOptions& options);
+/// The same for custom ops alone, on the paths to all leaves.
+std::optional<GradientReport::Culprit> check_custom_ops(const FlatGraph& graph,
+                                                        std::span<const NodeId> leaves,
+                                                        const GradientCheckOptions& options);
 
 }  // namespace ebb::detail

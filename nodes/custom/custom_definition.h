@@ -29,6 +29,7 @@ struct CustomDefinition {
   bool surrogate = false;
 };
 
+bool is_custom(const Op& op);
 /// Whether the op's first operand is its value, as computed from the others.
 bool is_composed(const Op& op);
 

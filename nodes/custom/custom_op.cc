@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "framework/graph_state.h"
+#include "framework/inspection/anomalies.h"
 #include "framework/tracer.h"
 #include "nodes/custom/custom_definition.h"
 
@@ -154,6 +155,7 @@ std::shared_ptr<Op> make_custom_instance(const std::shared_ptr<const CustomDefin
                            lower_custom, batch_custom};
   if (!definition->can_loop) op->traits |= Op::cannot_loop;
   if (definition->surrogate) op->traits |= Op::surrogate;
+  if (definition->value) op->traits |= hides_first_operand;
   op->definition = definition;
   Inference node{*op, tape.catalog(), {}, {}, {}};
   for (const Expr& x : operands) node.inputs.push_back(tape.type(x.handle().index));
@@ -193,8 +195,10 @@ const CustomInstance& find_custom_instance(
 
 }  // namespace
 
+bool is_custom(const Op& op) { return op.lower == lower_custom; }
+
 bool is_composed(const Op& op) {
-  return op.lower == lower_custom && custom_instance(op).first_user_operand() > 0;
+  return is_custom(op) && custom_instance(op).first_user_operand() > 0;
 }
 
 }  // namespace detail

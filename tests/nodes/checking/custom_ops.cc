@@ -239,4 +239,20 @@ TEST_CASE("a custom op's mistakes are errors that name it, and the graph stays u
   check_close(numbers(sum(with({})(x, row))), {33});
 }
 
+TEST_CASE("anomaly mode numbers a composed op's operands as the user wrote them") {
+  const Context context = exact_context("cpu");
+  const Model model(context);
+  const CustomOp product = composed_op({"product", 2, [](const auto& x) { return x[0] * x[1]; },
+                                        [](const auto& x, const Expr& y, const Expr& dy) {
+                                          return std::vector{dy * x[1], dy * y / x[1]};
+                                        }});
+  Graph graph(context);
+  graph.set_anomaly_mode(true);
+  const Expr y = product(graph.parameter(model.add("a", {2}, init::constant(1))),
+                         graph.parameter(model.add("b", {2}, init::constant(0))));
+  CHECK_ERROR(graph.backward(sum(y)), "gives operand 1 NaN at [0]");
+  CHECK_ERROR(graph.backward(sum(y)), "operand 0, the parameter \"a\"");
+  CHECK_ERROR(graph.backward(sum(y)), "operand 1, the parameter \"b\"");
+}
+
 }  // namespace ebb::test

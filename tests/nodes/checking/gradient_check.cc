@@ -295,6 +295,20 @@ TEST_ON_DEVICES("check_gradients leaves running statistics alone") {
   }
 }
 
+TEST_CASE("check_gradients refuses a loss function that calls backward, and no gradient changes") {
+  const Model model(exact_context("cpu"));
+  const Parameter inside = holding(model, "in.p", {1}), outside = holding(model, "out.p", {2});
+  for (const bool limited : {false, true}) {
+    const auto loss = [&](Graph& g) {
+      const Expr product = sum(g.parameter(inside) * g.parameter(outside));
+      limited ? g.backward(product, {.only = model.scope("out")}) : g.backward(product);
+      return product;
+    };
+    CHECK_ERROR(check_gradients(model.scope("in"), loss), "must only return the loss");
+    check_close(numbers(outside.gradient()), Numbers{0});
+  }
+}
+
 TEST_ON_DEVICES("check_gradients leaves parameters, gradients and the random state alone") {
   const Context context = exact_context(device);
   const Model model(context);

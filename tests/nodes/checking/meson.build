@@ -15,10 +15,12 @@ test('checking', executable('checking_test',
   'custom_ops.cc',
   'derivatives.cc',
   'gradient_check.cc',
+  'gradient_scales.cc',
   'planted_bugs.cc',
   dependencies: [library_test, files_dependencies, user_cuda],
   override_options: ['optimization=0']), depends: cuda_modules, timeout: 600)
 
 if cli11.found()
+  test('custom_op example', custom_op_example, depends: cuda_modules, timeout: 120)
   test('gradcheck', find_program('gradcheck_command.sh'), args: ebb_command)
 endif

@@ -1,5 +1,6 @@
 // check_gradients locates wrong gradients deep inside networks, and raises no false alarm.
 #include <cstdlib>
+#include <variant>
 
 #include "tests/framework/training/checks.h"
 #include "tests/nodes/checking/small_networks.h"
@@ -9,11 +10,16 @@ namespace {
 
 using In = const Expr&;
 
-/// An op of x [rows, 4] and w [4, 4], with a gradient that is right unless `bug` is set.
+using Composition = Expr (*)(In x, In w);
+using Formula = Real (*)(const Real& x);
+using Fill = void (*)(const double* x, double* y, std::int64_t size);
+
+/// An op of x [rows, 4], and if it is composed of w [4, 4] too. Its gradient is right unless `bug`
+/// is set.
 struct Planted {
   const char* name;
   int wrong_operand;
-  Expr (*value)(In x, In w);
+  std::variant<Composition, Formula, Fill> value;
   std::vector<Expr> (*gradient)(bool bug, In x, In w, In y, In dy);
 };
 
@@ -32,15 +38,13 @@ Expr reversed_filter(In w) {
   return concatenate({taps[3], taps[2], taps[1], taps[0]}, 3);
 }
 
-using Fill = void (*)(const double* x, double* y, std::int64_t size);
-
 /// Only for f64, which is all that a check needs.
-Expr by_kernel(In x, Fill fill) {
-  const auto run = [fill](const KernelArguments& k) {
+auto kernel_of(Fill fill) {
+  return [fill](const KernelArguments& k) {
     fill(k.x[0].data<double>(), k.y.data<double>(), k.y.shape.size());
   };
-  return kernel_op({.name = "kernel", .cpu = run})(x);
 }
+Expr by_kernel(In x, Fill fill) { return kernel_op({.name = "kernel", .cpu = kernel_of(fill)})(x); }
 
 // Each pair of results is the first of its two operands, twice.
 void repeat_evens(const double* x, double* y, std::int64_t size) {
@@ -71,19 +75,20 @@ void copy_with_one_slip(const double* x, double* y, std::int64_t size) {
 // clang-format off
 #define RULE(...) [](bool bug, [[maybe_unused]] In x, [[maybe_unused]] In w, [[maybe_unused]] In y, In dy) \
   -> std::vector<Expr> { return {__VA_ARGS__}; }
-#define VALUE(...) [](In x, [[maybe_unused]] In w) { return __VA_ARGS__; }
+#define VALUE(...) +[](In x, [[maybe_unused]] In w) { return __VA_ARGS__; }
+#define FORMULA(...) +[](const Real& x) { return __VA_ARGS__; }
 
 const std::vector<Planted> planted{
   {"sign", 0, VALUE(cos(x)), RULE(dy * sin(x) * (bug ? 1 : -1), {})},
-  {"factor 1.01", 0, VALUE(sin(x)), RULE(dy * cos(x) * (bug ? 1.01 : 1), {})},
+  {"factor 1.01", 0, FORMULA(sin(x)), RULE(dy * cos(x) * (bug ? 1.01 : 1), {})},
   {"factor 1.0001", 0, VALUE(tanh(x)), RULE(dy * (1 - y * y) * (bug ? 1.0001 : 1), {})},
-  {"no chain rule", 0, VALUE(exp(x)), RULE(bug ? y : dy * y, {})},
-  {"x in place of y", 0, VALUE(tanh(x)), RULE(dy * (1 - square(bug ? x : y)), {})},
-  {"half a product rule", 0, VALUE(x * sigmoid(x)),
+  {"no chain rule", 0, FORMULA(exp(x)), RULE(bug ? y : dy * y, {})},
+  {"x in place of y", 0, FORMULA(tanh(x)), RULE(dy * (1 - square(bug ? x : y)), {})},
+  {"half a product rule", 0, FORMULA(x * sigmoid(x)),
    RULE(dy * (sigmoid(x) + (bug ? 0 : 1) * y * (1 - sigmoid(x))), {})},
   {"zero", 0, VALUE(2 * x), RULE(dy * (bug ? 0 : 2), {})},
   {"NaN", 0, VALUE(softplus(x)), RULE(dy * (bug ? exp(x + 800) / (exp(x + 800) + 1) : sigmoid(x)), {})},
-  {"wrong side of a kink", 0, VALUE(abs(x)), RULE(dy * (bug ? 1 + 0 * x : x / y), {})},
+  {"wrong side of a kink", 0, FORMULA(abs(x)), RULE(dy * (bug ? 1 + 0 * x : x / y), {})},
   {"quotient not squared", 0, VALUE(1 / (2 + sin(x))), RULE(-dy * cos(x) * (bug ? y : y * y), {})},
   {"missing broadcast sum", 1, VALUE(x + first_row(w)),
    RULE(dy, into_first_row(bug ? first_row(dy) : row_sums(dy, 0)))},
@@ -106,32 +111,46 @@ const std::vector<Planted> planted{
    RULE(convolved(dy, reversed_filter(w), bug ? 1 : 2), {})},
   {"filter not flipped", 0, VALUE(convolved(x, tiny_filter(w), 1)),
    RULE(convolved(dy, bug ? tiny_filter(w) : reversed_filter(w), 2), {})},
-  {"overwrite in place of accumulate", 0, VALUE(by_kernel(x, repeat_evens)),
+  {"overwrite in place of accumulate", 0, repeat_evens,
    RULE(by_kernel(dy, bug ? repeat_evens_back<true> : repeat_evens_back<false>), {})},
-  {"scan in the wrong direction", 0, VALUE(by_kernel(x, running_sum<true>)),
+  {"scan in the wrong direction", 0, Fill{running_sum<true>},
    RULE(by_kernel(dy, bug ? running_sum<true> : running_sum<false>), {})},
   {"loop starts at 1", 0, VALUE(by_kernel(x, copy_all)),
    RULE(by_kernel(dy, bug ? copy_but_the_first : copy_all), {})},
-  {"one wrong element", 0, VALUE(by_kernel(x, copy_all)),
+  {"one wrong element", 0, copy_all,
    RULE(by_kernel(dy, bug ? copy_with_one_slip : copy_all), {})},
 };
 #undef RULE
 #undef VALUE
+#undef FORMULA
 // clang-format on
 
-constexpr std::uint32_t planted_line = __LINE__ + 2;
-Expr call_planted(const CustomOp& op, In x, In w) {
-  const Expr y = op(reshape(x, {-1, 4}), w);
+CustomOp make_planted(const Planted& plant, bool bug) {
+  const GradientRule rule = [&plant, bug](const auto& v, In y, In dy) {
+    std::vector<Expr> gradients = plant.gradient(bug, v[0], v.back(), y, dy);
+    gradients.resize(v.size());
+    return gradients;
+  };
+  if (const Formula* formula = std::get_if<Formula>(&plant.value))
+    return elementwise_op({plant.name, 1, [=](const auto& v) { return (*formula)(v[0]); }, rule});
+  if (const Fill* fill = std::get_if<Fill>(&plant.value))
+    return kernel_op({.name = plant.name, .cpu = kernel_of(*fill), .gradient = rule});
+  const Composition value = std::get<Composition>(plant.value);
+  return composed_op({plant.name, 2, [=](const auto& v) { return value(v[0], v[1]); }, rule});
+}
+
+constexpr std::uint32_t planted_line = __LINE__ + 3;
+Expr call_planted(const Planted& plant, const CustomOp& op, In x, In w) {
+  const Expr rows = reshape(x, {-1, 4});
+  const Expr y = std::holds_alternative<Composition>(plant.value) ? op(rows, w) : op(rows);
   return reshape(y, x.shape());
 }
 
 GradientReport check_planted(const Planted& plant, bool bug, std::size_t network) {
   const Model model(exact_context("cpu", 1));
   const Parameter w = model.add("w", {4, 4}, init::normal(0, 0.5));
-  const CustomOp op = composed_op(
-      {plant.name, 2, [&](const auto& v) { return plant.value(v[0], v[1]); },
-       [&](const auto& v, In y, In dy) { return plant.gradient(bug, v[0], v[1], y, dy); }});
-  const Insert insert = [&](Graph& g, In x) { return call_planted(op, x, g.parameter(w)); };
+  const CustomOp op = make_planted(plant, bug);
+  const Insert insert = [&](Graph& g, In x) { return call_planted(plant, op, x, g.parameter(w)); };
   return check_gradients(model, small_networks.at(network)(model, std::mt19937(network), insert),
                          {.max_elements = 0});
 }
