@@ -70,8 +70,9 @@ Rights ShardedStorage::shard_rights(std::size_t index) const {
 }
 
 bool ShardedStorage::has_layout_of(const ShardedStorage& other) const {
-  return std::ranges::equal(parts_, other.parts_, [](const Part& a, const Part& b) {
-    return a.device == b.device && a.extent == b.extent;
+  const bool replicated = distribution_.is_replicated() && other.distribution_.is_replicated();
+  return std::ranges::equal(parts_, other.parts_, [&](const Part& a, const Part& b) {
+    return a.device == b.device && (replicated || a.extent == b.extent);
   });
 }
 
@@ -110,11 +111,14 @@ void ShardedStorage::move(Place to, Source from, std::size_t count, Transfers& t
   transfers.bytes += bytes;
 }
 
+bool ShardedStorage::fill_is_zero() const {
+  return std::ranges::count(fill_, std::byte{}) == std::ssize(fill_);
+}
+
 /// One element, doubled until there are enough.
 void ShardedStorage::spread_fill(Place to, std::size_t count) const {
   const std::size_t bytes = count * element_bytes();
-  const bool zero = std::ranges::count(fill_, std::byte{}) == std::ssize(fill_);
-  if (to.device && zero) return zero_bytes(*to.device, to.data, bytes);
+  if (to.device && fill_is_zero()) return zero_bytes(*to.device, to.data, bytes);
   Transfers uncounted;
   move(to, {nullptr, fill_.data()}, 1, uncounted);
   for (std::size_t done = 1; done < count; done *= 2) {
@@ -174,6 +178,7 @@ std::byte* ShardedStorage::open_host(Rights rights, Transfers& transfers) {
 
 std::byte* ShardedStorage::open_shard(std::size_t index, Rights rights, Transfers& transfers) {
   const ShardExtent extent = part(index).extent;
+  if (extent.size == 0) return nullptr;
   Part& own = parts_[index];
   std::byte* data = device_memory(own);
   const auto load = [&](ElementRun run) {
@@ -230,7 +235,8 @@ void ShardedStorage::take(const ShardedStorage& source, Transfers& transfers) {
     device_only |= part.on_device && !part.on_host;
   }
   if (kept == 0) return;
-  if (!on_host && !device_only && kept == size_) return fill(source.fill_.data());
+  if (!on_host && !device_only && (kept == size_ || source.fill_is_zero()))
+    return fill(source.fill_.data());
   if (!device_only) {
     source.fetch(0, kept, {nullptr, host_memory()}, transfers);
     for (Part& part : parts_) {

@@ -41,6 +41,7 @@ class ShardedStorage {
   const Part& part(std::size_t index) const;
   Rights host_rights() const;
   Rights shard_rights(std::size_t index) const;
+  /// For one of the same size. Which shard owns a replicated vector makes no difference.
   bool has_layout_of(const ShardedStorage& other) const;
   /// For one that gives the present layout at the present size.
   void set_distribution(Distribution distribution) { distribution_ = std::move(distribution); }
@@ -59,6 +60,7 @@ class ShardedStorage {
   std::byte* host_memory();
   std::byte* device_memory(Part& part);
   void move(Place to, Source from, std::size_t count, Transfers& transfers) const;
+  bool fill_is_zero() const;
   void spread_fill(Place to, std::size_t count) const;
   bool needs_copy(std::size_t index, std::size_t owner) const;
   void make_owner(std::size_t index);

@@ -2,6 +2,7 @@
 #include <ebb/context.h>
 #include <ebb/sharded_vector.h>
 
+#include <algorithm>
 #include <atomic>
 #include <numeric>
 #include <random>
@@ -93,8 +94,9 @@ class ShardedModel {
   }
 
   void write(Sharded& vector, Ints& plain) {
+    const Ints before = plain;
     const auto rewrite = [&](const Shard<int>& shard) {
-      check_shard(shard, plain);
+      check_shard(shard, before);
       const Ints values = fresh(shard.size);
       overwrite(shard, values);
       for (std::size_t i = shard.owned_start; i < shard.owned_start + shard.owned_size; ++i)
@@ -178,6 +180,54 @@ TEST_ON_DEVICES("a sharded vector moves data only when a stale side is read") {
   CHECK(held_by(reader.shard(1)) == Ints{3, 7, 7, 7, 7});
   CHECK(held_by(reader.shard(2)) == Ints{7, 7, 7, 7});
   CHECK(vector.transfers() == Transfers{1, 1, 1, 28});
+}
+
+TEST_ON_DEVICES("work on each shard starts from the elements as they were before the call") {
+  for (const Distribution& distribution :
+       {Distribution::overlapping(1), Distribution::replicated()}) {
+    Sharded vector(logical_devices(device, 4), counting(8), distribution);
+    std::size_t owned = 0;
+    vector.for_each_shard([&](const Shard<int>& shard) {
+      Ints shifted = held_by(shard);
+      std::shift_right(shifted.begin(), shifted.end(), 1);
+      for (int& value : shifted) value += 10;
+      overwrite(shard, shifted);
+      owned += shard.owned_size;
+    });
+    CHECK(owned == 8);
+    CHECK(vector.to_vector() == Ints{10, 10, 11, 12, 13, 14, 15, 16});
+  }
+}
+
+TEST_ON_DEVICES("replicating again, opening an empty shard and growing zeros move nothing") {
+  const std::vector<Device> devices = logical_devices(device, 4);
+  const auto read_all = [](const Sharded& vector, const Ints& expected) {
+    vector.for_each_shard([&](const auto& shard) { CHECK(held_by(shard) == expected); });
+    return vector.transfers();
+  };
+  Sharded copies(devices, 2, Distribution::replicated());
+  overwrite(copies.shard(1), {1, 2});
+  const Transfers before = read_all(copies, {1, 2});
+  copies.reshard(Distribution::replicated());
+  CHECK(read_all(copies, {1, 2}) == before);
+
+  const Sharded two(devices, {1, 2});
+  CHECK(two.shard(3).span.empty());
+  CHECK(two.host_rights() == Rights::write);
+
+  Sharded zeros(devices, 4);
+  zeros.resize(4000);
+  CHECK(zeros.host_rights() == Rights::none);
+  CHECK(read_all(zeros, Ints(1000)) == Transfers{});
+}
+
+TEST_CASE("a copy into a sharded vector keeps its devices, and a move takes the other's") {
+  const std::vector<Device> devices = logical_devices("cpu", 3);
+  Sharded vector(devices), other({devices[1]}, {1, 2});
+  vector = other;
+  CHECK(vector.devices() == devices);
+  vector = std::move(other);
+  CHECK(vector.devices() == std::vector{devices[1]});
 }
 
 TEST_ON_DEVICES("random calls on sharded vectors match a std::vector") {

@@ -44,6 +44,7 @@ class Distribution {
 };
 
 /// What a side may do with no transfer: nothing (it is stale), read, or write (the other is stale).
+/// A shard that has been opened to write still fetches its overlap anew, as that may be spoilt.
 enum class Rights : std::uint8_t { none, read, write };
 
 /// Counts of the contiguous pieces that have been moved.
@@ -160,7 +161,8 @@ class ShardedVector {
   Shard<const T> shard(std::size_t index) const { return open_shard<const T>(index, Rights::read); }
 
   /// Calls work(shard) for each shard that is not empty, with its device selected, and selects the
-  /// caller's again. On a GPU it waits for the default stream, but for no other.
+  /// caller's again. On a GPU it waits for the default stream, but for no other. Every shard holds
+  /// the elements as they were before the call. Writing makes a replicated vector's last the owner.
   template <class Work>
   void for_each_shard(const Work& work) {
     visit_shards(*this, work);
@@ -206,11 +208,15 @@ class ShardedVector {
     return {raw, index, raw.device, {reinterpret_cast<Element*>(raw.span.data()), raw.size}};
   }
   static void visit_shards(auto& vector, const auto& work) {
+    // All are opened first, or one would copy what the work has written to another.
+    std::vector<decltype(vector.shard(0))> shards;
     for (std::size_t index = 0; index < vector.shard_count(); ++index) {
-      if (vector.extent(index).size == 0) continue;
-      const auto shard = vector.shard(index);
-      detail::ShardedBytes::run_on(shard.device, [&] { work(shard); });
+      if (vector.extent(index).size > 0) shards.push_back(vector.shard(index));
     }
+    // Opening a replicated shard to write takes ownership from those before it.
+    for (auto& shard : shards) static_cast<ShardExtent&>(shard) = vector.extent(shard.index);
+    for (const auto& shard : shards)
+      detail::ShardedBytes::run_on(shard.device, [&] { work(shard); });
   }
 
   detail::ShardedBytes bytes_;
