@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <functional>
 #include <string>
 
 #include "devices/collectives/transport.h"
@@ -19,8 +20,9 @@ struct NcclModule {
   Id (*make_id)(const Device& device);
   /// The same for two devices of one host if and only if they are on one card.
   std::string (*card_of)(const Device& device);
+  /// Every long wait calls `check_others` over and over, and ends if that throws an Error.
   std::unique_ptr<Transport> (*open)(const Device& device, const Id& id, int rank, int size,
-                                     double time_limit);
+                                     double time_limit, std::function<void()> check_others);
 };
 
 }  // namespace ebb::detail

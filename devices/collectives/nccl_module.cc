@@ -26,7 +26,8 @@ void check_call(ncclResult_t status, const char* call) {
 /// NCCL is told never to block, so that every wait has a time limit.
 class NcclTransport final : public Transport {
  public:
-  NcclTransport(const Device& device, int rank) : device_(device), rank_(rank) {}
+  NcclTransport(const Device& device, int rank, std::function<void()> check_others)
+      : device_(device), rank_(rank), check_others_(std::move(check_others)) {}
   ~NcclTransport() override {
     try {
       const Backend::Use use(backend());
@@ -131,7 +132,10 @@ class NcclTransport final : public Transport {
             "ReplicaOptions::time_limit",
             call);
       }
-      if (waited.count() > 0.05) std::this_thread::sleep_for(std::chrono::microseconds(100));
+      if (waited.count() > 0.05) {
+        check_others_();
+        std::this_thread::sleep_for(std::chrono::microseconds(100));
+      }
       std::this_thread::yield();
     }
   }
@@ -153,6 +157,7 @@ class NcclTransport final : public Transport {
 
   Device device_;
   int rank_;
+  std::function<void()> check_others_;
   cudaStream_t stream_ = nullptr;
   ncclComm_t communicator_ = nullptr;
 };
@@ -174,8 +179,9 @@ std::string card_of(const Device& device) {
 }
 
 std::unique_ptr<Transport> open_nccl(const Device& device, const NcclModule::Id& id, int rank,
-                                     int size, double time_limit) {
-  auto transport = std::make_unique<NcclTransport>(device, rank);
+                                     int size, double time_limit,
+                                     std::function<void()> check_others) {
+  auto transport = std::make_unique<NcclTransport>(device, rank, std::move(check_others));
   transport->connect(id, size, time_limit);
   return transport;
 }

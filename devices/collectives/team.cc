@@ -54,6 +54,11 @@ int Team::first_to_fail() {
   return first_to_fail_;
 }
 
+void Team::throw_if_failed() {
+  const std::lock_guard lock(mutex_);
+  if (!failure_.empty()) throw Error(failure_);
+}
+
 namespace {
 
 class TeamTransport final : public Transport {

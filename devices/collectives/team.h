@@ -34,6 +34,8 @@ class Team {
   void fail_for_all(int rank, const std::string& reason);
   /// The rank that gave that reason, or -1.
   int first_to_fail();
+  /// For a thread that waits for the others outside a meeting.
+  void throw_if_failed();
 
  private:
   void arrive(int rank, const void* offer, double time_limit);

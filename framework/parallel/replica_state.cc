@@ -110,7 +110,10 @@ void ReplicaState::try_nccl() {
     const NcclModule::Id own = rank_ == 0 ? nccl->make_id(device()) : NcclModule::Id{};
     std::vector<NcclModule::Id> ids;
     gather<NcclModule::Id>({&own, 1}, ids);
-    on_device_ = nccl->open(device(), ids[0], rank_, size_, options_.time_limit);
+    const auto check_others = [team = team_] {
+      if (team) team->throw_if_failed();
+    };
+    on_device_ = nccl->open(device(), ids[0], rank_, size_, options_.time_limit, check_others);
     transport_name_ = on_device_->name();
   } else if (!problem.empty()) {
     transport_name_ += fmt::format(" ({})", problem);
