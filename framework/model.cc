@@ -166,7 +166,7 @@ void Parameter::set(Values values) const {
   detail::ParameterState& parameter = state();
   detail::check_count(parameter.name.c_str(), parameter.shape, values);
   parameter.model->begin_update();
-  parameter.model->updated(parameter);
+  parameter.model->replaced(parameter);
   detail::write_elements(device(), parameter.values(), parameter.dtype, values);
 }
 
@@ -174,7 +174,7 @@ void Parameter::initialize(const Initializer& initializer) const {
   detail::ParameterState& parameter = state();
   parameter.model->begin_update();
   detail::initialize(parameter, initializer);
-  parameter.model->updated(parameter);
+  parameter.model->replaced(parameter);
 }
 
 Scope Scope::scope(std::string_view name) const {

@@ -99,7 +99,7 @@ void load(const std::string& path, const Scope& scope) {
   scope.state().begin_update();
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     ParameterState& parameter = *parameters[i];
-    scope.state().updated(parameter);
+    scope.state().replaced(parameter);
     if (values[i].empty()) continue;
     parameter.device().state().backend().upload(parameter.values(), values[i].data(),
                                                 values[i].size());

@@ -66,6 +66,7 @@ struct ParameterState {
   bool gradient_is_clear = false;
   bool sparse = false;  ///< optimizers update only the touched rows
   TouchedRows touched = {};
+  std::uint64_t replaced_version = 0;  ///< the latest whose values owed nothing to the earlier
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
 
@@ -107,6 +108,11 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   /// Call this before changing any values, and updated() for each parameter that is changed.
   void begin_update();
   void updated(ParameterState& parameter) { parameter.version = ++version_; }
+  /// In place of updated(), for values that replicas must copy and never average.
+  void replaced(ParameterState& parameter) {
+    updated(parameter);
+    parameter.replaced_version = parameter.version;
+  }
   /// The listener is called once, before the next update.
   void listen(UpdateListener& listener);
   void forget(UpdateListener& listener) noexcept;

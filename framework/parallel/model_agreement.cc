@@ -28,20 +28,27 @@ void ModelAgreement::take_in_parameters() {
 }
 
 void ModelAgreement::reconcile(std::span<const double> samples) {
-  changed_.clear();
-  for (std::size_t i = 0; i < versions_.size(); ++i)
-    changed_.push_back(model_.parameters()[i].version != versions_[i] ? 1 : 0);
-  replica_.gather<std::uint8_t>(changed_, all_changed_);
+  changes_.assign(versions_.size(), Change::none);
+  for (std::size_t i = 0; i < versions_.size(); ++i) {
+    const ParameterState& parameter = model_.parameters()[i];
+    if (parameter.version != versions_[i])
+      changes_[i] = parameter.replaced_version > versions_[i] ? Change::replaced : Change::updated;
+  }
+  replica_.gather<Change>(changes_, all_changes_);
 
   averaged_.clear();
   for (std::size_t i = 0; i < versions_.size(); ++i) {
     int first = 0;
-    while (first < replica_.size() && !changed_on(first, i)) ++first;
-    if (first == replica_.size()) continue;
+    for (int rank = 1; rank < replica_.size(); ++rank) {
+      if (change_on(rank, i) > change_on(first, i)) first = rank;
+    }
+    const Change change = change_on(first, i);
+    if (change == Change::none) continue;
     ParameterState& parameter = model_.parameters()[i];
     updated(parameter);
     const bool real = parameter.dtype == DType::f32 || parameter.dtype == DType::f64;
-    if (parameter.is_buffer() && real && parameter.device() == replica_.device()) {
+    if (change == Change::updated && parameter.is_buffer() && real &&
+        parameter.device() == replica_.device()) {
       averaged_.push_back(&parameter);
     } else {
       replica_.broadcast(parameter, first);
@@ -52,10 +59,10 @@ void ModelAgreement::reconcile(std::span<const double> samples) {
 
 /// If those that changed it had no samples, they count alike.
 double ModelAgreement::own_weight(std::size_t parameter, std::span<const double> samples) const {
-  if (!changed_on(replica_.rank(), parameter)) return 0;
+  if (change_on(replica_.rank(), parameter) == Change::none) return 0;
   double total = 0, changers = 0;
   for (int rank = 0; rank < replica_.size(); ++rank) {
-    if (!changed_on(rank, parameter)) continue;
+    if (change_on(rank, parameter) == Change::none) continue;
     total += samples[rank];
     ++changers;
   }

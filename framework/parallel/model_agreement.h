@@ -14,16 +14,19 @@ class ModelAgreement {
 
   /// Gives parameters that are new since the last call the first replica's values.
   void take_in_parameters();
-  /// Floating buffers on the device that have changed, such as running statistics, get the mean of
-  /// their new values by `samples`. Anything else that has changed gets the values of the first to
-  /// change it.
+  /// What has been replaced gets the values of the first to replace it. Otherwise floating buffers
+  /// on the device that have changed, such as running statistics, get the mean of their new values
+  /// by `samples`, and anything else the values of the first to change it.
   void reconcile(std::span<const double> samples);
   /// For a change that has been made alike on every replica.
   void updated(ParameterState& parameter);
 
  private:
-  bool changed_on(int rank, std::size_t parameter) const {
-    return all_changed_[rank * versions_.size() + parameter] != 0;
+  /// A later one prevails over an earlier.
+  enum class Change : std::uint8_t { none, updated, replaced };
+
+  Change change_on(int rank, std::size_t parameter) const {
+    return all_changes_[rank * versions_.size() + parameter];
   }
   double own_weight(std::size_t parameter, std::span<const double> samples) const;
   void average(DType dtype, std::span<const double> samples);
@@ -31,7 +34,7 @@ class ModelAgreement {
   ReplicaState& replica_;
   ModelState& model_;
   std::vector<std::uint64_t> versions_;  ///< by parameter, when it was last the same everywhere
-  std::vector<std::uint8_t> changed_, all_changed_;
+  std::vector<Change> changes_, all_changes_;
   std::vector<ParameterState*> averaged_;
   std::vector<FlatSweep::Range> ranges_;
   std::vector<std::size_t> offsets_;

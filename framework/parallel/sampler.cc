@@ -34,6 +34,7 @@ std::vector<std::vector<std::size_t>> Sampler::batches(Integer epoch) const {
   }
   std::vector<std::vector<std::size_t>> shares;
   const auto batch_size = static_cast<std::size_t>(options_.batch_size);
+  if (options_.drop_last) order.resize(samples_ - samples_ % batch_size);
   for (std::span<const std::size_t> rest = order; !rest.empty();) {
     const std::size_t size = std::min(batch_size, rest.size());
     const ShardExtent own = Distribution::even().extents(size, replicas_)[rank_];

@@ -27,8 +27,9 @@ std::vector<ShardBucket> make_buckets(ReplicaState& replica, const OptimizerStat
       const ParameterState& next = *optimizer.slots[run.back()].parameter;
       const std::size_t bytes = padded_end(*optimizer.slots[run[0]].parameter) - next.offset;
       const bool adjoins = parameter.bucket == next.bucket && padded_end(parameter) == next.offset;
-      if (!adjoins || parameter.sparse || next.sparse || bytes >= replica.options().bucket_bytes)
-        close();
+      // A large parameter goes alone, so that a small neighbour does not drag it along unused.
+      const bool full = std::max(bytes, parameter.bytes()) >= replica.options().bucket_bytes;
+      if (!adjoins || parameter.sparse || next.sparse || full) close();
     }
     run.push_back(slot);
   }

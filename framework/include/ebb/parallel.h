@@ -19,7 +19,7 @@ struct ReplicaOptions {
   Communicator* communicator = nullptr;
   /// Whether replicas on distinct GPUs use NCCL, where it is installed.
   bool nccl = true;
-  /// Neighbouring gradients travel together until they are this large.
+  /// Neighbouring gradients travel together until they are this large. A larger one goes alone.
   std::size_t bucket_bytes = std::size_t{4} << 20;
 };
 
@@ -45,7 +45,8 @@ class Replica {
 
   /// Gives the optimizer's whole model the first replica's values, and leaves each replica 1 /
   /// size() of the optimizer's state. Steps then use the mean of the replicas' gradients, weighted
-  /// by StepOptions::samples. Add all parameters first, or else call this again.
+  /// by StepOptions::samples. Add all parameters first, or else call this again. In a later call, a
+  /// parameter that has been set or loaded since gets the values of the first replica that did so.
   void shard(Optimizer& optimizer) const;
   Sampler sampler(Integer samples, const SamplerOptions& options = {}) const;
   /// The sum of what each replica passes.

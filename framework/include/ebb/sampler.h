@@ -13,6 +13,8 @@ struct SamplerOptions {
   Integer batch_size = 1;
   bool shuffle = true;
   std::uint64_t seed = 0;
+  /// Leaves out a last batch that is smaller than `batch_size`.
+  bool drop_last = false;
 };
 
 class Sampler {
@@ -21,8 +23,8 @@ class Sampler {
   explicit Sampler(Integer samples, const SamplerOptions& options = {}, Integer rank = 0,
                    Integer replicas = 1);
 
-  /// This replica's share of each batch of an epoch. No sample is dropped or repeated. All replicas
-  /// get the same number of shares, so some may be empty.
+  /// This replica's share of each batch of an epoch. No sample is repeated. All replicas get the
+  /// same number of shares, so those of a batch with fewer samples than replicas may be empty.
   std::vector<std::vector<std::size_t>> batches(Integer epoch) const;
 
  private:

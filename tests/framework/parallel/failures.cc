@@ -38,6 +38,30 @@ TEST_CASE("what a replica throws stops the others and reaches the caller") {
   CHECK_ERROR(replicate(logical("cpu", 2), body), "bad sample");
 }
 
+TEST_CASE("a throw in the middle of a backward pass stops all replicas") {
+  const auto body = [](const Replica& replica) {
+    const auto copy = [](const KernelArguments& k) { *k.y.data<float>() = *k.x[0].data<float>(); };
+    const auto copy_or_throw = [&](const KernelArguments& k) {
+      if (replica.rank() == 1) throw Error("bad gradient");
+      copy(k);
+    };
+    const CustomOp back = kernel_op({.name = "back", .cpu = copy_or_throw});
+    const auto rule = [&](const std::vector<Expr>&, const Expr&, const Expr& dy) {
+      return std::vector{back(dy)};
+    };
+    const CustomOp forth = kernel_op({.name = "forth", .cpu = copy, .gradient = rule});
+    const Model model(replica.context());
+    const Parameter first = model.add("first", {1}, init::constant(1));
+    const Parameter last = model.add("last", {1}, init::constant(1));
+    SGD optimizer(model);
+    replica.shard(optimizer);
+    Graph graph(replica.context());
+    optimizer.minimize(sum(forth(graph.parameter(first)) * graph.parameter(last)));
+    FAIL_CHECK("replica ", replica.rank(), " has finished the step");
+  };
+  CHECK_ERROR(replicate(logical("cpu", 3), {.bucket_bytes = 1}, body), "bad gradient");
+}
+
 TEST_CASE("replicas that differ are told how") {
   CHECK_ERROR(train_three([](int rank, int step, Lesson& lesson, Optimizer&) {
                 if (step < 0) lesson.model.add("extra", {rank == 2 ? 5 : 4}, init::constant(0));

@@ -1,6 +1,8 @@
 // Replicas on threads against one device that has their joined batch.
+#include <numeric>
 #include <set>
 
+#include "tests/framework/files/scratch_folder.h"
 #include "tests/framework/parallel/lesson.h"
 
 namespace ebb::test {
@@ -153,6 +155,104 @@ TEST_ON_DEVICES("running statistics are averaged by the replicas' samples") {
   check_all_equal(on_replicas(device, 3, body), {0.4, 1.6, 1.22, 0.9, 0.6, 2, 1}, 1e-6);
 }
 
+TEST_ON_DEVICES("a buffer that is loaded, set or initialized is copied and not averaged") {
+  const testing::ScratchFolder folder;
+  const auto body = [&](const Replica& replica) {
+    const Model model(replica.context());
+    const BatchNorm norm(model.scope("norm"), 1);
+    const Parameter table = model.add_buffer("table", {100}, init::constant(0));
+    if (replica.rank() == 1) {
+      norm.running_mean().set({100.F});
+      save(folder.path("norm"), model.scope("norm"));
+    }
+    SGD optimizer(model);
+    replica.shard(optimizer);
+    Graph graph(replica.context());
+    Numbers means;
+    // The replicas' batches have the means 0, 100 and 200.
+    const auto step = [&] {
+      const float middle = 100.F * static_cast<float>(replica.rank());
+      optimizer.minimize(sum(norm(graph.input({2, 1}, {middle - 1, middle + 1}))), {.samples = 2});
+      graph.clear();
+      means.push_back(norm.running_mean().value().item());
+    };
+    if (replica.rank() == 1) load(folder.path("norm"), model.scope("norm"));
+    step();
+    if (replica.rank() > 0) norm.running_mean().set(Numbers(1, 10 * replica.rank()));
+    step();
+    if (replica.rank() == 2) norm.running_mean().initialize(init::constant(50));
+    step();
+    Numbers whole(100);
+    std::iota(whole.begin(), whole.end(), 0);
+    table.set(whole);
+    step();
+    CHECK(numbers(table.value()) == whole);
+    return means;
+  };
+  check_all_equal(on_replicas(device, 3, body), {100, 19, 65, 68.5}, 1e-5);
+}
+
+TEST_ON_DEVICES("values set on all replicas, or on one before shard, give one device's step") {
+  for (const bool on_all : {true, false}) {
+    const auto body = [&](const Replica& replica) {
+      const Model model(replica.context());
+      const Parameter w = model.add("w", {1}, init::constant(50));
+      SGD optimizer(model, {.learning_rate = 0.25});
+      replica.shard(optimizer);
+      if (on_all || replica.rank() == 1) w.set({2.F});
+      if (!on_all) replica.shard(optimizer);
+      Graph graph(replica.context());
+      optimizer.minimize(sum(square(graph.parameter(w))));
+      return numbers(w.value());
+    };
+    check_all_equal(on_replicas(device, 2, body), {1}, 0);
+  }
+}
+
+TEST_ON_DEVICES("passes with uneven shares accumulate to the mean over all their samples") {
+  const auto body = [](const Replica& replica) {
+    const Model model(replica.context());
+    const Parameter w = model.add("w", {1}, init::constant(0));
+    SGD optimizer(model, {.learning_rate = 1});
+    replica.shard(optimizer);
+    Graph graph(replica.context());
+    const auto passes = replica.sampler(5, {.batch_size = 4}).batches(0);
+    const std::size_t total = passes[0].size() + passes[1].size();
+    for (const auto& pass : passes) {
+      if (pass.empty()) continue;
+      const Expr x = graph.input({pass.size()}, std::vector<float>(pass.begin(), pass.end()));
+      graph.backward(sum(graph.parameter(w) * x) / static_cast<double>(total));
+      graph.clear();
+    }
+    optimizer.step({.samples = total});
+    return numbers(w.value());
+  };
+  for (const int count : {1, 2, 3, 4})
+    check_all_equal(on_replicas(device, count, body), {-2}, 1e-6);
+}
+
+TEST_ON_DEVICES("a large frozen parameter beside a small one neither travels nor gets state") {
+  replicate(logical(device, 2), {.bucket_bytes = 4096}, [](const Replica& replica) {
+    const Model model(replica.context());
+    const Parameter before = model.add("before", {64}, init::constant(1));
+    const Parameter frozen = model.add("frozen", {2048}, init::constant(1));
+    const Parameter after = model.add("after", {64}, init::constant(1));
+    frozen.set_trainable(false);
+    Graph graph(replica.context());
+    graph.backward(sum(graph.parameter(before) * graph.parameter(after)) *
+                   sum(graph.parameter(frozen)));
+    const auto used = [&] { return replica.context().device().usage(Pool::parameters).used; };
+    const std::size_t without_state = used();
+    Adam optimizer(model);
+    replica.shard(optimizer);
+    const Traffic start = replica.traffic();
+    optimizer.step();
+    CHECK(replica.traffic().reduced - start.reduced == 128 * sizeof(float));
+    CHECK(replica.traffic().gathered - start.gathered == 128 * sizeof(float));
+    CHECK(used() - without_state < 2048 * sizeof(float) / 2);
+  });
+}
+
 TEST_ON_DEVICES("each replica holds its share of the optimizer's memory") {
   for (const int count : {1, 2, 3, 4}) {
     replicate(logical(device, count), [&](const Replica& replica) {
@@ -172,8 +272,7 @@ TEST_ON_DEVICES("each replica holds its share of the optimizer's memory") {
   }
 }
 
-TEST_ON_DEVICES(
-    "only touched rows and used buckets travel, the latter during the backward pass") {
+TEST_ON_DEVICES("only touched rows and used buckets travel, the latter during the backward pass") {
   replicate(logical(device, 2), {.bucket_bytes = 1}, [](const Replica& replica) {
     const Model model(replica.context());
     const Embedding table(model.scope("table"), 1000, 64, {.sparse = true});
@@ -218,6 +317,14 @@ TEST_CASE("a sampler deals out the same batches to any number of replicas") {
   CHECK(Sampler(0).batches(0).empty());
   CHECK_ERROR(Sampler(9, {.batch_size = 0}), "batches of 0");
   CHECK_ERROR(Sampler(9, {}, 2, 2), "no rank 2");
+}
+
+TEST_CASE("a sampler can leave out a short last batch") {
+  using Shares = std::vector<std::vector<std::size_t>>;
+  const SamplerOptions options{.batch_size = 4, .shuffle = false, .drop_last = true};
+  for (const int samples : {8, 9, 11})
+    CHECK(Sampler(samples, options, 1, 2).batches(0) == Shares{{2, 3}, {6, 7}});
+  CHECK(Sampler(3, options).batches(0).empty());
 }
 
 }  // namespace ebb::test
