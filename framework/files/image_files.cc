@@ -27,6 +27,17 @@ void size_image(Image& image, std::int64_t height, std::int64_t width, std::size
            std::vector<std::uint8_t>(static_cast<std::size_t>(channels * height * width))};
 }
 
+/// libpng would convert the pixels from the gamma that a file states.
+std::string without_gamma(std::string bytes) {
+  for (std::size_t at = 8; at + 12 <= bytes.size() && bytes.compare(at + 4, 4, "IDAT") != 0;) {
+    const std::size_t size =
+        12 + std::size_t{png_get_uint_32(reinterpret_cast<png_const_bytep>(bytes.data() + at))};
+    if (bytes.compare(at + 4, 4, "gAMA") == 0) return bytes.erase(at, size);
+    at += size;
+  }
+  return bytes;
+}
+
 Image decode_png(const std::string& bytes) {
   png_image png{};
   png.version = PNG_IMAGE_VERSION;
@@ -54,9 +65,9 @@ class JpegDecoder {
     jpeg_.err = jpeg_std_error(&errors_);
     jpeg_.client_data = this;
     errors_.error_exit = give_up;
-    // Its warnings mean that it would make up the pixels that it cannot read.
+    // Past the header, a warning means that it would make up the pixels that it cannot read.
     errors_.emit_message = [](j_common_ptr jpeg, int level) {
-      if (level < 0) give_up(jpeg);
+      if (level < 0 && static_cast<JpegDecoder*>(jpeg->client_data)->in_pixels_) give_up(jpeg);
     };
   }
   ~JpegDecoder() { jpeg_destroy_decompress(&jpeg_); }
@@ -69,6 +80,7 @@ class JpegDecoder {
     jpeg_create_decompress(&jpeg_);
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_read_header(&jpeg_, TRUE);
+    in_pixels_ = true;
     size_image(image, jpeg_.image_height, jpeg_.image_width, bytes.size(), 3);
     jpeg_.out_color_space = JCS_RGB;
     jpeg_start_decompress(&jpeg_);
@@ -89,6 +101,7 @@ class JpegDecoder {
   jpeg_error_mgr errors_{};
   std::array<char, JMSG_LENGTH_MAX> message_{};
   std::jmp_buf resume_{};
+  bool in_pixels_ = false;
 };
 
 }  // namespace
@@ -98,7 +111,7 @@ bool can_load_images() { return true; }
 Image load_image(const std::string& path) {
   const std::string bytes = read_file(path);
   try {
-    if (bytes.starts_with("\x89PNG")) return decode_png(bytes);
+    if (bytes.starts_with("\x89PNG")) return decode_png(without_gamma(bytes));
     if (!bytes.starts_with("\xFF\xD8")) detail::fail("it is neither PNG nor JPEG");
     Image image;
     JpegDecoder().decode(bytes, image);

@@ -34,6 +34,19 @@ TEST_CASE("PNG and JPEG files give Pillow's pixels" * doctest::skip(!ebb::can_lo
   check_levels(decoded(pillow::grey_jpeg_file), pillow::grey_jpeg, 1);
 }
 
+TEST_CASE("a PNG's gamma, and stray bytes in a JPEG's header, change no pixel" *
+          doctest::skip(!ebb::can_load_images())) {
+  // A gamma of 1 and its checksum, after the signature and the header chunk.
+  pillow::Bytes png = pillow::clear_png_file;
+  png.insert(png.begin() + 33,
+             {0, 0, 0, 4, 'g', 'A', 'M', 'A', 0, 1, 0x86, 0xA0, 0x31, 0xE8, 0x96, 0x5F});
+  check_levels(decoded(png), pillow::clear_png, 0);
+  // After the first segment.
+  pillow::Bytes jpeg = pillow::colour_jpeg_file;
+  jpeg.insert(jpeg.begin() + 4 + jpeg[5], {1, 2, 3});
+  check_levels(decoded(jpeg), pillow::colour_jpeg, 1);
+}
+
 TEST_CASE("a picture that is cut short, or claims a huge size, is an error that names the file") {
   const doctest::Contains name("/picture'");
   for (const pillow::Bytes& file : {pillow::clear_png_file, pillow::colour_jpeg_file}) {
