@@ -5,6 +5,7 @@
 
 #include "devices/convert.h"
 #include "framework/batching/batching.h"
+#include "framework/cast_op.h"
 #include "framework/differentiate.h"
 #include "framework/graph_state.h"
 #include "framework/planner/lowering.h"
@@ -18,6 +19,15 @@ constexpr Op fill_op{.name = "fill", .infer = infer_given_type, .lower = [](Lowe
                      }};
 
 void infer_same_type(Inference& node) { node.give(node.inputs[0].shape); }
+
+constexpr Op cast_op{.name = "cast",
+                     .infer =
+                         [](Inference& node) {
+                           node.give(node.inputs[0].shape, static_cast<DType>(node.attributes[0]));
+                         },
+                     .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
+                     .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
+                     .batch = Batching::same_op};
 
 Expr move_to(const Operand& x, DeviceId device) {
   static constexpr Op op{
@@ -59,6 +69,8 @@ std::optional<double> fill_value(const Tape& tape, NodeId id) {
   if (tape.signature(id).op != &fill_op) return {};
   return std::bit_cast<double>(tape.signature(id).attributes[1]);
 }
+
+bool is_cast(const Tape& tape, NodeId id) { return tape.signature(id).op == &cast_op; }
 
 Expr reshape_to(Operand x, TypeId type) {
   static constexpr Op op{
@@ -106,20 +118,11 @@ Expr detach(Operand x) {
 }
 
 Expr cast(Operand x, DType dtype) {
-  static constexpr Op op{.name = "cast",
-                         .infer =
-                             [](Inference& node) {
-                               node.give(node.inputs[0].shape,
-                                         static_cast<DType>(node.attributes[0]));
-                             },
-                         .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
-                         .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
-                         .batch = Batching::same_op};
   // A gradient check computes in f64, whatever floating type the model asks for.
-  const GraphState* graph = Tape::of(x.handle, op.name, x.where).graph();
+  const GraphState* graph = Tape::of(x.handle, cast_op.name, x.where).graph();
   if (graph && graph->private_random && is_floating(dtype)) dtype = DType::f64;
-  if (type_of(x, op.name).dtype == dtype) return x;
-  return record(op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
+  if (type_of(x, cast_op.name).dtype == dtype) return x;
+  return record(cast_op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }
 
 Expr to_device(Operand x, const Device& device) {

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <map>
 
+#include "framework/cast_op.h"
 #include "framework/core_ops.h"
 #include "framework/graph_state.h"
 
@@ -13,6 +14,19 @@ namespace {
 
 NodeId add_term(Tape& tape, NodeId sum, NodeId term) {
   return sum == no_node ? term : add_terms(tape.expr(sum), tape.expr(term)).handle().index;
+}
+
+/// Leaves a node that has the type already, even in a gradient check.
+NodeId converted(Tape& tape, NodeId id, DType dtype) {
+  return tape.type(id).dtype == dtype ? id : cast(tape.expr(id), dtype).handle().index;
+}
+
+/// The sum of two terms or more is in f32 at least.
+NodeId add_wide_term(Tape& tape, NodeId sum, NodeId term) {
+  if (sum == no_node) return term;
+  const DType dtype = tape.type(term).dtype, wide = size_of(dtype) == 2 ? DType::f32 : dtype;
+  sum = converted(tape, sum, wide);
+  return add_term(tape, sum, converted(tape, term, wide));
 }
 
 }  // namespace
@@ -74,7 +88,12 @@ class Differentiation {
     if (!wants(id)) return;
     Entry& entry = entries_[id - first_];
     if (entry.source) sink_(id, term);
-    if (entry.leads_on) entry.sum = add_term(tape_, entry.sum, term);
+    if (!entry.leads_on) return;
+    if (const NodeId master = master_of(id); master != no_node) {
+      give(master, converted(tape_, term, tape_.type(master).dtype));
+    } else {
+      entry.sum = add_term(tape_, entry.sum, term);
+    }
   }
 
  private:
@@ -90,6 +109,14 @@ class Differentiation {
   struct FirstUse {
     NodeId source, user;
   };
+
+  /// The source of which a node that leads on is the 16-bit copy, or no_node. The source takes the
+  /// copy's terms one by one, since a sum in bf16 stops growing at 256 times its terms.
+  NodeId master_of(NodeId id) const {
+    if (!is_cast(tape_, id) || size_of(tape_.type(id).dtype) != 2) return no_node;
+    const NodeId operand = tape_.operands(id)[0];
+    return entries_[operand - first_].source ? operand : no_node;
+  }
 
   void note_first_uses(NodeId user) {
     for (const NodeId operand : tape_.operands(user)) {
@@ -167,13 +194,15 @@ std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
   }
   const Seed seed{y.handle.index, fill(tape, tape[y.handle.index].type, 1).handle().index};
   differentiate(tape, {&seed, 1}, sources, [&](NodeId source, NodeId term) {
-    sums[source] = add_term(tape, sums[source], term);
+    sums[source] = add_wide_term(tape, sums[source], term);
   });
   const Tape::Site site(tape, y.where);
   std::vector<Expr> gradients;
   gradients.reserve(sources.size());
   for (const NodeId id : sources) {
-    gradients.push_back(sums[id] == no_node ? fill(tape, tape[id].type, 0) : tape.expr(sums[id]));
+    gradients.push_back(sums[id] == no_node
+                            ? fill(tape, tape[id].type, 0)
+                            : tape.expr(converted(tape, sums[id], tape.type(id).dtype)));
   }
   return gradients;
 }

@@ -59,7 +59,11 @@ namespace {
 detail::Type input_type(detail::GraphState& graph, const Shape& shape, DType given,
                         const InputOptions& options) {
   DType dtype = options.dtype.value_or(is_floating(given) ? DType::f32 : given);
-  if (is_floating(dtype)) dtype = graph.options().precision.value_or(dtype);
+  // A type that is asked for escapes 16 bits, but nothing escapes a gradient check's f64.
+  const std::optional<DType>& precision = graph.options().precision;
+  if (precision && is_floating(dtype) && (!options.dtype || size_of(*precision) > 2)) {
+    dtype = *precision;
+  }
   return {shape, dtype,
           options.device ? graph.tape().catalog().id_of(*options.device) : detail::DeviceId{0}};
 }

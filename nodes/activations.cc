@@ -24,6 +24,19 @@ Expr relu_gradient(Operand y, Operand dy) {
 /// dy where x is not positive.
 Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x), x), dy); }
 
+// These two slopes are in f32 at least, since their terms cancel in 16 bits.
+
+Expr silu_slope(const Expr& x) {
+  const Expr a = widened(x), gate = sigmoid(a);
+  return cast(gate * (1 + a * (1 - gate)), type_of(x).dtype);
+}
+
+Expr gelu_slope(const Expr& x) {
+  const Expr a = widened(x);
+  const Expr density = exp(-0.5 * square(a)) * (sqrt_half * std::numbers::inv_sqrtpi);
+  return cast(0.5 * (1 + erf(a * sqrt_half)) + a * density, type_of(x).dtype);
+}
+
 }  // namespace
 
 Expr relu(Operand x) {
@@ -44,8 +57,10 @@ Expr leaky_relu(Operand x, double slope) {
 Expr elu(Operand x, double alpha) {
   static constexpr Binary op{"elu",
                              [](Scalar a, Scalar k) { return select(0 < a, a, k * expm1(a)); },
-                             [](auto& a, auto& k, auto& y, auto& dy) {
-                               return relu_gradient(a, dy) + left_of_zero(a, dy * (y + k));
+                             [](auto& a, auto& k, auto&, auto& dy) {
+                               // y + k would cancel far to the left.
+                               const Expr slope = k * exp(left_of_zero(a, a));
+                               return relu_gradient(a, dy) + left_of_zero(a, dy * slope);
                              },
                              nullptr};
   return record(op, {x, scalar_like(x, alpha, op.name)});
@@ -100,20 +115,13 @@ Expr softplus(Operand x) {
 
 Expr silu(Operand x) {
   static constexpr Unary op{"silu", [](Scalar a) { return a * sigmoid(a); },
-                            [](auto& a, auto&, auto& dy) {
-                              const Expr gate = sigmoid(a);
-                              return dy * gate * (1 + a * (1 - gate));
-                            }};
+                            [](auto& a, auto&, auto& dy) { return dy * silu_slope(a); }};
   return record(op, {x});
 }
 
 Expr gelu(Operand x) {
   static constexpr Unary op{"gelu", [](Scalar a) { return 0.5 * a * (1 + erf(a * sqrt_half)); },
-                            [](auto& a, auto&, auto& dy) {
-                              const Expr density =
-                                  exp(-0.5 * square(a)) * (sqrt_half * std::numbers::inv_sqrtpi);
-                              return dy * (0.5 * (1 + erf(a * sqrt_half)) + a * density);
-                            }};
+                            [](auto& a, auto&, auto& dy) { return dy * gelu_slope(a); }};
   return record(op, {x});
 }
 

@@ -136,7 +136,7 @@ Expr exp(Operand x) {
 
 Expr expm1(Operand x) {
   static constexpr Unary op{"expm1", [](Scalar a) { return expm1(a); },
-                            [](auto&, auto& y, auto& dy) { return dy * (y + 1); }};
+                            [](auto& a, auto&, auto& dy) { return dy * exp(a); }};
   return record(op, {x});
 }
 

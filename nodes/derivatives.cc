@@ -3,6 +3,7 @@
 
 #include "framework/graph_state.h"
 #include "nodes/derivatives.h"
+#include "nodes/elementwise_op.h"
 
 namespace ebb {
 
@@ -51,12 +52,14 @@ std::vector<Expr> detail::gradients_from(Tape& tape, std::span<const Seed> seeds
   std::map<NodeId, Expr> sums;
   differentiate(tape, seeds, sources, [&](NodeId source, NodeId term) {
     const auto [sum, is_first] = sums.try_emplace(source, tape.expr(term));
-    if (!is_first) sum->second = add_terms(sum->second, tape.expr(term));
+    if (!is_first) sum->second = add_terms(widened(sum->second), widened(tape.expr(term)));
   });
   std::vector<Expr> gradients;
   gradients.reserve(sources.size());
   for (const NodeId id : sources) {
-    gradients.push_back(sums.contains(id) ? sums[id] : zeros_beside(tape, id));
+    const Expr sum = sums.contains(id) ? sums[id] : zeros_beside(tape, id);
+    const DType dtype = tape.type(id).dtype;
+    gradients.push_back(type_of(sum).dtype == dtype ? sum : cast(sum, dtype));
   }
   return gradients;
 }

@@ -192,8 +192,9 @@ class SliceTerms final : public DeferredTerms {
       const auto axis = static_cast<int>(end.first);
       add_zeros(run, run.back(), axis, whole_[axis] - end.second);
       const Expr term = run.size() == 1 ? run[0] : concatenate(run, axis);
-      sum = sum ? add_terms(*sum, term) : term;
+      sum = sum ? add_terms(widened(*sum), widened(term)) : term;
     }
+    if (sum) sum = cast(*sum, type_of(pieces_[0].dy).dtype);
     pieces_.clear();
     elements_ = 0;
     return sum.value_or(Expr());

@@ -22,8 +22,11 @@ constexpr Op cross_entropy_op{
     .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
     .gradient =
         [](Backward& b) {
-          const Expr dy = b.dy(), weights = type_of(dy).shape.rank() == 0 ? dy : unsqueeze(dy, -1);
-          b.give(0, softmax(b.x()) * weights - spread(dy, b.x(1), b.x_type().shape[-1]));
+          // In 16 bits, a likely label's probability would round to 1 and cancel.
+          const Expr dy = widened(b.dy());
+          const Expr weights = type_of(dy).shape.rank() == 0 ? dy : unsqueeze(dy, -1);
+          const Expr expected = softmax(widened(b.x())) * weights;
+          b.give(0, cast(expected - spread(dy, b.x(1), b.x_type().shape[-1]), b.x_type().dtype));
         },
     .lower =
         [](Lowering& node) {

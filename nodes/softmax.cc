@@ -1,7 +1,7 @@
 // Softmax and its logarithm.
 #include <ebb/activations.h>
 
-#include "nodes/definition.h"
+#include "nodes/elementwise_op.h"
 
 namespace ebb {
 
@@ -31,25 +31,42 @@ Expr sum_along(const Backward& node, const Expr& x) {
   return sum(x, node.attributes()[0], {.keep_dims = true});
 }
 
+/// A 16-bit result has lost the digits that the gradients' differences leave, so they start again
+/// from the operand, in f32.
+bool is_rounded(const Backward& node) { return size_of(node.x_type().dtype) == 2; }
+
+Expr wide_softmax(const Backward& node) {
+  return softmax(widened(node.x()), static_cast<int>(node.attributes()[0]));
+}
+
+void softmax_gradient(Backward& node) {
+  const Expr y = is_rounded(node) ? wide_softmax(node) : node.y(), dy = widened(node.dy());
+  node.give(0, cast(y * (dy - sum_along(node, dy * y)), node.x_type().dtype));
+}
+
+void log_softmax_gradient(Backward& node) {
+  const Expr dy = widened(node.dy()), total = sum_along(node, dy);
+  const Expr shares = is_rounded(node) ? wide_softmax(node) : exp(node.y());
+  node.give(0, cast(dy - shares * total, node.x_type().dtype));
+}
+
 }  // namespace
 
 Expr softmax(Operand x, int axis) {
-  static constexpr Op op{
-      .name = "softmax",
-      .infer = infer_softmax,
-      .gradient = [](Backward& b) { b.give(0, b.y() * (b.dy() - sum_along(b, b.dy() * b.y()))); },
-      .lower = [](Lowering& l) { lower_softmax(l, false); },
-      .batch = batch_softmax};
+  static constexpr Op op{.name = "softmax",
+                         .infer = infer_softmax,
+                         .gradient = softmax_gradient,
+                         .lower = [](Lowering& l) { lower_softmax(l, false); },
+                         .batch = batch_softmax};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 
 Expr log_softmax(Operand x, int axis) {
-  static constexpr Op op{
-      .name = "log_softmax",
-      .infer = infer_softmax,
-      .gradient = [](Backward& b) { b.give(0, b.dy() - exp(b.y()) * sum_along(b, b.dy())); },
-      .lower = [](Lowering& l) { lower_softmax(l, true); },
-      .batch = batch_softmax};
+  static constexpr Op op{.name = "log_softmax",
+                         .infer = infer_softmax,
+                         .gradient = log_softmax_gradient,
+                         .lower = [](Lowering& l) { lower_softmax(l, true); },
+                         .batch = batch_softmax};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 

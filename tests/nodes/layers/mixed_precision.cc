@@ -162,6 +162,92 @@ TEST_ON_DEVICES("updates too small for 16 bits add up in the master weights") {
   CHECK(p.value().item() == 1 - 0x1p-9);
 }
 
+TEST_ON_DEVICES("the many uses of a 16-bit parameter add up their gradients in f32") {
+  const Context context = exact_context(device);
+  // A sum of ones in bf16 stops at 256. This count is exact in bf16.
+  constexpr int uses = 384;
+  const Model model(context);
+  const Parameter p = model.add("p", {1}, init::constant(1));
+  const Parameter q = model.add("q", {1}, init::constant(1));
+  const Parameter row = model.add("row", {2 * uses}, init::constant(1));
+  const auto step = cell([&](Graph& graph, const Expr& x) { return x * graph.parameter(p); });
+  const auto check = [&](const char* what, const Parameter& used, const auto& use) {
+    for (const Passes& passes : {Passes{}, Passes::none()}) {
+      INFO(std::string(what), ", fusion ", passes.fusion);
+      SGD(model).zero_grad();
+      Graph graph(context, {DType::bf16, passes});
+      Expr chain = graph.input({1}, {1.0F});
+      std::vector<Expr> terms;
+      for (int i = 1; i <= uses; ++i) terms.push_back(sum(use(graph, chain, i)));
+      const Expr loss = sum(terms);
+      CHECK(numbers(grad(loss, graph.parameter(used)))[0] == uses);
+      graph.backward(loss);
+      // A batch of uses gives one term, which is rounded once.
+      CHECK(std::abs(numbers(used.gradient())[0] - uses) <= 1);
+    }
+  };
+  check("in ops of many shapes", p, [&](Graph& graph, Expr& /*chain*/, int i) {
+    return slice(graph.zeros({i}) + graph.parameter(p), 0, 0, 1);
+  });
+  check("in one batch", p, [&](Graph& graph, Expr& /*chain*/, int /*i*/) {
+    return graph.input({1}, {1.0F}) * graph.parameter(p);
+  });
+  check("in turn with another", p, [&](Graph& graph, Expr& /*chain*/, int /*i*/) {
+    return graph.input({1}, {1.0F}) * graph.parameter(p) +
+           graph.input({1}, {1.0F}) * graph.parameter(q);
+  });
+  check("in a chain", p, [&](Graph& graph, Expr& chain, int i) {
+    chain = chain * graph.parameter(p);
+    return i == uses ? chain : graph.zeros({1});
+  });
+  check("in a chain of cells", p, [&](Graph& graph, Expr& chain, int i) {
+    chain = step(graph, chain);
+    return i == uses ? chain : graph.zeros({1});
+  });
+  check("in slices that overlap", row, [&](Graph& graph, Expr& /*chain*/, int /*i*/) {
+    return slice(graph.parameter(row), 0, 0, 1);
+  });
+}
+
+TEST_ON_DEVICES("small 16-bit gradients do not cancel against a rounded result") {
+  const Context context = exact_context(device);
+  // The values are PyTorch's in f64.
+  constexpr double unlikely = 9.110512e-4;
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    Graph graph(context, {dtype});
+    const Expr scores = graph.input({2}, {7, 0}), x = graph.input({2}, {-7, -4});
+    const auto check = [&](const char* what, const Expr& y, const Expr& of, const Numbers& slopes) {
+      INFO(std::string(what), " in ", to_string(dtype));
+      const Numbers actual = numbers(grad(sum(y), of));
+      for (std::size_t i = 0; i < slopes.size(); ++i) {
+        CHECK(actual[i] == doctest::Approx(slopes[i]).epsilon(0x1p-7).scale(0));
+      }
+    };
+    check("cross_entropy", cross_entropy(scores, 0), scores, {-unlikely, unlikely});
+    check("log_softmax", select(log_softmax(scores), 0, 0), scores, {unlikely, -unlikely});
+    check("softmax", select(softmax(scores), 0, 0), scores, {9.102212e-4, -9.102212e-4});
+    check("elu", elu(x), x, {9.118820e-4, 1.831564e-2});
+    check("expm1", expm1(x), x, {9.118820e-4, 1.831564e-2});
+    check("selu", selu(x), x, {1.603179e-3, 3.220071e-2});
+    check("silu", silu(-x), x, {-1.005460, -1.052665});
+    check("gelu", gelu(x + 3), x, {-5.036497e-4, -8.331547e-2});
+    const Expr even = graph.zeros({100000});
+    CHECK(max(abs(grad(sum(log_softmax(even)), even))).item() < 1e-4);
+  }
+}
+
+TEST_CASE("an input keeps the type that it asks for in a 16-bit graph, but not in a wider one") {
+  const Context context = exact_context("cpu");
+  Graph narrow(context, {DType::bf16}), wide(context, {DType::f64});
+  const InputOptions single{.dtype = DType::f32};
+  CHECK(narrow.input({}, {257.0F}, single).item() == 257);
+  CHECK(narrow.input({}, {257.0F}).item() == 256);
+  CHECK(narrow.input(narrow.input({}, {257.0F}, single).to_tensor()).item() == 256);
+  CHECK(numbers(arange(narrow, 258, single)).back() == 257);
+  CHECK(narrow.zeros({2}, single).dtype() == DType::f32);
+  CHECK(wide.input({}, {257.0F}, single).dtype() == DType::f64);
+}
+
 TEST_CASE("fused attention agrees with composed attention [gpu]" * doctest::skip(!has_gpu())) {
   const Context context = exact_context("gpu");
   struct Case {
