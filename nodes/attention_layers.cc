@@ -90,10 +90,20 @@ Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& o
     return bias ? linear(from, rows(input_.weight()), rows(*bias))
                 : linear(from, rows(input_.weight()));
   };
+  if (const KeyValueCache* cache = options.cache; cache && cache->keys && cache->values) {
+    if (const std::int64_t length = type_of(memory).shape[-2]; length != cache->length()) {
+      fail_at(x.where,
+              "{}: the cache holds {} positions, but the memory has {}; give each memory a cache "
+              "of its own",
+              multihead_name, cache->length(), length);
+    }
+    return attend({project(x, 0, width_)}, options);
+  }
   const std::vector<Expr> pair = chunk(project(memory, width_, width_ + 2 * key_width_), 2, -1);
   return attend({project(x, 0, width_), pair[0], pair[1]}, options);
 }
 
+/// `projected` is queries, keys and values, or queries alone if the cache holds all the others.
 Expr MultiheadAttention::attend(const std::vector<Expr>& projected,
                                 const AttendOptions& options) const {
   const auto by_heads = [&](const Expr& x) {
@@ -101,18 +111,24 @@ Expr MultiheadAttention::attend(const std::vector<Expr>& projected,
     const Shape rows = axes_between(shape, 0, shape.rank() - 1);
     return transpose(reshape(x, joined(rows, {shape[-1] / head_width_, head_width_})), -3, -2);
   };
-  Expr query = by_heads(projected[0]), key = by_heads(projected[1]), value = by_heads(projected[2]);
   KeyValueCache* cache = options.cache;
-  const std::int64_t seen = cache ? cache->length() : 0;
-  if (options_.rotary) {
+  const bool adds_keys = projected.size() > 1;
+  const std::int64_t seen = cache && adds_keys ? cache->length() : 0;
+  const auto turned = [&](const Expr& x) {
+    if (!options_.rotary) return x;
     RotaryOptions rotary = *options_.rotary;
     rotary.offset = rotary.offset + seen;
-    query = rotary_embedding(query, rotary);
-    key = rotary_embedding(key, rotary);
+    return rotary_embedding(x, rotary);
+  };
+  const Expr query = turned(by_heads(projected[0]));
+  Expr key, value;
+  if (adds_keys) {
+    key = turned(by_heads(projected[1]));
+    value = by_heads(projected[2]);
   }
   if (cache && cache->keys && cache->values) {
-    key = concatenate({*cache->keys, key}, -2);
-    value = concatenate({*cache->values, value}, -2);
+    key = adds_keys ? concatenate({*cache->keys, key}, -2) : *cache->keys;
+    value = adds_keys ? concatenate({*cache->values, value}, -2) : *cache->values;
   }
   const Expr heads = scaled_dot_product_attention(query, key, value,
                                                   {.causal = options_.causal,

@@ -149,9 +149,10 @@ Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& 
     fail_at(weights.where, "multinomial: cannot draw {} of {} classes{}", count, shape[-1],
             options.replacement ? "" : " without replacement");
   }
-  // Anomaly mode would stop at the logarithm of 0.
-  const Expr wide = widened(weights), is_zero = equal(wide, zero_for(wide));
-  const Expr scores = where(is_zero, -std::numeric_limits<double>::infinity(), log(wide + is_zero));
+  // Anomaly mode would stop at the logarithm of 0 or less.
+  const Expr wide = widened(weights), is_out = less_equal(wide, zero_for(wide));
+  const Expr scores =
+      where(is_out, -std::numeric_limits<double>::infinity(), log(unless(is_out, wide) + is_out));
   if (!options.replacement && count > 1)
     return topk(perturbed({scores, weights.where}, name), count).indices;
   const Shape copies = joined(axes_between(shape, 0, shape.rank() - 1), {count, shape[-1]});

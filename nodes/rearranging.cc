@@ -68,6 +68,14 @@ Expr repeated(const Operand& x, int axis, std::int64_t count, bool each, const c
 Expr pad_by_copies(const Operand& x, int axis, std::int64_t before, std::int64_t after,
                    PadMode mode) {
   const Shape& shape = type_of(x).shape;
+  if (mode == PadMode::circular && std::min(before, after) < 0) {
+    // What is cropped does not come round again.
+    Expr kept =
+        pad_axis(x, axis, std::min<std::int64_t>(before, 0), std::min<std::int64_t>(after, 0));
+    if (std::max(before, after) <= 0) return kept;
+    return pad_by_copies({kept, x.where}, axis, std::max<std::int64_t>(before, 0),
+                         std::max<std::int64_t>(after, 0), mode);
+  }
   const std::int64_t size = shape[axis], most = std::max(before, after);
   if (size == 0 || (mode == PadMode::reflect && most >= size) ||
       (mode == PadMode::circular && most > size)) {

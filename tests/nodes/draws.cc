@@ -103,10 +103,14 @@ TEST_ON_DEVICES("a seed gives the same draws in batches and recurrences as one b
   check_close(run(device, {}), run("cpu", Passes::none()), 1e-5);
 }
 
-TEST_CASE("a weight of 0 is no anomaly") {
+TEST_CASE("a weight of 0 or less is not drawn, and is no anomaly") {
   Graph graph(exact_context("cpu"));
   graph.set_anomaly_mode(true);
   CHECK(multinomial(graph.input({2}, {0, 1}), 1).item() == 1);
+  const Expr weights = graph.input({4}, {-1, 0, 2, -3});
+  check_close(numbers(multinomial(weights, 8, {.replacement = true})), Numbers(8, 2));
+  CHECK(numbers(multinomial(weights, 2))[0] == 2);
+  CHECK(multinomial(graph.zeros({3}), 1).item() == 0);
 }
 
 TEST_ON_DEVICES("arange and eye count") {

@@ -98,6 +98,15 @@ TEST_ON_DEVICES("gradients at kinks and at the edges of domains are PyTorch's") 
            {0, 0, 0, 2}, {1, 0}, {0, 0, 0, 0});
 }
 
+TEST_ON_DEVICES("circular padding crops before it wraps") {
+  Graph graph(exact_context(device));
+  const Expr x = graph.input({5}, {0, 1, 2, 3, 4});
+  check_close(numbers(pad(x, {2, -2}, {PadMode::circular})), {1, 2, 0, 1, 2});
+  check_close(numbers(pad(x, {-3, 2}, {PadMode::circular})), {3, 4, 3, 4});
+  check_close(numbers(pad(x, {-1, -1}, {PadMode::circular})), {1, 2, 3});
+  CHECK_ERROR(pad(x, {4, -2}, {PadMode::circular}), "too short");
+}
+
 TEST_ON_DEVICES("a number beside a 16-bit expression keeps its range and digits") {
   const Context context = exact_context(device);
   Graph half(context, {.precision = DType::f16}), brain(context, {.precision = DType::bf16});

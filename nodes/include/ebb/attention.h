@@ -68,7 +68,8 @@ class MultiheadAttention {
 
   /// Self-attention on x [..., positions, width].
   Expr operator()(Operand x, const AttendOptions& options = {}) const;
-  /// Queries from x, and keys and values from memory [..., other positions, width].
+  /// Queries from x, and keys and values from memory [..., other positions, width]. The first
+  /// call fills a cache with those, and later calls reuse them.
   Expr cross(Operand x, Operand memory, const AttendOptions& options = {}) const;
 
  private:

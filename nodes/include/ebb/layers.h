@@ -3,6 +3,7 @@
 
 #include <ebb/convolution.h>
 #include <ebb/model.h>
+#include <ebb/spatial.h>
 
 namespace ebb {
 
@@ -49,6 +50,63 @@ class Conv2d {
 
  private:
   Conv2dOptions options_;
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+struct ConvLayerOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;
+  Sizes dilation = 1;
+  Integer groups = 1;
+  bool bias = true;
+};
+
+/// Adds `weight` [outputs, inputs / groups, window...] and `bias` [outputs] to the scope.
+template <int Rank>
+class ConvNd {
+  static_assert(Rank == 1 || Rank == 3, "for images, use Conv2d");
+
+ public:
+  ConvNd(const Scope& scope, Integer inputs, Integer outputs, const Sizes& window,
+         const ConvLayerOptions& options = {});
+
+  Expr operator()(Operand x) const;
+
+  const Parameter& weight() const { return weight_; }
+  const std::optional<Parameter>& bias() const { return bias_; }
+
+ private:
+  ConvOptions options_;
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+using Conv1d = ConvNd<1>;
+using Conv3d = ConvNd<3>;
+
+struct ConvTransposeLayerOptions {
+  Sizes stride = 1;
+  Sizes padding = 0;
+  Sizes output_padding = 0;
+  Sizes dilation = 1;
+  Integer groups = 1;
+  bool bias = true;
+};
+
+/// Adds `weight` [inputs, outputs / groups, height, width] and `bias` [outputs] to the scope.
+class ConvTranspose2d {
+ public:
+  ConvTranspose2d(const Scope& scope, Integer inputs, Integer outputs, const Sizes& window,
+                  const ConvTransposeLayerOptions& options = {});
+
+  Expr operator()(Operand image) const;
+
+  const Parameter& weight() const { return weight_; }
+  const std::optional<Parameter>& bias() const { return bias_; }
+
+ private:
+  ConvTransposeOptions options_;
   Parameter weight_;
   std::optional<Parameter> bias_;
 };

@@ -150,6 +150,53 @@ TEST_ON_DEVICES("a key-value cache gives what the whole sequence does, in pieces
   check_close(numbers(concatenate(pieces, 1)), numbers(block(x)), 1e-5);
 }
 
+TEST_ON_DEVICES("cross-attention fills a cache once, and then gives what it does without one") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const MultiheadAttention layer(model, 8, 2, {.rotary = RotaryOptions{}});
+  Graph graph(context);
+  const Expr memory = wave_input(graph, {2, 5, 8}, 0);
+  KeyValueCache cache;
+  for (const Expr& x : wave_inputs(graph, 3, {2, 2, 8}, 1)) {
+    check_close(numbers(layer.cross(x, memory, {.cache = &cache})),
+                numbers(layer.cross(x, memory)));
+    CHECK(cache.length() == 5);
+  }
+  const Expr other = slice(memory, 1, 0, 3);
+  CHECK_REFUSED(layer.cross(other, other, {.cache = &cache}), "holds 5 positions");
+}
+
+TEST_ON_DEVICES("1-D, 3-D and transposed convolution layers have PyTorch's shapes and bounds") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const Conv1d line(model.scope("line"), 4, 6, 8, {.stride = 2, .padding = 1, .groups = 2});
+  const Conv3d volume(model.scope("volume"), 2, 9, {1, 2, 4}, {.dilation = 2, .bias = false});
+  const ConvTranspose2d up(model.scope("up"), 6, 8, 2,
+                           {.stride = 2, .output_padding = 1, .groups = 2});
+  CHECK(line.weight().shape() == Shape{6, 2, 8});
+  CHECK(volume.weight().shape() == Shape{9, 2, 1, 2, 4});
+  CHECK(up.weight().shape() == Shape{6, 4, 2, 2});
+  CHECK(model.parameter("up.bias").shape() == Shape{8});
+  CHECK_FALSE(volume.bias());
+  Graph graph(context);
+  const auto of = [&](const char* name) { return graph.parameter(model.parameter(name)); };
+  // Each fan in is 16.
+  for (const char* name : {"line.weight", "volume.weight", "up.weight"}) {
+    CHECK(max(abs(of(name))).item() == doctest::Approx(0.225).epsilon(0.025));
+  }
+  const Expr a = wave_input(graph, {2, 4, 11}, 0), b = wave_input(graph, {2, 2, 4, 8}, 0),
+             c = wave_input(graph, {6, 2, 3}, 0);
+  check_close(numbers(line(a)), numbers(conv1d(a, of("line.weight"), of("line.bias"),
+                                               {.stride = 2, .padding = 1, .groups = 2})));
+  check_close(numbers(volume(b)), numbers(conv3d(b, of("volume.weight"), {.dilation = 2})));
+  check_close(numbers(up(c)),
+              numbers(conv_transpose2d(c, of("up.weight"), of("up.bias"),
+                                       {.stride = 2, .output_padding = 1, .groups = 2})));
+  CHECK_ERROR(Conv3d(model, 2, 2, {3, 3}), "Conv3d", "3 axes");
+  CHECK_ERROR(Conv1d(model, 2, 2, 0), "Conv1d", "at least 1");
+  CHECK_ERROR(ConvTranspose2d(model, 3, 2, 1, {.groups = 2}), "2 groups");
+}
+
 TEST_ON_DEVICES("norms and attention batch across samples, and run inside recurrent cells") {
   const Context context = exact_context(device);
   const Model model(context);
