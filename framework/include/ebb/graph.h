@@ -31,7 +31,8 @@ struct Passes {
 
 struct GraphOptions {
   /// A floating type to which all floating inputs and parameters are converted as they enter.
-  /// Gradients still reach each parameter in its own type.
+  /// Gradients still reach each parameter in its own type. With 16 bits, an input that is given a
+  /// type of its own keeps it.
   std::optional<DType> precision = {};
   Passes passes = {};
 };
