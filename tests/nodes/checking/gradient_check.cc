@@ -300,7 +300,7 @@ TEST_CASE("check_gradients refuses a loss function that calls backward, and no g
   const Parameter inside = holding(model, "in.p", {1}), outside = holding(model, "out.p", {2});
   for (const bool limited : {false, true}) {
     const auto loss = [&](Graph& g) {
-      const Expr product = sum(g.parameter(inside) * g.parameter(outside));
+      Expr product = sum(g.parameter(inside) * g.parameter(outside));
       limited ? g.backward(product, {.only = model.scope("out")}) : g.backward(product);
       return product;
     };

@@ -75,8 +75,8 @@ void copy_with_one_slip(const double* x, double* y, std::int64_t size) {
 // clang-format off
 #define RULE(...) [](bool bug, [[maybe_unused]] In x, [[maybe_unused]] In w, [[maybe_unused]] In y, In dy) \
   -> std::vector<Expr> { return {__VA_ARGS__}; }
-#define VALUE(...) +[](In x, [[maybe_unused]] In w) { return __VA_ARGS__; }
-#define FORMULA(...) +[](const Real& x) { return __VA_ARGS__; }
+#define VALUE(...) (+[](In x, [[maybe_unused]] In w) { return __VA_ARGS__; })
+#define FORMULA(...) (+[](const Real& x) { return __VA_ARGS__; })
 
 const std::vector<Planted> planted{
   {"sign", 0, VALUE(cos(x)), RULE(dy * sin(x) * (bug ? 1 : -1), {})},
