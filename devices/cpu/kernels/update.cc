@@ -35,23 +35,33 @@ struct VectorMath {
   }
 };
 
-template <class T, Update::Rule rule>
+/// `plain` promises two moments and no clipping, variant or decay through the gradient. The tests
+/// for those would make the usual Adam a third slower.
+template <class T, Update::Rule rule, bool plain = false>
 [[gnu::flatten]] void step_range(const Update& update, const Update::Range& range, Span span) {
   T* values = static_cast<T*>(range.values);
   const T* gradient = static_cast<const T*>(range.gradient);
   T* first = static_cast<T*>(range.first);
   T* second = static_cast<T*>(range.second);
-  T* third = static_cast<T*>(range.third);
+  T* third = plain ? nullptr : static_cast<T*>(range.third);
   const UpdateConstants<T> constants = update_constants<T>(update);
   const UpdateRates<T> rates = update_rates<T>(update, range.step);
   for_each_updated<T>(range, span, [=](Index i, auto count) {
-    const auto read = [=](const T* from) { return from ? load(from + i, count) : Vector<T>{}; };
-    Weight<Vector<T>> weight{load(values + i, count), read(first), read(second), read(third)};
-    apply_rule<VectorMath>(rule, constants, rates, load(gradient + i, count), weight);
+    UpdateConstants<T> known = constants;
+    if (plain) {
+      known.limit = known.decay = 0;
+      known.variant = false;
+    }
+    const auto read = [=](const T* from) {
+      return plain || from ? load(from + i, count) : Vector<T>{};
+    };
+    Weight<Vector<T>> weight{load(values + i, count), read(first), read(second),
+                             plain ? Vector<T>{} : read(third)};
+    apply_rule<VectorMath>(rule, known, rates, load(gradient + i, count), weight);
     store(values + i, weight.value, count);
-    if (first) store(first + i, weight.first, count);
-    if (second) store(second + i, weight.second, count);
-    if (third) store(third + i, weight.third, count);
+    if (plain || first) store(first + i, weight.first, count);
+    if (plain || second) store(second + i, weight.second, count);
+    if (!plain && third) store(third + i, weight.third, count);
   });
 }
 
@@ -61,7 +71,13 @@ void step_range(const Update& update, const Update::Range& range, Span span) {
   switch (update.rule) {
     case sgd: return step_range<T, sgd>(update, range, span);
     case adam:
-    case adamw: return step_range<T, adam>(update, range, span);
+    case adamw: {
+      const UpdateConstants<T> constants = update_constants<T>(update);
+      const bool plain = constants.limit == 0 && constants.decay == 0 && !constants.variant &&
+                         range.first && range.second;
+      return plain ? step_range<T, adam, true>(update, range, span)
+                   : step_range<T, adam>(update, range, span);
+    }
     case adagrad: return step_range<T, adagrad>(update, range, span);
     case adadelta: return step_range<T, adadelta>(update, range, span);
     case rmsprop: return step_range<T, rmsprop>(update, range, span);
