@@ -36,7 +36,7 @@ WeightCache::Copy PackedWeights::add(const void* weight, const Product& form, st
   const auto bound = std::ranges::find_if(bindings_.all(), [&](const ParameterBinding& binding) {
     return lies_in(*binding.parameter, weight);
   });
-  if (bound == bindings_.all().end() || bound->parameter->shared) return {};
+  if (bound == bindings_.all().end()) return {};
   const ParameterState& parameter = *bound->parameter;
   if (parameter.shared) return {};
   // Under a limit, a copy could take the room of something that the program cannot do without.
