@@ -3,14 +3,22 @@
 
 namespace ebb::detail {
 
+Shape broadcast_inputs(const Inference& node) {
+  Shape shape;
+  for (const Type& input : node.inputs) {
+    const std::optional<Shape> both = broadcast_shapes(shape, input.shape);
+    if (!both) {
+      fail("cannot broadcast {} with {}: from the end, sizes must be equal or 1", shape,
+           input.shape);
+    }
+    shape = *both;
+  }
+  return shape;
+}
+
 void infer_elementwise(Inference& node) {
   node.require_floating();
-  const Shape &a = node.inputs.front().shape, &b = node.inputs.back().shape;
-  const std::optional<Shape> shape = broadcast_shapes(a, b);
-  if (!shape) {
-    fail("cannot broadcast {} with {}: from the end, sizes must be equal or 1", a, b);
-  }
-  node.give(*shape);
+  node.give(broadcast_inputs(node));
 }
 
 void Unary::differentiate(Backward& node) {

@@ -5,6 +5,8 @@
 
 namespace ebb::detail {
 
+/// The shape to which all the operands broadcast.
+Shape broadcast_inputs(const Inference& node);
 void infer_elementwise(Inference& node);
 
 /// An op of one operand. `gradient` gives that of x, from x, the result y and its gradient dy.

@@ -10,19 +10,6 @@ using namespace detail;
 
 namespace {
 
-Shape broadcast_inputs(const Inference& node) {
-  Shape shape;
-  for (const Type& input : node.inputs) {
-    const std::optional<Shape> both = broadcast_shapes(shape, input.shape);
-    if (!both) {
-      fail("cannot broadcast {} with {}: from the end, sizes must be equal or 1", shape,
-           input.shape);
-    }
-    shape = *both;
-  }
-  return shape;
-}
-
 void batch_broadcasting(Batching& node) {
   std::vector<Expr> operands(node.inputs());
   for (std::size_t i = 0; i < operands.size(); ++i) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "nodes/custom/custom_definition.h"
+#include "nodes/elementwise_op.h"
 
 namespace ebb {
 namespace detail {
@@ -62,20 +63,6 @@ Scalar write_formula(const FormulaCode& code, const Scalar* x) {
     }
   }
   return values.back();
-}
-
-void infer_formula(Inference& node) {
-  node.require_floating();
-  Shape shape;
-  for (const Type& input : node.inputs) {
-    const std::optional<Shape> both = broadcast_shapes(shape, input.shape);
-    if (!both) {
-      fail("cannot broadcast {} with {}: from the end, sizes must be equal or 1", shape,
-           input.shape);
-    }
-    shape = *both;
-  }
-  node.give(shape);
 }
 
 void lower_formula(Lowering& node, const FormulaCode& code) {
@@ -144,7 +131,7 @@ CustomOp elementwise_op(ElementwiseDefinition definition) {
   return CustomOp({.name = std::move(definition.name),
                    .operands = definition.operands,
                    .gradient = std::move(definition.gradient),
-                   .infer = infer_formula,
+                   .infer = infer_elementwise,
                    .lower = [code](Lowering& node) { lower_formula(node, code); },
                    .broadcasts = true,
                    .surrogate = definition.surrogate});
