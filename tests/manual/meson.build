@@ -9,3 +9,4 @@ test('manual code', executable('manual_test', manual_code,
   override_options: ['optimization=0']), depends: cuda_modules, timeout: 300)
 
 test('manual links', find_program('links.py'))
+test('manual performance', find_program('performance.py'))

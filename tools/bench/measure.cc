@@ -7,12 +7,24 @@
 #include <chrono>
 #include <cmath>
 #include <cstdio>
+#include <ctime>
+
+#include "heap_count.h"
 
 namespace bench {
 namespace {
 
 /// The loss and then each gradient.
 using Results = std::vector<std::vector<double>>;
+
+/// The processor time that this process's other threads have used.
+double background_milliseconds() {
+  timespec all{}, own{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &all);
+  return 1e3 * static_cast<double>(all.tv_sec - own.tv_sec) +
+         1e-6 * static_cast<double>(all.tv_nsec - own.tv_nsec);
+}
 
 /// A workload on a context of its own, so that its memory and first step owe nothing to another's.
 class Session {
@@ -26,6 +38,8 @@ class Session {
         graph_(context_, {workload.precision, passes}) {}
 
   void use(ebb::Passes passes) { graph_ = ebb::Graph(context_, {workload_.precision, passes}); }
+
+  bool on_gpu() const { return context_.device().is_gpu(); }
 
   /// Milliseconds for each of `count` steps, with the device drained at both ends.
   double time(int count) {
@@ -42,13 +56,28 @@ class Session {
     return spent.count() / count;
   }
 
-  /// Runs until clocks have risen and, on a GPU, kernels have been compiled in the background.
-  /// Returns the last step's time.
+  /// Runs until clocks have risen and, on a GPU, no kernel has been compiled in the background for
+  /// long enough to record and choose a replay. Returns the last step's time.
   double warm_up() {
     double last = time(3);
-    const double duration = context_.device().is_gpu() ? 3500 : 300;
-    for (double spent = 0; spent < duration; spent += 2 * last) last = time(2);
+    for (double total = 0; total < 5000;) {
+      const double before = background_milliseconds();
+      double spent = 0;
+      for (int steps = 0; spent < 300 || (on_gpu() && steps < 40); steps += 2) {
+        last = time(2);
+        spent += 2 * last;
+      }
+      if (!on_gpu() || background_milliseconds() - before < spent / 20) break;
+      total += spent;
+    }
     return last;
+  }
+
+  /// In a step, on average, as JSON.
+  std::string allocations() {
+    constexpr int steps = 5;
+    const std::optional<std::size_t> count = count_allocations([&] { time(steps); });
+    return count ? fmt::format("{:.1f}", static_cast<double>(*count) / steps) : "null";
   }
 
   /// Of one step, without an update.
@@ -128,8 +157,7 @@ void check_small(Workload workload, const ebb::ContextOptions& options) {
 
 /// Without TF32: two contexts may tune their way to kernels that round differently, and a relu or
 /// a maximum that tips the other way would hide what the check is for.
-void check(const Workload& workload, ebb::ContextOptions options) {
-  if (workload.build_small) return check_small(workload, options);
+void check_whole(const Workload& workload, ebb::ContextOptions options) {
   options.tf32 = false;
   constexpr std::size_t runs = 4;
   std::vector<Results> references(workload.varies ? runs : 1);
@@ -137,14 +165,46 @@ void check(const Workload& workload, ebb::ContextOptions options) {
     Session reference(workload, options, ebb::Passes::none());
     for (Results& results : references) results = reference.results();
   }
-  Session session(workload, options);
   // Later runs reuse the plan and, on a GPU, replay it.
-  for (std::size_t run = 0; run < runs; ++run) {
-    compare(workload, session.results(), references[run % references.size()], 1e-3);
-  }
+  const auto compare_runs = [&](Session& session) {
+    for (std::size_t run = 0; run < runs; ++run) {
+      compare(workload, session.results(), references[run % references.size()], 1e-3);
+    }
+  };
+  Session session(workload, options);
+  compare_runs(session);
+  if (!session.on_gpu()) return;
+  // Those runs may have ended before any kernel was compiled. The next find them on disk.
+  session.warm_up();
+  Session compiled(workload, options);
+  compare_runs(compiled);
+}
+
+void report_times(const Workload& workload, Session& session, double first) {
+  const auto report = [&](const std::string& mode) {
+    const int count = std::max(1, static_cast<int>(200 / session.warm_up()));
+    std::array<double, 5> times{};
+    for (double& time : times) time = session.time(count);
+    std::ranges::sort(times);
+    fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "min": {:.4f}, "max": {:.4f}, )"
+               R"("first_ms": {:.2f}, "peak_mb": {:.2f}, "allocations": {}}})"
+               "\n",
+               workload.name, mode, times[2], times[0], times[4], first, session.peak_megabytes(),
+               session.allocations());
+    std::fflush(stdout);
+  };
+  report(workload.mode);
+  if (workload.retime_after == 0) return;
+  session.time(workload.retime_after);
+  report(fmt::format("{}-after-{}", workload.mode, workload.retime_after));
 }
 
 }  // namespace
+
+void check(const Workload& workload, const ebb::ContextOptions& options) {
+  if (workload.build_small) return check_small(workload, options);
+  check_whole(workload, options);
+}
 
 void profile(const Workload& workload, const ebb::ContextOptions& options) {
   constexpr int steps = 10;
@@ -160,22 +220,18 @@ void measure(const Workload& workload, const ebb::ContextOptions& options) {
   Session session(workload, options);
   const double first = session.time(1);
   check(workload, options);
+  report_times(workload, session, first);
+}
 
-  const auto report = [&](const std::string& mode) {
-    const int count = std::max(1, static_cast<int>(200 / session.warm_up()));
-    std::array<double, 5> times{};
-    for (double& time : times) time = session.time(count);
-    std::ranges::sort(times);
-    fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "min": {:.4f}, "max": {:.4f}, )"
-               R"("first_ms": {:.2f}, "peak_mb": {:.2f}}})"
-               "\n",
-               workload.name, mode, times[2], times[0], times[4], first, session.peak_megabytes());
-    std::fflush(stdout);
-  };
-  report(workload.mode);
-  if (workload.retime_after == 0) return;
-  session.time(workload.retime_after);
-  report(fmt::format("{}-after-{}", workload.mode, workload.retime_after));
+void measure_unchecked(const Workload& workload, const ebb::ContextOptions& options) {
+  Session session(workload, options);
+  report_times(workload, session, session.time(1));
+}
+
+void measure_first_step(const Workload& workload, const ebb::ContextOptions& options) {
+  fmt::print(R"({{"workload": "{}", "mode": "{}", "first_ms": {:.2f}}})"
+             "\n",
+             workload.name, workload.mode, Session(workload, options).time(1));
 }
 
 }  // namespace bench

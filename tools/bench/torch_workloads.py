@@ -1,8 +1,6 @@
-"""The workloads of workloads.cc in PyTorch, in each of the modes that a skilled user would try."""
+"""The workloads of workloads.cc in PyTorch."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from torch import nn
@@ -11,15 +9,8 @@ from torch_networks import CharGpt, normed_conv, resnet50_layers
 from torch_per_sample import build_gru_words, build_tagger, build_tree_lstm
 
 Step = Callable[[], object]
-
-
-@dataclass
-class Workload:
-    """`build` takes a device and a mode, and gives a function that does one whole step."""
-
-    build: Callable[[str, str], Step]
-    cpu_modes: tuple[str, ...]
-    gpu_modes: tuple[str, ...]
+# Takes a device and a mode, and gives a function that does one whole step.
+Build = Callable[[str, str], Step]
 
 
 def build_chain(device: str, _mode: str) -> Step:
@@ -34,27 +25,9 @@ def build_chain(device: str, _mode: str) -> Step:
     return step
 
 
-def as_cuda_graph(step: Step) -> Step:
-    """Records the step, after the warm-up on a stream of its own that recording requires."""
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        for _ in range(3):
-            step()
-    torch.cuda.synchronize()
-    recording = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(recording):
-        step()
-
-    # The default argument keeps alive the tensors that the recording points to.
-    def replay(_step: Step = step) -> None:
-        recording.replay()
-
-    return replay
-
-
 def classifier(
     layers: Callable[[], list[nn.Module]], shape: list[int], classes: int = 10, large: bool = False
-) -> Workload:
+) -> Build:
     """Trains on one fixed batch of images, or of texts. A large one is in bf16, and for GPUs."""
 
     def build(device: str, mode: str) -> Step:
@@ -81,9 +54,9 @@ def classifier(
             loss().backward()
             adam.step()
 
-        return as_cuda_graph(step) if device == "cuda" and mode != "eager" else step
+        return step
 
-    return Workload(build, () if large else ("eager", "compile"), ("eager", "graph", "compile"))
+    return build
 
 
 def mlp_layers() -> list[nn.Module]:
@@ -105,40 +78,14 @@ def small_vgg_layers() -> list[nn.Module]:
     return [*layers, nn.Flatten(), nn.Linear(96 * 8 * 8, 100)]
 
 
-WORKLOADS = {
-    "chain": Workload(build_chain, ("eager",), ("eager",)),
+WORKLOADS: dict[str, Build] = {
+    "chain": build_chain,
     "mlp-1": classifier(mlp_layers, [1, 1, 28, 28]),
     "cnn-128": classifier(cnn_layers, [128, 1, 28, 28]),
-    "tree-lstm": Workload(build_tree_lstm, ("hand-batched",), ("hand-batched",)),
-    "tagger": Workload(build_tagger, ("hand-batched",), ("hand-batched",)),
-    "gru-words": Workload(build_gru_words, ("hand-batched",), ("hand-batched",)),
+    "tree-lstm": build_tree_lstm,
+    "tagger": build_tagger,
+    "gru-words": build_gru_words,
     "small-vgg": classifier(small_vgg_layers, [48, 3, 32, 32], 100),
     "char-gpt": classifier(lambda: [CharGpt()], [64, 256], 65, large=True),
     "resnet50": classifier(resnet50_layers, [128, 3, 224, 224], 1000, large=True),
 }
-
-
-def configure(device: str, threads: int) -> str:
-    """Sets PyTorch up to match Ebb's defaults, and describes it."""
-    torch.set_num_threads(threads)
-    if device != "cuda":
-        return f"PyTorch {torch.__version__}"
-    torch.backends.cudnn.benchmark = True
-    torch.set_float32_matmul_precision("high")
-    return f"PyTorch {torch.__version__} with cuDNN {torch.backends.cudnn.version()}"
-
-
-def median_milliseconds(step: Step, device: str) -> float:
-    """As ebb-bench measures: warm, the median of five runs of about 0.2 s, the device drained."""
-
-    def seconds_each(count: int) -> float:
-        start = time.perf_counter()
-        for _ in range(count):
-            step()
-        if device == "cuda":
-            torch.cuda.synchronize()
-        return (time.perf_counter() - start) / count
-
-    seconds_each(3)
-    count = max(1, int(0.2 / seconds_each(2)))
-    return 1000 * sorted(seconds_each(count) for _ in range(5))[2]
