@@ -67,7 +67,8 @@ def time_workload(name: str, mode: str, device: str, first_only: bool) -> dict[s
             first = milliseconds(step, device, 1)
     result: dict[str, Any] = {"first_ms": round(first, 2)}
     if mode == "compile":
-        result["warm_cache"] = counters["inductor"]["fxgraph_cache_miss"] == 0
+        seen = counters["inductor"]
+        result["warm_cache"] = seen["fxgraph_cache_hit"] > 0 and not seen["fxgraph_cache_miss"]
     if first_only:
         return result
 
