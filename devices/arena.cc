@@ -9,7 +9,8 @@
 namespace ebb {
 
 struct Arena::State {
-  State(const Device& owner, Pool pool) : device(owner), stack(owner.state().pool(pool)) {}
+  State(const Device& owner, Pool pool)
+      : device(owner), stack(detail::state_of(owner).pool(pool)) {}
 
   struct Level {
     std::size_t position;

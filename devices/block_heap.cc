@@ -92,7 +92,7 @@ void BlockHeap::free(std::byte* data, std::size_t bytes) noexcept {
 
 Block::Block(const Device& device, std::size_t bytes, Pool pool)
     : device_(device),
-      heap_(&device.state().pool(pool).blocks()),
+      heap_(&state_of(device).pool(pool).blocks()),
       data_(heap_->allocate(bytes)),
       size_(bytes) {}
 

@@ -7,11 +7,11 @@
 namespace ebb {
 
 void* PoolAllocator::allocate(std::size_t bytes) const {
-  return device_.state().pool(pool_).blocks().allocate(bytes);
+  return detail::state_of(device_).pool(pool_).blocks().allocate(bytes);
 }
 
 void PoolAllocator::deallocate(void* data, std::size_t bytes) const noexcept {
-  device_.state().pool(pool_).blocks().free(static_cast<std::byte*>(data), bytes);
+  detail::state_of(device_).pool(pool_).blocks().free(static_cast<std::byte*>(data), bytes);
 }
 
 namespace detail {
@@ -32,20 +32,20 @@ void* check_allocation(const Device& device, void* data, std::size_t bytes) {
 }
 
 void upload_bytes(const Device& device, void* to, const void* from, std::size_t bytes) {
-  if (bytes > 0) device.state().backend().upload(to, from, bytes);
+  if (bytes > 0) state_of(device).backend().upload(to, from, bytes);
 }
 
 void download_bytes(const Device& device, void* to, const void* from, std::size_t bytes) {
-  if (bytes > 0) device.state().backend().download(to, from, bytes);
+  if (bytes > 0) state_of(device).backend().download(to, from, bytes);
 }
 
 void copy_bytes(const Device& target, void* to, const Device& source, const void* from,
                 std::size_t bytes) {
-  transfer(target.state(), to, source.state(), from, bytes);
+  transfer(state_of(target), to, state_of(source), from, bytes);
 }
 
 void zero_bytes(const Device& device, void* to, std::size_t bytes) {
-  if (bytes > 0) device.state().backend().zero(to, bytes);
+  if (bytes > 0) state_of(device).backend().zero(to, bytes);
 }
 
 }  // namespace detail

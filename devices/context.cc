@@ -72,7 +72,7 @@ Context::Context(const ContextOptions& options) try {
 
   const auto make = [&](int id, std::unique_ptr<Backend> backend, const PoolSizes& sizes) {
     if (id == cpu_id) backend = make_cpu_backend(backend_options);
-    return Device(std::make_shared<DeviceState>(
+    return detail::Inside::make<Device>(std::make_shared<DeviceState>(
         request.name(devices_.size(), id), std::move(backend), options.seed, sizes, limits,
         devices_.size(), id == cpu_id ? options.cpu_allocator : options.gpu_allocator,
         options.log));

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "devices/backend.h"
+#include "devices/inside.h"
 #include "devices/memory_pool.h"
 #include "devices/philox.h"
 

@@ -7,44 +7,44 @@
 
 namespace ebb {
 
-Distribution Distribution::blocks(std::size_t granule) {
-  if (granule == 0) detail::fail("Distribution::blocks: the granule must be at least 1");
-  Distribution distribution;
+ShardDistribution ShardDistribution::blocks(std::size_t granule) {
+  if (granule == 0) detail::fail("ShardDistribution::blocks: the granule must be at least 1");
+  ShardDistribution distribution;
   distribution.granule_ = granule;
   return distribution;
 }
 
-Distribution Distribution::overlapping(std::size_t overlap) {
-  Distribution distribution;
+ShardDistribution ShardDistribution::overlapping(std::size_t overlap) {
+  ShardDistribution distribution;
   distribution.overlap_ = overlap;
   return distribution;
 }
 
-Distribution Distribution::offsets(std::vector<std::size_t> starts) {
+ShardDistribution ShardDistribution::offsets(std::vector<std::size_t> starts) {
   if (starts.empty() || starts[0] != 0 || !std::ranges::is_sorted(starts)) {
-    detail::fail("Distribution::offsets: the starts must begin with 0 and never fall");
+    detail::fail("ShardDistribution::offsets: the starts must begin with 0 and never fall");
   }
-  Distribution distribution;
+  ShardDistribution distribution;
   distribution.starts_ = std::move(starts);
   return distribution;
 }
 
-Distribution Distribution::replicated() {
-  Distribution distribution;
+ShardDistribution ShardDistribution::replicated() {
+  ShardDistribution distribution;
   distribution.replicated_ = true;
   return distribution;
 }
 
-void Distribution::check_size(std::size_t size) const {
+void ShardDistribution::check_size(std::size_t size) const {
   if (starts_.empty() || starts_.back() <= size) return;
-  detail::fail("Distribution::offsets: a shard starts at {}, but there are only {} elements",
+  detail::fail("ShardDistribution::offsets: a shard starts at {}, but there are only {} elements",
                starts_.back(), size);
 }
 
-std::vector<ShardExtent> Distribution::extents(std::size_t size, std::size_t shards) const {
+std::vector<ShardExtent> ShardDistribution::extents(std::size_t size, std::size_t shards) const {
   if (shards == 0) detail::fail("ShardedVector: needs at least one device");
   if (!starts_.empty() && starts_.size() != shards) {
-    detail::fail("Distribution::offsets: {} starts for {} devices; give one for each",
+    detail::fail("ShardDistribution::offsets: {} starts for {} devices; give one for each",
                  starts_.size(), shards);
   }
   const std::size_t granules = size / granule_ + (size % granule_ != 0 ? 1 : 0);

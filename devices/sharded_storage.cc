@@ -24,7 +24,7 @@ ElementRun owned_within(const ShardExtent& owner, std::size_t start, std::size_t
 }  // namespace
 
 ShardedStorage::ShardedStorage(const std::vector<Device>& devices, std::size_t element_bytes,
-                               std::size_t size, const Distribution& distribution)
+                               std::size_t size, const ShardDistribution& distribution)
     : size_(size), distribution_(distribution), fill_(element_bytes) {
   if (size > host_.max_size() / element_bytes) {
     fail("ShardedVector: {} elements of {} bytes are more than memory can hold", size,
@@ -49,24 +49,24 @@ bool ShardedStorage::needs_copy(std::size_t index, std::size_t owner) const {
          owned_within(parts_[owner].extent, part.extent.start, part.extent.size).size > 0;
 }
 
-Rights ShardedStorage::host_rights() const {
+AccessRights ShardedStorage::host_rights() const {
   bool alone = size_ > 0;
   for (const Part& part : parts_) {
-    if (part.extent.owned_size > 0 && !part.on_host) return Rights::none;
+    if (part.extent.owned_size > 0 && !part.on_host) return AccessRights::none;
     alone &= !(part.extent.owned_size > 0 && (part.on_device || part.filled)) &&
              std::find(part.has_copy.begin(), part.has_copy.end(), true) == part.has_copy.end();
   }
-  return alone ? Rights::write : Rights::read;
+  return alone ? AccessRights::write : AccessRights::read;
 }
 
-Rights ShardedStorage::shard_rights(std::size_t index) const {
+AccessRights ShardedStorage::shard_rights(std::size_t index) const {
   const Part& own = part(index);
-  if (own.extent.owned_size > 0 && !own.on_device) return Rights::none;
-  if (own.extent.owned_size > 0 && !own.on_host && !own.filled) return Rights::write;
+  if (own.extent.owned_size > 0 && !own.on_device) return AccessRights::none;
+  if (own.extent.owned_size > 0 && !own.on_host && !own.filled) return AccessRights::write;
   for (std::size_t owner = 0; owner < parts_.size(); ++owner) {
-    if (needs_copy(index, owner)) return Rights::none;
+    if (needs_copy(index, owner)) return AccessRights::none;
   }
-  return Rights::read;
+  return AccessRights::read;
 }
 
 bool ShardedStorage::has_layout_of(const ShardedStorage& other) const {
@@ -91,7 +91,8 @@ std::byte* ShardedStorage::device_memory(Part& part) {
   return part.memory.data();
 }
 
-void ShardedStorage::move(Place to, Source from, std::size_t count, Transfers& transfers) const {
+void ShardedStorage::move(Place to, Source from, std::size_t count,
+                          TransferCounts& transfers) const {
   const std::size_t bytes = count * element_bytes();
   if (bytes == 0) return;
   if (!to.device && !from.device) {
@@ -119,7 +120,7 @@ bool ShardedStorage::fill_is_zero() const {
 void ShardedStorage::spread_fill(Place to, std::size_t count) const {
   const std::size_t bytes = count * element_bytes();
   if (to.device && fill_is_zero()) return zero_bytes(*to.device, to.data, bytes);
-  Transfers uncounted;
+  TransferCounts uncounted;
   move(to, {nullptr, fill_.data()}, 1, uncounted);
   for (std::size_t done = 1; done < count; done *= 2) {
     move({to.device, to.data + done * element_bytes()}, {to.device, to.data},
@@ -128,7 +129,7 @@ void ShardedStorage::spread_fill(Place to, std::size_t count) const {
 }
 
 void ShardedStorage::fetch(std::size_t start, std::size_t count, Place to,
-                           Transfers& transfers) const {
+                           TransferCounts& transfers) const {
   // Neighbours that both come from the host travel as one piece.
   ElementRun pending{start, 0};
   const auto target = [&](std::size_t first) {
@@ -159,7 +160,7 @@ void ShardedStorage::fetch(std::size_t start, std::size_t count, Place to,
   flush();
 }
 
-std::byte* ShardedStorage::open_host(Rights rights, Transfers& transfers) {
+std::byte* ShardedStorage::open_host(AccessRights rights, TransferCounts& transfers) {
   std::byte* data = host_memory();
   for (Part& part : parts_) {
     const ShardExtent& extent = part.extent;
@@ -168,7 +169,7 @@ std::byte* ShardedStorage::open_host(Rights rights, Transfers& transfers) {
           {nullptr, data + extent.owned_start * element_bytes()}, transfers);
     part.on_host = true;
   }
-  if (rights != Rights::write) return data;
+  if (rights != AccessRights::write) return data;
   for (Part& part : parts_) {
     part.on_device = part.filled = false;
     part.has_copy.assign(parts_.size(), false);
@@ -176,7 +177,8 @@ std::byte* ShardedStorage::open_host(Rights rights, Transfers& transfers) {
   return data;
 }
 
-std::byte* ShardedStorage::open_shard(std::size_t index, Rights rights, Transfers& transfers) {
+std::byte* ShardedStorage::open_shard(std::size_t index, AccessRights rights,
+                                      TransferCounts& transfers) {
   const ShardExtent extent = part(index).extent;
   if (extent.size == 0) return nullptr;
   Part& own = parts_[index];
@@ -198,9 +200,9 @@ std::byte* ShardedStorage::open_shard(std::size_t index, Rights rights, Transfer
   own.device.synchronize();
 
   // A writer may also scribble on its copies, or hold the owners' spans and write to them later.
-  own.has_copy.assign(parts_.size(), rights != Rights::write);
+  own.has_copy.assign(parts_.size(), rights != AccessRights::write);
   own.has_copy[index] = false;
-  if (rights != Rights::write) return data;
+  if (rights != AccessRights::write) return data;
   if (distribution_.is_replicated()) make_owner(index);
   own.on_host = own.filled = false;
   for (Part& other : parts_) other.has_copy[index] = false;
@@ -226,7 +228,7 @@ void ShardedStorage::fill(const void* value) {
   }
 }
 
-void ShardedStorage::take(const ShardedStorage& source, Transfers& transfers) {
+void ShardedStorage::take(const ShardedStorage& source, TransferCounts& transfers) {
   const std::size_t kept = std::min(size_, source.size_);
   bool on_host = false, device_only = false;
   for (const Part& part : source.parts_) {
@@ -258,7 +260,7 @@ void ShardedStorage::take(const ShardedStorage& source, Transfers& transfers) {
   }
 }
 
-void ShardedStorage::take(Source source, Transfers& transfers) {
+void ShardedStorage::take(Source source, TransferCounts& transfers) {
   if (!source.device) move({nullptr, host_memory()}, source, size_, transfers);
   for (Part& part : parts_) {
     const ShardExtent& extent = part.extent;

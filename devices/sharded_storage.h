@@ -32,41 +32,41 @@ class ShardedStorage {
 
   /// All zero, with no memory yet.
   ShardedStorage(const std::vector<Device>& devices, std::size_t element_bytes, std::size_t size,
-                 const Distribution& distribution);
+                 const ShardDistribution& distribution);
 
   std::size_t size() const { return size_; }
   std::size_t element_bytes() const { return fill_.size(); }
-  const Distribution& distribution() const { return distribution_; }
+  const ShardDistribution& distribution() const { return distribution_; }
   std::span<const Part> parts() const { return parts_; }
   const Part& part(std::size_t index) const;
-  Rights host_rights() const;
-  Rights shard_rights(std::size_t index) const;
+  AccessRights host_rights() const;
+  AccessRights shard_rights(std::size_t index) const;
   /// For one of the same size. Which shard owns a replicated vector makes no difference.
   bool has_layout_of(const ShardedStorage& other) const;
   /// For one that gives the present layout at the present size.
-  void set_distribution(Distribution distribution) { distribution_ = std::move(distribution); }
+  void set_distribution(ShardDistribution distribution) { distribution_ = std::move(distribution); }
 
-  std::byte* open_host(Rights rights, Transfers& transfers);
-  std::byte* open_shard(std::size_t index, Rights rights, Transfers& transfers);
+  std::byte* open_host(AccessRights rights, TransferCounts& transfers);
+  std::byte* open_shard(std::size_t index, AccessRights rights, TransferCounts& transfers);
   void fill(const void* value);
   /// Copies a range from wherever it is current and nearest. Changes no rights.
-  void fetch(std::size_t start, std::size_t count, Place to, Transfers& transfers) const;
+  void fetch(std::size_t start, std::size_t count, Place to, TransferCounts& transfers) const;
 
   // These give a storage that has just been made its elements.
-  void take(const ShardedStorage& source, Transfers& transfers);
-  void take(Source source, Transfers& transfers);
+  void take(const ShardedStorage& source, TransferCounts& transfers);
+  void take(Source source, TransferCounts& transfers);
 
  private:
   std::byte* host_memory();
   std::byte* device_memory(Part& part);
-  void move(Place to, Source from, std::size_t count, Transfers& transfers) const;
+  void move(Place to, Source from, std::size_t count, TransferCounts& transfers) const;
   bool fill_is_zero() const;
   void spread_fill(Place to, std::size_t count) const;
   bool needs_copy(std::size_t index, std::size_t owner) const;
   void make_owner(std::size_t index);
 
   std::size_t size_;
-  Distribution distribution_;
+  ShardDistribution distribution_;
   std::vector<std::byte> fill_, host_;
   std::vector<Part> parts_;
 };

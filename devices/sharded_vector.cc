@@ -25,12 +25,12 @@ struct ShardedBytes::State {
   }
 
   ShardedStorage storage;
-  Transfers transfers;
+  TransferCounts transfers;
   std::mutex mutex;  ///< for the calls that may come at once: const ones, and opening a shard
 };
 
 ShardedBytes::ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes,
-                           std::size_t size, const Distribution& distribution)
+                           std::size_t size, const ShardDistribution& distribution)
     : state_(std::make_unique<State>(ShardedStorage(devices, element_bytes, size, distribution))) {
   distribution.check_size(size);
 }
@@ -57,32 +57,32 @@ ShardedBytes::State& ShardedBytes::state() const {
 std::size_t ShardedBytes::size() const { return state().storage.size(); }
 std::vector<Device> ShardedBytes::devices() const { return state().devices(); }
 std::size_t ShardedBytes::shard_count() const { return state().storage.parts().size(); }
-Distribution ShardedBytes::distribution() const { return state().storage.distribution(); }
+ShardDistribution ShardedBytes::distribution() const { return state().storage.distribution(); }
 ShardExtent ShardedBytes::extent(std::size_t shard) const {
   return state().storage.part(shard).extent;
 }
 
-Rights ShardedBytes::host_rights() const {
+AccessRights ShardedBytes::host_rights() const {
   const std::lock_guard lock(state().mutex);
   return state_->storage.host_rights();
 }
 
-Rights ShardedBytes::shard_rights(std::size_t shard) const {
+AccessRights ShardedBytes::shard_rights(std::size_t shard) const {
   const std::lock_guard lock(state().mutex);
   return state_->storage.shard_rights(shard);
 }
 
-Transfers ShardedBytes::transfers() const {
+TransferCounts ShardedBytes::transfers() const {
   const std::lock_guard lock(state().mutex);
   return state_->transfers;
 }
 
-void* ShardedBytes::open_host(Rights rights) const {
+void* ShardedBytes::open_host(AccessRights rights) const {
   const std::lock_guard lock(state().mutex);
   return state_->storage.open_host(rights, state_->transfers);
 }
 
-Shard<std::byte> ShardedBytes::open_shard(std::size_t shard, Rights rights) const {
+Shard<std::byte> ShardedBytes::open_shard(std::size_t shard, AccessRights rights) const {
   const std::lock_guard lock(state().mutex);
   ShardedStorage& storage = state_->storage;
   std::byte* data = storage.open_shard(shard, rights, state_->transfers);
@@ -90,7 +90,8 @@ Shard<std::byte> ShardedBytes::open_shard(std::size_t shard, Rights rights) cons
   return {part.extent, shard, part.device, {data, part.extent.size * storage.element_bytes()}};
 }
 
-void ShardedBytes::reshard(const std::vector<Device>& devices, const Distribution& distribution) {
+void ShardedBytes::reshard(const std::vector<Device>& devices,
+                           const ShardDistribution& distribution) {
   distribution.check_size(size());
   ShardedStorage next(devices, state_->storage.element_bytes(), size(), distribution);
   if (next.has_layout_of(state_->storage)) return state_->storage.set_distribution(distribution);
@@ -119,7 +120,7 @@ void ShardedBytes::gather(const Device& target, void* to) const {
 }
 
 void ShardedBytes::run_on(const Device& device, const std::function<void()>& work) {
-  device.state().backend().run_selected(work);
+  state_of(device).backend().run_selected(work);
 }
 
 }  // namespace ebb::detail

@@ -39,7 +39,7 @@ Work describe_update(const Update& update) {
 
 Timeline::Timeline(const std::vector<Device>& devices) {
   for (const Device& device : devices) {
-    std::unique_ptr<Stopwatch> stopwatch = device.state().backend().make_stopwatch();
+    std::unique_ptr<Stopwatch> stopwatch = state_of(device).backend().make_stopwatch();
     if (stopwatch) queues_.push_back({device, std::move(stopwatch)});
   }
 }
@@ -51,7 +51,8 @@ double Timeline::now() const {
 void Timeline::time(DeviceState* device, const Work& work, const std::function<void()>& run) {
   std::optional<Backend::Use> use;
   if (device) use.emplace(device->backend());
-  const auto queue = std::ranges::find(queues_, device, [](Queue& q) { return &q.device.state(); });
+  const auto queue =
+      std::ranges::find(queues_, device, [](Queue& q) { return &state_of(q.device); });
   if (queue != queues_.end() && queue->pending.size() == max_pending_kernels) drain(*queue);
   const NamedRange range(range_name(work));
   if (queue == queues_.end()) {
@@ -112,7 +113,7 @@ void Timeline::add(const std::string& device, const Work& work, Run run) {
 
 Timeline::Record Timeline::record() {
   for (Queue& queue : queues_) {
-    const Backend::Use use(queue.device.state().backend());
+    const Backend::Use use(state_of(queue.device).backend());
     drain(queue);
   }
   const std::lock_guard lock(mutex_);

@@ -39,7 +39,7 @@ std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> prec
   node.set(Node::parameter | Node::borrowed);
   node.set(Node::trainable, parameter.trainable);
   const Tape::Site site(tape_, where);
-  const NodeId converted = precision ? cast(tape_.expr(id), *precision).handle().index : id;
+  const NodeId converted = precision ? handle_of(cast(tape_.expr(id), *precision)).index : id;
   bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
   return current_.emplace_back(tape_[id].operands);
 }

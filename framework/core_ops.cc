@@ -83,8 +83,8 @@ Expr reshape_to(Operand x, TypeId type) {
 }
 
 Expr scalar_like(const Operand& like, double value, const char* action) {
-  Tape& tape = Tape::of(like.handle, action, like.where);
-  const Type& model = tape.type(like.handle.index);
+  Tape& tape = Tape::of(handle_of(like), action, like.where);
+  const Type& model = tape.type(handle_of(like).index);
   const Type type{{}, model.dtype, model.device};
   if (!tape.graph()) return fill(tape, tape.catalog().intern(type), value);
   return tape.graph()->number(type, value, like.where);
@@ -119,14 +119,14 @@ Expr detach(Operand x) {
 
 Expr cast(Operand x, DType dtype) {
   // A gradient check computes in f64, whatever floating type the model asks for.
-  const GraphState* graph = Tape::of(x.handle, cast_op.name, x.where).graph();
+  const GraphState* graph = Tape::of(handle_of(x), cast_op.name, x.where).graph();
   if (graph && graph->private_random && is_floating(dtype)) dtype = DType::f64;
   if (type_of(x, cast_op.name).dtype == dtype) return x;
   return record(cast_op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }
 
 Expr to_device(Operand x, const Device& device) {
-  return move_to(x, Tape::of(x.handle, "to_device", x.where).catalog().id_of(device));
+  return move_to(x, Tape::of(handle_of(x), "to_device", x.where).catalog().id_of(device));
 }
 
 }  // namespace ebb

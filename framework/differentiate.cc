@@ -13,12 +13,12 @@ namespace detail {
 namespace {
 
 NodeId add_term(Tape& tape, NodeId sum, NodeId term) {
-  return sum == no_node ? term : add_terms(tape.expr(sum), tape.expr(term)).handle().index;
+  return sum == no_node ? term : handle_of(add_terms(tape.expr(sum), tape.expr(term))).index;
 }
 
 /// Leaves a node that has the type already, even in a gradient check.
 NodeId converted(Tape& tape, NodeId id, DType dtype) {
-  return tape.type(id).dtype == dtype ? id : cast(tape.expr(id), dtype).handle().index;
+  return tape.type(id).dtype == dtype ? id : handle_of(cast(tape.expr(id), dtype)).index;
 }
 
 /// The sum of two terms or more is in f32 at least.
@@ -160,7 +160,7 @@ std::unique_ptr<DeferredTerms>& Backward::deferred_slot(NodeId input, std::size_
 
 void Backward::give(std::size_t i, const Expr& gradient) {
   const NodeId input = tape_.operands(node_)[i];
-  const NodeId term = tape_.id_of(gradient.handle(), op().name, where());
+  const NodeId term = tape_.id_of(handle_of(gradient), op().name, where());
   if (tape_[term].type != tape_[input].type) {
     fail_at(where(), "{}: the gradient of input {} is {} {}, but the input is {} {}", op().name, i,
             tape_.type(term).dtype, tape_.type(term).shape, x_type(i).dtype, x_type(i).shape);
@@ -180,19 +180,20 @@ void differentiate(Tape& tape, std::span<const Seed> seeds, std::span<const Node
 
 std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
   using namespace detail;
-  Tape& tape = Tape::of(y.handle, "grad", y.where);
-  tape.graph()->check_differentiable(tape.graph()->tape().id_of(y.handle, "grad", y.where), "grad",
-                                     y.where);
+  Tape& tape = Tape::of(handle_of(y), "grad", y.where);
+  tape.graph()->check_differentiable(tape.graph()->tape().id_of(handle_of(y), "grad", y.where),
+                                     "grad", y.where);
   std::vector<NodeId> sources;
   std::map<NodeId, NodeId> sums;
   for (const Expr& x : xs) {
-    const NodeId id = sources.emplace_back(tape.id_of(x.handle(), "grad", y.where));
+    const NodeId id = sources.emplace_back(tape.id_of(handle_of(x), "grad", y.where));
     if (!is_floating(tape.type(id).dtype)) {
       fail_at(y.where, "grad: an expression of type {} has no gradient", tape.type(id).dtype);
     }
     sums[id] = no_node;
   }
-  const Seed seed{y.handle.index, fill(tape, tape[y.handle.index].type, 1).handle().index};
+  const Seed seed{handle_of(y).index,
+                  handle_of(fill(tape, tape[handle_of(y).index].type, 1)).index};
   differentiate(tape, {&seed, 1}, sources, [&](NodeId source, NodeId term) {
     sums[source] = add_wide_term(tape, sums[source], term);
   });

@@ -12,7 +12,7 @@ Edition& Editions::spare() {
   for (Edition& edition : editions_) {
     if (&edition != latest_ && edition.readers == 0) return edition;
   }
-  return editions_.emplace_back(model_.state().context());
+  return editions_.emplace_back(state_of(model_).context());
 }
 
 void Editions::publish() {
@@ -23,8 +23,8 @@ void Editions::publish() {
   const std::unique_ptr<std::atomic_flag, decltype(finish)> turn(&publishing_, finish);
 
   Edition& edition = spare();
-  ModelState& copy = edition.copy.state();
-  for (const ParameterState& from : model_.state().parameters()) {
+  ModelState& copy = state_of(edition.copy);
+  for (const ParameterState& from : state_of(model_).parameters()) {
     if (from.index == copy.parameters().size()) {
       copy.add(from.name, from.shape, init::constant(0), {from.device(), from.dtype},
                from.is_buffer())
@@ -32,7 +32,7 @@ void Editions::publish() {
     }
     ParameterState& to = copy.parameters()[from.index];
     // A GPU does its work in order, so this comes after all that earlier readers gave it.
-    from.device().state().backend().copy(to.values(), from.values(), from.bytes());
+    state_of(from.device()).backend().copy(to.values(), from.values(), from.bytes());
     copy.replaced(to);
   }
   latest_ = &edition;
@@ -50,7 +50,7 @@ Edition& Editions::hold() {
 }
 
 ParameterState& Follower::held_copy_of(const ParameterState& parameter) const {
-  auto& copies = held_->copy.state().parameters();
+  auto& copies = state_of(held_->copy).parameters();
   if (parameter.index >= copies.size()) {
     fail(
         "\"{}\" was added after the weights that this graph follows were published; call "

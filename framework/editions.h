@@ -20,7 +20,7 @@ class Editions {
  public:
   explicit Editions(const Model& model) : model_(model) { publish(); }
 
-  const ModelState& model() const { return model_.state(); }
+  const ModelState& model() const { return state_of(model_); }
   void publish();
   /// The latest edition, with the caller counted among its readers. Any thread may call it.
   Edition& hold();
@@ -48,7 +48,7 @@ class Follower {
   ParameterState& copy_of(const ParameterState& parameter, const Moved& moved) {
     if (!held_) {
       held_ = &editions_->hold();
-      if (last_ && last_ != held_) moved(last_->copy.state(), held_->copy.state());
+      if (last_ && last_ != held_) moved(state_of(last_->copy), state_of(held_->copy));
       last_ = held_;
     }
     return held_copy_of(parameter);

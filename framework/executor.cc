@@ -44,15 +44,17 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
   }
   for (std::size_t device = 0; device < tables_.size(); ++device) {
     if (tables_[device].empty()) continue;
-    devices[device].state().backend().upload(bases[Address::base_of(device, Address::frame)],
-                                             tables_[device].data(), plan_.devices[device].tables);
+    state_of(devices[device])
+        .backend()
+        .upload(bases[Address::base_of(device, Address::frame)], tables_[device].data(),
+                plan_.devices[device].tables);
   }
   if (observer) return run_stages(devices, *observer, may_replay);
   if (!replay_) {
     launch_all(devices);
     return false;
   }
-  const Backend::Use use(devices[plan_.launches[0].device].state().backend());
+  const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
   replay_->launch();
   return true;
 }
@@ -66,7 +68,7 @@ void Executor::launch_range(std::span<const Device> devices, std::size_t first, 
       launch_one(devices, *launch++);
       continue;
     }
-    const Backend::Use use(devices[device].state().backend());
+    const Backend::Use use(state_of(devices[device]).backend());
 
     for (; launch != end && launch->kernel && launch->device == device; ++launch) {
       launch_one(devices, *launch);
@@ -82,7 +84,7 @@ void Executor::launch_one(std::span<const Device> devices, const Launch& launch)
                             launch.workspace_offset};
     launch.kernel->run(operands, resolve(bases_, workspace));
   } else {
-    transfer(devices[launch.device].state(), operands[1], devices[launch.source].state(),
+    transfer(state_of(devices[launch.device]), operands[1], state_of(devices[launch.source]),
              operands[0], launch.bytes);
   }
 }
@@ -90,14 +92,14 @@ void Executor::launch_one(std::span<const Device> devices, const Launch& launch)
 void Executor::launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last) {
   for (std::size_t i = first; i < last; ++i) {
     const Launch& launch = plan_.launches[i];
-    DeviceState& device = devices[launch.device].state();
+    DeviceState& device = state_of(devices[launch.device]);
     device.timeline->time(launch.kernel ? &device : nullptr, plan_.notes[i].work,
                           [&] { launch_one(devices, launch); });
   }
 }
 
 void Executor::try_capture(std::span<const Device> devices) {
-  Backend& backend = devices[plan_.launches[0].device].state().backend();
+  Backend& backend = state_of(devices[plan_.launches[0].device]).backend();
   if (backend.can_capture()) {
     const Backend::Use use(backend);
     bool settled = true;

@@ -109,7 +109,7 @@ class FasterReplay final : public Replay {
 std::unique_ptr<Replay> Executor::record(std::span<const Device> devices, std::size_t first,
                                          std::size_t last) {
   const std::vector<std::vector<std::size_t>> orders = find_orders(plan_, first, last, bases_);
-  Backend& backend = devices[plan_.launches[0].device].state().backend();
+  Backend& backend = state_of(devices[plan_.launches[0].device]).backend();
   std::unique_ptr<Replay> branched = backend.capture([&] {
     for (std::size_t i = 0; i < orders.size(); ++i) {
       backend.record_after(orders[i]);

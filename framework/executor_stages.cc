@@ -17,7 +17,7 @@ bool Executor::run_stages(std::span<const Device> devices, RunObserver& observer
     if (stage_replays_.empty()) {
       launch_range(devices, first, ends[stage]);
     } else if (stage_replays_[stage]) {
-      const Backend::Use use(devices[plan_.launches[0].device].state().backend());
+      const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
       stage_replays_[stage]->launch();
     }
     observer.stage_done(stage);
@@ -26,7 +26,7 @@ bool Executor::run_stages(std::span<const Device> devices, RunObserver& observer
 }
 
 void Executor::try_capture_stages(std::span<const Device> devices) {
-  Backend& backend = devices[plan_.launches[0].device].state().backend();
+  Backend& backend = state_of(devices[plan_.launches[0].device]).backend();
   capturable_ = backend.can_capture();
   if (!capturable_) return;
   const Backend::Use use(backend);

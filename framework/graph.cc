@@ -91,27 +91,27 @@ Expr Graph::zeros(const Shape& shape, const InputOptions& options, Location wher
 Expr Graph::input(const Tensor& tensor, Location where) { return state().input(tensor, where); }
 
 Expr Graph::parameter(const Parameter& parameter, Location where) {
-  return state().parameter(parameter.state(), where);
+  return state().parameter(detail::state_of(parameter), where);
 }
 
 void Graph::backward(Operand loss, const BackwardOptions& options) {
-  state().backward(state().tape().id_of(loss.handle, "backward", loss.where),
+  state().backward(state().tape().id_of(detail::handle_of(loss), "backward", loss.where),
                    options.only ? &*options.only : nullptr, loss.where);
 }
 
 void Graph::keep(Operand value) {
-  state().keep(state().tape().id_of(value.handle, "keep", value.where), value.where);
+  state().keep(state().tape().id_of(detail::handle_of(value), "keep", value.where), value.where);
 }
 
 Mark Graph::mark() {
   Mark mark;
   mark.serial_ = state().mark();
-  mark.owner_ = Expr({&state().tape()});
+  mark.owner_ = detail::Inside::make<Expr>(detail::Handle{&state().tape()});
   return mark;
 }
 
 void Graph::revert(const Mark& mark, Location where) {
-  if (mark.owner_.handle().anchor != &state().tape()) {
+  if (detail::handle_of(mark.owner_).anchor != &state().tape()) {
     detail::fail_at(where, "revert: the mark is not one of this graph's");
   }
   if (!state().revert(mark.serial_)) {
@@ -122,7 +122,7 @@ void Graph::revert(const Mark& mark, Location where) {
 }
 
 void Graph::clear() { state().clear(); }
-void Graph::follow(const Publisher& publisher) { state().follow(publisher.state()); }
+void Graph::follow(const Publisher& publisher) { state().follow(detail::state_of(publisher)); }
 void Graph::set_training(bool training) { state().training = training; }
 bool Graph::training() const { return state().training; }
 void Graph::set_anomaly_mode(bool on) { state().anomaly_mode = on; }

@@ -8,23 +8,23 @@ namespace ebb::detail {
 void GraphState::blend_into(const Parameter& buffer, const Operand& value, double weight) {
   require_outside_cell("updating running statistics", value.where);
   // A gradient check records its loss many times, and must leave the model as it was.
-  if (private_random || buffer.state().count == 0) return;
-  if (follower_of(buffer.state())) {
+  if (private_random || state_of(buffer).count == 0) return;
+  if (follower_of(state_of(buffer))) {
     fail_at(value.where,
             "a graph that follows a publisher cannot update \"{}\"; call graph.set_training(false)",
             buffer.name());
   }
   // Kept before it is converted too, since only that much lies on the way to a loss.
-  keep(value.handle.index, value.where);
+  keep(handle_of(value).index, value.where);
   const Expr converted = to_device(cast(value, buffer.dtype()), buffer.device());
-  keep(converted.handle().index, value.where);
-  buffer_updates_.push_back({buffer, converted.handle().index, weight, tape_->size()});
+  keep(handle_of(converted).index, value.where);
+  buffer_updates_.push_back({buffer, handle_of(converted).index, weight, tape_->size()});
   // Now, since a backward pass must not fail once it has added its gradients.
   buffer_ranges_.reserve(buffer_updates_.capacity());
 }
 
 void GraphState::increment(const Parameter& counter) {
-  if (follower_of(counter.state())) return;
+  if (follower_of(state_of(counter))) return;
   if (!private_random) buffer_updates_.push_back({counter, no_node, 0, tape_->size()});
 }
 
@@ -33,7 +33,7 @@ void GraphState::update_buffers(Location where) {
   for (const ParameterBinding& binding : bindings_.all()) {
     const ParameterState& bound = *binding.parameter;
     const auto is_target = [&](const BufferUpdate& update) {
-      return &update.buffer.state() == &bound;
+      return &state_of(update.buffer) == &bound;
     };
     if (bound.is_buffer() && binding.version == bound.version &&
         std::ranges::any_of(buffer_updates_, is_target)) {
@@ -41,7 +41,7 @@ void GraphState::update_buffers(Location where) {
     }
   }
   before_update();
-  for (const BufferUpdate& update : buffer_updates_) update.buffer.state().model->begin_update();
+  for (const BufferUpdate& update : buffer_updates_) state_of(update.buffer).model->begin_update();
 
   apply_buffer_updates();
   buffer_updates_.clear();
@@ -57,12 +57,12 @@ void GraphState::apply_buffer_updates() {
     step.learning_rate = -leader->weight;
     step.weight_decay = -1;
     step.ranges = buffer_ranges_;
-    leader->buffer.device().state().backend().update(step);
+    state_of(leader->buffer.device()).backend().update(step);
     buffer_ranges_.clear();
   };
   buffer_ranges_.clear();
   for (const BufferUpdate& update : buffer_updates_) {
-    ParameterState& buffer = update.buffer.state();
+    ParameterState& buffer = state_of(update.buffer);
     buffer.model->updated(buffer);
     if (update.value == no_node) {
       ++*reinterpret_cast<std::int64_t*>(buffer.values());

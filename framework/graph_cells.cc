@@ -9,8 +9,8 @@ namespace {
 
 GraphState& graph_of(std::span<const CellArgument> arguments, Location where) {
   for (const CellArgument& argument : arguments) {
-    if (argument.graph) return argument.graph->state();
-    if (argument.expr) return *Tape::of(argument.expr->handle(), "cell", where).graph();
+    if (argument.graph) return state_of(*argument.graph);
+    if (argument.expr) return *Tape::of(handle_of(*argument.expr), "cell", where).graph();
   }
   fail_at(where, "cell: with no expression among its arguments, it needs the graph as one");
 }
@@ -19,7 +19,7 @@ GraphState& graph_of(std::span<const CellArgument> arguments, Location where) {
 DeviceId device_of(const Tape& tape, const CellCall& call) {
   for (const CellArgument& argument : call.arguments) {
     if (argument.expr)
-      return tape.type(tape.id_of(argument.expr->handle(), "cell", call.where)).device;
+      return tape.type(tape.id_of(handle_of(*argument.expr), "cell", call.where)).device;
   }
   return 0;
 }
@@ -53,10 +53,10 @@ void GraphState::gather_arguments(const CellCall& call) {
   NodeId* next = cell_operands_.data();
   for (const CellArgument& argument : call.arguments) {
     if (argument.expr) {
-      *next++ = tape.id_of(argument.expr->handle(), "cell", call.where);
+      *next++ = tape.id_of(handle_of(*argument.expr), "cell", call.where);
     } else if (!argument.graph) {
-      *next++ = index(argument.integer, device_of(tape, call), call.where).handle().index;
-    } else if (&argument.graph->state() != this) {
+      *next++ = handle_of(index(argument.integer, device_of(tape, call), call.where)).index;
+    } else if (&state_of(*argument.graph) != this) {
       fail_at(call.where, "cell: its arguments belong to two graphs");
     }
   }
@@ -108,10 +108,10 @@ Trace& GraphState::trace_for(const CellCall& call) {
   std::vector<NodeId> outputs;
   for (const Expr& output :
        call_body(call, [&](std::size_t i) { return tape.expr(arguments[i]); })) {
-    outputs.push_back(tape.id_of(output.handle(), "cell", call.where));
+    outputs.push_back(tape.id_of(handle_of(output), "cell", call.where));
   }
   if (outputs.empty()) fail_at(call.where, "cell: the function must give at least one expression");
-  return {tape.expr(record_junction(tape, outputs)).handle(),
+  return {handle_of(tape.expr(record_junction(tape, outputs))),
           static_cast<std::uint32_t>(outputs.size())};
 }
 
@@ -125,8 +125,8 @@ CellResults GraphState::call(const CellCall& call) {
   cell_operands_.reserve(cell_arguments_ + trace.hidden.size(), cell_arguments_);
   NodeId* end = cell_operands_.data() + cell_arguments_;
   for (const Trace::Hidden& hidden : trace.hidden) {
-    *end++ = hidden.parameter ? bind(hidden.parameter->state(), hidden.for_lookup, call.where)
-                              : random_stream(hidden.device, call.where).handle().index;
+    *end++ = hidden.parameter ? bind(state_of(*hidden.parameter), hidden.for_lookup, call.where)
+                              : handle_of(random_stream(hidden.device, call.where)).index;
   }
   const std::span<const NodeId> operands(cell_operands_.data(), end);
   const NodeId id = trace.signature
@@ -135,12 +135,12 @@ CellResults GraphState::call(const CellCall& call) {
   trace.signature = (*tape_)[id].signature;
   for (const Trace::Lookup& lookup : trace.lookups) {
     if (lookup.row) {
-      note_row({id, &lookup.parameter.state(), *lookup.row});
+      note_row({id, &state_of(lookup.parameter), *lookup.row});
     } else {
-      note_rows(id, lookup.parameter.state(), cell_operands_[lookup.argument], call.where);
+      note_rows(id, state_of(lookup.parameter), cell_operands_[lookup.argument], call.where);
     }
   }
-  return {tape_->expr(id).handle(), static_cast<std::uint32_t>(trace.outputs.size())};
+  return {handle_of(tape_->expr(id)), static_cast<std::uint32_t>(trace.outputs.size())};
 }
 
 }  // namespace ebb::detail

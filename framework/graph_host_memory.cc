@@ -14,7 +14,7 @@ void check_host_memory(const char* action, const Device& device, const void* dat
   if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
     fail_at(where, "{}: the pointer is not aligned for {}", action, dtype);
   }
-  if (!device.state().backend().can_address(data)) {
+  if (!state_of(device).backend().can_address(data)) {
     fail_at(where, "{}: the pointer is not to memory on {}", action, device.name());
   }
 }
@@ -42,7 +42,7 @@ Expr GraphState::wrap(const Device* device, const Shape& shape, DType dtype, con
 
   const auto with_indices = [&](const Values& values) {
     Expr x = add_input(type_id, value, index_bound(values, dtype), where);
-    remember_indices(x.handle().index, values);
+    remember_indices(handle_of(x).index, values);
     return x;
   };
   if (dtype == DType::i64 && !device->is_gpu()) {
@@ -78,7 +78,7 @@ void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_ty
     if (host_type) {
       read_elements(device, value, type.dtype, to, *host_type, bytes / size_of(type.dtype));
     } else {
-      device.state().backend().copy(to, value, bytes);
+      state_of(device).backend().copy(to, value, bytes);
     }
   }
   if (!buffer_updates_.empty()) update_buffers(where);

@@ -89,16 +89,16 @@ void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action
 
 Expr GraphState::look_up(const Parameter& table, const Operand& indices,
                          Expr (*rows)(Operand, Operand)) {
-  ParameterState& parameter = table.state();
+  ParameterState& parameter = state_of(table);
   Tape& tape = this->tape();
-  const NodeId chooser = tape.id_of(indices.handle, "embedding", indices.where);
+  const NodeId chooser = tape.id_of(handle_of(indices), "embedding", indices.where);
   // Inside a cell, rows that no argument or number names cannot be listed, so all count as touched.
   const bool listed =
       !parameter.sparse || !tracer_ || tracer_->note_lookup(table, origin(tape, chooser));
   const Expr result =
       rows({tape.expr(bind(parameter, listed, indices.where)), indices.where}, indices);
   if (parameter.sparse && !tracer_)
-    note_rows(result.handle().index, parameter, chooser, indices.where);
+    note_rows(handle_of(result).index, parameter, chooser, indices.where);
   return options_.precision ? cast({result, indices.where}, *options_.precision) : result;
 }
 
@@ -106,8 +106,8 @@ Expr GraphState::look_up(ParameterState& table, std::int64_t row, Expr (*rows)(O
                          Location where) {
   const Expr weights = tape_->expr(bind(table, true, where));
   const Expr result =
-      rows({weights, where}, index(row, tape_->type(weights.handle().index).device, where));
-  if (table.sparse) note_row({result.handle().index, &table, row});
+      rows({weights, where}, index(row, tape_->type(handle_of(weights).index).device, where));
+  if (table.sparse) note_row({handle_of(result).index, &table, row});
   return options_.precision ? cast({result, where}, *options_.precision) : result;
 }
 

@@ -18,10 +18,10 @@ std::size_t padded(std::size_t bytes) {
 
 GraphMemory::GraphMemory(const Device& device)
     : device_(device),
-      is_host_(device.state().backend().is_host()),
-      values(device.state().pool(Pool::values)),
-      gradients(device.state().pool(Pool::gradients)),
-      scratch(device.state().pool(Pool::scratch)) {}
+      is_host_(state_of(device).backend().is_host()),
+      values(state_of(device).pool(Pool::values)),
+      gradients(state_of(device).pool(Pool::gradients)),
+      scratch(state_of(device).pool(Pool::scratch)) {}
 
 void* GraphMemory::allocate_input(std::size_t bytes) {
   return values.allocate(padded(bytes), bytes < large_input ? input_alignment : 256);
@@ -58,7 +58,7 @@ std::byte* GraphMemory::stage(std::byte* to, std::size_t bytes) {
 void GraphMemory::flush() {
   const std::byte* from = staged_.data();
   for (const Upload& upload : uploads_) {
-    device_.state().backend().upload(upload.to, from, upload.bytes);
+    state_of(device_).backend().upload(upload.to, from, upload.bytes);
     from += upload.bytes;
   }
   uploads_.clear();

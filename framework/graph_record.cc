@@ -62,7 +62,7 @@ Expr GraphState::input(const Type& type, const Values& values, Location where) {
   require_outside_cell("input", {});
   Expr x = add_input(catalog_.intern(type), memory_[type.device]->store(values, type.dtype),
                      index_bound(values, type.dtype), where);
-  remember_indices(x.handle().index, values);
+  remember_indices(handle_of(x).index, values);
   return x;
 }
 
@@ -72,20 +72,20 @@ Expr GraphState::number(const Type& type, double value, Location where) {
   const TypeId type_id = catalog_.intern(type);
   if (const std::optional<NodeId> known = numbers_.find(bits, type_id)) return tape_->expr(*known);
   Expr x = input(type, {value}, where);
-  Node& node = (*tape_)[x.handle().index];
+  Node& node = (*tape_)[handle_of(x).index];
   node.set(Node::constant);
   node.set(Node::varies, false);
-  numbers_.add(bits, type_id, x.handle().index);
+  numbers_.add(bits, type_id, handle_of(x).index);
   return x;
 }
 
 Expr GraphState::input(const Tensor& tensor, Location where) {
   require_outside_cell("input", where);
-  const TensorState& from = tensor.state();
+  const TensorState& from = state_of(tensor);
   const Type type{from.shape, from.dtype, catalog_.id_of(from.device)};
   // A copy, so that a step has the same addresses whichever tensor it is given.
   void* value = memory_[type.device]->allocate_input(from.bytes);
-  if (from.bytes > 0) from.device.state().backend().copy(value, from.block.data(), from.bytes);
+  if (from.bytes > 0) state_of(from.device).backend().copy(value, from.block.data(), from.bytes);
   Expr x = add_input(catalog_.intern(type), value, from.index_bound, where);
   if (!options_.precision || !is_floating(type.dtype)) return x;
   return cast({x, where}, *options_.precision);
@@ -108,14 +108,13 @@ ParameterState& GraphState::stand_in_for(ParameterState& parameter) {
     const DType dtype =
         for_lookup ? used.dtype : precision_for(used, options_).value_or(used.dtype);
     const Type type{used.shape, dtype, catalog_.id_of(used.device())};
-    return tracer_->hidden({parameter.model->handle(parameter), for_lookup}, type, where)
-        .handle()
+    return handle_of(tracer_->hidden({parameter.model->handle(parameter), for_lookup}, type, where))
         .index;
   }
 
   if (!buffer_updates_.empty() && used.is_buffer()) [[unlikely]] {
     const auto is_target = [&](const BufferUpdate& update) {
-      return &update.buffer.state() == &used;
+      return &state_of(update.buffer) == &used;
     };
     if (std::ranges::any_of(buffer_updates_, is_target)) update_buffers(where);
   }
@@ -133,7 +132,7 @@ Expr GraphState::random_stream(DeviceId device, Location where) {
   if (tracer_) return tracer_->hidden({{}, false, device}, type, where);
   if (private_random) ++private_random->sequence;
   const RandomStream stream =
-      private_random ? *private_random : catalog_.devices()[device].state().next_random_stream();
+      private_random ? *private_random : state_of(catalog_.devices()[device]).next_random_stream();
   return input(type, std::bit_cast<std::array<std::int64_t, 2>>(stream), where);
 }
 

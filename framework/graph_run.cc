@@ -38,8 +38,8 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
   if (only) require_parameters(*only, "backward");
   // A gradient check's own pass is limited to its copies. Any other could reach real gradients.
   const auto is_copy = [&](const Parameter& parameter) {
-    return std::ranges::any_of(substitutes,
-                               [&](const auto& pair) { return pair.second == &parameter.state(); });
+    return std::ranges::any_of(
+        substitutes, [&](const auto& pair) { return pair.second == &state_of(parameter); });
   };
   if (private_random && !(only && std::ranges::all_of(only->parameters(), is_copy))) {
     fail_at(where,
@@ -100,7 +100,7 @@ PlanReport GraphState::report() const {
 
 void GraphState::run(const Request& request, RunObserver* observer) try {
   const Passes& passes = options_.passes;
-  Timeline* timeline = context_.device().state().timeline;
+  Timeline* timeline = state_of(context_.device()).timeline;
   if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
   Executor* known = plans_.find(request);
   reused_plan_ = known != nullptr;
@@ -112,7 +112,7 @@ void GraphState::run(const Request& request, RunObserver* observer) try {
     return make_plan(*tape_, request, passes, packed_weights_, profiled_);
   });
   ++statistics_.plans_built;
-  tell(context_.device().state().log(), LogLevel::debug, "planned {} kernels for {} of {} values",
+  tell(state_of(context_.device()).log(), LogLevel::debug, "planned {} kernels for {} of {} values",
        plan.launches.size(), request.is_backward() ? "a backward pass" : "a read",
        request.entries.size());
   if (passes.plan_reuse && plans_.admits(request)) {

@@ -12,7 +12,9 @@
 namespace ebb {
 namespace {
 
-using Rule = Initializer::Rule;
+using Rule = detail::InitializerRule;
+
+Initializer by_rule(const Rule& rule) { return detail::Inside::make<Initializer>(rule); }
 
 /// Turns the rules that depend on a shape into plain ones.
 Rule resolve(const Rule& rule, const Shape& shape) {
@@ -90,8 +92,8 @@ double checked_gain(const char* name, double gain) {
 /// With mean 0 and deviation gain / sqrt(fan).
 Initializer by_fan(const char* name, Rule::Kind kind, double gain, Rule::Fan fan) {
   const double bound = checked_gain(name, gain) * std::numbers::sqrt3;
-  return Initializer(kind == Rule::Kind::uniform ? Rule{kind, -bound, bound, fan}
-                                                 : Rule{kind, 0, gain, fan});
+  return by_rule(kind == Rule::Kind::uniform ? Rule{kind, -bound, bound, fan}
+                                             : Rule{kind, 0, gain, fan});
 }
 
 Initializer kaiming(const char* name, Rule::Kind kind, const init::KaimingOptions& options) {
@@ -123,7 +125,7 @@ std::array<double, 4> draw_four(const Rule& rule, const std::array<std::uint32_t
 
 void detail::draw(const Initializer& initializer, const Shape& shape, const RandomStream& stream,
                   std::size_t first, std::span<double> values) {
-  const Rule rule = resolve(initializer.rule(), shape);
+  const Rule rule = resolve(state_of(initializer), shape);
   if ((rule.kind == Rule::Kind::identity || is_drawn_whole(initializer)) && shape.rank() < 2) {
     fail("init::eye and init::orthogonal need at least two axes, not {}", shape);
   }
@@ -134,19 +136,19 @@ void detail::draw(const Initializer& initializer, const Shape& shape, const Rand
     std::copy_n(four.begin(), std::min<std::size_t>(4, values.size() - i), &values[i]);
   }
   if (is_drawn_whole(initializer)) {
-    orthonormalize(static_cast<std::size_t>(shape[0]), initializer.rule().first, values);
+    orthonormalize(static_cast<std::size_t>(shape[0]), state_of(initializer).first, values);
   }
 }
 
 namespace init {
 
-Initializer constant(double value) { return Initializer({Rule::Kind::constant, value, 0}); }
+Initializer constant(double value) { return by_rule({Rule::Kind::constant, value, 0}); }
 
 Initializer uniform(double low, double high) {
   if (!std::isfinite(high - low) || low > high) {
     detail::fail("init::uniform: needs finite bounds with low <= high, not {} and {}", low, high);
   }
-  return Initializer({Rule::Kind::uniform, low, high});
+  return by_rule({Rule::Kind::uniform, low, high});
 }
 
 Initializer normal(double mean, double deviation) {
@@ -154,13 +156,12 @@ Initializer normal(double mean, double deviation) {
     detail::fail("init::normal: needs a finite mean and a finite deviation >= 0, not {} and {}",
                  mean, deviation);
   }
-  return Initializer({Rule::Kind::normal, mean, deviation});
+  return by_rule({Rule::Kind::normal, mean, deviation});
 }
 
 Initializer glorot(double gain) {
   return by_fan("glorot", Rule::Kind::uniform, gain, Rule::Fan::mean);
 }
-Initializer he() { return kaiming_normal(); }
 
 Initializer xavier_uniform(double gain) {
   return by_fan("xavier_uniform", Rule::Kind::uniform, gain, Rule::Fan::mean);
@@ -183,13 +184,13 @@ Initializer trunc_normal(double mean, double deviation, double low, double high)
   if (!valid) {
     detail::fail("init::trunc_normal: needs a finite mean, a finite deviation > 0 and low <= high");
   }
-  return Initializer({Rule::Kind::truncated_normal, mean, deviation, Rule::Fan::none, low, high});
+  return by_rule({Rule::Kind::truncated_normal, mean, deviation, Rule::Fan::none, low, high});
 }
 
-Initializer eye() { return Initializer({Rule::Kind::identity, 0, 0}); }
+Initializer eye() { return by_rule({Rule::Kind::identity, 0, 0}); }
 
 Initializer orthogonal(double gain) {
-  return Initializer({Rule::Kind::orthogonal, checked_gain("orthogonal", gain), 0});
+  return by_rule({Rule::Kind::orthogonal, checked_gain("orthogonal", gain), 0});
 }
 
 }  // namespace init

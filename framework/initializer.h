@@ -6,13 +6,14 @@
 
 #include <span>
 
+#include "devices/inside.h"
 #include "devices/philox.h"
 
 namespace ebb::detail {
 
 /// Whether its elements depend on each other, so that draw() must make them all at once.
 inline bool is_drawn_whole(const Initializer& initializer) {
-  return initializer.rule().kind == Initializer::Rule::Kind::orthogonal;
+  return state_of(initializer).kind == InitializerRule::Kind::orthogonal;
 }
 
 /// Elements `first` onward, a multiple of 4, of a parameter with `shape`.

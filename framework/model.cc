@@ -12,10 +12,10 @@ namespace detail {
 namespace {
 
 void initialize(const ParameterState& parameter, const Initializer& initializer) {
-  const bool random = initializer.rule().kind != Initializer::Rule::Kind::constant;
+  const bool random = state_of(initializer).kind != InitializerRule::Kind::constant;
   // The first device's generator serves all, so that where a parameter lies does not change it.
   const RandomStream stream =
-      random ? parameter.model->context().device().state().next_random_stream() : RandomStream{};
+      random ? state_of(parameter.model->context().device()).next_random_stream() : RandomStream{};
   // Both lists have their greatest size before anything is written, so a failure changes nothing.
   std::vector<double> chunk;
   std::vector<std::byte> converted;
@@ -25,8 +25,10 @@ void initialize(const ParameterState& parameter, const Initializer& initializer)
     converted.resize(chunk.size() * size_of(parameter.dtype));
     draw(initializer, parameter.shape, stream, first, chunk);
     convert(chunk.data(), DType::f64, converted.data(), parameter.dtype, chunk.size());
-    parameter.device().state().backend().upload(
-        parameter.values() + first * size_of(parameter.dtype), converted.data(), converted.size());
+    state_of(parameter.device())
+        .backend()
+        .upload(parameter.values() + first * size_of(parameter.dtype), converted.data(),
+                converted.size());
   }
 }
 
@@ -38,9 +40,9 @@ void check_name(const char* action, std::string_view name) {
 
 std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
   std::vector<Parameter> found;
-  for (ParameterState& parameter : scope.state().parameters()) {
+  for (ParameterState& parameter : state_of(scope).parameters()) {
     if (contains(scope, parameter) && parameter.is_buffer() == buffers) {
-      found.push_back(scope.state().handle(parameter));
+      found.push_back(state_of(scope).handle(parameter));
     }
   }
   return found;
@@ -72,7 +74,7 @@ ParameterState* ModelState::find(const std::string& name) {
 }
 
 Parameter ModelState::handle(ParameterState& parameter) {
-  return Parameter({shared_from_this(), &parameter});
+  return Inside::make<Parameter>(std::shared_ptr<ParameterState>(shared_from_this(), &parameter));
 }
 
 Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer) {
@@ -127,7 +129,7 @@ void ModelState::truncate(std::size_t count) noexcept {
 
 void require_parameters(const Scope& scope, const char* action) {
   const auto inside = [&](const ParameterState& parameter) { return contains(scope, parameter); };
-  if (!scope.prefix().empty() && std::ranges::none_of(scope.state().parameters(), inside)) {
+  if (!scope.prefix().empty() && std::ranges::none_of(state_of(scope).parameters(), inside)) {
     fail("{}: the model has no parameter whose name starts with \"{}\"", action, scope.prefix());
   }
 }

@@ -139,7 +139,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 class Additions {
  public:
   explicit Additions(ModelState& model) : model_(model), count_(model.parameters().size()) {}
-  explicit Additions(const Scope& scope) : Additions(scope.state()) {}
+  explicit Additions(const Scope& scope) : Additions(state_of(scope)) {}
   ~Additions() {
     if (std::uncaught_exceptions() > exceptions_) model_.truncate(count_);
   }
@@ -156,7 +156,7 @@ class Additions {
 void require_parameters(const Scope& scope, const char* action);
 
 inline bool contains(const Scope& scope, const ParameterState& parameter) {
-  return parameter.model == &scope.state() && parameter.name.starts_with(scope.prefix());
+  return parameter.model == &state_of(scope) && parameter.name.starts_with(scope.prefix());
 }
 
 }  // namespace ebb::detail

@@ -24,8 +24,9 @@ struct MovingAverage::State {
         ranges.push_back({entries[i].average.data(), parameter.values(),
                           static_cast<std::int64_t>(parameter.count)});
       }
-      leader.device().state().backend().sweep(
-          {.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});
+      detail::state_of(leader.device())
+          .backend()
+          .sweep({.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});
     }
   }
 
@@ -45,7 +46,7 @@ struct MovingAverage::State {
   void load(detail::Loading& loading, const std::string& name) {
     const std::optional<std::int64_t> was_swapped = loading.count(name + "/swapped");
     if (!was_swapped) return;
-    auto& parameters = scope.state().parameters();
+    auto& parameters = detail::state_of(scope).parameters();
     std::vector<detail::Block*> blocks(parameters.size());
     for (Entry& entry : entries) blocks[entry.parameter->index] = &entry.average;
     const auto fresh = std::make_shared<std::vector<Entry>>();
@@ -104,14 +105,15 @@ void MovingAverage::update() {
     detail::fail("MovingAverage: the model holds the averages; call swap() again before update()");
   }
   if (self.entries.empty()) detail::require_parameters(self.scope, "MovingAverage");
-  auto& parameters = self.scope.state().parameters();
+  auto& parameters = detail::state_of(self.scope).parameters();
   std::vector<State::Entry> added;
   self.has_entry.resize(parameters.size());
   for (detail::ParameterState& parameter : parameters) {
     if (self.has_entry[parameter.index] || !self.covers(parameter)) continue;
     added.push_back({&parameter, detail::Block(parameter.device(), parameter.bytes())});
-    parameter.device().state().backend().copy(added.back().average.data(), parameter.values(),
-                                              parameter.bytes());
+    detail::state_of(parameter.device())
+        .backend()
+        .copy(added.back().average.data(), parameter.values(), parameter.bytes());
   }
   self.entries.reserve(self.entries.size() + added.size());
   self.ranges.reserve(self.entries.size());
@@ -133,9 +135,9 @@ void MovingAverage::swap() {
     return spare->second.data();
   };
   for (const State::Entry& entry : self.entries) spare_for(*entry.parameter);
-  self.scope.state().begin_update();
+  detail::state_of(self.scope).begin_update();
   for (const auto& [parameter, average] : self.entries) {
-    detail::Backend& backend = parameter->device().state().backend();
+    detail::Backend& backend = detail::state_of(parameter->device()).backend();
     std::byte* spare = spare_for(*parameter);
     backend.copy(spare, parameter->values(), parameter->bytes());
     backend.copy(parameter->values(), average.data(), parameter->bytes());

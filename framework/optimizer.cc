@@ -56,7 +56,7 @@ double square_sum(OptimizerState& optimizer, std::span<const UpdatePiece> pieces
     const std::int64_t count = range.rows ? range.row_count * range.width : range.count;
     optimizer.sweeps.push_back({nullptr, range.gradient, count, range.rows, range.width});
   }
-  Backend& backend = device.state().backend();
+  Backend& backend = state_of(device).backend();
   backend.zero(on_device, sizeof(sums));
   backend.sweep({.kind = FlatSweep::Kind::square_sum,
                  .dtype = pieces[0].slot->parameter->dtype,
@@ -87,7 +87,7 @@ void update_pieces(OptimizerState& optimizer, const Update& settings) {
     update.learning_rate *= group.learning_rate_factor;
     update.weight_decay = group.weight_decay.value_or(settings.weight_decay);
     update.ranges = optimizer.ranges;
-    run_update(device_of(pieces[0]).state(), update);
+    run_update(state_of(device_of(pieces[0])), update);
   });
 }
 
@@ -100,7 +100,7 @@ bool take_step(OptimizerState& optimizer, const StepOptions& options) {
 
   // All that can fail comes first, so that a step is whole or does not happen.
   optimizer.ranges.reserve(optimizer.slots.size());
-  optimizer.scope.state().begin_update();
+  state_of(optimizer.scope).begin_update();
   optimizer.pieces.clear();
   settings.gradient_factor =
       options.gradient_factor * optimizer.stepper->collect(options, optimizer.pieces);
@@ -180,7 +180,7 @@ OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
 }
 
 std::vector<OptimizerSlot>& OptimizerState::current_slots() {
-  for (auto& parameters = scope.state().parameters(); seen < parameters.size(); ++seen) {
+  for (auto& parameters = state_of(scope).parameters(); seen < parameters.size(); ++seen) {
     if (contains(scope, parameters[seen])) slots.push_back({&parameters[seen]});
   }
   return slots;
@@ -264,12 +264,12 @@ void Optimizer::set_group(const std::vector<Parameter>& parameters, const GroupO
   detail::require_range("learning_rate_factor", options.learning_rate_factor);
   detail::require_range("weight_decay", options.weight_decay.value_or(0));
   if (parameters.empty()) detail::fail("set_group: the list of parameters is empty");
-  std::vector<bool> chosen(optimizer.scope.state().parameters().size());
+  std::vector<bool> chosen(detail::state_of(optimizer.scope).parameters().size());
   for (const Parameter& parameter : parameters) {
-    if (!contains(optimizer.scope, parameter.state())) {
+    if (!contains(optimizer.scope, detail::state_of(parameter))) {
       detail::fail("set_group: \"{}\" is not one of this optimizer's parameters", parameter.name());
     }
-    chosen[parameter.state().index] = true;
+    chosen[detail::state_of(parameter).index] = true;
   }
   // A group that loses all its members is used again, so that repeated calls take no more memory.
   std::vector<bool> taken(optimizer.groups.size() + 1);

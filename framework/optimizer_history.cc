@@ -53,7 +53,7 @@ void OptimizerState::write_moment(std::size_t slot, std::size_t moment, const st
   const ParameterState& parameter = *slots[slot].parameter;
   const MomentShare own = stepper->own_share(slot, moment);
   if (own.count == 0) return;
-  Backend& backend = parameter.device().state().backend();
+  Backend& backend = state_of(parameter.device()).backend();
   const std::size_t element = size_of(parameter.dtype);
   if (!from) return backend.zero(own.data, own.count * element);
   backend.upload(own.data, from + own.first * element, own.count * element);
@@ -63,7 +63,7 @@ void OptimizerState::write_moment(std::size_t slot, std::size_t moment, const st
 
 TensorMap Optimizer::history() const {
   detail::OptimizerState& optimizer = state();
-  const Device& host = optimizer.scope.state().context().device("cpu");
+  const Device& host = detail::state_of(optimizer.scope).context().device("cpu");
   const auto count = [&](std::int64_t steps) { return Tensor(host, {}, std::array{steps}); };
   TensorMap history{{"steps", count(optimizer.steps)}};
   for (std::size_t i = 0; i < optimizer.slots.size(); ++i) {
@@ -75,7 +75,7 @@ TensorMap Optimizer::history() const {
       if (!name) continue;
       auto copy = std::make_shared<detail::TensorState>(host, parameter.shape, parameter.dtype);
       optimizer.stepper->read_moment(i, moment, 0, {copy->block.data(), copy->bytes});
-      history.emplace(parameter.name + '.' + name, Tensor(std::move(copy)));
+      history.emplace(parameter.name + '.' + name, detail::Inside::make<Tensor>(std::move(copy)));
     }
   }
   return history;
@@ -83,7 +83,7 @@ TensorMap Optimizer::history() const {
 
 void Optimizer::set_history(const TensorMap& history) {
   detail::OptimizerState& optimizer = state();
-  detail::HistoryReader reader(history, optimizer.scope.state().context().device("cpu"));
+  detail::HistoryReader reader(history, detail::state_of(optimizer.scope).context().device("cpu"));
   const std::int64_t steps = reader.take_count("steps");
   std::vector<detail::SlotHistory> slots(optimizer.current_slots().size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
@@ -107,7 +107,7 @@ void Optimizer::set_history(const TensorMap& history) {
     for (std::size_t moment = 0; moment < detail::moment_count; ++moment) {
       if (!optimizer.moment_name(moment)) continue;
       const std::optional<Tensor>& values = slots[i].moments[moment];
-      optimizer.write_moment(i, moment, values ? values->state().block.data() : nullptr);
+      optimizer.write_moment(i, moment, values ? detail::state_of(*values).block.data() : nullptr);
     }
   }
 }

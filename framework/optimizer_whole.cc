@@ -86,7 +86,7 @@ class WholeStepper final : public Stepper {
     return parameter.has_gradient && parameter.count > 0;
   }
   static Backend& backend_of(const ParameterState& parameter) {
-    return parameter.device().state().backend();
+    return state_of(parameter.device()).backend();
   }
 
   OptimizerState& optimizer_;
@@ -101,8 +101,8 @@ std::unique_ptr<Stepper> make_whole_stepper(OptimizerState& optimizer) {
 
 void run_backward(const Operand& loss, const Scope& only, RunObserver* observer) {
   require_parameters(only, "minimize");
-  GraphState& graph = *Tape::of(loss.handle, "minimize", loss.where).graph();
-  graph.backward(graph.tape().id_of(loss.handle, "minimize", loss.where), &only, loss.where,
+  GraphState& graph = *Tape::of(handle_of(loss), "minimize", loss.where).graph();
+  graph.backward(graph.tape().id_of(handle_of(loss), "minimize", loss.where), &only, loss.where,
                  observer);
 }
 
@@ -110,7 +110,8 @@ const std::int64_t* upload_rows(const Device& device, Block& block,
                                 std::span<const std::int64_t> rows) {
   if (!block.data() || block.size() < rows.size_bytes())
     block = Block(device, 2 * rows.size_bytes());
-  if (!rows.empty()) device.state().backend().upload(block.data(), rows.data(), rows.size_bytes());
+  if (!rows.empty())
+    state_of(device).backend().upload(block.data(), rows.data(), rows.size_bytes());
   return reinterpret_cast<const std::int64_t*>(block.data());
 }
 

@@ -53,7 +53,7 @@ WeightCache::Copy PackedWeights::add(const void* weight, const Product& form, st
   const ParameterState& parameter = *bound->parameter;
   if (parameter.shared) return {};
   // Under a limit, a copy could take the room of something that the program cannot do without.
-  if (parameter.device().state().pool(Pool::scratch).is_limited()) return {};
+  if (state_of(parameter.device()).pool(Pool::scratch).is_limited()) return {};
   try {
     Slot slot{weight,
               form,

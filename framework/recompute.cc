@@ -18,7 +18,7 @@ void recomputed_gradient(Backward& node) {
   const Attributes attributes = node.attributes();
   std::vector<BatchValue> operands;
   for (std::size_t i = 0; i + node.outputs() < node.inputs(); ++i) {
-    operands.push_back({node.x(i).handle().index, attributes[first_flag_word + i] != 0});
+    operands.push_back({handle_of(node.x(i)).index, attributes[first_flag_word + i] != 0});
   }
   differentiate_body(node, recomputed_trace(attributes), static_cast<Routes*>(node.payload()),
                      operands, static_cast<std::uint32_t>(attributes[rows_word]));

@@ -72,7 +72,7 @@ NodeId Tape::record(const Op& op, std::span<const NodeId> operands, Attributes a
 NodeId Tape::record(const Op& op, const Operands& operands, Attributes attributes) {
   gathered_.clear();
   for (const Expr& x : operands.values) {
-    gathered_.push_back(id_of(x.handle(), op.name, operands.where));
+    gathered_.push_back(id_of(handle_of(x), op.name, operands.where));
   }
   return record(op, gathered_, attributes, operands.where);
 }
@@ -145,13 +145,13 @@ void Tape::truncate(Extent extent) noexcept {
 }
 
 Expr record_list(const Op& op, const Operands& operands, Attributes attributes) {
-  Tape& tape = Tape::of(operands.values[0].handle(), op.name, operands.where);
+  Tape& tape = Tape::of(handle_of(operands.values[0]), op.name, operands.where);
   return tape.expr(tape.record(op, operands, attributes));
 }
 
 std::vector<Expr> outputs_of(const Expr& first) {
-  Tape& tape = Tape::of(first.handle(), "outputs", {});
-  const NodeId id = first.handle().index;
+  Tape& tape = Tape::of(handle_of(first), "outputs", {});
+  const NodeId id = handle_of(first).index;
   std::vector<Expr> outputs(tape.signature(id).outputs.size());
   for (NodeId k = 0; k < outputs.size(); ++k) outputs[k] = tape.expr(id + k);
   return outputs;

@@ -7,6 +7,7 @@
 #include <ebb/expr.h>
 
 #include "devices/fail.h"
+#include "devices/inside.h"
 #include "framework/catalog.h"
 #include "framework/room.h"
 
@@ -115,7 +116,7 @@ class Tape : public Anchor {
     const char* whole = part_of(id);
     return whole ? whole : signature(id).op->name;
   }
-  Expr expr(NodeId id) { return Expr({this, id, nodes_[id].generation}); }
+  Expr expr(NodeId id) { return Inside::make<Expr>(Handle{this, id, nodes_[id].generation}); }
   /// Whether some node stops a gradient that would otherwise flow.
   bool has_cuts() const { return has_cuts_; }
 
@@ -155,7 +156,7 @@ class Tape : public Anchor {
       tape.site_action_ = action;
     }
     Site(const Operand& x, const char* action)
-        : Site(of(x.handle, action, x.where), x.where, action) {}
+        : Site(of(handle_of(x), action, x.where), x.where, action) {}
     /// Carries another tape's site over, if it has one.
     Site(Tape& tape, const Tape& outer) : Site(tape, outer.site_, outer.site_action_) {}
     ~Site() { tape_.site_ = outer_; }
@@ -198,10 +199,11 @@ class Tape : public Anchor {
 inline Expr record(const Op& op, std::initializer_list<Operand> operands,
                    Attributes attributes = {}) {
   const Operand& first = *operands.begin();
-  Tape& tape = Tape::of(first.handle, op.name, first.where);
+  Tape& tape = Tape::of(handle_of(first), op.name, first.where);
   std::array<NodeId, 4> ids{};
   std::size_t arity = 0;
-  for (const Operand& x : operands) ids.at(arity++) = tape.id_of(x.handle, op.name, first.where);
+  for (const Operand& x : operands)
+    ids.at(arity++) = tape.id_of(handle_of(x), op.name, first.where);
   return tape.expr(tape.record(op, {ids.data(), arity}, attributes, first.where));
 }
 
@@ -212,7 +214,7 @@ Expr record_list(const Op& op, const Operands& operands, Attributes attributes =
 std::vector<Expr> outputs_of(const Expr& first);
 
 inline const Type& type_of(const Operand& x, const char* action = "shape") {
-  return Tape::of(x.handle, action, x.where).type(x.handle.index);
+  return Tape::of(handle_of(x), action, x.where).type(handle_of(x).index);
 }
 
 }  // namespace ebb::detail

@@ -24,9 +24,9 @@ Tensor random_tensor(const Device& device, const Shape& shape, DType dtype, Rand
   }
   auto state = std::make_shared<TensorState>(device, shape, dtype);
   if (state->bytes > 0) {
-    device.state().fill_random({kind, dtype, shape.size()}, state->block.data());
+    state_of(device).fill_random({kind, dtype, shape.size()}, state->block.data());
   }
-  return Tensor(std::move(state));
+  return detail::Inside::make<Tensor>(std::move(state));
 }
 
 }  // namespace
@@ -46,8 +46,9 @@ TensorState::TensorState(const Device& on, const Shape& sizes, DType type)
 
 Tensor snapshot(const Device& device, const Shape& shape, DType dtype, const void* elements) {
   auto state = std::make_shared<TensorState>(device, shape, dtype);
-  if (state->bytes > 0) device.state().backend().copy(state->block.data(), elements, state->bytes);
-  return Tensor(std::move(state));
+  if (state->bytes > 0)
+    state_of(device).backend().copy(state->block.data(), elements, state->bytes);
+  return detail::Inside::make<Tensor>(std::move(state));
 }
 
 void check_count(const char* action, const Shape& shape, const Values& values) {
@@ -59,7 +60,7 @@ void check_count(const char* action, const Shape& shape, const Values& values) {
 
 void write_elements(const Device& device, void* to, DType to_type, const Values& values) {
   if (values.size() == 0) return;
-  Backend& backend = device.state().backend();
+  Backend& backend = state_of(device).backend();
   const std::size_t bytes = values.size() * size_of(to_type);
   if (to_type == values.dtype()) return backend.upload(to, values.data(), bytes);
   if (backend.is_host()) return convert(values.data(), values.dtype(), to, to_type, values.size());
@@ -71,7 +72,7 @@ void write_elements(const Device& device, void* to, DType to_type, const Values&
 void read_elements(const Device& device, const void* from, DType from_type, void* to, DType to_type,
                    std::size_t count) {
   if (count == 0) return;
-  Backend& backend = device.state().backend();
+  Backend& backend = state_of(device).backend();
   const std::size_t bytes = count * size_of(from_type);
   if (from_type == to_type) return backend.download(to, from, bytes);
   if (backend.is_host()) return convert(from, from_type, to, to_type, count);
@@ -98,8 +99,8 @@ Tensor::Tensor(const Device& device, const Shape& shape, Values values,
 
 Tensor Tensor::zeros(const Device& device, const Shape& shape, DType dtype) {
   auto state = std::make_shared<TensorState>(device, shape, dtype);
-  if (state->bytes > 0) device.state().backend().zero(state->block.data(), state->bytes);
-  return Tensor(std::move(state));
+  if (state->bytes > 0) detail::state_of(device).backend().zero(state->block.data(), state->bytes);
+  return detail::Inside::make<Tensor>(std::move(state));
 }
 
 Tensor Tensor::uniform(const Device& device, const Shape& shape, DType dtype) {
@@ -124,11 +125,11 @@ Tensor Tensor::to(const Device& device) const {
   if (from.device == device) return *this;
   auto moved = std::make_shared<TensorState>(device, from.shape, from.dtype);
   if (from.bytes > 0) {
-    transfer(device.state(), moved->block.data(), from.device.state(), from.block.data(),
-             from.bytes);
+    transfer(detail::state_of(device), moved->block.data(), detail::state_of(from.device),
+             from.block.data(), from.bytes);
   }
   moved->index_bound = from.index_bound;
-  return Tensor(std::move(moved));
+  return detail::Inside::make<Tensor>(std::move(moved));
 }
 
 double Tensor::item() const {

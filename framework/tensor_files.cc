@@ -12,16 +12,18 @@ namespace {
 Tensor tensor_from_array(const detail::HostArray& array, const Device& device) {
   auto state = std::make_shared<detail::TensorState>(device, array.shape, array.dtype);
   if (state->bytes > 0) {
-    device.state().backend().upload(state->block.data(), array.data.data(), state->bytes);
+    detail::state_of(device).backend().upload(state->block.data(), array.data.data(), state->bytes);
   }
-  return Tensor(std::move(state));
+  return detail::Inside::make<Tensor>(std::move(state));
 }
 
 detail::HostArray array_from_tensor(const std::string& name, const Tensor& tensor) {
-  const detail::TensorState& state = tensor.state();
+  const detail::TensorState& state = detail::state_of(tensor);
   detail::HostArray array{{name, state.dtype, state.shape}, std::vector<std::byte>(state.bytes)};
   if (state.bytes > 0) {
-    state.device.state().backend().download(array.data.data(), state.block.data(), state.bytes);
+    detail::state_of(state.device)
+        .backend()
+        .download(array.data.data(), state.block.data(), state.bytes);
   }
   return array;
 }

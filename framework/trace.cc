@@ -19,7 +19,7 @@ void infer_cell(Inference& node) {
 /// Only ebb::grad comes here: the planner expands cells before it differentiates.
 void cell_gradient(Backward& node) {
   std::vector<BatchValue> operands(node.inputs());
-  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = node.x(i).handle().index;
+  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = handle_of(node.x(i)).index;
   differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
 
@@ -64,14 +64,14 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
   for (std::size_t i = 0; i < operands.size(); ++i) {
     NodeId& own = operands[i].node;
     own = record_junction(tape, {&own, 1});
-    if (tape.graph()) tape.graph()->share_rows(node.y().handle().index, own);
+    if (tape.graph()) tape.graph()->share_rows(handle_of(node.y()).index, own);
     if (node.wants(i)) sources.push_back(own);
   }
   const NodeId outputs = expand(trace, tape, routes, operands, rows);
   std::vector<Seed> seeds;
   for (NodeId k = 0; k < node.outputs(); ++k) {
     if (is_floating(tape.type(outputs + k).dtype)) {
-      seeds.push_back({outputs + k, node.dy(k).handle().index});
+      seeds.push_back({outputs + k, handle_of(node.dy(k)).index});
     }
   }
   differentiate(tape, seeds, sources,

@@ -15,7 +15,7 @@ Tracer::Tracer(Catalog& catalog, GraphState& graph, Trace& trace, Location where
 Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location where) {
   for (std::size_t i = 0; i < trace_.hidden.size() && operand.parameter; ++i) {
     const Trace::Hidden& known = trace_.hidden[i];
-    if (known.parameter && &known.parameter->state() == &operand.parameter->state() &&
+    if (known.parameter && &state_of(*known.parameter) == &state_of(*operand.parameter) &&
         known.for_lookup == operand.for_lookup) {
       return tape_->expr(leaves_[trace_.argument_types.size() + i]);
     }
@@ -53,7 +53,7 @@ void Tracer::finish(std::span<const Expr> outputs) {
   if (outputs.empty()) fail_at(where_, "cell: the function must give at least one expression");
   std::vector<bool> live(tape.size());
   for (const Expr& output : outputs) {
-    const NodeId id = tape.id_of(output.handle(), "cell", where_);
+    const NodeId id = tape.id_of(handle_of(output), "cell", where_);
     live[id - tape[id].output] = true;
   }
   for (NodeId id = tape.size(); id-- > 0;) {
@@ -73,9 +73,9 @@ void Tracer::finish(std::span<const Expr> outputs) {
     for (const NodeId operand : tape.operands(id)) step.operands.push_back(number[operand]);
   }
   for (const Expr& output : outputs) {
-    trace_.outputs.push_back(number[output.handle().index]);
-    trace_.output_types.push_back(tape[output.handle().index].type);
-    trace_.output_limits.push_back(position_limit(tape, output.handle().index));
+    trace_.outputs.push_back(number[handle_of(output).index]);
+    trace_.output_types.push_back(tape[handle_of(output).index].type);
+    trace_.output_limits.push_back(position_limit(tape, handle_of(output).index));
   }
   define_op(trace_, tape.catalog());
 }

@@ -20,10 +20,10 @@ constexpr const char* attention_name = "scaled_dot_product_attention";
 
 /// The shape of the scores.
 Shape check_attention(const Operand& query, const Operand& key, const Operand& value) {
-  const Tape& tape = Tape::of(query.handle, attention_name, query.where);
+  const Tape& tape = Tape::of(handle_of(query), attention_name, query.where);
   const Type& q = type_of(query);
-  const Type& k = tape.type(tape.id_of(key.handle, attention_name, query.where));
-  const Type& v = tape.type(tape.id_of(value.handle, attention_name, query.where));
+  const Type& k = tape.type(tape.id_of(handle_of(key), attention_name, query.where));
+  const Type& v = tape.type(tape.id_of(handle_of(value), attention_name, query.where));
   if (!is_floating(q.dtype) || k.dtype != q.dtype || v.dtype != q.dtype) {
     fail_at(query.where, "{}: needs operands of one floating type, not {}, {} and {}",
             attention_name, q.dtype, k.dtype, v.dtype);
@@ -120,7 +120,8 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   AttentionOptions settled = options;
   const auto width = static_cast<double>(std::max<std::int64_t>(type_of(query).shape[-1], 1));
   settled.scale = options.scale.value_or(1 / std::sqrt(width));
-  if (!Tape::of(query.handle, attention_name, query.where).graph()->training) settled.dropout = 0;
+  if (!Tape::of(handle_of(query), attention_name, query.where).graph()->training)
+    settled.dropout = 0;
   if (std::optional<Expr> y = fused_attention(query, key, value, settled)) return *y;
   return composed_attention(query, key, value, scores, settled);
 }

@@ -52,14 +52,14 @@ const Shape& shape_with_axes(const Operand& x, int least, const char* action) {
 }
 
 Expr constant_for(const Operand& like, double value, const Shape& shape) {
-  Tape& tape = Tape::of(like.handle, "constant", like.where);
+  Tape& tape = Tape::of(handle_of(like), "constant", like.where);
   const Type& type = type_of(like);
   return fill(tape, tape.catalog().intern({shape, type.dtype, type.device}), value);
 }
 
 Expr positions(const Operand& like, std::int64_t count, DType dtype) {
   static constexpr Op op{.name = "arange", .infer = infer_positions, .lower = lower_positions};
-  Tape& tape = Tape::of(like.handle, op.name, like.where);
+  Tape& tape = Tape::of(handle_of(like), op.name, like.where);
   const std::int64_t type = tape.catalog().intern({{count}, dtype, type_of(like).device});
   return tape.expr(tape.record(op, {}, Attributes::of(type), like.where));
 }

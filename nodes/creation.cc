@@ -45,7 +45,7 @@ constexpr Op uniform_op{
 Expr wide_uniform(const Operand& x, const char* action) {
   Type type = floating_type(x, action);
   type.dtype = compute_type(type.dtype);
-  Tape& tape = Tape::of(x.handle, action, x.where);
+  Tape& tape = Tape::of(handle_of(x), action, x.where);
   return record(uniform_op, {tape.graph()->random_stream(type.device, x.where)},
                 Attributes::of(std::int64_t{tape.catalog().intern(type)}));
 }
@@ -71,7 +71,7 @@ Expr drop_channels(const Operand& x, double probability, int axes, const char* a
   Shape channels = shape_with_axes(x, axes + 1, action);
   for (int axis = -axes; axis < 0; ++axis) channels[axis] = 1;
   const Expr ones = constant_for(x, 1, channels), mask = dropout({ones, x.where}, probability);
-  return mask.handle().index == ones.handle().index ? Expr(x) : x * mask;
+  return handle_of(mask).index == handle_of(ones).index ? Expr(x) : x * mask;
 }
 
 }  // namespace

@@ -22,7 +22,7 @@ constexpr const char* crf_name = "CRF";
 /// Replaces -inf with a number whose exp is 0 as well. If nothing leads to some tag, the gradient
 /// of its logsumexp would otherwise be NaN.
 Expr floored(const Expr& x) {
-  Tape& tape = Tape::of(x.handle(), crf_name, {});
+  Tape& tape = Tape::of(handle_of(x), crf_name, {});
   Type scalar = type_of(x);
   scalar.shape = {};
   const double lowest = scalar.dtype == DType::f16 ? -3e4 : -1e30;
@@ -93,7 +93,7 @@ std::vector<int> viterbi(std::span<const double> weights, std::span<const double
 
 /// The tape of a sequence that is not empty.
 Tape& require_scores(std::span<const Expr> scores, std::int64_t tags, Location where) {
-  Tape& tape = Tape::of(scores[0].handle(), crf_name, where);
+  Tape& tape = Tape::of(handle_of(scores[0]), crf_name, where);
   const Shape shape{tags};
   for (const Expr& row : scores) {
     require_shape(crf_name, "the scores of a position", tape, {row, where}, shape);

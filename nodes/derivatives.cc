@@ -16,9 +16,9 @@ Expr zeros_beside(Tape& tape, NodeId id) { return fill(tape, tape[id].type, 0); 
 /// The gradients of xs, if those of ys are vs.
 std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>& xs,
                             const std::vector<Expr>& vs, const char* action, Location where) {
-  Tape& tape = Tape::of(ys[0].handle(), action, where);
+  Tape& tape = Tape::of(handle_of(ys[0]), action, where);
   const auto floating = [&](const Expr& e) {
-    const NodeId id = tape.id_of(e.handle(), action, where);
+    const NodeId id = tape.id_of(handle_of(e), action, where);
     if (!is_floating(e.dtype())) {
       fail_at(where, "{}: an expression of type {} has no gradient", action, e.dtype());
     }
@@ -32,7 +32,7 @@ std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>
               ys[k].shape(), ys[k].device().name(), vs[k].dtype(), vs[k].shape(),
               vs[k].device().name());
     }
-    tape.graph()->check_differentiable(sum(ys[k]).handle().index, action, where);
+    tape.graph()->check_differentiable(handle_of(sum(ys[k])).index, action, where);
   }
   std::vector<NodeId> sources(xs.size());
   std::ranges::transform(xs, sources.begin(), floating);
@@ -40,9 +40,9 @@ std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>
 }
 
 void require_one_element(const Operand& y, const char* action) {
-  Tape::of(y.handle, action, y.where)
+  Tape::of(handle_of(y), action, y.where)
       .graph()
-      ->check_differentiable(y.handle.index, action, y.where);
+      ->check_differentiable(handle_of(y).index, action, y.where);
 }
 
 }  // namespace
@@ -71,7 +71,7 @@ Expr vector_jacobian_product(Operand y, Operand x, Operand v) {
 Expr jacobian_vector_product(Operand y, Operand x, Operand v) {
   constexpr const char* action = "jacobian_vector_product";
   // The product from the other side is linear in its vector, whose value so does not matter.
-  const Expr any = zeros_beside(Tape::of(y.handle, action, y.where), y.handle.index);
+  const Expr any = zeros_beside(Tape::of(handle_of(y), action, y.where), handle_of(y).index);
   return pull_back(pull_back({y}, {x}, {any}, action, y.where), {any}, {v}, action, y.where)[0];
 }
 
@@ -83,7 +83,7 @@ Expr jacobian(Operand y, Operand x) {
             source.shape, max_rank);
   }
   const Shape shape = joined(result.shape, source.shape);
-  Tape& tape = Tape::of(y.handle, "jacobian", y.where);
+  Tape& tape = Tape::of(handle_of(y), "jacobian", y.where);
   if (shape.size() == 0) {
     return fill(tape, tape.catalog().intern({shape, source.dtype, source.device}), 0);
   }

@@ -26,7 +26,7 @@ void load_dynet_lstm(const Scope& scope, const TensorMap& tensors, std::string b
     return fmt::format("{}_l{}{}", stem, layer, options.reverse ? "_reverse" : "");
   };
   const auto has = [&](const std::string& name) {
-    return scope.state().find(scope.prefix() + name);
+    return detail::state_of(scope).find(scope.prefix() + name);
   };
   std::size_t layers = 0, records = 0;
   while (has(own_name("weight_ih", layers))) ++layers;

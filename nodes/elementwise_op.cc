@@ -80,7 +80,7 @@ Expr unless(Operand mask, Operand x) {
 }
 
 Expr zero_for(Operand x) {
-  Tape& tape = Tape::of(x.handle, "zero", x.where);
+  Tape& tape = Tape::of(handle_of(x), "zero", x.where);
   const Type& type = type_of(x);
   return fill(tape, tape.catalog().intern({{}, type.dtype, type.device}), 0);
 }

@@ -68,7 +68,7 @@ ClassFactoredSoftmax::ClassFactoredSoftmax(const Scope& scope, Integer inputs,
 }
 
 Expr ClassFactoredSoftmax::loss(Operand x, Integer word) const {
-  Tape& tape = Tape::of(x.handle, factored_name, x.where);
+  Tape& tape = Tape::of(handle_of(x), factored_name, x.where);
   const Tape::Site site(tape, x.where, factored_name);
   require_shape(factored_name, "the input for one word's loss", tape, x, {parts_->inputs});
   const std::int64_t id = word;
@@ -87,7 +87,7 @@ Expr ClassFactoredSoftmax::loss(Operand x, Integer word) const {
 }
 
 Expr ClassFactoredSoftmax::log_probabilities(Operand x) const {
-  Tape& tape = Tape::of(x.handle, factored_name, x.where);
+  Tape& tape = Tape::of(handle_of(x), factored_name, x.where);
   const Tape::Site site(tape, x.where, factored_name);
   const Type& type = require_rows(factored_name, "the input", x, parts_->inputs);
   std::vector<Expr> pieces = chunk(log_softmax(parts_->classes(x)), std::ssize(parts_->words), -1);

@@ -153,7 +153,7 @@ Expr padded_to(const Expr& x, const Shape& shape) {
   const Type type = type_of(x);
   Expr own = reshape(x, in_four_axes(type.shape, type.shape[-2]));
   if (shape[2] == type.shape[-2]) return own;
-  Tape& tape = Tape::of(x.handle(), "attention", {});
+  Tape& tape = Tape::of(handle_of(x), "attention", {});
   const Type rest{in_four_axes(type.shape, shape[2] - type.shape[-2]), type.dtype, type.device};
   return concatenate({own, fill(tape, tape.catalog().intern(rest), 0)}, 2);
 }
@@ -177,8 +177,8 @@ std::optional<Expr> fused_attention(const Expr& query, const Expr& key, const Ex
   const AttentionSettings settings{options.causal,
                                    std::bit_cast<std::int64_t>(options.scale.value_or(1)),
                                    std::bit_cast<std::int64_t>(options.dropout)};
-  Tape& tape = Tape::of(query.handle(), "attention", {});
-  Backend& backend = tape.catalog().devices()[type.device].state().backend();
+  Tape& tape = Tape::of(handle_of(query), "attention", {});
+  Backend& backend = state_of(tape.catalog().devices()[type.device]).backend();
   if (!backend.offers(attention_for(whole_q, whole_k, type.dtype, settings))) return {};
 
   const Expr stream = options.dropout == 0

@@ -104,8 +104,8 @@ std::int64_t checked_list(const Operand& x, int axis, const Operand& indices, co
 
 const Shape& detail::check_indices_below(const Operand& x, const Operand& indices,
                                          std::int64_t limit, const char* action) {
-  Tape& tape = Tape::of(x.handle, action, x.where);
-  const NodeId id = tape.id_of(indices.handle, action, x.where);
+  Tape& tape = Tape::of(handle_of(x), action, x.where);
+  const NodeId id = tape.id_of(handle_of(indices), action, x.where);
   const Type& type = tape.type(id);
   if (type.dtype != DType::i64 && type.dtype != DType::i32) {
     fail_at(x.where,

@@ -76,14 +76,14 @@ Expr rows_unchecked(Operand table, Operand indices) {
 }
 
 GraphState& graph_of(const Operand& x, const char* action) {
-  return *Tape::of(x.handle, action, x.where).graph();
+  return *Tape::of(handle_of(x), action, x.where).graph();
 }
 
 /// The node of `indices`, which must be integers in the graph of x, as x must be floats.
 NodeId index_node(const Operand& x, const Operand& indices, const char* action, const char* name) {
   Tape& tape = graph_of(x, action).tape();
-  const DType values = tape.type(tape.id_of(x.handle, action, x.where)).dtype;
-  const NodeId id = tape.id_of(indices.handle, action, x.where);
+  const DType values = tape.type(tape.id_of(handle_of(x), action, x.where)).dtype;
+  const NodeId id = tape.id_of(handle_of(indices), action, x.where);
   const DType dtype = tape.type(id).dtype;
   if (!is_floating(values)) {
     fail_at(x.where, "{}: needs floating operands, not {}; cast them first", action, values);
@@ -155,7 +155,7 @@ Embedding::Embedding(const Scope& scope, Integer rows, Integer width,
     fail("Embedding: cannot have {} rows of width {}", std::int64_t{rows}, std::int64_t{width});
   }
   weight_ = scope.add("weight", {rows, width}, options.initializer);
-  weight_.state().sparse = options.sparse;
+  state_of(weight_).sparse = options.sparse;
 }
 
 Expr Embedding::operator()(Operand indices) const {
@@ -163,8 +163,8 @@ Expr Embedding::operator()(Operand indices) const {
 }
 
 Expr Embedding::operator()(Graph& graph, Integer index, Location where) const {
-  GraphState& state = graph.state();
-  ParameterState& table = weight_.state();
+  GraphState& state = state_of(graph);
+  ParameterState& table = state_of(weight_);
   // Per-sample code comes here for every word, and this way has less to check.
   if (!state.is_tracing() && index >= 0 && index < table.shape[0]) {
     return state.look_up(table, index, rows_unchecked, where);

@@ -214,7 +214,7 @@ class SliceTerms final : public DeferredTerms {
     return sum.value_or(Expr());
   }
   NodeId total(TypeId /*type*/) override {
-    return pieces_.empty() ? no_node : take().handle().index;
+    return pieces_.empty() ? no_node : handle_of(take()).index;
   }
 
  private:
@@ -237,7 +237,7 @@ class SliceTerms final : public DeferredTerms {
 };
 
 void slice_gradient(Backward& node) {
-  SliceTerms& terms = node.deferred<SliceTerms>(node.x().handle().index, node.x_type().shape);
+  SliceTerms& terms = node.deferred<SliceTerms>(handle_of(node.x()).index, node.x_type().shape);
   if (terms.add(node.attributes().as<SliceSettings>(), node.dy()) || !node.may_defer()) {
     node.give(0, terms.take());
   }

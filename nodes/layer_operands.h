@@ -7,7 +7,7 @@ namespace ebb::detail {
 
 /// The parameter in the graph of x.
 inline Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
-  return Tape::of(x.handle, action, x.where).graph()->parameter(parameter.state(), x.where);
+  return Tape::of(handle_of(x), action, x.where).graph()->parameter(state_of(parameter), x.where);
 }
 
 inline void require_positive(const char* layer, const char* what, std::int64_t size,
@@ -33,7 +33,7 @@ inline const Type& require_rows(const char* layer, const char* what, const Opera
 /// An error unless x is a valid expression of the tape, with that shape.
 inline void require_shape(const char* layer, const char* what, const Tape& tape, const Operand& x,
                           const Shape& shape) {
-  const Shape& given = tape.type(tape.id_of(x.handle, layer, x.where)).shape;
+  const Shape& given = tape.type(tape.id_of(handle_of(x), layer, x.where)).shape;
   // Equal types are one object.
   if (&given != &shape && given != shape)
     fail_at(x.where, "{}: {} must be {}, not {}", layer, what, shape, given);

@@ -26,9 +26,9 @@ LossScaler::LossScaler(const LossScalerOptions& options)
 Expr LossScaler::scaled(Operand loss) const {
   if (!options_.enabled) return loss;
   const detail::Tape::Site site(loss, "LossScaler");
-  detail::Tape::of(loss.handle, "LossScaler", loss.where)
+  detail::Tape::of(detail::handle_of(loss), "LossScaler", loss.where)
       .graph()
-      ->keep(loss.handle.index, loss.where);
+      ->keep(detail::handle_of(loss).index, loss.where);
   return detail::widened(loss) * scale_;
 }
 

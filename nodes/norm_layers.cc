@@ -10,7 +10,7 @@ using namespace detail;
 namespace {
 
 GraphState& graph_of_norm(const Operand& x, const char* layer) {
-  return *Tape::of(x.handle, layer, x.where).graph();
+  return *Tape::of(handle_of(x), layer, x.where).graph();
 }
 
 // A base class adds parameters, so options are checked on their way to it.
@@ -44,7 +44,7 @@ NormLayer::NormLayer(const char* name, const Scope& scope, const Shape& shape,
 
 std::pair<Expr, Expr> NormLayer::affine(const Operand& x) const {
   const auto value_of = [&](const std::optional<Parameter>& parameter, double otherwise) {
-    return parameter ? graph_of_norm(x, name_).master(parameter->state(), x.where)
+    return parameter ? graph_of_norm(x, name_).master(state_of(*parameter), x.where)
                      : filled_beside(x, shape_, otherwise);
   };
   return {value_of(weight_, 1), value_of(bias_, 0)};
@@ -83,7 +83,7 @@ BatchNorm::BatchNorm(const Scope& scope, Integer channels, const BatchNormOption
       mean_(scope.add_buffer("running_mean", {channels}, init::constant(0))),
       variance_(scope.add_buffer("running_var", {channels}, init::constant(1))),
       batches_(scope.add_buffer("num_batches_tracked", {}, init::constant(0),
-                                {scope.state().context().device("cpu"), DType::i64})) {}
+                                {state_of(scope).context().device("cpu"), DType::i64})) {}
 
 Expr BatchNorm::along(const Operand& x, int channel_axis) const {
   const Tape::Site site(x, name());
@@ -91,7 +91,7 @@ Expr BatchNorm::along(const Operand& x, int channel_axis) const {
   const auto [weight, bias] = affine(x);
   if (graph.training) {
     Expr y = standardize_channels(Norm::tracked, x, channel_axis, weight, bias, norm_options());
-    const auto output = [&](NodeId k) { return graph.tape().expr(y.handle().index + k); };
+    const auto output = [&](NodeId k) { return graph.tape().expr(handle_of(y).index + k); };
     graph.update_together([&] {
       graph.blend_into(mean_, {output(1), x.where}, momentum_);
       graph.blend_into(variance_, {output(3), x.where}, momentum_);
@@ -101,7 +101,7 @@ Expr BatchNorm::along(const Operand& x, int channel_axis) const {
   }
   // Detached, so that what is recorded now can still be differentiated once they have moved on.
   const auto running = [&](const Parameter& buffer) {
-    return detach(graph.master(buffer.state(), x.where));
+    return detach(graph.master(state_of(buffer), x.where));
   };
   const auto column = [&](const Expr& values) {
     return per_channel(x, channel_axis, values, name());

@@ -49,7 +49,7 @@ Expr zeros_for(const Operand& x, const Operand& weight, const char* action) {
 }  // namespace
 
 Expr detail::filled_beside(const Operand& x, const Shape& shape, double value) {
-  Tape& tape = Tape::of(x.handle, "norm", x.where);
+  Tape& tape = Tape::of(handle_of(x), "norm", x.where);
   const Type& type = type_of(x);
   return fill(tape, tape.catalog().intern({shape, compute_type(type.dtype), type.device}), value);
 }

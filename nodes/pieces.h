@@ -16,7 +16,7 @@ std::array<Expr, Count> split_last_axis(const Operand& x,
   std::array<std::int64_t, Count + 1> settings{type_of(x).shape.rank() - 1};
   for (std::size_t k = 0; k < Count; ++k) settings[k + 1] = sizes[k];
   std::array<Expr, Count> pieces{record_split(x, settings)};
-  const Handle first = pieces[0].handle();
+  const Handle first = handle_of(pieces[0]);
   Tape& tape = Tape::of(first, "split", x.where);
   for (NodeId k = 1; k < Count; ++k) pieces[k] = tape.expr(first.index + k);
   return pieces;

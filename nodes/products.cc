@@ -121,7 +121,9 @@ class ProductTerms final : public DeferredTerms {
     *this = {};
     return sum;
   }
-  NodeId total(TypeId /*type*/) override { return left_.empty() ? no_node : take().handle().index; }
+  NodeId total(TypeId /*type*/) override {
+    return left_.empty() ? no_node : handle_of(take()).index;
+  }
 
  private:
   std::vector<Expr> left_, right_;
@@ -130,7 +132,7 @@ class ProductTerms final : public DeferredTerms {
 
 /// Gives transpose(a) b to a matrix.
 void give_product(Backward& node, std::size_t i, const Expr& a, const Expr& b) {
-  ProductTerms& terms = node.deferred<ProductTerms>(node.x(i).handle().index);
+  ProductTerms& terms = node.deferred<ProductTerms>(handle_of(node.x(i)).index);
   if (terms.add(a, b) || !node.may_defer()) node.give(i, terms.take());
 }
 

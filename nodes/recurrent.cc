@@ -75,9 +75,9 @@ RecurrentState RecurrentStack::zeros(Tape& tape, const Type& type) const {
 
 /// Checks a given state's values, and gives the input's batch axis to those that lack it.
 void RecurrentStack::fit(ShortList& values, const Operand& input, const Shape& shape) const {
-  const Tape& tape = Tape::of(input.handle, name_, input.where);
+  const Tape& tape = Tape::of(handle_of(input), name_, input.where);
   for (Expr& value : std::span(values.data(), values.size())) {
-    const Shape& given = tape.type(tape.id_of(value.handle(), name_, input.where)).shape;
+    const Shape& given = tape.type(tape.id_of(handle_of(value), name_, input.where)).shape;
     if (given == shape) continue;
     if (given != Shape{width_}) {
       fail_at(input.where, "{}: the input {} needs a state of {}, not {}", name_,
@@ -108,7 +108,7 @@ void RecurrentStack::draw_masks(RecurrentState& state, Tape& tape, const Type& i
 
 /// The state from which to go on with this input, with the masks that apply.
 RecurrentState RecurrentStack::prepare(const Operand& input, const RecurrentState& given) const {
-  Tape& tape = Tape::of(input.handle, name_, input.where);
+  Tape& tape = Tape::of(handle_of(input), name_, input.where);
   const Type& input_type = require_rows(name_, "an input", input, inputs_);
   Type type = input_type;
   type.shape[-1] = width_;
@@ -150,7 +150,7 @@ RecurrentResult RecurrentStack::run(const Operands& inputs, const RecurrentState
     return result;
   }
   const Operand first(inputs.values[0], inputs.where);
-  Tape& tape = Tape::of(first.handle, name_, inputs.where);
+  Tape& tape = Tape::of(handle_of(first), name_, inputs.where);
   const Tape::Site site(tape, inputs.where, name_);
   RecurrentResult result{{inputs.values.begin(), inputs.values.end()}, prepare(first, initial)};
   std::vector<Expr>& values = result.outputs;
@@ -190,9 +190,9 @@ RecurrentState RecurrentStack::step(const Operand& input, const RecurrentState& 
 }
 
 RecurrentState RecurrentStack::start(Graph& graph, Location where) const {
-  Tape& tape = graph.state().tape();
+  Tape& tape = state_of(graph).tape();
   const Tape::Site site(tape, where, name_);
-  const DType dtype = graph.state().options().precision.value_or(first_weight_.dtype());
+  const DType dtype = state_of(graph).options().precision.value_or(first_weight_.dtype());
   return zeros(tape, {{width_}, dtype, tape.catalog().id_of(first_weight_.device())});
 }
 
@@ -219,7 +219,7 @@ SavedRecurrentState RecurrentState::save(Location where) const {
   // Marked first, so that the first read stores all that it computes on its way.
   for (const ShortList* part : {&hidden_, &memory_, &masks_}) {
     for (const Expr& value : part->all()) {
-      Tape::of(value.handle(), "save", where).graph()->keep(value.handle().index, where);
+      Tape::of(handle_of(value), "save", where).graph()->keep(handle_of(value).index, where);
     }
   }
   const auto copy = [&](const ShortList& values) {

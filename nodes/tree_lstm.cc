@@ -109,12 +109,12 @@ BinaryTreeLSTM::BinaryTreeLSTM(const Scope& scope, Integer inputs, Integer width
 TreeState BinaryTreeLSTM::leaf(Operand input) const {
   const Tape::Site site(input, binary_name);
   require_rows(binary_name, "an input", input, cells_->inputs);
-  return as_state(cells_->leaf(Expr(input.handle)));
+  return as_state(cells_->leaf(Expr(input)));
 }
 
 TreeState BinaryTreeLSTM::branch(const TreeState& left, const TreeState& right,
                                  Location where) const {
-  Tape& tape = Tape::of(left.hidden.handle(), binary_name, where);
+  Tape& tape = Tape::of(handle_of(left.hidden), binary_name, where);
   const Tape::Site site(tape, where, binary_name);
   const Shape& shape =
       require_rows(binary_name, "a child's hidden value", {left.hidden, where}, cells_->width)
@@ -147,7 +147,7 @@ ChildSumTreeLSTM::ChildSumTreeLSTM(const Scope& scope, Integer inputs, Integer w
 
 TreeState ChildSumTreeLSTM::operator()(Operand input,
                                        const std::vector<TreeState>& children) const {
-  Tape& tape = Tape::of(input.handle, child_sum_name, input.where);
+  Tape& tape = Tape::of(handle_of(input), child_sum_name, input.where);
   const Tape::Site site(tape, input.where, child_sum_name);
   Shape shape = require_rows(child_sum_name, "an input", input, cells_->inputs).shape;
   shape[-1] = cells_->width;

@@ -82,7 +82,7 @@ class NcclTransport final : public Transport {
   }
 
  private:
-  Backend& backend() const { return device_.state().backend(); }
+  Backend& backend() const { return state_of(device_).backend(); }
 
   static bool is_even(const Collective& collective) {
     for (std::size_t rank = 0; rank < collective.offsets.size(); ++rank) {
@@ -163,14 +163,14 @@ class NcclTransport final : public Transport {
 };
 
 NcclModule::Id make_id(const Device& device) {
-  const Backend::Use use(device.state().backend());
+  const Backend::Use use(state_of(device).backend());
   ncclUniqueId id{};
   check_call(ncclGetUniqueId(&id), "ncclGetUniqueId");
   return std::bit_cast<NcclModule::Id>(id);
 }
 
 std::string card_of(const Device& device) {
-  const Backend::Use use(device.state().backend());
+  const Backend::Use use(state_of(device).backend());
   int gpu = 0;
   std::array<char, 32> bus{};
   check_call(cudaGetDevice(&gpu), "cudaGetDevice");

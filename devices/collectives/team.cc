@@ -74,9 +74,9 @@ class TeamTransport final : public Transport {
     for_each_peer(collective, keep, [&](int /*rank*/, const Offer& peer) {
       if (own.count == 0) return;
       void* terms = own.in(peer.data);
-      if (!share_memory(device_.state(), peer.device)) {
+      if (!share_memory(state_of(device_), peer.device)) {
         if (landing_.size() < own.bytes) landing_ = Block(device_, own.bytes, Pool::scratch);
-        transfer(device_.state(), landing_.data(), peer.device, terms, own.bytes);
+        transfer(state_of(device_), landing_.data(), peer.device, terms, own.bytes);
         terms = landing_.data();
       }
       blend(device_, collective.dtype, own.count, own.in(collective.data), std::exchange(keep, 1),
@@ -87,7 +87,7 @@ class TeamTransport final : public Transport {
   void all_gather(const Collective& collective) override {
     for_each_peer(collective, 1, [&](int rank, const Offer& peer) {
       const OwnedPart part(collective, rank);
-      DeviceState& own = device_.state();
+      DeviceState& own = state_of(device_);
       transfer(own, part.in(collective.data), share_memory(own, peer.device) ? own : peer.device,
                part.in(peer.data), part.bytes);
     });
@@ -102,7 +102,7 @@ class TeamTransport final : public Transport {
 
   template <class Visit>
   void for_each_peer(const Collective& collective, double weight, const Visit& visit) {
-    const Offer offer{device_.state(), collective.data, weight};
+    const Offer offer{state_of(device_), collective.data, weight};
     team_.meet(rank_, &offer, collective.time_limit, [&](std::span<const void* const> offers) {
       for (int rank = 0; rank < std::ssize(offers); ++rank) {
         if (rank != rank_) visit(rank, *static_cast<const Offer*>(offers[rank]));

@@ -61,7 +61,7 @@ std::unique_ptr<Transport> make_host_transport(Communicator& communicator, const
 void blend(const Device& device, DType dtype, std::size_t count, void* to, double keep, void* from,
            double weight) {
   const FlatSweep::Range range{to, from, static_cast<std::int64_t>(count)};
-  device.state().backend().sweep(
+  state_of(device).backend().sweep(
       {.dtype = dtype, .ranges = {&range, 1}, .keep = keep, .weight = weight});
 }
 

@@ -30,7 +30,7 @@ std::vector<Expr> Batching::all_batched() const {
 
 void Batching::same_op(Batching& node) {
   const Expr first = record_list(node.op(), node.all_batched(), node.attributes());
-  for (NodeId id = first.handle().index; id < node.tape_.size(); ++id)
+  for (NodeId id = handle_of(first).index; id < node.tape_.size(); ++id)
     node.results_.push_back({id, true});
 }
 

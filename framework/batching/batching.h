@@ -39,7 +39,7 @@ class Batching {
   Expr batched(std::size_t i) const;
   std::vector<Expr> all_batched() const;
 
-  void give(const Expr& result) { results_.push_back({result.handle().index, true}); }
+  void give(const Expr& result) { results_.push_back({handle_of(result).index, true}); }
   /// The rule for an op that takes leading axes as it is: all its operands get the batch axis.
   static void same_op(Batching& node);
 

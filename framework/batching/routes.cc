@@ -26,7 +26,7 @@ class RowTerms final : public DeferredTerms {
 
 void route_gradient(Backward& node) {
   const Route& route = *static_cast<const Route*>(node.payload());
-  NodeId dy = node.dy().handle().index;
+  NodeId dy = handle_of(node.dy()).index;
   if (route.feedback) {
     dy = route.feedback->gradient->sources[route.reader] = record_dense_rows(node.tape(), dy);
   }
@@ -67,7 +67,7 @@ NodeId returning_gradient(Backward& node, Feedback& forward, std::uint32_t k) {
     }
   }
   if (back.links.empty()) return no_node;
-  return forward.readers[0]->owner->add(node.tape()[node.y(k).handle().index].type,
+  return forward.readers[0]->owner->add(node.tape()[handle_of(node.y(k)).index].type,
                                         std::move(back));
 }
 

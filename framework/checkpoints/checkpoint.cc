@@ -11,7 +11,7 @@ using detail::FileContent;
 
 /// Null unless one of the optimizers is sharded.
 detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
-  for (const CheckpointPart& part : checkpoint.parts()) {
+  for (const CheckpointPart& part : detail::state_of(checkpoint).parts) {
     const auto optimizer = part.optimizer.lock();
     if (!optimizer) continue;
     if (detail::ReplicaState* replica = optimizer->stepper->replica()) return replica;
@@ -22,9 +22,10 @@ detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
 LoadReport load_checkpoint(const detail::SafetensorsReader& file, const Checkpoint& checkpoint,
                            const LoadOptions& options) {
   detail::Loading loading(file, FileContent::checkpoint, options,
-                          checkpoint.model().state().context());
-  loading.take_values("", checkpoint.model());
-  for (const CheckpointPart& part : checkpoint.parts()) part.load(loading, part.name);
+                          detail::state_of(detail::state_of(checkpoint).model).context());
+  loading.take_values("", detail::state_of(checkpoint).model);
+  for (const CheckpointPart& part : detail::state_of(checkpoint).parts)
+    part.load(loading, part.name);
   // Every replica loads the same values. Were they taken for one replica's own, the next step
   // would copy its running statistics to the others instead of averaging them.
   std::vector<std::pair<std::shared_ptr<detail::ModelAgreement>, std::uint64_t>> agreements;
@@ -41,7 +42,7 @@ LoadReport load_checkpoint(const detail::SafetensorsReader& file, const Checkpoi
 }  // namespace
 
 Checkpoint::Checkpoint(const Scope& model) : model_(model) {
-  add_part("random_state", detail::random_state_part(model.state().context()));
+  add_part("random_state", detail::random_state_part(detail::state_of(model).context()));
   add_part("gradients", detail::gradients_part(model));
 }
 
@@ -70,16 +71,18 @@ void Checkpoint::add(const std::string& name, const Scope& model) {
 }
 
 void save(const std::string& path, const Checkpoint& checkpoint) try {
-  for (const Parameter& parameter : detail::with_buffers(checkpoint.model())) {
-    const std::string name = parameter.name().substr(checkpoint.model().prefix().size());
+  for (const Parameter& parameter : detail::with_buffers(detail::state_of(checkpoint).model)) {
+    const std::string name =
+        parameter.name().substr(detail::state_of(checkpoint).model.prefix().size());
     if (!name.starts_with(detail::checkpoint_prefix)) continue;
     detail::fail("save: in a checkpoint no parameter's name may start with \"{}\", as \"{}\" does",
                  detail::checkpoint_prefix, name);
   }
   detail::Saving saving(replica_of(checkpoint));
   try {
-    saving.add_values("", checkpoint.model());
-    for (const CheckpointPart& part : checkpoint.parts()) part.save(saving, part.name);
+    saving.add_values("", detail::state_of(checkpoint).model);
+    for (const CheckpointPart& part : detail::state_of(checkpoint).parts)
+      part.save(saving, part.name);
     saving.write(path, FileContent::checkpoint);
   } catch (const std::exception& error) {
     if (saving.replica()) saving.replica()->interrupt(error.what());

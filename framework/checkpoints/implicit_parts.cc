@@ -19,7 +19,7 @@ std::vector<Device> with_host(const Context& context) {
 
 void save_random_state(const Context& context, Saving& saving, const std::string& name) {
   std::vector<RandomState> states;
-  for (const Device& device : with_host(context)) states.push_back(device.state().random_state());
+  for (const Device& device : with_host(context)) states.push_back(state_of(device).random_state());
   if (ReplicaState* replica = saving.replica()) {
     replica->announce({Announcement::Kind::checkpoint, states.size()});
     replica->gather<RandomState>(std::vector(states), states);
@@ -42,9 +42,9 @@ void load_random_state(const Context& context, Loading& loading, const std::stri
     // A device that the saved run did not have takes the first one's seed and counters, from which
     // its own ordinal makes other numbers.
     const auto own =
-        std::ranges::find(states, device.state().random_state().ordinal, &RandomState::ordinal);
+        std::ranges::find(states, state_of(device).random_state().ordinal, &RandomState::ordinal);
     loading.then([device, state = own == states.end() ? states[0] : *own] {
-      device.state().resume_random(state);
+      state_of(device).resume_random(state);
     });
   }
 }
@@ -53,7 +53,7 @@ void save_gradients(const Scope& model, Saving& saving, const std::string& name)
   // Each replica has gradients of its own, which mean nothing to another number of replicas.
   if (saving.replica()) return;
   for (const Parameter& handle : model.parameters()) {
-    const ParameterState& parameter = handle.state();
+    const ParameterState& parameter = state_of(handle);
     if (!parameter.has_gradient) continue;
     const std::string own = parameter.name.substr(model.prefix().size());
     saving.add_on_device({name + "/values/" + own, parameter.dtype, parameter.shape},
@@ -83,7 +83,7 @@ TouchedRows read_touched_rows(const Shape& shape, Loading& loading, const std::s
 
 void load_gradients(const Scope& model, Loading& loading, const std::string& name) {
   for (const Parameter& handle : model.parameters()) {
-    ParameterState& parameter = handle.state();
+    ParameterState& parameter = state_of(handle);
     loading.then([&parameter] { parameter.drop_gradient(); });
     const std::string own = parameter.name.substr(model.prefix().size());
     const std::string values = name + "/values/" + own;

@@ -39,7 +39,7 @@ Loading::Loading(const SafetensorsReader& file, FileContent wanted, const LoadOp
                  const Context& context)
     : file_(file),
       options_(options),
-      threads_(context.device("cpu").state().backend().threads()),
+      threads_(state_of(context.device("cpu")).backend().threads()),
       target_(wanted == FileContent::model ? "model" : "checkpoint"),
       claimed_(file.entries().size()) {
   const bool is_ours = metadata_of(file, "format") == "ebb";
@@ -179,9 +179,9 @@ void Loading::copy(std::size_t index, const Device& device, DType dtype, std::by
 
 void Loading::take_values(const std::string& prefix, const Scope& scope) {
   require_parameters(scope, "load");
-  models_.push_back(&scope.state());
+  models_.push_back(&state_of(scope));
   for (const Parameter& handle : with_buffers(scope)) {
-    ParameterState& parameter = handle.state();
+    ParameterState& parameter = state_of(handle);
     const std::optional<std::size_t> index = find(
         prefix + parameter.name.substr(scope.prefix().size()), parameter.shape, parameter.dtype);
     if (!index) continue;
@@ -200,7 +200,7 @@ void Loading::apply() const {
   threads.run(pieces_.size(), [&](std::size_t number, std::byte* buffer) {
     const auto& [index, device, dtype, to, first, count] = pieces_[number];
     const DType stored = readable_as(entry(index).dtype);
-    Backend& backend = device.state().backend();
+    Backend& backend = state_of(device).backend();
     std::byte* on_host = backend.is_host() ? to : buffer;
     std::byte* as_stored = stored == dtype ? on_host : buffer + half;
     file_.read(index, first * size_of(stored), {as_stored, count * size_of(stored)});

@@ -10,7 +10,8 @@ namespace {
 
 LoadReport load_model(const detail::SafetensorsReader& file, const Scope& scope,
                       const LoadOptions& options) {
-  detail::Loading loading(file, detail::FileContent::model, options, scope.state().context());
+  detail::Loading loading(file, detail::FileContent::model, options,
+                          detail::state_of(scope).context());
   loading.take_values("", scope);
   return loading.finish();
 }

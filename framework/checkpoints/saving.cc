@@ -30,7 +30,7 @@ void Saving::add_sharded(TensorEntry entry, Fill fill) {
 
 void Saving::add_on_device(TensorEntry entry, const Device& device, const std::byte* elements) {
   add(std::move(entry), [device, elements](std::size_t offset, std::span<std::byte> chunk) {
-    device.state().backend().download(chunk.data(), elements + offset, chunk.size());
+    state_of(device).backend().download(chunk.data(), elements + offset, chunk.size());
   });
 }
 
@@ -47,7 +47,7 @@ void Saving::add_values(const std::string& prefix, const Scope& scope) {
   for (const Parameter& parameter : with_buffers(scope)) {
     const std::string name = prefix + parameter.name().substr(scope.prefix().size());
     add_on_device({name, parameter.dtype(), parameter.shape()}, parameter.device(),
-                  parameter.state().values());
+                  state_of(parameter).values());
   }
 }
 

@@ -16,7 +16,7 @@ using detail::Saving;
 /// Null for a tensor that holds nothing.
 const detail::TensorState* state_if_any(const Tensor& tensor) {
   try {
-    return &tensor.state();
+    return &detail::state_of(tensor);
   } catch (const Error&) {
     return nullptr;
   }
@@ -37,7 +37,7 @@ Tensor tensor_to_come(const Tensor& old, const Context& context, Loading& loadin
   const Device& device = state_if_any(old) ? old.device() : context.device();
   auto state = std::make_shared<detail::TensorState>(device, entry.shape, entry.dtype);
   loading.copy(*index, device, entry.dtype, state->block.data(), 0, entry.shape.size());
-  return Tensor(std::move(state));
+  return detail::Inside::make<Tensor>(std::move(state));
 }
 
 }  // namespace
@@ -46,7 +46,8 @@ void Checkpoint::add(const std::string& name, Tensor& tensor) {
   const auto load = [&tensor, model = model_](Loading& loading, const std::string& own) {
     const bool is_nothing = loading.has(own + "/nothing") && loading.find(own + "/nothing");
     const Tensor fresh =
-        is_nothing ? Tensor() : tensor_to_come(tensor, model.state().context(), loading, own);
+        is_nothing ? Tensor()
+                   : tensor_to_come(tensor, detail::state_of(model).context(), loading, own);
     loading.then([&tensor, fresh] { tensor = fresh; });
   };
   add_part(name, {std::bind_front(save_tensor, std::cref(tensor)), load});
@@ -56,7 +57,7 @@ void Checkpoint::add(const std::string& name, TensorMap& tensors) {
   const auto save = [&tensors](Saving& saving, const std::string& own) {
     saving.add_number(own, std::ssize(tensors));
     for (const auto& [key, tensor] : tensors) {
-      const detail::TensorState& state = tensor.state();
+      const detail::TensorState& state = detail::state_of(tensor);
       saving.add_on_device({fmt::format("{}/{}", own, key), state.dtype, state.shape}, state.device,
                            state.block.data());
     }
@@ -67,7 +68,7 @@ void Checkpoint::add(const std::string& name, TensorMap& tensors) {
     for (const std::string& entry : loading.names_under(own + '/')) {
       const std::string key = entry.substr(own.size() + 1);
       fresh[key] = tensor_to_come(tensors.contains(key) ? tensors.at(key) : Tensor(),
-                                  model.state().context(), loading, entry);
+                                  detail::state_of(model).context(), loading, entry);
     }
     loading.then([&tensors, fresh]() mutable { tensors.swap(fresh); });
   };

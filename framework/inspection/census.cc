@@ -57,7 +57,7 @@ double Census::deviation() const {
 
 Census take_census(const Device& device, const void* elements, DType dtype, std::size_t count) {
   Census census;
-  Backend& backend = device.state().backend();
+  Backend& backend = state_of(device).backend();
   if (backend.is_host()) {
     census.add(elements, dtype, count);
     return census;

@@ -71,9 +71,9 @@ void draw_node(Drawing& drawing, const Tape& tape, NodeId head) {
 }
 
 std::string draw_plan(const Operand& value, bool backward, const DotOptions& options) try {
-  const Tape& tape = Tape::of(value.handle, "plan_to_dot", value.where);
+  const Tape& tape = Tape::of(handle_of(value), "plan_to_dot", value.where);
   const std::vector<LaunchNote> notes =
-      tape.graph()->preview(value.handle.index, backward, value.where);
+      tape.graph()->preview(handle_of(value).index, backward, value.where);
   const std::size_t first = notes.size() - std::min(notes.size(), options.max_nodes);
   Drawing drawing;
   for (std::size_t i = first; i < notes.size(); ++i) {
@@ -96,13 +96,13 @@ std::string draw_plan(const Operand& value, bool backward, const DotOptions& opt
 
 std::string graph_to_dot(Operand value, const DotOptions& options) try {
   using namespace detail;
-  const Tape& tape = Tape::of(value.handle, "graph_to_dot", value.where);
+  const Tape& tape = Tape::of(handle_of(value), "graph_to_dot", value.where);
   if (tape.graph()->is_tracing()) {
     fail_at(value.where, "graph_to_dot: not possible inside a cell; draw its result outside");
   }
   const auto head_of = [&](NodeId id) { return id - tape[id].output; };
   // Breadth first, so that what is drawn of a large graph hangs together.
-  std::vector<NodeId> order{head_of(value.handle.index)};
+  std::vector<NodeId> order{head_of(handle_of(value).index)};
   std::vector<NodeId> places(order[0] + 1, no_node);
   places[order[0]] = 0;
   Drawing drawing;

@@ -93,9 +93,9 @@ class ArrayPrinter {
  public:
   ArrayPrinter(const Tensor& tensor, const PrintOptions& options)
       : shape_(tensor.shape()), dtype_(tensor.dtype()), options_(options) {
-    const TensorState& state = tensor.state();
+    const TensorState& state = state_of(tensor);
     std::vector<std::byte> bytes(state.bytes);
-    state.device.state().backend().download(bytes.data(), state.block.data(), bytes.size());
+    state_of(state.device).backend().download(bytes.data(), state.block.data(), bytes.size());
     pick(bytes, 0, 0);
     if (is_floating(dtype_)) words_ = float_words(floats_, dtype_, options.precision);
     std::size_t width = dtype_ == DType::boolean && shape_.rank() > 0 ? 5 : 0;

@@ -32,8 +32,8 @@ Probe::~Probe() {
 NodeId Probe::enter(const Array& array) {
   // No kernel writes to an input.
   void* elements = const_cast<void*>(array.elements);
-  if (!elements) return fill(tape_, array.type, 0).handle().index;
-  return graph_.add_input(array.type, elements, no_index_bound, {}).handle().index;
+  if (!elements) return handle_of(fill(tape_, array.type, 0)).index;
+  return handle_of(graph_.add_input(array.type, elements, no_index_bound, {})).index;
 }
 
 std::vector<NodeId> Probe::enter(const Arrays& arrays) {
@@ -46,7 +46,7 @@ std::vector<NodeId> Probe::enter(const Arrays& arrays) {
 
 Probe::Array Probe::compute(NodeId id) {
   const Tensor value = tape_.expr(id).to_tensor();
-  return {tape_[id].type, value.state().block.data(), value};
+  return {tape_[id].type, state_of(value).block.data(), value};
 }
 
 Probe::Array Probe::stored(NodeId id) {
@@ -60,7 +60,7 @@ Probe::Array Probe::stored(NodeId id) {
 Probe::Array Probe::make(TypeId type, const Values& values) {
   const Type& what = tape_.catalog().type(type);
   const Tensor value(tape_.catalog().devices()[what.device], what.shape, values, what.dtype);
-  return {type, value.state().block.data(), value};
+  return {type, state_of(value).block.data(), value};
 }
 
 Probe::Arrays Probe::apply(SignatureId signature, const Arrays& operands) {
@@ -86,7 +86,7 @@ std::vector<std::optional<Probe::Array>> Probe::gradients(
   std::vector<NodeId> terms(leaves.size(), no_node);
   const auto take = [&](NodeId source, NodeId term) {
     NodeId& sum = terms[source - leaves[0]];
-    sum = sum == no_node ? term : add_terms(tape_.expr(sum), tape_.expr(term)).handle().index;
+    sum = sum == no_node ? term : handle_of(add_terms(tape_.expr(sum), tape_.expr(term))).index;
   };
   differentiate(tape_, seeds, sources, take, false);
   std::vector<std::optional<Array>> results(leaves.size());
@@ -98,7 +98,7 @@ std::vector<std::optional<Probe::Array>> Probe::gradients(
 
 Probe::Array Probe::add(const Array& a, const Array& b) {
   const std::vector<NodeId> terms = enter(Arrays{a, b});
-  return compute(add_terms(tape_.expr(terms[0]), tape_.expr(terms[1])).handle().index);
+  return compute(handle_of(add_terms(tape_.expr(terms[0]), tape_.expr(terms[1]))).index);
 }
 
 }  // namespace ebb::detail

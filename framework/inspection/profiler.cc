@@ -50,18 +50,19 @@ detail::TextRow profile_line(const ProfileRow& row, double all_seconds) {
 Profiler::Profiler(const Context& context) : devices_(context.devices()) {
   const Device& host = context.device("cpu");
   if (std::ranges::find(devices_, host) == devices_.end()) devices_.push_back(host);
-  if (host.state().timeline) {
+  if (detail::state_of(host).timeline) {
     detail::fail("Profiler: the context has a running profiler already; stop() that one first");
   }
   timeline_ = std::make_unique<detail::Timeline>(devices_);
-  for (const Device& device : devices_) device.state().timeline = timeline_.get();
+  for (const Device& device : devices_) detail::state_of(device).timeline = timeline_.get();
 }
 
 Profiler::~Profiler() { stop(); }
 
 void Profiler::stop() {
   for (const Device& device : devices_) {
-    if (device.state().timeline == timeline_.get()) device.state().timeline = nullptr;
+    if (detail::state_of(device).timeline == timeline_.get())
+      detail::state_of(device).timeline = nullptr;
   }
 }
 

@@ -20,10 +20,10 @@ std::string summary(const Scope& scope) try {
     const Tensor value = parameter.value();
     const auto count = static_cast<std::size_t>(value.shape().size());
     const Census census =
-        take_census(value.device(), value.state().block.data(), value.dtype(), count);
-    std::string remarks = parameter.state().is_buffer() ? "buffer "
-                          : parameter.trainable()       ? ""
-                                                        : "frozen ";
+        take_census(value.device(), state_of(value).block.data(), value.dtype(), count);
+    std::string remarks = state_of(parameter).is_buffer() ? "buffer "
+                          : parameter.trainable()         ? ""
+                                                          : "frozen ";
     if (census.nans > 0) remarks += fmt::format("{} NaN ", census.nans);
     if (census.infinities > 0) remarks += fmt::format("{} infinite", census.infinities);
     const auto measure = [&](double number) {
@@ -34,7 +34,7 @@ std::string summary(const Scope& scope) try {
                     measure(census.deviation()), remarks});
     elements += count;
     trainable += parameter.trainable() ? count : 0;
-    bytes += value.state().bytes;
+    bytes += state_of(value).bytes;
   }
   return text_table(rows, "<<<<>>><") + fmt::format("{} elements, {} of them trainable, in {}\n",
                                                     with_commas(elements), with_commas(trainable),

@@ -109,7 +109,7 @@ void fork_workers(const Model& model, Integer workers, const std::function<void(
   if (workers < 1 || workers > most) {
     fail("fork_workers: give from 1 to {} workers, not {}", most, std::int64_t{workers});
   }
-  ModelState& state = model.state();
+  ModelState& state = state_of(model);
   if (state.parameters().empty() || !state.parameters()[0].shared) {
     fail("fork_workers: create the model with {{.shared = true}}, and add its parameters first");
   }
@@ -124,10 +124,10 @@ void fork_workers(const Model& model, Integer workers, const std::function<void(
 
   Workers processes(workers);
   for (int worker = 0; worker < workers; ++worker) {
-    const RandomStream stream = devices[0].state().next_random_stream();
+    const RandomStream stream = state_of(devices[0]).next_random_stream();
     processes.start([&] {
       for (const Device& device : devices) {
-        device.state().backend().forget_threads();
+        state_of(device).backend().forget_threads();
         device.reseed(stream.seed + (stream.sequence + 1) * 0xD1B54A32D192ED03);
       }
       body(worker);

@@ -83,7 +83,7 @@ void ModelAgreement::average(DType dtype, std::span<const double> samples) {
   if (count == 0) return;
   const std::size_t bytes = count * size_of(dtype);
   if (packed_.size() < bytes) packed_ = Block(replica_.device(), bytes, Pool::scratch);
-  Backend& backend = replica_.device().state().backend();
+  Backend& backend = state_of(replica_.device()).backend();
   backend.zero(packed_.data(), bytes);
 
   // Neighbours with one weight are packed in one pass. A weight of 0 must hide even a NaN.

@@ -238,8 +238,9 @@ OwnShard ReplicaState::make_sharded(std::span<const std::size_t> offsets) {
   }
   std::shared_ptr<Vector> made, shared;
   if (rank_ == 0) {
-    made = std::make_shared<Vector>(team_devices_, offsets.back(),
-                                    Distribution::offsets({offsets.begin(), offsets.end() - 1}));
+    made =
+        std::make_shared<Vector>(team_devices_, offsets.back(),
+                                 ShardDistribution::offsets({offsets.begin(), offsets.end() - 1}));
   }
   team_->meet(rank_, &made, options_.time_limit, [&](std::span<const void* const> offers) {
     shared = *static_cast<const std::shared_ptr<Vector>*>(offers[0]);

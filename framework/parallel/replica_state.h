@@ -76,7 +76,7 @@ class ReplicaState {
   /// A vector of zeros in which rank r has the bytes from offsets[r] to offsets[r + 1].
   OwnShard make_sharded(std::span<const std::size_t> offsets);
 
-  Traffic traffic;
+  ReplicaTraffic traffic;
   std::uint64_t optimizers = 0;  ///< that have been sharded
   std::map<const ModelState*, std::weak_ptr<ModelAgreement>> models;
 

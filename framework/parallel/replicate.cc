@@ -45,8 +45,8 @@ Context replica_context(ContextOptions options, const std::string& device, int r
   const Context context(options);
   // A GPU's context has the CPU beside it, as its second device.
   const int ordinals = context.device().is_gpu() ? 2 : 1;
-  context.device("cpu").state().set_ordinal(ordinals * (rank + 1) - 1);
-  context.device().state().set_ordinal(static_cast<std::uint64_t>(ordinals) * rank);
+  state_of(context.device("cpu")).set_ordinal(ordinals * (rank + 1) - 1);
+  state_of(context.device()).set_ordinal(static_cast<std::uint64_t>(ordinals) * rank);
   context.device("cpu").reseed(options.seed);
   context.device().reseed(options.seed);
   return context;
@@ -55,7 +55,7 @@ Context replica_context(ContextOptions options, const std::string& device, int r
 void run_replica(const std::shared_ptr<ReplicaState>& state, const ReplicaBody& body) {
   try {
     state->try_nccl();
-    body(Replica(state));
+    body(detail::Inside::make<Replica>(state));
     state->leave();
   } catch (const std::exception& error) {
     state->leave(error.what());
@@ -150,7 +150,7 @@ int Replica::rank() const { return state_->rank(); }
 int Replica::size() const { return state_->size(); }
 const Context& Replica::context() const { return state_->context(); }
 std::string Replica::transport() const { return state_->transport_name(); }
-Traffic Replica::traffic() const { return state_->traffic; }
+ReplicaTraffic Replica::traffic() const { return state_->traffic; }
 
 void Replica::shard(Optimizer& optimizer) const {
   detail::guarded(*state_, [&] { detail::shard_optimizer(state_, optimizer); });

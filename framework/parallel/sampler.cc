@@ -37,7 +37,7 @@ std::vector<std::vector<std::size_t>> Sampler::batches(Integer epoch) const {
   if (options_.drop_last) order.resize(samples_ - samples_ % batch_size);
   for (std::span<const std::size_t> rest = order; !rest.empty();) {
     const std::size_t size = std::min(batch_size, rest.size());
-    const ShardExtent own = Distribution::even().extents(size, replicas_)[rank_];
+    const ShardExtent own = ShardDistribution::even().extents(size, replicas_)[rank_];
     const auto share = rest.subspan(own.start, own.size);
     shares.emplace_back(share.begin(), share.end());
     rest = rest.subspan(size);

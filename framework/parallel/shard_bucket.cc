@@ -47,7 +47,7 @@ ShardBucket::ShardBucket(ReplicaState& replica, const OptimizerState& optimizer,
   const std::size_t end = padded_end(*optimizer.slots[slots_.back()].parameter);
   const std::size_t count =
       is_table() ? first_.count : (end - first_.offset) / size_of(first_.dtype);
-  const Distribution distribution = Distribution::blocks(is_table() ? row_width() : 1);
+  const ShardDistribution distribution = ShardDistribution::blocks(is_table() ? row_width() : 1);
   for (const ShardExtent& extent : distribution.extents(count, replica.size()))
     offsets_.push_back(extent.start);
   offsets_.push_back(count);
@@ -96,7 +96,7 @@ void ShardBucket::move_rows(FlatSweep::Kind kind, std::byte* table, bool own_onl
                          static_cast<std::int64_t>(end - start), rows + start / row_width(),
                          static_cast<std::int64_t>(row_width())};
   if (kind == FlatSweep::Kind::scatter) std::swap(range.to, range.from);
-  replica_.device().state().backend().sweep({kind, first_.dtype, {&range, 1}});
+  state_of(replica_.device()).backend().sweep({kind, first_.dtype, {&range, 1}});
 }
 
 void ShardBucket::reduce_rows(std::span<const std::size_t> counts, std::optional<double> weight) {

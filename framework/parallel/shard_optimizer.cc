@@ -13,7 +13,7 @@ namespace {
 std::string describe_training(const ReplicaState& replica, const OptimizerState& optimizer) {
   const Update& rule = optimizer.settings;
   std::string text;
-  for (const ParameterState& parameter : optimizer.scope.state().parameters()) {
+  for (const ParameterState& parameter : state_of(optimizer.scope).parameters()) {
     text += fmt::format("the {} \"{}\", {} {}\n",
                         parameter.is_buffer() ? "buffer"
                         : parameter.sparse    ? "sparse table"
@@ -42,7 +42,7 @@ void require_alike(ReplicaState& replica, const OptimizerState& optimizer) {
 }
 
 void require_own_device(const ReplicaState& replica, const OptimizerState& optimizer) {
-  for (const ParameterState& parameter : optimizer.scope.state().parameters()) {
+  for (const ParameterState& parameter : state_of(optimizer.scope).parameters()) {
     if (parameter.shared) fail("shard: a shared model is for fork_workers, not for replicas");
     if (parameter.device() == replica.device()) continue;
     if (parameter.is_buffer() && parameter.device() == replica.context().device("cpu")) continue;
@@ -56,13 +56,13 @@ void require_own_device(const ReplicaState& replica, const OptimizerState& optim
 }  // namespace
 
 void shard_optimizer(const std::shared_ptr<ReplicaState>& replica, Optimizer& optimizer) {
-  OptimizerState& state = optimizer.state();
+  OptimizerState& state = state_of(optimizer);
   require_parameters(state.scope, "shard");
   require_own_device(*replica, state);
   // One replica has nothing to exchange, so it runs the plain loop.
   if (replica->size() == 1) return;
   state.current_slots();
-  state.scope.state().begin_update();
+  state_of(state.scope).begin_update();
   replica->announce({.kind = Announcement::Kind::shard});
   require_alike(*replica, state);
   std::unique_ptr<Stepper> sharded = std::make_unique<ShardedStepper>(replica, state);

@@ -40,8 +40,8 @@ ShardedStepper::ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerS
     : replica_(std::move(replica)),
       optimizer_(optimizer),
       number_(replica_->optimizers++),
-      model_size_(optimizer.scope.state().parameters().size()),
-      agreement_(ModelAgreement::of(*replica_, optimizer.scope.state())),
+      model_size_(state_of(optimizer.scope).parameters().size()),
+      agreement_(ModelAgreement::of(*replica_, state_of(optimizer.scope))),
       buckets_(make_buckets(*replica_, optimizer)),
       bucket_of_slot_(optimizer.slots.size(), no_bucket) {
   for (std::size_t i = 0; i < buckets_.size(); ++i) {
@@ -52,7 +52,7 @@ ShardedStepper::ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerS
 }
 
 void ShardedStepper::require_same_parameters() const {
-  const auto& parameters = optimizer_.scope.state().parameters();
+  const auto& parameters = state_of(optimizer_.scope).parameters();
   if (parameters.size() == model_size_) return;
   fail("\"{}\" was added after the optimizer was sharded; call replica.shard(optimizer) again",
        parameters[model_size_].name);
@@ -128,7 +128,7 @@ std::span<const std::size_t> ShardedStepper::stages(const Plan& plan,
   if (stage_ends_.empty() || end != plan.launches.size())
     stage_ends_.push_back(plan.launches.size());
   while (fences_.size() < stage_ends_.size())
-    fences_.push_back(replica_->device().state().backend().make_fence());
+    fences_.push_back(state_of(replica_->device()).backend().make_fence());
   reduced_ = true;
   courier_->start();
   return stage_ends_;

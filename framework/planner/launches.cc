@@ -105,7 +105,7 @@ class Launcher {
 
   std::unique_ptr<Kernel> prepare(std::span<const Step> steps, std::span<const Address> addresses) {
     const Step& step = steps[0];
-    DeviceState& device = devices_[step.device].state();
+    DeviceState& device = state_of(devices_[step.device]);
     std::optional<Stack> stack;
     const Scratch borrow = [&stack,
                             pool = &device.pool(options_.lender)](std::size_t bytes) -> void* {

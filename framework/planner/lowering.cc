@@ -113,7 +113,7 @@ View Lowering::dense(const View& view, DType dtype, Layout layout) {
 }
 
 bool Lowering::offers(const Primitive& primitive) const {
-  return !has_loops_ && tape_.catalog().devices()[device_].state().backend().offers(primitive);
+  return !has_loops_ && state_of(tape_.catalog().devices()[device_]).backend().offers(primitive);
 }
 
 View Lowering::dense_value(NodeId id, Layout layout) {

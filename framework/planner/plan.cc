@@ -56,7 +56,7 @@ class Planner {
     if (!request_.is_backward() || !passes_.placement) keep_written();
     const std::vector<Device>& devices = graph_.catalog().devices();
     const bool may_overlap = passes_.replay && std::ranges::any_of(devices, [](const Device& one) {
-                               return one.state().backend().can_capture();
+                               return state_of(one).backend().can_capture();
                              });
     const Placement placement = place(schedule_, devices.size(), passes_.placement, may_overlap);
     list_effects(placement);

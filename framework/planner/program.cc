@@ -20,7 +20,7 @@ void add_gradient(const Request& request, Program& program, bool defer_products)
     parameters[sources.emplace_back(program.places[id].node())] = id;
   }
   const NodeId loss = program.places[entries.loss].node();
-  const Seed seed{loss, fill(tape, tape[loss].type, 1).handle().index};
+  const Seed seed{loss, handle_of(fill(tape, tape[loss].type, 1)).index};
   const auto add_term = [&](NodeId parameter, NodeId term) {
     program.terms.push_back({parameters[parameter], term, tape.size()});
   };

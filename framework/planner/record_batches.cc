@@ -157,7 +157,7 @@ class Recorder {
         routes_.add(routes_.batch_type(entries_[lists_[0][0]].type, row), std::move(route));
     if (ops_.size() == 1) return {rows};
     const TypeId type = routes_.batch_type(entries_[ops_[0]].type, ops_.size());
-    return {reshape_to(tape_.expr(rows), type).handle().index, true};
+    return {handle_of(reshape_to(tape_.expr(rows), type)).index, true};
   }
 
   /// The stored values of output k.

@@ -38,24 +38,24 @@ class GradientChecker {
  public:
   GradientChecker(const Scope& scope, const GradientCheckOptions& options)
       : options_(options),
-        copies_(scope.state().context(), {.dtype = DType::f64}),
-        graph_(scope.state().context(), {.precision = DType::f64}),
-        tape_(graph_.state().tape()) {
-    graph_.state().private_random = RandomStream{options.seed};
+        copies_(state_of(scope).context(), {.dtype = DType::f64}),
+        graph_(state_of(scope).context(), {.precision = DType::f64}),
+        tape_(state_of(graph_).tape()) {
+    state_of(graph_).private_random = RandomStream{options.seed};
     for (const Parameter& original : scope.parameters()) {
       if (!original.trainable() || original.shape().size() == 0) continue;
       const Parameter copy = copies_.add(original.name(), original.shape(), init::constant(0),
                                          {.device = original.device()});
       copy.set(original.value().to_vector<double>());
-      graph_.state().substitutes[&original.state()] = &copy.state();
-      sources_.push_back({original.name(), {graph_.parameter(original).handle().index}, copy});
+      state_of(graph_).substitutes[&state_of(original)] = &state_of(copy);
+      sources_.push_back({original.name(), {handle_of(graph_.parameter(original)).index}, copy});
     }
   }
 
   GradientReport run(const std::function<Expr(Graph&)>& function) {
     const Expr loss = function(graph_);
-    const NodeId id = tape_.id_of(loss.handle(), "check_gradients", {});
-    graph_.state().check_differentiable(id, "check_gradients", tape_.location(id));
+    const NodeId id = tape_.id_of(handle_of(loss), "check_gradients", {});
+    state_of(graph_).check_differentiable(id, "check_gradients", tape_.location(id));
     const NodeId flat = flatten_loss(tape_, id), held_end = options_.hold_cuts ? tape_.size() : 0;
     const FlatGraph first(tape_, flat, held_end);
     if (options_.inputs) add_inputs(first);
@@ -65,7 +65,7 @@ class GradientChecker {
     check(first, loss, 1);
     if (options_.order == 2 && report_.passed()) {
       const Expr slope = weighted_gradients(tape_.expr(flat));
-      check(FlatGraph(tape_, slope.handle().index, held_end), slope, 2);
+      check(FlatGraph(tape_, handle_of(slope).index, held_end), slope, 2);
     }
     return std::move(report_);
   }
@@ -112,7 +112,7 @@ class GradientChecker {
   /// Of all sources, end to end. Parameters get theirs as in training: batched and fused.
   std::vector<double> analytic_gradient(const Expr& loss, int order) {
     std::vector<double> all;
-    for (const Parameter& copy : copies_.parameters()) copy.state().drop_gradient();
+    for (const Parameter& copy : copies_.parameters()) state_of(copy).drop_gradient();
     graph_.backward(loss, {.only = copies_});
     for (const Parameter& copy : copies_.parameters()) {
       const std::vector<double> gradient = copy.gradient().to_vector<double>();
@@ -146,8 +146,8 @@ class GradientChecker {
   void check(const FlatGraph& graph, const Expr& loss, int order) {
     const std::vector<double> gradient = analytic_gradient(loss, order);
     std::vector<NodeId> leaves, suspects;
-    for (const Expr& leaf : expressions(false)) leaves.push_back(leaf.handle().index);
-    const Seed seed{graph.loss(), fill(tape_, tape_[graph.loss()].type, 1).handle().index};
+    for (const Expr& leaf : expressions(false)) leaves.push_back(handle_of(leaf).index);
+    const Seed seed{graph.loss(), handle_of(fill(tape_, tape_[graph.loss()].type, 1)).index};
     Differences whole(graph, leaves, graph.between(leaves, graph.head(graph.loss())), {seed},
                       options_);
     const bool has_value = std::isfinite(loss.item());

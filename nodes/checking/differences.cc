@@ -64,7 +64,7 @@ Differences::Differences(const FlatGraph& graph, std::span<const NodeId> leaves,
     const std::size_t first = x_.size();
     append_elements(x_, tape.expr(node));
     const NodeId stand_in =
-        state_.input(tape.type(node), std::span(x_).subspan(first), {}).handle().index;
+        handle_of(state_.input(tape.type(node), std::span(x_).subspan(first), {})).index;
     leaves_.push_back({node, stand_in, tape[stand_in].value, {first, x_.size()}});
   }
   mark_ = state_.mark();

@@ -17,7 +17,7 @@ NodeId record_tangent(Tape& tape, SignatureId signature, std::span<const NodeId>
   std::vector<Expr> moves;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Expr x = tape.expr(operands[i]), fixed = detach(x);
-    held.push_back(fixed.handle().index);
+    held.push_back(handle_of(fixed).index);
     const bool is_cut = (tape.catalog().signature(signature).op->no_gradient & operand_bit(i)) != 0;
     if (is_cut || !is_floating(x.dtype())) continue;
     sources.push_back(held.back());
@@ -25,13 +25,13 @@ NodeId record_tangent(Tape& tape, SignatureId signature, std::span<const NodeId>
   }
   const NodeId y = tape.append(signature, held, {});
   const Expr value = detach(tape.expr(y));
-  if (sources.empty()) return value.handle().index;
-  const Seed any{y, fill(tape, tape[y].type, 0).handle().index};
+  if (sources.empty()) return handle_of(value).index;
+  const Seed any{y, handle_of(fill(tape, tape[y].type, 0)).index};
   std::vector<Seed> seeds;
   for (const Expr& gradient : gradients_from(tape, {&any, 1}, sources)) {
-    seeds.push_back({gradient.handle().index, moves[seeds.size()].handle().index});
+    seeds.push_back({handle_of(gradient).index, handle_of(moves[seeds.size()]).index});
   }
-  return (value + gradients_from(tape, seeds, {&any.gradient, 1})[0]).handle().index;
+  return handle_of((value + gradients_from(tape, seeds, {&any.gradient, 1})[0])).index;
 }
 
 /// Gives the op's outputs.

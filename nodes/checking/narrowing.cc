@@ -31,10 +31,10 @@ class Narrower {
     if (ops_.empty()) return result_;
     std::vector<NodeId> nodes;
     for (const auto& [id, gradient] : gradients_) nodes.push_back(id);
-    const Seed seed{graph_.loss(), fill(tape_, tape_[graph_.loss()].type, 1).handle().index};
+    const Seed seed{graph_.loss(), handle_of(fill(tape_, tape_[graph_.loss()].type, 1)).index};
     const std::vector<Expr> gradients = gradients_from(tape_, {&seed, 1}, nodes);
     for (std::size_t i = 0; i < nodes.size(); ++i)
-      gradients_[nodes[i]] = gradients[i].handle().index;
+      gradients_[nodes[i]] = handle_of(gradients[i]).index;
     for (auto op = ops_.rbegin(); op != ops_.rend() && !result_.culprit; ++op) check(*op);
     return result_;
   }

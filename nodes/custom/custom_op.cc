@@ -46,7 +46,7 @@ void batch_custom(Batching& node) {
     if (has_rows) batch.batched |= operand_bit(i);
   }
   const Expr y = record_list(node.op(), operands, Attributes::of(batch));
-  Tape::of(y.handle(), node.op().name, {})[y.handle().index].value = &node.routes();
+  Tape::of(handle_of(y), node.op().name, {})[handle_of(y).index].value = &node.routes();
   node.give(y);
 }
 
@@ -63,9 +63,10 @@ void differentiate_custom(Backward& node) {
   auto* routes = calls > 0 ? static_cast<Routes*>(node.payload()) : nullptr;
   std::vector<BatchValue> values, inputs;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
-    values.push_back({node.x(i).handle().index, batch.has_rows(i)});
+    values.push_back({handle_of(node.x(i)).index, batch.has_rows(i)});
   }
-  for (const Expr& each : {node.y(), node.dy()}) values.push_back({each.handle().index, calls > 0});
+  for (const Expr& each : {node.y(), node.dy()})
+    values.push_back({handle_of(each).index, calls > 0});
   for (const Trace::Step& step : op.rule.steps) {
     inputs.clear();
     for (const std::uint32_t operand : step.operands) inputs.push_back(values[operand]);
@@ -101,7 +102,7 @@ std::vector<Expr> apply_user_rule(CustomInstance& op, Tracer& tracer, Location w
   }
   for (std::size_t i = 0; i < x.size(); ++i) {
     Expr& gradient = gradients[i];
-    if (!gradient.handle().anchor || !is_floating(x[i].dtype())) continue;
+    if (!handle_of(gradient).anchor || !is_floating(x[i].dtype())) continue;
     if (op.definition->broadcasts && gradient.shape() == op.result.shape) {
       gradient = sum_to(gradient, x[i].shape());
     }
@@ -124,7 +125,7 @@ void trace_user_rule(CustomInstance& op, Tape& tape, std::span<const Expr> opera
                      Location where) {
   op.rule = {};
   op.receivers.clear();
-  for (const Expr& x : operands) op.rule.argument_types.push_back(tape[x.handle().index].type);
+  for (const Expr& x : operands) op.rule.argument_types.push_back(tape[handle_of(x).index].type);
   op.rule.argument_types.insert(op.rule.argument_types.end(), 2, tape.catalog().intern(op.result));
   op.state = CustomInstance::State::tracing;
   try {
@@ -158,7 +159,7 @@ std::shared_ptr<Op> make_custom_instance(const std::shared_ptr<const CustomDefin
   if (definition->value) op->traits |= hides_first_operand;
   op->definition = definition;
   Inference node{*op, tape.catalog(), {}, {}, {}};
-  for (const Expr& x : operands) node.inputs.push_back(tape.type(x.handle().index));
+  for (const Expr& x : operands) node.inputs.push_back(tape.type(handle_of(x).index));
   definition->infer(node);
   op->result = node.outputs[0];
   if (!is_floating(op->result.dtype)) fail("its result must be floating, not {}", op->result.dtype);
@@ -176,7 +177,7 @@ const CustomInstance& find_custom_instance(
   try {
     std::shared_ptr<Op>& made = tape.catalog().made_op(tape.catalog().intern(
         key_op, Attributes::of(address), operands.size(),
-        [&](std::size_t i) { return tape[operands[i].handle().index].type; }));
+        [&](std::size_t i) { return tape[handle_of(operands[i]).index].type; }));
     if (!made) made = make_custom_instance(definition, tape, operands);
     op = static_cast<CustomInstance*>(made.get());
   } catch (const Error& error) {
@@ -228,12 +229,12 @@ Expr CustomOp::operator()(Operands x) const {
   if (std::ssize(x.values) != definition_->operands) {
     fail_at(x.where, "{}: takes {} operands, not {}", name, definition_->operands, x.values.size());
   }
-  Tape& tape = Tape::of(x.values[0].handle(), name, x.where);
-  for (const Expr& each : x.values) tape.id_of(each.handle(), name, x.where);
+  Tape& tape = Tape::of(handle_of(x.values[0]), name, x.where);
+  for (const Expr& each : x.values) tape.id_of(handle_of(each), name, x.where);
   std::vector<Expr> composed;
   const auto compose = [&](std::vector<Expr> operands) {
     operands.insert(operands.begin(), definition_->value(operands));
-    tape.id_of(operands[0].handle(), name, x.where);
+    tape.id_of(handle_of(operands[0]), name, x.where);
     composed = std::move(operands);
   };
   if (definition_->value) compose({x.values.begin(), x.values.end()});
@@ -251,7 +252,7 @@ Expr CustomOp::operator()(Operands x) const {
 
   if (definition_->value) x.values = composed;
   for (const Trace::IndexUse& use : op.rule.index_uses) {
-    tape.graph()->check_indices(x.values[use.argument].handle().index, use.limit, name, x.where);
+    tape.graph()->check_indices(handle_of(x.values[use.argument]).index, use.limit, name, x.where);
   }
   return record_list(op, x, Attributes::of(CustomBatch{}));
 }
@@ -259,13 +260,14 @@ Expr CustomOp::operator()(Operands x) const {
 CustomOp composed_op(ComposedDefinition definition) {
   if (!definition.value)
     fail("composed_op: \"{}\" needs a function for its value", definition.name);
-  return CustomOp({.name = std::move(definition.name),
-                   .operands = definition.operands,
-                   .gradient = std::move(definition.gradient),
-                   .value = std::move(definition.value),
-                   .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
-                   .lower = [](Lowering& node) { node.give(node.input(0)); },
-                   .surrogate = definition.surrogate});
+  return detail::Inside::make<CustomOp>(
+      detail::CustomDefinition{.name = std::move(definition.name),
+                               .operands = definition.operands,
+                               .gradient = std::move(definition.gradient),
+                               .value = std::move(definition.value),
+                               .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                               .lower = [](Lowering& node) { node.give(node.input(0)); },
+                               .surrogate = definition.surrogate});
 }
 
 }  // namespace ebb

@@ -18,7 +18,7 @@ namespace {
 using FormulaCode = std::vector<ScalarInstruction>;
 
 Real formula_node(Opcode opcode, const Real& a, const Real& b = {}, const Real& c = {}) {
-  return Real(FormulaNode{opcode, 0, {a.node(), b.node(), c.node()}});
+  return Inside::make<Real>(FormulaNode{opcode, 0, {state_of(a), state_of(b), state_of(c)}});
 }
 
 /// Half of what a kernel can hold, which leaves room to fuse.
@@ -123,18 +123,19 @@ CustomOp elementwise_op(ElementwiseDefinition definition) {
   std::vector<Real> x;
   x.reserve(static_cast<std::size_t>(definition.operands));
   for (int i = 0; i < definition.operands; ++i) {
-    x.emplace_back(FormulaNode{Opcode::load, static_cast<double>(i)});
+    x.push_back(detail::Inside::make<Real>(FormulaNode{Opcode::load, static_cast<double>(i)}));
   }
   FormulaCode code;
   std::vector<const FormulaNode*> listed;
-  compile_formula(*definition.value(x).node(), code, listed);
-  return CustomOp({.name = std::move(definition.name),
-                   .operands = definition.operands,
-                   .gradient = std::move(definition.gradient),
-                   .infer = infer_elementwise,
-                   .lower = [code](Lowering& node) { lower_formula(node, code); },
-                   .broadcasts = true,
-                   .surrogate = definition.surrogate});
+  compile_formula(*detail::state_of(definition.value(x)), code, listed);
+  return detail::Inside::make<CustomOp>(
+      detail::CustomDefinition{.name = std::move(definition.name),
+                               .operands = definition.operands,
+                               .gradient = std::move(definition.gradient),
+                               .infer = infer_elementwise,
+                               .lower = [code](Lowering& node) { lower_formula(node, code); },
+                               .broadcasts = true,
+                               .surrogate = definition.surrogate});
 }
 
 }  // namespace ebb

@@ -50,7 +50,7 @@ class UserKernel final : public Kernel {
 
 void infer_user_kernel(Inference& node, const KernelDefinition& definition) {
   const Device& device = node.catalog.devices()[node.inputs[0].device];
-  const bool on_host = device.state().backend().is_host();
+  const bool on_host = state_of(device).backend().is_host();
   if (!(on_host ? definition.cpu : definition.cuda)) {
     fail("it has no {} kernel for its operands on {}; move them with to_device",
          on_host ? "cpu" : "cuda", device.name());
@@ -106,13 +106,14 @@ CustomOp kernel_op(KernelDefinition definition) {
     fail("kernel_op: \"{}\" needs a cpu or a cuda kernel", definition.name);
   }
   const auto shared = std::make_shared<const KernelDefinition>(std::move(definition));
-  return CustomOp({.name = shared->name,
-                   .operands = shared->operands,
-                   .gradient = shared->gradient,
-                   .infer = [shared](Inference& node) { infer_user_kernel(node, *shared); },
-                   .lower = [shared](Lowering& node) { lower_user_kernel(node, shared); },
-                   .can_loop = false,
-                   .surrogate = shared->surrogate});
+  return detail::Inside::make<CustomOp>(detail::CustomDefinition{
+      .name = shared->name,
+      .operands = shared->operands,
+      .gradient = shared->gradient,
+      .infer = [shared](Inference& node) { infer_user_kernel(node, *shared); },
+      .lower = [shared](Lowering& node) { lower_user_kernel(node, shared); },
+      .can_loop = false,
+      .surrogate = shared->surrogate});
 }
 
 }  // namespace ebb

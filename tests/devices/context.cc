@@ -36,13 +36,15 @@ class CommandLine {
   int argc_ = static_cast<int>(words_.size());
 };
 
-float next_draw(const Device& device) { return uniform_at(device.state().next_random_stream(), 0); }
+float next_draw(const Device& device) {
+  return uniform_at(state_of(device).next_random_stream(), 0);
+}
 
 std::array<float, 4> next_fill(const Device& device) {
   std::array<float, 4> values{};
   const Block block(device, sizeof values);
-  device.state().fill_random({.count = 4}, block.data());
-  device.state().backend().download(values.data(), block.data(), sizeof values);
+  state_of(device).fill_random({.count = 4}, block.data());
+  state_of(device).backend().download(values.data(), block.data(), sizeof values);
   return values;
 }
 

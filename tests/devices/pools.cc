@@ -19,15 +19,17 @@ namespace {
 using detail::Block;
 using detail::Stack;
 
-detail::MemoryPool& values(const Device& device) { return device.state().pool(Pool::values); }
+detail::MemoryPool& values(const Device& device) {
+  return detail::state_of(device).pool(Pool::values);
+}
 
 void write(const Device& device, void* to, int value) {
-  device.state().backend().upload(to, &value, sizeof value);
+  detail::state_of(device).backend().upload(to, &value, sizeof value);
 }
 
 int read(const Device& device, const void* from) {
   int value = 0;
-  device.state().backend().download(&value, from, sizeof value);
+  detail::state_of(device).backend().download(&value, from, sizeof value);
   return value;
 }
 

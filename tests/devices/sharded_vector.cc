@@ -60,13 +60,14 @@ class ShardedModel {
   Ints fresh(std::size_t size) { return counting(size, next_ += 100); }
   const Device& any_device() { return devices_[below(devices_.size())]; }
 
-  Distribution any_distribution(std::size_t size, std::size_t shards) {
+  ShardDistribution any_distribution(std::size_t size, std::size_t shards) {
     std::vector<std::size_t> starts(shards);
     for (std::size_t i = 1; i < shards; ++i) starts[i] = below(size + 1);
     std::sort(starts.begin(), starts.end());
-    return std::vector{Distribution::even(), Distribution::blocks(1 + below(9)),
-                       Distribution::overlapping(below(12)), Distribution::offsets(starts),
-                       Distribution::replicated()}[below(5)];
+    return std::vector{ShardDistribution::even(), ShardDistribution::blocks(1 + below(9)),
+                       ShardDistribution::overlapping(below(12)),
+                       ShardDistribution::offsets(starts),
+                       ShardDistribution::replicated()}[below(5)];
   }
 
   template <class T>
@@ -84,7 +85,7 @@ class ShardedModel {
       if (kind == 2) vector.for_each_shard([&](auto& shard) { check_shard(shard, plain); });
     };
     look();
-    const Transfers before = vector.transfers();
+    const TransferCounts before = vector.transfers();
     look();
     REQUIRE(vector.transfers() == before);
     if (kind < 3) return;
@@ -140,51 +141,52 @@ class ShardedModel {
 }  // namespace
 
 TEST_CASE("each distribution gives every element one owner") {
-  CHECK(Distribution::even().extents(7, 3) == Extents{{0, 3, 0, 3}, {3, 2, 3, 2}, {5, 2, 5, 2}});
-  CHECK(Distribution::even().extents(1, 2) == Extents{{0, 1, 0, 1}, {1, 0, 1, 0}});
-  CHECK(Distribution::even().extents(0, 2) == Extents(2));
-  CHECK(Distribution::blocks(4).extents(14, 3) ==
+  CHECK(ShardDistribution::even().extents(7, 3) ==
+        Extents{{0, 3, 0, 3}, {3, 2, 3, 2}, {5, 2, 5, 2}});
+  CHECK(ShardDistribution::even().extents(1, 2) == Extents{{0, 1, 0, 1}, {1, 0, 1, 0}});
+  CHECK(ShardDistribution::even().extents(0, 2) == Extents(2));
+  CHECK(ShardDistribution::blocks(4).extents(14, 3) ==
         Extents{{0, 8, 0, 8}, {8, 4, 8, 4}, {12, 2, 12, 2}});
-  CHECK(Distribution::overlapping(2).extents(9, 3) ==
+  CHECK(ShardDistribution::overlapping(2).extents(9, 3) ==
         Extents{{0, 5, 0, 3}, {1, 7, 3, 3}, {4, 5, 6, 3}});
-  CHECK(Distribution::offsets({0, 0, 5}).extents(6, 3) ==
+  CHECK(ShardDistribution::offsets({0, 0, 5}).extents(6, 3) ==
         Extents{{0, 0, 0, 0}, {0, 5, 0, 5}, {5, 1, 5, 1}});
-  CHECK(Distribution::replicated().extents(4, 2) == Extents{{0, 4, 0, 4}, {0, 4, 4, 0}});
+  CHECK(ShardDistribution::replicated().extents(4, 2) == Extents{{0, 4, 0, 4}, {0, 4, 4, 0}});
 }
 
 TEST_ON_DEVICES("a sharded vector moves data only when a stale side is read") {
   Sharded vector(logical_devices(device, 3), counting(9));
   const Sharded& reader = vector;
-  CHECK(vector.host_rights() == Rights::write);
-  CHECK(vector.shard_rights(1) == Rights::none);
+  CHECK(vector.host_rights() == AccessRights::write);
+  CHECK(vector.shard_rights(1) == AccessRights::none);
   CHECK(vector.devices()[1].usage(Pool::parameters).used == 0);
   CHECK(held_by(reader.shard(1)) == Ints{3, 4, 5});
   CHECK(reader.host()[8] == 8);
-  CHECK(vector.transfers() == Transfers{1, 0, 0, 12});
-  CHECK(vector.host_rights() == Rights::read);
-  CHECK(vector.shard_rights(1) == Rights::read);
+  CHECK(vector.transfers() == TransferCounts{1, 0, 0, 12});
+  CHECK(vector.host_rights() == AccessRights::read);
+  CHECK(vector.shard_rights(1) == AccessRights::read);
 
   overwrite(vector.shard(1), {-3, -4, -5});
-  vector.reshard(Distribution::blocks(3));
-  CHECK(vector.host_rights() == Rights::none);
-  CHECK(vector.shard_rights(1) == Rights::write);
-  CHECK(vector.transfers() == Transfers{1, 0, 0, 12});
+  vector.reshard(ShardDistribution::blocks(3));
+  CHECK(vector.host_rights() == AccessRights::none);
+  CHECK(vector.shard_rights(1) == AccessRights::write);
+  CHECK(vector.transfers() == TransferCounts{1, 0, 0, 12});
   CHECK(reader.to_vector() == Ints{0, 1, 2, -3, -4, -5, 6, 7, 8});
-  CHECK(vector.transfers() == Transfers{1, 1, 0, 24});
+  CHECK(vector.transfers() == TransferCounts{1, 1, 0, 24});
 
-  vector.reshard(Distribution::overlapping(1));
+  vector.reshard(ShardDistribution::overlapping(1));
   vector.fill(7);
   reader.for_each_shard([](const auto& shard) { CHECK(held_by(shard) == Ints(shard.size, 7)); });
-  CHECK(vector.transfers() == Transfers{1, 1, 0, 24});
+  CHECK(vector.transfers() == TransferCounts{1, 1, 0, 24});
   overwrite(vector.shard(0), {1, 2, 3, 4});
   CHECK(held_by(reader.shard(1)) == Ints{3, 7, 7, 7, 7});
   CHECK(held_by(reader.shard(2)) == Ints{7, 7, 7, 7});
-  CHECK(vector.transfers() == Transfers{1, 1, 1, 28});
+  CHECK(vector.transfers() == TransferCounts{1, 1, 1, 28});
 }
 
 TEST_ON_DEVICES("work on each shard starts from the elements as they were before the call") {
-  for (const Distribution& distribution :
-       {Distribution::overlapping(1), Distribution::replicated()}) {
+  for (const ShardDistribution& distribution :
+       {ShardDistribution::overlapping(1), ShardDistribution::replicated()}) {
     Sharded vector(logical_devices(device, 4), counting(8), distribution);
     std::size_t owned = 0;
     vector.for_each_shard([&](const Shard<int>& shard) {
@@ -205,20 +207,20 @@ TEST_ON_DEVICES("replicating again, opening an empty shard and growing zeros mov
     vector.for_each_shard([&](const auto& shard) { CHECK(held_by(shard) == expected); });
     return vector.transfers();
   };
-  Sharded copies(devices, 2, Distribution::replicated());
+  Sharded copies(devices, 2, ShardDistribution::replicated());
   overwrite(copies.shard(1), {1, 2});
-  const Transfers before = read_all(copies, {1, 2});
-  copies.reshard(Distribution::replicated());
+  const TransferCounts before = read_all(copies, {1, 2});
+  copies.reshard(ShardDistribution::replicated());
   CHECK(read_all(copies, {1, 2}) == before);
 
   const Sharded two(devices, {1, 2});
   CHECK(two.shard(3).span.empty());
-  CHECK(two.host_rights() == Rights::write);
+  CHECK(two.host_rights() == AccessRights::write);
 
   Sharded zeros(devices, 4);
   zeros.resize(4000);
-  CHECK(zeros.host_rights() == Rights::none);
-  CHECK(read_all(zeros, Ints(1000)) == Transfers{});
+  CHECK(zeros.host_rights() == AccessRights::none);
+  CHECK(read_all(zeros, Ints(1000)) == TransferCounts{});
 }
 
 TEST_CASE("a copy into a sharded vector keeps its devices, and a move takes the other's") {
@@ -256,7 +258,7 @@ TEST_ON_DEVICES("readers on many threads share one transfer") {
     }
   }
   CHECK(right == 6);
-  CHECK(vector.transfers() == Transfers{0, 2, 0, 4000});
+  CHECK(vector.transfers() == TransferCounts{0, 2, 0, 4000});
 }
 
 TEST_CASE("a sharded vector refuses what makes no sense, and a failed call loses nothing") {
@@ -268,10 +270,10 @@ TEST_CASE("a sharded vector refuses what makes no sense, and a failed call loses
     CHECK(contains(error_of(call), text));
   };
   refused("at least one device", [] { Sharded({}, 3); });
-  refused("granule", [] { Distribution::blocks(0); });
-  refused("never fall", [] { Distribution::offsets({0, 3, 2}); });
-  refused("3 starts for 2 devices", [&] { vector.reshard(Distribution::offsets({0, 1, 2})); });
-  refused("only 3 elements", [&] { vector.reshard(Distribution::offsets({0, 4})); });
+  refused("granule", [] { ShardDistribution::blocks(0); });
+  refused("never fall", [] { ShardDistribution::offsets({0, 3, 2}); });
+  refused("3 starts for 2 devices", [&] { vector.reshard(ShardDistribution::offsets({0, 1, 2})); });
+  refused("only 3 elements", [&] { vector.reshard(ShardDistribution::offsets({0, 4})); });
   refused("no shard 2", [&] { vector.shard(2); });
   refused("more than memory can hold", [&] { vector.resize(~std::size_t{0} / 2); });
   refused("limited to", [&] { vector.resize(1 << 20); });

@@ -92,10 +92,10 @@ class SmallBackend final : public detail::Backend {
 struct SmallDevice {
   explicit SmallDevice(std::size_t memory, std::size_t address_space = megabyte << 20,
                        std::uint64_t ordinal = 0)
-      : device(std::make_shared<detail::DeviceState>(
+      : device(detail::Inside::make<Device>(std::make_shared<detail::DeviceState>(
             "gpu:7", std::make_unique<SmallBackend>(memory, address_space), 0, detail::PoolSizes{},
-            detail::PoolLimits{}, ordinal)),
-        backend(static_cast<SmallBackend&>(device.state().backend())) {}
+            detail::PoolLimits{}, ordinal))),
+        backend(static_cast<SmallBackend&>(detail::state_of(device).backend())) {}
 
   Device device;
   SmallBackend& backend;

@@ -24,7 +24,7 @@ struct Steps {
   }
 
   Context context = context_on("simulated");
-  SimulatedGpu& gpu = static_cast<SimulatedGpu&>(context.device().state().backend());
+  SimulatedGpu& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
   Graph graph;
   double value = 0;
   bool through_host = false;
@@ -41,7 +41,7 @@ TEST_CASE("a plan is captured once, when it runs again on the same addresses") {
 
 TEST_CASE("a recording leaves independent kernels free to overlap, at any length") {
   const Context context = context_on("simulated");
-  const auto& gpu = static_cast<SimulatedGpu&>(context.device().state().backend());
+  const auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
   for (const int length : {3, 1100}) {
     Graph graph(context, {.passes = {.fusion = false, .batching = false}});
     const int before = gpu.runs_out_of_order;

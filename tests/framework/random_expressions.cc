@@ -30,7 +30,8 @@ auto Program::record(const Array& expected, const std::function<Expr(std::size_t
   REQUIRE(value.lanes[0].shape() == expected.shape);
   // Some ops give their operand back, and a gradient with respect to one is that for the other.
   for (const Value& known : values_) {
-    if (known.lanes[0].handle().index == value.lanes[0].handle().index) return known;
+    if (detail::handle_of(known.lanes[0]).index == detail::handle_of(value.lanes[0]).index)
+      return known;
   }
   return values_.emplace_back(std::move(value));
 }

@@ -174,8 +174,9 @@ inline Context context_on(const std::string& device, const std::string& memory_l
   if (simulated) {
     // Programs cannot add devices to a context, so there is no way in but this.
     auto& devices = const_cast<std::vector<Device>&>(context.devices());
-    devices.insert(devices.begin(), Device(std::make_shared<detail::DeviceState>(
-                                        "gpu:7", std::make_unique<SimulatedGpu>(), 0)));
+    devices.insert(devices.begin(),
+                   detail::Inside::make<Device>(std::make_shared<detail::DeviceState>(
+                       "gpu:7", std::make_unique<SimulatedGpu>(), 0)));
   }
   return context;
 }

@@ -64,8 +64,8 @@ TEST_CASE("the gradient of a slice at every position is one value, not one for e
   const Expr loss = sum(terms), slope = grad(loss, x);
   // A node as long as x for each slice would make the work quadratic.
   int whole_values = 0;
-  auto& tape = detail::Tape::of(x.handle(), "test", {});
-  for (detail::NodeId id = loss.handle().index; id < tape.size(); ++id) {
+  auto& tape = detail::Tape::of(detail::handle_of(x), "test", {});
+  for (detail::NodeId id = detail::handle_of(loss).index; id < tape.size(); ++id) {
     whole_values += tape.type(id).shape.size() >= length ? 1 : 0;
   }
   CHECK(whole_values <= 3);

@@ -59,7 +59,7 @@ void time_replica(const Workload& workload, const ebb::Replica& replica) {
   // The two take turns, so that both see the same machine. The first rounds warm up.
   constexpr int warming = 2, rounds = 9;
   std::vector<double> times, plain_times;
-  const ebb::Traffic before = replica.traffic();
+  const ebb::ReplicaTraffic before = replica.traffic();
   for (int round = 0; round < warming + rounds; ++round) {
     const double plain = replica.rank() == 0 ? alone.time(count, true) : 0;
     replica.sum(0);
@@ -71,7 +71,7 @@ void time_replica(const Workload& workload, const ebb::Replica& replica) {
   if (replica.rank() != 0) return;
   std::ranges::sort(times);
   std::ranges::sort(plain_times);
-  const auto per_step = [&](std::size_t ebb::Traffic::*bytes) {
+  const auto per_step = [&](std::size_t ebb::ReplicaTraffic::*bytes) {
     return static_cast<double>(replica.traffic().*bytes - before.*bytes) / count /
            (warming + rounds) / (1 << 20);
   };
@@ -82,8 +82,8 @@ void time_replica(const Workload& workload, const ebb::Replica& replica) {
       "\n",
       workload.name, workload.mode, replica.size(), times[rounds / 2], plain_times[rounds / 2],
       replica.size() * plain_times[rounds / 2] / times[rounds / 2], megabytes, plain_megabytes,
-      per_step(&ebb::Traffic::reduced), per_step(&ebb::Traffic::overlapped),
-      per_step(&ebb::Traffic::gathered));
+      per_step(&ebb::ReplicaTraffic::reduced), per_step(&ebb::ReplicaTraffic::overlapped),
+      per_step(&ebb::ReplicaTraffic::gathered));
 }
 
 }  // namespace

@@ -82,8 +82,8 @@ void run(const RunOptions& options) {
 void read_onnx_initializers(const std::string& path, const detail::TakeArray& take) {
   const Context context({.device = "cpu", .threads = 1});
   for (const auto& [name, tensor] : OnnxFile(path).initializers(context.device())) {
-    const auto* bytes = static_cast<const std::byte*>(tensor.state().block.data());
-    take({{name, tensor.dtype(), tensor.shape()}, {bytes, bytes + tensor.state().bytes}});
+    const auto* bytes = static_cast<const std::byte*>(detail::state_of(tensor).block.data());
+    take({{name, tensor.dtype(), tensor.shape()}, {bytes, bytes + detail::state_of(tensor).bytes}});
   }
 }
 

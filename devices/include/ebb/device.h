@@ -9,7 +9,8 @@
 namespace ebb {
 namespace detail {
 class DeviceState;
-}
+struct Inside;
+}  // namespace detail
 
 enum class Pool : std::uint8_t { values, gradients, parameters, scratch };
 
@@ -23,7 +24,6 @@ struct PoolUsage {
 /// Copies refer to the same device, and keep it alive. Get one from a Context.
 class Device {
  public:
-  explicit Device(std::shared_ptr<detail::DeviceState> state) : state_(std::move(state)) {}
   // Moving copies, so that no handle is ever empty.
   Device(const Device&) = default;
   Device& operator=(const Device&) = default;
@@ -39,10 +39,11 @@ class Device {
 
   bool operator==(const Device&) const = default;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
+  explicit Device(std::shared_ptr<detail::DeviceState> state) : state_(std::move(state)) {}
   detail::DeviceState& state() const { return *state_; }
 
- private:
   std::shared_ptr<detail::DeviceState> state_;
 };
 

@@ -7,6 +7,9 @@
 #include <span>
 
 namespace ebb {
+namespace detail {
+class ShardedBytes;
+}
 
 /// The elements that a shard holds, and those among them that it owns. Each element has one owner.
 struct ShardExtent {
@@ -16,27 +19,28 @@ struct ShardExtent {
 };
 
 /// How a vector of any size is divided among its devices, in their order.
-class Distribution {
+class ShardDistribution {
  public:
   /// Blocks whose sizes differ by at most 1, the larger first.
-  static Distribution even() { return blocks(1); }
+  static ShardDistribution even() { return blocks(1); }
   /// As even as blocks can be that start at multiples of `granule`.
-  static Distribution blocks(std::size_t granule);
+  static ShardDistribution blocks(std::size_t granule);
   /// Even blocks, each with copies of up to `overlap` elements before and after it.
-  static Distribution overlapping(std::size_t overlap);
+  static ShardDistribution overlapping(std::size_t overlap);
   /// One start for each device, from 0 and never falling. The last shard takes the rest.
-  static Distribution offsets(std::vector<std::size_t> starts);
+  static ShardDistribution offsets(std::vector<std::size_t> starts);
   /// Every device holds all. The owner is the one that was last written, at first the first.
-  static Distribution replicated();
+  static ShardDistribution replicated();
 
   /// Offsets beyond `size` count as `size`.
   std::vector<ShardExtent> extents(std::size_t size, std::size_t shards) const;
-  /// An error if an offset lies beyond `size`.
-  void check_size(std::size_t size) const;
   bool is_replicated() const { return replicated_; }
 
  private:
-  Distribution() = default;
+  friend class detail::ShardedBytes;
+  ShardDistribution() = default;
+  /// An error if an offset lies beyond `size`.
+  void check_size(std::size_t size) const;
 
   std::size_t granule_ = 1, overlap_ = 0;
   std::vector<std::size_t> starts_;
@@ -45,14 +49,14 @@ class Distribution {
 
 /// What a side may do with no transfer: nothing (it is stale), read, or write (the other is stale).
 /// A shard that has been opened to write still fetches its overlap anew, as that may be spoilt.
-enum class Rights : std::uint8_t { none, read, write };
+enum class AccessRights : std::uint8_t { none, read, write };
 
 /// Counts of the contiguous pieces that have been moved.
-struct Transfers {
+struct TransferCounts {
   std::size_t uploads = 0, downloads = 0;
   std::size_t copies = 0;  ///< from a device to itself or another
   std::size_t bytes = 0;
-  bool operator==(const Transfers&) const = default;
+  bool operator==(const TransferCounts&) const = default;
 };
 
 /// One device's part of a vector. `span` is in that device's memory.
@@ -69,7 +73,7 @@ namespace detail {
 class ShardedBytes {
  public:
   ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes, std::size_t size,
-               const Distribution& distribution);
+               const ShardDistribution& distribution);
   ShardedBytes(const ShardedBytes& other);
   ShardedBytes(ShardedBytes&& other) noexcept;
   ShardedBytes& operator=(const ShardedBytes& other);
@@ -79,15 +83,15 @@ class ShardedBytes {
   std::size_t size() const;
   std::vector<Device> devices() const;
   std::size_t shard_count() const;
-  Distribution distribution() const;
+  ShardDistribution distribution() const;
   ShardExtent extent(std::size_t shard) const;
-  Rights host_rights() const;
-  Rights shard_rights(std::size_t shard) const;
-  Transfers transfers() const;
+  AccessRights host_rights() const;
+  AccessRights shard_rights(std::size_t shard) const;
+  TransferCounts transfers() const;
 
-  void* open_host(Rights rights) const;
-  Shard<std::byte> open_shard(std::size_t shard, Rights rights) const;
-  void reshard(const std::vector<Device>& devices, const Distribution& distribution);
+  void* open_host(AccessRights rights) const;
+  Shard<std::byte> open_shard(std::size_t shard, AccessRights rights) const;
+  void reshard(const std::vector<Device>& devices, const ShardDistribution& distribution);
   void resize(std::size_t size);
   void fill(const void* value);
   void assign(const void* values, std::size_t size);
@@ -120,15 +124,15 @@ class ShardedVector {
  public:
   /// `size` elements whose bytes are zero.
   explicit ShardedVector(const std::vector<Device>& devices, std::size_t size = 0,
-                         const Distribution& distribution = Distribution::even())
+                         const ShardDistribution& distribution = ShardDistribution::even())
       : bytes_(devices, sizeof(T), size, distribution) {}
   ShardedVector(const std::vector<Device>& devices, const std::vector<T>& values,
-                const Distribution& distribution = Distribution::even())
+                const ShardDistribution& distribution = ShardDistribution::even())
       : ShardedVector(devices, values.size(), distribution) {
     *this = values;
   }
   ShardedVector(const std::vector<Device>& devices, std::initializer_list<T> values,
-                const Distribution& distribution = Distribution::even())
+                const ShardDistribution& distribution = ShardDistribution::even())
       : ShardedVector(devices, std::vector<T>(values), distribution) {}
 
   // Copy assignment, from a vector of any distribution too, keeps this one's devices and
@@ -146,19 +150,21 @@ class ShardedVector {
   bool empty() const { return size() == 0; }
   std::vector<Device> devices() const { return bytes_.devices(); }
   std::size_t shard_count() const { return bytes_.shard_count(); }
-  Distribution distribution() const { return bytes_.distribution(); }
+  ShardDistribution distribution() const { return bytes_.distribution(); }
   /// Moves no data.
   ShardExtent extent(std::size_t shard) const { return bytes_.extent(shard); }
-  Rights host_rights() const { return bytes_.host_rights(); }
-  Rights shard_rights(std::size_t shard) const { return bytes_.shard_rights(shard); }
-  Transfers transfers() const { return bytes_.transfers(); }
+  AccessRights host_rights() const { return bytes_.host_rights(); }
+  AccessRights shard_rights(std::size_t shard) const { return bytes_.shard_rights(shard); }
+  TransferCounts transfers() const { return bytes_.transfers(); }
 
   // Addresses stay the same until the vector is resharded, resized or assigned to.
-  std::span<const T> host() const { return open_host<const T>(Rights::read); }
-  std::span<T> host() { return open_host<T>(Rights::write); }
+  std::span<const T> host() const { return open_host<const T>(AccessRights::read); }
+  std::span<T> host() { return open_host<T>(AccessRights::write); }
   /// What is written to elements that the shard does not own is lost.
-  Shard<T> shard(std::size_t index) { return open_shard<T>(index, Rights::write); }
-  Shard<const T> shard(std::size_t index) const { return open_shard<const T>(index, Rights::read); }
+  Shard<T> shard(std::size_t index) { return open_shard<T>(index, AccessRights::write); }
+  Shard<const T> shard(std::size_t index) const {
+    return open_shard<const T>(index, AccessRights::read);
+  }
 
   /// Calls work(shard) for each shard that is not empty, with its device selected, and selects the
   /// caller's again. On a GPU it waits for the default stream, but for no other. Every shard holds
@@ -172,8 +178,8 @@ class ShardedVector {
     visit_shards(*this, work);
   }
 
-  void reshard(const Distribution& distribution) { bytes_.reshard(devices(), distribution); }
-  void reshard(const std::vector<Device>& devices, const Distribution& distribution) {
+  void reshard(const ShardDistribution& distribution) { bytes_.reshard(devices(), distribution); }
+  void reshard(const std::vector<Device>& devices, const ShardDistribution& distribution) {
     bytes_.reshard(devices, distribution);
   }
   /// Keeps the elements that still fit and zeroes the new ones.
@@ -199,11 +205,11 @@ class ShardedVector {
 
  private:
   template <class Element>
-  std::span<Element> open_host(Rights rights) const {
+  std::span<Element> open_host(AccessRights rights) const {
     return {static_cast<Element*>(bytes_.open_host(rights)), size()};
   }
   template <class Element>
-  Shard<Element> open_shard(std::size_t index, Rights rights) const {
+  Shard<Element> open_shard(std::size_t index, AccessRights rights) const {
     const Shard<std::byte> raw = bytes_.open_shard(index, rights);
     return {raw, index, raw.device, {reinterpret_cast<Element*>(raw.span.data()), raw.size}};
   }

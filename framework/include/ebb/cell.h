@@ -57,7 +57,7 @@ using Traced =
 template <class Function>
 class Cell {
  public:
-  explicit Cell(Function function, Location where = Location::here(), CellOptions options = {}) try
+  explicit Cell(Function function, CellOptions options = {}, Location where = Location::here()) try
       : function_(std::make_shared<const Function>(std::move(function))),
         options_(options),
         where_(where) {
@@ -135,11 +135,11 @@ class Cell {
 /// Reading a value, making an input or using an expression from outside is an error.
 template <class Function>
 Cell<Function> cell(Function function, Location where = Location::here()) {
-  return Cell<Function>(std::move(function), where);
+  return Cell<Function>(std::move(function), {}, where);
 }
 template <class Function>
 Cell<Function> cell(Function function, CellOptions options, Location where = Location::here()) {
-  return Cell<Function>(std::move(function), where, options);
+  return Cell<Function>(std::move(function), options, where);
 }
 
 }  // namespace ebb

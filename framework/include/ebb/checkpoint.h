@@ -66,11 +66,14 @@ class Checkpoint {
   requires requires(Thing thing, Checkpoint checkpoint) { thing.add_to(checkpoint, std::string()); }
   void add(const std::string& name, Thing& thing) { thing.add_to(*this, name); }
 
-  /// For Ebb's own use.
-  const Scope& model() const { return model_; }
-  const std::vector<detail::CheckpointPart>& parts() const { return parts_; }
-
  private:
+  friend struct detail::Inside;
+  struct Contents {
+    const Scope& model;
+    const std::vector<detail::CheckpointPart>& parts;
+  };
+  Contents state() const { return {model_, parts_}; }
+
   /// Puts what has been read in its place, and cannot fail.
   using Commit = std::function<void()>;
   struct Room {

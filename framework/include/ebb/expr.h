@@ -34,6 +34,8 @@ struct Anchor {
 };
 void destroy(Anchor* anchor) noexcept;
 
+struct CellResults;
+
 struct Handle {
   Anchor* anchor = nullptr;
   std::uint32_t index = 0;
@@ -87,13 +89,14 @@ class Expr {
   /// Into memory on the value's own device, in its own type. It does not wait for a GPU.
   void evaluate_into(void* data, std::size_t bytes, Location where = Location::here()) const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
+  friend struct detail::CellResults;
+  friend struct Operand;
   explicit Expr(const detail::Handle& handle) noexcept : handle_(handle) {
     if (handle_.anchor) ++handle_.anchor->references;
   }
-  const detail::Handle& handle() const { return handle_; }
 
- private:
   std::size_t count(Location where) const;
   void read(void* to, DType dtype, Location where) const;
   void write(void* to, std::size_t size, DType dtype, Location where) const;
@@ -106,12 +109,15 @@ class Expr {
 struct Operand {
   Operand(const Expr& value, const char* file = __builtin_FILE(),
           std::uint32_t line = __builtin_LINE())
-      : handle(value.handle()), where{file, line} {}
-  Operand(const Expr& value, Location place) : handle(value.handle()), where(place) {}
-  operator Expr() const { return Expr(handle); }
+      : where{file, line}, handle_(value.handle_) {}
+  Operand(const Expr& value, Location place) : where(place), handle_(value.handle_) {}
+  operator Expr() const { return Expr(handle_); }
 
-  detail::Handle handle;
   Location where;
+
+ private:
+  friend struct detail::Inside;
+  detail::Handle handle_;
 };
 
 /// Like Operand, for a vector, an array or a braced list of expressions.

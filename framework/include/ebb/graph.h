@@ -151,10 +151,10 @@ class Graph {
   GraphStatistics statistics() const;
   PlanReport report() const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
   detail::GraphState& state() const;
 
- private:
   Expr wrap_values(const Shape& shape, const Values& values, Location where);
 
   std::unique_ptr<detail::GraphState> state_;

@@ -4,32 +4,37 @@
 #include <cstdint>
 
 namespace ebb {
+namespace detail {
+
+struct Inside;
+
+struct InitializerRule {
+  enum class Kind : std::uint8_t {
+    constant,
+    uniform,
+    normal,
+    truncated_normal,
+    identity,
+    orthogonal
+  };
+  /// What a uniform or normal rule's numbers are divided by the root of.
+  enum class Fan : std::uint8_t { none, in, out, mean };
+  Kind kind;
+  double first, second;
+  Fan fan = Fan::none;
+  double low = 0, high = 0;
+};
+
+}  // namespace detail
 
 /// Made by the functions in ebb::init. One seed gives the same values on every device.
 class Initializer {
- public:
-  /// For Ebb's own use.
-  struct Rule {
-    enum class Kind : std::uint8_t {
-      constant,
-      uniform,
-      normal,
-      truncated_normal,
-      identity,
-      orthogonal
-    };
-    /// What a uniform or normal rule's numbers are divided by the root of.
-    enum class Fan : std::uint8_t { none, in, out, mean };
-    Kind kind;
-    double first, second;
-    Fan fan = Fan::none;
-    double low = 0, high = 0;
-  };
-  explicit Initializer(const Rule& rule) : rule_(rule) {}
-  const Rule& rule() const { return rule_; }
-
  private:
-  Rule rule_;
+  friend struct detail::Inside;
+  explicit Initializer(const detail::InitializerRule& rule) : rule_(rule) {}
+  const detail::InitializerRule& state() const { return rule_; }
+
+  detail::InitializerRule rule_;
 };
 
 /// Fans are PyTorch's: a weight is [outputs, inputs, window...]. Both fans of a vector are its
@@ -41,8 +46,6 @@ Initializer uniform(double low, double high);
 Initializer normal(double mean = 0, double deviation = 1);
 /// Uniform within gain * sqrt(6 / (fan_in + fan_out)) of 0.
 Initializer glorot(double gain = 1);
-/// Normal with deviation sqrt(2 / fan_in).
-Initializer he();
 
 struct KaimingOptions {
   double slope = 0;  ///< of the leaky relu that follows: the gain is sqrt(2 / (1 + slope^2))

@@ -42,14 +42,14 @@ class Parameter {
   /// Takes effect for what is recorded from now on.
   void set_trainable(bool trainable) const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
   explicit Parameter(std::shared_ptr<detail::ParameterState> state) : state_(std::move(state)) {}
   detail::ParameterState& state() const {
     if (!state_) refuse();
     return *state_;
   }
 
- private:
   [[noreturn]] static void refuse();
 
   std::shared_ptr<detail::ParameterState> state_;
@@ -73,6 +73,8 @@ class Scope {
   Scope(const Scope&) = default;
   Scope& operator=(const Scope&) = default;
 
+  /// Empty for a model, and otherwise with its last dot: "encoder.hidden.".
+  const std::string& prefix() const { return prefix_; }
   /// The scope whose names start with this one's prefix, `name` and a dot.
   Scope scope(std::string_view name) const;
   /// Creates a parameter. A name that is taken is an error.
@@ -89,15 +91,13 @@ class Scope {
   /// Freezes or thaws the parameters that the scope has now.
   void set_trainable(bool trainable) const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
+  friend class Model;
   detail::ModelState& state() const { return *state_; }
-  const std::string& prefix() const { return prefix_; }
-
- protected:
   Scope(std::shared_ptr<detail::ModelState> state, std::string prefix)
       : state_(std::move(state)), prefix_(std::move(prefix)) {}
 
- private:
   std::shared_ptr<detail::ModelState> state_;
   std::string prefix_;
 };

@@ -71,14 +71,13 @@ class Optimizer {
   /// Replaces all of that, whatever number of replicas it came from.
   void set_history(const TensorMap& history);
 
-  /// For Ebb's own use.
-  detail::OptimizerState& state() const;
-
  protected:
   Optimizer(const Scope& scope, const detail::Update& settings);
 
  private:
+  friend struct detail::Inside;
   friend class Checkpoint;
+  detail::OptimizerState& state() const;
 
   std::shared_ptr<detail::OptimizerState> state_;  ///< only watched by checkpoints
 };

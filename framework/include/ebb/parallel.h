@@ -24,7 +24,7 @@ struct ReplicaOptions {
 };
 
 /// Of the arrays that one replica has passed to collectives, whole, in bytes.
-struct Traffic {
+struct ReplicaTraffic {
   std::size_t reduced = 0;     ///< gradients and running statistics
   std::size_t overlapped = 0;  ///< the part of those that was free to go before backward ended
   std::size_t gathered = 0;    ///< values
@@ -41,7 +41,7 @@ class Replica {
   const Context& context() const;
   /// How gradients travel: "NCCL", "plain copies" and so on.
   std::string transport() const;
-  Traffic traffic() const;
+  ReplicaTraffic traffic() const;
 
   /// Gives the optimizer's whole model the first replica's values, and leaves each replica 1 /
   /// size() of the optimizer's state. Steps then use the mean of the replicas' gradients, weighted
@@ -52,10 +52,10 @@ class Replica {
   /// The sum of what each replica passes.
   double sum(double value) const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
   explicit Replica(std::shared_ptr<detail::ReplicaState> state) : state_(std::move(state)) {}
 
- private:
   std::shared_ptr<detail::ReplicaState> state_;
 };
 

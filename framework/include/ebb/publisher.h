@@ -25,10 +25,10 @@ class Publisher {
   /// copies more than followers.
   void publish() const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
   const std::shared_ptr<detail::Editions>& state() const { return state_; }
 
- private:
   std::shared_ptr<detail::Editions> state_;
 };
 

@@ -12,9 +12,9 @@ struct SamplerOptions {
   /// Of all replicas together, so that their number does not change what is learnt.
   Integer batch_size = 1;
   bool shuffle = true;
-  std::uint64_t seed = 0;
   /// Leaves out a last batch that is smaller than `batch_size`.
   bool drop_last = false;
+  std::uint64_t seed = 0;
 };
 
 class Sampler {

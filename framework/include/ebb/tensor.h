@@ -47,11 +47,11 @@ class Tensor {
     return values;
   }
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
   explicit Tensor(std::shared_ptr<const detail::TensorState> state) : state_(std::move(state)) {}
   const detail::TensorState& state() const;
 
- private:
   void read(void* to, DType dtype) const;
 
   std::shared_ptr<const detail::TensorState> state_;

@@ -64,11 +64,11 @@ class Real {
   /// a where the condition is not 0, elsewhere b.
   friend Real where(const Real& condition, const Real& a, const Real& b);
 
-  /// For Ebb's own use.
-  explicit Real(const detail::FormulaNode& node);
-  const std::shared_ptr<const detail::FormulaNode>& node() const { return node_; }
-
  private:
+  friend struct detail::Inside;
+  explicit Real(const detail::FormulaNode& node);
+  const std::shared_ptr<const detail::FormulaNode>& state() const { return node_; }
+
   std::shared_ptr<const detail::FormulaNode> node_;
 };
 
@@ -144,10 +144,10 @@ class CustomOp {
   Expr operator()(Operand a, Operand b, Operand c) const;
   Expr operator()(Operands x) const;
 
-  /// For Ebb's own use.
+ private:
+  friend struct detail::Inside;
   explicit CustomOp(detail::CustomDefinition definition);
 
- private:
   std::shared_ptr<const detail::CustomDefinition> definition_;
 };
 

@@ -112,10 +112,9 @@ class BatchNorm : public detail::NormLayer {
   const Parameter& running_mean() const { return mean_; }
   const Parameter& running_var() const { return variance_; }
 
- protected:
-  Expr along(const Operand& x, int channel_axis) const;
-
  private:
+  friend class BatchNorm2d;
+  Expr along(const Operand& x, int channel_axis) const;
   BatchNorm(const Scope& scope, Integer channels, const BatchNormOptions& options,
             const detail::Additions& additions);
 

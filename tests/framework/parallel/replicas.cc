@@ -245,7 +245,7 @@ TEST_ON_DEVICES("a large frozen parameter beside a small one neither travels nor
     const std::size_t without_state = used();
     Adam optimizer(model);
     replica.shard(optimizer);
-    const Traffic start = replica.traffic();
+    const ReplicaTraffic start = replica.traffic();
     optimizer.step();
     CHECK(replica.traffic().reduced - start.reduced == 128 * sizeof(float));
     CHECK(replica.traffic().gathered - start.gathered == 128 * sizeof(float));
@@ -284,7 +284,7 @@ TEST_ON_DEVICES("only touched rows and used buckets travel, the latter during th
     Graph graph(replica.context());
     // A GPU replays the later steps, stage by stage.
     for (int step = 0; step < 5; ++step) {
-      const Traffic before = replica.traffic();
+      const ReplicaTraffic before = replica.traffic();
       const Expr rows = table(graph.input({2}, std::vector{7, 100 + 800 * replica.rank()}));
       optimizer.minimize(sum(last(tanh(first(rows)))));
       graph.clear();

@@ -79,8 +79,9 @@ TEST_ON_DEVICES("initialisers have the stated moments, with PyTorch's fans") {
   check_uniform(model.add("uniform", {20001}, init::uniform(-1, 3)), -1, 3);
   check_moments(model.add("standard", {20001}, init::normal()), 0, 1, 3);
   check_moments(model.add("normal", {20001}, init::normal(2, 0.5)), 2, 0.5, 3);
-  check_moments(model.add("he", {50, 400}, init::he()), 0, std::sqrt(2.0 / 400), 3);
-  check_moments(model.add("he4", {100, 20, 3, 3}, init::he()), 0, std::sqrt(2.0 / 180), 3);
+  check_moments(model.add("he", {50, 400}, init::kaiming_normal()), 0, std::sqrt(2.0 / 400), 3);
+  check_moments(model.add("he4", {100, 20, 3, 3}, init::kaiming_normal()), 0, std::sqrt(2.0 / 180),
+                3);
   const auto check_glorot = [&](const char* name, const Shape& shape, double gain, double fans) {
     const double bound = gain * std::sqrt(6 / fans);
     check_uniform(model.add(name, shape, init::glorot(gain)), -bound, bound);
@@ -88,7 +89,7 @@ TEST_ON_DEVICES("initialisers have the stated moments, with PyTorch's fans") {
   check_glorot("vector", {20000}, 1, 40000);
   check_glorot("matrix", {50, 400}, 2, 450);
   check_glorot("filters", {100, 20, 3, 3}, 1, 180 + 900);
-  CHECK(numbers(model.add("empty", {0, 3}, init::he()).value()).empty());
+  CHECK(numbers(model.add("empty", {0, 3}, init::kaiming_normal()).value()).empty());
   CHECK(std::isfinite(model.add("scalar", {}, init::glorot()).value().item()));
 }
 

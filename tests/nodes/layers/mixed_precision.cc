@@ -18,7 +18,7 @@ double relative_error(const Numbers& actual, const Numbers& expected) {
 /// The result, and then each gradient of a weighted sum of it.
 std::vector<Numbers> results_in(const Model& model, const GraphOptions& options,
                                 const Loss& result) {
-  const Context& context = model.state().context();
+  const Context& context = detail::state_of(model).context();
   context.device().reseed(3);
   SGD(model).zero_grad();
   Graph graph(context, options);

@@ -143,7 +143,7 @@ void check_offered(DType dtype, double tolerance, int least_runs,
     return all;
   };
   const Context offering = context_on("simulated");
-  auto& gpu = static_cast<SimulatedGpu&>(offering.device().state().backend());
+  auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(offering.device()).backend());
   gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
     ++runs;
     if (const auto* sums = std::get_if<Statistics>(&primitive)) return run_defined(*sums, operands);
@@ -204,7 +204,7 @@ Numbers norm_derivatives(const Context& context, DType dtype, const Shape& shape
 TEST_EVERYWHERE("a large layer norm has the derivatives of its formula") {
   const Context context = context_on(device);
   if (device == "simulated") {
-    auto& gpu = static_cast<SimulatedGpu&>(context.device().state().backend());
+    auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
     gpu.run_optional = [](const detail::Primitive& primitive, void* const* operands) {
       run_defined(std::get<Statistics>(primitive), operands);
     };
