@@ -64,15 +64,14 @@ void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_ty
   const Device& device = catalog_.devices()[type.device];
   const std::size_t bytes = catalog_.bytes((*tape_)[id].type);
   if (!host_type) check_host_memory("evaluate_into", device, to, bytes, type.dtype, where);
-  const bool is_alike = !host_type || (*host_type == type.dtype && !device.is_gpu());
+  const DType to_type = host_type.value_or(type.dtype);
 
   // Kernels could write to the caller's memory, but a later read would then compute the value
   // again, from wrapped inputs that may have changed. And a new address would end a GPU's replay.
-  compute(id);
+  compute_sparingly(id);
   const void* value = (*tape_)[id].value;
-  if (bytes > 0 && !(is_alike && value == to)) {
-    if (ranges_overlap(value, bytes, to,
-                       bytes / size_of(type.dtype) * size_of(host_type.value_or(type.dtype)))) {
+  if (bytes > 0 && (value != to || to_type != type.dtype)) {
+    if (ranges_overlap(value, bytes, to, bytes / size_of(type.dtype) * size_of(to_type))) {
       fail_at(where, "evaluate_into: the memory overlaps the wrapped input that is to be copied");
     }
     if (host_type) {

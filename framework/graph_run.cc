@@ -14,6 +14,17 @@ void GraphState::compute(NodeId id) {
   }
 }
 
+/// What is computed on the way is not kept, so the values that are held go in the same run: a later
+/// one would have to start again.
+void GraphState::compute_sparingly(NodeId id) {
+  if (!awaits_result((*tape_)[id])) return compute(id);
+  std::erase_if(kept_, [&](NodeId held) { return !awaits_result((*tape_)[held]); });
+  targets_.assign(1, id);
+  targets_.insert(targets_.end(), kept_.begin(), kept_.end());
+  if (anomaly_mode) find_anomaly(*this, targets_);
+  run(selector_.read(*tape_, targets_, false));
+}
+
 const void* GraphState::evaluate(NodeId id, const char* action, Location where) {
   require_outside_cell(action, where);
   bindings_.check(id, Node::expired, action, where);

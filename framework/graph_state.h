@@ -201,6 +201,7 @@ class GraphState final : private UpdateListener {
   Expr add_input(TypeId type, void* value, std::uint32_t index_bound, Location where);
   void before_update() override;
   void compute(NodeId id);
+  void compute_sparingly(NodeId id);
   /// Null unless the graph follows the parameter's model.
   Follower* follower_of(const ParameterState& parameter);
   void run(const Request& request, RunObserver* observer = nullptr);
@@ -218,7 +219,8 @@ class GraphState final : private UpdateListener {
   PlanCache plans_;
   std::vector<void*> bases_;
   std::vector<std::size_t> positions_before_run_;
-  std::vector<NodeId> kept_;  ///< held, and perhaps not stored yet
+  std::vector<NodeId> kept_;     ///< held, and perhaps not stored yet
+  std::vector<NodeId> targets_;  ///< only so that its storage serves again
   std::vector<BufferUpdate> buffer_updates_;
   std::vector<Update::Range> buffer_ranges_;
   std::vector<MarkState> marks_;

@@ -32,6 +32,7 @@ Executor* PlanCache::find(const Request& request) {
   const auto found = std::ranges::find_if(known_, [&](const auto& known) {
     return known->entries.size() == request.entries.size() &&
            known->edges.size() == request.edges.size() && known->loss == request.loss &&
+           known->keeps_all == request.keeps_all &&
            have_same_bytes(known->entries, request.entries) &&
            have_same_bytes(known->edges, request.edges);
   });
@@ -80,6 +81,7 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
                 std::make_unique<Known>(Known{{request.entries.begin(), request.entries.end()},
                                               {request.edges.begin(), request.edges.end()},
                                               request.loss,
+                                              request.keeps_all,
                                               bytes,
                                               Executor(std::move(plan)),
                                               repeats}));

@@ -20,6 +20,7 @@ class PlanCache {
     std::vector<Entry> entries;
     std::vector<EntryId> edges;
     EntryId loss;
+    bool keeps_all;
     std::size_t bytes;  ///< an estimate
     Executor executor;
     bool repeats;

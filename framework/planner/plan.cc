@@ -53,7 +53,7 @@ class Planner {
     if (passes_.fusion && passes_.placement && request_.is_backward()) repeat_maps(schedule_);
     if (passes_.fusion) fuse_maps(schedule_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
-    if (!request_.is_backward() || !passes_.placement) keep_written();
+    if (request_.keeps_all || !passes_.placement) keep_written();
     const std::vector<Device>& devices = graph_.catalog().devices();
     const bool may_overlap = passes_.replay && std::ranges::any_of(devices, [](const Device& one) {
                                return state_of(one).backend().can_capture();

@@ -186,7 +186,7 @@ class Selector::Walk {
 void Selector::begin(const Tape& tape) {
   request_.notable.clear();
   request_.lookups.clear();
-  request_.has_cuts = false;
+  request_.has_cuts = request_.keeps_all = false;
   if (++epoch_ == 0) {
     visits_.assign(visits_.size(), {});
     epoch_ = 1;
@@ -208,8 +208,9 @@ void Selector::begin(const Tape& tape) {
   return Walk(*this, tape, gradients).run(targets);
 }
 
-const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets) {
+const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets, bool keeps_all) {
   begin(tape);
+  request_.keeps_all = keeps_all;
   return walk(tape, targets, nullptr);
 }
 

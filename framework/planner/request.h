@@ -34,14 +34,15 @@ struct Entry {
   bool has(std::uint32_t any) const { return (flags & any) != 0; }
 };
 
-/// `entries`, `edges` and `loss` are all that the planner may decide by, so a plan fits every
-/// request in which they are the same. Operands come before their users.
+/// The first four members are all that the planner may decide by, so a plan fits every request in
+/// which they are the same. Operands come before their users.
 struct Request {
   static constexpr EntryId no_loss = ~EntryId{0};
 
   std::span<const Entry> entries;
   std::span<const EntryId> edges;
   EntryId loss = no_loss;
+  bool keeps_all = false;  ///< that reaches memory, and not only what is `wanted` or `again`
 
   // What follows from those.
   std::span<const EntryId> heads;
@@ -95,7 +96,7 @@ class BackwardLock {
 /// is valid until the next.
 class Selector {
  public:
-  const Request& read(const Tape& tape, std::span<const NodeId> targets);
+  const Request& read(const Tape& tape, std::span<const NodeId> targets, bool keeps_all = true);
   /// `only` may be null. `lock` claims the models whose gradients the request binds.
   const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
                           const Scope* only, BackwardLock& lock);

@@ -1,15 +1,15 @@
 // `ebb run`, and an ONNX model's initializers for `ebb inspect` and `ebb convert`.
 #include "tools/ebb/onnx.h"
 
-#include <ebb/logic.h>
+#include <ebb/buffer.h>
 #include <ebb/onnx.h>
-#include <ebb/reductions.h>
 
 #include <algorithm>
 #include <filesystem>
 #include <iostream>
 
 #include "devices/fail.h"
+#include "framework/files/npy.h"
 #include "framework/tensor_state.h"
 #include "tools/ebb/subcommands.h"
 
@@ -39,16 +39,11 @@ std::vector<std::string> input_files(const std::vector<OnnxInput>& inputs,
   return files;
 }
 
-/// A read keeps every value that it writes on the way. A backward pass keeps only what it is told
-/// to, and with nothing to train it is a forward pass that reuses its memory.
-void evaluate_together(Graph& graph, const std::vector<Expr>& outputs) {
-  std::vector<Expr> totals;
-  totals.reserve(outputs.size());
-  for (const Expr& output : outputs) {
-    graph.keep(output);
-    totals.push_back(sum(cast(output, DType::f32)));
-  }
-  graph.backward(sum(totals));
+detail::HostArray evaluate(const Expr& output) {
+  const detail::TensorEntry entry{"", output.dtype(), output.shape()};
+  Buffer<std::byte> elements(output.device(), entry.bytes());
+  output.evaluate_into(elements.data(), elements.size());
+  return {entry, elements.to_vector()};
 }
 
 }  // namespace
@@ -66,7 +61,9 @@ void run(const RunOptions& options) {
     inputs.push_back(graph.input(read(path, context.device())));
   }
   const std::vector<Expr> outputs = function(graph, inputs);
-  evaluate_together(graph, outputs);
+  for (const Expr& output : outputs) graph.keep(output);  // so that one run gives them all
+  std::vector<detail::HostArray> arrays(outputs.size());
+  std::ranges::transform(outputs, arrays.begin(), evaluate);
 
   const std::filesystem::path folder(options.folder);
   std::error_code error;
@@ -74,7 +71,7 @@ void run(const RunOptions& options) {
   if (error) detail::fail("cannot create the folder '{}': {}", options.folder, error.message());
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const std::string path = folder / fmt::format("output_{}.npy", i);
-    write_npy(path, outputs[i].to_tensor());
+    detail::write_npy_file(path, arrays[i]);
     std::cout << fmt::format("{}: {} {}\n", path, outputs[i].dtype(), outputs[i].shape());
   }
 }

@@ -78,7 +78,8 @@ class Expr {
   Tensor to_tensor(Location where = Location::here()) const;
 
   // These put the elements, in row-major order, into the caller's memory. Unlike other reads, they
-  // do not keep the value readable after an update.
+  // reuse the memory of the values on the way, also compute all that Graph::keep has marked, and do
+  // not keep the value readable after an update.
   /// Into a contiguous range in host memory with as many elements, converted to their type.
   template <class Range,
             class T = std::remove_reference_t<decltype(*std::data(std::declval<Range&>()))>>
