@@ -1,6 +1,8 @@
 // Between tensors on devices and the arrays of files.
 #include <ebb/tensor_files.h>
 
+#include <algorithm>
+
 #include "devices/fail.h"
 #include "framework/files/array_files.h"
 #include "framework/files/npy.h"
@@ -45,6 +47,25 @@ TensorMap read_tensors(const std::string& path, const Device& device) {
   detail::read_array_file(path, [&](const detail::HostArray& array) {
     tensors[array.name] = tensor_from_array(array, device);
   });
+  return tensors;
+}
+
+TensorMap read_tensors(const std::string& path, const Device& device,
+                       const std::vector<std::string>& names) {
+  TensorMap tensors;
+  const auto is_wanted = [&](const std::string& name) {
+    return std::ranges::find(names, name) != names.end();
+  };
+  detail::read_array_file(
+      path,
+      [&](const detail::HostArray& array) {
+        if (is_wanted(array.name)) tensors[array.name] = tensor_from_array(array, device);
+      },
+      [&](const std::string& name, const std::string& /*reason*/) { return !is_wanted(name); });
+  for (const std::string& name : names) {
+    if (tensors.contains(name)) continue;
+    detail::fail("'{}' has no tensor named '{}'; `ebb inspect` lists them", path, name);
+  }
   return tensors;
 }
 

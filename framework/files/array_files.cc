@@ -14,15 +14,14 @@
 namespace ebb::detail {
 namespace {
 
-std::string recognise_format(const std::string& path) {
-  // Before anything is read, since the reader opens the file again.
-  if (const InputFile file(path); !file.size()) {
-    file.reject("it is a pipe or a device; name a regular file");
-  }
-  ByteStream stream(path);
+std::string first_bytes(ByteStream& stream) {
   std::string start(64, '\0');
   start.resize(stream.read(std::as_writable_bytes(std::span(start))));
-  if (start.empty()) stream.file().reject("it is empty");
+  return start;
+}
+
+/// Empty if none fits.
+std::string format_by_content(const std::string& start) {
   if (start.starts_with(npy_magic)) return "npy";
   // The length that opens a safetensors file may look like anything, but ends in zeros.
   if (start.size() > 8 && start.compare(4, 5, std::string_view("\0\0\0\0{", 5)) == 0) {
@@ -33,9 +32,22 @@ std::string recognise_format(const std::string& path) {
   std::string text = start;
   std::erase(text, '\0');
   if (text.find("Parameter#") != std::string::npos) return "dynet";
-  if (text.find("serialization::archive") != std::string::npos) {
+  return text.find("serialization::archive") != std::string::npos ? "boost" : "";
+}
+
+std::string recognise_format(const std::string& path) {
+  // Before anything is read, since the reader opens the file again.
+  if (const InputFile file(path); !file.size()) {
+    file.reject("it is a pipe or a device; name a regular file");
+  }
+  ByteStream stream(path);
+  const std::string start = first_bytes(stream);
+  if (start.empty()) stream.file().reject("it is empty");
+  std::string format = format_by_content(start);
+  if (format == "boost") {
     stream.file().reject("it is a Boost archive, as DyNet 1 wrote; only DyNet 2's text is known");
   }
+  if (!format.empty()) return format;
   // A damaged file gets its own reader's error.
   const std::string extension = extension_of(path);
   if (extension == ".npy" || extension == ".npz" || extension == ".safetensors") {
@@ -51,14 +63,23 @@ std::string extension_of(const std::string& path) {
   return in_lower_case(std::filesystem::path(path).extension().string());
 }
 
-ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take) try {
+bool holds_arrays(const std::string& path) {
+  if (!InputFile(path).size()) return false;
+  ByteStream stream(path);
+  const std::string start = first_bytes(stream), format = format_by_content(start);
+  // "PK" may also open a table's header.
+  return !format.empty() && (format != "npz" || start.starts_with("PK\x03\x04"));
+}
+
+ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
+                              const ExcuseArray& excuse) try {
   ArrayFileInfo info{recognise_format(path)};
   if (info.format == "npy") {
     HostArray array = read_npy_file(path);
     array.name = std::filesystem::path(path).stem();
     take(std::move(array));
   } else if (info.format == "npz") {
-    read_npz_file(path, take);
+    read_npz_file(path, take, excuse);
   } else if (info.format == "dynet") {
     read_dynet_file(path, take);
   } else {

@@ -11,7 +11,10 @@ struct ArrayFileInfo {
 };
 
 /// The format is recognised by content. The array of a .npy file is named for the file.
-ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take);
+ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
+                              const ExcuseArray& excuse = {});
+/// Whether the content, whatever the name, is of one of those formats.
+bool holds_arrays(const std::string& path);
 
 /// The format follows from the extension. Only safetensors keeps metadata.
 void write_array_file(const std::string& path, std::span<const HostArray> arrays,

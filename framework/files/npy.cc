@@ -219,7 +219,7 @@ HostArray read_npy_file(const std::string& path) {
   }
 }
 
-void read_npz_file(const std::string& path, const TakeArray& take) {
+void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseArray& excuse) {
   const ZipReader archive(path);
   constexpr std::string_view ending = ".npy";
   for (const ZipMember& member : archive.members()) {
@@ -233,14 +233,18 @@ void read_npz_file(const std::string& path, const TakeArray& take) {
       archive.file().reject("it is a zip archive, but {} in it is no .npy file",
                             excerpt(member.name));
     }
+    const std::string name = member.name.substr(0, member.name.size() - ending.size());
     std::vector<std::byte> bytes = archive.read(member);
     HostArray array;
     try {
       array = parse_npy(std::move(bytes));
     } catch (const Error& error) {
-      archive.file().reject("{}: {}", excerpt(member.name), error.what());
+      if (excuse && excuse(name, error.what())) continue;
+      archive.file().reject(
+          "{}: {}{}", excerpt(member.name), error.what(),
+          archive.members().size() > 1 ? "; the other arrays can be read by name" : "");
     }
-    array.name = member.name.substr(0, member.name.size() - ending.size());
+    array.name = name;
     take(std::move(array));
   }
 }

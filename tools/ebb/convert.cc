@@ -10,9 +10,14 @@ namespace ebb::command {
 void convert(const std::string& from, const std::string& to, const std::vector<std::string>& only) {
   std::set<std::string> unseen(only.begin(), only.end());
   std::vector<detail::HostArray> arrays;
-  detail::ArrayFileInfo info = read_arrays(from, [&](detail::HostArray array) {
-    if (only.empty() || unseen.erase(array.name) > 0) arrays.push_back(std::move(array));
-  });
+  detail::ArrayFileInfo info = read_arrays(
+      from,
+      [&](detail::HostArray array) {
+        if (only.empty() || unseen.erase(array.name) > 0) arrays.push_back(std::move(array));
+      },
+      [&](const std::string& name, const std::string& /*reason*/) {
+        return !only.empty() && !unseen.contains(name);
+      });
   if (!unseen.empty()) {
     detail::fail("'{}' has no tensor named '{}'; `ebb inspect` lists them", from, *unseen.begin());
   }

@@ -108,13 +108,20 @@ void inspect(const std::string& path, bool as_json) {
   const bool is_packed = detail::extension_of(path) == ".gz";
   const std::string extension =
       detail::extension_of(path.substr(0, path.size() - (is_packed ? 3 : 0)));
-  if (extension == ".csv" || extension == ".tsv") {
+  if (extension == ".csv" || extension == ".tsv" ||
+      (extension == ".txt" && !detail::holds_arrays(path))) {
     const Table table = read_csv(path);
     info.metadata["dialect"] = table.dialect;
     for (const Column& column : table.columns) items.push_back(describe_column(column));
   } else {
+    std::map<std::string, std::string> unread;
     info = read_arrays(
-        path, [&](const detail::HostArray& array) { items.push_back(describe_array(array)); });
+        path, [&](const detail::HostArray& array) { items.push_back(describe_array(array)); },
+        [&](const std::string& name, const std::string& reason) {
+          unread["cannot read " + name] = reason;
+          return true;
+        });
+    info.metadata.merge(unread);
   }
   as_json ? print_json(info, items) : print_items(info, items);
 }

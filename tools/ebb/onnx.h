@@ -8,8 +8,9 @@ namespace ebb::command {
 void read_onnx_initializers(const std::string& path, const detail::TakeArray& take);
 
 /// read_array_file, which also takes the initializers of an .onnx file.
-inline detail::ArrayFileInfo read_arrays(const std::string& path, const detail::TakeArray& take) {
-  if (detail::extension_of(path) != ".onnx") return detail::read_array_file(path, take);
+inline detail::ArrayFileInfo read_arrays(const std::string& path, const detail::TakeArray& take,
+                                         const detail::ExcuseArray& excuse) {
+  if (detail::extension_of(path) != ".onnx") return detail::read_array_file(path, take, excuse);
   read_onnx_initializers(path, take);
   return {"onnx"};
 }

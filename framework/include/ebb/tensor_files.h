@@ -5,6 +5,7 @@
 
 #include <map>
 #include <string>
+#include <vector>
 
 namespace ebb {
 
@@ -17,6 +18,10 @@ void write_npy(const std::string& path, const Tensor& tensor);
 
 /// Reads .npz, .npy, safetensors or a DyNet text model, whichever the content is.
 TensorMap read_tensors(const std::string& path, const Device& device);
+/// Only those with these names, which must all be there. An .npz file's other arrays may be of
+/// types that Ebb lacks, such as strings.
+TensorMap read_tensors(const std::string& path, const Device& device,
+                       const std::vector<std::string>& names);
 /// Replaces the file atomically. Its extension, .npz or .safetensors, chooses the format.
 void write_tensors(const std::string& path, const TensorMap& tensors);
 
