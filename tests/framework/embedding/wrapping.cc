@@ -106,6 +106,62 @@ TEST_CASE("a wrapped input takes no room in the values pool") {
   for (std::size_t i = 0; i < x.size(); ++i) REQUIRE(y[i] == 2 * x[i]);
 }
 
+TEST_CASE("evaluate_into needs the memory of a few layers, whatever plan a read has left") {
+  constexpr std::size_t rows = 512, layers = 20, layer_bytes = rows * 16 * sizeof(float);
+  const Context context = context_on("cpu");
+  const Device& cpu = context.device();
+  const std::vector<float> x = waves(rows * 16);
+  std::vector<float> y(x.size());
+  Graph graph(context);
+  const auto doubled_often = [&] {
+    graph.clear();
+    const Expr twice = 2 * eye(graph, 16);
+    Expr h = graph.wrap({rows, 16}, x);
+    for (std::size_t layer = 0; layer < layers; ++layer) h = matmul(h, twice);
+    return h;
+  };
+  doubled_often().evaluate_into(y);
+  CHECK(cpu.usage(Pool::values).peak + cpu.usage(Pool::scratch).peak < 5 * layer_bytes);
+  for (std::size_t i = 0; i < x.size(); ++i) REQUIRE(y[i] == x[i] * (1 << layers));
+
+  CHECK(doubled_often().to_vector() == y);
+  CHECK(cpu.usage(Pool::values).used >= layers * layer_bytes);
+  doubled_often().evaluate_into(y);
+  CHECK(cpu.usage(Pool::values).used < 2 * layer_bytes);
+  CHECK(graph.statistics().plans_built == 2);
+}
+
+TEST_EVERYWHERE("what evaluate_into dropped comes back with the same draws and no second effect") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const BatchNorm norm(model.scope("norm"), 1, {.epsilon = 3});
+  Graph graph(context);
+  // The mean is 2 and the variance 1, or 4/3 unbiased.
+  const Expr normal = norm(graph.input({4, 1}, {1, 3, 1, 3}));
+  const Expr dropped = dropout(broadcast_to(normal, {4, 8}), 0.5);
+  std::vector<float> y(32);
+  matmul(dropped, 3 * eye(graph, 8)).evaluate_into(y);
+  check_values(normal, {-0.5, 0.5, -0.5, 0.5});
+  check_values(3 * dropped, {y.begin(), y.end()});
+  CHECK(std::ranges::count(y, 0.0F) % 32 != 0);
+  check_values(norm.running_mean().value(), {0.2});
+  check_values(norm.running_var().value(), {0.9 + 0.4 / 3});
+  CHECK(model.parameter("norm.num_batches_tracked").value().item() == 1);
+}
+
+TEST_CASE("evaluate_into computes the values that are kept in the same run") {
+  Graph graph(context_on("cpu"));
+  const Expr x = graph.input({2, 2}, {1, 2, 3, 4}), trunk = matmul(x, x);
+  const Expr left = matmul(x, trunk), right = sum(trunk, 0);
+  graph.keep(right);
+  std::vector<float> y(4);
+  left.evaluate_into(y);
+  CHECK(y == std::vector<float>{37, 54, 81, 118});
+  const std::uint64_t kernels = graph.statistics().kernels_run;
+  check_values(right, {22, 32});
+  CHECK(graph.statistics().kernels_run == kernels);
+}
+
 TEST_CASE("a value that has been read stays as it was when its wrapped input is refilled") {
   Graph graph(context_on("cpu"));
   std::vector<float> in(1), out(1);

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "framework/files/fields.h"
+#include "framework/files/zip.h"
 #include "tests/devices/test_devices.h"
 #include "tests/framework/files/text_forms.h"
 
@@ -179,6 +180,26 @@ TEST_CASE("a .npz file is checked before and after it is unpacked") {
   std::string changed = contents_of(folder.path("a.npz"));
   changed[changed.find("xyz")] = 'X';
   check_arrays_refused("a", changed, "corrupt");
+}
+
+TEST_CASE("the numbers of an .npz that also holds strings are read by name") {
+  const ScratchFolder folder;
+  const std::string path = folder.path("a.npz");
+  detail::ZipWriter archive(path);
+  for (const auto& [name, array] : {std::pair{"labels.npy", npy_of("'|S1'", "(2,)", "ab")},
+                                    {"x.npy", npy_of("'|u1'", "(2,)", "\3\7")},
+                                    {"y.npy", npy_of("'|u1'", "()", "\5")}}) {
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(array));
+    archive.add(name, {&bytes, 1});
+  }
+  archive.commit();
+  const TensorMap tensors = read_tensors(path, numpy_cpu(), {"x"});
+  CHECK(tensors.size() == 1);
+  CHECK(tensors.at("x").to_vector() == std::vector<float>{3, 7});
+  CHECK(read_tensors(path, numpy_cpu(), {"y", "x"}).at("y").item() == 5);
+  check_file_error(path, "labels", [&] { read_tensors(path, numpy_cpu(), {"x", "labels"}); });
+  check_file_error(path, "no tensor named 'z'", [&] { read_tensors(path, numpy_cpu(), {"z"}); });
+  check_file_error(path, "can be read by name", [&] { read_tensors(path, numpy_cpu()); });
 }
 
 TEST_CASE("an archive that would unpack beyond the limit is refused before any of it is") {

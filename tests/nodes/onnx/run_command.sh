@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks `ebb run`, and `ebb inspect` and `ebb convert` on a model. Usage: run_command.sh EBB
+# Checks `ebb run`, `ebb inspect` and `ebb convert`. Usage: run_command.sh EBB
 set -euo pipefail
 ebb=$1 here=$(dirname -- "$0") case=/usr/share/libonnx-testdata/data/node/test_sub_example
 folder=$(mktemp -d)
@@ -11,6 +11,18 @@ says() {
   output=$("$ebb" "${@:2}" 2>&1) || output="failed: $output"
   [[ $output == *"$1"* ]] || { echo "expected '$1' in: $output" >&2 && exit 1; }
 }
+
+# A .txt file is a table, unless it is a DyNet model.
+printf 'PK,size\n1,2\n3,6\n' >"$folder/table.txt"
+says '"name": "size", "shape": [2], "dtype": "f64", "min": 2, "max": 6' inspect --json "$folder/table.txt"
+printf '#Parameter# /b {2} 8 ZERO_GRAD\n1.0 3.0\n' >"$folder/model.txt"
+says 'dynet: 2 elements' inspect "$folder/model.txt"
+
+# From numpy.savez_compressed(labels=["cat", "dog"], x=[1.0, 4.0]).
+says '"min": 1, "max": 4' inspect --json "$here/with_strings.npz"
+says 'cannot read labels: ' inspect "$here/with_strings.npz"
+"$ebb" convert "$here/with_strings.npz" "$folder/x.npy" --only x
+says 'failed: ' convert "$here/with_strings.npz" "$folder/all.npz"
 
 "$ebb" convert "$here/opset_10.onnx" "$folder/scales.npy" --only 0.1
 says '"shape": [4], "dtype": "f32"' inspect --json "$folder/scales.npy"
