@@ -7,6 +7,18 @@
 
 using namespace ebb::test;
 
+template <class T>
+constexpr bool shows_its_inside = requires(T value) {
+  value.state();
+}
+|| requires(T value) { value.handle_; };
+template <class... T>
+constexpr bool any_shows_its_inside = (shows_its_inside<T> || ...);
+static_assert(!any_shows_its_inside<ebb::Device, ebb::Tensor, ebb::Expr, ebb::Operand, ebb::Graph,
+                                    ebb::Parameter, ebb::Scope, ebb::Initializer, ebb::Optimizer,
+                                    ebb::Checkpoint, ebb::Publisher, ebb::Real>);
+static_assert(!std::is_constructible_v<ebb::Expr, ebb::detail::Handle>);
+
 TEST_CASE("a model written for one sample trains on batches") {
   struct Sample {
     std::vector<float> pixels;
