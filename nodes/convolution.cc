@@ -111,6 +111,10 @@ Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
     fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
             weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
   }
+  if (weight[0] > 0 && gains_from_folding(image, groups, window)) {
+    const Tape::Site site(image, op.name);
+    return folded_convolution(image, filters, window);
+  }
   const ConvolutionSettings settings{static_cast<std::int64_t>(Convolution::Kind::forward),
                                      shape[-3], weight[0], groups, window};
   return record(op, {image, filters}, Attributes::of(settings));

@@ -20,6 +20,11 @@ inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (ax
 Expr record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
                         std::int64_t groups, const Window& window);
 
+/// The same forward convolution in a form that suits tensor cores, where that is faster. A pixel
+/// that is not finite also reaches the next output.
+bool gains_from_folding(const Expr& images, std::int64_t groups, const Window& window);
+Expr folded_convolution(const Expr& images, const Expr& filters, const Window& window);
+
 /// The shape of the images that a window reads or gives, with `like`'s batch axis if it has one.
 Shape input_images(const Shape& like, std::int64_t channels, const Window& window);
 Shape output_images(const Shape& like, std::int64_t channels, const Window& window);
