@@ -29,7 +29,7 @@ class WeightCache {
 };
 
 /// A primitive made ready to run. One thread uses it at a time, and it dies before its back end.
-class Kernel {
+class Kernel : public Recycled {
  public:
   virtual ~Kernel() = default;
   /// Runs or enqueues the work without allocating. Call it only while a Backend::Use lives.

@@ -6,7 +6,8 @@
 
 #include <array>
 #include <cstdint>
-#include <vector>
+
+#include "devices/recycler.h"
 
 namespace ebb::detail {
 
@@ -107,10 +108,12 @@ struct Elementwise {
   /// neighbours are merged wherever all operands allow. But axis 0 stays first, and apart, in a
   /// Loop and if an input is a table or has random rows.
   Shape extents;
-  std::vector<Input> inputs;
-  std::vector<Output> outputs;
-  std::vector<Instruction> code;
-  std::vector<double> constants;
+  List<Input> inputs;
+  List<Output> outputs;
+  List<Instruction> code;
+  List<double> constants;
+  /// A hint to go from the last point to the first, since the last are likely to be in a cache.
+  bool backwards = false;
 
   bool operator==(const Elementwise&) const = default;
 };

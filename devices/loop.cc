@@ -13,7 +13,7 @@ std::int64_t& outermost(Product& stage) { return stage.batch > 1 ? stage.batch :
 std::int64_t& outermost(Softmax& stage) { return stage.rows; }
 std::int64_t& outermost(Indexing& stage) { return stage.outer > 1 ? stage.outer : stage.count; }
 
-using Steps = std::vector<std::size_t>;
+using Steps = List<std::size_t>;
 
 std::size_t bytes(std::int64_t elements, DType dtype) {
   return static_cast<std::size_t>(elements) * size_of(dtype);
@@ -83,7 +83,7 @@ Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t c
   return part;
 }
 
-std::vector<std::size_t> row_bytes(const Loop::Stage& stage, std::int64_t rows) {
+List<std::size_t> row_bytes(const Loop::Stage& stage, std::int64_t rows) {
   return std::visit([&](const auto& one) { return steps(one, rows); }, stage);
 }
 

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <vector>
 
 #include "devices/primitives.h"
 
@@ -23,15 +22,15 @@ struct Loop {
     std::int64_t first = 0, count = 0;
   };
 
-  std::int64_t rows = 0;      ///< at least 2
-  std::vector<Level> levels;  ///< in the order of running; together they are all rows, once
-  std::vector<Stage> stages;
+  std::int64_t rows = 0;  ///< at least 2
+  List<Level> levels;     ///< in the order of running; together they are all rows, once
+  List<Stage> stages;
 };
 
 /// A stage of a loop of `rows`, for `count` of them that start at any row.
 Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t count);
 
 /// For each of the stage's operands, the bytes by which its pointer moves from one row to the next.
-std::vector<std::size_t> row_bytes(const Loop::Stage& stage, std::int64_t rows);
+List<std::size_t> row_bytes(const Loop::Stage& stage, std::int64_t rows);
 
 }  // namespace ebb::detail

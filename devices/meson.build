@@ -22,6 +22,7 @@ devices_sources = files(
   'memory_pool.cc',
   'modules.cc',
   'pool_sizes.cc',
+  'recycler.cc',
   'reservation.cc',
   'shape.cc',
   'sharded_storage.cc',

@@ -156,6 +156,7 @@ struct Statistics {
   Kind kind = Kind::sum;
   DType dtype = DType::f32;
   std::int64_t outer = 1, length = 1, inner = 1;
+  bool backwards = false;  ///< a hint, as for Elementwise
   bool operator==(const Statistics&) const = default;
 };
 

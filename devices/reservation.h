@@ -6,18 +6,7 @@
 #include <utility>
 
 #include "devices/backend.h"
-
-#if defined(__SANITIZE_ADDRESS__)
-#define EBB_ADDRESS_SANITIZER
-#elif defined(__has_feature)
-#if __has_feature(address_sanitizer)
-#define EBB_ADDRESS_SANITIZER
-#endif
-#endif
-
-#ifdef EBB_ADDRESS_SANITIZER
-#include <sanitizer/asan_interface.h>
-#endif
+#include "devices/poison.h"
 
 namespace ebb::detail {
 
@@ -49,13 +38,11 @@ class Reservation {
   /// too little. New memory is poisoned.
   bool commit(std::size_t end);
 
-  /// Under AddressSanitizer, makes any access to a range of host memory an error, or legal again.
+  /// For AddressSanitizer, which knows only host memory.
   void set_poisoned([[maybe_unused]] std::size_t offset, [[maybe_unused]] std::size_t bytes,
                     [[maybe_unused]] bool poisoned) const noexcept {
 #ifdef EBB_ADDRESS_SANITIZER
-    if (!state_.backend->is_host()) return;
-    (poisoned ? __asan_poison_memory_region : __asan_unpoison_memory_region)(data() + offset,
-                                                                             bytes);
+    if (state_.backend->is_host()) detail::set_poisoned(data() + offset, bytes, poisoned);
 #endif
   }
 

@@ -1,6 +1,5 @@
 // A loop as ordinary kernels: one for each stage and each size of level.
 #include <algorithm>
-#include <map>
 
 #include "devices/backend.h"
 
@@ -50,9 +49,9 @@ class StepwiseLoop final : public Kernel {
   }
 
  private:
-  std::vector<Loop::Level> levels_;
-  std::vector<std::vector<std::size_t>> steps_;                           ///< by stage and operand
-  std::map<std::int64_t, std::vector<std::unique_ptr<Kernel>>> kernels_;  ///< by size and stage
+  List<Loop::Level> levels_;
+  List<List<std::size_t>> steps_;                             ///< by stage and operand
+  Map<std::int64_t, List<std::unique_ptr<Kernel>>> kernels_;  ///< by size and stage
   std::size_t workspace_bytes_ = 0;
 };
 

@@ -9,7 +9,6 @@
 
 #include "framework/hash_index.h"
 #include "framework/op.h"
-#include "framework/planning_memory.h"
 
 namespace ebb::detail {
 
@@ -49,31 +48,35 @@ class Catalog {
   template <class OperandType>
   SignatureId intern(const Op& op, Attributes attributes, std::size_t arity,
                      const OperandType& operand_type) {
-    Hash hash(reinterpret_cast<std::uintptr_t>(&op));
-    for (std::size_t i = 0; i < arity; ++i) hash.add(operand_type(i));
-    for (std::size_t i = 0; i < attributes.size(); ++i)
-      hash.add(attributes[i] ^ attributes[i] >> 32);
-    const SignatureId id = signature_index_.find(hash, [&](SignatureId known) {
-      const Signature& other = signatures_[known];
-      if (other.op != &op || other.arity != arity || other.attributes.size() != attributes.size()) {
-        return false;
-      }
-      const std::int64_t* word = other.words.data();
-      for (std::size_t i = 0; i < arity; ++i) {
-        if (*word++ != operand_type(i)) return false;
-      }
-      for (std::size_t i = 0; i < attributes.size(); ++i) {
-        if (*word++ != attributes[i]) return false;
-      }
-      return true;
-    });
+    const SignatureId id = find(op, attributes, arity, operand_type);
     if (id != HashIndex::absent) [[likely]] {
       return id;
     }
-    return add_signature(hash, op, attributes, arity, &operand_type,
-                         [](const void* function, std::size_t i) -> TypeId {
+    return add_signature(hash_of(op, attributes, arity, operand_type), op, attributes, arity,
+                         &operand_type, [](const void* function, std::size_t i) -> TypeId {
                            return (*static_cast<const OperandType*>(function))(i);
                          });
+  }
+  /// The same, but gives HashIndex::absent if it is new.
+  template <class OperandType>
+  [[gnu::always_inline]] SignatureId find(const Op& op, Attributes attributes, std::size_t arity,
+                                          const OperandType& operand_type) const {
+    return signature_index_.find(hash_of(op, attributes, arity, operand_type),
+                                 [&](SignatureId known) {
+                                   const Signature& other = signatures_[known];
+                                   if (other.op != &op || other.arity != arity ||
+                                       other.attributes.size() != attributes.size()) {
+                                     return false;
+                                   }
+                                   const std::int64_t* word = other.words.data();
+                                   for (std::size_t i = 0; i < arity; ++i) {
+                                     if (*word++ != operand_type(i)) return false;
+                                   }
+                                   for (std::size_t i = 0; i < attributes.size(); ++i) {
+                                     if (*word++ != attributes[i]) return false;
+                                   }
+                                   return true;
+                                 });
   }
   /// That of an input or a parameter.
   SignatureId leaf_signature(TypeId type) {
@@ -84,9 +87,6 @@ class Catalog {
   /// Valid until the next one is added.
   const Signature& signature(SignatureId id) const { return signatures_[id]; }
 
-  /// For lists that die with the making of one plan.
-  PlanningMemory* planning() const { return planning_.get(); }
-
   /// A place for an op that is made at run time. It lasts as long as the signatures that name it.
   std::shared_ptr<Op>& made_op(SignatureId key) { return made_ops_[key]; }
 
@@ -94,6 +94,15 @@ class Catalog {
   bool overgrown() const { return words_ + 1024 * made_ops_.size() > (1U << 22); }
 
  private:
+  template <class OperandType>
+  static Hash hash_of(const Op& op, Attributes attributes, std::size_t arity,
+                      const OperandType& operand_type) {
+    Hash hash(reinterpret_cast<std::uintptr_t>(&op));
+    for (std::size_t i = 0; i < arity; ++i) hash.add(operand_type(i));
+    for (std::size_t i = 0; i < attributes.size(); ++i)
+      hash.add(attributes[i] ^ attributes[i] >> 32);
+    return hash;
+  }
   SignatureId add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                             const void* context, TypeId (*operand_type)(const void*, std::size_t));
   SignatureId add_leaf_signature(TypeId type);
@@ -109,7 +118,6 @@ class Catalog {
   std::vector<KnownType> types_;
   std::vector<Signature> signatures_;
   std::map<SignatureId, std::shared_ptr<Op>> made_ops_;
-  std::unique_ptr<PlanningMemory> planning_ = std::make_unique<PlanningMemory>();
 };
 
 }  // namespace ebb::detail

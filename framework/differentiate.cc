@@ -141,8 +141,8 @@ class Differentiation {
   const GradientSink& sink_;
   NodeId first_, target_;
   bool defer_products_;
-  std::vector<Entry> entries_;
-  std::vector<FirstUse> first_uses_;  ///< in the order of their users
+  List<Entry> entries_;
+  List<FirstUse> first_uses_;  ///< in the order of their users
 };
 
 Expr Backward::dy(std::size_t k) const {

@@ -11,7 +11,7 @@ class Differentiation;
 
 /// Terms of one value's gradient that cost less to add up together than one by one. There are
 /// three kinds, told apart by a static member `slot`: rows of batches, products, and slices.
-class DeferredTerms {
+class DeferredTerms : public Recycled {
  public:
   virtual ~DeferredTerms() = default;
   /// Records the sum, once all terms are in. no_node if there is none.

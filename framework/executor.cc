@@ -6,7 +6,8 @@
 namespace ebb::detail {
 
 Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresses.size()) {
-  for (const Plan::Needs& needs : plan_.devices) tables_.emplace_back(needs.tables / sizeof(void*));
+  for (const Plan::Needs& needs : plan_.devices)
+    tables_.emplace_back().reserve(needs.tables / sizeof(void*));
   starts_.resize(plan_.buffers.size() + 1);
   // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
   capturable_ = plan_.notes.empty() && plan_.launches.size() > 2 &&
@@ -43,7 +44,7 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
     try_capture(devices);
   }
   for (std::size_t device = 0; device < tables_.size(); ++device) {
-    if (tables_[device].empty()) continue;
+    if (plan_.devices[device].tables == 0) continue;
     state_of(devices[device])
         .backend()
         .upload(bases[Address::base_of(device, Address::frame)], tables_[device].data(),

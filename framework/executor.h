@@ -46,13 +46,13 @@ class Executor {
   void try_capture_stages(std::span<const Device> devices);
 
   Plan plan_;
-  std::vector<void*> bases_, pointers_;
-  std::vector<std::uintptr_t> starts_;  ///< of the buffers, and then 0 for rows that hold numbers
-  std::vector<std::vector<std::uintptr_t>> tables_;  ///< by device
+  List<void*> bases_, pointers_;
+  List<std::uintptr_t> starts_;        ///< of the buffers, and then 0 for rows that hold numbers
+  List<Room<std::uintptr_t>> tables_;  ///< by device
   bool capturable_;
   std::unique_ptr<Replay> replay_;  ///< for `bases_`; declared last, so it dies before the kernels
-  std::vector<std::size_t> stage_ends_;
-  std::vector<std::unique_ptr<Replay>> stage_replays_;  ///< likewise; null for an empty stage
+  List<std::size_t> stage_ends_;
+  List<std::unique_ptr<Replay>> stage_replays_;  ///< likewise; null for an empty stage
 };
 
 }  // namespace ebb::detail

@@ -33,7 +33,7 @@ void Executor::try_capture_stages(std::span<const Device> devices) {
   bool settled = true;
   for (const Launch& launch : plan_.launches) settled &= launch.kernel->settled();
   if (!settled) return;
-  std::vector<std::unique_ptr<Replay>> replays(stage_ends_.size());
+  List<std::unique_ptr<Replay>> replays(stage_ends_.size());
   for (std::size_t stage = 0, first = 0; stage < replays.size(); first = stage_ends_[stage++]) {
     if (first == stage_ends_[stage]) continue;
     replays[stage] = record(devices, first, stage_ends_[stage]);

@@ -106,7 +106,7 @@ void Graph::keep(Operand value) {
 Mark Graph::mark() {
   Mark mark;
   mark.serial_ = state().mark();
-  mark.owner_ = detail::Inside::make<Expr>(detail::Handle{&state().tape()});
+  mark.owner_ = detail::Inside::make<Expr>(detail::Handle(&state().tape(), 0, 0));
   return mark;
 }
 

@@ -137,6 +137,8 @@ Expr GraphState::random_stream(DeviceId device, Location where) {
 }
 
 void GraphState::truncate(Tape::Extent extent) noexcept {
+  if (extent.nodes == 0) computed_.entries.clear();
+  mark_computed();
   tape_->truncate(extent);
   truncate_indices();
   while (!buffer_updates_.empty() && buffer_updates_.back().recorded > extent.nodes) {

@@ -2,13 +2,14 @@
 #include "devices/log.h"
 #include "framework/graph_state.h"
 #include "framework/inspection/anomalies.h"
+#include "framework/planner/report.h"
 
 namespace ebb::detail {
 
 void GraphState::compute(NodeId id) {
   if (awaits_result((*tape_)[id])) {
     if (anomaly_mode) find_anomaly(*this, {id});
-    run(selector_.read(*tape_, {&id, 1}));
+    run(selector().read(*tape_, {&id, 1}));
   } else {
     memory_[tape_->type(id).device]->flush();
   }
@@ -22,7 +23,7 @@ void GraphState::compute_sparingly(NodeId id) {
   targets_.assign(1, id);
   targets_.insert(targets_.end(), kept_.begin(), kept_.end());
   if (anomaly_mode) find_anomaly(*this, targets_);
-  run(selector_.read(*tape_, targets_, false));
+  run(selector().read(*tape_, targets_, false));
 }
 
 const void* GraphState::evaluate(NodeId id, const char* action, Location where) {
@@ -59,7 +60,7 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
   }
   if (anomaly_mode) find_backward_anomaly(*this, loss, only);
   BackwardLock lock(locked_models_, where);
-  const Request& request = selector_.backward(*tape_, loss, bindings_.all(), only, lock);
+  const Request& request = selector().backward(*tape_, loss, bindings_.all(), only, lock);
   run(request, observer);
   note_touched_rows(request, only);
   (*tape_)[loss].set(Node::held);
@@ -89,7 +90,7 @@ void GraphState::keep(NodeId id, Location where) {
 void GraphState::before_update() {
   std::erase_if(kept_, [&](NodeId id) { return !awaits_result((*tape_)[id]); });
   if (anomaly_mode && !kept_.empty()) find_anomaly(*this, kept_);
-  if (!kept_.empty()) run(selector_.read(*tape_, kept_));
+  if (!kept_.empty()) run(selector().read(*tape_, kept_));
   kept_.clear();
 }
 
@@ -98,19 +99,20 @@ std::vector<LaunchNote> GraphState::preview(NodeId id, bool backward, Location w
   if (backward) check_differentiable(id, "plan_to_dot", where);
   bindings_.check(id, Node::expired, "plan_to_dot", where);
   BackwardLock lock(locked_models_, where);
-  const Request& request = backward ? selector_.backward(*tape_, id, bindings_.all(), nullptr, lock)
-                                    : selector_.read(*tape_, {&id, 1});
+  const Request& request = backward
+                               ? selector().backward(*tape_, id, bindings_.all(), nullptr, lock)
+                               : selector().read(*tape_, {&id, 1});
   return make_plan(*tape_, request, options_.passes, packed_weights_, true).notes;
 }
 
 PlanReport GraphState::report() const {
-  PlanReport report = report_ ? *report_ : PlanReport{};
+  PlanReport report = summary_ ? summary_->report() : PlanReport{};
   report.reused = reused_plan_;
   return report;
 }
 
 void GraphState::run(const Request& request, RunObserver* observer) try {
-  const Passes& passes = options_.passes;
+  const Recycler::Use recycling(recycler_);
   Timeline* timeline = state_of(context_.device()).timeline;
   if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
   Executor* known = plans_.find(request);
@@ -119,6 +121,9 @@ void GraphState::run(const Request& request, RunObserver* observer) try {
     ++statistics_.plans_reused;
     return launch(*known, request, observer);
   }
+  Passes passes = options_.passes;
+  const bool is_kept = passes.plan_reuse && plans_.admits(request);
+  passes.replay &= is_kept;
   Plan plan = timed_on_host(timeline, "planning", [&] {
     return make_plan(*tape_, request, passes, packed_weights_, profiled_);
   });
@@ -126,9 +131,7 @@ void GraphState::run(const Request& request, RunObserver* observer) try {
   tell(state_of(context_.device()).log(), LogLevel::debug, "planned {} kernels for {} of {} values",
        plan.launches.size(), request.is_backward() ? "a backward pass" : "a read",
        request.entries.size());
-  if (passes.plan_reuse && plans_.admits(request)) {
-    return launch(plans_.add(request, std::move(plan)), request, observer);
-  }
+  if (is_kept) return launch(plans_.add(request, std::move(plan)), request, observer);
   Executor once(std::move(plan));
   launch(once, request, observer);
 } catch (const std::bad_alloc&) {
@@ -143,6 +146,8 @@ void GraphState::launch(Executor& executor, const Request& request, RunObserver*
       !marks_.empty() && late > late_results_.capacity()) {
     late_results_.reserve(2 * late);
   }
+
+  computed_.entries.reserve(plan.computed.size());
 
   const auto free_temporaries = [&] {
     for (const auto& memory : memory_) {
@@ -179,6 +184,12 @@ void GraphState::launch(Executor& executor, const Request& request, RunObserver*
   note_effects(plan, request);
 }
 
+void GraphState::mark_computed() noexcept {
+  for (const EntryId entry : computed_.entries)
+    (*tape_)[computed_.nodes[entry]].set(Node::worth_keeping);
+  computed_.entries.clear();
+}
+
 void GraphState::note_effects(const Plan& plan, const Request& request) {
   Tape& tape = *tape_;
   for (const std::uint32_t entry : plan.gradients) {
@@ -187,8 +198,8 @@ void GraphState::note_effects(const Plan& plan, const Request& request) {
     binding.parameter->gradient_is_clear = false;
     binding.parameter->touched.all |= binding.used_whole;
   }
-  for (const std::uint32_t entry : plan.computed)
-    tape[request.nodes[entry]].set(Node::worth_keeping);
+  computed_.entries.assign(plan.computed.begin(), plan.computed.end());
+  computed_.nodes = request.nodes;
   for (const Plan::Result& result : plan.results) {
     const NodeId id = request.nodes[result.entry];
     if (!marks_.empty() && id < marks_.back().extent.nodes) {
@@ -198,7 +209,7 @@ void GraphState::note_effects(const Plan& plan, const Request& request) {
     tape[id].set(Node::borrowed, false);
     tape[id].set(Node::channels_last, result.layout == Layout::channels_last);
   }
-  report_ = plan.report;
+  summary_ = plan.summary;
   statistics_.nodes_evaluated += plan.computed.size();
   statistics_.nodes_differentiated += plan.differentiated;
   statistics_.kernels_run += plan.launches.size();

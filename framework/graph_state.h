@@ -207,6 +207,11 @@ class GraphState final : private UpdateListener {
   void run(const Request& request, RunObserver* observer = nullptr);
   void launch(Executor& executor, const Request& request, RunObserver* observer);
   void note_effects(const Plan& plan, const Request& request);
+  void mark_computed() noexcept;
+  Selector& selector() {
+    mark_computed();
+    return selector_;
+  }
 
   Context context_;
   GraphOptions options_;
@@ -214,6 +219,13 @@ class GraphState final : private UpdateListener {
   Tape::Owner tape_;
   std::vector<std::unique_ptr<GraphMemory>> memory_;  ///< by device
   Selector selector_;
+  /// What the last run computed. It is marked only when the graph is next used, since most graphs
+  /// are cleared instead.
+  struct {
+    std::vector<EntryId> entries;
+    std::span<const NodeId> nodes;  ///< the request's
+  } computed_;
+  Recycler recycler_;
   std::vector<ModelState*> locked_models_;
   PackedWeights packed_weights_{bindings_};
   PlanCache plans_;
@@ -236,7 +248,7 @@ class GraphState final : private UpdateListener {
   Room<NodeId> cell_operands_;
   std::size_t cell_arguments_ = 0;  ///< how many of them there are before the hidden ones
   GraphStatistics statistics_;
-  std::shared_ptr<const PlanReport> report_;
+  std::shared_ptr<const PlanSummary> summary_;
   std::list<Follower> followers_;  ///< one for each followed model
   bool reused_plan_ = false;
   bool profiled_ = false;  ///< the cached plans have notes

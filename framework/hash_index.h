@@ -2,7 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+
+#include "devices/recycler.h"
 
 namespace ebb::detail {
 
@@ -40,7 +41,7 @@ class HashIndex {
   /// Gives the next number, counting from 0. If it throws, nothing has changed.
   [[gnu::noinline]] std::uint32_t add(Hash hash) {
     if (count_ > mask_ / 4) {
-      std::vector<Slot> old(2 * slots_.size());
+      List<Slot> old(2 * slots_.size());
       slots_.swap(old);
       mask_ = 2 * mask_ + 1;
       for (const Slot slot : old) {
@@ -63,7 +64,7 @@ class HashIndex {
   }
 
   std::uint32_t mask_ = 63, count_ = 0;
-  std::vector<Slot> slots_ = std::vector<Slot>(mask_ + 1);
+  List<Slot> slots_ = List<Slot>(mask_ + 1);
 };
 
 }  // namespace ebb::detail

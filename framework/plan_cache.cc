@@ -7,7 +7,7 @@ namespace ebb::detail {
 namespace {
 
 template <class T>
-bool have_same_bytes(const std::vector<T>& a, std::span<const T> b) {
+bool have_same_bytes(const List<T>& a, std::span<const T> b) {
   static_assert(std::has_unique_object_representations_v<T>);
   return a.empty() || std::memcmp(a.data(), b.data(), b.size_bytes()) == 0;
 }
@@ -78,7 +78,8 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
     known_.pop_back();
   }
   known_.insert(known_.begin(),
-                std::make_unique<Known>(Known{{request.entries.begin(), request.entries.end()},
+                std::make_unique<Known>(Known{{},
+                                              {request.entries.begin(), request.entries.end()},
                                               {request.edges.begin(), request.edges.end()},
                                               request.loss,
                                               request.keeps_all,

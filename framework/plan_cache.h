@@ -16,9 +16,9 @@ class PlanCache {
   void clear();
 
  private:
-  struct Known {
-    std::vector<Entry> entries;
-    std::vector<EntryId> edges;
+  struct Known : Recycled {
+    List<Entry> entries;
+    List<EntryId> edges;
     EntryId loss;
     bool keeps_all;
     std::size_t bytes;  ///< an estimate
@@ -28,7 +28,7 @@ class PlanCache {
 
   bool is_wary() const;
 
-  std::vector<std::unique_ptr<Known>> known_;  ///< the most recently used first
+  List<std::unique_ptr<Known>> known_;  ///< the most recently used first
   std::size_t bytes_ = 0;
   std::array<std::uint32_t, 256> refused_{};  ///< hashes, in a ring
   std::size_t refusals_ = 0;

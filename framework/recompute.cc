@@ -16,7 +16,7 @@ const Trace& recomputed_trace(const Attributes& attributes) {
 /// The body is recorded here again, so it runs just before its gradient.
 void recomputed_gradient(Backward& node) {
   const Attributes attributes = node.attributes();
-  std::vector<BatchValue> operands;
+  List<BatchValue> operands;
   for (std::size_t i = 0; i + node.outputs() < node.inputs(); ++i) {
     operands.push_back({handle_of(node.x(i)).index, attributes[first_flag_word + i] != 0});
   }
@@ -46,8 +46,8 @@ constexpr Op recomputed_op{
 NodeId expand_recomputed(const Trace& trace, Tape& tape, Routes& routes,
                          std::span<const BatchValue> operands, std::uint32_t rows) {
   const NodeId results = expand(trace, tape, &routes, operands, rows);
-  std::vector<std::int64_t> words{reinterpret_cast<std::intptr_t>(&trace), rows};
-  std::vector<NodeId> nodes;
+  List<std::int64_t> words{reinterpret_cast<std::intptr_t>(&trace), rows};
+  List<NodeId> nodes;
   for (const BatchValue& operand : operands) {
     words.push_back(operand.batched ? 1 : 0);
     nodes.push_back(operand.node);

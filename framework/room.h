@@ -6,6 +6,8 @@
 #include <memory>
 #include <type_traits>
 
+#include "devices/recycler.h"
+
 namespace ebb::detail {
 
 /// For the loops that run once for each node of a graph: one check makes room for many writes, and
@@ -17,26 +19,26 @@ class Room {
  public:
   T* data() const { return static_cast<T*>(memory_.get()); }
   T& operator[](std::size_t i) const { return data()[i]; }
-  std::size_t capacity() const { return capacity_; }
+  std::size_t capacity() const { return memory_.get_deleter().capacity; }
 
   /// Only the first `kept` elements survive growth. If it throws, nothing has changed.
   void reserve(std::size_t count, std::size_t kept = 0) {
-    if (count <= capacity_) return;
-    count = std::max(count, 2 * capacity_);
-    Memory larger(::operator new(count * sizeof(T)));
+    if (count <= capacity()) return;
+    count = std::max(count, 2 * capacity());
+    Memory larger(Recycler::take(count * sizeof(T)), {count});
     if (kept > 0) std::memcpy(larger.get(), memory_.get(), kept * sizeof(T));
     memory_ = std::move(larger);
-    capacity_ = count;
   }
 
  private:
   struct Free {
-    void operator()(void* memory) const noexcept { ::operator delete(memory); }
+    std::size_t capacity;
+    // NOLINTNEXTLINE(bugprone-sizeof-expression): lists of pointers are meant.
+    void operator()(void* memory) const noexcept { Recycler::give(memory, capacity * sizeof(T)); }
   };
   using Memory = std::unique_ptr<void, Free>;
 
-  Memory memory_;
-  std::size_t capacity_ = 0;
+  Memory memory_{nullptr, {0}};
 };
 
 }  // namespace ebb::detail

@@ -2,8 +2,6 @@
 // which every device can execute.
 #pragma once
 
-#include <vector>
-
 #include "devices/elementwise.h"
 
 namespace ebb::detail {
@@ -16,14 +14,14 @@ struct ScalarInstruction : Instruction {
 /// Appends one formula's instructions to a list.
 class ScalarWriter {
  public:
-  explicit ScalarWriter(std::vector<ScalarInstruction>& code) : code_(code), first_(code.size()) {}
+  explicit ScalarWriter(List<ScalarInstruction>& code) : code_(code), first_(code.size()) {}
   std::uint8_t add(const ScalarInstruction& instruction) {
     code_.push_back(instruction);
     return static_cast<std::uint8_t>(code_.size() - 1 - first_);
   }
 
  private:
-  std::vector<ScalarInstruction>& code_;
+  List<ScalarInstruction>& code_;
   std::size_t first_;
 };
 

@@ -56,8 +56,8 @@ void Tape::reject(const Handle& handle, const char* action, Location where) {
           action);
 }
 
-NodeId Tape::record(const Op& op, std::span<const NodeId> operands, Attributes attributes,
-                    Location where) {
+[[gnu::noinline]] NodeId Tape::record(const Op& op, std::span<const NodeId> operands,
+                                      Attributes attributes, Location where) {
   SignatureId id = 0;
   try {
     id = catalog_->intern(op, attributes, operands.size(),
@@ -81,53 +81,99 @@ NodeId Tape::record(const Op& op, const Operands& operands, Attributes attribute
   // Half of what fits, since a request may list a node twice, and room doubles.
   constexpr std::size_t limit = std::numeric_limits<std::int32_t>::max() / 2;
   if (size_ + nodes > limit || edge_count_ + edges > limit) {
-    fail_at(where, "the graph is full; call graph.clear() between steps");
+    fail_at(site_.file ? site_ : where, "the graph is full; call graph.clear() between steps");
   }
   nodes_.reserve(size_ + nodes, size_);
   edges_.reserve(edge_count_ + edges, edge_count_);
 }
 
-NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location where) {
-  if (site_.file) where = site_;
+[[gnu::noinline]] void Tape::begin_parts() { parts_.push_back({size_, size_, site_action_}); }
+
+template <std::size_t count>
+[[gnu::always_inline]] inline NodeId Tape::add_nodes(SignatureId id,
+                                                     std::span<const NodeId, count> operands,
+                                                     Location where) {
   const Signature& signature = catalog_->signature(id);
   const std::span<const TypeId> outputs = signature.outputs;
   if (size_ + outputs.size() > nodes_.capacity() ||
       edge_count_ + operands.size() > edges_.capacity()) [[unlikely]] {
     make_room(outputs.size(), operands.size(), where);
   }
+  if (site_.file) {
+    where = {site_.file, site_.line};
+    if (site_action_) {
+      if (parts_.empty() || parts_.back().end != size_ || parts_.back().action != site_action_)
+        begin_parts();
+      parts_.back().end += static_cast<NodeId>(outputs.size());
+    }
+  }
   Node* const nodes = nodes_.data();
-  NodeId* edge = edges_.data() + edge_count_;
+  NodeId* const edges = edges_.data() + edge_count_;
   unsigned flags = 0;
-  for (const NodeId operand : operands) flags |= nodes[*edge++ = operand].flags;
+  for (std::size_t i = 0; i < operands.size(); ++i) flags |= nodes[edges[i] = operands[i]].flags;
   if (marked_ > 0) {
     for (const NodeId operand : operands) {
       if (operand < marked_) nodes[operand].set(Node::worth_keeping);
     }
   }
   flags &= Node::trainable | Node::varies;
-  if ((flags & Node::trainable) && !signature.differentiable) {
+  if (!signature.differentiable && (flags & Node::trainable)) {
     flags &= Node::varies;
     has_cuts_ = true;
   }
-  if (site_.file && site_action_) {
-    if (parts_.empty() || parts_.back().end != size_ || parts_.back().action != site_action_) {
-      parts_.push_back({size_, size_, site_action_});
-    }
-    parts_.back().end += static_cast<NodeId>(outputs.size());
-  }
   const NodeId first = size_;
+  const std::uint32_t first_edge = edge_count_, generation = generation_;
   const auto arity = static_cast<std::uint32_t>(operands.size());
-  nodes[first] = {nullptr,     where.file, where.line,  id, outputs[0],
-                  edge_count_, arity,      generation_, 0,  static_cast<std::uint16_t>(flags)};
-  for (std::uint32_t k = 1; k < outputs.size(); ++k) {
-    Node& node = nodes[first + k] = nodes[first];
-    node.type = outputs[k];
-    node.output = k;
-  }
   size_ += static_cast<std::uint32_t>(outputs.size());
   edge_count_ += arity;
+  for (std::uint32_t k = 0; k < outputs.size(); ++k) {
+    nodes[first + k] = {nullptr,    where.file, where.line, id, outputs[k],
+                        first_edge, arity,      generation, k,  static_cast<std::uint16_t>(flags)};
+  }
   return first;
 }
+
+NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location where) {
+  return add_nodes(id, operands, where);
+}
+
+/// With the number of operands known, a signature that has been seen needs no loop and no call.
+template <std::size_t arity>
+[[gnu::always_inline]] inline Expr record_few(const Op& op,
+                                              std::span<const Operand, arity> operands,
+                                              Attributes attributes) {
+  const Location where{operands[0].where.file, operands[0].where.line};
+  Tape& tape = Tape::of(handle_of(operands[0]), op.name, where);
+  std::array<NodeId, arity> ids{};
+  for (std::size_t i = 0; i < arity; ++i)
+    ids[i] = tape.id_of(handle_of(operands[i]), op.name, where);
+  const SignatureId known =
+      tape.catalog_->find(op, attributes, arity, [&](std::size_t i) { return tape[ids[i]].type; });
+  if (known == HashIndex::absent) [[unlikely]] {
+    return tape.expr(tape.record(op, std::array(ids), attributes, where));
+  }
+  const NodeId id = tape.add_nodes(known, std::span<const NodeId, arity>(ids), where);
+  return Inside::make<Expr>(Handle(&tape, id, tape.generation_));
+}
+
+// NOLINTBEGIN(*-avoid-c-arrays)
+template <std::size_t arity>
+[[gnu::flatten]] Expr record(const Op& op, const Operand (&operands)[arity]) {
+  return record_few<arity>(op, operands, {});
+}
+template <std::size_t arity>
+Expr record(const Op& op, const Operand (&operands)[arity], Attributes attributes) {
+  return record_few<arity>(op, operands, attributes);
+}
+template Expr record(const Op&, const Operand (&)[1]);
+template Expr record(const Op&, const Operand (&)[2]);
+template Expr record(const Op&, const Operand (&)[3]);
+template Expr record(const Op&, const Operand (&)[4]);
+template Expr record(const Op&, const Operand (&)[1], Attributes);
+template Expr record(const Op&, const Operand (&)[2], Attributes);
+template Expr record(const Op&, const Operand (&)[3], Attributes);
+template Expr record(const Op&, const Operand (&)[4], Attributes);
+// NOLINTEND(*-avoid-c-arrays)
 
 const char* Tape::part_of(NodeId id) const {
   const auto run = std::ranges::upper_bound(parts_, id, {}, &Parts::end);
@@ -147,14 +193,6 @@ void Tape::truncate(Extent extent) noexcept {
 Expr record_list(const Op& op, const Operands& operands, Attributes attributes) {
   Tape& tape = Tape::of(handle_of(operands.values[0]), op.name, operands.where);
   return tape.expr(tape.record(op, operands, attributes));
-}
-
-std::vector<Expr> outputs_of(const Expr& first) {
-  Tape& tape = Tape::of(handle_of(first), "outputs", {});
-  const NodeId id = handle_of(first).index;
-  std::vector<Expr> outputs(tape.signature(id).outputs.size());
-  for (NodeId k = 0; k < outputs.size(); ++k) outputs[k] = tape.expr(id + k);
-  return outputs;
 }
 
 }  // namespace ebb::detail

@@ -69,7 +69,7 @@ template <class... Arguments>
   throw_formatted_at(where, format, fmt::make_format_args(arguments...));
 }
 
-class Tape : public Anchor {
+class Tape : public Anchor, public Recycled {
  public:
   /// Lets go of the owner's reference. The tape lingers, empty, while expressions refer to it.
   struct Release {
@@ -128,7 +128,7 @@ class Tape : public Anchor {
   NodeId append(SignatureId id, std::span<const NodeId> operands, Location where);
 
   /// An empty list with storage to spare, for gathering the operands of the next node.
-  std::vector<NodeId>& scratch_list() {
+  List<NodeId>& scratch_list() {
     gathered_.clear();
     return gathered_;
   }
@@ -173,6 +173,12 @@ class Tape : public Anchor {
   bool owns(const Handle& handle) const {
     return handle.index < size_ && nodes_[handle.index].generation == handle.generation;
   }
+  template <std::size_t arity>
+  friend Expr record_few(const Op& op, std::span<const Operand, arity> operands,
+                         Attributes attributes);
+  template <std::size_t count>
+  NodeId add_nodes(SignatureId id, std::span<const NodeId, count> operands, Location where);
+  void begin_parts();
   void make_room(std::size_t nodes, std::size_t edges, Location where);
   [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
 
@@ -181,7 +187,7 @@ class Tape : public Anchor {
   Room<Node> nodes_;
   Room<NodeId> edges_;
   std::uint32_t size_ = 0, edge_count_ = 0;
-  std::vector<NodeId> gathered_;
+  List<NodeId> gathered_;
   std::uint32_t generation_ = 1;
   NodeId marked_ = 0;  ///< the nodes before the latest mark
   Location site_;
@@ -192,26 +198,29 @@ class Tape : public Anchor {
     NodeId first, end;
     const char* action;
   };
-  std::vector<Parts> parts_;
+  List<Parts> parts_;
 };
 
-/// Records an op with at least one operand and gives its first output.
-inline Expr record(const Op& op, std::initializer_list<Operand> operands,
-                   Attributes attributes = {}) {
-  const Operand& first = *operands.begin();
-  Tape& tape = Tape::of(handle_of(first), op.name, first.where);
-  std::array<NodeId, 4> ids{};
-  std::size_t arity = 0;
-  for (const Operand& x : operands)
-    ids.at(arity++) = tape.id_of(handle_of(x), op.name, first.where);
-  return tape.expr(tape.record(op, {ids.data(), arity}, attributes, first.where));
-}
+/// Records an op with up to four operands and gives its first output.
+// NOLINTBEGIN(*-avoid-c-arrays): only an array takes its size from a braced list.
+template <std::size_t arity>
+Expr record(const Op& op, const Operand (&operands)[arity]);
+template <std::size_t arity>
+Expr record(const Op& op, const Operand (&operands)[arity], Attributes attributes);
+// NOLINTEND(*-avoid-c-arrays)
 
 /// The same for a list of any length but 0.
 Expr record_list(const Op& op, const Operands& operands, Attributes attributes = {});
 
 /// All outputs of the op whose first output is `first`.
-std::vector<Expr> outputs_of(const Expr& first);
+template <class Outputs = List<Expr>>
+Outputs outputs_of(const Expr& first) {
+  Tape& tape = Tape::of(handle_of(first), "outputs", {});
+  const NodeId id = handle_of(first).index;
+  Outputs outputs(tape.signature(id).outputs.size());
+  for (NodeId k = 0; k < outputs.size(); ++k) outputs[k] = tape.expr(id + k);
+  return outputs;
+}
 
 inline const Type& type_of(const Operand& x, const char* action = "shape") {
   return Tape::of(handle_of(x), action, x.where).type(handle_of(x).index);

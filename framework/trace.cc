@@ -18,7 +18,7 @@ void infer_cell(Inference& node) {
 
 /// Only ebb::grad comes here: the planner expands cells before it differentiates.
 void cell_gradient(Backward& node) {
-  std::vector<BatchValue> operands(node.inputs());
+  List<BatchValue> operands(node.inputs());
   for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = handle_of(node.x(i)).index;
   differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
@@ -29,7 +29,7 @@ void derive_masks(Trace& trace, const Catalog& catalog) {
   std::size_t end = operands;
   for (const Trace::Step& step : trace.steps)
     end += catalog.signature(step.signature).outputs.size();
-  std::vector<bool> shared(end), flows(end);
+  List<bool> shared(end), flows(end);
   for (const std::uint32_t output : trace.outputs) flows[output] = true;
 
   for (auto step = trace.steps.rbegin(); step != trace.steps.rend(); ++step) {
@@ -59,7 +59,7 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
                         std::span<BatchValue> operands, std::uint32_t rows) {
   Tape& tape = node.tape();
   // Each operand gets a node of its own, so that only the paths through the body count.
-  std::vector<NodeId> sources;
+  List<NodeId> sources;
   const NodeId first = tape.size();
   for (std::size_t i = 0; i < operands.size(); ++i) {
     NodeId& own = operands[i].node;
@@ -68,7 +68,7 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
     if (node.wants(i)) sources.push_back(own);
   }
   const NodeId outputs = expand(trace, tape, routes, operands, rows);
-  std::vector<Seed> seeds;
+  List<Seed> seeds;
   for (NodeId k = 0; k < node.outputs(); ++k) {
     if (is_floating(tape.type(outputs + k).dtype)) {
       seeds.push_back({outputs + k, handle_of(node.dy(k)).index});
@@ -99,7 +99,7 @@ void define_op(Trace& trace, const Catalog& catalog) {
 
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
               std::uint32_t rows) {
-  std::vector<BatchValue> values(operands.begin(), operands.end()), inputs;
+  List<BatchValue> values(operands.begin(), operands.end()), inputs;
   for (const Trace::Step& step : trace.steps) {
     const Tape::Site site(tape, step.where, step.part_of);
     inputs.clear();
@@ -107,7 +107,7 @@ NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const Ba
     Batching::apply(tape, routes, step.signature, inputs, rows, values);
   }
   const bool batched = std::ranges::any_of(operands, &BatchValue::batched);
-  std::vector<NodeId> outputs;
+  List<NodeId> outputs;
   for (const std::uint32_t output : trace.outputs) {
     const BatchValue& value = values[output];
     const bool repeats = routes && batched && !value.batched;

@@ -13,7 +13,7 @@ void infer_positions(Inference& node) {
 }
 
 View listed_numbers(Lowering& node, std::int64_t count, std::int64_t step) {
-  std::vector<Row> rows(static_cast<std::size_t>(count), {View::no_buffer});
+  List<Row> rows(static_cast<std::size_t>(count), {View::no_buffer});
   for (std::size_t i = 0; i < rows.size(); ++i) {
     rows[i].byte_offset = i * static_cast<std::size_t>(step);
   }

@@ -135,7 +135,7 @@ constexpr Op fused_attention_op{
     .gradient =
         [](Backward& b) {
           const std::array operands{b.x(0), b.x(1), b.x(2), b.x(3), b.y(0), b.y(1), b.dy()};
-          const std::vector<Expr> slopes =
+          const List<Expr> slopes =
               outputs_of(record_list(fused_gradient_op, operands, b.attributes()));
           for (std::size_t i = 0; i < 3; ++i) b.give(i, slopes[i]);
         },

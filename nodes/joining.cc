@@ -13,20 +13,20 @@ namespace {
 
 int axis_of(const Attributes& attributes) { return static_cast<int>(attributes[0]); }
 
-std::vector<Expr> output_gradients(const Backward& node) {
-  std::vector<Expr> gradients(node.outputs());
+List<Expr> output_gradients(const Backward& node) {
+  List<Expr> gradients(node.outputs());
   for (std::size_t k = 0; k < gradients.size(); ++k) gradients[k] = node.dy(k);
   return gradients;
 }
 
-void give_each(Backward& node, const std::vector<Expr>& gradients) {
+void give_each(Backward& node, const List<Expr>& gradients) {
   for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
 }
 
 /// The rule for an op whose first attribute is an axis.
 void batch_along_axis(Batching& node) {
   const Attributes each = node.attributes();
-  std::vector<std::int64_t> settings(each.size());
+  List<std::int64_t> settings(each.size());
   for (std::size_t i = 0; i < settings.size(); ++i) settings[i] = each[i] + (i == 0 ? 1 : 0);
   const Expr first =
       record_list(node.op(), node.all_batched(), std::span<const std::int64_t>(settings));
@@ -106,12 +106,11 @@ void infer_concatenate(Inference& node) {
 
 void concatenate_gradient(Backward& node) {
   const int axis = axis_of(node.attributes());
-  std::vector<std::int64_t> sizes(node.inputs());
-  for (std::size_t i = 0; i < sizes.size(); ++i) sizes[i] = node.x_type(i).shape[axis];
-  give_each(node, split(node.dy(), sizes, axis));
+  List<std::int64_t> settings(1 + node.inputs(), axis);
+  for (std::size_t i = 0; i < node.inputs(); ++i) settings[1 + i] = node.x_type(i).shape[axis];
+  give_each(node, outputs_of(record_split(node.dy(), settings)));
 }
 
-/// Each copy fuses with the map that makes its piece, which then writes straight into the whole.
 /// The pieces as one view, if they already follow each other in one buffer.
 std::optional<View> rejoined(const Lowering& node, int axis) {
   View whole = node.input();
@@ -124,6 +123,7 @@ std::optional<View> rejoined(const Lowering& node, int axis) {
   return whole;
 }
 
+/// Each copy fuses with the map that makes its piece, which then writes straight into the whole.
 void lower_concatenate(Lowering& node) {
   const int axis = axis_of(node.attributes());
   if (const std::optional<View> view = rejoined(node, axis)) return node.give(*view);
@@ -150,7 +150,7 @@ void infer_stack(Inference& node) {
 
 /// One kernel for any number of pieces, through an index table.
 void lower_stack(Lowering& node) {
-  std::vector<Row> rows(node.inputs());
+  List<Row> rows(node.inputs());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const View& given = node.input(i);
     const View piece = is_dense(given) ? given : node.dense(given, given.dtype);
@@ -161,7 +161,7 @@ void lower_stack(Lowering& node) {
 
 /// Only inside cells. Elsewhere the planner makes a stack the route that gathers its operands.
 void batch_stack(Batching& node) {
-  std::vector<Expr> pieces = node.all_batched();
+  List<Expr> pieces = node.all_batched();
   for (Expr& piece : pieces) piece = unsqueeze(piece, 1);
   node.give(concatenate(pieces, 1));
 }
@@ -184,13 +184,16 @@ class SliceTerms final : public DeferredTerms {
     return elements_ >= whole_.size();
   }
   Expr take() {
-    std::ranges::stable_sort(pieces_, {}, [](const Piece& piece) {
-      return std::pair(piece.place.axis, piece.place.start);
+    std::ranges::sort(pieces_, {}, [](const Piece& piece) {
+      return std::tuple(piece.place.axis, piece.place.start, handle_of(piece.dy).index);
     });
     // Each run is a term: pieces with zeros between them. They are kept by where they end.
-    std::multimap<std::pair<std::int64_t, std::int64_t>, std::vector<Expr>> runs;
+    using End = std::pair<std::int64_t, std::int64_t>;
+    std::multimap<End, List<Expr>, std::less<>,
+                  RecyclingAllocator<std::pair<const End, List<Expr>>>>
+        runs;
     for (const auto& [place, dy] : pieces_) {
-      std::vector<Expr> run;
+      List<Expr> run;
       std::int64_t end = 0;
       const auto earliest = runs.lower_bound({place.axis, 0});
       if (earliest != runs.end() && earliest->first.second <= place.start) {
@@ -223,8 +226,7 @@ class SliceTerms final : public DeferredTerms {
     Expr dy;
   };
 
-  static void add_zeros(std::vector<Expr>& run, const Expr& like, std::int64_t axis,
-                        std::int64_t length) {
+  static void add_zeros(List<Expr>& run, const Expr& like, std::int64_t axis, std::int64_t length) {
     if (length == 0) return;
     Shape shape = type_of(like).shape;
     shape[static_cast<int>(axis)] = length;
@@ -232,7 +234,7 @@ class SliceTerms final : public DeferredTerms {
   }
 
   Shape whole_;
-  std::vector<Piece> pieces_;
+  List<Piece> pieces_;
   std::int64_t elements_ = 0;
 };
 
@@ -283,18 +285,21 @@ Expr detail::record_split(const Operand& x, std::span<const std::int64_t> settin
 }
 
 std::vector<Expr> split(Operand x, const std::vector<std::int64_t>& sizes, int axis) {
-  std::vector<std::int64_t> settings{resolve_axis(x, axis, split_op.name)};
-  settings.insert(settings.end(), sizes.begin(), sizes.end());
-  return outputs_of(record_split(x, settings));
+  std::vector<std::int64_t> settings(1 + sizes.size(), resolve_axis(x, axis, split_op.name));
+  std::ranges::copy(sizes, settings.begin() + 1);
+  return outputs_of<std::vector<Expr>>(record_split(x, settings));
 }
 
 std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
   const Shape& shape = type_of(x, "chunk").shape;
-  const std::int64_t size = shape[resolve_axis(x, axis, "chunk")];
+  const int resolved = resolve_axis(x, axis, "chunk");
+  const std::int64_t size = shape[resolved];
   if (count < 1 || count > size || size % count != 0) {
     fail_at(x.where, "chunk: cannot cut axis {} of {} into {} equal pieces", axis, shape, count);
   }
-  return split(x, std::vector(static_cast<std::size_t>(count), size / count), axis);
+  std::vector<std::int64_t> settings(1 + static_cast<std::size_t>(count), size / count);
+  settings[0] = resolved;
+  return outputs_of<std::vector<Expr>>(record_split(x, settings));
 }
 
 Expr concatenate(Operands pieces, int axis) {

@@ -24,7 +24,7 @@ Shape as_right(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 
 /// How a [batch, rows, columns] view is stored, if a product can read it in place.
 std::optional<Product::Matrix> as_matrix(const View& view, DType dtype) {
   if (view.is_constant() || view.dtype != dtype) return {};
-  for (const int line : {1, 2}) {
+  for (int line = 1; line <= 2; ++line) {
     const int along = 3 - line;
     const std::int64_t pitch = view.shape[line] == 1 ? view.shape[along] : view.stride(line);
     if ((view.shape[along] == 1 || view.stride(along) == 1) && pitch >= view.shape[along]) {
@@ -114,7 +114,7 @@ class ProductTerms final : public DeferredTerms {
     return bytes_ > (16U << 20);
   }
   Expr take() {
-    const auto all = [](const std::vector<Expr>& parts) {
+    const auto all = [](const List<Expr>& parts) {
       return parts.size() == 1 ? parts[0] : concatenate(parts);
     };
     Expr sum = matmul(transpose(all(left_)), all(right_));
@@ -126,7 +126,7 @@ class ProductTerms final : public DeferredTerms {
   }
 
  private:
-  std::vector<Expr> left_, right_;
+  List<Expr> left_, right_;
   std::size_t bytes_ = 0;
 };
 

@@ -278,7 +278,7 @@ void norm_gradient(Backward& node) {
   };
   // A weight that is the same throughout a group can wait until after the sums.
   Expr g = dy;
-  std::vector<Expr> sums;
+  List<Expr> sums;
   const Shape bias = node.x_type(2).shape;
   if (!uniform && node.wants(1) && (!node.wants(2) || bias == node.x_type(1).shape) &&
       takes_affine_sums(type.shape, node.x_type(1).shape, settings.axes)) {

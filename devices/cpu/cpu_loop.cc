@@ -40,7 +40,7 @@ struct Stage {
   std::variant<Resizable<TileProgram>, Resizable<Reduction>, Resizable<Product>, Resizable<Softmax>,
                Resizable<Indexing>>
       kernel;
-  std::vector<std::size_t> steps = {};  ///< row_bytes()
+  List<std::size_t> steps = {};  ///< row_bytes()
   /// Set for a product that reads its B from `packed`: in the cache, or else in the workspace.
   Routine<Product> pack = {};
   std::size_t packed_at = 0, packed_bytes = 0;
@@ -260,9 +260,9 @@ class CpuLoop final : public Kernel {
     }
   }
 
-  std::vector<Loop::Level> levels_;
+  List<Loop::Level> levels_;
   ThreadPool &pool_, &alone_;
-  std::vector<std::vector<Stage>> stages_;  ///< a copy for each thread to resize
+  List<List<Stage>> stages_;  ///< a copy for each thread to resize
   std::array<Array, most_arrays> arrays_{};
   std::size_t array_count_ = 0;
   double row_work_ = 0;

@@ -58,7 +58,7 @@ struct TileProgram {
   bool by_rows = false;
   std::int64_t tile_rows = 1, tile_columns = 1;
   std::array<std::int64_t, max_rank> extents{};
-  std::vector<std::int64_t> strides;
+  List<std::int64_t> strides;
   std::array<Operand, Elementwise::max_operands> operands;
   std::array<Step, Elementwise::max_instructions> steps;
   std::array<double, Elementwise::max_constants> constants;

@@ -235,7 +235,8 @@ ProgramLayout::ProgramLayout(const Elementwise& program, int widest)
       outputs(program.outputs.size()),
       instructions(program.code.size()),
       constants(program.constants.size()),
-      width(width_of(program, widest)) {
+      width(width_of(program, widest)),
+      backwards(program.backwards) {
   const std::size_t count = program.inputs.size() + program.outputs.size();
   if (program.code.size() > code.size() || count > operands.size() ||
       program.constants.size() > Elementwise::max_constants) {
@@ -309,7 +310,7 @@ std::string program_source(const ProgramLayout& layout) {
   return fmt::format(R"(using namespace ebb::detail::gpu::scalar;
 {0}struct Arguments {{ Word word[{1}]; }};
 extern "C" __global__ void __launch_bounds__({2}) {3}(const __grid_constant__ Arguments a) {{
-  const Word thread = Word(blockIdx.x) * {2} + threadIdx.x;
+  const Word thread = Word({6}) * {2} + threadIdx.x;
   await_earlier_kernels();
   if (thread >= a.word[{4}]) return;
   Word entries[{5}];
@@ -318,7 +319,8 @@ extern "C" __global__ void __launch_bounds__({2}) {3}(const __grid_constant__ Ar
 }}
 )",
                      program_functions(layout, "program"), places.end, fused_block, entry_name,
-                     places.threads, layout.operand_count());
+                     places.threads, layout.operand_count(),
+                     layout.backwards ? "gridDim.x - 1 - blockIdx.x" : "blockIdx.x");
 }
 
 std::uint64_t constant_bits(double constant, DType compute) {

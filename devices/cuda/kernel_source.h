@@ -37,8 +37,9 @@ struct ProgramLayout {
 
   DType compute;
   std::uint8_t rank, inputs, outputs, instructions, constants;
-  std::uint8_t width;                                         ///< points for each thread
-  bool narrow;                                                ///< offsets fit in 32 bits
+  std::uint8_t width;  ///< points for each thread
+  bool narrow;         ///< offsets fit in 32 bits
+  bool backwards;
   std::array<Operand, Elementwise::max_operands> operands{};  ///< inputs, then outputs
   std::array<Instruction, Elementwise::max_instructions> code{};
 };

@@ -10,7 +10,7 @@ namespace {
 
 class LoopKernel final : public Kernel {
  public:
-  LoopKernel(Stream& stream, CompileQueue& queue, LoopPlan plan, std::vector<Loop::Level> levels,
+  LoopKernel(Stream& stream, CompileQueue& queue, LoopPlan plan, List<Loop::Level> levels,
              std::shared_ptr<CompileJob> job, std::unique_ptr<Kernel> stepwise)
       : stream_(stream),
         queue_(queue),
@@ -63,7 +63,7 @@ class LoopKernel final : public Kernel {
   Stream& stream_;
   CompileQueue& queue_;
   LoopPlan plan_;
-  std::vector<Loop::Level> levels_;
+  List<Loop::Level> levels_;
   std::shared_ptr<CompileJob> job_;
   std::unique_ptr<Kernel> stepwise_;  ///< null if the kernel was loaded from the start
 };

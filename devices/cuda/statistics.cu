@@ -51,15 +51,17 @@ __device__ void add_lanes(float (&values)[count], float* shared, bool to_all) {
 }
 
 /// Threads are (column, lane, team), and blocks are (teams, part). The pass counts in packs. The
-/// elements of a pack belong to `own` groups: all to one, or each to another.
+/// elements of a pack belong to `own` groups: all to one, or each to another. Parts take turns
+/// along the length, so that all move through memory together, in the direction that is asked for.
 template <class T, int width, int own, bool paired>
 __global__ void __launch_bounds__(ReductionPass::block, 2)
-    sum_groups(ReductionPass pass, Totals totals, const Pack<T, width>* g, const Pack<T, width>* x,
-               const float* mean, float* to) {
+    sum_groups(ReductionPass pass, Totals totals, bool backwards, const Pack<T, width>* g,
+               const Pack<T, width>* x, const float* mean, float* to) {
   scalar::await_earlier_kernels();
   constexpr int batch = paired ? 2 : 4;
   __shared__ float shared[2 * own * ReductionPass::block];
-  const std::int64_t team = static_cast<std::int64_t>(blockIdx.x) * blockDim.z + threadIdx.z;
+  const std::int64_t block = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
+  const std::int64_t team = block * blockDim.z + threadIdx.z;
   const std::int64_t outer = team / pass.tiles;
   const std::int64_t column = team % pass.tiles * pass.columns + threadIdx.x;
   const bool live = outer < pass.outer && column < pass.inner;
@@ -67,38 +69,41 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
   const std::int64_t group = (outer * pass.inner + column) * own;
 
   float center[own] = {}, sums[2 * own] = {};
-  const auto add_range = [&](std::int64_t start, std::int64_t end) {
-#pragma unroll 1
-    for (std::int64_t i = start + threadIdx.y; live && i < end; i += batch * pass.lanes) {
-      Pack<T, width> xs[batch], gs[batch];
-      // Loads past the end are moved back instead of skipped, so that none waits for a branch.
-      for (int k = 0; k < batch; ++k) {
-        const std::int64_t at = base + min(i + k * pass.lanes, end - 1) * pass.inner;
-        xs[k] = x[at];
-        if (paired) gs[k] = g[at];
-      }
-      for (int k = 0; k < batch; ++k) {
-        if (i + k * pass.lanes >= end) break;
-        for (int lane = 0; lane < width; ++lane) {
-          const float distance = scalar::convert<float>(xs[k].lane[lane]) - center[lane % own];
-          const float term = paired ? scalar::convert<float>(gs[k].lane[lane]) : distance;
-          sums[lane % own] += term;
-          sums[own + lane % own] += term * distance;
-        }
+  const int run = batch * pass.lanes;
+  const auto add_run = [&](std::int64_t start) {
+    const std::int64_t i = start + threadIdx.y;
+    if (!live || i >= pass.length) return;
+    Pack<T, width> xs[batch], gs[batch];
+    // Loads past the end are moved back instead of skipped, so that none waits for a branch.
+    for (int k = 0; k < batch; ++k) {
+      const std::int64_t at = base + min(i + k * pass.lanes, pass.length - 1) * pass.inner;
+      xs[k] = x[at];
+      if (paired) gs[k] = g[at];
+    }
+    for (int k = 0; k < batch; ++k) {
+      if (i + k * pass.lanes >= pass.length) break;
+      for (int lane = 0; lane < width; ++lane) {
+        const float distance = scalar::convert<float>(xs[k].lane[lane]) - center[lane % own];
+        const float term = paired ? scalar::convert<float>(gs[k].lane[lane]) : distance;
+        sums[lane % own] += term;
+        sums[own + lane % own] += term * distance;
       }
     }
   };
   for (int k = 0; paired && live && k < own; ++k) center[k] = mean[group + k];
   if (!paired && totals.kind == Kind::moments) {
     // The mean of the first few, which is the same in every part.
-    const std::int64_t few = min(pass.length, std::int64_t{batch} * pass.lanes);
-    add_range(0, few);
+    const std::int64_t few = min(pass.length, std::int64_t{run});
+    add_run(0);
     for (int k = 0; k < own; ++k) center[k] = sums[k] / float(few * (width / own));
     for (float& sum : sums) sum = 0;
     add_lanes(center, shared, true);
   }
-  const std::int64_t start = blockIdx.y * pass.span;
-  add_range(start, min(start + pass.span, pass.length));
+  const std::int64_t last = (pass.length - 1) & -std::int64_t{run};  // Lanes are a power of two.
+#pragma unroll 1
+  for (std::int64_t start = blockIdx.y * run; start <= last; start += gridDim.y * run) {
+    add_run(backwards ? last - start : start);
+  }
   add_lanes(sums, shared, false);
 
   if (!live || threadIdx.y != 0) return;
@@ -220,8 +225,10 @@ std::unique_ptr<Kernel> make_affine(Stream& stream, const Statistics& shape) {
 
 template <class T, int width, int own>
 std::unique_ptr<Kernel> make_packed(Stream& stream, const Statistics& shape) {
-  const ReductionPass pass = plan_reduction(shape.outer, shape.length / (width / own),
-                                            shape.inner / own, stream.processors(), true);
+  ReductionPass pass = plan_reduction(shape.outer, shape.length / (width / own), shape.inner / own,
+                                      stream.processors(), true);
+  // No more blocks than can run at once.
+  pass.parts = std::clamp<std::int64_t>(2 * stream.processors() / pass.blocks, 1, pass.parts);
   const Totals totals{shape.kind, shape.outer * shape.inner, static_cast<float>(shape.length)};
   const bool paired = shape.kind == Kind::centered_sums, split = pass.parts > 1;
   const std::size_t bytes = split ? totals.groups * (2 * pass.parts + 1) * sizeof(float) : 0;
@@ -230,8 +237,8 @@ std::unique_ptr<Kernel> make_packed(Stream& stream, const Statistics& shape) {
     launch_early(stream,
                  paired ? sum_groups<T, width, own, true> : sum_groups<T, width, own, false>,
                  dim3(pass.blocks, pass.parts), dim3(pass.columns, pass.lanes, pass.teams), pass,
-                 totals, operands[0], operands[paired ? 1 : 0], operands[paired ? 2 : 0],
-                 split ? workspace : result);
+                 totals, shape.backwards, operands[0], operands[paired ? 1 : 0],
+                 operands[paired ? 2 : 0], split ? workspace : result);
     if (!split) return;
     launch_early(stream, sum_parts, blocks_for(32 * totals.groups), block_size, totals, pass.parts,
                  workspace, result);

@@ -40,13 +40,12 @@ class Batcher {
         entries_(entries),
         classes_(classify(catalog, entries)),
         components_(find_components(classes_.needs)),
-        group_of_(entries.size(), no_group, catalog.planning()),
-        batches_(catalog.planning()) {}
+        group_of_(entries.size(), no_group) {}
 
   Batches run(bool with_loops) {
     find_cycles();
     for (const Classes::Member member : classes_.members) assign(member.head, member.pattern);
-    std::vector<std::uint32_t> order(groups_.size());
+    List<std::uint32_t> order(groups_.size());
     std::iota(order.begin(), order.end(), 0);
     // With nothing to batch and no weight used twice, the request's own order is as good, and
     // keeps fewer values alive.
@@ -54,10 +53,11 @@ class Batcher {
           return group.size > 1 ||
                  (group.time.tick >> 32 > 1 && classes_.all[group.op_class].worth_a_loop);
         })) {
-      std::ranges::stable_sort(order, std::less(),
-                               [&](std::uint32_t id) { return groups_[id].time; });
+      std::ranges::sort(order, std::less(), [&](std::uint32_t id) {
+        return std::tuple(groups_[id].time.component, groups_[id].time.tick, id);
+      });
     }
-    const std::vector<std::uint32_t> positions = list_members(order);
+    const List<std::uint32_t> positions = list_members(order);
     add_notes(order);
     if (with_loops)
       join_recurrences({catalog_, entries_, classes_, group_of_, positions}, batches_);
@@ -125,8 +125,8 @@ class Batcher {
   }
 
   /// Gives each group's place among the batches.
-  std::vector<std::uint32_t> list_members(std::span<const std::uint32_t> order) {
-    std::vector<std::uint32_t> next(groups_.size()), positions(groups_.size());
+  List<std::uint32_t> list_members(std::span<const std::uint32_t> order) {
+    List<std::uint32_t> next(groups_.size()), positions(groups_.size());
     std::uint32_t total = 0;
     batches_.all.reserve(order.size());
     for (const std::uint32_t id : order) {
@@ -146,9 +146,9 @@ class Batcher {
   }
 
   void add_notes(std::span<const std::uint32_t> order) {
-    std::vector<BatchNote>& notes = batches_.notes;
+    List<BatchNote>& notes = batches_.notes;
     notes.resize(classes_.all.size());
-    std::vector<std::uint64_t> first_tick(notes.size());
+    List<std::uint64_t> first_tick(notes.size());
     for (const std::uint32_t id : order) {
       const OpGroup& group = groups_[id];
       const OpClass& op_class = classes_.all[group.op_class];
@@ -171,13 +171,13 @@ class Batcher {
   const Catalog& catalog_;
   const Entries& entries_;
   Classes classes_;
-  std::vector<std::uint32_t> components_;     ///< by class
-  std::pmr::vector<std::uint32_t> group_of_;  ///< by entry
+  List<std::uint32_t> components_;  ///< by class
+  List<std::uint32_t> group_of_;    ///< by entry
   /// By class: whether ops of one pattern may belong to different groups.
-  std::vector<std::uint32_t> may_part_;
-  std::vector<std::uint32_t> last_groups_;  ///< by pattern
+  List<std::uint32_t> may_part_;
+  List<std::uint32_t> last_groups_;  ///< by pattern
   HashIndex index_;
-  std::vector<OpGroup> groups_;
+  List<OpGroup> groups_;
   Batches batches_;
 };
 
@@ -187,8 +187,8 @@ Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops) 
   return Batcher(catalog, entries).run(with_loops);
 }
 
-Batches no_batches(const Catalog& catalog, const Entries& entries) {
-  Batches batches(catalog.planning());
+Batches no_batches(const Entries& entries) {
+  Batches batches;
   batches.members.assign(entries.heads.begin(), entries.heads.end());
   batches.all.reserve(entries.heads.size());
   for (std::uint32_t i = 0; i < entries.heads.size(); ++i) batches.all.push_back({i, 1});

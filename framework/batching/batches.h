@@ -18,10 +18,10 @@ struct Recurrence {
   static constexpr std::uint32_t from_outside = ~std::uint32_t{0};
 
   std::uint32_t first_batch = 0, stages = 0;
-  std::vector<Loop::Level> levels;  ///< a level needs only earlier levels
+  List<Loop::Level> levels;  ///< a level needs only earlier levels
   /// For each operand of each stage: the value in the same row, or `from_outside` of the level.
-  std::vector<std::uint32_t> operands;
-  std::vector<bool> exported;  ///< by value: whether anything but its own row uses it
+  List<std::uint32_t> operands;
+  List<bool> exported;  ///< by value: whether anything but its own row uses it
 };
 
 /// Ops of one kind that did not all run as one batch.
@@ -32,22 +32,20 @@ struct BatchNote {
 };
 
 struct Batches {
-  explicit Batches(std::pmr::memory_resource* memory) : members(memory) {}
-
   std::span<EntryId> members_of(const Batch& batch) {
     return std::span(members).subspan(batch.first, batch.count);
   }
 
-  std::vector<Batch> all;             ///< each after those that it needs, recurrences aside
-  std::pmr::vector<EntryId> members;  ///< heads, but for repeats
-  std::vector<Recurrence> recurrences;
-  std::vector<Repeat> repeats;
-  std::vector<BatchNote> notes;
+  List<Batch> all;        ///< each after those that it needs, recurrences aside
+  List<EntryId> members;  ///< heads, but for repeats
+  List<Recurrence> recurrences;
+  List<Repeat> repeats;
+  List<BatchNote> notes;
 };
 
 /// Also points the entries' operands at the originals.
 Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops);
 /// Each op alone, in the request's order.
-Batches no_batches(const Catalog& catalog, const Entries& entries);
+Batches no_batches(const Entries& entries);
 
 }  // namespace ebb::detail

@@ -7,12 +7,12 @@ namespace ebb::detail {
 
 void Batching::apply(Tape& tape, Routes* routes, SignatureId signature,
                      std::span<const BatchValue> operands, std::uint32_t rows,
-                     std::vector<BatchValue>& results) {
+                     List<BatchValue>& results) {
   if (std::ranges::any_of(operands, &BatchValue::batched)) {
     Batching batching(tape, *routes, signature, operands, rows, results);
     return batching.op().batch(batching);
   }
-  std::vector<NodeId>& nodes = tape.scratch_list();
+  List<NodeId>& nodes = tape.scratch_list();
   for (const BatchValue& operand : operands) nodes.push_back(operand.node);
   for (NodeId id = tape.append(signature, nodes, {}); id < tape.size(); ++id)
     results.push_back({id});
@@ -22,8 +22,8 @@ Expr Batching::batched(std::size_t i) const {
   return is_batched(i) ? x(i) : tape_.expr(routes_.repeat(operands_[i].node, rows_));
 }
 
-std::vector<Expr> Batching::all_batched() const {
-  std::vector<Expr> all(inputs());
+List<Expr> Batching::all_batched() const {
+  List<Expr> all(inputs());
   for (std::size_t i = 0; i < all.size(); ++i) all[i] = batched(i);
   return all;
 }

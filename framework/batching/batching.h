@@ -20,7 +20,7 @@ class Batching {
   /// Applies the op to `rows` sets of operands. `routes` may be null if none is batched.
   static void apply(Tape& tape, Routes* routes, SignatureId signature,
                     std::span<const BatchValue> operands, std::uint32_t rows,
-                    std::vector<BatchValue>& results);
+                    List<BatchValue>& results);
 
   const Op& op() const { return *signature().op; }
   Attributes attributes() const { return signature().attributes; }
@@ -37,7 +37,7 @@ class Batching {
   Expr x(std::size_t i = 0) const { return tape_.expr(operands_[i].node); }
   /// With a batch axis even if it is shared.
   Expr batched(std::size_t i) const;
-  std::vector<Expr> all_batched() const;
+  List<Expr> all_batched() const;
 
   void give(const Expr& result) { results_.push_back({handle_of(result).index, true}); }
   /// The rule for an op that takes leading axes as it is: all its operands get the batch axis.
@@ -45,7 +45,7 @@ class Batching {
 
  private:
   Batching(Tape& tape, Routes& routes, SignatureId signature, std::span<const BatchValue> operands,
-           std::uint32_t rows, std::vector<BatchValue>& results)
+           std::uint32_t rows, List<BatchValue>& results)
       : tape_(tape),
         routes_(routes),
         id_(signature),
@@ -59,7 +59,7 @@ class Batching {
   SignatureId id_;
   std::span<const BatchValue> operands_;
   std::uint32_t rows_;
-  std::vector<BatchValue>& results_;
+  List<BatchValue>& results_;
 };
 
 }  // namespace ebb::detail

@@ -17,9 +17,8 @@ class Classifier {
   Classifier(const Catalog& catalog, Entries& entries)
       : catalog_(catalog),
         entries_(entries),
-        tokens_(entries.size(), catalog.planning()),
-        class_of_(entries.size(), Classes::none, catalog.planning()),
-        classes_(catalog.planning()) {}
+        tokens_(entries.size()),
+        class_of_(entries.size(), Classes::none) {}
 
   Classes run() {
     list_originals();
@@ -47,12 +46,13 @@ class Classifier {
   struct PatternKey {
     std::uint64_t head = 0;       ///< the signature and the flags
     std::size_t first_token = 0;  ///< among `pattern_tokens_`
+    std::uint32_t successor = HashIndex::absent;
   };
 
   void list_originals() {
     HashIndex index;
-    std::vector<EntryId> invariants;
-    std::pmr::vector<EntryId> original(catalog_.planning());  // empty while there is no repeat
+    List<EntryId> invariants;
+    List<EntryId> original;  // empty while there is no repeat
     const auto resolve = [&](EntryId id) { return original.empty() ? id : original[id]; };
     classes_.members.resize(entries_.heads.size());
     Classes::Member* next = classes_.members.data();
@@ -117,17 +117,22 @@ class Classifier {
     const std::span<const EntryId> operands = entries_.operands(id);
     const Token* const tokens = tokens_.data();
     const std::uint64_t head = std::uint64_t{flags_of(id)} << 32 | entries_[id].signature;
-    Hash hash(head + (head >> 20));
-    for (const EntryId operand : operands) hash.add(tokens[operand]);
-    std::uint32_t found = pattern_index_.find(hash, [&](std::uint32_t other) {
+    const auto matches = [&](std::uint32_t other) {
       if (keys_[other].head != head) return false;
       const Token* expected = pattern_tokens_.data() + keys_[other].first_token;
       return std::ranges::all_of(operands,
                                  [&](EntryId operand) { return tokens[operand] == *expected++; });
-    });
-    if (found == HashIndex::absent) [[unlikely]] {
-      found = add_pattern(id);
+    };
+    // Per-sample code repeats itself, so what followed the last pattern before is likely to again.
+    std::uint32_t found = keys_.empty() ? HashIndex::absent : keys_[last_].successor;
+    if (found == HashIndex::absent || !matches(found)) [[unlikely]] {
+      Hash hash(head + (head >> 20));
+      for (const EntryId operand : operands) hash.add(tokens[operand]);
+      found = pattern_index_.find(hash, matches);
+      if (found == HashIndex::absent) found = add_pattern(id);
+      keys_[last_].successor = found;
     }
+    last_ = found;
     const ClassId own = classes_.patterns[found].op_class;
     for (std::uint32_t k = 0; k < classes_.all[own].outputs; ++k) {
       class_of_[id + k] = own;
@@ -142,7 +147,7 @@ class Classifier {
     Classes::Pattern pattern{find_class(id), {}};
     keys_.push_back({head, pattern_tokens_.size()});
     Hash hash(head + (head >> 20));
-    std::vector<ClassId>& needs = classes_.needs[pattern.op_class];
+    List<ClassId>& needs = classes_.needs[pattern.op_class];
     for (std::uint32_t i = 0; i < operands.size(); ++i) {
       // What an op must share gets a token of its own now, so that no other can pass for it.
       if (is_weight(id, i)) tokens_[operands[i]] = entry_token + operands[i];
@@ -210,13 +215,14 @@ class Classifier {
 
   const Catalog& catalog_;
   Entries& entries_;
-  std::pmr::vector<Token> tokens_;      ///< by entry
-  std::pmr::vector<ClassId> class_of_;  ///< by entry
+  List<Token> tokens_;      ///< by entry
+  List<ClassId> class_of_;  ///< by entry
   Token next_token_ = plain_leaf + 1;
   HashIndex class_index_, pattern_index_;
-  std::vector<Kind> kinds_;       ///< by class
-  std::vector<PatternKey> keys_;  ///< by pattern
-  std::vector<Token> pattern_tokens_;
+  List<Kind> kinds_;       ///< by class
+  List<PatternKey> keys_;  ///< by pattern
+  List<Token> pattern_tokens_;
+  std::uint32_t last_ = 0;  ///< pattern
   Classes classes_;
 };
 

@@ -11,7 +11,7 @@ struct OpClass {
   EntryId example = 0;
   std::uint32_t outputs = 0;
   /// The positions of the operands that all its ops have in common.
-  std::vector<std::uint32_t> weights = {};
+  List<std::uint32_t> weights = {};
   /// Why its ops must run one by one, or null.
   const char* obstacle = nullptr;
   /// It depends on parameters and constants alone.
@@ -37,22 +37,20 @@ struct Classes {
   /// there is to find out about an op is found once for its pattern.
   struct Pattern {
     ClassId op_class = 0;
-    std::vector<std::uint32_t> awaited;  ///< the positions of the operands that decide when it runs
+    List<std::uint32_t> awaited;  ///< the positions of the operands that decide when it runs
   };
   struct Member {
     EntryId head = 0;
     std::uint32_t pattern = 0;
   };
 
-  explicit Classes(std::pmr::memory_resource* memory) : members(memory), uses(memory) {}
-
-  std::vector<OpClass> all;
-  std::vector<Pattern> patterns;
-  std::pmr::vector<Member> members;  ///< the ops but for repeats, in the request's order
+  List<OpClass> all;
+  List<Pattern> patterns;
+  List<Member> members;  ///< the ops but for repeats, in the request's order
   /// For each class, those that make its operands, perhaps more than once.
-  std::vector<std::vector<ClassId>> needs;
-  std::pmr::vector<std::uint32_t> uses;  ///< by entry; being the loss counts as one
-  std::vector<Repeat> repeats;
+  List<List<ClassId>> needs;
+  List<std::uint32_t> uses;  ///< by entry; being the loss counts as one
+  List<Repeat> repeats;
 };
 
 /// Also points the entries' operands at the originals.

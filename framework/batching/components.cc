@@ -5,13 +5,13 @@
 
 namespace ebb::detail {
 
-std::vector<std::uint32_t> find_components(const std::vector<std::vector<std::uint32_t>>& edges) {
+List<std::uint32_t> find_components(const List<List<std::uint32_t>>& edges) {
   constexpr std::uint32_t none = ~std::uint32_t{0};
   struct Vertex {
     std::uint32_t order = none, low = none, next_edge = 0;
   };
-  std::vector<Vertex> vertices(edges.size());
-  std::vector<std::uint32_t> component(edges.size(), none), path, unassigned;
+  List<Vertex> vertices(edges.size());
+  List<std::uint32_t> component(edges.size(), none), path, unassigned;
   std::uint32_t visited = 0, components = 0;
   const auto enter = [&](std::uint32_t id) {
     vertices[id].order = vertices[id].low = visited++;

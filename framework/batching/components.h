@@ -2,12 +2,13 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
+
+#include "devices/recycler.h"
 
 namespace ebb::detail {
 
 /// For each vertex, the number of its component. An edge never leads to a higher number.
 /// Takes linear time and does not recurse.
-std::vector<std::uint32_t> find_components(const std::vector<std::vector<std::uint32_t>>& edges);
+List<std::uint32_t> find_components(const List<List<std::uint32_t>>& edges);
 
 }  // namespace ebb::detail

@@ -8,8 +8,7 @@ Entries::Entries(const Catalog& catalog, const Request& request)
       loss(request.loss),
       all_(request.entries),
       edges_(request.edges),
-      redirected_(catalog.planning()),
-      active_(request.has_cuts ? all_.size() : 0, catalog.planning()) {
+      active_(request.has_cuts ? all_.size() : 0) {
   if (request.has_cuts) find_active(catalog);
 }
 

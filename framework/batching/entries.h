@@ -46,8 +46,8 @@ class Entries {
 
   std::span<const Entry> all_;
   std::span<const EntryId> edges_;
-  std::pmr::vector<EntryId> redirected_;
-  std::pmr::vector<std::uint16_t> active_;  ///< empty if nothing cuts a gradient
+  List<EntryId> redirected_;
+  List<std::uint16_t> active_;  ///< empty if nothing cuts a gradient
 };
 
 }  // namespace ebb::detail

@@ -2,7 +2,6 @@
 #include "framework/batching/lower_route.h"
 
 #include <algorithm>
-#include <unordered_map>
 
 namespace ebb::detail {
 namespace {
@@ -59,7 +58,7 @@ class RouteLowering {
 
   /// Evenly spaced rows of one value need no copy.
   std::optional<View> as_view() const {
-    const std::vector<Link>& links = route_.links;
+    const List<Link>& links = route_.links;
     if (links.size() != rows_ || route_.feedback) return {};
     if (route_.whole) return value_of(links[0]);
     const std::int64_t step = rows_ > 1 ? links[1].row - links[0].row : 0;
@@ -146,7 +145,7 @@ class RouteLowering {
         rows[terms[link.to]++ * count + link.to] = row;
       });
     }
-    std::vector<View> tables;
+    List<View> tables;
     for (std::size_t k = 0; k < count; ++k) {
       tables.push_back(node_.table(first + k * rows_, rows_, targets_, row_shape_, layout_));
       if (route_.feedback) node_.open_tables()[route_.feedback].push_back(tables.back().buffer);
@@ -180,7 +179,7 @@ class RouteLowering {
 
   View scatter() {
     const View terms = gather_terms(), sum = node_.allocate(type_.shape, terms.dtype);
-    std::vector<Row> targets;
+    List<Row> targets;
     targets.reserve(route_.links.size());
     for (const Link& link : route_.links) targets.push_back({View::no_buffer, link.to});
     node_.call(Indexing{Indexing::Kind::scatter_add, terms.dtype, DType::i64, 1, type_.shape[0],
@@ -192,17 +191,17 @@ class RouteLowering {
   Lowering& node_;
   const Route& route_;
   std::span<const Link> links_;  ///< but for those back to a gradient that there is none of
-  std::vector<Link> connected_;
-  std::vector<std::uint32_t> terms_;  ///< by row
-  std::vector<BufferId> targets_;
+  List<Link> connected_;
+  List<std::uint32_t> terms_;  ///< by row
+  List<BufferId> targets_;
   const Type& type_;
   std::size_t rows_;
   Shape row_shape_;
   Layout layout_ = Layout::row_major;
-  std::unordered_map<NodeId, Rows> sources_;
+  Map<NodeId, Rows> sources_;
 };
 
-void note_once(std::vector<BufferId>& list, BufferId buffer) {
+void note_once(List<BufferId>& list, BufferId buffer) {
   if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
 }
 
@@ -210,7 +209,7 @@ void note_once(std::vector<BufferId>& list, BufferId buffer) {
 void close_table(BufferId table, const Feedback& feedback, const Lowering& lowering,
                  Schedule& schedule, ScheduledLoop& loop) {
   const std::span<const BufferId> known = schedule.targets_of(table);
-  std::vector<BufferId> targets(known.begin(), known.end());
+  List<BufferId> targets(known.begin(), known.end());
   BufferId open = 0, buffer = 0;
   std::size_t first = 0, pitch = 0;
   for (Row& row : std::span(schedule.rows)

@@ -18,12 +18,7 @@ constexpr std::uint32_t max_recurrent_uses = 16;
 class RecurrenceFinder {
  public:
   RecurrenceFinder(const GroupedOps& ops, Batches& batches)
-      : ops_(ops),
-        entries_(ops.entries),
-        batches_(batches),
-        all_(batches.all),
-        labels_(ops.catalog.planning()),
-        rows_(ops.catalog.planning()) {}
+      : ops_(ops), entries_(ops.entries), batches_(batches), all_(batches.all) {}
 
   void run() {
     for (std::uint32_t at = 0; at < all_.size();) {
@@ -97,7 +92,7 @@ class RecurrenceFinder {
     if (!can_be_stages(at, period)) return end - period + 1;
 
     // Levels begin where the number of rows changes, or if it never does, with the heavy op.
-    std::vector<std::uint32_t> changes(period);
+    List<std::uint32_t> changes(period);
     for (std::uint32_t i = at + 1; i < end; ++i) {
       changes[(i - at) % period] += all_[i].count != all_[i - 1].count;
     }
@@ -222,7 +217,7 @@ class RecurrenceFinder {
 
   /// False if the values that leave their rows cannot do so through a loop.
   bool find_exports(std::uint32_t first, std::uint32_t rows, Recurrence& loop) {
-    std::vector<std::uint32_t> own_uses(first_values_.back());
+    List<std::uint32_t> own_uses(first_values_.back());
     for (const std::uint32_t value : loop.operands) {
       if (value != Recurrence::from_outside) ++own_uses[value];
     }
@@ -259,17 +254,17 @@ class RecurrenceFinder {
   const GroupedOps& ops_;
   const Entries& entries_;
   Batches& batches_;
-  const std::vector<Batch>& all_;
-  std::vector<Batch> joined_;  ///< in place of the first `done_` of `all_`
+  const List<Batch>& all_;
+  List<Batch> joined_;  ///< in place of the first `done_` of `all_`
   std::uint32_t done_ = 0;
-  std::vector<std::uint32_t> uses_;  ///< by entry: within its loop
+  List<std::uint32_t> uses_;  ///< by entry: within its loop
 
   // Of the loop being tried.
   std::uint32_t stages_ = 0;
-  std::vector<std::uint32_t> first_values_;  ///< by stage, and then the number of values
-  std::pmr::vector<std::uint32_t> labels_;   ///< by head
-  std::vector<std::uint32_t> parents_;       ///< by label
-  std::pmr::vector<EntryId> rows_;           ///< by row and stage
+  List<std::uint32_t> first_values_;  ///< by stage, and then the number of values
+  List<std::uint32_t> labels_;        ///< by head
+  List<std::uint32_t> parents_;       ///< by label
+  List<EntryId> rows_;                ///< by row and stage
 };
 
 }  // namespace

@@ -16,7 +16,7 @@ class RowTerms final : public DeferredTerms {
   static constexpr std::size_t slot = 0;
   RowTerms(Routes& routes, bool whole) : routes_(routes) { route_.whole = whole; }
 
-  std::vector<Link>& links() { return route_.links; }
+  List<Link>& links() { return route_.links; }
   NodeId total(TypeId type) override { return routes_.add(type, std::move(route_)); }
 
  private:
@@ -31,7 +31,7 @@ void route_gradient(Backward& node) {
     dy = route.feedback->gradient->sources[route.reader] = record_dense_rows(node.tape(), dy);
   }
   NodeId source = no_node;
-  std::vector<Link>* terms = nullptr;
+  List<Link>* terms = nullptr;
   for (const Link& link : route.links) {
     if (link.kind != Link::Kind::node) continue;
     const bool whole = link.row == whole_value;

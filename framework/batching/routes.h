@@ -2,8 +2,6 @@
 // values. That gathers a batch's operands, and its gradient is a route too.
 #pragma once
 
-#include <deque>
-
 #include "devices/loop.h"
 #include "framework/tape.h"
 
@@ -29,9 +27,9 @@ struct Route;
 /// One direction of a recurrence. Rows run level by level, so a route into the cell can read rows
 /// that the cell gave at earlier levels.
 struct Feedback {
-  std::vector<Loop::Level> levels;
-  std::vector<NodeId> sources;  ///< no_node where there is none
-  std::vector<Route*> readers;
+  List<Loop::Level> levels;
+  List<NodeId> sources;  ///< no_node where there is none
+  List<Route*> readers;
   Feedback* gradient = nullptr;  ///< the other direction; its sources are those of `readers`
 };
 
@@ -39,16 +37,16 @@ class Routes;
 
 struct Route {
   Routes* owner = nullptr;
-  std::vector<Link> links = {};
+  List<Link> links = {};
   bool whole = false;         ///< the result is one row, with no batch axis
   bool one_for_each = false;  ///< it is known to have one link for each row
   Feedback* feedback = nullptr;
-  std::uint32_t reader = 0;                      ///< its place among the feedback's readers
-  std::vector<std::uint32_t> back_sources = {};  ///< of its back links, each once
+  std::uint32_t reader = 0;               ///< its place among the feedback's readers
+  List<std::uint32_t> back_sources = {};  ///< of its back links, each once
 };
 
 /// Records routes onto the planner's tape, and owns their links.
-class Routes {
+class Routes : public Recycled {
  public:
   explicit Routes(Tape& tape) : tape_(tape) {}
 
@@ -62,7 +60,7 @@ class Routes {
 
   /// Levels are in the order of the forward pass.
   Feedback& add_feedback(std::span<const Loop::Level> levels);
-  const std::deque<Feedback>& feedbacks() const { return feedbacks_; }
+  const Deque<Feedback>& feedbacks() const { return feedbacks_; }
 
   std::size_t link_count() const { return link_count_; }
 
@@ -71,11 +69,11 @@ class Routes {
 
  private:
   Tape& tape_;
-  std::deque<Route> routes_;
-  std::deque<Feedback> feedbacks_;
+  Deque<Route> routes_;
+  Deque<Feedback> feedbacks_;
   std::size_t link_count_ = 0;
-  std::vector<NodeId> operands_;
-  std::vector<std::size_t> listed_;  ///< by node: the last route that has it as an operand
+  List<NodeId> operands_;
+  List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
 };
 
 /// The same values again, as the outputs of one op. If any of them gets a gradient then all do,

@@ -145,7 +145,7 @@ class Annotator {
       if (stage.flops > loop.flops) loop = stage;
     }
     std::int64_t rows = 0;
-    const std::vector<Loop::Level>& levels = schedule_.loops[steps[0].loop - 1].levels;
+    const List<Loop::Level>& levels = schedule_.loops[steps[0].loop - 1].levels;
     for (const Loop::Level& level : levels) rows += level.count;
     loop.kernel = "loop";
     loop.shapes = fmt::format("{} calls in {} levels", rows, levels.size());

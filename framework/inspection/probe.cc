@@ -11,7 +11,7 @@ Probe::Probe(GraphState& graph)
     : graph_(graph),
       tape_(graph.tape()),
       statistics_(graph.statistics_),
-      report_(graph.report_),
+      summary_(graph.summary_),
       reused_plan_(graph.reused_plan_),
       marks_(graph.marks_.size()),
       mark_(graph.mark()) {
@@ -23,7 +23,7 @@ Probe::~Probe() {
   graph_.revert(mark_);
   graph_.marks_.resize(marks_);
   graph_.statistics_ = statistics_;
-  graph_.report_ = report_;
+  graph_.summary_ = summary_;
   graph_.reused_plan_ = reused_plan_;
   graph_.anomaly_mode = true;
   buffer_updates_.swap(graph_.buffer_updates_);

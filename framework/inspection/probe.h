@@ -40,7 +40,7 @@ class Probe {
   GraphState& graph_;
   Tape& tape_;
   GraphStatistics statistics_;
-  std::shared_ptr<const PlanReport> report_;
+  std::shared_ptr<const PlanSummary> summary_;
   bool reused_plan_;
   std::size_t marks_;
   std::uint64_t mark_;

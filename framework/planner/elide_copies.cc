@@ -30,9 +30,9 @@ bool* accumulate_flag(Primitive& primitive) {
 }  // namespace
 
 void elide_copies(Schedule& schedule) {
-  const std::vector<std::uint32_t> reads = schedule.count_reads();
-  std::vector<std::uint32_t> producer(schedule.buffers.size(), no_step);
-  std::vector<bool> moved(schedule.steps.size());
+  const List<std::uint32_t> reads = schedule.count_reads();
+  List<std::uint32_t> producer(schedule.buffers.size(), no_step);
+  List<bool> moved(schedule.steps.size());
 
   for (std::uint32_t i = 0; i < schedule.steps.size(); ++i) {
     Step& step = schedule.steps[i];

@@ -20,8 +20,7 @@ struct BufferFacts {
   const Shape* read_as = nullptr;
 };
 
-void note_read_in_loop(const Schedule& schedule, const Step& step,
-                       std::vector<BufferFacts>& buffers) {
+void note_read_in_loop(const Schedule& schedule, const Step& step, List<BufferFacts>& buffers) {
   if (step.kind != Step::Kind::map) return;
   for (const StepOperand& input : schedule.inputs(step)) {
     BufferFacts& facts = buffers[input.view.buffer];
@@ -43,7 +42,7 @@ bool fuses_into_loop(const Schedule& schedule, const Step& step, const BufferFac
 }
 
 void form_loop(Schedule& schedule, std::uint32_t number, bool will_fuse,
-               std::vector<BufferFacts>& buffers) {
+               List<BufferFacts>& buffers) {
   const ScheduledLoop& loop = schedule.loops[number - 1];
   std::size_t first = schedule.steps.size(), end = 0;
   for (const BufferId table : loop.tables) {
@@ -61,7 +60,7 @@ void form_loop(Schedule& schedule, std::uint32_t number, bool will_fuse,
   };
 
   enum class Part : std::uint8_t { before, inside, after };
-  std::vector<Part> parts(steps.size(), Part::before);
+  List<Part> parts(steps.size(), Part::before);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     schedule.for_each_read(steps[i], [&](BufferId buffer) {
       if (buffers[buffer].reached == number) parts[i] = Part::after;
@@ -83,7 +82,7 @@ void form_loop(Schedule& schedule, std::uint32_t number, bool will_fuse,
     schedule.for_each_read(steps[i], [&](BufferId buffer) { buffers[buffer].reaches = number; });
   }
 
-  const std::vector<Step> unsorted(steps.begin(), steps.end());
+  const List<Step> unsorted(steps.begin(), steps.end());
   std::size_t next = 0;
   for (const Part part : {Part::before, Part::inside, Part::after}) {
     for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -96,7 +95,7 @@ void form_loop(Schedule& schedule, std::uint32_t number, bool will_fuse,
 
 bool form_loops(Schedule& schedule, bool will_fuse) {
   if (schedule.loops.empty()) return true;
-  std::vector<BufferFacts> buffers(schedule.buffers.size());
+  List<BufferFacts> buffers(schedule.buffers.size());
   for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
     const Step& step = schedule.steps[i];
     schedule.for_each_read(step, [&](BufferId buffer) { ++buffers[buffer].other_reads; });

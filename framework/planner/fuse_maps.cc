@@ -2,10 +2,10 @@
 //
 // A map is not emitted at once but held in an open group, which later maps may join. A group is
 // closed, and becomes one step, when something that cannot join needs its results. So open groups
-// depend only on emitted steps, never on each other, and any of them can be merged.
+// depend only on emitted steps, never on each other, and any of them can be merged. Small ones are,
+// even if they are unrelated, since their cost is that of a launch.
 #include <algorithm>
 #include <bit>
-#include <deque>
 
 #include "framework/planner/passes.h"
 
@@ -18,18 +18,51 @@ struct Group {
   Shape shape;
   std::uint32_t node = 0;
   /// `value` is the instruction that loads, or that is stored.
-  std::vector<StepOperand> loads, stores;
-  std::vector<ScalarInstruction> code;
-  std::vector<std::uint8_t> constants;  ///< their places in the code
+  List<StepOperand> loads, stores;
+  List<ScalarInstruction> code;
+  List<std::uint8_t> constants;  ///< their places in the code
 
+  bool is_small() const { return shape.size() <= 1 << 15; }
   std::uint8_t append(const ScalarInstruction& instruction) {
     code.push_back(instruction);
     return static_cast<std::uint8_t>(code.size() - 1);
   }
 };
 
-template <class List>
-auto* find_view(List& operands, const View& view) {
+/// What a group would take, of all that a program has only so much of.
+struct Demand {
+  std::size_t instructions = 0, operands = 0, constants = 0;
+
+  Demand& add(const Group& group) {
+    instructions += group.code.size();
+    operands += group.loads.size() + group.stores.size();
+    constants += group.constants.size();
+    return *this;
+  }
+  bool fits() const {
+    return instructions <= Elementwise::max_instructions && operands <= Elementwise::max_operands &&
+           constants <= Elementwise::max_constants;
+  }
+};
+
+/// False, with the group as it was, if its views cannot all have that shape.
+bool reshape_group(Group& group, const Shape& shape) {
+  if (group.shape == shape) return true;
+  const auto can_reshape = [&](const StepOperand& operand) {
+    return operand.view.access == Access::direct && try_reshape(operand.view, shape);
+  };
+  if (group.shape.size() != shape.size() || !std::ranges::all_of(group.loads, can_reshape) ||
+      !std::ranges::all_of(group.stores, can_reshape)) {
+    return false;
+  }
+  for (List<StepOperand>* operands : {&group.loads, &group.stores}) {
+    for (StepOperand& operand : *operands) operand.view = *try_reshape(operand.view, shape);
+  }
+  return true;
+}
+
+template <class Range>
+auto* find_view(Range& operands, const View& view) {
   const auto found = std::ranges::find(operands, view, &StepOperand::view);
   return found == operands.end() ? nullptr : &*found;
 }
@@ -38,7 +71,7 @@ class Fuser {
  public:
   explicit Fuser(Schedule& schedule)
       : schedule_(schedule),
-        fused_(schedule.operands.get_allocator().resource()),
+
         reads_(schedule.count_reads()),
         writer_(schedule.buffers.size()) {}
 
@@ -65,6 +98,9 @@ class Fuser {
     const auto operands =
         std::span(schedule_.operands).subspan(step.first_operand, step.inputs + 1);
     close(writer_[operands.back().view.buffer]);
+    for (Group* group : small_) {
+      if (group && !is_awaited(*group)) close(group);
+    }
     step.first_operand = static_cast<std::uint32_t>(fused_.operands.size());
     fused_.operands.insert(fused_.operands.end(), operands.begin(), operands.end());
     fused_.steps.push_back(step);
@@ -94,9 +130,14 @@ class Fuser {
       writer_[buffer] = nullptr;
       return true;
     });
-    // If nothing will read from it, waiting would only keep its inputs alive.
-    const auto awaited = [&](const StepOperand& store) { return reads_[store.view.buffer] > 0; };
-    if (std::ranges::none_of(group.stores, awaited)) close(&group);
+    // If nothing will read from it, waiting would only keep its inputs alive. But a small one may
+    // find company before the next call.
+    if (!is_awaited(group) && std::ranges::find(small_, &group) == small_.end()) close(&group);
+  }
+
+  bool is_awaited(const Group& group) const {
+    return std::ranges::any_of(
+        group.stores, [&](const StepOperand& store) { return reads_[store.view.buffer] > 0; });
   }
 
   /// Closes the groups that must run before the step but cannot take it in.
@@ -131,16 +172,11 @@ class Fuser {
     note(output.buffer);
     std::ranges::sort(partners_, {}, [](const Group* group) { return group->code.size(); });
 
-    std::size_t instructions = step.instructions, operands = step.inputs + 1;
-    auto constants = static_cast<std::size_t>(
+    const auto constants = static_cast<std::size_t>(
         std::ranges::count(schedule_.code_of(step), Opcode::constant, &Instruction::opcode));
-    for (const Group* group : partners_) {
-      instructions += group->code.size();
-      operands += group->loads.size() + group->stores.size();
-      constants += group->constants.size();
-    }
-    return instructions <= Elementwise::max_instructions && operands <= Elementwise::max_operands &&
-           constants <= Elementwise::max_constants;
+    Demand demand{step.instructions, step.inputs + 1, constants};
+    for (const Group* group : partners_) demand.add(*group);
+    return demand.fits();
   }
 
   void splice(Group& group, std::span<const ScalarInstruction> code,
@@ -198,12 +234,28 @@ class Fuser {
     group.device = step.device;
     group.compute = step.compute;
     group.shape = shape;
+    const auto place = std::ranges::find(small_, nullptr);
+    if (loop_ == 0 && group.is_small() && place != small_.end()) *place = &group;
     return group;
+  }
+
+  void take_in_small_groups(Group& group) {
+    for (Group* other : small_) {
+      if (other && other != &group && other->device == group.device &&
+          other->compute == group.compute && Demand().add(group).add(*other).fits() &&
+          reshape_group(*other, group.shape)) {
+        splice(group, other->code, other->loads, other->stores);
+        recycle(*other);
+      }
+    }
   }
 
   void close(Group* group) {
     if (!group) return;
-    if (!group->stores.empty()) emit(*group);
+    if (!group->stores.empty()) {
+      take_in_small_groups(*group);
+      emit(*group);
+    }
     for (const StepOperand& store : group->stores) writer_[store.view.buffer] = nullptr;
     recycle(*group);
   }
@@ -235,16 +287,18 @@ class Fuser {
     group.stores.clear();
     group.code.clear();
     group.constants.clear();
+    std::ranges::replace(small_, &group, nullptr);
     spare_.push_back(&group);
   }
 
   Schedule& schedule_;
   Schedule fused_;
   std::uint32_t loop_ = 0;
-  std::vector<std::uint32_t> reads_;  ///< by buffer: the reads that may yet need it in memory
-  std::vector<Group*> writer_;        ///< by buffer: the open group that stores to it
-  std::deque<Group> groups_;
-  std::vector<Group*> spare_, partners_;
+  List<std::uint32_t> reads_;  ///< by buffer: the reads that may yet need it in memory
+  List<Group*> writer_;        ///< by buffer: the open group that stores to it
+  Deque<Group> groups_;
+  List<Group*> spare_, partners_;
+  std::array<Group*, 8> small_{};  ///< some of those that are open, outside loops; or null
 };
 
 }  // namespace

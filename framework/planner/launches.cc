@@ -2,7 +2,6 @@
 #include "framework/planner/launches.h"
 
 #include <algorithm>
-#include <map>
 
 namespace ebb::detail {
 namespace {
@@ -123,11 +122,31 @@ class Launcher {
       return whole ? std::move(whole) : stepwise_loop(backend, loop, borrow);
     }
     if (step.kind == Step::Kind::custom) return schedule_.kernel_makers[step.primitive](backend);
-    if (step.kind == Step::Kind::call)
-      return backend.prepare(schedule_.primitives[step.primitive], borrow);
+    if (step.kind == Step::Kind::call) {
+      const Primitive& primitive = schedule_.primitives[step.primitive];
+      const auto* given = std::get_if<Statistics>(&primitive);
+      const bool backwards = goes_backwards(step, given != nullptr);
+      if (!given) return backend.prepare(primitive, borrow);
+      Statistics sums = *given;
+      sums.backwards = backwards;
+      return backend.prepare(sums, borrow);
+    }
     Elementwise program = to_elementwise(schedule_, step);
+    program.backwards = goes_backwards(step, true);
     note_overwrites(program, addresses);
     return backend.prepare(std::move(program), borrow);
+  }
+
+  /// Passes over large values take turns in their direction, so that each starts on the part that
+  /// the last left in the cache. One that cannot turn is taken to go forwards.
+  bool goes_backwards(const Step& step, bool can_turn) {
+    const auto is_large = [&](const StepOperand& operand) {
+      return schedule_.buffers[operand.view.buffer].bytes >= 8 << 20;
+    };
+    if (std::ranges::none_of(schedule_.inputs(step), is_large) &&
+        !is_large(schedule_.outputs(step)[0]))
+      return false;
+    return went_backwards_ = can_turn && !went_backwards_;
   }
 
   Loop to_loop(std::span<const Step> steps) const {
@@ -163,6 +182,7 @@ class Launcher {
   std::span<const Device> devices_;
   LaunchOptions options_;
   Plan& plan_;
+  bool went_backwards_ = true;
 };
 
 }  // namespace
@@ -188,7 +208,7 @@ void offer_weights(const Schedule& schedule, bool is_read, WeightCache& cache, c
     if (!schedule.buffers[buffer].is_parameter) return {};
     return 2 * std::uint64_t{buffer} + (product->b.transposed ? 1 : 0);
   };
-  std::map<std::uint64_t, int> uses;
+  Map<std::uint64_t, int> uses;
   for (const Step& step : schedule.steps) {
     if (const auto weight = weight_of(step)) ++uses[*weight];
   }

@@ -6,8 +6,8 @@
 namespace ebb::detail {
 namespace {
 
-template <class List>
-std::uint32_t count(const List& list) {
+template <class Range>
+std::uint32_t count(const Range& list) {
   return static_cast<std::uint32_t>(list.size());
 }
 
@@ -24,13 +24,12 @@ DType join(DType a, DType b) {
 
 }  // namespace
 
-Lowering::Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bindings,
-                   bool has_loops)
+Lowering::Lowering(const Tape& tape, Schedule& schedule, List<Binding> bindings, bool has_loops)
     : tape_(tape),
       schedule_(schedule),
       bindings_(std::move(bindings)),
       has_loops_(has_loops),
-      views_(tape.size(), tape.catalog().planning()),
+      views_(tape.size()),
       bound_(tape.size()),
       last_copy_(bindings_.size()) {
   const Catalog& catalog = tape.catalog();
@@ -136,7 +135,7 @@ View Lowering::integers(std::span<const Row> rows) {
 }
 
 View Lowering::table(std::span<const Row> rows, const Shape& row_shape, Layout layout) {
-  std::vector<BufferId> targets;
+  List<BufferId> targets;
   for (const Row& row : rows) {
     if (targets.empty() || targets.back() != row.buffer) targets.push_back(row.buffer);
   }

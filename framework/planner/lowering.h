@@ -1,8 +1,6 @@
 // What an op's lowering works with: views of its inputs, and the means to add steps to a schedule.
 #pragma once
 
-#include <map>
-
 #include "framework/planner/schedule.h"
 #include "framework/tape.h"
 
@@ -26,7 +24,7 @@ class Lowering {
   };
 
   /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.
-  Lowering(const Tape& tape, Schedule& schedule, std::vector<Binding> bindings, bool has_loops);
+  Lowering(const Tape& tape, Schedule& schedule, List<Binding> bindings, bool has_loops);
 
   // For the planner.
   /// Makes `id` the current node, whose device new buffers and steps take.
@@ -38,7 +36,7 @@ class Lowering {
   View binding(std::uint32_t slot) const;
   Layout binding_layout(std::uint32_t slot) const { return bindings_[slot].layout; }
   /// Tables with rows that point at nodes yet to be lowered, by the feedback that they belong to.
-  std::map<const void*, std::vector<BufferId>>& open_tables() { return open_tables_; }
+  Map<const void*, List<BufferId>>& open_tables() { return open_tables_; }
 
   // The current node.
   const Op& op() const { return *tape_.signature(node_).op; }
@@ -81,7 +79,7 @@ class Lowering {
   /// The same for rows that the caller adds to the schedule. They point only into `targets`.
   View table(std::size_t first, std::size_t count, std::span<const BufferId> targets,
              const Shape& row_shape, Layout layout);
-  std::vector<Row>& rows() { return schedule_.rows; }
+  List<Row>& rows() { return schedule_.rows; }
   /// Holds at least that many zero bytes.
   BufferId zeros(std::size_t bytes);
   /// The rows' offsets, as a vector of i64.
@@ -130,11 +128,11 @@ class Lowering {
 
   const Tape& tape_;
   Schedule& schedule_;
-  std::vector<Binding> bindings_;
+  List<Binding> bindings_;
   bool has_loops_;
-  std::map<const void*, std::vector<BufferId>> open_tables_;
-  std::pmr::vector<View> views_;
-  std::vector<bool> bound_;
+  Map<const void*, List<BufferId>> open_tables_;
+  List<View> views_;
+  List<bool> bound_;
   NodeId node_ = 0, next_output_ = 0;
   DeviceId device_ = 0;
 
@@ -142,10 +140,10 @@ class Lowering {
   struct Copy {
     View from, to;
   };
-  std::vector<Copy> copies_;
-  BufferId zeros_ = View::no_buffer;      ///< the latest
-  std::vector<std::uint32_t> last_copy_;  ///< by buffer, counting from 1
-  std::map<std::pair<NodeId, Layout>, View> dense_values_;
+  List<Copy> copies_;
+  BufferId zeros_ = View::no_buffer;  ///< the latest
+  List<std::uint32_t> last_copy_;     ///< by buffer, counting from 1
+  Map<std::pair<NodeId, Layout>, View> dense_values_;
 };
 
 }  // namespace ebb::detail

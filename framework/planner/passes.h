@@ -31,8 +31,8 @@ struct Footprint {
 
 struct Placement {
   /// By buffer: into the frame, or the results. Meaningless for buffers that no step touches.
-  std::vector<std::size_t> offsets;
-  std::vector<Footprint> devices;
+  List<std::size_t> offsets;
+  List<Footprint> devices;
 };
 
 /// With `reuse`, temporaries share memory when their lives do not overlap, and a map may write

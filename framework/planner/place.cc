@@ -1,8 +1,5 @@
 // Gives each buffer an offset, reusing the space of dead temporaries.
 #include <algorithm>
-#include <deque>
-#include <map>
-#include <set>
 
 #include "framework/planner/passes.h"
 
@@ -52,13 +49,13 @@ class Frame {
     by_offset_.emplace(offset, bytes);
     by_size_.emplace(bytes, offset);
   }
-  void remove(std::map<std::size_t, std::size_t>::iterator gap) {
+  void remove(Map<std::size_t, std::size_t>::iterator gap) {
     by_size_.erase({gap->second, gap->first});
     by_offset_.erase(gap);
   }
 
-  std::map<std::size_t, std::size_t> by_offset_;
-  std::set<std::pair<std::size_t, std::size_t>> by_size_;
+  Map<std::size_t, std::size_t> by_offset_;
+  Set<std::pair<std::size_t, std::size_t>> by_size_;
 };
 
 class Placer {
@@ -66,8 +63,7 @@ class Placer {
   Placer(const Schedule& schedule, std::size_t devices, bool reuse, bool for_overlap)
       : schedule_(schedule),
         reuse_(reuse),
-        placement_{std::vector<std::size_t>(schedule.buffers.size()),
-                   std::vector<Footprint>(devices)},
+        placement_{List<std::size_t>(schedule.buffers.size()), List<Footprint>(devices)},
         frames_(devices),
         small_frames_(for_overlap ? devices : 0),
         small_sizes_(small_frames_.size()),
@@ -195,12 +191,12 @@ class Placer {
   const Schedule& schedule_;
   bool reuse_;
   Placement placement_;
-  std::vector<Frame> frames_, small_frames_;
-  std::vector<std::size_t> small_sizes_;
+  List<Frame> frames_, small_frames_;
+  List<std::size_t> small_sizes_;
   std::size_t small_limit_ = 0;
-  std::deque<BufferId> resting_;  ///< small and dead, but not yet free
-  std::vector<const Step*> last_use_;
-  std::vector<bool> live_;
+  Deque<BufferId> resting_;  ///< small and dead, but not yet free
+  List<const Step*> last_use_;
+  List<bool> live_;
 };
 
 }  // namespace

@@ -1,8 +1,6 @@
 // The planner: takes a request through every pass, and decides which values it keeps.
 #include "framework/planner/plan.h"
 
-#include <set>
-
 #include "framework/batching/lower_route.h"
 #include "framework/planner/launches.h"
 #include "framework/planner/report.h"
@@ -10,8 +8,8 @@
 namespace ebb::detail {
 namespace {
 
-std::vector<Lowering::Binding> bindings_of(const Request& request) {
-  std::vector<Lowering::Binding> bindings(request.bindings.size());
+List<Lowering::Binding> bindings_of(const Request& request) {
+  List<Lowering::Binding> bindings(request.bindings.size());
   for (const Entry& entry : request.entries) {
     if (!entry.has(Entry::stored)) continue;
     const Layout layout =
@@ -33,7 +31,6 @@ class Planner {
         weights_(weights),
         program_(make_program(graph, request, passes.batching, with_loops)),
         entries_(program_.entries),
-        schedule_(graph.catalog().planning()),
         lowering_(*program_.tape, schedule_, bindings_of(request),
                   !program_.routes->feedbacks().empty()),
         values_(program_.tape->size()) {}
@@ -66,8 +63,8 @@ class Planner {
     if (passes_.batching) offer_weights(schedule_, !request_.is_backward(), weights_, plan_);
     if (with_notes) plan_.notes = note_launches(graph_, request_, program_, schedule_);
     plan_.rows = std::move(schedule_.rows);
-    plan_.report = std::make_shared<PlanReport>(
-        make_report(graph_, request_, program_, plan_.launches.size()));
+    plan_.summary = std::allocate_shared<PlanSummary>(RecyclingAllocator<PlanSummary>(), graph_,
+                                                      request_, program_, plan_.launches.size());
     return std::move(plan_);
   }
 
@@ -159,7 +156,7 @@ class Planner {
 
   /// Fusion may have dropped the stores of some of a concatenation's pieces, so elements count.
   void keep_written() {
-    std::vector<std::int64_t> written(schedule_.buffers.size());
+    List<std::int64_t> written(schedule_.buffers.size());
     for (const Step& step : schedule_.steps) {
       for (const StepOperand& output : schedule_.outputs(step)) {
         written[output.view.buffer] += output.view.shape.size();
@@ -212,8 +209,8 @@ class Planner {
   const Entries& entries_;
   Schedule schedule_;
   Lowering lowering_;
-  std::vector<Value> values_;  ///< by node
-  std::set<EntryId> gradients_;
+  List<Value> values_;  ///< by node
+  Set<EntryId> gradients_;
   Plan plan_;
 };
 
@@ -221,8 +218,6 @@ class Planner {
 
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
                WeightCache& weights, bool with_notes) {
-  const auto reset = [](PlanningMemory* memory) { memory->reset(); };
-  const std::unique_ptr<PlanningMemory, decltype(reset)> lists(graph.catalog().planning(), reset);
   for (bool with_loops = true;; with_loops = false) {
     if (auto plan = Planner(graph, request, passes, weights, with_loops).run(with_notes))
       return *std::move(plan);

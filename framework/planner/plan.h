@@ -10,6 +10,8 @@
 
 namespace ebb::detail {
 
+struct PlanSummary;
+
 /// A place relative to one of a run's base addresses. The bases are, for each device, the frame,
 /// the results and the workspace, and then the request's bindings.
 struct Address {
@@ -53,20 +55,20 @@ struct Plan {
     Layout layout = Layout::row_major;
   };
 
-  std::vector<Needs> devices;
-  std::vector<Launch> launches;
-  std::vector<Address> addresses;  ///< the launches' operands
-  std::vector<Use> uses;
-  std::vector<Table> tables;
-  std::vector<Row> rows;
-  std::vector<Address> buffers;  ///< where each starts, if there are rows
+  List<Needs> devices;
+  List<Launch> launches;
+  List<Address> addresses;  ///< the launches' operands
+  List<Use> uses;
+  List<Table> tables;
+  List<Row> rows;
+  List<Address> buffers;  ///< where each starts, if there are rows
 
   // What a run does, by the request's entries.
-  std::vector<Result> results;
-  std::vector<std::uint32_t> computed;   ///< whether kept or not
-  std::vector<std::uint32_t> gradients;  ///< the parameters that get one
+  List<Result> results;
+  List<std::uint32_t> computed;   ///< whether kept or not
+  List<std::uint32_t> gradients;  ///< the parameters that get one
   std::size_t differentiated = 0;
-  std::shared_ptr<const PlanReport> report;
+  std::shared_ptr<const PlanSummary> summary;
   std::vector<LaunchNote> notes;  ///< by launch, if they were asked for
 };
 

@@ -1,8 +1,6 @@
 // Batches a request, differentiates it and finds what is dead.
 #include "framework/planner/program.h"
 
-#include <map>
-
 #include "framework/core_ops.h"
 #include "framework/differentiate.h"
 
@@ -13,8 +11,8 @@ void add_gradient(const Request& request, Program& program, bool defer_products)
   Tape& tape = *program.tape;
   const Entries& entries = program.entries;
   if (!entries.is_active(entries[entries.loss].head)) return;
-  std::vector<NodeId> sources;
-  std::map<NodeId, EntryId> parameters;
+  List<NodeId> sources;
+  Map<NodeId, EntryId> parameters;
   for (const EntryId id : request.notable) {
     if (!entries[id].has(Entry::gradient) || !entries.is_active(id)) continue;
     parameters[sources.emplace_back(program.places[id].node())] = id;
@@ -24,13 +22,13 @@ void add_gradient(const Request& request, Program& program, bool defer_products)
   const auto add_term = [&](NodeId parameter, NodeId term) {
     program.terms.push_back({parameters[parameter], term, tape.size()});
   };
-  differentiate(tape, {&seed, 1}, sources, add_term, defer_products);
+  differentiate(tape, {&seed, 1}, sources, std::cref(add_term), defer_products);
 }
 
 void find_needed(const Request& request, Program& program) {
   const Tape& tape = *program.tape;
   program.facts.resize(tape.size());
-  std::vector<NodeId> pending;
+  List<NodeId> pending;
   const auto need = [&](NodeId id) {
     if (id != no_node && !std::exchange(program.facts[id].needed, true)) pending.push_back(id);
   };
@@ -38,7 +36,7 @@ void find_needed(const Request& request, Program& program) {
   for (const EntryId id : request.notable) {
     if (program.entries[id].has(Entry::wanted)) need(program.places[id].node());
   }
-  std::vector<bool> runs(tape.size());
+  List<bool> runs(tape.size());
   while (!pending.empty()) {
     const NodeId id = pending.back(), head = id - tape[id].output;
     pending.pop_back();
@@ -58,12 +56,12 @@ Program::Program(Catalog& catalog, const Request& request)
     : entries(catalog, request),
       tape(Tape::create(catalog, nullptr)),
       routes(std::make_unique<Routes>(*tape)),
-      places(entries.size(), catalog.planning()) {}
+      places(entries.size()) {}
 
 Program make_program(const Tape& graph, const Request& request, bool batching, bool with_loops) {
   Program program(graph.catalog(), request);
   Batches batches = batching ? find_batches(graph.catalog(), program.entries, with_loops)
-                             : no_batches(graph.catalog(), program.entries);
+                             : no_batches(program.entries);
   record_batches(graph, request, batches, program);
   program.notes = std::move(batches.notes);
   if (request.is_backward()) add_gradient(request, program, batching);

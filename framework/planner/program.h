@@ -40,11 +40,11 @@ struct Program {
 
   Tape::Owner tape;
   std::unique_ptr<Routes> routes;
-  std::pmr::vector<Place> places;  ///< by entry
-  std::vector<NodeFacts> facts;    ///< by node
-  std::vector<Term> terms;
+  List<Place> places;     ///< by entry
+  List<NodeFacts> facts;  ///< by node
+  List<Term> terms;
   std::size_t batches = 0;
-  std::vector<BatchNote> notes;
+  List<BatchNote> notes;
 };
 
 Program make_program(const Tape& graph, const Request& request, bool batching, bool with_loops);

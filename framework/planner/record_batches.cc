@@ -1,6 +1,5 @@
 // Records batches onto the planner's tape, with the routes that bring each its operands.
 #include <algorithm>
-#include <unordered_map>
 
 #include "framework/core_ops.h"
 #include "framework/planner/program.h"
@@ -19,8 +18,7 @@ class Recorder {
         entries_(program.entries),
         tape_(*program.tape),
         routes_(*program.routes),
-        places_(program.places),
-        wholes_(graph.catalog().planning()) {}
+        places_(program.places) {}
 
   void run() {
     for (EntryId id = 0; id < entries_.size(); ++id) {
@@ -177,7 +175,7 @@ class Recorder {
     const auto outputs = static_cast<EntryId>(signature_of(ops_[0]).outputs.size());
     const auto rows = static_cast<std::uint32_t>(ops_.size());
     const bool batched = as_stack ? rows > 1 : std::ranges::any_of(operands_, &BatchValue::batched);
-    std::vector<NodeId> stored(entries_.is_stored(ops_[0]) ? outputs : 0);
+    List<NodeId> stored(entries_.is_stored(ops_[0]) ? outputs : 0);
     for (EntryId k = 0; k < stored.size(); ++k) stored[k] = gather_stored(k, batched);
 
     results_.clear();
@@ -240,7 +238,7 @@ class Recorder {
       if (loop.exported[value]) set_places(ops, k, {Link::Kind::back, slot++, 0});
     });
 
-    std::vector<NodeId> values, exports;
+    List<NodeId> values, exports;
     std::span<const std::uint32_t> rest = loop.operands;
     for (const Batch& stage : std::span(batches_.all).subspan(loop.first_batch, loop.stages)) {
       begin(stage);
@@ -295,15 +293,15 @@ class Recorder {
   const Entries& entries_;
   Tape& tape_;
   Routes& routes_;
-  std::pmr::vector<Place>& places_;
-  std::pmr::unordered_map<EntryId, NodeId> wholes_;
+  List<Place>& places_;
+  Map<EntryId, NodeId> wholes_;
 
   // The current batch.
   std::span<EntryId> ops_;
-  std::vector<const EntryId*> lists_;  ///< each op's operands
+  List<const EntryId*> lists_;  ///< each op's operands
   std::uint64_t weights_ = 0;
-  std::vector<BatchValue> operands_, results_;
-  std::vector<std::pair<std::uint64_t, EntryId>> order_;
+  List<BatchValue> operands_, results_;
+  List<std::pair<std::uint64_t, EntryId>> order_;
 };
 
 }  // namespace

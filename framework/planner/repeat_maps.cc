@@ -37,15 +37,15 @@ bool is_cheap(const Schedule& schedule, const Step& step) {
 }
 
 /// By buffer: the cheap map that writes it, if there are several readers and all could take it in.
-std::vector<const Step*> find_repeatable(const Schedule& schedule) {
-  std::vector<const Step*> writers;
+List<const Step*> find_repeatable(const Schedule& schedule) {
+  List<const Step*> writers;
   for (const Step& step : schedule.steps) {
     if (!is_cheap(schedule, step)) continue;
     writers.resize(schedule.buffers.size());
     writers[schedule.outputs(step)[0].view.buffer] = &step;
   }
   if (writers.empty()) return writers;
-  std::vector<std::uint32_t> fusing_reads(writers.size());
+  List<std::uint32_t> fusing_reads(writers.size());
   for (const Step& step : schedule.steps) {
     if (step.kind != Step::Kind::map || step.loop != 0) continue;
     for (const StepOperand& input : schedule.inputs(step)) {
@@ -54,7 +54,7 @@ std::vector<const Step*> find_repeatable(const Schedule& schedule) {
                                          schedule.outputs(*writer)[0].view == input.view;
     }
   }
-  const std::vector<std::uint32_t> reads = schedule.count_reads();
+  const List<std::uint32_t> reads = schedule.count_reads();
   for (BufferId id = 0; id < writers.size(); ++id) {
     if (reads[id] < 2 || fusing_reads[id] != reads[id]) writers[id] = nullptr;
   }
@@ -63,10 +63,10 @@ std::vector<const Step*> find_repeatable(const Schedule& schedule) {
 
 class Repeater {
  public:
-  Repeater(Schedule& schedule, std::vector<const Step*> writers)
+  Repeater(Schedule& schedule, List<const Step*> writers)
       : schedule_(schedule), writers_(std::move(writers)) {}
 
-  std::vector<Step> run() && {
+  List<Step> run() && {
     for (const Step& step : schedule_.steps) {
       if (writers_[schedule_.outputs(step)[0].view.buffer] != &step) add(step);
     }
@@ -104,14 +104,14 @@ class Repeater {
   }
 
   Schedule& schedule_;
-  std::vector<const Step*> writers_;
-  std::vector<Step> steps_;
+  List<const Step*> writers_;
+  List<Step> steps_;
 };
 
 }  // namespace
 
 void repeat_maps(Schedule& schedule) {
-  std::vector<const Step*> writers = find_repeatable(schedule);
+  List<const Step*> writers = find_repeatable(schedule);
   if (writers.empty()) return;
   // Of a chain only the last is repeated, which bounds the work that a reader takes on.
   for (const Step& step : schedule.steps) {

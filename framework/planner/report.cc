@@ -2,25 +2,30 @@
 #include "framework/planner/report.h"
 
 #include <algorithm>
-#include <map>
 #include <ostream>
 #include <tuple>
 
 namespace ebb {
 
-PlanReport detail::make_report(const Tape& graph, const Request& request, const Program& program,
-                               std::size_t kernels) {
-  PlanReport report{request.heads.size(), program.batches, kernels, false, {}};
-
-  std::map<std::tuple<const char*, const char*, std::uint32_t, const char*>, std::size_t> lines;
-  std::vector<std::uint64_t> kinds(program.notes.size());
+detail::PlanSummary::PlanSummary(const Tape& graph, const Request& request, const Program& program,
+                                 std::size_t launches)
+    : nodes(request.heads.size()), batches(program.batches), kernels(launches) {
+  notes.reserve(program.notes.size());
   for (const BatchNote& note : program.notes) {
     const NodeId node = request.nodes[note.example];
-    const char* op = graph.signature(node).op->name;
-    const Location where = graph.location(node);
+    notes.push_back({note, graph.signature(node).op->name, graph.location(node)});
+  }
+}
+
+PlanReport detail::PlanSummary::report() const {
+  PlanReport report{nodes, batches, kernels, false, {}};
+
+  Map<std::tuple<std::string_view, const char*, std::uint32_t, const char*>, std::size_t> lines;
+  List<std::uint64_t> kinds(notes.size());
+  for (const Note& note : notes) {
     const auto [line, is_new] =
-        lines.try_emplace({op, where.file, where.line, note.reason}, lines.size());
-    if (is_new) report.unbatched.push_back({op, where, 0, 0, note.reason});
+        lines.try_emplace({note.op, note.where.file, note.where.line, note.reason}, lines.size());
+    if (is_new) report.unbatched.push_back({std::string(note.op), note.where, 0, 0, note.reason});
     report.unbatched[line->second].nodes += note.ops;
     report.unbatched[line->second].batches += note.batches;
     ++kinds[line->second];

@@ -59,27 +59,34 @@ class Selector::Walk {
     return node.value && (node.has(Node::parameter) || !on_gradient_path(id - node.output));
   }
 
+  /// Takes room for the op's edges, which are filled in as its operands are met.
+  Pending open(NodeId head) {
+    const Pending op{head, 0, edge_count_, 0};
+    edge_count_ += tape_[head].arity;
+    return op;
+  }
+
   void list(NodeId head) {
     Pending* const bottom = selector_.pending_.data();
     Pending* top = bottom;
-    std::span<const NodeId> operands = tape_.operands(head);
-    for (std::uint32_t next = 0;;) {
-      while (next < operands.size() && visits_[operands[next]].listed == epoch_) ++next;
-      if (next == operands.size()) {
-        add_op(head, operands);
-        if (top == bottom) return;
-        --top;
-        head = top->head;
-        next = top->next;
-      } else if (const NodeId operand = operands[next++]; is_leaf(operand)) {
-        add_leaf(operand);
-        continue;
-      } else {
-        *top++ = {head, next};
-        head = operand - tape_[operand].output;
-        next = 0;
+    for (Pending op = open(head);;) {
+      const std::span<const NodeId> operands = tape_.operands(op.head);
+      EntryId* const edges = edges_ + op.first_edge;
+      for (; op.next < operands.size(); ++op.next) {
+        const Visit& visit = visits_[operands[op.next]];
+        if (visit.listed != epoch_) break;
+        op.inherited |= entries_[edges[op.next] = visit.entry].flags;
       }
-      operands = tape_.operands(head);
+      if (op.next == operands.size()) {
+        add_op(op);
+        if (top == bottom) return;
+        op = *--top;
+      } else if (const NodeId operand = operands[op.next]; is_leaf(operand)) {
+        add_leaf(operand);
+      } else {
+        *top++ = op;
+        op = open(operand - tape_[operand].output);
+      }
     }
   }
 
@@ -88,24 +95,18 @@ class Selector::Walk {
     add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
   }
 
-  void add_op(NodeId head, std::span<const NodeId> operands) {
+  void add_op(const Pending& op) {
+    const NodeId head = op.head;
     const SignatureId id = tape_[head].signature;
     const Signature& signature = tape_.catalog().signature(id);
-    EntryId* const edges = edges_ + edge_count_;
-    std::uint32_t inherited = 0;
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      edges[i] = visits_[operands[i]].entry;
-      inherited |= entries_[edges[i]].flags;
-    }
-    inherited &= Entry::varies | Entry::flows;
+    std::uint32_t inherited = op.inherited & (Entry::varies | Entry::flows);
     if (!signature.is_plain && (inherited & Entry::flows)) {
       selector_.request_.has_cuts = true;
-      if (!passes_gradient(signature, {edges, operands.size()})) inherited &= Entry::varies;
+      if (!passes_gradient(signature, {edges_ + op.first_edge, op.next}))
+        inherited &= Entry::varies;
     }
     const EntryId first = selector_.heads_[head_count_++] = entry_count_;
-    const auto arity = static_cast<std::uint32_t>(operands.size());
-    add_entry(head, {inherited, 0, id, first, edge_count_, arity});
-    edge_count_ += arity;
+    add_entry(head, {inherited, 0, id, first, op.first_edge, op.next});
     for (NodeId k = 1; k < signature.outputs.size(); ++k) {
       add_entry(head + k, {inherited, 0, id, first});
     }

@@ -47,12 +47,12 @@ struct Request {
   // What follows from those.
   std::span<const EntryId> heads;
   bool has_cuts = false;  ///< whether an op may stop a gradient that would flow from its operand
-  std::vector<EntryId> notable;  ///< with `wanted`, `again` or `gradient`
+  List<EntryId> notable;  ///< with `wanted`, `again` or `gradient`
 
   // What a run needs besides.
   std::span<void* const> bindings;
   std::span<const NodeId> nodes;  ///< by entry
-  std::vector<NodeId> lookups;    ///< of rows of sparse parameters, with a gradient through them
+  List<NodeId> lookups;           ///< of rows of sparse parameters, with a gradient through them
 
   bool is_backward() const { return loss != no_loss; }
 };
@@ -109,10 +109,10 @@ class Selector {
     std::uint32_t listed = 0, target = 0, on_path = 0;
     EntryId entry = 0;
   };
-  /// An op, and the first of its operands that may not be listed yet.
+  /// An op whose operands before `next` have their edges, and have passed on their flags.
   struct Pending {
     NodeId head = 0;
-    std::uint32_t next = 0;
+    std::uint32_t next = 0, first_edge = 0, inherited = 0;
   };
   /// What only a backward pass has.
   struct Gradients {
@@ -128,8 +128,8 @@ class Selector {
 
   Request request_;
   std::uint32_t epoch_ = 0;
-  std::vector<NodeId> frontier_;
-  std::vector<Visit> visits_;  ///< by node
+  List<NodeId> frontier_;
+  List<Visit> visits_;  ///< by node
   // Each has room for a request of the whole tape, so that the walk need not check.
   Room<Pending> pending_;
   Room<Entry> entries_;

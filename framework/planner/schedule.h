@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <functional>
 #include <memory>
-#include <memory_resource>
 
 #include "devices/loop.h"
 #include "framework/op.h"
@@ -64,10 +63,10 @@ class Kernel;
 using KernelMaker = std::function<std::unique_ptr<Kernel>(Backend&)>;
 
 struct ScheduledLoop {
-  std::vector<Loop::Level> levels;
+  List<Loop::Level> levels;
   /// The tables whose rows point at what the loop itself writes, and the buffers that they point
   /// at.
-  std::vector<BufferId> tables, sources;
+  List<BufferId> tables, sources;
 };
 
 /// The first step or, if that starts a loop, all of the loop's.
@@ -78,18 +77,16 @@ inline std::span<const Step> first_unit(std::span<const Step> steps) {
 }
 
 struct Schedule {
-  explicit Schedule(std::pmr::memory_resource* memory) : buffers(memory), operands(memory) {}
-
-  std::pmr::vector<Storage> buffers;
-  std::vector<Step> steps;
+  List<Storage> buffers;
+  List<Step> steps;
   // What the steps and tables refer to.
-  std::pmr::vector<StepOperand> operands;
-  std::vector<ScalarInstruction> code;
-  std::vector<Primitive> primitives;
-  std::vector<Row> rows;  ///< the plan takes them over
-  std::vector<KernelMaker> kernel_makers;
-  std::vector<BufferId> targets;
-  std::vector<ScheduledLoop> loops;
+  List<StepOperand> operands;
+  List<ScalarInstruction> code;
+  List<Primitive> primitives;
+  List<Row> rows;  ///< the plan takes them over
+  List<KernelMaker> kernel_makers;
+  List<BufferId> targets;
+  List<ScheduledLoop> loops;
 
   std::span<const StepOperand> inputs(const Step& step) const {
     return std::span(operands).subspan(step.first_operand, step.inputs);
@@ -129,8 +126,8 @@ struct Schedule {
     }
   }
   /// For each buffer, how many operands read it, directly or through a table.
-  std::vector<std::uint32_t> count_reads() const {
-    std::vector<std::uint32_t> reads(buffers.size());
+  List<std::uint32_t> count_reads() const {
+    List<std::uint32_t> reads(buffers.size());
     for (const Step& step : steps) for_each_read(step, [&](BufferId buffer) { ++reads[buffer]; });
     return reads;
   }

@@ -104,9 +104,9 @@ class Splitter {
   }
 
   Schedule& schedule_;
-  std::vector<Readers> readers_;     ///< by buffer, but for the pieces
-  std::vector<std::uint32_t> next_;  ///< by operand
-  std::vector<Step> steps_;          ///< last first
+  List<Readers> readers_;     ///< by buffer, but for the pieces
+  List<std::uint32_t> next_;  ///< by operand
+  List<Step> steps_;          ///< last first
 };
 
 }  // namespace

@@ -61,7 +61,7 @@ void differentiate_custom(Backward& node) {
   const auto batch = node.attributes().as<CustomBatch>();
   const auto calls = static_cast<std::uint32_t>(batch.calls);
   auto* routes = calls > 0 ? static_cast<Routes*>(node.payload()) : nullptr;
-  std::vector<BatchValue> values, inputs;
+  List<BatchValue> values, inputs;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
     values.push_back({handle_of(node.x(i)).index, batch.has_rows(i)});
   }

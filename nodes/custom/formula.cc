@@ -15,7 +15,7 @@ struct FormulaNode {
 
 namespace {
 
-using FormulaCode = std::vector<ScalarInstruction>;
+using FormulaCode = List<ScalarInstruction>;
 
 Real formula_node(Opcode opcode, const Real& a, const Real& b = {}, const Real& c = {}) {
   return Inside::make<Real>(FormulaNode{opcode, 0, {state_of(a), state_of(b), state_of(c)}});

@@ -27,7 +27,7 @@ struct Slice {
 
 /// An elementwise stage's values for one point: inputs in, outputs out.
 struct Formula {
-  std::vector<Instruction> code;  ///< follows a load of each input
+  List<Instruction> code;  ///< follows a load of each input
   std::vector<std::uint8_t> results;
   std::function<Values(const Values&)> reference;
 };

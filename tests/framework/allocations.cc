@@ -3,6 +3,7 @@
 #include <chrono>
 #include <cstdlib>
 #include <new>
+#include <random>
 #include <thread>
 
 #include "tests/framework/expectations.h"
@@ -142,6 +143,39 @@ TEST_ON_DEVICES("a warm step of a convolutional network with dropout allocates n
       return cross_entropy(output(dropout(flatten(maps, 1), 0.25)), graph.input({16}, labels));
     });
   }
+}
+
+TEST_CASE("a warm step on new trees allocates nothing, though it is planned anew") {
+  const Context context({.device = "cpu", .threads = 1});
+  const Model model(context);
+  const Embedding words(model.scope("words"), 50, 8, {.sparse = true});
+  const BinaryTreeLSTM tree(model.scope("tree"), 8, 8);
+  const Linear classify(model.scope("classify"), 8, 3);
+  Adam optimizer(model);
+  Graph graph(context);
+  std::mt19937 random(1);
+  const auto encode = [&](const auto& self, std::size_t leaves) -> TreeState {
+    if (leaves == 1) return tree.leaf(words(graph, random() % 50));
+    const std::size_t split = 1 + random() % (leaves - 1);
+    const TreeState left = self(self, split);
+    return tree.branch(left, self(self, leaves - split));
+  };
+  const auto train = [&](int steps) {
+    for (int step = 0; step < steps; ++step) {
+      std::array<Expr, 4> losses;
+      for (Expr& loss : losses) loss = cross_entropy(classify(encode(encode, 12).hidden), 1);
+      graph.backward(sum(losses));
+      optimizer.step();
+      graph.clear();
+    }
+  };
+  train(600);
+
+  const std::size_t plans = graph.statistics().plans_built, news_before = new_calls;
+  train(50);
+  const std::size_t news = new_calls - news_before;
+  CHECK(graph.statistics().plans_built == plans + 50);
+  CHECK(news == 0);
 }
 
 TEST_ON_DEVICES("a warm step of a long chain allocates nothing") {

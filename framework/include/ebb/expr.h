@@ -37,6 +37,22 @@ void destroy(Anchor* anchor) noexcept;
 struct CellResults;
 
 struct Handle {
+  Handle() = default;
+  Handle(Anchor* owner, std::uint32_t place, std::uint32_t age)
+      : anchor(owner), index(place), generation(age) {}
+  // Field by field, since a processor stalls on one wide load of several fresh stores. It also has
+  // an Operand passed where it is made, and not copied again.
+  Handle(const Handle& other) noexcept : Handle(other.anchor, other.index, other.generation) {}
+  // NOLINTNEXTLINE(modernize-use-equals-default, cert-oop54-cpp,
+  // bugprone-unhandled-self-assignment)
+  Handle& operator=(const Handle& other) noexcept {
+    anchor = other.anchor;
+    index = other.index;
+    generation = other.generation;
+    return *this;
+  }
+  ~Handle() = default;
+
   Anchor* anchor = nullptr;
   std::uint32_t index = 0;
   std::uint32_t generation = 0;
@@ -112,6 +128,10 @@ struct Operand {
           std::uint32_t line = __builtin_LINE())
       : where{file, line}, handle_(value.handle_) {}
   Operand(const Expr& value, Location place) : where(place), handle_(value.handle_) {}
+  Operand(const Operand& other) noexcept
+      : where{other.where.file, other.where.line}, handle_(other.handle_) {}
+  Operand& operator=(const Operand& other) = default;
+  ~Operand() = default;
   operator Expr() const { return Expr(handle_); }
 
   Location where;

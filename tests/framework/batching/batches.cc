@@ -164,9 +164,9 @@ TEST_CASE("the report says when a line's nodes also differ in shape") {
 }
 
 TEST_CASE("components are the cycles, numbered after all that they lead to") {
-  const std::vector<std::uint32_t> found =
+  const detail::List<std::uint32_t> found =
       detail::find_components({{1}, {2, 4}, {1, 3}, {3}, {}, {0, 4}});
-  CHECK(found == std::vector<std::uint32_t>{3, 2, 2, 0, 1, 4});
+  CHECK(found == detail::List<std::uint32_t>{3, 2, 2, 0, 1, 4});
 }
 
 }  // namespace ebb::test

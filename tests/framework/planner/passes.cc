@@ -19,6 +19,17 @@ TEST_EVERYWHERE("fusion makes a chain a few kernels, however many limits it pass
   CHECK(kernels({}) <= 12);
 }
 
+TEST_EVERYWHERE("small maps of one size share a kernel, though neither reads the other") {
+  Graph graph(context_on(device));
+  const Expr row = graph.input({1, 4}, {1, 2, 3, 4}) * 2,
+             column = graph.input({4, 1}, {4, 3, 2, 1}) + 1;
+  const Expr square = transpose(graph.input({2, 2}, {1, 2, 3, 4})) - 1;
+  check_values(matmul(row, column), {60});
+  CHECK(graph.report().kernels == 2);
+  // These cannot have one shape, as the last does not lie in order.
+  check_values(matmul(square, reshape(column * column, {2, 2})), {18, 8, 52, 28});
+}
+
 TEST_EVERYWHERE("placement reuses the memory of dead values") {
   const auto peak = [&](const Passes& passes) {
     const Context context = context_on(device);

@@ -218,6 +218,56 @@ TEST_EVERYWHERE("a large layer norm has the derivatives of its formula") {
   }
 }
 
+/// Of y and of each parameter's gradient, each relative to its largest.
+template <class Build>
+Numbers scaled_results(const std::string& device, DType dtype, const Build& build) {
+  const Context context = context_on(device);
+  const Model model(context);
+  Graph graph(context, {.precision = dtype});
+  const Expr y = build(graph, model);
+  graph.keep(y);
+  graph.backward(weighted_sum(graph, y));
+  Numbers all;
+  const auto add = [&](const Numbers& own) {
+    const double largest = std::abs(std::ranges::max(own, {}, [](double v) { return v * v; }));
+    for (const double value : own) all.push_back(value / largest);
+  };
+  add(numbers(y));
+  for (const Parameter& parameter : model.parameters()) add(numbers(parameter.gradient()));
+  return all;
+}
+
+TEST_EVERYWHERE("a strided convolution of few channels gives in f16 what it does in f64") {
+  struct Case {
+    Shape image, filters;
+    int padding;
+  };
+  for (const Case& one : {Case{{2, 3, 64, 66}, {8, 3, 7, 7}, 3},
+                          {{1, 65, 67}, {3, 1, 3, 4}, 0},
+                          {{1, 4, 71, 64}, {8, 4, 4, 3}, 1},
+                          {{2, 2, 64, 69}, {2, 2, 5, 6}, 8}}) {
+    const auto build = [&](Graph& graph, const Model& model) {
+      const Expr image = wave_parameter(graph, model, one.image);
+      return conv2d(image, wave_parameter(graph, model, one.filters),
+                    {.stride = 2, .padding = one.padding});
+    };
+    check_close(scaled_results(device, DType::f16, build), scaled_results("cpu", DType::f64, build),
+                0x1p-6);
+  }
+}
+
+TEST_ON_DEVICES("passes over large values give the same in either direction") {
+  const auto build = [](Graph& graph, const Model& model) {
+    const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+    const Expr rows = add({17, 127, 1, 16}), columns = add({1, 1, 65, 16});
+    const Expr x = permute(sin(rows * 3 + columns), {0, 3, 1, 2});
+    const Expr scale = add({16}), shift = add({16});
+    return sum(sin(batch_norm(sin(batch_norm(x, scale, shift)), shift, scale)), {2});
+  };
+  check_close(scaled_results(device, DType::f32, build), scaled_results("cpu", DType::f64, build),
+              1e-3);
+}
+
 TEST_CASE("attention gives the same through a device's own kernel, padded and with grouped heads") {
   for (const bool causal : {true, false}) {
     check_offered(DType::f16, 0x1p-7, 2, [=](Graph& graph, const Model& model) {
