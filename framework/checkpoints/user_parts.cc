@@ -75,6 +75,10 @@ void Checkpoint::add(const std::string& name, TensorMap& tensors) {
   add_part(name, {save, load});
 }
 
+void Checkpoint::add(const std::string& name, std::string& text) {
+  add_list<std::uint8_t>(name, text);
+}
+
 void Checkpoint::add_number(const std::string& name, DType dtype, void* number) {
   const auto save = [=](Saving& saving, const std::string& own) {
     saving.add_copy({own, dtype, {}}, number);

@@ -40,7 +40,7 @@ class Checkpoint {
   /// their devices; new ones go to the context's first.
   void add(const std::string& name, Tensor& tensor);
   void add(const std::string& name, TensorMap& tensors);
-  void add(const std::string& name, std::string& text) { add_list<std::uint8_t>(name, text); }
+  void add(const std::string& name, std::string& text);
   template <detail::SavedNumber T>
   void add(const std::string& name, T& number) {
     add_number(name, stored_as<T>(), &number);
