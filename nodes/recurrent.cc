@@ -13,15 +13,6 @@
 namespace ebb {
 namespace detail {
 
-void ShortList::push_back(const Expr& value) {
-  if (many_.empty() && count_ < few_.size()) {
-    few_[count_++] = value;
-    return;
-  }
-  if (many_.empty()) many_.assign(few_.begin(), few_.end());
-  many_.push_back(value);
-}
-
 class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
  public:
   RecurrentStack(const char* name, RecurrentKind kind, const Scope& scope, std::int64_t inputs,

@@ -15,7 +15,14 @@ class RecurrentStack;
 /// A list that takes no heap memory for up to four expressions.
 class ShortList {
  public:
-  void push_back(const Expr& value);
+  void push_back(const Expr& value) {
+    if (many_.empty() && count_ < few_.size()) {
+      few_[count_++] = value;
+      return;
+    }
+    if (many_.empty()) many_.assign(few_.begin(), few_.end());
+    many_.push_back(value);
+  }
   Expr* data() { return many_.empty() ? few_.data() : many_.data(); }
   const Expr* data() const { return many_.empty() ? few_.data() : many_.data(); }
   std::size_t size() const { return many_.empty() ? count_ : many_.size(); }
