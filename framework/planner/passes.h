@@ -22,6 +22,9 @@ void repeat_maps(Schedule& schedule);
 /// Merges maps over the same shape that feed each other, and stores only what is read later.
 void fuse_maps(Schedule& schedule);
 
+/// Drops a few large, cheap values while memory is at its peak, and makes them again afterwards.
+void remake_values(Schedule& schedule);
+
 /// The memory that a plan needs on one device.
 struct Footprint {
   std::size_t tables = 0;  ///< bytes at the start of the frame

@@ -47,8 +47,10 @@ class Planner {
     }
     if (!form_loops(schedule_, passes_.fusion)) return {};
     // A read keeps what it stores, and finds it by the buffer that it was lowered to.
-    if (passes_.fusion && passes_.placement && request_.is_backward()) repeat_maps(schedule_);
+    const bool may_repeat = passes_.fusion && passes_.placement && request_.is_backward();
+    if (may_repeat) repeat_maps(schedule_);
     if (passes_.fusion) fuse_maps(schedule_);
+    if (may_repeat) remake_values(schedule_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
     if (request_.keeps_all || !passes_.placement) keep_written();
     const std::vector<Device>& devices = graph_.catalog().devices();

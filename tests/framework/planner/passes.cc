@@ -60,6 +60,28 @@ TEST_EVERYWHERE("a large value with a bias is not stored, though the gradient re
   CHECK(context.device().usage(Pool::gradients).peak < 2.5 * rows * width * sizeof(float));
 }
 
+TEST_EVERYWHERE("a large, cheap value is made again after the peak, and gives the same gradients") {
+  constexpr std::int64_t rows = 1 << 21, width = 4, layers = 4;
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter row = model.add("row", {width}, init::constant(1));
+  const Parameter w = model.add("w", {width, width}, init::constant(0.25));
+  const Parameter scale = model.add("scale", {width}, init::constant(2));
+  Graph graph(context);
+  Expr x = broadcast_to(graph.parameter(row), {rows, width});
+  for (int i = 0; i < layers; ++i) {
+    x = relu(matmul(x, graph.parameter(w)) * graph.parameter(scale));
+  }
+  graph.backward(mean(x));
+  // The loss is the mean of row, times (4 w scale) to the fourth power.
+  check_values(row.gradient(), Numbers(width, 4));
+  check_values(scale.gradient(), Numbers(width, 8));
+  check_values(w.gradient(), Numbers(width * width, 16));
+  // Otherwise each layer would keep two values.
+  CHECK(context.device().usage(Pool::gradients).peak <
+        (2 * layers - 0.5) * rows * width * sizeof(float));
+}
+
 TEST_EVERYWHERE("every replay of a network with branches gives the gradients of its first run") {
   const Context context = context_on(device);
   const Model model(context);
