@@ -72,8 +72,11 @@ std::vector<std::vector<std::size_t>> find_orders(const Plan& plan, std::size_t 
 /// Both recordings give the same bits, so they take turns in the first launches, and are timed.
 class FasterReplay final : public Replay {
  public:
-  FasterReplay(std::array<std::unique_ptr<Replay>, 2> both, std::unique_ptr<Stopwatch> stopwatch)
-      : replays_(std::move(both)), stopwatch_(std::move(stopwatch)) {}
+  FasterReplay(std::array<std::unique_ptr<Replay>, 2> both, std::unique_ptr<Stopwatch> stopwatch,
+               std::size_t kernels)
+      : replays_(std::move(both)),
+        stopwatch_(std::move(stopwatch)),
+        margin_(std::min(0.1, static_cast<double>(kernels) / 2000)) {}
 
   void launch() override {
     if (launches_ == trials && stopwatch_) choose();
@@ -94,13 +97,15 @@ class FasterReplay final : public Replay {
       double& own = best.at(i / turn % 2);
       if (i % turn >= turn / 2) own = std::min(own, ages[2 * i] - ages[2 * i + 1]);
     }
-    // Behind a long queue, which the trials may not have met, branches cost up to a tenth more.
-    if (best[0] > 0.9 * best[1]) std::swap(replays_[0], replays_[1]);
+    if (best[0] > (1 - margin_) * best[1]) std::swap(replays_[0], replays_[1]);
     replays_[1].reset();
   }
 
   std::array<std::unique_ptr<Replay>, 2> replays_;  ///< at first the branched and the straight
   std::unique_ptr<Stopwatch> stopwatch_;            ///< null once the choice is made
+  /// Behind a long queue, which the trials may not meet, the branches of a long recording cost up
+  /// to a tenth more.
+  double margin_;
   std::size_t launches_ = 0;
 };
 
@@ -125,7 +130,7 @@ std::unique_ptr<Replay> Executor::record(std::span<const Device> devices, std::s
   std::unique_ptr<Replay> straight = backend.capture([&] { launch_range(devices, first, last); });
   if (!straight) return branched;
   return std::make_unique<FasterReplay>(std::array{std::move(branched), std::move(straight)},
-                                        std::move(stopwatch));
+                                        std::move(stopwatch), last - first);
 }
 
 }  // namespace ebb::detail

@@ -73,11 +73,11 @@ bool scatter_scans(const Indexing& indexing) {
   return indexing.count <= 4 || (indexing.count <= 64 && results <= (1 << 25) / indexing.count);
 }
 
-bool is_small(const Product& product, int processors) {
+bool is_small(const Product& product, int processors, int chunks) {
   if (product.dtype != DType::f32 || product.batch > 1) return false;
   const std::int64_t tiles = divide_up(product.m, small_tile) * divide_up(product.n, small_tile);
   // A processor takes about two microseconds for each chunk.
-  return divide_up(tiles, processors) <= 8 / divide_up(product.k, small_chunk);
+  return divide_up(tiles, processors) <= chunks / divide_up(product.k, small_chunk);
 }
 
 std::int64_t bucket_of(std::int64_t size) {

@@ -41,8 +41,9 @@ bool scatter_scans(const Indexing& indexing);
 
 /// Ebb's own kernel for products makes square tiles of C, taking a chunk of k at a time.
 inline constexpr int small_tile = 32, small_chunk = 128;
-/// Whether that kernel would be done in about the time that the host needs to call cuBLASLt.
-bool is_small(const Product& product, int processors);
+/// Whether that kernel gives no processor more than so many chunks. Eight take about the time that
+/// the host needs to call cuBLASLt.
+bool is_small(const Product& product, int processors, int chunks = 8);
 
 /// A size, rounded up to one of four in each doubling.
 std::int64_t bucket_of(std::int64_t size);

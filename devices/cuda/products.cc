@@ -222,7 +222,8 @@ std::unique_ptr<Kernel> Products::prepare(const Product& product, const Scratch&
   const std::int64_t rows = product.*rows_of(product);
   {
     const Stream::Lock lock(stream_);
-    if (deterministic_) return prepare_untimed(product, rows);
+    if (deterministic_ || is_small(product, stream_.processors(), 1))
+      return prepare_untimed(product, rows);
     const Tuner::Key family = key_of(product, 0);
     const std::int64_t* first = families_.find(family);
     if (first != nullptr && *first != rows) return prepare_untimed(product, rows);

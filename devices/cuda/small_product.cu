@@ -49,6 +49,7 @@ class Loader {
 
 __global__ void __launch_bounds__(block_size)
     multiply(Lines a, Lines b, int k, float* c, std::int64_t pitch, bool accumulate) {
+  scalar::await_earlier_kernels();
   __shared__ __align__(16) Chunk left, right;
   const int first_row = blockIdx.y * tile, first_column = blockIdx.x * tile;
   const int crew = threadIdx.x / crew_size;
@@ -98,10 +99,10 @@ Lines lines_of(const void* start, std::int64_t count, std::int64_t pitch, bool s
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product) {
   const dim3 grid(divide_up(product.n, tile), divide_up(product.m, tile));
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
-    launch(stream, multiply, grid, block_size,
-           lines_of(operands[0], product.m, product.a.pitch, !product.a.transposed),
-           lines_of(operands[1], product.n, product.b.pitch, product.b.transposed), product.k,
-           operands[2], product.c.pitch, product.accumulate);
+    launch_early(stream, multiply, grid, block_size,
+                 lines_of(operands[0], product.m, product.a.pitch, !product.a.transposed),
+                 lines_of(operands[1], product.n, product.b.pitch, product.b.transposed), product.k,
+                 operands[2], product.c.pitch, product.accumulate);
   });
 }
 

@@ -118,7 +118,8 @@ class Placer {
     for (BufferId id = 0; id < schedule_.buffers.size() && !small_frames_.empty(); ++id) {
       const Storage& buffer = schedule_.buffers[id];
       if (last_use_[id] && buffer.kind == Storage::Kind::temporary) {
-        small_limit_ = std::max(small_limit_, buffer.bytes / 16);
+        const std::size_t modest = std::min<std::size_t>(buffer.bytes * 2 / 3, 8 << 20);
+        small_limit_ = std::max({small_limit_, buffer.bytes / 16, modest});
       }
     }
   }

@@ -112,6 +112,8 @@ TEST_CASE("images and filters beyond 32-bit indexing are refused, but not batche
 TEST_CASE("only products that keep every processor busy briefly count as small") {
   CHECK(is_small({DType::f32, 1, 800, 512, 128, {}, {}, {}}, 132));
   CHECK(!is_small({DType::f32, 1, 800, 512, 128, {}, {}, {}}, 16));
+  CHECK(!is_small({DType::f32, 1, 800, 512, 128, {}, {}, {}}, 132, 1));
+  CHECK(is_small({DType::f32, 1, 128, 1024, 10, {}, {}, {}}, 132, 1));
   CHECK(!is_small({DType::f32, 1, 8, 8, 20000, {}, {}, {}}, 132));
   CHECK(!is_small({DType::f64, 1, 8, 8, 8, {}, {}, {}}, 132));
   CHECK(!is_small({DType::f32, 2, 8, 8, 8, {}, {}, {}}, 132));
