@@ -168,6 +168,10 @@ void Backward::give(std::size_t i, const Expr& gradient) {
   pass_.give(input, term);
 }
 
+void Backward::give_node(NodeId id, const Expr& gradient) {
+  pass_.give(id, tape_.id_of(handle_of(gradient), op().name, where()));
+}
+
 void differentiate(Tape& tape, std::span<const Seed> seeds, std::span<const NodeId> sources,
                    const GradientSink& sink, bool defer_products) {
   const NodeId target = std::ranges::max(seeds, {}, &Seed::node).node;

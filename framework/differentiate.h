@@ -43,6 +43,8 @@ class Backward {
   bool wants_node(NodeId input) const;
   /// Adds to the gradient of input `i`, if that is needed. It must have the input's type.
   void give(std::size_t i, const Expr& gradient);
+  /// The same for an earlier node, past the ops in between.
+  void give_node(NodeId id, const Expr& gradient);
 
   /// The waiting terms of an input that is wanted, made from `arguments` if there are none yet.
   template <class Terms, class... Arguments>
@@ -51,7 +53,7 @@ class Backward {
     if (!terms) terms = std::make_unique<Terms>(std::forward<Arguments>(arguments)...);
     return static_cast<Terms&>(*terms);
   }
-  /// False if products must not wait, as in the reference executor.
+  /// False if products must not wait and no op may be skipped, as in the reference executor.
   bool may_defer() const;
 
  private:

@@ -21,6 +21,10 @@ Expr relu_gradient(Operand y, Operand dy) {
   return record(op, {y, dy});
 }
 
+// The gradient reads y, so x can be overwritten.
+constexpr Unary relu_op{"relu", [](Scalar a) { return max(a, 0); },
+                        [](auto&, auto& y, auto& dy) { return relu_gradient(y, dy); }};
+
 /// dy where x is not positive.
 Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x), x), dy); }
 
@@ -39,11 +43,16 @@ Expr gelu_slope(const Expr& x) {
 
 }  // namespace
 
-Expr relu(Operand x) {
-  // The gradient reads y, so x can be overwritten.
-  static constexpr Unary op{"relu", [](Scalar a) { return max(a, 0); },
-                            [](auto&, auto& y, auto& dy) { return relu_gradient(y, dy); }};
-  return record(op, {x});
+Expr relu(Operand x) { return record(relu_op, {x}); }
+
+std::optional<std::pair<NodeId, Expr>> detail::through_relu(const Expr& x, const Expr& chosen,
+                                                            const Expr& dy) {
+  const Tape& tape = Tape::of(handle_of(x), relu_op.name, {});
+  const NodeId id = handle_of(x).index;
+  // On a user's tape, grad() may be asked for the gradient of x itself.
+  if (tape.graph() || tape.signature(id).op != &relu_op) return {};
+  const NodeId operand = tape.operands(id)[0];
+  return std::pair(operand, relu_gradient(chosen, dy));
 }
 
 Expr leaky_relu(Operand x, double slope) {

@@ -67,6 +67,10 @@ Expr less_equal(Operand a, Operand b);
 Expr equal(Operand a, Operand b);
 /// 0 where the mask is 1, even if x is not finite there; elsewhere x.
 Expr unless(Operand mask, Operand x);
+/// For an op whose result is elements `chosen` from x. If x is a relu that the gradient may skip,
+/// gives the relu's operand, and dy with the relu's gradient applied to just those elements.
+std::optional<std::pair<NodeId, Expr>> through_relu(const Expr& x, const Expr& chosen,
+                                                    const Expr& dy);
 /// A scalar 0 that goes with x.
 Expr zero_for(Operand x);
 

@@ -78,7 +78,12 @@ constexpr Op max_pool_op{
         },
     .gradient =
         [](Backward& b) {
-          b.give(0, record(gradient_op, {b.x(), b.y(), b.dy()}, b.attributes()));
+          const auto spread = [&](const Expr& dy) {
+            return record(gradient_op, {b.x(), b.y(), dy}, b.attributes());
+          };
+          const auto shortcut = b.may_defer() ? through_relu(b.x(), b.y(), b.dy()) : std::nullopt;
+          shortcut ? b.give_node(shortcut->first, spread(shortcut->second))
+                   : b.give(0, spread(b.dy()));
         },
     .lower =
         [](Lowering& node) {

@@ -82,6 +82,23 @@ TEST_EVERYWHERE("a large, cheap value is made again after the peak, and gives th
         (2 * layers - 0.5) * rows * width * sizeof(float));
 }
 
+TEST_EVERYWHERE("the gradient of a pooled relu reaches the winners that are positive") {
+  const Context context = context_on(device);
+  const Parameter x = Model(context).add("x", {1, 2, 4}, init::constant(0));
+  x.set({1, 3, -1, -2, 3, 2, -4, 0});
+  for (const double direct : {0, 1}) {
+    Graph graph(context);
+    const Expr positive = relu(graph.parameter(x));
+    Expr loss = sum(max_pool2d(positive, {.window = 2}) * graph.input({2}, {10, 20}));
+    if (direct > 0) loss = loss + sum(positive);
+    check_values(grad(loss, positive),
+                 {direct, 10 + direct, 20 + direct, direct, direct, direct, direct, direct});
+    graph.backward(loss);
+    // The second pass adds to the first.
+    check_values(x.gradient(), {direct, 10 + 11 * direct, 0, 0, direct, direct, 0, 0});
+  }
+}
+
 TEST_EVERYWHERE("every replay of a network with branches gives the gradients of its first run") {
   const Context context = context_on(device);
   const Model model(context);
