@@ -4,6 +4,7 @@
 #include <ebb/recurrent.h>
 #include <ebb/shaping.h>
 
+#include <algorithm>
 #include <cmath>
 
 #include "framework/core_ops.h"
@@ -152,14 +153,18 @@ RecurrentResult RecurrentStack::run(const Operands& inputs, const RecurrentState
   const Operand first(inputs.values[0], inputs.where);
   Tape& tape = Tape::of(handle_of(first), name_, inputs.where);
   const Tape::Site site(tape, inputs.where, name_);
-  RecurrentResult result{{inputs.values.begin(), inputs.values.end()}, prepare(first, initial)};
-  std::vector<Expr>& values = result.outputs;
+  RecurrentResult result{{}, prepare(first, initial)};
+  // The reverse direction's values wait behind the others, so that one list serves.
+  const std::size_t length = inputs.values.size();
+  result.outputs.resize(directions() * length);
+  const std::span<Expr> values(result.outputs.data(), length),
+      reverse = std::span(result.outputs).subspan(length);
+  std::ranges::copy(inputs.values, values.begin());
   const Shape& shape = type_of(first).shape;
   for (const Expr& x : values) {
     require_shape(name_, "each input, like the first,", tape, {x, inputs.where}, shape);
   }
 
-  std::vector<Expr> reverse(options_.bidirectional ? values.size() : 0);
   for (std::size_t unit = 0; unit < units_.size(); unit += directions()) {
     if (unit > 0) {
       for (Expr& x : values) x = dropout(x, options_.dropout);
@@ -172,6 +177,7 @@ RecurrentResult RecurrentStack::run(const Operands& inputs, const RecurrentState
       values[t] = concatenate({values[t], reverse[t]}, -1);
     }
   }
+  result.outputs.resize(length);
   return result;
 }
 

@@ -92,8 +92,9 @@ template <class Encoder>
 Loss tagger_loss(const ebb::Model& model, bool sparse, const Encoder& encode) {
   const ebb::Embedding words(model.scope("words"), vocabulary, width, {.sparse = sparse});
   const ebb::Linear classify(model.scope("classify"), 2 * width, tags);
+  std::vector<Expr> sentence, losses;
   return [=, random = std::mt19937(1)](ebb::Graph& graph) mutable {
-    std::vector<Expr> sentence, losses;
+    losses.clear();
     for (int sample = 0; sample < samples; ++sample) {
       sentence.resize(static_cast<std::size_t>(draw(random, 5, 40)));
       for (Expr& word : sentence) word = words(graph, draw(random, 0, vocabulary - 1));
@@ -158,8 +159,9 @@ Loss gru_words(const ebb::Context& /*context*/, const ebb::Model& model) {
   const ebb::Embedding words(model.scope("words"), kinds, 96);
   const ebb::GRU gru(model.scope("gru"), 96, 200, {.layers = 2});
   const ebb::Linear predict(model.scope("predict"), 200, kinds);
+  std::vector<Expr> sentence, losses;
   return [=, random = std::mt19937(1)](ebb::Graph& graph) mutable {
-    std::vector<Expr> sentence, losses;
+    losses.clear();
     for (int sample = 0; sample < sentences; ++sample) {
       sentence.resize(static_cast<std::size_t>(draw(random, 8, 60)));
       for (Expr& word : sentence) word = words(graph, draw(random, 0, kinds - 1));
