@@ -13,7 +13,7 @@ namespace {
 const char* obstacle_to_batching(const Inference& node) {
   if (node.op.has(Op::cannot_batch)) return "an op in the cell cannot be batched";
   if (!node.op.batch && !node.op.has(Op::is_cell)) return "the op has no rule for batches";
-  for (const std::vector<Type>* types : {&node.inputs, &node.outputs}) {
+  for (const List<Type>* types : {&node.inputs, &node.outputs}) {
     for (const Type& type : *types) {
       if (type.shape.rank() == max_rank) return "there is no axis left for the batch";
       if (type.shape.size() == 0) return "a value is empty";
@@ -50,6 +50,22 @@ DeviceId Catalog::id_of(const Device& device) const {
   return static_cast<DeviceId>(found - devices_.begin());
 }
 
+template <class T>
+std::span<const T> Catalog::keep(std::span<const T> values) {
+  static_assert(std::is_trivially_copyable_v<T> && alignof(T) <= 8);
+  const std::size_t bytes = (values.size_bytes() + 7) / 8 * 8;
+  if (blocks_.empty() || block_used_ + bytes > blocks_.back().capacity()) {
+    Room<std::byte> block;
+    block.reserve(std::max(bytes, std::size_t{1024} << std::min<std::size_t>(blocks_.size(), 10)));
+    blocks_.push_back(std::move(block));
+    block_used_ = 0;
+  }
+  auto* copy = reinterpret_cast<T*>(blocks_.back().data() + block_used_);
+  std::uninitialized_copy(values.begin(), values.end(), copy);
+  block_used_ += bytes;
+  return {copy, values.size()};
+}
+
 TypeId Catalog::intern(const Type& type) {
   Hash hash(type.device * 256 + static_cast<int>(type.dtype));
   for (const std::int64_t size : type.shape) hash.add(size);
@@ -60,12 +76,12 @@ TypeId Catalog::intern(const Type& type) {
   if (id != HashIndex::absent) return id;
 
   const std::size_t bytes = type.bytes();  // Refuses negative and enormous sizes.
-  KnownType kept{std::make_unique<Type>(type), bytes};
+  const KnownType kept{keep<Type>({&type, 1}).data(), bytes};
   // Room comes first, so that running out of memory cannot put the two lists out of step.
   if (types_.size() == types_.capacity()) types_.reserve(2 * types_.size() + 16);
   const TypeId added = type_index_.add(hash);
   words_ += overhead_words;
-  types_.push_back(std::move(kept));
+  types_.push_back(kept);
   return added;
 }
 
@@ -79,13 +95,11 @@ SignatureId Catalog::add_leaf_signature(TypeId type) {
 SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                                    const void* context,
                                    TypeId (*operand_type)(const void*, std::size_t)) {
-  std::vector<std::int64_t> words(arity + given.size());
+  List<std::int64_t> words(arity + given.size());
   for (std::size_t i = 0; i < words.size(); ++i) {
     words[i] = i < arity ? operand_type(context, i) : given[i - arity];
   }
-  // The attributes point into `words`, whose storage the signature takes over as it is.
-  const Attributes attributes(std::span<const std::int64_t>(words).subspan(arity));
-  Inference inference{op, *this, attributes, {}, {}};
+  Inference inference{op, *this, given, {}, {}};
   inference.inputs.reserve(arity);
   for (std::size_t i = 0; i < arity; ++i) {
     const Type& input = inference.inputs.emplace_back(type(static_cast<TypeId>(words[i])));
@@ -97,18 +111,21 @@ SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, st
   op.infer(inference);
   if (inference.outputs.empty()) fail("there is no result");
 
-  Signature signature{&op, static_cast<std::uint32_t>(arity), attributes, {}};
+  List<TypeId> outputs;
+  for (const Type& output : inference.outputs) outputs.push_back(intern(output));
+  const std::span<const std::int64_t> kept = keep<std::int64_t>(words);
+  Signature signature{&op, static_cast<std::uint32_t>(arity), kept.subspan(arity),
+                      keep<TypeId>(outputs)};
   signature.obstacle = obstacle_to_batching(inference);
   signature.is_plain = has_plain_gradient(inference);
-  signature.words = std::move(words);
-  for (const Type& output : inference.outputs) signature.outputs.push_back(intern(output));
+  signature.words = kept;
   signature.differentiable =
       op.gradient && std::ranges::any_of(inference.outputs, is_floating, &Type::dtype);
   if (signatures_.size() == signatures_.capacity())
     signatures_.reserve(2 * signatures_.size() + 16);
   const SignatureId added = signature_index_.add(hash);
   words_ += signature.words.size() + overhead_words;
-  signatures_.push_back(std::move(signature));
+  signatures_.push_back(signature);
   return added;
 }
 

@@ -9,6 +9,7 @@
 
 #include "framework/hash_index.h"
 #include "framework/op.h"
+#include "framework/room.h"
 
 namespace ebb::detail {
 
@@ -19,13 +20,13 @@ struct Signature {
   const Op* op = nullptr;
   std::uint32_t arity = 0;
   Attributes attributes;
-  std::vector<TypeId> outputs;
+  std::span<const TypeId> outputs;
   bool differentiable = false;
   /// A gradient passes from every output to every floating operand.
   bool is_plain = false;
   /// Why nodes with this signature cannot be batched, or null.
   const char* obstacle = nullptr;
-  std::vector<std::int64_t> words = {};  ///< the operands' types, and then the attributes
+  std::span<const std::int64_t> words = {};  ///< the operands' types, and then the attributes
 
   TypeId operand_type(std::size_t i) const { return static_cast<TypeId>(words[i]); }
 };
@@ -106,15 +107,20 @@ class Catalog {
   SignatureId add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                             const void* context, TypeId (*operand_type)(const void*, std::size_t));
   SignatureId add_leaf_signature(TypeId type);
+  /// A copy that stays where it is for as long as the catalog lasts.
+  template <class T>
+  std::span<const T> keep(std::span<const T> values);
 
   std::vector<Device> devices_;
   HashIndex type_index_, signature_index_;
   std::size_t words_ = 0;  ///< a measure of the memory held
   struct KnownType {
-    std::unique_ptr<Type> type;
+    const Type* type;
     std::size_t bytes;
     SignatureId leaf = HashIndex::absent;
   };
+  std::vector<Room<std::byte>> blocks_;  ///< of keep()
+  std::size_t block_used_ = 0;           ///< of the last
   std::vector<KnownType> types_;
   std::vector<Signature> signatures_;
   std::map<SignatureId, std::shared_ptr<Op>> made_ops_;

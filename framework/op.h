@@ -10,6 +10,8 @@
 #include <type_traits>
 #include <vector>
 
+#include "devices/recycler.h"
+
 namespace ebb::detail {
 
 class Backward;
@@ -70,8 +72,8 @@ struct Inference {
   const Op& op;
   const Catalog& catalog;
   Attributes attributes;
-  std::vector<Type> inputs;  ///< on one device, unless the op spans devices
-  std::vector<Type> outputs;
+  List<Type> inputs;  ///< on one device, unless the op spans devices
+  List<Type> outputs;
 
   /// Adds an output on the inputs' device, by default of the first input's type.
   void give(const Shape& shape) { give(shape, inputs[0].dtype); }
