@@ -67,11 +67,11 @@ class Report(unittest.TestCase):
         self.assertIn("▼ 0.50×", list(picture.getroot().itertext()))
 
     def test_a_failure_shows_and_a_wrong_result_gets_no_speed_up(self):
-        self.assertIn("| `mlp-1` | 1.00 | 5.00 | **failed** | 5.0× |", self.page)
+        self.assertIn("| `mlp-1` | 1.00 | 5.00 | **failed** |  |", self.page)
         self.assertIn("- `mlp-1`, compile: `no compiler`", self.page)
         self.assertIn("| `tagger` | **failed** | 7.00 |  |  |", self.page)
         readme = (self.root / "README.md").read_text()
-        self.assertIn("| Card | 5.0× | **0.50× ▼** |  | **failed** |", readme)
+        self.assertIn("| Card | **failed** | **0.50× ▼** |  | **failed** |", readme)
 
     def test_the_check_finds_an_edited_figure(self):
         self.assertEqual(report("--root", self.root, "--check"), 0)

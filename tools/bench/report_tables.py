@@ -45,8 +45,10 @@ def least(results: Json, key: str) -> float | None:
 
 
 def speed_up(results: Json, variant: str = "ebb") -> float | None:
+    """None if a mode failed, since that might have been PyTorch's fastest."""
     ours, theirs = results["ebb"][variant], least(results, "ms")
-    return None if "error" in ours or theirs is None else theirs / ours["ms"]
+    failed = any("error" in timing for timing in (ours, *results["pytorch"].values()))
+    return None if failed or theirs is None else theirs / ours["ms"]
 
 
 def ratio_text(ratio: float) -> str:
