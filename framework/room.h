@@ -17,6 +17,14 @@ class Room {
   static_assert(std::is_trivially_copyable_v<T>);
 
  public:
+  Room() = default;
+  Room(Room&& other) noexcept : memory_(std::exchange(other.memory_, {nullptr, {0}})) {}
+  Room& operator=(Room&& other) noexcept {
+    memory_ = std::exchange(other.memory_, {nullptr, {0}});
+    return *this;
+  }
+  ~Room() = default;
+
   T* data() const { return static_cast<T*>(memory_.get()); }
   T& operator[](std::size_t i) const { return data()[i]; }
   std::size_t capacity() const { return memory_.get_deleter().capacity; }

@@ -113,6 +113,8 @@ Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
   }
   if (weight[0] > 0 && gains_from_folding(image, groups, window)) {
     const Tape::Site site(image, op.name);
+    Tape::of(handle_of(image), op.name, image.where)
+        .id_of(handle_of(filters), op.name, image.where);
     return folded_convolution(image, filters, window);
   }
   const ConvolutionSettings settings{static_cast<std::int64_t>(Convolution::Kind::forward),

@@ -256,6 +256,14 @@ TEST_EVERYWHERE("a strided convolution of few channels gives in f16 what it does
   }
 }
 
+TEST_CASE("a folded convolution names the user's line if its filters are of another graph") {
+  const Context context = context_on("simulated");
+  Graph graph(context, {.precision = DType::f16}), other(context, {.precision = DType::f16});
+  const Expr image = graph.zeros({3, 64, 64}), filters = other.zeros({8, 3, 3, 3});
+  CHECK_THROWS_WITH(conv2d(image, filters, {.stride = 2}),
+                    doctest::Contains("offered_primitives.cc"));
+}
+
 TEST_ON_DEVICES("passes over large values give the same in either direction") {
   const auto build = [](Graph& graph, const Model& model) {
     const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
