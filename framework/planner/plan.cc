@@ -132,11 +132,27 @@ class Planner {
     keep(id, copy);
   }
 
+  /// By entry: whether an op that has not been computed before reads it.
+  List<bool> find_newly_read() const {
+    List<bool> is_read(entries_.size());
+    for (const EntryId head : entries_.heads) {
+      const Entry& op = entries_[head];
+      if (op.has(Entry::again)) continue;
+      for (const EntryId id : request_.edges.subspan(op.first_operand, op.arity))
+        is_read[id] = true;
+    }
+    return is_read;
+  }
+
   void keep_before_fusion() {
+    // Of what it computes a second time, a sparing read keeps only the part that new ops start
+    // from.
+    const bool is_sparing = !request_.keeps_all && !request_.is_backward();
+    const List<bool> is_newly_read = is_sparing ? find_newly_read() : List<bool>();
     for (const EntryId id : request_.notable) {
       Value& value = values_[program_.places[id].source];
       value.wanted |= entries_[id].has(Entry::wanted);
-      value.again |= entries_[id].has(Entry::again);
+      value.again |= entries_[id].has(Entry::again) && (!is_sparing || is_newly_read[id]);
     }
     for (NodeId id = 0; id < values_.size(); ++id) {
       Value& value = values_[id];

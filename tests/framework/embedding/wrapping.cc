@@ -129,6 +129,16 @@ TEST_CASE("evaluate_into needs the memory of a few layers, whatever plan a read 
   doubled_often().evaluate_into(y);
   CHECK(cpu.usage(Pool::values).used < 2 * layer_bytes);
   CHECK(graph.statistics().plans_built == 2);
+
+  // The trunk runs again for a second head, and then its end is kept for a third.
+  const Expr trunk = doubled_often();
+  for (const float factor : {3.0F, 5.0F, 7.0F}) {
+    const std::uint64_t before = graph.statistics().nodes_evaluated;
+    (trunk * factor).evaluate_into(y);
+    CHECK(y[1] == x[1] * (1 << layers) * factor);
+    CHECK((graph.statistics().nodes_evaluated - before > layers) == (factor < 7));
+  }
+  CHECK(cpu.usage(Pool::values).used < 5 * layer_bytes);
 }
 
 TEST_EVERYWHERE("what evaluate_into dropped comes back with the same draws and no second effect") {
