@@ -14,10 +14,11 @@ namespace ebb::detail {
 class ThreadPool;
 struct TileProgram;
 
-/// Memory that is about to be used.
+/// Memory that is about to be used: `rows` runs of `bytes`, which start `pitch` apart.
 struct Stretch {
   const std::byte* start;
   std::size_t bytes;
+  std::size_t rows = 1, pitch = 0;
 };
 
 /// The arguments of one run of a kernel.

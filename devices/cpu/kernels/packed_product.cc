@@ -58,7 +58,8 @@ void run_packed_product(const Product& product, const Call& call) {
   const double work = multiply_add_cost * greater(product.m, 4) * product.n * product.k;
   parallel_for(call.pool, product.n, layout.strip, work, [&](Span own) {
     RegisterTile<T> tile;
-    if (own.begin == 0) tile.trickle = Trickle(call.upcoming);
+    if (own.begin == 0)
+      tile.later = Trickle(call.upcoming, count_rounds<T>(product.m, own.size(), product.k));
     layout.for_each_block(own, [&](Index line, Index lines, Index column, Index width, Index at) {
       tile.inner = {lines, 1, panel_width<T>};
       tile.accumulate = product.accumulate || line > 0;

@@ -41,38 +41,49 @@ class Prefetch {
   Index taken_ = 0;  ///< bytes of the present row
 };
 
-/// Hands out a list of stretches to loops that ask for one address in each of their rounds, which
-/// is slow enough never to stall them.
+/// Asks for a list of stretches, a few cache lines in each round of a loop that is busy with sums.
 class Trickle {
  public:
-  struct Run {
-    std::uintptr_t address, step;
-  };
-
   Trickle() = default;
-  explicit Trickle(const Stretch* stretches) : next_(stretches) {}
-
-  bool done() const { return next_ == nullptr || next_->bytes == 0; }
-
-  /// When nothing is left, the run stays on `cached`.
-  EBB_INLINE Run take(std::size_t rounds, const void* cached) {
-    if (done()) {
-      return {reinterpret_cast<std::uintptr_t>(cached), 0};
+  /// Spreads them evenly over `rounds` calls of step(). The list ends with one of no bytes.
+  Trickle(const Stretch* list, Index rounds) : next_(list) {
+    Index lines = 0;
+    for (; list != nullptr && list->bytes > 0; ++list) {
+      lines += static_cast<Index>(list->rows * ((list->bytes + line - 1) / line));
     }
-    const std::uintptr_t address = reinterpret_cast<std::uintptr_t>(next_->start) + taken_;
-    const std::size_t rest = next_->bytes - taken_;
-    if (rest > rounds * 64) {
-      taken_ += rounds * 64;
-      return {address, 64};
+    lines_ = lesser(most_lines, divide_up(lines, rounds));
+  }
+
+  bool done() const { return lines_ == 0; }
+
+  EBB_INLINE void step() {
+    for (Index count = lines_; count > 0; --count, address_ += line) {
+      if (address_ >= end_ && !start_row()) return;
+      __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, 2);
     }
-    ++next_;
-    taken_ = 0;
-    return {address, rest / rounds};
   }
 
  private:
+  static constexpr Index line = 64, most_lines = 16;
+
+  EBB_INLINE bool start_row() {
+    if (row_ == next_->rows) {
+      ++next_;
+      row_ = 0;
+    }
+    if (next_->bytes == 0) {
+      lines_ = 0;
+      return false;
+    }
+    address_ = reinterpret_cast<std::uintptr_t>(next_->start) + row_++ * next_->pitch;
+    end_ = address_ + next_->bytes;
+    return true;
+  }
+
   const Stretch* next_ = nullptr;
-  std::size_t taken_ = 0;
+  std::size_t row_ = 0;  ///< the next of that stretch
+  std::uintptr_t address_ = 0, end_ = 0;
+  Index lines_ = 0;  ///< for each step
 };
 
 /// For a row that will be needed a few rows from now.

@@ -108,18 +108,6 @@ Plan make_plan(const Product& description, int threads) {
   return plan;
 }
 
-/// Starts on `rows` × `columns` of a matrix, along whichever axis it is contiguous.
-template <class T>
-Prefetch fetch_block(View<const T> matrix, Index rows, Index columns, Index steps) {
-  if (matrix.column_stride == 1) return {matrix.data, rows, columns, matrix.row_stride, steps};
-  return {matrix.data, columns, rows, matrix.column_stride, steps};
-}
-
-template <class T>
-Index count_panel_runs(Index rows, Index columns) {
-  return divide_up(rows, tile_rows) * divide_up(columns, panel_width<T>);
-}
-
 /// Reads b where it lies, a band of rows at a time.
 template <class T>
 void multiply_unpacked(const Matrices<T>& product) {
@@ -131,8 +119,9 @@ void multiply_unpacked(const Matrices<T>& product) {
     tile.inner = {count, product.a.column_stride, product.b.row_stride};
     tile.accumulate = product.accumulate || start > 0;
     if (next < product.k && !cached) {
-      tile.ahead = fetch_block(product.b.from(next, 0), lesser(depth, product.k - next), product.n,
-                               count_panel_runs<T>(product.m, product.n));
+      const Index panels = divide_up(product.m, tile_rows) * divide_up(product.n, panel_width<T>);
+      tile.ahead = {product.b.at(next, 0), lesser(depth, product.k - next), product.n,
+                    product.b.row_stride, panels};
     }
     tile.for_each_height(product.m, [&](Index row) {
       tile.point_at(product.a.at(row, start), product.a.row_stride, product.c.at(row, 0),
@@ -142,13 +131,41 @@ void multiply_unpacked(const Matrices<T>& product) {
   }
 }
 
-/// Runs every row of a, which is contiguous, against packed panels of b.
+/// `rows` × `columns` of a matrix, along whichever axis it is contiguous.
 template <class T>
-void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile) {
+Stretch stretch_of(View<T> matrix, Index rows, Index columns) {
+  if (matrix.column_stride != 1) {
+    matrix = matrix.transposed();
+    std::swap(rows, columns);
+  }
+  const auto bytes = [](Index count) { return static_cast<std::size_t>(count) * sizeof(T); };
+  const auto* start = reinterpret_cast<const std::byte*>(matrix.data);
+  if (matrix.row_stride == columns) return {start, bytes(rows * columns)};
+  return {start, bytes(columns), static_cast<std::size_t>(rows), bytes(matrix.row_stride)};
+}
+
+/// Runs every row of a, which is contiguous, against packed panels of b. Calls start(next row)
+/// before each tile.
+template <class T, class Start>
+void multiply_panels(const Matrices<T>& block, const T* panels, RegisterTile<T>& tile,
+                     const Start& start) {
   tile.for_each_height(block.m, [&](Index row) {
+    start(row + tile.rows);
     tile.point_at(block.a.at(row, 0), block.a.row_stride, block.c.at(row, 0), block.c.row_stride);
     tile.multiply(panels, block.k * tile.inner.right_step, 0, block.n);
   });
+}
+
+/// Lists up to `most` rows of a and c, from `first`, for the tile to fetch while it does as many.
+template <class T>
+Trickle fetch_rows(const Matrices<T>& block, Index first, Index most, Stretch (&list)[3]) {
+  const Index rows = lesser(most, block.m - first);
+  // With few terms, asking for cached rows would cost up to a sixth of the time.
+  const bool deep = block.k >= 96;
+  if (rows <= 0 || (!deep && block.a.column_stride == 1)) return {};
+  list[0] = stretch_of(block.a.from(first, 0), rows, block.k);
+  list[1] = deep ? stretch_of(block.c.from(first, 0), rows, block.n) : Stretch{};
+  return {list, count_rounds<T>(most, block.n, block.k)};
 }
 
 /// For a product of at most block_n columns, in which c's rows are contiguous.
@@ -157,18 +174,22 @@ void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
   const Index pitch = panel_pitch<T>(strip.n);
   Matrices<T> block = strip;
   RegisterTile<T> tile;
+  Stretch next_rows[3] = {}, next_lines[2] = {};
   for (Index start = 0; start < strip.k; start += block.k) {
     block.k = lesser(plan.block_k, strip.k - start);
     block.a = strip.a.from(0, start);
     pack_panels(strip.b.from(start, 0), block.k, block.n, workspace, pitch, block.k * pitch);
     tile.inner = {block.k, 1, pitch};
     tile.accumulate = strip.accumulate || start > 0;
+    tile.later = {};
     if (const Index next = start + block.k; next < strip.k) {
-      tile.ahead = fetch_block(strip.b.from(next, 0), lesser(block.k, strip.k - next), block.n,
-                               count_panel_runs<T>(block.m, block.n));
+      next_lines[0] = stretch_of(strip.b.from(next, 0), lesser(block.k, strip.k - next), block.n);
+      tile.later = {next_lines, count_rounds<T>(block.m, block.n, block.k)};
     }
     if (block.a.column_stride == 1) {
-      multiply_panels(block, workspace, tile);
+      multiply_panels(block, workspace, tile, [&](Index next) {
+        tile.soon = fetch_rows(block, next, tile_rows, next_rows);
+      });
       continue;
     }
     const View<T> copy{workspace + plan.panels_size, whole_lines<T>(block.k), 1};
@@ -176,11 +197,8 @@ void multiply_strip(const Matrices<T>& strip, const Plan& plan, T* workspace) {
       Matrices<T> band = block.part({row, lesser(row + band_rows, block.m)}, {0, block.n});
       copy_block(band.a, copy, band.m, band.k);
       band.a = {copy.data, copy.row_stride, 1};
-      if (const Index next = row + band_rows; next < block.m) {
-        tile.left_ahead = fetch_block(block.a.from(next, 0), lesser(band_rows, block.m - next),
-                                      block.k, count_panel_runs<T>(band_rows, block.n));
-      }
-      multiply_panels(band, workspace, tile);
+      tile.soon = fetch_rows(block, row + band_rows, band_rows, next_rows);
+      multiply_panels(band, workspace, tile, [](Index /*next*/) {});
     }
   }
 }

@@ -38,25 +38,20 @@ EBB_INLINE void store_sums(const Vector<T> (&sums)[rows][vectors], T* const* res
   }
 }
 
-/// The next function for a whole packed panel, with the tile's trickle running.
+/// The next function for a whole packed panel, with the tile's trickles running.
 template <class T, int rows>
 [[gnu::noinline, gnu::flatten]] void multiply_packed_panel(RegisterTile<T>& tile, const T* right,
                                                            Index first) {
-  constexpr int line_bytes = tile_vectors * vector_bytes;
-  // One cache line is fetched for every four that the panel takes.
-  constexpr int round = line_bytes > 64 ? 8 : 16, fetches = round * line_bytes / 256;
   const Index count = tile.inner.count;
-  auto [address, step] = tile.trickle.take(divide_up(count, round) * fetches, right);
   const T* left[rows];
   EBB_UNROLL for (int i = 0; i < rows; ++i) left[i] = tile.left[i];
   Vector<T> sums[rows][tile_vectors];
   start_sums(tile.result, first, sums);
   // Unrolled, this loses a tenth: compilers start to move the sums between registers.
   for (Index offset = 0; offset < count;) {
-    EBB_UNROLL for (int i = 0; i < fetches; ++i, address += step) {
-      __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
-    }
-    for (const Index end = lesser(offset + round, count); offset < end;
+    tile.soon.step();
+    tile.later.step();
+    for (const Index end = lesser(offset + round_terms, count); offset < end;
          ++offset, right += panel_width<T>) {
       sum_line<T>(left, offset, right, sums);
     }
@@ -118,13 +113,12 @@ template <class T, int rows>
 
 template <class T>
 void RegisterTile<T>::multiply(const T* right, Index panel_stride, Index first, Index columns) {
-  const bool packed = !trickle.done() && outer.count == 1 && middle.count == 1 &&
+  const bool packed = !(soon.done() && later.done()) && outer.count == 1 && middle.count == 1 &&
                       inner.left_step == 1 && inner.right_step == panel_width<T>;
   with_constant<tile_rows>(rows, [&](auto height) {
     Index done = 0, panel = 0;
     for (; done + panel_width<T> <= columns; done += panel_width<T>, panel += panel_stride) {
       ahead.step();
-      left_ahead.step();
       if (packed) {
         multiply_packed_panel<T, height>(*this, right + panel, first + done);
         continue;

@@ -20,6 +20,16 @@ inline constexpr Index deepest_panel = 1536 / sizeof(T);
 /// The bytes of packed panels that stay in L2 while rows stream past them.
 inline constexpr Index panel_cache_bytes = vector_bytes == 64 ? 512 << 10 : 256 << 10;
 
+/// The terms between two steps of a trickle, which a whole tile sums in about 200 cycles.
+inline constexpr Index round_terms = 64 / tile_vectors;
+
+/// About how many steps trickles take during a product, and at least 1.
+template <class T>
+constexpr Index count_rounds(Index rows, Index columns, Index terms) {
+  return greater(
+      1, divide_up(rows, tile_rows) * (columns / panel_width<T>)*divide_up(terms, round_terms));
+}
+
 /// One of the nested loops that a tile sums over, with steps in elements.
 struct SumLoop {
   Index count = 1, left_step = 0, right_step = 0;
@@ -33,8 +43,9 @@ struct RegisterTile {
   Index rows = 0;
   SumLoop outer, middle, inner;
   bool accumulate = false;
-  Prefetch ahead, left_ahead;  ///< each takes a step before each panel
-  Trickle trickle;             ///< runs during whole packed panels with contiguous rows on the left
+  Prefetch ahead;  ///< takes a step before each panel
+  /// These run during whole packed panels with contiguous rows on the left.
+  Trickle soon, later;
 
   /// Covers `count` rows: sets `rows` and calls visit(first row) for each tile.
   template <class Visit>
