@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <span>
 
 #include "devices/fail.h"
 
@@ -24,15 +25,67 @@ void check_limits(const Elementwise& source) {
   }
 }
 
+/// What an instruction reads and does, once pairs are formed.
+struct Operation {
+  Instruction instruction;
+  std::uint8_t arguments = 0;  ///< 0 for a load, a constant, and the first of a pair
+  std::uint8_t pair = 0;
+  bool absorbed = false;  ///< as the first of a pair
+};
+using Operations = std::array<Operation, Elementwise::max_instructions>;
+
+/// Counts as TileProgram::Pair does, or gives -1.
+int place_in_pair(Opcode opcode) {
+  if (opcode == Opcode::add) return 0;
+  if (opcode == Opcode::subtract) return 1;
+  return opcode == Opcode::multiply ? 2 : -1;
+}
+
+/// Lets each sum, difference or product absorb another that only it reads.
+void form_pairs(const Elementwise& source, Operations& code) {
+  std::array<int, Elementwise::max_instructions> reads{};
+  for (const Operation& one : std::span(code).first(source.code.size())) {
+    if (one.arguments > 0) ++reads[one.instruction.a];
+    if (one.arguments > 1) ++reads[one.instruction.b];
+    if (one.arguments > 2) ++reads[one.instruction.c];
+  }
+  for (const auto& output : source.outputs) ++reads[output.value];
+  const auto can_absorb = [&](std::uint8_t value) {
+    return reads[value] == 1 && place_in_pair(code[value].instruction.opcode) >= 0;
+  };
+  for (Operation& second : std::span(code).first(source.code.size())) {
+    const auto [opcode, a, b, c] = second.instruction;
+    if (place_in_pair(opcode) < 0 || !(can_absorb(a) || can_absorb(b))) continue;
+    const bool swapped = !can_absorb(a);
+    Operation& first = code[swapped ? b : a];
+    const int pair = place_in_pair(first.instruction.opcode) * TileProgram::Pair::seconds +
+                     (swapped && opcode == Opcode::subtract ? 3 : place_in_pair(opcode));
+    second = {
+        {TileProgram::Pair::opcode, first.instruction.a, first.instruction.b, swapped ? a : b},
+        3,
+        static_cast<std::uint8_t>(pair)};
+    first = {.instruction = {}, .absorbed = true};
+  }
+}
+
+Operations list_operations(const Elementwise& source) {
+  Operations code;
+  for (std::size_t i = 0; i < source.code.size(); ++i) {
+    code[i] = {source.code[i], static_cast<std::uint8_t>(arity(source.code[i].opcode))};
+  }
+  // A few vectors stay in registers, where a pair would only be slower to dispatch.
+  if (source.extents.size() > 4 * TileProgram::granule) form_pairs(source, code);
+  return code;
+}
+
 /// The last reader of each value, or 0 if it has none.
-PerValue find_last_readers(const Elementwise& source) {
+PerValue find_last_readers(const Elementwise& source, const Operations& code) {
   PerValue last{};
   for (std::size_t i = 0; i < source.code.size(); ++i) {
-    const Instruction instruction = source.code[i];
-    const int arguments = arity(instruction.opcode);
-    if (arguments > 0) last[instruction.a] = i;
-    if (arguments > 1) last[instruction.b] = i;
-    if (arguments > 2) last[instruction.c] = i;
+    const Instruction instruction = code[i].instruction;
+    if (code[i].arguments > 0) last[instruction.a] = i;
+    if (code[i].arguments > 1) last[instruction.b] = i;
+    if (code[i].arguments > 2) last[instruction.c] = i;
   }
   for (const auto& output : source.outputs) last[output.value] = read_by_store;
   return last;
@@ -40,13 +93,15 @@ PerValue find_last_readers(const Elementwise& source) {
 
 /// Writes the steps and returns the place of each value. Places are reused once read for the last
 /// time, except that an output has one to itself, since it may stand for the output's memory.
-PerValue assign_places(const Elementwise& source, PerValue last_reader, TileProgram& program) {
+PerValue assign_places(const Elementwise& source, const Operations& code, PerValue last_reader,
+                       TileProgram& program) {
   const int fixed = program.input_count + program.constant_count;
   int place_count = fixed, step_count = 0, free_count = 0;
   PerValue places{}, free_places;
   for (std::size_t i = 0; i < source.code.size(); ++i) {
-    const auto [opcode, a, b, c] = source.code[i];
-    const int arguments = arity(opcode);
+    if (code[i].absorbed) continue;
+    const auto [opcode, a, b, c] = code[i].instruction;
+    const int arguments = code[i].arguments;
     if (arguments == 0) {
       places[i] = opcode == Opcode::load ? a : program.input_count + a;
       continue;
@@ -63,7 +118,7 @@ PerValue assign_places(const Elementwise& source, PerValue last_reader, TileProg
     const std::uint8_t third = arguments > 2 ? read(c) : first;
     const bool fresh = free_count == 0 || last_reader[i] == read_by_store;
     places[i] = fresh ? place_count++ : free_places[--free_count];
-    program.steps[step_count++] = {opcode, places[i], first, second, third};
+    program.steps[step_count++] = {opcode, places[i], first, second, third, code[i].pair};
   }
   program.place_count = place_count;
   program.step_count = step_count;
@@ -200,8 +255,9 @@ TileProgram::TileProgram(const Elementwise& source)
       constant_count(static_cast<int>(source.constants.size())) {
   check_limits(source);
   std::copy(source.constants.begin(), source.constants.end(), constants.begin());
-  const PerValue last_reader = find_last_readers(source);
-  describe_operands(source, last_reader, assign_places(source, last_reader, *this), *this);
+  const Operations code = list_operations(source);
+  const PerValue last_reader = find_last_readers(source, code);
+  describe_operands(source, last_reader, assign_places(source, code, last_reader, *this), *this);
   if (compute == DType::i64 && step_count > 0) {
     fail("cpu: cannot do arithmetic in i64; convert to f32 or f64 first");
   }

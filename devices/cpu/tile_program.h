@@ -28,10 +28,17 @@ struct TileProgram {
   /// A multiple of the elements in any vector.
   static constexpr std::int64_t granule = 16;
 
+  /// Two instructions as one step, which spares a store, a load and a dispatch: the sum, the
+  /// difference or the product of a and b, and then the same with c, or subtracted from c.
+  struct Pair {
+    static constexpr int firsts = 3, seconds = 4;
+    static constexpr Opcode opcode = Opcode::load;  ///< which no other step has
+  };
   /// An arithmetic instruction, on places.
   struct Step {
     Opcode opcode;
     std::uint8_t result, a, b, c;
+    std::uint8_t pair = 0;  ///< first * Pair::seconds + second, counting in the order above
   };
   struct Operand {
     DType dtype;

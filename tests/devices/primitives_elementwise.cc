@@ -45,6 +45,42 @@ Case every_opcode(DType dtype, const Values& a, const Values& b) {
   return interpret(program, {input(dtype, a), input(dtype, b), input(dtype, positions)}, 0);
 }
 
+/// Applies `first` to a and b, and `second` to that and c, or to c and that. In between, the
+/// negation of b overwrites a. The rows of b lie apart, and those of c in a table.
+Case two_in_a_row(DType dtype, const Shape& extents, Opcode first, Opcode second, bool swapped) {
+  const std::int64_t rows = extents[0], width = extents[1], pitch = width + 16;
+  Elementwise program = over_vectors(dtype, width, dtype, 3);
+  program.extents = extents;
+  program.inputs = {{dtype, Access::direct, {width, 1}},
+                    {dtype, Access::direct, {pitch, 1}},
+                    {dtype, Access::table, {0, 1}}};
+  const std::uint8_t inner = append(program, first, 0, 1);
+  program.outputs.push_back({dtype, append(program, Opcode::negate, 1), 0, {width, 1}});
+  const std::uint8_t outer = append(program, second, swapped ? 2 : inner, swapped ? inner : 2);
+  program.outputs.push_back({dtype, outer, -1, {width, 1}});
+
+  Random random(7);
+  const Values a = random.values(dtype, rows * width, -2, 2),
+               b = random.values(dtype, rows * pitch, -2, 2),
+               c = random.values(dtype, rows * width, -2, 2);
+  Operand table = input(dtype, c);
+  for (std::int64_t row = rows; row-- > 0;) table.table.push_back(row * width);
+  Case test = interpret(program, {input(dtype, a), input(dtype, b), table}, 0);
+  const auto apply = [&](Opcode opcode, double x, double y) {
+    return rounded(dtype, opcode == Opcode::add        ? x + y
+                          : opcode == Opcode::subtract ? x - y
+                                                       : x * y);
+  };
+  Operand& result = test.operands.back();
+  result.tolerance = {0};
+  for (std::int64_t i = 0; i < rows * width; ++i) {
+    const double x = apply(first, a[i], b[i / width * pitch + i % width]);
+    const double y = c[table.table[i / width] + i % width];
+    result.expected[i] = swapped ? apply(second, y, x) : apply(second, x, y);
+  }
+  return test;
+}
+
 Operand stream_operand(const RandomStream& stream) {
   Bytes bytes(sizeof stream);
   std::memcpy(bytes.data(), &stream, sizeof stream);
@@ -265,6 +301,18 @@ TEST_ON_BACKENDS("elementwise: random inputs draw the stream's numbers") {
       program.inputs[0].access = Access::random;
       program.outputs = {{.dtype = dtype, .strides = {1}}};
       rig.check(interpret(program, {stream_operand({0x123456789ABCDEF, 0xFEDCBA987})}, 0));
+    }
+  }
+}
+
+TEST_CASE("elementwise: the CPU rounds each of two sums or products in a row") {
+  Rig rig(false);
+  constexpr std::array opcodes{Opcode::add, Opcode::subtract, Opcode::multiply};
+  for (const DType dtype : real_types) {
+    for (const Shape& extents : {Shape{7, 128}, Shape{5, 592}, Shape{9, 21}}) {
+      for (std::size_t i = 0; i < 18; ++i) {
+        rig.check(two_in_a_row(dtype, extents, opcodes[i % 3], opcodes[i / 3 % 3], i >= 9));
+      }
     }
   }
 }

@@ -31,6 +31,11 @@ void convert_strided(const std::byte* from, DType from_type, Index from_stride, 
   }
 }
 
+template <class Visit>
+EBB_INLINE void for_each_bit(std::uint64_t bits, const Visit& visit) {
+  for (; bits != 0; bits &= bits - 1) visit(__builtin_ctzll(bits));
+}
+
 Index tile_extent(const TileProgram& program, int axis) {
   if (axis < program.rank - 2) return 1;
   return axis == program.rank - 2 ? program.tile_rows : program.tile_columns;
@@ -125,32 +130,46 @@ class TileWalk {
     }
   }
 
-  /// Spares each tile the questions whose answers are the same for all.
+  /// Spares each tile the questions whose answers are the same for all: most places just move on.
   void run_by_rows(Span tiles) {
     const Index across = count_tiles(program_, 1), width = program_.extents[1];
+    const Index full = program_.tile_columns;
     const Index* strides = program_.strides.data();
-    Index row = tiles.begin / across, column = tiles.begin % across * program_.tile_columns;
-    for (Index tile = tiles.begin; tile < tiles.end; ++tile) {
-      const Index columns = lesser(program_.tile_columns, width - column);
-      const auto at = [&](int operand) {
-        if (is_table(operand)) return static_cast<T* const*>(operands_[operand])[row] + column;
-        return static_cast<T*>(operands_[operand]) + row * strides[2 * operand] + column;
-      };
-      for (int i = 0; i < program_.operand_count; ++i) {
-        if (program_.operands[i].in_place) places_[program_.operands[i].place] = at(i);
+    Index row = tiles.begin / across, column = tiles.begin % across * full;
+    const auto at = [&](int operand) {
+      return static_cast<T*>(operands_[operand]) + row * strides[2 * operand] + column;
+    };
+    // Sets of operands, and how far each place moves within a row and from one row to the next.
+    std::uint64_t tables = 0, streamed = 0, copied = 0;
+    Index moves[2][TileProgram::max_places];
+    for (Index* move : moves) fill<Index>(move, program_.place_count, 0);
+    for (int i = 0; i < program_.operand_count; ++i) {
+      const TileProgram::Operand& operand = program_.operands[i];
+      if (is_table(i) || !operand.in_place) {
+        (is_table(i) ? tables : copied) |= std::uint64_t{1} << i;
+        continue;
       }
-      for (int i = 0; i < program_.input_count && streaming_; ++i) {
-        if (!is_table(i) && strides[2 * i] == width) fetch_ahead(places_[i]);
-      }
+      if (streaming_ && i < program_.input_count && strides[2 * i] == width)
+        streamed |= std::uint64_t{1} << i;
+      places_[operand.place] = at(i);
+      moves[0][operand.place] = full;
+      moves[1][operand.place] = strides[2 * i] - (across - 1) * full;
+    }
+    for (Index tile = tiles.begin; tile < tiles.end;) {
+      const Index columns = lesser(full, width - column);
+      for_each_bit(tables,
+                   [&](int i) { places_[i] = static_cast<T* const*>(operands_[i])[row] + column; });
+      for_each_bit(streamed, [&](int i) { fetch_ahead(places_[i]); });
       run_steps(program_, places_, columns);
-      for (int i = program_.input_count; i < program_.operand_count; ++i) {
-        const TileProgram::Operand& output = program_.operands[i];
-        if (!output.in_place) copy_row<T>(places_[output.place], at(i), columns);
-      }
-      column += columns;
-      if (column < width) continue;
-      column = 0;
-      ++row;
+      for_each_bit(
+          copied, [&](int i) { copy_row<T>(places_[program_.operands[i].place], at(i), columns); });
+      if (++tile == tiles.end) break;
+      const bool wraps = column + columns == width;
+      column = wraps ? 0 : column + columns;
+      row += wraps ? 1 : 0;
+      const Index* move = moves[wraps ? 1 : 0];
+      for (int place = 0, count = program_.place_count; place < count; ++place)
+        places_[place] += move[place];
     }
   }
 
@@ -173,7 +192,7 @@ class TileWalk {
     if constexpr (std::is_floating_point_v<T>) {
       run_steps(program_, places_, round_up(rows_ * columns_, lanes<T>));
     }
-    for (; unstored != 0; unstored &= unstored - 1) scatter(__builtin_ctzll(unstored));
+    for_each_bit(unstored, [&](int i) { scatter(i); });
   }
 
   /// Copies an input to its own tile, unless that has these very elements, as a broadcast may.

@@ -39,9 +39,28 @@ EBB_INLINE V round_f16(V x) {
   return with_sign_of(x, size >= 65520 ? overflow : abs((size + lift) - lift));
 }
 
+/// The very bits that its two instructions would give.
+template <int pair, class V>
+EBB_INLINE V compute_pair(V a, V b, V c) {
+  constexpr int first = pair / TileProgram::Pair::seconds,
+                second = pair % TileProgram::Pair::seconds;
+  const V x = first == 0 ? a + b : first == 1 ? a - b : rounded(a * b);
+  return second == 0 ? x + c : second == 1 ? x - c : second == 2 ? x * c : c - x;
+}
+
+template <class V, class Apply, int... pair>
+EBB_INLINE void dispatch_pair(int chosen, const Apply& apply,
+                              std::integer_sequence<int, pair...> /*all*/) {
+  const auto apply_one = [&]<int one>() {
+    apply([](V a, V b, V c) { return compute_pair<one>(a, b, c); });
+  };
+  (void)((chosen == pair && (apply_one.template operator()<pair>(), true)) || ...);
+}
+
 /// Calls apply(function), with the function of one, two or three vectors that `opcode` names.
 template <class V, class Apply>
-EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
+EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
+  using Pair = TileProgram::Pair;
   using T = ElementOf<V>;
   const auto truth = [](Mask<V> mask) { return mask ? broadcast(T{1}) : V{}; };
   switch (opcode) {
@@ -75,7 +94,9 @@ EBB_INLINE void dispatch(Opcode opcode, const Apply& apply) {
     case Opcode::select: return apply([](V a, V b, V c) { return a != 0 ? b : c; });
     case Opcode::round_bf16: return apply([](V a) { return round_bf16(a); });
     case Opcode::round_f16: return apply([](V a) { return round_f16(a); });
-    case Opcode::load:
+    case Pair::opcode:
+      return dispatch_pair<V>(pair, apply,
+                              std::make_integer_sequence<int, Pair::firsts * Pair::seconds>{});
     case Opcode::constant: return;
   }
 }
@@ -97,10 +118,10 @@ EBB_INLINE V call(const Function& function, V a, V b, V c) {
 template <class T>
 [[gnu::flatten]] void run_steps(const TileProgram& program, T* const* places, Index size) {
   for (int i = 0; i < program.step_count; ++i) {
-    const TileProgram::Step step = program.steps[i];
+    const TileProgram::Step& step = program.steps[i];
     const T *a = places[step.a], *b = places[step.b], *c = places[step.c];
     T* result = places[step.result];
-    dispatch<Vector<T>>(step.opcode, [=](const auto& function) {
+    dispatch<Vector<T>>(step.opcode, step.pair, [=](const auto& function) {
       const auto at = [&](Index j) {
         return call(function, load(a + j), load(b + j), load(c + j));
       };
@@ -134,13 +155,13 @@ template <class T>
       };
       // For the commonest opcodes, a test is cheaper than the jump through a table.
       if (step.opcode == Opcode::multiply) {
-        dispatch<Vector<T>>(Opcode::multiply, apply);
+        dispatch<Vector<T>>(Opcode::multiply, 0, apply);
       } else if (step.opcode == Opcode::add) {
-        dispatch<Vector<T>>(Opcode::add, apply);
+        dispatch<Vector<T>>(Opcode::add, 0, apply);
       } else if (step.opcode == Opcode::subtract) {
-        dispatch<Vector<T>>(Opcode::subtract, apply);
+        dispatch<Vector<T>>(Opcode::subtract, 0, apply);
       } else {
-        dispatch<Vector<T>>(step.opcode, apply);
+        dispatch<Vector<T>>(step.opcode, step.pair, apply);
       }
     }
     for (int i = program.input_count; i < program.operand_count; ++i) {

@@ -153,6 +153,19 @@ EBB_INLINE V multiply_add(V a, V b, V c) {
 #endif
 }
 
+/// x, but no compiler may fuse the product that it is with a sum that follows.
+template <class V>
+EBB_INLINE V rounded(V x) {
+#if defined(__SSE2__)
+  asm("" : "+v"(x));
+#elif defined(__aarch64__)
+  asm("" : "+w"(x));
+#else
+  asm("" : "+m"(x));
+#endif
+  return x;
+}
+
 template <class V>
 EBB_INLINE V square_root(V x) {
   [[maybe_unused]] constexpr bool single = sizeof(x[0]) == 4;
