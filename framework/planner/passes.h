@@ -5,6 +5,9 @@
 
 namespace ebb::detail {
 
+/// Where a large reduction repeats an earlier one, copies that one's result.
+void share_reductions(Schedule& schedule);
+
 /// Where a primitive's result is only copied or added to somewhere else, has it written there.
 void elide_copies(Schedule& schedule);
 

@@ -42,6 +42,7 @@ class Planner {
     connect_loops(*program_.routes, lowering_, schedule_);
     keep_before_fusion();
     if (passes_.fusion) {
+      share_reductions(schedule_);
       elide_copies(schedule_);
       split_maps(schedule_);
     }

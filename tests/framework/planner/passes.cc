@@ -99,6 +99,32 @@ TEST_EVERYWHERE("the gradient of a pooled relu reaches the winners that are posi
   }
 }
 
+TEST_EVERYWHERE("biases that are added together share one sum of their gradient") {
+  constexpr std::int64_t rows = 512, width = 256;
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter first = model.add("first", {width}, init::constant(0.25));
+  const Parameter second = model.add("second", {width}, init::constant(0.5));
+  const Parameter third = model.add("third", {rows, 1}, init::constant(0.125));
+  Graph graph(context);
+  const Profiler profiler(context);
+  // The second pass adds to the gradients.
+  for (const int passes : {1, 2}) {
+    graph.clear();
+    const Expr x = graph.input({rows, width}, Numbers(rows * width, 0.125));
+    graph.backward(
+        sum(sin(x + graph.parameter(first) + graph.parameter(third) + graph.parameter(second))));
+    check_values(first.gradient(), Numbers(width, passes * rows * std::cos(1.0)));
+    check_values(second.gradient(), Numbers(width, passes * rows * std::cos(1.0)));
+    check_values(third.gradient(), Numbers(rows, passes * width * std::cos(1.0)));
+  }
+  std::uint64_t sums = 0;
+  for (const ProfileRow& row : profiler.rows()) {
+    if (row.backward && (row.kernel == "reduction")) sums += row.calls;
+  }
+  CHECK(sums == 4);
+}
+
 TEST_EVERYWHERE("every replay of a network with branches gives the gradients of its first run") {
   const Context context = context_on(device);
   const Model model(context);
