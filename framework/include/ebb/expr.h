@@ -43,8 +43,7 @@ struct Handle {
   // Field by field, since a processor stalls on one wide load of several fresh stores. It also has
   // an Operand passed where it is made, and not copied again.
   Handle(const Handle& other) noexcept : Handle(other.anchor, other.index, other.generation) {}
-  // NOLINTNEXTLINE(modernize-use-equals-default, cert-oop54-cpp,
-  // bugprone-unhandled-self-assignment)
+  // NOLINTNEXTLINE(modernize-use-equals-default, cert-oop54-cpp, *-self-assignment)
   Handle& operator=(const Handle& other) noexcept {
     anchor = other.anchor;
     index = other.index;
