@@ -95,11 +95,19 @@ void run_update(const Update& update, ThreadPool& pool) {
   Index total = 0;
   for (const Update::Range& range : update.ranges) total += updated_count(range);
   parallel_for(pool, total, 64, 2.0 * total, [&](Span own) {
-    Index start = 0;
-    for (const Update::Range& range : update.ranges) {
+    // From the end, in pieces: a gradient's last part is still in the cache, and the next step
+    // starts with a weight's first.
+    Index start = total;
+    for (std::size_t i = update.ranges.size(); i-- > 0;) {
+      const Update::Range& range = update.ranges[i];
+      start -= updated_count(range);
       const Span span{greater(own.begin - start, 0), lesser(own.end - start, updated_count(range))};
-      start += updated_count(range);
-      if (span.size() > 0) step_range<T>(update, range, span);
+      const Index piece = range.rows ? span.size() : round_up(greater(span.size() / 16, 1), 8192);
+      for (Index end = span.end; end > span.begin;) {
+        const Index begin = span.begin + (end - span.begin - 1) / piece * piece;
+        step_range<T>(update, range, {begin, end});
+        end = begin;
+      }
     }
   });
 }
