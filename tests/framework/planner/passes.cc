@@ -106,17 +106,27 @@ TEST_EVERYWHERE("biases that are added together share one sum of their gradient"
   const Parameter first = model.add("first", {width}, init::constant(0.25));
   const Parameter second = model.add("second", {width}, init::constant(0.5));
   const Parameter third = model.add("third", {rows, 1}, init::constant(0.125));
+  Numbers inputs;
+  for (std::int64_t i = 0; i < rows * width; ++i) {
+    const std::int64_t row = i / width;
+    inputs.push_back(static_cast<double>(i % width + row) / -512);
+  }
+  Numbers by_column(width), by_row(rows);
   Graph graph(context);
   const Profiler profiler(context);
   // The second pass adds to the gradients.
-  for (const int passes : {1, 2}) {
+  for (int pass = 0; pass < 2; ++pass) {
     graph.clear();
-    const Expr x = graph.input({rows, width}, Numbers(rows * width, 0.125));
+    const Expr x = graph.input({rows, width}, inputs);
     graph.backward(
         sum(sin(x + graph.parameter(first) + graph.parameter(third) + graph.parameter(second))));
-    check_values(first.gradient(), Numbers(width, passes * rows * std::cos(1.0)));
-    check_values(second.gradient(), Numbers(width, passes * rows * std::cos(1.0)));
-    check_values(third.gradient(), Numbers(rows, passes * width * std::cos(1.0)));
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      by_column[i % width] += std::cos(inputs[i] + 0.875);
+      by_row[i / width] += std::cos(inputs[i] + 0.875);
+    }
+    check_values(first.gradient(), by_column);
+    check_values(second.gradient(), by_column);
+    check_values(third.gradient(), by_row);
   }
   std::uint64_t sums = 0;
   for (const ProfileRow& row : profiler.rows()) {
