@@ -34,7 +34,8 @@ constexpr std::size_t overhead_words = 20;
 
 }  // namespace
 
-Catalog::Catalog(const Context& context) : devices_(context.devices()) {
+Catalog::Catalog(const Context& context, Recycler& recycler)
+    : recycler_(&recycler), devices_(context.devices()) {
   const Device& cpu = context.device("cpu");
   if (std::ranges::find(devices_, cpu) == devices_.end()) devices_.push_back(cpu);
   for (std::size_t device = 0; device < devices_.size(); ++device) {
@@ -95,6 +96,7 @@ SignatureId Catalog::add_leaf_signature(TypeId type) {
 SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                                    const void* context,
                                    TypeId (*operand_type)(const void*, std::size_t)) {
+  const Recycler::Use recycling(*recycler_);
   List<std::int64_t> words(arity + given.size());
   for (std::size_t i = 0; i < words.size(); ++i) {
     words[i] = i < arity ? operand_type(context, i) : given[i - arity];

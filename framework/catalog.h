@@ -33,7 +33,11 @@ struct Signature {
 
 class Catalog {
  public:
-  explicit Catalog(const Context& context);
+  /// The recycler must outlive the catalog.
+  Catalog(const Context& context, Recycler& recycler);
+
+  /// The graph's, for the lists that shape rules and layers make while they record.
+  Recycler& recycler() const { return *recycler_; }
 
   /// The context's chosen devices, then the CPU if it is not one of them.
   const std::vector<Device>& devices() const { return devices_; }
@@ -111,6 +115,7 @@ class Catalog {
   template <class T>
   std::span<const T> keep(std::span<const T> values);
 
+  Recycler* recycler_;
   std::vector<Device> devices_;
   HashIndex type_index_, signature_index_;
   std::size_t words_ = 0;  ///< a measure of the memory held

@@ -20,7 +20,7 @@ std::optional<DType> precision_for(const ParameterState& parameter, const GraphO
 GraphState::GraphState(const Context& context, const GraphOptions& options)
     : context_(context),
       options_(options),
-      catalog_(context),
+      catalog_(context, recycler_),
       tape_(Tape::create(catalog_, this)),
       bindings_(*tape_, *this) {
   if (options.precision && !is_floating(*options.precision)) {
@@ -202,7 +202,7 @@ void GraphState::clear() {
   if (catalog_.overgrown()) {
     traces_.clear();
     plans_.clear();
-    catalog_ = Catalog(context_);
+    catalog_ = Catalog(context_, recycler_);
   }
 }
 

@@ -215,6 +215,7 @@ class GraphState final : private UpdateListener {
 
   Context context_;
   GraphOptions options_;
+  Recycler recycler_;
   Catalog catalog_;
   Tape::Owner tape_;
   std::vector<std::unique_ptr<GraphMemory>> memory_;  ///< by device
@@ -225,7 +226,6 @@ class GraphState final : private UpdateListener {
     std::vector<EntryId> entries;
     std::span<const NodeId> nodes;  ///< the request's
   } computed_;
-  Recycler recycler_;
   std::vector<ModelState*> locked_models_;
   PackedWeights packed_weights_{bindings_};
   PlanCache plans_;

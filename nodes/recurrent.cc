@@ -19,7 +19,7 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
   RecurrentStack(const char* name, RecurrentKind kind, const Scope& scope, std::int64_t inputs,
                  std::int64_t width, const RecurrentOptions& options, Location where);
 
-  RecurrentResult run(const Operands& inputs, const RecurrentState& initial) const;
+  void run(RecurrentResult& result, const Operands& inputs, const RecurrentState& initial) const;
   RecurrentState step(const Operand& input, const RecurrentState& state) const;
   RecurrentState start(Graph& graph, Location where) const;
 
@@ -144,41 +144,41 @@ const Expr& RecurrentStack::advance(std::size_t unit, const Expr& input,
   return state.hidden_[unit];
 }
 
-RecurrentResult RecurrentStack::run(const Operands& inputs, const RecurrentState& initial) const {
+/// `result` is written last, since the other arguments may be parts of it.
+void RecurrentStack::run(RecurrentResult& result, const Operands& inputs,
+                         const RecurrentState& initial) const {
   if (inputs.values.empty()) {
-    RecurrentResult result{{}, initial};
-    result.state.bidirectional_ = options_.bidirectional && initial.hidden_.size() > 1;
-    return result;
+    RecurrentState state = initial;
+    state.bidirectional_ = options_.bidirectional && initial.hidden_.size() > 1;
+    result.outputs.clear();
+    result.state = std::move(state);
+    return;
   }
   const Operand first(inputs.values[0], inputs.where);
   Tape& tape = Tape::of(handle_of(first), name_, inputs.where);
   const Tape::Site site(tape, inputs.where, name_);
-  RecurrentResult result{{}, prepare(first, initial)};
-  // The reverse direction's values wait behind the others, so that one list serves.
-  const std::size_t length = inputs.values.size();
-  result.outputs.resize(directions() * length);
-  const std::span<Expr> values(result.outputs.data(), length),
-      reverse = std::span(result.outputs).subspan(length);
-  std::ranges::copy(inputs.values, values.begin());
+  RecurrentState state = prepare(first, initial);
   const Shape& shape = type_of(first).shape;
-  for (const Expr& x : values) {
+  for (const Expr& x : inputs.values) {
     require_shape(name_, "each input, like the first,", tape, {x, inputs.where}, shape);
   }
 
+  const Recycler::Use recycling(tape.catalog().recycler());
+  List<Expr> values(inputs.values.begin(), inputs.values.end());
+  List<Expr> reverse(options_.bidirectional ? values.size() : 0);
   for (std::size_t unit = 0; unit < units_.size(); unit += directions()) {
     if (unit > 0) {
       for (Expr& x : values) x = dropout(x, options_.dropout);
     }
-    for (std::size_t t = reverse.size(); t-- > 0;) {
-      reverse[t] = advance(unit + 1, values[t], result.state);
-    }
-    for (Expr& x : values) x = advance(unit, x, result.state);
+    for (std::size_t t = reverse.size(); t-- > 0;) reverse[t] = advance(unit + 1, values[t], state);
+    for (Expr& x : values) x = advance(unit, x, state);
     for (std::size_t t = 0; t < reverse.size(); ++t) {
       values[t] = concatenate({values[t], reverse[t]}, -1);
     }
   }
-  result.outputs.resize(length);
-  return result;
+  result.outputs.resize(values.size());
+  std::ranges::move(values, result.outputs.begin());
+  result.state = std::move(state);
 }
 
 RecurrentState RecurrentStack::step(const Operand& input, const RecurrentState& state) const {
@@ -259,7 +259,14 @@ RecurrentState SavedRecurrentState::restore(Graph& graph, Location where) const 
 }
 
 RecurrentResult Recurrent::operator()(Operands inputs, const RecurrentState& initial) const {
-  return stack_->run(inputs, initial);
+  RecurrentResult result;
+  run_into(result, inputs, initial);
+  return result;
+}
+
+void Recurrent::run_into(RecurrentResult& result, Operands inputs,
+                         const RecurrentState& initial) const {
+  stack_->run(result, inputs, initial);
 }
 
 RecurrentState Recurrent::step(Operand input, const RecurrentState& state) const {

@@ -178,6 +178,60 @@ TEST_CASE("a warm step on new trees allocates nothing, though it is planned anew
   CHECK(news == 0);
 }
 
+TEST_CASE("recording new sentences allocates nothing, and planning them seldom does") {
+  const Context context({.device = "cpu", .threads = 1});
+  const Model model(context);
+  const Embedding words(model.scope("words"), 50, 8, {.sparse = true});
+  const LSTM layer(model.scope("layer"), 8, 8, {.bidirectional = true});
+  const Linear classify(model.scope("classify"), 16, 3);
+  Adam optimizer(model);
+  Graph graph(context);
+  std::mt19937 random(1);
+  std::vector<Expr> sentence, losses;
+  RecurrentResult result;
+  struct Counts {
+    std::size_t news_in_recording = 0, steps_that_allocate = 0;
+  };
+  const auto train = [&](int steps) {
+    Counts counts;
+    for (int step = 0; step < steps; ++step) {
+      const std::size_t news_before = new_calls;
+      losses.clear();
+      for (int sample = 0; sample < 6; ++sample) {
+        sentence.resize(3 + random() % 8);
+        for (Expr& word : sentence) word = words(graph, random() % 50);
+        layer.run_into(result, sentence);
+        for (const Expr& y : result.outputs) losses.push_back(cross_entropy(classify(y), 1));
+      }
+      const Expr loss = sum(losses);
+      counts.news_in_recording += new_calls - news_before;
+      graph.backward(loss);
+      optimizer.step();
+      graph.clear();
+      counts.steps_that_allocate += new_calls != news_before ? 1 : 0;
+    }
+    return counts;
+  };
+  train(600);
+
+  const std::size_t plans = graph.statistics().plans_built;
+  const Counts counts = train(200);
+  CHECK(graph.statistics().plans_built == plans + 200);
+  CHECK(counts.news_in_recording == 0);
+  // The cached plans are replaced one by one, and now and then need more than any before them did.
+  CHECK(counts.steps_that_allocate <= 200 / 10);
+}
+
+TEST_CASE("recording ops on new shapes allocates only as the graph's lists double") {
+  const Context context({.device = "cpu", .threads = 1});
+  Graph graph(context);
+  const Expr one = graph.input({1}, {1});
+  const std::size_t news_before = new_calls;
+  for (std::int64_t size = 2; size < 2000; ++size) tanh(broadcast_to(one, {size}));
+  const std::size_t news = new_calls - news_before;
+  CHECK(news < 100);
+}
+
 TEST_ON_DEVICES("a warm step of a long chain allocates nothing") {
   for (const Context& context : contexts_on(device)) {
     const Model model(context);

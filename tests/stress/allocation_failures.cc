@@ -172,6 +172,21 @@ TEST_CASE(
   });
 }
 
+TEST_CASE("a recurrent layer can run in place again after any allocation has failed") {
+  check_every_shortage([](Trial& trial) {
+    const Context context = context_on("cpu");
+    const Model model(context);
+    const GRU layer(model, 2, 1, {.layers = 3, .bidirectional = true});
+    set_to_waves(model);
+    Graph graph(context);
+    const std::array<Expr, 2> inputs{graph.input({2}, {1, 2}), graph.input({2}, {-1, 0})};
+    RecurrentResult result;
+    trial.attempt([&] { layer.run_into(result, inputs); });
+    trial.attempt([&] { layer.run_into(result, result.outputs, result.state); });
+    trial.expect(trial([&] { return stack(result.outputs).to_vector<double>(); }));
+  });
+}
+
 TEST_CASE("a follower sees whole editions of the weights, wherever an allocation fails") {
   check_shortages_on_devices([](Trial& trial, const Context& context) {
     const Model model(context);

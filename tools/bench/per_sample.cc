@@ -89,7 +89,7 @@ struct PlainLSTM {
 
 /// `encode` gives [2 * width] for each word of a sentence.
 template <class Encoder>
-Loss tagger_loss(const ebb::Model& model, bool sparse, const Encoder& encode) {
+Loss tagger_loss(const ebb::Model& model, bool sparse, Encoder encode) {
   const ebb::Embedding words(model.scope("words"), vocabulary, width, {.sparse = sparse});
   const ebb::Linear classify(model.scope("classify"), 2 * width, tags);
   std::vector<Expr> sentence, losses;
@@ -108,9 +108,12 @@ Loss tagger_loss(const ebb::Model& model, bool sparse, const Encoder& encode) {
 
 Loss layer_tagger_loss(const ebb::Model& model, bool sparse) {
   const ebb::LSTM lstm(model.scope("lstm"), width, width, {.bidirectional = true});
-  return tagger_loss(model, sparse, [=](ebb::Graph& /*graph*/, const std::vector<Expr>& sentence) {
-    return lstm(sentence).outputs;
-  });
+  ebb::RecurrentResult result;
+  return tagger_loss(model, sparse,
+                     [=](ebb::Graph& /*graph*/, const std::vector<Expr>& sentence) mutable {
+                       lstm.run_into(result, sentence);
+                       return std::span<const Expr>(result.outputs);
+                     });
 }
 
 }  // namespace
@@ -160,12 +163,14 @@ Loss gru_words(const ebb::Context& /*context*/, const ebb::Model& model) {
   const ebb::GRU gru(model.scope("gru"), 96, 200, {.layers = 2});
   const ebb::Linear predict(model.scope("predict"), 200, kinds);
   std::vector<Expr> sentence, losses;
+  ebb::RecurrentResult result;
   return [=, random = std::mt19937(1)](ebb::Graph& graph) mutable {
     losses.clear();
     for (int sample = 0; sample < sentences; ++sample) {
       sentence.resize(static_cast<std::size_t>(draw(random, 8, 60)));
       for (Expr& word : sentence) word = words(graph, draw(random, 0, kinds - 1));
-      for (const Expr& state : gru(sentence).outputs) {
+      gru.run_into(result, sentence);
+      for (const Expr& state : result.outputs) {
         losses.push_back(cross_entropy(predict(state), draw(random, 0, kinds - 1)));
       }
     }

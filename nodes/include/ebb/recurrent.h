@@ -116,6 +116,9 @@ class Recurrent {
 
   /// A whole sequence. An empty one gives no outputs, and `initial` as its state.
   RecurrentResult operator()(Operands inputs, const RecurrentState& initial = {}) const;
+  /// The same into `result`, whose storage serves again. The other arguments may be parts of it. An
+  /// error leaves it as it was.
+  void run_into(RecurrentResult& result, Operands inputs, const RecurrentState& initial = {}) const;
   /// One position; the new state's output() is its output. Not for a bidirectional layer.
   RecurrentState step(Operand input, const RecurrentState& state = {}) const;
   /// The start of a sequence as expressions [width], for a sequence that may be empty.

@@ -34,6 +34,40 @@ TEST_ON_DEVICES("stepping gives what the whole sequence gives") {
   }
 }
 
+TEST_CASE("run_into replaces a result, and may read its arguments from it") {
+  const Context context = exact_context("cpu");
+  const Model model(context);
+  const LSTM layer(model, 6, 3, {.layers = 2, .bidirectional = true});
+  Graph graph(context);
+  RecurrentResult result;
+  const auto check_is = [&](const RecurrentResult& expected) {
+    REQUIRE(result.outputs.size() == expected.outputs.size());
+    check_close(numbers(stack(result.outputs)), numbers(stack(expected.outputs)), 1e-6);
+    check_close(numbers(result.state.output()), numbers(expected.state.output()), 1e-6);
+    check_close(numbers(stack(result.state.memory())), numbers(stack(expected.state.memory())),
+                1e-6);
+  };
+  for (const int length : {2, 7, 4}) {
+    graph.clear();
+    const std::vector<Expr> inputs = wave_inputs(graph, length, {6});
+    layer.run_into(result, inputs);
+    check_is(layer(inputs));
+  }
+
+  const RecurrentResult before = result;
+  const RecurrentResult again = layer(std::span(before.outputs).subspan(1), before.state);
+  layer.run_into(result, std::span(result.outputs).subspan(1), result.state);
+  check_is(again);
+
+  const std::vector<Expr> unfit{wave_input(graph, {6}, 0), wave_input(graph, {5}, 0)};
+  CHECK_REFUSED(layer.run_into(result, unfit), "LSTM", "[5]");
+  check_is(again);
+
+  layer.run_into(result, std::vector<Expr>(), result.state);
+  CHECK(result.outputs.empty());
+  check_close(numbers(result.state.output()), numbers(again.state.output()), 0);
+}
+
 TEST_ON_DEVICES("any earlier state can be branched from") {
   const Context context = exact_context(device);
   const Model model(context);
