@@ -1,4 +1,6 @@
 // How a graph computes: reads and backward passes, from request to plan to stored values.
+#include <bit>
+
 #include "devices/log.h"
 #include "framework/graph_state.h"
 #include "framework/inspection/anomalies.h"
@@ -147,7 +149,9 @@ void GraphState::launch(Executor& executor, const Request& request, RunObserver*
     late_results_.reserve(2 * late);
   }
 
-  computed_.entries.reserve(plan.computed.size());
+  // Rounded up, or each batch that is the largest so far would allocate.
+  computed_.entries.reserve(std::bit_ceil(plan.computed.size()));
+  bases_.reserve(std::bit_ceil(3 * memory_.size() + request.bindings.size()));
 
   const auto free_temporaries = [&] {
     for (const auto& memory : memory_) {

@@ -222,6 +222,24 @@ TEST_CASE("recording new sentences allocates nothing, and planning them seldom d
   CHECK(counts.steps_that_allocate <= 200 / 10);
 }
 
+TEST_CASE("a batch that is the largest so far seldom allocates") {
+  const Context context({.device = "cpu", .threads = 1});
+  Graph graph(context);
+  std::vector<Expr> terms;
+  std::size_t steps_that_allocate = 0;
+  for (int size = 1; size <= 1000; ++size) {
+    const std::size_t news_before = new_calls;
+    terms.clear();
+    for (int i = 0; i < size; ++i) terms.push_back(graph.input({1}, {1}) * 2);
+    const double total = sum(terms).item();
+    graph.clear();
+    if (size > 600 && new_calls != news_before) ++steps_that_allocate;
+    REQUIRE(total == 2 * size);
+  }
+  // Every 16th step replaces a cached plan by a larger one, and some others double a list.
+  CHECK(steps_that_allocate <= 400 / 4);
+}
+
 TEST_CASE("recording ops on new shapes allocates only as the graph's lists double") {
   const Context context({.device = "cpu", .threads = 1});
   Graph graph(context);
