@@ -117,7 +117,7 @@ class Catalog {
 
   Recycler* recycler_;
   std::vector<Device> devices_;
-  HashIndex type_index_, signature_index_;
+  LastingHashIndex type_index_, signature_index_;
   std::size_t words_ = 0;  ///< a measure of the memory held
   struct KnownType {
     const Type* type;

@@ -23,7 +23,8 @@ class Hash {
   std::uint64_t mixed_ = 1;
 };
 
-class HashIndex {
+template <template <class> class Allocator>
+class BasicHashIndex {
  public:
   static constexpr std::uint32_t absent = ~std::uint32_t{0};
 
@@ -41,7 +42,7 @@ class HashIndex {
   /// Gives the next number, counting from 0. If it throws, nothing has changed.
   [[gnu::noinline]] std::uint32_t add(Hash hash) {
     if (count_ > mask_ / 4) {
-      List<Slot> old(2 * slots_.size());
+      Slots old(2 * slots_.size());
       slots_.swap(old);
       mask_ = 2 * mask_ + 1;
       for (const Slot slot : old) {
@@ -56,6 +57,7 @@ class HashIndex {
   struct Slot {
     std::uint32_t hash = 0, number = absent;
   };
+  using Slots = std::vector<Slot, Allocator<Slot>>;
 
   void place(Slot slot) {
     std::uint32_t at = slot.hash;
@@ -64,7 +66,11 @@ class HashIndex {
   }
 
   std::uint32_t mask_ = 63, count_ = 0;
-  List<Slot> slots_ = List<Slot>(mask_ + 1);
+  Slots slots_ = Slots(mask_ + 1);
 };
+
+using HashIndex = BasicHashIndex<RecyclingAllocator>;
+/// For an index that outlives plans, whose outgrown tables would only pile up in a recycler.
+using LastingHashIndex = BasicHashIndex<std::allocator>;
 
 }  // namespace ebb::detail

@@ -47,6 +47,24 @@ TEST_CASE("a million training steps of varying shapes take flat memory") {
   CHECK(last < first);
 }
 
+TEST_CASE("a graph that drops its types and signatures keeps none of their memory") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  const auto record = [&](std::int64_t size) {
+    tanh(graph.zeros({size}));
+    graph.clear();
+    return heap_bytes();
+  };
+  const std::size_t first = record(1);
+  std::size_t last = first;
+  // Memory falls by megabytes only when the catalog is replaced.
+  for (std::int64_t size = 2; size < 1'000'000; ++size) {
+    const std::size_t before = std::exchange(last, record(size));
+    if (last + (4 << 20) < before) break;
+  }
+  CHECK(last < first + (256 << 10));
+}
+
 TEST_CASE("a cell that meets ever new shapes keeps only its latest traces") {
   const Context context = context_on("cpu");
   Graph graph(context);
