@@ -95,7 +95,10 @@ TEST_CASE("one graph that serves ever new models and cells takes flat memory") {
 }
 
 TEST_EVERYWHERE("a search that reverts to one mark for ever takes flat memory") {
-  const Context context = context_on(device);
+  // With one thread, a GPU's kernels are compiled within the first half. In the background they
+  // could arrive in the second, and pass for growth.
+  const Context context =
+      device == "gpu" ? Context({.device = device, .threads = 1}) : context_on(device);
   Graph graph(context);
   const Expr start = graph.input({}, {1}) + 1;
   const Mark mark = graph.mark();
