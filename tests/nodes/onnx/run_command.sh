@@ -1,7 +1,8 @@
 #!/usr/bin/env bash
 # Checks `ebb run`, `ebb inspect` and `ebb convert`. Usage: run_command.sh EBB
 set -euo pipefail
-ebb=$1 here=$(dirname -- "$0") case=/usr/share/libonnx-testdata/data/node/test_sub_example
+ebb=$1 here=$(dirname -- "$0")
+case=${EBB_ONNX_CASES:-/usr/share/libonnx-testdata/data}/node/test_sub_example
 folder=$(mktemp -d)
 trap 'rm -rf "$folder"' EXIT
 
