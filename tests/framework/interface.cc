@@ -1,6 +1,7 @@
 // The first programs that a user writes, and expressions, tensors, devices and precisions.
 #include <algorithm>
 #include <optional>
+#include <span>
 
 #include "tests/framework/expectations.h"
 #include "tests/framework/files/scratch_folder.h"
@@ -18,6 +19,15 @@ static_assert(!any_shows_its_inside<ebb::Device, ebb::Tensor, ebb::Expr, ebb::Op
                                     ebb::Parameter, ebb::Scope, ebb::Initializer, ebb::Optimizer,
                                     ebb::Checkpoint, ebb::Publisher, ebb::Real>);
 static_assert(!std::is_constructible_v<ebb::Expr, ebb::detail::Handle>);
+
+TEST_CASE("as a range, a shape is as long as its rank") {
+  const ebb::Shape shape{768, 2304};
+  CHECK(std::ranges::size(shape) == 2);
+  CHECK(std::span(shape).back() == 2304);
+  CHECK(std::ranges::empty(ebb::Shape{}));
+  CHECK(std::ranges::equal(shape, std::vector{768, 2304}));
+  CHECK(shape.size() == 768 * 2304);
+}
 
 TEST_CASE("a model written for one sample trains on batches") {
   struct Sample {

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <initializer_list>
 #include <iosfwd>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -72,3 +73,7 @@ std::string to_string(const Shape& shape);
 std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 }  // namespace ebb
+
+/// As a range, a shape has one element for each axis, so `size()` must not be taken for its length.
+template <>
+inline constexpr bool std::ranges::disable_sized_range<ebb::Shape> = true;
