@@ -30,13 +30,7 @@ constexpr Op uniform_op{
         },
     .lower =
         [](Lowering& node) {
-          const bool by_rows = node.input().shape.rank() > 1;
-          View draws = node.dense(node.input(), DType::i64);
-          draws.access = by_rows ? Access::random_rows : Access::random;
-          draws.dtype = node.type().dtype;
-          draws.shape = node.type().shape;
-          draws.strides = dense_strides(draws.shape);
-          if (by_rows) draws.stride(0) = 0;
+          const View draws = node.draws(node.input(), node.type().shape, node.type().dtype);
           node.give(node.map({&draws, 1}, [](const Scalar* u) { return u[0]; }));
         },
     .batch = Batching::same_op};

@@ -15,15 +15,7 @@ namespace {
 
 void lower_dropout(Lowering& node) {
   const auto probability = std::bit_cast<double>(node.attributes()[0]);
-  // Draws are numbered in row-major order, whatever the layout in memory.
-  // In a batch, each row has its own stream.
-  const bool by_rows = node.input(1).shape.rank() > 1;
-  View draws = node.dense(node.input(1), DType::i64);
-  draws.access = by_rows ? Access::random_rows : Access::random;
-  draws.dtype = compute_type(node.type().dtype);
-  draws.shape = node.type().shape;
-  draws.strides = dense_strides(draws.shape);
-  if (by_rows) draws.stride(0) = 0;
+  const View draws = node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
   const double scale = probability < 1 ? 1 / (1 - probability) : 0;
   // Draws are f32 values, so an f32 threshold gives the same mask in every precision.
   const double threshold = static_cast<float>(probability);

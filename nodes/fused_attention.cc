@@ -63,11 +63,7 @@ struct AttentionCall {
   }
 
   static View seeds(Lowering& node) {
-    View draws = node.dense(node.input(3), DType::i64);
-    draws.access = Access::random;
-    draws.dtype = DType::f32;
-    draws.shape = {4};
-    draws.strides = dense_strides(draws.shape);
+    const View draws = node.draws(node.input(3), {4}, DType::f32);
     const View words = node.allocate({4}, DType::i64);
     node.map(words, {&draws, 1}, [](const Scalar* x) { return x[0] * 0x1p28; });
     return words;

@@ -161,6 +161,16 @@ BufferId Lowering::zeros(std::size_t bytes) {
   return zeros_;
 }
 
+View Lowering::draws(const View& streams, const Shape& shape, DType dtype) {
+  const View source = dense(streams, DType::i64);
+  const bool by_rows = streams.shape.rank() > 1;
+  View result = dense_view(source.buffer, shape, dtype, Layout::row_major);
+  result.offset = static_cast<std::int64_t>(source.byte_offset() / size_of(dtype));
+  result.access = by_rows ? Access::random_rows : Access::random;
+  if (by_rows) result.stride(0) = 0;
+  return result;
+}
+
 View Lowering::transfer(const View& view) {
   if (view.is_constant()) return view;
   const Layout layout = layout_of(view).value_or(Layout::row_major);

@@ -84,6 +84,9 @@ class Lowering {
   BufferId zeros(std::size_t bytes);
   /// The rows' offsets, as a vector of i64.
   View integers(std::span<const Row> rows);
+  /// Uniform numbers from a random stream, or from one for each row, numbered in row-major order
+  /// whatever the layout in memory. Only map() can take the result.
+  View draws(const View& streams, const Shape& shape, DType dtype);
   /// The view, of the first input's device, on the current one.
   View transfer(const View& view);
 
