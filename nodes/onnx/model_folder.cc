@@ -1,11 +1,11 @@
 // Reading a model's file, and the external data that lies beside it.
 #include "nodes/onnx/model_folder.h"
 
-#include <algorithm>
 #include <charconv>
 #include <cstdio>
 #include <filesystem>
 
+#include "framework/files/file_beside.h"
 #include "nodes/onnx/source.h"
 
 namespace ebb::detail::onnx {
@@ -45,22 +45,6 @@ std::uint64_t entry_number(const std::map<std::string, std::string>& entries, co
   return number;
 }
 
-fs::path inside_folder(const std::string& model_path, const std::string& location) {
-  const fs::path relative(location);
-  if (location.empty() || location.find('\0') != std::string::npos || relative.is_absolute() ||
-      std::find(relative.begin(), relative.end(), "..") != relative.end()) {
-    fail("it must be a relative path inside the model's folder, without '..'");
-  }
-  std::error_code error;
-  const fs::path folder = fs::canonical((fs::path(".") / model_path).parent_path(), error);
-  fs::path file = error ? folder : fs::canonical(folder / relative, error);
-  if (error) fail("{}", error.message());
-  if (std::mismatch(folder.begin(), folder.end(), file.begin(), file.end()).first != folder.end()) {
-    fail("it is a link that leads out of the model's folder; copy the data there");
-  }
-  return file;
-}
-
 }  // namespace
 
 std::string read_message(const std::string& path) {
@@ -74,7 +58,7 @@ std::string ModelFolder::read(const std::map<std::string, std::string>& entries,
   const std::string location = entries.contains("location") ? entries.at("location") : "";
   try {
     if (model_path_.empty()) fail("a model in memory has no folder; read it from its file");
-    const fs::path file = inside_folder(model_path_, location);
+    const fs::path file = file_beside(model_path_, location);
     const std::uint64_t size = regular_size(file), offset = entry_number(entries, "offset", 0);
     if (const std::uint64_t length = entry_number(entries, "length", bytes); length != bytes) {
       fail("its length is {} bytes, but the tensor has {}", length, bytes);

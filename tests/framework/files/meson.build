@@ -4,6 +4,7 @@ files_tests = files(
   'conllu_test.cc',
   'csv_test.cc',
   'dynet_test.cc',
+  'file_beside_test.cc',
   'idx_test.cc',
   'image_test.cc',
   'line_reader_test.cc',
