@@ -19,6 +19,7 @@ files_sources = files(
   'safetensors.cc',
   'safetensors_header.cc',
   'side_by_side.cc',
+  'orientation.cc',
   'read_file.cc',
   'trees.cc',
   'vocabulary.cc',

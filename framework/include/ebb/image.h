@@ -17,8 +17,8 @@ struct Image {
 
 /// Whether this build has libpng and libjpeg. If not, read_image is an error.
 bool can_read_images();
-/// Reads PNG or JPEG, whatever the file's name. Grey becomes RGB; transparency, colour profiles and
-/// EXIF orientation are ignored.
+/// Reads PNG or JPEG, whatever the file's name, and turns it upright as its EXIF data says. Grey
+/// and CMYK become RGB. The colours are those stored, with no transparency or profile applied.
 Image read_image(const std::string& path);
 
 enum class ImageFilter : std::uint8_t { bilinear, bicubic };

@@ -10,9 +10,9 @@
 namespace ebb::testing {
 
 /// One gzip member.
-inline std::string gzip(const std::string& contents) {
+inline std::string gzip(const std::string& contents, int level = 1) {
   const ScratchFolder folder;
-  gzFile file = gzopen(folder.path("member").c_str(), "wb1");
+  gzFile file = gzopen(folder.path("member").c_str(), ("wb" + std::to_string(level)).c_str());
   REQUIRE(file != nullptr);
   REQUIRE(gzfwrite(contents.data(), 1, contents.size(), file) == contents.size());
   REQUIRE(gzclose(file) == Z_OK);

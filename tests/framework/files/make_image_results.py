@@ -6,7 +6,7 @@ Usage: python make_image_results.py > image_results.h
 import io
 import textwrap
 
-from PIL import Image
+from PIL import Image, ImageOps
 
 
 def print_bytes(name, data):
@@ -14,9 +14,9 @@ def print_bytes(name, data):
     print(textwrap.fill(line, 100, subsequent_indent="  "))
 
 
-def print_file(name, image, kind):
+def print_file(name, image, kind, **options):
     file = io.BytesIO()
-    image.save(file, kind, optimize=True)
+    image.save(file, kind, optimize=True, **options)
     print_bytes(f"{name}_file", file.getvalue())
     print_bytes(name, Image.open(file).convert("RGB").tobytes())
 
@@ -36,6 +36,11 @@ def main():
     print_file("palette_png", colour.quantize(4), "PNG")
     print_file("colour_jpeg", colour, "JPEG")
     print_file("grey_jpeg", colour.convert("L"), "JPEG")
+    print_file("cmyk_jpeg", Image.frombytes("CMYK", (5, 4), clear.tobytes()), "JPEG")
+    print_file("progressive_jpeg", colour, "JPEG", progressive=True)
+    for code in range(2, 9):
+        colour.getexif()[0x112] = code
+        print_bytes(f"orientation_{code}", ImageOps.exif_transpose(colour).tobytes())
     print_bytes("bilinear_6_by_2", resized(colour, 6, 2, Image.Resampling.BILINEAR))
     print_bytes("bicubic_3_by_7", resized(colour, 3, 7, Image.Resampling.BICUBIC))
     print("// clang-format on\n\n}  // namespace pillow")
