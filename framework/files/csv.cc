@@ -73,28 +73,27 @@ std::string loose_name(std::string_view name) {
 
 class ColumnReader {
  public:
-  ColumnReader(const CsvRecords& records, const CsvLayout& layout, const CsvOptions& options,
-               char separator)
-      : records_(records), layout_(layout), options_(options), separator_(separator) {}
+  ColumnReader(const CsvRecords& records, const CsvLayout& layout, const CsvOptions& options)
+      : records_(records), layout_(layout), options_(options), separator_(records.separator()) {}
 
   Table read() {
     table_.rows = layout_.rows.size();
     table_.columns.resize(layout_.width);
     for (std::size_t i = 0; i < layout_.width; ++i) {
       std::string& name = table_.columns[i].name;
-      if (layout_.header) name = records_.field(*layout_.header, i);
+      if (layout_.header && (i > 0 || !layout_.has_row_names))
+        name = records_.field(*layout_.header, i - layout_.has_row_names);
       if (name.empty()) name = fmt::format("column_{}", i + 1);
     }
     std::vector<Survey> surveys(layout_.width);
-    for (const std::string& name : options_.categorical) {
-      surveys[static_cast<std::size_t>(&table_.column(name) - table_.columns.data())].forced = true;
-    }
+    for (const std::string& name : options_.categorical) surveys[index_of(name)].numeric = false;
+    for (const std::string& name : options_.numeric) surveys[index_of(name)].numeric = true;
     for (std::size_t i = 0; i < layout_.width; ++i) survey(i, surveys[i]);
     for (std::size_t i = 0; i < layout_.width; ++i) {
       table_.columns[i].values.reserve(table_.rows);
       surveys[i].is_numeric() ? read_numbers(i, surveys[i]) : read_categories(i);
     }
-    table_.dialect = dialect();
+    table_.dialect = dialect(surveys);
     return std::move(table_);
   }
 
@@ -103,10 +102,15 @@ class ColumnReader {
 
   /// Counts of a column's fields. `points` and `commas` are numbers with only that decimal mark.
   struct Survey {
-    bool forced = false;
-    std::size_t numbers = 0, words = 0, points = 0, commas = 0;
-    bool is_numeric() const { return !forced && numbers >= words; }
+    std::optional<bool> numeric;  ///< by the options
+    std::size_t numbers = 0, words = 0, points = 0, commas = 0, codes = 0, fractions = 0;
+    bool has_codes() const { return !numeric && numbers >= words && codes > 0 && fractions == 0; }
+    bool is_numeric() const { return numeric.value_or(numbers >= words && !has_codes()); }
   };
+
+  std::size_t index_of(const std::string& name) const {
+    return static_cast<std::size_t>(&table_.column(name) - table_.columns.data());
+  }
 
   void survey(std::size_t column, Survey& counts) {
     for (const Record& row : layout_.rows) {
@@ -116,6 +120,8 @@ class ColumnReader {
       ++(number.is_number() ? counts.numbers : counts.words);
       counts.points += number.only_mark() == '.';
       counts.commas += number.only_mark() == ',';
+      counts.codes += is_code(field);
+      counts.fractions += number.with_point != number.with_comma;
     }
     has_points_ |= counts.is_numeric() && counts.points > 0;
     has_commas_ |= counts.is_numeric() && counts.commas > 0;
@@ -128,8 +134,15 @@ class ColumnReader {
     return has_points_ == has_commas_ ? '\0' : has_commas_ ? ',' : '.';
   }
 
+  /// R's write.csv2 shows itself by its quotes, and never groups thousands.
+  bool has_comma_of_r(const Record& row, std::size_t column) const {
+    return separator_ == ';' && layout_.header && records_.is_all_quoted(*layout_.header) &&
+           !records_.is_quoted(row, column) &&
+           records_.field(row, column).find(',') != std::string_view::npos;
+  }
+
   void read_numbers(std::size_t column, const Survey& counts) {
-    const char mark = decimal_mark(counts);
+    char mark = decimal_mark(counts);
     for (const Record& row : layout_.rows) {
       const std::string_view field = records_.field(row, column);
       double& value = table_.columns[column].values.emplace_back(NAN);
@@ -146,6 +159,13 @@ class ColumnReader {
         reject(row, column,
                "is not a number, as most of the column is; correct it, list it as missing, or list "
                "the column as categorical");
+      }
+      if (mark == '\0' && has_comma_of_r(row, column)) mark = ',';
+      // Spaces between thousands go with decimal commas.
+      if (number.may_be_list && mark != ',' && !options_.decimal) {
+        reject(row, column,
+               "may be one number or several; set decimal if it is one, separator to ' ' if they "
+               "are columns, or list the column as categorical");
       }
       // A lone point is a decimal one, except with the semicolons that go with decimal commas.
       if (mark == '\0' && number.with_point != number.with_comma &&
@@ -173,7 +193,7 @@ class ColumnReader {
          excerpt(table_.columns[column].name), excerpt(records_.field(row, column)), reason);
   }
 
-  std::string dialect() const {
+  std::string dialect(std::span<const Survey> surveys) const {
     std::string text = separator_ == '\n'   ? "one column"
                        : separator_ == '\t' ? "separated by tabs"
                                             : fmt::format("separated by '{}'", separator_);
@@ -181,6 +201,11 @@ class ColumnReader {
                            : fmt::format(", no header, rows from line {}", layout_.rows[0].line);
     if (layout_.totals)
       text += fmt::format(", without the totals on line {}", layout_.totals->line);
+    if (const auto empty = std::ranges::count(layout_.rows, 0, &Record::used))
+      text += fmt::format(", empty rows: {}", empty);
+    for (std::size_t i = 0; i < surveys.size(); ++i) {
+      if (surveys[i].has_codes()) text += fmt::format(", codes in column {}", i + 1);
+    }
     return options_.decimal.value_or(has_commas_ ? ',' : '.') == ',' ? text + ", decimal commas"
                                                                      : text;
   }
@@ -195,9 +220,9 @@ class ColumnReader {
 
 /// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.
 void refuse_doubtful_commas(const CsvRecords& records, const CsvLayout& layout) {
-  if (layout.width != 2 || layout.header || layout.rows.data() == records.all().data()) return;
+  if (layout.width != 2 || layout.header || !layout.has_title) return;
   for (const CsvRecords::Record& row : layout.rows) {
-    if (!parse_count(records.field(row, 1))) return;
+    if (row.used > 0 && !parse_count(records.field(row, 1))) return;
   }
   fail(
       "line {}, column 1: the comma may separate two columns or be a decimal comma; set separator "
@@ -221,7 +246,7 @@ Table parse_csv(std::string text, const CsvOptions& options) {
   const CsvRecords records(std::move(text), chosen, line);
   const CsvLayout layout = find_layout(records, options);
   if (!separator && chosen == ',') refuse_doubtful_commas(records, layout);
-  return ColumnReader(records, layout, options, chosen).read();
+  return ColumnReader(records, layout, options).read();
 }
 
 }  // namespace

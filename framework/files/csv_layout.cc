@@ -4,9 +4,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <iterator>
 
 #include "devices/fail.h"
+#include "framework/files/csv_header.h"
 #include "framework/files/csv_numbers.h"
 #include "framework/files/fields.h"
 
@@ -28,26 +29,35 @@ class LayoutFinder {
 
   CsvLayout find() {
     if (rows_.empty()) fail("it has no rows");
-    const Record* totals = ends_with_totals() ? &rows_.back() : nullptr;
-    if (totals) rows_ = rows_.first(rows_.size() - 1);
+    CsvLayout layout{width_};
+    if (ends_with_totals()) {
+      layout.totals = &rows_.back();
+      rows_ = rows_.first(rows_.size() - 1);
+    }
     const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
-    for (const Record& row : rows_) require_width(row);
-    const bool has_header = options_.header ? *options_.header : starts_with_header();
-    if (doubtful && !has_header) {
+    layout.has_title = rows_.data() != records_.all().data();
+    layout.has_row_names = starts_with_short_header();
+    for (const Record& row : rows_.subspan(layout.has_row_names)) require_width(row);
+    const bool has_header =
+        layout.has_row_names ||
+        (options_.header ? *options_.header
+                         : starts_with_header(records_, rows_, width_, options_));
+    if (doubtful && (!has_header || may_head_words(*doubtful))) {
       fail(
           "line {} has {} fields and the rows have {}; if it is a title, set skip_lines to {}, and "
           "if not to 0",
           doubtful->line, doubtful->used, width_, doubtful->line);
     }
-    if (has_header && rows_.size() == 1)
-      fail("it has a header on line {} but no rows", rows_[0].line);
-    return {width_, has_header ? rows_.data() : nullptr, rows_.subspan(has_header ? 1 : 0), totals};
+    layout.header = has_header ? rows_.data() : nullptr;
+    const std::span<const Record> filled = rows_.subspan(has_header);
+    std::ranges::merge(filled, empty_rows(layout), std::back_inserter(layout.rows), {},
+                       &Record::line, &Record::line);
+    if (layout.rows.empty()) fail("it has a header on line {} but no rows", rows_[0].line);
+    return layout;
   }
 
  private:
-  bool is_text(std::string_view field) const {
-    return !is_missing(field, options_) && !is_placeholder(field) && !CsvNumber(field).is_number();
-  }
+  bool is_text(std::string_view field) const { return detail::is_text(field, options_); }
   bool fits(const Record& record) const { return record.size >= width_ && record.used <= width_; }
 
   void require_width(const Record& record) const {
@@ -66,7 +76,8 @@ class LayoutFinder {
           };
           double sum = 0;
           for (const Record& row : rows_.first(rows_.size() - 1)) sum += value(row).value_or(0);
-          return std::abs(value(rows_.back()).value_or(NAN) - sum) <= 0.01 * std::abs(sum);
+          return sum != 0 &&
+                 std::abs(value(rows_.back()).value_or(NAN) - sum) <= 0.01 * std::abs(sum);
         });
   }
 
@@ -100,10 +111,40 @@ class LayoutFinder {
            !is_text(records_.field(rows_.back(), 2));
   }
 
+  bool has_number(const Record& record, std::size_t first_column) const {
+    for (std::size_t column = first_column; column < record.used; ++column) {
+      if (CsvNumber(records_.field(record, column)).is_number()) return true;
+    }
+    return false;
+  }
+
+  /// R's write.table gives the column of row names no field in the header.
+  bool starts_with_short_header() const {
+    if (rows_.size() < 2 || options_.header == false) return false;
+    const Record &names = rows_[0], &row = rows_[1];
+    if (names.size + 1 != width_ || names.used != names.size) return false;
+    if (options_.skip_lines) return true;
+    if (records_.is_all_quoted(names) && records_.is_quoted(row, 0))
+      return width_ > 2 || !records_.is_all_quoted(row) || has_number(row, 0);
+    // It may be a title instead, and between commas the extra field may be a number's decimals.
+    return width_ > 2 && !records_.field(names, 0).starts_with('#') && !has_number(names, 0) &&
+           has_number(row, 1) &&
+           !starts_with_header(records_, rows_.subspan(1), width_, options_) &&
+           (records_.separator() != ',' ||
+            records_.field(row, width_ - 1).find('.') != std::string_view::npos);
+  }
+
+  /// Whether a title may be such a header, above words that cannot be told from names.
+  bool may_head_words(const Record& title) const {
+    return !options_.header && title.size + 1 == width_ && title.line + 1 == rows_[0].line &&
+           !has_number(rows_.back(), 0);
+  }
+
   /// Gives a skipped record that may as well be a damaged header or row, or null.
   const Record* skip_titles() {
     const Record* doubtful = nullptr;
     for (; rows_.size() > 1; rows_ = rows_.subspan(1)) {
+      if (starts_with_short_header()) break;
       if (starts_with_counts()) {
         rows_ = rows_.subspan(1);
         return nullptr;
@@ -120,82 +161,35 @@ class LayoutFinder {
     return doubtful;
   }
 
-  bool is_numeric(std::size_t column) const {
-    constexpr std::size_t sample_rows = 1000;
-    std::int64_t balance = 0;
-    for (const Record& row : rows_.subspan(1, std::min(sample_rows, rows_.size() - 1))) {
-      const std::string_view field = records_.field(row, column);
-      balance += is_text(field) ? -1 : CsvNumber(field).is_number();
-    }
-    return balance > 0;
+  /// A spreadsheet shows itself by totals, or by separators that pad a line above the rows.
+  bool is_sheet(const CsvLayout& layout) const {
+    const auto pads_top = [&](const Record& record) {
+      return layout.header && record.line <= layout.header->line && record.size >= width_ &&
+             record.used < record.size && record.size > 1;
+    };
+    return layout.totals || std::ranges::any_of(records_.all(), pads_top) ||
+           std::ranges::any_of(records_.blanks(), pads_top);
   }
 
-  /// As do the names that pandas gives by default, and years.
-  bool counts_up(const Record& record, const std::vector<std::size_t>& columns) const {
-    const std::int64_t first = parse_count(records_.field(record, columns[0])).value_or(-1);
-    const bool is_year = first >= 1800 && first <= 2200;
-    const bool is_first_row = &record == rows_.data();
-    if (first < 0 || first > 2200 || (is_first_row && first > 1 && !is_year)) return false;
-    for (std::size_t i = 1; i < columns.size(); ++i) {
-      if (parse_count(records_.field(record, columns[i])) != first + static_cast<std::int64_t>(i)) {
-        return false;
-      }
+  /// pandas and R write a row of missing values as separators alone, and one of a single value as
+  /// "" or a blank line. A spreadsheet's empty rows look the same, but are only there for space.
+  std::vector<Record> empty_rows(const CsvLayout& layout) const {
+    if (!options_.empty_rows.value_or(!is_sheet(layout))) return {};
+    const auto is_next_to = [](const Record& a, const Record& b) { return a.line + 1 == b.line; };
+    const bool is_double_spaced =
+        rows_.size() > 2 && std::ranges::adjacent_find(rows_, is_next_to) == rows_.end();
+    // People end a file with blank lines, but R, which puts the name in quotes, does not.
+    const bool is_from_r = layout.header && records_.is_quoted(*layout.header, 0);
+    std::vector<Record> empty;
+    for (const Record& blank : records_.blanks()) {
+      if (blank.size < width_ || (layout.header && blank.line < layout.header->line)) continue;
+      const bool is_inside =
+          blank.line > rows_[0].line && (blank.line < rows_.back().line || is_from_r);
+      const bool is_bare = blank.size == 1 && !records_.is_quoted(blank, 0);
+      if (!is_bare || options_.empty_rows || (is_inside && !is_double_spaced))
+        empty.push_back(blank);
     }
-    const bool over_fractions = is_first_row && !parse_count(records_.field(rows_[1], columns[0]));
-    return columns.size() >= (is_year || (first == 0 && over_fractions) ? 2 : 3);
-  }
-
-  [[noreturn]] void doubt_header(std::size_t column) const {
-    fail(
-        "line {}, column {}: {} may be a column's name or a value, so the line may be a header or "
-        "a row; set header to true or false, or skip_lines if it is a title",
-        rows_[0].line, column + 1, excerpt(records_.field(rows_[0], column)));
-  }
-
-  /// Among words alone, a value that comes again below is no name, and one that stands alone above
-  /// values that repeat probably is.
-  bool names_words() const {
-    std::optional<std::size_t> recurring;
-    bool stands_out = false;
-    for (std::size_t column = 0; column < width_; ++column) {
-      const std::string_view first = records_.field(rows_[0], column);
-      std::set<std::string_view> below;
-      for (const Record& row : rows_.subspan(1)) below.insert(records_.field(row, column));
-      if (first.empty()) continue;
-      if (below.contains(first)) {
-        recurring = column;
-      } else if (CsvNumber(first).is_number()) {
-        doubt_header(column);
-      } else {
-        stands_out |= below.size() + 1 < rows_.size();
-      }
-    }
-    if (recurring && stands_out) doubt_header(*recurring);
-    return !recurring;
-  }
-
-  bool starts_with_header() const {
-    // The numeric columns that have a word in the first row, and those that have a number.
-    std::vector<std::size_t> words, numbers;
-    bool has_numeric = false;
-    for (std::size_t column = 0; column < width_; ++column) {
-      const std::string_view field = records_.field(rows_[0], column);
-      if (rows_.size() > 1 && !is_numeric(column)) continue;
-      has_numeric = rows_.size() > 1;
-      if (is_text(field) && rows_.size() > 1) words.push_back(column);
-      if (CsvNumber(field).is_number()) numbers.push_back(column);
-    }
-    if (words.empty() && numbers.empty()) {
-      if (!names_words()) return false;
-      if (has_numeric) doubt_header(0);  // All its numbers may just be missing.
-      return true;
-    }
-    if (words.size() > numbers.size()) return true;
-    const bool named_by_numbers = rows_.size() > 1 && counts_up(rows_[0], numbers) &&
-                                  !counts_up(rows_[1], numbers) &&
-                                  (rows_.size() > 3 || !words.empty());
-    if (words.empty() && !named_by_numbers) return false;
-    doubt_header(words.empty() ? numbers[0] : words[0]);
+    return empty;
   }
 
   const CsvRecords& records_;
@@ -215,6 +209,10 @@ bool is_placeholder(std::string_view field) {
     if (field == word) return true;
   }
   return false;
+}
+
+bool is_text(std::string_view field, const CsvOptions& options) {
+  return !is_missing(field, options) && !is_placeholder(field) && !CsvNumber(field).is_number();
 }
 
 CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options) {

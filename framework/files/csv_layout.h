@@ -10,7 +10,9 @@ namespace ebb::detail {
 struct CsvLayout {
   std::size_t width = 0;
   const CsvRecords::Record* header = nullptr;
-  std::span<const CsvRecords::Record> rows;    ///< at least one, each with `width` fields
+  bool has_row_names = false;  ///< The header lacks a field for the first column.
+  bool has_title = false;
+  std::vector<CsvRecords::Record> rows = {};   ///< at least one, each with `width` fields
   const CsvRecords::Record* totals = nullptr;  ///< a last row that is left out
 };
 
@@ -20,5 +22,7 @@ CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options);
 bool is_missing(std::string_view field, const CsvOptions& options);
 /// A dash or the like: missing among numbers, but a category among words.
 bool is_placeholder(std::string_view field);
+/// Neither of those, nor a number.
+bool is_text(std::string_view field, const CsvOptions& options);
 
 }  // namespace ebb::detail

@@ -1,9 +1,12 @@
 // Numbers as spreadsheets write them.
 #include "framework/files/csv_numbers.h"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 #include <charconv>
 #include <cmath>
+#include <limits>
 #include <string>
 
 namespace ebb::detail {
@@ -58,6 +61,8 @@ std::optional<double> grouped_number(std::string_view text, char mark) {
 }  // namespace
 
 CsvNumber::CsvNumber(std::string_view field) {
+  may_be_list = field.find(' ') != std::string_view::npos &&
+                field.find_first_not_of("0123456789 .+-eE") == std::string_view::npos;
   const Signs currencies{"$", "\u20ac", "\u00a3", "\u00a5"}, spaces{" ", "\u00a0", "\u202f"};
   bool negative = field.starts_with('(') && field.ends_with(')');
   if (negative) field = field.substr(1, field.size() - 2);
@@ -76,6 +81,15 @@ CsvNumber::CsvNumber(std::string_view field) {
   };
   with_point = read('.');
   with_comma = field.find_first_of(".,") == std::string_view::npos ? with_point : read(',');
+}
+
+bool is_code(std::string_view field) {
+  const bool negative = take_prefix(field, {"-"});
+  const std::string_view digits = take_digits(field);
+  if (!field.empty() || digits.size() < 2) return false;
+  if (digits[0] == '0') return !negative;
+  return digits.size() > std::numeric_limits<double>::digits10 &&
+         fmt::format("{:.0f}", plain_number(digits).value_or(0)) != digits;
 }
 
 }  // namespace ebb::detail

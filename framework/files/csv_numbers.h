@@ -17,6 +17,12 @@ struct CsvNumber {
   char only_mark() const { return !with_point == !with_comma ? '\0' : with_point ? '.' : ','; }
 
   std::optional<double> with_point, with_comma;
+  /// It has nothing but plain spaces to group it, as in "1 200 300", so it may be several numbers.
+  bool may_be_list = false;
 };
+
+/// Whether a field is digits that no double would give back: with a leading zero, as a postal code
+/// has, or too many of them, as an id has.
+bool is_code(std::string_view field);
 
 }  // namespace ebb::detail

@@ -36,8 +36,7 @@ CsvRecords::CsvRecords(std::string text, char separator, std::size_t first_line,
       ++record.size;
       if (!field->empty()) record.used = record.size;
     } while (text_[at_++] != '\n');
-    if (record.used > 0) records_.push_back(record);
-    if (record.used == 0) fields_.resize(record.first);
+    (record.used > 0 ? records_ : blanks_).push_back(record);
   }
 }
 
@@ -45,7 +44,8 @@ std::optional<std::string_view> CsvRecords::next_field() {
   const auto at_end = [&] { return text_[at_] == separator_ || text_[at_] == '\n'; };
   while (!at_end() && is_space(text_[at_])) ++at_;
   const std::size_t start = at_;
-  if (text_[at_] != '"') {
+  quoted_.push_back(text_[at_] == '"');
+  if (!quoted_.back()) {
     while (!at_end()) ++at_;
     return trim_cell(std::string_view(text_).substr(start, at_ - start));
   }
@@ -62,6 +62,13 @@ std::optional<std::string_view> CsvRecords::next_field() {
   problem_ = "text follows the quote that closes this field; a quote inside one must be doubled";
   if (!at_end()) return std::nullopt;
   return trim_cell(std::string_view(text_).substr(start, end - start));
+}
+
+bool CsvRecords::is_all_quoted(const Record& record) const {
+  for (std::size_t column = 0; column < record.size; ++column) {
+    if (!is_quoted(record, column)) return false;
+  }
+  return true;
 }
 
 std::size_t CsvRecords::usual_size() const {
@@ -83,6 +90,13 @@ std::size_t CsvRecords::usual_size() const {
 char guess_separator(std::string_view text) {
   constexpr std::string_view candidates = "\t;|,";
   constexpr std::size_t sample_records = 200;
+  // With any other separator, a field that follows a closing quote and a space is an error.
+  const CsvRecords spaced(std::string(text), ' ', 1, 2);
+  if (spaced.all().size() == 2 && spaced.is_all_quoted(spaced.all()[0]) &&
+      spaced.all()[1].used > 1 &&
+      (spaced.all()[0].size > 1 || spaced.is_quoted(spaced.all()[1], 0))) {
+    return ' ';
+  }
   char best = '\n';
   double best_score = 0;
   for (const char separator : candidates) {

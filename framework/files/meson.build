@@ -4,6 +4,7 @@ files_sources = files(
   'byte_stream.cc',
   'conllu.cc',
   'csv.cc',
+  'csv_header.cc',
   'csv_layout.cc',
   'csv_numbers.cc',
   'csv_records.cc',

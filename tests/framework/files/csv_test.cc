@@ -121,7 +121,6 @@ TEST_CASE("a first or last line that may or may not be a row is an error, until 
   check_csv_refused(counts, "line 4, column 1: 'sum' may start a row or the totals");
   CHECK(csv_as_read(counts, {.totals = false}).ends_with("count: 10 8 3; "));
   CHECK(csv_as_read(counts, {.totals = true}).ends_with("count: 10 8; "));
-  check_csv_refused(",0,1\n0,0.5,0.6\n1,0.1,0.2\n2,.4,.5\n", "line 1, column 2: '0' may be");
   check_csv_refused("0,1\n0.5,0.6\n0.1,0.2\n.4,.5\n", "line 1, column 1: '0' may be");
   check_csv_refused("Survey,2024\ncolor,size\nred,S\nblue,M\n", "column 2: '2024' may be");
   check_csv_refused("text,label\nhello,spam\ntext,ham\nfoo,spam\n", "column 1: 'text' may be");
@@ -149,6 +148,69 @@ TEST_CASE("a word among numbers is an error, until an option explains it") {
   CHECK(csv_as_read(text, {.categorical = {"zip_code"}}).ends_with("'10' '1O' '30'; "));
   check_csv_refused("a,b\ncaf\xe9,1\n", "line 2, byte 4: it is not UTF-8");
   CHECK(csv_as_read("a,b\ncaf\xe9,1\n", {.encoding = "CP1252"}) == "a: 'caf\u00e9'; b: 1; ");
+}
+
+TEST_CASE("a row of missing values stays a row") {
+  CHECK(csv_as_read("p,q\n,\n0.5,w\n,\n\n,\n") == "p: nan 0.5 nan nan; q: nan 'w' nan nan; ");
+  CHECK(csv_as_read("# note\np\tq\n7\t8\n\t\n") == "p: 7 nan; q: 8 nan; ");
+  CHECK(csv_as_read(",\n7,8\n") == "column_1: nan 7; column_2: nan 8; ");
+  CHECK(csv_as_read("p,q\n,\n") == "p: nan; q: nan; ");
+  CHECK(csv_as_read("p\n\"\"\n2.5\n\"\"\n\n") == "p: nan 2.5 nan; ");
+  CHECK(csv_as_read("p\n4\n\n5\n\n") == "p: 4 nan 5; ");
+  CHECK(csv_as_read("\"p\"\n4\n\n5\n\n") == "p: 4 nan 5 nan; ");
+  CHECK(csv_as_read("p,q\n7,8\n,\n", {.empty_rows = false}) == "p: 7; q: 8; ");
+  CHECK(csv_as_read("Title,\np,q\n7,8\n,\n", {.empty_rows = true}) == "p: 7 nan; q: 8 nan; ");
+  for_each_form("p\n4\n5\n", [](const std::string& path) { CHECK(read_csv(path).rows == 2); });
+}
+
+TEST_CASE("pandas' numbers for names, and its unnamed index, make a header") {
+  CHECK(csv_as_read("0,1,2\n0.25,7,8\n") == "0: 0.25; 1: 7; 2: 8; ");
+  CHECK(csv_as_read("0\n0.25\n4.0\n") == "0: 0.25 4; ");
+  CHECK(csv_as_read("0,1\nant,7\nbee,8\n") == "0: 'ant' 'bee'; 1: 7 8; ");
+  CHECK(csv_as_read("0,1,2,3,4,5\n9,9,0,0,1,1\n").starts_with("0: 9; 1: 9;"));
+  CHECK(csv_as_read(",0\n31,7\n12,8\n") == "column_1: 31 12; 0: 7 8; ");
+  CHECK(csv_as_read(",0.1,0.9\n0,7,8\n") == "column_1: 0; 0.1: 7; 0.9: 8; ");
+  CHECK(csv_as_read(",2019\nmay,7\njune,8\n") == "column_1: 'may' 'june'; 2019: 7 8; ");
+  CHECK(csv_as_read(",ant\n0,ant\n1,bee\n") == "column_1: 0 1; ant: 'ant' 'bee'; ");
+  CHECK(csv_as_read("id,0,1\n31,0.5,0.25\n") == "id: 31; 0: 0.5; 1: 0.25; ");
+  CHECK(csv_as_read(",1.5\n2.5,3.5\n") == "column_1: nan 2.5; column_2: 1.5 3.5; ");
+  for (const char* text : {"0\n7\n8\n", "0,1,2\n7,7,7\n", ",5,9\n31,7,8\n12,8,7\n",
+                           "400,450\n0.5,0.6\n0.7,0.8\n", "2019,2020\n7,3\n"}) {
+    check_csv_refused(text, "set header to true or false");
+  }
+}
+
+TEST_CASE("R's tables keep their rows, with row names or without") {
+  for (const std::string text : {
+           "\"\",\"p\",\"2020\"\n\"a\",1.125,NA\n\"b\",NA,7\n",
+           "\"\";\"p\";\"2020\"\n\"a\";1,125;NA\n\"b\";NA;7\n",
+           "\"p\"\t\"2020\"\n\"a\"\t1.125\tNA\n\"b\"\tNA\t7\n",
+           "\"p\" \"2020\"\n\"a\" 1.125 NA\n\"b\" NA 7\n",
+       }) {
+    INFO(text);
+    CHECK(csv_as_read(text) == "column_1: 'a' 'b'; p: 1.125 nan; 2020: nan 7; ");
+  }
+  CHECK(csv_as_read("\"10\",\"5\"\n7,8\n") == "10: 7; 5: 8; ");
+  CHECK(csv_as_read("\"x\"\n\"1\" \"ant\"\n") == "column_1: 1; x: 'ant'; ");
+  CHECK(csv_as_read("p\tq\na\t7\t8\nb\t9\t6\n") == "column_1: 'a' 'b'; p: 7 9; q: 8 6; ");
+  const std::string words = "p\tq\na\tant\tred\nb\tbee\tblue\n";
+  check_csv_refused(words, "set skip_lines to 1, and if not to 0");
+  CHECK(csv_as_read(words, {.skip_lines = 0}).starts_with("column_1: 'a' 'b'; p: 'ant' 'bee';"));
+}
+
+TEST_CASE("digits that a number would not give back are categories or an error") {
+  const std::string zips = "zip,n\n02134,0\n90210,10\n,0.5\n";
+  CHECK(csv_as_read(zips) == "zip: '02134' '90210' nan; n: 0 10 0.5; ");
+  CHECK(csv_as_read(zips, {.numeric = {"zip"}}).starts_with("zip: 2134 90210 nan;"));
+  CHECK(csv_as_read("id\n9007199254740993\n7\n") == "id: '9007199254740993' '7'; ");
+  CHECK(csv_as_read("id\n9007199254740992\n") == "id: 9007199254740992; ");
+  CHECK(csv_as_read("p\n007.5\n010\n") == "p: 7.5 10; ");
+  const std::string spaced = "5 600 700\n8 900 100\n";
+  check_csv_refused(spaced, "'5 600 700' may be one number or several");
+  check_csv_refused("p,q\n0.5,12 345\n", "'12 345' may be one number or several");
+  CHECK(csv_as_read(spaced, {.decimal = '.'}) == "column_1: 5600700 8900100; ");
+  CHECK(csv_as_read(spaced, {.separator = ' '}).ends_with("column_3: 700 100; "));
+  CHECK(csv_as_read("p\n5\u00a0600\n") == "p: 5600; ");
 }
 
 TEST_CASE("a column is found by its name in any spelling, or by its number") {
