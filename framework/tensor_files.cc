@@ -1,7 +1,7 @@
 // Between tensors on devices and the arrays of files.
 #include <ebb/tensor_files.h>
 
-#include <algorithm>
+#include <set>
 
 #include "devices/fail.h"
 #include "framework/files/array_files.h"
@@ -53,15 +53,13 @@ TensorMap read_tensors(const std::string& path, const Device& device) {
 TensorMap read_tensors(const std::string& path, const Device& device,
                        const std::vector<std::string>& names) {
   TensorMap tensors;
-  const auto is_wanted = [&](const std::string& name) {
-    return std::ranges::find(names, name) != names.end();
-  };
+  const std::set<std::string> wanted(names.begin(), names.end());
   detail::read_array_file(
       path,
       [&](const detail::HostArray& array) {
-        if (is_wanted(array.name)) tensors[array.name] = tensor_from_array(array, device);
+        if (wanted.contains(array.name)) tensors[array.name] = tensor_from_array(array, device);
       },
-      [&](const std::string& name, const std::string& /*reason*/) { return !is_wanted(name); });
+      {}, [&](const std::string& name) { return wanted.contains(name); });
   for (const std::string& name : names) {
     if (tensors.contains(name)) continue;
     detail::fail("'{}' has no tensor named '{}'; `ebb inspect` lists them", path, name);

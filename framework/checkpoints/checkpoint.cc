@@ -19,7 +19,7 @@ detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
   return nullptr;
 }
 
-LoadReport load_checkpoint(const detail::SafetensorsReader& file, const Checkpoint& checkpoint,
+LoadReport load_checkpoint(detail::SafetensorsSet&& file, const Checkpoint& checkpoint,
                            const LoadOptions& options) {
   detail::Loading loading(file, FileContent::checkpoint, options,
                           detail::state_of(detail::state_of(checkpoint).model).context());
@@ -94,14 +94,14 @@ void save(const std::string& path, const Checkpoint& checkpoint) try {
 
 LoadReport load(const std::string& path, const Checkpoint& checkpoint,
                 const LoadOptions& options) try {
-  return load_checkpoint(detail::SafetensorsReader(path), checkpoint, options);
+  return load_checkpoint(detail::SafetensorsSet(path), checkpoint, options);
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("load");
 }
 
 LoadReport load(std::span<const std::byte> contents, const Checkpoint& checkpoint,
                 const LoadOptions& options) try {
-  return load_checkpoint(detail::SafetensorsReader(contents), checkpoint, options);
+  return load_checkpoint(detail::SafetensorsSet(contents), checkpoint, options);
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("load");
 }

@@ -15,19 +15,19 @@ namespace {
 /// Elements that are copied at a time: few enough to stay in a core's cache.
 constexpr std::size_t piece_elements = 1 << 17;
 
-std::string metadata_of(const SafetensorsReader& file, const char* key) {
+std::string metadata_of(const SafetensorsSet& file, const char* key) {
   const auto found = file.metadata().find(key);
   return found == file.metadata().end() ? "" : found->second;
 }
 
-void check_format_version(const SafetensorsReader& file) {
+void check_format_version(const SafetensorsSet& file) {
   const std::string text = metadata_of(file, "version");
   if (text.empty() || text == std::to_string(file_format_version)) return;
   int version = 0;
   std::from_chars(text.data(), text.data() + text.size(), version);
-  file.reject("it has format version {}, but this Ebb reads version {}; {}", text,
-              file_format_version,
-              version > file_format_version ? "use a newer Ebb" : "it may be damaged");
+  file.file().reject("it has format version {}, but this Ebb reads version {}; {}", text,
+                     file_format_version,
+                     version > file_format_version ? "use a newer Ebb" : "it may be damaged");
 }
 
 /// A file's bool may be any byte, which a C++ bool must not be.
@@ -35,28 +35,30 @@ DType readable_as(DType stored) { return stored == DType::boolean ? DType::u8 : 
 
 }  // namespace
 
-Loading::Loading(const SafetensorsReader& file, FileContent wanted, const LoadOptions& options,
+Loading::Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
                  const Context& context)
     : file_(file),
       options_(options),
       threads_(state_of(context.device("cpu")).backend().threads()),
       target_(wanted == FileContent::model ? "model" : "checkpoint"),
-      claimed_(file.entries().size()) {
+      claimed_(file.size()) {
   const bool is_ours = metadata_of(file, "format") == "ebb";
   if (is_ours) check_format_version(file);
-  file.check_checksum(threads_);
   const bool is_checkpoint = is_ours && metadata_of(file, "content") == "checkpoint";
   if (is_checkpoint && metadata_of(file, "checksum").empty()) {
-    file.reject("it is a checkpoint without a checksum, so it is damaged");
+    file.file().reject("it is a checkpoint without a checksum, so it is damaged");
   }
   if (wanted == FileContent::checkpoint && !is_checkpoint && !options.allow_missing) {
-    file.reject("it is not a checkpoint; if it holds a model, load it into the model alone");
+    file.file().reject("it is not a checkpoint; if it holds a model, load it into the model alone");
   }
   list_names(wanted, is_checkpoint);
+  std::vector<bool> is_listed(file.size());
+  for (const auto& [name, index] : names_) is_listed[index] = true;
+  file.hold(is_listed, threads_);
 }
 
 void Loading::list_names(FileContent wanted, bool is_checkpoint) {
-  for (std::size_t i = 0; i < file_.entries().size(); ++i) {
+  for (std::size_t i = 0; i < file_.size(); ++i) {
     std::string name = entry(i).name;
     const bool is_extra = is_checkpoint && name.starts_with(checkpoint_prefix);
     if (!is_extra || wanted == FileContent::model) {
@@ -72,7 +74,7 @@ void Loading::list_names(FileContent wanted, bool is_checkpoint) {
     }
   }
   if (names_.empty() && !options_.prefix.empty()) {
-    file_.reject("none of its names starts with \"{}\"", options_.prefix);
+    file_.file().reject("none of its names starts with \"{}\"", options_.prefix);
   }
 }
 
@@ -89,7 +91,10 @@ std::optional<std::size_t> Loading::find(const std::string& name) {
   const auto found = names_.find(name);
   if (found != names_.end()) {
     claimed_[found->second] = true;
-    return found->second;
+    const StoredTensor& stored = file_.stored(found->second);
+    if (stored.type) return found->second;
+    refuse(name, stored.problem);
+    return {};
   }
   report_.missing.push_back(name);
   if (!options_.allow_missing) problems_ += "\n  missing: " + name;
@@ -162,7 +167,8 @@ void Loading::read(std::size_t index, DType dtype, void* to) const {
   std::vector<std::byte> back(bytes.size());
   convert(to, dtype, back.data(), readable_as(stored.dtype), stored.shape.size());
 
-  if (back != bytes) file_.reject("{} holds a number that does not fit in {}", stored.name, dtype);
+  if (back != bytes)
+    file_.file().reject("{} holds a number that does not fit in {}", stored.name, dtype);
 }
 
 void Loading::refuse(const std::string& name, const std::string& reason) {
@@ -171,6 +177,11 @@ void Loading::refuse(const std::string& name, const std::string& reason) {
 
 void Loading::copy(std::size_t index, const Device& device, DType dtype, std::byte* to,
                    std::size_t first, std::size_t count) {
+  if (!is_floating(dtype) && (entry(index).dtype != dtype || file_.stored(index).type->widen)) {
+    // A number that does not fit must come to light before anything changes.
+    std::vector<std::byte> trial(entry(index).shape.size() * size_of(dtype));
+    read(index, dtype, trial.data());
+  }
   for (std::size_t done = 0; done < count; done += piece_elements) {
     pieces_.push_back({index, device, dtype, to + done * size_of(dtype), first + done,
                        std::min(piece_elements, count - done)});
@@ -215,9 +226,12 @@ LoadReport Loading::finish() {
     report_.unexpected.push_back(name);
     if (!options_.allow_unexpected) problems_ += "\n  unexpected: " + name;
   }
-  if (!problems_.empty()) fail("load: {} does not fit the {}:{}", file_.name(), target_, problems_);
+  if (!problems_.empty())
+    fail("load: {} does not fit the {}:{}", file_.file().path(), target_, problems_);
+  file_.check_held();
   for (ModelState* model : models_) model->begin_update();
   apply();
+  file_.release();
   return std::move(report_);
 }
 

@@ -4,7 +4,7 @@
 #include <ebb/model_file.h>
 
 #include "framework/checkpoints/format.h"
-#include "framework/files/safetensors.h"
+#include "framework/files/safetensors_set.h"
 
 namespace ebb::detail {
 
@@ -13,13 +13,14 @@ class ModelState;
 /// Nothing that a caller asks for is done before finish(), and then all of it is.
 class Loading {
  public:
-  /// Checks the file's version and its checksum. The context's threads limit those that read.
-  Loading(const SafetensorsReader& file, FileContent wanted, const LoadOptions& options,
+  /// Checks the file's version and its checksum, and holds its contents against writers. The
+  /// context's threads limit those that read.
+  Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
           const Context& context);
 
   bool has(const std::string& name) const { return names_.contains(name); }
   std::vector<std::string> names_under(const std::string& prefix) const;
-  const TensorEntry& entry(std::size_t index) const { return file_.entries()[index]; }
+  const TensorEntry& entry(std::size_t index) const { return file_.entry(index); }
 
   // Each of these claims an entry. If it is not there or does not fit, that is noted.
   std::optional<std::size_t> find(const std::string& name);
@@ -60,7 +61,7 @@ class Loading {
   bool check_type(const std::string& name, DType stored, DType wanted);
   void apply() const;
 
-  const SafetensorsReader& file_;
+  SafetensorsSet& file_;
   const LoadOptions& options_;
   int threads_;
   const char* target_;                        ///< for errors

@@ -8,7 +8,7 @@
 namespace ebb {
 namespace {
 
-LoadReport load_model(const detail::SafetensorsReader& file, const Scope& scope,
+LoadReport load_model(detail::SafetensorsSet&& file, const Scope& scope,
                       const LoadOptions& options) {
   detail::Loading loading(file, detail::FileContent::model, options,
                           detail::state_of(scope).context());
@@ -27,14 +27,14 @@ void save(const std::string& path, const Scope& scope) try {
 }
 
 LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& options) try {
-  return load_model(detail::SafetensorsReader(path), scope, options);
+  return load_model(detail::SafetensorsSet(path), scope, options);
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("load");
 }
 
 LoadReport load(std::span<const std::byte> contents, const Scope& scope,
                 const LoadOptions& options) try {
-  return load_model(detail::SafetensorsReader(contents), scope, options);
+  return load_model(detail::SafetensorsSet(contents), scope, options);
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("load");
 }

@@ -9,7 +9,7 @@
 #include "framework/files/fields.h"
 #include "framework/files/file_kind.h"
 #include "framework/files/npy.h"
-#include "framework/files/safetensors.h"
+#include "framework/files/safetensors_set.h"
 
 namespace ebb::detail {
 namespace {
@@ -24,7 +24,9 @@ std::string first_bytes(ByteStream& stream) {
 std::string format_by_content(const std::string& start) {
   if (start.starts_with(npy_magic)) return "npy";
   // The length that opens a safetensors file may look like anything, but ends in zeros.
-  if (start.size() > 8 && start.compare(4, 5, std::string_view("\0\0\0\0{", 5)) == 0) {
+  if (is_safetensors_index(start) ||
+      (start.size() > 8 && start.compare(4, 4, std::string(4, '\0')) == 0 &&
+       start.find_first_of("{ \t\r\n", 8) == 8)) {
     return "safetensors";
   }
   if (start.starts_with("PK")) return "npz";
@@ -57,6 +59,26 @@ std::string recognise_format(const std::string& path) {
                        hint_at_file_kind(std::as_bytes(std::span(start))));
 }
 
+/// Returns the metadata.
+std::map<std::string, std::string> read_safetensors(const std::string& path, const TakeArray& take,
+                                                    const ExcuseArray& excuse,
+                                                    const WantArray& want) {
+  const SafetensorsSet files(path);
+  files.verify();
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (want && !want(files.entry(i).name)) continue;
+    const auto read = [&] {
+      if (!files.stored(i).type) fail("it {}", files.stored(i).problem);
+      HostArray array{files.entry(i), std::vector<std::byte>(files.entry(i).bytes())};
+      files.read(i, 0, array.data);
+      return array;
+    };
+    take_or_excuse(files.file(), files.entry(i).name, read, take, excuse);
+  }
+  files.check_unchanged();
+  return files.metadata();
+}
+
 }  // namespace
 
 std::string extension_of(const std::string& path) {
@@ -72,25 +94,18 @@ bool holds_arrays(const std::string& path) {
 }
 
 ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
-                              const ExcuseArray& excuse) try {
+                              const ExcuseArray& excuse, const WantArray& want) try {
   ArrayFileInfo info{recognise_format(path)};
   if (info.format == "npy") {
     HostArray array = read_npy_file(path);
     array.name = std::filesystem::path(path).stem();
     take(std::move(array));
   } else if (info.format == "npz") {
-    read_npz_file(path, take, excuse);
+    read_npz_file(path, take, excuse, want);
   } else if (info.format == "dynet") {
     read_dynet_file(path, take);
   } else {
-    const SafetensorsReader reader(path);
-    reader.check_checksum();
-    info.metadata = reader.metadata();
-    for (std::size_t i = 0; i < reader.entries().size(); ++i) {
-      HostArray array{reader.entries()[i], std::vector<std::byte>(reader.entries()[i].bytes())};
-      reader.read(i, 0, array.data);
-      take(std::move(array));
-    }
+    info.metadata = read_safetensors(path, take, excuse, want);
   }
   return info;
 } catch (const std::bad_alloc&) {

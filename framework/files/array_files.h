@@ -10,9 +10,10 @@ struct ArrayFileInfo {
   std::map<std::string, std::string> metadata = {};
 };
 
-/// The format is recognised by content. The array of a .npy file is named for the file.
+/// The format is recognised by content, as is an index of safetensors files. The array of a .npy
+/// file is named for the file.
 ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
-                              const ExcuseArray& excuse = {});
+                              const ExcuseArray& excuse = {}, const WantArray& want = {});
 /// Whether the content, whatever the name, is of one of those formats.
 bool holds_arrays(const std::string& path);
 

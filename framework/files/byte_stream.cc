@@ -16,6 +16,12 @@ constexpr std::byte gzip_second_byte{0x8b};
 
 }  // namespace
 
+std::uint64_t max_unpacked_bytes(std::uint64_t packed) {
+  // A reader may hold what it has unpacked two or three times over.
+  static const std::uint64_t memory = ::sysconf(_SC_PHYS_PAGES) * ::sysconf(_SC_PAGESIZE);
+  return memory / 4 + 100 * packed;
+}
+
 /// zlib's own gzread is not used because it ignores whatever follows the last whole member.
 class ByteStream::Inflater {
  public:
@@ -30,7 +36,12 @@ class ByteStream::Inflater {
 
   /// Drops what it uses from `input`, which is not empty, and returns the bytes put in `output`.
   std::size_t inflate_some(std::span<std::byte>& input, std::span<std::byte> output) {
-    if (between_members_) start_member(input.front());
+    if (between_members_) {
+      // Tapes and archives pad a file with zeros.
+      while (!input.empty() && input.front() == std::byte{0}) input = input.subspan(1);
+      if (input.empty()) return 0;
+      start_member(input.front());
+    }
     const auto room = std::min<std::size_t>(output.size(), std::numeric_limits<uInt>::max());
     stream_.next_in = reinterpret_cast<Bytef*>(input.data());
     stream_.avail_in = static_cast<uInt>(input.size());
@@ -67,8 +78,8 @@ class ByteStream::Inflater {
   bool between_members_ = false;
 };
 
-ByteStream::ByteStream(std::string path)
-    : file_(std::move(path)),
+ByteStream::ByteStream(InputFile file)
+    : file_(std::move(file)),
       buffer_(std::clamp<std::uint64_t>(file_.size().value_or(buffer_bytes), 4096, buffer_bytes)) {
   if (has_input() && pending_.size() >= 2 && pending_[0] == gzip_first_byte &&
       pending_[1] == gzip_second_byte) {
@@ -88,12 +99,12 @@ std::size_t ByteStream::read(std::span<std::byte> bytes) {
   return done;
 }
 
-std::vector<std::byte> ByteStream::read_all() {
-  // One byte more than a plain file has, so that the first read is known to be the last.
-  std::vector<std::byte> bytes(size().value_or(buffer_.size()) + 1);
-  std::size_t done = read(bytes);
-  while (done == bytes.size()) {
-    bytes.resize(done + done / 2 + 1);
+std::vector<std::byte> ByteStream::read_all(std::vector<std::byte> bytes, std::size_t most) {
+  std::size_t done = bytes.size();
+  while (done == bytes.size() && done < most) {
+    // One byte more than a plain file has, so that the first read is known to be the last.
+    const std::size_t room = std::max(size().value_or(buffer_.size()), done + done / 2) + 1;
+    bytes.resize(std::min(room, most));
     done += read(std::span(bytes).subspan(done));
   }
   bytes.resize(done);

@@ -71,7 +71,7 @@ std::vector<std::byte> read_dynet_numbers(LineReader& lines, const TensorEntry& 
 }  // namespace
 
 void read_dynet_file(const std::string& path, const TakeArray& take) {
-  LineReader lines(path);
+  LineReader lines(InputFile::settled(path));
   std::map<std::string, std::size_t> uses;
   while (const std::optional<std::string_view> line = lines.next_filled()) {
     const std::vector<std::string_view> fields = split_at_spaces(*line);

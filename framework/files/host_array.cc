@@ -1,9 +1,25 @@
-// Reordering an array's elements.
+// Handing over one of a file's arrays, and reordering an array's elements.
 #include "framework/files/host_array.h"
 
 #include <cstring>
 
+#include "framework/files/fields.h"
+
 namespace ebb::detail {
+
+void take_or_excuse(const InputFile& file, const std::string& name,
+                    const std::function<HostArray()>& read, const TakeArray& take,
+                    const ExcuseArray& excuse) {
+  HostArray array;
+  try {
+    array = read();
+  } catch (const Error& error) {
+    if (excuse && excuse(name, error.what())) return;
+    file.reject("{}: {}; any other arrays can be read by name", excerpt(name), error.what());
+  }
+  array.name = name;
+  take(std::move(array));
+}
 
 void from_column_major(HostArray& array) {
   if (array.shape.rank() < 2 || array.data.empty()) return;

@@ -1,6 +1,7 @@
 // A file open for reading, whose errors name it.
 #pragma once
 
+#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -20,12 +21,31 @@ class InputFile {
   explicit InputFile(std::span<const std::byte> contents)
       : path_("(in memory)"), size_(contents.size()), contents_(contents) {}
 
+  /// Opens the file and calls await_writers().
+  static InputFile settled(std::string path);
+
   const std::string& path() const { return path_; }
+  /// Not open for contents in memory.
+  const Descriptor& descriptor() const { return descriptor_; }
 
   /// The bytes that it had when opened. A pipe has no size.
   std::optional<std::uint64_t> size() const { return size_; }
+  /// When it was last written before it was opened, since the epoch.
+  std::chrono::nanoseconds modified() const { return modified_; }
+
+  /// It is an error if it has been written since it was opened.
+  void check_unchanged() const;
+  /// The same, and also if its path leads to another file.
+  void check_not_replaced() const;
+  /// Waits while a writer may be at work on it, since check_unchanged() sees only the writes that
+  /// begin later. It is an error if the file changes meanwhile.
+  void await_writers() const;
+  /// The same for a writer that may go on with other files.
+  void await_rest() const;
+  [[noreturn]] void reject_changed() const;
 
   /// Reads on, and returns the count of bytes, which is short only at the end of the file.
+  /// There it is an error if the file has changed, unless it has grown, as a log does.
   std::size_t read(std::span<std::byte> bytes);
   /// Fills `bytes` from `offset`. Any number of threads may call it at once.
   void read_at(std::uint64_t offset, std::span<std::byte> bytes) const;
@@ -38,9 +58,13 @@ class InputFile {
   }
 
  private:
+  bool has_rested(std::chrono::nanoseconds rest) const;
+  void pause() const;
+
   std::string path_;
   Descriptor descriptor_;
   std::optional<std::uint64_t> size_;
+  std::chrono::nanoseconds modified_{};
   std::span<const std::byte> contents_;  ///< in place of a descriptor
 };
 

@@ -16,8 +16,8 @@ constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
 
 }  // namespace
 
-LineReader::LineReader(std::string path)
-    : stream_(std::move(path)), buffer_(text_buffer_bytes, '\0') {
+LineReader::LineReader(InputFile source)
+    : stream_(std::move(source)), buffer_(text_buffer_bytes, '\0') {
   if (!has_text()) return;
   hint_ = hint_at_file_kind(std::as_bytes(std::span(pending_)));
   for (const std::string_view mark : {"\xff\xfe"sv, "\xfe\xff"sv, "\0\0\xfe\xff"sv}) {

@@ -14,7 +14,8 @@ namespace ebb::detail {
 /// dropped. UTF-16, UTF-32 and null bytes are errors.
 class LineReader {
  public:
-  explicit LineReader(std::string path);
+  explicit LineReader(InputFile source);
+  explicit LineReader(std::string path) : LineReader(InputFile(std::move(path))) {}
 
   /// The next line without its ending, valid until the next call. Nothing at the end of the file.
   std::optional<std::string_view> next();

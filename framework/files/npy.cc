@@ -18,30 +18,14 @@ namespace {
 /// A header with 8 axes needs under 300.
 constexpr std::size_t max_npy_header_bytes = 1 << 16;
 
-struct NpyType {
-  std::string_view code;  ///< a kind and a size in bytes
-  DType dtype;
-};
-/// Those that Ebb has come first. The rest are widened.
-constexpr std::array<NpyType, 12> npy_types{{{"f4", DType::f32},
-                                             {"f8", DType::f64},
-                                             {"f2", DType::f16},
-                                             {"i8", DType::i64},
-                                             {"i4", DType::i32},
-                                             {"u1", DType::u8},
-                                             {"b1", DType::boolean},
-                                             {"i1", DType::i32},
-                                             {"i2", DType::i32},
-                                             {"u2", DType::i32},
-                                             {"u4", DType::i64},
-                                             {"u8", DType::i64}}};
+/// Of the magic string, the version and the header's length.
+constexpr std::size_t max_npy_opening_bytes = 12;
 
 struct NpyHeader {
-  NpyType type{};
+  const StoredType* type = nullptr;
   bool big_endian = false, column_major = false;
   Shape shape;
-
-  std::size_t element_bytes() const { return static_cast<std::size_t>(type.code[1] - '0'); }
+  std::size_t data_start = 0, data_bytes = 0;
 };
 
 /// For `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`, in any order and spacing.
@@ -109,12 +93,12 @@ class NpyHeaderParser {
     header_.big_endian = code.starts_with('>');
     if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
     if (code.starts_with('O')) fail("it holds pickled Python objects, not an array of numbers");
-    const auto* type = std::ranges::find(npy_types, code, &NpyType::code);
-    if (type == npy_types.end()) {
+    const auto type = std::ranges::find(stored_types(), code, &StoredType::numpy_name);
+    if (code.empty() || type == stored_types().end()) {
       fail("its element type {} is not a real float, an integer or bool; convert it with astype()",
            excerpt(code));
     }
-    header_.type = *type;
+    header_.type = &*type;
   }
 
   void parse_shape() {
@@ -134,34 +118,26 @@ class NpyHeaderParser {
 
 /// From the elements as stored to those of the array's own type.
 void decode_npy_elements(HostArray& array, const NpyHeader& header) {
-  const std::size_t width = header.element_bytes(), wide = size_of(array.dtype);
+  const std::size_t width = header.type->bytes;
   for (std::size_t at = 0; header.big_endian && at < array.data.size(); at += width) {
     std::reverse(&array.data[at], &array.data[at] + width);
   }
   if (array.dtype == DType::boolean) {
     for (std::byte& truth : array.data) truth = truth == std::byte{0} ? truth : std::byte{1};
   }
-  if (width == wide && header.type.code != "u8") return;
-  std::vector<std::byte> widened(array.bytes());
-  for (std::size_t i = 0; i < widened.size() / wide; ++i) {
-    const std::byte* element = &array.data[i * width];
-    const bool top_bit = element[width - 1] >= std::byte{0x80};
-    if (top_bit && width == wide) fail("element {} is too large for i64", i);
-    std::int64_t value = top_bit && header.type.code[0] == 'i' ? -1 : 0;
-    std::memcpy(&value, element, width);
-    std::memcpy(&widened[i * wide], &value, wide);
-  }
-  array.data = std::move(widened);
+  array.data.resize(array.bytes());
+  if (header.type->widen) header.type->widen(array.data);
 }
 
-/// Errors give a reason, for the caller to put the file's name before.
-HostArray parse_npy(std::vector<std::byte> bytes) {
+/// From the start of a file. Errors here give a reason, for the caller to put the file's name
+/// before.
+NpyHeader parse_npy_header(std::span<const std::byte> bytes) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (text.empty()) fail("it is empty");
   if (!text.starts_with(npy_magic)) {
     fail("it does not begin as a NumPy .npy file does{}", hint_at_file_kind(bytes));
   }
-  if (text.size() < 12) fail("it ends inside its header");
+  if (text.size() < max_npy_opening_bytes) fail("it ends inside its header");
   const int version = std::to_integer<int>(bytes[6]);
   if (version < 1 || version > 3) fail("it has format version {}, and not 1, 2 or 3", version);
   const std::size_t start = version == 1 ? 10 : 12;
@@ -172,15 +148,25 @@ HostArray parse_npy(std::vector<std::byte> bytes) {
   }
   if (length > text.size() - start) fail("it ends inside its header");
 
-  const NpyHeader header = NpyHeaderParser(text.substr(start, length)).parse();
-  const std::size_t found = text.size() - start - length,
-                    needed = static_cast<std::size_t>(header.shape.size()) * header.element_bytes();
-  if (found != needed) {
-    fail("its shape {} needs {} bytes of data but it has {}; {}", header.shape, needed, found,
-         found < needed ? "it may be cut short" : "other bytes follow the data");
+  NpyHeader header = NpyHeaderParser(text.substr(start, length)).parse();
+  header.data_start = start + length;
+  header.data_bytes = static_cast<std::size_t>(header.shape.size()) * header.type->bytes;
+  return header;
+}
+
+HostArray parse_npy(std::vector<std::byte> bytes) {
+  const NpyHeader header = parse_npy_header(bytes);
+  const std::size_t found = bytes.size() - header.data_start, needed = header.data_bytes;
+  if (found < needed) {
+    fail("its shape {} needs {} bytes of data but it has {}; it may be cut short", header.shape,
+         needed, found);
+  }
+  if (found > needed) {
+    fail("its shape {} needs {} bytes of data, and other bytes follow the data", header.shape,
+         needed);
   }
   bytes.erase(bytes.begin(), bytes.end() - static_cast<std::ptrdiff_t>(found));
-  HostArray array{{"", header.type.dtype, header.shape}, std::move(bytes)};
+  HostArray array{{"", header.type->dtype, header.shape}, std::move(bytes)};
   decode_npy_elements(array, header);
   if (header.column_major) from_column_major(array);
   return array;
@@ -199,7 +185,7 @@ void format_npy(const HostArray& array, const Write& write) {
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
                   size_of(dtype) == 1 ? '|' : '<',
-                  std::ranges::find(npy_types, dtype, &NpyType::dtype)->code, sizes);
+                  std::ranges::find(stored_types(), dtype, &StoredType::dtype)->numpy_name, sizes);
   // The data starts at a multiple of 64.
   header += std::string(63 - (10 + header.size()) % 64, ' ') + '\n';
   header = std::string(npy_magic) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
@@ -210,42 +196,41 @@ void format_npy(const HostArray& array, const Write& write) {
 }  // namespace
 
 HostArray read_npy_file(const std::string& path) {
-  ByteStream stream(path);
-  std::vector<std::byte> bytes = stream.read_all();
-  try {
-    return parse_npy(std::move(bytes));
-  } catch (const Error& error) {
-    stream.file().reject("{}", error.what());
-  }
+  ByteStream stream(InputFile::settled(path));
+  const auto naming_file = [&](const auto& parse) {
+    try {
+      return parse();
+    } catch (const Error& error) {
+      stream.file().reject("{}", error.what());
+    }
+  };
+  // The header comes first, so that no more is unpacked than it calls for.
+  std::vector<std::byte> bytes = stream.read_all({}, max_npy_opening_bytes + max_npy_header_bytes);
+  const NpyHeader header = naming_file([&] { return parse_npy_header(bytes); });
+  bytes = stream.read_all(std::move(bytes), header.data_start + header.data_bytes + 1);
+  return naming_file([&] { return parse_npy(std::move(bytes)); });
 }
 
-void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseArray& excuse) {
-  const ZipReader archive(path);
+void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseArray& excuse,
+                   const WantArray& want) {
+  ZipReader archive(path);
   constexpr std::string_view ending = ".npy";
+  bool has_array = archive.members().empty();
   for (const ZipMember& member : archive.members()) {
     if (member.name.ends_with("data.pkl")) {
       archive.file().reject("it is a PyTorch pickle; save it with safetensors.torch.save_file");
     }
+    has_array |= member.name.ends_with(ending);
   }
+  if (!has_array) archive.file().reject("it is a zip archive, but has no .npy file in it");
   for (const ZipMember& member : archive.members()) {
     if (member.name.ends_with('/') && member.bytes == 0) continue;
-    if (!member.name.ends_with(ending)) {
-      archive.file().reject("it is a zip archive, but {} in it is no .npy file",
-                            excerpt(member.name));
-    }
-    const std::string name = member.name.substr(0, member.name.size() - ending.size());
+    std::string name = member.name;
+    if (name.ends_with(ending)) name.resize(name.size() - ending.size());
+    if (want && !want(name)) continue;
     std::vector<std::byte> bytes = archive.read(member);
-    HostArray array;
-    try {
-      array = parse_npy(std::move(bytes));
-    } catch (const Error& error) {
-      if (excuse && excuse(name, error.what())) continue;
-      archive.file().reject(
-          "{}: {}{}", excerpt(member.name), error.what(),
-          archive.members().size() > 1 ? "; the other arrays can be read by name" : "");
-    }
-    array.name = name;
-    take(std::move(array));
+    take_or_excuse(
+        archive.file(), name, [&] { return parse_npy(std::move(bytes)); }, take, excuse);
   }
 }
 

@@ -19,6 +19,8 @@ namespace {
 static_assert(std::endian::native == std::endian::little, "data is copied without swapping bytes");
 
 constexpr std::uint64_t chunk_bytes = 1 << 20;
+/// Up to this size, a copy in memory costs too little to be worth keeping writers waiting.
+constexpr std::uint64_t small_copy_bytes = 64 << 20;
 
 // The checksum is the CRC-32 of the whole file, taken with its own eight digits as zeros.
 constexpr std::string_view before_checksum = R"("checksum":"crc32:)", blank_checksum = "00000000";
@@ -35,33 +37,12 @@ std::optional<std::size_t> place_of_checksum(std::string_view text) {
   return start + before_checksum.size();
 }
 
-std::uint32_t crc_of_header(std::string_view text) {
+std::uint32_t crc_of_blank_header(std::string text) {
+  if (const std::optional<std::size_t> digits_at = place_of_checksum(text))
+    text.replace(*digits_at, blank_checksum.size(), blank_checksum);
   const std::uint64_t length = text.size();
   return continue_crc(continue_crc(0, std::as_bytes(std::span(&length, 1))),
                       std::as_bytes(std::span(text)));
-}
-
-/// `crc` is that of all before `start`.
-std::uint32_t crc_of_file(const InputFile& file, std::uint64_t start, std::uint32_t crc,
-                          int threads) {
-  // A piece is read in parts that stay in a core's cache.
-  constexpr std::uint64_t part_bytes = 1 << 18;
-  const std::uint64_t bytes = file.size().value_or(0) - start;
-  const auto size_of_piece = [&](std::size_t piece) {
-    return std::min(chunk_bytes, bytes - piece * chunk_bytes);
-  };
-  std::vector<std::uint32_t> crcs((bytes + chunk_bytes - 1) / chunk_bytes);
-  SideBySide(threads, bytes, part_bytes)
-      .run(crcs.size(), [&](std::size_t piece, std::byte* buffer) {
-        for (std::uint64_t done = 0; done < size_of_piece(piece); done += part_bytes) {
-          const std::span part(buffer, std::min(part_bytes, size_of_piece(piece) - done));
-          file.read_at(start + piece * chunk_bytes + done, part);
-          crcs[piece] = continue_crc(crcs[piece], part);
-        }
-      });
-  for (std::size_t piece = 0; piece < crcs.size(); ++piece)
-    crc = crc32_combine(crc, crcs[piece], static_cast<z_off_t>(size_of_piece(piece)));
-  return crc;
 }
 
 std::vector<std::size_t> widest_first(std::span<const TensorEntry> entries) {
@@ -117,7 +98,7 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(std::as_bytes(std::span(text)));
   const auto digits_at = is_ebb_file(metadata) ? place_of_checksum(text) : std::nullopt;
-  std::uint32_t crc = crc_of_header(text);
+  std::uint32_t crc = crc_of_blank_header(text);
   std::vector<std::byte> buffer;
   for (const std::size_t entry : order) {
     const std::uint64_t bytes = entries[entry].bytes();
@@ -138,27 +119,94 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
 }
 
 SafetensorsReader::SafetensorsReader(InputFile file) : file_(std::move(file)) {
-  const std::string text = read_header_text(file_);
+  std::string text = read_header_text(file_);
   data_start_ = sizeof(std::uint64_t) + text.size();
   try {
     header_ = parse_safetensors_header(text, *file_.size() - data_start_);
   } catch (const Error& error) {
     file_.reject("{}", error.what());
   }
+  header_crc_ = crc_of_blank_header(std::move(text));
+  copies_.resize(entries().size());
 }
 
-void SafetensorsReader::check_checksum(int threads) const {
-  const auto stated = metadata().find("checksum");
+bool SafetensorsReader::has_checksum() const {
   // Another writer may have a "checksum" of another kind.
-  if (stated == metadata().end() || !is_ebb_file(metadata())) return;
-  std::string text = read_header_text(file_);
-  if (const std::optional<std::size_t> digits_at = place_of_checksum(text))
-    text.replace(*digits_at, blank_checksum.size(), blank_checksum);
-  const std::string found =
-      fmt::format("crc32:{:08x}", crc_of_file(file_, data_start_, crc_of_header(text), threads));
-  if (found == stated->second) return;
-  reject("it is damaged, or has been edited: its checksum is {}, but its contents give {}",
-         stated->second, found);
+  return metadata().contains("checksum") && is_ebb_file(metadata());
+}
+
+void SafetensorsReader::read_through(int threads) const {
+  struct Piece {
+    std::uint64_t begin, bytes;
+    std::byte* copy;
+    std::uint32_t crc = 0;
+  };
+  const bool is_summed = has_checksum();
+  std::vector<Piece> pieces;
+  std::uint64_t total = 0;
+  for (std::size_t i = 0; i < copies_.size(); ++i) {
+    std::byte* copy = copies_[i].get();
+    const std::uint64_t bytes = copy || is_summed ? stored(i).end - stored(i).begin : 0;
+    for (std::uint64_t done = 0; done < bytes; done += chunk_bytes) {
+      pieces.push_back({data_start_ + stored(i).begin + done, std::min(chunk_bytes, bytes - done),
+                        copy ? copy + done : nullptr});
+    }
+    total += bytes;
+  }
+  // A piece is read in parts that stay in a core's cache.
+  constexpr std::uint64_t part_bytes = 1 << 18;
+  SideBySide(threads, total, part_bytes).run(pieces.size(), [&](std::size_t i, std::byte* buffer) {
+    auto& [begin, bytes, copy, crc] = pieces[i];
+    for (std::uint64_t done = 0; done < bytes; done += part_bytes) {
+      const std::span part(copy ? copy + done : buffer, std::min(part_bytes, bytes - done));
+      file_.read_at(begin + done, part);
+      if (is_summed) crc = continue_crc(crc, part);
+    }
+  });
+  file_.check_unchanged();
+  if (!is_summed) return;
+  std::uint32_t crc = header_crc_;
+  for (const Piece& piece : pieces)
+    crc = crc32_combine(crc, piece.crc, static_cast<z_off_t>(piece.bytes));
+  const std::string found = fmt::format("crc32:{:08x}", crc), &stated = metadata().at("checksum");
+  if (found == stated) return;
+  file_.reject("it is damaged, or has been edited: its checksum is {}, but its contents give {}",
+               stated, found);
+}
+
+void SafetensorsReader::check_header_unchanged() const {
+  if (crc_of_blank_header(read_header_text(file_)) != header_crc_) file_.reject_changed();
+}
+
+void SafetensorsReader::verify() const {
+  file_.await_writers();
+  check_header_unchanged();
+  read_through(1);
+}
+
+void SafetensorsReader::hold(std::span<const std::size_t> wanted, int threads) {
+  if (!file_.descriptor().is_open()) return read_through(threads);
+  std::uint64_t bytes = 0;
+  for (const std::size_t i : wanted) bytes += stored(i).end - stored(i).begin;
+  if (bytes > small_copy_bytes) lease_.emplace(file_.descriptor());
+  if (!lease_ || lease_->answer() != ReadLease::Answer::granted) {
+    lease_.reset();
+    if (!has_checksum()) file_.await_writers();
+    for (const std::size_t i : wanted)
+      copies_[i] = Copy(new std::byte[stored(i).end - stored(i).begin]);
+  }
+  check_header_unchanged();
+  read_through(threads);
+}
+
+void SafetensorsReader::check_held() const {
+  if (lease_ && lease_->is_contested()) file_.reject_changed();
+}
+
+void SafetensorsReader::release() {
+  if (!lease_ || lease_->release()) return;
+  file_.reject(
+      "a writer stopped waiting for this slow read, so the values may be a mix; load again");
 }
 
 void SafetensorsReader::read(std::size_t entry, std::size_t offset,
@@ -167,11 +215,24 @@ void SafetensorsReader::read(std::size_t entry, std::size_t offset,
     file_.reject("it has {} tensors, so none has the index {}", entries().size(), entry);
   }
   const TensorEntry& tensor = entries()[entry];
+  const StoredType* type = stored(entry).type;
+  if (!type) file_.reject("'{}' {}", tensor.name, stored(entry).problem);
   if (offset > tensor.bytes() || bytes.size() > tensor.bytes() - offset) {
     file_.reject("'{}' has {} bytes, too few to give {} from offset {}", tensor.name,
                  tensor.bytes(), bytes.size(), offset);
   }
-  file_.read_at(data_start_ + header_.offsets[entry] + offset, bytes);
+  const std::size_t growth = size_of(type->dtype) / type->bytes;
+  const std::span as_stored = bytes.first(bytes.size() / growth);
+  if (const Copy& copy = copies_[entry]) {
+    std::copy_n(copy.get() + offset / growth, as_stored.size(), as_stored.data());
+  } else {
+    file_.read_at(data_start_ + stored(entry).begin + offset / growth, as_stored);
+  }
+  try {
+    if (type->widen) type->widen(bytes);
+  } catch (const Error& error) {
+    file_.reject("'{}': {}", tensor.name, error.what());
+  }
 }
 
 }  // namespace ebb::detail

@@ -8,11 +8,13 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <span>
 #include <string>
 #include <vector>
 
 #include "framework/files/input_file.h"
+#include "framework/files/read_lease.h"
 #include "framework/files/safetensors_header.h"
 
 namespace ebb::detail {
@@ -32,32 +34,47 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
 class SafetensorsReader {
  public:
   /// Checks the whole header against the file, and reads no tensor.
+  explicit SafetensorsReader(InputFile file);
   explicit SafetensorsReader(const std::string& path) : SafetensorsReader(InputFile(path)) {}
-  explicit SafetensorsReader(std::span<const std::byte> contents)
-      : SafetensorsReader(InputFile(contents)) {}
 
-  const std::string& name() const { return file_.path(); }
-  template <class... Arguments>
-  [[noreturn]] void reject(fmt::format_string<const Arguments&...> reason,
-                           const Arguments&... arguments) const {
-    file_.reject(reason, arguments...);
-  }
-  /// Reads all of a file that has Ebb's checksum, and is an error if that does not match.
-  void check_checksum(int threads = 1) const;
-
+  const InputFile& file() const { return file_; }
   /// In the order of their data in the file.
   const std::vector<TensorEntry>& entries() const { return header_.entries; }
+  const StoredTensor& stored(std::size_t entry) const { return header_.stored[entry]; }
   const std::map<std::string, std::string>& metadata() const { return header_.metadata; }
 
-  /// Fills `bytes` from byte `offset` of `entries()[entry]`. Threads may call it at once.
+  /// Waits for writers, and reads all of a file that has Ebb's checksum, which must match. What is
+  /// read after this is of one version if file().check_unchanged() passes at the end.
+  void verify() const;
+
+  /// In place of verify(), for a caller that cannot take back what it has read: the `wanted`
+  /// entries then stay as they are, whoever writes to the file. Writers are made to wait, or, where
+  /// that cannot be done or the entries are small, these are copied into memory.
+  void hold(std::span<const std::size_t> wanted, int threads);
+  /// It is an error if a writer is waiting, since it will not wait for ever.
+  void check_held() const;
+  /// Lets writers go on. It is an error if one has done so already.
+  void release();
+
+  /// Fills `bytes` from byte `offset` of `entries()[entry]`. Of a type that is widened, they must
+  /// be whole elements. Threads may call it at once.
   void read(std::size_t entry, std::size_t offset, std::span<std::byte> bytes) const;
 
  private:
-  explicit SafetensorsReader(InputFile file);
+  using Copy = std::unique_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays): not zeroed
+
+  bool has_checksum() const;
+  /// A write may have been under way when the file was opened, which leaves no later stamp.
+  void check_header_unchanged() const;
+  /// Fills the copies and checks the checksum in one pass, so that it vouches for them.
+  void read_through(int threads) const;
 
   InputFile file_;
   SafetensorsHeader header_;
   std::uint64_t data_start_ = 0;
+  std::uint32_t header_crc_ = 0;
+  std::optional<ReadLease> lease_;
+  std::vector<Copy> copies_;  ///< of each entry as it is stored, or null
 };
 
 }  // namespace ebb::detail

@@ -2,7 +2,6 @@
 #include "framework/files/safetensors_header.h"
 
 #include <algorithm>
-#include <array>
 #include <limits>
 #include <nlohmann/json.hpp>
 
@@ -17,21 +16,8 @@ using Json = nlohmann::json;
 
 constexpr const char* metadata_key = "__metadata__";
 
-struct TypeName {
-  DType dtype;
-  std::string_view name;
-};
-constexpr std::array type_names{
-    TypeName{DType::f32, "F32"}, TypeName{DType::f64, "F64"},      TypeName{DType::bf16, "BF16"},
-    TypeName{DType::f16, "F16"}, TypeName{DType::i64, "I64"},      TypeName{DType::i32, "I32"},
-    TypeName{DType::u8, "U8"},   TypeName{DType::boolean, "BOOL"},
-};
-
 std::string_view name_of(DType dtype) {
-  for (const TypeName& type : type_names) {
-    if (type.dtype == dtype) return type.name;
-  }
-  fail("safetensors has no type for {}", dtype);
+  return std::ranges::find(stored_types(), dtype, &StoredType::dtype)->safetensors_name;
 }
 
 /// Parses a header, and refuses what a tree would hide (repeated keys) or pay for in memory (deep
@@ -44,7 +30,9 @@ class HeaderTree final : public nlohmann::json_sax<Json> {
   HeaderTree& operator=(const HeaderTree&) = delete;
 
   const Json& parse(std::string_view text) {
-    if (!text.starts_with('{')) fail("it is not a safetensors file: its header is no JSON object");
+    const std::size_t first = text.find_first_not_of(" \t\r\n");
+    if (first == std::string_view::npos || text[first] != '{')
+      fail("it is not a safetensors file: its header is no JSON object");
     // The parser would take a null character for the end of the text.
     if (text.find('\0') != std::string_view::npos) fail("its header has a null character");
     Json::sax_parse(text, this);
@@ -126,27 +114,21 @@ std::string json_object(const std::map<std::string, std::string>& members) {
   return '{' + text + '}';
 }
 
-std::map<std::string, std::string> parse_metadata(const Json& object) {
-  std::map<std::string, std::string> metadata;
-  if (object.is_null()) return metadata;
-  if (!object.is_object()) fail("its metadata is not a JSON object");
+std::map<std::string, std::string> parse_strings(const Json& object, const char* what) {
+  std::map<std::string, std::string> strings;
+  if (object.is_null()) return strings;
+  if (!object.is_object()) fail("its {} is not a JSON object", what);
   for (const auto& item : object.items()) {
-    if (!item.value().is_string()) fail("its metadata '{}' is not a string", item.key());
-    metadata.emplace(item.key(), item.value().get<std::string>());
+    if (!item.value().is_string()) fail("its {} '{}' is not a string", what, item.key());
+    strings.emplace(item.key(), item.value().get<std::string>());
   }
-  return metadata;
+  return strings;
 }
 
-DType parse_dtype(const Json& tensor) {
+std::string_view parse_type_name(const Json& tensor) {
   const auto field = tensor.find("dtype");
   if (field == tensor.end() || !field->is_string()) fail("\"dtype\" is missing or not a string");
-  const auto& name = field->get_ref<const std::string&>();
-  std::string known;
-  for (const TypeName& type : type_names) {
-    if (type.name == name) return type.dtype;
-    known.append(known.empty() ? "" : ", ").append(type.name);
-  }
-  fail("Ebb has no type {}; convert the tensor to one of {}", name, known);
+  return field->get_ref<const std::string&>();
 }
 
 std::vector<std::int64_t> parse_sizes(const Json& tensor, const char* key) {
@@ -163,22 +145,31 @@ std::vector<std::int64_t> parse_sizes(const Json& tensor, const char* key) {
   return sizes;
 }
 
-struct PlacedEntry {
+struct PlacedEntry : StoredTensor {
   TensorEntry entry;
-  std::uint64_t begin, end;
 };
 
 PlacedEntry parse_tensor(const std::string& name, const Json& tensor) try {
-  TensorEntry entry{name, parse_dtype(tensor), parse_sizes(tensor, "shape")};
+  const std::string_view type_name = parse_type_name(tensor);
+  const std::vector<std::int64_t> sizes = parse_sizes(tensor, "shape");
   const std::vector<std::int64_t> range = parse_sizes(tensor, "data_offsets");
   if (range.size() != 2 || range[0] > range[1]) fail("\"data_offsets\" is not a start and an end");
   const auto begin = static_cast<std::uint64_t>(range[0]);
   const auto end = static_cast<std::uint64_t>(range[1]);
-  if (entry.bytes() != end - begin) {
-    fail("{} {} needs {} bytes but its offsets span {}", entry.dtype, entry.shape, entry.bytes(),
+  const auto unreadable = [&](std::string problem) {
+    return PlacedEntry{{begin, end, nullptr, std::move(problem)}, {name, DType::u8, {0}}};
+  };
+  const auto type = std::ranges::find(stored_types(), type_name, &StoredType::safetensors_name);
+  if (type == stored_types().end())
+    return unreadable(fmt::format("has the type {}, which Ebb lacks", type_name));
+  if (std::ssize(sizes) > max_rank)
+    return unreadable(fmt::format("has {} axes, and a shape at most {}", sizes.size(), max_rank));
+  TensorEntry entry{name, type->dtype, sizes};
+  if (const std::uint64_t needed = entry.shape.size() * type->bytes; needed != end - begin) {
+    fail("{} {} needs {} bytes but its offsets span {}", type_name, entry.shape, needed,
          end - begin);
   }
-  return {std::move(entry), begin, end};
+  return {{begin, end, &*type}, std::move(entry)};
 } catch (const Error& error) {
   fail("tensor '{}': {}", name, error.what());
 }
@@ -238,7 +229,7 @@ SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t 
   std::vector<PlacedEntry> tensors;
   for (const auto& item : object.items()) {
     if (item.key() == metadata_key) {
-      header.metadata = parse_metadata(item.value());
+      header.metadata = parse_strings(item.value(), "metadata");
     } else {
       tensors.push_back(parse_tensor(item.key(), item.value()));
     }
@@ -249,9 +240,18 @@ SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t 
   check_coverage(tensors, data_bytes);
   for (PlacedEntry& tensor : tensors) {
     header.entries.push_back(std::move(tensor.entry));
-    header.offsets.push_back(tensor.begin);
+    header.stored.push_back(tensor);
   }
   return header;
+}
+
+std::map<std::string, std::string> parse_safetensors_index(std::string_view text) {
+  HeaderTree tree;
+  const Json& object = tree.parse(text);
+  const auto map = object.find("weight_map");
+  if (map == object.end() || map->empty())
+    fail("it is JSON, but has no \"weight_map\" of tensors, as an index of safetensors files has");
+  return parse_strings(*map, "weight_map");
 }
 
 }  // namespace ebb::detail

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <vector>
 
+#include "framework/files/stored_type.h"
+
 namespace ebb::detail {
 
 /// The limit of the format's own library.
@@ -25,9 +27,17 @@ struct TensorEntry {
   bool operator==(const TensorEntry&) const = default;
 };
 
+/// How a file keeps the elements of an entry.
+struct StoredTensor {
+  std::uint64_t begin = 0, end = 0;  ///< from the start of the data
+  const StoredType* type = nullptr;  ///< null if Ebb cannot read it; the entry has only a name then
+  std::string problem = {};          ///< why not
+};
+
 struct SafetensorsHeader {
-  std::vector<TensorEntry> entries;    ///< in the order of their data
-  std::vector<std::uint64_t> offsets;  ///< of each entry, from the start of the data
+  std::vector<TensorEntry>
+      entries;  ///< in the order of their data, with the types they are read as
+  std::vector<StoredTensor> stored;  ///< for each entry
   std::map<std::string, std::string> metadata;
 };
 
@@ -38,5 +48,9 @@ std::string format_safetensors_header(std::span<const TensorEntry> entries,
 /// The tensors must cover `data_bytes` exactly. Errors give a reason, for the caller to put the
 /// file's name before.
 SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t data_bytes);
+
+/// The name of each tensor's file, from the index of a model that is saved in shards. Errors too
+/// give a reason.
+std::map<std::string, std::string> parse_safetensors_index(std::string_view text);
 
 }  // namespace ebb::detail

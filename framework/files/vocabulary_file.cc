@@ -64,7 +64,7 @@ Header read_header(LineReader& lines) {
 }
 
 Vocabulary read_vocabulary(const std::string& path) {
-  LineReader lines(path);
+  LineReader lines(InputFile::settled(path));
   const Header header = read_header(lines);
   Vocabulary vocabulary;
   while (const std::optional<std::string_view> line = lines.next_filled()) {

@@ -50,7 +50,8 @@ ZipMember parse_zip_entry(const InputFile& file, ZipCursor& entry) {
   const std::uint64_t flags = entry.number(2), method = entry.number(2);
   entry.take(4);  // time and date
   ZipMember member;
-  member.deflated = method == Z_DEFLATED;
+  member.encrypted = flags & 1;
+  member.method = method;
   member.checksum = static_cast<std::uint32_t>(entry.number(4));
   member.packed_bytes = entry.number(4);
   member.bytes = entry.number(4);
@@ -67,11 +68,6 @@ ZipMember parse_zip_entry(const InputFile& file, ZipCursor& entry) {
     }
   }
   entry.take(comment_bytes);
-  if (flags & 1) file.reject("{} is encrypted", excerpt(member.name));
-  if (method != 0 && !member.deflated) {
-    file.reject("{} is packed by zip method {}; only deflate is known", excerpt(member.name),
-                method);
-  }
   return member;
 }
 
@@ -104,28 +100,24 @@ bool inflate_exactly(std::span<std::byte> from, std::span<std::byte> to) {
 
 }  // namespace
 
-ZipReader::ZipReader(const std::string& path) : file_(path), size_(file_.size().value_or(0)) {
+ZipReader::ZipReader(const std::string& path)
+    : file_(path), size_(file_.size().value_or(0)), unpacking_room_(max_unpacked_bytes(size_)) {
   if (!file_.size()) file_.reject("it is a pipe or a device, and zip needs a regular file");
   const std::vector<std::byte> directory = read_directory();
   // Members that overlap could unpack to the square of the file's size.
-  std::uint64_t packed_room = size_, room = max_unpacked_bytes(size_);
+  std::uint64_t packed_room = size_;
   std::set<std::string> names;
   for (ZipCursor entries(file_, directory); !entries.done();) {
     const ZipMember& member = members_.emplace_back(parse_zip_entry(file_, entries));
     if (!names.insert(member.name).second) file_.reject("it has {} twice", excerpt(member.name));
     constexpr std::uint64_t best_deflation = 1032;
     if (member.packed_bytes > packed_room ||
-        (member.deflated ? member.bytes / best_deflation > member.packed_bytes
-                         : member.bytes != member.packed_bytes)) {
+        (member.method == Z_DEFLATED && member.bytes / best_deflation > member.packed_bytes) ||
+        (member.method == 0 && !member.encrypted && member.bytes != member.packed_bytes)) {
       file_.reject("{} claims {} bytes, which the file cannot hold", excerpt(member.name),
                    member.bytes);
     }
-    if (member.bytes > room) {
-      file_.reject("it unpacks to more than the limit of {} bytes; save it without compression",
-                   max_unpacked_bytes(size_));
-    }
     packed_room -= member.packed_bytes;
-    room -= member.bytes;
   }
 }
 
@@ -167,7 +159,17 @@ std::vector<std::byte> ZipReader::read_directory() const {
   return read_range(offset, bytes);
 }
 
-std::vector<std::byte> ZipReader::read(const ZipMember& member) const {
+std::vector<std::byte> ZipReader::read(const ZipMember& member) {
+  if (member.encrypted) file_.reject("{} is encrypted", excerpt(member.name));
+  if (member.method != 0 && member.method != Z_DEFLATED) {
+    file_.reject("{} is packed by zip method {}; only deflate is known", excerpt(member.name),
+                 member.method);
+  }
+  if (member.bytes > unpacking_room_) {
+    file_.reject("it unpacks to more than the limit of {} bytes; save it without compression",
+                 max_unpacked_bytes(size_));
+  }
+  unpacking_room_ -= member.bytes;
   const std::vector<std::byte> local = read_range(member.offset, local_bytes);
   ZipCursor header(file_, local);
   header.expect(local_signature);
@@ -176,7 +178,7 @@ std::vector<std::byte> ZipReader::read(const ZipMember& member) const {
   std::vector<std::byte> bytes =
       read_range(member.offset + local_bytes + name_bytes + extra_bytes, member.packed_bytes);
   bool whole = true;
-  if (member.deflated) {
+  if (member.method == Z_DEFLATED) {
     std::vector<std::byte> packed = std::exchange(bytes, std::vector<std::byte>(member.bytes));
     whole = inflate_exactly(packed, bytes);
   }

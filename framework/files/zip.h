@@ -10,7 +10,8 @@ namespace ebb::detail {
 
 struct ZipMember {
   std::string name;
-  bool deflated = false;
+  bool encrypted = false;
+  std::uint64_t method = 0;  ///< of packing; 0 is none
   std::uint32_t checksum = 0;
   std::uint64_t bytes = 0, packed_bytes = 0;
   std::uint64_t offset = 0;  ///< of its local header
@@ -18,12 +19,12 @@ struct ZipMember {
 
 class ZipReader {
  public:
-  /// Checks the directory against the file and against max_unpacked_bytes(), and unpacks nothing.
+  /// Checks the directory against the file, and unpacks nothing.
   explicit ZipReader(const std::string& path);
 
   const std::vector<ZipMember>& members() const { return members_; }
-  /// Checks the checksum.
-  std::vector<std::byte> read(const ZipMember& member) const;
+  /// Checks the checksum, and that all the reads together stay within max_unpacked_bytes().
+  std::vector<std::byte> read(const ZipMember& member);
   const InputFile& file() const { return file_; }
 
  private:
@@ -31,7 +32,7 @@ class ZipReader {
   std::vector<std::byte> read_directory() const;
 
   InputFile file_;
-  std::uint64_t size_;
+  std::uint64_t size_, unpacking_room_;
   std::vector<ZipMember> members_;
 };
 

@@ -5,7 +5,9 @@
 #include <ebb/trees.h>
 #include <ebb/word_vectors.h>
 #include <sys/mman.h>
+#include <sys/stat.h>
 
+#include <array>
 #include <cstdlib>
 #include <map>
 
@@ -32,7 +34,7 @@ void fuzz_csv(const std::string& path) {
 
 void fuzz_safetensors(const std::string& path) {
   const SafetensorsReader reader(path);
-  reader.check_checksum();
+  reader.verify();
   for (std::size_t i = 0; i < reader.entries().size(); ++i) {
     std::vector<std::byte> bytes(reader.entries()[i].bytes());
     reader.read(i, 0, bytes);
@@ -85,6 +87,8 @@ extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size
   // Readers take paths, and a file in memory has one.
   const Descriptor file(::memfd_create("input", 0));
   require(::write(file.get(), data, size) == static_cast<ssize_t>(size));
+  // Readers would wait a moment for the writer of a new file.
+  require(::futimens(file.get(), std::array<timespec, 2>{}.data()) == 0);
   try {
     reader("/proc/self/fd/" + std::to_string(file.get()));
   } catch (const Error&) {

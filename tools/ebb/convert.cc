@@ -15,9 +15,7 @@ void convert(const std::string& from, const std::string& to, const std::vector<s
       [&](detail::HostArray array) {
         if (only.empty() || unseen.erase(array.name) > 0) arrays.push_back(std::move(array));
       },
-      [&](const std::string& name, const std::string& /*reason*/) {
-        return !only.empty() && !unseen.contains(name);
-      });
+      {}, [&](const std::string& name) { return only.empty() || unseen.contains(name); });
   if (!unseen.empty()) {
     detail::fail("'{}' has no tensor named '{}'; `ebb inspect` lists them", from, *unseen.begin());
   }

@@ -9,8 +9,10 @@ void read_onnx_initializers(const std::string& path, const detail::TakeArray& ta
 
 /// read_array_file, which also takes the initializers of an .onnx file.
 inline detail::ArrayFileInfo read_arrays(const std::string& path, const detail::TakeArray& take,
-                                         const detail::ExcuseArray& excuse) {
-  if (detail::extension_of(path) != ".onnx") return detail::read_array_file(path, take, excuse);
+                                         const detail::ExcuseArray& excuse,
+                                         const detail::WantArray& want = {}) {
+  if (detail::extension_of(path) != ".onnx")
+    return detail::read_array_file(path, take, excuse, want);
   read_onnx_initializers(path, take);
   return {"onnx"};
 }

@@ -16,10 +16,11 @@ Tensor read_npy(const std::string& path, const Device& device);
 /// Replaces the file atomically. NumPy has no bf16, so that is written as f32.
 void write_npy(const std::string& path, const Tensor& tensor);
 
-/// Reads .npz, .npy, safetensors or a DyNet text model, whichever the content is.
+/// Reads .npz, .npy, safetensors, an index of safetensors files or a DyNet text model, whichever
+/// the content is. Integers and 8-bit floats that Ebb lacks are widened.
 TensorMap read_tensors(const std::string& path, const Device& device);
-/// Only those with these names, which must all be there. An .npz file's other arrays may be of
-/// types that Ebb lacks, such as strings.
+/// Only those with these names, which must all be there. The file's other arrays may be of types
+/// that Ebb cannot hold, such as strings or complex numbers.
 TensorMap read_tensors(const std::string& path, const Device& device,
                        const std::vector<std::string>& names);
 /// Replaces the file atomically. Its extension, .npz or .safetensors, chooses the format.

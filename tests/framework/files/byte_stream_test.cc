@@ -30,17 +30,18 @@ std::string random_letters(std::size_t size) {
   return text;
 }
 
-TEST_CASE("gzip that unpacks beyond the limit is refused") {
-  const std::string member = gzip(std::string(1 << 20, '\0'));
+TEST_CASE("gzip may unpack to hundreds of MB of zeros, but not to all the machine's memory") {
+  const std::string member = gzip(std::string(1 << 20, '\0'), 9);
   std::string members;
-  for (int i = 0; i < 1000; ++i) members += member;
+  for (int i = 0; i < 400; ++i) members += member;
   const ScratchFolder folder;
-  const std::string path = folder.write("zeros.gz", members);
-  check_file_error(path, "more than the limit", [&] {
-    detail::ByteStream stream(path);
-    std::vector<std::byte> chunk(1 << 20);
-    while (stream.read(chunk) > 0) continue;
-  });
+  detail::ByteStream stream(folder.write("zeros.gz", members));
+  std::vector<std::byte> chunk(1 << 20);
+  std::size_t total = 0;
+  while (const std::size_t count = stream.read(chunk)) total += count;
+  CHECK(total == 400 << 20);
+  CHECK(detail::max_unpacked_bytes(members.size()) / ::sysconf(_SC_PAGESIZE) <
+        static_cast<std::uint64_t>(::sysconf(_SC_PHYS_PAGES)) / 2);
 }
 
 TEST_CASE("plain and gzip files give the same bytes, whatever their names and the size of reads") {
@@ -88,10 +89,22 @@ TEST_CASE("a changed byte in gzip's data or checksum is an error") {
   }
 }
 
-TEST_CASE("bytes after the last gzip member are an error") {
+TEST_CASE("bytes after the last gzip member are an error, unless they are zeros") {
   const ScratchFolder folder;
+  CHECK(read_all(folder.write("a", gzip("ebb") + std::string(512, '\0'))) == "ebb");
   const std::string path = folder.write("a", gzip("ebb") + "\n");
   check_file_error(path, "other bytes follow", [&] { read_all(path); });
+}
+
+TEST_CASE("a file may grow while it is read, but not be rewritten") {
+  const ScratchFolder folder;
+  const std::string text = random_letters(600'000), path = folder.write("a", text);
+  detail::ByteStream appended(path);
+  std::ofstream(path, std::ios::app) << "more";
+  CHECK(appended.read_all().size() == text.size() + 4);
+  detail::ByteStream rewritten(path);
+  std::ofstream(path) << text;
+  check_file_error(path, "being written", [&] { rewritten.read_all(); });
 }
 
 TEST_CASE("a pipe is read like a file") {

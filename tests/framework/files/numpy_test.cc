@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 
 #include "framework/files/fields.h"
+#include "framework/files/npy.h"
 #include "framework/files/zip.h"
 #include "tests/devices/test_devices.h"
 #include "tests/framework/files/text_forms.h"
@@ -40,8 +41,8 @@ void check_arrays_refused(const std::string& name, const std::string& bytes,
 
 /// An archive whose directory names one deflated member once for each of `names`.
 std::string deflated_zip(const std::string& contents, std::uint64_t claimed,
-                         const std::string& names) {
-  const std::string member = gzip(contents), packed = member.substr(10, member.size() - 18);
+                         const std::string& names, int level = 1) {
+  const std::string member = gzip(contents, level), packed = member.substr(10, member.size() - 18);
   const std::string start = "PK\3\4" + std::string(26, '\0') + packed;
   std::string directory;
   for (const char name : names) {
@@ -202,12 +203,29 @@ TEST_CASE("the numbers of an .npz that also holds strings are read by name") {
   check_file_error(path, "can be read by name", [&] { read_tensors(path, numpy_cpu()); });
 }
 
-TEST_CASE("an archive that would unpack beyond the limit is refused before any of it is") {
-  std::string noise(400'000, '\0');
-  std::uint64_t state = 1;
-  for (char& byte : noise)
-    byte = static_cast<char>((state = state * 6364136223846793005U + 1) >> 56);
-  check_arrays_refused("a", deflated_zip(noise, 400'000'000, "a"), "more than the limit");
+TEST_CASE("a member of an .npz that is no array, or is corrupt, does not block the others") {
+  const ScratchFolder folder;
+  detail::ZipWriter archive(folder.path("a.npz"));
+  for (const auto& [name, contents] : {std::pair{"notes.txt", std::string("by hand")},
+                                       {"z.npy", npy_of("'<c8'", "()", "12345678")},
+                                       {"x.npy", npy_of("'|u1'", "()", "\5")}}) {
+    const std::span<const std::byte> bytes = std::as_bytes(std::span(contents));
+    archive.add(name, {&bytes, 1});
+  }
+  archive.commit();
+  std::string damaged = contents_of(folder.path("a.npz"));
+  damaged[damaged.find("12345678")] = '0';
+  CHECK(read_tensors(folder.write("b.npz", damaged), numpy_cpu(), {"x"}).at("x").item() == 5);
+}
+
+TEST_CASE("a compressed array of 300 MB of zeros is read") {
+  constexpr std::int64_t count = 300'000'000;
+  const std::string array = npy_of("'|u1'", fmt::format("({},)", count), std::string(count, '\0'));
+  const ScratchFolder folder;
+  std::int64_t found = 0;
+  detail::read_npz_file(folder.write("a.npz", deflated_zip(array, array.size(), "a", 9)),
+                        [&](const detail::HostArray& zeros) { found = std::ssize(zeros.data); });
+  CHECK(found == count);
 }
 
 }  // namespace ebb::testing

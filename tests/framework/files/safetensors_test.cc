@@ -2,6 +2,9 @@
 #include "framework/files/safetensors.h"
 
 #include <doctest/doctest.h>
+#include <ebb/context.h>
+#include <ebb/model_file.h>
+#include <ebb/tensor_files.h>
 
 #include <bit>
 #include <cmath>
@@ -166,7 +169,7 @@ TEST_CASE("a safetensors header that contradicts itself is an error that says ho
       {first + tensor("\\u0061", "[2]", "[2,4]"), "names 'a' twice"},
       {first + tensor("b", "[3]", "[1,4]"), "'a' and 'b' overlap"},
       {first + tensor("b", "[1]", "[3,4]"), "belong to no tensor"},
-      {tensor("a", "[2]", "[0,4]", "F32"), "f32 [2] needs 8 bytes"},
+      {tensor("a", "[2]", "[0,4]", "F32"), "F32 [2] needs 8 bytes"},
       {tensor("a", "[4]", "[4,0]"), "a start and an end"},
       {tensor("a", "[4]", "[0,4,4]"), "a start and an end"},
       {tensor("a", "[-4]", "[0,4]"), "-4, which is not a size"},
@@ -175,9 +178,8 @@ TEST_CASE("a safetensors header that contradicts itself is an error that says ho
       {tensor("a", "[4]", "[18446744073709551612,0]"), "not a size"},
       {tensor("a", "[4611686018427387905]", "[0,4]", "F32"), "too many elements"},
       {tensor("a", "[4294967296,4294967296]", "[0,0]"), "too many elements"},
-      {tensor("a", "[1,1,1,1,1,1,1,1,4]", "[0,4]"), "at most 8 axes"},
       {tensor("a", "4", "[0,4]"), "\"shape\" is missing"},
-      {tensor("a", "[2]", "[0,4]", "I16"), "tensor 'a': Ebb has no type I16"},
+      {tensor("a", "[4]", "[0,4]", "I16"), "tensor 'a': I16 [4] needs 8 bytes"},
       {R"("a":7)", "\"dtype\" is missing"},
       {R"("a":{"dtype":"U8","dtype":"U8"})", "names 'dtype' twice"},
       {R"("__metadata__":{"epoch":3})", "'epoch' is not a string"},
@@ -218,6 +220,112 @@ TEST_CASE("null metadata and unknown fields of a tensor are allowed") {
   CHECK(reader.entries() == Entries{{"a", DType::u8, {}}});
 }
 
+TEST_CASE("integers and 8-bit floats that Ebb lacks are widened exactly") {
+  struct Case {
+    std::string type, data, values;
+    DType dtype;
+  };
+  const Context context({.device = "cpu", .threads = 1});
+  const ScratchFolder folder;
+  // The floats are each format's largest, its least above zero, and one that is not finite.
+  for (const Case& each : std::vector<Case>{
+           {"I8", "\x80\x7f\xff", "-128 127 -1 ", DType::i32},
+           {"I16", "\0\x80\1\2\xff\xff"s, "-32768 513 -1 ", DType::i32},
+           {"U16", "\0\x80\1\2\xff\xff"s, "32768 513 65535 ", DType::i32},
+           {"U32", "\1\0\0\0\0\0\0\x80\xff\xff\xff\xff"s, "1 2147483648 4294967295 ", DType::i64},
+           {"U64", length_field(1) + length_field(0) + length_field(1ULL << 40),
+            "1 0 1099511627776 ", DType::i64},
+           {"F8_E4M3", "\x7e\x81\x7f", "448 -0.001953125 nan ", DType::f32},
+           {"F8_E5M2", "\x7b\x01\xfc", "57344 1.52587890625e-05 -inf ", DType::f32},
+           {"F8_E4M3FNUZ", "\xff\x01\x80", "-240 0.0009765625 nan ", DType::f32},
+           {"F8_E5M2FNUZ", "\x7f\x01\x80", "57344 7.62939453125e-06 nan ", DType::f32},
+           {"F8_E8M0", "\xfe\0\xff"s, "1.7014118346046923e+38 5.877471754111438e-39 nan ",
+            DType::f32},
+       }) {
+    INFO(each.type);
+    const std::string member =
+        tensor("a", "[3]", fmt::format("[0,{}]", each.data.size()), each.type);
+    const std::string path = folder.write("a", file_of(" {" + member + '}', each.data));
+    const Tensor read = read_tensors(path, context.device()).at("a");
+    std::string values;
+    for (const double value : read.to_vector<double>()) values += fmt::format("{} ", value);
+    CHECK(read.dtype() == each.dtype);
+    CHECK(values == each.values);
+  }
+}
+
+TEST_CASE("a tensor that Ebb cannot hold is an error only for whoever asks for it") {
+  const Context context({.device = "cpu", .threads = 1});
+  const ScratchFolder folder;
+  for (const auto& [odd, reason] : std::vector<std::pair<std::string, std::string>>{
+           {tensor("odd", "[1]", "[0,8]", "C64"), "type C64"},
+           {tensor("odd", "[16]", "[0,8]", "F4"), "type F4"},
+           {tensor("odd", "[1,1,1,1,1,1,1,1,8]", "[0,8]"), "9 axes"},
+           {tensor("odd", "[1]", "[0,8]", "U64"), "too large for i64"}}) {
+    const std::string path =
+        folder.write("a", file_of('{' + odd + ',' + tensor("w", "[1]", "[8,9]", "F8_E5M2") + '}',
+                                  length_field(UINT64_MAX) + '\x44'));
+    CHECK(read_tensors(path, context.device(), {"w"}).at("w").item() == 4);
+    check_file_error(path, reason, [&] { read_tensors(path, context.device()); });
+    const Model model(context);
+    const Parameter w = model.add("w", {1}, init::constant(0));
+    CHECK(load(path, model, {.allow_unexpected = true}).unexpected == std::vector{"odd"s});
+    CHECK(w.value().item() == 4);
+    w.set({0});
+    model.add_buffer("odd", {1}, init::constant(0), {.dtype = DType::i64});
+    check_file_error(path, reason, [&] { load(path, model); });
+    CHECK(w.value().item() == 0);
+  }
+}
+
+TEST_CASE("an index gives the tensors of all its shards, also through the links of a cache") {
+  const Context context({.device = "cpu", .threads = 1});
+  const ScratchFolder folder;
+  for (const char* name : {"blobs", "snapshot"})
+    std::filesystem::create_directory(folder.path(name));
+  const Tensor three(context.device(), {1}, {3}), five(context.device(), {1}, {5});
+  write_tensors(folder.path("blobs/one.safetensors"), {{"u", three}, {"v", three}});
+  write_tensors(folder.path("blobs/two.safetensors"), {{"v", five}});
+  const auto index = [&](const std::string& second) {
+    return folder.write("blobs/index", R"({"metadata": {"total_size": 8}, "weight_map": )"
+                                       R"({"u": "one.safetensors", )" +
+                                           second + "}}");
+  };
+  const std::string plain = index(R"("v": "two.safetensors")");
+  for (const std::string name : {"one.safetensors", "two.safetensors", "index"})
+    std::filesystem::create_symlink("../blobs/" + name, folder.path("snapshot/" + name));
+  const Model model(context);
+  const Parameter u = model.add("u", {1}, init::constant(0)),
+                  v = model.add("v", {1}, init::constant(0));
+  for (const std::string& path : {plain, folder.path("snapshot/index")}) {
+    v.set({0});
+    load(path, model);
+    CHECK((u.value().item() == 3 && v.value().item() == 5));
+    CHECK(read_tensors(path, context.device()).at("v").item() == 5);
+  }
+
+  u.set({0});
+  const auto replace_shard = [&](const std::string& name) {
+    write_tensors(folder.path("blobs/one.safetensors"), {{"u", five}});
+    std::filesystem::last_write_time(folder.path("blobs/one.safetensors"),
+                                     std::filesystem::last_write_time(plain));
+    return name;
+  };
+  check_file_error("one.safetensors", "being written",
+                   [&] { load(plain, model, {.rename = replace_shard}); });
+  for (const auto& [second, reason] : std::vector<std::pair<std::string, std::string>>{
+           {R"("v": "three.safetensors")", "its shard 'three.safetensors': No such file"},
+           {R"("v": "../blobs/two.safetensors")", "without '..'"},
+           {R"("x": "two.safetensors")", "its shard 'two.safetensors' lacks 'x'"},
+           {R"("v": 2)", "not a string"}}) {
+    const std::string path = index(second);
+    check_file_error(path, reason, [&] { load(path, model); });
+  }
+  CHECK(u.value().item() == 0);
+  const std::string config = folder.write("config.json", R"({"layers": 2})");
+  check_file_error(config, "no \"weight_map\"", [&] { load(config, model); });
+}
+
 TEST_CASE("a safetensors file with random damage is refused or still reads within its bounds") {
   const ScratchFolder folder;
   const std::string whole =
@@ -237,13 +345,14 @@ TEST_CASE("a safetensors file with random damage is refused or still reads withi
       ++refused;
       continue;
     }
+    if (!reader->stored(0).type || !reader->stored(1).type) continue;
     CHECK(data_of(*reader, 0) + data_of(*reader, 1) == damaged.substr(damaged.size() - 8));
   }
   CHECK(refused > 500);
 }
 
 template <class T>
-T load(const char* bytes) {
+T number_at(const char* bytes) {
   T value;
   std::memcpy(&value, bytes, sizeof(T));
   return value;
@@ -260,13 +369,14 @@ double decode_half(std::uint16_t bits) {
 
 double decode(DType dtype, const char* bytes) {
   switch (dtype) {
-    case DType::f32: return load<float>(bytes);
-    case DType::f64: return load<double>(bytes);
-    case DType::bf16: return std::bit_cast<float>(std::uint32_t{load<std::uint16_t>(bytes)} << 16);
-    case DType::f16: return decode_half(load<std::uint16_t>(bytes));
-    case DType::i64: return static_cast<double>(load<std::int64_t>(bytes));
-    case DType::i32: return load<std::int32_t>(bytes);
-    default: return load<std::uint8_t>(bytes);
+    case DType::f32: return number_at<float>(bytes);
+    case DType::f64: return number_at<double>(bytes);
+    case DType::bf16:
+      return std::bit_cast<float>(std::uint32_t{number_at<std::uint16_t>(bytes)} << 16);
+    case DType::f16: return decode_half(number_at<std::uint16_t>(bytes));
+    case DType::i64: return static_cast<double>(number_at<std::int64_t>(bytes));
+    case DType::i32: return number_at<std::int32_t>(bytes);
+    default: return number_at<std::uint8_t>(bytes);
   }
 }
 

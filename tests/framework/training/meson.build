@@ -3,10 +3,11 @@ test('training', executable('training_test',
   'initializers.cc',
   'model_files.cc',
   'optimizers.cc',
+  'racing_writers.cc',
   'trajectories.cc',
   cpp_args: '-DCHECKPOINT_VERSION_1="@0@"'.format(
     meson.current_source_dir() / 'checkpoint_v1.safetensors'),
-  dependencies: library_test,
+  dependencies: [library_test, threads],
   override_options: ['optimization=0']), timeout: 300)
 
 if cli11.found()

@@ -132,4 +132,14 @@ TEST_ON_DEVICES("a file that does not fit or is cut short changes nothing") {
   CHECK_NOTHROW(pending.item());
 }
 
+TEST_CASE("a whole number that does not fit its buffer changes nothing") {
+  const ScratchFolder folder;
+  const Model model(exact_context("cpu"));
+  const Parameter w = model.add_buffer("w", {2}, init::constant(0), {.dtype = DType::i32});
+  CHECK_ERROR(load(folder.write("a", file_of("I64", 8, {1, 1ULL << 40})), model), "fit in i32");
+  check_close(numbers(w.value()), {0, 0});
+  load(folder.write("a", file_of("I16", 2, {1, 0xfffe})), model);
+  check_close(numbers(w.value()), {1, -2});
+}
+
 }  // namespace ebb::test
