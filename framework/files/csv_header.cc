@@ -3,6 +3,7 @@
 #include "framework/files/csv_header.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -32,7 +33,10 @@ class HeaderFinder {
   }
 
   bool find() const {
-    if (below_.empty()) return numbers_.empty();
+    if (below_.empty()) {
+      if (has_default_names() || has_years()) doubt(numbers_[0]);
+      return numbers_.empty();
+    }
     if (quotes_only_names() || opens_with_index() || is_named_by_numbers()) return true;
     std::vector<std::size_t> values = numbers_;
     std::erase_if(values, [&](std::size_t i) { return !columns_[i].is_numeric(); });
@@ -44,7 +48,7 @@ class HeaderFinder {
     }
     if (!names_words()) return false;
     // All its numbers may just be missing.
-    if (std::ranges::any_of(columns_, &Sample::is_numeric)) doubt(0);
+    if (!has_empty_corner() && std::ranges::any_of(columns_, &Sample::is_numeric)) doubt(0);
     return true;
   }
 
@@ -99,7 +103,7 @@ class HeaderFinder {
 
   bool opens_with_index() const {
     if (!has_empty_corner()) return false;
-    if (count_start(first_) == 0) return true;
+    if (count_start(first_) == 0 || has_years()) return true;
     if (!columns_[0].is_numeric()) return values_below(0).size() == below_.size();
     std::int64_t next = records_.field(below_[0], 0) == "1" ? 1 : 0;
     return std::ranges::all_of(
@@ -137,18 +141,41 @@ class HeaderFinder {
            });
   }
 
+  /// Whether the record's numbers in the columns `numbers_` rise by equal steps.
+  bool rises_evenly(const Record& record) const {
+    const auto number = [&](std::size_t i) {
+      return CsvNumber(records_.field(record, numbers_[i])).with_point.value_or(NAN);
+    };
+    if (numbers_.size() < 3) return false;
+    const double step = number(1) - number(0);
+    for (std::size_t i = 2; i < numbers_.size(); ++i) {
+      if (!(std::abs(number(i) - number(i - 1) - step) < 1e-6 * step)) return false;
+    }
+    return true;
+  }
+
+  /// Such as wavelengths or sizes: whole numbers that rise, above a column that has none.
+  bool has_wholes_over_fractions() const {
+    std::optional<std::int64_t> last;
+    bool stands_out = false;
+    for (const std::size_t i : numbers_) {
+      const std::optional<std::int64_t> before = std::exchange(last, parse_count(name(i)));
+      if (last <= before) return false;
+      const Sample& column = columns_[i];
+      stands_out |= column.is_fractional() && (column.numbers >= 5 || column.point_zero > 0);
+    }
+    return stands_out;
+  }
+
   bool may_be_named_by_numbers() const {
     if (has_default_names() || (has_empty_corner() && !columns_[0].is_fractional())) return true;
-    const bool counts =
-        has_years() || (numbers_.size() >= 3 && count_start(first_).value_or(2) <= 1);
-    if (counts && !count_start(below_[0])) return true;
-    // Such as wavelengths or sizes: whole numbers that rise, above nothing but fractions.
-    std::optional<std::int64_t> last;
-    return numbers_.size() >= 2 && below_.size() >= 2 &&
-           std::ranges::all_of(numbers_, [&](std::size_t i) {
-             const std::optional<std::int64_t> before = std::exchange(last, parse_count(name(i)));
-             return last > before && columns_[i].is_fractional();
-           });
+    if (has_years() && !count_start(below_[0])) return true;
+    if (rises_evenly(first_) && !rises_evenly(below_[0])) return true;
+    if (numbers_.size() < columns_.size()) return false;
+    const auto has_only_words = [](const Sample& column) {
+      return column.words > 0 && column.numbers == 0;
+    };
+    return std::ranges::any_of(columns_, has_only_words) || has_wholes_over_fractions();
   }
 
   /// Among words alone, a value that comes again below is no name, and one that stands alone above

@@ -171,23 +171,55 @@ class LayoutFinder {
            std::ranges::any_of(records_.blanks(), pads_top);
   }
 
-  /// pandas and R write a row of missing values as separators alone, and one of a single value as
-  /// "" or a blank line. A spreadsheet's empty rows look the same, but are only there for space.
-  std::vector<Record> empty_rows(const CsvLayout& layout) const {
-    if (!options_.empty_rows.value_or(!is_sheet(layout))) return {};
+  bool is_from_r(const CsvLayout& layout) const {
+    return layout.header && records_.is_all_quoted(*layout.header);
+  }
+
+  /// Whether pandas or R could have written an empty row here. Beside one, pandas writes 7 as 7.0;
+  /// a file that has NA says so for a missing value; and a row's label is never empty.
+  bool may_have_empty_rows(const CsvLayout& layout) const {
+    if (layout.has_row_names || (layout.header && records_.field(*layout.header, 0).empty()))
+      return false;
+    const bool writes_wholes = is_from_r(layout);
+    for (const Record& row : rows_.subspan(layout.header ? 1 : 0)) {
+      for (std::size_t column = 0; column < width_; ++column) {
+        const std::string_view field = records_.field(row, column);
+        if (field.empty() || records_.is_quoted(row, column)) continue;
+        if (field == "NA" || (!writes_wholes && parse_count(field) && !is_code(field)))
+          return false;
+      }
+    }
+    return true;
+  }
+
+  /// In a table of one column a blank line is a missing value, unless the file has another way to
+  /// write one, or has a blank line after every row.
+  bool has_blank_values() const {
     const auto is_next_to = [](const Record& a, const Record& b) { return a.line + 1 == b.line; };
-    const bool is_double_spaced =
-        rows_.size() > 2 && std::ranges::adjacent_find(rows_, is_next_to) == rows_.end();
-    // People end a file with blank lines, but R, which puts the name in quotes, does not.
-    const bool is_from_r = layout.header && records_.is_quoted(*layout.header, 0);
+    const auto is_marked = [&](const Record& record) {
+      return record.used > 0 ? records_.field(record, 0) == "NA" : records_.is_quoted(record, 0);
+    };
+    return width_ == 1 && std::ranges::none_of(rows_, is_marked) &&
+           std::ranges::none_of(records_.blanks(), is_marked) &&
+           (rows_.size() <= 2 || std::ranges::adjacent_find(rows_, is_next_to) != rows_.end());
+  }
+
+  /// pandas and R write a row of missing values as separators alone. A spreadsheet's empty rows
+  /// look the same, but are only there for space, most often at the end.
+  std::vector<Record> empty_rows(const CsvLayout& layout) const {
+    if (records_.blanks().empty() || !options_.empty_rows.value_or(!is_sheet(layout))) return {};
+    const bool keeps_last = may_have_empty_rows(layout), keeps_lines = has_blank_values();
+    const auto is_row = [&](const Record& blank) {
+      const bool is_last = blank.line > rows_.back().line;
+      if (blank.size > 1) return !is_last || keeps_last;
+      if (records_.is_quoted(blank, 0)) return true;
+      // People leave blank lines around a table, but R does not.
+      return keeps_lines && blank.line > rows_[0].line && (!is_last || is_from_r(layout));
+    };
     std::vector<Record> empty;
     for (const Record& blank : records_.blanks()) {
       if (blank.size < width_ || (layout.header && blank.line < layout.header->line)) continue;
-      const bool is_inside =
-          blank.line > rows_[0].line && (blank.line < rows_.back().line || is_from_r);
-      const bool is_bare = blank.size == 1 && !records_.is_quoted(blank, 0);
-      if (!is_bare || options_.empty_rows || (is_inside && !is_double_spaced))
-        empty.push_back(blank);
+      if (options_.empty_rows || is_row(blank)) empty.push_back(blank);
     }
     return empty;
   }

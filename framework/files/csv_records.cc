@@ -19,6 +19,25 @@ std::string_view trim_cell(std::string_view text) {
   return text;
 }
 
+constexpr std::size_t sample_records = 200;
+
+/// Two forms of R's, whose names are all in quotes, that counting fields would not find: the spaces
+/// of write.table, and the decimal commas of write.csv2 in a lone column.
+std::optional<char> separator_of_r(std::string_view text) {
+  const CsvRecords sample(std::string(text), ' ', 1, sample_records);
+  if (sample.all().size() < 2 || !sample.is_all_quoted(sample.all()[0])) return {};
+  const CsvRecords::Record &names = sample.all()[0], &row = sample.all()[1];
+  if (row.used > 1 && (names.size > 1 || sample.is_quoted(row, 0))) return ' ';
+  bool has_comma = false;
+  for (const CsvRecords::Record& record : sample.all().subspan(1)) {
+    const std::string_view field = sample.field(record, 0);
+    const bool is_number = !sample.is_quoted(record, 0) && CsvNumber(field).with_comma;
+    if (names.size > 1 || record.size > 1 || (!is_number && field != "NA")) return {};
+    has_comma |= field.find(',') != std::string_view::npos;
+  }
+  return has_comma ? std::optional(';') : std::nullopt;
+}
+
 }  // namespace
 
 CsvRecords::CsvRecords(std::string text, char separator, std::size_t first_line,
@@ -89,13 +108,8 @@ std::size_t CsvRecords::usual_size() const {
 
 char guess_separator(std::string_view text) {
   constexpr std::string_view candidates = "\t;|,";
-  constexpr std::size_t sample_records = 200;
-  // With any other separator, a field that follows a closing quote and a space is an error.
-  const CsvRecords spaced(std::string(text), ' ', 1, 2);
-  if (spaced.all().size() == 2 && spaced.is_all_quoted(spaced.all()[0]) &&
-      spaced.all()[1].used > 1 &&
-      (spaced.all()[0].size > 1 || spaced.is_quoted(spaced.all()[1], 0))) {
-    return ' ';
+  if (text.starts_with('"')) {
+    if (const std::optional<char> separator = separator_of_r(text)) return *separator;
   }
   char best = '\n';
   double best_score = 0;

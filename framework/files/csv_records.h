@@ -56,7 +56,7 @@ class CsvRecords {
 };
 
 /// The one of tab, semicolon, bar and comma that best cuts the text's start into equal records.
-/// A space for R's names in quotes with one between them. LF if there is one column.
+/// LF if there is one column. R's tables may also have a space.
 char guess_separator(std::string_view text);
 
 }  // namespace ebb::detail

@@ -152,15 +152,23 @@ TEST_CASE("a word among numbers is an error, until an option explains it") {
 
 TEST_CASE("a row of missing values stays a row") {
   CHECK(csv_as_read("p,q\n,\n0.5,w\n,\n\n,\n") == "p: nan 0.5 nan nan; q: nan 'w' nan nan; ");
-  CHECK(csv_as_read("# note\np\tq\n7\t8\n\t\n") == "p: 7 nan; q: 8 nan; ");
+  CHECK(csv_as_read("# note\np\tq\n7.0\t8.0\n\t\n") == "p: 7 nan; q: 8 nan; ");
   CHECK(csv_as_read(",\n7,8\n") == "column_1: nan 7; column_2: nan 8; ");
   CHECK(csv_as_read("p,q\n,\n") == "p: nan; q: nan; ");
   CHECK(csv_as_read("p\n\"\"\n2.5\n\"\"\n\n") == "p: nan 2.5 nan; ");
   CHECK(csv_as_read("p\n4\n\n5\n\n") == "p: 4 nan 5; ");
   CHECK(csv_as_read("\"p\"\n4\n\n5\n\n") == "p: 4 nan 5 nan; ");
-  CHECK(csv_as_read("p,q\n7,8\n,\n", {.empty_rows = false}) == "p: 7; q: 8; ");
+  CHECK(csv_as_read("p,q\n,\n7,8\n", {.empty_rows = false}) == "p: 7; q: 8; ");
   CHECK(csv_as_read("Title,\np,q\n7,8\n,\n", {.empty_rows = true}) == "p: 7 nan; q: 8 nan; ");
   for_each_form("p\n4\n5\n", [](const std::string& path) { CHECK(read_csv(path).rows == 2); });
+}
+
+TEST_CASE("empty rows that neither pandas nor R would write are skipped") {
+  CHECK(csv_as_read("p,q\n7,0.5\n,\n,\n") == "p: 7; q: 0.5; ");
+  CHECK(csv_as_read("p,q\nNA,0.5\n,\n") == "p: nan; q: 0.5; ");
+  CHECK(csv_as_read(",q\nant,0.5\n,\n") == "column_1: 'ant'; q: 0.5; ");
+  CHECK(csv_as_read("p\n0.5\n\n\"\"\n1.5\n") == "p: 0.5 nan 1.5; ");
+  CHECK(csv_as_read("\"p\",\"q\"\n7,0.5\n,\n") == "p: 7 nan; q: 0.5 nan; ");
 }
 
 TEST_CASE("pandas' numbers for names, and its unnamed index, make a header") {
@@ -172,10 +180,12 @@ TEST_CASE("pandas' numbers for names, and its unnamed index, make a header") {
   CHECK(csv_as_read(",0.1,0.9\n0,7,8\n") == "column_1: 0; 0.1: 7; 0.9: 8; ");
   CHECK(csv_as_read(",2019\nmay,7\njune,8\n") == "column_1: 'may' 'june'; 2019: 7 8; ");
   CHECK(csv_as_read(",ant\n0,ant\n1,bee\n") == "column_1: 0 1; ant: 'ant' 'bee'; ");
+  CHECK(csv_as_read(",p\n31,ant\n12,bee\n") == "column_1: 31 12; p: 'ant' 'bee'; ");
   CHECK(csv_as_read("id,0,1\n31,0.5,0.25\n") == "id: 31; 0: 0.5; 1: 0.25; ");
   CHECK(csv_as_read(",1.5\n2.5,3.5\n") == "column_1: nan 2.5; column_2: 1.5 3.5; ");
-  for (const char* text : {"0\n7\n8\n", "0,1,2\n7,7,7\n", ",5,9\n31,7,8\n12,8,7\n",
-                           "400,450\n0.5,0.6\n0.7,0.8\n", "2019,2020\n7,3\n"}) {
+  for (const char* text :
+       {"0\n7\n8\n", "0,1,2\n7,7,7\n", ",5,9\n31,7,8\n12,8,7\n", "400,450\n0.5,0.6\n0.7,1.0\n",
+        "0.1,0.2,0.3\n7,9,8\n", "16,5\nant,7\n", "0\n\"\"\n", "2019,2020\n7,3\n"}) {
     check_csv_refused(text, "set header to true or false");
   }
 }
@@ -190,6 +200,7 @@ TEST_CASE("R's tables keep their rows, with row names or without") {
     INFO(text);
     CHECK(csv_as_read(text) == "column_1: 'a' 'b'; p: 1.125 nan; 2020: nan 7; ");
   }
+  CHECK(csv_as_read("\"x\"\n1,5\nNA\n3\n2,25\n") == "x: 1.5 nan 3 2.25; ");
   CHECK(csv_as_read("\"10\",\"5\"\n7,8\n") == "10: 7; 5: 8; ");
   CHECK(csv_as_read("\"x\"\n\"1\" \"ant\"\n") == "column_1: 1; x: 'ant'; ");
   CHECK(csv_as_read("p\tq\na\t7\t8\nb\t9\t6\n") == "column_1: 'a' 'b'; p: 7 9; q: 8 6; ");
