@@ -88,6 +88,15 @@ struct ParameterState {
   std::byte* gradient() const;
 };
 
+/// What an importer has made of one of its file's names. A saved model may come from an import that
+/// chose otherwise what is trained and what is tied, and loads all the same.
+struct ImportedName {
+  /// The parameter that it is tied to, or whose saved values it takes if it has none of its own.
+  std::string source = {};
+  bool tied = false;  ///< and so no parameter, until a saved model gives it other values
+  bool transposed = false;
+};
+
 class ModelState : public std::enable_shared_from_this<ModelState> {
  public:
   ModelState(const Context& context, const ModelOptions& options);
@@ -119,6 +128,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 
   /// Set while a graph adds to the gradients.
   std::atomic_flag in_backward;
+  std::map<std::string, ImportedName> imported;
 
  private:
   Bucket& bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer);
@@ -154,6 +164,10 @@ class Additions {
 
 /// A scope with a prefix and no parameters is most likely misspelt, and is an error.
 void require_parameters(const Scope& scope, const char* action);
+
+inline bool is_imported(const ParameterState& parameter) {
+  return parameter.model->imported.contains(parameter.name);
+}
 
 inline bool contains(const Scope& scope, const ParameterState& parameter) {
   return parameter.model == &state_of(scope) && parameter.name.starts_with(scope.prefix());

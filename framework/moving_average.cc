@@ -46,6 +46,7 @@ struct MovingAverage::State {
   void load(detail::Loading& loading, const std::string& name) {
     const std::optional<std::int64_t> was_swapped = loading.count(name + "/swapped");
     if (!was_swapped) return;
+    loading.pass_over_untrained(name + "/averages/", scope);
     auto& parameters = detail::state_of(scope).parameters();
     std::vector<detail::Block*> blocks(parameters.size());
     for (Entry& entry : entries) blocks[entry.parameter->index] = &entry.average;

@@ -23,9 +23,11 @@ LoadReport load_checkpoint(detail::SafetensorsSet&& file, const Checkpoint& chec
                            const LoadOptions& options) {
   detail::Loading loading(file, FileContent::checkpoint, options,
                           detail::state_of(detail::state_of(checkpoint).model).context());
-  loading.take_values("", detail::state_of(checkpoint).model);
-  for (const CheckpointPart& part : detail::state_of(checkpoint).parts)
-    part.load(loading, part.name);
+  do {
+    loading.take_values("", detail::state_of(checkpoint).model);
+    for (const CheckpointPart& part : detail::state_of(checkpoint).parts)
+      part.load(loading, part.name);
+  } while (loading.untie());
   // Every replica loads the same values. Were they taken for one replica's own, the next step
   // would copy its running statistics to the others instead of averaging them.
   std::vector<std::pair<std::shared_ptr<detail::ModelAgreement>, std::uint64_t>> agreements;

@@ -82,6 +82,7 @@ TouchedRows read_touched_rows(const Shape& shape, Loading& loading, const std::s
 }
 
 void load_gradients(const Scope& model, Loading& loading, const std::string& name) {
+  for (const char* kind : {"/values/", "/rows/"}) loading.pass_over_untrained(name + kind, model);
   for (const Parameter& handle : model.parameters()) {
     ParameterState& parameter = state_of(handle);
     loading.then([&parameter] { parameter.drop_gradient(); });

@@ -191,10 +191,13 @@ void Loading::copy(std::size_t index, const Device& device, DType dtype, std::by
 void Loading::take_values(const std::string& prefix, const Scope& scope) {
   require_parameters(scope, "load");
   models_.push_back(&state_of(scope));
+  match_imported(prefix, scope);
   for (const Parameter& handle : with_buffers(scope)) {
     ParameterState& parameter = state_of(handle);
-    const std::optional<std::size_t> index = find(
-        prefix + parameter.name.substr(scope.prefix().size()), parameter.shape, parameter.dtype);
+    const std::string name = prefix + parameter.name.substr(scope.prefix().size());
+    // An imported scalar that was not trained was a constant, which is not saved.
+    if (!has(name) && parameter.shape.rank() == 0 && is_imported(parameter)) continue;
+    const std::optional<std::size_t> index = find(name, parameter.shape, parameter.dtype);
     if (!index) continue;
     then([&parameter] { parameter.model->replaced(parameter); });
     copy(*index, parameter.device(), parameter.dtype, parameter.values(), 0, parameter.count);

@@ -44,6 +44,12 @@ class Loading {
   /// The parameters and buffers, from `prefix` and their names within the scope.
   void take_values(const std::string& prefix, const Scope& scope);
 
+  /// Claims `prefix` and the name of each imported buffer or tied weight, and what is under that.
+  void pass_over_untrained(const std::string& prefix, const Scope& scope);
+  /// If all is well and the file has other values for an imported weight than for the one that it
+  /// is tied to, makes it a parameter and returns true. Then everything must be asked for again.
+  bool untie();
+
   /// The error lists all that does not fit.
   LoadReport finish();
 
@@ -56,6 +62,8 @@ class Loading {
     std::size_t first, count;
   };
 
+  /// Before the scope's values are taken.
+  void match_imported(const std::string& prefix, const Scope& scope);
   void list_names(FileContent wanted, bool is_checkpoint);
   void note_misshaped(const std::string& name, const Shape& stored, const std::string& wanted);
   bool check_type(const std::string& name, DType stored, DType wanted);
@@ -72,6 +80,7 @@ class Loading {
   std::vector<ModelState*> models_;
   std::vector<std::function<void()>> changes_;
   std::vector<Piece> pieces_;
+  std::vector<std::pair<Scope, std::string>> untied_;  ///< in the file, by names within the scopes
 };
 
 }  // namespace ebb::detail

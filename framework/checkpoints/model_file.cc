@@ -12,7 +12,9 @@ LoadReport load_model(detail::SafetensorsSet&& file, const Scope& scope,
                       const LoadOptions& options) {
   detail::Loading loading(file, detail::FileContent::model, options,
                           detail::state_of(scope).context());
-  loading.take_values("", scope);
+  do {
+    loading.take_values("", scope);
+  } while (loading.untie());
   return loading.finish();
 }
 

@@ -66,7 +66,8 @@ GroupOptions read_group(Loading& loading, const std::string& stem) {
 bool load_slot(OptimizerState& optimizer, std::size_t index, Loading& loading,
                const std::string& stem) {
   const ParameterState& parameter = *optimizer.slots[index].parameter;
-  const std::optional<std::int64_t> steps = loading.count(stem + "step");
+  const std::optional<std::int64_t> steps =
+      is_imported(parameter) && !loading.has(stem + "step") ? 0 : loading.count(stem + "step");
   if (!steps) return false;
   std::array<std::optional<std::size_t>, moment_count> entries;
   bool whole = true;
@@ -99,6 +100,7 @@ void load_optimizer(OptimizerState& optimizer, Loading& loading, const std::stri
       read_rate(loading, name + "/learning_rate").value_or(optimizer.settings.learning_rate);
   const double norm = loading.number(name + "/gradient_norm").value_or(optimizer.gradient_norm);
 
+  loading.pass_over_untrained(name + '/', optimizer.scope);
   std::vector<GroupOptions> groups(1);
   std::vector<std::size_t> group_of_slot;
   for (std::size_t i = 0; i < optimizer.current_slots().size(); ++i) {
@@ -106,7 +108,7 @@ void load_optimizer(OptimizerState& optimizer, Loading& loading, const std::stri
     if (!optimizer.slots[i].parameter->is_buffer()) {
       const std::string stem = slot_stem(optimizer, i, name);
       const GroupOptions saved = read_group(loading, stem);
-      if (load_slot(optimizer, i, loading, stem)) group = saved;
+      if (load_slot(optimizer, i, loading, stem) && loading.has(stem + "step")) group = saved;
     }
     const auto alike = std::ranges::find_if(groups, [&](const GroupOptions& other) {
       return other.learning_rate_factor == group.learning_rate_factor &&
