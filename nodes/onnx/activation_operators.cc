@@ -36,6 +36,8 @@ const Activation& find_activation(std::string_view name) {
       {"Sigmoid", 0, 0, 0, [](X x, double, double) { return sigmoid(x); }},
       {"Softplus", 0, 0, 0, [](X x, double, double) { return softplus(x); }},
       {"Softsign", 0, 0, 0, [](X x, double, double) { return softsign(x); }},
+      {"Swish", 1, 1, 0,
+       [](X x, double a, double) { return a == 1 ? silu(x) : x * sigmoid(a * x); }},
       {"Tanh", 0, 0, 0, [](X x, double, double) { return tanh(x); }},
       {"ThresholdedRelu", 1, 1, 0, [](X x, double a, double) { return where(x > a, x, 0); }},
   });
@@ -56,11 +58,18 @@ void record_selu(Call& call) {
             elu(call.x(), call.number("alpha", old ? 1.6732 : 1.6732632423543772)));
 }
 
-void record_gelu(Call& call) {
-  const Expr x = call.x();
-  if (call.choice("approximate", {"none", "tanh"}) == "none") return call.give(gelu(x));
+Expr chosen_gelu(const Call& call, const Expr& x) {
+  if (call.choice("approximate", {"none", "tanh"}) == "none") return gelu(x);
   // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
-  call.give(x * sigmoid(std::sqrt(8 / std::numbers::pi) * x * (1 + 0.044715 * square(x))));
+  return x * sigmoid(std::sqrt(8 / std::numbers::pi) * x * (1 + 0.044715 * square(x)));
+}
+
+void record_gated(Call& call) {
+  if (call.shape(0) != call.shape(1)) fail("{} cannot gate {}", call.shape(0), call.shape(1));
+  const Expr x = widened(call.x());
+  const Expr gate =
+      call.op() == "GeGLU" ? chosen_gelu(call, x) : activation("Swish", x, call.number("alpha", 1));
+  call.give(cast(gate * widened(call.x(1)), call.x().dtype()));
 }
 
 void record_prelu(Call& call) {
@@ -116,7 +125,8 @@ std::span<const Operator> activation_operators() {
       {"Celu", 1, "alpha", activate},
       {"Dropout", 3, "is_test ratio seed", record_dropout, 1},
       {"Elu", 1, "alpha", activate},
-      {"Gelu", 1, "approximate", record_gelu},
+      {"GeGLU", 2, "approximate", record_gated},
+      {"Gelu", 1, "approximate", [](Call& c) { c.give(chosen_gelu(c, c.x())); }},
       {"HardSigmoid", 1, "alpha beta", activate},
       {"HardSwish", 1, "", activate},
       {"Hardmax", 1, "axis", along_axis<hardmax>},
@@ -131,6 +141,8 @@ std::span<const Operator> activation_operators() {
       {"Softmax", 1, "axis", along_axis<softmax>},
       {"Softplus", 1, "", activate},
       {"Softsign", 1, "", activate},
+      {"SwiGLU", 2, "alpha", record_gated},
+      {"Swish", 1, "alpha", activate},
       {"Tanh", 1, "", activate},
       {"ThresholdedRelu", 1, "alpha", activate},
   });

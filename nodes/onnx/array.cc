@@ -62,6 +62,13 @@ double Array::real(std::size_t i) const {
   return dtype_ == DType::f64 ? doubles_[i] : floats_[i];
 }
 
+bool Array::is_uniform() const {
+  for (std::size_t i = 1; i < size(); ++i) {
+    if (real(i) != real(0)) return false;
+  }
+  return true;
+}
+
 void Array::set(std::size_t i, std::int64_t value) {
   switch (dtype_) {
     case DType::i64: integers_[i] = value; break;

@@ -40,6 +40,8 @@ class Array {
   /// Empty for a floating type.
   const Integers& integers() const { return integers_; }
   double real(std::size_t i) const;
+  /// Whether all elements are equal.
+  bool is_uniform() const;
 
   /// Wraps around in a narrow integer type.
   void set(std::size_t i, std::int64_t value);

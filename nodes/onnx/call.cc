@@ -29,14 +29,13 @@ const T& only_element(const std::vector<T>& list, std::string_view name) {
   return list[0];
 }
 
-/// Masks are made with the lowest f32, which must stay finite in 16 bits: 0 * inf is NaN.
+}  // namespace
+
 double saturated(double value, DType dtype) {
   if (size_of(dtype) != 2 || !std::isfinite(value)) return value;
   const double largest = dtype == DType::f16 ? 65504 : 0x1.fep127;
   return std::clamp(value, -largest, largest);
 }
-
-}  // namespace
 
 Recording::Recording(Graph& graph, const std::optional<Device>& device, std::size_t slots,
                      std::size_t file_elements)
@@ -222,6 +221,8 @@ Integers counting(std::int64_t count) {
   std::iota(numbers.begin(), numbers.end(), 0);
   return numbers;
 }
+
+Expr widened(const Expr& x) { return size_of(x.dtype()) == 2 ? cast(x, DType::f32) : x; }
 
 Value reshaped(Call& call, Value& x, const Shape& shape) {
   if (shape.size() != x.shape().size()) fail("cannot reshape {} to {}", x.shape(), shape);

@@ -111,6 +111,9 @@ class Call {
   std::size_t given_ = 0;
 };
 
+/// Masks are made with the lowest f32, which must stay finite in 16 bits: 0 * inf is NaN.
+double saturated(double value, DType dtype);
+
 /// From 0 up, where a negative position counts from the end.
 std::int64_t wrapped(std::int64_t position, std::int64_t size, const char* what = "index");
 inline int axis_in(std::int64_t axis, int rank) {
@@ -120,6 +123,9 @@ inline int axis_in(std::int64_t axis, int rank) {
 Integers axes_in(Integers axes, int rank);
 /// 0, 1, ..., count - 1.
 Integers counting(std::int64_t count);
+
+/// In f32 at least.
+Expr widened(const Expr& x);
 
 // These fold on the host where they can.
 Value reshaped(Call& call, Value& x, const Shape& shape);
@@ -145,6 +151,7 @@ inline constexpr std::size_t any_number = -1;
 
 std::span<const Operator> activation_operators();
 std::span<const Operator> arithmetic_operators();
+std::span<const Operator> attention_operators();
 std::span<const Operator> index_operators();
 std::span<const Operator> norm_operators();
 std::span<const Operator> product_operators();

@@ -68,11 +68,18 @@ std::vector<std::string> OnnxFile::values() const {
 TensorMap OnnxFile::initializers(const Device& device) const {
   TensorMap tensors;
   for (const detail::onnx::Slot& slot : source_->slots) {
-    if (!slot.is_initializer) continue;
-    require_known_type(*source_, slot);
+    if (!slot.is_initializer || !slot.initializer) continue;
     tensors.emplace(slot.name, to_tensor(*slot.initializer, device));
   }
   return tensors;
+}
+
+std::map<std::string, std::string> OnnxFile::unreadable_initializers() const {
+  std::map<std::string, std::string> types;
+  for (const detail::onnx::Slot& slot : source_->slots) {
+    if (slot.is_initializer && !slot.initializer) types.emplace(slot.name, slot.refused);
+  }
+  return types;
 }
 
 DType OnnxFile::dtype() const {

@@ -1,6 +1,11 @@
 // OnnxFunction: choosing the nodes that are needed, making their parameters and recording them.
+#include <ebb/logic.h>
+#include <ebb/shaping.h>
+
+#include <cmath>
 #include <set>
 
+#include "framework/model_state.h"
 #include "nodes/onnx/call.h"
 #include "nodes/onnx/weights.h"
 
@@ -26,8 +31,18 @@ struct Program {
     int slot;
     Parameter parameter;
     DType dtype;  ///< in the file
+    Structure structure;
+    bool saturates;  ///< it is finite, but not in f16
+  };
+  /// A second name of a weight. Loading a file can give it values of its own.
+  struct Tie {
+    int slot, source;
+    std::string name;
+    DType dtype;
+    const ImportedName* state;
   };
 
+  Scope scope;
   std::string label;
   Dialect dialect;
   std::size_t slots, file_elements;
@@ -35,7 +50,9 @@ struct Program {
   std::vector<int> input_slots;
   Steps main = {};
   std::vector<Weight> weights = {};
+  std::vector<Tie> ties = {};
   std::vector<std::pair<int, SharedArray>> constants = {};
+  std::vector<std::string> frozen = {};
 };
 
 namespace {
@@ -44,25 +61,31 @@ constexpr Operator if_operator{"If", 1, "then_branch else_branch", nullptr};
 
 const Operator* find_operator(std::string_view name) {
   for (const auto family :
-       {activation_operators(), arithmetic_operators(), index_operators(), norm_operators(),
-        product_operators(), recurrent_operators(), reduction_operators(), resize_operators(),
-        shape_operators(), window_operators(), std::span(&if_operator, 1)}) {
+       {activation_operators(), arithmetic_operators(), attention_operators(), index_operators(),
+        norm_operators(), product_operators(), recurrent_operators(), reduction_operators(),
+        resize_operators(), shape_operators(), window_operators(), std::span(&if_operator, 1)}) {
     const auto found = std::ranges::find(family, name, &Operator::name);
     if (found != family.end()) return &*found;
   }
   return nullptr;
 }
 
+/// What a slot is needed as. Of several, the last here counts.
+enum class Use : std::uint8_t { none, operand, setting };
+
 /// Works back from the outputs, and gathers all that Ebb cannot do on the way.
 class Selection {
  public:
   explicit Selection(const Source& source)
       : source_(source),
-        origins_(source),
         uses_(source.slots.size()),
         initializers_(source.slots.size()),
-        spare_elements_(source.elements + (1 << 24)) {
+        copies_(source) {
     for (std::size_t i = 0; i < uses_.size(); ++i) initializers_[i] = source.slots[i].initializer;
+    copied_ = initializers_;
+    for (const Node& node : source.bodies.back().nodes) {
+      if (is_copy(node)) copied_[node.outputs[0]] = copied_[node.inputs[0]];
+    }
     for (const int slot : source.input_slots) need(slot, Use::operand);
   }
 
@@ -74,6 +97,7 @@ class Selection {
       for (const int slot : node->outputs) use = std::max(use, use_of(slot));
       if (use == Use::none || (&body == &source_.bodies.back() && becomes_initializer(*node)))
         continue;
+      nodes_.push_back(&*node);
       result.steps.push_back(select_node(*node, use));
     }
     std::reverse(result.steps.begin(), result.steps.end());
@@ -83,6 +107,10 @@ class Selection {
   Use use_of(int slot) const { return slot == absent ? Use::none : uses_[slot]; }
 
   const SharedArray& initializer(int slot) const { return initializers_[slot]; }
+
+  std::vector<Place> places() const {
+    return find_places(source_, std::vector(nodes_.rbegin(), nodes_.rend()));
+  }
 
   void require_support() const {
     std::string message;
@@ -101,12 +129,17 @@ class Selection {
     if (!source_.slots[slot].refused.empty()) lacking_["types"].insert(source_.slots[slot].refused);
   }
 
+  static bool is_copy(const Node& node) {
+    return node.op == "Identity" && node.attributes.empty() && node.inputs.size() == 1 &&
+           node.outputs.size() == 1 && node.inputs[0] != absent && node.outputs[0] != absent;
+  }
+
   /// Exporters store equal weights once, and give the others their names with Identity.
   bool becomes_initializer(const Node& node) {
-    if (node.op != "Identity" || node.outputs.size() != 1) return false;
-    const SharedArray& array = origins_.initializer(node.outputs[0]);
-    if (!array || !is_floating(array->dtype()) || array->size() > spare_elements_) return false;
-    spare_elements_ -= array->size();
+    if (!is_copy(node)) return false;
+    const SharedArray& array = copied_[node.outputs[0]];
+    if (!array || !is_floating(array->dtype())) return false;
+    copies_.count(*array);
     initializers_[node.outputs[0]] = array;
     return true;
   }
@@ -134,22 +167,23 @@ class Selection {
       }
       if (!attribute.refused.empty()) lacking_["types"].insert(attribute.refused);
     }
-    // Exporters build scales and states with these.
+    // Exporters build scales with these.
     if (!is_one_of(node.op, "Identity Cast Concat")) use = Use::operand;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const int slot = node.inputs[i];
       if (slot != absent && use_of(slot) == Use::none) step.last_uses.push_back(slot);
       const bool is_setting = step.op && i >= step.op->first_setting;
-      need(slot, is_setting ? Use::setting : std::max(use, origins_.use_of_input(node, i)));
+      need(slot, is_setting ? Use::setting : use);
     }
     return step;
   }
 
   const Source& source_;
-  Origins origins_;
   std::vector<Use> uses_;
   std::vector<SharedArray> initializers_;
-  std::size_t spare_elements_;  ///< for copies of initializers
+  std::vector<SharedArray> copied_;  ///< what reaches each slot through Identity nodes alone
+  std::vector<const Node*> nodes_;   ///< those selected, the last first
+  CopyBudget copies_;
   std::map<std::string, std::set<std::string>> lacking_;
 };
 
@@ -170,44 +204,98 @@ std::vector<int> output_slots(const Source& source, const std::vector<std::strin
 }
 
 bool holds(const Scope& scope, const std::string& name) try {
+  if (state_of(scope).imported.contains(scope.prefix() + name)) return true;
   scope.parameter(name);
   return true;
 } catch (const Error&) {
   return false;
 }
 
-void add_initializers(Program& program, const Source& source, const Selection& selection,
-                      const Scope& scope, const OnnxOptions& options) {
-  std::vector<std::tuple<int, std::string, bool>> weights;
+/// Those that become parameters or buffers. The others go to the program's constants.
+std::vector<Candidate> choose_weights(Program& program, const Source& source,
+                                      const Selection& selection, const OnnxOptions& options) {
+  const std::vector<Place> places = selection.places();
+  std::vector<Candidate> weights;
   std::set<std::string> names;
   for (int slot = 0; slot < std::ssize(source.slots); ++slot) {
     const SharedArray& array = selection.initializer(slot);
     const Use use = selection.use_of(slot);
     if (!array || use == Use::none) continue;
+    Candidate each{.slot = slot, .array = array, .place = places[slot]};
     std::string name = source.slots[slot].name;
     const bool may_train = is_floating(array->dtype()) && array->size() > 0 && use != Use::setting;
-    bool trained = may_train && looks_learned(name, *array, use, source.dialect);
-    if (may_train && options.trainable) trained = options.trainable(name, trained);
-    if (!may_train || (!trained && array->shape().rank() == 0)) {
+    each.trained = may_train && looks_learned(source, each);
+    if (may_train && options.trainable) each.trained = options.trainable(name, each.trained);
+    if (may_train && !each.trained) program.frozen.push_back(name);
+    if (!may_train || (!each.trained && array->shape().rank() == 0)) {
       program.constants.emplace_back(slot, array);
       continue;
     }
     if (name.starts_with('.')) name.insert(name.begin(), '_');
     if (name.ends_with('.')) name += '_';
     while (!names.insert(name).second) name += fmt::format("_{}", slot);  // as two branches may
-    if (holds(scope, name)) fail("the scope already has '{}'; give another scope", shown(name));
-    weights.emplace_back(slot, name, trained);
+    if (holds(program.scope, name)) {
+      fail("the scope already has '{}'; give another scope", shown(name));
+    }
+    each.name = name;
+    weights.push_back(std::move(each));
   }
-  for (const auto& [slot, name, trained] : weights) {
-    const Array& array = *selection.initializer(slot);
-    const Parameter parameter = trained ? scope.add(name, array.shape(), init::constant(0))
-                                        : scope.add_buffer(name, array.shape(), init::constant(0));
+  find_ties(source, weights);
+  return weights;
+}
+
+bool overflows_f16(const Array& array) {
+  double largest = 0;
+  for (std::size_t i = 0; i < array.size(); ++i)
+    largest = std::max(largest, std::abs(array.real(i)));
+  return saturated(largest, DType::f16) != largest;
+}
+
+void add_weights(Program& program, const Source& source, const std::vector<Candidate>& weights) {
+  const Scope& scope = program.scope;
+  for (const Candidate& each : weights) {
+    const Array& array = *each.array;
+    const int merged = source.slots[each.slot].parted_from;
+    ImportedName& imported = state_of(scope).imported[scope.prefix() + each.name];
+    if (each.tied_to) {
+      imported = {.source = scope.prefix() + each.tied_to->name,
+                  .tied = true,
+                  .transposed = each.transposed};
+      program.ties.push_back({each.slot, each.tied_to->slot, each.name, array.dtype(), &imported});
+      continue;
+    }
+    if (merged != absent) imported.source = scope.prefix() + source.slots[merged].name;
+    const Parameter parameter = each.trained
+                                    ? scope.add(each.name, array.shape(), init::constant(0))
+                                    : scope.add_buffer(each.name, array.shape(), init::constant(0));
     parameter.set(array.values());
-    program.weights.push_back({slot, parameter, array.dtype()});
+    program.weights.push_back({each.slot, parameter, array.dtype(),
+                               each.trained ? structure_of(source, each) : Structure(),
+                               !each.trained && overflows_f16(array)});
   }
 }
 
 Expr converted(const Expr& x, DType dtype) { return x.dtype() == dtype ? x : cast(x, dtype); }
+
+void record_weights(const Program& program, Recording& recording) {
+  const auto recorded = [&](const Parameter& parameter, DType dtype) {
+    return converted(recording.graph().parameter(parameter), recording.type_for(dtype));
+  };
+  for (const auto& [slot, parameter, dtype, structure, saturates] : program.weights) {
+    Expr weight = recorded(parameter, dtype);
+    if (saturates && size_of(weight.dtype()) == 2) {
+      const double largest = saturated(0x1p128, weight.dtype());
+      weight = clamp(weight, -largest, largest);
+    }
+    recording.slot(slot) = parameter.trainable() ? structure.imposed_on(weight) : weight;
+  }
+  for (const auto& [slot, source, name, dtype, state] : program.ties) {
+    const Expr first = recording.expr(recording.slot(source));
+    recording.slot(slot) = !state->tied        ? recorded(program.scope.parameter(name), dtype)
+                           : state->transposed ? transpose(first)
+                                               : first;
+  }
+}
 
 Expr checked_input(const OnnxInput& input, const Expr& x, const Recording& recording) {
   const Shape shape = x.shape();
@@ -263,12 +351,12 @@ OnnxFunction::OnnxFunction(const Scope& scope, const OnnxFile& file, const OnnxO
   using namespace detail::onnx;
   const Source& source = *file.source_;
   try {
-    Program program{source.label,    source.dialect, source.slots.size(),
-                    source.elements, source.inputs,  source.input_slots};
+    Program program{scope,           source.label,  source.dialect,    source.slots.size(),
+                    source.elements, source.inputs, source.input_slots};
     Selection selection(source);
     program.main = selection.select(source.bodies.back(), output_slots(source, options.outputs));
     selection.require_support();
-    add_initializers(program, source, selection, scope, options);
+    add_weights(program, source, choose_weights(program, source, selection, options));
     program_ = std::make_shared<Program>(std::move(program));
   } catch (const Error& error) {
     detail::fail("cannot import {}: {}", source.label, error.what());
@@ -276,6 +364,8 @@ OnnxFunction::OnnxFunction(const Scope& scope, const OnnxFile& file, const OnnxO
     throw detail::OutOfMemory("OnnxFunction");
   }
 }
+
+const std::vector<std::string>& OnnxFunction::frozen() const { return program_->frozen; }
 
 std::vector<Expr> OnnxFunction::operator()(Graph& graph, const std::vector<Expr>& inputs) const
     try {
@@ -289,9 +379,7 @@ std::vector<Expr> OnnxFunction::operator()(Graph& graph, const std::vector<Expr>
   if (!program.weights.empty()) device = program.weights[0].parameter.device();
   Recording recording(graph, device, program.slots, program.file_elements);
   for (const auto& [slot, array] : program.constants) recording.slot(slot) = array;
-  for (const auto& [slot, parameter, dtype] : program.weights) {
-    recording.slot(slot) = converted(graph.parameter(parameter), recording.type_for(dtype));
-  }
+  record_weights(program, recording);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     recording.slot(program.input_slots[i]) = checked_input(program.inputs[i], inputs[i], recording);
   }

@@ -1,4 +1,6 @@
 // Gathering and scattering. Indices are read on the host, where they are checked and wrapped.
+#include <ebb/arithmetic.h>
+#include <ebb/functions.h>
 #include <ebb/gather.h>
 #include <ebb/logic.h>
 #include <ebb/rearranging.h>
@@ -37,14 +39,14 @@ struct Rows {
 Rows rows_at_coordinates(Call& call, std::int64_t batch) {
   const Shape from = call.shape(), lists = call.shape(1);
   const std::int64_t depth = lists[-1];
-  if (batch < 0 || batch >= lists.rank() || depth < 1 || batch + depth > from.rank() ||
+  if (batch < 0 || batch >= lists.rank() || depth < 0 || batch + depth > from.rank() ||
       !std::equal(from.begin(), from.begin() + batch, lists.begin())) {
     fail("the indices {} do not fit {} with {} batch axes", lists, from, batch);
   }
   const auto first = static_cast<int>(batch), last = static_cast<int>(batch + depth);
   const Integers& indices = call.indices(1);
   Rows rows{{count_between(from, 0, last), count_between(from, last, from.rank())},
-            Integers(indices.size() / depth),
+            Integers(host_count(count_between(lists, 0, lists.rank() - 1))),
             spliced(from, 0, last, spliced(lists, lists.rank() - 1, lists.rank()))};
   const std::int64_t each = count_between(lists, first, lists.rank() - 1);
   for (std::int64_t i = 0; i < std::ssize(rows.chosen); ++i) {
@@ -63,16 +65,61 @@ void record_gather_nd(Call& call) {
   call.give(reshaped(call, chosen, rows.shape));
 }
 
-/// Input 0, with input 2 put at or added to the rows.
+/// The matrix with the updates added to its rows, or averaged with them.
+Expr summed_rows(Call& call, const Rows& rows, const Expr& matrix, const Expr& updates,
+                 bool averages) {
+  Recording& recording = call.recording();
+  const Expr sums =
+      index_add(widened(matrix), 0, recording.upload(Array({rows.chosen.size()}, rows.chosen)),
+                widened(updates));
+  if (!averages) return cast(sums, matrix.dtype());
+  Integers counts(host_count(rows.matrix[0]), 1);
+  for (const std::int64_t row : rows.chosen) ++counts[row];
+  const Expr means = sums / cast(recording.upload(Array({counts.size(), 1}, counts)), sums.dtype());
+  return is_floating(call.value(0).dtype()) ? cast(means, matrix.dtype()) : floor(means);
+}
+
+/// Combines all that goes to one row in pairs, so the rounds are few however much that is.
+Expr combined_rows(Call& call, const Rows& rows, const Expr& matrix, const Expr& updates,
+                   Expr (*combine)(Operand, Operand)) {
+  Value all = concatenate({matrix, updates});
+  Integers targets = counting(rows.matrix[0]);  // the row that each of `all` goes to
+  targets.insert(targets.end(), rows.chosen.begin(), rows.chosen.end());
+  while (std::ssize(targets) > rows.matrix[0]) {
+    Integers waiting(rows.matrix[0], -1), left, right, next;
+    for (std::int64_t i = 0; i < std::ssize(targets); ++i) {
+      const std::int64_t other = std::exchange(waiting[targets[i]], i);
+      if (other < 0) continue;
+      left.push_back(other), right.push_back(i), next.push_back(targets[i]);
+      waiting[targets[i]] = -1;
+    }
+    std::erase(waiting, -1);
+    for (const std::int64_t i : waiting) next.push_back(targets[i]);
+    const auto part = [&](const Integers& list) { return *taken(call, all, 0, list).expr; };
+    all = concatenate({combine(part(left), part(right)), part(waiting)});
+    targets = std::move(next);
+  }
+  Integers sources(targets.size());
+  for (std::int64_t i = 0; i < std::ssize(targets); ++i) sources[targets[i]] = i;
+  return *taken(call, all, 0, sources).expr;
+}
+
+/// Input 0, with input 2 put at the rows or reduced into them.
 void scatter_rows(Call& call, const Rows& rows) {
   if (call.shape(2) != rows.shape)
     fail("the updates must be {}, not {}", rows.shape, call.shape(2));
   const Shape list{rows.chosen.size()}, updates{list[0], rows.matrix[1]};
-  if (call.choice("reduction", {"none", "add"}) == "add") {
-    const Expr sums = index_add(reshape(call.real(), rows.matrix), 0,
-                                call.recording().upload(Array(list, rows.chosen)),
-                                reshape(call.real(2), updates));
-    return call.give_real(reshape(sums, call.shape()));
+  const std::string_view how =
+      call.choice("reduction", {"none", "add", "mean", "mul", "max", "min"});
+  if (how != "none") {
+    const Expr matrix = reshape(call.real(), rows.matrix), more = reshape(call.real(2), updates);
+    Expr (*combine)(Operand, Operand) = [](Operand a, Operand b) { return a * b; };
+    if (how == "max") combine = maximum;
+    if (how == "min") combine = minimum;
+    const Expr y = how == "add" || how == "mean"
+                       ? summed_rows(call, rows, matrix, more, how == "mean")
+                       : combined_rows(call, rows, matrix, more, combine);
+    return call.give_real(reshape(y, call.shape()));
   }
   Integers sources = counting(rows.matrix[0]);
   for (std::int64_t i = 0; i < list[0]; ++i) sources[rows.chosen[i]] = rows.matrix[0] + i;

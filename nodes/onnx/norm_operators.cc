@@ -13,8 +13,6 @@ namespace {
 
 double epsilon_in(const Call& call) { return call.number("epsilon", 1e-5); }
 
-Expr widened(const Expr& x) { return size_of(x.dtype()) == 2 ? cast(x, DType::f32) : x; }
-
 /// Ebb's norms take statistics in f32 at least.
 void check_stash_type(const Call& call) {
   if (call.integer("stash_type", 1) != 1) fail("a stash_type other than FLOAT is not supported");
@@ -67,6 +65,18 @@ void record_layer_norm(Call& call) {
       cast(rsqrt(var(wide, axes, {.correction = 0, .keep_dims = true}) + epsilon_in(call)), stash));
 }
 
+void record_rms_norm(Call& call) {
+  check_stash_type(call);
+  const Shape last = spliced(call.shape(), 0, call.axis(-1));
+  const DType dtype = call.x(1).dtype();
+  const NormOptions options{epsilon_in(call)};
+  if (call.shape(1) == last && call.x().dtype() == dtype) {
+    return call.give(rms_norm(call.x(), call.x(1), options));
+  }
+  const Expr ones = call.recording().filled(last, call.x().dtype(), 1);
+  call.give(cast(rms_norm(call.x(), ones, options), dtype) * call.x(1));
+}
+
 void record_group_norm(Call& call) {
   check_stash_type(call);
   const std::int64_t channels = call.shape()[1], groups = call.integer("num_groups");
@@ -103,9 +113,12 @@ void record_local_response_norm(Call& call) {
 
 void record_mean_variance_norm(Call& call) {
   const Expr x = widened(call.x());
-  const Integers axes = call.has("axes") ? call.list("axes") : Integers{0, 2, 3};
+  Integers axes = call.has("axes") ? call.list("axes") : Integers{0, 2, 3};
+  if (axes.empty()) axes = counting(x.shape().rank());
   const Expr deviation = stddev(x, axes, {.correction = 0, .keep_dims = true});
-  call.give(cast((x - mean(x, axes, {.keep_dims = true})) / (deviation + 1e-9), call.x().dtype()));
+  call.give(
+      cast((x - mean(x, axes, {.keep_dims = true})) / (deviation + call.number("epsilon", 1e-9)),
+           call.x().dtype()));
 }
 
 }  // namespace
@@ -119,7 +132,8 @@ std::span<const Operator> norm_operators() {
       {"LRN", 1, "alpha beta bias size", record_local_response_norm},
       {"LayerNormalization", 3, "axis epsilon stash_type", record_layer_norm},
       {"LpNormalization", 1, "axis p", record_lp_norm},
-      {"MeanVarianceNormalization", 1, "axes", record_mean_variance_norm},
+      {"MeanVarianceNormalization", 1, "axes epsilon", record_mean_variance_norm},
+      {"RMSNormalization", 2, "axis epsilon stash_type", record_rms_norm},
   });
   return table;
 }

@@ -1,5 +1,6 @@
 // From protobuf's messages to a checked Source. No other file includes protobuf.
 #include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/unknown_field_set.h>
 #include <onnx/onnx_pb.h>
 
 #include <bit>
@@ -8,7 +9,7 @@
 
 #include "devices/half.h"
 #include "nodes/onnx/model_folder.h"
-#include "nodes/onnx/source.h"
+#include "nodes/onnx/pytorch_notes.h"
 
 namespace ebb::detail::onnx {
 namespace {
@@ -32,11 +33,28 @@ std::optional<DType> known_type(std::int64_t number) {
   }
 }
 
+/// An integer type that Ebb can hold in a wider one, but not compute in.
+struct NarrowType {
+  std::size_t width;
+  bool is_signed;
+};
+
+std::optional<NarrowType> narrow_type(std::int64_t number) {
+  switch (number) {
+    case TensorProto::INT8: return NarrowType{1, true};
+    case TensorProto::INT16: return NarrowType{2, true};
+    case TensorProto::UINT16: return NarrowType{2, false};
+    case TensorProto::UINT32: return NarrowType{4, false};
+    default: return {};
+  }
+}
+
 std::string type_name(std::int64_t number) {
   // Newer than some versions of libonnx.
-  constexpr std::array later{"FLOAT8E4M3FN",   "FLOAT8E4M3FNUZ", "FLOAT8E5M2",
-                             "FLOAT8E5M2FNUZ", "UINT4",          "INT4"};
-  if (number < 0 || number > 22) return fmt::format("number {}", number);
+  constexpr std::array later{"FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ",
+                             "UINT4",        "INT4",           "FLOAT4E2M1", "FLOAT8E8M0",
+                             "UINT2",        "INT2",           "FLOAT6E2M3", "FLOAT6E3M2"};
+  if (number < 0 || number > 16 + std::ssize(later)) return fmt::format("number {}", number);
   if (number > 16) return later.at(number - 17);
   return TensorProto::DataType_Name(static_cast<TensorProto::DataType>(number));
 }
@@ -65,8 +83,8 @@ void set_bits(Array& array, std::size_t i, std::int64_t bits) {
   }
 }
 
-Array from_raw(std::string_view raw, DType dtype, const Shape& shape) {
-  const std::size_t width = size_of(dtype);
+Array from_raw(std::string_view raw, DType dtype, const Shape& shape, NarrowType stored) {
+  const std::size_t width = stored.width, spare_bits = stored.is_signed ? 64 - 8 * width : 0;
   if (raw.size() != shape.size() * width) {
     fail("it has {} bytes, which is not {} of {}", raw.size(), shape, dtype);
   }
@@ -74,7 +92,7 @@ Array from_raw(std::string_view raw, DType dtype, const Shape& shape) {
   for (std::size_t i = 0, count = array.size(); i < count; ++i) {
     std::int64_t bits = 0;
     std::memcpy(&bits, raw.data() + i * width, width);
-    set_bits(array, i, bits);
+    set_bits(array, i, bits << spare_bits >> spare_bits);
   }
   return array;
 }
@@ -94,7 +112,11 @@ Array from_list(const google::protobuf::RepeatedField<T>& list, DType dtype, con
 }
 
 Array to_array(const TensorProto& tensor, ModelFolder& folder) try {
-  const DType dtype = element_type(tensor.data_type());
+  const std::optional<NarrowType> narrow = narrow_type(tensor.data_type());
+  const DType dtype = !narrow             ? element_type(tensor.data_type())
+                      : narrow->width < 4 ? DType::i32
+                                          : DType::i64;
+  const NarrowType stored = narrow.value_or(NarrowType{size_of(dtype), false});
   if (tensor.has_segment()) fail("segments are not supported");
   Shape shape;
   for (const std::int64_t size : tensor.dims()) {
@@ -104,15 +126,53 @@ Array to_array(const TensorProto& tensor, ModelFolder& folder) try {
   if (tensor.data_location() == TensorProto::EXTERNAL) {
     std::map<std::string, std::string> entries;
     for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
-    return from_raw(folder.read(entries, shape.size() * size_of(dtype)), dtype, shape);
+    return from_raw(folder.read(entries, shape.size() * stored.width), dtype, shape, stored);
   }
-  if (tensor.has_raw_data()) return from_raw(tensor.raw_data(), dtype, shape);
+  if (tensor.has_raw_data()) return from_raw(tensor.raw_data(), dtype, shape, stored);
   if (dtype == DType::f32) return from_list(tensor.float_data(), dtype, shape);
   if (dtype == DType::f64) return from_list(tensor.double_data(), dtype, shape);
+  if (narrow && dtype == DType::i64) return from_list(tensor.uint64_data(), dtype, shape);
   if (dtype == DType::i64) return from_list(tensor.int64_data(), dtype, shape);
   return from_list(tensor.int32_data(), dtype, shape);
 } catch (const Error& error) {
   fail("the tensor '{}': {}", shown(tensor.name()), error.what());
+}
+
+/// One of the metadata_props, which have that field number. They are newer than some versions of
+/// libonnx, so they are read from the message's bytes.
+std::string metadata_in(const google::protobuf::MessageLite& message, int field,
+                        std::string_view key) {
+  google::protobuf::UnknownFieldSet fields;
+  if (!fields.ParseFromString(message.SerializePartialAsString())) return "";
+  for (int i = 0; i < fields.field_count(); ++i) {
+    const google::protobuf::UnknownField& each = fields.field(i);
+    ::onnx::StringStringEntryProto entry;
+    if (each.number() == field && each.type() == each.TYPE_LENGTH_DELIMITED &&
+        entry.ParseFromString(each.length_delimited()) && entry.key() == key) {
+      return entry.value();
+    }
+  }
+  return "";
+}
+
+/// Empties the graph.
+PytorchNotes notes_in(::onnx::GraphProto& graph) {
+  PytorchNotes notes;
+  for (const auto* list : {&graph.input(), &graph.value_info()}) {
+    for (const ::onnx::ValueInfoProto& info : *list) {
+      notes.values[info.name()] = {
+          metadata_in(info, 4, "pkg.torch.export.graph_signature.InputSpec.kind"),
+          metadata_in(info, 4, "pkg.onnxscript.optimizer.folded_from")};
+    }
+  }
+  for (::onnx::NodeProto& node : *graph.mutable_node()) {
+    node.clear_attribute();
+    notes.calls.push_back(metadata_in(node, 9, "pkg.torch.onnx.fx_node"));
+  }
+  graph.clear_node();
+  graph.clear_initializer();
+  notes.signature = metadata_in(graph, 16, "pkg.torch.export.ExportedProgram.graph_signature");
+  return notes;
 }
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
@@ -169,6 +229,10 @@ class Converter {
   void convert_tensor(TensorProto& tensor, SharedArray& array, std::string& refused) {
     if (!known_type(tensor.data_type())) {
       refused = type_name(tensor.data_type());
+      if (!narrow_type(tensor.data_type())) return;
+    }
+    if (tensor.dims_size() > max_rank) {
+      refused = fmt::format("tensor of {} axes", tensor.dims_size());
       return;
     }
     array = std::make_shared<Array>(to_array(tensor, folder_));
@@ -259,6 +323,14 @@ DType element_type(std::int64_t number) {
   fail("the type {} is not supported", type_name(number));
 }
 
+bool is_one_of(std::string_view word, std::string_view words) {
+  for (std::size_t start = 0, end = 0; start < words.size(); start = end + 1) {
+    end = std::min(words.find(' ', start), words.size());
+    if (words.substr(start, end - start) == word) return true;
+  }
+  return false;
+}
+
 std::string shown(std::string_view text) {
   std::string result(text.substr(0, 200));
   for (char& letter : result) {
@@ -279,12 +351,14 @@ Source parse_model(std::string_view bytes, const std::string& path) {
   }
   source.dialect.by_pytorch = model.producer_name() == "pytorch";
   Converter(source, path).add_body(*model.mutable_graph());
+  apply_notes(notes_in(*model.mutable_graph()), source);
   return source;
 }
 
 Array parse_tensor(std::string_view bytes, const std::string& path) {
   TensorProto tensor;
   parse_message(bytes, tensor, "tensor");
+  element_type(tensor.data_type());  // An error if no model could take it.
   ModelFolder folder(path);
   return to_array(tensor, folder);
 }

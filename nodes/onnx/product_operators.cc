@@ -11,17 +11,19 @@ namespace ebb::detail::onnx {
 namespace {
 
 void record_gemm(Call& call) {
-  if (call.shape(0).rank() != 2 || call.shape(1).rank() != 2) {
+  const int rank = call.shape(0).rank();
+  if ((call.opset() < 29 ? rank != 2 : rank < 1) || call.shape(1).rank() != 2) {
     fail("needs two matrices, not {} and {}", call.shape(0), call.shape(1));
   }
-  const Expr a = call.flag("transA") ? transpose(call.x(0)) : call.x(0), b = call.x(1);
+  const Expr a = call.flag("transA") && rank > 1 ? transpose(call.real(0), -2, -1) : call.real(0),
+             b = call.real(1);
   const double alpha = call.number("alpha", 1), beta = call.number("beta", 1);
   Expr y = call.flag("transB") ? linear(a, b) : matmul(a, b);
   if (alpha != 1) y = y * alpha;
   if (call.has_input(2) && beta != 0) {
-    y = y + broadcast_to(beta == 1 ? call.x(2) : call.x(2) * beta, y.shape());
+    y = y + broadcast_to(beta == 1 ? call.real(2) : call.real(2) * beta, y.shape());
   }
-  call.give(y);
+  call.give_real(y);
 }
 
 /// An operand with a letter for each axis. Those of an ellipsis are digits, 0 for the last.

@@ -41,10 +41,13 @@ void record_constant_of_shape(Call& call) {
 }
 
 void record_range(Call& call) {
+  if (size_of(call.value(0).dtype()) == 2 && call.integer("stash_type", 1) != 1) {
+    fail("a stash_type other than FLOAT is not supported");
+  }
   const double start = call.scalar(0), step = call.scalar(2);
   const DType dtype = call.value(0).dtype();
   double steps = (call.scalar(1) - start) / step;
-  if (dtype == DType::f32) steps = static_cast<float>(steps);
+  if (is_floating(dtype) && dtype != DType::f64) steps = static_cast<float>(steps);
   if (step == 0 || std::isnan(steps)) fail("the step is 0, or an input is NaN");
   Array y(dtype, {host_count(static_cast<std::int64_t>(std::ceil(std::clamp(steps, 0.0, 1e18))))});
   for (std::size_t i = 0; i < y.size(); ++i) y.set(i, start + static_cast<double>(i) * step);
@@ -272,24 +275,30 @@ void record_pad(Call& call) {
   }
   if (mode != "constant") return call.give(y);
   const double fill = call.has_input(2) ? call.scalar(2) : call.number("value", 0);
-  call.give(pad(call.x(), cells, {.value = fill}));
+  // One end may be cropped as far as into the padding of the other.
+  Integers cropped(cells.size());
+  for (std::size_t i = 0; i < cells.size(); ++i) {
+    if (cells[i] < 0) std::swap(cells[i], cropped[i]);
+  }
+  const Expr padded = pad(call.x(), cells, {.value = fill});
+  call.give(std::ranges::count(cropped, 0) == std::ssize(cropped) ? padded : pad(padded, cropped));
 }
 
 void record_blocks(Call& call) {
   const Shape s = call.shape();
   const std::int64_t b = call.integer("blocksize");
   if (s.rank() != 4 || b < 1) fail("needs 4 axes and a blocksize, not {} and {}", s, b);
+  const bool depth_last = call.choice("mode", {"DCR", "CRD"}) == "DCR";
   if (call.op() == "SpaceToDepth") {
     const Expr blocks = reshape(call.x(), {s[0], s[1], s[2] / b, b, s[3] / b, b});
     const std::int64_t depth = Shape{s[1], b, b}.size();
-    return call.give(
-        reshape(permute(blocks, {0, 3, 5, 1, 2, 4}), {s[0], depth, s[2] / b, s[3] / b}));
+    const Integers order = depth_last ? Integers{0, 3, 5, 1, 2, 4} : Integers{0, 1, 3, 5, 2, 4};
+    return call.give(reshape(permute(blocks, order), {s[0], depth, s[2] / b, s[3] / b}));
   }
   const std::int64_t depth = s[1] / (b * b);
   const Expr blocks =
-      call.choice("mode", {"DCR", "CRD"}) == "DCR"
-          ? permute(reshape(call.x(), {s[0], b, b, depth, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
-          : permute(reshape(call.x(), {s[0], depth, b, b, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
+      depth_last ? permute(reshape(call.x(), {s[0], b, b, depth, s[2], s[3]}), {0, 3, 4, 1, 5, 2})
+                 : permute(reshape(call.x(), {s[0], depth, b, b, s[2], s[3]}), {0, 1, 4, 2, 5, 3});
   call.give(reshape(blocks, {s[0], depth, s[2] * b, s[3] * b}));
 }
 
@@ -306,12 +315,12 @@ std::span<const Operator> shape_operators() {
       {"Flatten", 1, "axis", record_flatten},
       {"Identity", 1, "", [](Call& c) { c.give(c.value(0)); }},
       {"Pad", 4, "mode pads value", record_pad, 1},
-      {"Range", 3, "", record_range, 0},
+      {"Range", 3, "stash_type", record_range, 0},
       {"Reshape", 2, "allowzero shape", record_reshape},
       {"Shape", 1, "end start", record_shape},
       {"Size", 1, "", [](Call& c) { c.give(Array(Shape(), Integers{c.shape().size()})); }},
       {"Slice", 5, "axes ends starts", record_slice},
-      {"SpaceToDepth", 1, "blocksize", record_blocks},
+      {"SpaceToDepth", 1, "blocksize mode", record_blocks},
       {"Split", 2, "axis num_outputs split", record_split},
       {"Squeeze", 2, "axes", record_squeeze},
       {"Tile", 2, "", record_tile},

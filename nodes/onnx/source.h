@@ -9,7 +9,7 @@
 
 namespace ebb::detail::onnx {
 
-inline constexpr int newest_opset = 21;
+inline constexpr int newest_opset = 29;
 /// The slot of an optional input or output that is left out.
 inline constexpr int absent = -1;
 
@@ -41,11 +41,18 @@ struct Body {
   std::vector<int> outputs;
 };
 
+/// What an initializer was in the exporter's model, or what it was computed from.
+enum class Origin : std::uint8_t { unknown, parameter, constant };
+
 struct Slot {
   std::string name;
   bool is_initializer = false;
   SharedArray initializer = {};
   std::string refused = {};  ///< of an input or initializer, the name of a type that Ebb lacks
+  Origin origin = Origin::unknown;
+  std::string member = {};   ///< the one parameter or buffer that it holds, if that is known
+  bool is_computed = false;  ///< by the exporter, from several values
+  int parted_from = absent;  ///< the initializer that the exporter merged it into
 };
 
 /// What decides a node's meaning, besides the node.
@@ -64,12 +71,29 @@ struct Source {
   std::vector<int> input_slots = {};
 };
 
+/// Keeps a small file from asking for any number of copies of its initializers.
+class CopyBudget {
+ public:
+  explicit CopyBudget(const Source& source) : limit_(128 * source.elements + (1 << 24)) {}
+
+  void count(const Array& copy) {
+    if ((used_ += copy.size()) <= limit_) return;
+    fail("the copies of its initializers have over {} elements", limit_);
+  }
+
+ private:
+  std::size_t limit_, used_ = 0;
+};
+
 /// `path` is empty for a model in memory.
 Source parse_model(std::string_view bytes, const std::string& path);
 Array parse_tensor(std::string_view bytes, const std::string& path);
 
 /// The type with that number in TensorProto.DataType. One that Ebb lacks is an error.
 DType element_type(std::int64_t number);
+
+/// `words` has spaces between them.
+bool is_one_of(std::string_view word, std::string_view words);
 
 /// A file's text, fit for a message: short, and with nothing that acts on a terminal.
 std::string shown(std::string_view text);

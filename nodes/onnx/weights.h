@@ -1,41 +1,40 @@
 // Telling a model's weights from the constants that exporters store in the same way.
 #pragma once
 
-#include "nodes/onnx/source.h"
+#include "nodes/onnx/places.h"
 
 namespace ebb::detail::onnx {
 
-/// `words` has spaces between them.
-bool is_one_of(std::string_view word, std::string_view words);
-
-/// What a slot is needed as. Of several, the last here counts.
-enum class Use : std::uint8_t {
-  none,
-  operand,
-  instance_norm,  ///< its scale or bias
-  exponent,       ///< of a base that may be negative
-  state,          ///< a running statistic, or where a recurrence starts
-  setting
+/// A floating initializer that the model needs, or a copy of one.
+struct Candidate {
+  int slot;
+  SharedArray array;
+  Place place;
+  bool trained = false;
+  std::string name = {};  ///< in the scope
+  /// The candidate of which this is an exporter's copy, so that the two are one weight.
+  const Candidate* tied_to = nullptr;
+  bool transposed = false;
 };
 
-/// Where each slot's value comes from.
-class Origins {
- public:
-  explicit Origins(const Source& source);
+/// Whether it is trained unless the user says otherwise.
+bool looks_learned(const Source& source, const Candidate& candidate);
 
-  /// The initializer that the slot is, or that reaches it through Identity nodes alone; or null.
-  const SharedArray& initializer(int slot) const { return initializers_[slot]; }
-  /// For an input that is not a setting.
-  Use use_of_input(const Node& node, std::size_t i) const;
+/// Whether the name is not that of a member of the PyTorch module, but made up by the exporter.
+bool has_made_up_name(const Source& source, int slot);
 
- private:
-  bool is_never_negative(int slot) const;
+/// Sets `tied_to` and `transposed`, among those that are trained.
+void find_ties(const Source& source, std::vector<Candidate>& candidates);
 
-  std::vector<const Node*> nodes_;
-  std::vector<SharedArray> initializers_;
+/// What an exporter has built into a weight by computing it ahead, and training must preserve.
+struct Structure {
+  bool masked = false;          ///< its zeros stay
+  Integers repeated_axes = {};  ///< along which it stays the same
+
+  /// The same values, with a gradient that preserves all that.
+  Expr imposed_on(Expr weight) const;
 };
 
-/// Whether a floating initializer is trained unless the user says otherwise.
-bool looks_learned(std::string_view name, const Array& array, Use use, Dialect dialect);
+Structure structure_of(const Source& source, const Candidate& candidate);
 
 }  // namespace ebb::detail::onnx

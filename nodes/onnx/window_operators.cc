@@ -250,7 +250,8 @@ void record_max_unpool(Call& call) {
   for (const Slide& s : given_slides(call, false)) {
     shape.push_back((s.input - 1) * s.stride + s.window - s.before - s.after);
   }
-  // Versions of ONNX disagree on which of the two shapes the indices count in.
+  if (call.has_input(2) && call.opset() >= 22) shape = call.list("output_shape", 2);
+  // Earlier versions of ONNX disagree on which of the two shapes the indices count in.
   if (call.has_input(2) && Shape(call.list("output_shape", 2)) != shape) {
     fail("an output_shape other than {} is not supported", shape);
   }

@@ -76,9 +76,16 @@ void run(const RunOptions& options) {
   }
 }
 
-void read_onnx_initializers(const std::string& path, const detail::TakeArray& take) {
+void read_onnx_initializers(const std::string& path, const detail::TakeArray& take,
+                            const detail::ExcuseArray& excuse, const detail::WantArray& want) {
+  const OnnxFile file(path);
+  for (const auto& [name, type] : file.unreadable_initializers()) {
+    const std::string reason = fmt::format("the type {} is not supported", type);
+    if ((want && !want(name)) || (excuse && excuse(name, reason))) continue;
+    detail::fail("cannot read '{}' in '{}': {}", name, path, reason);
+  }
   const Context context({.device = "cpu", .threads = 1});
-  for (const auto& [name, tensor] : OnnxFile(path).initializers(context.device())) {
+  for (const auto& [name, tensor] : file.initializers(context.device())) {
     const auto* bytes = static_cast<const std::byte*>(detail::state_of(tensor).block.data());
     take({{name, tensor.dtype(), tensor.shape()}, {bytes, bytes + detail::state_of(tensor).bytes}});
   }

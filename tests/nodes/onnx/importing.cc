@@ -143,6 +143,9 @@ TEST_CASE_FIXTURE(Rig, "a mask made with the lowest f32 stays finite in 16 bits"
                                       node("Mul", {"x", "low"}, "y") + output("y")));
   Graph half(context, {.precision = DType::f16});
   CHECK(mask(half, {half.input({2}, {0, 1})})[0].to_vector() == Floats{0, -65504});
+  const OnnxFunction buffer(model, file(input("x", f32, {2}) + floats("low", {2}, {-1e9, -1e9}) +
+                                        node("Mul", {"x", "low"}, "y") + output("y")));
+  CHECK(buffer(half, {half.input({2}, {0, 1})})[0].to_vector() == Floats{0, -65504});
 }
 
 TEST_CASE_FIXTURE(Rig, "one error lists all that is not supported, and nothing is added") {
@@ -155,7 +158,24 @@ TEST_CASE_FIXTURE(Rig, "one error lists all that is not supported, and nothing i
       "Foo, com.example.Relu; these types are not supported: INT8",
       [&] { OnnxFunction(model, source); });
   CHECK(model.parameters().empty());
-  check_refused("opsets are not supported: 22", [&] { run(file(small_network(), 22)); });
+  check_refused("opsets are not supported: 30", [&] { run(file(small_network(), 30)); });
+}
+
+TEST_CASE_FIXTURE(Rig, "initializers of odd types block neither the model nor the others") {
+  constexpr int text = 8, u32 = 12, i2 = 26;
+  const OnnxFile source =
+      file(small_network() + initializer("bytes", i8, {2}, part(9, "\x7f\x80")) +
+               initializer("large", u32, {1}, part(9, "\xff\xff\xff\xff")) +
+               initializer("label", text, {1}, part(6, "cat")) +
+               initializer("bits", i2, {4}, part(9, "a")) + floats("deep", Numbers(9, 1), {1}),
+           29);
+  CHECK(run(source, {graph.input({1, 2}, {1, 0})}) == Floats{2, -18});
+  const TensorMap tensors = source.initializers(context.device());
+  CHECK(tensors.size() == 4);
+  CHECK(tensors.at("bytes").to_vector<int>() == std::vector{127, -128});
+  CHECK(tensors.at("large").to_vector<std::int64_t>() == Numbers{4294967295});
+  CHECK(source.unreadable_initializers() ==
+        std::map<Text, Text>{{"bits", "INT2"}, {"deep", "tensor of 9 axes"}, {"label", "STRING"}});
 }
 
 TEST_CASE_FIXTURE(Rig, "a node that cannot be recorded is named with its reason") {
@@ -218,6 +238,13 @@ TEST_CASE_FIXTURE(Rig, "external data is read only from inside the model's folde
   };
   CHECK(read("data/w.bin") == Floats{2, 3});
   CHECK(read("in.bin", "0") == Floats{1, 2});
+  std::filesystem::create_directories(folder.path("blobs"));
+  folder.write("blobs/1", wire::model(graph_for("hub.bin", "4")));
+  folder.write("blobs/2", raw(Floats{4, 5, 6}));
+  std::filesystem::create_symlink("../blobs/1", folder.path("model/hub.onnx"));
+  std::filesystem::create_symlink("../blobs/2", folder.path("model/hub.bin"));
+  CHECK(run(OnnxFile(folder.path("model/hub.onnx"))) == Floats{5, 6});
+  check_refused("leads out of the model's folder", [&] { read("hub.bin"); });
   check_refused("must be a relative path", [&] { read(outside); });
   check_refused("must be a relative path", [&] { read("../outside.bin"); });
   check_refused("leads out of the model's folder", [&] { read("out.bin"); });

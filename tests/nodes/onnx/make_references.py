@@ -1,5 +1,6 @@
 """Writes opset_N.onnx, with uses of operators that ONNX 1.12's own cases lack, and opset_N.npz with
-what ONNX Runtime computes for them. The models have no inputs: their operands are initializers.
+what ONNX Runtime computes for them, or for the newest opset ONNX's own evaluator. The models have
+no inputs: their operands are initializers.
 
 Usage: make_references.py   (needs the packages onnx and onnxruntime)
 """
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 
 random = np.random.default_rng(0)
 
@@ -46,6 +48,11 @@ def pool(op: str, *shape: int, **attributes: Any) -> Any:
     return use(op, x(1, 2, *shape), kernel_shape=[3, 2, 2][: len(shape)], **attributes)
 
 
+def attention(*more: Any, **attributes: Any) -> Any:
+    return use("Attention", x(2, 4, 3, 2), x(2, 2, 5, 2), x(2, 2, 5, 3), *more, **attributes)
+
+
+REDUCTIONS = ("mean", "mul", "max", "min")
 BIG = 2**62 + 1
 USES = {
     10: [
@@ -105,6 +112,36 @@ USES = {
         recurrent("GRU", 3, first=0),
         recurrent("LSTM", 4, x(2, 2, 2), first=0),
     ],
+    29: [
+        attention(is_causal=1),
+        attention(x(3, 4), scale=0.3),
+        attention(np.tri(3, 5, -1, bool), softcap=0.7, qk_matmul_output_mode=3, outputs=4),
+        attention(None, x(2, 2, 2, 2), x(2, 2, 2, 3), is_causal=1, outputs=3),
+        attention(None, None, None, i([2, 4]), is_causal=1),
+        attention(x(3, 5), left_window_size=1, right_window_size=1),
+        use("Attention", x(1, 3, 4), x(1, 2, 2), x(1, 2, 2), q_num_heads=2, kv_num_heads=1),
+        use("RotaryEmbedding", x(1, 2, 3, 4), x(5, 2), x(5, 2), i([[4, 0, 2]]), interleaved=1),
+        use("RotaryEmbedding", x(1, 3, 12), *x(2, 1, 3, 2), num_heads=2, rotary_embedding_dim=4),
+        use("RMSNormalization", x(2, 3, 4), x(4)),
+        use("RMSNormalization", x(2, 3, 4), x(4), axis=1, epsilon=0.1),
+        use("Swish", x(5), alpha=1.5),
+        use("SwiGLU", x(5), x(5)),
+        use("GeGLU", x(5), x(5), approximate="tanh"),
+        use("Expm1", x(5)),
+        use("Log1p", abs(x(5))),
+        use("Gemm", x(2, 3, 4), x(2, 3), x(2), transA=1, transB=1, beta=0.5),
+        use("Gemm", x(3), x(3, 2), transA=1),
+        use("MeanVarianceNormalization", x(2, 3), axes=[1], epsilon=0.5),
+        use("Mod", f([5.5, -5.5, 1]), f([-2, 2, np.inf])),
+        use("BitShift", i([-9, -9, 9, 9]), i([1, 64, -1, 2]), direction="RIGHT"),
+        use("SpaceToDepth", x(1, 2, 2, 4), blocksize=2, mode="CRD"),
+        use("Cast", f([1.5]), to=11, round_mode="up"),
+        use("Pad", x(3), i([-1, 2]), f(7)),
+        use("MaxUnpool", x(1, 1, 2), i([[[1, 4]]]), i([1, 1, 5]), kernel_shape=[2], strides=[2]),
+        *(use("ScatterElements", x(4), i([0, 2, 0, 0, -2]), x(5), reduction=r) for r in REDUCTIONS),
+        use("ScatterND", i([1, -8]), i([[1], [1]]), i([2, 2]), reduction="mean"),
+        use("ScatterND", x(2, 2), i([[], []]), x(2, 2, 2), reduction="mul"),
+    ],
 }
 
 for opset, uses in USES.items():
@@ -122,5 +159,6 @@ for opset, uses in USES.items():
     model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", opset)])
     path = Path(__file__).with_name(f"opset_{opset}.onnx")
     path.write_bytes(model.SerializeToString())
-    values = onnxruntime.InferenceSession(path).run(wanted, {})
+    runner = ReferenceEvaluator(model) if opset == 29 else onnxruntime.InferenceSession(path)
+    values = runner.run(wanted, {})
     np.savez_compressed(path.with_suffix(".npz"), **dict(zip(wanted, values, strict=True)))

@@ -6,6 +6,7 @@
 #include <ebb/layers.h>
 #include <ebb/losses.h>
 #include <ebb/onnx.h>
+#include <ebb/optimizer.h>
 #include <ebb/reductions.h>
 #include <ebb/shaping.h>
 #include <fmt/core.h>
@@ -97,7 +98,7 @@ int passing_cases(const std::string& device, const std::string& kind) {
 }
 
 void check_cases(const std::string& device) {
-  CHECK(passing_cases(device, "node") >= 780);
+  CHECK(passing_cases(device, "node") >= 781);
   CHECK(passing_cases(device, "pytorch-converted") >= 82);
   CHECK(passing_cases(device, "pytorch-operator") >= 35);
   CHECK(passing_cases(device, "simple") >= 7);
@@ -117,9 +118,10 @@ std::string reference_model(int opset, const char* extension) {
   return fmt::format("{}/opset_{}.{}", EBB_ONNX_REFERENCES, opset, extension);
 }
 
-TEST_ON_DEVICES("operators of older and newer opsets give what ONNX Runtime does") {
+TEST_ON_DEVICES(
+    "operators of older and newer opsets give what ONNX Runtime or ONNX's evaluator does") {
   const Context context({.device = device, .tf32 = false});
-  for (const int opset : {10, 18, 21}) {
+  for (const int opset : {10, 18, 21, 29}) {
     const OnnxFile file(reference_model(opset, "onnx"));
     const TensorMap expected = read_tensors(reference_model(opset, "npz"), context.device());
     const OnnxFunction function(Model(context), file);
@@ -134,9 +136,12 @@ TEST_ON_DEVICES("operators of older and newer opsets give what ONNX Runtime does
 }
 
 TEST_CASE("imported operators pass the gradient check") {
+  int opset = 0;
+  SUBCASE("opset 21") { opset = 21; }
+  SUBCASE("opset 29") { opset = 29; }
   const Context context({.device = "cpu"});
   const Model model(context);
-  const OnnxFunction function(model, OnnxFile(reference_model(21, "onnx")));
+  const OnnxFunction function(model, OnnxFile(reference_model(opset, "onnx")));
   const auto loss = [&](Graph& graph) {
     std::vector<Expr> terms;
     for (const Expr& y : function(graph, {})) {
@@ -149,6 +154,30 @@ TEST_CASE("imported operators pass the gradient check") {
   CHECK(report.passed());
   CHECK(report.entries.size() > 50);
   CHECK(report.without_gradient.empty());
+}
+
+TEST_CASE("PyTorch's exports train the same parameters in the same way as PyTorch" *
+          doctest::skip(!std::getenv("EBB_ONNX_EXPORTS"))) {
+  const Context context({.device = "cpu"});
+  for (const char* name : {"llama", "gpt2", "bert", "resnet"}) {
+    for (const char* exporter : {"script", "dynamo"}) {
+      const std::string stem =
+          fmt::format("{}/{}_{}", std::getenv("EBB_ONNX_EXPORTS"), name, exporter);
+      INFO(stem);
+      const TensorMap expected = read_tensors(stem + ".npz", context.device());
+      const Model model(context);
+      const OnnxFunction network(model, OnnxFile(stem + ".onnx"));
+      std::vector<std::int64_t> sizes;
+      for (const Parameter& each : model.parameters()) sizes.push_back(each.shape().size());
+      std::sort(sizes.begin(), sizes.end());
+      CHECK(sizes == expected.at("sizes").to_vector<std::int64_t>());
+      Graph graph(context);
+      const auto output = [&] { return network(graph, {graph.input(expected.at("x"))})[0]; };
+      SGD(model, {.learning_rate = 0.1}).minimize(mean(sin(output())));
+      graph.clear();
+      CHECK(difference(output(), expected.at("y"), 1e-5, 1e-5) == "");
+    }
+  }
 }
 
 TEST_CASE("the MNIST model gives its reference logits and passes the gradient check" *

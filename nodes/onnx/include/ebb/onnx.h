@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <span>
@@ -28,7 +29,7 @@ struct OnnxInput {
 /// A model's file, read and checked. It never changes, and copies share it.
 class OnnxFile {
  public:
-  /// External data must lie inside the file's folder.
+  /// External data must lie inside the file's folder, or beside it in Hugging Face's cache.
   explicit OnnxFile(const std::string& path);
   /// A file's contents. They cannot refer to external data.
   static OnnxFile from_bytes(std::span<const std::byte> bytes);
@@ -41,7 +42,10 @@ class OnnxFile {
   std::vector<std::string> outputs() const;
   /// The names of all that the model's nodes compute, in order.
   std::vector<std::string> values() const;
+  /// Those that a tensor can hold. Integers of 8, 16 or 32 bits that Ebb lacks are widened.
   TensorMap initializers(const Device& device) const;
+  /// The names of the others, each with its type, such as STRING.
+  std::map<std::string, std::string> unreadable_initializers() const;
   /// The type for a Model that holds the weights without rounding: f32 or f64.
   DType dtype() const;
 
@@ -56,7 +60,8 @@ struct OnnxOptions {
   /// The values to give, by default the model's outputs. What they do not need is left out.
   std::vector<std::string> outputs = {};
   /// Says whether a floating initializer becomes a parameter, given its name in the file and what
-  /// the importer would choose. It is not asked about settings, such as Resize's scales.
+  /// the importer would choose. It is not asked about settings, such as Resize's scales. Tied
+  /// weights stay one parameter if it says true of both.
   std::function<bool(const std::string& name, bool by_default)> trainable = {};
 };
 
@@ -71,6 +76,9 @@ class OnnxFunction {
 
   /// Records the model for one expression for each of the file's inputs. Not inside a cell.
   std::vector<Expr> operator()(Graph& graph, const std::vector<Expr>& inputs) const;
+
+  /// The floating initializers that are not trained, by the names that `trainable` is asked about.
+  const std::vector<std::string>& frozen() const;
 
  private:
   std::shared_ptr<const detail::onnx::Program> program_;
