@@ -126,8 +126,8 @@ class Backend {
   virtual void retire(const std::function<void()>& dispose) noexcept { dispose(); }
   /// How many of the host's threads it computes on, counting the caller's.
   virtual int threads() const { return 1; }
-  /// Called in a forked child, which has none of the back end's threads.
-  virtual void forget_threads() {}
+  /// From here on, this process computes on the callers' threads only.
+  virtual void work_alone() {}
 
   /// Whether the device runs an optional primitive, or one in a 16-bit type, outside loops.
   virtual bool offers(const Primitive& /*primitive*/) { return false; }

@@ -2,9 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <mutex>
 #include <vector>
 
+#include "devices/forks.h"
 #include "devices/reservation.h"
 
 namespace ebb::detail {
@@ -35,7 +35,7 @@ class BlockHeap {
   std::byte* carve(Chunk& chunk, std::vector<Gap>::iterator gap, std::size_t bytes);
 
   MemoryPool& pool_;
-  std::mutex mutex_;
+  ForkSafeMutex mutex_;
   std::vector<Chunk> chunks_;
 };
 

@@ -7,6 +7,7 @@
 #include "devices/blocked_signals.h"
 #include "devices/cpu/cpu_backend.h"
 #include "devices/cuda/module.h"
+#include "devices/cuda/requirements.h"
 #include "devices/device_choice.h"
 #include "devices/device_state.h"
 #include "devices/fail.h"
@@ -21,9 +22,10 @@ using namespace detail;
 
 constexpr int max_threads = 8192;
 
-/// Fills in everything but the CPU. Null if there is no CUDA back end.
+/// Fills in everything but the CPU. Null if there is no driver or no CUDA back end.
 const CudaModule* survey_gpus(Machine& machine) {
   const BlockedSignals blocked;  // The driver starts threads.
+  if (!gpu::start_driver(machine)) return nullptr;
   const CudaModule* module = load_cuda_module(machine.gpu_problem);
   if (module != nullptr) module->survey(machine);
   return module;

@@ -5,10 +5,10 @@
 
 #include <atomic>
 #include <memory>
-#include <mutex>
 #include <string>
 
 #include "devices/backend.h"
+#include "devices/forks.h"
 #include "devices/inside.h"
 #include "devices/memory_pool.h"
 #include "devices/philox.h"
@@ -54,7 +54,7 @@ class DeviceState {
   DeviceMemory memory_;
   std::uint64_t ordinal_;
   std::atomic<std::uint64_t> seed_ = 0, key_ = 0, sequence_ = 0, fills_ = 0;
-  std::mutex generator_mutex_;
+  ForkSafeMutex generator_mutex_;
 };
 
 /// Whether each can use the other's addresses: both are the CPU, or parts of one GPU.

@@ -7,12 +7,12 @@
 #include <atomic>
 #include <cstddef>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "devices/block_heap.h"
+#include "devices/forks.h"
 #include "devices/pool_sizes.h"
 #include "devices/reservation.h"
 
@@ -72,7 +72,7 @@ class MemoryPool {
   bool limited_;
   std::size_t prefilled_ = 0;
   std::atomic<std::size_t> used_ = 0, peak_ = 0, reserved_ = 0;
-  std::mutex idle_mutex_;          ///< never held across a call to the back end
+  ForkSafeMutex idle_mutex_;       ///< never held across a call to the back end
   std::vector<Reservation> idle_;  ///< oldest first
   BlockHeap blocks_;
 };

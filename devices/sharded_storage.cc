@@ -99,6 +99,10 @@ void ShardedStorage::move(Place to, Source from, std::size_t count,
     std::memcpy(to.data, from.data, bytes);
     return;
   }
+  // The caller's kernels on a span may still be in a GPU's default stream.
+  for (const Device* device : {from.device, to.device}) {
+    if (device) state_of(*device).backend().run_selected([] {});
+  }
   if (!to.device) {
     download_bytes(*from.device, to.data, from.data, bytes);
     ++transfers.downloads;

@@ -1,8 +1,8 @@
 // ShardedVector's lock, and the calls that replace its storage only once the new one is whole.
-#include <mutex>
 
 #include "devices/device_state.h"
 #include "devices/fail.h"
+#include "devices/forks.h"
 #include "devices/sharded_storage.h"
 
 namespace ebb::detail {
@@ -26,7 +26,7 @@ struct ShardedBytes::State {
 
   ShardedStorage storage;
   TransferCounts transfers;
-  std::mutex mutex;  ///< for the calls that may come at once: const ones, and opening a shard
+  ForkSafeMutex mutex;  ///< for the calls that may come at once: const ones, and opening a shard
 };
 
 ShardedBytes::ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes,

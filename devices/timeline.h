@@ -4,10 +4,10 @@
 #include <chrono>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <optional>
 
 #include "devices/device_state.h"
+#include "devices/forks.h"
 
 namespace ebb::detail {
 
@@ -64,7 +64,7 @@ class Timeline {
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<Queue> queues_;
-  std::mutex mutex_;  ///< for the rest
+  ForkSafeMutex mutex_;  ///< for the rest
   Record record_;
   std::map<std::string, std::size_t> totals_;
   std::map<std::size_t, std::size_t> threads_;

@@ -4,12 +4,14 @@
 #include <condition_variable>
 #include <deque>
 #include <future>
+#include <list>
 #include <numeric>
 #include <thread>
 #include <utility>
 
 #include "devices/blocked_signals.h"
 #include "devices/fail.h"
+#include "devices/forks.h"
 #include "devices/philox.h"
 #include "framework/checkpoints/part.h"
 
@@ -25,6 +27,7 @@ class Loader::State {
         order_(samples) {}
 
   ~State() {
+    take_over_from_parent();
     {
       const std::lock_guard lock(mutex_);
       stopping_ = true;
@@ -37,6 +40,7 @@ class Loader::State {
   std::size_t epoch() const { return epoch_; }
 
   std::optional<Batch> next() {
+    take_over_from_parent();
     if (given_ == batches_) {
       given_ = 0;
       ++epoch_;
@@ -77,7 +81,10 @@ class Loader::State {
     loading.read(*seed_entry, DType::i64, &seed);
     // With another batch size, it goes on with the batch that holds the next sample.
     const std::size_t given = *position == *samples ? batches_ : *position / size_;
-    loading.then([this, seed, ended = *epoch, given] { seek(seed, ended, given); });
+    loading.then([this, seed, ended = *epoch, given] {
+      take_over_from_parent();
+      seek(seed, ended, given);
+    });
   }
 
  private:
@@ -97,6 +104,13 @@ class Loader::State {
     results_.clear();
     const std::lock_guard lock(mutex_);
     tasks_.clear();
+  }
+
+  /// A forked child has none of the threads, so it orders the batches that are still to come anew.
+  void take_over_from_parent() {
+    if (!origin_.is_inherited()) return;
+    detail::abandon(origin_, threads_, mutex_, wake_, tasks_);
+    seek(options_.seed, epoch_, given_);
   }
 
   void order_batch() {
@@ -147,10 +161,11 @@ class Loader::State {
   std::deque<std::future<Batch>> results_;
 
   std::mutex mutex_;  ///< for the next two
-  std::deque<Task> tasks_;
+  std::list<Task> tasks_;
   bool stopping_ = false;
   std::condition_variable wake_;
   std::vector<std::thread> threads_;
+  detail::Origin origin_;
 };
 
 Loader::Loader(Integer samples, Maker make, const LoaderOptions& options) {

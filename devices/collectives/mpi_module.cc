@@ -1,5 +1,6 @@
 // The module that starts MPI for a program that mpirun has launched.
 #include <ebb/mpi.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstdlib>
@@ -16,8 +17,9 @@ std::atomic<int>& unfinished_worlds() {
 }
 
 /// MPI_Finalize waits for all ranks. A process that fails leaves without it, so mpirun ends the
-/// job.
-void finalize_at_exit(int status, void* /*argument*/) {
+/// job. So does a forked child, which is no rank.
+void finalize_at_exit(int status, void* rank_process) {
+  if (*static_cast<const pid_t*>(rank_process) != getpid()) return;
   int finalized = 0;
   MPI_Finalized(&finalized);
   if (status == 0 && finalized == 0 && unfinished_worlds() == 0) MPI_Finalize();
@@ -50,7 +52,8 @@ std::unique_ptr<Communicator> open_world(double time_limit) {
   if (started == 0) {
     if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &level) != MPI_SUCCESS)
       throw Error("replicate: MPI_Init_thread failed");
-    if (on_exit(finalize_at_exit, nullptr) != 0) throw Error("replicate: on_exit failed");
+    static pid_t rank_process = getpid();
+    if (on_exit(finalize_at_exit, &rank_process) != 0) throw Error("replicate: on_exit failed");
   }
   ++unfinished_worlds();
   return std::make_unique<World>(time_limit);

@@ -2,7 +2,6 @@
 #include "devices/cpu/cpu_backend.h"
 
 #include <cstring>
-#include <mutex>
 #include <variant>
 
 #include "devices/cpu/cpu_loop.h"
@@ -12,6 +11,7 @@
 #include "devices/cpu/thread_pool.h"
 #include "devices/cpu/tile_program.h"
 #include "devices/fail.h"
+#include "devices/forks.h"
 
 namespace ebb::detail {
 namespace {
@@ -93,7 +93,7 @@ class CpuBackend final : public Backend {
   }
   void synchronize() override {}
   int threads() const override { return pool_.threads(); }
-  void forget_threads() override { pool_.forget_workers(); }
+  void work_alone() override { pool_.work_alone(); }
 
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
     return std::visit([this](const auto& one) { return this->bind(one, routines_.find(one)); },
@@ -143,7 +143,7 @@ class CpuBackend final : public Backend {
   const Routines& routines_;
   ThreadPool pool_;
   ThreadPool alone_{1};
-  std::mutex generator_mutex_;
+  ForkSafeMutex generator_mutex_;
   RandomStream next_fill_;
 };
 

@@ -46,16 +46,19 @@ int count_parts(int threads, std::int64_t pieces, double work) {
 ThreadPool::ThreadPool(int threads) : threads_(std::max(threads, 1)), seats_(threads_) {}
 
 ThreadPool::~ThreadPool() {
+  if (origin_.is_inherited()) forget_parents_workers();
   stopping_ = true;
   wake(sleep_, job_posted_);
   for (std::thread& worker : workers_) worker.join();
 }
 
 void ThreadPool::run_job(const Job& job) {
-  if (job.parts <= 1 || threads_ == 1 || busy_.exchange(true)) {
+  const std::uint32_t process = process_generation();
+  if (job.parts <= 1 || threads_ == 1 || busy_in_.exchange(process) == process) {
     for (int part = 0; part < job.parts; ++part) job.task(job.work, part);
     return;
   }
+  if (origin_.is_inherited()) forget_parents_workers();
   if (!started_) start_workers();
   job_ = job;
   const int seats = std::min(job.parts, threads_);
@@ -64,7 +67,7 @@ void ThreadPool::run_job(const Job& job) {
   wake(sleep_, job_posted_);
   for (int seat = 0; seat < seats; ++seat) take_parts(seat);
   spin_then_sleep(sleep_, job_finished_, /*yields=*/false, [this] { return unfinished_ == 0; });
-  busy_ = false;
+  busy_in_ = 0;
 }
 
 void ThreadPool::start_workers() {
@@ -76,6 +79,12 @@ void ThreadPool::start_workers() {
     // The caller takes the parts of those that did not start, with the same results.
     return;
   }
+}
+
+void ThreadPool::forget_parents_workers() {
+  abandon(origin_, workers_, sleep_, job_posted_, job_finished_);
+  for (Seat& seat : seats_) seat.offered = false;
+  started_ = false;
 }
 
 void ThreadPool::serve(int seat) {

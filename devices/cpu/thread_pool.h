@@ -8,6 +8,8 @@
 #include <thread>
 #include <vector>
 
+#include "devices/forks.h"
+
 namespace ebb::detail {
 
 /// Work is counted in simple passes over one element. A multiply-add in a register tile is cheaper.
@@ -17,7 +19,8 @@ inline constexpr double least_thread_work = 1 << 16;  ///< some ten microseconds
 /// How many threads `work`, in `pieces` that cannot be divided, is worth.
 int count_parts(int threads, std::int64_t pieces, double work);
 
-/// Workers start with the first job that has several parts, and sleep when idle.
+/// Workers start with the first job that has several parts, and sleep when idle. A forked child
+/// starts its own.
 class ThreadPool {
  public:
   /// `threads` counts the caller.
@@ -27,8 +30,8 @@ class ThreadPool {
   ThreadPool& operator=(const ThreadPool&) = delete;
 
   int threads() const { return threads_; }
-  /// For a forked child, which must then never destroy the pool: callers do every part themselves.
-  void forget_workers() { busy_ = true; }
+  /// From here on, callers in this process do every part themselves.
+  void work_alone() { busy_in_ = process_generation(); }
 
   /// Calls work(part), which must not throw, for each part in [0, parts), and waits for them all.
   /// Any thread may call it; while the pool has another job, the caller does every part itself.
@@ -55,11 +58,15 @@ class ThreadPool {
 
   void run_job(const Job& job);
   void start_workers();
+  void forget_parents_workers();
   void serve(int seat);
   void take_parts(int seat);
 
   int threads_;
-  std::atomic<bool> busy_ = false;  ///< its holder owns `started_`, `workers_` and writes `job_`
+  /// The process_generation() of the caller that has the pool, or 0, so a child finds it free. That
+  /// caller owns the next three, and writes `job_`.
+  std::atomic<std::uint32_t> busy_in_ = 0;
+  Origin origin_;
   bool started_ = false;
   std::vector<std::thread> workers_;
 

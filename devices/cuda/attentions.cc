@@ -4,24 +4,48 @@
 #include <bit>
 #include <limits>
 
+#include "devices/cuda/attention_support.h"
 #include "devices/fail.h"
 
 namespace ebb::detail::gpu {
 
-bool can_fuse(const Attention& a) {
-  const double elements =
-      static_cast<double>(a.batch) * a.heads * std::max(a.queries, a.keys) * a.width;
-  // Earlier versions want other graphs: no -inf in masks, and scratch that is zeroed.
-  return cudnnGetVersion() >= 91000 && size_of(a.dtype) == 2 && a.width % 8 == 0 &&
-         a.width <= 128 && a.keys > 1 && a.dropout < 1 && a.batch <= 65535 && a.heads <= 65535 &&
-         elements < 0x1p29;
+Attentions::Settings Attentions::settings_of(const Attention& a) {
+  return {static_cast<int>(a.dtype),
+          a.causal,
+          a.batch,
+          a.heads,
+          a.key_heads,
+          a.queries,
+          a.keys,
+          a.width,
+          std::bit_cast<std::int64_t>(a.scale),
+          std::bit_cast<std::int64_t>(a.dropout)};
+}
+
+bool Attentions::has_engines(const Attention& attention) {
+  if (!can_fuse(attention, cudnnGetVersion(), stream_.architecture())) return false;
+  const Stream::Lock lock(stream_);
+  const Settings settings = settings_of(attention);
+  if (const bool* known = has_engines_.find(settings)) return *known;
+  Attention a = attention;
+  const auto dense = [&](std::int64_t heads, std::int64_t positions) {
+    return std::array{positions * heads * a.width, a.width, heads * a.width};
+  };
+  a.strides = {dense(a.heads, a.queries), dense(a.key_heads, a.keys), dense(a.key_heads, a.keys)};
+  bool found = true;
+  for (const auto kind : {Attention::Kind::forward, Attention::Kind::gradient}) {
+    a.kind = kind;
+    found = found && engines_.has_any(describe(a));
+  }
+  has_engines_.insert(settings, found);
+  has_engines_.evict();
+  return found;
 }
 
 std::unique_ptr<Kernel> Attentions::prepare(const Attention& a) {
-  Tuner::Key key{static_cast<int>(a.kind), static_cast<int>(a.dtype), a.causal};
-  key.insert(key.end(), {a.batch, a.heads, a.key_heads, a.queries, a.keys, a.width});
-  key.insert(key.end(),
-             {std::bit_cast<std::int64_t>(a.scale), std::bit_cast<std::int64_t>(a.dropout)});
+  const Settings settings = settings_of(a);
+  Tuner::Key key(settings.begin(), settings.end());
+  key.push_back(static_cast<int>(a.kind));
   for (const auto& strides : a.strides) key.insert(key.end(), strides.begin(), strides.end());
   // Each engine takes about a second to compile, so cuDNN's first choice is taken untimed.
   return tuner_.choose(key, {}, [&](std::size_t /*needed*/) {
@@ -30,7 +54,7 @@ std::unique_ptr<Kernel> Attentions::prepare(const Attention& a) {
         describe(a), {.workspace_limit = std::numeric_limits<std::size_t>::max(), .any = true});
     if (contest.candidates.empty()) {
       fail(
-          "cuDNN has no attention kernel for {} queries and {} keys of width {}; pass "
+          "cuDNN cannot compile its attention kernel for {} queries and {} keys of width {}; pass "
           "{{.fused = false}}",
           a.queries, a.keys, a.width);
     }

@@ -10,10 +10,10 @@
 namespace ebb::detail::gpu {
 namespace {
 
-/// Machine code, loaded on first use so that the compiling threads never touch the GPU.
+/// Machine code or PTX, loaded on first use so that the compiling threads never touch the GPU.
 class Module final : public Binary {
  public:
-  Module(Stream& stream, std::string cubin) : stream_(stream), cubin_(std::move(cubin)) {}
+  Module(Stream& stream, std::string code) : stream_(stream), code_(std::move(code)) {}
   ~Module() override {
     if (module_ != nullptr) stream_.retire([this] { driver().unload_module(module_); });
   }
@@ -22,7 +22,7 @@ class Module final : public Binary {
     if (tried_ || stream_.capturing()) return function_;
     tried_ = true;
     CUfunction function = nullptr;
-    if (driver().load_module(&module_, cubin_.data()) != CUDA_SUCCESS) {
+    if (driver().load_module(&module_, code_.data()) != CUDA_SUCCESS) {
       module_ = nullptr;
     } else if (driver().get_function(&function, module_, entry_name) == CUDA_SUCCESS &&
                driver().set_function(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
@@ -34,7 +34,7 @@ class Module final : public Binary {
 
  private:
   Stream& stream_;
-  std::string cubin_;
+  std::string code_;
   bool tried_ = false;
   CUmodule module_ = nullptr;
   CUfunction function_ = nullptr;

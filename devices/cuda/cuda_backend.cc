@@ -13,6 +13,7 @@
 #include "devices/cuda/survey.h"
 #include "devices/cuda/upload_ring.h"
 #include "devices/cuda/virtual_memory.h"
+#include "devices/forks.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -25,6 +26,7 @@ class CudaBackend final : public Backend {
         deterministic_(options.deterministic),
         parts_(std::make_unique<Parts>(stream_, options)) {}
   ~CudaBackend() override {
+    if (is_forked_child()) abandon(parts_);
     stream_.retire([this] { parts_.reset(); });
   }
 
@@ -80,7 +82,8 @@ class CudaBackend final : public Backend {
     if (const auto* sums = std::get_if<Statistics>(&primitive)) return can_sum(*sums);
     if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
     if (const auto* attention = std::get_if<Attention>(&primitive)) {
-      return !deterministic_ && can_fuse(*attention);  // Its gradient adds with atomics.
+      // Its gradient adds with atomics.
+      return !deterministic_ && parts_->attentions.has_engines(*attention);
     }
     if (const auto* convolution = std::get_if<Convolution>(&primitive)) {
       return parts_->convolutions.has_engine(*convolution);
@@ -91,9 +94,11 @@ class CudaBackend final : public Backend {
     return std::holds_alternative<Pooling>(primitive);
   }
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) override {
+    refuse_forked_child();
     return std::visit([&](const auto& what) { return prepare_one(what, scratch); }, primitive);
   }
   std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& scratch) override {
+    refuse_forked_child();
     return make_loop_kernel(*this, stream_, parts_->queue, loop, scratch, deterministic_);
   }
   void* native_stream() override { return stream_.get(); }

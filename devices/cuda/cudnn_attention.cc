@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "devices/cuda/attention_support.h"
 #include "devices/cuda/cudnn_operations.h"
 #include "devices/cuda/geometry.h"
 
@@ -35,6 +36,12 @@ struct Value {
   TensorLayout layout{};
 };
 
+/// Where a product stops, for each sample, along the rows and columns of its result and along the
+/// axis that it sums over. An empty value stands for the whole axis.
+struct ProductEnds {
+  Value rows = {}, columns = {}, depth = {};
+};
+
 /// Each method that adds an operation takes its result, and returns it.
 class GraphWriter {
  public:
@@ -51,6 +58,12 @@ class GraphWriter {
     operation_.scratch_bytes += round_up(layout.count() * sizeof(float), 256);
     return tensor(layout, &place);
   }
+  /// The same i32 for each of `batch` samples.
+  Value length(std::int64_t batch, std::int64_t value) {
+    operation_.fills.push_back(
+        {operation_.scratch_bytes, static_cast<std::size_t>(batch), static_cast<unsigned>(value)});
+    return scratch(TensorLayout::dense({batch, 1, 1, 1}, CUDNN_DATA_INT32));
+  }
   Value number(double value) {
     const Place place{Place::Kind::number, 0, 0, static_cast<float>(value)};
     return tensor(TensorLayout::dense({1, 1, 1, 1}), &place);
@@ -61,7 +74,7 @@ class GraphWriter {
     Descriptor how(CUDNN_BACKEND_POINTWISE_DESCRIPTOR);
     how.set(CUDNN_ATTR_POINTWISE_MODE, CUDNN_TYPE_POINTWISE_MODE, mode);
     how.set(CUDNN_ATTR_POINTWISE_MATH_PREC, CUDNN_TYPE_DATA_TYPE,
-            mode == CUDNN_POINTWISE_CMP_GE ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
+            result.layout.type == CUDNN_DATA_BOOLEAN ? CUDNN_DATA_BOOLEAN : CUDNN_DATA_FLOAT);
     if (axis >= 0) how.set(CUDNN_ATTR_POINTWISE_AXIS, axis);
     Descriptor node(CUDNN_BACKEND_OPERATION_POINTWISE_DESCRIPTOR);
     node.set(CUDNN_ATTR_OPERATION_POINTWISE_PW_DESCRIPTOR, finished(std::move(how)));
@@ -77,11 +90,17 @@ class GraphWriter {
     return pointwise(mode, inputs, unstored(inputs.begin()->layout.as(CUDNN_DATA_FLOAT)));
   }
 
-  Value product(const Value& a, const Value& b, const Value& result) {
+  Value product(const Value& a, const Value& b, const Value& result, const ProductEnds& ends = {}) {
     Descriptor how(CUDNN_BACKEND_MATMUL_DESCRIPTOR);
     how.set(CUDNN_ATTR_MATMUL_COMP_TYPE, CUDNN_TYPE_DATA_TYPE, CUDNN_DATA_FLOAT);
     Descriptor node(CUDNN_BACKEND_OPERATION_MATMUL_DESCRIPTOR);
     node.set(CUDNN_ATTR_OPERATION_MATMUL_DESC, finished(std::move(how)));
+    for (const auto& [name, end] :
+         {std::pair(CUDNN_ATTR_OPERATION_MATMUL_GEMM_M_OVERRIDE_DESC, ends.rows),
+          {CUDNN_ATTR_OPERATION_MATMUL_GEMM_N_OVERRIDE_DESC, ends.columns},
+          {CUDNN_ATTR_OPERATION_MATMUL_GEMM_K_OVERRIDE_DESC, ends.depth}}) {
+      if (end.raw != nullptr) node.set(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, end.raw);
+    }
     return add(std::move(node),
                {CUDNN_ATTR_OPERATION_MATMUL_ADESC, CUDNN_ATTR_OPERATION_MATMUL_BDESC}, {a, b},
                CUDNN_ATTR_OPERATION_MATMUL_CDESC, result);
@@ -158,7 +177,11 @@ class AttentionWriter : public GraphWriter {
         scores_(TensorLayout::dense({a_.batch, a_.heads, a_.queries, a_.keys})),
         rows_(TensorLayout::dense({a_.batch, a_.heads, a_.queries, 1})),
         q_(operand(given(0), 0)),
-        k_transposed_(operand(given(1).transposed(), 1)) {}
+        k_transposed_(operand(given(1).transposed(), 1)) {
+    if (!must_mask_tail(a_)) return;
+    queries_end_ = length(a_.batch, a_.queries);
+    keys_end_ = length(a_.batch, a_.keys);
+  }
 
   void write_forward() {
     const Value scores = masked(scaled_scores(number(a_.scale)));
@@ -193,14 +216,16 @@ class AttentionWriter : public GraphWriter {
 
     give_over_queries(drops ? multiply(multiply(weights, mask), boost) : weights, dy, 2);
 
-    Value slopes = product(dy, operand(given(2).transposed(), 2), unstored(scores_));
+    Value slopes = product(dy, operand(given(2).transposed(), 2), unstored(scores_),
+                           {queries_end_, keys_end_});
     if (drops) slopes = multiply(slopes, mask);
     slopes = multiply(subtract(slopes, row_sums), weights);
     if (drops) slopes = multiply(slopes, boost);
     slopes = multiply(slopes, scale);
     give_over_queries(slopes, q_, 1);
     const Value k = transpose(k_transposed_, CUDNN_DATA_FLOAT);
-    const Value dq = product(slopes, k, scratch(TensorLayout::dense(packed(0).sizes)));
+    const Value dq = product(slopes, k, scratch(TensorLayout::dense(packed(0).sizes)),
+                             {.rows = queries_end_, .depth = keys_end_});
     pointwise(CUDNN_POINTWISE_IDENTITY, {dq}, gradient(0));
   }
 
@@ -231,20 +256,32 @@ class AttentionWriter : public GraphWriter {
   Value multiply(const Value& a, const Value& b) { return pointwise(CUDNN_POINTWISE_MUL, {a, b}); }
   Value subtract(const Value& a, const Value& b) { return pointwise(CUDNN_POINTWISE_SUB, {a, b}); }
   Value scaled_scores(const Value& scale) {
-    return multiply(product(q_, k_transposed_, unstored(scores_)), scale);
+    return multiply(product(q_, k_transposed_, unstored(scores_), {queries_end_, keys_end_}),
+                    scale);
   }
 
-  Value masked(const Value& scores) {
-    if (!a_.causal) return scores;
-    const auto index = [&](int axis) {
-      return pointwise(CUDNN_POINTWISE_GEN_INDEX, {scores}, unstored(scores_.as(CUDNN_DATA_INT32)),
-                       axis);
-    };
-    const Value row = index(2), column = index(3);
-    const Value visible =
-        pointwise(CUDNN_POINTWISE_CMP_GE, {row, column}, unstored(scores_.as(CUDNN_DATA_BOOLEAN)));
+  Value index(const Value& scores, int axis) {
+    return pointwise(CUDNN_POINTWISE_GEN_INDEX, {scores}, unstored(scores_.as(CUDNN_DATA_INT32)),
+                     axis);
+  }
+  Value test(cudnnPointwiseMode_t mode, const Value& a, const Value& b) {
+    return pointwise(mode, {a, b}, unstored(scores_.as(CUDNN_DATA_BOOLEAN)));
+  }
+  Value hide_unless(const Value& visible, const Value& scores) {
     return pointwise(CUDNN_POINTWISE_BINARY_SELECT,
                      {scores, number(-std::numeric_limits<double>::infinity()), visible});
+  }
+
+  Value masked(Value scores) {
+    if (must_mask_tail(a_)) {
+      const Value row = index(scores, 2), column = index(scores, 3);
+      const Value is_query = test(CUDNN_POINTWISE_CMP_LT, row, queries_end_);
+      const Value is_key = test(CUDNN_POINTWISE_CMP_LT, column, keys_end_);
+      scores = hide_unless(test(CUDNN_POINTWISE_LOGICAL_AND, is_query, is_key), scores);
+    }
+    if (!a_.causal) return scores;
+    const Value row = index(scores, 2), column = index(scores, 3);
+    return hide_unless(test(CUDNN_POINTWISE_CMP_GE, row, column), scores);
   }
 
   Value dropout_mask() {
@@ -256,19 +293,21 @@ class AttentionWriter : public GraphWriter {
   /// The gradient of k or v, transpose(a) b, summed over the heads that share it.
   void give_over_queries(const Value& a, const Value& b, int i) {
     const Value left = transpose(a, type_), result = gradient(i);
+    const ProductEnds ends{.rows = keys_end_, .depth = queries_end_};
     if (a_.heads == a_.key_heads) {
-      product(left, b, result);
+      product(left, b, result, ends);
       return;
     }
     const Value each =
         unstored(TensorLayout::dense({a_.batch, a_.heads, a_.keys, a_.width}, type_));
-    reduce(CUDNN_REDUCE_TENSOR_ADD, product(left, b, each), result);
+    reduce(CUDNN_REDUCE_TENSOR_ADD, product(left, b, each, ends), result);
   }
 
   const Attention& a_;
   cudnnDataType_t type_;
   TensorLayout scores_, rows_;
   Value q_, k_transposed_;
+  Value queries_end_, keys_end_;  ///< empty unless the tail is masked
 };
 
 }  // namespace

@@ -56,6 +56,11 @@ class PlanKernel final : public Kernel {
     if (stream != plan_->stream.get()) {  // A capture may have a stream of its own.
       check(cudnnSetStream(plan_->handle, plan_->stream.get()), "cudnnSetStream");
     }
+    for (const Operation::Fill& fill : operation_.fills) {
+      check(driver().fill_words(reinterpret_cast<CUdeviceptr>(workspace) + fill.offset, fill.value,
+                                fill.count, plan_->stream.get()),
+            "cuMemsetD32Async");
+    }
     check(cudnnBackendExecute(plan_->handle, plan_->descriptor.get(), pack_.get()),
           "cudnnBackendExecute");
   }
@@ -142,6 +147,21 @@ constexpr auto graph_handle = CUDNN_ATTR_OPERATIONGRAPH_HANDLE;
 constexpr auto plan_handle = CUDNN_ATTR_EXECUTION_PLAN_HANDLE;
 #pragma GCC diagnostic pop
 
+constexpr std::array heuristic_modes{CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK};
+
+/// Null if cuDNN refuses it.
+std::shared_ptr<const OperationGraph> make_graph(cudnnHandle_t handle, Operation operation) {
+  const auto graph = std::make_shared<OperationGraph>();
+  graph->operation = std::move(operation);
+  graph->descriptor.set(graph_handle, CUDNN_TYPE_HANDLE, handle);
+  std::vector<cudnnBackendDescriptor_t> nodes;
+  nodes.reserve(graph->operation.nodes.size());
+  for (const Descriptor& node : graph->operation.nodes) nodes.push_back(node.get());
+  graph->descriptor.set_array(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
+                              nodes.size(), nodes.data());
+  return graph->descriptor.try_finalize() ? graph : nullptr;
+}
+
 bool build(Plan& plan) {
   plan.descriptor.set(plan_handle, CUDNN_TYPE_HANDLE, plan.handle);
   plan.descriptor.set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, plan.configuration);
@@ -166,21 +186,21 @@ cudnnHandle_t CudnnEngines::handle() {
   return handle_.get();
 }
 
+bool CudnnEngines::has_any(Operation operation) {
+  const auto graph = make_graph(handle(), std::move(operation));
+  return graph && std::ranges::any_of(heuristic_modes, [&](cudnnBackendHeurMode_t mode) {
+           return !suggest(*graph, mode).empty();
+         });
+}
+
 std::vector<Candidate> CudnnEngines::find(std::optional<Operation> operation,
                                           const EngineDemands& demands) {
   if (!operation) return {};
-  const auto graph = std::make_shared<OperationGraph>();
-  graph->operation = *std::move(operation);
-  graph->descriptor.set(graph_handle, CUDNN_TYPE_HANDLE, handle());
-  std::vector<cudnnBackendDescriptor_t> nodes;
-  nodes.reserve(graph->operation.nodes.size());
-  for (const Descriptor& node : graph->operation.nodes) nodes.push_back(node.get());
-  graph->descriptor.set_array(CUDNN_ATTR_OPERATIONGRAPH_OPS, CUDNN_TYPE_BACKEND_DESCRIPTOR,
-                              nodes.size(), nodes.data());
-  if (!graph->descriptor.try_finalize()) return {};
+  const auto graph = make_graph(handle(), *std::move(operation));
+  if (!graph) return {};
 
   std::vector<Candidate> candidates;
-  for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
+  for (const cudnnBackendHeurMode_t mode : heuristic_modes) {
     if (!candidates.empty()) break;
     for (Descriptor& configuration : suggest(*graph, mode)) {
       if (candidates.size() == demands.count) break;

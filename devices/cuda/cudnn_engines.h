@@ -22,6 +22,8 @@ class CudnnEngines {
 
   /// In the order of cuDNN's heuristics. Empty if no engine meets the demands.
   std::vector<Candidate> find(std::optional<Operation> operation, const EngineDemands& demands);
+  /// Whether the heuristics know of one, which is far quicker to ask than to compile it.
+  bool has_any(Operation operation);
 
  private:
   cudnnHandle_t handle();

@@ -18,10 +18,16 @@ struct Operation {
     std::size_t offset = 0;  ///< bytes into the operand, or into the scratch
     float number = 0;
   };
+  /// Equal 32-bit integers that are put into the scratch before each run.
+  struct Fill {
+    std::size_t offset = 0, count = 0;
+    unsigned value = 0;
+  };
 
   std::vector<Descriptor> nodes;
   std::vector<Descriptor> parts;  ///< what the nodes refer to
   std::vector<Place> places;      ///< by the tensors' ids, which count from 1
+  std::vector<Fill> fills;
   std::size_t scratch_bytes = 0;  ///< a multiple of 256
 };
 

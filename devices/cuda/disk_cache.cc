@@ -70,11 +70,17 @@ std::optional<std::string> DiskCache::find(const std::string& key) const {
 void DiskCache::store(const std::string& key, const std::string& value) const {
   if (folder_.empty()) return;
   std::error_code error;
-  fs::create_directories(folder_, error);
+  // It holds code that will run, so other users must not write to it, whatever the umask.
+  const auto protect = [&](const fs::path& path) {
+    fs::permissions(path, fs::perms::group_write | fs::perms::others_write,
+                    fs::perm_options::remove, error);
+  };
+  if (fs::create_directories(folder_, error)) protect(folder_);
   // A draft has the extension too, so that one left by a killed process is trimmed in time.
   const fs::path draft = folder_ / fmt::format("{}-{}{}", digest(key), gettid(), extension);
   const std::string body = heading(key) + value;
   std::ofstream file(draft, std::ios::binary);
+  protect(draft);
   file << digest(body) << body;
   file.close();
   if (file) fs::rename(draft, path_of(key), error);

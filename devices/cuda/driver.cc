@@ -2,9 +2,12 @@
 #include "devices/cuda/driver.h"
 
 #include "devices/fail.h"
+#include "devices/forks.h"
 
 namespace ebb::detail::gpu {
 namespace {
+
+const Origin module_origin;
 
 template <class Function>
 void find(Function& function, const char* name) {
@@ -32,6 +35,7 @@ Driver find_driver() {
   find(found.free_addresses, "cuMemAddressFree");
   find(found.create_memory, "cuMemCreate");
   find(found.release_memory, "cuMemRelease");
+  find(found.fill_words, "cuMemsetD32Async");
   find(found.map, "cuMemMap");
   find(found.unmap, "cuMemUnmap");
   find(found.set_access, "cuMemSetAccess");
@@ -59,6 +63,15 @@ void check(CUresult status, const char* call) {
   fail("{} failed: {}", call, reason != nullptr ? reason : "unknown error");
 }
 
+bool is_forked_child() { return module_origin.is_inherited(); }
+
+void refuse_forked_child() {
+  if (!is_forked_child()) return;
+  fail(
+      "a forked process cannot use its parent's GPU; compute on the CPU there, or fork before "
+      "looking for a GPU");
+}
+
 Event make_event(unsigned flags) {
   cudaEvent_t event = nullptr;
   check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
@@ -71,6 +84,7 @@ const Driver& driver() {
 }
 
 CUcontext ContextScope::exchange(CUcontext context) {
+  refuse_forked_child();
   CUcontext saved = nullptr;
   check(driver().get_context(&saved), "cuCtxGetCurrent");
   if (saved != context) check(driver().set_context(context), "cuCtxSetCurrent");

@@ -13,9 +13,16 @@ namespace ebb::detail::gpu {
 void check(cudaError_t status, const char* call);
 void check(CUresult status, const char* call);
 
+/// Whether CUDA was started by a process that has since forked this one, which must never call it.
+bool is_forked_child();
+/// Throws if so.
+void refuse_forked_child();
+
 template <auto destroy>
 struct Destroyer {
-  void operator()(auto* handle) const noexcept { destroy(handle); }
+  void operator()(auto* handle) const noexcept {
+    if (!is_forked_child()) destroy(handle);
+  }
 };
 
 /// Owns a handle of one of NVIDIA's libraries.
@@ -41,6 +48,7 @@ struct Driver {
   decltype(&cuMemAddressFree) free_addresses;
   decltype(&cuMemCreate) create_memory;
   decltype(&cuMemRelease) release_memory;
+  decltype(&cuMemsetD32Async) fill_words;
   decltype(&cuMemMap) map;
   decltype(&cuMemUnmap) unmap;
   decltype(&cuMemSetAccess) set_access;

@@ -7,6 +7,7 @@ endforeach
 
 # The logic that needs no CUDA header, so that it is built and tested everywhere.
 cuda_logic = static_library('ebb_cuda_logic',
+  'attention_support.cc',
   'compile_queue.cc',
   'disk_cache.cc',
   'geometry.cc',
@@ -107,7 +108,7 @@ cuda_modules += shared_module('ebb-cuda',
   'upload_ring.cc',
   'virtual_memory.cc',
   kernel_objects,
-  cpp_args: f'-DEBB_OLDEST_ARCHITECTURE=@oldest@',
+  cpp_args: '-DEBB_ARCHITECTURES=' + ','.join(get_option('gpu_architectures')),
   link_with: [cuda_compiler, cuda_logic],
   link_args: '-Wl,--exclude-libs,ALL',
   dependencies: [devices, toolkit_headers, nvidia.values(), dependency('dl'),

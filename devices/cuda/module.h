@@ -11,7 +11,7 @@
 namespace ebb::detail {
 
 struct CudaModule {
-  /// Fills in everything but the CPU.
+  /// Fills in everything but the CPU, once start_driver() has succeeded.
   void (*survey)(Machine& machine);
   std::unique_ptr<Backend> (*open)(int gpu, const BackendOptions& options);
 };

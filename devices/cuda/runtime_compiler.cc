@@ -3,8 +3,10 @@
 
 #include <nvrtc.h>
 
+#include <algorithm>
 #include <array>
 #include <memory>
+#include <vector>
 
 #include "devices/cuda/scalar_text.h"
 #include "devices/fail.h"
@@ -24,10 +26,23 @@ std::string log_of(nvrtcProgram program) {
   return log;
 }
 
+/// The newest that NVRTC knows among those up to `architecture`.
+int nearest_known(int architecture) {
+  int count = 0;
+  check(nvrtcGetNumSupportedArchs(&count), "nvrtcGetNumSupportedArchs");
+  std::vector<int> known(count);
+  check(nvrtcGetSupportedArchs(known.data()), "nvrtcGetSupportedArchs");
+  std::erase_if(known, [&](int one) { return one > architecture; });
+  return known.empty() ? architecture : std::ranges::max(known);
+}
+
 }  // namespace
 
 std::string compile_kernel(const std::string& source, int architecture, const DiskCache& cache) {
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const int nearest = nearest_known(architecture);
+  const bool native = nearest == architecture;
+  const std::string target =
+      fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", nearest);
   // The interpreter cannot fuse a multiplication with an addition, so neither may this.
   const std::array options{target.c_str(), "--std=c++17", "--fmad=false"};
   const std::string text = scalar_text + source;
@@ -50,11 +65,13 @@ std::string compile_kernel(const std::string& source, int architecture, const Di
     fail("nvrtcCompileProgram failed: {}\n{}", nvrtcGetErrorString(status), log_of(program));
   }
   std::size_t size = 0;
-  check(nvrtcGetCUBINSize(program, &size), "nvrtcGetCUBINSize");
-  std::string cubin(size, '\0');
-  check(nvrtcGetCUBIN(program, cubin.data()), "nvrtcGetCUBIN");
-  cache.store(key, cubin);
-  return cubin;
+  check((native ? nvrtcGetCUBINSize : nvrtcGetPTXSize)(program, &size),
+        native ? "nvrtcGetCUBINSize" : "nvrtcGetPTXSize");
+  std::string code(size, '\0');
+  check((native ? nvrtcGetCUBIN : nvrtcGetPTX)(program, code.data()),
+        native ? "nvrtcGetCUBIN" : "nvrtcGetPTX");
+  cache.store(key, code);
+  return code;
 }
 
 }  // namespace ebb::detail::gpu

@@ -7,8 +7,9 @@
 
 namespace ebb::detail::gpu {
 
-/// The cubin of a KernelSource's text, from `cache` if it is there. `architecture` is 90 for
-/// compute capability 9.0. An error quotes the compiler's log.
+/// The machine code of a KernelSource's text, from `cache` if it is there. `architecture` is 90 for
+/// compute capability 9.0; for one that NVRTC does not know, it gives PTX, which the driver
+/// compiles. An error quotes the compiler's log.
 std::string compile_kernel(const std::string& source, int architecture, const DiskCache& cache);
 
 }  // namespace ebb::detail::gpu

@@ -93,6 +93,7 @@ Stream::~Stream() {
 }
 
 CUcontext Stream::lock() {
+  refuse_forked_child();  // It may have inherited the mutex locked.
   std::unique_lock lock(mutex_);
   CUcontext saved = ContextScope::exchange(context_);
   lock.release();

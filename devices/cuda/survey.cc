@@ -4,10 +4,12 @@
 #include <cudnn_graph.h>
 #include <dlfcn.h>
 
+#include <algorithm>
 #include <array>
 #include <optional>
 
 #include "devices/cuda/driver.h"
+#include "devices/cuda/requirements.h"
 #include "devices/fail.h"
 
 namespace ebb::detail::gpu {
@@ -68,7 +70,7 @@ std::size_t free_bytes_in_context(CUdevice device) {
 }
 
 /// Throws if the GPU is unusable.
-void inspect(int gpu, const Management& management, DeviceInfo& info) {
+void inspect(int gpu, int driver_version, const Management& management, DeviceInfo& info) {
   cudaDeviceProp properties{};
   check(cudaGetDeviceProperties(&properties, gpu), "cudaGetDeviceProperties");
   info.model = properties.name;
@@ -87,20 +89,15 @@ void inspect(int gpu, const Management& management, DeviceInfo& info) {
     return value;
   };
   const int architecture = 10 * properties.major + properties.minor;
-  if (architecture < EBB_OLDEST_ARCHITECTURE) {
-    fail("this build needs compute capability {}.{}; add {} to the build option gpu_architectures",
-         EBB_OLDEST_ARCHITECTURE / 10, EBB_OLDEST_ARCHITECTURE % 10, architecture);
-  }
+  const std::string problem = architecture_problem(architecture, std::array{EBB_ARCHITECTURES},
+                                                   driver_version, CUDART_VERSION);
+  if (!problem.empty()) throw Error(problem);
   if (attribute(CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) == 0) {
     fail("it does not support CUDA's virtual memory management");
   }
   if (attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) == CU_COMPUTEMODE_PROHIBITED) {
     fail("its compute mode is set to prohibited");
   }
-}
-
-std::string cuda_version(int number) {
-  return fmt::format("{}.{}", number / 1000, number % 1000 / 10);
 }
 
 }  // namespace
@@ -112,15 +109,14 @@ void survey(Machine& machine) {
   machine.gpus.clear();
 
   int supported = 0;
-  if (cudaDriverGetVersion(&supported) != cudaSuccess || supported == 0) {
-    machine.gpu_problem = "no NVIDIA driver is installed";
-    return;
-  }
+  cudaDriverGetVersion(&supported);
   const Management management;
-  const std::string release = management.driver_version();
-  machine.driver_version = release.empty()
-                               ? fmt::format("CUDA {}", cuda_version(supported))
-                               : fmt::format("{} (CUDA {})", release, cuda_version(supported));
+  if (const std::string release = management.driver_version(); !release.empty()) {
+    machine.driver_version = fmt::format("{} (CUDA {})", release, cuda_version(supported));
+  }
+  machine.gpu_problem = driver_problem(
+      supported, std::max(CUDART_VERSION, static_cast<int>(cudnnGetCudartVersion())));
+  if (!machine.gpu_problem.empty()) return;
   int count = 0;
   if (const cudaError_t status = cudaGetDeviceCount(&count); status != cudaSuccess) {
     machine.gpu_problem = cudaGetErrorString(status);
@@ -130,7 +126,7 @@ void survey(Machine& machine) {
     DeviceInfo& info = machine.gpus.emplace_back();
     info.name = fmt::format("gpu:{}", gpu);
     try {
-      inspect(gpu, management, info);
+      inspect(gpu, supported, management, info);
     } catch (const Error& error) {
       info.problem = error.what();
     }

@@ -18,6 +18,10 @@ Courier::Courier(std::function<void()> errand) : errand_(std::move(errand)) {
 }
 
 Courier::~Courier() {
+  if (origin_.is_inherited()) {
+    abandon(thread_, mutex_, changed_);
+    return;
+  }
   {
     const std::lock_guard lock(mutex_);
     stopping_ = true;

@@ -6,6 +6,8 @@
 #include <mutex>
 #include <thread>
 
+#include "devices/forks.h"
+
 namespace ebb::detail {
 
 class Courier {
@@ -36,6 +38,7 @@ class Courier {
   bool running_ = false, given_up_ = false, stopping_ = false;
   std::exception_ptr error_;
   std::thread thread_;
+  Origin origin_;
 };
 
 }  // namespace ebb::detail

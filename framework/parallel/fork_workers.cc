@@ -127,7 +127,7 @@ void fork_workers(const Model& model, Integer workers, const std::function<void(
     const RandomStream stream = state_of(devices[0]).next_random_stream();
     processes.start([&] {
       for (const Device& device : devices) {
-        state_of(device).backend().forget_threads();
+        state_of(device).backend().work_alone();
         device.reseed(stream.seed + (stream.sequence + 1) * 0xD1B54A32D192ED03);
       }
       body(worker);

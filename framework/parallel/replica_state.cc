@@ -122,7 +122,13 @@ void ReplicaState::try_nccl() {
   in_exchange_ = false;
 }
 
+void ReplicaState::require_own_process() const {
+  if (!origin_.is_inherited()) return;
+  fail("a process that a replica has forked cannot exchange anything with the replicas");
+}
+
 std::span<const double> ReplicaState::announce(const Announcement& own) {
+  require_own_process();
   if (!on_host_) throw Error(why_closed_);
   in_exchange_ = true;
   gather<Announcement>({&own, 1}, announcements_);
@@ -141,6 +147,7 @@ void ReplicaState::interrupt(const char* reason) {
 }
 
 void ReplicaState::leave() {
+  if (origin_.is_inherited()) return close({});
   // A thread must be waited for in any case, however long it goes on alone.
   if (team_) options_.time_limit = std::numeric_limits<double>::infinity();
   announce({.kind = Announcement::Kind::end});
@@ -148,6 +155,7 @@ void ReplicaState::leave() {
 }
 
 void ReplicaState::leave(const char* failure) noexcept {
+  if (origin_.is_inherited()) return close(failure);
   try {
     if (team_) {
       team_->fail_for_all(rank_, failure);
@@ -170,6 +178,7 @@ void ReplicaState::close(std::string_view reason) noexcept {
   } catch (const std::exception&) {
     why_closed_ = "out of memory";  // This fits in the string itself.
   }
+  if (origin_.is_inherited()) abandon(on_device_, on_host_);
   on_device_.reset();
   on_host_.reset();
   team_devices_.clear();

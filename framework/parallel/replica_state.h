@@ -8,6 +8,7 @@
 #include <map>
 
 #include "devices/collectives/team.h"
+#include "devices/forks.h"
 
 namespace ebb::detail {
 
@@ -49,6 +50,8 @@ class ReplicaState {
   /// Moves the device's collectives to NCCL if all replicas can.
   void try_nccl();
 
+  /// An error in a forked child, which must not speak for its parent.
+  void require_own_process() const;
   /// Starts an exchange, and gives each replica's number. An error unless all else is the same.
   std::span<const double> announce(const Announcement& own);
   void end_exchange() { in_exchange_ = false; }
@@ -85,6 +88,7 @@ class ReplicaState {
   Collective collective(void* data, DType dtype, std::span<const std::size_t> offsets) const;
   void close(std::string_view reason) noexcept;
 
+  Origin origin_;
   Context context_;
   ReplicaOptions options_;
   int rank_, size_;

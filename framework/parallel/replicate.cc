@@ -9,6 +9,7 @@
 #include "devices/collectives/modules.h"
 #include "devices/device_choice.h"
 #include "devices/fail.h"
+#include "devices/forks.h"
 #include "devices/host.h"
 #include "devices/modules.h"
 #include "framework/parallel/replica_state.h"
@@ -78,13 +79,17 @@ void replicate_on_threads(const ContextOptions& devices, const ReplicaOptions& o
   }
   Team team(size);
   std::vector<std::exception_ptr> errors(size);
+  const Origin origin;
   const auto run = [&](int rank) {
     try {
       run_replica(std::make_shared<ReplicaState>(contexts[rank], options, team, rank, all), body);
     } catch (...) {
       errors[rank] = std::current_exception();
-      team.fail_for_all(rank, "it could not start");
+      if (!origin.is_inherited()) team.fail_for_all(rank, "it could not start");
     }
+    // A child that was forked on another thread than the caller's has nowhere to return to.
+    if (rank > 0 && origin.is_inherited())
+      std::exit(errors[rank] ? 1 : 0);  // NOLINT(concurrency-mt-unsafe)
   };
   {
     std::vector<std::jthread> threads;
@@ -95,6 +100,11 @@ void replicate_on_threads(const ContextOptions& devices, const ReplicaOptions& o
       team.fail_for_all(0, fmt::format("cannot start {} threads: {}", size, error.what()));
     }
     run(0);
+    if (origin.is_inherited()) {
+      abandon(threads);
+      std::construct_at(&team, 0);
+      if (errors[0]) std::rethrow_exception(errors[0]);
+    }
   }
   if (const int first = team.first_to_fail(); first >= 0) std::rethrow_exception(errors[first]);
 }

@@ -79,6 +79,7 @@ void ShardedStepper::backward(const Operand& loss, const StepOptions& options) {
   if (std::int64_t{options.samples} == 0 || !replica_->allows_other_threads())
     return run_backward(loss, optimizer_.scope);
   prepare(options);
+  replica_->require_own_process();
   if (!courier_) courier_.emplace([this] { reduce_buckets(true); });
   try {
     run_backward(loss, optimizer_.scope, this);

@@ -7,6 +7,7 @@
 #include <fstream>
 
 #include "devices/host.h"
+#include "devices/modules.h"
 #include "tests/devices/small_device.h"
 #include "tests/devices/test_devices.h"
 
@@ -97,7 +98,9 @@ TEST_CASE("asking for the CPU does not load the CUDA back end") {
   setenv("EBB_CUDA_MODULE", stand_in, 1);
   CHECK_NOTHROW(Context({.device = " CPU "}));
   CHECK(!loaded());
-  CHECK(contains(Context().reason(), "Using cpu, since no GPU is usable: libanl.so.1 is not"));
+  std::string problem;
+  CHECK(load_module(cuda_module_file, problem) == nullptr);
+  CHECK(contains(problem, "libanl.so.1 is not"));
   CHECK(loaded());
   setenv("EBB_CUDA_MODULE", old.c_str(), 1);
 }

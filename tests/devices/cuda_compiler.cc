@@ -39,6 +39,13 @@ TEST_CASE("loops compile, for one block and for teams, with products and without
   CHECK(compiles(Loop{2, {{0, 1}, {1, 1}}, {test::every_operand(DType::f32, 2, 8)}}));
 }
 
+TEST_CASE("a GPU that is newer than NVRTC gets PTX") {
+  const std::string source = program_source(ProgramLayout(test::every_opcode(DType::f32, 8)));
+  const std::string code = compile_kernel(source, 990, DiskCache({}));
+  CHECK(code.find("\n.target sm_") != std::string::npos);
+  CHECK(code.find("griddepcontrol.wait") != std::string::npos);  // as such a GPU launches it early
+}
+
 TEST_CASE("a compiler's error quotes its log") {
   std::string message;
   try {

@@ -1,5 +1,6 @@
 // The parts of the CUDA back end that need neither a GPU nor a toolkit.
 #include <doctest/doctest.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <bit>
@@ -282,6 +283,17 @@ TEST_CASE("the disk cache gives back what another instance stored") {
   DiskCache(folder.path / "deeper").store("key", value);
   CHECK(DiskCache(folder.path / "deeper").find("key") == value);
   CHECK(!DiskCache(folder.path / "deeper").find("other key"));
+}
+
+TEST_CASE("only its owner can write to the folder that the disk cache makes") {
+  const Folder folder;
+  const mode_t mask = umask(0);
+  DiskCache(folder.path).store("key", "value");
+  umask(mask);
+  for (const fs::path& path : {folder.path, folder.only_file()}) {
+    CHECK((fs::status(path).permissions() & (fs::perms::group_write | fs::perms::others_write)) ==
+          fs::perms::none);
+  }
 }
 
 TEST_CASE("a damaged file in the disk cache is a miss, and can be replaced") {

@@ -27,8 +27,8 @@ devices_tests = executable('devices',
 test('primitives', primitives_tests, timeout: 900)
 test('devices', devices_tests, timeout: 300)
 
-cuda_test_sources = files('cuda_backend.cc', 'cuda_logic.cc', 'primitives_rig.cc',
-                          'primitives_values.cc')
+cuda_test_sources = files('cuda_backend.cc', 'cuda_logic.cc', 'cuda_requirements.cc',
+                          'primitives_rig.cc', 'primitives_values.cc')
 cuda_test_libraries = [cuda_logic]
 if cuda_modules.length() > 0
   cuda_test_sources += files('cuda_compiler.cc')
@@ -38,7 +38,8 @@ cuda_tests = executable('cuda', cuda_test_sources,
   link_with: cuda_test_libraries,
   dependencies: [devices, test_main],
   override_options: ['optimization=1'])
-test('cuda', cuda_tests, depends: cuda_modules, timeout: 300)
+stand_in_driver = shared_module('stand_in_driver', 'stand_in_driver.cc')
+test('cuda', cuda_tests, depends: [cuda_modules, stand_in_driver], timeout: 300)
 
 cpu_tests = executable('cpu',
   'cpu_convert.cc',

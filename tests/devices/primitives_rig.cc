@@ -235,9 +235,7 @@ void Rig::finish() {
 bool gpu_backend_expected() {
   static const bool expected = [] {
     if (std::getenv("EBB_REQUIRE_GPU") != nullptr) return true;
-    Machine machine;
-    const CudaModule* module = load_cuda_module(machine.gpu_problem);
-    if (module != nullptr) module->survey(machine);
+    const Machine machine = survey_machine();
     return !machine.gpus.empty() && machine.gpus.front().problem.empty();
   }();
   return expected;

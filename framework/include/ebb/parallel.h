@@ -69,7 +69,7 @@ void replicate(const ContextOptions& devices, const std::function<void(const Rep
 
 /// Hogwild: forks processes that each call body(worker) on one thread, with random numbers of their
 /// own, and waits for them. `model` must be shared; their steps then change it with no lock. If one
-/// throws or dies, the others are stopped and this throws. No other thread may be using Ebb.
+/// throws or dies, the others are stopped and this throws. No other thread may change `model`.
 void fork_workers(const Model& model, Integer workers, const std::function<void(int worker)>& body);
 
 }  // namespace ebb

@@ -8,6 +8,12 @@
 #include <cstdio>
 #include <cstdlib>
 
+__global__ void store_late(int* to, int value) {
+  for (const long long start = clock64(); clock64() - start < 50'000'000;) {
+  }
+  *to = value;
+}
+
 int main() try {
   const ebb::Context any;
   if (!any.device().is_gpu()) return std::getenv("EBB_REQUIRE_GPU") ? 1 : 77;
@@ -24,8 +30,11 @@ int main() try {
   std::as_const(vector).for_each_shard([&](const ebb::Shard<const int>& shard) {
     sum += thrust::reduce(thrust_begin(shard), thrust_end(shard));
   });
-  std::printf("selected %d, sum %d\n", selected, sum);
-  return selected && sum == 500'000 && vector.to_vector()[617] == 617 ? 0 : 1;
+  cudaSetDevice(std::stoi(card.substr(4)));
+  store_late<<<1, 1>>>(vector.shard(0).span.data(), 7);
+  const bool waited = vector.to_vector()[0] == 7;
+  std::printf("selected %d, sum %d, waited %d\n", selected, sum, waited);
+  return selected && waited && sum == 500'000 && vector.to_vector()[617] == 617 ? 0 : 1;
 } catch (const std::exception& error) {
   std::printf("error: %s\n", error.what());
   return 1;
