@@ -129,11 +129,6 @@ class Selection {
     if (!source_.slots[slot].refused.empty()) lacking_["types"].insert(source_.slots[slot].refused);
   }
 
-  static bool is_copy(const Node& node) {
-    return node.op == "Identity" && node.attributes.empty() && node.inputs.size() == 1 &&
-           node.outputs.size() == 1 && node.inputs[0] != absent && node.outputs[0] != absent;
-  }
-
   /// Exporters store equal weights once, and give the others their names with Identity.
   bool becomes_initializer(const Node& node) {
     if (!is_copy(node)) return false;

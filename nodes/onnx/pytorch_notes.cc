@@ -126,7 +126,7 @@ void apply_notes(const PytorchNotes& notes, Source& source) {
   for (std::size_t k = 0; Node & node : source.bodies.back().nodes) {
     const std::string& call = notes.calls[k++];
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
-      if (!readings.contains(node.inputs[i])) continue;
+      if (!readings.contains(node.inputs[i]) || is_copy(node)) continue;
       // A GroupNorm's weights are not those of the InstanceNormalization that it starts with.
       const bool is_named = i < 8 && (node.op != "InstanceNormalization" ||
                                       call.find("aten.group_norm") == std::string::npos);
@@ -137,6 +137,12 @@ void apply_notes(const PytorchNotes& notes, Source& source) {
   CopyBudget copies(source);
   for (const auto& [number, list] : readings) {
     if (list.size() > 1) part_merged(source, number, list, members, copies);
+  }
+  // This exporter's Identity is a call that changes nothing, such as contiguous().
+  for (const Node& node : source.bodies.back().nodes) {
+    if (!is_copy(node)) continue;
+    source.slots[node.outputs[0]].origin = source.slots[node.inputs[0]].origin;
+    source.slots[node.outputs[0]].member = source.slots[node.inputs[0]].member;
   }
 }
 

@@ -35,6 +35,12 @@ struct Node {
   std::size_t named_outputs = 0;  ///< in the file, whether or not anything uses them
 };
 
+/// Whether it is an Identity with nothing unusual about it.
+inline bool is_copy(const Node& node) {
+  return node.op == "Identity" && node.attributes.empty() && node.inputs.size() == 1 &&
+         node.outputs.size() == 1 && node.inputs[0] != absent && node.outputs[0] != absent;
+}
+
 /// Each node uses only slots that are filled before it, here or in a body around this one.
 struct Body {
   std::vector<Node> nodes;

@@ -40,20 +40,22 @@ void match_equal(const Source& source, std::vector<Candidate>& candidates) {
   std::map<std::string, const Candidate*> firsts;
   for (const bool made_up : {false, true}) {
     for (Candidate& each : candidates) {
-      // Ones and zeros are equal because they have not been trained yet.
-      if (!each.trained || has_made_up_name(source, each.slot) != made_up ||
-          each.array->is_uniform()) {
-        continue;
-      }
+      if (!each.trained || has_made_up_name(source, each.slot) != made_up) continue;
+      // Ones and zeros are equal because they have not been trained yet, unless they are known to
+      // be one member as it was stored.
+      const Slot& slot = source.slots[each.slot];
+      const bool is_uniform = each.array->is_uniform();
+      if (is_uniform && (slot.member.empty() || (made_up && slot.initializer))) continue;
+      const std::string member = is_uniform ? slot.member : "";
       for (const bool transposed : {false, true}) {
         if (each.tied_to || (transposed && each.array->shape().rank() != 2)) break;
         const Oriented view{*each.array, transposed};
-        const auto first = firsts.find(view.fingerprint());
+        const auto first = firsts.find(view.fingerprint() + member);
         if (first == firsts.end() || !view.equals(*first->second->array)) continue;
         each.tied_to = first->second;
         each.transposed = transposed;
       }
-      if (!each.tied_to) firsts.emplace(Oriented{*each.array, false}.fingerprint(), &each);
+      if (!each.tied_to) firsts.emplace(Oriented{*each.array, false}.fingerprint() + member, &each);
     }
   }
 }

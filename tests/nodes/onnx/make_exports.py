@@ -24,7 +24,7 @@ TEXT: dict[str, Any] = {
 }
 
 
-class Wrapper(torch.nn.Module):  # type: ignore[misc]
+class Wrapper(torch.nn.Module):
     def __init__(self, inner: Any) -> None:
         super().__init__()
         self.inner = inner

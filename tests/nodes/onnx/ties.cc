@@ -92,6 +92,18 @@ TEST_CASE_FIXTURE(Trainee,
   CHECK(gradient_of(context, file(repeated, 20, "pytorch"), "expand") == Reals{4, 6, 4, 6});
 }
 
+TEST_CASE_FIXTURE(Trainee, "an Identity from the dynamo exporter is what its input is") {
+  const OnnxFile source =
+      file(input("x", f32, {1, 2}) + floats("shift", {2}, {0, 0}) +
+           floats("filter", {2, 2}, {1, 2, 3, 4}) +
+           signature("p_shift: PARAMETER target='shift'\nb_filter: BUFFER target='filter'") +
+           node("Identity", {"shift"}, "clone") + node("Identity", {"filter"}, "clone_1") +
+           node("Sum", {"x", "shift", "clone"}, "h") + node("MatMul", {"h", "clone_1"}, "y") +
+           output("y"));
+  CHECK(roles(source) == "shift | clone_1 ");
+  CHECK(gradient_of(context, source, "shift") == Reals{6, 14});
+}
+
 /// A run whose checkpoint holds every kind of entry that a parameter can have.
 struct Run {
   explicit Run(const Context& context) : model(context) {
