@@ -2,6 +2,7 @@
 #include "devices/update_rule.h"
 
 #include <cmath>
+#include <limits>
 
 namespace ebb::detail {
 
@@ -23,6 +24,7 @@ UpdateConstants<T> update_constants(const Update& update) {
           .rest2 = T(1 - update.beta2),
           .epsilon = T(update.epsilon),
           .initial_sum = T(update.initial_sum),
+          .resolution = std::numeric_limits<T>::epsilon(),
           .variant = update.variant};
 }
 

@@ -22,6 +22,7 @@ struct UpdateConstants {
   T beta1, beta2;
   T rest1, rest2;  ///< 1 - beta
   T epsilon, initial_sum;
+  T resolution;  ///< the gap between 1 and the next T
   bool variant;
 };
 
@@ -64,7 +65,9 @@ EBB_RULE V update_direction(Update::Rule rule, const UpdateConstants<T>& c, T ro
   if (rule == Update::Rule::rmsprop) {
     if (c.variant) {
       w.third = c.beta2 * w.third + c.rest2 * g;
-      square -= w.third * w.third;
+      // Under a steady gradient these cancel, and leave rounding errors of either sign.
+      const V variance = square - w.third * w.third, least = square * c.resolution;
+      square = variance > least ? variance : least;
     }
     return w.first = c.beta1 * w.first + g / (Math::root(square) + c.epsilon);
   }

@@ -178,4 +178,21 @@ TEST_CASE("minimize leaves no gradient for another optimizer to step on") {
   CHECK_ERROR(SGD(model.scope("jugde")).minimize(product()), "minimize:", "jugde.");
 }
 
+TEST_ON_DEVICES("centred RMSProp takes bounded steps downhill under a steady gradient") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const Parameter weights = model.add("weights", {64}, init::constant(0));
+  RMSProp optimizer(model, {.learning_rate = 1, .alpha = 0.9, .centered = true});
+  Graph graph(context);
+  for (int step = 0; step < 300; ++step, graph.clear()) {
+    const Expr slopes = (arange(graph, 64, {.dtype = DType::f32}) + 1) * (step < 20 ? 0.7 : 0.3);
+    weights.set(Numbers(64));
+    optimizer.minimize(dot(graph.parameter(weights), slopes));
+    // f32 cannot tell a deviation of less than 2^-11.5 of the gradient from none.
+    const auto [least, most] = std::ranges::minmax(numbers(weights.value()));
+    REQUIRE((least > -3000 && most < 0));
+  }
+  CHECK(std::ranges::all_of(numbers(weights.value()), [](double w) { return w < -300; }));
+}
+
 }  // namespace ebb::test
