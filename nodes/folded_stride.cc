@@ -1,8 +1,11 @@
-// A strided convolution of few channels, such as a network's first, as one of many with no stride.
+// A strided convolution of few channels, such as a network's first, as one of many.
 //
-// Tensor cores take channels eight at a time. Each square of four pixels becomes one pixel
-// with all their channels, and the filters likewise, after zeros have made them fit.
-#include <ebb/shaping.h>
+// Tensor cores take channels eight at a time. The pixels under each row of a window become the
+// channels of one pixel, and the filters likewise. Zeros make both fit, and meet only each other,
+// so a pixel that is not finite reaches no further output.
+#include <ebb/rearranging.h>
+
+#include <numeric>
 
 #include "nodes/composing.h"
 #include "nodes/window.h"
@@ -10,19 +13,19 @@
 namespace ebb::detail {
 namespace {
 
-Expr with_zeros(const Expr& x, int axis, std::int64_t before, std::int64_t after) {
-  return pad_axis(x, type_of(x).shape.rank() + axis, before, after);
+/// The least width of a window, from `size` on, whose pixels have a multiple of 8 channels in all.
+std::int64_t folded_width(std::int64_t channels, std::int64_t size) {
+  const std::int64_t unit = 8 / std::gcd(channels, 8);
+  return (size + unit - 1) / unit * unit;
 }
 
-/// Gives [count, a multiple of 8, height / 2, width / 2], with its channels last in memory.
-Expr fold_pixels(const Expr& x) {
-  const Shape shape = type_of(x).shape;
-  const std::int64_t height = shape[-2] / 2, width = shape[-1] / 2;
-  const Expr squares =
-      permute(reshape(x, {-1, shape[-3], height, 2, width, 2}), {0, 2, 4, 1, 3, 5});
-  const Expr pixels =
-      reshape(with_zeros(squares, -3, 0, shape[-3] % 2), {batch_size(shape), height, width, -1});
-  return permute(pixels, {0, 3, 1, 2});
+/// From [count, channels, height, positions, width] to [count, channels * width, height,
+/// positions], with its channels last in memory. Columns from `size` on become 0.
+Expr fold_columns(const Expr& rows, std::int64_t size) {
+  const Shape shape = type_of(rows).shape;
+  const Expr is_real = positions(rows, shape[4], DType::i64) < size;
+  const Expr cells = where(is_real, permute(rows, {0, 2, 3, 1, 4}), zero_for(rows));
+  return permute(reshape(cells, {shape[0], shape[2], shape[3], -1}), {0, 3, 1, 2});
 }
 
 }  // namespace
@@ -32,28 +35,24 @@ bool gains_from_folding(const Expr& images, std::int64_t groups, const Window& w
   const auto fits = [](const WindowAxis& axis) {
     return axis.stride == 2 && axis.dilation == 1 && axis.size > 2 && axis.input >= 64;
   };
+  // The image grows by half the window's width.
   return size_of(type.dtype) == 2 && groups == 1 && type.shape.size() > 0 && type.shape[-3] <= 4 &&
-         fits(window[0]) && fits(window[1]) && images.device().is_gpu();
+         fits(window[0]) && fits(window[1]) && window[1].size <= 16 && images.device().is_gpu();
 }
 
 Expr folded_convolution(const Expr& images, const Expr& filters, const Window& window) {
-  Window folded;
-  Expr x = images, weight = filters;
-  for (std::size_t i = 0; i < window.size(); ++i) {
-    const WindowAxis& axis = window[i];
-    const std::int64_t shift = axis.before % 2, size = (shift + axis.size + 1) / 2;
-    const std::int64_t before = (axis.before + shift) / 2;
-    // Pixels that no window reaches are cut off.
-    const std::int64_t reach = axis.output + size - 1 - before;
-    const std::int64_t input = std::min((axis.input + 1) / 2, reach);
-    folded[i] = {input, axis.output, size, 1, 1, before, reach - input};
-    x = with_zeros(x, i == 0 ? -2 : -1, 0, 2 * input - axis.input);
-    weight = with_zeros(weight, i == 0 ? -2 : -1, shift, 2 * size - shift - axis.size);
-  }
-  x = fold_pixels(x);
-  const Expr maps =
-      record_convolution(Convolution::Kind::forward, x, fold_pixels(weight), 1, folded);
-  return type_of(images).shape.rank() == 4 ? maps : squeeze(maps, 0);
+  const Shape shape = type_of(images).shape;
+  const WindowAxis& across = window[1];
+  const std::int64_t width = folded_width(shape[-3], across.size);
+  const std::int64_t reach = (across.output - 1) * across.stride + width;
+  const Expr padded = pad_axis(reshape(images, {-1, shape[-3], shape[-2], shape[-1]}), 3,
+                               across.before, reach - across.before - across.input);
+  const Expr weight = unsqueeze(pad_axis(filters, 3, 0, width - across.size), 3);
+  const Expr maps = record_convolution(
+      Convolution::Kind::forward,
+      fold_columns(unfold(padded, 3, width, across.stride), across.size),
+      fold_columns(weight, across.size), 1, {window[0], {across.output, across.output}});
+  return shape.rank() == 4 ? maps : squeeze(maps, 0);
 }
 
 }  // namespace ebb::detail

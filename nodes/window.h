@@ -20,8 +20,7 @@ inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (ax
 Expr record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
                         std::int64_t groups, const Window& window);
 
-/// The same forward convolution in a form that suits tensor cores, where that is faster. A pixel
-/// that is not finite also reaches the next output.
+/// The same forward convolution in a form that suits tensor cores, where that is faster.
 bool gains_from_folding(const Expr& images, std::int64_t groups, const Window& window);
 Expr folded_convolution(const Expr& images, const Expr& filters, const Window& window);
 

@@ -114,13 +114,14 @@ struct Notes {
   }
 
   bool meet(const EngineDemands& demands) const {
-    if (has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) || has(CUDNN_NUMERICAL_NOTE_FFT) ||
+    // Both transforms would carry a bad pixel to outputs whose window does not cover it.
+    if (has(CUDNN_NUMERICAL_NOTE_FFT) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
+        has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
         has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
       return false;
     }
-    // Tensor cores take f32 as TF32, and Winograd's transforms lose about as many digits.
-    const bool rounds = has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
-                        (demands.dtype == DType::f32 && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE));
+    // Tensor cores take f32 as TF32.
+    const bool rounds = demands.dtype == DType::f32 && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     // Engines that compile a kernel take about half a second for each shape.
     return (demands.tf32 || !rounds) &&
            (demands.nondeterministic || !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&

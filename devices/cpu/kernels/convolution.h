@@ -26,6 +26,9 @@ inline constexpr Routine<Convolution> routine_of{
 template <class T>
 Routine<Convolution> direct_convolution();
 
+/// The same in f32, with the same workspace, for only the marked pixels of the result.
+void convolve_marked(const Convolution& convolution, const Call& call, const bool* marks);
+
 /// Filter gradient, of any shape.
 template <class T>
 Routine<Convolution> direct_filter_gradient();

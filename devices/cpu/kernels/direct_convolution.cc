@@ -98,7 +98,8 @@ class DirectConvolution {
     return weights_size() * sizeof(T) + columns_.targets() * sizeof(Run);
   }
 
-  void run(const Call& call) {
+  void run(const Call& call, const bool* marks = nullptr) {
+    marks_ = marks;
     source_ = static_cast<const T*>(call.operands[0]);
     target_ = static_cast<T*>(call.operands[2]);
     panels_ = static_cast<T*>(call.workspace);
@@ -184,6 +185,7 @@ class DirectConvolution {
             run->terms.count == 0 ? 0 : columns_.cells_per_period() * source_depth_;
         const Index target_step = columns_.period() * target_depth_;
         for (Index i = 0; i < run->count; ++i) {
+          if (marks_ && !marks_[pixel + run->first + i * columns_.period()]) continue;
           tile.left[tile.rows] = source + i * source_step;
           tile.result[tile.rows] = target + i * target_step;
           if (++tile.rows == tile_rows) flush();
@@ -201,6 +203,7 @@ class DirectConvolution {
   Index taps_, pitch_, panel_size_, group_size_;
 
   const T* source_ = nullptr;
+  const bool* marks_ = nullptr;  ///< if set, the pixels to compute
   T* target_ = nullptr;
   T* panels_ = nullptr;
   Run* runs_ = nullptr;
@@ -212,6 +215,10 @@ class DirectConvolution {
 template <class T>
 Routine<Convolution> direct_convolution() {
   return routine_of<DirectConvolution<T>>;
+}
+
+void convolve_marked(const Convolution& convolution, const Call& call, const bool* marks) {
+  DirectConvolution<float>(convolution, call.pool.threads()).run(call, marks);
 }
 
 template Routine<Convolution> direct_convolution<float>();

@@ -2,7 +2,8 @@
 //
 // The result is cut into patches of 4 × 4 pixels. A block of patches is transformed to
 // [patch, point, channel], and each point then takes one matrix product. Rounding errors are
-// relative to the largest values of a patch, and an infinity or NaN spoils all of its patch.
+// relative to the largest values of a patch, and an infinity or NaN spoils all of its patch. So the
+// results that would suffer from a pixel outside their window are computed again, directly.
 #include "devices/cpu/kernels/convolution.h"
 #include "devices/cpu/kernels/register_tile.h"
 #include "devices/cpu/kernels/window.h"
@@ -55,6 +56,58 @@ struct Patch {
   Span rows, columns;
 };
 
+/// The greatest magnitude in each pixel of a patch, and 0 in the padding. It is infinite for a NaN,
+/// and for a number that a transform could make overflow.
+template <int extent>
+struct Magnitudes {
+  /// A pixel may be this many times as great as what it is added to, which costs 6 bits of 24.
+  static constexpr float spread = 64;
+
+  Magnitudes(const Patch& patch, const float* images) {
+    for (Index i = patch.rows.begin; i < patch.rows.end; ++i) {
+      for (Index j = patch.columns.begin; j < patch.columns.end; ++j) {
+        const float size = at[i][j] = of_pixel(images + patch.offset(i, j), patch.depth);
+        greatest = size > greatest ? size : greatest;
+        least = size < least ? size : least;
+      }
+    }
+  }
+
+  EBB_INLINE static float of_pixel(const float* channels, Index count) {
+    // As integers, magnitudes keep their order and NaN is the greatest.
+    using Bits = Vector<std::int32_t>;
+    const auto larger = [](Bits a, Bits b) { return a > b ? a : b; };
+    Bits most{};
+    for_each_vector<float>(count, [&](Index i, auto some) {
+      most = larger(most, Bits(load(channels + i, some)) & 0x7FFFFFFF);
+    });
+    const auto size = __builtin_bit_cast(float, fold(most, larger));
+    return size < 0x1p100F ? size : INFINITY;
+  }
+
+  /// Whether the patch's rounding errors matter beside a pixel of that size.
+  bool drown(float size) const { return greatest == INFINITY || greatest > spread * size; }
+  bool are_uneven() const { return drown(least); }
+
+  float greatest_under(Index top, Index left, int window) const {
+    float size = 0;
+    for (Index i = top; i < top + window; ++i) {
+      for (Index j = left; j < left + window; ++j) size = at[i][j] > size ? at[i][j] : size;
+    }
+    return size;
+  }
+
+  float at[extent][extent] = {};
+  float greatest = 0, least = INFINITY;
+};
+
+/// What one thread has found in its patches.
+struct alignas(64) Findings {
+  bool marked = false;  ///< some result is to be computed again
+  /// For the filter gradient, which sums over all patches: the squares of their greatest products.
+  double even = 0, uneven = 0;
+};
+
 template <int window>
 class Winograd {
   using Matrices = WinogradMatrices<window>;
@@ -63,6 +116,7 @@ class Winograd {
  public:
   Winograd(const Convolution& shape, int threads)
       : shape_(shape),
+        threads_(threads),
         grid_(shape),
         learns_(shape.kind == Convolution::Kind::filter_gradient),
         depth_(grid_.source.depth),
@@ -82,11 +136,61 @@ class Winograd {
     block_ = lesser((heavy || learns_ ? 16 : 4) * tile_rows, divide_up(grid_.patches, parts_));
   }
 
+  /// The findings, the marks, and then what either method needs.
   std::size_t workspace_bytes() const {
-    return (weights_size() + parts_ * scratch_size()) * sizeof(float);
+    const Routine<Convolution> direct =
+        learns_ ? direct_filter_gradient<float>() : direct_convolution<float>();
+    return parts_ * sizeof(Findings) + marks_size() +
+           greater((weights_size() + parts_ * scratch_size()) * sizeof(float),
+                   direct.workspace_bytes(shape_, threads_));
   }
 
   void run(const Call& call) const {
+    auto* findings = static_cast<Findings*>(call.workspace);
+    auto* marks = reinterpret_cast<bool*>(findings + parts_);
+    std::memset(marks, 0, marks_size());
+    const Call rest{call.operands, marks + marks_size(), call.pool};
+    run_patches(rest, findings, marks);
+
+    Findings all;
+    for (const Findings* own = findings; own != findings + parts_; ++own) {
+      all = {all.marked || own->marked, all.even + own->even, all.uneven + own->uneven};
+    }
+    if (all.marked) convolve_marked(shape_, rest, marks);
+    constexpr double spread = Magnitudes<side>::spread;
+    const bool trusted = all.uneven <= spread * spread * all.even;
+    if (!trusted) direct_filter_gradient<float>().run(shape_, rest);
+  }
+
+ private:
+  /// One for each pixel of the result.
+  Index marks_size() const {
+    return learns_ ? 0 : whole_lines<bool>(shape_.batch * grid_.target.height * grid_.target.width);
+  }
+
+  /// Marks the outputs of a patch whose windows hold nothing near the greatest of its pixels.
+  void mark_drowned(const float* sources, Index index, Findings& found, bool* marks) const {
+    const Magnitudes<side> sizes(Patch(grid_, grid_.source, index, side), sources);
+    if (!sizes.are_uneven()) return;
+    const Patch outputs(grid_, {grid_.target.height, grid_.target.width, 1, 0, 0}, index,
+                        winograd_outputs);
+    for (Index i = 0; i < outputs.rows.end; ++i) {
+      for (Index j = 0; j < outputs.columns.end; ++j) {
+        if (!sizes.drown(sizes.greatest_under(i, j, window))) continue;
+        found.marked = marks[outputs.offset(i, j)] = true;
+      }
+    }
+  }
+
+  void note_products(const float* x, const float* dy, Index index, Findings& found) const {
+    const Magnitudes<side> left(Patch(grid_, grid_.source, index, side), x);
+    const Magnitudes<winograd_outputs> right(Patch(grid_, grid_.target, index, winograd_outputs),
+                                             dy);
+    const double product = double{left.greatest} * right.greatest;
+    (left.are_uneven() || right.are_uneven() ? found.uneven : found.even) += product * product;
+  }
+
+  void run_patches(const Call& call, Findings* findings, bool* marks) const {
     auto* weights = static_cast<float*>(call.workspace);
     const auto* first = static_cast<const float*>(call.operands[0]);
     const auto* second = static_cast<const float*>(call.operands[1]);
@@ -101,11 +205,20 @@ class Winograd {
       float* sources = weights + weights_size() + part * scratch_size();
       float* targets = sources + block_ * source_patch_;
       const Span own = share(grid_.patches, parts_, part);
+      Findings& found = findings[part] = {};
       for (Index start = own.begin; start < own.end; start += block_) {
         const Span block{start, lesser(start + block_, own.end)};
-        to_points<Matrices::input>(grid_.source, first, block, sources, source_patch_);
+        // Each patch is surveyed while its pixels are in the nearest cache.
+        for (Index index = block.begin, i = 0; index < block.end; ++index, ++i) {
+          to_points<Matrices::input>(grid_.source, first, index, sources + i * source_patch_);
+          if (learns_) {
+            to_points<Matrices::output>(grid_.target, second, index, targets + i * target_patch_);
+            note_products(first, second, index, found);
+          } else {
+            mark_drowned(first, index, found, marks);
+          }
+        }
         if (learns_) {
-          to_points<Matrices::output>(grid_.target, second, block, targets, target_patch_);
           correlate(sources, targets, block.size(), weights + part * points * point_size_,
                     start != own.begin);
         } else {
@@ -117,7 +230,6 @@ class Winograd {
     if (learns_) for_each_column([&](Index j) { recover_filters(weights, j, result); });
   }
 
- private:
   /// Transformed filters are [point, panel, source channel, target channel]. Each thread sums its
   /// own gradient of them.
   Index weights_size() const { return (learns_ ? parts_ : 1) * points * point_size_; }
@@ -191,23 +303,21 @@ class Winograd {
 
   template <const auto& matrix>
   [[gnu::flatten, gnu::noinline]] void to_points(const Images& images, const float* from,
-                                                 Span block, float* to, Index patch_size) const {
+                                                 Index index, float* to) const {
     const Index pitch = round_up(images.depth, lanes<float>);
-    for (Index index = block.begin; index < block.end; ++index, to += patch_size) {
-      const Patch patch(grid_, images, index, matrix.terms);
-      Prefetch ahead = fetch_ahead(images, from, index, matrix.terms);
-      for_each_vector<float>(patch.depth, [&](Index channel, auto count) {
-        ahead.step();
-        transform_square<ToPoints<matrix>>(
-            [=](int i, int j) {
-              return patch.has(i, j) ? load(from + patch.offset(i, j) + channel, count)
-                                     : Vector<float>{};
-            },
-            [=](int i, int j, Vector<float> value) {
-              store(to + (i * side + j) * pitch + channel, value);
-            });
-      });
-    }
+    const Patch patch(grid_, images, index, matrix.terms);
+    Prefetch ahead = fetch_ahead(images, from, index, matrix.terms);
+    for_each_vector<float>(patch.depth, [&](Index channel, auto count) {
+      ahead.step();
+      transform_square<ToPoints<matrix>>(
+          [=](int i, int j) {
+            return patch.has(i, j) ? load(from + patch.offset(i, j) + channel, count)
+                                   : Vector<float>{};
+          },
+          [=](int i, int j, Vector<float> value) {
+            store(to + (i * side + j) * pitch + channel, value);
+          });
+    });
   }
 
   [[gnu::flatten, gnu::noinline]] void from_points(const float* from, Span block, float* to) const {
@@ -258,6 +368,7 @@ class Winograd {
   }
 
   const Convolution& shape_;
+  int threads_;
   PatchGrid grid_;
   bool learns_;          ///< computes the filter gradient
   Index depth_, width_;  ///< the source's channels and the target's

@@ -1,4 +1,5 @@
 test('layers', executable('layers_test',
+  'bad_pixels.cc',
   'batch_norm.cc',
   'crf.cc',
   'factored_softmax.cc',
