@@ -106,6 +106,18 @@ Expr pivots(const Operand& matrices, const char* action) {
   return diagonal(record(op, {widened(matrices)}));
 }
 
+/// The gradient of det. The determinant times the inverse is precise however near to singular a
+/// matrix is, so one that is singular is moved a little, in a direction with no pattern.
+Expr cofactors(const Expr& matrices) {
+  const Expr wide = cast(matrices, DType::f64);
+  const auto each = [](const Expr& number) { return unsqueeze(unsqueeze(number, -1), -1); };
+  const std::int64_t size = type_of(wide).shape[-1];
+  const Expr direction = reshape(sin(square(positions(wide, size * size) + 1)), {size, size});
+  const Expr distance = clamp(sum(abs(detach(wide)), {-2, -1}), 1e-30) * 0x1p-46;
+  const Expr regular = wide + each(where(det(detach(wide)) == 0, distance, 0)) * direction;
+  return cast(each(det(regular)) * transpose(inverse(regular)), type_of(matrices).dtype);
+}
+
 /// Gives a determinant, or its logarithm, the gradient that it has with respect to the matrices.
 Expr as_determinant(const Expr& value, const Operand& matrices, bool logarithm) {
   static constexpr Op op{
@@ -113,8 +125,8 @@ Expr as_determinant(const Expr& value, const Operand& matrices, bool logarithm) 
       .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
       .gradient =
           [](Backward& b) {
-            const Expr scale = b.attributes()[0] != 0 ? b.dy() : b.dy() * b.y();
-            b.give(1, unsqueeze(unsqueeze(scale, -1), -1) * transpose(inverse(b.x(1))));
+            const Expr x = b.x(1), dy = unsqueeze(unsqueeze(b.dy(), -1), -1);
+            b.give(1, dy * (b.attributes()[0] != 0 ? transpose(inverse(x)) : cofactors(x)));
           },
       .lower = [](Lowering& node) { node.give(node.input()); },
       .batch = Batching::same_op,

@@ -99,6 +99,19 @@ TEST_ON_DEVICES("gradients at kinks and at the edges of domains are PyTorch's") 
            {0, 0, 0, 2}, {1, 0}, {0, 0, 0, 0});
 }
 
+TEST_ON_DEVICES("the gradient of det at a singular matrix is its cofactors") {
+  const Context context = exact_context(device);
+  const Function of_two = [](Operand x) { return det(reshape(x, {-1, 2, 2})); };
+  check_at(context, of_two, {1, 2, 2, 4, 1, 1, -1, -1, 0, 0, 0, 0, 1, 2, 3, 4}, {0, 0, 0, -2},
+           {4, -2, -2, 1, -1, 1, -1, 1, 0, 0, 0, 0, 4, -3, -2, 1});
+  check_at(
+      context,
+      [](Operand x) {
+        return det(reshape(x, {3, 3}));
+      },
+      Numbers(9, 2), {0}, Numbers(9, 0));
+}
+
 TEST_ON_DEVICES("circular padding crops before it wraps") {
   Graph graph(exact_context(device));
   const Expr x = graph.input({5}, {0, 1, 2, 3, 4});

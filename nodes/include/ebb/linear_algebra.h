@@ -16,8 +16,8 @@ Expr circular_convolution(Operand a, Operand b);
 /// y[k] is the sum of a[j] b[(k + j) mod n], at the same cost.
 Expr circular_correlation(Operand a, Operand b);
 
-// These use Gaussian elimination with partial pivoting. A singular matrix is no error: it gives a
-// solution, an inverse and gradients that are not finite.
+// These use Gaussian elimination with partial pivoting. A singular matrix is no error: its
+// solution, its inverse and the logarithm of its determinant are not finite.
 
 /// The x with matmul(a, x) = b. The right side is [..., n, k], or vectors: [n], or a's shape
 /// without its last axis.
