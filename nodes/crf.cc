@@ -7,8 +7,9 @@
 #include <ebb/shaping.h>
 
 #include <algorithm>
+#include <tuple>
 
-#include "framework/core_ops.h"
+#include "nodes/composing.h"
 #include "nodes/layer_operands.h"
 
 namespace ebb {
@@ -21,23 +22,31 @@ constexpr const char* crf_name = "CRF";
 
 /// Replaces -inf with a number whose exp is 0 as well. If nothing leads to some tag, the gradient
 /// of its logsumexp would otherwise be NaN.
-Expr floored(const Expr& x) {
-  Tape& tape = Tape::of(handle_of(x), crf_name, {});
-  Type scalar = type_of(x);
-  scalar.shape = {};
-  const double lowest = scalar.dtype == DType::f16 ? -3e4 : -1e30;
-  return maximum(x, fill(tape, tape.catalog().intern(scalar), lowest));
+Expr floored(const Expr& x) { return maximum(x, constant_for(x, -1e30)); }
+
+/// The parameter in the graph of x, in f32 at least.
+Expr wide_beside(const Expr& x, const Parameter& parameter) {
+  return widened(beside(x, parameter, crf_name));
 }
 
 // `paths` [tags] is the log of the summed weights of all labellings so far that end in each tag,
-// less the score of the true one. Subtracting as it goes keeps the numbers small, and so precise.
+// less the score of the true one. Each position takes the greatest of those off, as a term of the
+// loss. That keeps the numbers small, and so precise, at any length.
+
+/// The paths and that term.
+using Position = std::pair<Expr, Expr>;
+
+Position less_peak(const Expr& paths) {
+  const Expr peak = finite_peak(paths, 0);
+  return {paths - peak, squeeze(peak, 0)};
+}
 
 struct First {
   Parameter start;
 
-  Expr operator()(const Expr& scores, const Expr& tag) const {
-    const Expr paths = beside(scores, start, crf_name) + scores;
-    return paths - pick(paths, tag);
+  Position operator()(const Expr& scores, const Expr& tag) const {
+    const Expr paths = wide_beside(scores, start) + widened(scores);
+    return less_peak(paths - pick(paths, tag));
   }
 };
 
@@ -45,10 +54,11 @@ struct Next {
   Parameter transitions;
 
   /// `move` is the true transition's place in the flattened matrix.
-  Expr operator()(const Expr& paths, const Expr& scores, const Expr& move, const Expr& tag) const {
-    const Expr matrix = beside(scores, transitions, crf_name);
-    const Expr truth = pick(flatten(matrix), move) + pick(scores, tag);
-    return logsumexp(floored(unsqueeze(paths, 1) + matrix), 0) + (scores - truth);
+  Position operator()(const Expr& paths, const Expr& scores, const Expr& move,
+                      const Expr& tag) const {
+    const Expr matrix = wide_beside(scores, transitions), wide = widened(scores);
+    const Expr truth = pick(flatten(matrix), move) + pick(wide, tag);
+    return less_peak(logsumexp(floored(unsqueeze(paths, 1) + matrix), 0) + (wide - truth));
   }
 };
 
@@ -56,7 +66,7 @@ struct Last {
   Parameter end;
 
   Expr operator()(const Expr& paths, const Expr& tag) const {
-    const Expr scores = beside(paths, end, crf_name);
+    const Expr scores = wide_beside(paths, end);
     return logsumexp(paths + scores) - pick(scores, tag);
   }
 };
@@ -133,11 +143,15 @@ Expr CRF::loss(Operands scores, const std::vector<int>& tags) const {
     }
   }
   const Tape::Site site(require_scores(rows, parts_->tags, scores.where), scores.where, crf_name);
-  Expr paths = parts_->first(rows[0], tags[0]);
+  std::vector<Expr> terms(rows.size() + 1);
+  Expr paths;
+  std::tie(paths, terms[0]) = parts_->first(rows[0], tags[0]);
   for (std::size_t t = 1; t < rows.size(); ++t) {
-    paths = parts_->next(paths, rows[t], tags[t - 1] * parts_->tags + tags[t], tags[t]);
+    std::tie(paths, terms[t]) =
+        parts_->next(paths, rows[t], tags[t - 1] * parts_->tags + tags[t], tags[t]);
   }
-  return parts_->last(paths, tags.back());
+  terms.back() = parts_->last(paths, tags.back());
+  return cast(sum(terms), type_of(rows[0]).dtype);
 }
 
 std::vector<int> CRF::decode(Operands scores) const {

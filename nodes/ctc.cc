@@ -50,7 +50,9 @@ Expr ctc_loss(Operand log_probabilities, Operand labels, const CtcLossOptions& o
   const Expr blank = constant_for(labels, static_cast<double>(options.blank));
   const Expr classes =
       pad_axis(flatten(pad_axis(unsqueeze(labels, 1), 1, 1, 0, blank)), 0, 0, 1, blank);
-  const Expr scores = clamp(take(widened(log_probabilities), 1, classes), impossible);
+  // The sums grow with the frames, and the gradient is made of their differences, so it takes f64.
+  const Expr scores =
+      clamp(cast(take(widened(log_probabilities), 1, classes), DType::f64), impossible);
   const Expr never = constant_for(scores, impossible), zero = zero_for(scores);
   // The blank between two labels can be skipped only if they differ.
   const Expr skips = where(classes == pad_axis(classes, 0, 2, -2, blank), never, zero);

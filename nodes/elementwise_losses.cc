@@ -47,7 +47,7 @@ Expr huber(const Operand& x, const Operand& target, const HuberLossOptions& opti
 }
 
 Expr weighted(const Expr& x, const std::optional<Expr>& weight) {
-  return weight ? x * widened(*weight) : x;
+  return weight ? weigh(widened(*weight), x) : x;
 }
 
 /// -log(p), up to 100. The gradient stays finite at 0 too.
@@ -101,23 +101,24 @@ Expr binary_cross_entropy_with_logits(Operand scores, Operand target,
                                       const BinaryLossOptions& options) {
   return pairwise_loss(scores, target, options.reduction, "binary_cross_entropy_with_logits",
                        [&](const Expr& a, const Expr& t) {
-                         const Expr positive = weighted(t * softplus(-a), options.pos_weight);
-                         return weighted(positive + (1 - t) * softplus(a), options.weight);
+                         const Expr positive = weighted(weigh(t, softplus(-a)), options.pos_weight);
+                         return weighted(positive + weigh(1 - t, softplus(a)), options.weight);
                        });
 }
 
 Expr binary_cross_entropy(Operand probabilities, Operand target, const BinaryLossOptions& options) {
   return pairwise_loss(probabilities, target, options.reduction, "binary_cross_entropy",
                        [&](const Expr& p, const Expr& t) {
-                         const Expr positive = weighted(t * surprise(p), options.pos_weight);
-                         return weighted(positive + (1 - t) * surprise(1 - p), options.weight);
+                         const Expr positive = weighted(weigh(t, surprise(p)), options.pos_weight);
+                         return weighted(positive + weigh(1 - t, surprise(1 - p)), options.weight);
                        });
 }
 
 Expr poisson_nll_loss(Operand x, Operand target, const PoissonLossOptions& options) {
   return pairwise_loss(
       x, target, options.reduction, "poisson_nll_loss", [&](const Expr& a, const Expr& t) {
-        Expr losses = options.log_input ? exp(a) - t * a : a - t * log(a + options.epsilon);
+        Expr losses =
+            options.log_input ? exp(a) - weigh(t, a) : a - weigh(t, log(a + options.epsilon));
         if (!options.full) return losses;
         const Expr count = clamp(t, 1);
         const Expr stirling = count * log(count) - count + 0.5 * log(2 * std::numbers::pi * count);
@@ -128,7 +129,9 @@ Expr poisson_nll_loss(Operand x, Operand target, const PoissonLossOptions& optio
 Expr kl_div(Operand log_probabilities, Operand target, const KlDivOptions& options) {
   return pairwise_loss(log_probabilities, target, options.reduction, "kl_div",
                        [&](const Expr& a, const Expr& t) {
-                         return options.log_target ? exp(t) * (t - a) : times_own_log(t) - t * a;
+                         if (!options.log_target) return times_own_log(t) - weigh(t, a);
+                         const Expr share = exp(t), masked = equal(share, zero_for(t));
+                         return share * (unless(masked, t) - unless(masked, a));
                        });
 }
 

@@ -79,6 +79,18 @@ Expr unless(Operand mask, Operand x) {
   return record(op, {mask, x});
 }
 
+Expr weigh(Operand weight, Operand x) {
+  static constexpr Binary counted{
+      "multiply", [](Scalar w, Scalar a) { return select(w, a, select(is_finite(a), a, 0)); },
+      nullptr, [](auto&, auto&, auto&, auto& dy) -> Expr { return dy; }};
+  static constexpr Binary op{"multiply", [](Scalar w, Scalar a) { return select(w, w * a, 0); },
+                             [](auto& w, auto& a, auto&, auto& dy) -> Expr {
+                               return weigh(dy, record(counted, {w, a}));
+                             },
+                             [](auto& w, auto&, auto&, auto& dy) -> Expr { return weigh(dy, w); }};
+  return record(op, {weight, x});
+}
+
 Expr zero_for(Operand x) {
   Tape& tape = Tape::of(handle_of(x), "zero", x.where);
   const Type& type = type_of(x);

@@ -57,6 +57,9 @@ struct Binary : Op {
   static void batch_binary(Batching& node);
 };
 
+/// 1 or 0, in a formula.
+inline Scalar is_finite(Scalar x) { return equal(x - x, 0); }  // NOLINT(misc-redundant-expression)
+
 /// 16-bit floats as f32, for counts, sums and numbers that they would overflow or round. Other
 /// types stay as they are.
 Expr widened(Operand x);
@@ -67,6 +70,11 @@ Expr less_equal(Operand a, Operand b);
 Expr equal(Operand a, Operand b);
 /// 0 where the mask is 1, even if x is not finite there; elsewhere x.
 Expr unless(Operand mask, Operand x);
+/// weight * x, but 0 where the weight is 0, even if x is not finite there. So is its gradient.
+Expr weigh(Operand weight, Operand x);
+/// The greatest elements along the axes, which are kept, or 0 in place of one that is not finite.
+/// It passes no gradient: it is for shifting logarithms where any shift gives the same result.
+Expr finite_peak(Operand x, const Axes& axes);
 /// For an op whose result is elements `chosen` from x. If x is a relu that the gradient may skip,
 /// gives the relu's operand, and dy with the relu's gradient applied to just those elements.
 std::optional<std::pair<NodeId, Expr>> through_relu(const Expr& x, const Expr& chosen,

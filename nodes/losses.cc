@@ -25,7 +25,7 @@ constexpr Op cross_entropy_op{
           // In 16 bits, a likely label's probability would round to 1 and cancel.
           const Expr dy = widened(b.dy());
           const Expr weights = type_of(dy).shape.rank() == 0 ? dy : unsqueeze(dy, -1);
-          const Expr expected = softmax(widened(b.x())) * weights;
+          const Expr expected = weigh(weights, softmax(widened(b.x())));
           b.give(0, cast(expected - spread(dy, b.x(1), b.x_type().shape[-1]), b.x_type().dtype));
         },
     .lower =
@@ -66,12 +66,13 @@ Expr label_loss(const Operand& scores, const Operand& labels, bool raw,
                     : -squeeze(take(logs, rows.rank(), unsqueeze(labels, -1), rows.rank()), -1);
   Expr counted =
       weights ? reshape(take(*weights, 0, flatten(labels)), rows) : constant_for(x, 1, rows);
-  if (weights) losses *= counted;
+  if (weights) losses = weigh(counted, losses);
   if (smoothing > 0) {
-    losses = (1 - smoothing) * losses - smoothing * mean(weights ? logs * *weights : logs, -1);
+    losses = weigh(scalar_like(x, 1 - smoothing, action), losses) -
+             smoothing * mean(weights ? weigh(*weights, logs) : logs, -1);
   }
   if (options.ignore_index) {
-    const Expr ignored = labels == static_cast<double>(*options.ignore_index);
+    const Expr ignored = labels == *options.ignore_index;
     losses = where(ignored, 0, losses);
     counted = where(ignored, 0, counted);
   }
@@ -92,8 +93,8 @@ Expr probability_loss(const Operand& scores, const Operand& targets,
     shares = (1 - smoothing) * shares + smoothing / static_cast<double>(type.shape[-1]);
   }
   if (weights) shares *= *weights;
-  return cast(reduce_losses(-sum(shares * log_softmax(widened(scores)), -1), options.reduction),
-              type.dtype);
+  const Expr losses = -sum(weigh(shares, log_softmax(widened(scores))), -1);
+  return cast(reduce_losses(losses, options.reduction), type.dtype);
 }
 
 }  // namespace

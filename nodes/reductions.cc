@@ -147,16 +147,18 @@ Expr average(const Operand& x, const Settings& settings) {
   return cast(total / static_cast<double>(reduced_count(type.shape, settings.axes)), type.dtype);
 }
 
+Expr finite_peak_of(const Expr& x, std::int64_t axes) {
+  static constexpr Unary finite_or_zero{"max", [](Scalar a) { return select(is_finite(a), a, 0); },
+                                        nullptr};
+  return record(finite_or_zero, {record(max_op, {detach(x)}, Attributes::of(Settings{axes, 1}))});
+}
+
 Expr log_sum_exp(const Operand& x, const Settings& settings) {
   const Expr wide = widened(x);
   const Attributes attributes = Attributes::of(settings);
   if (reduced_count(type_of(x).shape, settings.axes) == 0)
     return log(record(sum_op, {x}, attributes));
-  // Any shift gives the same value and gradient. An infinite one would give NaN, so it becomes 0.
-  static constexpr Unary finite_or_zero{
-      "logsumexp", [](Scalar a) { return select(equal(a - a, 0), a, 0); }, nullptr};
-  const Expr peak = record(max_op, {detach(wide)}, Attributes::of(Settings{settings.axes, 1}));
-  const Expr shift = record(finite_or_zero, {peak});
+  const Expr shift = finite_peak_of(wide, settings.axes);
   const Expr total = log(record(sum_op, {exp(wide - shift)}, attributes));
   return cast(total + reshape(shift, type_of(total).shape), type_of(x).dtype);
 }
@@ -180,6 +182,10 @@ Expr reduce_list(const Operands& terms, const char* action,
 }
 
 }  // namespace
+
+Expr detail::finite_peak(Operand x, const Axes& axes) {
+  return finite_peak_of(x, axis_mask(x, axes, max_op.name));
+}
 
 Expr detail::sum_to(Operand x, const Shape& shape) {
   const Shape& from = type_of(x).shape;

@@ -47,7 +47,7 @@ void softmax_gradient(Backward& node) {
 void log_softmax_gradient(Backward& node) {
   const Expr dy = widened(node.dy()), total = sum_along(node, dy);
   const Expr shares = is_rounded(node) ? wide_softmax(node) : exp(node.y());
-  node.give(0, cast(dy - shares * total, node.x_type().dtype));
+  node.give(0, cast(dy - weigh(total, shares), node.x_type().dtype));
 }
 
 }  // namespace

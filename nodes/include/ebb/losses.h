@@ -1,4 +1,5 @@
-// Loss functions, with PyTorch's definitions. Classes lie on the last axis.
+// Loss functions, with PyTorch's definitions. Classes lie on the last axis. A target or weight of 0
+// adds nothing, even where the score is masked with -inf.
 #pragma once
 
 #include <ebb/expr.h>
