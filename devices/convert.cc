@@ -5,8 +5,10 @@
 #include <cstdint>
 #include <cstring>
 #include <limits>
+#include <span>
 #include <type_traits>
 
+#include "devices/fail.h"
 #include "devices/half.h"
 
 namespace ebb::detail {
@@ -65,6 +67,14 @@ void convert_array(const std::byte* from, std::byte* to, std::size_t count) {
   }
 }
 
+template <class T>
+bool survives(std::int64_t number) {
+  // long double has both sides exactly, even where one has been rounded up to 2^63.
+  static_assert(std::numeric_limits<long double>::digits >= 64);
+  return std::is_same_v<T, Boolean> ||
+         static_cast<long double>(decode(encode<T>(number))) == static_cast<long double>(number);
+}
+
 template <class Visitor>
 void with_element(DType dtype, const Visitor& visitor) {
   switch (dtype) {
@@ -93,6 +103,25 @@ void convert(const void* from, DType from_type, void* to, DType to_type, std::si
                                                         static_cast<std::byte*>(to), count);
     });
   });
+}
+
+bool holds(DType dtype, std::int64_t number) {
+  bool held = false;
+  with_element(dtype, [&](auto element) { held = survives<decltype(element)>(number); });
+  return held;
+}
+
+void require_exact(const void* from, DType from_type, DType to_type, std::size_t count) {
+  if (to_type == from_type || to_type == DType::i64) return;
+  const auto check = [&](const auto* numbers) {
+    for (const std::int64_t number : std::span(numbers, count)) {
+      if (holds(to_type, number)) continue;
+      fail("{} cannot hold the {} number {}; keep it as {}{}", to_type, from_type, number,
+           from_type, is_floating(to_type) ? ", or round it with cast" : "");
+    }
+  };
+  if (from_type == DType::i64) check(static_cast<const std::int64_t*>(from));
+  if (from_type == DType::i32) check(static_cast<const std::int32_t*>(from));
 }
 
 }  // namespace ebb::detail

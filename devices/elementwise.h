@@ -58,6 +58,12 @@ constexpr int arity(Opcode opcode) {
   return opcode < Opcode::select ? 2 : 3;
 }
 
+/// Whether a program in i64 may hold it. A difference must not overflow.
+constexpr bool takes_integers(Opcode opcode) {
+  return opcode < Opcode::negate || opcode == Opcode::subtract ||
+         (opcode >= Opcode::less && opcode <= Opcode::select);
+}
+
 /// Each instruction defines one value, named by its position in the code.
 struct Instruction {
   Opcode opcode = Opcode::load;
@@ -102,7 +108,7 @@ struct Elementwise {
     bool operator==(const Output&) const = default;
   };
 
-  /// f32 or f64; or i64, for programs that only load and hold constants.
+  /// f32 or f64; or i64, for programs whose opcodes all take integers.
   DType compute = DType::f32;
   /// At least one axis. Axes are ordered by the first output's strides, largest first, and
   /// neighbours are merged wherever all operands allow. But axis 0 stays first, and apart, in a

@@ -114,7 +114,8 @@ struct Pooling {
 };
 
 /// The positions of the first `count` elements of each row in sorted order. NaN is the greatest,
-/// and equal elements keep their order. Operands: [rows, length], [rows, count] of i64.
+/// and equal elements keep their order. `dtype` may be i64 too.
+/// Operands: [rows, length], [rows, count] of i64.
 struct Sort {
   DType dtype = DType::f32;
   bool descending = false;

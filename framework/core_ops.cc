@@ -65,6 +65,19 @@ Expr fill(Tape& tape, TypeId type, double value) {
   return tape.expr(tape.record(fill_op, {}, Attributes::of(settings), {}));
 }
 
+Expr fill_integer(Tape& tape, TypeId type, std::int64_t value) {
+  if (holds(DType::f64, value)) return fill(tape, type, static_cast<double>(value));
+  // A program's constants are doubles, so this one is the difference of two.
+  static constexpr Op op{
+      .name = "fill",
+      .infer = infer_same_type,
+      .lower = [](Lowering& l) { l.give(l.map([](const Scalar* x) { return x[0] - x[1]; })); },
+      .batch = Batching::same_op};
+  const std::int64_t low = value & 0x7FF;
+  return record(op, {fill(tape, type, static_cast<double>(value - low)),
+                     fill(tape, type, static_cast<double>(-low))});
+}
+
 std::optional<double> fill_value(const Tape& tape, NodeId id) {
   if (tape.signature(id).op != &fill_op) return {};
   return std::bit_cast<double>(tape.signature(id).attributes[1]);
@@ -82,12 +95,21 @@ Expr reshape_to(Operand x, TypeId type) {
   return record(op, {x}, Attributes::of(std::int64_t{type}));
 }
 
-Expr scalar_like(const Operand& like, double value, const char* action) {
+Expr scalar_like(const Operand& like, long double value, const char* action) {
   Tape& tape = Tape::of(handle_of(like), action, like.where);
   const Type& model = tape.type(handle_of(like).index);
   const Type type{{}, model.dtype, model.device};
-  if (!tape.graph()) return fill(tape, tape.catalog().intern(type), value);
-  return tape.graph()->number(type, value, like.where);
+  if (!is_floating(type.dtype) && type.dtype != DType::boolean) {
+    const bool is_i64 = value >= -0x1p63L && value < 0x1p63L;
+    const std::int64_t whole = is_i64 ? static_cast<std::int64_t>(value) : 0;
+    if (!is_i64 || !holds(type.dtype, whole)) {
+      fail_at(like.where, "{}: {} cannot hold the number {:.0f}", action, type.dtype, value);
+    }
+    if (!holds(DType::f64, whole)) return fill_integer(tape, tape.catalog().intern(type), whole);
+  }
+  const auto number = static_cast<double>(value);
+  if (!tape.graph()) return fill(tape, tape.catalog().intern(type), number);
+  return tape.graph()->number(type, number, like.where);
 }
 
 Expr add_terms(Operand a, Operand b) {
@@ -119,9 +141,13 @@ Expr detach(Operand x) {
 
 Expr cast(Operand x, DType dtype) {
   // A gradient check computes in f64, whatever floating type the model asks for.
-  const GraphState* graph = Tape::of(handle_of(x), cast_op.name, x.where).graph();
+  GraphState* graph = Tape::of(handle_of(x), cast_op.name, x.where).graph();
   if (graph && graph->private_random && is_floating(dtype)) dtype = DType::f64;
-  if (type_of(x, cast_op.name).dtype == dtype) return x;
+  const DType given = type_of(x, cast_op.name).dtype;
+  if (given == dtype) return x;
+  const bool narrows =
+      (given == DType::i64 || given == DType::i32) && (dtype == DType::i32 || dtype == DType::u8);
+  if (graph && narrows) graph->check_narrowing(handle_of(x).index, dtype, x.where);
   return record(cast_op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }
 

@@ -38,7 +38,7 @@ std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id) {
 
 Expr GraphState::index(std::int64_t value, DeviceId device, Location where) {
   const TypeId type = Catalog::index_type(device);
-  if (tracer_) return fill(tape(), type, static_cast<double>(value));
+  if (tracer_) return fill_integer(tape(), type, value);
   const bool is_small = value >= 0 && value < no_index_bound - 1;
   return add_input(type, memory_[device]->store_index(value),
                    is_small ? static_cast<std::uint32_t>(value) + 1 : no_index_bound, where);
@@ -85,6 +85,14 @@ void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action
   if (tracer_) return tracer_->require_index(source, limit, action, where, exempt);
   for_each_index(id, action, where,
                  [&](std::int64_t index) { check_index(index, limit, action, where, exempt); });
+}
+
+void GraphState::check_narrowing(NodeId id, DType dtype, Location where) {
+  const std::int64_t limit = dtype == DType::u8 ? 1 << 8 : std::int64_t{1} << 31;
+  if (tracer_ || position_limit(*tape_, id)) return check_indices(id, limit, "cast", where);
+  for_each_index(id, "cast", where, [&](std::int64_t number) {
+    if (!holds(dtype, number)) fail_at(where, "cast: {} cannot hold the number {}", dtype, number);
+  });
 }
 
 Expr GraphState::look_up(const Parameter& table, const Operand& indices,

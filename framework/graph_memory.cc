@@ -1,7 +1,6 @@
 // A graph's share of one device's pools.
 #include "framework/graph_memory.h"
 
-#include "devices/convert.h"
 #include "framework/tensor_state.h"
 
 namespace ebb::detail {
@@ -35,7 +34,7 @@ void* GraphMemory::store(const Values& elements, DType dtype) {
     write_elements(device_, to, dtype, elements);
     return to;
   }
-  convert(elements.data(), elements.dtype(), stage(to, bytes), dtype, elements.size());
+  convert_given(elements, stage(to, bytes), dtype);
   return to;
 }
 

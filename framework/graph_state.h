@@ -73,6 +73,8 @@ class GraphState final : private UpdateListener {
   /// argmax are known to; any other node is evaluated now.
   void check_indices(NodeId id, std::int64_t limit, const char* action, Location where,
                      std::optional<std::int64_t> exempt = {});
+  /// Likewise, an error unless `dtype`, which is i32 or u8, holds them all.
+  void check_narrowing(NodeId id, DType dtype, Location where);
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
   /// The same for one row, which is in range, outside any cell. `rows` need check nothing.

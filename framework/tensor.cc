@@ -58,14 +58,19 @@ void check_count(const char* action, const Shape& shape, const Values& values) {
   }
 }
 
+void convert_given(const Values& values, void* to, DType to_type) {
+  if (!is_floating(to_type)) require_exact(values.data(), values.dtype(), to_type, values.size());
+  convert(values.data(), values.dtype(), to, to_type, values.size());
+}
+
 void write_elements(const Device& device, void* to, DType to_type, const Values& values) {
   if (values.size() == 0) return;
   Backend& backend = state_of(device).backend();
   const std::size_t bytes = values.size() * size_of(to_type);
   if (to_type == values.dtype()) return backend.upload(to, values.data(), bytes);
-  if (backend.is_host()) return convert(values.data(), values.dtype(), to, to_type, values.size());
+  if (backend.is_host()) return convert_given(values, to, to_type);
   std::vector<std::byte> converted(bytes);
-  convert(values.data(), values.dtype(), converted.data(), to_type, values.size());
+  convert_given(values, converted.data(), to_type);
   backend.upload(to, converted.data(), bytes);
 }
 
@@ -75,12 +80,16 @@ void read_elements(const Device& device, const void* from, DType from_type, void
   Backend& backend = state_of(device).backend();
   const std::size_t bytes = count * size_of(from_type);
   if (from_type == to_type) return backend.download(to, from, bytes);
-  if (backend.is_host()) return convert(from, from_type, to, to_type, count);
+  const auto convert_from = [&](const void* elements) {
+    require_exact(elements, from_type, to_type, count);
+    convert(elements, from_type, to, to_type, count);
+  };
+  if (backend.is_host()) return convert_from(from);
   double one = 0;  // Reading a loss must not allocate.
   std::vector<std::byte> many(count > 1 ? bytes : 0);
   void* raw = count > 1 ? static_cast<void*>(many.data()) : &one;
   backend.download(raw, from, bytes);
-  convert(raw, from_type, to, to_type, count);
+  convert_from(raw);
 }
 
 }  // namespace detail

@@ -34,7 +34,10 @@ Tensor snapshot(const Device& device, const Shape& shape, DType dtype, const voi
 /// An error that starts with `action` unless there is one value for each element of `shape`.
 void check_count(const char* action, const Shape& shape, const Values& values);
 
+/// The user's numbers in another type. Integers may round to a floating one, but never wrap.
+void convert_given(const Values& values, void* to, DType to_type);
 void write_elements(const Device& device, void* to, DType to_type, const Values& values);
+/// An integer that would change is an error, and then nothing is written.
 void read_elements(const Device& device, const void* from, DType from_type, void* to, DType to_type,
                    std::size_t count);
 

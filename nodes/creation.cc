@@ -4,7 +4,9 @@
 #include <ebb/gather.h>
 #include <ebb/gradient_flow.h>
 #include <ebb/sorting.h>
+#include <ebb/statistics.h>
 
+#include <bit>
 #include <cmath>
 #include <limits>
 #include <numbers>
@@ -44,11 +46,23 @@ Expr wide_uniform(const Operand& x, const char* action) {
                 Attributes::of(std::int64_t{tape.catalog().intern(type)}));
 }
 
+/// The same with 48 bits, as far as the type has them. Near 0 it has, so a rare event must be that
+/// of a small draw.
+Expr fine_uniform(const Operand& x, const char* action) {
+  static constexpr Binary op{"rand",
+                             [](Scalar coarse, Scalar fine) {
+                               const Scalar u = coarse + fine * 0x1p-24;
+                               return select(u < 1, u, coarse);
+                             },
+                             nullptr, nullptr};
+  return record(op, {wide_uniform(x, action), wide_uniform(x, action)});
+}
+
 Expr wide_gumbel(const Operand& x, const char* action) {
   // A draw of 0 stands for the middle of its interval, so that the result is finite.
-  static constexpr Unary op{"gumbel", [](Scalar u) { return -log(-log1p(-max(u, 0x1p-25))); },
+  static constexpr Unary op{"gumbel", [](Scalar u) { return -log(-log1p(-max(u, 0x1p-49))); },
                             nullptr};
-  return record(op, {wide_uniform(x, action)});
+  return record(op, {fine_uniform(x, action)});
 }
 
 /// Scores whose greatest in each row is a draw from their softmax.
@@ -56,7 +70,36 @@ Expr perturbed(const Operand& scores, const char* action) {
   if (shape_with_axes(scores, 1, action)[-1] == 0) {
     fail_at(scores.where, "{}: there is no class to draw in {}", action, type_of(scores).shape);
   }
-  return widened(scores) + wide_gumbel(scores, action);
+  // Scores that are far from 0 would round the noise away.
+  const Expr noise = wide_gumbel(scores, action), wide = widened(scores);
+  return wide - finite_peak(wide, -1) + noise;
+}
+
+/// `count` classes for each row of scores, with replacement, by a binary search of the running sums
+/// of their probabilities. Unlike a greatest perturbed score, a draw takes no pass over the row.
+Expr search_classes(const Expr& scores, std::int64_t count, const char* action) {
+  static constexpr Op as_classes{
+      .name = "multinomial",
+      .infer = [](Inference& node) { node.give(node.inputs[0].shape, DType::i64); },
+      .lower = [](Lowering& node) { node.give(node.input()); },
+      .batch = Batching::same_op,
+      .traits = Op::gives_indices};
+  Shape shape = type_of(scores).shape;
+  const int last = shape.rank() - 1;
+  const std::int64_t classes = std::exchange(shape[last], count);
+  const Expr wide = cast(detach(scores), DType::f64), peak = finite_peak(wide, last);
+  const Expr sums = cumsum(exp(wide - peak), last), total = slice(sums, last, -1, classes);
+  Expr found = constant_for(wide, 0, shape);
+  const Expr target = fine_uniform(found, action) * total;
+  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); step > 0; step /= 2) {
+    const Expr next =
+        clamp(found + static_cast<double>(step), {}, static_cast<double>(classes - 1));
+    found = where(take_along(sums, last, cast(next - 1, DType::i64)) <= target, next, found);
+  }
+  // A row with a NaN or an infinity, or with no weight at all, has but one answer.
+  const Expr only = cast(argmax(wide, last, {.keep_dims = true}), DType::f64);
+  return record(as_classes, {where(logical_and(total > 0, isfinite(total)), found, only)},
+                Attributes::of(classes));
 }
 
 Expr drop_channels(const Operand& x, double probability, int axes, const char* action) {
@@ -73,7 +116,7 @@ Expr drop_channels(const Operand& x, double probability, int axes, const char* a
 Expr zeros_like(Operand x) { return constant_for(x, 0, type_of(x, "zeros_like").shape); }
 Expr ones_like(Operand x) { return constant_for(x, 1, type_of(x, "ones_like").shape); }
 
-Expr full_like(Operand x, double value) {
+Expr full_like(Operand x, long double value) {
   const Tape::Site site(x, "full_like");
   return broadcast_to(scalar_like(x, value, "full_like"), type_of(x).shape);
 }
@@ -126,7 +169,7 @@ Expr gumbel_like(Operand x) {
 
 Expr bernoulli(Operand probabilities) {
   const Tape::Site site(probabilities, "bernoulli");
-  const Expr draws = wide_uniform(probabilities, "bernoulli");
+  const Expr draws = fine_uniform(probabilities, "bernoulli");
   return cast(less(draws, widened(detach(probabilities))), type_of(probabilities).dtype);
 }
 
@@ -149,6 +192,7 @@ Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& 
       where(is_out, -std::numeric_limits<double>::infinity(), log(unless(is_out, wide) + is_out));
   if (!options.replacement && count > 1)
     return topk(perturbed({scores, weights.where}, name), count).indices;
+  if (count > 8 && shape[-1] > 64) return search_classes(scores, count, name);
   const Shape copies = joined(axes_between(shape, 0, shape.rank() - 1), {count, shape[-1]});
   return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
 }

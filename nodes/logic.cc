@@ -1,5 +1,6 @@
 // Comparisons, logic, and the ops that choose by a condition.
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "nodes/composing.h"
@@ -18,13 +19,6 @@ void batch_broadcasting(Batching& node) {
   node.give(record_list(node.op(), operands));
 }
 
-/// Programs on integers can only copy. As a further input, this makes one compute in a floating
-/// type that holds `dtype`.
-View floating_hint(DType dtype) {
-  return {.dtype = dtype == DType::i64 || dtype == DType::i32 ? DType::f64 : DType::f32,
-          .shape = {}};
-}
-
 /// An op from one or two operands of any type to bool.
 struct Predicate : Op {
   using Formula = Scalar (*)(Scalar a, Scalar b);
@@ -38,8 +32,7 @@ struct Predicate : Op {
   }
   static void lower_predicate(Lowering& node) {
     const Formula test = static_cast<const Predicate&>(node.op()).formula;
-    const View& a = node.input(0);
-    node.give(node.map(std::array{a, node.input(node.inputs() - 1), floating_hint(a.dtype)},
+    node.give(node.map(std::array{node.input(0), node.input(node.inputs() - 1)},
                        [&](const Scalar* x) { return test(x[0], x[1]); }));
   }
 
@@ -61,10 +54,15 @@ Expr compare(const Predicate& op, const Operand& a, const Operand& b) {
   return record(op, {{cast(a, DType::i64), a.where}, {cast(b, DType::i64), b.where}});
 }
 
-/// An integer type might not hold the number.
-Expr compare_with(const Predicate& op, const Operand& x, double number) {
+/// The type of an integer x might not hold the number.
+Expr compare_with(const Predicate& op, const Operand& x, long double number) {
   const Tape::Site site(x, op.name);
-  const Expr a = is_floating(type_of(x).dtype) ? Expr(x) : cast(x, DType::f64);
+  const DType dtype = type_of(x).dtype;
+  if (is_floating(dtype)) return record(op, {x, scalar_like(x, number, op.name)});
+  const bool in_range = number >= -0x1p63L && number < 0x1p63L;
+  // Rounding to f64 takes no integer past a fraction, nor to an infinity.
+  const Expr a = cast(x, in_range && number == std::trunc(number) ? DType::i64 : DType::f64);
+  if (!in_range) number *= std::numeric_limits<long double>::infinity();
   return record(op, {a, scalar_like(a, number, op.name)});
 }
 
@@ -97,12 +95,12 @@ Expr operator>(Operand a, Operand b) { return compare(is_greater, a, b); }
 Expr operator>=(Operand a, Operand b) { return compare(is_at_least, a, b); }
 Expr operator==(Operand a, Operand b) { return compare(is_equal, a, b); }
 Expr operator!=(Operand a, Operand b) { return compare(is_unequal, a, b); }
-Expr operator<(Operand a, double b) { return compare_with(is_less, a, b); }
-Expr operator<=(Operand a, double b) { return compare_with(is_at_most, a, b); }
-Expr operator>(Operand a, double b) { return compare_with(is_greater, a, b); }
-Expr operator>=(Operand a, double b) { return compare_with(is_at_least, a, b); }
-Expr operator==(Operand a, double b) { return compare_with(is_equal, a, b); }
-Expr operator!=(Operand a, double b) { return compare_with(is_unequal, a, b); }
+Expr operator<(Operand a, long double b) { return compare_with(is_less, a, b); }
+Expr operator<=(Operand a, long double b) { return compare_with(is_at_most, a, b); }
+Expr operator>(Operand a, long double b) { return compare_with(is_greater, a, b); }
+Expr operator>=(Operand a, long double b) { return compare_with(is_at_least, a, b); }
+Expr operator==(Operand a, long double b) { return compare_with(is_equal, a, b); }
+Expr operator!=(Operand a, long double b) { return compare_with(is_unequal, a, b); }
 
 Expr logical_and(Operand a, Operand b) {
   static constexpr Predicate op{"logical_and", [](Scalar p, Scalar q) { return select(p, q, 0); }};
@@ -131,16 +129,13 @@ Expr isnan(Operand x) {
 }
 
 Expr isinf(Operand x) {
-  static constexpr Predicate op{"isinf", [](Scalar a, Scalar) {
-                                  return equal(abs(a), std::numeric_limits<double>::infinity());
-                                }};
+  static constexpr Predicate op{"isinf",
+                                [](Scalar a, Scalar) { return equal(a, a) - is_finite(a); }};
   return record(op, {x});
 }
 
 Expr isfinite(Operand x) {
-  static constexpr Predicate op{"isfinite", [](Scalar a, Scalar) {
-                                  return abs(a) < std::numeric_limits<double>::infinity();
-                                }};
+  static constexpr Predicate op{"isfinite", [](Scalar a, Scalar) { return is_finite(a); }};
   return record(op, {x});
 }
 
@@ -172,24 +167,27 @@ Expr where(Operand condition, Operand a, Operand b) {
       .lower =
           [](Lowering& l) {
             // The choices come first, since they should decide the layout.
-            l.give(
-                l.map(std::array{l.input(1), l.input(2), l.input(0), floating_hint(l.type().dtype)},
-                      [](const Scalar* x) { return select(x[2], x[0], x[1]); }));
+            l.give(l.map(std::array{l.input(1), l.input(2), l.input(0)},
+                         [](const Scalar* x) { return select(x[2], x[0], x[1]); }));
           },
       .batch = batch_broadcasting,
       .no_gradient = operand_bit(0)};
+  // A floating condition would have the choice made in its own type.
+  if (!is_floating(type_of(a, op.name).dtype) && is_floating(type_of(condition, op.name).dtype)) {
+    return record(op, {{cast(condition, DType::boolean), condition.where}, a, b});
+  }
   return record(op, {condition, a, b});
 }
 
-Expr where(Operand condition, Operand a, double b) {
+Expr where(Operand condition, Operand a, long double b) {
   return where(condition, a, scalar_like(a, b, "where"));
 }
 
-Expr where(Operand condition, double a, Operand b) {
+Expr where(Operand condition, long double a, Operand b) {
   return where(condition, scalar_like(b, a, "where"), b);
 }
 
-Expr masked_fill(Operand x, Operand mask, double value) {
+Expr masked_fill(Operand x, Operand mask, long double value) {
   const Tape::Site site(x, "masked_fill");
   return where(mask, value, x);
 }

@@ -17,9 +17,7 @@ struct SortSettings {
 void lower_sort(Lowering& node) {
   const auto s = node.attributes().as<SortSettings>();
   const int axis = static_cast<int>(s.axis), last = node.input().shape.rank() - 1;
-  const DType given = node.input().dtype;
-  const View x = node.dense(swap_axes(node.input(), axis, last),
-                            is_floating(given) ? compute_type(given) : DType::f64);
+  const View x = node.computable(swap_axes(node.input(), axis, last));
   Shape shape = x.shape;
   shape[last] = s.count;
   const View order = node.allocate(shape, DType::i64);

@@ -8,19 +8,23 @@
 namespace ebb::detail {
 namespace {
 
+template <class T>
 struct SortEntry {
-  double value;
+  T value;
   std::int64_t position;
 };
 
+template <class T>
 std::size_t sort_workspace(const Sort& sort, int threads) {
   return static_cast<std::size_t>(std::min<std::int64_t>(threads, sort.rows) * sort.length) *
-         sizeof(SortEntry);
+         sizeof(SortEntry<T>);
 }
 
+template <class T>
 void run_sort(const Sort& sort, const Call& call) {
+  using Entry = SortEntry<T>;
   // Positions break ties, since std::stable_sort would allocate.
-  const auto precedes = [descending = sort.descending](const SortEntry& a, const SortEntry& b) {
+  const auto precedes = [descending = sort.descending](const Entry& a, const Entry& b) {
     if (a.value < b.value) return !descending;
     if (b.value < a.value) return descending;
     if (std::isnan(a.value) != std::isnan(b.value)) return std::isnan(a.value) == descending;
@@ -28,11 +32,9 @@ void run_sort(const Sort& sort, const Call& call) {
   };
   const double work = 32.0 * static_cast<double>(sort.length);
   for_each_item(call.pool, sort.rows, work, [&](std::int64_t row, int part) {
-    SortEntry* entries = static_cast<SortEntry*>(call.workspace) + part * sort.length;
+    Entry* entries = static_cast<Entry*>(call.workspace) + part * sort.length;
     for (std::int64_t i = 0, at = row * sort.length; i < sort.length; ++i, ++at) {
-      entries[i] = {sort.dtype == DType::f64 ? static_cast<const double*>(call.operands[0])[at]
-                                             : static_cast<const float*>(call.operands[0])[at],
-                    i};
+      entries[i] = {static_cast<const T*>(call.operands[0])[at], i};
     }
     if (sort.count < sort.length / 8) {
       std::partial_sort(entries, entries + sort.count, entries + sort.length, precedes);
@@ -44,8 +46,14 @@ void run_sort(const Sort& sort, const Call& call) {
   });
 }
 
+template <class T>
+constexpr Routine<Sort> sort_routine{run_sort<T>, sort_workspace<T>};
+
 }  // namespace
 
-Routine<Sort> Routines::find(const Sort& /*primitive*/) { return {run_sort, sort_workspace}; }
+Routine<Sort> Routines::find(const Sort& primitive) {
+  if (primitive.dtype == DType::i64) return sort_routine<std::int64_t>;
+  return primitive.dtype == DType::f64 ? sort_routine<double> : sort_routine<float>;
+}
 
 }  // namespace ebb::detail

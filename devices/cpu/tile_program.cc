@@ -74,7 +74,9 @@ Operations list_operations(const Elementwise& source) {
     code[i] = {source.code[i], static_cast<std::uint8_t>(arity(source.code[i].opcode))};
   }
   // A few vectors stay in registers, where a pair would only be slower to dispatch.
-  if (source.extents.size() > 4 * TileProgram::granule) form_pairs(source, code);
+  if (source.extents.size() > 4 * TileProgram::granule && is_floating(source.compute)) {
+    form_pairs(source, code);
+  }
   return code;
 }
 
@@ -258,7 +260,8 @@ TileProgram::TileProgram(const Elementwise& source)
   const Operations code = list_operations(source);
   const PerValue last_reader = find_last_readers(source, code);
   describe_operands(source, last_reader, assign_places(source, code, last_reader, *this), *this);
-  if (compute == DType::i64 && step_count > 0) {
+  if (compute == DType::i64 &&
+      !std::ranges::all_of(source.code, takes_integers, &Instruction::opcode)) {
     fail("cpu: cannot do arithmetic in i64; convert to f32 or f64 first");
   }
   const int transposed_axis = find_transposed_axis(source);

@@ -85,7 +85,7 @@ __global__ void run_program(const __grid_constant__ Program program) {
       values[position] = load<T>(program.operands[a], index, program.rank);
     } else if (opcode == Opcode::constant) {
       values[position] = from_bits<T>(program.constants[a]);
-    } else if constexpr (!same<T, i64>) {
+    } else {
       values[position] = apply(Function(opcode), values[a], values[opcode >= Opcode::add ? b : a],
                                values[opcode == Opcode::select ? c : a]);
     }

@@ -203,6 +203,17 @@ __device__ __forceinline__ T apply(Function function, T a, T b, T c) {
   }
 }
 
+/// The functions that take integers.
+__device__ __forceinline__ i64 apply(Function function, i64 a, i64 b, i64 c) {
+  switch (function) {
+    case Function::subtract: return a - b;
+    case Function::less: return a < b;
+    case Function::less_equal: return a <= b;
+    case Function::equal: return a == b;
+    default: return a != 0 ? b : c;
+  }
+}
+
 /// Elements 4 * block to 4 * block + 3 of a RandomStream (devices/philox.h).
 __device__ inline Quad<float> uniform_quad(const Word* stream, Word block) {
   unsigned words[4] = {unsigned(block), unsigned(block >> 32), unsigned(stream[1]),

@@ -66,7 +66,9 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort) {
         launch(stream, kernel, blocks_for(elements), block_size, sort, from ? made / 2 : made,
                operands[0], from, to, last ? sort.count : sort.length);
       };
-      sort.dtype == DType::f64 ? merge(merge_runs<double>) : merge(merge_runs<float>);
+      if (sort.dtype == DType::f32) merge(merge_runs<float>);
+      if (sort.dtype == DType::f64) merge(merge_runs<double>);
+      if (sort.dtype == DType::i64) merge(merge_runs<std::int64_t>);
       if (last) return;
       from = to;
     }

@@ -25,6 +25,7 @@ bool compiles(const Loop& loop) {
 TEST_CASE("every opcode compiles") {
   CHECK(compiles(test::every_opcode(DType::f32, 8)));
   CHECK(compiles(test::every_opcode(DType::f64, 7)));
+  CHECK(compiles(test::every_opcode(DType::i64, 8)));
 }
 
 TEST_CASE("every type and kind of operand compiles, with narrow and wide offsets") {

@@ -20,8 +20,9 @@ inline detail::Elementwise every_opcode(DType compute, std::int64_t count) {
     program.code.push_back(instruction);
   };
   for (int opcode = int(Opcode::negate); opcode <= int(Opcode::select); ++opcode) {
-    store({Opcode(opcode), 0, 1, 2});
+    if (is_floating(compute) || takes_integers(Opcode(opcode))) store({Opcode(opcode), 0, 1, 2});
   }
+  if (!is_floating(compute)) return program;
   program.code.push_back({Opcode::multiply, 1, 0});
   store({Opcode::add, static_cast<std::uint8_t>(program.code.size() - 1), 0});
   return program;

@@ -62,6 +62,64 @@ TEST_ON_DEVICES("classes are drawn by their probabilities") {
                 0.2 * 0.1 / 0.8 + 0.7 * 0.1 / 0.3});
 }
 
+TEST_ON_DEVICES("the noise of a draw goes on below 2^-24") {
+  // Gumbel noise g is made of a uniform u = 1 - exp(-exp(-g)), whose smallest decide the rare
+  // classes. With 24 bits, each would be a multiple of 2^-24.
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    Graph graph(exact_context(device), {.precision = dtype});
+    Numbers parts;
+    for (const double g : numbers(topk(gumbel_like(graph.zeros({1 << 18})), 200).values)) {
+      parts.push_back(std::floor(4 * std::fmod(-std::expm1(-std::exp(-g)) * 0x1p24, 1)));
+    }
+    check_shares(parts, Numbers(4, 0.25));
+  }
+}
+
+TEST_ON_DEVICES("a draw whose first 24 bits are 0 is not below every probability") {
+  constexpr int count = 1 << 16, seed = 283;
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    Graph coarse(exact_context(device, seed));
+    REQUIRE(min(rand(coarse, {count})).item() == 0);
+    Graph graph(exact_context(device, seed), {.precision = dtype});
+    CHECK(max(bernoulli(full_like(graph.zeros({count}), 1e-12))).item() == 0);
+  }
+}
+
+TEST_ON_DEVICES("scores far from 0 are drawn by their differences") {
+  Graph graph(exact_context(device));
+  check_shares(numbers(categorical(full_like(graph.zeros({draw_count, 2}), -1e9))), {0.5, 0.5});
+}
+
+TEST_ON_DEVICES("many draws from a million classes keep their tail, in little memory") {
+  constexpr int classes = 1000000;
+  Numbers weights(classes, 1e-8);
+  weights[0] = weights.back() = 0;
+  weights[1] = 0.99;
+  for (const DType dtype : {DType::f32, DType::bf16}) {
+    Graph graph(exact_context(device), {.precision = dtype});
+    Numbers kinds =
+        numbers(multinomial(graph.input({classes}, weights), draw_count, {.replacement = true}));
+    for (double& kind : kinds) kind = kind < 2 ? kind : kind < classes / 2.0 ? 2 : 3;
+    check_shares(kinds, {0, 0.99, 0.005, 0.005});
+  }
+}
+
+TEST_ON_DEVICES("many draws from each of several rows can be indices in a cell") {
+  Graph graph(exact_context(device));
+  Numbers weights(400);
+  weights[99] = 2;
+  weights[100 + 7] = weights[100 + 8] = 1;
+  weights[200 + 5] = not_a_number;
+  const auto draw = cell([](const Expr& rows) {
+    return argmax(one_hot(multinomial(rows, 1000, {.replacement = true}), 100, DType::f32), -1);
+  });
+  const std::vector<Expr> rows = unbind(draw(graph.input({4, 100}, weights)));
+  check_close(numbers(rows[0]), Numbers(1000, 99));
+  check_shares(numbers(rows[1]), {0, 0, 0, 0, 0, 0, 0, 0.5, 0.5});
+  check_close(numbers(rows[2]), Numbers(1000, 5));
+  check_close(numbers(rows[3]), Numbers(1000, 0));
+}
+
 TEST_ON_DEVICES("a hard Gumbel draw is one-hot, with the gradient of the soft one") {
   const auto draw_with = [&](bool hard) {
     Graph graph(exact_context(device, 5));

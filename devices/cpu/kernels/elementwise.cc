@@ -189,9 +189,7 @@ class TileWalk {
       if (output.in_place) places_[output.place] = memory ? memory : own_tile(output.place);
       if (!memory) unstored |= std::uint64_t{1} << i;
     }
-    if constexpr (std::is_floating_point_v<T>) {
-      run_steps(program_, places_, round_up(rows_ * columns_, lanes<T>));
-    }
+    run_steps(program_, places_, round_up(rows_ * columns_, lanes<T>));
     for_each_bit(unstored, [&](int i) { scatter(i); });
   }
 

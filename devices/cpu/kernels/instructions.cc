@@ -57,12 +57,23 @@ EBB_INLINE void dispatch_pair(int chosen, const Apply& apply,
   (void)((chosen == pair && (apply_one.template operator()<pair>(), true)) || ...);
 }
 
+/// dispatch() for the opcodes that take integers too.
+template <class V, class Apply>
+EBB_INLINE void dispatch_exact(Opcode opcode, const Apply& apply) {
+  const auto truth = [](Mask<V> mask) { return mask ? broadcast(ElementOf<V>{1}) : V{}; };
+  switch (opcode) {
+    case Opcode::subtract: return apply([](V a, V b) { return a - b; });
+    case Opcode::less: return apply([=](V a, V b) { return truth(a < b); });
+    case Opcode::less_equal: return apply([=](V a, V b) { return truth(a <= b); });
+    case Opcode::equal: return apply([=](V a, V b) { return truth(a == b); });
+    default: return apply([](V a, V b, V c) { return a != 0 ? b : c; });
+  }
+}
+
 /// Calls apply(function), with the function of one, two or three vectors that `opcode` names.
 template <class V, class Apply>
 EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
   using Pair = TileProgram::Pair;
-  using T = ElementOf<V>;
-  const auto truth = [](Mask<V> mask) { return mask ? broadcast(T{1}) : V{}; };
   switch (opcode) {
     case Opcode::negate: return apply([](V a) { return -a; });
     case Opcode::abs: return apply([](V a) { return abs(a); });
@@ -80,7 +91,7 @@ EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
     case Opcode::erfc: return apply([](V a) { return by_lanes(complementary_erf, a, a); });
     case Opcode::lgamma: return apply([](V a) { return by_lanes(log_gamma, a, a); });
     case Opcode::add: return apply([](V a, V b) { return a + b; });
-    case Opcode::subtract: return apply([](V a, V b) { return a - b; });
+    case Opcode::subtract: return dispatch_exact<V>(Opcode::subtract, apply);
     case Opcode::multiply: return apply([](V a, V b) { return a * b; });
     case Opcode::divide: return apply([](V a, V b) { return a / b; });
     case Opcode::pow: return apply([](V a, V b) { return pow(a, b); });
@@ -88,10 +99,10 @@ EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
     case Opcode::fmod: return apply([](V a, V b) { return by_lanes(::fmod, a, b); });
     case Opcode::minimum: return apply([](V a, V b) { return minimum(a, b); });
     case Opcode::maximum: return apply([](V a, V b) { return maximum(a, b); });
-    case Opcode::less: return apply([=](V a, V b) { return truth(a < b); });
-    case Opcode::less_equal: return apply([=](V a, V b) { return truth(a <= b); });
-    case Opcode::equal: return apply([=](V a, V b) { return truth(a == b); });
-    case Opcode::select: return apply([](V a, V b, V c) { return a != 0 ? b : c; });
+    case Opcode::less:
+    case Opcode::less_equal:
+    case Opcode::equal:
+    case Opcode::select: return dispatch_exact<V>(opcode, apply);
     case Opcode::round_bf16: return apply([](V a) { return round_bf16(a); });
     case Opcode::round_f16: return apply([](V a) { return round_f16(a); });
     case Pair::opcode:
@@ -121,7 +132,7 @@ template <class T>
     const TileProgram::Step& step = program.steps[i];
     const T *a = places[step.a], *b = places[step.b], *c = places[step.c];
     T* result = places[step.result];
-    dispatch<Vector<T>>(step.opcode, step.pair, [=](const auto& function) {
+    const auto apply = [=](const auto& function) {
       const auto at = [&](Index j) {
         return call(function, load(a + j), load(b + j), load(c + j));
       };
@@ -132,7 +143,12 @@ template <class T>
         store(result + j + lanes<T>, second);
       }
       if (j < size) store(result + j, at(j));
-    });
+    };
+    if constexpr (std::is_floating_point_v<T>) {
+      dispatch<Vector<T>>(step.opcode, step.pair, apply);
+    } else {
+      dispatch_exact<Vector<T>>(step.opcode, apply);
+    }
   }
 }
 
@@ -172,6 +188,7 @@ template <class T>
 
 template void run_steps(const TileProgram&, float* const*, Index);
 template void run_steps(const TileProgram&, double* const*, Index);
+template void run_steps(const TileProgram&, std::int64_t* const*, Index);
 template void run_by_vectors<float>(const TileProgram&, void* const*);
 template void run_by_vectors<double>(const TileProgram&, void* const*);
 

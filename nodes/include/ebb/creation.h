@@ -9,7 +9,7 @@ namespace ebb {
 /// With the shape, type and device of x.
 Expr zeros_like(Operand x);
 Expr ones_like(Operand x);
-Expr full_like(Operand x, double value);
+Expr full_like(Operand x, long double value);
 
 /// 0, 1, ..., count - 1, by default as i64.
 Expr arange(Graph& graph, Integer count, const InputOptions& options = {},
@@ -18,7 +18,8 @@ Expr eye(Graph& graph, Integer size, const InputOptions& options = {},
          Location where = Location::here());
 
 // Each call draws anew, whether or not the graph is training, and a seed gives the same draws on
-// every device. Uniform numbers have 24 bits, and the others are made from them.
+// every device. Uniform and normal numbers are made from 24 bits. The others take 48, so that
+// probabilities hold down to about 1e-14.
 
 /// Uniform in [0, 1).
 Expr rand(Graph& graph, const Shape& shape, const InputOptions& options = {},

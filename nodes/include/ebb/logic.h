@@ -1,5 +1,5 @@
-// Comparing, and choosing by the result. Operands are of any one type and broadcast. Integers are
-// exact up to 2^53 in magnitude. As a condition, any value but 0 is true.
+// Comparing, and choosing by the result. Operands are of any one type and broadcast. As a
+// condition, any value but 0 is true. Numbers are long double, which holds every i64 exactly.
 #pragma once
 
 #include <ebb/reductions.h>
@@ -15,18 +15,18 @@ Expr operator>(Operand a, Operand b);
 Expr operator>=(Operand a, Operand b);
 Expr operator==(Operand a, Operand b);
 Expr operator!=(Operand a, Operand b);
-Expr operator<(Operand a, double b);
-Expr operator<=(Operand a, double b);
-Expr operator>(Operand a, double b);
-Expr operator>=(Operand a, double b);
-Expr operator==(Operand a, double b);
-Expr operator!=(Operand a, double b);
-inline Expr operator<(double a, Operand b) { return b > a; }
-inline Expr operator<=(double a, Operand b) { return b >= a; }
-inline Expr operator>(double a, Operand b) { return b < a; }
-inline Expr operator>=(double a, Operand b) { return b <= a; }
-inline Expr operator==(double a, Operand b) { return operator==(b, a); }
-inline Expr operator!=(double a, Operand b) { return operator!=(b, a); }
+Expr operator<(Operand a, long double b);
+Expr operator<=(Operand a, long double b);
+Expr operator>(Operand a, long double b);
+Expr operator>=(Operand a, long double b);
+Expr operator==(Operand a, long double b);
+Expr operator!=(Operand a, long double b);
+inline Expr operator<(long double a, Operand b) { return b > a; }
+inline Expr operator<=(long double a, Operand b) { return b >= a; }
+inline Expr operator>(long double a, Operand b) { return b < a; }
+inline Expr operator>=(long double a, Operand b) { return b <= a; }
+inline Expr operator==(long double a, Operand b) { return operator==(b, a); }
+inline Expr operator!=(long double a, Operand b) { return operator!=(b, a); }
 
 Expr logical_and(Operand a, Operand b);
 Expr logical_or(Operand a, Operand b);
@@ -43,10 +43,10 @@ Expr all(Operand x, const Axes& axes, const ReduceOptions& options = {});
 
 /// a where the condition holds and b elsewhere, even if the other is not finite there.
 Expr where(Operand condition, Operand a, Operand b);
-Expr where(Operand condition, Operand a, double b);
-Expr where(Operand condition, double a, Operand b);
+Expr where(Operand condition, Operand a, long double b);
+Expr where(Operand condition, long double a, Operand b);
 /// `value` where the mask holds, and x elsewhere.
-Expr masked_fill(Operand x, Operand mask, double value);
+Expr masked_fill(Operand x, Operand mask, long double value);
 
 /// For floating types. Either bound may be {}. At a bound the gradient still flows.
 Expr clamp(Operand x, std::optional<double> low, std::optional<double> high = {});

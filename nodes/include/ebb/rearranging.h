@@ -23,7 +23,7 @@ enum class PadMode : std::uint8_t { constant, reflect, replicate, circular };
 
 struct PadOptions {
   PadMode mode = PadMode::constant;
-  double value = 0;
+  long double value = 0;  ///< of a type that holds every i64
 };
 
 /// `cells` holds pairs {before, after}, starting with the last axis. A negative number crops.

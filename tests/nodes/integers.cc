@@ -1,0 +1,118 @@
+// Integers that no floating type holds stay as they are, or are refused.
+#include <sstream>
+
+#include "tests/framework/simulated_gpu.h"
+#include "tests/framework/training/checks.h"
+
+namespace ebb::test {
+namespace {
+
+using Integers = std::vector<std::int64_t>;
+
+constexpr std::int64_t stamp = (std::int64_t{1} << 60) + 3;
+constexpr std::int64_t top = INT64_MAX, bottom = INT64_MIN;
+
+Integers integers_of(const Expr& x) { return x.to_vector<std::int64_t>(); }
+Expr integer_input(Graph& graph, const Integers& values) {
+  return graph.input({values.size()}, values);
+}
+
+}  // namespace
+
+TEST_EVERYWHERE("neighbouring i64 values compare as they are") {
+  Graph graph(context_on(device));
+  const Integers values{bottom, bottom + 1, -stamp, -1, 0, stamp, stamp + 1, top - 1, top};
+  const Expr b = integer_input(graph, values), a = unsqueeze(b, 1);
+  const auto check = [&](const auto& relation) {
+    Integers expected;
+    for (const std::int64_t left : values) {
+      Integers row;
+      for (const std::int64_t right : values) row.push_back(relation(left, right) ? 1 : 0);
+      CHECK(integers_of(relation(left, b)) == row);
+      expected.insert(expected.end(), row.begin(), row.end());
+    }
+    CHECK(integers_of(relation(a, b)) == expected);
+  };
+  check(std::less{});
+  check(std::less_equal{});
+  check(std::greater{});
+  check(std::greater_equal{});
+  check(std::equal_to{});
+  check(std::not_equal_to{});
+  CHECK(integers_of(b > -0.5) == Integers{0, 0, 0, 0, 1, 1, 1, 1, 1});
+  CHECK(integers_of(b < 0x1p63) == Integers(9, 1));
+  CHECK(integers_of(b > -infinity) == Integers(9, 1));
+  CHECK(integers_of(b == not_a_number) == Integers(9, 0));
+  CHECK(integers_of(isfinite(b)) == Integers(9, 1));
+  CHECK(integers_of(logical_or(isinf(b), isnan(b))) == Integers(9, 0));
+  CHECK(integers_of(logical_xor(b, ones_like(b))) == Integers{0, 0, 0, 0, 1, 0, 0, 0, 0});
+}
+
+TEST_EVERYWHERE("choosing, filling, moving and sorting keep all 64 bits") {
+  Graph graph(context_on(device));
+  const Expr x = integer_input(graph, {stamp + 2, stamp, top, stamp + 1});
+  const Expr mask = graph.input({4}, {0.25, 0, not_a_number, 0});
+  CHECK(integers_of(where(mask, x, flip(x, 0))) == Integers{stamp + 2, top, top, stamp + 2});
+  CHECK(integers_of(masked_fill(x, mask, -stamp)) == Integers{-stamp, stamp, -stamp, stamp + 1});
+  CHECK(integers_of(full_like(x, top)) == Integers(4, top));
+  CHECK(integers_of(pad(x, {-3, 1}, {.value = bottom + 1})) == Integers{stamp + 1, bottom + 1});
+  CHECK(integers_of(tril(reshape(x, {2, 2}))) == Integers{stamp + 2, 0, top, stamp + 1});
+  CHECK(integers_of(diagonal(diag_embed(x))) == integers_of(x));
+  CHECK(integers_of(sort(x).values) == Integers{stamp, stamp + 1, stamp + 2, top});
+  CHECK(integers_of(topk(x, 3).indices) == Integers{2, 0, 3});
+  CHECK_ERROR(argmax(x), "floating");
+
+  Integers falling(300);
+  for (std::size_t i = 0; i < falling.size(); ++i) falling[i] = stamp - static_cast<int>(i);
+  CHECK(integers_of(sort(integer_input(graph, falling)).values) ==
+        Integers(falling.rbegin(), falling.rend()));
+
+  std::ostringstream text;
+  text << x;
+  check_mentions(text.str(), {"1152921504606846981", "9223372036854775807"});
+}
+
+TEST_EVERYWHERE("a recurrence of cells keeps all 64 bits of its arguments and numbers") {
+  Graph graph(context_on(device));
+  const auto latest = cell([](const Expr& known, const Expr& next) {
+    return where(logical_and(next > known, next != stamp + 9), next, known);
+  });
+  const auto outer = cell([&](const Expr& known) { return latest(known, stamp + 7); });
+  Expr known = reshape(integer_input(graph, {stamp}), {});
+  for (const int later : {2, 1, 5, 9, 3, 4}) known = latest(known, stamp + later);
+  CHECK(integers_of(known) == Integers{stamp + 5});
+  CHECK(integers_of(outer(known)) == Integers{stamp + 7});
+}
+
+TEST_EVERYWHERE("a conversion that would change an integer is refused") {
+  const Context context = context_on(device);
+  Graph graph(context);
+  const Integers wide{7, std::int64_t{1} << 40};
+  const Expr x = integer_input(graph, wide), one = integer_input(graph, {stamp});
+  CHECK_ERROR(x.to_vector<int>(), "i32 cannot hold", "1099511627776");
+  CHECK_ERROR(x.to_tensor().to_vector<std::uint8_t>(), "u8 cannot hold");
+  CHECK_ERROR(one.item(), "f64 cannot hold", "1152921504606846979");
+  CHECK_ERROR(integer_input(graph, {top}).item(), "f64 cannot hold");
+  CHECK_ERROR(graph.input({1}, std::vector{16777217}).to_vector(), "f32 cannot hold");
+  CHECK(x.to_vector() == std::vector{7.F, 0x1p40F});
+  CHECK(cast(one, DType::f64).item() == 0x1p60);
+
+  std::vector kept{1, 2};
+  CHECK_ERROR(x.evaluate_into(kept), "i32 cannot hold");
+  CHECK(kept == std::vector{1, 2});
+
+  CHECK_ERROR(graph.input({2}, wide, {.dtype = DType::i32}), "i32 cannot hold");
+  CHECK_ERROR(Tensor(context.device(), {2}, wide, DType::i32), "i32 cannot hold");
+  CHECK_ERROR(cast(x, DType::i32), "cast: i32 cannot hold", "1099511627776");
+  CHECK_ERROR(cast(integer_input(graph, {-1}), DType::u8), "cast: u8 cannot hold");
+  const Expr small = cast(integer_input(graph, {-100, INT32_MAX}), DType::i32);
+  CHECK(integers_of(small) == Integers{-100, INT32_MAX});
+  CHECK_ERROR(full_like(small, stamp), "i32 cannot hold");
+  CHECK_ERROR(masked_fill(x, x, -infinity), "i64 cannot hold");
+
+  const auto narrow = cell([](const Expr& number) { return cast(number, DType::i32); });
+  CHECK(integers_of(narrow(integer_input(graph, {5}))) == Integers{5});
+  CHECK_ERROR(narrow(x), "cast", "1099511627776");
+}
+
+}  // namespace ebb::test
