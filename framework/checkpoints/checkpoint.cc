@@ -22,7 +22,8 @@ detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
 LoadReport load_checkpoint(detail::SafetensorsSet&& file, const Checkpoint& checkpoint,
                            const LoadOptions& options) {
   detail::Loading loading(file, FileContent::checkpoint, options,
-                          detail::state_of(detail::state_of(checkpoint).model).context());
+                          detail::state_of(detail::state_of(checkpoint).model).context(),
+                          replica_of(checkpoint));
   do {
     loading.take_values("", detail::state_of(checkpoint).model);
     for (const CheckpointPart& part : detail::state_of(checkpoint).parts)

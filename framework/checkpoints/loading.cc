@@ -36,9 +36,10 @@ DType readable_as(DType stored) { return stored == DType::boolean ? DType::u8 : 
 }  // namespace
 
 Loading::Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
-                 const Context& context)
+                 const Context& context, const ReplicaState* replica)
     : file_(file),
       options_(options),
+      replica_(replica),
       threads_(state_of(context.device("cpu")).backend().threads()),
       target_(wanted == FileContent::model ? "model" : "checkpoint"),
       claimed_(file.size()) {

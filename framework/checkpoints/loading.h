@@ -9,6 +9,7 @@
 namespace ebb::detail {
 
 class ModelState;
+class ReplicaState;
 
 /// Nothing that a caller asks for is done before finish(), and then all of it is.
 class Loading {
@@ -16,8 +17,10 @@ class Loading {
   /// Checks the file's version and its checksum, and holds its contents against writers. The
   /// context's threads limit those that read.
   Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
-          const Context& context);
+          const Context& context, const ReplicaState* replica = nullptr);
 
+  /// Null unless the checkpoint has a sharded optimizer.
+  const ReplicaState* replica() const { return replica_; }
   bool has(const std::string& name) const { return names_.contains(name); }
   std::vector<std::string> names_under(const std::string& prefix) const;
   const TensorEntry& entry(std::size_t index) const { return file_.entry(index); }
@@ -71,6 +74,7 @@ class Loading {
 
   SafetensorsSet& file_;
   const LoadOptions& options_;
+  const ReplicaState* replica_;
   int threads_;
   const char* target_;                        ///< for errors
   std::map<std::string, std::size_t> names_;  ///< after the options, to the file's entries

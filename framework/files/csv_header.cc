@@ -164,7 +164,7 @@ class HeaderFinder {
       const Sample& column = columns_[i];
       stands_out |= column.is_fractional() && (column.numbers >= 5 || column.point_zero > 0);
     }
-    return stands_out;
+    return stands_out || (std::ranges::all_of(columns_, &Sample::is_fractional) && last >= 10);
   }
 
   bool may_be_named_by_numbers() const {

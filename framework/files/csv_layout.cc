@@ -180,14 +180,15 @@ class LayoutFinder {
   bool may_have_empty_rows(const CsvLayout& layout) const {
     if (layout.has_row_names || (layout.header && records_.field(*layout.header, 0).empty()))
       return false;
-    const bool writes_wholes = is_from_r(layout);
-    for (const Record& row : rows_.subspan(layout.header ? 1 : 0)) {
-      for (std::size_t column = 0; column < width_; ++column) {
+    for (std::size_t column = 0; column < width_; ++column) {
+      bool has_whole = false, has_text = false;
+      for (const Record& row : rows_.subspan(layout.header ? 1 : 0)) {
         const std::string_view field = records_.field(row, column);
-        if (field.empty() || records_.is_quoted(row, column)) continue;
-        if (field == "NA" || (!writes_wholes && parse_count(field) && !is_code(field)))
-          return false;
+        if (field == "NA" && !records_.is_quoted(row, column)) return false;
+        has_whole |= parse_count(field).has_value();
+        has_text = has_text || is_code(field) || is_text(field);
       }
+      if (has_whole && !has_text && !is_from_r(layout)) return false;
     }
     return true;
   }
@@ -208,7 +209,12 @@ class LayoutFinder {
   /// look the same, but are only there for space, most often at the end.
   std::vector<Record> empty_rows(const CsvLayout& layout) const {
     if (records_.blanks().empty() || !options_.empty_rows.value_or(!is_sheet(layout))) return {};
-    const bool keeps_last = may_have_empty_rows(layout), keeps_lines = has_blank_values();
+    const auto is_padding = [&](const Record& blank) {
+      return blank.size > 1 && blank.line > rows_.back().line;
+    };
+    const bool keeps_last =
+        std::ranges::any_of(records_.blanks(), is_padding) && may_have_empty_rows(layout);
+    const bool keeps_lines = has_blank_values();
     const auto is_row = [&](const Record& blank) {
       const bool is_last = blank.line > rows_.back().line;
       if (blank.size > 1) return !is_last || keeps_last;

@@ -154,6 +154,7 @@ TEST_CASE("a row of missing values stays a row") {
   CHECK(csv_as_read("p,q\n,\n0.5,w\n,\n\n,\n") == "p: nan 0.5 nan nan; q: nan 'w' nan nan; ");
   CHECK(csv_as_read("# note\np\tq\n7.0\t8.0\n\t\n") == "p: 7 nan; q: 8 nan; ");
   CHECK(csv_as_read(",\n7,8\n") == "column_1: nan 7; column_2: nan 8; ");
+  CHECK(csv_as_read("p,q\n7,0.5\nx,1.5\ny,2.5\n,\n") == "p: '7' 'x' 'y' nan; q: 0.5 1.5 2.5 nan; ");
   CHECK(csv_as_read("p,q\n,\n") == "p: nan; q: nan; ");
   CHECK(csv_as_read("p\n\"\"\n2.5\n\"\"\n\n") == "p: nan 2.5 nan; ");
   CHECK(csv_as_read("p\n4\n\n5\n\n") == "p: 4 nan 5; ");
@@ -184,8 +185,8 @@ TEST_CASE("pandas' numbers for names, and its unnamed index, make a header") {
   CHECK(csv_as_read("id,0,1\n31,0.5,0.25\n") == "id: 31; 0: 0.5; 1: 0.25; ");
   CHECK(csv_as_read(",1.5\n2.5,3.5\n") == "column_1: nan 2.5; column_2: 1.5 3.5; ");
   for (const char* text :
-       {"0\n7\n8\n", "0,1,2\n7,7,7\n", ",5,9\n31,7,8\n12,8,7\n", "400,450\n0.5,0.6\n0.7,1.0\n",
-        "0.1,0.2,0.3\n7,9,8\n", "16,5\nant,7\n", "0\n\"\"\n", "2019,2020\n7,3\n"}) {
+       {"0\n7\n8\n", "0,1,2\n7,7,7\n", ",5,9\n31,7,8\n12,8,7\n", "400,450\n0.5,0.6\n",
+        "3,5\n7,1.0\n", "0.1,0.2,0.3\n7,9,8\n", "16,5\nant,7\n", "0\n\"\"\n", "2019,2020\n7,3\n"}) {
     check_csv_refused(text, "set header to true or false");
   }
 }

@@ -46,6 +46,42 @@ TEST_ON_DEVICES("a checkpoint of N replicas resumes on M") {
   check_close(stretch_on(device, 4, {path, path, 8}).values, unbroken, 1e-9);
 }
 
+TEST_ON_DEVICES("replicas that are saved between two backward passes keep their gradients") {
+  const testing::ScratchFolder folder;
+  // The passes add 2 * rank to the gradient of all of w, on all but the first replica, and 3 to
+  // that of the table's row `rank`. Gives the parameters after one step of plain descent.
+  const auto run = [&](int replicas, bool resumes) {
+    Numbers result;
+    replicate(resuming_devices(device, replicas), [&](const Replica& replica) {
+      const Model model(replica.context());
+      const Parameter w = model.add("w", {100'000}, init::constant(0));
+      const Embedding table(model.scope("table"), 4, 1, {.sparse = true});
+      table.weight().set({0, 0, 0, 0});
+      SGD optimizer(model, {.learning_rate = 1});
+      replica.shard(optimizer);
+      Checkpoint checkpoint(model);
+      checkpoint.add("sgd", optimizer);
+      Graph graph(replica.context());
+      if (resumes) {
+        load(folder.path("run"), checkpoint);
+      } else {
+        graph.backward(3 * sum(table(graph, replica.rank())));
+        if (replica.rank() > 0) graph.backward(2 * replica.rank() * sum(graph.parameter(w)));
+        save(folder.path("run"), checkpoint);
+      }
+      optimizer.step();
+      if (replica.rank() > 0) return;
+      result = numbers(table.weight().value());
+      const Numbers all = numbers(w.value());
+      result.insert(result.end(), {std::ranges::min(all), std::ranges::max(all)});
+    });
+    return result;
+  };
+  const Numbers expected{-1, -1, -1, 0, -2, -2};
+  check_close(run(3, false), expected, 1e-6);
+  for (const int replicas : {3, 2, 1}) check_close(run(replicas, true), expected, 1e-6);
+}
+
 TEST_ON_DEVICES("shards and the file's chunks may end in different places") {
   const testing::ScratchFolder folder;
   const std::string path = folder.path("run");

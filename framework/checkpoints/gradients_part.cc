@@ -1,0 +1,167 @@
+// The gradients gathered since the last step, which every checkpoint has.
+#include <algorithm>
+#include <cstring>
+
+#include "devices/convert.h"
+#include "framework/checkpoints/part.h"
+#include "framework/model_state.h"
+#include "framework/parallel/replica_state.h"
+
+namespace ebb::detail {
+namespace {
+
+/// How much of a gradient may be other than zero, in rising order.
+enum class GradientExtent : std::uint8_t { none, rows, all };
+
+/// For each parameter, the greatest extent on any replica.
+std::vector<GradientExtent> gradient_extents(const std::vector<Parameter>& parameters,
+                                             ReplicaState* replica) {
+  using enum GradientExtent;
+  std::vector<GradientExtent> extents, gathered;
+  for (const Parameter& handle : parameters) {
+    const ParameterState& parameter = state_of(handle);
+    extents.push_back(!parameter.has_gradient ? none : parameter.touched.all ? all : rows);
+  }
+  if (!replica) return extents;
+  replica->announce({Announcement::Kind::checkpoint, extents.size()});
+  replica->gather<GradientExtent>(extents, gathered);
+  replica->end_exchange();
+  for (std::size_t i = 0; i < gathered.size(); ++i)
+    extents[i % extents.size()] = std::max(extents[i % extents.size()], gathered[i]);
+  return extents;
+}
+
+/// On any replica, so a row may come more than once.
+std::vector<std::int64_t> touched_rows(const ParameterState& parameter, ReplicaState* replica) {
+  const std::span<const std::int64_t> own = parameter.touched.rows();
+  if (!replica) return {own.begin(), own.end()};
+  std::vector<std::size_t> counts, offsets{0};
+  replica->announce({Announcement::Kind::checkpoint, parameter.index});
+  replica->gather<std::size_t>(std::array{own.size()}, counts);
+  for (const std::size_t count : counts) offsets.push_back(offsets.back() + count);
+  std::vector<std::int64_t> rows(offsets.back());
+  std::ranges::copy(own, rows.data() + offsets[replica->rank()]);
+  replica->all_gather_on_host(rows.data(), DType::i64, offsets);
+  replica->end_exchange();
+  return rows;
+}
+
+/// A chunk of all replicas' gradients laid end to end, with zeros for a replica that has none.
+void gather_gradients(const ParameterState& parameter, ReplicaState& replica, std::size_t offset,
+                      std::span<std::byte> chunk) {
+  std::vector<std::size_t> offsets;
+  for (int rank = 0; rank <= replica.size(); ++rank)
+    offsets.push_back(std::clamp(rank * parameter.bytes(), offset, offset + chunk.size()) - offset);
+  const std::size_t start = offsets[replica.rank()];
+  const std::span own = chunk.subspan(start, offsets[replica.rank() + 1] - start);
+  std::ranges::fill(own, std::byte{0});
+  if (parameter.has_gradient && !own.empty()) {
+    download_bytes(parameter.device(), own.data(),
+                   parameter.gradient() + (offset + start) % parameter.bytes(), own.size());
+  }
+  replica.all_gather_on_host(chunk.data(), DType::u8, offsets);
+}
+
+void save_gradients(const Scope& model, Saving& saving, const std::string& name) {
+  ReplicaState* replica = saving.replica();
+  const std::vector<Parameter> parameters = model.parameters();
+  const std::vector<GradientExtent> extents = gradient_extents(parameters, replica);
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    if (extents[i] == GradientExtent::none) continue;
+    const ParameterState& parameter = state_of(parameters[i]);
+    const std::string own = parameter.name.substr(model.prefix().size());
+    if (replica) {
+      saving.add_sharded(
+          {name + "/replicas/" + own, parameter.dtype, {replica->size(), parameter.count}},
+          std::bind_front(gather_gradients, std::cref(parameter), std::ref(*replica)));
+    } else {
+      saving.add_on_device({name + "/values/" + own, parameter.dtype, parameter.shape},
+                           parameter.device(), parameter.gradient());
+    }
+    if (extents[i] == GradientExtent::all) continue;
+    const std::vector<std::int64_t> rows = touched_rows(parameter, replica);
+    saving.add_copy({name + "/rows/" + own, DType::i64, {rows.size()}}, rows.data());
+  }
+}
+
+TouchedRows read_touched_rows(const Shape& shape, Loading& loading, const std::string& name) {
+  TouchedRows touched;
+  touched.all = !loading.has(name);
+  const auto index = touched.all ? std::nullopt : loading.find_list(name, DType::i64);
+  if (!index) return touched;
+  std::vector<std::int64_t> rows(loading.entry(*index).shape.size());
+  loading.read(*index, DType::i64, rows.data());
+  for (const std::int64_t row : rows) {
+    if (shape.rank() == 0 || row < 0 || row >= shape[0]) {
+      loading.refuse(name, fmt::format("names row {} of {}", row, shape));
+      break;
+    }
+    touched.add(row, shape[0]);
+  }
+  return touched;
+}
+
+bool take_gradient(ParameterState& parameter, Loading& loading, const std::string& name) {
+  const std::optional<std::size_t> index = loading.find(name, parameter.shape, parameter.dtype);
+  if (index)
+    loading.copy(*index, parameter.device(), parameter.dtype, parameter.gradient(), 0,
+                 parameter.count);
+  return index.has_value();
+}
+
+/// As many replicas take one each. Any other number all take the mean, as a step would.
+bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const std::string& name) {
+  const std::optional<std::size_t> found = loading.find(name);
+  if (!found) return false;
+  const Shape& stored = loading.entry(*found).shape;
+  const std::size_t replicas = stored.rank() == 2 && stored[0] > 0 ? stored[0] : 1,
+                    count = parameter.count;
+  if (!loading.find(name, {replicas, count}, parameter.dtype)) return false;
+  std::byte* gradient = parameter.gradient();
+  if (const ReplicaState* replica = loading.replica();
+      replica && std::cmp_equal(replica->size(), replicas)) {
+    loading.copy(*found, parameter.device(), parameter.dtype, gradient, replica->rank() * count,
+                 count);
+    return true;
+  }
+  std::vector<double> all(replicas * count), mean(count);
+  loading.read(*found, DType::f64, all.data());
+  for (std::size_t i = 0; i < all.size(); ++i)
+    mean[i % count] += all[i] / static_cast<double>(replicas);
+  std::vector<std::byte> bytes(parameter.bytes());
+  convert(mean.data(), DType::f64, bytes.data(), parameter.dtype, count);
+  loading.then([&parameter, gradient, bytes = std::move(bytes)] {
+    upload_bytes(parameter.device(), gradient, bytes.data(), bytes.size());
+  });
+  return true;
+}
+
+void load_gradients(const Scope& model, Loading& loading, const std::string& name) {
+  for (const char* kind : {"/values/", "/replicas/", "/rows/"})
+    loading.pass_over_untrained(name + kind, model);
+  for (const Parameter& handle : model.parameters()) {
+    ParameterState& parameter = state_of(handle);
+    loading.then([&parameter] { parameter.drop_gradient(); });
+    const std::string own = parameter.name.substr(model.prefix().size());
+    const std::string values = name + "/values/" + own, replicas = name + "/replicas/" + own;
+    const bool is_taken =
+        loading.has(values)
+            ? take_gradient(parameter, loading, values)
+            : loading.has(replicas) && take_replicas_gradient(parameter, loading, replicas);
+    if (!is_taken) continue;
+    loading.then([&parameter, touched = read_touched_rows(parameter.shape, loading,
+                                                          name + "/rows/" + own)]() mutable {
+      parameter.has_gradient = true;
+      parameter.gradient_is_clear = false;
+      parameter.touched = std::move(touched);
+    });
+  }
+}
+
+}  // namespace
+
+CheckpointPart gradients_part(const Scope& model) {
+  return {std::bind_front(save_gradients, model), std::bind_front(load_gradients, model)};
+}
+
+}  // namespace ebb::detail
