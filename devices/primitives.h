@@ -197,6 +197,7 @@ struct Update {
     adagrad,
     adadelta,  ///< beta2 is rho
     rmsprop,   ///< beta1 is the momentum, and beta2 alpha
+    track,     ///< of a running statistic: first = p;  p += rate * (g - p), where g is finite
   };
   struct Range {
     void* values = nullptr;

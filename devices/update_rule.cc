@@ -7,7 +7,7 @@
 namespace ebb::detail {
 
 const char* rule_name(Update::Rule rule) {
-  constexpr std::array names{"SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "RMSProp"};
+  constexpr std::array names{"SGD", "Adam", "AdamW", "Adagrad", "Adadelta", "RMSProp", "track"};
   return names.at(static_cast<std::size_t>(rule));
 }
 

@@ -80,6 +80,12 @@ EBB_RULE V update_direction(Update::Rule rule, const UpdateConstants<T>& c, T ro
 template <class Math, class T, class V>
 EBB_RULE void apply_rule(Update::Rule rule, const UpdateConstants<T>& c,
                          const UpdateRates<T>& rates, V gradient, Weight<V>& weight) {
+  if (rule == Update::Rule::track) {
+    weight.first = weight.value;
+    const V moved = weight.value + rates.rate * (gradient - weight.value);
+    weight.value = gradient * 0 == 0 ? moved : weight.value;
+    return;
+  }
   gradient *= c.factor;
   if (c.limit != 0) {
     const V limit = V{} + c.limit;

@@ -15,6 +15,12 @@ class Bindings {
   Bindings& operator=(const Bindings&) = delete;
 
   std::span<const ParameterBinding> all() const { return bindings_; }
+  /// Visits those that no update has outdated.
+  template <class Visit>
+  void for_each_current(const Visit& visit) {
+    notice_updates();
+    for (const std::uint32_t place : current_) visit(bindings_[place]);
+  }
   /// The parameter as it is now, if bind() has given it lately; or null.
   ParameterBinding* find_recent(const ParameterState& parameter) {
     return if_current(recent_[parameter.index % recent_.size()], parameter);

@@ -23,6 +23,7 @@ const char* obstacle_to_batching(const Inference& node) {
 }
 
 bool has_plain_gradient(const Inference& node) {
+  if (node.op.has(Op::is_cell) && node.outputs.size() > 1) return false;
   for (std::size_t i = 0; i < node.inputs.size(); ++i) {
     if (is_floating(node.inputs[i].dtype) && (node.op.no_gradient & operand_bit(i))) return false;
   }
@@ -67,9 +68,14 @@ std::span<const T> Catalog::keep(std::span<const T> values) {
   return {copy, values.size()};
 }
 
-TypeId Catalog::intern(const Type& type) {
+Hash Catalog::hash_of(const Type& type) {
   Hash hash(type.device * 256 + static_cast<int>(type.dtype));
   for (const std::int64_t size : type.shape) hash.add(size);
+  return hash;
+}
+
+TypeId Catalog::intern(const Type& type) {
+  const Hash hash = hash_of(type);
   const TypeId id = type_index_.find(hash, [&](TypeId known) {
     const Type& other = *types_[known].type;
     return other.dtype == type.dtype && other.device == type.device && other.shape == type.shape;
@@ -129,6 +135,30 @@ SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, st
   words_ += signature.words.size() + overhead_words;
   signatures_.push_back(signature);
   return added;
+}
+
+void Catalog::truncate(const Extent& extent) noexcept {
+  for (; signatures_.size() > extent.signatures; signatures_.pop_back()) {
+    const Signature& last = signatures_.back();
+    signature_index_.remove_last(hash_of(last.op, last.attributes, last.arity,
+                                         [&](std::size_t i) { return last.operand_type(i); }));
+    SignatureId& leaf = types_[last.outputs[0]].leaf;
+    if (leaf == signatures_.size() - 1) leaf = HashIndex::absent;
+  }
+  for (; types_.size() > extent.types; types_.pop_back())
+    type_index_.remove_last(hash_of(*types_.back().type));
+  made_ops_.erase(made_ops_.lower_bound(static_cast<SignatureId>(extent.signatures)),
+                  made_ops_.end());
+  blocks_.resize(extent.blocks);
+  block_used_ = extent.block_used;
+  words_ = extent.words;
+  try {
+    if (types_.size() < types_.capacity() / 4) types_.shrink_to_fit();
+    if (signatures_.size() < signatures_.capacity() / 4) signatures_.shrink_to_fit();
+    type_index_.shrink();
+    signature_index_.shrink();
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the spare room only stays.
+  }
 }
 
 void Inference::require_one_type() const {

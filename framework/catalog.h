@@ -57,7 +57,7 @@ class Catalog {
     if (id != HashIndex::absent) [[likely]] {
       return id;
     }
-    return add_signature(hash_of(op, attributes, arity, operand_type), op, attributes, arity,
+    return add_signature(hash_of(&op, attributes, arity, operand_type), op, attributes, arity,
                          &operand_type, [](const void* function, std::size_t i) -> TypeId {
                            return (*static_cast<const OperandType*>(function))(i);
                          });
@@ -66,7 +66,7 @@ class Catalog {
   template <class OperandType>
   [[gnu::always_inline]] SignatureId find(const Op& op, Attributes attributes, std::size_t arity,
                                           const OperandType& operand_type) const {
-    return signature_index_.find(hash_of(op, attributes, arity, operand_type),
+    return signature_index_.find(hash_of(&op, attributes, arity, operand_type),
                                  [&](SignatureId known) {
                                    const Signature& other = signatures_[known];
                                    if (other.op != &op || other.arity != arity ||
@@ -95,19 +95,31 @@ class Catalog {
   /// A place for an op that is made at run time. It lasts as long as the signatures that name it.
   std::shared_ptr<Op>& made_op(SignatureId key) { return made_ops_[key]; }
 
-  /// Whether so much has gathered that the owner should start a new catalog when it can.
-  bool overgrown() const { return words_ + 1024 * made_ops_.size() > (1U << 22); }
+  struct Extent {
+    std::size_t types = 0, signatures = 0, blocks = 0, block_used = 0, words = 0;
+    bool operator==(const Extent&) const = default;
+  };
+  Extent extent() const {
+    return {types_.size(), signatures_.size(), blocks_.size(), block_used_, words_};
+  }
+  /// Whether far more has gathered than that many nodes can need.
+  bool overgrown(std::size_t nodes) const {
+    return words_ + 1024 * made_ops_.size() > (1U << 21) + 128 * nodes;
+  }
+  /// Forgets what has been added since.
+  void truncate(const Extent& extent) noexcept;
 
  private:
   template <class OperandType>
-  static Hash hash_of(const Op& op, Attributes attributes, std::size_t arity,
+  static Hash hash_of(const Op* op, Attributes attributes, std::size_t arity,
                       const OperandType& operand_type) {
-    Hash hash(reinterpret_cast<std::uintptr_t>(&op));
+    Hash hash(reinterpret_cast<std::uintptr_t>(op));
     for (std::size_t i = 0; i < arity; ++i) hash.add(operand_type(i));
     for (std::size_t i = 0; i < attributes.size(); ++i)
       hash.add(attributes[i] ^ attributes[i] >> 32);
     return hash;
   }
+  static Hash hash_of(const Type& type);
   SignatureId add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                             const void* context, TypeId (*operand_type)(const void*, std::size_t));
   SignatureId add_leaf_signature(TypeId type);

@@ -27,7 +27,8 @@ constexpr Op cast_op{.name = "cast",
                          },
                      .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
                      .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
-                     .batch = Batching::same_op};
+                     .batch = Batching::same_op,
+                     .traits = Op::is_view};
 
 Expr move_to(const Operand& x, DeviceId device) {
   static constexpr Op op{
@@ -40,7 +41,7 @@ Expr move_to(const Operand& x, DeviceId device) {
       .gradient = [](Backward& b) { b.give(0, move_to(b.dy(), b.x_type().device)); },
       .lower = [](Lowering& l) { l.give(l.transfer(l.input())); },
       .batch = Batching::same_op,
-      .traits = Op::keeps_elements | Op::cannot_loop};
+      .traits = Op::keeps_elements | Op::is_view | Op::cannot_loop};
   if (type_of(x, op.name).device == device) return x;
   return record(op, {x}, Attributes::of(std::int64_t{device}));
 }
@@ -84,6 +85,10 @@ std::optional<double> fill_value(const Tape& tape, NodeId id) {
 }
 
 bool is_cast(const Tape& tape, NodeId id) { return tape.signature(id).op == &cast_op; }
+
+NodeId cast_node(Tape& tape, NodeId id, DType dtype) {
+  return tape.type(id).dtype == dtype ? id : handle_of(cast(tape.expr(id), dtype)).index;
+}
 
 Expr reshape_to(Operand x, TypeId type) {
   static constexpr Op op{
@@ -142,7 +147,8 @@ Expr detach(Operand x) {
 Expr cast(Operand x, DType dtype) {
   // A gradient check computes in f64, whatever floating type the model asks for.
   GraphState* graph = Tape::of(handle_of(x), cast_op.name, x.where).graph();
-  if (graph && graph->private_random && is_floating(dtype)) dtype = DType::f64;
+  const bool is_check = graph && graph->private_random && graph->options().precision == DType::f64;
+  if (is_check && is_floating(dtype)) dtype = DType::f64;
   const DType given = type_of(x, cast_op.name).dtype;
   if (given == dtype) return x;
   const bool narrows =

@@ -1,103 +1,89 @@
-// Reverse-mode differentiation of a tape, and ebb::grad.
+// Reverse-mode differentiation of a tape.
 #include "framework/differentiate.h"
 
 #include <algorithm>
-#include <map>
 
 #include "framework/cast_op.h"
 #include "framework/core_ops.h"
-#include "framework/graph_state.h"
 
-namespace ebb {
-namespace detail {
+namespace ebb::detail {
 namespace {
 
 NodeId add_term(Tape& tape, NodeId sum, NodeId term) {
   return sum == no_node ? term : handle_of(add_terms(tape.expr(sum), tape.expr(term))).index;
 }
 
-/// Leaves a node that has the type already, even in a gradient check.
-NodeId converted(Tape& tape, NodeId id, DType dtype) {
-  return tape.type(id).dtype == dtype ? id : handle_of(cast(tape.expr(id), dtype)).index;
-}
-
-/// The sum of two terms or more is in f32 at least.
-NodeId add_wide_term(Tape& tape, NodeId sum, NodeId term) {
-  if (sum == no_node) return term;
-  const DType dtype = tape.type(term).dtype, wide = size_of(dtype) == 2 ? DType::f32 : dtype;
-  sum = converted(tape, sum, wide);
-  return add_term(tape, sum, converted(tape, term, wide));
-}
-
 }  // namespace
 
 class Differentiation {
  public:
-  Differentiation(Tape& tape, NodeId target, std::span<const NodeId> sources,
+  Differentiation(Tape& tape, std::span<const Seed> seeds, std::span<const NodeId> sources,
                   const GradientSink& sink, bool defer_products)
-      : tape_(tape), sink_(sink), first_(target), target_(target), defer_products_(defer_products) {
-    for (const NodeId source : sources) first_ = std::min(first_, source);
-    entries_.resize(target - first_ + 1);
+      : tape_(tape), sink_(sink), defer_products_(defer_products) {
+    list_ancestors(seeds, sources.empty() ? no_node : std::ranges::min(sources));
     for (const NodeId source : sources) {
-      if (source <= target) entries_[source - first_].source = true;
+      if (Entry* entry = find(source)) entry->source = true;
     }
     bool leads_on = false;
-    for (NodeId id = first_; id <= target; ++id) {
+    for (Entry& entry : entries_) {
+      const NodeId id = entry.node;
       if (tape[id].output == 0) {
         leads_on =
             tape.signature(id).differentiable &&
             std::ranges::any_of(tape.operands(id), [&](NodeId operand) { return wants(operand); });
       }
-      entries_[id - first_].leads_on = leads_on && is_floating(tape.type(id).dtype);
+      entry.leads_on = leads_on && is_floating(tape.type(id).dtype);
       if (defer_products && leads_on && tape[id].output == 0) note_first_uses(id);
     }
   }
 
   void run() {
-    for (NodeId end = target_ + 1; end > first_;) {
-      const NodeId head = end - 1 - tape_[end - 1].output;
+    for (std::span<Entry> rest = entries_; !rest.empty();) {
+      const std::span<Entry> outputs = rest.last(tape_[rest.back().node].output + 1);
+      rest = rest.first(rest.size() - outputs.size());
+      const NodeId head = outputs[0].node;
       bool reached = false;
-      for (NodeId id = std::max(head, first_); id < end; ++id) {
-        add_deferred(id);
-        reached |= sum(id) != no_node;
+      for (Entry& output : outputs) {
+        add_deferred(output);
+        reached |= output.sum != no_node;
       }
-      end = head;
       if (reached) {
-        const Tape::Site site(tape_, tape_.location(head), tape_.called(head));
         Backward backward(*this, tape_, head);
-        backward.op().gradient(backward);
+        record_for(head, [&] { backward.op().gradient(backward); });
       }
       // A weight's gradient is finished as soon as no term can follow. That frees its operands, and
       // lets replicas send it while the pass goes on.
       for (; !first_uses_.empty() && first_uses_.back().user >= head; first_uses_.pop_back())
-        add_deferred(first_uses_.back().source);
+        add_deferred(*find(first_uses_.back().source));
     }
   }
 
-  bool wants(NodeId id) const {
-    return id >= first_ && (entries_[id - first_].source || entries_[id - first_].leads_on);
+  bool wants(NodeId id) {
+    const Entry* entry = find(id);
+    return entry && (entry->source || entry->leads_on);
   }
-  NodeId sum(NodeId id) const { return id > target_ ? no_node : entries_[id - first_].sum; }
+  NodeId sum(NodeId id) { return find(id)->sum; }
   bool defers_products() const { return defer_products_; }
   std::unique_ptr<DeferredTerms>& deferred(NodeId id, std::size_t slot, NodeId user) {
-    if (tape_[user].file) entries_[id - first_].credited = user;
-    return entries_[id - first_].deferred.at(slot);
+    Entry& entry = *find(id);
+    if (tape_[user].file) entry.credited = user;
+    return entry.deferred.at(slot);
   }
 
   void give(NodeId id, NodeId term) {
-    if (!wants(id)) return;
-    Entry& entry = entries_[id - first_];
-    if (entry.source) sink_(id, term);
-    if (!entry.leads_on) return;
+    Entry* entry = find(id);
+    if (entry && entry->source) sink_(id, term);
+    if (!entry || !entry->leads_on) return;
     if (const NodeId master = master_of(id); master != no_node) {
-      give(master, converted(tape_, term, tape_.type(master).dtype));
+      give(master, cast_node(tape_, term, tape_.type(master).dtype));
     } else {
-      entry.sum = add_term(tape_, entry.sum, term);
+      entry->sum = add_term(tape_, entry->sum, term);
     }
   }
 
  private:
   struct Entry {
+    NodeId node = 0;
     bool source = false;
     bool leads_on = false;  ///< to a source, through its operands
     bool used = false;
@@ -110,40 +96,87 @@ class Differentiation {
     NodeId source, user;
   };
 
+  /// Gives an entry to each output of the ops that the seeds depend on, back to `first`. So the
+  /// cost does not grow with whatever else the tape holds.
+  void list_ancestors(std::span<const Seed> seeds, NodeId first) {
+    List<NodeId> heap, heads;
+    const auto visit = [&](NodeId id) {
+      if (id < first) return;
+      heap.push_back(id - tape_[id].output);
+      std::ranges::push_heap(heap);
+    };
+    for (const Seed& seed : seeds) visit(seed.node);
+    std::size_t count = 0;
+    while (!heap.empty()) {
+      std::ranges::pop_heap(heap);
+      const NodeId head = heap.back();
+      heap.pop_back();
+      if (!heads.empty() && heads.back() == head) continue;
+      count += tape_.signature(heads.emplace_back(head)).outputs.size();
+      if (tape_.signature(head).differentiable) std::ranges::for_each(tape_.operands(head), visit);
+    }
+    entries_.reserve(count);
+    for (auto head = heads.rbegin(); head != heads.rend(); ++head) {
+      for (NodeId k = 0; k < tape_.signature(*head).outputs.size(); ++k) {
+        index_.add(Hash(entries_.emplace_back().node = *head + k));
+      }
+    }
+  }
+
+  Entry* find(NodeId id) {
+    const std::uint32_t place =
+        index_.find(Hash(id), [&](std::uint32_t other) { return entries_[other].node == id; });
+    return place == HashIndex::absent ? nullptr : &entries_[place];
+  }
+
   /// The source of which a node that leads on is the 16-bit copy, or no_node. The source takes the
   /// copy's terms one by one, since a sum in bf16 stops growing at 256 times its terms.
-  NodeId master_of(NodeId id) const {
+  NodeId master_of(NodeId id) {
     if (!is_cast(tape_, id) || size_of(tape_.type(id).dtype) != 2) return no_node;
     const NodeId operand = tape_.operands(id)[0];
-    return entries_[operand - first_].source ? operand : no_node;
+    return find(operand)->source ? operand : no_node;
   }
 
   void note_first_uses(NodeId user) {
     for (const NodeId operand : tape_.operands(user)) {
-      if (operand < first_ || !entries_[operand - first_].source) continue;
-      if (!std::exchange(entries_[operand - first_].used, true))
+      Entry* entry = find(operand);
+      if (entry && entry->source && !std::exchange(entry->used, true))
         first_uses_.push_back({operand, user});
     }
   }
 
-  void add_deferred(NodeId id) {
-    for (std::unique_ptr<DeferredTerms>& terms : entries_[id - first_].deferred) {
+  /// The new nodes take the op's line, and see wrapped memory as the op saw it.
+  template <class Record>
+  void record_for(NodeId op, const Record& record) {
+    const Tape::Site site(tape_, tape_.location(op), tape_.called(op));
+    const NodeId first = tape_.size();
+    record();
+    if (!tape_[op].has(Node::has_run)) return;
+    for (NodeId id = first; id < tape_.size(); ++id) tape_[id].set(Node::has_run);
+  }
+
+  void add_deferred(Entry& entry) {
+    for (std::unique_ptr<DeferredTerms>& terms : entry.deferred) {
       if (!terms) continue;
-      const NodeId credited = entries_[id - first_].credited;
-      const NodeId op = credited == no_node ? id : credited;
-      const Tape::Site site(tape_, tape_.location(op), tape_.called(op));
-      if (const NodeId total = terms->total(tape_[id].type); total != no_node) give(id, total);
+      const NodeId id = entry.node;
+      record_for(entry.credited == no_node ? id : entry.credited, [&] {
+        if (const NodeId total = terms->total(tape_[id].type); total != no_node) give(id, total);
+      });
       terms.reset();
     }
   }
 
   Tape& tape_;
   const GradientSink& sink_;
-  NodeId first_, target_;
   bool defer_products_;
-  List<Entry> entries_;
+  List<Entry> entries_;  ///< in the order of their nodes
+  HashIndex index_;
   List<FirstUse> first_uses_;  ///< in the order of their users
 };
+
+bool Backward::has_dy(std::size_t k) const {
+  return pass_.sum(node_ + static_cast<NodeId>(k)) != no_node;
+}
 
 Expr Backward::dy(std::size_t k) const {
   const NodeId output = node_ + static_cast<NodeId>(k);
@@ -174,44 +207,9 @@ void Backward::give_node(NodeId id, const Expr& gradient) {
 
 void differentiate(Tape& tape, std::span<const Seed> seeds, std::span<const NodeId> sources,
                    const GradientSink& sink, bool defer_products) {
-  const NodeId target = std::ranges::max(seeds, {}, &Seed::node).node;
-  Differentiation pass(tape, target, sources, sink, defer_products);
+  Differentiation pass(tape, seeds, sources, sink, defer_products);
   for (const Seed& seed : seeds) pass.give(seed.node, seed.gradient);
   pass.run();
 }
 
-}  // namespace detail
-
-std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
-  using namespace detail;
-  Tape& tape = Tape::of(handle_of(y), "grad", y.where);
-  tape.graph()->check_differentiable(tape.graph()->tape().id_of(handle_of(y), "grad", y.where),
-                                     "grad", y.where);
-  std::vector<NodeId> sources;
-  std::map<NodeId, NodeId> sums;
-  for (const Expr& x : xs) {
-    const NodeId id = sources.emplace_back(tape.id_of(handle_of(x), "grad", y.where));
-    if (!is_floating(tape.type(id).dtype)) {
-      fail_at(y.where, "grad: an expression of type {} has no gradient", tape.type(id).dtype);
-    }
-    sums[id] = no_node;
-  }
-  const Seed seed{handle_of(y).index,
-                  handle_of(fill(tape, tape[handle_of(y).index].type, 1)).index};
-  differentiate(tape, {&seed, 1}, sources, [&](NodeId source, NodeId term) {
-    sums[source] = add_wide_term(tape, sums[source], term);
-  });
-  const Tape::Site site(tape, y.where);
-  std::vector<Expr> gradients;
-  gradients.reserve(sources.size());
-  for (const NodeId id : sources) {
-    gradients.push_back(sums[id] == no_node
-                            ? fill(tape, tape[id].type, 0)
-                            : tape.expr(converted(tape, sums[id], tape.type(id).dtype)));
-  }
-  return gradients;
-}
-
-Expr grad(Operand y, Operand x) { return grad(y, std::vector<Expr>{x})[0]; }
-
-}  // namespace ebb
+}  // namespace ebb::detail

@@ -31,7 +31,9 @@ class Backward {
   Expr x(std::size_t i = 0) const { return tape_.expr(tape_.operands(node_)[i]); }
   const Type& x_type(std::size_t i = 0) const { return tape_.type(tape_.operands(node_)[i]); }
   Expr y(std::size_t k = 0) const { return tape_.expr(node_ + static_cast<NodeId>(k)); }
-  /// Zeros for an output that nothing used.
+  /// False for an output that nothing used.
+  bool has_dy(std::size_t k) const;
+  /// Zeros for such an output.
   Expr dy(std::size_t k = 0) const;
   Location where() const { return tape_.location(node_); }
 

@@ -22,6 +22,7 @@ void Editions::publish() {
   const auto finish = [](std::atomic_flag* flag) { flag->clear(); };
   const std::unique_ptr<std::atomic_flag, decltype(finish)> turn(&publishing_, finish);
 
+  state_of(model_).settle_buffers();
   Edition& edition = spare();
   ModelState& copy = state_of(edition.copy);
   for (const ParameterState& from : state_of(model_).parameters()) {

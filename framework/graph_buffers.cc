@@ -1,5 +1,6 @@
 // How a graph updates buffers, such as running statistics: once each, in the order of recording.
-#include <algorithm>
+#include <atomic>
+#include <cstring>
 
 #include "framework/graph_state.h"
 
@@ -18,69 +19,103 @@ void GraphState::blend_into(const Parameter& buffer, const Operand& value, doubl
   keep(handle_of(value).index, value.where);
   const Expr converted = to_device(cast(value, buffer.dtype()), buffer.device());
   keep(handle_of(converted).index, value.where);
-  buffer_updates_.push_back({buffer, handle_of(converted).index, weight, tape_->size()});
-  // Now, since a backward pass must not fail once it has added its gradients.
-  buffer_ranges_.reserve(buffer_updates_.capacity());
+  add_buffer_update({buffer, handle_of(converted).index, weight, value.where});
 }
 
 void GraphState::increment(const Parameter& counter) {
-  if (follower_of(state_of(counter))) return;
-  if (!private_random) buffer_updates_.push_back({counter, no_node, 0, tape_->size()});
+  if (!private_random && !follower_of(state_of(counter))) add_buffer_update({counter, no_node});
 }
 
-void GraphState::update_buffers(Location where) {
-  // What was recorded with a buffer goes on seeing it as it was.
-  for (const ParameterBinding& binding : bindings_.all()) {
-    const ParameterState& bound = *binding.parameter;
-    const auto is_target = [&](const BufferUpdate& update) {
-      return &state_of(update.buffer) == &bound;
-    };
-    if (bound.is_buffer() && binding.version == bound.version &&
-        std::ranges::any_of(buffer_updates_, is_target)) {
-      keep(binding.node, where);
-    }
+void GraphState::add_buffer_update(const BufferUpdate& update) {
+  ParameterState& buffer = state_of(update.buffer);
+  if (buffer.model->buffer_updater != this) buffer.model->settle_buffers();
+  // All room is taken now, since a backward pass must not fail once it has added its gradients.
+  if (buffer_updates_.size() == buffer_updates_.capacity())
+    buffer_updates_.reserve(2 * buffer_updates_.size() + 16);
+  buffer_ranges_.reserve(buffer_updates_.capacity());
+  buffer.model->journal.reserve(buffer, buffer_updates_.capacity());
+  buffer_updates_.push_back(update);
+  buffer.awaits_update = true;
+  buffer.model->buffer_updater = this;
+  has_failed_ = false;
+}
+
+void GraphState::drop_buffer_updates(std::size_t count) noexcept {
+  for (; buffer_updates_.size() > count; buffer_updates_.pop_back()) {
+    ParameterState& buffer = state_of(buffer_updates_.back().buffer);
+    buffer.awaits_update = false;
+    buffer.model->buffer_updater = nullptr;
   }
+  for (const BufferUpdate& update : buffer_updates_) {
+    state_of(update.buffer).awaits_update = true;
+    state_of(update.buffer).model->buffer_updater = this;
+  }
+}
+
+std::uint64_t GraphState::batch() {
+  static std::atomic<std::uint64_t> last;
+  if (batch_ == 0) batch_ = ++last;
+  return batch_;
+}
+
+void GraphState::finish_buffer_updates() {
+  if (has_failed_) drop_buffer_updates(0);
+  update_buffers();
+}
+
+void GraphState::update_buffers() {
+  if (buffer_updates_.empty()) return;
+  const Location where = buffer_updates_[0].where;
+  require_outside_cell("updating running statistics", where);
+  // What was recorded with a buffer goes on seeing it as it was.
+  bindings_.for_each_current([&](const ParameterBinding& binding) {
+    if (binding.parameter->awaits_update) hold(binding.node);
+  });
   before_update();
-  for (const BufferUpdate& update : buffer_updates_) state_of(update.buffer).model->begin_update();
+  has_failed_ = true;
+  for (const BufferUpdate& update : buffer_updates_)
+    state_of(update.buffer).model->call_listeners();
 
   apply_buffer_updates();
-  buffer_updates_.clear();
+  drop_buffer_updates(0);
+  has_failed_ = false;
 }
 
-/// A blend is a step of SGD with a rate of -weight and a decay of -1, so many are one kernel.
+/// Many updates are one kernel.
 void GraphState::apply_buffer_updates() {
   const BufferUpdate* leader = nullptr;
   const auto run_gathered = [&] {
     if (buffer_ranges_.empty()) return;
-    Update step;
-    step.dtype = leader->buffer.dtype();
-    step.learning_rate = -leader->weight;
-    step.weight_decay = -1;
-    step.ranges = buffer_ranges_;
-    state_of(leader->buffer.device()).backend().update(step);
+    state_of(leader->buffer.device())
+        .backend()
+        .update({.rule = Update::Rule::track,
+                 .dtype = leader->buffer.dtype(),
+                 .learning_rate = leader->weight,
+                 .ranges = buffer_ranges_});
     buffer_ranges_.clear();
   };
   buffer_ranges_.clear();
   for (const BufferUpdate& update : buffer_updates_) {
     ParameterState& buffer = state_of(update.buffer);
     buffer.model->updated(buffer);
+    std::byte* earlier = buffer.model->journal.keep_earlier(buffer, batch());
     if (update.value == no_node) {
+      if (earlier) std::memcpy(earlier, buffer.values(), buffer.bytes());
       ++*reinterpret_cast<std::int64_t*>(buffer.values());
       continue;
     }
-    const auto is_same = [&](const Update::Range& range) {
-      return range.values == buffer.values();
-    };
+    const bool is_gathered = buffer.place_in_kernel < buffer_ranges_.size() &&
+                             buffer_ranges_[buffer.place_in_kernel].values == buffer.values();
     if (leader && (leader->weight != update.weight || leader->buffer.dtype() != buffer.dtype ||
-                   leader->buffer.device() != buffer.device() ||
-                   std::ranges::any_of(buffer_ranges_, is_same))) {
+                   leader->buffer.device() != buffer.device() || is_gathered)) {
       run_gathered();
     }
     leader = &update;
-    Update::Range& range = buffer_ranges_.emplace_back();
-    range.values = buffer.values();
-    range.gradient = (*tape_)[update.value].value;
-    range.count = static_cast<std::int64_t>(buffer.count);
+    buffer.place_in_kernel = buffer_ranges_.size();
+    buffer_ranges_.push_back({.values = buffer.values(),
+                              .gradient = (*tape_)[update.value].value,
+                              .first = earlier,
+                              .count = static_cast<std::int64_t>(buffer.count)});
   }
   run_gathered();
 }

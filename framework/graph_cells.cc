@@ -1,5 +1,6 @@
 // How a graph calls a cell: finds or makes its trace, and records one node for it.
 #include <algorithm>
+#include <ranges>
 
 #include "framework/graph_state.h"
 #include "framework/tracer.h"
@@ -65,15 +66,10 @@ void GraphState::gather_arguments(const CellCall& call) {
 
 Trace& GraphState::trace_for(const CellCall& call) {
   const auto type_of = [&](NodeId id) { return (*tape_)[id].type; };
-  for (const auto& known : traces_) {
-    if (known->address == call.function.get() && known->training == training &&
-        std::ranges::equal(known->argument_types, std::span(cell_operands_.data(), cell_arguments_),
-                           {}, {}, type_of) &&
-        !known->function.expired()) {
-      return *known;
-    }
-  }
-  return make_trace(call);
+  Trace* known = traces_.find(
+      call.function.get(), training,
+      std::span(cell_operands_.data(), cell_arguments_) | std::views::transform(type_of));
+  return known ? *known : make_trace(call);
 }
 
 [[gnu::noinline]] Trace& GraphState::make_trace(const CellCall& call) try {
@@ -96,7 +92,7 @@ Trace& GraphState::trace_for(const CellCall& call) {
   tracer.finish(call_body(call, [&](std::size_t i) { return tracer.argument(i); }));
   std::ranges::copy(arguments, cell_operands_.data());
   cell_arguments_ = arguments.size();
-  return *traces_.emplace_back(std::move(trace));
+  return traces_.add(std::move(trace));
 } catch (const std::bad_alloc&) {
   throw OutOfMemory("cell");
 }

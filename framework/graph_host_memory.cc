@@ -40,8 +40,13 @@ Expr GraphState::wrap(const Device* device, const Shape& shape, DType dtype, con
   // No kernel writes to an input. A node is stored if it has an address, even with no elements.
   void* value = count > 0 ? const_cast<void*>(data) : memory_[type.device]->allocate_input(0);
 
+  const auto add_wrapped = [&](std::uint32_t bound) {
+    Expr x = add_input(type_id, value, bound, where);
+    if (count > 0) wrapped_.add(*tape_, handle_of(x).index);
+    return x;
+  };
   const auto with_indices = [&](const Values& values) {
-    Expr x = add_input(type_id, value, index_bound(values, dtype), where);
+    Expr x = add_wrapped(index_bound(values, dtype));
     remember_indices(handle_of(x).index, values);
     return x;
   };
@@ -51,9 +56,21 @@ Expr GraphState::wrap(const Device* device, const Shape& shape, DType dtype, con
   if (dtype == DType::i32 && !device->is_gpu()) {
     return with_indices(std::span(static_cast<const std::int32_t*>(data), count));
   }
-  Expr x = add_input(type_id, value, no_index_bound, where);
+  Expr x = add_wrapped(no_index_bound);
   if (!options_.precision || !is_floating(dtype)) return x;
   return cast({x, where}, *options_.precision);
+}
+
+void GraphState::keep_result(NodeId reader) { hold(reader); }
+
+void* GraphState::room_for_copy(NodeId input) {
+  GraphMemory& memory = *memory_[tape_->type(input).device];
+  if (late_results_.size() == late_results_.capacity())
+    late_results_.reserve(2 * late_results_.size() + 1);
+  memory.flush();
+  void* room = memory.allocate_input(catalog_.bytes((*tape_)[input].type));
+  note_late_result(input);
+  return room;
 }
 
 void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_type,
@@ -80,7 +97,7 @@ void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_ty
       state_of(device).backend().copy(to, value, bytes);
     }
   }
-  if (!buffer_updates_.empty()) update_buffers(where);
+  update_buffers();
 }
 
 }  // namespace detail

@@ -11,12 +11,6 @@
 namespace ebb::detail {
 namespace {
 
-/// The earliest node with the same elements, in whatever shape or place.
-NodeId origin(const Tape& tape, NodeId id) {
-  while (tape.signature(id).op->has(Op::keeps_elements)) id = tape.operands(id)[tape[id].output];
-  return id;
-}
-
 void check_index(std::int64_t index, std::int64_t limit, const char* action, Location where,
                  std::optional<std::int64_t> exempt) {
   if ((index < 0 || index >= limit) && index != exempt) {
@@ -27,7 +21,7 @@ void check_index(std::int64_t index, std::int64_t limit, const char* action, Loc
 }  // namespace
 
 std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id) {
-  const NodeId source = origin(tape, id);
+  const NodeId source = tape.origin(id);
   const Op& op = *tape.signature(source).op;
   if (op.has(Op::is_cell)) return static_cast<const Trace&>(op).output_limits[tape[source].output];
   if (op.has(Op::gives_indices)) return tape.signature(source).attributes[0];
@@ -54,7 +48,7 @@ void GraphState::remember_indices(NodeId id, const Values& values) {
 
 template <class Visit>
 void GraphState::for_each_index(NodeId id, const char* action, Location where, const Visit& visit) {
-  const NodeId source = origin(*tape_, id);
+  const NodeId source = tape_->origin(id);
   const Node& node = (*tape_)[source];
   const auto count = static_cast<std::size_t>(tape_->type(source).shape.size());
   if (node.has(Node::input) && node.operands != no_index_bound && count == 1) {
@@ -73,7 +67,7 @@ void GraphState::for_each_index(NodeId id, const char* action, Location where, c
 void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action, Location where,
                                std::optional<std::int64_t> exempt) {
   const Tape& tape = this->tape();
-  const NodeId source = origin(tape, id);
+  const NodeId source = tape.origin(id);
   const Node& node = tape[source];
   if (node.has(Node::input) && node.operands != no_index_bound && node.operands <= limit) return;
   if (tape.type(source).shape.size() == 0) return;
@@ -102,7 +96,7 @@ Expr GraphState::look_up(const Parameter& table, const Operand& indices,
   const NodeId chooser = tape.id_of(handle_of(indices), "embedding", indices.where);
   // Inside a cell, rows that no argument or number names cannot be listed, so all count as touched.
   const bool listed =
-      !parameter.sparse || !tracer_ || tracer_->note_lookup(table, origin(tape, chooser));
+      !parameter.sparse || !tracer_ || tracer_->note_lookup(table, tape.origin(chooser));
   const Expr result =
       rows({tape.expr(bind(parameter, listed, indices.where)), indices.where}, indices);
   if (parameter.sparse && !tracer_)

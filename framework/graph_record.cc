@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "devices/log.h"
 #include "framework/core_ops.h"
 #include "framework/graph_state.h"
 #include "framework/tensor_state.h"
@@ -22,6 +23,7 @@ GraphState::GraphState(const Context& context, const GraphOptions& options)
       options_(options),
       catalog_(context, recycler_),
       tape_(Tape::create(catalog_, this)),
+      empty_caches_{catalog_.extent(), 0},
       bindings_(*tape_, *this) {
   if (options.precision && !is_floating(*options.precision)) {
     fail("Graph: the precision must be a floating type, not {}", *options.precision);
@@ -32,7 +34,15 @@ GraphState::GraphState(const Context& context, const GraphOptions& options)
   positions_before_run_.resize(memory_.size());
 }
 
-GraphState::~GraphState() = default;
+GraphState::~GraphState() {
+  try {
+    if (std::uncaught_exceptions() == 0) finish_buffer_updates();
+  } catch (const std::exception& error) {
+    tell(state_of(context_.device()).log(), LogLevel::warning,
+         "a graph was destroyed before it could update running statistics: {}", error.what());
+  }
+  drop_buffer_updates(0);
+}
 
 Tape& GraphState::tape() { return tracer_ ? tracer_->tape() : *tape_; }
 
@@ -112,12 +122,7 @@ ParameterState& GraphState::stand_in_for(ParameterState& parameter) {
         .index;
   }
 
-  if (!buffer_updates_.empty() && used.is_buffer()) [[unlikely]] {
-    const auto is_target = [&](const BufferUpdate& update) {
-      return &state_of(update.buffer) == &used;
-    };
-    if (std::ranges::any_of(buffer_updates_, is_target)) update_buffers(where);
-  }
+  if (used.awaits_update) used.model->settle_buffers();
   return bindings_.bind(used, precision_for(used, options_), where).use(for_lookup);
 }
 
@@ -141,10 +146,18 @@ void GraphState::truncate(Tape::Extent extent) noexcept {
   mark_computed();
   tape_->truncate(extent);
   truncate_indices();
-  while (!buffer_updates_.empty() && buffer_updates_.back().recorded > extent.nodes) {
-    buffer_updates_.pop_back();
-  }
+  wrapped_.truncate(*tape_);
   numbers_.truncate(extent.nodes);
+  batch_ = 0;
+}
+
+/// What the caches have gained since `kept` serves no node that is left.
+void GraphState::trim_caches(const CacheExtent& kept) noexcept {
+  const bool is_full = catalog_.overgrown(tape_->size());
+  traces_.trim(kept.traces, is_full);
+  if (!is_full || catalog_.extent() == kept.catalog) return;
+  plans_.clear();
+  catalog_.truncate(kept.catalog);
 }
 
 std::uint64_t GraphState::mark() {
@@ -155,7 +168,11 @@ std::uint64_t GraphState::mark() {
     memory->flush();
     mark_positions_.push_back(memory->values.position());
   }
-  marks_.push_back({++last_serial_, tape_->mark(), bindings_.all().size(), late_results_.size()});
+  marks_.push_back({++last_serial_,
+                    tape_->mark(),
+                    bindings_.all().size(),
+                    late_results_.size(),
+                    {catalog_.extent(), traces_.size()}});
   return last_serial_;
 }
 
@@ -163,6 +180,7 @@ bool GraphState::revert(std::uint64_t serial) {
   require_outside_cell("revert", {});
   const auto mark = std::ranges::lower_bound(marks_, serial, {}, &MarkState::serial);
   if (mark == marks_.end() || mark->serial != serial) return false;
+  finish_buffer_updates();
   const auto is_later = [&](NodeId id) { return id >= mark->extent.nodes; };
   std::size_t* positions =
       &mark_positions_[static_cast<std::size_t>(mark - marks_.begin()) * memory_.size()];
@@ -182,12 +200,14 @@ bool GraphState::revert(std::uint64_t serial) {
   std::erase_if(kept_, [&](NodeId id) { return is_later(id) || !awaits_result((*tape_)[id]); });
   truncate(mark->extent);
   bindings_.truncate(mark->bindings);
+  trim_caches(mark->caches);
   marks_.erase(mark + 1, marks_.end());
   return true;
 }
 
 void GraphState::clear() {
   require_outside_cell("clear", {});
+  finish_buffer_updates();
   truncate({});
   bindings_.clear();
   for (Follower& follower : followers_) follower.let_go();
@@ -195,15 +215,7 @@ void GraphState::clear() {
   kept_.clear();
   marks_.clear();
   late_results_.clear();
-  std::erase_if(traces_, [](const auto& trace) { return trace->function.expired(); });
-  constexpr std::ptrdiff_t max_traces = 1024;
-  if (std::ssize(traces_) > max_traces)
-    traces_.erase(traces_.begin(), traces_.end() - max_traces / 2);
-  if (catalog_.overgrown()) {
-    traces_.clear();
-    plans_.clear();
-    catalog_ = Catalog(context_, recycler_);
-  }
+  trim_caches(empty_caches_);
 }
 
 void GraphState::follow(const std::shared_ptr<Editions>& editions) {

@@ -2,16 +2,31 @@
 #include <bit>
 
 #include "devices/log.h"
+#include "framework/cast_op.h"
 #include "framework/graph_state.h"
 #include "framework/inspection/anomalies.h"
 #include "framework/planner/report.h"
 
 namespace ebb::detail {
 
+template <class Select>
+const Request& GraphState::select_to_run(const Select& select) {
+  const Request& request = select(selector());
+  return !wrapped_.empty() && wrapped_.protect(*tape_, request, *this) ? select(selector_)
+                                                                       : request;
+}
+
+void GraphState::run_read(std::span<const NodeId> targets, bool keeps_all) {
+  run(select_to_run([&](Selector & selector) -> auto& {
+    return selector.read(*tape_, targets, keeps_all);
+  }));
+}
+
 void GraphState::compute(NodeId id) {
   if (awaits_result((*tape_)[id])) {
+    has_failed_ = true;
     if (anomaly_mode) find_anomaly(*this, {id});
-    run(selector().read(*tape_, {&id, 1}));
+    run_read({&id, 1}, true);
   } else {
     memory_[tape_->type(id).device]->flush();
   }
@@ -21,11 +36,18 @@ void GraphState::compute(NodeId id) {
 /// one would have to start again.
 void GraphState::compute_sparingly(NodeId id) {
   if (!awaits_result((*tape_)[id])) return compute(id);
-  std::erase_if(kept_, [&](NodeId held) { return !awaits_result((*tape_)[held]); });
   targets_.assign(1, id);
+  compute_with_kept(false);
+}
+
+void GraphState::compute_with_kept(bool keeps_all) {
+  std::erase_if(kept_, [&](NodeId id) { return !awaits_result((*tape_)[id]); });
   targets_.insert(targets_.end(), kept_.begin(), kept_.end());
+  if (targets_.empty()) return;
+  has_failed_ = true;
   if (anomaly_mode) find_anomaly(*this, targets_);
-  run(selector().read(*tape_, targets_, false));
+  run_read(targets_, keeps_all);
+  kept_.clear();
 }
 
 const void* GraphState::evaluate(NodeId id, const char* action, Location where) {
@@ -33,7 +55,7 @@ const void* GraphState::evaluate(NodeId id, const char* action, Location where) 
   bindings_.check(id, Node::expired, action, where);
   compute(id);
   (*tape_)[id].set(Node::held);
-  if (!buffer_updates_.empty()) update_buffers(where);
+  update_buffers();
   return (*tape_)[id].value;
 }
 
@@ -44,6 +66,15 @@ void GraphState::check_differentiable(NodeId id, const char* action, Location wh
             type.dtype, type.shape);
   }
   if (!tracer_) bindings_.check(id, Node::tainted, action, where);
+  mark_computed();
+}
+
+NodeId GraphState::master_of(NodeId id) const {
+  if (tracer_ || !is_cast(*tape_, id)) return id;
+  const Node& operand = (*tape_)[tape_->operands(id)[0]];
+  if (!operand.has(Node::parameter)) return id;
+  const ParameterBinding& binding = bindings_.all()[operand.operands];
+  return binding.converted == id && binding.used_unconverted ? binding.node : id;
 }
 
 void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObserver* observer) {
@@ -60,14 +91,18 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
             "backward: the loss function of check_gradients must only return the loss; "
             "use grad() for a gradient that the loss depends on");
   }
+  has_failed_ = true;
   if (anomaly_mode) find_backward_anomaly(*this, loss, only);
   BackwardLock lock(locked_models_, where);
-  const Request& request = selector().backward(*tape_, loss, bindings_.all(), only, lock);
+  const Request& request = select_to_run([&](Selector & selector) -> auto& {
+    return selector.backward(*tape_, loss, bindings_.all(), only, lock);
+  });
   run(request, observer);
+  for (ModelState* model : locked_models_) model->journal.note_backward(batch());
   note_touched_rows(request, only);
   (*tape_)[loss].set(Node::held);
   try {
-    if (!buffer_updates_.empty()) update_buffers(where);
+    update_buffers();
   } catch (const Error& error) {
     // Only a kept value that the loss does not need is left to compute.
     fail_at(where,
@@ -81,6 +116,10 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
 void GraphState::keep(NodeId id, Location where) {
   require_outside_cell("keep", where);
   bindings_.check(id, Node::expired, "keep", where);
+  hold(id);
+}
+
+void GraphState::hold(NodeId id) {
   Node& node = (*tape_)[id];
   if (!node.has(Node::held) && awaits_result(node)) {
     kept_.push_back(id);
@@ -90,10 +129,8 @@ void GraphState::keep(NodeId id, Location where) {
 }
 
 void GraphState::before_update() {
-  std::erase_if(kept_, [&](NodeId id) { return !awaits_result((*tape_)[id]); });
-  if (anomaly_mode && !kept_.empty()) find_anomaly(*this, kept_);
-  if (!kept_.empty()) run(selector().read(*tape_, kept_));
-  kept_.clear();
+  targets_.clear();
+  compute_with_kept(true);
 }
 
 std::vector<LaunchNote> GraphState::preview(NodeId id, bool backward, Location where) {
@@ -186,12 +223,19 @@ void GraphState::launch(Executor& executor, const Request& request, RunObserver*
   }
   free_temporaries();
   note_effects(plan, request);
+  has_failed_ = false;
 }
 
 void GraphState::mark_computed() noexcept {
   for (const EntryId entry : computed_.entries)
-    (*tape_)[computed_.nodes[entry]].set(Node::worth_keeping);
+    (*tape_)[computed_.nodes[entry]].set(Node::worth_keeping | Node::has_run);
   computed_.entries.clear();
+}
+
+void GraphState::note_late_result(NodeId id) {
+  if (!marks_.empty() && id < marks_.back().extent.nodes) {
+    late_results_.push_back({id, memory_[tape_->type(id).device]->values.position()});
+  }
 }
 
 void GraphState::note_effects(const Plan& plan, const Request& request) {
@@ -206,9 +250,7 @@ void GraphState::note_effects(const Plan& plan, const Request& request) {
   computed_.nodes = request.nodes;
   for (const Plan::Result& result : plan.results) {
     const NodeId id = request.nodes[result.entry];
-    if (!marks_.empty() && id < marks_.back().extent.nodes) {
-      late_results_.push_back({id, memory_[tape.type(id).device]->values.position()});
-    }
+    note_late_result(id);
     tape[id].value = Executor::resolve(bases_, result.address);
     tape[id].set(Node::borrowed, false);
     tape[id].set(Node::channels_last, result.layout == Layout::channels_last);

@@ -13,11 +13,12 @@
 #include "framework/known_numbers.h"
 #include "framework/packed_weights.h"
 #include "framework/plan_cache.h"
+#include "framework/trace_cache.h"
+#include "framework/wrapped_inputs.h"
 
 namespace ebb::detail {
 
 class Tracer;
-struct Trace;
 
 struct CellCall {
   const std::shared_ptr<const void>& function;
@@ -30,7 +31,7 @@ struct CellCall {
 /// What the elements of an argmax stay below, even as a cell's result. Empty for other nodes.
 std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id);
 
-class GraphState final : private UpdateListener {
+class GraphState final : UpdateListener, BufferUpdater, WrappedInputs::Keeper {
  public:
   GraphState(const Context& context, const GraphOptions& options);
   ~GraphState();
@@ -84,19 +85,20 @@ class GraphState final : private UpdateListener {
   /// gradient through `stand_in` touches the rows that the cell uses.
   void share_rows(NodeId cell, NodeId stand_in);
 
-  // Buffers (graph_buffers.cc). Their updates take effect in order, when the graph next computes.
-  /// buffer += weight * (value - buffer), where `value` has as many elements.
+  // Buffers (graph_buffers.cc). Their updates take effect in order, when the graph next computes,
+  // shrinks or ends, or when anything else uses the buffers.
+  /// buffer += weight * (value - buffer), for the finite ones of as many elements of `value`.
   void blend_into(const Parameter& buffer, const Operand& value, double weight);
   /// Adds 1 to an i64 buffer on the CPU.
   void increment(const Parameter& counter);
   /// If `record()` throws, none of the updates that it has recorded remains.
   template <class Record>
   void update_together(const Record& record) {
-    const auto count = std::ssize(buffer_updates_);
+    const std::size_t count = buffer_updates_.size();
     try {
       record();
     } catch (...) {
-      while (std::ssize(buffer_updates_) > count) buffer_updates_.pop_back();
+      drop_buffer_updates(count);
       throw;
     }
   }
@@ -115,6 +117,9 @@ class GraphState final : private UpdateListener {
   void keep(NodeId id, Location where);
   /// An error unless the node has one floating element and no update has outdated its gradient.
   void check_differentiable(NodeId id, const char* action, Location where);
+  /// The node whose gradient is the whole of this one's. For a parameter in the graph's precision,
+  /// that is the parameter itself once a lookup or a norm has used it unconverted.
+  NodeId master_of(NodeId id) const;
 
   // Looking inside (inspection/).
   /// Of a node that has the flag Node::parameter.
@@ -134,10 +139,15 @@ class GraphState final : private UpdateListener {
  private:
   friend class Probe;
 
+  struct CacheExtent {
+    Catalog::Extent catalog;
+    std::size_t traces;
+  };
   struct MarkState {
     std::uint64_t serial;
     Tape::Extent extent;
     std::size_t bindings, late_results;
+    CacheExtent caches;
   };
   /// The value of a node that is older than a mark but was stored after it.
   struct LateResult {
@@ -160,8 +170,8 @@ class GraphState final : private UpdateListener {
   struct BufferUpdate {
     Parameter buffer;
     NodeId value;  ///< no_node for a counter
-    double weight;
-    NodeId recorded;  ///< how many nodes there were
+    double weight = 0;
+    Location where = {};
   };
 
   /// An error while a cell is being traced.
@@ -173,13 +183,14 @@ class GraphState final : private UpdateListener {
   /// For a lookup, the parameter keeps its own type, so that only the chosen rows are converted.
   NodeId bind(ParameterState& parameter, bool for_lookup, Location where) {
     // A parameter with a substitute is never bound itself, so it is not found.
-    const bool is_plain = !tracer_ && buffer_updates_.empty();
+    const bool is_plain = !tracer_ && !parameter.awaits_update;
     ParameterBinding* known = is_plain ? bindings_.find_recent(parameter) : nullptr;
     return known ? known->use(for_lookup) : bind_anew(parameter, for_lookup, where);
   }
   NodeId bind_anew(ParameterState& parameter, bool for_lookup, Location where);
   ParameterState& stand_in_for(ParameterState& parameter);
   void truncate(Tape::Extent extent) noexcept;
+  void trim_caches(const CacheExtent& kept) noexcept;
 
   void remember_indices(NodeId id, const Values& values);
   template <class Visit>
@@ -191,8 +202,18 @@ class GraphState final : private UpdateListener {
   void note_touched_rows(const Request& request, const Scope* only);
   void truncate_indices() noexcept;
 
-  void update_buffers(Location where);
+  void add_buffer_update(const BufferUpdate& update);
+  /// Leaves the first `count`.
+  void drop_buffer_updates(std::size_t count) noexcept;
+  void update_buffers() override;
+  /// The same, but those that have failed before are dropped, so that a graph can be cleared.
+  void finish_buffer_updates();
   void apply_buffer_updates();
+  /// The number, for a BufferJournal, of what has been recorded since the graph last shrank.
+  std::uint64_t batch();
+
+  void keep_result(NodeId reader) override;
+  void* room_for_copy(NodeId input) override;
 
   void gather_arguments(const CellCall& call);
 
@@ -204,10 +225,17 @@ class GraphState final : private UpdateListener {
   void before_update() override;
   void compute(NodeId id);
   void compute_sparingly(NodeId id);
+  /// Computes `targets_` and `kept_`.
+  void compute_with_kept(bool keeps_all);
+  void hold(NodeId id);
+  template <class Select>
+  const Request& select_to_run(const Select& select);
+  void run_read(std::span<const NodeId> targets, bool keeps_all);
   /// Null unless the graph follows the parameter's model.
   Follower* follower_of(const ParameterState& parameter);
   void run(const Request& request, RunObserver* observer = nullptr);
   void launch(Executor& executor, const Request& request, RunObserver* observer);
+  void note_late_result(NodeId id);
   void note_effects(const Plan& plan, const Request& request);
   void mark_computed() noexcept;
   Selector& selector() {
@@ -237,6 +265,10 @@ class GraphState final : private UpdateListener {
   std::vector<NodeId> targets_;  ///< only so that its storage serves again
   std::vector<BufferUpdate> buffer_updates_;
   std::vector<Update::Range> buffer_ranges_;
+  std::uint64_t batch_ = 0;  ///< 0 until it is asked for
+  /// Set while it computes. So it stays set after a failure, until an update is next recorded.
+  bool has_failed_ = false;
+  WrappedInputs wrapped_;
   std::vector<MarkState> marks_;
   std::vector<std::size_t> mark_positions_;  ///< by mark and device
   std::vector<LateResult> late_results_;
@@ -245,7 +277,8 @@ class GraphState final : private UpdateListener {
   std::vector<IndexInput> index_inputs_;
   std::vector<std::int64_t> host_indices_;
   std::vector<RowUse> row_uses_;  ///< in the order of their users
-  std::vector<std::unique_ptr<Trace>> traces_;
+  TraceCache traces_;
+  CacheExtent empty_caches_;
   Tracer* tracer_ = nullptr;
   Room<NodeId> cell_operands_;
   std::size_t cell_arguments_ = 0;  ///< how many of them there are before the hidden ones

@@ -1,7 +1,9 @@
 // Finds things by hash. It holds only their numbers: the owner keeps them, and compares them whole.
 #pragma once
 
+#include <bit>
 #include <cstdint>
+#include <utility>
 
 #include "devices/recycler.h"
 
@@ -41,16 +43,23 @@ class BasicHashIndex {
 
   /// Gives the next number, counting from 0. If it throws, nothing has changed.
   [[gnu::noinline]] std::uint32_t add(Hash hash) {
-    if (count_ > mask_ / 4) {
-      Slots old(2 * slots_.size());
-      slots_.swap(old);
-      mask_ = 2 * mask_ + 1;
-      for (const Slot slot : old) {
-        if (slot.number != absent) place(slot);
-      }
-    }
+    if (count_ > mask_ / 4) move_to(2 * slots_.size());
     place({hash.value(), count_});
     return count_++;
+  }
+
+  /// Takes back the latest number, whose hash that is.
+  void remove_last(Hash hash) noexcept {
+    std::uint32_t at = hash.value();
+    for (--count_; slots_[at & mask_].number != count_;) ++at;
+    slots_[at & mask_] = {};
+    while (slots_[++at & mask_].number != absent) place(std::exchange(slots_[at & mask_], {}));
+  }
+
+  /// Gives up room, if it has far too much. If it throws, nothing has changed.
+  void shrink() {
+    const std::size_t enough = std::bit_ceil(8 * std::size_t{count_} + 64);
+    if (enough < slots_.size() / 2) move_to(enough);
   }
 
  private:
@@ -58,6 +67,14 @@ class BasicHashIndex {
     std::uint32_t hash = 0, number = absent;
   };
   using Slots = std::vector<Slot, Allocator<Slot>>;
+
+  void move_to(std::size_t size) {
+    const Slots old = std::exchange(slots_, Slots(size));
+    mask_ = static_cast<std::uint32_t>(size - 1);
+    for (const Slot slot : old) {
+      if (slot.number != absent) place(slot);
+    }
+  }
 
   void place(Slot slot) {
     std::uint32_t at = slot.hash;

@@ -40,10 +40,8 @@ void check_name(const char* action, std::string_view name) {
 
 std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
   std::vector<Parameter> found;
-  for (ParameterState& parameter : state_of(scope).parameters()) {
-    if (contains(scope, parameter) && parameter.is_buffer() == buffers) {
-      found.push_back(state_of(scope).handle(parameter));
-    }
+  for (ParameterState* parameter : state_of(scope).members(scope.prefix())) {
+    if (parameter->is_buffer() == buffers) found.push_back(state_of(scope).handle(*parameter));
   }
   return found;
 }
@@ -71,6 +69,21 @@ ModelState::ModelState(const Context& context, const ModelOptions& options)
 ParameterState* ModelState::find(const std::string& name) {
   const auto found = index_.find(name);
   return found == index_.end() ? nullptr : &parameters_[found->second];
+}
+
+std::vector<ParameterState*> ModelState::members(const std::string& prefix) {
+  std::vector<ParameterState*> found;
+  for (auto at = index_.lower_bound(prefix); at != index_.end() && at->first.starts_with(prefix);
+       ++at) {
+    found.push_back(&parameters_[at->second]);
+  }
+  std::ranges::sort(found, {}, &ParameterState::index);
+  return found;
+}
+
+bool ModelState::has_members(const std::string& prefix) const {
+  const auto first = index_.lower_bound(prefix);
+  return first != index_.end() && first->first.starts_with(prefix);
 }
 
 Parameter ModelState::handle(ParameterState& parameter) {
@@ -128,8 +141,7 @@ void ModelState::truncate(std::size_t count) noexcept {
 }
 
 void require_parameters(const Scope& scope, const char* action) {
-  const auto inside = [&](const ParameterState& parameter) { return contains(scope, parameter); };
-  if (!scope.prefix().empty() && std::ranges::none_of(state_of(scope).parameters(), inside)) {
+  if (!scope.prefix().empty() && !state_of(scope).has_members(scope.prefix())) {
     fail("{}: the model has no parameter whose name starts with \"{}\"", action, scope.prefix());
   }
 }
@@ -154,6 +166,7 @@ void Parameter::set_trainable(bool trainable) const {
 }
 
 Tensor Parameter::value() const {
+  if (state().awaits_update) state().model->settle_buffers();
   return detail::snapshot(device(), shape(), dtype(), state().values());
 }
 

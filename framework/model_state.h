@@ -9,6 +9,7 @@
 #include <map>
 
 #include "devices/device_state.h"
+#include "framework/buffer_journal.h"
 #include "framework/update_listeners.h"
 
 namespace ebb::detail {
@@ -75,6 +76,10 @@ struct ParameterState {
   std::uint64_t replaced_version = 0;  ///< the latest whose values owed nothing to the earlier
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
+  // Of a buffer.
+  bool awaits_update = false;  ///< that a graph has recorded
+  bool is_in_journal = false;
+  std::size_t place_in_kernel = 0;  ///< a hint, checked on use
 
   void drop_gradient() {
     has_gradient = false;
@@ -97,14 +102,27 @@ struct ImportedName {
   bool transposed = false;
 };
 
+/// A graph that has recorded updates of buffers, and has not made them yet.
+class BufferUpdater {
+ public:
+  virtual void update_buffers() = 0;
+
+ protected:
+  ~BufferUpdater() = default;
+};
+
 class ModelState : public std::enable_shared_from_this<ModelState> {
  public:
   ModelState(const Context& context, const ModelOptions& options);
 
   const Context& context() const { return context_; }
+  DType dtype() const { return dtype_; }
   /// With the buffers.
   std::deque<ParameterState>& parameters() { return parameters_; }
   ParameterState* find(const std::string& name);
+  /// Those whose names start so, in the order of their making.
+  std::vector<ParameterState*> members(const std::string& prefix);
+  bool has_members(const std::string& prefix) const;
   Parameter handle(ParameterState& parameter);
   Parameter add(const std::string& name, const Shape& shape, const Initializer& initializer,
                 const BufferOptions& options, bool is_buffer);
@@ -114,13 +132,23 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 
   /// Changes whenever any parameter's version does.
   std::uint64_t version() const { return version_; }
+  /// Call this before reading any buffer.
+  void settle_buffers() const {
+    if (buffer_updater) buffer_updater->update_buffers();
+  }
   /// Call this before changing any values, and updated() for each parameter that is changed.
-  void begin_update() { listeners_.call_all(); }
+  void begin_update() {
+    settle_buffers();
+    call_listeners();
+  }
+  /// The part of that which a BufferUpdater needs.
+  void call_listeners() { listeners_.call_all(); }
   void updated(ParameterState& parameter) { parameter.version = ++version_; }
   /// In place of updated(), for values that replicas must copy and never average.
   void replaced(ParameterState& parameter) {
     updated(parameter);
     parameter.replaced_version = parameter.version;
+    if (parameter.is_in_journal) journal.accept();
   }
   /// The listener is called once, before the next update.
   void listen(UpdateListener& listener) { listeners_.add(listener); }
@@ -129,6 +157,8 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   /// Set while a graph adds to the gradients.
   std::atomic_flag in_backward;
   std::map<std::string, ImportedName> imported;
+  BufferUpdater* buffer_updater = nullptr;  ///< one at a time, so that updates keep their order
+  BufferJournal journal;
 
  private:
   Bucket& bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer);

@@ -100,6 +100,7 @@ struct Op {
     cannot_batch = 1 << 7,     ///< a cell with an op that cannot
     surrogate = 1 << 15,       ///< its gradient is, by design, not the derivative of its value
     gives_indices = 1 << 8,    ///< from 0 up to, but not including, its first attribute
+    is_view = 1 << 9,          ///< its results are fixed elements of its one operand
   };
 
   const char* name = nullptr;

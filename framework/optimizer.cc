@@ -30,13 +30,14 @@ void check_step(const StepOptions& options) {
 
 const Device& device_of(const UpdatePiece& piece) { return piece.slot->parameter->device(); }
 
-/// Calls `visit` with each run of pieces that are `alike`, in the order of their first members.
-template <class Alike, class Visit>
-void for_each_kind(std::span<UpdatePiece> pieces, const Alike& alike, const Visit& visit) {
+/// Calls `visit` with the pieces of each device, in the order of their first members.
+template <class Visit>
+void for_each_device(std::span<UpdatePiece> pieces, const Visit& visit) {
   while (!pieces.empty()) {
-    const UpdatePiece leader = pieces[0];
-    const auto end = std::partition(pieces.begin(), pieces.end(),
-                                    [&](const UpdatePiece& piece) { return alike(leader, piece); });
+    const Device& device = device_of(pieces[0]);
+    const auto end = std::partition(pieces.begin(), pieces.end(), [&](const UpdatePiece& piece) {
+      return device_of(piece) == device;
+    });
     visit(std::span(pieces.begin(), end));
     pieces = {end, pieces.end()};
   }
@@ -68,27 +69,37 @@ double square_sum(OptimizerState& optimizer, std::span<const UpdatePiece> pieces
 
 double gradient_norm(OptimizerState& optimizer) {
   double sum = 0;
-  for_each_kind(
-      optimizer.pieces, [](auto& a, auto& b) { return device_of(a) == device_of(b); },
-      [&](std::span<const UpdatePiece> pieces) { sum += square_sum(optimizer, pieces); });
+  for_each_device(optimizer.pieces, [&](std::span<const UpdatePiece> pieces) {
+    sum += square_sum(optimizer, pieces);
+  });
   return std::sqrt(optimizer.stepper->total(sum));
 }
 
-void update_pieces(OptimizerState& optimizer, const Update& settings) {
-  const auto alike = [](const UpdatePiece& a, const UpdatePiece& b) {
-    return a.slot->group == b.slot->group && device_of(a) == device_of(b);
+/// Of pieces on one device.
+void update_pieces(OptimizerState& optimizer, std::span<UpdatePiece> pieces,
+                   const Update& settings) {
+  const auto group_of = [&](const UpdatePiece& piece) {
+    const GroupOptions& group = piece.slot->group;
+    return std::pair(group.learning_rate_factor,
+                     group.weight_decay.value_or(settings.weight_decay));
   };
-  for_each_kind(optimizer.pieces, alike, [&](std::span<const UpdatePiece> pieces) {
+  const auto order = [&](const UpdatePiece& piece) {
+    return std::pair(group_of(piece), piece.slot);
+  };
+  if (!std::ranges::is_sorted(pieces, {}, group_of)) std::ranges::sort(pieces, {}, order);
+  Update update = settings;
+  update.dtype = pieces[0].slot->parameter->dtype;
+  DeviceState& device = state_of(device_of(pieces[0]));
+  for (auto piece = pieces.begin(); piece != pieces.end();) {
+    const auto group = group_of(*piece);
     optimizer.ranges.clear();
-    for (const UpdatePiece& piece : pieces) optimizer.ranges.push_back(piece.range);
-    const GroupOptions& group = optimizer.groups[pieces[0].slot->group];
-    Update update = settings;
-    update.dtype = pieces[0].slot->parameter->dtype;
-    update.learning_rate *= group.learning_rate_factor;
-    update.weight_decay = group.weight_decay.value_or(settings.weight_decay);
+    for (; piece != pieces.end() && group_of(*piece) == group; ++piece)
+      optimizer.ranges.push_back(piece->range);
+    update.learning_rate = settings.learning_rate * group.first;
+    update.weight_decay = group.second;
     update.ranges = optimizer.ranges;
-    run_update(state_of(device_of(pieces[0])), update);
-  });
+    run_update(device, update);
+  }
 }
 
 bool take_step(OptimizerState& optimizer, const StepOptions& options) {
@@ -108,13 +119,17 @@ bool take_step(OptimizerState& optimizer, const StepOptions& options) {
     const double norm = settings.gradient_factor * gradient_norm(optimizer);
     optimizer.gradient_norm = norm;
     if (options.refuse_non_finite && !std::isfinite(norm)) {
+      state_of(optimizer.scope).journal.refuse();
       optimizer.stepper->finish(false);
       return false;
     }
     if (options.clip_norm != 0)
       settings.gradient_factor *= std::min(options.clip_norm / (norm + 1e-6), 1.0);
   }
-  update_pieces(optimizer, settings);
+  for_each_device(optimizer.pieces, [&](std::span<UpdatePiece> pieces) {
+    update_pieces(optimizer, pieces, settings);
+  });
+  state_of(optimizer.scope).journal.accept();
   ++optimizer.steps;
   optimizer.stepper->finish(true);
   return true;
@@ -180,7 +195,15 @@ OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
 }
 
 std::vector<OptimizerSlot>& OptimizerState::current_slots() {
-  for (auto& parameters = state_of(scope).parameters(); seen < parameters.size(); ++seen) {
+  ModelState& model = state_of(scope);
+  auto& parameters = model.parameters();
+  // Whichever is shorter: the model's new parameters, or the scope's.
+  if (parameters.size() > seen + slots.size()) {
+    const std::vector<ParameterState*> members = model.members(scope.prefix());
+    for (ParameterState* added : std::span(members).subspan(slots.size())) slots.push_back({added});
+    seen = parameters.size();
+  }
+  for (; seen < parameters.size(); ++seen) {
     if (contains(scope, parameters[seen])) slots.push_back({&parameters[seen]});
   }
   return slots;
@@ -246,6 +269,7 @@ bool Optimizer::minimize(Operand loss, const StepOptions& options) {
 
 void Optimizer::zero_grad() {
   for (const detail::OptimizerSlot& slot : state().current_slots()) slot.parameter->drop_gradient();
+  detail::state_of(state().scope).journal.accept();
 }
 
 double Optimizer::learning_rate() const { return state().settings.learning_rate; }
@@ -264,25 +288,16 @@ void Optimizer::set_group(const std::vector<Parameter>& parameters, const GroupO
   detail::require_range("learning_rate_factor", options.learning_rate_factor);
   detail::require_range("weight_decay", options.weight_decay.value_or(0));
   if (parameters.empty()) detail::fail("set_group: the list of parameters is empty");
-  std::vector<bool> chosen(detail::state_of(optimizer.scope).parameters().size());
   for (const Parameter& parameter : parameters) {
     if (!contains(optimizer.scope, detail::state_of(parameter))) {
       detail::fail("set_group: \"{}\" is not one of this optimizer's parameters", parameter.name());
     }
-    chosen[detail::state_of(parameter).index] = true;
   }
-  // A group that loses all its members is used again, so that repeated calls take no more memory.
-  std::vector<bool> taken(optimizer.groups.size() + 1);
-  taken[0] = true;
-  for (const detail::OptimizerSlot& slot : optimizer.current_slots()) {
-    if (!chosen[slot.parameter->index]) taken[slot.group] = true;
-  }
-  const auto group =
-      static_cast<std::size_t>(std::find(taken.begin(), taken.end(), false) - taken.begin());
-  optimizer.groups.resize(std::max(optimizer.groups.size(), group + 1));
-  optimizer.groups[group] = options;
-  for (detail::OptimizerSlot& slot : optimizer.slots) {
-    if (chosen[slot.parameter->index]) slot.group = group;
+  std::vector<detail::OptimizerSlot>& slots = optimizer.current_slots();
+  const auto index_of = [](const detail::OptimizerSlot& slot) { return slot.parameter->index; };
+  for (const Parameter& parameter : parameters) {
+    std::ranges::lower_bound(slots, detail::state_of(parameter).index, {}, index_of)->group =
+        options;
   }
 }
 

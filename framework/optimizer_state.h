@@ -18,7 +18,7 @@ inline constexpr std::size_t moment_count = 3;
 /// An optimizer's record of one parameter.
 struct OptimizerSlot {
   ParameterState* parameter;
-  std::size_t group = 0;
+  GroupOptions group = {};
   std::int64_t steps = 0;
 };
 
@@ -75,7 +75,6 @@ struct OptimizerState {
   Scope scope;
   Update settings;
   RateSchedule schedule;
-  std::vector<GroupOptions> groups{1};
   std::vector<OptimizerSlot> slots;
   std::size_t seen = 0;  ///< of the model's parameters
   std::int64_t steps = 0;

@@ -180,7 +180,19 @@ const char* Tape::part_of(NodeId id) const {
   return run != parts_.end() && run->first <= id ? run->action : nullptr;
 }
 
+NodeId Tape::origin(NodeId id) const {
+  NodeId source = id;
+  int steps = 0;
+  for (; signature(source).op->has(Op::keeps_elements); ++steps) {
+    const auto known = origins_.find(source);
+    source = known != origins_.end() ? known->second : operands(source)[nodes_[source].output];
+  }
+  if (steps > 16) origins_[id] = source;
+  return source;
+}
+
 void Tape::truncate(Extent extent) noexcept {
+  origins_.erase(origins_.lower_bound(static_cast<NodeId>(extent.nodes)), origins_.end());
   parts_.erase(std::ranges::lower_bound(parts_, extent.nodes, {}, &Parts::first), parts_.end());
   if (!parts_.empty()) parts_.back().end = std::min<NodeId>(parts_.back().end, extent.nodes);
   size_ = static_cast<std::uint32_t>(extent.nodes);

@@ -6,6 +6,8 @@
 
 #include <ebb/expr.h>
 
+#include <map>
+
 #include "devices/fail.h"
 #include "devices/inside.h"
 #include "framework/catalog.h"
@@ -33,6 +35,8 @@ struct Node {
     constant = 1 << 9,       ///< an input that holds a number written in an expression
     looks_up = 1 << 10,      ///< it uses rows of a sparse parameter
     varies = 1 << 11,        ///< it depends on an input that is no such number
+    wrapped = 1 << 12,       ///< an input in the host program's memory
+    has_run = 1 << 13,       ///< it has been computed, or is part of the gradient of such a node
   };
 
   /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.
@@ -116,6 +120,8 @@ class Tape : public Anchor, public Recycled {
     const char* whole = part_of(id);
     return whole ? whole : signature(id).op->name;
   }
+  /// The earliest node with the same elements, in whatever shape or place.
+  NodeId origin(NodeId id) const;
   Expr expr(NodeId id) { return Inside::make<Expr>(Handle{this, id, nodes_[id].generation}); }
   /// Whether some node stops a gradient that would otherwise flow.
   bool has_cuts() const { return has_cuts_; }
@@ -199,6 +205,8 @@ class Tape : public Anchor, public Recycled {
     const char* action;
   };
   List<Parts> parts_;
+  /// The origins of some nodes far down a chain of views, so that no chain is walked again.
+  mutable std::map<NodeId, NodeId> origins_;
 };
 
 /// Records an op with up to four operands and gives its first output.

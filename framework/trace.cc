@@ -23,37 +23,58 @@ void cell_gradient(Backward& node) {
   differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
 
-/// Works back from the outputs to what each operand must be for the whole body.
-void derive_masks(Trace& trace, const Catalog& catalog) {
-  const std::size_t operands = trace.argument_types.size() + trace.hidden.size();
-  std::size_t end = operands;
+std::size_t value_count(const Trace& trace, const Catalog& catalog) {
+  std::size_t count = trace.argument_types.size() + trace.hidden.size();
   for (const Trace::Step& step : trace.steps)
-    end += catalog.signature(step.signature).outputs.size();
-  List<bool> shared(end), flows(end);
-  for (const std::uint32_t output : trace.outputs) flows[output] = true;
+    count += catalog.signature(step.signature).outputs.size();
+  return count;
+}
 
+/// Works back through the body, and marks operand `i` of an op if `marks(signature, i, is_marked)`,
+/// which is told whether any of the op's outputs is.
+template <class Marks>
+void mark_backwards(const Trace& trace, const Catalog& catalog, List<bool>& marked,
+                    const Marks& marks) {
+  std::size_t end = marked.size();
   for (auto step = trace.steps.rbegin(); step != trace.steps.rend(); ++step) {
     const Signature& signature = catalog.signature(step->signature);
-    bool is_shared = false, has_flow = false;
-    for (std::size_t k = 0; k < signature.outputs.size(); ++k) {
-      is_shared |= shared[--end];
-      has_flow |= flows[end] && signature.differentiable;
-    }
+    bool is_marked = false;
+    for (std::size_t k = 0; k < signature.outputs.size(); ++k) is_marked |= marked[--end];
     for (std::size_t i = 0; i < step->operands.size(); ++i) {
-      if (is_shared || (signature.op->shared_operands & operand_bit(i)))
-        shared[step->operands[i]] = true;
-      if (has_flow && !(signature.op->no_gradient & operand_bit(i)))
-        flows[step->operands[i]] = true;
+      if (marks(signature, i, is_marked)) marked[step->operands[i]] = true;
     }
   }
+}
+
+/// Finds what each operand must be for the whole body.
+void derive_masks(Trace& trace, const Catalog& catalog) {
+  const List<bool> flows =
+      values_with_gradient(trace, catalog, List<bool>(trace.outputs.size(), true));
+  List<bool> shared(flows.size());
+  mark_backwards(trace, catalog, shared, [](const Signature& step, std::size_t i, bool is_shared) {
+    return is_shared || (step.op->shared_operands & operand_bit(i));
+  });
   trace.no_gradient = ~std::uint64_t{0};
-  for (std::size_t i = 0; i < operands; ++i) {
+  for (std::size_t i = 0; i < trace.argument_types.size() + trace.hidden.size(); ++i) {
     if (shared[i]) trace.shared_operands |= operand_bit(i);
     if (flows[i]) trace.no_gradient &= ~operand_bit(i);
   }
 }
 
 }  // namespace
+
+List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
+                                const List<bool>& outputs) {
+  List<bool> flows(value_count(trace, catalog));
+  for (std::size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k]) flows[trace.outputs[k]] = true;
+  }
+  mark_backwards(trace, catalog, flows, [&](const Signature& step, std::size_t i, bool has_flow) {
+    return has_flow && step.differentiable && !(step.op->no_gradient & operand_bit(i)) &&
+           is_floating(catalog.type(step.operand_type(i)).dtype);
+  });
+  return flows;
+}
 
 void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
                         std::span<BatchValue> operands, std::uint32_t rows) {
@@ -70,9 +91,7 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
   const NodeId outputs = expand(trace, tape, routes, operands, rows);
   List<Seed> seeds;
   for (NodeId k = 0; k < node.outputs(); ++k) {
-    if (is_floating(tape.type(outputs + k).dtype)) {
-      seeds.push_back({outputs + k, handle_of(node.dy(k)).index});
-    }
+    if (node.has_dy(k)) seeds.push_back({outputs + k, handle_of(node.dy(k)).index});
   }
   differentiate(tape, seeds, sources,
                 [&](NodeId source, NodeId term) { node.give(source - first, tape.expr(term)); });

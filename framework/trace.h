@@ -55,6 +55,10 @@ struct Trace : Op {
   std::vector<std::optional<std::int64_t>> output_limits;  ///< position_limit() of each
 };
 
+/// By value: whether a gradient reaches it from the outputs for which `outputs` holds.
+List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
+                                const List<bool>& outputs);
+
 /// Fills in the trace's Op from its steps.
 void define_op(Trace& trace, const Catalog& catalog);
 

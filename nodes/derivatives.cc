@@ -1,8 +1,8 @@
 // Jacobians, Hessians and their products with vectors, all by reverse-mode differentiation.
 #include <ebb/derivatives.h>
 
+#include "framework/grad.h"
 #include "framework/graph_state.h"
-#include "nodes/derivatives.h"
 #include "nodes/elementwise_op.h"
 
 namespace ebb {
@@ -46,23 +46,6 @@ void require_one_element(const Operand& y, const char* action) {
 }
 
 }  // namespace
-
-std::vector<Expr> detail::gradients_from(Tape& tape, std::span<const Seed> seeds,
-                                         std::span<const NodeId> sources) {
-  std::map<NodeId, Expr> sums;
-  differentiate(tape, seeds, sources, [&](NodeId source, NodeId term) {
-    const auto [sum, is_first] = sums.try_emplace(source, tape.expr(term));
-    if (!is_first) sum->second = add_terms(widened(sum->second), widened(tape.expr(term)));
-  });
-  std::vector<Expr> gradients;
-  gradients.reserve(sources.size());
-  for (const NodeId id : sources) {
-    const Expr sum = sums.contains(id) ? sums[id] : zeros_beside(tape, id);
-    const DType dtype = tape.type(id).dtype;
-    gradients.push_back(type_of(sum).dtype == dtype ? sum : cast(sum, dtype));
-  }
-  return gradients;
-}
 
 Expr vector_jacobian_product(Operand y, Operand x, Operand v) {
   return pull_back({y}, {x}, {v}, "vector_jacobian_product", y.where)[0];

@@ -62,7 +62,8 @@ constexpr Op split_op{
             start += node.type(k).shape[axis];
           }
         },
-    .batch = batch_along_axis};
+    .batch = batch_along_axis,
+    .traits = Op::is_view};
 
 /// One output for each position along the first axis.
 constexpr Op unstack_op{
@@ -84,7 +85,8 @@ constexpr Op unstack_op{
         [](Batching& node) {
           for (const Expr& piece : chunk(node.x(), node.x_shape()[0], 1))
             node.give(squeeze(piece, 1));
-        }};
+        },
+    .traits = Op::is_view};
 
 void infer_concatenate(Inference& node) {
   node.require_one_type();
@@ -268,7 +270,8 @@ Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
             const auto [along, from, to] = node.attributes().as<SliceSettings>();
             node.give(narrow(node.input(), static_cast<int>(along), from, to - from));
           },
-      .batch = batch_along_axis};
+      .batch = batch_along_axis,
+      .traits = Op::is_view};
   axis = resolve_axis(x, axis, op.name);
   const Shape& shape = type_of(x).shape;
   const SliceSettings settings{axis, start < 0 ? start + shape[axis] : start,

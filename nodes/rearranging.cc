@@ -45,7 +45,8 @@ constexpr Op unfold_op{
           auto settings = node.attributes().as<UnfoldSettings>();
           ++settings.axis;
           node.give(record(node.op(), {node.x()}, Attributes::of(settings)));
-        }};
+        },
+    .traits = Op::is_view};
 
 Expr merge_with_next(const Expr& x, int axis) {
   const Shape& shape = type_of(x).shape;

@@ -62,7 +62,7 @@ Expr reorder(const Operand& x, const Permutation& order) {
                            [](int axis) { return axis + 1; });
             b.give(reorder(b.x(), shifted));
           },
-      .traits = Op::keeps_elements};
+      .traits = Op::keeps_elements | Op::is_view};
   return record(op, {x}, Attributes::of(order));
 }
 
@@ -75,7 +75,7 @@ Expr reshape(Operand x, const Shape& shape) {
       .gradient = [](Backward& b) { b.give(0, reshape(b.dy(), b.x_type().shape)); },
       .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); },
       .batch = [](Batching& b) { b.give(reshape(b.x(), with_rows(b.rows(), b.y_shape()))); },
-      .traits = Op::keeps_elements};
+      .traits = Op::keeps_elements | Op::is_view};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }

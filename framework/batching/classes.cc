@@ -67,7 +67,7 @@ class Classifier {
       const std::uint32_t known = index.find(hash, [&](std::uint32_t number) {
         const EntryId other = invariants[number];
         return entries_[other].signature == entry.signature &&
-               entries_.is_active(other) == entries_.is_active(id) &&
+               entries_.active_part(other) == entries_.active_part(id) &&
                std::ranges::equal(entries_.operands(other), entries_.operands(id), {}, resolve,
                                   resolve);
       });
@@ -108,8 +108,8 @@ class Classifier {
   /// gradient sent to that one's row would bring it zeros, and zero times infinity is NaN.
   std::uint32_t flags_of(EntryId id) const {
     const bool stored = entries_[id].has(Entry::stored) && entries_.is_stored(id);
-    return (entries_[id].has(Entry::varies) ? 1U : 0U) | (entries_.is_active(id) ? 2U : 0U) |
-           (entries_.is_cut_off(id) ? 4U : 0U) | (stored ? 8U : 0U);
+    return (entries_[id].has(Entry::varies) ? 1U : 0U) | (entries_.is_cut_off(id) ? 2U : 0U) |
+           (stored ? 4U : 0U) | entries_.active_part(id) << 3;
   }
 
   /// Gives the op's pattern.

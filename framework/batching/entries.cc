@@ -1,6 +1,10 @@
 // Finds the paths that gradients take through a request.
 #include "framework/batching/entries.h"
 
+#include <algorithm>
+
+#include "framework/trace.h"
+
 namespace ebb::detail {
 
 Entries::Entries(const Catalog& catalog, const Request& request)
@@ -18,21 +22,56 @@ void Entries::redirect(std::span<const EntryId> original) {
   edges_ = redirected_;
 }
 
+const Entries::CellPart& Entries::part_of_cell(const Catalog& catalog, SignatureId signature,
+                                               std::span<const std::uint32_t> reached) {
+  Hash hash(signature);
+  for (const std::uint32_t one : reached) hash.add(one);
+  const std::uint32_t known = part_index_.find(hash, [&](std::uint32_t other) {
+    return parts_[other].signature == signature &&
+           std::equal(reached.begin(), reached.end(), parts_[other].outputs.begin());
+  });
+  if (known != HashIndex::absent) return parts_[known];
+
+  const auto& trace = static_cast<const Trace&>(*catalog.signature(signature).op);
+  const List<bool> values = values_with_gradient(trace, catalog, {reached.begin(), reached.end()});
+  // An LSTM's last `c` is not used, but its `h` is made from it. So that call is like all others.
+  List<std::uint32_t> implied;
+  for (const std::uint32_t output : trace.outputs) implied.push_back(values[output] ? 1 : 0);
+  const std::uint32_t number = std::ranges::equal(implied, reached)
+                                   ? first_cell_part + static_cast<std::uint32_t>(parts_.size())
+                                   : part_of_cell(catalog, signature, implied).number;
+  part_index_.add(hash);
+  return parts_.emplace_back(
+      CellPart{signature,
+               {reached.begin(), reached.end()},
+               {values.begin(), values.begin() + catalog.signature(signature).arity},
+               number});
+}
+
 /// Exactly, because a batch must not mix nodes that get a gradient with nodes that get none: zero
 /// times an infinite derivative is not zero.
 void Entries::find_active(const Catalog& catalog) {
-  const auto reach = [&](EntryId id) { active_[all_[id].head] |= all_[id].flags & Entry::flows; };
+  const auto reach = [&](EntryId id) { active_[id] |= all_[id].has(Entry::flows) ? 1 : 0; };
   reach(loss);
   for (auto head = heads.rbegin(); head != heads.rend(); ++head) {
-    if (!is_active(*head)) continue;
     const Signature& signature = catalog.signature(all_[*head].signature);
+    const auto reached = std::span(active_).subspan(*head, signature.outputs.size());
+    if (std::ranges::max(reached) == 0) continue;
     const std::span<const EntryId> sources = operands(*head);
     if (signature.is_plain) {
+      active_[*head] = 1;
       for (const EntryId operand : sources) reach(operand);
-      continue;
-    }
-    for (std::size_t i = 0; i < sources.size(); ++i) {
-      if (!(signature.op->no_gradient & operand_bit(i))) reach(sources[i]);
+    } else if (signature.op->has(Op::is_cell)) {
+      const CellPart& part = part_of_cell(catalog, all_[*head].signature, reached);
+      active_[*head] = part.number;
+      for (std::size_t i = 0; i < sources.size(); ++i) {
+        if (part.operands[i] != 0) reach(sources[i]);
+      }
+    } else {
+      active_[*head] = 1;
+      for (std::size_t i = 0; i < sources.size(); ++i) {
+        if (!(signature.op->no_gradient & operand_bit(i))) reach(sources[i]);
+      }
     }
   }
 }

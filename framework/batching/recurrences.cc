@@ -221,7 +221,6 @@ class RecurrenceFinder {
     for (const std::uint32_t value : loop.operands) {
       if (value != Recurrence::from_outside) ++own_uses[value];
     }
-    bool exports_cut_off = false, exports_other = false;
     std::uint32_t most_uses = 0;
     for (std::uint32_t stage = 0; stage < stages_; ++stage) {
       for (std::uint32_t k = 0; k < class_of(first + stage).outputs; ++k) {
@@ -232,11 +231,8 @@ class RecurrenceFinder {
         uses -= own_uses[loop.exported.size()];
         loop.exported.push_back(uses > 0);
         most_uses = std::max(most_uses, uses);
-        (entries_.is_cut_off(rows_[stage]) ? exports_cut_off : exports_other) |= uses > 0;
       }
     }
-    // If one export gets a gradient then all do, if only of zeros, and zero times infinity is NaN.
-    if (exports_cut_off && exports_other) return false;
     return most_uses <= max_recurrent_uses || has_few_uses_within(first, rows, loop);
   }
 

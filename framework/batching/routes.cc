@@ -79,12 +79,12 @@ void junction_gradient(Backward& node) {
   auto* feedback = loops ? static_cast<Feedback*>(node.payload()) : nullptr;
   if (feedback) feedback->gradient->sources.assign(feedback->readers.size(), no_node);
   for (std::uint32_t k = 0; k < node.outputs(); ++k) {
-    if (!node.wants(k)) continue;
+    if (!node.wants(k) || (feedback && !feedback->gets_gradient[k])) continue;
     const NodeId returning = feedback ? returning_gradient(node, *feedback, k) : no_node;
-    if (returning == no_node) {
-      node.give(k, node.dy(k));
-    } else {
+    if (returning != no_node) {
       node.give(k, add_terms(node.dy(k), node.tape().expr(returning)));
+    } else if (node.has_dy(k)) {
+      node.give(k, node.dy(k));
     }
   }
 }
@@ -175,6 +175,8 @@ NodeId record_junction(Tape& tape, std::span<const NodeId> values, Feedback* fee
   for (NodeId k = 0; k < values.size(); ++k) feedback->sources.push_back(first + k);
   return first;
 }
+
+bool is_junction(const Tape& tape, NodeId id) { return tape.signature(id).op == &junction_op; }
 
 NodeId record_dense_rows(Tape& tape, NodeId batch) {
   return tape.record(junction_op, {&batch, 1}, Attributes::of(Junction::dense_rows), {});

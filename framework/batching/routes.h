@@ -28,7 +28,8 @@ struct Route;
 /// that the cell gave at earlier levels.
 struct Feedback {
   List<Loop::Level> levels;
-  List<NodeId> sources;  ///< no_node where there is none
+  List<NodeId> sources;      ///< no_node where there is none
+  List<bool> gets_gradient;  ///< by source, in the forward direction
   List<Route*> readers;
   Feedback* gradient = nullptr;  ///< the other direction; its sources are those of `readers`
 };
@@ -76,10 +77,10 @@ class Routes : public Recycled {
   List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
 };
 
-/// The same values again, as the outputs of one op. If any of them gets a gradient then all do,
-/// zero where none arrives. That makes a cell one node, however it is run. With `feedback`, the
-/// values are batches, and become its sources.
+/// The same values again, as the outputs of one op. With `feedback`, the values are batches, and
+/// become its sources.
 NodeId record_junction(Tape& tape, std::span<const NodeId> values, Feedback* feedback = nullptr);
+bool is_junction(const Tape& tape, NodeId id);
 /// A batch again, with each row dense, as a back link needs it.
 NodeId record_dense_rows(Tape& tape, NodeId batch);
 

@@ -18,7 +18,7 @@ std::string slot_stem(const OptimizerState& optimizer, std::size_t slot, const s
 void save_slot(OptimizerState& optimizer, std::size_t index, Saving& saving,
                const std::string& stem) {
   const OptimizerSlot& slot = optimizer.slots[index];
-  const GroupOptions& group = optimizer.groups[slot.group];
+  const GroupOptions& group = slot.group;
   saving.add_number(stem + "step", slot.steps);
   if (group.learning_rate_factor != 1)
     saving.add_number(stem + "learning_rate_factor", group.learning_rate_factor);
@@ -101,29 +101,20 @@ void load_optimizer(OptimizerState& optimizer, Loading& loading, const std::stri
   const double norm = loading.number(name + "/gradient_norm").value_or(optimizer.gradient_norm);
 
   loading.pass_over_untrained(name + '/', optimizer.scope);
-  std::vector<GroupOptions> groups(1);
-  std::vector<std::size_t> group_of_slot;
+  std::vector<GroupOptions> groups;
   for (std::size_t i = 0; i < optimizer.current_slots().size(); ++i) {
-    GroupOptions group = optimizer.groups[optimizer.slots[i].group];
+    GroupOptions& group = groups.emplace_back(optimizer.slots[i].group);
     if (!optimizer.slots[i].parameter->is_buffer()) {
       const std::string stem = slot_stem(optimizer, i, name);
       const GroupOptions saved = read_group(loading, stem);
       if (load_slot(optimizer, i, loading, stem) && loading.has(stem + "step")) group = saved;
     }
-    const auto alike = std::ranges::find_if(groups, [&](const GroupOptions& other) {
-      return other.learning_rate_factor == group.learning_rate_factor &&
-             other.weight_decay == group.weight_decay;
-    });
-    group_of_slot.push_back(alike - groups.begin());
-    if (alike == groups.end()) groups.push_back(group);
   }
-  loading.then([&optimizer, steps, rate, norm, groups, group_of_slot]() mutable {
+  loading.then([&optimizer, steps, rate, norm, groups] {
     optimizer.steps = steps;
     optimizer.settings.learning_rate = rate;
     optimizer.gradient_norm = norm;
-    optimizer.groups = std::move(groups);
-    for (std::size_t i = 0; i < group_of_slot.size(); ++i)
-      optimizer.slots[i].group = group_of_slot[i];
+    for (std::size_t i = 0; i < groups.size(); ++i) optimizer.slots[i].group = groups[i];
   });
 }
 

@@ -9,6 +9,7 @@
 namespace ebb::detail {
 
 std::vector<Parameter> with_buffers(const Scope& scope) {
+  state_of(scope).settle_buffers();
   std::vector<Parameter> all = scope.parameters();
   for (const Parameter& buffer : scope.buffers()) all.push_back(buffer);
   return all;

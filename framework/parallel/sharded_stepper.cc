@@ -27,8 +27,8 @@ std::uint64_t digest_of(const OptimizerState& optimizer, const StepOptions& opti
     add(number);
   }
   for (const OptimizerSlot& slot : optimizer.slots) {
-    add(optimizer.groups[slot.group].learning_rate_factor);
-    add(optimizer.groups[slot.group].weight_decay.value_or(-1));
+    add(slot.group.learning_rate_factor);
+    add(slot.group.weight_decay.value_or(-1));
     add(static_cast<double>(slot.steps));
   }
   return digest;

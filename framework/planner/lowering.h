@@ -20,7 +20,7 @@ class Lowering {
   struct Binding {
     TypeId type = 0;
     Layout layout = Layout::row_major;
-    bool unaligned = false, is_parameter = false;
+    bool unaligned = false, is_parameter = false, is_wrapped = false;
   };
 
   /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.
@@ -34,6 +34,10 @@ class Lowering {
   void bind(NodeId id, const View& view);
   const View& view(NodeId id) const { return views_[id]; }
   View binding(std::uint32_t slot) const;
+  /// Whether its memory may change between runs.
+  bool is_borrowed(std::uint32_t slot) const {
+    return bindings_[slot].is_parameter || bindings_[slot].is_wrapped;
+  }
   Layout binding_layout(std::uint32_t slot) const { return bindings_[slot].layout; }
   /// Tables with rows that point at nodes yet to be lowered, by the feedback that they belong to.
   Map<const void*, List<BufferId>>& open_tables() { return open_tables_; }

@@ -15,7 +15,7 @@ List<Lowering::Binding> bindings_of(const Request& request) {
     const Layout layout =
         entry.has(Entry::channels_last) ? Layout::channels_last : Layout::row_major;
     bindings[entry.binding] = {entry.type, layout, entry.has(Entry::unaligned),
-                               entry.has(Entry::parameter)};
+                               entry.has(Entry::parameter), entry.has(Entry::wrapped)};
     if (entry.has(Entry::gradient)) bindings[entry.binding + 1] = {entry.type};
   }
   return bindings;
@@ -77,8 +77,10 @@ class Planner {
     bool computed = false;
 
     bool wanted = false, again = false;
-    /// If kept: the buffer that it fills, and the layout of each entry.
+    std::uint32_t views = 0;  ///< how many lead to it from a value that is in memory
+    /// If kept: where it lies, and the layout of each entry.
     BufferId buffer = View::no_buffer;
+    std::size_t byte_offset = 0;
     Layout layout = Layout::row_major;
   };
 
@@ -133,6 +135,26 @@ class Planner {
     keep(id, copy);
   }
 
+  /// Each request would go through a long chain of views again, so its end is kept: where it lies,
+  /// if that stays as it is, or else once the chain costs about as much as a copy.
+  void shorten_chain(NodeId id, const View& view) {
+    constexpr std::uint32_t few_views = 16, elements_for_a_view = 1024;
+    Value& value = values_[id];
+    if (value.views < few_views) return;
+    if (is_dense(view) && is_lasting(view.buffer)) {
+      value.buffer = view.buffer;
+      value.byte_offset = view.byte_offset();
+    } else if (value.views >= view.shape.size() / elements_for_a_view) {
+      keep_copy(id);
+    }
+    if (value.buffer != View::no_buffer) value.views = 0;
+  }
+
+  bool is_lasting(BufferId buffer) const {
+    return schedule_.buffers[buffer].kind == Storage::Kind::result ||
+           (buffer < request_.bindings.size() && !lowering_.is_borrowed(buffer));
+  }
+
   /// By entry: whether an op that has not been computed before reads it.
   List<bool> find_newly_read() const {
     List<bool> is_read(entries_.size());
@@ -159,6 +181,11 @@ class Planner {
       Value& value = values_[id];
       const View& view = lowering_.view(id);
       if (value.wanted && !keep(id, view)) keep_copy(id);
+      const std::span<const NodeId> operands = program_.tape->operands(id);
+      if (value.computed && operands.size() == 1 && !value.wanted &&
+          lowering_.view(operands[0]).buffer == view.buffer) {
+        value.views = values_[operands[0]].views + 1;
+      }
       // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
       // A cell's other outputs are the state that its next call will need.
       const bool likely =
@@ -169,6 +196,8 @@ class Planner {
       if (value.again && !request_.is_backward() &&
           program_.tape->signature(id).outputs.size() > few_outputs) {
         keep_copy(id);
+      } else if (value.again) {
+        shorten_chain(id, view);
       }
     }
   }
@@ -216,7 +245,7 @@ class Planner {
     const Entry& entry = entries_[id];
     if (entry.has(Entry::stored) && !entry.has(Entry::wanted)) return;
     const auto row = static_cast<std::size_t>(std::max(program_.places[id].row, 0));
-    const Row start{value.buffer, row * graph_.catalog().bytes(entry.type)};
+    const Row start{value.buffer, value.byte_offset + row * graph_.catalog().bytes(entry.type)};
     plan_.results.push_back({id, address_of(schedule_, placement, start), value.layout});
   }
 

@@ -17,6 +17,7 @@ void add_gradient(const Request& request, Program& program, bool defer_products)
     if (!entries[id].has(Entry::gradient) || !entries.is_active(id)) continue;
     parameters[sources.emplace_back(program.places[id].node())] = id;
   }
+  if (program.earlier_levels != no_node) sources.push_back(program.earlier_levels);
   const NodeId loss = program.places[entries.loss].node();
   const Seed seed{loss, handle_of(fill(tape, tape[loss].type, 1)).index};
   const auto add_term = [&](NodeId parameter, NodeId term) {

@@ -43,6 +43,8 @@ struct Program {
   List<Place> places;     ///< by entry
   List<NodeFacts> facts;  ///< by node
   List<Term> terms;
+  /// Stands for the parameters that a gradient reaches through a recurrence's back links.
+  NodeId earlier_levels = no_node;
   std::size_t batches = 0;
   List<BatchNote> notes;
 };

@@ -85,8 +85,7 @@ class Recorder {
     return true;
   }
 
-  /// `inner` is a node of the same rows through which their gradient goes on, if any is known.
-  BatchValue gather(std::size_t i, Feedback* feedback = nullptr, NodeId inner = no_node) {
+  BatchValue gather(std::size_t i, Feedback* feedback = nullptr) {
     if (is_shared(i)) return {whole(lists_[0][i])};
     const TypeId type = routes_.batch_type(entries_[lists_[0][i]].type, ops_.size());
     if (is_whole_batch(i, type)) return {places_[lists_[0][i]].source, true};
@@ -100,7 +99,11 @@ class Recorder {
       return {routes_.add(type, std::move(route)), true};
     }
     route.feedback = feedback;
-    return {routes_.add(type, std::move(route), inner), true};
+    const bool is_active = entries_.is_active(ops_[0]);
+    if (is_active && program_.earlier_levels == no_node)
+      program_.earlier_levels = handle_of(fill(tape_, entries_[entries_.loss].type, 0)).index;
+    return {routes_.add(type, std::move(route), is_active ? program_.earlier_levels : no_node),
+            true};
   }
 
   /// Puts the ops in the order of their source's rows, so that it can often be used in place.
@@ -209,17 +212,6 @@ class Recorder {
     ++program_.batches;
   }
 
-  /// The node of an operand through which the current ops' gradient goes on, if there is one.
-  NodeId active_source(std::span<const std::uint32_t> inner, std::span<const NodeId> values) const {
-    if (!entries_.is_active(ops_[0])) return no_node;
-    for (std::size_t i = 0; i < inner.size(); ++i) {
-      const EntryId id = lists_[0][i];
-      if (!entries_[id].has(Entry::flows) || !entries_.is_active(entries_[id].head)) continue;
-      return inner[i] == Recurrence::from_outside ? places_[id].source : values[inner[i]];
-    }
-    return no_node;
-  }
-
   /// Calls `visit(ops, k, value)` for output k of each stage.
   template <class Visit>
   void for_each_value(const Recurrence& loop, const Visit& visit) {
@@ -235,7 +227,9 @@ class Recorder {
     Feedback& feedback = routes_.add_feedback(loop.levels);
     std::uint32_t slot = 0;
     for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
-      if (loop.exported[value]) set_places(ops, k, {Link::Kind::back, slot++, 0});
+      if (!loop.exported[value]) return;
+      set_places(ops, k, {Link::Kind::back, slot++, 0});
+      feedback.gets_gradient.push_back(entries_.gets_gradient(ops[0], k));
     });
 
     List<NodeId> values, exports;
@@ -244,10 +238,9 @@ class Recorder {
       begin(stage);
       const std::span<const std::uint32_t> inner = rest.first(entries_[ops_[0]].arity);
       rest = rest.subspan(inner.size());
-      const NodeId active = active_source(inner, values);
       for (std::size_t i = 0; i < inner.size(); ++i) {
         operands_.push_back(inner[i] == Recurrence::from_outside
-                                ? gather(i, &feedback, active)
+                                ? gather(i, &feedback)
                                 : BatchValue{values[inner[i]], true});
       }
       apply(false);

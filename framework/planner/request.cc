@@ -137,7 +137,7 @@ class Selector::Walk {
       selector_.bindings_[binding_count_++] = node.value;
     }
     constexpr unsigned rare =
-        Node::parameter | Node::channels_last | Node::worth_keeping | Node::held;
+        Node::parameter | Node::channels_last | Node::worth_keeping | Node::held | Node::wrapped;
     Visit& visit = visits_[id];
     if (node.has(rare) || visit.target == epoch_) [[unlikely]] {
       entry.flags |= rare_flags(id);
@@ -152,6 +152,7 @@ class Selector::Walk {
     const Node& node = tape_[id];
     std::uint32_t flags = 0;
     if (node.value && node.has(Node::channels_last)) flags |= Entry::channels_last;
+    if (node.has(Node::wrapped)) flags |= Entry::wrapped;
     if (!node.value && node.has(Node::worth_keeping)) flags |= Entry::again;
     if ((visits_[id].target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
       flags |= Entry::wanted;

@@ -22,6 +22,7 @@ struct Entry {
     adds = 1 << 8,      ///< and that gradient's memory holds its value already
     varies = 1 << 9,    ///< it depends on more than parameters and numbers written in expressions
     flows = 1 << 10,    ///< a gradient would flow from here to a parameter that is to get one
+    wrapped = 1 << 11,  ///< the stored value is the host program's memory
   };
 
   std::uint32_t flags = 0;
@@ -64,9 +65,10 @@ struct ParameterBinding {
   NodeId converted = 0;  ///< the node in the graph's precision
   bool trainable = false;
   bool used_whole = false;  ///< not only to look up rows
+  bool used_unconverted = false;
 
   NodeId use(bool for_lookup) {
-    used_whole |= !for_lookup;
+    (for_lookup ? used_unconverted : used_whole) = true;
     return for_lookup ? node : converted;
   }
 };

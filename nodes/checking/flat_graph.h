@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "nodes/derivatives.h"
+#include "framework/grad.h"
 
 namespace ebb::detail {
 

@@ -173,4 +173,33 @@ TEST_EVERYWHERE("a parameter that was read or kept, or a view of it, holds its o
   check_values(copy, {1, 2});
 }
 
+TEST_EVERYWHERE("grad gives a view that y does not use its part of the gradient") {
+  Graph graph(context_on(device));
+  const Expr x = graph.input({2, 3}, {1, 2, 3, 4, 5, 6}), early = select(x, 0, 1), y = sum(x * x);
+  check_values(grad(y, early), {8, 10, 12});
+  check_values(grad(y, select(x, 1, 2)), {6, 12});
+  check_values(grad(y, slice(flatten(transpose(x)), 0, 1, 4)), {8, 4, 10});
+  check_values(grad(y, cast(x, DType::f64)), {2, 4, 6, 8, 10, 12});
+  const std::vector<Expr> pieces = grad(y, split(x, {1, 2}, 1));
+  check_values(pieces[0], {2, 8});
+  check_values(pieces[1], {4, 6, 10, 12});
+  check_values(hessian(y, select(x, 1, 0)), {2, 0, 0, 2});
+  check_values(jacobian(x * x, select(early, 0, 0)), {0, 0, 0, 8, 0, 0});
+  // One row does not depend on the other, and nothing on what is made from it afterwards.
+  check_values(grad(sum(square(early)), select(x, 0, 0)), {0, 0, 0});
+  check_values(grad(y, 2 * early), {0, 0, 0});
+}
+
+TEST_EVERYWHERE("grad for a parameter counts its lookups too, in every precision") {
+  const Context context = context_on(device);
+  const Embedding table(Model(context), 2, 1);
+  table.weight().set({3, 5});
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+    Graph graph(context, {.precision = dtype});
+    const Expr row = sum(square(table(graph, 1))), weight = graph.parameter(table.weight());
+    check_values(grad(row, weight), {0, 10});
+    check_values(grad(row + sum(weight), weight), {1, 11});
+  }
+}
+
 }  // namespace ebb::test

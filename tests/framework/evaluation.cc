@@ -1,4 +1,6 @@
 // What reads, marks and reverts compute, and what they keep.
+#include <numeric>
+
 #include "tests/framework/expectations.h"
 
 namespace ebb::test {
@@ -136,6 +138,42 @@ TEST_EVERYWHERE("dropout draws its mask when recorded, whatever the order of rea
     check_values(dropped[first] + dropped[first], doubled);
   }
   CHECK(masks[0] != masks[1]);
+}
+
+TEST_EVERYWHERE("a chain of views that is read as it grows costs linear work") {
+  constexpr int length = 400;
+  const Context context = context_on(device);
+  Numbers counting(length + 1);
+  std::iota(counting.begin(), counting.end(), 0);
+  const Parameter parameter = add_parameter(Model(context), "p", counting);
+  for (const bool of_parameter : {false, true}) {
+    Graph graph(context);
+    Expr rest = of_parameter ? graph.parameter(parameter) : graph.input({length + 1}, counting);
+    Expr turning = graph.input({2, 3}, {1, 2, 3, 4, 5, 6});
+    for (int i = 0; i < length; ++i) {
+      rest = slice(rest, 0, 1, length + 1 - i);
+      REQUIRE(select(rest, 0, 0).item() == i + 1);
+      turning = transpose(turning);
+      REQUIRE(sum(select(turning, 0, 0)).item() == (i % 2 == 0 ? 5 : 6));
+    }
+    CHECK(graph.statistics().nodes_evaluated < 50 * length);
+    CHECK(context.device().usage(Pool::values).used < 1500 * length);
+  }
+}
+
+TEST_CASE("indices at the end of a long chain of views are still known, also after a revert") {
+  Graph graph(context_on("cpu"));
+  const Expr table = graph.input({3}, {10, 20, 30});
+  const Expr good = graph.input({1, 2}, std::array{2, 0}),
+             bad = graph.input({1, 2}, std::array{3, 0});
+  const Mark mark = graph.mark();
+  const auto turned = [](Expr x) {
+    for (int i = 0; i < 40; ++i) x = transpose(x);
+    return x;
+  };
+  check_values(embedding(table, turned(good)), {30, 10});
+  graph.revert(mark);
+  CHECK_ERROR(embedding(table, turned(bad)), "the index 3");
 }
 
 }  // namespace ebb::test

@@ -46,6 +46,7 @@ test('batching', executable('batching_test',
   'batching/plain_loops.cc',
   'batching/random_body.cc',
   'batching/random_samples.cc',
+  'batching/random_types.cc',
   'batching/recurrences.cc',
   dependencies: library_test,
   override_options: ['optimization=0']), timeout: 900)

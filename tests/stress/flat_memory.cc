@@ -111,4 +111,22 @@ TEST_EVERYWHERE("a search that reverts to one mark for ever takes flat memory") 
   });
 }
 
+TEST_CASE("reverts keep the caches bounded while shapes, cells and marks are ever new") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  const auto twice = cell([](const Expr& x) { return x + x; });
+  Expr total = twice(graph.input({2}, {1, 2}));
+  const std::size_t before = heap_bytes();
+  for (int step = 1; step <= 1200; ++step) {
+    if (step % 100 == 0) total = total + 1;
+    const Mark mark = graph.mark();
+    // A signature of 100 KB, and a trace of about as much.
+    stack(std::vector(12'000, graph.zeros({step})));
+    const auto once = cell([](const Expr& x) { return select(stack(std::vector(2000, x)), 0, 0); });
+    if (sum(once(twice(total))).item() != 12 + 4 * (step / 100)) FAIL("a wrong sum");
+    graph.revert(mark);
+    if (heap_bytes() > before + (48 << 20)) FAIL("after ", step, " reverts: ", heap_bytes());
+  }
+}
+
 }  // namespace ebb::test

@@ -81,6 +81,7 @@ void step_range(const Update& update, const Update::Range& range, Span span) {
     case adagrad: return step_range<T, adagrad>(update, range, span);
     case adadelta: return step_range<T, adadelta>(update, range, span);
     case rmsprop: return step_range<T, rmsprop>(update, range, span);
+    case track: return step_range<T, track>(update, range, span);
   }
 }
 

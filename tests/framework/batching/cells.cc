@@ -116,4 +116,73 @@ TEST_CASE("cells that come and go do not keep their models alive") {
   CHECK(context.device().usage(Pool::parameters).peak < 300'000);
 }
 
+TEST_EVERYWHERE("a cell's result that is not used passes no gradient back") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter x = add_parameter(model, "x", {0, 4}), head = add_parameter(model, "head", {1});
+  // The slope of the root is infinite at 0.
+  const auto body = [&](Graph& g, const Expr& a) {
+    return std::pair{3 * a, sqrt(a) * g.parameter(head)};
+  };
+  const auto plain = cell(body), recomputed = cell(body, {.recompute = true});
+  const auto outer = cell([&](Graph& g, const Expr& a) { return plain(g, a).first; });
+  const std::array<std::function<Expr(Graph&, const Expr&)>, 3> forms{
+      [&](Graph& g, const Expr& a) { return plain(g, a).first; },
+      [&](Graph& g, const Expr& a) { return recomputed(g, a).first; }, outer};
+  for (const Passes& passes : {Passes{}, Passes::none()}) {
+    for (const auto& form : forms) {
+      Graph graph(context, {.passes = passes});
+      const Expr a = graph.parameter(x) + graph.input({2}, {0, 0});
+      const Expr loss = sum(form(graph, form(graph, form(graph, a))));
+      check_values(grad(loss, a), {27, 27});
+      graph.backward(loss);
+      check_values(x.gradient(), {27, 27});
+      SGD(model, {.learning_rate = 1, .weight_decay = 0.5}).step();
+      check_values(head.value(), {1});
+      x.set({0, 4});
+    }
+  }
+}
+
+TEST_EVERYWHERE("calls of a cell that use different results each get their own gradient") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter x = add_parameter(model, "x", {1});
+  const auto both = cell([](const Expr& a) { return std::pair{3 * a, sqrt(a)}; });
+  Graph graph(context);
+  const auto shifted = [&](double by) { return graph.parameter(x) + graph.input({1}, {by}); };
+  graph.backward(sum(both(shifted(-1)).first + both(shifted(3)).second + both(shifted(-1)).first +
+                     both(shifted(15)).second));
+  check_values(x.gradient(), {3 + 0.25 + 3 + 0.125});
+}
+
+TEST_EVERYWHERE("a state that a recurrence carries but no loss uses gets no gradient") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter w = add_parameter(model, "w", {2}), idle = add_parameter(model, "idle", {0});
+  const auto step = cell([&](Graph& g, const Expr& h, const Expr& tally) {
+    return std::pair{h * g.parameter(w), tally + sqrt(h * g.parameter(idle))};
+  });
+  Graph graph(context);
+  Expr h = graph.input({1}, {1}), tally = graph.zeros({1});
+  for (int t = 0; t < 6; ++t) std::tie(h, tally) = step(graph, h, tally);
+  graph.backward(sum(h));
+  check_values(w.gradient(), {6 * 32});
+  idle.set({1});
+  SGD(model, {.learning_rate = 1, .weight_decay = 0.5}).step();
+  check_values(idle.value(), {1});
+}
+
+TEST_EVERYWHERE("grad through chained cells draws the masks that their values did") {
+  const auto drop = cell([](const Expr& x) { return dropout(x, 0.5); });
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f16, DType::f64}) {
+    Graph graph(context_on(device), {.precision = dtype});
+    const Expr x = graph.input({200}, Numbers(200, 1)), y = drop(drop(drop(x)));
+    // It is linear in x, so at 1 it equals its slope.
+    const Numbers slope = grad(sum(y), x).to_vector<double>();
+    check_values(y, slope, 0);
+    CHECK(std::ranges::count(slope, 8) > 10);
+  }
+}
+
 }  // namespace ebb::test

@@ -184,6 +184,64 @@ TEST_CASE("a value that has been read stays as it was when its wrapped input is 
   }
 }
 
+TEST_CASE("a recurrence that refills one buffer gives the values and gradients that copies do") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  const Linear layer(model.scope("layer"), 4, 4), input(model.scope("input"), 4, 4);
+  const auto run = [&](bool wraps, int form) {
+    Graph graph(context);
+    std::vector<float> buffer(4), out(1);
+    std::vector<Expr> xs;
+    Expr h = graph.zeros({4});
+    for (int t = 0; t < 6; ++t) {
+      for (int i = 0; i < 4; ++i) buffer[i] = std::sin(static_cast<float>(4 * t + i));
+      const Expr& x = xs.emplace_back(wraps ? graph.wrap({4}, buffer) : graph.input({4}, buffer));
+      h = tanh(layer(h) + (form % 3 == 0 ? x * x : form % 3 == 1 ? input(x) : sum(square(x))));
+      if (form < 3) sum(h * h).evaluate_into(out);
+      if (form >= 3) out[0] = static_cast<float>(sum(h * h).item());
+    }
+    std::ranges::fill(buffer, 1000);
+    Numbers results = grad(sum(h), xs[4]).to_vector<double>();
+    results.push_back(out[0]);
+    graph.backward(sum(h));
+    for (const Parameter& parameter : model.parameters()) {
+      for (const double slope : parameter.gradient().to_vector()) results.push_back(slope);
+    }
+    SGD(model).zero_grad();
+    return results;
+  };
+  for (int form = 0; form < 6; ++form) {
+    CAPTURE(form);
+    check_values(Tensor(context.device(), {45}, run(true, form)), run(false, form));
+  }
+}
+
+TEST_CASE("ops that are recorded after a refill see the new values") {
+  const Context context = context_on("cpu");
+  const Parameter w = add_parameter(Model(context), "w", {10});
+  Graph graph(context);
+  std::vector<float> buffer(1);
+  const Expr x = graph.wrap({1}, buffer);
+  const Mark mark = graph.mark();
+  for (int t = 1; t < 7; ++t) {
+    buffer[0] = static_cast<float>(t);
+    CHECK((x * graph.parameter(w) + 1).item() == 10 * t + 1);
+    if (t < 4) graph.revert(mark);
+  }
+}
+
+TEST_CASE("a large wrapped table is not copied for the few rows that are read") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  std::vector<float> table(100'000, 3), out(1);
+  const Expr rows = graph.wrap({25'000, 4}, table), both = embedding(rows, 7) + select(rows, 0, 9);
+  sum(both).evaluate_into(out);
+  CHECK(out[0] == 24);
+  CHECK(context.device().usage(Pool::values).peak < 4000);
+  std::ranges::fill(table, 0);
+  check_values(both, {6, 6, 6, 6});
+}
+
 TEST_CASE("wrapped memory at any alignment gives the values and gradients that copies do") {
   const Context context = context_on("cpu");
   const Model model(context);

@@ -195,4 +195,30 @@ TEST_ON_DEVICES("centred RMSProp takes bounded steps downhill under a steady gra
   CHECK(std::ranges::all_of(numbers(weights.value()), [](double w) { return w < -300; }));
 }
 
+TEST_CASE("each of many scopes lists its own parameters in order, and keeps its own group") {
+  const Context context = exact_context("cpu");
+  const Model model(context);
+  SGD optimizer(model, {.learning_rate = 1});
+  constexpr int scopes = 30;
+  const auto scope_of = [&](int i) { return model.scope("s" + std::to_string(i)); };
+  for (const char* name : {"z", "a"}) {
+    for (int i = 0; i < scopes; ++i) scope_of(i).add(name, {}, init::constant(0));
+  }
+  Graph graph(context);
+  std::vector<Expr> terms;
+  for (int i = 0; i < scopes; ++i) {
+    const std::vector<Parameter> own = scope_of(i).parameters();
+    REQUIRE(own.size() == 2);
+    CHECK(own[0].name().ends_with(".z"));
+    optimizer.set_group(own, {.learning_rate_factor = 100});
+    optimizer.set_group({own[0]}, {.learning_rate_factor = i % 7 + 1.0});
+    for (const Parameter& parameter : own) terms.push_back(graph.parameter(parameter));
+  }
+  optimizer.minimize(sum(terms));
+  for (int i = 0; i < scopes; ++i) {
+    CHECK(scope_of(i).parameter("z").value().item() == -(i % 7 + 1));
+    CHECK(scope_of(i).parameter("a").value().item() == -100);
+  }
+}
+
 }  // namespace ebb::test

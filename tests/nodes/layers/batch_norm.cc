@@ -26,7 +26,7 @@ TEST_ON_DEVICES("running statistics update once, in recording order, however val
        {GraphOptions{}, {.passes = Passes::none()}, {.precision = DType::bf16}, {DType::f64}}) {
     Tracked t(device, options);
     const Expr first = t.call(8), second = t.call(2), unread = t.call(4);
-    CHECK(t.batches() == 0);
+    CHECK(t.graph.statistics().kernels_run == 0);
     check_close(numbers(second), {-1, 1});
     CHECK(t.mean() == 3.5);
     t.graph.backward(sum(first * second));
@@ -70,17 +70,105 @@ TEST_ON_DEVICES("evaluation uses the statistics as of its place in the recording
   CHECK(t.batches() == 2);
 }
 
-TEST_CASE("calls that are dropped before anything is computed update nothing") {
-  Tracked t("cpu");
+TEST_ON_DEVICES("calls that nothing reads update the statistics all the same") {
+  Tracked t(device);
   t.call(8);
   t.graph.clear();
-  const Expr kept = t.call(2);
+  t.call(2);
   const Mark mark = t.graph.mark();
-  t.call(100);
+  t.call(101);
   t.graph.revert(mark);
-  numbers(kept);
-  CHECK(t.mean() == 1);
+  {
+    Graph brief(t.context);
+    t.norm(brief.input({2, 1}, {7, 9}));
+  }
+  CHECK(t.mean() == 30);
+  CHECK(t.batches() == 4);
+}
+
+TEST_ON_DEVICES("whatever uses the statistics sees the calls that came before it") {
+  const testing::ScratchFolder folder;
+  Tracked t(device), loaded(device);
+  t.call(8);
+  CHECK(t.mean() == 4);
+
+  t.call(8);
+  save(folder.path("model"), t.model);
+  loaded.call(1000);
+  load(folder.path("model"), loaded.model);
+  loaded.graph.clear();
+  CHECK(loaded.mean() == 6);
+
+  Graph other(t.context);
+  t.call(10);
+  t.norm(other.input({2, 1}, {-1, 1}));
+  t.call(20);
+  CHECK(other.parameter(t.norm.running_mean()).item() == 12);
+
+  const Publisher publisher(t.model);
+  t.call(16);
+  publisher.publish();
+  other.follow(publisher);
+  CHECK(other.parameter(t.norm.running_mean()).item() == 14);
+
+  t.call(1000);
+  t.norm.running_mean().set({3});
+  t.graph.clear();
+  CHECK(t.mean() == 3);
+}
+
+TEST_ON_DEVICES("a refused step takes back the statistics of its own batches, and no others") {
+  const double infinity = std::numeric_limits<double>::infinity();
+  Tracked t(device);
+  SGD optimizer(t.model, {.learning_rate = 0});
+  const StepOptions guarded{.refuse_non_finite = true};
+  CHECK(optimizer.minimize(sum(t.call(8)), guarded));
+  t.graph.clear();
+  t.call(12);  // Only to recalibrate.
+  t.graph.clear();
+
+  // Two batches in one step, the first of them read before its backward pass.
+  const Expr first = sum(t.call(1000));
+  first.item();
+  t.graph.backward(first);
+  t.graph.clear();
+  CHECK_FALSE(optimizer.minimize(sum(t.call(2000)) * infinity, guarded));
+  t.graph.clear();
+  CHECK(t.mean() == 8);
+  check_close(numbers(t.norm.running_var().value()), {1.75});
+  CHECK(t.batches() == 2);
+
+  t.call(4);
+  t.graph.clear();
+  const Expr weight = t.graph.parameter(t.model.parameter("bn.weight"));
+  CHECK_FALSE(optimizer.minimize(sum(weight) * infinity, guarded));
+  CHECK(t.mean() == 6);
+  CHECK(optimizer.minimize(sum(t.call(2)), guarded));
+  CHECK(t.mean() == 4);
+  CHECK(t.batches() == 4);
+}
+
+TEST_ON_DEVICES("a batch that overflows leaves the statistics finite, with or without a step") {
+  Tracked t(device, {.precision = DType::f16});
+  SGD optimizer(t.model);
+  LossScaler scaler({.initial_scale = 1});
+  CHECK(scaler.minimize(optimizer, sum(t.call(8))));
+  CHECK_FALSE(scaler.minimize(optimizer, sum(square(t.call(1e5)))));
   CHECK(t.batches() == 1);
+  CHECK(std::isnan(sum(t.call(1e5)).item()));
+  CHECK(t.mean() == 4);
+  check_close(numbers(t.norm.running_var().value()), {1.5});
+}
+
+TEST_CASE("a graph can be cleared after a batch that does not fit") {
+  const Context context({.device = "cpu", .threads = 1, .memory_limit = "8M"});
+  const Model model(context);
+  const BatchNorm norm(model, 1);
+  Graph graph(context);
+  const Expr many = broadcast_to(graph.input({1, 1}, {5}), {1 << 24, 1});
+  CHECK_THROWS_AS(norm(matmul(many, graph.input({1, 1}, {1}))).to_vector(), Error);
+  CHECK_NOTHROW(graph.clear());
+  CHECK(norm.running_mean().value().item() == 0);
 }
 
 TEST_CASE("a gradient check leaves the running statistics alone") {
