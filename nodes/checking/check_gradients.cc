@@ -7,8 +7,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "framework/graph_state.h"
+#include "nodes/checking/checked_graph.h"
 #include "nodes/checking/narrowing.h"
+#include "nodes/checking/own_type.h"
 
 namespace ebb {
 namespace detail {
@@ -19,6 +20,7 @@ struct GradientSource {
   std::string name;
   std::vector<NodeId> nodes;
   std::optional<Parameter> copy = {};
+  std::vector<std::size_t> inputs = {};  ///< as in ExactGradient
 };
 
 bool are_finite(std::span<const double> values) {
@@ -37,18 +39,14 @@ bool are_alike(std::span<const double> a, std::span<const double> b, double tole
 class GradientChecker {
  public:
   GradientChecker(const Scope& scope, const GradientCheckOptions& options)
-      : options_(options),
-        copies_(state_of(scope).context(), {.dtype = DType::f64}),
-        graph_(state_of(scope).context(), {.precision = DType::f64}),
+      : scope_(scope),
+        options_(options),
+        checked_(scope, DType::f64, DType::f64, options.seed),
+        copies_(checked_.copies),
+        graph_(checked_.graph),
         tape_(state_of(graph_).tape()) {
-    state_of(graph_).private_random = RandomStream{options.seed};
-    for (const Parameter& original : scope.parameters()) {
-      if (!original.trainable() || original.shape().size() == 0) continue;
-      const Parameter copy = copies_.add(original.name(), original.shape(), init::constant(0),
-                                         {.device = original.device()});
-      copy.set(original.value().to_vector<double>());
-      state_of(graph_).substitutes[&state_of(original)] = &state_of(copy);
-      sources_.push_back({original.name(), {handle_of(graph_.parameter(original)).index}, copy});
+    for (const Parameter& copy : copies_.parameters()) {
+      sources_.push_back({copy.name(), {handle_of(graph_.parameter(copy)).index}, copy});
     }
   }
 
@@ -62,28 +60,46 @@ class GradientChecker {
     if (sources_.empty())
       fail("check_gradients: there is no trainable parameter or input to check");
 
-    check(first, loss, 1);
+    const std::vector<double> gradient = analytic_gradient(loss, 1);
+    check(first, loss, gradient, 1);
     if (options_.order == 2 && report_.passed()) {
       const Expr slope = weighted_gradients(tape_.expr(flat));
-      check(FlatGraph(tape_, handle_of(slope).index, held_end), slope, 2);
+      const FlatGraph second(tape_, handle_of(slope).index, held_end);
+      check(second, slope, analytic_gradient(slope, 2), 2);
     }
+    if (options_.own_type && report_.passed())
+      compare_own_type(scope_, function, options_, loss.item(), by_source(gradient), report_);
     return std::move(report_);
   }
 
  private:
   void add_inputs(const FlatGraph& graph) {
     std::map<std::string, std::size_t> places;
+    std::size_t count = 0;
     for (NodeId id = 0; id <= graph.loss(); ++id) {
-      const Type& type = tape_.type(id);
-      if (!tape_[id].has(Node::input) || tape_[id].has(Node::constant) || !graph.is_reached(id) ||
-          type.dtype != DType::f64 || type.shape.size() == 0) {
-        continue;
-      }
+      if (!is_floating_input(tape_, id)) continue;
+      ++count;
+      if (!graph.is_reached(id) || tape_.type(id).dtype != DType::f64) continue;
       const std::string name = "input" + suffix(tape_.location(id));
       const auto [place, is_new] = places.try_emplace(name, sources_.size());
       if (is_new) sources_.push_back({name, {}});
       sources_[place->second].nodes.push_back(id);
+      sources_[place->second].inputs.push_back(count - 1);
     }
+  }
+
+  /// Those that training uses: the parameters', or if there are none, the inputs'.
+  std::vector<ExactGradient> by_source(std::span<const double> gradient) const {
+    std::vector<ExactGradient> all;
+    for (const GradientSource& source : sources_) {
+      if (sources_[0].copy && !source.copy) break;
+      std::size_t size = 0;
+      for (const NodeId id : source.nodes) size += tape_.type(id).shape.size();
+      const std::span<const double> own = gradient.first(size);
+      all.push_back({source.name, source.inputs, {own.begin(), own.end()}});
+      gradient = gradient.subspan(size);
+    }
+    return all;
   }
 
   std::vector<Expr> expressions(bool only_inputs) const {
@@ -121,10 +137,7 @@ class GradientChecker {
         report_.without_gradient.push_back(copy.name());
       }
     }
-    for (const Expr& gradient : input_gradients(loss)) {
-      const std::vector<double> values = gradient.to_vector<double>();
-      all.insert(all.end(), values.begin(), values.end());
-    }
+    for (const Expr& gradient : input_gradients(loss)) append_elements(all, gradient);
     return all;
   }
 
@@ -143,8 +156,8 @@ class GradientChecker {
     }
   }
 
-  void check(const FlatGraph& graph, const Expr& loss, int order) {
-    const std::vector<double> gradient = analytic_gradient(loss, order);
+  void check(const FlatGraph& graph, const Expr& loss, const std::vector<double>& gradient,
+             int order) {
     std::vector<NodeId> leaves, suspects;
     for (const Expr& leaf : expressions(false)) leaves.push_back(handle_of(leaf).index);
     const Seed seed{graph.loss(), handle_of(fill(tape_, tape_[graph.loss()].type, 1)).index};
@@ -212,9 +225,11 @@ class GradientChecker {
         "without taking it as an operand, or a kernel that mishandles batches");
   }
 
+  const Scope& scope_;
   const GradientCheckOptions& options_;
-  Model copies_;
-  Graph graph_;
+  CheckedGraph checked_;
+  Model& copies_;
+  Graph& graph_;
   Tape& tape_;
   std::vector<GradientSource> sources_;  ///< parameters first
   GradientReport report_;
@@ -236,6 +251,7 @@ GradientReport check_gradients(const Scope& scope, const std::function<Expr(Grap
               (options.max_elements > 0 || options.projections > 0),
           "max_elements and projections must be at least 0, and one of them positive");
   require(options.order == 1 || options.order == 2, "the order must be 1 or 2");
+  require(is_floating(options.precision.value_or(DType::f32)), "the precision must be floating");
   detail::require_parameters(scope, "check_gradients");
   return detail::GradientChecker(scope, options).run(loss);
 }

@@ -15,11 +15,6 @@ constexpr double boundless = std::numeric_limits<double>::infinity();
 /// In a draw: elements that are 0, where most kinks lie, do not move.
 constexpr std::uint64_t spares_zeros = std::uint64_t{1} << 63;
 
-void append_elements(std::vector<double>& all, const Expr& x) {
-  const std::vector<double> values = x.to_vector<double>();
-  all.insert(all.end(), values.begin(), values.end());
-}
-
 /// One element at random from each of `count` stretches, as a fixed stride could follow a column.
 /// If most have no gradient, as in an embedding table, only the others are candidates.
 std::vector<std::size_t> sample_elements(std::span<const double> gradient, ElementRange range,
@@ -43,6 +38,11 @@ std::vector<std::size_t> sample_elements(std::span<const double> gradient, Eleme
 }
 
 }  // namespace
+
+void append_elements(std::vector<double>& all, const Expr& x) {
+  const std::vector<double> values = x.to_vector<double>();
+  all.insert(all.end(), values.begin(), values.end());
+}
 
 double check_draw(std::uint64_t seed, std::uint64_t stream, std::uint64_t position) {
   return philox({seed, ~stream}, position)[0] * 0x1p-32;

@@ -78,6 +78,8 @@ class Differences {
   double largest_dy_ = 0;
 };
 
+void append_elements(std::vector<double>& all, const Expr& x);
+
 /// A number in [0, 1) that depends only on its arguments.
 double check_draw(std::uint64_t seed, std::uint64_t stream, std::uint64_t position);
 

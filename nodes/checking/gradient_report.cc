@@ -35,13 +35,38 @@ std::string culprit_text(const GradientReport::Culprit& culprit) {
       worst.analytic, worst.numeric);
 }
 
-std::string element_json(const GradientReport::Element& element) {
-  const auto number = [](double value) -> std::string {
-    if (std::isnan(value)) return "\"nan\"";
-    return std::isinf(value) ? fmt::format("\"{}\"", value) : fmt::format("{}", value);
+/// The entries that have failed, or else the worst.
+std::string own_type_text(const GradientReport::OwnType& own) {
+  using Entry = GradientReport::OwnType::Entry;
+  const auto worst = std::ranges::max_element(own.entries, {}, &Entry::error);
+  const bool passed = own.passed();
+  std::string text;
+  for (const Entry& entry : own.entries) {
+    if (passed ? &entry != &*worst : entry.passed) continue;
+    text += fmt::format("{:6}  in {}, {} differs from f64 by {:.2g} of its norm{}\n",
+                        passed ? "ok" : "FAILED", own.dtype, entry.name, entry.error,
+                        passed ? ", and no other by more" : "");
+  }
+  return text;
+}
+
+std::string number_json(double value) {
+  if (std::isnan(value)) return "\"nan\"";
+  return std::isinf(value) ? fmt::format("\"{}\"", value) : fmt::format("{}", value);
+}
+
+std::string own_type_json(const GradientReport::OwnType& own) {
+  const auto one = [](const GradientReport::OwnType::Entry& entry) {
+    return fmt::format(R"({{"name": {}, "error": {}, "passed": {}}})", quoted_for_json(entry.name),
+                       number_json(entry.error), entry.passed);
   };
+  return fmt::format(R"({{"dtype": "{}", "entries": [{}]}})", own.dtype,
+                     comma_separated(own.entries, one));
+}
+
+std::string element_json(const GradientReport::Element& element) {
   return fmt::format(R"({{"index": {}, "analytic": {}, "numeric": {}}})", element.index,
-                     number(element.analytic), number(element.numeric));
+                     number_json(element.analytic), number_json(element.numeric));
 }
 
 std::string entry_json(const GradientReport::Entry& entry) {
@@ -63,8 +88,13 @@ std::string culprit_json(const GradientReport::Culprit& culprit) {
 
 }  // namespace
 
+bool GradientReport::OwnType::passed() const {
+  return std::ranges::all_of(entries, &Entry::passed);
+}
+
 bool GradientReport::passed() const {
-  return !culprit && std::ranges::all_of(entries, &Entry::passed);
+  return !culprit && std::ranges::all_of(entries, &Entry::passed) &&
+         (!own_type || own_type->passed());
 }
 
 std::string GradientReport::table() const {
@@ -83,6 +113,7 @@ std::string GradientReport::table() const {
                 worst.index < 0 ? "projection" : std::to_string(worst.index),
                 fmt::format("{:.8g}", worst.analytic), fmt::format("{:.8g}", worst.numeric));
   }
+  if (own_type) text += own_type_text(*own_type);
   if (!without_gradient.empty()) {
     text += "no gradient: " + comma_separated(without_gradient, std::identity()) + '\n';
   }
@@ -93,9 +124,11 @@ std::string GradientReport::table() const {
 
 std::string GradientReport::json() const {
   return fmt::format(
-      R"({{"passed": {}, "entries": [{}], "culprit": {}, "without_gradient": [{}], "notes": [{}]}})",
+      R"({{"passed": {}, "entries": [{}], "culprit": {}, "without_gradient": [{}], )"
+      R"("notes": [{}], "own_type": {}}})",
       passed(), comma_separated(entries, entry_json), culprit ? culprit_json(*culprit) : "null",
-      comma_separated(without_gradient, quoted_for_json), comma_separated(notes, quoted_for_json));
+      comma_separated(without_gradient, quoted_for_json), comma_separated(notes, quoted_for_json),
+      own_type ? own_type_json(*own_type) : "null");
 }
 
 std::ostream& operator<<(std::ostream& out, const GradientReport& report) {

@@ -31,6 +31,10 @@ struct GradientCheckOptions {
   bool hold_cuts = true;
   /// Chooses the elements, the directions and dropout's masks.
   std::uint64_t seed = 0;
+  /// Whether the gradient that training would get is compared with the one in f64.
+  bool own_type = true;
+  /// That of the graph that trains the model, if it has one.
+  std::optional<DType> precision = {};
 };
 
 struct GradientReport {
@@ -61,11 +65,26 @@ struct GradientReport {
     Element worst = {};  ///< of what the node gives to that operand
   };
 
+  /// The gradient in the model's own type, against the one in f64.
+  struct OwnType {
+    struct Entry {
+      std::string name;
+      double error = 0;  ///< relative, in the Euclidean norm
+      bool passed = true;
+    };
+    DType dtype = DType::f32;
+    std::vector<Entry> entries = {};
+
+    bool passed() const;
+  };
+
   std::vector<Entry> entries;
   std::optional<Culprit> culprit;
   /// Trainable parameters whose gradient is zero throughout. They do not make the check fail.
   std::vector<std::string> without_gradient;
   std::vector<std::string> notes;
+  /// Empty if that type is f64, if the check in f64 has failed, or if a note says why.
+  std::optional<OwnType> own_type;
 
   bool passed() const;
   explicit operator bool() const { return passed(); }
@@ -78,7 +97,8 @@ struct GradientReport {
 std::ostream& operator<<(std::ostream& out, const GradientReport& report);
 
 /// Compares backward() with central differences, for the trainable parameters of `scope` and for
-/// the inputs. It calls `loss` once, on a graph that computes in f64 with copies of the parameters.
+/// the inputs. It calls `loss` on a graph that computes in f64 with copies of the parameters, and
+/// again to compare the gradient in the model's own type with that.
 /// Parameters, their gradients, running statistics and the random state do not change.
 GradientReport check_gradients(const Scope& scope, const std::function<Expr(Graph&)>& loss,
                                const GradientCheckOptions& options = {});

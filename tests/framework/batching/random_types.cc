@@ -56,7 +56,7 @@ class TypedRun {
     Expr loss = sum(sin(stack(ends)));
     std::vector<Expr> read{stack(ends)};
     for (unsigned order = random() % 3; order > 0; --order) {
-      loss = sum(sin(read.emplace_back(stack(grad(loss, starts))) + 0.5));
+      loss = mean(square(read.emplace_back(stack(grad(loss, starts))) + 0.5));
     }
     if (random() % 2 == 0) loss.item();
     graph_.backward(loss);

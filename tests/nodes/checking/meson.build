@@ -16,6 +16,7 @@ test('checking', executable('checking_test',
   'derivatives.cc',
   'gradient_check.cc',
   'gradient_scales.cc',
+  'own_type.cc',
   'planted_bugs.cc',
   dependencies: [library_test, files_dependencies, user_cuda],
   override_options: ['optimization=0']), depends: cuda_modules, timeout: 600)
