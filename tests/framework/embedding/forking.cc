@@ -162,6 +162,7 @@ TEST_CASE("a replica's child cannot speak for it, and leaves without waiting for
         std::atexit([] { _exit(0); });  // A leak checker would miss the parent's threads.
         return;
       }
+      replica.sum(1);  // The other waits here, outside a sanitizer's allocator.
       step();
       if (p.value().item() != -2) throw Error("a step was lost");
     });
