@@ -26,8 +26,10 @@ inline constexpr Routine<Convolution> routine_of{
 template <class T>
 Routine<Convolution> direct_convolution();
 
+/// Whether and how to compute a pixel again. Windows of zeros are common in sparse gradients.
+enum class Redo : std::uint8_t { no, as_zero, by_sum };
 /// The same in f32, with the same workspace, for only the marked pixels of the result.
-void convolve_marked(const Convolution& convolution, const Call& call, const bool* marks);
+void convolve_marked(const Convolution& convolution, const Call& call, const Redo* marks);
 
 /// Filter gradient, of any shape.
 template <class T>

@@ -98,7 +98,7 @@ class DirectConvolution {
     return weights_size() * sizeof(T) + columns_.targets() * sizeof(Run);
   }
 
-  void run(const Call& call, const bool* marks = nullptr) {
+  void run(const Call& call, const Redo* marks = nullptr) {
     marks_ = marks;
     source_ = static_cast<const T*>(call.operands[0]);
     target_ = static_cast<T*>(call.operands[2]);
@@ -160,6 +160,12 @@ class DirectConvolution {
       tile.ahead = {target_ + (image * rows + row + 1) * line, images, line, rows * line, steps};
   }
 
+  /// Whether a pixel is marked for a sum. One that is marked as zero is set here.
+  bool needs_sum(Index pixel) const {
+    if (marks_[pixel] == Redo::as_zero) fill(target_ + pixel * target_depth_, target_depth_, T{});
+    return marks_[pixel] == Redo::by_sum;
+  }
+
   void run_strip(Index strip, Index group, Span channels) const {
     const Index first_image = strip / rows_.targets() * tile_rows, row = strip % rows_.targets();
     const Index last_image = lesser(first_image + tile_rows, shape_.batch);
@@ -185,7 +191,7 @@ class DirectConvolution {
             run->terms.count == 0 ? 0 : columns_.cells_per_period() * source_depth_;
         const Index target_step = columns_.period() * target_depth_;
         for (Index i = 0; i < run->count; ++i) {
-          if (marks_ && !marks_[pixel + run->first + i * columns_.period()]) continue;
+          if (marks_ && !needs_sum(pixel + run->first + i * columns_.period())) continue;
           tile.left[tile.rows] = source + i * source_step;
           tile.result[tile.rows] = target + i * target_step;
           if (++tile.rows == tile_rows) flush();
@@ -203,7 +209,7 @@ class DirectConvolution {
   Index taps_, pitch_, panel_size_, group_size_;
 
   const T* source_ = nullptr;
-  const bool* marks_ = nullptr;  ///< if set, the pixels to compute
+  const Redo* marks_ = nullptr;  ///< if set, the pixels to compute
   T* target_ = nullptr;
   T* panels_ = nullptr;
   Run* runs_ = nullptr;
@@ -217,7 +223,7 @@ Routine<Convolution> direct_convolution() {
   return routine_of<DirectConvolution<T>>;
 }
 
-void convolve_marked(const Convolution& convolution, const Call& call, const bool* marks) {
+void convolve_marked(const Convolution& convolution, const Call& call, const Redo* marks) {
   DirectConvolution<float>(convolution, call.pool.threads()).run(call, marks);
 }
 

@@ -56,49 +56,64 @@ struct Patch {
   Span rows, columns;
 };
 
-/// The greatest magnitude in each pixel of a patch, and 0 in the padding. It is infinite for a NaN,
-/// and for a number that a transform could make overflow.
-template <int extent>
-struct Magnitudes {
-  /// A pixel may be this many times as great as what it is added to, which costs 6 bits of 24.
-  static constexpr float spread = 64;
-
-  Magnitudes(const Patch& patch, const float* images) {
-    for (Index i = patch.rows.begin; i < patch.rows.end; ++i) {
-      for (Index j = patch.columns.begin; j < patch.columns.end; ++j) {
-        const float size = at[i][j] = of_pixel(images + patch.offset(i, j), patch.depth);
-        greatest = size > greatest ? size : greatest;
-        least = size < least ? size : least;
-      }
+/// The greatest magnitude in `runs` runs of `length` numbers, `pitch` apart. It is infinite for a
+/// NaN, and for a number that a transform could make overflow.
+EBB_INLINE float greatest_magnitude(const float* from, Index length, Index runs, Index pitch) {
+  // As integers, magnitudes keep their order and NaN is the greatest.
+  using Bits = Vector<std::int32_t>;
+  const auto larger = [](Bits a, Bits b) { return a > b ? a : b; };
+  const auto bits = [](Vector<float> values) { return Bits(values) & 0x7FFFFFFF; };
+  constexpr Index step = lanes<float>;
+  Bits most{};
+  for (Index run = 0; run < runs; ++run) {
+    const float *at = from + run * pitch, *end = at + length;
+    for (; end - at >= 4 * step; at += 4 * step) {
+      most = larger(most, larger(larger(bits(load(at)), bits(load(at + step))),
+                                 larger(bits(load(at + 2 * step)), bits(load(at + 3 * step)))));
     }
+    for (Index i = 0; i < end - at; i += step)
+      most = larger(most, bits(load(at + i, end - at - i)));
+  }
+  const auto size = __builtin_bit_cast(float, fold(most, larger));
+  return size < 0x1p100F ? size : INFINITY;
+}
+
+/// A pixel may be this many times as great as those in a window beside it: 6 bits of 24.
+constexpr float widest_spread = 64;
+
+/// The sizes of a patch's pixels.
+struct PatchSizes {
+  PatchSizes(const Patch& cells, const float* pixels) : patch(cells), images(pixels) {
+    if (patch.rows.size() == 0 || patch.columns.size() == 0) return;
+    greatest =
+        greatest_magnitude(images + patch.offset(patch.rows.begin, patch.columns.begin),
+                           patch.columns.size() * patch.depth, patch.rows.size(), patch.line);
   }
 
-  EBB_INLINE static float of_pixel(const float* channels, Index count) {
-    // As integers, magnitudes keep their order and NaN is the greatest.
-    using Bits = Vector<std::int32_t>;
-    const auto larger = [](Bits a, Bits b) { return a > b ? a : b; };
-    Bits most{};
-    for_each_vector<float>(count, [&](Index i, auto some) {
-      most = larger(most, Bits(load(channels + i, some)) & 0x7FFFFFFF);
-    });
-    const auto size = __builtin_bit_cast(float, fold(most, larger));
-    return size < 0x1p100F ? size : INFINITY;
+  float of_pixel(Index i, Index j) const {
+    return greatest_magnitude(images + patch.offset(i, j), patch.depth, 1, 0);
   }
 
   /// Whether the patch's rounding errors matter beside a pixel of that size.
-  bool drown(float size) const { return greatest == INFINITY || greatest > spread * size; }
-  bool are_uneven() const { return drown(least); }
+  bool drown(float size) const { return greatest == INFINITY || greatest > widest_spread * size; }
 
-  float greatest_under(Index top, Index left, int window) const {
-    float size = 0;
-    for (Index i = top; i < top + window; ++i) {
-      for (Index j = left; j < left + window; ++j) size = at[i][j] > size ? at[i][j] : size;
+  /// If not, no window is drowned: each holds one of the four real pixels nearest to the middle.
+  bool are_uneven(Index side) const {
+    if (greatest == 0) return false;
+    const auto nearest = [](Span real, Index i) {
+      return greater(real.begin, lesser(i, real.end - 1));
+    };
+    for (Index i = side / 2 - 1; i <= side / 2; ++i) {
+      for (Index j = side / 2 - 1; j <= side / 2; ++j) {
+        if (drown(of_pixel(nearest(patch.rows, i), nearest(patch.columns, j)))) return true;
+      }
     }
-    return size;
+    return false;
   }
 
-  float at[extent][extent] = {};
-  float greatest = 0, least = INFINITY;
+  Patch patch;
+  const float* images;
+  float greatest = 0;
 };
 
 /// What one thread has found in its patches.
@@ -147,7 +162,7 @@ class Winograd {
 
   void run(const Call& call) const {
     auto* findings = static_cast<Findings*>(call.workspace);
-    auto* marks = reinterpret_cast<bool*>(findings + parts_);
+    auto* marks = reinterpret_cast<Redo*>(findings + parts_);
     std::memset(marks, 0, marks_size());
     const Call rest{call.operands, marks + marks_size(), call.pool};
     run_patches(rest, findings, marks);
@@ -157,40 +172,47 @@ class Winograd {
       all = {all.marked || own->marked, all.even + own->even, all.uneven + own->uneven};
     }
     if (all.marked) convolve_marked(shape_, rest, marks);
-    constexpr double spread = Magnitudes<side>::spread;
-    const bool trusted = all.uneven <= spread * spread * all.even;
+    const bool trusted = all.uneven <= widest_spread * widest_spread * all.even;
     if (!trusted) direct_filter_gradient<float>().run(shape_, rest);
   }
 
  private:
   /// One for each pixel of the result.
   Index marks_size() const {
-    return learns_ ? 0 : whole_lines<bool>(shape_.batch * grid_.target.height * grid_.target.width);
+    return learns_ ? 0 : whole_lines<Redo>(shape_.batch * grid_.target.height * grid_.target.width);
   }
 
   /// Marks the outputs of a patch whose windows hold nothing near the greatest of its pixels.
-  void mark_drowned(const float* sources, Index index, Findings& found, bool* marks) const {
-    const Magnitudes<side> sizes(Patch(grid_, grid_.source, index, side), sources);
-    if (!sizes.are_uneven()) return;
+  void mark_drowned(const PatchSizes& sizes, Index index, Findings& found, Redo* marks) const {
+    float pixels[side][side] = {};
+    for (Index i = sizes.patch.rows.begin; i < sizes.patch.rows.end; ++i) {
+      for (Index j = sizes.patch.columns.begin; j < sizes.patch.columns.end; ++j) {
+        pixels[i][j] = sizes.of_pixel(i, j);
+      }
+    }
     const Patch outputs(grid_, {grid_.target.height, grid_.target.width, 1, 0, 0}, index,
                         winograd_outputs);
     for (Index i = 0; i < outputs.rows.end; ++i) {
       for (Index j = 0; j < outputs.columns.end; ++j) {
-        if (!sizes.drown(sizes.greatest_under(i, j, window))) continue;
-        found.marked = marks[outputs.offset(i, j)] = true;
+        float most = 0;
+        for (Index tap = 0; tap < taps; ++tap) {
+          const float size = pixels[i + tap / window][j + tap % window];
+          most = size > most ? size : most;
+        }
+        if (!sizes.drown(most)) continue;
+        marks[outputs.offset(i, j)] = most == 0 ? Redo::as_zero : Redo::by_sum;
+        found.marked = true;
       }
     }
   }
 
-  void note_products(const float* x, const float* dy, Index index, Findings& found) const {
-    const Magnitudes<side> left(Patch(grid_, grid_.source, index, side), x);
-    const Magnitudes<winograd_outputs> right(Patch(grid_, grid_.target, index, winograd_outputs),
-                                             dy);
-    const double product = double{left.greatest} * right.greatest;
-    (left.are_uneven() || right.are_uneven() ? found.uneven : found.even) += product * product;
+  static void note_products(const PatchSizes& x, const PatchSizes& dy, Findings& found) {
+    const double product = double{x.greatest} * dy.greatest;
+    const bool uneven = x.are_uneven(side) || dy.are_uneven(winograd_outputs);
+    (uneven ? found.uneven : found.even) += product * product;
   }
 
-  void run_patches(const Call& call, Findings* findings, bool* marks) const {
+  void run_patches(const Call& call, Findings* findings, Redo* marks) const {
     auto* weights = static_cast<float*>(call.workspace);
     const auto* first = static_cast<const float*>(call.operands[0]);
     const auto* second = static_cast<const float*>(call.operands[1]);
@@ -208,14 +230,15 @@ class Winograd {
       Findings& found = findings[part] = {};
       for (Index start = own.begin; start < own.end; start += block_) {
         const Span block{start, lesser(start + block_, own.end)};
-        // Each patch is surveyed while its pixels are in the nearest cache.
         for (Index index = block.begin, i = 0; index < block.end; ++index, ++i) {
-          to_points<Matrices::input>(grid_.source, first, index, sources + i * source_patch_);
+          const PatchSizes sizes =
+              to_points<Matrices::input>(grid_.source, first, index, sources + i * source_patch_);
           if (learns_) {
-            to_points<Matrices::output>(grid_.target, second, index, targets + i * target_patch_);
-            note_products(first, second, index, found);
-          } else {
-            mark_drowned(first, index, found, marks);
+            float* slopes = targets + i * target_patch_;
+            note_products(sizes, to_points<Matrices::output>(grid_.target, second, index, slopes),
+                          found);
+          } else if (sizes.are_uneven(side)) {
+            mark_drowned(sizes, index, found, marks);
           }
         }
         if (learns_) {
@@ -302,8 +325,8 @@ class Winograd {
   }
 
   template <const auto& matrix>
-  [[gnu::flatten, gnu::noinline]] void to_points(const Images& images, const float* from,
-                                                 Index index, float* to) const {
+  [[gnu::flatten, gnu::noinline]] PatchSizes to_points(const Images& images, const float* from,
+                                                       Index index, float* to) const {
     const Index pitch = round_up(images.depth, lanes<float>);
     const Patch patch(grid_, images, index, matrix.terms);
     Prefetch ahead = fetch_ahead(images, from, index, matrix.terms);
@@ -318,6 +341,7 @@ class Winograd {
             store(to + (i * side + j) * pitch + channel, value);
           });
     });
+    return {patch, from};  // while its pixels are in the nearest cache
   }
 
   [[gnu::flatten, gnu::noinline]] void from_points(const float* from, Span block, float* to) const {

@@ -79,6 +79,19 @@ TEST_ON_DEVICES("a bad pixel or slope stays within its windows at sizes for Wino
   }
 }
 
+TEST_ON_DEVICES("windows of zeros give zeros beside a lone pixel or slope") {
+  const Scene scene{2, 64, 64, 22, 3, 1, 1};
+  Graph graph(context_on(device));
+  Numbers lone(scene.x().size());
+  lone[9 * scene.side + 9] = 1000;
+  const Results results = convolve_all(graph, scene, lone, lone);
+  for (const int k : {0, 1}) {
+    Numbers nonzero = results[k];
+    for (double& value : nonzero) value = value != 0 ? 1 : 0;
+    check_close(nonzero, reach_of(scene, k == 0, 9)[k]);
+  }
+}
+
 TEST_EVERYWHERE("a bad pixel or slope stays within its windows under a folded stride") {
   for (const Scene& scene : {Scene{2, 3, 8, 64, 7, 2, 3}, Scene{1, 4, 8, 65, 3, 2, 0}}) {
     for (const std::int64_t at : {0, 10, 11}) {
