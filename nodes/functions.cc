@@ -110,12 +110,13 @@ Expr log10(Operand x) {
 }
 
 Expr logaddexp(Operand a, Operand b) {
-  static constexpr Binary op{"logaddexp",
-                             [](Scalar p, Scalar q) {
-                               return max(p, q) + log1p(select(equal(p, q), 1, exp(-abs(p - q))));
-                             },
-                             [](auto& p, auto& q, auto&, auto& dy) { return dy * sigmoid(p - q); },
-                             [](auto& p, auto& q, auto&, auto& dy) { return dy * sigmoid(q - p); }};
+  static constexpr Binary op{
+      "logaddexp",
+      [](Scalar p, Scalar q) {
+        return max(p, q) + log1p(select(equal(p, q), 1, exp(-abs(p - q))));
+      },
+      [](auto& p, auto& q, auto&, auto& dy) { return weigh(dy, sigmoid(p - q)); },
+      [](auto& p, auto& q, auto&, auto& dy) { return weigh(dy, sigmoid(q - p)); }};
   return record(op, {a, b});
 }
 

@@ -159,7 +159,10 @@ Expr log_sum_exp(const Operand& x, const Settings& settings) {
   if (reduced_count(type_of(x).shape, settings.axes) == 0)
     return log(record(sum_op, {x}, attributes));
   const Expr shift = finite_peak_of(wide, settings.axes);
-  const Expr total = log(record(sum_op, {exp(wide - shift)}, attributes));
+  // The sum is 0 where all is masked, and a result that counts for nothing must pass no NaN back.
+  static constexpr Unary logarithm{"log", [](Scalar a) { return log(a); },
+                                   [](auto& a, auto&, auto& dy) { return weigh(dy, 1 / a); }};
+  const Expr total = record(logarithm, {record(sum_op, {exp(wide - shift)}, attributes)});
   return cast(total + reshape(shift, type_of(total).shape), type_of(x).dtype);
 }
 

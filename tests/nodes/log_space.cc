@@ -70,6 +70,13 @@ TEST_ON_DEVICES("an infinite score that agrees with its target, or weighs 0, add
   check_loss(poisson_nll_loss(rate, graph.input({2}, {0, 3}), {Reduce::sum}), rate, 1, {0, -2});
 }
 
+TEST_ON_DEVICES("a sum of masked logarithms adds nothing to a further one") {
+  Graph graph(exact_context(device));
+  const Expr x = graph.input({2, 2}, {0, 0, masked, masked});
+  check_loss(logsumexp(logsumexp(x, 1)), x, ln2, {0.5, 0.5, 0, 0});
+  check_loss(logsumexp(logaddexp(select(x, 1, 0), select(x, 1, 1))), x, ln2, {0.5, 0.5, 0, 0});
+}
+
 TEST_ON_DEVICES("ctc_loss keeps its gradient's digits over thousands of frames") {
   // If all classes are alike, so are the n (n + 1) / 2 runs of frames that one label can fill.
   constexpr int frames = 2000;
