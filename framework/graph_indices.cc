@@ -89,6 +89,13 @@ void GraphState::check_narrowing(NodeId id, DType dtype, Location where) {
   });
 }
 
+bool GraphState::is_known_among(NodeId id, std::int64_t value, const char* action, Location where) {
+  if (tracer_ || position_limit(*tape_, id)) return false;
+  bool found = false;
+  for_each_index(id, action, where, [&](std::int64_t index) { found |= index == value; });
+  return found;
+}
+
 Expr GraphState::look_up(const Parameter& table, const Operand& indices,
                          Expr (*rows)(Operand, Operand)) {
   ParameterState& parameter = state_of(table);

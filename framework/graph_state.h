@@ -76,6 +76,8 @@ class GraphState final : UpdateListener, BufferUpdater, WrappedInputs::Keeper {
                      std::optional<std::int64_t> exempt = {});
   /// Likewise, an error unless `dtype`, which is i32 or u8, holds them all.
   void check_narrowing(NodeId id, DType dtype, Location where);
+  /// Whether checked indices hold `value`. False for positions and in a cell, where none is known.
+  bool is_known_among(NodeId id, std::int64_t value, const char* action, Location where);
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));
   /// The same for one row, which is in range, outside any cell. `rows` need check nothing.

@@ -7,6 +7,7 @@
 
 #include <limits>
 
+#include "framework/graph_state.h"
 #include "nodes/composing.h"
 #include "nodes/indices.h"
 #include "nodes/loss_reduction.h"
@@ -46,6 +47,12 @@ Expr ctc_loss(Operand log_probabilities, Operand labels, const CtcLossOptions& o
             type.shape[1]);
   }
   check_indices_below(log_probabilities, labels, type.shape[1], name);
+  GraphState& graph = *Tape::of(handle_of(labels), name, labels.where).graph();
+  if (given[0] > 0 &&
+      graph.is_known_among(handle_of(labels).index, options.blank, name, labels.where)) {
+    fail_at(labels.where, "ctc_loss: the labels hold the blank, {}; pass them without padding",
+            options.blank);
+  }
 
   const Expr blank = constant_for(labels, static_cast<double>(options.blank));
   const Expr classes =

@@ -91,6 +91,12 @@ TEST_ON_DEVICES("ctc_loss keeps its gradient's digits over thousands of frames")
   check_loss(ctc_loss(x, graph.input({1}, std::vector{1})), x, 8 * frames - std::log(runs), slopes);
 }
 
+TEST_CASE("ctc_loss refuses labels that are padded with the blank") {
+  Graph graph(exact_context("cpu"));
+  const Expr labels = graph.input({3}, std::vector{2, 1, 0});
+  CHECK_ERROR(ctc_loss(graph.zeros({9, 3}), labels), "ctc_loss", "blank, 0");
+}
+
 TEST_ON_DEVICES("a CRF keeps its digits over thousands of positions, in 16 bits too") {
   // With no scores for transitions, each position is a softmax of its own.
   constexpr int length = 2000;

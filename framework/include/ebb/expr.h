@@ -79,7 +79,8 @@ class Expr {
   DType dtype() const;
   Device device() const;
 
-  // Each of these computes what the value still needs, and keeps the value.
+  // Each of these computes what the value still needs, and keeps the value. An integer that the
+  // result's type does not hold exactly is an error.
   /// The only element.
   double item(Location where = Location::here()) const;
   /// The elements in row-major order, converted to T.
@@ -158,6 +159,7 @@ struct Operands {
 /// The same value, through which no gradient flows.
 Expr detach(Operand x);
 /// The value as another type. Floats become integers by truncation. Differentiable between floats.
+/// Integers that go to a narrower integer type are checked at once, as indices are, and must fit.
 Expr cast(Operand x, DType dtype);
 /// The value on another device of the graph's context. Differentiable.
 Expr to_device(Operand x, const Device& device);

@@ -36,6 +36,7 @@ class Tensor {
 
   /// The same values on another device.
   Tensor to(const Device& device) const;
+  // For these two, an integer that the result's type does not hold exactly is an error.
   /// The only element.
   double item() const;
   /// The elements in row-major order, converted to T.
