@@ -62,14 +62,15 @@ void check_against_numpy(const Tensor& tensor, const nlohmann::json& expected) {
                                            {"uint8", DType::u8},    {"bool", DType::boolean}};
   CHECK(tensor.dtype() == types.at(expected["dtype"].get<std::string>()));
   REQUIRE(tensor.shape() == Shape(expected["shape"].get<std::vector<std::int64_t>>()));
-  const std::vector<double> floats = tensor.to_vector<double>();
-  const std::vector<std::int64_t> integers = tensor.to_vector<std::int64_t>();
-  for (std::size_t i = 0; i < floats.size(); ++i) {
+  const bool is_float = is_floating(tensor.dtype());
+  const auto floats = is_float ? tensor.to_vector<double>() : std::vector<double>();
+  const auto integers = is_float ? std::vector<std::int64_t>() : tensor.to_vector<std::int64_t>();
+  for (std::size_t i = 0; i < floats.size() + integers.size(); ++i) {
     const nlohmann::json& value = expected["values"][i];
     if (value.is_string()) {
       CHECK((std::isnan(floats[i]) ? "nan" : fmt::format("{}", floats[i])) ==
             value.get<std::string>());
-    } else if (is_floating(tensor.dtype())) {
+    } else if (is_float) {
       CHECK(fmt::format("{}", floats[i]) == fmt::format("{}", value.get<double>()));
     } else {
       CHECK(integers[i] == (value.is_boolean() ? value.get<bool>() : value.get<std::int64_t>()));
