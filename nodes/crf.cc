@@ -30,15 +30,15 @@ Expr wide_beside(const Expr& x, const Parameter& parameter) {
 }
 
 // `paths` [tags] is the log of the summed weights of all labellings so far that end in each tag,
-// less the score of the true one. Each position takes the greatest of those off, as a term of the
-// loss. That keeps the numbers small, and so precise, at any length.
+// less the score of the true one. Each position moves the greatest of those to `total`, which is
+// f64. That keeps the numbers small, and so precise, at any length.
 
-/// The paths and that term.
+/// The paths and the total.
 using Position = std::pair<Expr, Expr>;
 
 Position less_peak(const Expr& paths) {
   const Expr peak = finite_peak(paths, 0);
-  return {paths - peak, squeeze(peak, 0)};
+  return {paths - peak, cast(squeeze(peak, 0), DType::f64)};
 }
 
 struct First {
@@ -54,20 +54,22 @@ struct Next {
   Parameter transitions;
 
   /// `move` is the true transition's place in the flattened matrix.
-  Position operator()(const Expr& paths, const Expr& scores, const Expr& move,
+  Position operator()(const Expr& paths, const Expr& total, const Expr& scores, const Expr& move,
                       const Expr& tag) const {
     const Expr matrix = wide_beside(scores, transitions), wide = widened(scores);
     const Expr truth = pick(flatten(matrix), move) + pick(wide, tag);
-    return less_peak(logsumexp(floored(unsqueeze(paths, 1) + matrix), 0) + (wide - truth));
+    const auto [rest, peak] =
+        less_peak(logsumexp(floored(unsqueeze(paths, 1) + matrix), 0) + (wide - truth));
+    return {rest, total + peak};
   }
 };
 
 struct Last {
   Parameter end;
 
-  Expr operator()(const Expr& paths, const Expr& tag) const {
+  Expr operator()(const Expr& paths, const Expr& total, const Expr& tag) const {
     const Expr scores = wide_beside(paths, end);
-    return logsumexp(paths + scores) - pick(scores, tag);
+    return total + cast(logsumexp(paths + scores) - pick(scores, tag), DType::f64);
   }
 };
 
@@ -143,15 +145,12 @@ Expr CRF::loss(Operands scores, const std::vector<int>& tags) const {
     }
   }
   const Tape::Site site(require_scores(rows, parts_->tags, scores.where), scores.where, crf_name);
-  std::vector<Expr> terms(rows.size() + 1);
-  Expr paths;
-  std::tie(paths, terms[0]) = parts_->first(rows[0], tags[0]);
+  auto [paths, total] = parts_->first(rows[0], tags[0]);
   for (std::size_t t = 1; t < rows.size(); ++t) {
-    std::tie(paths, terms[t]) =
-        parts_->next(paths, rows[t], tags[t - 1] * parts_->tags + tags[t], tags[t]);
+    std::tie(paths, total) =
+        parts_->next(paths, total, rows[t], tags[t - 1] * parts_->tags + tags[t], tags[t]);
   }
-  terms.back() = parts_->last(paths, tags.back());
-  return cast(sum(terms), type_of(rows[0]).dtype);
+  return cast(parts_->last(paths, total, tags.back()), type_of(rows[0]).dtype);
 }
 
 std::vector<int> CRF::decode(Operands scores) const {
