@@ -7,13 +7,6 @@
 #include "framework/core_ops.h"
 
 namespace ebb::detail {
-namespace {
-
-NodeId add_term(Tape& tape, NodeId sum, NodeId term) {
-  return sum == no_node ? term : handle_of(add_terms(tape.expr(sum), tape.expr(term))).index;
-}
-
-}  // namespace
 
 class Differentiation {
  public:
@@ -49,7 +42,13 @@ class Differentiation {
       }
       if (reached) {
         Backward backward(*this, tape_, head);
-        record_for(head, [&] { backward.op().gradient(backward); });
+        record_for(head, [&] {
+          for (Entry& output : outputs) {
+            if (output.sum != no_node)
+              output.sum = cast_node(tape_, output.sum, tape_.type(output.node).dtype);
+          }
+          backward.op().gradient(backward);
+        });
       }
       // A weight's gradient is finished as soon as no term can follow. That frees its operands, and
       // lets replicas send it while the pass goes on.
@@ -77,7 +76,7 @@ class Differentiation {
     if (const NodeId master = master_of(id); master != no_node) {
       give(master, cast_node(tape_, term, tape_.type(master).dtype));
     } else {
-      entry->sum = add_term(tape_, entry->sum, term);
+      add_term(*entry, term);
     }
   }
 
@@ -87,6 +86,7 @@ class Differentiation {
     bool source = false;
     bool leads_on = false;  ///< to a source, through its operands
     bool used = false;
+    std::uint32_t terms = 0;
     NodeId sum = no_node;
     NodeId credited = no_node;  ///< an op with a deferred term, whose line the total takes
     std::array<std::unique_ptr<DeferredTerms>, 3> deferred;
@@ -129,8 +129,20 @@ class Differentiation {
     return place == HashIndex::absent ? nullptr : &entries_[place];
   }
 
+  /// A sum in bf16 stops growing at 256 times its terms, so more than a few add up in f32.
+  void add_term(Entry& entry, NodeId term) {
+    constexpr std::uint32_t few_terms = 4;
+    if (++entry.terms > few_terms && size_of(tape_.type(term).dtype) == 2) {
+      entry.sum = cast_node(tape_, entry.sum, DType::f32);
+      term = cast_node(tape_, term, DType::f32);
+    }
+    entry.sum = entry.sum == no_node
+                    ? term
+                    : handle_of(add_terms(tape_.expr(entry.sum), tape_.expr(term))).index;
+  }
+
   /// The source of which a node that leads on is the 16-bit copy, or no_node. The source takes the
-  /// copy's terms one by one, since a sum in bf16 stops growing at 256 times its terms.
+  /// copy's terms one by one, so that their sum is never rounded to 16 bits.
   NodeId master_of(NodeId id) {
     if (!is_cast(tape_, id) || size_of(tape_.type(id).dtype) != 2) return no_node;
     const NodeId operand = tape_.operands(id)[0];

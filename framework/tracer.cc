@@ -21,6 +21,7 @@ Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location whe
     }
   }
   const NodeId id = record_leaf(*tape_, tape_->catalog().intern(type), where);
+  (*tape_)[id].set(Node::trainable, operand.parameter && operand.parameter->trainable());
   trace_.hidden.push_back(operand);
   leaves_.push_back(id);
   return tape_->expr(id);

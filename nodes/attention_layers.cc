@@ -96,7 +96,13 @@ Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& o
     return bias ? linear(from, rows(input_.weight()), rows(*bias))
                 : linear(from, rows(input_.weight()));
   };
-  if (const KeyValueCache* cache = options.cache; cache && cache->keys && cache->values) {
+  KeyValueCache* const cache = options.cache;
+  const auto identity = [](const Handle& one) {
+    return std::tuple(one.anchor, one.index, one.generation);
+  };
+  if (cache && cache->memory && identity(handle_of(*cache->memory)) != identity(handle_of(memory)))
+    *cache = {};
+  if (cache && cache->keys && cache->values) {
     if (const std::int64_t length = type_of(memory).shape[-2]; length != cache->length()) {
       fail_at(x.where,
               "{}: the cache holds {} positions, but the memory has {}; give each memory a cache "
@@ -107,7 +113,9 @@ Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& o
   }
   const auto pair = split_last_axis<2>(project(memory, width_, width_ + 2 * key_width_),
                                        {key_width_, key_width_});
-  return attend(std::array{project(x, 0, width_), pair[0], pair[1]}, options);
+  Expr y = attend(std::array{project(x, 0, width_), pair[0], pair[1]}, options);
+  if (cache) cache->memory = memory;
+  return y;
 }
 
 /// `projected` is queries, keys and values, or queries alone if the cache holds all the others.
@@ -144,7 +152,7 @@ Expr MultiheadAttention::attend(std::span<const Expr> projected,
                                                    .dropout = options_.dropout,
                                                    .fused = options_.fused});
   Expr y = output_(flatten(transpose(heads, -3, -2), -2));
-  if (cache) *cache = {key, value};
+  if (cache && adds_keys) *cache = {key, value};
   return y;
 }
 

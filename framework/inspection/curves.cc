@@ -76,8 +76,10 @@ std::string event_record(double time, const std::string& fields) {
   return length + masked_checksum(length) + event + masked_checksum(event);
 }
 
-std::string csv_field(std::string_view text) {
-  if (text.find_first_of(",\"\r\n") == std::string_view::npos) return std::string(text);
+/// A spreadsheet would run text that starts like a formula, but not after an apostrophe.
+std::string csv_field(std::string text) {
+  if (text.find_first_of("=+-@\t\r") == 0) text.insert(0, 1, '\'');
+  if (text.find_first_of(",\"\r\n") == std::string::npos) return text;
   std::string quoted = "\"";
   for (const char letter : text) quoted.append(letter == '"' ? 2 : 1, letter);
   return quoted + '"';
@@ -127,7 +129,8 @@ void Curves::add(std::string_view name, std::int64_t step, double value) {
   files_->events.append(event_record(
       time, proto_field(event_step, Wire::varint, varint(static_cast<std::uint64_t>(step))) +
                 proto_field(event_summary, Wire::sized, proto_field(values, Wire::sized, point))));
-  files_->table.append(fmt::format("{},{},{},{:.3f}\n", csv_field(name), step, value, time));
+  files_->table.append(
+      fmt::format("{},{},{},{:.3f}\n", csv_field(std::string(name)), step, value, time));
 }
 
 }  // namespace ebb

@@ -221,8 +221,8 @@ class GradientChecker {
     }
     if (report_.passed()) return;
     report_.notes.emplace_back(
-        "no gradient rule is wrong on its own; look for a cut, a parameter that a composed op uses "
-        "without taking it as an operand, or a kernel that mishandles batches");
+        "no gradient rule is wrong on its own; look for a cut, or a kernel that mishandles "
+        "batches");
   }
 
   const Scope& scope_;

@@ -6,6 +6,7 @@
 #include "framework/inspection/anomalies.h"
 #include "framework/tracer.h"
 #include "nodes/custom/custom_definition.h"
+#include "nodes/custom/stray_uses.h"
 
 namespace ebb {
 namespace detail {
@@ -237,7 +238,12 @@ Expr CustomOp::operator()(Operands x) const {
     tape.id_of(handle_of(operands[0]), name, x.where);
     composed = std::move(operands);
   };
-  if (definition_->value) compose({x.values.begin(), x.values.end()});
+  std::vector<Expr> strays;
+  if (definition_->value) {
+    const NodeId first = tape.size();
+    compose({x.values.begin(), x.values.end()});
+    strays = stray_uses(tape, first, handle_of(composed[0]).index, x.values);
+  }
   const CustomInstance& op = find_custom_instance(
       definition_, tape, definition_->value ? std::span<const Expr>(composed) : x.values, x.where);
 
@@ -254,7 +260,9 @@ Expr CustomOp::operator()(Operands x) const {
   for (const Trace::IndexUse& use : op.rule.index_uses) {
     tape.graph()->check_indices(handle_of(x.values[use.argument]).index, use.limit, name, x.where);
   }
-  return record_list(op, x, Attributes::of(CustomBatch{}));
+  Expr result = record_list(op, x, Attributes::of(CustomBatch{}));
+  for (const Expr& stray : strays) result = refusing_gradient({result, x.where}, stray);
+  return result;
 }
 
 CustomOp composed_op(ComposedDefinition definition) {

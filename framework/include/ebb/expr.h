@@ -165,7 +165,8 @@ Expr cast(Operand x, DType dtype);
 Expr to_device(Operand x, const Device& device);
 
 /// The gradient of `y`, which has one element, with respect to any expression `x`. The result is
-/// recorded like any other, so it can be differentiated again. It is zero if `y` ignores `x`.
+/// recorded like any other, so it can be differentiated again. It is zero if `y` ignores `x`,
+/// except that a view, such as a slice, then gets its part of the gradient of what it shows.
 Expr grad(Operand y, Operand x);
 /// The same for several expressions at once, sharing the work.
 std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs);

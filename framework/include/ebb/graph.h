@@ -103,9 +103,8 @@ class Graph {
              Location where = Location::here());
   /// Copies a tensor, on its own device.
   Expr input(const Tensor& tensor, Location where = Location::here());
-  /// An input on the CPU that is the caller's range, with its type, and not a copy. The range must
-  /// stay as it is until the expression is cleared or reverted, or until nothing that depends on it
-  /// will be evaluated or differentiated any more.
+  /// An input on the CPU that is the caller's range, with its type. The range must stay as it is
+  /// until the ops that read it have been computed. They keep to the values that they saw.
   template <class Range>
   requires std::ranges::borrowed_range<Range> && std::is_constructible_v<Values, Range> Expr
   wrap(const Shape& shape, Range&& range, Location where = Location::here()) {
@@ -131,7 +130,8 @@ class Graph {
   Mark mark();
   /// Forgets what was recorded after the mark, later marks included. Older values stay computed.
   void revert(const Mark& mark, Location where = Location::here());
-  /// Forgets all expressions and marks. The pools revert; nothing is freed.
+  /// Forgets all expressions and marks. The pools revert; nothing is freed. Like revert(), it first
+  /// makes the updates of running statistics that still wait.
   void clear();
 
   /// Clears the graph, which from now on reads the publisher's copies in place of its model's

@@ -21,7 +21,8 @@ struct StepOptions {
   Integer samples = 1;
   /// Multiplies the gradient; for instance 1 / scale, to undo a loss scale.
   double gradient_factor = 1;
-  /// If the gradient holds a NaN or an infinity, the step only zeroes it, and returns false.
+  /// If the gradient holds a NaN or an infinity, the step zeroes it, takes back its batches'
+  /// updates of running statistics, and returns false.
   bool refuse_non_finite = false;
   /// Unless 0, scales the gradient down until the norm of all of it is at most this.
   double clip_norm = 0;

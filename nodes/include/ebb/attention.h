@@ -40,6 +40,7 @@ Expr rotary_embedding(Operand x, const RotaryOptions& options = {});
 /// so a copy is cheap, and serves to come back to after Graph::revert.
 struct KeyValueCache {
   std::optional<Expr> keys = {}, values = {};  ///< [..., key heads, positions, width]
+  std::optional<Expr> memory = {};             ///< that they were made from, if by `cross`
   std::int64_t length() const { return keys ? keys->shape()[-2] : 0; }
 };
 
@@ -68,8 +69,8 @@ class MultiheadAttention {
 
   /// Self-attention on x [..., positions, width].
   Expr operator()(Operand x, const AttendOptions& options = {}) const;
-  /// Queries from x, and keys and values from memory [..., other positions, width]. The first
-  /// call fills a cache with those, and later calls reuse them.
+  /// Queries from x, and keys and values from memory [..., other positions, width]. A cache
+  /// keeps those for as long as later calls pass the same expression as their memory.
   Expr cross(Operand x, Operand memory, const AttendOptions& options = {}) const;
 
  private:

@@ -126,8 +126,8 @@ struct KernelDefinition {
   /// Whether one launch can do several calls of the op. If not, each call gets its own.
   bool takes_batches = false;
   /// Whether `cuda` only adds work to the stream, and the same work every time, so that it can be
-  /// recorded in a CUDA graph.
-  bool replayable = true;
+  /// recorded in a CUDA graph. That makes the steps that hold it faster.
+  bool replayable = false;
   bool surrogate = false;  ///< as for a composed op
 };
 

@@ -25,6 +25,9 @@ TEST_CASE("a second run adds an event file, and rows under the same heading") {
   const testing::ScratchFolder folder;
   Curves(folder.path("a/b")).add("train/loss", 1, 0.1);
   Curves(folder.path("a/b")).add("top \"5\", dev", 2, NAN);
+  Curves(folder.path("c")).add("=1+2", 1, -3);
+  CHECK(testing::contents_of(folder.path("c/curves.csv")).find("\n'=1+2,1,-3,") !=
+        std::string::npos);
   const std::string table = testing::contents_of(folder.path("a/b/curves.csv"));
   CHECK(table.starts_with("name,step,value,time\ntrain/loss,1,0.1,"));
   CHECK(table.find("\n\"top \"\"5\"\", dev\",2,nan,") != std::string::npos);

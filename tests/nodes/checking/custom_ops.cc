@@ -31,7 +31,8 @@ CustomOp product_kernel(const GradientRule& rule, bool takes_batches) {
                     .cpu = multiply_on_cpu,
                     .cuda = multiply_on_gpu,
                     .gradient = rule,
-                    .takes_batches = takes_batches});
+                    .takes_batches = takes_batches,
+                    .replayable = true});
 }
 
 /// a * b, made in each way.
@@ -127,6 +128,31 @@ TEST_ON_DEVICES("a custom kernel stays right as its plan is reused and replayed,
     }
     if (device == "gpu" && dtype == DType::f32) CHECK(graph.statistics().replays > 0);
   }
+}
+
+TEST_CASE("a composed op refuses to leave a parameter that is no operand untrained") {
+  const Context context = exact_context("cpu");
+  const Model model(context);
+  const Parameter hidden = model.add("hidden", {1}, init::constant(3));
+  const Parameter passed = model.add("outer.passed", {1}, init::constant(2));
+  Graph graph(context);
+  const auto scaling = [&](bool detached) {
+    const auto value = [&, detached](const List& x) {
+      return x[0] * (detached ? detach(graph.parameter(hidden)) : graph.parameter(hidden));
+    };
+    const auto rule = [](const List&, const Expr&, const Expr& dy) { return List{dy * 3}; };
+    return composed_op({.name = "scale", .value = value, .gradient = rule});
+  };
+  const CustomOp scale = scaling(false);
+  const auto in_cell = cell([&](const Expr& x) { return scale(x); });
+  const auto x = [&] { return graph.parameter(passed) + graph.input({1}, {0}); };
+  for (const Expr& y : {scale(x()) + scale(x()), in_cell(x()) + in_cell(x())}) {
+    CHECK(y.item() == 12);
+    CHECK_ERROR(graph.backward(y), "not an operand", "custom_ops.cc:");
+    graph.backward(y, {.only = model.scope("outer")});
+  }
+  graph.backward(scaling(true)(x()));
+  check_close(numbers(passed.gradient()), {15});
 }
 
 TEST_CASE("a kernel gets one launch for a batch if it takes batches, and else one for each call") {

@@ -209,6 +209,21 @@ TEST_ON_DEVICES("the many uses of a 16-bit parameter add up their gradients in f
   });
 }
 
+TEST_ON_DEVICES("the many uses of any 16-bit value add up their gradients in f32") {
+  for (const Passes& passes : {Passes{}, Passes::none()}) {
+    const Context context = exact_context(device);
+    const Parameter p = Model(context).add("p", {1}, init::constant(1));
+    Graph graph(context, {DType::bf16, passes});
+    const Expr x = graph.input({1}, {1}), shared = graph.parameter(p) * x;
+    std::vector<Expr> uses;
+    for (int i = 0; i < 640; ++i) uses.push_back(cast(abs(shared), DType::f32));
+    const Expr loss = sum(uses);
+    graph.backward(loss);
+    check_close(numbers(p.gradient()), {640});
+    check_close(numbers(grad(loss, x)), {640});
+  }
+}
+
 TEST_ON_DEVICES("small 16-bit gradients do not cancel against a rounded result") {
   const Context context = exact_context(device);
   // The values are PyTorch's in f64.

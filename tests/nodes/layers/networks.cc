@@ -163,7 +163,12 @@ TEST_ON_DEVICES("cross-attention fills a cache once, and then gives what it does
     CHECK(cache.length() == 5);
   }
   const Expr other = slice(memory, 1, 0, 3);
-  CHECK_REFUSED(layer.cross(other, other, {.cache = &cache}), "holds 5 positions");
+  KeyValueCache by_hand{cache.keys, cache.values};
+  CHECK_REFUSED(layer.cross(other, other, {.cache = &by_hand}), "holds 5 positions");
+  for (const Expr& next : {memory * 2, other}) {
+    check_close(numbers(layer.cross(other, next, {.cache = &cache})),
+                numbers(layer.cross(other, next)), 1e-6);
+  }
 }
 
 TEST_ON_DEVICES("1-D, 3-D and transposed convolution layers have PyTorch's shapes and bounds") {
