@@ -5,41 +5,43 @@ install_subdir('include/ebb', install_dir: get_option('includedir'))
 subdir('cpu')
 
 devices_sources = files(
-  'arena.cc',
-  'block_heap.cc',
-  'buffer.cc',
-  'collectives/team.cc',
-  'collectives/transport.cc',
-  'context.cc',
-  'cuda/requirements.cc',
-  'device.cc',
-  'device_choice.cc',
-  'distribution.cc',
-  'dtype.cc',
-  'failed_new.cc',
-  'flags.cc',
-  'forks.cc',
-  'host.cc',
-  'loop.cc',
-  'memory_pool.cc',
-  'modules.cc',
-  'pool_sizes.cc',
-  'recycler.cc',
-  'reservation.cc',
-  'shape.cc',
-  'sharded_storage.cc',
-  'sharded_vector.cc',
-  'stack.cc',
-  'stepwise_loop.cc',
-  'timeline.cc',
-  'update_rule.cc',
-  'version.cc',
+  'base/convert.cc',
+  'base/dtype.cc',
+  'base/failed_new.cc',
+  'base/forks.cc',
+  'base/host_memory.cc',
+  'base/modules.cc',
+  'base/recycler.cc',
+  'base/shape.cc',
+  'base/version.cc',
+  'context/context.cc',
+  'context/device_choice.cc',
+  'context/flags.cc',
+  'context/host.cc',
+  'context/timeline.cc',
+  'cuda/runtime/requirements.cc',
+  'memory/arena.cc',
+  'memory/block_heap.cc',
+  'memory/buffer.cc',
+  'memory/device.cc',
+  'memory/memory_pool.cc',
+  'memory/pool_sizes.cc',
+  'memory/reservation.cc',
+  'memory/stack.cc',
+  'primitives/loop.cc',
+  'primitives/stepwise_loop.cc',
+  'primitives/update_rule.cc',
+  'sharding/collectives/team.cc',
+  'sharding/collectives/transport.cc',
+  'sharding/distribution.cc',
+  'sharding/sharded_storage.cc',
+  'sharding/sharded_vector.cc',
 )
 
 # NVTX is only a header, and does nothing unless a tool has attached itself to the process.
 nvtx = declare_dependency(compile_args: '-idirafter/usr/local/cuda/include')
 has_nvtx = compiler.has_header('nvtx3/nvToolsExt.h', dependencies: nvtx)
-devices_sources += files(has_nvtx ? 'named_range_nvtx.cc' : 'named_range_none.cc')
+devices_sources += files(has_nvtx ? 'base/named_range_nvtx.cc' : 'base/named_range_none.cc')
 
 # For each link that joins the library's objects and nothing else; see failed_new.cc.
 wrap_new = ['-Wl,--wrap=_Znwm,--wrap=_Znam,--wrap=_ZnwmSt11align_val_t']
@@ -58,5 +60,5 @@ devices = declare_dependency(
 # cuda/ builds the module that is loaded on demand, and sets cuda_modules to it or to nothing.
 subdir('cuda')
 
-# collectives/ likewise sets mpi_modules and nccl_modules.
-subdir('collectives')
+# sharding/collectives/ likewise sets mpi_modules and nccl_modules.
+subdir('sharding/collectives')

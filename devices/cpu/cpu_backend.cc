@@ -4,14 +4,14 @@
 #include <cstring>
 #include <variant>
 
+#include "devices/base/fail.h"
+#include "devices/base/forks.h"
+#include "devices/base/host_memory.h"
 #include "devices/cpu/cpu_loop.h"
 #include "devices/cpu/float_mode.h"
-#include "devices/cpu/host_memory.h"
 #include "devices/cpu/routines.h"
 #include "devices/cpu/thread_pool.h"
 #include "devices/cpu/tile_program.h"
-#include "devices/fail.h"
-#include "devices/forks.h"
 
 namespace ebb::detail {
 namespace {

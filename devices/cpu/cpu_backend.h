@@ -6,7 +6,7 @@
 #include <string_view>
 #include <vector>
 
-#include "devices/backend.h"
+#include "devices/primitives/backend.h"
 
 namespace ebb::detail {
 

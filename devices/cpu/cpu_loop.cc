@@ -60,7 +60,7 @@ Stage make_stage(const Description& stage, std::int64_t rows, const Routines& ro
   const auto size = outermost(stage);
   return {Resizable<Description>{routines.find(stage), stage, size, stage.*size / rows}};
 }
-Stage make_stage(const Elementwise& stage, std::int64_t rows, const Routines& routines) {
+Stage make_stage(const Program& stage, std::int64_t rows, const Routines& routines) {
   return {Resizable<TileProgram>{routines.find(stage), TileProgram(stage), nullptr,
                                  stage.extents[0] / rows}};
 }
@@ -71,7 +71,7 @@ double work_in(const Loop::Stage& stage) {
     return multiply_add_cost * static_cast<double>(product->batch * product->m * product->n) *
            static_cast<double>(product->k);
   }
-  const auto* map = std::get_if<Elementwise>(&stage);
+  const auto* map = std::get_if<Program>(&stage);
   if (map == nullptr) return 0;
   auto work = static_cast<double>(map->code.size() + map->outputs.size()) / 2;
   for (const std::int64_t extent : map->extents) work *= static_cast<double>(extent);
@@ -239,7 +239,7 @@ class CpuLoop final : public Kernel {
   }
 
   void run_block(const Block& block, const Call& whole) {
-    std::array<void*, Elementwise::max_operands> moved;
+    std::array<void*, Program::max_operands> moved;
     std::array<Stretch, most_arrays + 1> upcoming;
     void* const* operand = whole.operands;
     for (std::size_t index = 0; index < stages_[0].size(); ++index) {

@@ -3,8 +3,8 @@
 
 #include <memory>
 
-#include "devices/backend.h"
 #include "devices/cpu/routines.h"
+#include "devices/primitives/backend.h"
 
 namespace ebb::detail {
 

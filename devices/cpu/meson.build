@@ -21,28 +21,28 @@ if instruction_sets.keys().length() == 0 or 'portable' in get_option('instructio
 endif
 
 kernel_sources = files(
-  'kernels/block_copy.cc',
-  'kernels/convolution.cc',
-  'kernels/depthwise.cc',
-  'kernels/direct_convolution.cc',
-  'kernels/eigen_math.cc',
-  'kernels/elementwise.cc',
-  'kernels/filter_gradient.cc',
+  'convolution/convolution.cc',
+  'convolution/depthwise.cc',
+  'convolution/direct_convolution.cc',
+  'convolution/filter_gradient.cc',
+  'convolution/pooling.cc',
+  'convolution/shallow_input_gradient.cc',
+  'convolution/winograd.cc',
   'kernels/indexing.cc',
-  'kernels/instructions.cc',
-  'kernels/packed_product.cc',
-  'kernels/pooling.cc',
-  'kernels/product.cc',
   'kernels/random.cc',
   'kernels/reduction.cc',
-  'kernels/register_tile.cc',
   'kernels/routine_table.cc',
-  'kernels/shallow_input_gradient.cc',
-  'kernels/skinny_product.cc',
   'kernels/softmax.cc',
   'kernels/sweep.cc',
   'kernels/update.cc',
-  'kernels/winograd.cc',
+  'products/packed_product.cc',
+  'products/product.cc',
+  'products/register_tile.cc',
+  'products/skinny_product.cc',
+  'programs/instructions.cc',
+  'programs/tile_walk.cc',
+  'simd/block_copy.cc',
+  'simd/eigen_math.cc',
 )
 
 eigen = dependency('eigen3', include_type: 'system')
@@ -76,12 +76,10 @@ foreach name, details : instruction_sets
 endforeach
 
 cpu_sources = files(
-  '../convert.cc',
   'cpu_backend.cc',
   'cpu_loop.cc',
   'elimination.cc',
   'float_mode.cc',
-  'host_memory.cc',
   'routines.cc',
   'scan.cc',
   'sort.cc',

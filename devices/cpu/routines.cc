@@ -1,7 +1,7 @@
 // Finds the routine for a primitive.
 #include "devices/cpu/routines.h"
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 
 namespace ebb::detail {
 
@@ -11,7 +11,7 @@ const TypedRoutines& Routines::of(DType dtype) const {
   fail("cpu: cannot compute in {}; convert to f32 or f64 first", dtype);
 }
 
-Routine<TileProgram> Routines::find(const Elementwise& primitive) const {
+Routine<TileProgram> Routines::find(const Program& primitive) const {
   return primitive.compute == DType::i64 ? integer_elementwise : of(primitive.compute).elementwise;
 }
 Routine<Reduction> Routines::find(const Reduction& primitive) const {

@@ -6,8 +6,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "devices/philox.h"
-#include "devices/primitives.h"
+#include "devices/base/philox.h"
+#include "devices/primitives/primitives.h"
 
 namespace ebb::detail {
 
@@ -61,7 +61,7 @@ struct Routines {
 
   /// These fail for a type that has no kernels.
   const TypedRoutines& of(DType dtype) const;
-  Routine<TileProgram> find(const Elementwise& primitive) const;
+  Routine<TileProgram> find(const Program& primitive) const;
   Routine<Reduction> find(const Reduction& primitive) const;
   Routine<Product> find(const Product& primitive) const;
   Routine<Softmax> find(const Softmax& primitive) const;

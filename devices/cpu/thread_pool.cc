@@ -6,7 +6,7 @@
 #include <chrono>
 #include <exception>
 
-#include "devices/blocked_signals.h"
+#include "devices/base/blocked_signals.h"
 #include "devices/cpu/float_mode.h"
 
 namespace ebb::detail {

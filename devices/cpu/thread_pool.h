@@ -8,7 +8,7 @@
 #include <thread>
 #include <vector>
 
-#include "devices/forks.h"
+#include "devices/base/forks.h"
 
 namespace ebb::detail {
 

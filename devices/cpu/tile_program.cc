@@ -5,19 +5,19 @@
 #include <numeric>
 #include <span>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 
 namespace ebb::detail {
 namespace {
 
 /// A reader's position is that of its instruction; stores come after them all.
-constexpr std::uint8_t read_by_store = Elementwise::max_instructions;
-using PerValue = std::array<std::uint8_t, Elementwise::max_instructions>;
+constexpr std::uint8_t read_by_store = Program::max_instructions;
+using PerValue = std::array<std::uint8_t, Program::max_instructions>;
 
-void check_limits(const Elementwise& source) {
+void check_limits(const Program& source) {
   const std::size_t operands = source.inputs.size() + source.outputs.size();
-  if (source.code.size() > Elementwise::max_instructions || operands > Elementwise::max_operands ||
-      source.constants.size() > Elementwise::max_constants || source.extents.rank() == 0) {
+  if (source.code.size() > Program::max_instructions || operands > Program::max_operands ||
+      source.constants.size() > Program::max_constants || source.extents.rank() == 0) {
     fail(
         "cpu: cannot run an elementwise program of {} instructions, {} operands and {} constants "
         "over {}",
@@ -32,7 +32,7 @@ struct Operation {
   std::uint8_t pair = 0;
   bool absorbed = false;  ///< as the first of a pair
 };
-using Operations = std::array<Operation, Elementwise::max_instructions>;
+using Operations = std::array<Operation, Program::max_instructions>;
 
 /// Counts as TileProgram::Pair does, or gives -1.
 int place_in_pair(Opcode opcode) {
@@ -42,8 +42,8 @@ int place_in_pair(Opcode opcode) {
 }
 
 /// Lets each sum, difference or product absorb another that only it reads.
-void form_pairs(const Elementwise& source, Operations& code) {
-  std::array<int, Elementwise::max_instructions> reads{};
+void form_pairs(const Program& source, Operations& code) {
+  std::array<int, Program::max_instructions> reads{};
   for (const Operation& one : std::span(code).first(source.code.size())) {
     if (one.arguments > 0) ++reads[one.instruction.a];
     if (one.arguments > 1) ++reads[one.instruction.b];
@@ -68,7 +68,7 @@ void form_pairs(const Elementwise& source, Operations& code) {
   }
 }
 
-Operations list_operations(const Elementwise& source) {
+Operations list_operations(const Program& source) {
   Operations code;
   for (std::size_t i = 0; i < source.code.size(); ++i) {
     code[i] = {source.code[i], static_cast<std::uint8_t>(arity(source.code[i].opcode))};
@@ -81,7 +81,7 @@ Operations list_operations(const Elementwise& source) {
 }
 
 /// The last reader of each value, or 0 if it has none.
-PerValue find_last_readers(const Elementwise& source, const Operations& code) {
+PerValue find_last_readers(const Program& source, const Operations& code) {
   PerValue last{};
   for (std::size_t i = 0; i < source.code.size(); ++i) {
     const Instruction instruction = code[i].instruction;
@@ -95,7 +95,7 @@ PerValue find_last_readers(const Elementwise& source, const Operations& code) {
 
 /// Writes the steps and returns the place of each value. Places are reused once read for the last
 /// time, except that an output has one to itself, since it may stand for the output's memory.
-PerValue assign_places(const Elementwise& source, const Operations& code, PerValue last_reader,
+PerValue assign_places(const Program& source, const Operations& code, PerValue last_reader,
                        TileProgram& program) {
   const int fixed = program.input_count + program.constant_count;
   int place_count = fixed, step_count = 0, free_count = 0;
@@ -127,9 +127,9 @@ PerValue assign_places(const Elementwise& source, const Operations& code, PerVal
   return places;
 }
 
-void describe_operands(const Elementwise& source, const PerValue& last_reader,
-                       const PerValue& places, TileProgram& program) {
-  std::array<std::uint8_t, Elementwise::max_operands> input_last_reader{};
+void describe_operands(const Program& source, const PerValue& last_reader, const PerValue& places,
+                       TileProgram& program) {
+  std::array<std::uint8_t, Program::max_operands> input_last_reader{};
   for (std::size_t i = 0; i < source.code.size(); ++i) {
     if (source.code[i].opcode != Opcode::load) continue;
     std::uint8_t& last = input_last_reader[source.code[i].a];
@@ -141,7 +141,7 @@ void describe_operands(const Elementwise& source, const PerValue& last_reader,
     program.operands[count] = {input.dtype, input.access, in_place, count};
     ++count;
   }
-  std::array<bool, Elementwise::max_instructions> taken{};
+  std::array<bool, Program::max_instructions> taken{};
   for (const auto& output : source.outputs) {
     bool in_place = output.dtype == source.compute && !taken[output.value] &&
                     arity(source.code[output.value].opcode) > 0;
@@ -157,7 +157,7 @@ void describe_operands(const Elementwise& source, const PerValue& last_reader,
 }
 
 /// The outer axis along which an input that is scattered along the last one is contiguous, or -1.
-int find_transposed_axis(const Elementwise& source) {
+int find_transposed_axis(const Program& source) {
   const int last = source.extents.rank() - 1;
   for (const auto& input : source.inputs) {
     if (is_random(input.access) || input.strides[last] <= 1) continue;
@@ -169,7 +169,7 @@ int find_transposed_axis(const Elementwise& source) {
 }
 
 /// Copies extents and strides, with `row_axis`, if there is one, moved next to the last.
-void arrange_axes(const Elementwise& source, int row_axis, TileProgram& program) {
+void arrange_axes(const Program& source, int row_axis, TileProgram& program) {
   const int rank = source.extents.rank();
   std::array<int, max_rank> order{};
   std::iota(order.begin(), order.end(), 0);
@@ -250,7 +250,7 @@ void choose_tile(bool transposing, TileProgram& program) {
 
 }  // namespace
 
-TileProgram::TileProgram(const Elementwise& source)
+TileProgram::TileProgram(const Program& source)
     : compute(source.compute),
       input_count(static_cast<int>(source.inputs.size())),
       operand_count(static_cast<int>(source.inputs.size() + source.outputs.size())),

@@ -10,7 +10,7 @@
 #include <cstdint>
 #include <vector>
 
-#include "devices/elementwise.h"
+#include "devices/primitives/program.h"
 
 namespace ebb::detail {
 
@@ -19,10 +19,10 @@ constexpr bool is_random(Access access) {
 }
 
 struct TileProgram {
-  explicit TileProgram(const Elementwise& source);
+  explicit TileProgram(const Program& source);
 
   static constexpr int max_places =
-      Elementwise::max_instructions + Elementwise::max_operands + Elementwise::max_constants;
+      Program::max_instructions + Program::max_operands + Program::max_constants;
   /// The stack that the places of one thread share.
   static constexpr std::int64_t arena_bytes = 48 << 10;
   /// A multiple of the elements in any vector.
@@ -66,9 +66,9 @@ struct TileProgram {
   std::int64_t tile_rows = 1, tile_columns = 1;
   std::array<std::int64_t, max_rank> extents{};
   List<std::int64_t> strides;
-  std::array<Operand, Elementwise::max_operands> operands;
-  std::array<Step, Elementwise::max_instructions> steps;
-  std::array<double, Elementwise::max_constants> constants;
+  std::array<Operand, Program::max_operands> operands;
+  std::array<Step, Program::max_instructions> steps;
+  std::array<double, Program::max_constants> constants;
 };
 
 }  // namespace ebb::detail

@@ -1,19 +1,19 @@
 // The Backend for one NVIDIA GPU, and the module's one exported symbol.
 #include <optional>
 
-#include "devices/cuda/attentions.h"
-#include "devices/cuda/convolutions.h"
-#include "devices/cuda/fused_programs.h"
-#include "devices/cuda/kernels.h"
-#include "devices/cuda/loops.h"
+#include "devices/base/forks.h"
+#include "devices/cuda/codegen/fused_programs.h"
+#include "devices/cuda/codegen/loops.h"
+#include "devices/cuda/cublas/products.h"
+#include "devices/cuda/cudnn/attentions.h"
+#include "devices/cuda/cudnn/convolutions.h"
+#include "devices/cuda/kernels/kernels.h"
+#include "devices/cuda/kernels/random_generator.h"
 #include "devices/cuda/module.h"
-#include "devices/cuda/products.h"
-#include "devices/cuda/random_generator.h"
-#include "devices/cuda/stopwatch.h"
-#include "devices/cuda/survey.h"
-#include "devices/cuda/upload_ring.h"
-#include "devices/cuda/virtual_memory.h"
-#include "devices/forks.h"
+#include "devices/cuda/runtime/stopwatch.h"
+#include "devices/cuda/runtime/survey.h"
+#include "devices/cuda/runtime/upload_ring.h"
+#include "devices/cuda/runtime/virtual_memory.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -158,7 +158,7 @@ class CudaBackend final : public Backend {
 
   template <class What>
   std::unique_ptr<Kernel> prepare_one(const What& what, const Scratch& scratch) {
-    if constexpr (std::is_same_v<What, Elementwise>) {
+    if constexpr (std::is_same_v<What, Program>) {
       return make_fused_kernel(stream_, parts_->queue, what);
     } else if constexpr (std::is_same_v<What, Product>) {
       return parts_->products.prepare(what, scratch);

@@ -1,18 +1,18 @@
 fs = import('fs')
 
-foreach name : ['loop', 'scalar']
+foreach name, source : {'loop': 'codegen/loop.cuh', 'scalar': 'kernels/scalar.cuh'}
   configure_file(input: 'text.h.in', output: name + '_text.h',
-    configuration: {'NAME': name, 'TEXT': fs.read(name + '.cuh')})
+    configuration: {'NAME': name, 'TEXT': fs.read(source)})
 endforeach
 
 # The logic that needs no CUDA header, so that it is built and tested everywhere.
 cuda_logic = static_library('ebb_cuda_logic',
-  'attention_support.cc',
-  'compile_queue.cc',
-  'disk_cache.cc',
-  'geometry.cc',
-  'kernel_source.cc',
-  'loop_source.cc',
+  'codegen/compile_queue.cc',
+  'codegen/kernel_source.cc',
+  'codegen/loop_source.cc',
+  'cudnn/attention_support.cc',
+  'runtime/disk_cache.cc',
+  'runtime/geometry.cc',
   dependencies: devices,
   gnu_symbol_visibility: 'hidden',
   build_by_default: false,
@@ -71,10 +71,24 @@ endif
 # nvcc runs as a plain command, so it need not be on the PATH, and options meant for the C++
 # compiler (sanitizers, clang's flags) do not reach it.
 kernel_objects = []
-foreach name : ['direct_convolution', 'elimination', 'indexing', 'interpreter', 'pooling',
-                'random', 'reduction', 'scan', 'small_product', 'softmax', 'statistics', 'sort',
-                'sweep', 'update']
-  kernel_objects += custom_target(input: name + '.cu', output: name + '.cu.o',
+foreach source : [
+  'codegen/interpreter.cu',
+  'kernels/direct_convolution.cu',
+  'kernels/elimination.cu',
+  'kernels/indexing.cu',
+  'kernels/pooling.cu',
+  'kernels/random.cu',
+  'kernels/reduction.cu',
+  'kernels/scan.cu',
+  'kernels/small_product.cu',
+  'kernels/softmax.cu',
+  'kernels/sort.cu',
+  'kernels/statistics.cu',
+  'kernels/sweep.cu',
+  'kernels/update.cu',
+]
+  name = fs.stem(source)
+  kernel_objects += custom_target(input: source, output: name + '.cu.o',
     depfile: name + '.cu.d',
     # The interpreter must round as the kernels from runtime_compiler.cc do.
     command: [nvcc, nvcc_arguments, name == 'interpreter' ? '--fmad=false' : [],
@@ -82,31 +96,31 @@ foreach name : ['direct_convolution', 'elimination', 'indexing', 'interpreter', 
 endforeach
 
 # Apart from the module, because it can be tested with no GPU.
-cuda_compiler = static_library('ebb_cuda_compiler', 'runtime_compiler.cc',
+cuda_compiler = static_library('ebb_cuda_compiler', 'codegen/runtime_compiler.cc',
   dependencies: [devices, toolkit_headers, nvidia['nvrtc']],
   gnu_symbol_visibility: 'hidden',
   pic: true)
 
 cuda_modules += shared_module('ebb-cuda',
-  'attentions.cc',
-  'binaries.cc',
-  'convolutions.cc',
+  'codegen/binaries.cc',
+  'codegen/fused_programs.cc',
+  'codegen/loops.cc',
+  'cublas/products.cc',
   'cuda_backend.cc',
-  'cudnn_attention.cc',
-  'cudnn_descriptor.cc',
-  'cudnn_engines.cc',
-  'cudnn_operations.cc',
-  'driver.cc',
-  'fused_programs.cc',
-  'loops.cc',
-  'products.cc',
-  'random_generator.cc',
-  'stopwatch.cc',
-  'stream.cc',
-  'survey.cc',
-  'tuning.cc',
-  'upload_ring.cc',
-  'virtual_memory.cc',
+  'cudnn/attention_graph.cc',
+  'cudnn/attentions.cc',
+  'cudnn/convolutions.cc',
+  'cudnn/descriptor.cc',
+  'cudnn/engines.cc',
+  'cudnn/operations.cc',
+  'kernels/random_generator.cc',
+  'runtime/driver.cc',
+  'runtime/stopwatch.cc',
+  'runtime/stream.cc',
+  'runtime/survey.cc',
+  'runtime/upload_ring.cc',
+  'runtime/virtual_memory.cc',
+  'tuning/tuning.cc',
   kernel_objects,
   cpp_args: '-DEBB_ARCHITECTURES=' + ','.join(get_option('gpu_architectures')),
   link_with: [cuda_compiler, cuda_logic],

@@ -5,8 +5,8 @@
 
 #include <memory>
 
-#include "devices/backend.h"
-#include "devices/modules.h"
+#include "devices/base/modules.h"
+#include "devices/primitives/backend.h"
 
 namespace ebb::detail {
 

@@ -1,7 +1,7 @@
 // Groups a request's ops into batches, and orders them.
 #pragma once
 
-#include "devices/loop.h"
+#include "devices/primitives/loop.h"
 #include "framework/batching/classes.h"
 
 namespace ebb::detail {

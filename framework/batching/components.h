@@ -3,7 +3,7 @@
 
 #include <cstdint>
 
-#include "devices/recycler.h"
+#include "devices/base/recycler.h"
 
 namespace ebb::detail {
 

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "framework/trace.h"
+#include "framework/ir/trace.h"
 
 namespace ebb::detail {
 

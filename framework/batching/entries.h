@@ -1,7 +1,7 @@
 // A request's entries as the planner sees them.
 #pragma once
 
-#include "framework/planner/request.h"
+#include "framework/ir/request.h"
 
 namespace ebb::detail {
 

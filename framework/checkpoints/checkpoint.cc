@@ -1,7 +1,6 @@
 // A checkpoint's list, and saving and loading all that is on it.
 #include "framework/checkpoints/part.h"
-#include "framework/optimizer_state.h"
-#include "framework/parallel/model_agreement.h"
+#include "framework/replicas/model_agreement.h"
 
 namespace ebb {
 namespace {
@@ -12,9 +11,7 @@ using detail::FileContent;
 /// Null unless one of the optimizers is sharded.
 detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
   for (const CheckpointPart& part : detail::state_of(checkpoint).parts) {
-    const auto optimizer = part.optimizer.lock();
-    if (!optimizer) continue;
-    if (detail::ReplicaState* replica = optimizer->stepper->replica()) return replica;
+    if (detail::ReplicaState* replica = part.replica ? part.replica() : nullptr) return replica;
   }
   return nullptr;
 }

@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <cstring>
 
-#include "devices/convert.h"
+#include "devices/base/convert.h"
 #include "framework/checkpoints/part.h"
-#include "framework/model_state.h"
-#include "framework/parallel/replica_state.h"
+#include "framework/model/model_state.h"
+#include "framework/replicas/replica_state.h"
 
 namespace ebb::detail {
 namespace {

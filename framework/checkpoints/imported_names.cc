@@ -3,7 +3,7 @@
 #include <utility>
 
 #include "framework/checkpoints/loading.h"
-#include "framework/model_state.h"
+#include "framework/model/model_state.h"
 
 namespace ebb::detail {
 namespace {

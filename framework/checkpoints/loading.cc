@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <charconv>
 
-#include "devices/convert.h"
+#include "devices/base/convert.h"
 #include "framework/checkpoints/saving.h"
-#include "framework/files/side_by_side.h"
-#include "framework/model_state.h"
+#include "framework/files/parallel_read.h"
+#include "framework/model/model_state.h"
 
 namespace ebb::detail {
 namespace {
@@ -210,7 +210,7 @@ void Loading::apply() const {
   for (const Piece& piece : pieces_) bytes += piece.count * size_of(piece.dtype);
   constexpr std::size_t half = piece_elements * sizeof(double);
   // With its buffers taken first, a lack of memory still changes nothing.
-  SideBySide threads(threads_, bytes, 2 * half);
+  ParallelRead threads(threads_, bytes, 2 * half);
   for (const std::function<void()>& change : changes_) change();
   threads.run(pieces_.size(), [&](std::size_t number, std::byte* buffer) {
     const auto& [index, device, dtype, to, first, count] = pieces_[number];

@@ -4,7 +4,7 @@
 #include <ebb/model_file.h>
 
 #include "framework/checkpoints/format.h"
-#include "framework/files/safetensors_set.h"
+#include "framework/formats/safetensors_set.h"
 
 namespace ebb::detail {
 

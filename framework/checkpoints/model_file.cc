@@ -3,7 +3,7 @@
 
 #include "framework/checkpoints/loading.h"
 #include "framework/checkpoints/saving.h"
-#include "framework/model_state.h"
+#include "framework/model/model_state.h"
 
 namespace ebb {
 namespace {

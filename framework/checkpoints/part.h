@@ -3,7 +3,7 @@
 
 #include <ebb/checkpoint.h>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 #include "framework/checkpoints/loading.h"
 #include "framework/checkpoints/saving.h"
 
@@ -13,7 +13,8 @@ namespace ebb::detail {
 struct CheckpointPart {
   std::function<void(Saving& saving, const std::string& name)> save;
   std::function<void(Loading& loading, const std::string& name)> load;
-  std::weak_ptr<OptimizerState> optimizer = {};  ///< if it is one, for it may be sharded
+  /// Of an optimizer: the replica among whose fellows it is sharded, or null.
+  std::function<ReplicaState*()> replica = {};
   std::string name = {};
 };
 

@@ -2,8 +2,8 @@
 #include <algorithm>
 
 #include "framework/checkpoints/part.h"
-#include "framework/model_state.h"
-#include "framework/parallel/replica_state.h"
+#include "framework/model/model_state.h"
+#include "framework/replicas/replica_state.h"
 
 namespace ebb::detail {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <cstring>
 
-#include "framework/model_state.h"
-#include "framework/parallel/replica_state.h"
+#include "framework/model/model_state.h"
+#include "framework/replicas/replica_state.h"
 
 namespace ebb::detail {
 

@@ -4,7 +4,7 @@
 #include <ebb/model.h>
 
 #include "framework/checkpoints/format.h"
-#include "framework/files/safetensors.h"
+#include "framework/formats/safetensors.h"
 
 namespace ebb::detail {
 

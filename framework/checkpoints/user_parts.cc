@@ -4,8 +4,8 @@
 #include <sstream>
 
 #include "framework/checkpoints/part.h"
-#include "framework/model_state.h"
-#include "framework/tensor_state.h"
+#include "framework/model/model_state.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb {
 namespace {
@@ -37,7 +37,7 @@ Tensor tensor_to_come(const Tensor& old, const Context& context, Loading& loadin
   const Device& device = state_if_any(old) ? old.device() : context.device();
   auto state = std::make_shared<detail::TensorState>(device, entry.shape, entry.dtype);
   loading.copy(*index, device, entry.dtype, state->block.data(), 0, entry.shape.size());
-  return detail::Inside::make<Tensor>(std::move(state));
+  return detail::PrivateAccess::make<Tensor>(std::move(state));
 }
 
 }  // namespace
@@ -95,7 +95,7 @@ void Checkpoint::add_number(const std::string& name, DType dtype, void* number) 
 
 void Checkpoint::add_array(const std::string& name, DType dtype,
                            const std::function<std::span<const std::byte>()>& elements,
-                           const std::function<Room(std::size_t count)>& make_room) {
+                           const std::function<RawArray(std::size_t count)>& make_room) {
   const auto save = [=](Saving& saving, const std::string& own) {
     const std::span<const std::byte> bytes = elements();
     saving.add({own, dtype, {bytes.size() / size_of(dtype)}},
@@ -106,7 +106,7 @@ void Checkpoint::add_array(const std::string& name, DType dtype,
   const auto load = [=](Loading& loading, const std::string& own) {
     const std::optional<std::size_t> index = loading.find_list(own, dtype);
     if (!index) return;
-    Room room = make_room(loading.entry(*index).shape.size());
+    RawArray room = make_room(loading.entry(*index).shape.size());
     loading.read(*index, dtype, room.elements);
     loading.then(std::move(room.commit));
   };

@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <filesystem>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 
 namespace ebb::detail {
 namespace {

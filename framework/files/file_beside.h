@@ -6,7 +6,7 @@
 #include <filesystem>
 #include <string>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 
 namespace ebb::detail {
 

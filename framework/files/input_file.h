@@ -8,7 +8,7 @@
 #include <span>
 #include <string>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 #include "framework/files/descriptor.h"
 
 namespace ebb::detail {

@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "framework/files/fields.h"
-#include "framework/files/file_kind.h"
+#include "framework/formats/file_kind.h"
 
 namespace ebb::detail {
 namespace {

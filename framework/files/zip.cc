@@ -9,7 +9,7 @@
 
 #include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
-#include "framework/files/file_kind.h"
+#include "framework/formats/file_kind.h"
 
 namespace ebb::detail {
 namespace {

@@ -5,10 +5,10 @@
 #include <bit>
 #include <cmath>
 
-#include "framework/inspection/census.h"
+#include "framework/inspection/array_summary.h"
 #include "framework/inspection/probe.h"
-#include "framework/tensor_state.h"
-#include "framework/trace.h"
+#include "framework/ir/trace.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb::detail {
 namespace {
@@ -30,7 +30,7 @@ class AnomalySearch {
 
   void backward(NodeId loss) {
     Value& last = values_[of_node_.at(loss)];
-    if (last.census.infinities > 0) reject_infinite_loss(of_node_.at(loss));
+    if (last.summary.infinities > 0) reject_infinite_loss(of_node_.at(loss));
     if (last.wants_gradient) last.gradient = probe_.make(last.array.type, {1.0});
     for (auto call = calls_.rbegin(); call != calls_.rend(); ++call) run_gradient(*call);
   }
@@ -42,7 +42,7 @@ class AnomalySearch {
 
   struct Value {
     Array array;
-    Census census;
+    ArraySummary summary;
     std::string name;  ///< of a value that was there already
     std::size_t call = no_call;
     bool wants_gradient = false, is_parameter = false;
@@ -76,11 +76,11 @@ class AnomalySearch {
     return needed;
   }
 
-  Census census_of(const Array& array) const {
+  ArraySummary census_of(const Array& array) const {
     const Type& type = catalog_.type(array.type);
     if (!is_floating(type.dtype)) return {};
-    return take_census(catalog_.devices()[type.device], array.elements, type.dtype,
-                       static_cast<std::size_t>(type.shape.size()));
+    return summarize(catalog_.devices()[type.device], array.elements, type.dtype,
+                     static_cast<std::size_t>(type.shape.size()));
   }
 
   std::vector<double> numbers_of(const Array& array) const {
@@ -107,8 +107,8 @@ class AnomalySearch {
       value.name =
           fmt::format("the earlier result of {}{}", tape_.called(id), suffix(tape_.location(id)));
     }
-    if (value.census.nans > 0) {
-      fail("anomaly: {} holds {}", value.name, finding(array, value.census.first_nan));
+    if (value.summary.nans > 0) {
+      fail("anomaly: {} holds {}", value.name, finding(array, value.summary.first_nan));
     }
     of_node_[id] = values_.size();
     values_.push_back(std::move(value));
@@ -153,7 +153,7 @@ class AnomalySearch {
       values_.push_back({result, census_of(result), {}, calls_.size(), wants});
       const Value& value = values_.back();
       const std::int64_t position =
-          value.census.nans > 0 ? value.census.first_nan : first_new_infinity(call);
+          value.summary.nans > 0 ? value.summary.first_nan : first_new_infinity(call);
       if (position >= 0) {
         fail("anomaly: {} makes {}{}", name_of(call), finding(result, position),
              describe_operands(call, result, position));
@@ -178,14 +178,14 @@ class AnomalySearch {
   /// those of the operands do. One among the op's settings was written by the user too.
   std::int64_t first_new_infinity(const Call& call) {
     const Value& value = values_.back();
-    if (value.census.infinities == 0 || makes_mask(call)) return -1;
+    if (value.summary.infinities == 0 || makes_mask(call)) return -1;
     const Attributes settings = catalog_.signature(call.signature).attributes;
     for (std::size_t i = 0; i < settings.size(); ++i) {
       if (std::isinf(std::bit_cast<double>(settings[i]))) return -1;
     }
     Probe::Arrays operands = arrays_of(call);
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      if (values_[call.operands[i]].census.infinities == 0) continue;
+      if (values_[call.operands[i]].summary.infinities == 0) continue;
       std::vector<double> numbers = numbers_of(operands[i]);
       // No common function has a pole at this number.
       for (double& number : numbers) number = std::isinf(number) ? 0.625 : number;
@@ -223,9 +223,9 @@ class AnomalySearch {
       std::optional<Array>& sum = values_[call.operands[i]].gradient;
       const Array total = sum ? probe_.add(*sum, *term) : *term;
       sum = total;
-      const Census census = census_of(total);
-      if (census.nans + census.infinities == 0) continue;
-      const std::int64_t position = census.nans > 0 ? census.first_nan : census.first_infinity;
+      const ArraySummary summary = census_of(total);
+      if (summary.nans + summary.infinities == 0) continue;
+      const std::int64_t position = summary.nans > 0 ? summary.first_nan : summary.first_infinity;
       std::string details = describe_operands(call, total, position);
       for (const std::optional<Array>& dy : arriving) {
         if (dy) details += "\n  the result's gradient: " + describe(*dy, total, position);
@@ -242,7 +242,7 @@ class AnomalySearch {
       const Call& call = calls_[values_[id].call];
       if (path.empty() || path.back() != name_of(call)) path.push_back(name_of(call));
       const auto source = std::ranges::find_if(
-          call.operands, [&](ValueId operand) { return values_[operand].census.infinities > 0; });
+          call.operands, [&](ValueId operand) { return values_[operand].summary.infinities > 0; });
       if (source == call.operands.end()) break;
       id = *source;
     }
@@ -291,10 +291,10 @@ class AnomalySearch {
     const Type& type = catalog_.type(array.type);
     std::string text = fmt::format("{} {}", type.dtype, type.shape);
     if (type.shape.size() == 1) return text + fmt::format(", {:.6g}", element(array, 0));
-    const Census census = census_of(array);
-    if (census.finite > 0)
-      text += fmt::format(", from {:.6g} to {:.6g}", census.least, census.greatest);
-    if (census.infinities > 0) text += fmt::format(", {} infinite", census.infinities);
+    const ArraySummary summary = census_of(array);
+    if (summary.finite > 0)
+      text += fmt::format(", from {:.6g} to {:.6g}", summary.least, summary.greatest);
+    if (summary.infinities > 0) text += fmt::format(", {} infinite", summary.infinities);
     if (type.shape == catalog_.type(culprit.type).shape) {
       text += fmt::format(", {:.6g} at that place", element(array, position));
     }

@@ -3,7 +3,7 @@
 
 #include <ebb/model.h>
 
-#include "framework/tape.h"
+#include "framework/ir/tape.h"
 
 namespace ebb::detail {
 

@@ -6,7 +6,7 @@
 #include <chrono>
 #include <filesystem>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 #include "framework/files/descriptor.h"
 #include "framework/files/fields.h"
 

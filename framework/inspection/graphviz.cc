@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "framework/graph_state.h"
+#include "framework/graph/graph_state.h"
 #include "framework/inspection/text_table.h"
 
 namespace ebb {

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <ostream>
 
-#include "devices/convert.h"
-#include "devices/fail.h"
-#include "framework/tensor_state.h"
+#include "devices/base/convert.h"
+#include "devices/base/fail.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb {
 namespace detail {

@@ -1,9 +1,9 @@
 // Each op is recorded after a mark, on leaves of its own, read and reverted.
 #include "framework/inspection/probe.h"
 
-#include "framework/core_ops.h"
-#include "framework/differentiate.h"
-#include "framework/tensor_state.h"
+#include "framework/ir/core_ops.h"
+#include "framework/ir/differentiate.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb::detail {
 

@@ -1,7 +1,7 @@
 // Running single ops on a graph's devices without leaving a trace in the graph.
 #pragma once
 
-#include "framework/graph_state.h"
+#include "framework/graph/graph_state.h"
 
 namespace ebb::detail {
 

@@ -4,8 +4,8 @@
 #include <algorithm>
 #include <ostream>
 
-#include "devices/fail.h"
-#include "devices/timeline.h"
+#include "devices/base/fail.h"
+#include "devices/context/timeline.h"
 #include "framework/files/atomic_file.h"
 #include "framework/files/fields.h"
 #include "framework/inspection/text_table.h"

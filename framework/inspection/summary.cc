@@ -1,11 +1,11 @@
 // A model as a table.
 #include <ebb/print.h>
 
-#include "devices/fail.h"
-#include "framework/inspection/census.h"
+#include "devices/base/fail.h"
+#include "framework/inspection/array_summary.h"
 #include "framework/inspection/text_table.h"
-#include "framework/model_state.h"
-#include "framework/tensor_state.h"
+#include "framework/model/model_state.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb {
 
@@ -19,19 +19,19 @@ std::string summary(const Scope& scope) try {
   for (const Parameter& parameter : all) {
     const Tensor value = parameter.value();
     const auto count = static_cast<std::size_t>(value.shape().size());
-    const Census census =
-        take_census(value.device(), state_of(value).block.data(), value.dtype(), count);
+    const ArraySummary summary =
+        summarize(value.device(), state_of(value).block.data(), value.dtype(), count);
     std::string remarks = state_of(parameter).is_buffer() ? "buffer "
                           : parameter.trainable()         ? ""
                                                           : "frozen ";
-    if (census.nans > 0) remarks += fmt::format("{} NaN ", census.nans);
-    if (census.infinities > 0) remarks += fmt::format("{} infinite", census.infinities);
+    if (summary.nans > 0) remarks += fmt::format("{} NaN ", summary.nans);
+    if (summary.infinities > 0) remarks += fmt::format("{} infinite", summary.infinities);
     const auto measure = [&](double number) {
-      return census.finite > 0 ? fmt::format("{:.3g}", number) : "-";
+      return summary.finite > 0 ? fmt::format("{:.3g}", number) : "-";
     };
     rows.push_back({parameter.name(), to_string(value.shape()), to_string(value.dtype()),
-                    value.device().name(), with_commas(count), measure(census.mean),
-                    measure(census.deviation()), remarks});
+                    value.device().name(), with_commas(count), measure(summary.mean),
+                    measure(summary.deviation()), remarks});
     elements += count;
     trainable += parameter.trainable() ? count : 0;
     bytes += state_of(value).bytes;

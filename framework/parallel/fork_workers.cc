@@ -11,8 +11,8 @@
 #include <system_error>
 #include <thread>
 
-#include "devices/fail.h"
-#include "framework/model_state.h"
+#include "devices/base/fail.h"
+#include "framework/model/model_state.h"
 
 namespace ebb {
 namespace detail {

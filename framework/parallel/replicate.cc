@@ -5,15 +5,15 @@
 #include <numeric>
 #include <thread>
 
-#include "devices/blocked_signals.h"
-#include "devices/collectives/modules.h"
-#include "devices/device_choice.h"
-#include "devices/fail.h"
-#include "devices/forks.h"
-#include "devices/host.h"
-#include "devices/modules.h"
-#include "framework/parallel/replica_state.h"
+#include "devices/base/blocked_signals.h"
+#include "devices/base/fail.h"
+#include "devices/base/forks.h"
+#include "devices/base/modules.h"
+#include "devices/context/device_choice.h"
+#include "devices/context/host.h"
+#include "devices/sharding/collectives/modules.h"
 #include "framework/parallel/sharded_stepper.h"
+#include "framework/replicas/replica_state.h"
 
 namespace ebb {
 namespace detail {
@@ -56,7 +56,7 @@ Context replica_context(ContextOptions options, const std::string& device, int r
 void run_replica(const std::shared_ptr<ReplicaState>& state, const ReplicaBody& body) {
   try {
     state->try_nccl();
-    body(detail::Inside::make<Replica>(state));
+    body(detail::PrivateAccess::make<Replica>(state));
     state->leave();
   } catch (const std::exception& error) {
     state->leave(error.what());

@@ -1,8 +1,8 @@
 // Neighbouring parameters whose gradients travel together, and this replica's shard of them.
 #pragma once
 
-#include "framework/optimizer_state.h"
-#include "framework/parallel/replica_state.h"
+#include "framework/replicas/replica_state.h"
+#include "framework/training/optimizer_state.h"
 
 namespace ebb::detail {
 

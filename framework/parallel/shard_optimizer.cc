@@ -1,9 +1,9 @@
 // Checking that the replicas have built the same model and optimizer, and sharding that.
 #include <algorithm>
 
-#include "devices/fail.h"
-#include "devices/option_text.h"
-#include "devices/update_rule.h"
+#include "devices/base/fail.h"
+#include "devices/base/option_text.h"
+#include "devices/primitives/update_rule.h"
 #include "framework/parallel/sharded_stepper.h"
 
 namespace ebb::detail {

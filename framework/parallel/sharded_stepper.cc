@@ -5,7 +5,7 @@
 #include <bit>
 #include <numeric>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 
 namespace ebb::detail {
 namespace {
@@ -80,14 +80,14 @@ void ShardedStepper::backward(const Operand& loss, const StepOptions& options) {
     return run_backward(loss, optimizer_.scope);
   prepare(options);
   replica_->require_own_process();
-  if (!courier_) courier_.emplace([this] { reduce_buckets(true); });
+  if (!sender_) sender_.emplace([this] { reduce_buckets(true); });
   try {
     run_backward(loss, optimizer_.scope, this);
   } catch (...) {
-    courier_->give_up();
+    sender_->give_up();
     throw;
   }
-  courier_->finish();
+  sender_->finish();
 }
 
 /// Only the launches that write a gradient have its address.
@@ -131,13 +131,13 @@ std::span<const std::size_t> ShardedStepper::stages(const Plan& plan,
   while (fences_.size() < stage_ends_.size())
     fences_.push_back(state_of(replica_->device()).backend().make_fence());
   reduced_ = true;
-  courier_->start();
+  sender_->start();
   return stage_ends_;
 }
 
 void ShardedStepper::stage_done(std::size_t stage) {
   if (fences_[stage]) fences_[stage]->place();
-  courier_->advance(stage + 1);
+  sender_->advance(stage + 1);
 }
 
 void ShardedStepper::open_step() {
@@ -181,7 +181,7 @@ void ShardedStepper::reduce_buckets(bool during_backward) {
     zero_unused(bucket);
     if (during_backward) {
       const std::size_t stage = stage_of_bucket_[i];
-      courier_->await(stage + 1);
+      sender_->await(stage + 1);
       if (fences_[stage]) fences_[stage]->wait();
       if (stage + 1 < stage_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
     }

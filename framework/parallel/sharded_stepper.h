@@ -1,10 +1,10 @@
 // An optimizer's step among replicas: reduce-scatter, update of the own shard, all-gather.
 #pragma once
 
-#include "framework/executor.h"
-#include "framework/parallel/courier.h"
-#include "framework/parallel/model_agreement.h"
+#include "framework/parallel/gradient_sender.h"
 #include "framework/parallel/shard_bucket.h"
+#include "framework/replicas/model_agreement.h"
+#include "framework/runtime/executor.h"
 
 namespace ebb::detail {
 
@@ -62,7 +62,7 @@ class ShardedStepper final : public Stepper, private RunObserver {
   std::vector<std::size_t> last_launches_;  ///< by slot: how many launches finish its gradient
   std::vector<std::size_t> stage_ends_, stage_of_bucket_;
   std::vector<std::unique_ptr<Fence>> fences_;  ///< by stage
-  std::optional<Courier> courier_;              ///< last, so that it stops first
+  std::optional<GradientSender> sender_;        ///< last, so that it stops first
 };
 
 /// Replica::shard.

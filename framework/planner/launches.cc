@@ -8,9 +8,9 @@ namespace {
 
 class Launcher {
  public:
-  Launcher(const Schedule& schedule, const Placement& placement, std::span<const Device> devices,
+  Launcher(const LoweredGraph& lowered, const Placement& placement, std::span<const Device> devices,
            LaunchOptions options, Plan& plan)
-      : schedule_(schedule),
+      : lowered_(lowered),
         placement_(placement),
         devices_(devices),
         options_(options),
@@ -18,9 +18,9 @@ class Launcher {
 
   void run() {
     describe_memory();
-    plan_.launches.reserve(schedule_.steps.size());
-    plan_.addresses.reserve(schedule_.operands.size());
-    for (std::span<const Step> rest = schedule_.steps; !rest.empty();) {
+    plan_.launches.reserve(lowered_.steps.size());
+    plan_.addresses.reserve(lowered_.operands.size());
+    for (std::span<const Step> rest = lowered_.steps; !rest.empty();) {
       const std::span<const Step> steps = first_unit(rest);
       add_launch(steps);
       rest = rest.subspan(steps.size());
@@ -31,11 +31,11 @@ class Launcher {
  private:
   void describe_memory() {
     for (const Footprint& footprint : placement_.devices) plan_.devices.push_back({footprint});
-    if (schedule_.rows.empty()) return;
-    plan_.buffers.resize(schedule_.buffers.size());
-    for (BufferId id = 0; id < schedule_.buffers.size(); ++id) {
-      plan_.buffers[id] = address_of(schedule_, placement_, {id});
-      const Storage& buffer = schedule_.buffers[id];
+    if (lowered_.rows.empty()) return;
+    plan_.buffers.resize(lowered_.buffers.size());
+    for (BufferId id = 0; id < lowered_.buffers.size(); ++id) {
+      plan_.buffers[id] = address_of(lowered_, placement_, {id});
+      const Storage& buffer = lowered_.buffers[id];
       if (buffer.kind != Storage::Kind::table) continue;
       plan_.tables.push_back({buffer.device, placement_.offsets[id] / sizeof(void*), buffer.first,
                               buffer.bytes / sizeof(void*)});
@@ -50,14 +50,14 @@ class Launcher {
     launch.device = first.device;
     for (const Step& step : steps) {
       for (std::uint32_t i = 0; i < step.inputs + step.outputs; ++i) {
-        const View& view = schedule_.operands[step.first_operand + i].view;
+        const View& view = lowered_.operands[step.first_operand + i].view;
         plan_.addresses.push_back(
-            address_of(schedule_, placement_, {view.buffer, view.byte_offset()}));
+            address_of(lowered_, placement_, {view.buffer, view.byte_offset()}));
       }
     }
     if (first.kind == Step::Kind::transfer) {
-      launch.source = schedule_.buffers[schedule_.inputs(first)[0].view.buffer].device;
-      launch.bytes = schedule_.buffers[schedule_.outputs(first)[0].view.buffer].bytes;
+      launch.source = lowered_.buffers[lowered_.inputs(first)[0].view.buffer].device;
+      launch.bytes = lowered_.buffers[lowered_.outputs(first)[0].view.buffer].bytes;
     } else {
       launch.kernel = prepare(steps, std::span(plan_.addresses).subspan(launch.first_address));
       std::size_t& workspace = plan_.devices[first.device].workspace;
@@ -71,7 +71,7 @@ class Launcher {
   /// many places. Those list nothing.
   void list_uses(const Step& step, Launch& launch) {
     const auto operands =
-        std::span(schedule_.operands).subspan(step.first_operand, step.inputs + step.outputs);
+        std::span(lowered_.operands).subspan(step.first_operand, step.inputs + step.outputs);
     const auto has_table = [](const StepOperand& one) { return one.view.access == Access::table; };
     if (step.loop != 0 || step.kind == Step::Kind::custom ||
         std::ranges::any_of(operands, has_table)) {
@@ -80,8 +80,8 @@ class Launcher {
     launch.first_use = static_cast<std::uint32_t>(plan_.uses.size());
     for (; launch.uses < operands.size(); ++launch.uses) {
       const BufferId buffer = operands[launch.uses].view.buffer;
-      plan_.uses.push_back({address_of(schedule_, placement_, {buffer}),
-                            schedule_.buffers[buffer].bytes, launch.uses >= step.inputs});
+      plan_.uses.push_back({address_of(lowered_, placement_, {buffer}),
+                            lowered_.buffers[buffer].bytes, launch.uses >= step.inputs});
     }
   }
 
@@ -121,9 +121,9 @@ class Launcher {
       std::unique_ptr<Kernel> whole = backend.prepare_loop(loop, borrow);
       return whole ? std::move(whole) : stepwise_loop(backend, loop, borrow);
     }
-    if (step.kind == Step::Kind::custom) return schedule_.kernel_makers[step.primitive](backend);
+    if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call) {
-      const Primitive& primitive = schedule_.primitives[step.primitive];
+      const Primitive& primitive = lowered_.primitives[step.primitive];
       const auto* given = std::get_if<Statistics>(&primitive);
       const bool backwards = goes_backwards(step, given != nullptr);
       if (!given) return backend.prepare(primitive, borrow);
@@ -131,26 +131,26 @@ class Launcher {
       sums.backwards = backwards;
       return backend.prepare(sums, borrow);
     }
-    Elementwise program = to_elementwise(schedule_, step);
-    program.backwards = goes_backwards(step, true);
-    note_overwrites(program, addresses);
-    return backend.prepare(std::move(program), borrow);
+    Program batched_graph = to_program(lowered_, step);
+    batched_graph.backwards = goes_backwards(step, true);
+    note_overwrites(batched_graph, addresses);
+    return backend.prepare(std::move(batched_graph), borrow);
   }
 
   /// Passes over large values take turns in their direction, so that each starts on the part that
   /// the last left in the cache. One that cannot turn is taken to go forwards.
   bool goes_backwards(const Step& step, bool can_turn) {
     const auto is_large = [&](const StepOperand& operand) {
-      return schedule_.buffers[operand.view.buffer].bytes >= 8 << 20;
+      return lowered_.buffers[operand.view.buffer].bytes >= 8 << 20;
     };
-    if (std::ranges::none_of(schedule_.inputs(step), is_large) &&
-        !is_large(schedule_.outputs(step)[0]))
+    if (std::ranges::none_of(lowered_.inputs(step), is_large) &&
+        !is_large(lowered_.outputs(step)[0]))
       return false;
     return went_backwards_ = can_turn && !went_backwards_;
   }
 
   Loop to_loop(std::span<const Step> steps) const {
-    Loop loop{0, schedule_.loops[steps[0].loop - 1].levels, {}};
+    Loop loop{0, lowered_.loops[steps[0].loop - 1].levels, {}};
     for (const Loop::Level& level : loop.levels) loop.rows += level.count;
     const auto to_stage = [](const auto& primitive) -> Loop::Stage {
       if constexpr (std::is_convertible_v<decltype(primitive), Loop::Stage>) {
@@ -160,24 +160,24 @@ class Launcher {
       }
     };
     for (const Step& step : steps) {
-      loop.stages.push_back(step.kind == Step::Kind::map
-                                ? to_elementwise(schedule_, step)
-                                : std::visit(to_stage, schedule_.primitives[step.primitive]));
+      loop.stages.push_back(step.kind == Step::Kind::program
+                                ? to_program(lowered_, step)
+                                : std::visit(to_stage, lowered_.primitives[step.primitive]));
     }
     return loop;
   }
 
-  static void note_overwrites(Elementwise& program, std::span<const Address> addresses) {
-    const auto inputs = addresses.first(program.inputs.size());
-    for (std::size_t k = 0; k < program.outputs.size(); ++k) {
+  static void note_overwrites(Program& batched_graph, std::span<const Address> addresses) {
+    const auto inputs = addresses.first(batched_graph.inputs.size());
+    for (std::size_t k = 0; k < batched_graph.outputs.size(); ++k) {
       const auto same = std::ranges::find(inputs, addresses[inputs.size() + k]);
       if (same != inputs.end()) {
-        program.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
+        batched_graph.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
       }
     }
   }
 
-  const Schedule& schedule_;
+  const LoweredGraph& lowered_;
   const Placement& placement_;
   std::span<const Device> devices_;
   LaunchOptions options_;
@@ -187,8 +187,8 @@ class Launcher {
 
 }  // namespace
 
-Address address_of(const Schedule& schedule, const Placement& placement, const Row& place) {
-  const Storage& buffer = schedule.buffers[place.buffer];
+Address address_of(const LoweredGraph& lowered, const Placement& placement, const Row& place) {
+  const Storage& buffer = lowered.buffers[place.buffer];
   if (buffer.kind == Storage::Kind::external) {
     return {Address::base_of(placement.devices.size(), Address::frame) + place.buffer,
             place.byte_offset};
@@ -198,21 +198,22 @@ Address address_of(const Schedule& schedule, const Placement& placement, const R
           placement.offsets[place.buffer] + place.byte_offset};
 }
 
-void offer_weights(const Schedule& schedule, bool is_read, WeightCache& cache, const Plan& plan) {
+void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache,
+                   const Plan& plan) {
   // A parameter's buffer, doubled, and 1 if it is transposed.
   const auto weight_of = [&](const Step& step) -> std::optional<std::uint64_t> {
     if (step.kind != Step::Kind::call) return {};
-    const auto* product = std::get_if<Product>(&schedule.primitives[step.primitive]);
+    const auto* product = std::get_if<Product>(&lowered.primitives[step.primitive]);
     if (!product) return {};
-    const BufferId buffer = schedule.inputs(step)[1].view.buffer;
-    if (!schedule.buffers[buffer].is_parameter) return {};
+    const BufferId buffer = lowered.inputs(step)[1].view.buffer;
+    if (!lowered.buffers[buffer].is_parameter) return {};
     return 2 * std::uint64_t{buffer} + (product->b.transposed ? 1 : 0);
   };
   Map<std::uint64_t, int> uses;
-  for (const Step& step : schedule.steps) {
+  for (const Step& step : lowered.steps) {
     if (const auto weight = weight_of(step)) ++uses[*weight];
   }
-  std::span<const Step> rest = schedule.steps;
+  std::span<const Step> rest = lowered.steps;
   for (const Launch& launch : plan.launches) {
     const std::span<const Step> steps = first_unit(rest);
     rest = rest.subspan(steps.size());
@@ -224,9 +225,9 @@ void offer_weights(const Schedule& schedule, bool is_read, WeightCache& cache, c
   }
 }
 
-void add_launches(const Schedule& schedule, const Placement& placement,
+void add_launches(const LoweredGraph& lowered, const Placement& placement,
                   std::span<const Device> devices, LaunchOptions options, Plan& plan) {
-  Launcher(schedule, placement, devices, options, plan).run();
+  Launcher(lowered, placement, devices, options, plan).run();
 }
 
 }  // namespace ebb::detail

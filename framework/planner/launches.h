@@ -11,14 +11,14 @@ struct LaunchOptions {
 };
 
 /// The address of a byte of a buffer.
-Address address_of(const Schedule& schedule, const Placement& placement, const Row& place);
+Address address_of(const LoweredGraph& lowered, const Placement& placement, const Row& place);
 
 /// Fills in the plan's launches, addresses and devices.
-void add_launches(const Schedule& schedule, const Placement& placement,
+void add_launches(const LoweredGraph& lowered, const Placement& placement,
                   std::span<const Device> devices, LaunchOptions options, Plan& plan);
 
 /// Tells the plan's kernels of the parameters that they are likely to multiply by again before an
 /// update: those of loops, those that the plan uses twice in one form and, with `is_read`, all.
-void offer_weights(const Schedule& schedule, bool is_read, WeightCache& cache, const Plan& plan);
+void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache, const Plan& plan);
 
 }  // namespace ebb::detail

@@ -1,7 +1,7 @@
 // The planner: takes a request through every pass, and decides which values it keeps.
 #include "framework/planner/plan.h"
 
-#include "framework/batching/lower_route.h"
+#include "framework/ir/lower_route.h"
 #include "framework/planner/launches.h"
 #include "framework/planner/report.h"
 
@@ -29,50 +29,50 @@ class Planner {
         request_(request),
         passes_(passes),
         weights_(weights),
-        program_(make_program(graph, request, passes.batching, with_loops)),
-        entries_(program_.entries),
-        lowering_(*program_.tape, schedule_, bindings_of(request),
-                  !program_.routes->feedbacks().empty()),
-        values_(program_.tape->size()) {}
+        batched_graph_(make_batched_graph(graph, request, passes.batching, with_loops)),
+        entries_(batched_graph_.entries),
+        lowering_(*batched_graph_.tape, lowered_, bindings_of(request),
+                  !batched_graph_.routes->feedbacks().empty()),
+        values_(batched_graph_.tape->size()) {}
 
   /// Nothing if a loop turns out to need a step that none can hold.
   std::optional<Plan> run(bool with_notes) {
-    schedule_.rows.reserve(program_.routes->link_count() * 3 / 2);
-    lower_program();
-    connect_loops(*program_.routes, lowering_, schedule_);
+    lowered_.rows.reserve(batched_graph_.routes->link_count() * 3 / 2);
+    lower_nodes();
+    connect_loops(*batched_graph_.routes, lowering_, lowered_);
     keep_before_fusion();
     if (passes_.fusion) {
-      share_reductions(schedule_);
-      elide_copies(schedule_);
-      split_maps(schedule_);
+      eliminate_common_reductions(lowered_);
+      elide_copies(lowered_);
+      split_programs(lowered_);
     }
-    if (!form_loops(schedule_, passes_.fusion)) return {};
+    if (!form_loops(lowered_, passes_.fusion)) return {};
     // A read keeps what it stores, and finds it by the buffer that it was lowered to.
     const bool may_repeat = passes_.fusion && passes_.placement && request_.is_backward();
-    if (may_repeat) repeat_maps(schedule_);
-    if (passes_.fusion) fuse_maps(schedule_);
-    if (may_repeat) remake_values(schedule_);
+    if (may_repeat) duplicate_producers(lowered_);
+    if (passes_.fusion) fuse_programs(lowered_);
+    if (may_repeat) rematerialize(lowered_);
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
     if (request_.keeps_all || !passes_.placement) keep_written();
     const std::vector<Device>& devices = graph_.catalog().devices();
     const bool may_overlap = passes_.replay && std::ranges::any_of(devices, [](const Device& one) {
                                return state_of(one).backend().can_capture();
                              });
-    const Placement placement = place(schedule_, devices.size(), passes_.placement, may_overlap);
+    const Placement placement = place(lowered_, devices.size(), passes_.placement, may_overlap);
     list_effects(placement);
     // Tuning borrows the memory that the frame will have.
     const Pool lender = request_.is_backward() ? Pool::gradients : Pool::scratch;
-    add_launches(schedule_, placement, devices, {lender, may_overlap}, plan_);
-    if (passes_.batching) offer_weights(schedule_, !request_.is_backward(), weights_, plan_);
-    if (with_notes) plan_.notes = note_launches(graph_, request_, program_, schedule_);
-    plan_.rows = std::move(schedule_.rows);
-    plan_.summary = std::allocate_shared<PlanSummary>(RecyclingAllocator<PlanSummary>(), graph_,
-                                                      request_, program_, plan_.launches.size());
+    add_launches(lowered_, placement, devices, {lender, may_overlap}, plan_);
+    if (passes_.batching) offer_weights(lowered_, !request_.is_backward(), weights_, plan_);
+    if (with_notes) plan_.notes = note_launches(graph_, request_, batched_graph_, lowered_);
+    plan_.rows = std::move(lowered_.rows);
+    plan_.summary = std::allocate_shared<PlanSummary>(
+        RecyclingAllocator<PlanSummary>(), graph_, request_, batched_graph_, plan_.launches.size());
     return std::move(plan_);
   }
 
  private:
-  /// What becomes of one of the program's nodes.
+  /// What becomes of one of the batched graph's nodes.
   struct Value {
     bool computed = false;
 
@@ -84,44 +84,45 @@ class Planner {
     Layout layout = Layout::row_major;
   };
 
-  void lower_program() {
-    const Tape& tape = *program_.tape;
-    auto term = program_.terms.begin();
+  void lower_nodes() {
+    const Tape& tape = *batched_graph_.tape;
+    auto term = batched_graph_.terms.begin();
     for (NodeId head = 0; head < tape.size();) {
       const auto end = static_cast<NodeId>(head + tape.signature(head).outputs.size());
       bool runs = false;
       for (NodeId id = head; id < end; ++id) {
-        const Program::NodeFacts& facts = program_.facts[id];
+        const BatchedGraph::NodeFacts& facts = batched_graph_.facts[id];
         if (facts.needed && facts.stored_as != no_node)
           lowering_.bind(id, lowering_.view(facts.stored_as));
         runs |= facts.needed && facts.stored_as == no_node;
       }
       if (runs) lowering_.lower(head);
       for (; head < end; ++head) values_[head].computed = runs;
-      for (; term != program_.terms.end() && term->ready <= head; ++term) add_to_gradient(*term);
+      for (; term != batched_graph_.terms.end() && term->ready <= head; ++term)
+        add_to_gradient(*term);
     }
   }
 
-  void add_to_gradient(const Program::Term& term) {
+  void add_to_gradient(const BatchedGraph::Term& term) {
     const Entry& entry = entries_[term.parameter];
     lowering_.visit(term.term);
     const bool is_first = gradients_.insert(term.parameter).second;
     const View gradient = lowering_.binding(entry.binding + 1);
     const View& value = lowering_.view(term.term);
     if (is_first && !entry.has(Entry::adds)) return lowering_.copy(gradient, value);
-    lowering_.map(gradient, std::array{gradient, value},
-                  [](const Scalar* x) { return x[0] + x[1]; });
+    lowering_.program(gradient, std::array{gradient, value},
+                      [](const Scalar* x) { return x[0] + x[1]; });
   }
 
   /// False if the view is only a window on other values. Those cost nothing to make again.
   bool keep(NodeId id, const View& view) {
     Value& value = values_[id];
-    if (!schedule_.is_whole(view) || schedule_.buffers[view.buffer].kind == Storage::Kind::external)
+    if (!lowered_.is_whole(view) || lowered_.buffers[view.buffer].kind == Storage::Kind::external)
       return false;
     const std::optional<Layout> layout =
-        layout_of(program_.facts[id].batched ? row_of(view, 0) : view);
+        layout_of(batched_graph_.facts[id].batched ? row_of(view, 0) : view);
     if (!layout || (value.wanted && layout != Layout::row_major)) return false;
-    schedule_.buffers[view.buffer].kind = Storage::Kind::result;
+    lowered_.buffers[view.buffer].kind = Storage::Kind::result;
     value.buffer = view.buffer;
     value.layout = *layout;
     return true;
@@ -151,7 +152,7 @@ class Planner {
   }
 
   bool is_lasting(BufferId buffer) const {
-    return schedule_.buffers[buffer].kind == Storage::Kind::result ||
+    return lowered_.buffers[buffer].kind == Storage::Kind::result ||
            (buffer < request_.bindings.size() && !lowering_.is_borrowed(buffer));
   }
 
@@ -173,7 +174,7 @@ class Planner {
     const bool is_sparing = !request_.keeps_all && !request_.is_backward();
     const List<bool> is_newly_read = is_sparing ? find_newly_read() : List<bool>();
     for (const EntryId id : request_.notable) {
-      Value& value = values_[program_.places[id].source];
+      Value& value = values_[batched_graph_.places[id].source];
       value.wanted |= entries_[id].has(Entry::wanted);
       value.again |= entries_[id].has(Entry::again) && (!is_sparing || is_newly_read[id]);
     }
@@ -181,7 +182,7 @@ class Planner {
       Value& value = values_[id];
       const View& view = lowering_.view(id);
       if (value.wanted && !keep(id, view)) keep_copy(id);
-      const std::span<const NodeId> operands = program_.tape->operands(id);
+      const std::span<const NodeId> operands = batched_graph_.tape->operands(id);
       if (value.computed && operands.size() == 1 && !value.wanted &&
           lowering_.view(operands[0]).buffer == view.buffer) {
         value.views = values_[operands[0]].views + 1;
@@ -189,12 +190,12 @@ class Planner {
       // This makes step-by-step reading linear, and lets continuations share what precedes a mark.
       // A cell's other outputs are the state that its next call will need.
       const bool likely =
-          value.again || (program_.facts[id].cell_output && !request_.is_backward());
+          value.again || (batched_graph_.facts[id].cell_output && !request_.is_backward());
       if (!likely || !value.computed || value.wanted || keep(id, view)) continue;
       // A request for one piece of a split lists them all, so many pieces are worth their copies.
       constexpr std::size_t few_outputs = 16;
       if (value.again && !request_.is_backward() &&
-          program_.tape->signature(id).outputs.size() > few_outputs) {
+          batched_graph_.tape->signature(id).outputs.size() > few_outputs) {
         keep_copy(id);
       } else if (value.again) {
         shorten_chain(id, view);
@@ -204,16 +205,16 @@ class Planner {
 
   /// Fusion may have dropped the stores of some of a concatenation's pieces, so elements count.
   void keep_written() {
-    List<std::int64_t> written(schedule_.buffers.size());
-    for (const Step& step : schedule_.steps) {
-      for (const StepOperand& output : schedule_.outputs(step)) {
+    List<std::int64_t> written(lowered_.buffers.size());
+    for (const Step& step : lowered_.steps) {
+      for (const StepOperand& output : lowered_.outputs(step)) {
         written[output.view.buffer] += output.view.shape.size();
       }
     }
     for (NodeId id = 0; id < values_.size(); ++id) {
       Value& value = values_[id];
       const View& view = lowering_.view(id);
-      if (program_.facts[id].placed && value.computed && value.buffer == View::no_buffer &&
+      if (batched_graph_.facts[id].placed && value.computed && value.buffer == View::no_buffer &&
           !view.is_constant() && written[view.buffer] == view.shape.size()) {
         keep(id, view);
       }
@@ -228,7 +229,7 @@ class Planner {
     plan_.computed.resize(entries_.size());
     std::uint32_t* computed = plan_.computed.data();
     for (EntryId id = 0; id < entries_.size(); ++id) {
-      const Place& place = program_.places[id];
+      const Place& place = batched_graph_.places[id];
       if (place.kind != Link::Kind::node) continue;
       const Value& value = values_[place.source];
       if (value.computed && !entries_[id].has(Entry::stored)) *computed++ = id;
@@ -244,18 +245,18 @@ class Planner {
   void add_result(EntryId id, const Value& value, const Placement& placement) {
     const Entry& entry = entries_[id];
     if (entry.has(Entry::stored) && !entry.has(Entry::wanted)) return;
-    const auto row = static_cast<std::size_t>(std::max(program_.places[id].row, 0));
+    const auto row = static_cast<std::size_t>(std::max(batched_graph_.places[id].row, 0));
     const Row start{value.buffer, value.byte_offset + row * graph_.catalog().bytes(entry.type)};
-    plan_.results.push_back({id, address_of(schedule_, placement, start), value.layout});
+    plan_.results.push_back({id, address_of(lowered_, placement, start), value.layout});
   }
 
   const Tape& graph_;
   const Request& request_;
   const Passes& passes_;
   WeightCache& weights_;
-  Program program_;
+  BatchedGraph batched_graph_;
   const Entries& entries_;
-  Schedule schedule_;
+  LoweredGraph lowered_;
   Lowering lowering_;
   List<Value> values_;  ///< by node
   Set<EntryId> gradients_;

@@ -3,10 +3,10 @@
 
 #include <ebb/graph.h>
 
-#include "devices/backend.h"
-#include "framework/inspection/launch_notes.h"
-#include "framework/planner/passes.h"
-#include "framework/planner/request.h"
+#include "devices/memory/device_state.h"
+#include "framework/ir/request.h"
+#include "framework/passes/passes.h"
+#include "framework/planner/launch_notes.h"
 
 namespace ebb::detail {
 

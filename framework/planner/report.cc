@@ -7,11 +7,11 @@
 
 namespace ebb {
 
-detail::PlanSummary::PlanSummary(const Tape& graph, const Request& request, const Program& program,
-                                 std::size_t launches)
-    : nodes(request.heads.size()), batches(program.batches), kernels(launches) {
-  notes.reserve(program.notes.size());
-  for (const BatchNote& note : program.notes) {
+detail::PlanSummary::PlanSummary(const Tape& graph, const Request& request,
+                                 const BatchedGraph& batched_graph, std::size_t launches)
+    : nodes(request.heads.size()), batches(batched_graph.batches), kernels(launches) {
+  notes.reserve(batched_graph.notes.size());
+  for (const BatchNote& note : batched_graph.notes) {
     const NodeId node = request.nodes[note.example];
     notes.push_back({note, graph.signature(node).op->name, graph.location(node)});
   }

@@ -5,7 +5,7 @@
 
 #include <string>
 
-#include "framework/planner/program.h"
+#include "framework/batching/batched_graph.h"
 
 namespace ebb::detail {
 
@@ -16,7 +16,7 @@ struct PlanSummary {
     Location where;
   };
 
-  PlanSummary(const Tape& graph, const Request& request, const Program& program,
+  PlanSummary(const Tape& graph, const Request& request, const BatchedGraph& batched_graph,
               std::size_t launches);
   PlanReport report() const;
 

@@ -4,7 +4,7 @@
 
 #include <ebb/graph.h>
 
-#include "framework/graph_state.h"
+#include "framework/graph/graph_state.h"
 
 namespace ebb::detail {
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <limits>
 
-#include "framework/graph_state.h"
-#include "framework/tensor_state.h"
+#include "framework/graph/graph_state.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb::detail {
 namespace {

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "framework/trace.h"
+#include "framework/ir/trace.h"
 #include "nodes/custom/custom_definition.h"
 
 namespace ebb::detail {

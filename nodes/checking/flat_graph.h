@@ -4,7 +4,7 @@
 #include <map>
 #include <set>
 
-#include "framework/grad.h"
+#include "framework/graph/grad.h"
 
 namespace ebb::detail {
 

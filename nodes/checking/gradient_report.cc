@@ -5,7 +5,7 @@
 #include <cmath>
 #include <ostream>
 
-#include "framework/tape.h"
+#include "framework/ir/tape.h"
 #include "nodes/checking/json_text.h"
 
 namespace ebb {

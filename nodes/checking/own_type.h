@@ -13,7 +13,8 @@ struct ExactGradient {
   std::vector<double> values;
 };
 
-/// `exact` has all the trainable parameters, or else inputs. Fills in `report.own_type`, or else adds a note.
+/// `exact` has all the trainable parameters, or else inputs. Fills in `report.own_type`, or else
+/// adds a note.
 void compare_own_type(const Scope& scope, const std::function<Expr(Graph&)>& loss,
                       const GradientCheckOptions& options, double exact_loss,
                       std::span<const ExactGradient> exact, GradientReport& report);

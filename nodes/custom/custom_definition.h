@@ -3,7 +3,7 @@
 
 #include <ebb/custom_op.h>
 
-#include "nodes/definition.h"
+#include "nodes/rules/definition.h"
 
 namespace ebb::detail {
 

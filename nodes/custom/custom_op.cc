@@ -2,9 +2,9 @@
 // batches. So the rule is traced, as a cell's body is, and its steps are applied to the batch.
 #include <algorithm>
 
-#include "framework/graph_state.h"
+#include "framework/graph/graph_state.h"
+#include "framework/graph/tracer.h"
 #include "framework/inspection/anomalies.h"
-#include "framework/tracer.h"
 #include "nodes/custom/custom_definition.h"
 #include "nodes/custom/stray_uses.h"
 
@@ -268,7 +268,7 @@ Expr CustomOp::operator()(Operands x) const {
 CustomOp composed_op(ComposedDefinition definition) {
   if (!definition.value)
     fail("composed_op: \"{}\" needs a function for its value", definition.name);
-  return detail::Inside::make<CustomOp>(
+  return detail::PrivateAccess::make<CustomOp>(
       detail::CustomDefinition{.name = std::move(definition.name),
                                .operands = definition.operands,
                                .gradient = std::move(definition.gradient),

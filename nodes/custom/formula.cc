@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "nodes/custom/custom_definition.h"
-#include "nodes/elementwise_op.h"
+#include "nodes/rules/elementwise_op.h"
 
 namespace ebb {
 namespace detail {
@@ -18,7 +18,7 @@ namespace {
 using FormulaCode = List<ScalarInstruction>;
 
 Real formula_node(Opcode opcode, const Real& a, const Real& b = {}, const Real& c = {}) {
-  return Inside::make<Real>(FormulaNode{opcode, 0, {state_of(a), state_of(b), state_of(c)}});
+  return PrivateAccess::make<Real>(FormulaNode{opcode, 0, {state_of(a), state_of(b), state_of(c)}});
 }
 
 /// Half of what a kernel can hold, which leaves room to fuse.
@@ -75,7 +75,7 @@ void lower_formula(Lowering& node, const FormulaCode& code) {
     while (row.rank() + 1 < node.type().shape.rank()) row = with_rows(1, row);
     view = node.reshape(view, with_rows(batch.calls, row));
   }
-  node.give(node.map(inputs, [&](const Scalar* x) { return write_formula(code, x); }));
+  node.give(node.program(inputs, [&](const Scalar* x) { return write_formula(code, x); }));
 }
 
 }  // namespace
@@ -123,12 +123,13 @@ CustomOp elementwise_op(ElementwiseDefinition definition) {
   std::vector<Real> x;
   x.reserve(static_cast<std::size_t>(definition.operands));
   for (int i = 0; i < definition.operands; ++i) {
-    x.push_back(detail::Inside::make<Real>(FormulaNode{Opcode::load, static_cast<double>(i)}));
+    x.push_back(
+        detail::PrivateAccess::make<Real>(FormulaNode{Opcode::load, static_cast<double>(i)}));
   }
   FormulaCode code;
   std::vector<const FormulaNode*> listed;
   compile_formula(*detail::state_of(definition.value(x)), code, listed);
-  return detail::Inside::make<CustomOp>(
+  return detail::PrivateAccess::make<CustomOp>(
       detail::CustomDefinition{.name = std::move(definition.name),
                                .operands = definition.operands,
                                .gradient = std::move(definition.gradient),

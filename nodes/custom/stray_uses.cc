@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "nodes/definition.h"
+#include "nodes/rules/definition.h"
 
 namespace ebb::detail {
 

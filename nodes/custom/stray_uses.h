@@ -2,7 +2,7 @@
 // go untrained without a word.
 #pragma once
 
-#include "framework/tape.h"
+#include "framework/ir/tape.h"
 
 namespace ebb::detail {
 

@@ -1,7 +1,7 @@
 // Custom ops that run a user's own CPU or CUDA kernel.
 #include <algorithm>
 
-#include "devices/device_state.h"
+#include "devices/memory/device_state.h"
 #include "nodes/custom/custom_definition.h"
 
 namespace ebb {
@@ -106,7 +106,7 @@ CustomOp kernel_op(KernelDefinition definition) {
     fail("kernel_op: \"{}\" needs a cpu or a cuda kernel", definition.name);
   }
   const auto shared = std::make_shared<const KernelDefinition>(std::move(definition));
-  return detail::Inside::make<CustomOp>(detail::CustomDefinition{
+  return detail::PrivateAccess::make<CustomOp>(detail::CustomDefinition{
       .name = shared->name,
       .operands = shared->operands,
       .gradient = shared->gradient,

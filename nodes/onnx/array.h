@@ -8,7 +8,7 @@
 #include <span>
 #include <vector>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 
 namespace ebb::detail::onnx {
 

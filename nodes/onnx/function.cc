@@ -5,7 +5,7 @@
 #include <cmath>
 #include <set>
 
-#include "framework/model_state.h"
+#include "framework/model/model_state.h"
 #include "nodes/onnx/call.h"
 #include "nodes/onnx/weights.h"
 

@@ -7,7 +7,7 @@
 #include <cstring>
 #include <unordered_map>
 
-#include "devices/half.h"
+#include "devices/base/half.h"
 #include "nodes/onnx/model_folder.h"
 #include "nodes/onnx/pytorch_notes.h"
 

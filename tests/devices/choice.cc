@@ -1,5 +1,5 @@
 // Choosing devices on made-up machines.
-#include "devices/device_choice.h"
+#include "devices/context/device_choice.h"
 #include "tests/devices/small_device.h"
 
 namespace ebb::test {

@@ -6,8 +6,8 @@
 #include <filesystem>
 #include <fstream>
 
-#include "devices/host.h"
-#include "devices/modules.h"
+#include "devices/base/modules.h"
+#include "devices/context/host.h"
 #include "tests/devices/small_device.h"
 #include "tests/devices/test_devices.h"
 

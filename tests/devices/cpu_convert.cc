@@ -5,7 +5,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "devices/convert.h"
+#include "devices/base/convert.h"
 
 namespace ebb::detail {
 namespace {

@@ -48,13 +48,12 @@ std::vector<T> arguments() {
 template <class T>
 std::vector<T> evaluate(Backend& backend, Opcode opcode, std::vector<T> values) {
   constexpr DType dtype = dtype_of<T>();
-  const Elementwise program{
-      .compute = dtype,
-      .extents = {values.size()},
-      .inputs = {{.dtype = dtype, .strides = {1}}},
-      .outputs = {{.dtype = dtype, .value = 1, .overwrites = 0, .strides = {1}}},
-      .code = {{Opcode::load}, {opcode}},
-      .constants = {}};
+  const Program program{.compute = dtype,
+                        .extents = {values.size()},
+                        .inputs = {{.dtype = dtype, .strides = {1}}},
+                        .outputs = {{.dtype = dtype, .value = 1, .overwrites = 0, .strides = {1}}},
+                        .code = {{Opcode::load}, {opcode}},
+                        .constants = {}};
   const auto kernel = backend.prepare(program, {});
   void* const operands[] = {values.data(), values.data()};
   const Backend::Use use(backend);

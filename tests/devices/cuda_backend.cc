@@ -43,7 +43,7 @@ GPU_TEST("interpreted and compiled programs give the same numbers") {
   Random random(1);
   constexpr std::int64_t count = 20000;
   for (const DType dtype : real_types) {
-    const Elementwise program = every_opcode(dtype, count);
+    const Program program = every_opcode(dtype, count);
     std::vector<void*> operands;
     for (std::size_t index = 0; index < 2 + program.outputs.size(); ++index) {
       operands.push_back(target.place(encode(dtype, random.values(dtype, count, -3, 9))));
@@ -74,12 +74,11 @@ GPU_TEST("a compiled program reaches elements more than 2^32 apart") {
   REQUIRE((rows != nullptr && backend.commit(rows, page) && backend.commit(rows + far, page)));
   backend.upload(rows, encode(DType::u8, {1, 2, 3, 4}).data(), 4);
   backend.upload(rows + far, encode(DType::u8, {5, 6, 7, 8}).data(), 4);
-  const auto kernel =
-      target.prepare(Elementwise{.extents = {2, 4},
-                                 .inputs = {{.dtype = DType::u8, .strides = {far, 1}}},
-                                 .outputs = {{.strides = {4, 1}}},
-                                 .code = {{Opcode::load, 0}},
-                                 .constants = {}});
+  const auto kernel = target.prepare(Program{.extents = {2, 4},
+                                             .inputs = {{.dtype = DType::u8, .strides = {far, 1}}},
+                                             .outputs = {{.strides = {4, 1}}},
+                                             .code = {{Opcode::load, 0}},
+                                             .constants = {}});
   for (int form = 0; form < 2; ++form) {
     void* result = target.place(Bytes(32));
     run(target, *kernel, {rows, result});

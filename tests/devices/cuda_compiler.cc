@@ -2,9 +2,9 @@
 #include <doctest/doctest.h>
 #include <unistd.h>
 
-#include "devices/cuda/loop_source.h"
-#include "devices/cuda/runtime_compiler.h"
-#include "devices/fail.h"
+#include "devices/base/fail.h"
+#include "devices/cuda/codegen/loop_source.h"
+#include "devices/cuda/codegen/runtime_compiler.h"
 #include "tests/devices/cuda_programs.h"
 
 namespace ebb::detail::gpu {
@@ -13,9 +13,7 @@ namespace {
 bool compiles(const std::string& source) {
   return compile_kernel(source, 80, DiskCache({})).starts_with("\177ELF");
 }
-bool compiles(const Elementwise& program) {
-  return compiles(program_source(ProgramLayout(program)));
-}
+bool compiles(const Program& program) { return compiles(program_source(ProgramLayout(program))); }
 bool compiles(const Loop& loop) {
   return compiles(loop_source(plan_loop(loop, {108, 163 << 10}).value().layout));
 }

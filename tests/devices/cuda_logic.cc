@@ -8,11 +8,11 @@
 #include <future>
 #include <random>
 
-#include "devices/cuda/compile_queue.h"
-#include "devices/cuda/disk_cache.h"
-#include "devices/cuda/geometry.h"
-#include "devices/cuda/loop_source.h"
-#include "devices/fail.h"
+#include "devices/base/fail.h"
+#include "devices/cuda/codegen/compile_queue.h"
+#include "devices/cuda/codegen/loop_source.h"
+#include "devices/cuda/runtime/disk_cache.h"
+#include "devices/cuda/runtime/geometry.h"
 #include "tests/devices/cuda_programs.h"
 
 namespace ebb::detail::gpu {
@@ -21,7 +21,7 @@ namespace {
 namespace fs = std::filesystem;
 
 /// x * constant + bias, for x of [rows, columns] and a bias for each column.
-Elementwise scaled(std::int64_t rows, std::int64_t columns, double constant = 2) {
+Program scaled(std::int64_t rows, std::int64_t columns, double constant = 2) {
   return {.extents = {rows, columns},
           .inputs = {{.strides = {columns, 1}}, {.strides = {0, 1}}},
           .outputs = {{.value = 4, .strides = {columns, 1}}},
@@ -33,7 +33,7 @@ Elementwise scaled(std::int64_t rows, std::int64_t columns, double constant = 2)
           .constants = {constant}};
 }
 
-std::string key_of(const Elementwise& program) {
+std::string key_of(const Program& program) {
   std::string key;
   ProgramLayout(program).append_to(key);
   return key;
@@ -135,7 +135,7 @@ TEST_CASE("a program's layout depends on its code, its width and the size of off
   const std::string usual = key_of(scaled(8, 32));
   CHECK(usual != key_of(scaled(8, 33)));
   CHECK(usual != key_of(scaled(1 << 26, 32)));
-  Elementwise other = scaled(8, 32);
+  Program other = scaled(8, 32);
   other.code.back().opcode = Opcode::subtract;
   CHECK(usual != key_of(other));
   other.inputs[0].strides[0] = 1 << 30;
@@ -143,7 +143,7 @@ TEST_CASE("a program's layout depends on its code, its width and the size of off
 }
 
 TEST_CASE("only operands whose rows start at multiples of four need alignment") {
-  Elementwise program = scaled(8, 32);
+  Program program = scaled(8, 32);
   program.inputs[0].strides[0] = 33;
   program.inputs[1].dtype = DType::bf16;
   const ProgramLayout layout(program);
@@ -154,7 +154,7 @@ TEST_CASE("only operands whose rows start at multiples of four need alignment") 
 }
 
 TEST_CASE("a thread takes eight points of a large 16-bit program") {
-  Elementwise program = scaled(1 << 16, 32);
+  Program program = scaled(1 << 16, 32);
   CHECK(ProgramLayout(program).width == 4);
   program.inputs[1].dtype = DType::bf16;
   CHECK(ProgramLayout(program).width == 8);

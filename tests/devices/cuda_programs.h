@@ -1,14 +1,14 @@
 // Programs and loops that between them use all that the CUDA back end's generators can write.
 #pragma once
 
-#include "devices/loop.h"
+#include "devices/primitives/loop.h"
 
 namespace ebb::test {
 
 /// Stores the result of every opcode on two inputs, and then a * b + a, which tempts a compiler.
-inline detail::Elementwise every_opcode(DType compute, std::int64_t count) {
+inline detail::Program every_opcode(DType compute, std::int64_t count) {
   using namespace detail;
-  Elementwise program;
+  Program program;
   program.compute = compute;
   program.extents = {count};
   program.inputs.assign(2, {.dtype = compute, .strides = {1}});
@@ -29,10 +29,10 @@ inline detail::Elementwise every_opcode(DType compute, std::int64_t count) {
 }
 
 /// Copies between all types, with each kind of access and of stride, over [rows, 3, columns].
-inline detail::Elementwise every_operand(DType compute, std::int64_t rows, std::int64_t columns) {
+inline detail::Program every_operand(DType compute, std::int64_t rows, std::int64_t columns) {
   using namespace detail;
   const Strides dense{3 * columns, columns, 1};
-  Elementwise program;
+  Program program;
   program.compute = compute;
   program.extents = {rows, 3, columns};
   program.inputs = {{.access = Access::table, .strides = {0, columns, 1}},
@@ -61,12 +61,12 @@ inline detail::Loop recurrence(DType dtype, std::int64_t k, std::int64_t n, std:
   for (std::int64_t level = 0; level < levels; ++level)
     loop.levels.push_back({level * count, count});
   const auto squash = [&](Access access, std::int64_t width) {
-    return Elementwise{dtype,
-                       {loop.rows, width},
-                       {{dtype, access, {access == Access::table ? 0 : width, 1}}},
-                       {{dtype, 1, -1, {width, 1}}},
-                       {{Opcode::load, 0}, {Opcode::tanh, 0}},
-                       {}};
+    return Program{dtype,
+                   {loop.rows, width},
+                   {{dtype, access, {access == Access::table ? 0 : width, 1}}},
+                   {{dtype, 1, -1, {width, 1}}},
+                   {{Opcode::load, 0}, {Opcode::tanh, 0}},
+                   {}};
   };
   const Product::Matrix b{n > k, std::min(k, n)};
   loop.stages = {squash(Access::table, k),

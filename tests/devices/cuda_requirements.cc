@@ -5,8 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "devices/cuda/attention_support.h"
-#include "devices/cuda/requirements.h"
+#include "devices/cuda/cudnn/attention_support.h"
+#include "devices/cuda/runtime/requirements.h"
 #include "tests/framework/embedding/process.h"
 
 namespace ebb::detail::gpu {

@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "devices/philox.h"
+#include "devices/base/philox.h"
 #include "tests/devices/primitives_interpreter.h"
 
 namespace ebb::test {
@@ -13,7 +13,7 @@ namespace {
 constexpr std::array all_types{DType::f32, DType::f64, DType::bf16, DType::f16,
                                DType::i64, DType::i32, DType::u8,   DType::boolean};
 
-std::uint8_t append(Elementwise& program, Opcode opcode, std::int64_t a, std::int64_t b = 0,
+std::uint8_t append(Program& program, Opcode opcode, std::int64_t a, std::int64_t b = 0,
                     std::int64_t c = 0) {
   const auto field = [](std::int64_t x) { return static_cast<std::uint8_t>(x); };
   program.code.push_back({opcode, field(a), field(b), field(c)});
@@ -21,8 +21,8 @@ std::uint8_t append(Elementwise& program, Opcode opcode, std::int64_t a, std::in
 }
 
 /// Loads `inputs` dense vectors.
-Elementwise over_vectors(DType compute, std::int64_t length, DType dtype, int inputs) {
-  Elementwise program;
+Program over_vectors(DType compute, std::int64_t length, DType dtype, int inputs) {
+  Program program;
   program.compute = compute;
   program.extents = {length};
   for (int i = 0; i < inputs; ++i) {
@@ -36,7 +36,7 @@ Elementwise over_vectors(DType compute, std::int64_t length, DType dtype, int in
 Case every_opcode(DType dtype, const Values& a, const Values& b) {
   Values positions(a.size());
   std::iota(positions.begin(), positions.end(), 0);
-  Elementwise program = over_vectors(dtype, std::ssize(a), dtype, 3);
+  Program program = over_vectors(dtype, std::ssize(a), dtype, 3);
   for (int code = int(Opcode::negate); code <= int(Opcode::select); ++code) {
     const int count = arity(Opcode(code));
     const auto value = append(program, Opcode(code), 0, count > 1 ? 1 : 0, count > 2 ? 2 : 0);
@@ -49,7 +49,7 @@ Case every_opcode(DType dtype, const Values& a, const Values& b) {
 /// negation of b overwrites a. The rows of b lie apart, and those of c in a table.
 Case two_in_a_row(DType dtype, const Shape& extents, Opcode first, Opcode second, bool swapped) {
   const std::int64_t rows = extents[0], width = extents[1], pitch = width + 16;
-  Elementwise program = over_vectors(dtype, width, dtype, 3);
+  Program program = over_vectors(dtype, width, dtype, 3);
   program.extents = extents;
   program.inputs = {{dtype, Access::direct, {width, 1}},
                     {dtype, Access::direct, {pitch, 1}},
@@ -124,7 +124,7 @@ class Generator {
   }
 
   void add_input(bool table) {
-    Elementwise::Input in{dtype(), table ? Access::table : Access::direct, {}};
+    Program::Input in{dtype(), table ? Access::table : Access::direct, {}};
     const bool broadcast = random_.one_in(3);
     in.strides = layout(random_.one_in(4), broadcast, table ? 1 : 0);
     const std::int64_t spread = table ? 1000 : 0;
@@ -171,9 +171,9 @@ class Generator {
   void add_output() {
     const bool first = program_.outputs.empty();
     const auto value = static_cast<std::uint8_t>(first ? program_.code.size() - 1 : earlier());
-    Elementwise::Output out{dtype(), value, -1, layout(!first && random_.one_in(3), false)};
+    Program::Output out{dtype(), value, -1, layout(!first && random_.one_in(3), false)};
     if (!writable_.empty() && random_.one_in(2)) {
-      const Elementwise::Input& in = program_.inputs[writable_.back()];
+      const Program::Input& in = program_.inputs[writable_.back()];
       if (!first || std::is_sorted(in.strides.rbegin(), in.strides.rend())) {
         out = {in.dtype, value, static_cast<std::int8_t>(writable_.back()), in.strides};
         writable_.pop_back();
@@ -200,7 +200,7 @@ class Generator {
   }
 
   Random random_;
-  Elementwise program_;
+  Program program_;
   std::vector<Operand> operands_;
   std::vector<std::size_t> writable_;
 };
@@ -259,7 +259,7 @@ TEST_ON_BACKENDS("elementwise: casts round to even, truncate and saturate") {
       if (is_floating(from)) {
         source.insert(source.end(), {0x1p63, 1e30, -1e30, infinity, -infinity, not_a_number});
       }
-      Elementwise program = over_vectors(compute, std::ssize(source), from, 1);
+      Program program = over_vectors(compute, std::ssize(source), from, 1);
       for (const DType to : all_types) program.outputs.push_back({.dtype = to, .strides = {1}});
       rig.check(interpret(program, {input(from, source, 1)}, 1));
     }
@@ -279,14 +279,14 @@ TEST_ON_BACKENDS("elementwise: i64 programs keep all 64 bits") {
     transposed[i % rows * columns + i / rows] = source[i];
     wrapped[i] = static_cast<std::int32_t>(source[i]);
   }
-  Elementwise program = over_vectors(DType::i64, 1, DType::i64, 1);
+  Program program = over_vectors(DType::i64, 1, DType::i64, 1);
   program.extents = {rows, columns};
   program.inputs[0].strides = {1, rows};
   program.constants = {-0x1p40 - 1};
   program.outputs = {{DType::i64, 0, -1, {columns, 1}},
                      {DType::i32, 0, -1, {1, rows}},
                      {DType::i64, append(program, Opcode::constant, 0), -1, {columns, 1}}};
-  rig.check({"Elementwise i64: a transpose, a cast to i32 and a fill",
+  rig.check({"Program i64: a transpose, a cast to i32 and a fill",
              program,
              {{.dtype = DType::i64, .before = bytes(source)},
               {.dtype = DType::i64, .before = bytes(source), .after = bytes(transposed)},
@@ -297,7 +297,7 @@ TEST_ON_BACKENDS("elementwise: i64 programs keep all 64 bits") {
 TEST_ON_BACKENDS("elementwise: random inputs draw the stream's numbers") {
   for (const DType dtype : real_types) {
     for (const int length : {1, 6, 70001}) {
-      Elementwise program = over_vectors(dtype, length, dtype, 1);
+      Program program = over_vectors(dtype, length, dtype, 1);
       program.inputs[0].access = Access::random;
       program.outputs = {{.dtype = dtype, .strides = {1}}};
       rig.check(interpret(program, {stream_operand({0x123456789ABCDEF, 0xFEDCBA987})}, 0));
@@ -341,7 +341,7 @@ TEST_ON_BACKENDS("elementwise: large spaces and the largest programs agree with 
                                  Shape{16, 32, 14, 14}}) {
       rig.check(Generator(++seed, dtype).make(extents, 2, 2, 3));
     }
-    rig.check(Generator(++seed, dtype).make({5, 301}, 20, 12, Elementwise::max_instructions - 20));
+    rig.check(Generator(++seed, dtype).make({5, 301}, 20, 12, Program::max_instructions - 20));
   }
 }
 

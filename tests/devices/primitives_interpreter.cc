@@ -5,7 +5,7 @@
 #include <cmath>
 #include <cstring>
 
-#include "devices/philox.h"
+#include "devices/base/philox.h"
 
 namespace ebb::test {
 namespace {
@@ -124,14 +124,14 @@ Bounded evaluate(Opcode opcode, DType compute, Bounded a, Bounded b, Bounded c) 
   return monotonic(opcode, compute, a, b);
 }
 
-std::string describe(const Elementwise& program, const std::vector<Operand>& operands) {
+std::string describe(const Program& program, const std::vector<Operand>& operands) {
   constexpr std::array names{"load",     "constant", "negate", "abs",        "sqrt",    "exp",
                              "expm1",    "log",      "log1p",  "tanh",       "sigmoid", "erf",
                              "sin",      "cos",      "floor",  "erfc",       "lgamma",  "add",
                              "subtract", "multiply", "divide", "pow",        "atan2",   "fmod",
                              "minimum",  "maximum",  "less",   "less_equal", "equal",   "select"};
   constexpr std::array accesses{"direct", "table", "random"};
-  std::string text = fmt::format("Elementwise {} over {}", program.compute, program.extents);
+  std::string text = fmt::format("Program {} over {}", program.compute, program.extents);
   std::size_t index = 0;
   const auto add = [&](const std::string& role, const Strides& strides) {
     const Shape shown(std::vector(strides.begin(), strides.begin() + program.extents.rank()));
@@ -176,7 +176,7 @@ struct Point {
   }
 };
 
-double load(const Elementwise::Input& in, const Operand& operand, const Values& values,
+double load(const Program::Input& in, const Operand& operand, const Values& values,
             const Point& point) {
   const std::int64_t offset = point.offset(in.strides);
   if (in.access == Access::direct) return values[offset];
@@ -207,7 +207,7 @@ std::int64_t reach(const Shape& extents, const Strides& strides) {
   return last + 1;
 }
 
-Case interpret(const Elementwise& program, std::vector<Operand> inputs, std::size_t output_shift) {
+Case interpret(const Program& program, std::vector<Operand> inputs, std::size_t output_shift) {
   std::vector<Operand> operands = std::move(inputs);
   std::vector<Values> sources(operands.size());
   for (std::size_t i = 0; i < operands.size(); ++i) {

@@ -10,6 +10,6 @@ std::int64_t reach(const Shape& extents, const Strides& strides);
 
 /// Adds the outputs to `inputs`, each element with a bound on what rounding can do to it. The
 /// bound is infinite where rounding can flip a comparison or cross a pole.
-Case interpret(const Elementwise& program, std::vector<Operand> inputs, std::size_t output_shift);
+Case interpret(const Program& program, std::vector<Operand> inputs, std::size_t output_shift);
 
 }  // namespace ebb::test

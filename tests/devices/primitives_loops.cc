@@ -5,7 +5,7 @@
 #include <cstring>
 #include <thread>
 
-#include "devices/philox.h"
+#include "devices/base/philox.h"
 #include "tests/devices/primitives_rig.h"
 
 namespace ebb::test {
@@ -86,7 +86,7 @@ class Recurrence {
 
   void map(std::int64_t width, const Formula& formula, const std::vector<Slice>& inputs,
            const std::vector<Slice>& outputs) {
-    Elementwise stage;
+    Program stage;
     stage.compute = dtype_;
     stage.extents = width > 1 ? Shape{loop_.rows, width} : Shape{loop_.rows};
     for (const Slice& in : inputs) {

@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
-#include "devices/backend.h"
-#include "devices/fail.h"
+#include "devices/base/fail.h"
+#include "devices/primitives/backend.h"
 
 namespace ebb::test {
 

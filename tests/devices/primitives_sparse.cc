@@ -2,14 +2,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "devices/philox.h"
+#include "devices/base/philox.h"
 #include "tests/devices/primitives_rig.h"
 
 namespace ebb::test {
 namespace {
 
 Case random_rows_case(Random& random, DType dtype, std::int64_t rows, std::int64_t width) {
-  Elementwise program;
+  Program program;
   program.compute = dtype;
   program.extents = width > 1 ? Shape{rows, width} : Shape{rows};
   program.inputs = {{dtype, Access::random_rows, {0, width > 1}}};

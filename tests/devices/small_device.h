@@ -7,7 +7,7 @@
 #include <map>
 
 #include "devices/cpu/cpu_backend.h"
-#include "devices/device_state.h"
+#include "devices/memory/device_state.h"
 
 namespace ebb::test {
 
@@ -92,7 +92,7 @@ class SmallBackend final : public detail::Backend {
 struct SmallDevice {
   explicit SmallDevice(std::size_t memory, std::size_t address_space = megabyte << 20,
                        std::uint64_t ordinal = 0)
-      : device(detail::Inside::make<Device>(std::make_shared<detail::DeviceState>(
+      : device(detail::PrivateAccess::make<Device>(std::make_shared<detail::DeviceState>(
             "gpu:7", std::make_unique<SmallBackend>(memory, address_space), 0, detail::PoolSizes{},
             detail::PoolLimits{}, ordinal))),
         backend(static_cast<SmallBackend&>(detail::state_of(device).backend())) {}

@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "devices/cpu/cpu_backend.h"
-#include "devices/device_state.h"
+#include "devices/memory/device_state.h"
 #include "tests/devices/test_devices.h"
 
 namespace ebb::test {
@@ -80,7 +80,7 @@ class SimulatedGpu final : public detail::Backend {
 
  private:
   static std::size_t count_operands(const detail::Primitive& primitive) {
-    if (const auto* map = std::get_if<detail::Elementwise>(&primitive)) {
+    if (const auto* map = std::get_if<detail::Program>(&primitive)) {
       return map->inputs.size() + map->outputs.size();
     }
     if (const auto* pooling = std::get_if<detail::Pooling>(&primitive)) {
@@ -175,7 +175,7 @@ inline Context context_on(const std::string& device, const std::string& memory_l
     // Programs cannot add devices to a context, so there is no way in but this.
     auto& devices = const_cast<std::vector<Device>&>(context.devices());
     devices.insert(devices.begin(),
-                   detail::Inside::make<Device>(std::make_shared<detail::DeviceState>(
+                   detail::PrivateAccess::make<Device>(std::make_shared<detail::DeviceState>(
                        "gpu:7", std::make_unique<SimulatedGpu>(), 0)));
   }
   return context;

@@ -1,9 +1,9 @@
 // The fuzz target for the text of options. Each line of the input is one argument.
 #include <ebb/context.h>
 
-#include "devices/device_choice.h"
-#include "devices/option_text.h"
-#include "devices/pool_sizes.h"
+#include "devices/base/option_text.h"
+#include "devices/context/device_choice.h"
+#include "devices/memory/pool_sizes.h"
 #include "framework/files/input_file.h"
 #include "tests/fuzz/targets.h"
 

@@ -11,9 +11,9 @@
 #include <cstdlib>
 #include <map>
 
-#include "framework/files/dynet_text.h"
-#include "framework/files/npy.h"
-#include "framework/files/safetensors.h"
+#include "framework/formats/dynet_text.h"
+#include "framework/formats/npy.h"
+#include "framework/formats/safetensors.h"
 #include "tests/fuzz/targets.h"
 
 namespace {

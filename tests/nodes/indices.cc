@@ -1,7 +1,7 @@
 // Indices that are out of range or computed, slices at every position, and very long values.
 #include <cstdlib>
 
-#include "framework/tape.h"
+#include "framework/ir/tape.h"
 #include "tests/framework/training/checks.h"
 
 namespace ebb::test {

@@ -187,7 +187,7 @@ TEST_CASE("a recurrent layer can run in place again after any allocation has fai
   });
 }
 
-TEST_CASE("a follower sees whole editions of the weights, wherever an allocation fails") {
+TEST_CASE("a follower sees whole snapshots of the weights, wherever an allocation fails") {
   check_shortages_on_devices([](Trial& trial, const Context& context) {
     const Model model(context);
     const Parameter u = add_parameter(model, "u", {1}), v = add_parameter(model, "v", {2});

@@ -1,7 +1,7 @@
 // `ebb convert`: arrays from one file format to another.
 #include <set>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 #include "tools/ebb/onnx.h"
 #include "tools/ebb/subcommands.h"
 

@@ -5,9 +5,9 @@
 #include <cmath>
 #include <iostream>
 
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 #include "framework/files/fields.h"
-#include "framework/inspection/census.h"
+#include "framework/inspection/array_summary.h"
 #include "framework/inspection/text_table.h"
 #include "tools/ebb/onnx.h"
 #include "tools/ebb/subcommands.h"
@@ -20,7 +20,7 @@ using detail::json_quoted;
 struct Item {
   std::string name, type;
   Shape shape;
-  detail::Census census = {};
+  detail::ArraySummary summary = {};
   std::string least = {}, greatest = {};  ///< exact; empty if no element is finite
   int categories = 0;
 };
@@ -28,10 +28,10 @@ struct Item {
 Item describe_array(const detail::HostArray& array) {
   Item item{array.name, to_string(array.dtype), array.shape};
   const auto count = static_cast<std::size_t>(array.shape.size());
-  item.census.add(array.data.data(), array.dtype, count);
-  if (item.census.finite == 0) return item;
-  item.least = fmt::format("{}", item.census.least);
-  item.greatest = fmt::format("{}", item.census.greatest);
+  item.summary.add(array.data.data(), array.dtype, count);
+  if (item.summary.finite == 0) return item;
+  item.least = fmt::format("{}", item.summary.least);
+  item.greatest = fmt::format("{}", item.summary.greatest);
   if (array.dtype == DType::i64) {  // A double cannot hold them all.
     const auto* values = reinterpret_cast<const std::int64_t*>(array.data.data());
     item.least = std::to_string(*std::min_element(values, values + count));
@@ -45,7 +45,7 @@ Item describe_column(const Column& column) {
   const detail::TensorEntry entry{column.name, DType::f64, {column.values.size()}};
   Item item = describe_array({entry, {bytes.begin(), bytes.end()}});
   if (!column.is_categorical()) return item;
-  return {item.name, "category", item.shape, item.census, "", "", column.categories.size()};
+  return {item.name, "category", item.shape, item.summary, "", "", column.categories.size()};
 }
 
 void print_json(const detail::ArrayFileInfo& info, const std::vector<Item>& items) {
@@ -61,8 +61,9 @@ void print_json(const detail::ArrayFileInfo& info, const std::vector<Item>& item
         R"("nans": {}, "infinities": {}{}}})",
         tensors.empty() ? "\n" : ",\n", json_quoted(item.name), item.shape, item.type,
         has_range ? item.least : "null", has_range ? item.greatest : "null",
-        has_range && std::isfinite(item.census.mean) ? fmt::format("{}", item.census.mean) : "null",
-        item.census.nans, item.census.infinities,
+        has_range && std::isfinite(item.summary.mean) ? fmt::format("{}", item.summary.mean)
+                                                      : "null",
+        item.summary.nans, item.summary.infinities,
         item.categories > 0 ? fmt::format(", \"categories\": {}", item.categories) : "");
   }
   std::cout << fmt::format("{{\"format\": \"{}\", \"metadata\": {{{}}}, \"tensors\": [{}\n]}}\n",
@@ -87,9 +88,9 @@ void print_items(const detail::ArrayFileInfo& info, const std::vector<Item>& ite
     rows.push_back(
         {printable(item.name), to_string(item.shape),
          item.categories > 0 ? fmt::format("category of {}", item.categories) : item.type,
-         exact ? item.least : number(item.census.least),
-         exact ? item.greatest : number(item.census.greatest), number(item.census.mean),
-         std::to_string(item.census.nans), std::to_string(item.census.infinities)});
+         exact ? item.least : number(item.summary.least),
+         exact ? item.greatest : number(item.summary.greatest), number(item.summary.mean),
+         std::to_string(item.summary.nans), std::to_string(item.summary.infinities)});
     elements += static_cast<std::uint64_t>(item.shape.size());
   }
   std::cout << detail::text_table(rows, "<<<>>>>>")

@@ -1,5 +1,5 @@
 // What the ebb command says of ONNX files in a build without the importer.
-#include "devices/fail.h"
+#include "devices/base/fail.h"
 #include "tools/ebb/onnx.h"
 #include "tools/ebb/subcommands.h"
 

@@ -8,9 +8,9 @@
 #include <filesystem>
 #include <iostream>
 
-#include "devices/fail.h"
-#include "framework/files/npy.h"
-#include "framework/tensor_state.h"
+#include "devices/base/fail.h"
+#include "framework/formats/npy.h"
+#include "framework/model/tensor_state.h"
 #include "tools/ebb/subcommands.h"
 
 namespace ebb::command {

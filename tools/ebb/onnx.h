@@ -1,7 +1,7 @@
 // ONNX files among the files of arrays. The build chooses onnx.cc or no_onnx.cc.
 #pragma once
 
-#include "framework/files/array_files.h"
+#include "framework/formats/array_files.h"
 
 namespace ebb::command {
 

@@ -1,8 +1,8 @@
 // Gathering rows by index, and adding them back.
-#include "devices/cpu/kernels/block_copy.h"
-#include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/partition.h"
-#include "devices/cpu/kernels/prefetch.h"
+#include "devices/cpu/simd/block_copy.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/partition.h"
+#include "devices/cpu/simd/prefetch.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

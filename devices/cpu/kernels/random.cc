@@ -3,9 +3,9 @@
 
 #include <numbers>
 
-#include "devices/cpu/kernels/eigen_math.h"
-#include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/partition.h"
+#include "devices/cpu/simd/eigen_math.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/partition.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

@@ -1,8 +1,8 @@
 // Many numbers of a Philox stream at once.
 #pragma once
 
-#include "devices/cpu/kernels/simd.h"
-#include "devices/philox.h"
+#include "devices/base/philox.h"
+#include "devices/cpu/simd/simd.h"
 
 namespace ebb::detail::EBB_ISA {
 

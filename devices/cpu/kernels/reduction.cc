@@ -1,8 +1,8 @@
 // Sums, extremes and their positions along one axis.
-#include "devices/cpu/kernels/block_copy.h"
-#include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/partition.h"
-#include "devices/cpu/kernels/row_reduction.h"
+#include "devices/cpu/simd/block_copy.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/partition.h"
+#include "devices/cpu/simd/row_reduction.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

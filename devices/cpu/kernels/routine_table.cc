@@ -1,5 +1,5 @@
 // The table through which the back end reaches this instruction set's kernels.
-#include "devices/cpu/kernels/kernels.h"
+#include "devices/cpu/simd/entry_points.h"
 
 namespace ebb::detail::EBB_ISA {
 

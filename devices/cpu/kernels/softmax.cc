@@ -1,8 +1,8 @@
 // Softmax and its logarithm, row by row.
-#include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/partition.h"
-#include "devices/cpu/kernels/row_reduction.h"
-#include "devices/cpu/kernels/vector_math.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/partition.h"
+#include "devices/cpu/simd/row_reduction.h"
+#include "devices/cpu/simd/vector_math.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

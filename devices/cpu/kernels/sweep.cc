@@ -1,6 +1,6 @@
 // Single passes over flat buffers: blends, moves of rows and sums of squares.
-#include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/partition.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/partition.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

@@ -1,9 +1,9 @@
 // Optimizer steps, each in one pass over its buffers.
-#include "devices/cpu/kernels/block_copy.h"
-#include "devices/cpu/kernels/kernels.h"
-#include "devices/cpu/kernels/partition.h"
-#include "devices/cpu/kernels/prefetch.h"
-#include "devices/update_rule.h"
+#include "devices/cpu/simd/block_copy.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/partition.h"
+#include "devices/cpu/simd/prefetch.h"
+#include "devices/primitives/update_rule.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

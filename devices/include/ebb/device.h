@@ -9,7 +9,7 @@
 namespace ebb {
 namespace detail {
 class DeviceState;
-struct Inside;
+struct PrivateAccess;
 }  // namespace detail
 
 enum class Pool : std::uint8_t { values, gradients, parameters, scratch };
@@ -40,7 +40,7 @@ class Device {
   bool operator==(const Device&) const = default;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit Device(std::shared_ptr<detail::DeviceState> state) : state_(std::move(state)) {}
   detail::DeviceState& state() const { return *state_; }
 

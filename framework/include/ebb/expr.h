@@ -107,7 +107,7 @@ class Expr {
   void evaluate_into(void* data, std::size_t bytes, Location where = Location::here()) const;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   friend struct detail::CellResults;
   friend struct Operand;
   explicit Expr(const detail::Handle& handle) noexcept : handle_(handle) {
@@ -137,7 +137,7 @@ struct Operand {
   Location where;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   detail::Handle handle_;
 };
 

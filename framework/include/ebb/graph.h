@@ -152,7 +152,7 @@ class Graph {
   PlanReport report() const;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   detail::GraphState& state() const;
 
   Expr wrap_values(const Shape& shape, const Values& values, Location where);

@@ -6,7 +6,7 @@
 namespace ebb {
 namespace detail {
 
-struct Inside;
+struct PrivateAccess;
 
 struct InitializerRule {
   enum class Kind : std::uint8_t {
@@ -30,7 +30,7 @@ struct InitializerRule {
 /// Made by the functions in ebb::init. One seed gives the same values on every device.
 class Initializer {
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit Initializer(const detail::InitializerRule& rule) : rule_(rule) {}
   const detail::InitializerRule& state() const { return rule_; }
 

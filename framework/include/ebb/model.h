@@ -43,7 +43,7 @@ class Parameter {
   void set_trainable(bool trainable) const;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit Parameter(std::shared_ptr<detail::ParameterState> state) : state_(std::move(state)) {}
   detail::ParameterState& state() const {
     if (!state_) refuse();
@@ -92,7 +92,7 @@ class Scope {
   void set_trainable(bool trainable) const;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   friend class Model;
   detail::ModelState& state() const { return *state_; }
   Scope(std::shared_ptr<detail::ModelState> state, std::string prefix)

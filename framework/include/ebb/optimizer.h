@@ -76,7 +76,7 @@ class Optimizer {
   Optimizer(const Scope& scope, const detail::Update& settings);
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   friend class Checkpoint;
   detail::OptimizerState& state() const;
 

@@ -53,7 +53,7 @@ class Replica {
   double sum(double value) const;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit Replica(std::shared_ptr<detail::ReplicaState> state) : state_(std::move(state)) {}
 
   std::shared_ptr<detail::ReplicaState> state_;

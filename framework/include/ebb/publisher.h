@@ -7,7 +7,7 @@
 
 namespace ebb {
 namespace detail {
-class Editions;
+class Snapshots;
 }
 
 /// Keeps copies of a model's parameters and buffers for the graphs that follow it (Graph::follow),
@@ -26,10 +26,10 @@ class Publisher {
   void publish() const;
 
  private:
-  friend struct detail::Inside;
-  const std::shared_ptr<detail::Editions>& state() const { return state_; }
+  friend struct detail::PrivateAccess;
+  const std::shared_ptr<detail::Snapshots>& state() const { return state_; }
 
-  std::shared_ptr<detail::Editions> state_;
+  std::shared_ptr<detail::Snapshots> state_;
 };
 
 }  // namespace ebb

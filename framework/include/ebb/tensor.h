@@ -49,7 +49,7 @@ class Tensor {
   }
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit Tensor(std::shared_ptr<const detail::TensorState> state) : state_(std::move(state)) {}
   const detail::TensorState& state() const;
 

@@ -75,7 +75,8 @@ class MultiheadAttention {
 
  private:
   MultiheadAttention(const Scope& scope, Integer width, Integer heads,
-                     const MultiheadAttentionOptions& options, const detail::Additions& additions);
+                     const MultiheadAttentionOptions& options,
+                     const detail::ParameterTransaction& transaction);
   Expr attend(std::span<const Expr> projected, const AttendOptions& options) const;
 
   MultiheadAttentionOptions options_;
@@ -109,7 +110,8 @@ class TransformerBlock {
 
  private:
   TransformerBlock(const Scope& scope, Integer width, Integer heads,
-                   const TransformerBlockOptions& options, const detail::Additions& additions);
+                   const TransformerBlockOptions& options,
+                   const detail::ParameterTransaction& transaction);
 
   TransformerBlockOptions options_;
   MultiheadAttention attention_;

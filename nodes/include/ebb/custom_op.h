@@ -65,7 +65,7 @@ class Real {
   friend Real where(const Real& condition, const Real& a, const Real& b);
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit Real(const detail::FormulaNode& node);
   const std::shared_ptr<const detail::FormulaNode>& state() const { return node_; }
 
@@ -145,7 +145,7 @@ class CustomOp {
   Expr operator()(Operands x) const;
 
  private:
-  friend struct detail::Inside;
+  friend struct detail::PrivateAccess;
   explicit CustomOp(detail::CustomDefinition definition);
 
   std::shared_ptr<const detail::CustomDefinition> definition_;

@@ -41,7 +41,7 @@ struct NormLayerOptions {
 
 namespace detail {
 
-class Additions;
+class ParameterTransaction;
 
 /// What all norm layers hold.
 class NormLayer {
@@ -116,7 +116,7 @@ class BatchNorm : public detail::NormLayer {
   friend class BatchNorm2d;
   Expr along(const Operand& x, int channel_axis) const;
   BatchNorm(const Scope& scope, Integer channels, const BatchNormOptions& options,
-            const detail::Additions& additions);
+            const detail::ParameterTransaction& transaction);
 
   double momentum_;
   Parameter mean_, variance_, batches_;

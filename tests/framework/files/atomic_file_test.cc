@@ -9,7 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "framework/files/safetensors.h"
+#include "framework/formats/safetensors.h"
 #include "tests/framework/files/file_size_limit.h"
 #include "tests/framework/files/scratch_folder.h"
 

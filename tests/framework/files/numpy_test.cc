@@ -7,8 +7,8 @@
 #include <nlohmann/json.hpp>
 
 #include "framework/files/fields.h"
-#include "framework/files/npy.h"
 #include "framework/files/zip.h"
+#include "framework/formats/npy.h"
 #include "tests/devices/test_devices.h"
 #include "tests/framework/files/text_forms.h"
 

@@ -1,5 +1,5 @@
 // Writing and reading safetensors files, whole and damaged.
-#include "framework/files/safetensors.h"
+#include "framework/formats/safetensors.h"
 
 #include <doctest/doctest.h>
 #include <ebb/context.h>

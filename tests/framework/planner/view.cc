@@ -1,5 +1,5 @@
 // Arithmetic on strides, against lists of every element's offset.
-#include "framework/planner/view.h"
+#include "framework/ir/view.h"
 
 #include <doctest/doctest.h>
 

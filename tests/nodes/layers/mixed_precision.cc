@@ -1,5 +1,5 @@
 // Computing in 16 bits, at sizes that reach a GPU's own kernels for them.
-#include "framework/model_state.h"
+#include "framework/model/model_state.h"
 #include "tests/nodes/layers/layer_checks.h"
 
 namespace ebb::test {

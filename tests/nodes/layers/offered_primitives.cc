@@ -1,5 +1,5 @@
 // The lowerings to optional primitives, on a simulated GPU that runs those by their definitions.
-#include "devices/convert.h"
+#include "devices/base/convert.h"
 #include "tests/framework/simulated_gpu.h"
 #include "tests/nodes/layers/layer_checks.h"
 

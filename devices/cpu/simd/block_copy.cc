@@ -1,0 +1,104 @@
+// Copies a block by rows, or by squares transposed in registers.
+#include "devices/cpu/simd/block_copy.h"
+
+namespace ebb::detail::EBB_ISA {
+namespace {
+
+/// Exchanges the off-diagonal squares of side `run`, and then of each larger side.
+template <class T, int run>
+EBB_INLINE void exchange_squares(Vector<T>* rows) {
+  if constexpr (run < lanes<T>) {
+    EBB_UNROLL for (int i = 0; i < lanes<T>; ++i) {
+      if ((i & run) != 0) continue;
+      const Vector<T> upper = rows[i], lower = rows[i + run];
+      rows[i] = alternate<run, 0>(upper, lower);
+      rows[i + run] = alternate<run, 1>(upper, lower);
+    }
+    exchange_squares<T, 2 * run>(rows);
+  }
+}
+
+template <class T>
+EBB_INLINE void transpose(Vector<T>* rows) {
+  // Shuffles within 16 bytes are the cheap ones, so squares of that side are transposed first.
+  constexpr int side = 16 / sizeof(T);
+  EBB_UNROLL for (int round = 0; round < side / 2; ++round) {
+    Vector<T> mixed[lanes<T>];
+    EBB_UNROLL for (int i = 0; i < lanes<T>; i += 2) {
+      const int source = i / side * side + i % side / 2;
+      mixed[i] = interleave<side, 0>(rows[source], rows[source + side / 2]);
+      mixed[i + 1] = interleave<side, 1>(rows[source], rows[source + side / 2]);
+    }
+    EBB_UNROLL for (int i = 0; i < lanes<T>; ++i) rows[i] = mixed[i];
+  }
+  exchange_squares<T, side>(rows);
+}
+
+/// Fills up to lanes × lanes elements of `to` from the columns that lie along `from`'s lines.
+template <class T, class Count>
+EBB_INLINE void transpose_square(const T* from, Index from_pitch, T* to, Index to_pitch, Count rows,
+                                 Count columns) {
+  Vector<T> square[lanes<T>];
+  EBB_UNROLL for (int i = 0; i < lanes<T>; ++i) {
+    square[i] = i < columns ? load(from + i * from_pitch, rows) : Vector<T>{};
+  }
+  transpose<T>(square);
+  EBB_UNROLL for (int i = 0; i < lanes<T>; ++i) {
+    if (i < rows) store(to + i * to_pitch, square[i], columns);
+  }
+}
+
+template <class T>
+void transpose_block(View<const T> from, View<T> to, Index rows, Index columns) {
+  constexpr std::integral_constant<Index, lanes<T>> whole;
+  for (Index column = 0; column < columns; column += whole) {
+    for (Index row = 0; row < rows; row += whole) {
+      const T* source = from.data + row + column * from.column_stride;
+      T* target = to.data + row * to.row_stride + column;
+      if (row + whole <= rows && column + whole <= columns) {
+        transpose_square(source, from.column_stride, target, to.row_stride, whole, whole);
+      } else {
+        transpose_square(source, from.column_stride, target, to.row_stride, rows - row,
+                         columns - column);
+      }
+    }
+  }
+}
+
+}  // namespace
+
+template <class T>
+void copy_block(View<const T> from, View<T> to, Index rows, Index columns) {
+  if (to.column_stride != 1 && to.row_stride == 1) {
+    return copy_block(from.transposed(), to.transposed(), columns, rows);
+  }
+  const bool dense_rows = to.column_stride == 1;
+  if (dense_rows && from.column_stride == 1) {
+    for (Index row = 0; row < rows; ++row) copy_row(from.at(row, 0), to.at(row, 0), columns);
+  } else if (dense_rows && from.column_stride == 0) {
+    for (Index row = 0; row < rows; ++row) fill(to.at(row, 0), columns, *from.at(row, 0));
+  } else if (dense_rows && from.row_stride == 1 && 4 * lesser(rows, columns) > lanes<T>) {
+    transpose_block(from, to, rows, columns);
+  } else {
+    if (rows > columns) {
+      from = from.transposed();
+      to = to.transposed();
+      std::swap(rows, columns);
+    }
+    for (Index row = 0; row < rows; ++row) {
+      const T* source = from.at(row, 0);
+      T* target = to.at(row, 0);
+
+#pragma GCC unroll 4
+      for (Index column = 0; column < columns; ++column) {
+        target[column * to.column_stride] = source[column * from.column_stride];
+      }
+    }
+  }
+}
+
+template void copy_block(View<const float>, View<float>, Index, Index);
+template void copy_block(View<const double>, View<double>, Index, Index);
+template void copy_block(View<const Index>, View<Index>, Index, Index);
+
+}  // namespace ebb::detail::EBB_ISA

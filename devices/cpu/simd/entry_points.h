@@ -1,0 +1,48 @@
+// The entry points of one instruction set, each defined for float and double.
+#pragma once
+
+#include "devices/cpu/routines.h"
+#include "devices/cpu/simd/simd.h"
+
+namespace ebb::detail::EBB_ISA {
+
+/// Also defined for std::int64_t.
+template <class T>
+void run_elementwise(const TileProgram& program, const Call& call);
+
+template <class T>
+void run_reduction(const Reduction& reduction, const Call& call);
+template <class T>
+std::size_t reduction_workspace(const Reduction& reduction, int threads);
+
+template <class T>
+void run_product(const Product& product, const Call& call);
+template <class T>
+std::size_t product_workspace(const Product& product, int threads);
+
+template <class T>
+void pack_right(const Product& product, const Call& call);
+template <class T>
+std::size_t packed_right_bytes(const Product& product, int threads);
+template <class T>
+void run_packed_product(const Product& product, const Call& call);
+
+template <class T>
+void run_convolution(const Convolution& convolution, const Call& call);
+template <class T>
+std::size_t convolution_workspace(const Convolution& convolution, int threads);
+
+template <class T>
+void run_softmax(const Softmax& softmax, const Call& call);
+template <class T>
+void run_indexing(const Indexing& indexing, const Call& call);
+template <class T>
+void run_pooling(const Pooling& pooling, const Call& call);
+template <class T>
+void run_update(const Update& update, ThreadPool& pool);
+template <class T>
+void run_sweep(const FlatSweep& sweep, ThreadPool& pool);
+template <class T>
+void fill_random(const RandomFill& fill, const RandomStream& stream, void* to, ThreadPool& pool);
+
+}  // namespace ebb::detail::EBB_ISA

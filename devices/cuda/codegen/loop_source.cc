@@ -1,0 +1,240 @@
+// The plan and the CUDA source of a kernel that runs a whole loop (see loop.cuh).
+#include "devices/cuda/codegen/loop_source.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "devices/cuda/loop_text.h"
+#include "devices/cuda/runtime/geometry.h"
+
+namespace ebb::detail::gpu {
+namespace {
+
+constexpr int threads = LoopLayout::threads;
+constexpr int register_bytes = 768;  ///< of weights in each thread: 192 of its 255 registers
+constexpr int max_parts = 64;        ///< One thread adds them up.
+constexpr int max_width = 1 << 16;
+constexpr std::int64_t max_count = 1 << 30;  ///< of rows, and of points in a level
+constexpr std::size_t max_words = 2048;      ///< A kernel's arguments are limited.
+
+int quad_bytes(const ProductLayout& product) {
+  return 4 * static_cast<int>(size_of(product.dtype));
+}
+int stored_bytes(const ProductLayout& product) {
+  return (product.steps - product.held) * 4 * threads * quad_bytes(product);
+}
+int scratch_bytes(const ProductLayout& product) {
+  return (LoopLayout::tile_rows * (product.steps + product.groups) + 1) * product.parts *
+         quad_bytes(product);
+}
+
+bool covers(const Loop::Stage& stage) {
+  if (const auto* product = std::get_if<Product>(&stage)) {
+    return product->batch == 1 && product->m < max_count &&
+           std::max(product->n, product->k) <= max_width;
+  }
+  const auto* program = std::get_if<Program>(&stage);
+  return program != nullptr && program->extents.size() < max_count;
+}
+
+void add_stage(const Program& program, std::int64_t rows, LoopPlan& plan) {
+  // Four points for a thread save it going round again, if they fit in its registers.
+  const std::int64_t points = program.extents.size() / rows;
+  const bool widens =
+      points > threads && points % 4 == 0 && program.inputs.size() + program.outputs.size() <= 8;
+  const ProgramLayout layout(program, widens ? 4 : 1);
+  append_words(program, layout, plan.words);
+  plan.words.push_back(points / layout.width);
+  plan.layout.stages.emplace_back(layout);
+}
+
+void add_stage(const Product& product, std::int64_t rows, LoopPlan& plan) {
+  const auto& [transposed, pitch, unused] = product.a;
+  for (const std::int64_t word :
+       std::array<std::int64_t, 8>{0, 0, 0, transposed ? 1 : pitch, transposed ? pitch : 1,
+                                   product.b.pitch, product.c.pitch, product.m / rows}) {
+    plan.words.push_back(word);
+  }
+  const std::int64_t line = product.b.transposed ? product.k : product.n;
+  plan.layout.stages.emplace_back(
+      ProductLayout{.n = static_cast<int>(product.n),
+                    .k = static_cast<int>(product.k),
+                    .dtype = product.dtype,
+                    .transposed = product.b.transposed,
+                    .quads = product.aligned && line % 4 == 0 && product.b.pitch % 4 == 0,
+                    .accumulate = product.accumulate});
+}
+
+/// Divides the products among a team of the layout's size. False if they do not fit.
+bool divide_weights(LoopLayout& layout, const Chip& chip) {
+  int registers = register_bytes;
+  std::int64_t stored = 0;
+  int scratch = 0;
+  for (auto& stage : layout.stages) {
+    auto* product = std::get_if<ProductLayout>(&stage);
+    if (product == nullptr) continue;
+    product->groups = divide_up(divide_up(product->n, 4), layout.team);
+    if (product->groups > threads) return false;
+    const std::int64_t depth = divide_up(product->k, 4);
+    product->steps = divide_up(depth, std::min(threads / product->groups, max_parts));
+    product->parts = divide_up(depth, product->steps);
+    product->held = std::min(product->steps, registers / (4 * quad_bytes(*product)));
+    registers -= product->held * 4 * quad_bytes(*product);
+    stored += stored_bytes(*product);
+    scratch = std::max(scratch, scratch_bytes(*product));
+  }
+  layout.shared_bytes = static_cast<int>(stored + scratch);
+  return stored + scratch <= chip.shared_bytes;
+}
+
+/// Rough microseconds on an H200 for one stage, on the rows that a team has of one level.
+double time_in_loop(const ProgramLayout& program, std::int64_t points, std::int64_t rows,
+                    int team) {
+  return 0.5 * double(divide_up(divide_up(rows, team) * points, threads * program.width));
+}
+double time_in_loop(const ProductLayout& product, std::int64_t m, std::int64_t rows, int team) {
+  const double tiles = rows * m == 1 ? 0.3 : double(divide_up(rows * m, LoopLayout::tile_rows));
+  return (team > 1 ? 2 : 1) + (0.3 + 0.2 * product.steps) * tiles;
+}
+
+/// A launch costs much, but separate kernels then keep far more arithmetic and loads in flight.
+bool beats_stepwise(const Loop& loop, const LoopPlan& plan) {
+  const int team = plan.layout.team;
+  double whole = 0;
+  double stepwise = 5 * double(loop.levels.size() * loop.stages.size());
+  for (std::size_t index = 0; index < loop.stages.size(); ++index) {
+    const auto* product = std::get_if<Product>(&loop.stages[index]);
+    const std::int64_t size =
+        product != nullptr ? product->m : std::get<Program>(loop.stages[index]).extents.size();
+    stepwise += product != nullptr ? multiply_adds(*product) / 1e8 : double(size) / 2e5;
+    for (const Loop::Level& level : loop.levels) {
+      const std::int64_t rows = divide_up(level.count, plan.blocks / team);
+      const auto time = [&](const auto& stage) {
+        return time_in_loop(stage, size / loop.rows, rows, team);
+      };
+      whole += std::visit(time, plan.layout.stages[index]);
+    }
+  }
+  return whole < stepwise;
+}
+
+bool reads_tables(const LoopLayout& layout) {
+  return std::any_of(layout.stages.begin(), layout.stages.end(), [](const auto& stage) {
+    const auto* program = std::get_if<ProgramLayout>(&stage);
+    return program != nullptr &&
+           std::any_of(program->operands.begin(), program->operands.end(),
+                       [](const auto& operand) { return operand.access == Access::table; });
+  });
+}
+
+/// The kernel's pieces, in the order of its text.
+struct Pieces {
+  std::string functions, products, programs, stages;
+  int stored = 0;  ///< bytes of shared memory that weights take
+};
+
+void write_stage(const LoopLayout& layout, std::size_t index, Pieces& text) {
+  const int start = layout.starts[index];
+  const auto* product = std::get_if<ProductLayout>(&layout.stages[index]);
+  if (index > 0) {
+    // Between products, each row stays with one block.
+    const bool whole_team =
+        product != nullptr || std::holds_alternative<ProductLayout>(layout.stages[index - 1]);
+    text.stages += whole_team ? "    meet(team, member, team_size);\n" : "    __syncthreads();\n";
+  }
+  if (product == nullptr) {
+    const auto& program = std::get<ProgramLayout>(layout.stages[index]);
+    text.functions += program_functions(program, fmt::format("work{}", index));
+    text.programs += fmt::format(
+        "    Program<work{0}_look_up, work{0}, {1}> stage{0}(a.word + {2}, a.word[{3}], own);\n",
+        index, program.operand_count(), start, layout.starts[index + 1] - 1);
+    text.stages += fmt::format("    stage{}.run();\n", index);
+    return;
+  }
+  text.products += fmt::format(
+      "  Product<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}> stage{}(a.word + {}, member, chip + "
+      "{});\n",
+      to_string(product->dtype), product->n, product->k, product->groups, product->parts,
+      product->steps, product->held, product->transposed, product->quads, product->accumulate,
+      index, start, text.stored);
+  text.stages += fmt::format("    stage{}.run(rows, scratch);\n", index);
+  text.stored += stored_bytes(*product);
+}
+
+}  // namespace
+
+std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip) {
+  if (!std::all_of(loop.stages.begin(), loop.stages.end(), covers)) return std::nullopt;
+  LoopPlan plan;
+  LoopLayout& layout = plan.layout;
+  layout.stages.reserve(loop.stages.size());
+  for (const Loop::Stage& stage : loop.stages) {
+    layout.starts.push_back(static_cast<int>(plan.words.size()));
+    if (const auto* product = std::get_if<Product>(&stage)) {
+      add_stage(*product, loop.rows, plan);
+    } else {
+      add_stage(std::get<Program>(stage), loop.rows, plan);
+    }
+  }
+  layout.starts.push_back(static_cast<int>(plan.words.size()));
+  plan.words.resize(plan.words.size() + 1 + LoopLayout::max_levels);
+
+  const int processors = std::min(chip.processors, LoopLayout::max_blocks);
+  while (!divide_weights(layout, chip)) {
+    if (++layout.team > processors) return std::nullopt;
+  }
+  std::int64_t widest = 1;
+  for (const Loop::Level& level : loop.levels) widest = std::max(widest, level.count);
+  plan.blocks = layout.team * std::min<std::int64_t>(widest, processors / layout.team);
+  if (plan.words.size() > max_words || !beats_stepwise(loop, plan)) return std::nullopt;
+  return plan;
+}
+
+std::uint64_t level_word(const Loop::Level& level) { return level.first | level.count << 32; }
+
+std::string key_of(const LoopLayout& layout) {
+  static_assert(std::has_unique_object_representations_v<ProductLayout>);
+  std::string key = "loop " + std::to_string(layout.team);
+  key.reserve(layout.stages.size() * sizeof(ProgramLayout));
+  for (const auto& stage : layout.stages) {
+    if (const auto* product = std::get_if<ProductLayout>(&stage)) {
+      key.append("*").append(reinterpret_cast<const char*>(product), sizeof *product);
+    } else {
+      std::get<ProgramLayout>(stage).append_to(key.append("+"));
+    }
+  }
+  return key;
+}
+
+std::string loop_source(const LoopLayout& layout) {
+  Pieces text;
+  for (std::size_t index = 0; index < layout.stages.size(); ++index) {
+    write_stage(layout, index, text);
+  }
+  // Without tables no row reads another, and the barrier only guards the scratch memory.
+  const char* barrier =
+      reads_tables(layout) ? "meet(max_blocks, blockIdx.x, gridDim.x)" : "__syncthreads()";
+  return loop_text + fmt::format(R"(using namespace ebb::detail::gpu::scalar;
+using namespace ebb::detail::gpu::loop;
+{0}struct Arguments {{ Word word[{1}]; Word levels; Rows level[{2}]; }};
+extern "C" __global__ void __launch_bounds__(threads, 1) {3}(const __grid_constant__ Arguments a) {{
+  extern __shared__ __align__(16) char chip[];
+  void* const scratch = chip + {4};
+  constexpr int team_size = {5};
+  const int team = blockIdx.x / team_size, member = blockIdx.x % team_size;
+{6}  #pragma unroll 1
+  for (int level = 0; level < int(a.levels); ++level) {{
+    const Rows rows = a.level[level].share(team, gridDim.x / team_size);
+    const Rows own = rows.share(member, team_size);
+{7}    if (level > 0) {8};
+    if (rows.count == 0) continue;
+{9}  }}
+}}
+)",
+                                 text.functions, layout.starts.back(), LoopLayout::max_levels,
+                                 entry_name, text.stored, layout.team, text.products, text.programs,
+                                 barrier, text.stages);
+}
+
+}  // namespace ebb::detail::gpu

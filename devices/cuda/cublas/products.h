@@ -1,0 +1,33 @@
+// Matrix products on cuBLASLt.
+#pragma once
+
+#include <cublasLt.h>
+
+#include "devices/cuda/tuning/tuning.h"
+
+namespace ebb::detail::gpu {
+
+/// Whether cuBLASLt's fast kernels can add a bias to it as they store.
+bool can_add_bias(const Product& product);
+
+class Products {
+ public:
+  Products(Stream& stream, const BackendOptions& options);
+  std::unique_ptr<Kernel> prepare(const Product& product, const Scratch& scratch);
+
+ private:
+  Contest propose(const Product& product);
+  /// For a size that may never come again, so at least cost to the host. Needs the stream's lock.
+  std::unique_ptr<Kernel> prepare_untimed(const Product& product, std::int64_t rows);
+  cublasLtHandle_t handle();
+
+  Stream& stream_;
+  bool tf32_, deterministic_;
+  Owned<cublasLtHandle_t, cublasLtDestroy> handle_;  ///< made on first use
+  Tuner tuner_;
+  /// A family of products differs only in its rows. This is how many the first one had.
+  RecentCache<Tuner::Key, std::int64_t> families_{1024};
+  RecentCache<Tuner::Key, cublasLtMatmulAlgo_t> buckets_{1024};
+};
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,90 @@
+// Gaussian elimination, one matrix to a block and one row at a time to a warp.
+#include <algorithm>
+
+#include "devices/cuda/kernels/launch.cuh"
+
+namespace ebb::detail::gpu {
+namespace {
+
+constexpr int most_elimination_threads = 1024;
+
+/// The first row from `k` on with the largest element in column `k`. All of a warp must call it.
+template <class T>
+__device__ std::int64_t pivot_row(const T* matrix, std::int64_t size, std::int64_t width,
+                                  std::int64_t k) {
+  std::int64_t best = k;
+  T largest = -1;
+  const auto consider = [&](T magnitude, std::int64_t row) {
+    if (magnitude < largest || (magnitude == largest && row > best)) return;
+    largest = magnitude;
+    best = row;
+  };
+  for (std::int64_t i = k + threadIdx.x % 32; i < size; i += 32) {
+    const T value = matrix[i * width + k];
+    consider(value != value ? T(INFINITY) : fabs(value), i);
+  }
+  for (int distance = 16; distance > 0; distance /= 2) {
+    const T magnitude = __shfl_xor_sync(~0U, largest, distance);
+    consider(magnitude, __shfl_xor_sync(~0U, best, distance));
+  }
+  return best;
+}
+
+template <class T>
+__global__ void __launch_bounds__(most_elimination_threads)
+    eliminate(Elimination shape, const T* given, T* results) {
+  __shared__ std::int64_t best;
+  const std::int64_t size = shape.size, width = size + shape.columns;
+  const auto row = [&](std::int64_t i) { return results + (blockIdx.x * size + i) * width; };
+  // Takes from rows [first, end) the multiples of row k that cancel their column k.
+  const auto cancel = [&](std::int64_t k, std::int64_t first, std::int64_t end, std::int64_t from,
+                          T pivot) {
+    for (std::int64_t i = first + threadIdx.x / 32; i < end; i += blockDim.x / 32) {
+      const T factor = row(i)[k] / pivot;
+      for (std::int64_t j = from + threadIdx.x % 32; j < width; j += 32) {
+        row(i)[j] -= factor * row(k)[j];
+      }
+    }
+  };
+  for (std::int64_t at = threadIdx.x; at < size * width; at += blockDim.x) {
+    row(0)[at] = given[blockIdx.x * size * width + at];
+  }
+  __syncthreads();
+  for (std::int64_t k = 0; k < size; ++k) {
+    if (threadIdx.x < 32) {
+      const std::int64_t found = pivot_row(row(0), size, width, k);
+      if (threadIdx.x == 0) best = found;
+    }
+    __syncthreads();
+    // Negating one of the swapped rows keeps the determinant.
+    for (std::int64_t j = k + threadIdx.x; best != k && j < width; j += blockDim.x) {
+      const T held = row(k)[j];
+      row(k)[j] = row(best)[j];
+      row(best)[j] = -held;
+    }
+    __syncthreads();
+    if (row(k)[k] != 0) cancel(k, k + 1, size, k + 1, row(k)[k]);
+    __syncthreads();
+  }
+  for (std::int64_t k = size - 1; k >= 0 && width > size; --k) {
+    for (std::int64_t j = size + threadIdx.x; j < width; j += blockDim.x) row(k)[j] /= row(k)[k];
+    __syncthreads();
+    cancel(k, 0, k, size, 1);
+    __syncthreads();
+  }
+}
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination) {
+  const unsigned threads = std::min<std::int64_t>(32 * elimination.size, most_elimination_threads);
+  const unsigned blocks = divide_up(elimination.batch, 1);
+  return kernel_from(0, [=, &stream](void* const* operands, void*) {
+    const auto run = [&](auto kernel) {
+      launch(stream, kernel, blocks, threads, elimination, operands[0], operands[1]);
+    };
+    elimination.dtype == DType::f64 ? run(eliminate<double>) : run(eliminate<float>);
+  });
+}
+
+}  // namespace ebb::detail::gpu

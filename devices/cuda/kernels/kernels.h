@@ -1,0 +1,34 @@
+// Ebb's own precompiled kernels. Those that run at once need the stream's lock.
+#pragma once
+
+#include <memory>
+
+#include "devices/cuda/runtime/stream.h"
+
+namespace ebb::detail::gpu {
+
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
+bool can_sum(const Statistics& statistics);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Statistics& statistics);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
+/// Needs the stream's lock.
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
+/// For a product that is_small().
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
+/// The direct kernel, for any convolution that passes check_limits().
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);
+
+void interpret(Stream& stream, const Program& program, void* const* operands);
+void apply_update(Stream& stream, const Update& update);
+void apply_sweep(Stream& stream, const FlatSweep& sweep);
+
+/// Copies cuRAND's numbers, moving uniform ones from its (0, 1] to [0, 1).
+void copy_drawn(Stream& stream, const RandomFill& fill, const void* from, void* to);
+/// Fills an array with numbers in (-1, 1) to time kernels on, leaving the generator alone.
+void fill_noise(Stream& stream, DType dtype, std::int64_t count, void* to);
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,74 @@
+// Launching precompiled kernels, and wrapping launches as a Kernel.
+#pragma once
+
+#include <memory>
+#include <type_traits>
+
+#include "devices/cuda/kernels/kernels.h"
+#include "devices/cuda/kernels/scalar.cuh"
+#include "devices/cuda/runtime/geometry.h"
+
+namespace ebb::detail::gpu {
+
+inline constexpr int block_size = 256;
+
+/// The blocks of `block_size` that hold this many threads.
+inline unsigned blocks_for(std::int64_t threads) { return divide_up(threads, block_size); }
+
+__device__ inline std::int64_t thread_index() {
+  return static_cast<std::int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
+}
+
+/// Neighbours that are moved in one access.
+template <class T, int count>
+struct alignas(sizeof(T) * count) Pack {
+  T lane[count];
+};
+
+/// Casts untyped operands to the kernel's pointer types.
+template <class... Parameters, class... Arguments>
+void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+            const Arguments&... arguments) {
+  [&](Parameters... values) {
+    void* addresses[] = {&values...};
+    check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, addresses, 0,
+                           stream.get()),
+          "cudaLaunchKernel");
+  }(static_cast<Parameters>(arguments)...);
+}
+
+/// The same for a kernel that begins with scalar::await_earlier_kernels().
+template <class... Parameters, class... Arguments>
+void launch_early(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+                  const Arguments&... arguments) {
+  const auto* function = reinterpret_cast<const void*>(kernel);
+  cudaFuncAttributes compiled{};
+  if (stream.launches_early()) {
+    check(cudaFuncGetAttributes(&compiled, function), "cudaFuncGetAttributes");
+  }
+  // Code for an older architecture does not wait.
+  if (compiled.ptxVersion < 90) return launch(stream, kernel, grid, block, arguments...);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  const cudaLaunchConfig_t configuration{grid, block, 0, stream.get(), &early, 1};
+  [&](Parameters... values) {
+    void* addresses[] = {&values...};
+    check(cudaLaunchKernelExC(&configuration, function, addresses), "cudaLaunchKernelExC");
+  }(static_cast<Parameters>(arguments)...);
+}
+
+/// `run` takes the arguments of Kernel::run.
+template <class Run>
+std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
+  struct Launcher final : Kernel {
+    Launcher(std::size_t bytes, Run launches) : bytes(bytes), launches(std::move(launches)) {}
+    void run(void* const* operands, void* workspace) override { launches(operands, workspace); }
+    std::size_t workspace_bytes() const override { return bytes; }
+    std::size_t bytes;
+    Run launches;
+  };
+  return std::make_unique<Launcher>(workspace_bytes, std::move(run));
+}
+
+}  // namespace ebb::detail::gpu

@@ -1,0 +1,179 @@
+// What a kind of device must provide: memory, transfers and kernels.
+#pragma once
+
+#include <ebb/context.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "devices/primitives/loop.h"
+#include "devices/primitives/primitives.h"
+
+namespace ebb::detail {
+
+/// Where kernels keep copies of a product's B, in a layout of their own, from one run to the next.
+class WeightCache {
+ public:
+  struct Copy {
+    std::byte* memory = nullptr;  ///< null if there is to be no copy
+    bool is_current = false;      ///< if not, the caller must fill it
+  };
+  virtual Copy find(const void* weight, const Product& product, std::size_t bytes) = 0;
+
+ protected:
+  ~WeightCache() = default;
+};
+
+/// A primitive made ready to run. One thread uses it at a time, and it dies before its back end.
+class Kernel : public Recycled {
+ public:
+  virtual ~Kernel() = default;
+  /// Runs or enqueues the work without allocating. Call it only while a Backend::Use lives.
+  /// `workspace` has workspace_bytes() bytes at a multiple of 256.
+  virtual void run(void* const* operands, void* workspace) = 0;
+  virtual std::size_t workspace_bytes() const { return 0; }
+  /// False while a faster form is still to come, so that a Replay does not freeze the slow one.
+  virtual bool settled() { return true; }
+  /// Says that B of a product, or of that stage of a loop, is a parameter that is likely to be used
+  /// again before it changes. The cache outlives the kernel's runs.
+  virtual void reuse_weight(std::size_t /*stage*/, WeightCache& /*cache*/) {}
+};
+
+/// Recorded runs of kernels, with their addresses. The kernels must outlive it.
+class Replay {
+ public:
+  virtual ~Replay() = default;
+  /// Call it only while a Backend::Use lives.
+  virtual void launch() = 0;
+};
+
+/// Measures the time between points in a device's queue of work. Call its methods only while a
+/// Backend::Use lives. It dies before its back end.
+class Stopwatch {
+ public:
+  virtual ~Stopwatch() = default;
+  /// Notes the moment at which all work so far is done, without waiting for it.
+  virtual void stamp() = 0;
+  /// Waits for the work, and gives for each stamp since the last call the seconds that have passed.
+  virtual std::vector<double> take_ages() = 0;
+};
+
+/// A point in a device's queue of work, for another thread to wait for. It dies before its back
+/// end.
+class Fence {
+ public:
+  virtual ~Fence() = default;
+  /// Moves the point to after all the work given so far.
+  virtual void place() = 0;
+  virtual void wait() = 0;
+};
+
+/// Lends device memory from a pool, at a multiple of 256, until prepare() returns.
+/// Gives null if the pool cannot.
+using Scratch = std::function<void*(std::size_t bytes)>;
+
+/// Any thread may call any method. Work takes effect in the order of the calls.
+class Backend {
+ public:
+  /// Makes the calling thread fit to compute, and puts back what it changed: the floating-point
+  /// mode on a CPU; on a GPU the current device and sole use of the stream. Uses may nest.
+  class Use {
+   public:
+    explicit Use(Backend& backend) : backend_(backend), saved_(backend.enter()) {}
+    ~Use() { backend_.leave(saved_); }
+    Use(const Use&) = delete;
+    Use& operator=(const Use&) = delete;
+
+   private:
+    Backend& backend_;
+    std::uint64_t saved_;
+  };
+
+  virtual ~Backend() = default;
+
+  /// Whether the host can read and write this device's memory directly.
+  virtual bool is_host() const = 0;
+  /// False if kernels are known not to reach memory that the host program gives.
+  virtual bool can_address(const void* /*data*/) { return true; }
+
+  /// The unit of the sizes and addresses that the next three take.
+  virtual std::size_t page_size() const = 0;
+  /// Address space with no memory behind it, or null.
+  virtual void* reserve(std::size_t bytes) = 0;
+  /// Puts memory behind reserved space. False, with nothing changed, if the device has too little.
+  virtual bool commit(void* start, std::size_t bytes) = 0;
+  /// Gives back a whole reservation with its memory, once the work that uses it is done.
+  virtual void release(void* start, std::size_t bytes) noexcept = 0;
+
+  /// Has read `from` when it returns, but does not wait for the device.
+  virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
+  /// Waits for the result.
+  virtual void download(void* to, const void* from, std::size_t bytes) = 0;
+  /// Within the device. The ranges do not overlap.
+  virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  virtual void zero(void* to, std::size_t bytes) = 0;
+  virtual void synchronize() = 0;
+  /// Null if the device does all work before the call that gives it returns.
+  virtual std::unique_ptr<Fence> make_fence() { return nullptr; }
+  /// Calls a user's `work` with the device selected and no lock held, waits for what it left in the
+  /// device's default queue, and selects the caller's device again.
+  virtual void run_selected(const std::function<void()>& work) { work(); }
+  /// Calls `dispose` with the device selected, once the work so far is done. For destructors.
+  virtual void retire(const std::function<void()>& dispose) noexcept { dispose(); }
+  /// How many of the host's threads it computes on, counting the caller's.
+  virtual int threads() const { return 1; }
+  /// From here on, this process computes on the callers' threads only.
+  virtual void work_alone() {}
+
+  /// Whether the device runs an optional primitive, or one in a 16-bit type, outside loops.
+  virtual bool offers(const Primitive& /*primitive*/) { return false; }
+  /// Picks, tunes or compiles an implementation. What is costly to find is cached, within a bound.
+  virtual std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) = 0;
+  /// A kernel for a whole loop, or null if the device has nothing better than stepwise_loop().
+  virtual std::unique_ptr<Kernel> prepare_loop(const Loop& /*loop*/, const Scratch& /*scratch*/) {
+    return nullptr;
+  }
+  /// The queue to which a user's kernel adds its work: a cudaStream_t, or null on a CPU. Ask within
+  /// each run, since a capture may have one of its own.
+  virtual void* native_stream() { return nullptr; }
+  /// Whether capture() can record.
+  virtual bool can_capture() const { return false; }
+  /// Records, without doing them, the Kernel::run calls that `work` makes. Each of those kernels
+  /// has run before. Null if that fails.
+  virtual std::unique_ptr<Replay> capture(const std::function<void()>& /*work*/) { return nullptr; }
+  /// During capture(), starts a part of the recording that waits only for the listed earlier parts,
+  /// which count from 0. Call it before all of a recording's kernels, or never.
+  virtual void record_after(std::span<const std::size_t> /*parts*/) {}
+  /// Null if work is done by the time that its call returns, so that the host's clock serves.
+  virtual std::unique_ptr<Stopwatch> make_stopwatch() { return nullptr; }
+
+  /// Does not allocate.
+  virtual void update(const Update& update) = 0;
+  virtual void sweep(const FlatSweep& sweep) = 0;
+  virtual void fill_random(const RandomFill& fill, void* to) = 0;
+  /// Restarts the generator of fill_random().
+  virtual void reseed(std::uint64_t seed) = 0;
+
+ protected:
+  virtual std::uint64_t enter() = 0;
+  virtual void leave(std::uint64_t saved) noexcept = 0;
+};
+
+/// Runs a loop on any device, as one kernel for each stage and level.
+std::unique_ptr<Kernel> stepwise_loop(Backend& backend, const Loop& loop, const Scratch& scratch);
+
+struct BackendOptions {
+  int threads = 1;  ///< on a CPU, counting the caller's
+  bool tf32 = true;
+  std::uint64_t seed = 0;
+  bool deterministic = false;
+  bool may_start_threads = true;  ///< on a GPU, to compile kernels
+  void* stream = nullptr;         ///< the host program's cudaStream_t
+  Log log = {};
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,36 @@
+// The primitive for a recurrence: the same few stages, run on one range of rows after another.
+#pragma once
+
+#include <cstddef>
+
+#include "devices/primitives/primitives.h"
+
+namespace ebb::detail {
+
+/// Each call of a cell is one row of the loop's arrays. For each level in turn, all stages run in
+/// order on that level's rows. Operands: those of all stages, in order, each as for row 0.
+///
+/// A stage reads what earlier stages wrote to the same row, what lay there before the loop, and,
+/// through tables, any row of an earlier level. So the rows of one level are independent. An
+/// operand that is the same for all rows, such as a weight, does not change during the loop.
+/// Nor does a table.
+struct Loop {
+  /// As if for all rows at once. The rows divide its outermost size: extents[0], `batch` of a
+  /// product (or `m`, if that is 1), `rows`, or `outer` (or `count` of a gather, if that is 1).
+  using Stage = std::variant<Program, Reduction, Product, Softmax, Indexing>;
+  struct Level {
+    std::int64_t first = 0, count = 0;
+  };
+
+  std::int64_t rows = 0;  ///< at least 2
+  List<Level> levels;     ///< in the order of running; together they are all rows, once
+  List<Stage> stages;
+};
+
+/// A stage of a loop of `rows`, for `count` of them that start at any row.
+Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t count);
+
+/// For each of the stage's operands, the bytes by which its pointer moves from one row to the next.
+List<std::size_t> row_bytes(const Loop::Stage& stage, std::int64_t rows);
+
+}  // namespace ebb::detail

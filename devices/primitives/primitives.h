@@ -1,0 +1,257 @@
+// The arithmetic that a device implements. A primitive is plain data and holds no address.
+//
+// Unless one says otherwise: `dtype` is f32 or f64, every extent is at least 1, operands are dense
+// and row-major, pointers are aligned to an element, the result overlaps no operand and is
+// overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the result last.
+// A device may offer Product, Convolution and Pooling in bf16 and f16 too, with sums taken in f32.
+#pragma once
+
+#include <ebb/dtype.h>
+
+#include <array>
+#include <cstdint>
+#include <span>
+#include <variant>
+
+#include "devices/primitives/program.h"
+
+namespace ebb::detail {
+
+// Program (elementwise.h) also serves as the strided copy, the cast and the fill.
+// Operands: its inputs, then its outputs.
+
+/// Operands: [outer, length, inner], [outer, inner].
+struct Reduction {
+  /// Sums are accurate for any length. NaN wins the others. Positions are i64; the first wins ties.
+  enum class Kind : std::uint8_t { sum, max, min, argmax, argmin };
+  Kind kind = Kind::sum;
+  DType dtype = DType::f32;
+  std::int64_t outer = 1, length = 1, inner = 1;
+  bool operator==(const Reduction&) const = default;
+};
+
+/// `batch` times C[m, n] = A[m, k] B[k, n]. Operands: A, B, C.
+struct Product {
+  struct Matrix {
+    bool transposed = false;        ///< stored column by column; never so for C
+    std::int64_t pitch = 1;         ///< elements between stored lines, at least a line's length
+    std::int64_t batch_stride = 0;  ///< in elements; 0 shares A or B across the batch
+    bool operator==(const Matrix&) const = default;
+  };
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, m = 1, n = 1, k = 1;
+  Matrix a, b, c;
+  bool accumulate = false;  ///< adds to C
+  bool aligned = false;     ///< all pointers are multiples of 16
+  /// Optional (Backend::offers). Adds a vector of n to each row. It is the operand before C.
+  bool biased = false;
+  bool operator==(const Product&) const = default;
+};
+
+/// Along rows. -inf is a legal mask. Operands: [rows, length], [rows, length].
+struct Softmax {
+  DType dtype = DType::f32;
+  bool logarithm = false;
+  std::int64_t rows = 1, length = 1;
+  bool operator==(const Softmax&) const = default;
+};
+
+/// Pairs picked[o, j, i] with whole[o, indices[o, j], i], for whole [outer, length, inner], indices
+/// [outer, count] and picked [outer, count, inner]. The caller checks the indices; one that is out
+/// of range all the same gathers 0 and scatters nothing.
+struct Indexing {
+  enum class Kind : std::uint8_t {
+    gather,       ///< Operands: whole, indices, picked.
+    scatter_add,  ///< Operands: picked, indices, whole. Sums from zero, in an order that is fixed.
+  };
+  Kind kind = Kind::gather;
+  DType dtype = DType::f32;
+  DType index_type = DType::i64;  ///< i64 or i32
+  std::int64_t outer = 1, length = 1, inner = 1, count = 1;
+  /// For scatter_add: adds to `whole`, at a cost that does not grow with `length`.
+  bool accumulate = false;
+  bool operator==(const Indexing&) const = default;
+};
+
+/// How a window slides along one axis of an image. With span = dilation * (size - 1) + 1,
+/// output = (before + input + after - span) / stride + 1, rounded down.
+struct WindowAxis {
+  std::int64_t input = 1, output = 1;
+  std::int64_t size = 1, stride = 1, dilation = 1;
+  std::int64_t before = 0, after = 0;  ///< padding
+  bool operator==(const WindowAxis&) const = default;
+};
+
+/// Cross-correlation with zero padding, channels last. Pointers are multiples of 16.
+/// x is [batch, height, width, channels], y is [batch, height', width', filters] and w is
+/// [filters, window height, window width, channels / groups].
+struct Convolution {
+  enum class Kind : std::uint8_t {
+    forward,          ///< Operands: x, w, y.
+    input_gradient,   ///< Operands: dy, w, dx.
+    filter_gradient,  ///< Operands: x, dy, dw.
+  };
+  Kind kind = Kind::forward;
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, channels = 1, filters = 1, groups = 1;
+  std::array<WindowAxis, 2> axes{};  ///< height, width
+  bool operator==(const Convolution&) const = default;
+};
+
+/// Max pooling, channels last. Pointers are multiples of 16, dilation is 1, and every window holds
+/// a real cell. Padding never wins, NaN always does, and the first cell in row-major order wins
+/// ties.
+struct Pooling {
+  enum class Kind : std::uint8_t {
+    forward,   ///< Operands: x, y.
+    gradient,  ///< Operands: x, y, dy, dx.
+  };
+  Kind kind = Kind::forward;
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, channels = 1;
+  std::array<WindowAxis, 2> axes{};  ///< height, width
+  bool operator==(const Pooling&) const = default;
+};
+
+/// The positions of the first `count` elements of each row in sorted order. NaN is the greatest,
+/// and equal elements keep their order. `dtype` may be i64 too.
+/// Operands: [rows, length], [rows, count] of i64.
+struct Sort {
+  DType dtype = DType::f32;
+  bool descending = false;
+  std::int64_t rows = 1, length = 1, count = 1;
+  bool operator==(const Sort&) const = default;
+};
+
+/// Running sums along `length`, taken in f64. Operands: twice [outer, length, inner].
+struct Scan {
+  DType dtype = DType::f32;
+  bool backwards = false;  ///< from the last element to the first
+  std::int64_t outer = 1, length = 1, inner = 1;
+  bool operator==(const Scan&) const = default;
+};
+
+/// Gaussian elimination with partial pivoting of matrices [A B], where A is square and B may have
+/// no columns. In the result, the solution X of A X = B has the place of B, and the pivots lie on
+/// the diagonal of A's, signed so that their product is its determinant. Other elements mean
+/// nothing. If a pivot is 0, X is not finite. Operands: twice [batch, size, size + columns].
+struct Elimination {
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, size = 1, columns = 0;
+  bool operator==(const Elimination&) const = default;
+};
+
+/// Optional (Backend::offers). Sums along `length` of [outer, length, inner], in one pass. `dtype`
+/// is f32, bf16 or f16, and the mean and results are f32. Pointers are multiples of 16.
+struct Statistics {
+  enum class Kind : std::uint8_t {
+    sum,      ///< Operands: x, [outer, inner].
+    moments,  ///< The mean and the biased variance. Operands: x, [2, outer, inner].
+    /// Of g and of g * (x - mean). Operands: g, x, mean [outer, inner], [2, outer, inner].
+    centered_sums,
+    /// For an inner size of 1, with d = x - mean. Along each row, of g * weight and g * weight * d;
+    /// then down each column, of g and g * d * scale. Operands: g, x, mean [outer], scale [outer],
+    /// weight [length] in f32, and [2, outer] followed by [2, length].
+    affine_sums,
+  };
+  Kind kind = Kind::sum;
+  DType dtype = DType::f32;
+  std::int64_t outer = 1, length = 1, inner = 1;
+  bool backwards = false;  ///< a hint, as for Program
+  bool operator==(const Statistics&) const = default;
+};
+
+/// Optional (Backend::offers). y = dropout(softmax(scale * q transpose(k))) v in bf16 or f16, with
+/// no scores in memory. y and all gradients are [batch, positions, heads, width], and `logs`, the
+/// softmax's log-sums, is f32 [batch, heads, queries]. Pointers are multiples of 16.
+struct Attention {
+  static constexpr std::int64_t tile = 128;  ///< divides `queries`
+  enum class Kind : std::uint8_t {
+    forward,   ///< Operands: q, k, v, seeds, and y followed by logs.
+    gradient,  ///< Operands: q, k, v, seeds, y, logs, dy, and dq, dk and dv in one array.
+  };
+  Kind kind = Kind::forward;
+  DType dtype = DType::bf16;
+  bool causal = false;  ///< query i sees the keys up to i
+  std::int64_t batch = 1, heads = 1, key_heads = 1, queries = tile, keys = 1, width = 8;
+  /// Of q, k and v: along batch, heads and positions. Multiples of 8, and not 0.
+  std::array<std::array<std::int64_t, 3>, 3> strides{};
+  /// `seeds` is four i64 that choose the mask. Without dropout it is not read.
+  double scale = 1, dropout = 0;
+  /// If so, the gradients are [batch, positions, 3, heads, width], as those of one projection for
+  /// q, k and v. If not, they follow each other.
+  bool interleaves() const { return queries == keys && heads == key_heads; }
+  bool operator==(const Attention&) const = default;
+};
+
+using Primitive = std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling,
+                               Sort, Scan, Elimination, Statistics, Attention>;
+
+/// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
+/// It runs outside plans, so its numbers may change on every call.
+struct Update {
+  enum class Rule : std::uint8_t {
+    sgd,    ///< g += decay * p;  first = beta1 * first + g (if `first` is set);  p -= rate * that
+    adam,   ///< g += decay * p, then Adam
+    adamw,  ///< p *= 1 - rate * decay, then Adam
+    adagrad,
+    adadelta,  ///< beta2 is rho
+    rmsprop,   ///< beta1 is the momentum, and beta2 alpha
+    track,     ///< of a running statistic: first = p;  p += rate * (g - p), where g is finite
+  };
+  struct Range {
+    void* values = nullptr;
+    void* gradient = nullptr;
+    void* first = nullptr;   ///< momentum, Adam's mean, or Adadelta's mean squared change
+    void* second = nullptr;  ///< the mean square, or Adagrad's sum of squares
+    std::int64_t count = 0;
+    std::int64_t step = 1;  ///< this range's step, from 1, for Adam's bias correction
+    /// If set, the range is a table with rows of `width` elements, and only these `row_count`
+    /// distinct rows are updated. Their gradient is then set to zero. In the device's memory.
+    const std::int64_t* rows = nullptr;
+    std::int64_t row_count = 0, width = 0;
+    void* third = nullptr;  ///< AMSGrad's greatest mean square, or a centred RMSProp's mean
+  };
+  Rule rule = Rule::sgd;
+  DType dtype = DType::f32;
+  double learning_rate = 0, weight_decay = 0, beta1 = 0, beta2 = 0, epsilon = 0;
+  std::span<const Range> ranges;
+  bool variant = false;  ///< Nesterov's SGD, AMSGrad, or centred RMSProp
+  /// First of all the gradient is multiplied by the one, and kept within the other unless it is 0.
+  double gradient_factor = 1, gradient_limit = 0;
+  double rate_decay = 0, initial_sum = 0;  ///< Adagrad's
+};
+
+/// One pass over ranges of flat buffers. Like Update, it runs outside plans.
+struct FlatSweep {
+  static constexpr std::size_t partial_sums = 1024;
+  enum class Kind : std::uint8_t {
+    blend,    ///< to = keep * to + weight * from. They may be the same. If keep is 0, to is unread.
+    gather,   ///< row i of `to` = row rows[i] of `from`
+    take,     ///< the same, and then those rows of `from` are set to zero
+    scatter,  ///< row rows[i] of `to` = row i of `from`
+    square_sum,  ///< adds the squares of `from`, or of its `rows`, to `sums` in a fixed order
+  };
+  struct Range {
+    void* to = nullptr;
+    void* from = nullptr;
+    std::int64_t count = 0;              ///< of the elements to visit
+    const std::int64_t* rows = nullptr;  ///< count / width distinct ones, in the device's memory
+    std::int64_t width = 0;
+  };
+  Kind kind = Kind::blend;
+  DType dtype = DType::f32;
+  std::span<const Range> ranges;
+  double keep = 0, weight = 1;
+  double* sums = nullptr;  ///< `partial_sums` of them, in the device's memory
+};
+
+/// Fills an array, of any length, from the device's own generator.
+struct RandomFill {
+  enum class Kind : std::uint8_t { uniform, normal };  ///< in [0, 1); mean 0 and deviation 1
+  Kind kind = Kind::uniform;
+  DType dtype = DType::f32;
+  std::int64_t count = 1;
+};
+
+}  // namespace ebb::detail

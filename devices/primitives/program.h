@@ -1,0 +1,127 @@
+// The fused elementwise primitive: a small program run once for each point of an iteration space.
+#pragma once
+
+#include <ebb/dtype.h>
+#include <ebb/shape.h>
+
+#include <array>
+#include <cstdint>
+
+#include "devices/base/recycler.h"
+
+namespace ebb::detail {
+
+/// The scalar instruction set. Special values behave as in <cmath> unless noted.
+enum class Opcode : std::uint8_t {
+  load,      ///< inputs[a], converted to the compute type
+  constant,  ///< constants[a]
+  // One argument, a.
+  negate,
+  abs,
+  sqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  tanh,
+  sigmoid,
+  erf,
+  sin,
+  cos,
+  floor,
+  erfc,
+  lgamma,
+  // Two arguments, a and b.
+  add,
+  subtract,
+  multiply,
+  divide,
+  pow,
+  atan2,
+  fmod,
+  minimum,  ///< NaN if either is
+  maximum,  ///< NaN if either is
+  less,     ///< 1 or 0, like the next two
+  less_equal,
+  equal,
+  // Three arguments.
+  select,  ///< a != 0 ? b : c
+  // One argument, in f32 only: a as storing it in 16 bits would leave it.
+  round_bf16,
+  round_f16,
+};
+
+/// How many of an instruction's fields name earlier instructions.
+constexpr int arity(Opcode opcode) {
+  if (opcode < Opcode::negate) return 0;
+  if (opcode < Opcode::add || opcode > Opcode::select) return 1;
+  return opcode < Opcode::select ? 2 : 3;
+}
+
+/// Whether a program in i64 may hold it. A difference must not overflow.
+constexpr bool takes_integers(Opcode opcode) {
+  return opcode < Opcode::negate || opcode == Opcode::subtract ||
+         (opcode >= Opcode::less && opcode <= Opcode::select);
+}
+
+/// Each instruction defines one value, named by its position in the code.
+struct Instruction {
+  Opcode opcode = Opcode::load;
+  std::uint8_t a = 0, b = 0, c = 0;
+  bool operator==(const Instruction&) const = default;
+};
+
+/// Steps between neighbours along each axis, in elements. Never negative; 0 broadcasts.
+using Strides = std::array<std::int64_t, max_rank>;
+
+/// What an input's pointer points to. `offset` below is the sum of index times stride.
+enum class Access : std::uint8_t {
+  /// The elements.
+  direct,
+  /// An index table: one address for each index along axis 0, aligned only to an element. The
+  /// element is at table[index along axis 0] + offset, and strides[0] is 0.
+  table,
+  /// A RandomStream. The value is uniform_at(stream, offset) (philox.h), whatever `dtype` says.
+  random,
+  /// The same with a RandomStream for each index along axis 0, side by side. strides[0] is 0.
+  random_rows,
+};
+
+struct Program {
+  static constexpr std::size_t max_instructions = 128;
+  static constexpr std::size_t max_operands = 32;  ///< inputs and outputs together
+  static constexpr std::size_t max_constants = 32;
+
+  struct Input {
+    DType dtype = DType::f32;
+    Access access = Access::direct;
+    Strides strides{};
+    bool operator==(const Input&) const = default;
+  };
+  struct Output {
+    DType dtype = DType::f32;
+    std::uint8_t value = 0;  ///< the instruction whose value is converted (convert.h) and stored
+    /// The input that may have the very same elements, or -1. The program sees the old values.
+    /// Apart from this, an output overlaps no other operand.
+    std::int8_t overwrites = -1;
+    Strides strides{};
+    bool operator==(const Output&) const = default;
+  };
+
+  /// f32 or f64; or i64, for programs whose opcodes all take integers.
+  DType compute = DType::f32;
+  /// At least one axis. Axes are ordered by the first output's strides, largest first, and
+  /// neighbours are merged wherever all operands allow. But axis 0 stays first, and apart, in a
+  /// Loop and if an input is a table or has random rows.
+  Shape extents;
+  List<Input> inputs;
+  List<Output> outputs;
+  List<Instruction> code;
+  List<double> constants;
+  /// A hint to go from the last point to the first, since the last are likely to be in a cache.
+  bool backwards = false;
+
+  bool operator==(const Program&) const = default;
+};
+
+}  // namespace ebb::detail

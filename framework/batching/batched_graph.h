@@ -1,0 +1,60 @@
+// A request as a tape of batches, with its gradient recorded after it.
+#pragma once
+
+#include "framework/batching/batches.h"
+#include "framework/ir/routes.h"
+
+namespace ebb::detail {
+
+/// Where an entry's value is: a node of the batched graph or one of its rows, or for a leaf that
+/// only routes read, a binding.
+struct Place {
+  Link::Kind kind = Link::Kind::binding;
+  std::uint32_t source = 0;
+  std::int32_t row = whole_value;
+
+  NodeId node() const { return kind == Link::Kind::node ? source : no_node; }
+  Link link(std::uint32_t to) const { return {kind, source, row, to}; }
+  bool operator==(const Place&) const = default;
+};
+
+struct BatchedGraph {
+  /// One term of a parameter's gradient.
+  struct Term {
+    EntryId parameter = 0;
+    NodeId term = 0;
+    NodeId ready = 0;  ///< it is added once the nodes before this one have run
+  };
+  struct NodeFacts {
+    /// An earlier node with the same value, from memory. This one is there only for its gradient.
+    NodeId stored_as = no_node;
+    bool needed = false;   ///< a result or a term depends on its value
+    bool placed = false;   ///< it holds entries
+    bool batched = false;  ///< as its rows
+    bool cell_output = false;
+  };
+
+  BatchedGraph(Catalog& catalog, const Request& request);
+
+  Entries entries;
+
+  Tape::Owner tape;
+  std::unique_ptr<Routes> routes;
+  List<Place> places;     ///< by entry
+  List<NodeFacts> facts;  ///< by node
+  List<Term> terms;
+  /// Stands for the parameters that a gradient reaches through a recurrence's back links.
+  NodeId earlier_levels = no_node;
+  std::size_t batches = 0;
+  List<BatchNote> notes;
+};
+
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, bool batching,
+                                bool with_loops);
+
+/// Records the batches onto the batched graph's tape, and fills in its places. The loss, each
+/// wanted entry and each parameter with a gradient gets a node; the loss, one of its own.
+void record_batches(const Tape& graph, const Request& request, Batches& batches,
+                    BatchedGraph& batched_graph);
+
+}  // namespace ebb::detail

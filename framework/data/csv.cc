@@ -1,0 +1,300 @@
+// From a file's bytes to text, and from the fields of its table to columns.
+#include <ebb/csv.h>
+#include <iconv.h>
+
+#include <algorithm>
+#include <cmath>
+
+#include "framework/data/csv_layout.h"
+#include "framework/data/csv_numbers.h"
+#include "framework/files/byte_stream.h"
+#include "framework/files/fields.h"
+#include "framework/formats/file_kind.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+/// With LF for each CRLF and CR.
+void unify_line_ends(std::string& text) {
+  std::size_t end = 0;
+  for (std::size_t at = 0; at < text.size(); ++at) {
+    if (text[at] == '\r' && text[at + 1] == '\n') continue;
+    text[end++] = text[at] == '\r' ? '\n' : text[at];
+  }
+  text.resize(end);
+}
+
+std::string decode_text(std::vector<std::byte> bytes, std::string encoding) {
+  using namespace std::string_view_literals;
+  const std::string_view raw(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  if (raw.starts_with("PK\x03\x04") || raw.starts_with("\xd0\xcf\x11\xe0")) {
+    fail("it is a spreadsheet or an archive, not text; export the sheet as CSV");
+  }
+  if (raw.starts_with("<!") || raw.starts_with("<html") || raw.starts_with("version https://git")) {
+    fail("it is not a table{}", hint_at_file_kind(bytes));
+  }
+  if (raw.starts_with("\xef\xbb\xbf")) encoding = "UTF-8";
+  if (raw.starts_with("\xff\xfe") || raw.starts_with("\xfe\xff")) encoding = "UTF-16";
+  if (raw.starts_with("\xff\xfe\0\0"sv) || raw.starts_with("\0\0\xfe\xff"sv)) encoding = "UTF-32";
+
+  // No byte becomes more than three, in any encoding that tables are saved in.
+  std::string text(raw.size() * (encoding == "UTF-8" ? 1 : 3), '\0');
+  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
+  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
+    fail("the encoding {} is unknown; `iconv -l` lists the names", excerpt(encoding));
+  }
+  char *from = reinterpret_cast<char*>(bytes.data()), *to = text.data();
+  std::size_t unread = bytes.size(), room = text.size();
+  iconv(converter, &from, &unread, &to, &room);  // It failed if anything is unread.
+  iconv_close(converter);
+  text.resize(text.size() - room);
+  unify_line_ends(text);
+  if (const std::size_t null = text.find('\0'); unread > 0 || null != std::string::npos) {
+    const std::string_view before = std::string_view(text).substr(0, null);
+    fail(
+        "line {}, byte {}: it is {}not {} text; save it as UTF-8, or set encoding to its own, such "
+        "as CP1252 or UTF-16LE",
+        std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'),
+        null == std::string::npos ? "" : "a null byte, and ", encoding);
+  }
+  if (text.starts_with("\ufeff")) text.erase(0, 3);
+  return text;
+}
+
+/// Keeps the bytes of other scripts.
+std::string loose_name(std::string_view name) {
+  std::string loose = in_lower_case(name);
+  std::erase_if(loose, [](char letter) {
+    return !(letter & 0x80) && (letter < 'a' || letter > 'z') && (letter < '0' || letter > '9');
+  });
+  return loose;
+}
+
+class ColumnReader {
+ public:
+  ColumnReader(const CsvRecords& records, const CsvLayout& layout, const CsvOptions& options)
+      : records_(records), layout_(layout), options_(options), separator_(records.separator()) {}
+
+  Table read() {
+    table_.rows = layout_.rows.size();
+    table_.columns.resize(layout_.width);
+    for (std::size_t i = 0; i < layout_.width; ++i) {
+      std::string& name = table_.columns[i].name;
+      if (layout_.header && (i > 0 || !layout_.has_row_names))
+        name = records_.field(*layout_.header, i - layout_.has_row_names);
+      if (name.empty()) name = fmt::format("column_{}", i + 1);
+    }
+    std::vector<Survey> surveys(layout_.width);
+    for (const std::string& name : options_.categorical) surveys[index_of(name)].numeric = false;
+    for (const std::string& name : options_.numeric) surveys[index_of(name)].numeric = true;
+    for (std::size_t i = 0; i < layout_.width; ++i) survey(i, surveys[i]);
+    for (std::size_t i = 0; i < layout_.width; ++i) {
+      table_.columns[i].values.reserve(table_.rows);
+      surveys[i].is_numeric() ? read_numbers(i, surveys[i]) : read_categories(i);
+    }
+    table_.dialect = dialect(surveys);
+    return std::move(table_);
+  }
+
+ private:
+  using Record = CsvRecords::Record;
+
+  /// Counts of a column's fields. `points` and `commas` are numbers with only that decimal mark.
+  struct Survey {
+    std::optional<bool> numeric;  ///< by the options
+    std::size_t numbers = 0, words = 0, points = 0, commas = 0, codes = 0, fractions = 0;
+    bool has_codes() const { return !numeric && numbers >= words && codes > 0 && fractions == 0; }
+    bool is_numeric() const { return numeric.value_or(numbers >= words && !has_codes()); }
+  };
+
+  std::size_t index_of(const std::string& name) const {
+    return static_cast<std::size_t>(&table_.column(name) - table_.columns.data());
+  }
+
+  void survey(std::size_t column, Survey& counts) {
+    for (const Record& row : layout_.rows) {
+      const std::string_view field = records_.field(row, column);
+      if (is_missing(field, options_) || is_placeholder(field)) continue;
+      const CsvNumber number(field);
+      ++(number.is_number() ? counts.numbers : counts.words);
+      counts.points += number.only_mark() == '.';
+      counts.commas += number.only_mark() == ',';
+      counts.codes += is_code(field);
+      counts.fractions += number.with_point != number.with_comma;
+    }
+    has_points_ |= counts.is_numeric() && counts.points > 0;
+    has_commas_ |= counts.is_numeric() && counts.commas > 0;
+  }
+
+  /// By the column's own evidence, or else the file's. 0 if there is none.
+  char decimal_mark(const Survey& counts) const {
+    if (options_.decimal) return *options_.decimal;
+    if (counts.points + counts.commas > 0) return counts.commas > counts.points ? ',' : '.';
+    return has_points_ == has_commas_ ? '\0' : has_commas_ ? ',' : '.';
+  }
+
+  /// R's write.csv2 shows itself by its quotes, and never groups thousands.
+  bool has_comma_of_r(const Record& row, std::size_t column) const {
+    return separator_ == ';' && layout_.header && records_.is_all_quoted(*layout_.header) &&
+           !records_.is_quoted(row, column) &&
+           records_.field(row, column).find(',') != std::string_view::npos;
+  }
+
+  void read_numbers(std::size_t column, const Survey& counts) {
+    char mark = decimal_mark(counts);
+    for (const Record& row : layout_.rows) {
+      const std::string_view field = records_.field(row, column);
+      double& value = table_.columns[column].values.emplace_back(NAN);
+      if (is_missing(field, options_) || is_placeholder(field)) continue;
+      const CsvNumber number(field);
+      if (!number.is_number() && layout_.header && &row == layout_.rows.data()) {
+        reject(row, column,
+               fmt::format("is not a number, as most of the column is; if line {0} is a title, set "
+                           "skip_lines to {0}, "
+                           "or else list the word as missing or the column as categorical",
+                           layout_.header->line));
+      }
+      if (!number.is_number()) {
+        reject(row, column,
+               "is not a number, as most of the column is; correct it, list it as missing, or list "
+               "the column as categorical");
+      }
+      if (mark == '\0' && has_comma_of_r(row, column)) mark = ',';
+      // Spaces between thousands go with decimal commas.
+      if (number.may_be_list && mark != ',' && !options_.decimal) {
+        reject(row, column,
+               "may be one number or several; set decimal if it is one, separator to ' ' if they "
+               "are columns, or list the column as categorical");
+      }
+      // A lone point is a decimal one, except with the semicolons that go with decimal commas.
+      if (mark == '\0' && number.with_point != number.with_comma &&
+          (separator_ == ';' || field.find(',') != std::string_view::npos)) {
+        reject(row, column, "may have decimals or thousands; set decimal to '.' or ','");
+      }
+      const std::optional<double>& read = mark == ',' ? number.with_comma : number.with_point;
+      if (!read)
+        reject(row, column, fmt::format("does not fit the column's decimal mark '{}'", mark));
+      value = *read;
+    }
+  }
+
+  void read_categories(std::size_t column) {
+    Column& result = table_.columns[column];
+    for (const Record& row : layout_.rows) {
+      const std::string_view field = records_.field(row, column);
+      result.values.push_back(
+          is_missing(field, options_) ? NAN : static_cast<double>(result.categories.add(field)));
+    }
+  }
+
+  [[noreturn]] void reject(const Record& row, std::size_t column, std::string_view reason) const {
+    fail("line {}, column {} ({}): {} {}", row.line, column + 1,
+         excerpt(table_.columns[column].name), excerpt(records_.field(row, column)), reason);
+  }
+
+  std::string dialect(std::span<const Survey> surveys) const {
+    std::string text = separator_ == '\n'   ? "one column"
+                       : separator_ == '\t' ? "separated by tabs"
+                                            : fmt::format("separated by '{}'", separator_);
+    text += layout_.header ? fmt::format(", header on line {}", layout_.header->line)
+                           : fmt::format(", no header, rows from line {}", layout_.rows[0].line);
+    if (layout_.totals)
+      text += fmt::format(", without the totals on line {}", layout_.totals->line);
+    if (const auto empty = std::ranges::count(layout_.rows, 0, &Record::used))
+      text += fmt::format(", empty rows: {}", empty);
+    for (std::size_t i = 0; i < surveys.size(); ++i) {
+      if (surveys[i].has_codes()) text += fmt::format(", codes in column {}", i + 1);
+    }
+    return options_.decimal.value_or(has_commas_ ? ',' : '.') == ',' ? text + ", decimal commas"
+                                                                     : text;
+  }
+
+  const CsvRecords& records_;
+  const CsvLayout& layout_;
+  const CsvOptions& options_;
+  char separator_;
+  bool has_points_ = false, has_commas_ = false;
+  Table table_;
+};
+
+/// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.
+void refuse_doubtful_commas(const CsvRecords& records, const CsvLayout& layout) {
+  if (layout.width != 2 || layout.header || !layout.has_title) return;
+  for (const CsvRecords::Record& row : layout.rows) {
+    if (row.used > 0 && !parse_count(records.field(row, 1))) return;
+  }
+  fail(
+      "line {}, column 1: the comma may separate two columns or be a decimal comma; set separator "
+      "to ',' or ';'",
+      layout.rows[0].line);
+}
+
+Table parse_csv(std::string text, const CsvOptions& options) {
+  std::size_t line = 1, start = 0;
+  const auto skip_line = [&] { start = std::min(text.find('\n', start), text.size() - 1) + 1; };
+  if (text.empty()) fail("it is empty");
+  std::optional<char> separator = options.separator;
+  // Excel's way to name the separator.
+  const bool names_separator = text.size() > 5 && text.starts_with("sep=") && text[5] == '\n';
+  if (names_separator && !separator && text[4] != '"') separator = text[4];
+  for (; line <= options.skip_lines.value_or(names_separator) && start < text.size(); ++line) {
+    skip_line();
+  }
+  text.erase(0, start);
+  const char chosen = separator ? *separator : guess_separator(text);
+  const CsvRecords records(std::move(text), chosen, line);
+  const CsvLayout layout = find_layout(records, options);
+  if (!separator && chosen == ',') refuse_doubtful_commas(records, layout);
+  return ColumnReader(records, layout, options).read();
+}
+
+}  // namespace
+}  // namespace detail
+
+const Column& Table::column(std::string_view name) const {
+  using namespace detail;
+  const std::optional<std::int64_t> number = parse_count(name.substr(name.starts_with('-')));
+  const std::string loose = loose_name(name);
+  for (const bool exact : {true, false}) {
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0; i < columns.size(); ++i) {
+      const std::string& known = columns[i].name;
+      if (exact ? known == name : !number && loose_name(known) == loose) found.push_back(i);
+    }
+    if (found.size() == 1) return columns[found[0]];
+    if (found.empty()) continue;
+    fail("columns {} and {} are both named like {}; give the number", found[0] + 1, found[1] + 1,
+         excerpt(name));
+  }
+  if (number && *number >= 1 && *number <= std::ssize(columns)) {
+    return name.starts_with('-') ? columns.end()[-*number] : columns.begin()[*number - 1];
+  }
+  constexpr std::size_t most = 40;
+  std::string list;
+  for (std::size_t i = 0; i < std::min(columns.size(), most); ++i) {
+    list += fmt::format("{} {} {}", i > 0 ? "," : "", i + 1, excerpt(columns[i].name));
+  }
+  fail("there is no column {}; give a name or a number:{}{}", excerpt(name), list,
+       columns.size() > most ? ", ..." : "");
+}
+
+Table read_csv(const std::string& path, const CsvOptions& options) try {
+  using namespace detail;
+  if (options.decimal && options.decimal != '.' && options.decimal != ',') {
+    fail("read_csv: decimal must be '.' or ','");
+  }
+  if (options.separator == '"') fail("read_csv: the separator cannot be a quote");
+  ByteStream stream(path);
+  std::vector<std::byte> bytes = stream.read_all();
+  try {
+    std::string text = decode_text(std::move(bytes), options.encoding);
+    return parse_csv(std::move(text), options);
+  } catch (const Error& error) {
+    stream.file().reject("{}", error.what());
+  }
+} catch (const std::bad_alloc&) {
+  detail::fail("cannot read '{}': its contents do not fit in memory", path);
+}
+
+}  // namespace ebb

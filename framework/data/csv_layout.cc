@@ -1,0 +1,260 @@
+// A row is skipped or taken as the header only on evidence. Where that is lacking or mixed, the
+// error names the option that settles it.
+#include "framework/data/csv_layout.h"
+
+#include <algorithm>
+#include <cmath>
+#include <iterator>
+
+#include "devices/base/fail.h"
+#include "framework/data/csv_header.h"
+#include "framework/data/csv_numbers.h"
+#include "framework/files/fields.h"
+
+namespace ebb::detail {
+namespace {
+
+class LayoutFinder {
+ public:
+  using Record = CsvRecords::Record;
+
+  LayoutFinder(const CsvRecords& records, const CsvOptions& options)
+      : records_(records), options_(options), rows_(records.all()) {
+    // Columns that are empty to the last row come from separators at the ends of lines.
+    const std::size_t usual = records.usual_size();
+    for (const Record& record : rows_) {
+      if (record.size == usual) width_ = std::max(width_, record.used);
+    }
+  }
+
+  CsvLayout find() {
+    if (rows_.empty()) fail("it has no rows");
+    CsvLayout layout{width_};
+    if (ends_with_totals()) {
+      layout.totals = &rows_.back();
+      rows_ = rows_.first(rows_.size() - 1);
+    }
+    const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
+    layout.has_title = rows_.data() != records_.all().data();
+    layout.has_row_names = starts_with_short_header();
+    for (const Record& row : rows_.subspan(layout.has_row_names)) require_width(row);
+    const bool has_header =
+        layout.has_row_names ||
+        (options_.header ? *options_.header
+                         : starts_with_header(records_, rows_, width_, options_));
+    if (doubtful && (!has_header || may_head_words(*doubtful))) {
+      fail(
+          "line {} has {} fields and the rows have {}; if it is a title, set skip_lines to {}, and "
+          "if not to 0",
+          doubtful->line, doubtful->used, width_, doubtful->line);
+    }
+    layout.header = has_header ? rows_.data() : nullptr;
+    const std::span<const Record> filled = rows_.subspan(has_header);
+    std::ranges::merge(filled, empty_rows(layout), std::back_inserter(layout.rows), {},
+                       &Record::line, &Record::line);
+    if (layout.rows.empty()) fail("it has a header on line {} but no rows", rows_[0].line);
+    return layout;
+  }
+
+ private:
+  bool is_text(std::string_view field) const { return detail::is_text(field, options_); }
+  bool fits(const Record& record) const { return record.size >= width_ && record.used <= width_; }
+
+  void require_width(const Record& record) const {
+    if (fits(record)) return;
+    fail("line {}, column {}: the line has {} fields, but the table has {} columns{}", record.line,
+         std::min(record.size, width_) + 1, record.size, width_,
+         record.size > width_ ? "; put quotes around a field that holds the separator" : "");
+  }
+
+  /// Whether the last row's number in that column is about the sum of those above it.
+  bool adds_up(std::size_t column) const {
+    return std::ranges::any_of(
+        std::array{&CsvNumber::with_point, &CsvNumber::with_comma}, [&](const auto reading) {
+          const auto value = [&](const Record& row) {
+            return CsvNumber(records_.field(row, column)).*reading;
+          };
+          double sum = 0;
+          for (const Record& row : rows_.first(rows_.size() - 1)) sum += value(row).value_or(0);
+          return sum != 0 &&
+                 std::abs(value(rows_.back()).value_or(NAN) - sum) <= 0.01 * std::abs(sum);
+        });
+  }
+
+  /// A word that other rows have too is a category.
+  bool ends_with_totals() const {
+    if (options_.totals) return *options_.totals && rows_.size() > 1;
+    const Record& last = rows_.back();
+    const std::string_view first = records_.field(last, 0);
+    const std::string word = in_lower_case(first.substr(0, first.find_last_not_of(':') + 1));
+    const auto has_it = [&](const Record& row) { return records_.field(row, 0) == first; };
+    if ((word != "total" && word != "totals" && word != "grand total" && word != "sum") ||
+        width_ < 2 || rows_.size() < 3 || std::ranges::count_if(rows_, has_it) > 1) {
+      return false;
+    }
+    for (std::size_t column = 1; column < last.used; ++column) {
+      if (adds_up(column)) return true;
+    }
+    fail(
+        "line {}, column 1: {} may start a row or the totals, though these do not add up; set "
+        "totals to true or false",
+        last.line, excerpt(first));
+  }
+
+  /// scikit-learn's files open with the numbers of rows and features, and the classes' names.
+  bool starts_with_counts() const {
+    const auto count = [&](std::size_t i) {
+      return CsvNumber(records_.field(rows_[0], i)).with_point;
+    };
+    return count(0) == static_cast<double>(rows_.size() - 1) &&
+           count(1) == static_cast<double>(width_ - 1) && is_text(records_.field(rows_[0], 2)) &&
+           !is_text(records_.field(rows_.back(), 2));
+  }
+
+  bool has_number(const Record& record, std::size_t first_column) const {
+    for (std::size_t column = first_column; column < record.used; ++column) {
+      if (CsvNumber(records_.field(record, column)).is_number()) return true;
+    }
+    return false;
+  }
+
+  /// R's write.table gives the column of row names no field in the header.
+  bool starts_with_short_header() const {
+    if (rows_.size() < 2 || options_.header == false) return false;
+    const Record &names = rows_[0], &row = rows_[1];
+    if (names.size + 1 != width_ || names.used != names.size) return false;
+    if (options_.skip_lines) return true;
+    if (records_.is_all_quoted(names) && records_.is_quoted(row, 0))
+      return width_ > 2 || !records_.is_all_quoted(row) || has_number(row, 0);
+    // It may be a title instead, and between commas the extra field may be a number's decimals.
+    return width_ > 2 && !records_.field(names, 0).starts_with('#') && !has_number(names, 0) &&
+           has_number(row, 1) &&
+           !starts_with_header(records_, rows_.subspan(1), width_, options_) &&
+           (records_.separator() != ',' ||
+            records_.field(row, width_ - 1).find('.') != std::string_view::npos);
+  }
+
+  /// Whether a title may be such a header, above words that cannot be told from names.
+  bool may_head_words(const Record& title) const {
+    return !options_.header && title.size + 1 == width_ && title.line + 1 == rows_[0].line &&
+           !has_number(rows_.back(), 0);
+  }
+
+  /// Gives a skipped record that may as well be a damaged header or row, or null.
+  const Record* skip_titles() {
+    const Record* doubtful = nullptr;
+    for (; rows_.size() > 1; rows_ = rows_.subspan(1)) {
+      if (starts_with_short_header()) break;
+      if (starts_with_counts()) {
+        rows_ = rows_.subspan(1);
+        return nullptr;
+      }
+      const Record& record = rows_[0];
+      const std::string_view first = records_.field(record, 0);
+      const bool is_comment =
+          first.starts_with('#') && (!fits(record) || 2 * record.used <= width_);
+      // A spreadsheet pads a title with separators.
+      const bool is_padded = 2 * record.used <= width_ && is_text(first);
+      if (fits(record) && !is_padded) break;
+      if (!is_comment && (record.used > 1 || !is_text(first) || fits(record))) doubtful = &record;
+    }
+    return doubtful;
+  }
+
+  /// A spreadsheet shows itself by totals, or by separators that pad a line above the rows.
+  bool is_sheet(const CsvLayout& layout) const {
+    const auto pads_top = [&](const Record& record) {
+      return layout.header && record.line <= layout.header->line && record.size >= width_ &&
+             record.used < record.size && record.size > 1;
+    };
+    return layout.totals || std::ranges::any_of(records_.all(), pads_top) ||
+           std::ranges::any_of(records_.blanks(), pads_top);
+  }
+
+  bool is_from_r(const CsvLayout& layout) const {
+    return layout.header && records_.is_all_quoted(*layout.header);
+  }
+
+  /// Whether pandas or R could have written an empty row here. Beside one, pandas writes 7 as 7.0;
+  /// a file that has NA says so for a missing value; and a row's label is never empty.
+  bool may_have_empty_rows(const CsvLayout& layout) const {
+    if (layout.has_row_names || (layout.header && records_.field(*layout.header, 0).empty()))
+      return false;
+    for (std::size_t column = 0; column < width_; ++column) {
+      bool has_whole = false, has_text = false;
+      for (const Record& row : rows_.subspan(layout.header ? 1 : 0)) {
+        const std::string_view field = records_.field(row, column);
+        if (field == "NA" && !records_.is_quoted(row, column)) return false;
+        has_whole |= parse_count(field).has_value();
+        has_text = has_text || is_code(field) || is_text(field);
+      }
+      if (has_whole && !has_text && !is_from_r(layout)) return false;
+    }
+    return true;
+  }
+
+  /// In a table of one column a blank line is a missing value, unless the file has another way to
+  /// write one, or has a blank line after every row.
+  bool has_blank_values() const {
+    const auto is_next_to = [](const Record& a, const Record& b) { return a.line + 1 == b.line; };
+    const auto is_marked = [&](const Record& record) {
+      return record.used > 0 ? records_.field(record, 0) == "NA" : records_.is_quoted(record, 0);
+    };
+    return width_ == 1 && std::ranges::none_of(rows_, is_marked) &&
+           std::ranges::none_of(records_.blanks(), is_marked) &&
+           (rows_.size() <= 2 || std::ranges::adjacent_find(rows_, is_next_to) != rows_.end());
+  }
+
+  /// pandas and R write a row of missing values as separators alone. A spreadsheet's empty rows
+  /// look the same, but are only there for space, most often at the end.
+  std::vector<Record> empty_rows(const CsvLayout& layout) const {
+    if (records_.blanks().empty() || !options_.empty_rows.value_or(!is_sheet(layout))) return {};
+    const auto is_padding = [&](const Record& blank) {
+      return blank.size > 1 && blank.line > rows_.back().line;
+    };
+    const bool keeps_last =
+        std::ranges::any_of(records_.blanks(), is_padding) && may_have_empty_rows(layout);
+    const bool keeps_lines = has_blank_values();
+    const auto is_row = [&](const Record& blank) {
+      const bool is_last = blank.line > rows_.back().line;
+      if (blank.size > 1) return !is_last || keeps_last;
+      if (records_.is_quoted(blank, 0)) return true;
+      // People leave blank lines around a table, but R does not.
+      return keeps_lines && blank.line > rows_[0].line && (!is_last || is_from_r(layout));
+    };
+    std::vector<Record> empty;
+    for (const Record& blank : records_.blanks()) {
+      if (blank.size < width_ || (layout.header && blank.line < layout.header->line)) continue;
+      if (options_.empty_rows || is_row(blank)) empty.push_back(blank);
+    }
+    return empty;
+  }
+
+  const CsvRecords& records_;
+  const CsvOptions& options_;
+  std::span<const Record> rows_;
+  std::size_t width_ = 0;
+};
+
+}  // namespace
+
+bool is_missing(std::string_view field, const CsvOptions& options) {
+  return field.empty() || std::ranges::find(options.missing, field) != options.missing.end();
+}
+
+bool is_placeholder(std::string_view field) {
+  for (const std::string_view word : {"-", "--", "\u2013", "\u2014", ".", "None", "na", "NAN"}) {
+    if (field == word) return true;
+  }
+  return false;
+}
+
+bool is_text(std::string_view field, const CsvOptions& options) {
+  return !is_missing(field, options) && !is_placeholder(field) && !CsvNumber(field).is_number();
+}
+
+CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options) {
+  return LayoutFinder(records, options).find();
+}
+
+}  // namespace ebb::detail

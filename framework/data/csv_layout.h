@@ -1,0 +1,28 @@
+// Finding the table among a file's records: past any title, and with or without a header.
+#pragma once
+
+#include <ebb/csv.h>
+
+#include "framework/data/csv_records.h"
+
+namespace ebb::detail {
+
+struct CsvLayout {
+  std::size_t width = 0;
+  const CsvRecords::Record* header = nullptr;
+  bool has_row_names = false;  ///< The header lacks a field for the first column.
+  bool has_title = false;
+  std::vector<CsvRecords::Record> rows = {};   ///< at least one, each with `width` fields
+  const CsvRecords::Record* totals = nullptr;  ///< a last row that is left out
+};
+
+/// Errors give a reason, for the caller to put the file's name before.
+CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options);
+
+bool is_missing(std::string_view field, const CsvOptions& options);
+/// A dash or the like: missing among numbers, but a category among words.
+bool is_placeholder(std::string_view field);
+/// Neither of those, nor a number.
+bool is_text(std::string_view field, const CsvOptions& options);
+
+}  // namespace ebb::detail

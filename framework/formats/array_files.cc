@@ -1,0 +1,135 @@
+// Choosing the reader or the writer for a file of arrays.
+#include "framework/formats/array_files.h"
+
+#include <algorithm>
+#include <filesystem>
+
+#include "framework/files/byte_stream.h"
+#include "framework/files/fields.h"
+#include "framework/formats/dynet_text.h"
+#include "framework/formats/file_kind.h"
+#include "framework/formats/npy.h"
+#include "framework/formats/safetensors_set.h"
+
+namespace ebb::detail {
+namespace {
+
+std::string first_bytes(ByteStream& stream) {
+  std::string start(64, '\0');
+  start.resize(stream.read(std::as_writable_bytes(std::span(start))));
+  return start;
+}
+
+/// Empty if none fits.
+std::string format_by_content(const std::string& start) {
+  if (start.starts_with(npy_magic)) return "npy";
+  // The length that opens a safetensors file may look like anything, but ends in zeros.
+  if (is_safetensors_index(start) ||
+      (start.size() > 8 && start.compare(4, 4, std::string(4, '\0')) == 0 &&
+       start.find_first_of("{ \t\r\n", 8) == 8)) {
+    return "safetensors";
+  }
+  if (start.starts_with("PK")) return "npz";
+  // Without its null bytes, UTF-16 gets as far as the reader's advice.
+  std::string text = start;
+  std::erase(text, '\0');
+  if (text.find("Parameter#") != std::string::npos) return "dynet";
+  return text.find("serialization::archive") != std::string::npos ? "boost" : "";
+}
+
+std::string recognise_format(const std::string& path) {
+  // Before anything is read, since the reader opens the file again.
+  if (const InputFile file(path); !file.size()) {
+    file.reject("it is a pipe or a device; name a regular file");
+  }
+  ByteStream stream(path);
+  const std::string start = first_bytes(stream);
+  if (start.empty()) stream.file().reject("it is empty");
+  std::string format = format_by_content(start);
+  if (format == "boost") {
+    stream.file().reject("it is a Boost archive, as DyNet 1 wrote; only DyNet 2's text is known");
+  }
+  if (!format.empty()) return format;
+  // A damaged file gets its own reader's error.
+  const std::string extension = extension_of(path);
+  if (extension == ".npy" || extension == ".npz" || extension == ".safetensors") {
+    return extension.substr(1);
+  }
+  stream.file().reject("it is not safetensors, NumPy's .npy or .npz, or a DyNet text model{}",
+                       hint_at_file_kind(std::as_bytes(std::span(start))));
+}
+
+/// Returns the metadata.
+std::map<std::string, std::string> read_safetensors(const std::string& path, const TakeArray& take,
+                                                    const ExcuseArray& excuse,
+                                                    const WantArray& want) {
+  const SafetensorsSet files(path);
+  files.verify();
+  for (std::size_t i = 0; i < files.size(); ++i) {
+    if (want && !want(files.entry(i).name)) continue;
+    const auto read = [&] {
+      if (!files.stored(i).type) fail("it {}", files.stored(i).problem);
+      HostArray array{files.entry(i), std::vector<std::byte>(files.entry(i).bytes())};
+      files.read(i, 0, array.data);
+      return array;
+    };
+    take_or_excuse(files.file(), files.entry(i).name, read, take, excuse);
+  }
+  files.check_unchanged();
+  return files.metadata();
+}
+
+}  // namespace
+
+std::string extension_of(const std::string& path) {
+  return in_lower_case(std::filesystem::path(path).extension().string());
+}
+
+bool holds_arrays(const std::string& path) {
+  if (!InputFile(path).size()) return false;
+  ByteStream stream(path);
+  const std::string start = first_bytes(stream), format = format_by_content(start);
+  // "PK" may also open a table's header.
+  return !format.empty() && (format != "npz" || start.starts_with("PK\x03\x04"));
+}
+
+ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
+                              const ExcuseArray& excuse, const WantArray& want) try {
+  ArrayFileInfo info{recognise_format(path)};
+  if (info.format == "npy") {
+    HostArray array = read_npy_file(path);
+    array.name = std::filesystem::path(path).stem();
+    take(std::move(array));
+  } else if (info.format == "npz") {
+    read_npz_file(path, take, excuse, want);
+  } else if (info.format == "dynet") {
+    read_dynet_file(path, take);
+  } else {
+    info.metadata = read_safetensors(path, take, excuse, want);
+  }
+  return info;
+} catch (const std::bad_alloc&) {
+  fail("cannot read '{}': its contents do not fit in memory", path);
+}
+
+void write_array_file(const std::string& path, std::span<const HostArray> arrays,
+                      const std::map<std::string, std::string>& metadata) {
+  const std::string extension = extension_of(path);
+  if (extension == ".npz") return write_npz_file(path, arrays);
+  if (extension == ".npy") {
+    if (arrays.size() == 1) return write_npy_file(path, arrays[0]);
+    fail("cannot write '{}': a .npy file holds one array, not {}; choose one, or use .npz", path,
+         arrays.size());
+  }
+  if (extension != ".safetensors") {
+    fail("cannot write '{}': its name must end in .safetensors, .npz or .npy", path);
+  }
+  const std::vector<TensorEntry> entries(arrays.begin(), arrays.end());
+  write_safetensors(path, entries, metadata,
+                    [&](std::size_t entry, std::size_t offset, std::span<std::byte> chunk) {
+                      std::ranges::copy(std::span(arrays[entry].data).subspan(offset, chunk.size()),
+                                        chunk.begin());
+                    });
+}
+
+}  // namespace ebb::detail

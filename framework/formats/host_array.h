@@ -1,0 +1,33 @@
+// A named array in the host's memory, as files hold them.
+#pragma once
+
+#include <functional>
+
+#include "framework/files/input_file.h"
+#include "framework/formats/safetensors_header.h"
+
+namespace ebb::detail {
+
+struct HostArray : TensorEntry {
+  std::vector<std::byte> data;  ///< row-major
+};
+
+/// Readers hand over one array at a time, so that memory need not hold a whole file.
+using TakeArray = std::function<void(HostArray array)>;
+
+/// Is told why one array of a file cannot be read though others can. True passes over that array.
+using ExcuseArray = std::function<bool(const std::string& name, const std::string& reason)>;
+
+/// Whether to read an array at all, where the format lets one be passed over.
+using WantArray = std::function<bool(const std::string& name)>;
+
+/// Hands `take` what `read` gives. If that is an error, which gives only a reason, `excuse`
+/// decides.
+void take_or_excuse(const InputFile& file, const std::string& name,
+                    const std::function<HostArray()>& read, const TakeArray& take,
+                    const ExcuseArray& excuse);
+
+/// Reorders data whose first index varies fastest.
+void from_column_major(HostArray& array);
+
+}  // namespace ebb::detail

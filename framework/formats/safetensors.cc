@@ -1,0 +1,239 @@
+// A safetensors file: the header's length in 8 bytes, the header, then data, all little-endian.
+#include "framework/formats/safetensors.h"
+
+#include <zlib.h>
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <numeric>
+
+#include "framework/files/atomic_file.h"
+#include "framework/files/crc.h"
+#include "framework/files/parallel_read.h"
+#include "framework/formats/file_kind.h"
+
+namespace ebb::detail {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "data is copied without swapping bytes");
+
+constexpr std::uint64_t chunk_bytes = 1 << 20;
+/// Up to this size, a copy in memory costs too little to be worth keeping writers waiting.
+constexpr std::uint64_t small_copy_bytes = 64 << 20;
+
+// The checksum is the CRC-32 of the whole file, taken with its own eight digits as zeros.
+constexpr std::string_view before_checksum = R"("checksum":"crc32:)", blank_checksum = "00000000";
+
+bool is_ebb_file(const std::map<std::string, std::string>& metadata) {
+  const auto format = metadata.find("format");
+  return format != metadata.end() && format->second == "ebb";
+}
+
+/// Where the checksum's digits are in a header, if it has them.
+std::optional<std::size_t> place_of_checksum(std::string_view text) {
+  const std::size_t start = text.find(before_checksum);
+  if (start == std::string_view::npos) return {};
+  return start + before_checksum.size();
+}
+
+std::uint32_t crc_of_blank_header(std::string text) {
+  if (const std::optional<std::size_t> digits_at = place_of_checksum(text))
+    text.replace(*digits_at, blank_checksum.size(), blank_checksum);
+  const std::uint64_t length = text.size();
+  return continue_crc(continue_crc(0, std::as_bytes(std::span(&length, 1))),
+                      std::as_bytes(std::span(text)));
+}
+
+std::vector<std::size_t> widest_first(std::span<const TensorEntry> entries) {
+  std::vector<std::size_t> order(entries.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
+    return std::pair(size_of(entries[b].dtype), a) < std::pair(size_of(entries[a].dtype), b);
+  });
+  return order;
+}
+
+std::string read_header_text(const InputFile& file) {
+  if (!file.size()) file.reject("it is a pipe or a device, and safetensors needs a regular file");
+  if (*file.size() == 0) file.reject("it is empty");
+  std::array<std::byte, sizeof(std::uint64_t)> start;
+  if (*file.size() < start.size()) {
+    file.reject("its {} bytes are too few for a safetensors file", *file.size());
+  }
+  file.read_at(0, start);
+  const auto length = std::bit_cast<std::uint64_t>(start);
+  if (length > max_header_bytes) {
+    file.reject("it is not a safetensors file: its header would be {} bytes, of at most {}{}",
+                length, max_header_bytes, hint_at_file_kind(start));
+  }
+  if (length > *file.size() - start.size()) {
+    file.reject("its header needs {} bytes but the file has {}; it may be cut short{}",
+                start.size() + length, *file.size(), hint_at_file_kind(start));
+  }
+  std::string text(length, '\0');
+  file.read_at(start.size(), std::as_writable_bytes(std::span(text)));
+  return text;
+}
+
+}  // namespace
+
+void write_safetensors(const std::string& path, std::span<const TensorEntry> entries,
+                       const std::map<std::string, std::string>& metadata, const FillChunk& fill) {
+  const std::vector<std::size_t> order = widest_first(entries);
+  std::vector<TensorEntry> ordered;
+  ordered.reserve(order.size());
+  for (const std::size_t entry : order) ordered.push_back(entries[entry]);
+  std::map<std::string, std::string> written = metadata;
+  if (is_ebb_file(metadata)) written["checksum"] = fmt::format("crc32:{}", blank_checksum);
+  std::string text;
+  try {
+    text = format_safetensors_header(ordered, written);
+  } catch (const Error& error) {
+    fail("cannot write '{}': {}", path, error.what());
+  }
+
+  AtomicFile file(path);
+  const std::uint64_t length = text.size();
+  file.write(std::as_bytes(std::span(&length, 1)));
+  file.write(std::as_bytes(std::span(text)));
+  const auto digits_at = is_ebb_file(metadata) ? place_of_checksum(text) : std::nullopt;
+  std::uint32_t crc = crc_of_blank_header(text);
+  std::vector<std::byte> buffer;
+  for (const std::size_t entry : order) {
+    const std::uint64_t bytes = entries[entry].bytes();
+    for (std::uint64_t offset = 0; offset < bytes; offset += chunk_bytes) {
+      const std::size_t count = std::min(chunk_bytes, bytes - offset);
+      if (buffer.size() < count) buffer.resize(count);
+      const std::span chunk(buffer.data(), count);
+      fill(entry, offset, chunk);
+      if (digits_at) crc = continue_crc(crc, chunk);
+      file.write(chunk);
+    }
+  }
+  if (digits_at) {
+    const std::string digits = fmt::format("{:08x}", crc);
+    file.overwrite(sizeof(length) + *digits_at, std::as_bytes(std::span(digits)));
+  }
+  file.commit();
+}
+
+SafetensorsReader::SafetensorsReader(InputFile file) : file_(std::move(file)) {
+  std::string text = read_header_text(file_);
+  data_start_ = sizeof(std::uint64_t) + text.size();
+  try {
+    header_ = parse_safetensors_header(text, *file_.size() - data_start_);
+  } catch (const Error& error) {
+    file_.reject("{}", error.what());
+  }
+  header_crc_ = crc_of_blank_header(std::move(text));
+  copies_.resize(entries().size());
+}
+
+bool SafetensorsReader::has_checksum() const {
+  // Another writer may have a "checksum" of another kind.
+  return metadata().contains("checksum") && is_ebb_file(metadata());
+}
+
+void SafetensorsReader::read_through(int threads) const {
+  struct Piece {
+    std::uint64_t begin, bytes;
+    std::byte* copy;
+    std::uint32_t crc = 0;
+  };
+  const bool is_summed = has_checksum();
+  std::vector<Piece> pieces;
+  std::uint64_t total = 0;
+  for (std::size_t i = 0; i < copies_.size(); ++i) {
+    std::byte* copy = copies_[i].get();
+    const std::uint64_t bytes = copy || is_summed ? stored(i).end - stored(i).begin : 0;
+    for (std::uint64_t done = 0; done < bytes; done += chunk_bytes) {
+      pieces.push_back({data_start_ + stored(i).begin + done, std::min(chunk_bytes, bytes - done),
+                        copy ? copy + done : nullptr});
+    }
+    total += bytes;
+  }
+  // A piece is read in parts that stay in a core's cache.
+  constexpr std::uint64_t part_bytes = 1 << 18;
+  ParallelRead(threads, total, part_bytes)
+      .run(pieces.size(), [&](std::size_t i, std::byte* buffer) {
+        auto& [begin, bytes, copy, crc] = pieces[i];
+        for (std::uint64_t done = 0; done < bytes; done += part_bytes) {
+          const std::span part(copy ? copy + done : buffer, std::min(part_bytes, bytes - done));
+          file_.read_at(begin + done, part);
+          if (is_summed) crc = continue_crc(crc, part);
+        }
+      });
+  file_.check_unchanged();
+  if (!is_summed) return;
+  std::uint32_t crc = header_crc_;
+  for (const Piece& piece : pieces)
+    crc = crc32_combine(crc, piece.crc, static_cast<z_off_t>(piece.bytes));
+  const std::string found = fmt::format("crc32:{:08x}", crc), &stated = metadata().at("checksum");
+  if (found == stated) return;
+  file_.reject("it is damaged, or has been edited: its checksum is {}, but its contents give {}",
+               stated, found);
+}
+
+void SafetensorsReader::check_header_unchanged() const {
+  if (crc_of_blank_header(read_header_text(file_)) != header_crc_) file_.reject_changed();
+}
+
+void SafetensorsReader::verify() const {
+  file_.await_writers();
+  check_header_unchanged();
+  read_through(1);
+}
+
+void SafetensorsReader::hold(std::span<const std::size_t> wanted, int threads) {
+  if (!file_.descriptor().is_open()) return read_through(threads);
+  std::uint64_t bytes = 0;
+  for (const std::size_t i : wanted) bytes += stored(i).end - stored(i).begin;
+  if (bytes > small_copy_bytes) lease_.emplace(file_.descriptor());
+  if (!lease_ || lease_->answer() != ReadLease::Answer::granted) {
+    lease_.reset();
+    if (!has_checksum()) file_.await_writers();
+    for (const std::size_t i : wanted)
+      copies_[i] = Copy(new std::byte[stored(i).end - stored(i).begin]);
+  }
+  check_header_unchanged();
+  read_through(threads);
+}
+
+void SafetensorsReader::check_held() const {
+  if (lease_ && lease_->is_contested()) file_.reject_changed();
+}
+
+void SafetensorsReader::release() {
+  if (!lease_ || lease_->release()) return;
+  file_.reject(
+      "a writer stopped waiting for this slow read, so the values may be a mix; load again");
+}
+
+void SafetensorsReader::read(std::size_t entry, std::size_t offset,
+                             std::span<std::byte> bytes) const {
+  if (entry >= entries().size()) {
+    file_.reject("it has {} tensors, so none has the index {}", entries().size(), entry);
+  }
+  const TensorEntry& tensor = entries()[entry];
+  const StoredType* type = stored(entry).type;
+  if (!type) file_.reject("'{}' {}", tensor.name, stored(entry).problem);
+  if (offset > tensor.bytes() || bytes.size() > tensor.bytes() - offset) {
+    file_.reject("'{}' has {} bytes, too few to give {} from offset {}", tensor.name,
+                 tensor.bytes(), bytes.size(), offset);
+  }
+  const std::size_t growth = size_of(type->dtype) / type->bytes;
+  const std::span as_stored = bytes.first(bytes.size() / growth);
+  if (const Copy& copy = copies_[entry]) {
+    std::copy_n(copy.get() + offset / growth, as_stored.size(), as_stored.data());
+  } else {
+    file_.read_at(data_start_ + stored(entry).begin + offset / growth, as_stored);
+  }
+  try {
+    if (type->widen) type->widen(bytes);
+  } catch (const Error& error) {
+    file_.reject("'{}': {}", tensor.name, error.what());
+  }
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,56 @@
+// The JSON header of a safetensors file, to and from plain structures.
+#pragma once
+
+#include <ebb/dtype.h>
+#include <ebb/shape.h>
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "framework/formats/stored_type.h"
+
+namespace ebb::detail {
+
+/// The limit of the format's own library.
+inline constexpr std::uint64_t max_header_bytes = 100'000'000;
+
+struct TensorEntry {
+  std::string name;
+  DType dtype = DType::f32;
+  Shape shape;
+
+  std::uint64_t bytes() const { return shape.size() * size_of(dtype); }
+  bool operator==(const TensorEntry&) const = default;
+};
+
+/// How a file keeps the elements of an entry.
+struct StoredTensor {
+  std::uint64_t begin = 0, end = 0;  ///< from the start of the data
+  const StoredType* type = nullptr;  ///< null if Ebb cannot read it; the entry has only a name then
+  std::string problem = {};          ///< why not
+};
+
+struct SafetensorsHeader {
+  std::vector<TensorEntry>
+      entries;  ///< in the order of their data, with the types they are read as
+  std::vector<StoredTensor> stored;  ///< for each entry
+  std::map<std::string, std::string> metadata;
+};
+
+/// For data laid end to end in the order of `entries`. Padded to a multiple of 8 bytes.
+std::string format_safetensors_header(std::span<const TensorEntry> entries,
+                                      const std::map<std::string, std::string>& metadata);
+
+/// The tensors must cover `data_bytes` exactly. Errors give a reason, for the caller to put the
+/// file's name before.
+SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t data_bytes);
+
+/// The name of each tensor's file, from the index of a model that is saved in shards. Errors too
+/// give a reason.
+std::map<std::string, std::string> parse_safetensors_index(std::string_view text);
+
+}  // namespace ebb::detail

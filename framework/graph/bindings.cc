@@ -1,0 +1,122 @@
+// The parameters that a graph uses, and which of its nodes their updates have outdated.
+#include "framework/graph/bindings.h"
+
+#include <algorithm>
+
+#include "framework/ir/core_ops.h"
+
+namespace ebb::detail {
+
+Bindings::BoundModel& Bindings::slot_of(ModelState& model) {
+  for (BoundModel& slot : models()) {
+    if (slot.model.get() == &model) return slot;
+  }
+  if (model_count_ == models_.size()) models_.emplace_back();
+  BoundModel& slot = models_[model_count_++];
+  slot.model = model.shared_from_this();
+  slot.version = model.version();
+  return slot;
+}
+
+ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
+                                 Location where) {
+  std::vector<std::uint32_t>& hints = slot_of(*parameter.model).hints;
+  if (hints.size() <= 2 * parameter.index) hints.resize(2 * parameter.index + 2);
+  std::uint32_t& hint = hints[2 * parameter.index + (parameter.trainable ? 1 : 0)];
+  if (!if_current(hint, parameter)) hint = add(parameter, precision, where);
+  return bindings_[recent_[parameter.index % recent_.size()] = hint];
+}
+
+std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> precision,
+                            Location where) {
+  if (current_.size() == current_.capacity()) current_.reserve(2 * current_.size() + 16);
+  Catalog& catalog = tape_.catalog();
+  const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
+  const NodeId id = record_leaf(tape_, catalog.intern(type), where);
+  Node& node = tape_[id];
+  node.value = parameter.values();
+  node.operands = static_cast<std::uint32_t>(bindings_.size());
+  node.set(Node::parameter | Node::borrowed);
+  node.set(Node::trainable, parameter.trainable);
+  const Tape::Site site(tape_, where);
+  const NodeId converted = precision ? handle_of(cast(tape_.expr(id), *precision)).index : id;
+  bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
+  return current_.emplace_back(tape_[id].operands);
+}
+
+void Bindings::notice_updates() {
+  bool updated = false;
+  for (BoundModel& slot : models()) {
+    updated |= std::exchange(slot.version, slot.model->version()) != slot.model->version();
+  }
+  if (!updated) return;
+  std::erase_if(current_, [&](std::uint32_t place) {
+    const ParameterBinding& binding = bindings_[place];
+    if (binding.version == binding.parameter->version) return false;
+    Node& node = tape_[binding.node];
+    node.set(Node::tainted);
+    node.set(Node::expired, !node.has(Node::held));
+    checked_ = std::min(checked_.value_or(binding.node), binding.node);
+    return true;
+  });
+}
+
+void Bindings::propagate() {
+  if (!checked_) return;
+  for (NodeId id = *checked_; id < tape_.size(); ++id) {
+    Node& node = tape_[id];
+    if (node.has(Node::parameter)) continue;
+    Node inherited;
+    for (const NodeId operand : tape_.operands(id)) inherited.set(tape_[operand].flags);
+    const bool expired = inherited.has(Node::expired) && !node.has(Node::held);
+    node.set(Node::expired, expired);
+    // Where gradients stop, only the value matters.
+    node.set(Node::tainted,
+             tape_.signature(id).differentiable ? inherited.has(Node::tainted) : expired);
+  }
+  checked_ = tape_.size();
+}
+
+void Bindings::check(NodeId id, Node::Flag flag, const char* action, Location where) {
+  notice_updates();
+  propagate();
+  if (!tape_[id].has(flag)) return;
+  while (!tape_[id].has(Node::parameter)) {
+    id = *std::ranges::find_if(tape_.operands(id),
+                               [&](NodeId operand) { return tape_[operand].has(flag); });
+  }
+  fail_at(where,
+          "{}: the expression depends on \"{}\", which has been updated since it was "
+          "recorded; {}",
+          action, bindings_[tape_[id].operands].parameter->name,
+          flag == Node::expired
+              ? "read it or pass it to graph.keep() before the update, or record it again"
+              : "record it again, or detach() a value that was read or kept before the update");
+}
+
+void Bindings::listen() {
+  for (BoundModel& slot : models()) {
+    slot.model->listen(listener_);
+    slot.listening = true;
+  }
+}
+
+void Bindings::truncate(std::size_t count) noexcept {
+  bindings_.resize(count);
+  while (!current_.empty() && current_.back() >= count) current_.pop_back();
+  if (checked_) checked_ = std::min(*checked_, tape_.size());
+}
+
+void Bindings::clear() noexcept {
+  for (BoundModel& slot : models()) {
+    if (slot.listening) slot.model->forget(listener_);
+    slot.model.reset();
+    slot.listening = false;
+  }
+  model_count_ = 0;
+  bindings_.clear();
+  current_.clear();
+  checked_.reset();
+}
+
+}  // namespace ebb::detail

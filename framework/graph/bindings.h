@@ -1,0 +1,74 @@
+// The parameters that a graph uses, and which of its nodes their updates have outdated.
+#pragma once
+
+#include "framework/graph/selector.h"
+
+namespace ebb::detail {
+
+/// Whether a node is outdated depends only on what the user did, never on what a plan stored, so
+/// no optimisation changes whether a program throws.
+class Bindings {
+ public:
+  Bindings(Tape& tape, UpdateListener& listener) : tape_(tape), listener_(listener) {}
+  ~Bindings() { clear(); }
+  Bindings(const Bindings&) = delete;
+  Bindings& operator=(const Bindings&) = delete;
+
+  std::span<const ParameterBinding> all() const { return bindings_; }
+  /// Visits those that no update has outdated.
+  template <class Visit>
+  void for_each_current(const Visit& visit) {
+    notice_updates();
+    for (const std::uint32_t place : current_) visit(bindings_[place]);
+  }
+  /// The parameter as it is now, if bind() has given it lately; or null.
+  ParameterBinding* find_recent(const ParameterState& parameter) {
+    return if_current(recent_[parameter.index % recent_.size()], parameter);
+  }
+  /// The parameter as it is now. Its nodes are recorded only if there are none yet.
+  ParameterBinding& bind(ParameterState& parameter, std::optional<DType> precision, Location where);
+
+  /// An error if the node has `flag`: Node::expired, or Node::tainted.
+  void check(NodeId id, Node::Flag flag, const char* action, Location where);
+  /// Has the listener called before any of the bound models is next updated.
+  void listen();
+
+  /// Call these after truncating the tape.
+  void truncate(std::size_t count) noexcept;
+  void clear() noexcept;
+
+ private:
+  struct BoundModel {
+    std::shared_ptr<ModelState> model;
+    std::uint64_t version = 0;  ///< when its bindings were last compared
+    bool listening = false;
+    /// Places in `bindings_`, by parameter and trainability. They are hints, checked on use, so
+    /// they never need clearing.
+    std::vector<std::uint32_t> hints;
+  };
+
+  std::span<BoundModel> models() { return std::span(models_).first(model_count_); }
+  ParameterBinding* if_current(std::size_t hint, const ParameterState& parameter) {
+    if (hint >= bindings_.size()) return nullptr;
+    ParameterBinding& known = bindings_[hint];
+    const bool is_current = known.parameter == &parameter && known.version == parameter.version &&
+                            known.trainable == parameter.trainable;
+    return is_current ? &known : nullptr;
+  }
+  std::uint32_t add(ParameterState& parameter, std::optional<DType> precision, Location where);
+  BoundModel& slot_of(ModelState& model);
+  void notice_updates();
+  void propagate();
+
+  Tape& tape_;
+  UpdateListener& listener_;
+  std::vector<ParameterBinding> bindings_;
+  std::vector<std::uint32_t> current_;  ///< the places of those not known to be outdated
+  std::vector<BoundModel> models_;      ///< the spare ones keep their storage
+  std::size_t model_count_ = 0;
+  std::array<std::uint32_t, 256> recent_{};  ///< hints too, shared by all models
+  /// Nodes before this one have their flags right. Unset while no parameter is outdated.
+  std::optional<NodeId> checked_;
+};
+
+}  // namespace ebb::detail

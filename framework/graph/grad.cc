@@ -1,0 +1,109 @@
+// Gradients as expressions of the user's graph.
+#include "framework/graph/grad.h"
+
+#include <algorithm>
+#include <map>
+
+#include "framework/graph/graph_state.h"
+#include "framework/ir/cast_op.h"
+#include "framework/ir/core_ops.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+using GradientSums = std::map<NodeId, NodeId>;  ///< by source, if any term arrives
+
+/// A sum of two terms or more is in f32 at least.
+GradientSums sum_gradients(Tape& tape, std::span<const Seed> seeds,
+                           std::span<const NodeId> sources) {
+  const auto wide = [&](NodeId id) {
+    return tape.expr(size_of(tape.type(id).dtype) == 2 ? cast_node(tape, id, DType::f32) : id);
+  };
+  GradientSums sums;
+  differentiate(tape, seeds, sources, [&](NodeId source, NodeId term) {
+    const auto [sum, is_first] = sums.try_emplace(source, term);
+    if (is_first) return;
+    const Expr earlier = wide(sum->second);
+    sum->second = handle_of(add_terms(earlier, wide(term))).index;
+  });
+  for (auto& [source, sum] : sums) sum = cast_node(tape, sum, tape.type(source).dtype);
+  return sums;
+}
+
+/// The floating value of which the node is a view, or no_node.
+NodeId shown_by(const Tape& tape, NodeId id) {
+  if (!tape.signature(id).op->has(Op::is_view)) return no_node;
+  const NodeId operand = tape.operands(id)[0];
+  return is_floating(tape.type(operand).dtype) ? operand : no_node;
+}
+
+/// The gradient of each of the views, as the same view of the gradient of what it shows.
+GradientSums view_gradients(Tape& tape, std::span<const Seed> seeds,
+                            std::span<const NodeId> views) {
+  GradientSums between;
+  std::vector<NodeId> wholes;
+  for (NodeId id : views) {
+    for (; shown_by(tape, id) != no_node; id = shown_by(tape, id)) {
+      if (!between.try_emplace(id, no_node).second) break;
+    }
+    if (!between.contains(id)) wholes.push_back(id);
+  }
+  GradientSums sums = sum_gradients(tape, seeds, wholes);
+  for (const auto& [id, unused] : between) {
+    const auto whole = sums.find(shown_by(tape, id));
+    if (whole == sums.end() || sums.contains(id)) continue;
+    const NodeId head = id - tape[id].output;
+    const NodeId first = tape.append(tape[id].signature, {&whole->second, 1}, tape.location(id));
+    for (NodeId k = 0; first + k < tape.size(); ++k) sums[head + k] = first + k;
+  }
+  return sums;
+}
+
+}  // namespace
+
+std::vector<Expr> gradients_from(Tape& tape, std::span<const Seed> seeds,
+                                 std::span<const NodeId> sources) {
+  std::vector<NodeId> masters(sources.size());
+  std::ranges::transform(sources, masters.begin(),
+                         [&](NodeId id) { return tape.graph()->master_of(id); });
+  GradientSums sums = sum_gradients(tape, seeds, masters);
+  std::vector<NodeId> views;
+  std::ranges::copy_if(masters, std::back_inserter(views), [&](NodeId id) {
+    return !sums.contains(id) && shown_by(tape, id) != no_node;
+  });
+  if (!views.empty()) sums.merge(view_gradients(tape, seeds, views));
+
+  std::vector<Expr> gradients;
+  gradients.reserve(sources.size());
+  for (std::size_t i = 0; i < sources.size(); ++i) {
+    const auto sum = sums.find(masters[i]);
+    gradients.push_back(sum == sums.end()
+                            ? fill(tape, tape[sources[i]].type, 0)
+                            : tape.expr(cast_node(tape, sum->second, tape.type(sources[i]).dtype)));
+  }
+  return gradients;
+}
+
+}  // namespace detail
+
+std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
+  using namespace detail;
+  Tape& tape = Tape::of(handle_of(y), "grad", y.where);
+  tape.graph()->check_differentiable(tape.graph()->tape().id_of(handle_of(y), "grad", y.where),
+                                     "grad", y.where);
+  std::vector<NodeId> sources;
+  for (const Expr& x : xs) {
+    const NodeId id = sources.emplace_back(tape.id_of(handle_of(x), "grad", y.where));
+    if (!is_floating(tape.type(id).dtype)) {
+      fail_at(y.where, "grad: an expression of type {} has no gradient", tape.type(id).dtype);
+    }
+  }
+  const Seed seed{handle_of(y).index,
+                  handle_of(fill(tape, tape[handle_of(y).index].type, 1)).index};
+  return gradients_from(tape, {&seed, 1}, sources);
+}
+
+Expr grad(Operand y, Operand x) { return grad(y, std::vector<Expr>{x})[0]; }
+
+}  // namespace ebb

@@ -1,0 +1,137 @@
+// How a graph reads inputs from, and writes results to, memory that the host program owns.
+#include "framework/graph/graph_state.h"
+#include "framework/ir/core_ops.h"
+#include "framework/model/tensor_state.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+void check_host_memory(const char* action, const Device& device, const void* data,
+                       std::size_t bytes, DType dtype, Location where) {
+  if (bytes == 0) return;
+  if (data == nullptr) fail_at(where, "{}: the pointer is null", action);
+  if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
+    fail_at(where, "{}: the pointer is not aligned for {}", action, dtype);
+  }
+  if (!state_of(device).backend().can_address(data)) {
+    fail_at(where, "{}: the pointer is not to memory on {}", action, device.name());
+  }
+}
+
+bool ranges_overlap(const void* a, std::size_t a_bytes, const void* b, std::size_t b_bytes) {
+  const auto first = reinterpret_cast<std::uintptr_t>(a);
+  const auto second = reinterpret_cast<std::uintptr_t>(b);
+  return first < second + b_bytes && second < first + a_bytes;
+}
+
+}  // namespace
+
+Expr GraphState::wrap(const Device* device, const Shape& shape, DType dtype, const void* data,
+                      Location where) {
+  require_outside_cell("wrap", where);
+  if (!device) {
+    device = &*std::ranges::find_if_not(catalog_.devices(), &Device::is_gpu);
+  }
+  const Type type{shape, dtype, catalog_.id_of(*device)};
+  const TypeId type_id = catalog_.intern(type);
+  const auto count = static_cast<std::size_t>(shape.size());
+  check_host_memory("wrap", *device, data, count, dtype, where);
+  // No kernel writes to an input. A node is stored if it has an address, even with no elements.
+  void* value = count > 0 ? const_cast<void*>(data) : memory_[type.device]->allocate_input(0);
+
+  const auto add_wrapped = [&](std::uint32_t bound) {
+    Expr x = add_input(type_id, value, bound, where);
+    if (count > 0) wrapped_.add(*tape_, handle_of(x).index);
+    return x;
+  };
+  const auto with_indices = [&](const Values& values) {
+    Expr x = add_wrapped(index_bound(values, dtype));
+    remember_indices(handle_of(x).index, values);
+    return x;
+  };
+  if (dtype == DType::i64 && !device->is_gpu()) {
+    return with_indices(std::span(static_cast<const std::int64_t*>(data), count));
+  }
+  if (dtype == DType::i32 && !device->is_gpu()) {
+    return with_indices(std::span(static_cast<const std::int32_t*>(data), count));
+  }
+  Expr x = add_wrapped(no_index_bound);
+  if (!options_.precision || !is_floating(dtype)) return x;
+  return cast({x, where}, *options_.precision);
+}
+
+void GraphState::keep_result(NodeId reader) { hold(reader); }
+
+void* GraphState::room_for_copy(NodeId input) {
+  GraphMemory& memory = *memory_[tape_->type(input).device];
+  if (late_results_.size() == late_results_.capacity())
+    late_results_.reserve(2 * late_results_.size() + 1);
+  memory.flush();
+  void* room = memory.allocate_input(catalog_.bytes((*tape_)[input].type));
+  note_late_result(input);
+  return room;
+}
+
+void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_type,
+                               Location where) {
+  require_outside_cell("evaluate_into", where);
+  bindings_.check(id, Node::expired, "evaluate_into", where);
+  const Type& type = tape_->type(id);
+  const Device& device = catalog_.devices()[type.device];
+  const std::size_t bytes = catalog_.bytes((*tape_)[id].type);
+  if (!host_type) check_host_memory("evaluate_into", device, to, bytes, type.dtype, where);
+  const DType to_type = host_type.value_or(type.dtype);
+
+  // Kernels could write to the caller's memory, but a later read would then compute the value
+  // again, from wrapped inputs that may have changed. And a new address would end a GPU's replay.
+  compute_sparingly(id);
+  const void* value = (*tape_)[id].value;
+  if (bytes > 0 && (value != to || to_type != type.dtype)) {
+    if (ranges_overlap(value, bytes, to, bytes / size_of(type.dtype) * size_of(to_type))) {
+      fail_at(where, "evaluate_into: the memory overlaps the wrapped input that is to be copied");
+    }
+    if (host_type) {
+      read_elements(device, value, type.dtype, to, *host_type, bytes / size_of(type.dtype));
+    } else {
+      state_of(device).backend().copy(to, value, bytes);
+    }
+  }
+  update_buffers();
+}
+
+}  // namespace detail
+
+Expr Graph::wrap(const Device& device, const Shape& shape, DType dtype, const void* data,
+                 Location where) {
+  return state().wrap(&device, shape, dtype, data, where);
+}
+
+Expr Graph::wrap_values(const Shape& shape, const Values& values, Location where) {
+  if (static_cast<std::size_t>(shape.size()) != values.size()) {
+    detail::fail_at(where, "wrap: the shape {} needs {} values, but got {}", shape, shape.size(),
+                    values.size());
+  }
+  return state().wrap(nullptr, shape, values.dtype(), values.data(), where);
+}
+
+void Expr::evaluate_into(void* data, std::size_t bytes, Location where) const {
+  const detail::Tape& tape = detail::Tape::of(handle_, "evaluate_into", where);
+  const std::size_t needed = tape.catalog().bytes(tape[handle_.index].type);
+  if (bytes != needed) {
+    detail::fail_at(where, "evaluate_into: {} {} takes {} bytes, but there is room for {}", dtype(),
+                    shape(), needed, bytes);
+  }
+  tape.graph()->evaluate_into(handle_.index, data, {}, where);
+}
+
+void Expr::write(void* to, std::size_t size, DType dtype, Location where) const {
+  const detail::Tape& tape = detail::Tape::of(handle_, "evaluate_into", where);
+  if (size != count(where)) {
+    detail::fail_at(where, "evaluate_into: the shape {} has {} elements, but there is room for {}",
+                    shape(), count(where), size);
+  }
+  tape.graph()->evaluate_into(handle_.index, to, dtype, where);
+}
+
+}  // namespace ebb

@@ -1,0 +1,241 @@
+// Finds the nodes that a request needs, by a depth-first walk that stops at stored values.
+#include "framework/graph/selector.h"
+
+#include <algorithm>
+
+namespace ebb::detail {
+
+BackwardLock::~BackwardLock() {
+  for (ModelState* model : models_) model->in_backward.clear(std::memory_order_release);
+  models_.clear();
+}
+
+void BackwardLock::claim(ModelState& model) {
+  if (std::ranges::find(models_, &model) != models_.end()) return;
+  models_.push_back(&model);
+  if (!model.in_backward.test_and_set(std::memory_order_acquire)) return;
+  models_.pop_back();
+  fail_at(where_,
+          "backward: another thread is adding to the same model's gradients; let one "
+          "thread at a time call backward, or give each its own model");
+}
+
+class Selector::Walk {
+ public:
+  Walk(Selector& selector, const Tape& tape, const Gradients* gradients)
+      : selector_(selector),
+        tape_(tape),
+        gradients_(gradients),
+        epoch_(selector.epoch_),
+        visits_(selector.visits_.data()),
+        entries_(selector.entries_.data()),
+        edges_(selector.edges_.data()) {}
+
+  Request& run(std::span<const NodeId> targets) {
+    for (const NodeId target : targets) visits_[target].target = epoch_;
+    for (const NodeId target : targets) {
+      if (visits_[target].listed == epoch_) continue;
+      is_leaf(target) ? add_leaf(target) : list(target - tape_[target].output);
+    }
+    Request& request = selector_.request_;
+    request.entries = {entries_, entry_count_};
+    request.edges = {edges_, edge_count_};
+    request.loss = gradients_ ? visits_[targets[0]].entry : Request::no_loss;
+    request.heads = {selector_.heads_.data(), head_count_};
+    request.bindings = {selector_.bindings_.data(), binding_count_};
+    request.nodes = {selector_.nodes_.data(), entry_count_};
+    return request;
+  }
+
+ private:
+  bool on_gradient_path(NodeId head) const {
+    return tape_[head].has(Node::trainable) && gradients_ &&
+           (!tape_.has_cuts() || visits_[head].on_path == epoch_);
+  }
+
+  /// A stored op is still needed as an op if a gradient must pass through it.
+  bool is_leaf(NodeId id) const {
+    const Node& node = tape_[id];
+    return node.value && (node.has(Node::parameter) || !on_gradient_path(id - node.output));
+  }
+
+  /// Takes room for the op's edges, which are filled in as its operands are met.
+  Pending open(NodeId head) {
+    const Pending op{head, 0, edge_count_, 0};
+    edge_count_ += tape_[head].arity;
+    return op;
+  }
+
+  void list(NodeId head) {
+    Pending* const bottom = selector_.pending_.data();
+    Pending* top = bottom;
+    for (Pending op = open(head);;) {
+      const std::span<const NodeId> operands = tape_.operands(op.head);
+      EntryId* const edges = edges_ + op.first_edge;
+      for (; op.next < operands.size(); ++op.next) {
+        const Visit& visit = visits_[operands[op.next]];
+        if (visit.listed != epoch_) break;
+        op.inherited |= entries_[edges[op.next] = visit.entry].flags;
+      }
+      if (op.next == operands.size()) {
+        add_op(op);
+        if (top == bottom) return;
+        op = *--top;
+      } else if (const NodeId operand = operands[op.next]; is_leaf(operand)) {
+        add_leaf(operand);
+      } else {
+        *top++ = op;
+        op = open(operand - tape_[operand].output);
+      }
+    }
+  }
+
+  void add_leaf(NodeId id) {
+    const bool is_fixed = !tape_[id].has(Node::varies);
+    add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
+  }
+
+  void add_op(const Pending& op) {
+    const NodeId head = op.head;
+    const SignatureId id = tape_[head].signature;
+    const Signature& signature = tape_.catalog().signature(id);
+    std::uint32_t inherited = op.inherited & (Entry::varies | Entry::flows);
+    if (!signature.is_plain && (inherited & Entry::flows)) {
+      selector_.request_.has_cuts = true;
+      if (!passes_gradient(signature, {edges_ + op.first_edge, op.next}))
+        inherited &= Entry::varies;
+    }
+    const EntryId first = selector_.heads_[head_count_++] = entry_count_;
+    add_entry(head, {inherited, 0, id, first, op.first_edge, op.next});
+    for (NodeId k = 1; k < signature.outputs.size(); ++k) {
+      add_entry(head + k, {inherited, 0, id, first});
+    }
+    for (std::size_t k = 0; !signature.is_plain && k < signature.outputs.size(); ++k) {
+      if (is_floating(tape_.catalog().type(signature.outputs[k]).dtype)) continue;
+      entries_[first + k].flags &= ~Entry::flows;
+    }
+    if (tape_[head].has(Node::looks_up) && on_gradient_path(head)) {
+      selector_.request_.lookups.push_back(head);
+    }
+  }
+
+  bool passes_gradient(const Signature& signature, std::span<const EntryId> operands) const {
+    for (std::size_t i = 0; i < operands.size() && signature.differentiable; ++i) {
+      const bool is_cut = (signature.op->no_gradient & operand_bit(i)) != 0;
+      if (entries_[operands[i]].has(Entry::flows) && !is_cut) return true;
+    }
+    return false;
+  }
+
+  void add_entry(NodeId id, Entry entry) {
+    const Node& node = tape_[id];
+    entry.type = node.type;
+    if (node.value) {
+      entry.flags |= Entry::stored;
+      if (reinterpret_cast<std::uintptr_t>(node.value) % 16 != 0) entry.flags |= Entry::unaligned;
+      entry.binding = binding_count_;
+      selector_.bindings_[binding_count_++] = node.value;
+    }
+    constexpr unsigned rare =
+        Node::parameter | Node::channels_last | Node::worth_keeping | Node::held | Node::wrapped;
+    Visit& visit = visits_[id];
+    if (node.has(rare) || visit.target == epoch_) [[unlikely]] {
+      entry.flags |= rare_flags(id);
+    }
+    visit.listed = epoch_;
+    visit.entry = entry_count_;
+    selector_.nodes_[entry_count_] = id;
+    entries_[entry_count_++] = entry;
+  }
+
+  std::uint32_t rare_flags(NodeId id) {
+    const Node& node = tape_[id];
+    std::uint32_t flags = 0;
+    if (node.value && node.has(Node::channels_last)) flags |= Entry::channels_last;
+    if (node.has(Node::wrapped)) flags |= Entry::wrapped;
+    if (!node.value && node.has(Node::worth_keeping)) flags |= Entry::again;
+    if ((visits_[id].target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
+      flags |= Entry::wanted;
+    }
+    if (node.has(Node::parameter)) flags |= Entry::parameter | bind_gradient(id);
+    if (flags & (Entry::wanted | Entry::again | Entry::gradient)) {
+      selector_.request_.notable.push_back(EntryId{entry_count_});
+    }
+    return flags;
+  }
+
+  std::uint32_t bind_gradient(NodeId id) {
+    if (!on_gradient_path(id)) return 0;
+    ParameterState& parameter = *gradients_->bindings[tape_[id].operands].parameter;
+    if (gradients_->only && !contains(*gradients_->only, parameter)) return 0;
+    gradients_->lock.claim(*parameter.model);
+    if (parameter.sparse) parameter.touched.reserve(parameter.shape[0]);
+    selector_.bindings_[binding_count_++] = parameter.gradient();
+    const bool adds = parameter.has_gradient || parameter.gradient_is_clear;
+    return Entry::gradient | Entry::flows | (adds ? Entry::adds : 0U);
+  }
+
+  Selector& selector_;
+  const Tape& tape_;
+  const Gradients* const gradients_;
+  const std::uint32_t epoch_;
+  Visit* const visits_;
+  Entry* const entries_;
+  EntryId* const edges_;
+  std::uint32_t entry_count_ = 0, edge_count_ = 0, head_count_ = 0, binding_count_ = 0;
+};
+
+void Selector::begin(const Tape& tape) {
+  request_.notable.clear();
+  request_.lookups.clear();
+  request_.has_cuts = request_.keeps_all = false;
+  if (++epoch_ == 0) {
+    visits_.assign(visits_.size(), {});
+    epoch_ = 1;
+  }
+  const auto [nodes, edges] = tape.extent();
+  if (visits_.size() < nodes) visits_.resize(nodes);
+  pending_.reserve(nodes);
+  heads_.reserve(nodes);
+  edges_.reserve(edges);
+  // A stored output may be listed as a leaf, and again with its op.
+  entries_.reserve(2 * nodes);
+  nodes_.reserve(2 * nodes);
+  bindings_.reserve(2 * nodes);
+}
+
+/// Flattened, so that the walk's counts stay in registers.
+[[gnu::flatten]] const Request& Selector::walk(const Tape& tape, std::span<const NodeId> targets,
+                                               const Gradients* gradients) {
+  return Walk(*this, tape, gradients).run(targets);
+}
+
+const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets, bool keeps_all) {
+  begin(tape);
+  request_.keeps_all = keeps_all;
+  return walk(tape, targets, nullptr);
+}
+
+const Request& Selector::backward(const Tape& tape, NodeId loss,
+                                  std::span<const ParameterBinding> bindings, const Scope* only,
+                                  BackwardLock& lock) {
+  begin(tape);
+  if (tape.has_cuts()) mark_gradient_paths(tape, loss);
+  const Gradients gradients{bindings, only, lock};
+  return walk(tape, {&loss, 1}, &gradients);
+}
+
+/// Behind a cut such as detach, only values are needed, however trainable the nodes there are.
+void Selector::mark_gradient_paths(const Tape& tape, NodeId loss) {
+  frontier_.assign(1, loss);
+  while (!frontier_.empty()) {
+    const NodeId id = frontier_.back();
+    frontier_.pop_back();
+    const NodeId head = id - tape[id].output;
+    if (!tape[head].has(Node::trainable) || visits_[head].on_path == epoch_) continue;
+    visits_[head].on_path = epoch_;
+    for (const NodeId operand : tape.operands(head)) frontier_.push_back(operand);
+  }
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,91 @@
+// Finds the nodes that a read or a backward pass needs, and lists them as a Request.
+#pragma once
+
+#include "framework/ir/request.h"
+#include "framework/model/model_state.h"
+
+namespace ebb::detail {
+
+struct ParameterBinding {
+  ParameterState* parameter = nullptr;
+  std::uint64_t version = 0;
+  NodeId node = 0;
+  NodeId converted = 0;  ///< the node in the graph's precision
+  bool trainable = false;
+  bool used_whole = false;  ///< not only to look up rows
+  bool used_unconverted = false;
+
+  NodeId use(bool for_lookup) {
+    (for_lookup ? used_unconverted : used_whole) = true;
+    return for_lookup ? node : converted;
+  }
+};
+
+/// Whether a value that the user reads or holds has yet to be stored in a form that serves.
+inline bool awaits_result(const Node& node) {
+  return !node.value || node.has(Node::borrowed | Node::channels_last);
+}
+
+/// While it lives, no other graph may add to the gradients of the models that it has claimed.
+class BackwardLock {
+ public:
+  /// `models` is empty, and is the caller's so that its storage serves again.
+  BackwardLock(std::vector<ModelState*>& models, Location where) : models_(models), where_(where) {}
+  ~BackwardLock();
+  BackwardLock(const BackwardLock&) = delete;
+  BackwardLock& operator=(const BackwardLock&) = delete;
+
+  void claim(ModelState& model);
+
+ private:
+  std::vector<ModelState*>& models_;
+  Location where_;
+};
+
+/// Builds requests in time linear in their own size, and without allocating once warm. A request
+/// is valid until the next.
+class Selector {
+ public:
+  const Request& read(const Tape& tape, std::span<const NodeId> targets, bool keeps_all = true);
+  /// `only` may be null. `lock` claims the models whose gradients the request binds.
+  const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
+                          const Scope* only, BackwardLock& lock);
+
+ private:
+  class Walk;
+
+  /// Each field but `entry` is true if it equals `epoch_`.
+  struct Visit {
+    std::uint32_t listed = 0, target = 0, on_path = 0;
+    EntryId entry = 0;
+  };
+  /// An op whose operands before `next` have their edges, and have passed on their flags.
+  struct Pending {
+    NodeId head = 0;
+    std::uint32_t next = 0, first_edge = 0, inherited = 0;
+  };
+  /// What only a backward pass has.
+  struct Gradients {
+    std::span<const ParameterBinding> bindings;
+    const Scope* only = nullptr;
+    BackwardLock& lock;
+  };
+
+  void begin(const Tape& tape);
+  const Request& walk(const Tape& tape, std::span<const NodeId> targets,
+                      const Gradients* gradients);
+  void mark_gradient_paths(const Tape& tape, NodeId loss);
+
+  Request request_;
+  std::uint32_t epoch_ = 0;
+  List<NodeId> frontier_;
+  List<Visit> visits_;  ///< by node
+  // Each has room for a request of the whole tape, so that the walk need not check.
+  RawArray<Pending> pending_;
+  RawArray<Entry> entries_;
+  RawArray<EntryId> edges_, heads_;
+  RawArray<void*> bindings_;
+  RawArray<NodeId> nodes_;
+};
+
+}  // namespace ebb::detail

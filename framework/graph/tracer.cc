@@ -1,0 +1,95 @@
+// Records a cell's function, and turns that into a Trace.
+#include "framework/graph/tracer.h"
+
+#include "framework/graph/graph_state.h"
+#include "framework/ir/core_ops.h"
+
+namespace ebb::detail {
+
+Tracer::Tracer(Catalog& catalog, GraphState& graph, Trace& trace, Location where)
+    : trace_(trace), where_(where), tape_(Tape::create(catalog, &graph)) {
+  for (const TypeId type : trace.argument_types)
+    leaves_.push_back(record_leaf(*tape_, type, where));
+}
+
+Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location where) {
+  for (std::size_t i = 0; i < trace_.hidden.size() && operand.parameter; ++i) {
+    const Trace::Hidden& known = trace_.hidden[i];
+    if (known.parameter && &state_of(*known.parameter) == &state_of(*operand.parameter) &&
+        known.for_lookup == operand.for_lookup) {
+      return tape_->expr(leaves_[trace_.argument_types.size() + i]);
+    }
+  }
+  const NodeId id = record_leaf(*tape_, tape_->catalog().intern(type), where);
+  (*tape_)[id].set(Node::trainable, operand.parameter && operand.parameter->trainable());
+  trace_.hidden.push_back(operand);
+  leaves_.push_back(id);
+  return tape_->expr(id);
+}
+
+void Tracer::require_index(NodeId id, std::int64_t limit, const char* action, Location where,
+                           std::optional<std::int64_t> exempt) {
+  if (!is_argument(id)) {
+    fail_at(where,
+            "{}: inside a cell, indices must be an argument of the cell, a number, or an "
+            "argmax that cannot reach {}",
+            action, limit);
+  }
+  trace_.index_uses.push_back({id, limit, action, where, exempt});
+}
+
+bool Tracer::note_lookup(const Parameter& parameter, NodeId indices) {
+  if (is_argument(indices)) {
+    trace_.lookups.push_back({indices, parameter});
+    return true;
+  }
+  const double row = fill_value(*tape_, indices).value_or(-1);
+  if (row < 0 || row >= static_cast<double>(parameter.shape()[0])) return false;
+  trace_.lookups.push_back({0, parameter, static_cast<std::int64_t>(row)});
+  return true;
+}
+
+void Tracer::finish(std::span<const Expr> outputs) {
+  const Tape& tape = *tape_;
+  if (outputs.empty()) fail_at(where_, "cell: the function must give at least one expression");
+  // The junction of an inner cell is left out, so that each of its results stands alone.
+  std::vector<NodeId> source(tape.size());
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    source[id] = is_junction(tape, id) ? source[tape.operands(id)[tape[id].output]] : id;
+  }
+  std::vector<bool> live(tape.size());
+  const auto need = [&](NodeId id) { live[source[id] - tape[source[id]].output] = true; };
+  for (const Expr& output : outputs) need(tape.id_of(handle_of(output), "cell", where_));
+  for (NodeId id = tape.size(); id-- > 0;) {
+    if (live[id]) std::ranges::for_each(tape.operands(id), need);
+  }
+
+  std::vector<std::uint32_t> number(tape.size(), no_node);
+  std::uint32_t values = 0;
+  for (const NodeId leaf : leaves_) number[leaf] = values++;
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    if (number[id] != no_node || !live[id - tape[id].output]) continue;
+    number[id] = values++;
+    if (tape[id].output > 0) continue;
+    Trace::Step& step = trace_.steps.emplace_back(
+        Trace::Step{tape[id].signature, {}, tape.location(id), tape.part_of(id)});
+    for (const NodeId operand : tape.operands(id)) step.operands.push_back(number[source[operand]]);
+  }
+  for (const Expr& output : outputs) {
+    trace_.outputs.push_back(number[source[handle_of(output).index]]);
+    trace_.output_types.push_back(tape[handle_of(output).index].type);
+    trace_.output_limits.push_back(position_limit(tape, handle_of(output).index));
+  }
+  define_op(trace_, tape.catalog());
+}
+
+void GraphState::trace_apart(Trace& trace, const std::function<std::vector<Expr>(Tracer&)>& body,
+                             Location where) {
+  Tracer tracer(catalog_, *this, trace, where);
+  const auto resume = [outer = tracer_](GraphState* graph) { graph->tracer_ = outer; };
+  const std::unique_ptr<GraphState, decltype(resume)> tracing(this, resume);
+  tracer_ = &tracer;
+  tracer.finish(body(tracer));
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,34 @@
+// Records a cell's function onto a tape of its own, and turns that into a Trace.
+#pragma once
+
+#include "framework/ir/trace.h"
+
+namespace ebb::detail {
+
+class Tracer {
+ public:
+  /// The trace has its argument types already.
+  Tracer(Catalog& catalog, GraphState& graph, Trace& trace, Location where);
+
+  Tape& tape() { return *tape_; }
+  Expr argument(std::size_t i) { return tape_->expr(static_cast<NodeId>(i)); }
+  /// A hidden operand. A parameter that is asked for again is the same one.
+  Expr hidden(const Trace::Hidden& operand, const Type& type, Location where);
+  /// Has each call check an argument. Any other node is an error, as it cannot be checked in time.
+  void require_index(NodeId id, std::int64_t limit, const char* action, Location where,
+                     std::optional<std::int64_t> exempt);
+  /// False if the indices are neither an argument nor a number.
+  bool note_lookup(const Parameter& parameter, NodeId indices);
+
+  void finish(std::span<const Expr> outputs);
+
+ private:
+  bool is_argument(NodeId id) const { return id < trace_.argument_types.size(); }
+
+  Trace& trace_;
+  Location where_;
+  Tape::Owner tape_;
+  std::vector<NodeId> leaves_;  ///< by operand
+};
+
+}  // namespace ebb::detail

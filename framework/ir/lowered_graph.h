@@ -1,0 +1,142 @@
+// A list of steps on buffers that have no addresses yet: what the planner's passes work on.
+#pragma once
+
+#include <algorithm>
+#include <functional>
+#include <memory>
+
+#include "devices/primitives/loop.h"
+#include "framework/ir/op.h"
+#include "framework/ir/scalar.h"
+#include "framework/ir/view.h"
+
+namespace ebb::detail {
+
+/// Each element is written once, before any step reads it. Only gradients of parameters are
+/// written again, and only steps that write them read them.
+struct Storage {
+  enum class Kind : std::uint8_t {
+    temporary,  ///< dead once the plan has run
+    result,     ///< stays in the values pool
+    external,   ///< given with each run; the first buffers are the bindings, in order
+    table,      ///< the addresses of LoweredGraph::rows, from `first` on
+  };
+  Kind kind = Kind::temporary;
+  DeviceId device = 0;
+  std::uint32_t first = 0;
+  std::size_t bytes = 0;
+  /// For a table: the buffers that it points into, externals aside, in LoweredGraph::targets.
+  std::uint32_t first_target = 0, targets = 0;
+  bool is_parameter = false;
+};
+
+/// Where one row of an index table points. With View::no_buffer, it holds the offset as a number.
+struct Row {
+  BufferId buffer = 0;
+  std::size_t byte_offset = 0;
+};
+
+struct StepOperand {
+  View view;
+  std::uint8_t value = 0;  ///< for a map's output, the instruction that it stores
+};
+
+struct Step {
+  enum class Kind : std::uint8_t {
+    program,   ///< elementwise; all operands have the same shape
+    call,      ///< any other primitive
+    transfer,  ///< a dense copy from another device
+    custom,    ///< a user's kernel; `primitive` is its place in LoweredGraph::kernel_makers
+  };
+  Kind kind = Kind::program;
+  DeviceId device = 0;
+  DType compute = DType::f32;
+  std::uint32_t first_operand = 0, inputs = 0, outputs = 0;
+  std::uint32_t first_instruction = 0, instructions = 0;
+  std::uint32_t primitive = 0;
+  std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
+  std::uint32_t node = 0;  ///< the program's node that it is for; of a fused map, the last
+};
+
+class Backend;
+class Kernel;
+using KernelMaker = std::function<std::unique_ptr<Kernel>(Backend&)>;
+
+struct LoweredLoop {
+  List<Loop::Level> levels;
+  /// The tables whose rows point at what the loop itself writes, and the buffers that they point
+  /// at.
+  List<BufferId> tables, sources;
+};
+
+/// The first step or, if that starts a loop, all of the loop's.
+inline std::span<const Step> first_unit(std::span<const Step> steps) {
+  std::size_t count = 1;
+  while (steps[0].loop != 0 && count < steps.size() && steps[count].loop == steps[0].loop) ++count;
+  return steps.first(count);
+}
+
+struct LoweredGraph {
+  List<Storage> buffers;
+  List<Step> steps;
+  // What the steps and tables refer to.
+  List<StepOperand> operands;
+  List<ScalarInstruction> code;
+  List<Primitive> primitives;
+  List<Row> rows;  ///< the plan takes them over
+  List<KernelMaker> kernel_makers;
+  List<BufferId> targets;
+  List<LoweredLoop> loops;
+
+  std::span<const StepOperand> inputs(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand, step.inputs);
+  }
+  std::span<const StepOperand> outputs(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand + step.inputs, step.outputs);
+  }
+  std::span<const ScalarInstruction> code_of(const Step& step) const {
+    return std::span(code).subspan(step.first_instruction, step.instructions);
+  }
+  /// Empty unless the buffer is a table.
+  std::span<const Row> rows_of(BufferId buffer) const {
+    const Storage& table = buffers[buffer];
+    if (table.kind != Storage::Kind::table) return {};
+    return std::span(rows).subspan(table.first, table.bytes / sizeof(void*));
+  }
+
+  std::span<const BufferId> targets_of(BufferId buffer) const {
+    return std::span(targets).subspan(buffers[buffer].first_target, buffers[buffer].targets);
+  }
+  /// `list` has the buffers that a table's rows point into, perhaps with repeats.
+  void set_targets(BufferId table, std::span<const BufferId> list) {
+    const std::size_t first = targets.size();
+    for (const BufferId target : list) {
+      if (buffers[target].kind != Storage::Kind::external) targets.push_back(target);
+    }
+    buffers[table].first_target = static_cast<std::uint32_t>(first);
+    buffers[table].targets = static_cast<std::uint32_t>(targets.size() - first);
+  }
+
+  /// Calls `visit` with each buffer that the step reads, directly or through a table.
+  template <class Visit>
+  void for_each_read(const Step& step, const Visit& visit) const {
+    for (const StepOperand& input : inputs(step)) {
+      visit(input.view.buffer);
+      for (const BufferId target : targets_of(input.view.buffer)) visit(target);
+    }
+  }
+  /// For each buffer, how many operands read it, directly or through a table.
+  List<std::uint32_t> count_reads() const {
+    List<std::uint32_t> reads(buffers.size());
+    for (const Step& step : steps) for_each_read(step, [&](BufferId buffer) { ++reads[buffer]; });
+    return reads;
+  }
+  /// Whether the view is all of its buffer, in one of the two layouts.
+  bool is_whole(const View& view) const {
+    return view.offset == 0 && layout_of(view) &&
+           static_cast<std::size_t>(view.shape.size()) * size_of(view.dtype) ==
+               buffers[view.buffer].bytes;
+  }
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,185 @@
+// Recording and differentiating routes and junctions.
+#include "framework/ir/routes.h"
+
+#include "framework/ir/batching.h"
+#include "framework/ir/core_ops.h"
+#include "framework/ir/differentiate.h"
+#include "framework/ir/lower_route.h"
+
+namespace ebb::detail {
+namespace {
+
+/// The rows of a value's gradient, from all the routes that read it. One route adds them up, so the
+/// work follows the rows used, however many routes there are.
+class RowTerms final : public DeferredTerms {
+ public:
+  static constexpr std::size_t slot = 0;
+  RowTerms(Routes& routes, bool whole) : routes_(routes) { route_.whole = whole; }
+
+  List<Link>& links() { return route_.links; }
+  NodeId total(TypeId type) override { return routes_.add(type, std::move(route_)); }
+
+ private:
+  Routes& routes_;
+  Route route_;
+};
+
+void route_gradient(Backward& node) {
+  const Route& route = *static_cast<const Route*>(node.payload());
+  NodeId dy = handle_of(node.dy()).index;
+  if (route.feedback) {
+    dy = route.feedback->gradient->sources[route.reader] = record_dense_rows(node.tape(), dy);
+  }
+  NodeId source = no_node;
+  List<Link>* terms = nullptr;
+  for (const Link& link : route.links) {
+    if (link.kind != Link::Kind::node) continue;
+    const bool whole = link.row == whole_value;
+    if (link.source != source) {
+      const bool is_first = std::exchange(source, link.source) == no_node;
+      terms = node.wants_node(source)
+                  ? &node.deferred<RowTerms>(source, *route.owner, whole).links()
+                  : nullptr;
+      if (terms && is_first && terms->empty()) terms->reserve(route.links.size());
+    }
+    if (!terms) continue;
+    terms->push_back({Link::Kind::node, dy,
+                      route.whole ? whole_value : static_cast<std::int32_t>(link.to),
+                      whole ? 0 : static_cast<std::uint32_t>(link.row)});
+  }
+}
+
+/// Its operands are not part of its signature, which would otherwise seldom repeat.
+constexpr Op route_op{
+    .name = "route", .infer = infer_given_type, .gradient = route_gradient, .lower = lower_route};
+
+/// What later levels send back to output `k` of a recurrence, or no_node.
+NodeId returning_gradient(Backward& node, Feedback& forward, std::uint32_t k) {
+  Route back;
+  back.feedback = forward.gradient;
+  for (const Route* reader : forward.readers) {
+    if (std::ranges::find(reader->back_sources, k) == reader->back_sources.end()) continue;
+    back.links.reserve(back.links.size() + reader->links.size());
+    for (const Link& link : reader->links) {
+      if (link.kind != Link::Kind::back || link.source != k) continue;
+      back.links.push_back({Link::Kind::back, reader->reader, static_cast<std::int32_t>(link.to),
+                            static_cast<std::uint32_t>(link.row)});
+    }
+  }
+  if (back.links.empty()) return no_node;
+  return forward.readers[0]->owner->add(node.tape()[handle_of(node.y(k)).index].type,
+                                        std::move(back));
+}
+
+/// Rows are dense in all but the plain kind.
+enum class Junction : std::int64_t { plain, dense_rows, feedback };
+
+void junction_gradient(Backward& node) {
+  const bool loops = node.attributes().as<Junction>() == Junction::feedback;
+  auto* feedback = loops ? static_cast<Feedback*>(node.payload()) : nullptr;
+  if (feedback) feedback->gradient->sources.assign(feedback->readers.size(), no_node);
+  for (std::uint32_t k = 0; k < node.outputs(); ++k) {
+    if (!node.wants(k) || (feedback && !feedback->gets_gradient[k])) continue;
+    const NodeId returning = feedback ? returning_gradient(node, *feedback, k) : no_node;
+    if (returning != no_node) {
+      node.give(k, add_terms(node.dy(k), node.tape().expr(returning)));
+    } else if (node.has_dy(k)) {
+      node.give(k, node.dy(k));
+    }
+  }
+}
+
+constexpr Op junction_op{.name = "cell",
+                         .infer = [](Inference& node) { node.outputs = node.inputs; },
+                         .gradient = junction_gradient,
+                         .lower =
+                             [](Lowering& node) {
+                               for (std::size_t k = 0; k < node.inputs(); ++k) {
+                                 node.use_device_of(k);
+                                 const View& value = node.input(k);
+                                 const bool serves =
+                                     node.attributes().as<Junction>() == Junction::plain ||
+                                     is_dense(row_of(value, 0));
+                                 node.give(serves ? value : node.dense(value, value.dtype));
+                               }
+                             },
+                         .batch = Batching::same_op,
+                         .traits = Op::spans_devices | Op::keeps_elements};
+
+}  // namespace
+
+NodeId Routes::add(TypeId type, Route route, NodeId also) {
+  Route& kept = routes_.emplace_back(std::move(route));
+  kept.owner = this;
+  link_count_ += kept.links.size();
+  if (kept.feedback) {
+    kept.reader = static_cast<std::uint32_t>(kept.feedback->readers.size());
+    kept.feedback->readers.push_back(&kept);
+  }
+  operands_.clear();
+  if (also != no_node) operands_.push_back(also);
+  if (listed_.size() < tape_.size()) listed_.resize(2 * std::size_t{tape_.size()});
+  const auto differs = [](const Link& a, const Link& b) {
+    return a.kind != b.kind || a.source != b.source;
+  };
+  for (auto link = kept.links.begin(); link != kept.links.end(); ++link) {
+    if (link != kept.links.begin() && !differs(link[-1], *link)) continue;
+    if (link->kind == Link::Kind::node) {
+      if (std::exchange(listed_[link->source], routes_.size()) == routes_.size()) continue;
+      operands_.push_back(link->source);
+    } else if (link->kind == Link::Kind::back &&
+               std::ranges::find(kept.back_sources, link->source) == kept.back_sources.end()) {
+      kept.back_sources.push_back(link->source);
+    }
+  }
+  const std::int64_t attribute = type;
+  const SignatureId signature =
+      tape_.catalog().intern(route_op, Attributes::of(attribute), 0, [](std::size_t) { return 0; });
+  const NodeId id = tape_.append(signature, operands_, {});
+  tape_[id].value = &kept;
+  return id;
+}
+
+TypeId Routes::batch_type(TypeId row, std::size_t rows) {
+  Type type = tape_.catalog().type(row);
+  type.shape = with_rows(rows, type.shape);
+  return tape_.catalog().intern(type);
+}
+
+NodeId Routes::repeat(NodeId value, std::uint32_t rows) {
+  Route route;
+  route.links.reserve(rows);
+  for (std::uint32_t to = 0; to < rows; ++to) {
+    route.links.push_back({Link::Kind::node, value, whole_value, to});
+  }
+  return add(batch_type(tape_[value].type, rows), std::move(route));
+}
+
+Feedback& Routes::add_feedback(std::span<const Loop::Level> levels) {
+  Feedback& forward = feedbacks_.emplace_back();
+  forward.levels.assign(levels.begin(), levels.end());
+  forward.gradient = &feedbacks_.emplace_back();
+  forward.gradient->levels.assign(levels.rbegin(), levels.rend());
+  return forward;
+}
+
+const Route* Routes::route_of(const Tape& tape, NodeId id) {
+  return tape.signature(id).op == &route_op ? static_cast<const Route*>(tape[id].value) : nullptr;
+}
+
+NodeId record_junction(Tape& tape, std::span<const NodeId> values, Feedback* feedback) {
+  const Junction kind = feedback ? Junction::feedback : Junction::plain;
+  const NodeId first = tape.record(junction_op, values, Attributes::of(kind), {});
+  if (!feedback) return first;
+  tape[first].value = feedback;
+  for (NodeId k = 0; k < values.size(); ++k) feedback->sources.push_back(first + k);
+  return first;
+}
+
+bool is_junction(const Tape& tape, NodeId id) { return tape.signature(id).op == &junction_op; }
+
+NodeId record_dense_rows(Tape& tape, NodeId batch) {
+  return tape.record(junction_op, {&batch, 1}, Attributes::of(Junction::dense_rows), {});
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,87 @@
+// The ops that connect batches. A route makes each row of its result the sum of any rows of any
+// values. That gathers a batch's operands, and its gradient is a route too.
+#pragma once
+
+#include "devices/primitives/loop.h"
+#include "framework/ir/tape.h"
+
+namespace ebb::detail {
+
+/// In place of a row's number: the whole value, which has no batch axis.
+inline constexpr std::int32_t whole_value = -1;
+
+struct Link {
+  enum class Kind : std::uint32_t {
+    node,     ///< `source` is an earlier node
+    binding,  ///< `source` is one of the request's bindings
+    back,     ///< `source` is a place in the route's `feedback`: a node that comes later
+  };
+  Kind kind = Kind::node;
+  std::uint32_t source = 0;
+  std::int32_t row = whole_value;  ///< of the source
+  std::uint32_t to = 0;            ///< the row of the result
+};
+
+struct Route;
+
+/// One direction of a recurrence. Rows run level by level, so a route into the cell can read rows
+/// that the cell gave at earlier levels.
+struct Feedback {
+  List<Loop::Level> levels;
+  List<NodeId> sources;      ///< no_node where there is none
+  List<bool> gets_gradient;  ///< by source, in the forward direction
+  List<Route*> readers;
+  Feedback* gradient = nullptr;  ///< the other direction; its sources are those of `readers`
+};
+
+class Routes;
+
+struct Route {
+  Routes* owner = nullptr;
+  List<Link> links = {};
+  bool whole = false;         ///< the result is one row, with no batch axis
+  bool one_for_each = false;  ///< it is known to have one link for each row
+  Feedback* feedback = nullptr;
+  std::uint32_t reader = 0;               ///< its place among the feedback's readers
+  List<std::uint32_t> back_sources = {};  ///< of its back links, each once
+};
+
+/// Records routes onto the planner's tape, and owns their links.
+class Routes : public Recycled {
+ public:
+  explicit Routes(Tape& tape) : tape_(tape) {}
+
+  /// `also` is an operand besides the sources, or no_node. It makes a route that has only back
+  /// links lead to a parameter, as far as differentiation can see.
+  NodeId add(TypeId type, Route route, NodeId also = no_node);
+  /// A value with no batch axis, as each of `rows` rows.
+  NodeId repeat(NodeId value, std::uint32_t rows);
+  /// `rows` values of the type `row`.
+  TypeId batch_type(TypeId row, std::size_t rows);
+
+  /// Levels are in the order of the forward pass.
+  Feedback& add_feedback(std::span<const Loop::Level> levels);
+  const Deque<Feedback>& feedbacks() const { return feedbacks_; }
+
+  std::size_t link_count() const { return link_count_; }
+
+  /// Null if the node is no route.
+  static const Route* route_of(const Tape& tape, NodeId id);
+
+ private:
+  Tape& tape_;
+  Deque<Route> routes_;
+  Deque<Feedback> feedbacks_;
+  std::size_t link_count_ = 0;
+  List<NodeId> operands_;
+  List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
+};
+
+/// The same values again, as the outputs of one op. With `feedback`, the values are batches, and
+/// become its sources.
+NodeId record_junction(Tape& tape, std::span<const NodeId> values, Feedback* feedback = nullptr);
+bool is_junction(const Tape& tape, NodeId id);
+/// A batch again, with each row dense, as a back link needs it.
+NodeId record_dense_rows(Tape& tape, NodeId batch);
+
+}  // namespace ebb::detail

@@ -1,0 +1,138 @@
+// A cell's body as an op.
+#include "framework/ir/trace.h"
+
+#include <algorithm>
+
+#include "framework/graph/graph_state.h"
+#include "framework/ir/core_ops.h"
+#include "framework/ir/differentiate.h"
+
+namespace ebb::detail {
+namespace {
+
+void infer_cell(Inference& node) {
+  for (const TypeId type : static_cast<const Trace&>(node.op).output_types) {
+    node.outputs.push_back(node.catalog.type(type));
+  }
+}
+
+/// Only ebb::grad comes here: the planner expands cells before it differentiates.
+void cell_gradient(Backward& node) {
+  List<BatchValue> operands(node.inputs());
+  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = handle_of(node.x(i)).index;
+  differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
+}
+
+std::size_t value_count(const Trace& trace, const Catalog& catalog) {
+  std::size_t count = trace.argument_types.size() + trace.hidden.size();
+  for (const Trace::Step& step : trace.steps)
+    count += catalog.signature(step.signature).outputs.size();
+  return count;
+}
+
+/// Works back through the body, and marks operand `i` of an op if `marks(signature, i, is_marked)`,
+/// which is told whether any of the op's outputs is.
+template <class Marks>
+void mark_backwards(const Trace& trace, const Catalog& catalog, List<bool>& marked,
+                    const Marks& marks) {
+  std::size_t end = marked.size();
+  for (auto step = trace.steps.rbegin(); step != trace.steps.rend(); ++step) {
+    const Signature& signature = catalog.signature(step->signature);
+    bool is_marked = false;
+    for (std::size_t k = 0; k < signature.outputs.size(); ++k) is_marked |= marked[--end];
+    for (std::size_t i = 0; i < step->operands.size(); ++i) {
+      if (marks(signature, i, is_marked)) marked[step->operands[i]] = true;
+    }
+  }
+}
+
+/// Finds what each operand must be for the whole body.
+void derive_masks(Trace& trace, const Catalog& catalog) {
+  const List<bool> flows =
+      values_with_gradient(trace, catalog, List<bool>(trace.outputs.size(), true));
+  List<bool> shared(flows.size());
+  mark_backwards(trace, catalog, shared, [](const Signature& step, std::size_t i, bool is_shared) {
+    return is_shared || (step.op->shared_operands & operand_bit(i));
+  });
+  trace.no_gradient = ~std::uint64_t{0};
+  for (std::size_t i = 0; i < trace.argument_types.size() + trace.hidden.size(); ++i) {
+    if (shared[i]) trace.shared_operands |= operand_bit(i);
+    if (flows[i]) trace.no_gradient &= ~operand_bit(i);
+  }
+}
+
+}  // namespace
+
+List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
+                                const List<bool>& outputs) {
+  List<bool> flows(value_count(trace, catalog));
+  for (std::size_t k = 0; k < outputs.size(); ++k) {
+    if (outputs[k]) flows[trace.outputs[k]] = true;
+  }
+  mark_backwards(trace, catalog, flows, [&](const Signature& step, std::size_t i, bool has_flow) {
+    return has_flow && step.differentiable && !(step.op->no_gradient & operand_bit(i)) &&
+           is_floating(catalog.type(step.operand_type(i)).dtype);
+  });
+  return flows;
+}
+
+void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
+                        std::span<BatchValue> operands, std::uint32_t rows) {
+  Tape& tape = node.tape();
+  // Each operand gets a node of its own, so that only the paths through the body count.
+  List<NodeId> sources;
+  const NodeId first = tape.size();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    NodeId& own = operands[i].node;
+    own = record_junction(tape, {&own, 1});
+    if (tape.graph()) tape.graph()->share_rows(handle_of(node.y()).index, own);
+    if (node.wants(i)) sources.push_back(own);
+  }
+  const NodeId outputs = expand(trace, tape, routes, operands, rows);
+  List<Seed> seeds;
+  for (NodeId k = 0; k < node.outputs(); ++k) {
+    if (node.has_dy(k)) seeds.push_back({outputs + k, handle_of(node.dy(k)).index});
+  }
+  differentiate(tape, seeds, sources,
+                [&](NodeId source, NodeId term) { node.give(source - first, tape.expr(term)); });
+}
+
+void define_op(Trace& trace, const Catalog& catalog) {
+  trace.name = "cell";
+  trace.infer = infer_cell;
+  trace.gradient = cell_gradient;
+  trace.traits = Op::is_cell | Op::spans_devices;
+  if (trace.recomputes) trace.traits |= Op::cannot_loop;
+  const DeviceId device = catalog.type(trace.output_types[0]).device;
+  const auto is_elsewhere = [&](TypeId type) { return catalog.type(type).device != device; };
+  if (std::ranges::any_of(trace.argument_types, is_elsewhere)) trace.traits |= Op::cannot_loop;
+  for (const Trace::Step& step : trace.steps) {
+    const Signature& signature = catalog.signature(step.signature);
+    if (signature.op->has(Op::cannot_loop) || is_elsewhere(signature.outputs[0])) {
+      trace.traits |= Op::cannot_loop;
+    }
+    if (signature.obstacle && signature.arity > 0) trace.traits |= Op::cannot_batch;
+  }
+  derive_masks(trace, catalog);
+}
+
+NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
+              std::uint32_t rows) {
+  List<BatchValue> values(operands.begin(), operands.end()), inputs;
+  for (const Trace::Step& step : trace.steps) {
+    const Tape::Site site(tape, step.where, step.part_of);
+    inputs.clear();
+    for (const std::uint32_t operand : step.operands) inputs.push_back(values[operand]);
+    Batching::apply(tape, routes, step.signature, inputs, rows, values);
+  }
+  const bool batched = std::ranges::any_of(operands, &BatchValue::batched);
+  List<NodeId> outputs;
+  for (const std::uint32_t output : trace.outputs) {
+    const BatchValue& value = values[output];
+    const bool repeats = routes && batched && !value.batched;
+    outputs.push_back(repeats ? routes->repeat(value.node, rows) : value.node);
+  }
+  return record_junction(tape, outputs);
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,76 @@
+// A cell's body as an op: the nodes that its function recorded for one set of argument types.
+#pragma once
+
+#include <ebb/model.h>
+
+#include "framework/ir/batching.h"
+
+namespace ebb::detail {
+
+/// Its operands are the cell's arguments and then the hidden ones.
+struct Trace : Op {
+  /// An operand that each call supplies without the user naming it.
+  struct Hidden {
+    std::optional<Parameter> parameter;  ///< else a new random stream on `device`
+    bool for_lookup = false;
+    DeviceId device = 0;
+  };
+  /// An op of the body. Values are numbered: the operands, and then the outputs of each step.
+  struct Step {
+    SignatureId signature = 0;
+    std::vector<std::uint32_t> operands;
+    Location where;
+    const char* part_of = nullptr;  ///< as Tape::part_of
+  };
+  /// An argument that is used as an index.
+  struct IndexUse {
+    std::uint32_t argument = 0;
+    std::int64_t limit = 0;
+    const char* action = nullptr;
+    Location where;
+    std::optional<std::int64_t> exempt;  ///< may lie outside the range
+  };
+  /// An argument that chooses rows of a sparse parameter, or one row that is always the same.
+  struct Lookup {
+    std::uint32_t argument = 0;
+    Parameter parameter;
+    std::optional<std::int64_t> row = {};
+  };
+
+  // What it was traced for. The serial is its attribute, since a later trace may get its address.
+  std::weak_ptr<const void> function;
+  const void* address = nullptr;
+  bool training = true;
+  std::vector<TypeId> argument_types;
+  bool recomputes = false;
+  std::int64_t serial = 0;
+  std::optional<SignatureId> signature;  ///< of its calls, from the first on
+
+  std::vector<Hidden> hidden;
+  std::vector<IndexUse> index_uses;
+  std::vector<Lookup> lookups;
+  std::vector<Step> steps;
+  std::vector<std::uint32_t> outputs;
+  std::vector<TypeId> output_types;
+  std::vector<std::optional<std::int64_t>> output_limits;  ///< position_limit() of each
+};
+
+/// By value: whether a gradient reaches it from the outputs for which `outputs` holds.
+List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
+                                const List<bool>& outputs);
+
+/// Fills in the trace's Op from its steps.
+void define_op(Trace& trace, const Catalog& catalog);
+
+/// Records the body for `rows` calls at once. Gives the first of its outputs, which follow each
+/// other, and are batched if any operand is. `routes` may be null if none is.
+NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
+              std::uint32_t rows);
+/// The same for a trace that recomputes (recompute.cc).
+NodeId expand_recomputed(const Trace& trace, Tape& tape, Routes& routes,
+                         std::span<const BatchValue> operands, std::uint32_t rows);
+/// Records the body anew, and its gradient for the node's first inputs, which are `operands`.
+void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
+                        std::span<BatchValue> operands, std::uint32_t rows);
+
+}  // namespace ebb::detail

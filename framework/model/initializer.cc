@@ -1,0 +1,197 @@
+// Drawing a parameter's first values, on the host so that all devices start alike.
+#include "framework/model/initializer.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numbers>
+#include <numeric>
+#include <vector>
+
+#include "devices/base/fail.h"
+
+namespace ebb {
+namespace {
+
+using Rule = detail::InitializerRule;
+
+Initializer by_rule(const Rule& rule) { return detail::PrivateAccess::make<Initializer>(rule); }
+
+/// Turns the rules that depend on a shape into plain ones.
+Rule resolve(const Rule& rule, const Shape& shape) {
+  if (rule.kind == Rule::Kind::orthogonal) return {Rule::Kind::normal, 0, 1};
+  if (rule.fan == Rule::Fan::none) return rule;
+  const auto size = static_cast<double>(shape.size());
+  const double in = shape.rank() < 2 ? size : size / static_cast<double>(shape[0]);
+  const double out = shape.rank() < 2 ? size : size / static_cast<double>(shape[1]);
+  const double fan = rule.fan == Rule::Fan::in    ? in
+                     : rule.fan == Rule::Fan::out ? out
+                                                  : (in + out) / 2;
+  return {rule.kind, rule.first / std::sqrt(fan), rule.second / std::sqrt(fan)};
+}
+
+/// The value that has the share `share` of the truncated distribution below it.
+double truncated_quantile(const Rule& rule, double share) {
+  // The mass is counted from the nearer tail, where it keeps its digits.
+  const double side = rule.low > rule.first ? 1 : -1;
+  const auto tail = [&](double x) {
+    return std::erfc(side * (x - rule.first) / (rule.second * std::numbers::sqrt2));
+  };
+  double low = std::max(rule.low, rule.first - 40 * rule.second);
+  double high = std::min(rule.high, rule.first + 40 * rule.second);
+  const double target = tail(low) + share * (tail(high) - tail(low));
+  // Newton's method, with bisection wherever it would leave the bracket.
+  double x = std::clamp(rule.first, rule.low, rule.high);
+  for (int round = 0; round < 64 && low < high; ++round) {
+    const double excess = side * (target - tail(x)), z = (x - rule.first) / rule.second;
+    (excess > 0 ? high : low) = x;
+    const double step =
+        excess * rule.second * std::sqrt(std::numbers::pi / 2) * std::exp(z * z / 2);
+    if (std::abs(step) < 1e-9 * rule.second) break;
+    x = x - step > low && x - step < high ? x - step : (low + high) / 2;
+  }
+  return x;
+}
+
+void write_identity(const Shape& shape, std::size_t first, std::span<double> values) {
+  std::ranges::fill(values, 0);
+  std::int64_t window = 1, middle = 0;
+  for (int axis = 2; axis < shape.rank(); ++axis) {
+    window *= shape[axis];
+    middle = middle * shape[axis] + shape[axis] / 2;
+  }
+  for (std::int64_t i = 0; i < std::min(shape[0], shape[1]); ++i) {
+    const auto at = static_cast<std::size_t>((i * shape[1] + i) * window + middle);
+    if (at >= first && at - first < values.size()) values[at - first] = 1;
+  }
+}
+
+/// By Gram and Schmidt's process, which makes normal draws uniform among orthogonal matrices.
+void orthonormalize(std::size_t rows, double gain, std::span<double> values) {
+  const std::size_t columns = values.size() / rows;
+  const std::size_t count = std::min(rows, columns), length = std::max(rows, columns);
+  std::vector<double> basis(values.begin(), values.end());
+  for (std::size_t i = 0; i < count; ++i) {
+    double* own = &basis[i * length];
+    for (const double* other = basis.data(); other != own; other += length) {
+      const double overlap = std::inner_product(own, own + length, other, 0.0);
+      for (std::size_t k = 0; k < length; ++k) own[k] -= overlap * other[k];
+    }
+    const double norm = std::sqrt(std::inner_product(own, own + length, own, 0.0));
+    for (std::size_t k = 0; k < length; ++k) {
+      own[k] /= norm;
+      values[rows <= columns ? i * columns + k : k * columns + i] = gain * own[k];
+    }
+  }
+}
+
+double checked_gain(const char* name, double gain) {
+  if (!std::isfinite(gain)) detail::fail("init::{}: needs a finite gain, not {}", name, gain);
+  return gain;
+}
+
+/// With mean 0 and deviation gain / sqrt(fan).
+Initializer by_fan(const char* name, Rule::Kind kind, double gain, Rule::Fan fan) {
+  const double bound = checked_gain(name, gain) * std::numbers::sqrt3;
+  return by_rule(kind == Rule::Kind::uniform ? Rule{kind, -bound, bound, fan}
+                                             : Rule{kind, 0, gain, fan});
+}
+
+Initializer kaiming(const char* name, Rule::Kind kind, const init::KaimingOptions& options) {
+  return by_fan(name, kind, std::sqrt(2 / (1 + options.slope * options.slope)),
+                options.fan_out ? Rule::Fan::out : Rule::Fan::in);
+}
+
+std::array<double, 4> draw_four(const Rule& rule, const std::array<std::uint32_t, 4>& words) {
+  std::array<double, 4> values{};
+  for (std::size_t i = 0; i < 4; ++i) values[i] = (words[i] + 0.5) * 0x1p-32;
+  if (rule.kind == Rule::Kind::uniform) {
+    for (double& value : values) value = rule.first + (rule.second - rule.first) * value;
+    return values;
+  }
+  if (rule.kind == Rule::Kind::truncated_normal) {
+    for (double& value : values) value = truncated_quantile(rule, value);
+    return values;
+  }
+  for (std::size_t i = 0; i < 4; i += 2) {  // Box and Muller's transform.
+    const double radius = rule.second * std::sqrt(-2 * std::log(values[i]));
+    const double angle = 2 * std::numbers::pi * values[i + 1];
+    values[i] = rule.first + radius * std::cos(angle);
+    values[i + 1] = rule.first + radius * std::sin(angle);
+  }
+  return values;
+}
+
+}  // namespace
+
+void detail::draw(const Initializer& initializer, const Shape& shape, const RandomStream& stream,
+                  std::size_t first, std::span<double> values) {
+  const Rule rule = resolve(state_of(initializer), shape);
+  if ((rule.kind == Rule::Kind::identity || is_drawn_whole(initializer)) && shape.rank() < 2) {
+    fail("init::eye and init::orthogonal need at least two axes, not {}", shape);
+  }
+  if (rule.kind == Rule::Kind::identity) return write_identity(shape, first, values);
+  if (rule.kind == Rule::Kind::constant) return std::fill(values.begin(), values.end(), rule.first);
+  for (std::size_t i = 0; i < values.size(); i += 4) {
+    const auto four = draw_four(rule, philox(stream, (first + i) / 4));
+    std::copy_n(four.begin(), std::min<std::size_t>(4, values.size() - i), &values[i]);
+  }
+  if (is_drawn_whole(initializer)) {
+    orthonormalize(static_cast<std::size_t>(shape[0]), state_of(initializer).first, values);
+  }
+}
+
+namespace init {
+
+Initializer constant(double value) { return by_rule({Rule::Kind::constant, value, 0}); }
+
+Initializer uniform(double low, double high) {
+  if (!std::isfinite(high - low) || low > high) {
+    detail::fail("init::uniform: needs finite bounds with low <= high, not {} and {}", low, high);
+  }
+  return by_rule({Rule::Kind::uniform, low, high});
+}
+
+Initializer normal(double mean, double deviation) {
+  if (!std::isfinite(mean + deviation) || deviation < 0) {
+    detail::fail("init::normal: needs a finite mean and a finite deviation >= 0, not {} and {}",
+                 mean, deviation);
+  }
+  return by_rule({Rule::Kind::normal, mean, deviation});
+}
+
+Initializer glorot(double gain) {
+  return by_fan("glorot", Rule::Kind::uniform, gain, Rule::Fan::mean);
+}
+
+Initializer xavier_uniform(double gain) {
+  return by_fan("xavier_uniform", Rule::Kind::uniform, gain, Rule::Fan::mean);
+}
+
+Initializer xavier_normal(double gain) {
+  return by_fan("xavier_normal", Rule::Kind::normal, gain, Rule::Fan::mean);
+}
+
+Initializer kaiming_uniform(const KaimingOptions& options) {
+  return kaiming("kaiming_uniform", Rule::Kind::uniform, options);
+}
+
+Initializer kaiming_normal(const KaimingOptions& options) {
+  return kaiming("kaiming_normal", Rule::Kind::normal, options);
+}
+
+Initializer trunc_normal(double mean, double deviation, double low, double high) {
+  const bool valid = std::isfinite(mean + deviation) && deviation > 0 && low <= high;
+  if (!valid) {
+    detail::fail("init::trunc_normal: needs a finite mean, a finite deviation > 0 and low <= high");
+  }
+  return by_rule({Rule::Kind::truncated_normal, mean, deviation, Rule::Fan::none, low, high});
+}
+
+Initializer eye() { return by_rule({Rule::Kind::identity, 0, 0}); }
+
+Initializer orthogonal(double gain) {
+  return by_rule({Rule::Kind::orthogonal, checked_gain("orthogonal", gain), 0});
+}
+
+}  // namespace init
+}  // namespace ebb

@@ -1,0 +1,228 @@
+// Models, scopes and parameters.
+#include <algorithm>
+
+#include "devices/base/convert.h"
+#include "devices/base/fail.h"
+#include "framework/model/initializer.h"
+#include "framework/model/model_state.h"
+#include "framework/model/tensor_state.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+void initialize(const ParameterState& parameter, const Initializer& initializer) {
+  const bool random = state_of(initializer).kind != InitializerRule::Kind::constant;
+  // The first device's generator serves all, so that where a parameter lies does not change it.
+  const RandomStream stream =
+      random ? state_of(parameter.model->context().device()).next_random_stream() : RandomStream{};
+  // Both lists have their greatest size before anything is written, so a failure changes nothing.
+  std::vector<double> chunk;
+  std::vector<std::byte> converted;
+  for (std::size_t first = 0; first < parameter.count; first += chunk.size()) {
+    const std::size_t rest = parameter.count - first;
+    chunk.resize(is_drawn_whole(initializer) ? rest : std::min<std::size_t>(rest, 1 << 15));
+    converted.resize(chunk.size() * size_of(parameter.dtype));
+    draw(initializer, parameter.shape, stream, first, chunk);
+    convert(chunk.data(), DType::f64, converted.data(), parameter.dtype, chunk.size());
+    state_of(parameter.device())
+        .backend()
+        .upload(parameter.values() + first * size_of(parameter.dtype), converted.data(),
+                converted.size());
+  }
+}
+
+void check_name(const char* action, std::string_view name) {
+  if (name.empty() || name.starts_with('.') || name.ends_with('.')) {
+    fail("{}: the name \"{}\" is empty, or starts or ends with a dot", action, name);
+  }
+}
+
+std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
+  std::vector<Parameter> found;
+  for (ParameterState* parameter : state_of(scope).members(scope.prefix())) {
+    if (parameter->is_buffer() == buffers) found.push_back(state_of(scope).handle(*parameter));
+  }
+  return found;
+}
+
+}  // namespace
+
+std::byte* ParameterState::gradient() const {
+  if (!bucket->gradients.data()) bucket->gradients = Block(device(), bucket->values.size());
+  return bucket->gradients.data() + offset;
+}
+
+ModelState::ModelState(const Context& context, const ModelOptions& options)
+    : context_(context),
+      device_(options.device.value_or(context.device())),
+      dtype_(options.dtype),
+      shared_(options.shared) {
+  if (dtype_ != DType::f32 && dtype_ != DType::f64) {
+    fail(
+        "Model: parameters are f32 or f64, not {}; to compute in a 16-bit type, set the graph's "
+        "precision",
+        dtype_);
+  }
+}
+
+ParameterState* ModelState::find(const std::string& name) {
+  const auto found = index_.find(name);
+  return found == index_.end() ? nullptr : &parameters_[found->second];
+}
+
+std::vector<ParameterState*> ModelState::members(const std::string& prefix) {
+  std::vector<ParameterState*> found;
+  for (auto at = index_.lower_bound(prefix); at != index_.end() && at->first.starts_with(prefix);
+       ++at) {
+    found.push_back(&parameters_[at->second]);
+  }
+  std::ranges::sort(found, {}, &ParameterState::index);
+  return found;
+}
+
+bool ModelState::has_members(const std::string& prefix) const {
+  const auto first = index_.lower_bound(prefix);
+  return first != index_.end() && first->first.starts_with(prefix);
+}
+
+Parameter ModelState::handle(ParameterState& parameter) {
+  return PrivateAccess::make<Parameter>(
+      std::shared_ptr<ParameterState>(shared_from_this(), &parameter));
+}
+
+Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer) {
+  std::size_t total = 0;
+  for (Bucket& bucket : buckets_) {
+    if (bucket.device != device || bucket.holds_buffers != for_buffer) continue;
+    if (bucket.used + bytes <= bucket.values.size()) return bucket;
+    total += bucket.used;
+  }
+  // Spare room grows with the model, so that many small parameters share few buckets.
+  const std::size_t spare = std::clamp<std::size_t>(total / 8, 1 << 14, 1 << 22);
+  if (shared_ && device.is_gpu()) {
+    fail("add: a shared model's parameters must be on the CPU, not on {}", device.name());
+  }
+  Block values = shared_ ? Block::shared(bytes + spare) : Block(device, bytes + spare);
+  return buckets_.emplace_back(Bucket{device, 0, std::move(values), {}, for_buffer});
+}
+
+Parameter ModelState::add(const std::string& name, const Shape& shape,
+                          const Initializer& initializer, const BufferOptions& options,
+                          bool is_buffer) {
+  if (find(name)) fail("add: the model already has a parameter named \"{}\"", name);
+  const ParameterTransaction transaction(*this);
+  ParameterState parameter{.model = this,
+                           .index = parameters_.size(),
+                           .name = name,
+                           .shape = shape,
+                           .dtype = options.dtype.value_or(dtype_),
+                           .count = static_cast<std::size_t>(shape.size()),
+                           .trainable = !is_buffer};
+  const std::size_t bytes =
+      (parameter.bytes() + parameter_alignment - 1) / parameter_alignment * parameter_alignment;
+  parameter.bucket = &bucket_with_room(options.device.value_or(device_), bytes, is_buffer);
+  parameter.offset = parameter.bucket->used;
+  parameter.shared = shared_;
+  initialize(parameter, initializer);
+  ParameterState& added = parameters_.emplace_back(std::move(parameter));
+  added.bucket->used += bytes;
+  index_.emplace(name, added.index);
+  return handle(added);
+}
+
+void ModelState::truncate(std::size_t count) noexcept {
+  for (; parameters_.size() > count; parameters_.pop_back()) {
+    const ParameterState& last = parameters_.back();
+    index_.erase(last.name);
+    last.bucket->used = last.offset;
+  }
+  const auto is_in_last = [&](const ParameterState& one) { return one.bucket == &buckets_.back(); };
+  while (!buckets_.empty() && std::ranges::none_of(parameters_, is_in_last)) buckets_.pop_back();
+}
+
+void require_parameters(const Scope& scope, const char* action) {
+  if (!scope.prefix().empty() && !state_of(scope).has_members(scope.prefix())) {
+    fail("{}: the model has no parameter whose name starts with \"{}\"", action, scope.prefix());
+  }
+}
+
+}  // namespace detail
+
+void Parameter::refuse() {
+  detail::fail("this Parameter refers to nothing: assign one from Model::add first");
+}
+
+const std::string& Parameter::name() const { return state().name; }
+const Shape& Parameter::shape() const { return state().shape; }
+DType Parameter::dtype() const { return state().dtype; }
+const Device& Parameter::device() const { return state().device(); }
+bool Parameter::trainable() const { return state().trainable; }
+
+void Parameter::set_trainable(bool trainable) const {
+  if (trainable && state().is_buffer()) {
+    detail::fail("set_trainable: \"{}\" is a buffer; to train it, create it with add", name());
+  }
+  state().trainable = trainable;
+}
+
+Tensor Parameter::value() const {
+  if (state().awaits_update) state().model->settle_buffers();
+  return detail::snapshot(device(), shape(), dtype(), state().values());
+}
+
+Tensor Parameter::gradient() const {
+  if (!state().has_gradient) return Tensor::zeros(device(), shape(), dtype());
+  return detail::snapshot(device(), shape(), dtype(), state().gradient());
+}
+
+void Parameter::set(Values values) const {
+  detail::ParameterState& parameter = state();
+  detail::check_count(parameter.name.c_str(), parameter.shape, values);
+  parameter.model->begin_update();
+  detail::write_elements(device(), parameter.values(), parameter.dtype, values);
+  parameter.model->replaced(parameter);
+}
+
+void Parameter::initialize(const Initializer& initializer) const {
+  detail::ParameterState& parameter = state();
+  parameter.model->begin_update();
+  detail::initialize(parameter, initializer);
+  parameter.model->replaced(parameter);
+}
+
+Scope Scope::scope(std::string_view name) const {
+  detail::check_name("scope", name);
+  return {state_, prefix_ + std::string(name) + '.'};
+}
+
+Parameter Scope::add(std::string_view name, const Shape& shape, const Initializer& initializer,
+                     const ParameterOptions& options) const {
+  detail::check_name("add", name);
+  return state_->add(prefix_ + std::string(name), shape, initializer, {options.device}, false);
+}
+
+Parameter Scope::add_buffer(std::string_view name, const Shape& shape,
+                            const Initializer& initializer, const BufferOptions& options) const {
+  detail::check_name("add_buffer", name);
+  return state_->add(prefix_ + std::string(name), shape, initializer, options, true);
+}
+
+Parameter Scope::parameter(std::string_view name) const {
+  detail::ParameterState* found = state_->find(prefix_ + std::string(name));
+  if (!found) detail::fail("the model has no parameter named \"{}{}\"", prefix_, name);
+  return state_->handle(*found);
+}
+
+std::vector<Parameter> Scope::parameters() const { return detail::members_of(*this, false); }
+std::vector<Parameter> Scope::buffers() const { return detail::members_of(*this, true); }
+
+void Scope::set_trainable(bool trainable) const {
+  detail::require_parameters(*this, "set_trainable");
+  for (const Parameter& parameter : parameters()) parameter.set_trainable(trainable);
+}
+
+Model::Model(const Context& context, const ModelOptions& options)
+    : Scope(std::make_shared<detail::ModelState>(context, options), "") {}
+
+}  // namespace ebb

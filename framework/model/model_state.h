@@ -1,0 +1,207 @@
+// What a Model refers to: parameters as views of flat buffers, and their versions.
+#pragma once
+
+#include <ebb/model.h>
+
+#include <atomic>
+#include <deque>
+#include <exception>
+#include <map>
+
+#include "devices/memory/device_state.h"
+#include "framework/model/buffer_journal.h"
+#include "framework/model/update_listeners.h"
+
+namespace ebb::detail {
+
+/// In bytes. Each parameter is padded to a multiple of it.
+inline constexpr std::size_t parameter_alignment = 256;
+
+/// Two flat buffers with the same layout, of one type on one device. A run of parameters lies in
+/// them end to end, so any range can be updated, sent or sharded without knowing their bounds.
+struct Bucket {
+  Device device;
+  std::size_t used = 0;  ///< bytes
+  Block values;
+  Block gradients;  ///< allocated by the first backward pass, so that inference does without
+  bool holds_buffers = false;  ///< of any type, and then nothing that is trained
+};
+
+/// The rows of a table's gradient that may not be zero.
+class TouchedRows {
+ public:
+  /// After this, add() cannot fail.
+  void reserve(std::int64_t table_rows) {
+    rows_.reserve(static_cast<std::size_t>(table_rows));
+    listed_.resize(static_cast<std::size_t>(table_rows));
+  }
+  void add(std::int64_t row, std::int64_t table_rows) {
+    listed_.resize(static_cast<std::size_t>(table_rows));
+    if (listed_[static_cast<std::size_t>(row)]) return;
+    rows_.push_back(row);
+    listed_[static_cast<std::size_t>(row)] = true;
+  }
+  void clear() {
+    for (const std::int64_t row : rows_) listed_[static_cast<std::size_t>(row)] = false;
+    rows_.clear();
+    all = false;
+  }
+  std::span<const std::int64_t> rows() const { return rows_; }
+
+  bool all = false;
+
+ private:
+  std::vector<std::int64_t> rows_;
+  std::vector<bool> listed_;
+};
+
+struct ParameterState {
+  ModelState* model = nullptr;
+  std::size_t index = 0;  ///< within the model
+  std::string name;
+  Shape shape;
+  DType dtype = DType::f32;
+  std::size_t count = 0;
+  Bucket* bucket = nullptr;
+  std::size_t offset = 0;  ///< bytes into the bucket
+  std::uint64_t version = 0;
+  bool trainable = true;
+  /// If false the gradient is zero, whatever its memory holds. So zeroing costs nothing: the next
+  /// backward pass overwrites instead of adding.
+  bool has_gradient = false;
+  /// There is no gradient and its memory is zero too, so adding a few rows to it is enough.
+  bool gradient_is_clear = false;
+  bool sparse = false;  ///< optimizers update only the touched rows
+  TouchedRows touched = {};
+  std::uint64_t replaced_version = 0;  ///< the latest whose values owed nothing to the earlier
+  /// Other processes may change the values at any time, which `version` does not show.
+  bool shared = false;
+  // Of a buffer.
+  bool awaits_update = false;  ///< that a graph has recorded
+  bool is_in_journal = false;
+  std::size_t place_in_kernel = 0;  ///< a hint, checked on use
+
+  void drop_gradient() {
+    has_gradient = false;
+    touched.clear();
+  }
+
+  bool is_buffer() const { return bucket->holds_buffers; }
+  const Device& device() const { return bucket->device; }
+  std::size_t bytes() const { return count * size_of(dtype); }
+  std::byte* values() const { return bucket->values.data() + offset; }
+  std::byte* gradient() const;
+};
+
+/// What an importer has made of one of its file's names. A saved model may come from an import that
+/// chose otherwise what is trained and what is tied, and loads all the same.
+struct ImportedName {
+  /// The parameter that it is tied to, or whose saved values it takes if it has none of its own.
+  std::string source = {};
+  bool tied = false;  ///< and so no parameter, until a saved model gives it other values
+  bool transposed = false;
+};
+
+/// A graph that has recorded updates of buffers, and has not made them yet.
+class BufferUpdater {
+ public:
+  virtual void update_buffers() = 0;
+
+ protected:
+  ~BufferUpdater() = default;
+};
+
+class ModelState : public std::enable_shared_from_this<ModelState> {
+ public:
+  ModelState(const Context& context, const ModelOptions& options);
+
+  const Context& context() const { return context_; }
+  DType dtype() const { return dtype_; }
+  /// With the buffers.
+  std::deque<ParameterState>& parameters() { return parameters_; }
+  ParameterState* find(const std::string& name);
+  /// Those whose names start so, in the order of their making.
+  std::vector<ParameterState*> members(const std::string& prefix);
+  bool has_members(const std::string& prefix) const;
+  Parameter handle(ParameterState& parameter);
+  Parameter add(const std::string& name, const Shape& shape, const Initializer& initializer,
+                const BufferOptions& options, bool is_buffer);
+
+  /// Removes the latest parameters, to which nothing may refer, until `count` are left.
+  void truncate(std::size_t count) noexcept;
+
+  /// Changes whenever any parameter's version does.
+  std::uint64_t version() const { return version_; }
+  /// Call this before reading any buffer.
+  void settle_buffers() const {
+    if (buffer_updater) buffer_updater->update_buffers();
+  }
+  /// Call this before changing any values, and updated() for each parameter that is changed.
+  void begin_update() {
+    settle_buffers();
+    call_listeners();
+  }
+  /// The part of that which a BufferUpdater needs.
+  void call_listeners() { listeners_.call_all(); }
+  void updated(ParameterState& parameter) { parameter.version = ++version_; }
+  /// In place of updated(), for values that replicas must copy and never average.
+  void replaced(ParameterState& parameter) {
+    updated(parameter);
+    parameter.replaced_version = parameter.version;
+    if (parameter.is_in_journal) journal.accept();
+  }
+  /// The listener is called once, before the next update.
+  void listen(UpdateListener& listener) { listeners_.add(listener); }
+  void forget(UpdateListener& listener) noexcept { listeners_.remove(listener); }
+
+  /// Set while a graph adds to the gradients.
+  std::atomic_flag in_backward;
+  std::map<std::string, ImportedName> imported;
+  BufferUpdater* buffer_updater = nullptr;  ///< one at a time, so that updates keep their order
+  BufferJournal journal;
+
+ private:
+  Bucket& bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer);
+
+  Context context_;
+  Device device_;
+  DType dtype_;
+  bool shared_;
+  std::deque<Bucket> buckets_;
+  std::deque<ParameterState> parameters_;
+  std::map<std::string, std::size_t> index_;
+  std::uint64_t version_ = 0;
+  UpdateListeners listeners_;
+};
+
+/// If an exception ends its life, it takes back the parameters that have been added meanwhile. So a
+/// layer that cannot be made leaves no part behind, and can be made again under the same name.
+class ParameterTransaction {
+ public:
+  explicit ParameterTransaction(ModelState& model)
+      : model_(model), count_(model.parameters().size()) {}
+  explicit ParameterTransaction(const Scope& scope) : ParameterTransaction(state_of(scope)) {}
+  ~ParameterTransaction() {
+    if (std::uncaught_exceptions() > exceptions_) model_.truncate(count_);
+  }
+  ParameterTransaction(const ParameterTransaction&) = delete;
+  ParameterTransaction& operator=(const ParameterTransaction&) = delete;
+
+ private:
+  ModelState& model_;
+  std::size_t count_;
+  int exceptions_ = std::uncaught_exceptions();
+};
+
+/// A scope with a prefix and no parameters is most likely misspelt, and is an error.
+void require_parameters(const Scope& scope, const char* action);
+
+inline bool is_imported(const ParameterState& parameter) {
+  return parameter.model->imported.contains(parameter.name);
+}
+
+inline bool contains(const Scope& scope, const ParameterState& parameter) {
+  return parameter.model == &state_of(scope) && parameter.name.starts_with(scope.prefix());
+}
+
+}  // namespace ebb::detail

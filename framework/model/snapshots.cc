@@ -1,0 +1,70 @@
+// Publishing copies of a model, and holding the latest.
+#include "framework/model/snapshots.h"
+
+#include <ebb/publisher.h>
+
+#include "devices/base/fail.h"
+
+namespace ebb {
+namespace detail {
+
+Snapshot& Snapshots::spare() {
+  for (Snapshot& snapshot : snapshots_) {
+    if (&snapshot != latest_ && snapshot.readers == 0) return snapshot;
+  }
+  return snapshots_.emplace_back(state_of(model_).context());
+}
+
+void Snapshots::publish() {
+  if (publishing_.test_and_set()) {
+    fail("publish: another thread is publishing too; call it from the thread that trains");
+  }
+  const auto finish = [](std::atomic_flag* flag) { flag->clear(); };
+  const std::unique_ptr<std::atomic_flag, decltype(finish)> turn(&publishing_, finish);
+
+  state_of(model_).settle_buffers();
+  Snapshot& snapshot = spare();
+  ModelState& copy = state_of(snapshot.copy);
+  for (const ParameterState& from : state_of(model_).parameters()) {
+    if (from.index == copy.parameters().size()) {
+      copy.add(from.name, from.shape, init::constant(0), {from.device(), from.dtype},
+               from.is_buffer())
+          .set_trainable(false);
+    }
+    ParameterState& to = copy.parameters()[from.index];
+    // A GPU does its work in order, so this comes after all that earlier readers gave it.
+    state_of(from.device()).backend().copy(to.values(), from.values(), from.bytes());
+    copy.replaced(to);
+  }
+  latest_ = &snapshot;
+}
+
+/// Once counted, a reader looks again: an snapshot that is still the latest is not being written,
+/// and will not be while the count stands.
+Snapshot& Snapshots::hold() {
+  while (true) {
+    Snapshot* snapshot = latest_;
+    ++snapshot->readers;
+    if (snapshot == latest_) return *snapshot;
+    --snapshot->readers;
+  }
+}
+
+ParameterState& Follower::held_copy_of(const ParameterState& parameter) const {
+  auto& copies = state_of(held_->copy).parameters();
+  if (parameter.index >= copies.size()) {
+    fail(
+        "\"{}\" was added after the weights that this graph follows were published; call "
+        "publish(), and then graph.clear()",
+        parameter.name);
+  }
+  return copies[parameter.index];
+}
+
+}  // namespace detail
+
+Publisher::Publisher(const Model& model) : state_(std::make_shared<detail::Snapshots>(model)) {}
+
+void Publisher::publish() const { state_->publish(); }
+
+}  // namespace ebb

@@ -1,0 +1,68 @@
+// Has primitives write straight to where their results would be copied or added.
+#include "framework/passes/passes.h"
+
+namespace ebb::detail {
+namespace {
+
+constexpr std::uint32_t no_step = ~std::uint32_t{0};
+
+enum class Effect : std::uint8_t { other, copy, add };
+
+/// What a step does with its last input: `output = input`, `output = output + input`, or neither.
+Effect effect_of(const LoweredGraph& lowered, const Step& step) {
+  if (step.kind != Step::Kind::program || step.inputs == 0) return Effect::other;
+  if (step.instructions == 1) return Effect::copy;
+  const Instruction sum{Opcode::add, 0, 1};
+  const bool adds = step.inputs == 2 && step.instructions == 3 && sum == lowered.code_of(step)[2] &&
+                    lowered.inputs(step)[0].view == lowered.outputs(step)[0].view;
+  return adds ? Effect::add : Effect::other;
+}
+
+/// Null if the primitive cannot add to its result.
+bool* accumulate_flag(Primitive& primitive) {
+  if (auto* product = std::get_if<Product>(&primitive)) return &product->accumulate;
+  auto* indexing = std::get_if<Indexing>(&primitive);
+  return indexing && indexing->kind == Indexing::Kind::scatter_add ? &indexing->accumulate
+                                                                   : nullptr;
+}
+
+}  // namespace
+
+void elide_copies(LoweredGraph& lowered) {
+  const List<std::uint32_t> reads = lowered.count_reads();
+  List<std::uint32_t> producer(lowered.buffers.size(), no_step);
+  List<bool> moved(lowered.steps.size());
+
+  for (std::uint32_t i = 0; i < lowered.steps.size(); ++i) {
+    Step& step = lowered.steps[i];
+    const View to = lowered.outputs(step)[0].view;
+    if (step.kind == Step::Kind::call) producer[to.buffer] = i;
+    const Effect effect = effect_of(lowered, step);
+    if (effect == Effect::other) continue;
+
+    const View& from = lowered.inputs(step).back().view;
+    if (producer[from.buffer] == no_step || reads[from.buffer] != 1 ||
+        lowered.buffers[from.buffer].kind != Storage::Kind::temporary || !lowered.is_whole(from) ||
+        to.dtype != from.dtype || to.strides != from.strides || !to.is_aligned()) {
+      continue;
+    }
+    const Step& call = lowered.steps[producer[from.buffer]];
+    if (effect == Effect::add) {
+      bool* accumulate = accumulate_flag(lowered.primitives[call.primitive]);
+      if (!accumulate) continue;
+      *accumulate = true;
+    }
+    // The call takes the copy's place, so that writes to a gradient stay in their order.
+    lowered.operands[call.first_operand + call.inputs].view = to;
+    moved[producer[from.buffer]] = true;
+    step = call;
+  }
+
+  std::size_t kept = 0;
+  for (std::size_t i = 0; i < lowered.steps.size(); ++i) {
+    if (!moved[i]) lowered.steps[kept++] = lowered.steps[i];
+  }
+  lowered.steps.resize(kept);
+}
+
+}  // namespace ebb::detail

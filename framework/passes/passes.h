@@ -1,0 +1,52 @@
+// The passes over a lowered graph, in the order in which they run.
+#pragma once
+
+#include "framework/ir/lowered_graph.h"
+
+namespace ebb::detail {
+
+/// Where a large reduction repeats an earlier one, copies that one's result.
+void eliminate_common_reductions(LoweredGraph& lowered);
+
+/// Where a primitive's result is only copied or added to somewhere else, has it written there.
+void elide_copies(LoweredGraph& lowered);
+
+/// Cuts a map into the slices of its result that other maps read, so that it can fuse with them.
+void split_programs(LoweredGraph& lowered);
+
+/// Marks the steps that each loop must repeat, and moves the others out of it.
+/// With `will_fuse`, maps that only feed the loop's maps stay in it, where they cost no memory.
+/// False if one of those steps cannot be a stage of a Loop.
+bool form_loops(LoweredGraph& lowered, bool will_fuse);
+
+/// Gives each reader of a large, cheap map a copy of that map to fuse with.
+void duplicate_producers(LoweredGraph& lowered);
+
+/// Merges maps over the same shape that feed each other, and stores only what is read later.
+void fuse_programs(LoweredGraph& lowered);
+
+/// Drops a few large, cheap values while memory is at its peak, and makes them again afterwards.
+void rematerialize(LoweredGraph& lowered);
+
+/// The memory that a plan needs on one device.
+struct Footprint {
+  std::size_t tables = 0;  ///< bytes at the start of the frame
+  std::size_t frame = 0;   ///< for tables and temporaries
+  std::size_t results = 0;
+};
+
+struct Placement {
+  /// By buffer: into the frame, or the results. Meaningless for buffers that no step touches.
+  List<std::size_t> offsets;
+  List<Footprint> devices;
+};
+
+/// With `reuse`, temporaries share memory when their lives do not overlap, and a map may write
+/// over an input that dies with it. With `for_overlap`, small temporaries lie apart from large ones
+/// and are reused late, so that sharing memory seldom makes a short kernel wait for a long one.
+Placement place(const LoweredGraph& lowered, std::size_t devices, bool reuse, bool for_overlap);
+
+/// A map as the primitive that a device runs, with its axes ordered and merged.
+Program to_program(const LoweredGraph& lowered, const Step& step);
+
+}  // namespace ebb::detail

@@ -1,0 +1,190 @@
+// The cost model. Bytes follow from a step's operands, whatever its primitive; a primitive with no
+// rule here is named for its op and has no count of flops.
+#include "framework/planner/launch_notes.h"
+
+#include <set>
+
+#include "framework/batching/batched_graph.h"
+#include "framework/graph/graph_state.h"
+
+namespace ebb::detail {
+namespace {
+
+double elements_in(const View& view) { return static_cast<double>(view.shape.size()); }
+
+/// An element that is broadcast counts once.
+double bytes_touched(const View& view) {
+  if (view.access != Access::direct && view.access != Access::table) return 0;
+  auto bytes = static_cast<double>(size_of(view.dtype));
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    const bool moves = view.stride(axis) != 0 || (axis == 0 && view.access == Access::table);
+    if (moves) bytes *= static_cast<double>(view.shape[axis]);
+  }
+  return bytes;
+}
+
+/// Sets the name and the flops of a call.
+struct CallCost {
+  Work& work;
+  std::span<const StepOperand> inputs;
+  const View& output;
+
+  void operator()(const Product& product) const {
+    work.kernel = "product";
+    work.flops = 2 * static_cast<double>(product.batch * product.m * product.n) *
+                 static_cast<double>(product.k);
+    work.shapes = fmt::format("{}[{}, {}] x [{}, {}]",
+                              product.batch > 1 ? fmt::format("{} of ", product.batch) : "",
+                              product.m, product.k, product.k, product.n);
+  }
+  void operator()(const Convolution& convolution) const {
+    work.kernel = "convolution";
+    if (convolution.kind == Convolution::Kind::input_gradient) work.kernel += " dx";
+    if (convolution.kind == Convolution::Kind::filter_gradient) work.kernel += " dw";
+    work.flops = 2 * static_cast<double>(convolution.batch * convolution.filters);
+    const std::int64_t depth = convolution.channels / convolution.groups;
+    work.flops *= static_cast<double>(depth);
+    for (const WindowAxis& axis : convolution.axes) {
+      work.flops *= static_cast<double>(axis.output * axis.size);
+    }
+  }
+  void operator()(const Pooling& pooling) const {
+    work.kernel = "pooling";
+    work.flops = static_cast<double>(pooling.batch * pooling.channels);
+    for (const WindowAxis& axis : pooling.axes) {
+      work.flops *= static_cast<double>(axis.output * axis.size);
+    }
+  }
+  void operator()(const Reduction& /*reduction*/) const {
+    work.kernel = "reduction";
+    work.flops = elements_in(inputs[0].view);
+  }
+  void operator()(const Softmax& /*softmax*/) const {
+    work.kernel = "softmax";
+    work.flops = 5 * elements_in(output);  // maximum, difference, exp, sum and quotient
+  }
+  /// Only the chosen rows of the table count, unless all of it is set.
+  void operator()(const Indexing& indexing) const {
+    const bool gathers = indexing.kind == Indexing::Kind::gather;
+    const View &picked = gathers ? output : inputs[0].view,
+               &whole = gathers ? inputs[0].view : output;
+    work.kernel = gathers ? "gather" : "scatter-add";
+    work.flops = gathers ? 0 : elements_in(picked);
+    if (gathers || indexing.accumulate) work.bytes += bytes_touched(picked) - bytes_touched(whole);
+  }
+  void operator()(const auto& /*other*/) const { work.kernel = work.op; }
+};
+
+class Annotator {
+ public:
+  Annotator(const Tape& graph, const Request& request, const BatchedGraph& batched_graph,
+            const LoweredGraph& lowered)
+      : batched_graph_(batched_graph), lowered_(lowered), writers_(lowered.buffers.size()) {
+    if (request.is_backward()) last_forward_ = batched_graph.places[request.loss].node();
+    for (EntryId id = 0; id < batched_graph.entries.size(); ++id) {
+      const Entry& entry = batched_graph.entries[id];
+      if (!entry.has(Entry::parameter)) continue;
+      const std::string& name = graph.graph()->parameter_of(request.nodes[id]).name;
+      parameters_[entry.binding] = name;
+      if (entry.has(Entry::gradient)) parameters_[entry.binding + 1] = name + ".grad";
+    }
+  }
+
+  std::vector<LaunchNote> run() {
+    std::vector<LaunchNote> notes;
+    for (std::span<const Step> rest = lowered_.steps; !rest.empty();) {
+      const std::span<const Step> steps = first_unit(rest);
+      notes.push_back({steps[0].loop != 0 ? describe_loop(steps) : describe(steps[0]),
+                       connect(steps, notes.size())});
+      rest = rest.subspan(steps.size());
+    }
+    return notes;
+  }
+
+ private:
+  Work describe(const Step& step) const {
+    const Tape& tape = *batched_graph_.tape;
+    Work work{"transfer", tape.called(step.node), file_and_line(tape.location(step.node))};
+    // Routes and the outputs of cells only bring values together.
+    if (work.op == "route" || work.op == "cell") work.op = "batching";
+    work.backward = step.node > last_forward_;
+    const std::span<const StepOperand> inputs = lowered_.inputs(step);
+    const View& output = lowered_.outputs(step)[0].view;
+    for (const std::span<const StepOperand> operands : {lowered_.outputs(step), inputs}) {
+      for (const StepOperand& operand : operands) {
+        work.bytes += bytes_touched(operand.view);
+        const auto parameter = parameters_.find(operand.view.buffer);
+        if (work.parameter.empty() && parameter != parameters_.end()) {
+          work.parameter = parameter->second;
+        }
+      }
+    }
+    work.shapes = to_string(output.shape);
+    if (step.kind == Step::Kind::program) {
+      const auto operations = std::ranges::count_if(
+          lowered_.code_of(step), [](const Instruction& each) { return arity(each.opcode) > 0; });
+      work.kernel = operations == 0 ? "copy" : fmt::format("map of {}", operations);
+      work.flops = static_cast<double>(operations) * elements_in(output);
+    } else if (step.kind == Step::Kind::call) {
+      if (!inputs.empty()) work.shapes = to_string(inputs[0].view.shape) + " to " + work.shapes;
+      std::visit(CallCost{work, inputs, output}, lowered_.primitives[step.primitive]);
+    } else if (step.kind == Step::Kind::custom) {
+      work.kernel = "custom kernel";
+    }
+    return work;
+  }
+
+  /// It takes its op and line from the stage with most arithmetic.
+  Work describe_loop(std::span<const Step> steps) const {
+    Work loop = describe(steps[0]);
+    double bytes = 0, flops = 0;
+    for (const Step& step : steps) {
+      const Work stage = describe(step);
+      bytes += stage.bytes;
+      flops += stage.flops;
+      if (stage.flops > loop.flops) loop = stage;
+    }
+    std::int64_t rows = 0;
+    const List<Loop::Level>& levels = lowered_.loops[steps[0].loop - 1].levels;
+    for (const Loop::Level& level : levels) rows += level.count;
+    loop.kernel = "loop";
+    loop.shapes = fmt::format("{} calls in {} levels", rows, levels.size());
+    loop.bytes = bytes;
+    loop.flops = flops;
+    return loop;
+  }
+
+  std::vector<std::size_t> connect(std::span<const Step> steps, std::size_t launch) {
+    std::set<std::size_t> after;
+    for (const Step& step : steps) {
+      lowered_.for_each_read(step, [&](BufferId buffer) {
+        after.insert(writers_[buffer].begin(), writers_[buffer].end());
+      });
+    }
+    for (const Step& step : steps) {
+      for (const StepOperand& output : lowered_.outputs(step)) {
+        // A gradient's terms form a chain; the pieces of any other buffer lie side by side.
+        std::vector<std::size_t>& writers = writers_[output.view.buffer];
+        if (lowered_.buffers[output.view.buffer].kind == Storage::Kind::external) writers.clear();
+        writers.push_back(launch);
+      }
+    }
+    return {after.begin(), after.end()};
+  }
+
+  const BatchedGraph& batched_graph_;
+  const LoweredGraph& lowered_;
+  NodeId last_forward_ = no_node;
+  std::map<BufferId, std::string> parameters_;
+  std::vector<std::vector<std::size_t>> writers_;  ///< by buffer
+};
+
+}  // namespace
+
+std::vector<LaunchNote> note_launches(const Tape& graph, const Request& request,
+                                      const BatchedGraph& batched_graph,
+                                      const LoweredGraph& lowered) {
+  return Annotator(graph, request, batched_graph, lowered).run();
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,260 @@
+// One replica's line to the others, and the check that all are making the same call.
+#include "framework/replicas/replica_state.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstring>
+#include <limits>
+
+#include "devices/base/fail.h"
+#include "devices/base/modules.h"
+#include "devices/sharding/collectives/modules.h"
+#include "framework/model/model_state.h"
+
+namespace ebb::detail {
+namespace {
+
+using HostName = std::array<char, 256>;
+
+HostName host_name() {
+  HostName name{};
+  if (gethostname(name.data(), name.size() - 1) != 0) fail("replicate: gethostname failed");
+  return name;
+}
+
+std::string activity_of(const Announcement& announcement) {
+  switch (announcement.kind) {
+    case Announcement::Kind::shard: return "is sharding an optimizer";
+    case Announcement::Kind::step:
+      return fmt::format("is stepping optimizer {}", announcement.subject);
+    case Announcement::Kind::history: return "is reading an optimizer's history";
+    case Announcement::Kind::checkpoint: return "is saving a checkpoint";
+    case Announcement::Kind::sum: return "is calling sum";
+    default: return "has returned";
+  }
+}
+
+/// The same on every replica; empty if they agree.
+std::string disagreement(std::span<const Announcement> all) {
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    if (all[rank].kind != Announcement::Kind::failure) continue;
+    return fmt::format("replica {} failed: {}", rank, all[rank].message.data());
+  }
+  for (std::size_t rank = 1; rank < all.size(); ++rank) {
+    if (all[rank].kind != all[0].kind || all[rank].subject != all[0].subject) {
+      return fmt::format(
+          "replica 0 {} while replica {} {}; all must make the same calls, so one that has run out "
+          "of samples calls step({{.samples = 0}})",
+          activity_of(all[0]), rank, activity_of(all[rank]));
+    }
+    if (all[rank].settings != all[0].settings) {
+      return fmt::format(
+          "step: replicas 0 and {} differ in their learning rate, groups or step options; only "
+          "`samples` may differ",
+          rank);
+    }
+  }
+  return {};
+}
+
+}  // namespace
+
+std::pair<int, int> place_on_host(Communicator& communicator, double time_limit) {
+  std::vector<HostName> names(communicator.size());
+  std::vector<std::size_t> offsets;
+  for (std::size_t rank = 0; rank <= names.size(); ++rank)
+    offsets.push_back(rank * sizeof(HostName));
+  const auto own = names.begin() + communicator.rank();
+  *own = host_name();
+  communicator.all_gather({names.data(), DType::u8, offsets, time_limit});
+  return {std::count(names.begin(), own, *own), std::ranges::count(names, *own)};
+}
+
+ReplicaState::ReplicaState(const Context& context, const ReplicaOptions& options, Team& team,
+                           int rank, std::vector<Device> devices)
+    : context_(context),
+      options_(options),
+      rank_(rank),
+      size_(static_cast<int>(devices.size())),
+      team_(&team),
+      team_devices_(std::move(devices)),
+      on_host_(make_team_transport(team, rank, context.device("cpu"))),
+      on_device_(make_team_transport(team, rank, context.device())),
+      transport_name_(on_device_->name()) {}
+
+ReplicaState::ReplicaState(const Context& context, const ReplicaOptions& options,
+                           Communicator& communicator)
+    : context_(context),
+      options_(options),
+      rank_(communicator.rank()),
+      size_(communicator.size()),
+      other_threads_(communicator.allows_other_threads()),
+      on_host_(make_host_transport(communicator, context.device("cpu"))),
+      on_device_(make_host_transport(communicator, context.device())),
+      transport_name_(on_device_->name()) {}
+
+void ReplicaState::try_nccl() {
+  in_exchange_ = true;
+  std::string problem, card;
+  const NcclModule* nccl = nullptr;
+  if (options_.nccl && device().is_gpu() && size_ > 1)
+    nccl = static_cast<const NcclModule*>(load_module(nccl_module_file, problem));
+  if (nccl) {
+    // NCCL refuses two ranks on one card, unless they claim to be on different hosts.
+    const char* claimed = secure_getenv("NCCL_HOSTID");
+    card = fmt::format("{} {}", claimed ? claimed : host_name().data(), nccl->card_of(device()));
+  }
+  std::vector<std::string> cards = gather_texts(card);
+  std::ranges::sort(cards);
+  if (nccl && !cards[0].empty() && std::ranges::adjacent_find(cards) == cards.end()) {
+    const NcclModule::Id own = rank_ == 0 ? nccl->make_id(device()) : NcclModule::Id{};
+    std::vector<NcclModule::Id> ids;
+    gather<NcclModule::Id>({&own, 1}, ids);
+    const auto check_others = [team = team_] {
+      if (team) team->throw_if_failed();
+    };
+    on_device_ = nccl->open(device(), ids[0], rank_, size_, options_.time_limit, check_others);
+    transport_name_ = on_device_->name();
+  } else if (!problem.empty()) {
+    transport_name_ += fmt::format(" ({})", problem);
+  }
+  in_exchange_ = false;
+}
+
+void ReplicaState::require_own_process() const {
+  if (!origin_.is_inherited()) return;
+  fail("a process that a replica has forked cannot exchange anything with the replicas");
+}
+
+std::span<const double> ReplicaState::announce(const Announcement& own) {
+  require_own_process();
+  if (!on_host_) throw Error(why_closed_);
+  in_exchange_ = true;
+  gather<Announcement>({&own, 1}, announcements_);
+  if (const std::string problem = disagreement(announcements_); !problem.empty()) {
+    throw Error(problem);
+  }
+  numbers_.clear();
+  for (const Announcement& announcement : announcements_) numbers_.push_back(announcement.number);
+  return numbers_;
+}
+
+void ReplicaState::interrupt(const char* reason) {
+  if (!in_exchange_ || !on_host_) return;
+  if (team_) team_->fail_for_all(rank_, reason);
+  close(fmt::format("the replicas cannot go on, since an exchange failed: {}", reason));
+}
+
+void ReplicaState::leave() {
+  if (origin_.is_inherited()) return close({});
+  // A thread must be waited for in any case, however long it goes on alone.
+  if (team_) options_.time_limit = std::numeric_limits<double>::infinity();
+  announce({.kind = Announcement::Kind::end});
+  close("this replica has ended; use it and its sharded optimizers only inside replicate()");
+}
+
+void ReplicaState::leave(const char* failure) noexcept {
+  if (origin_.is_inherited()) return close(failure);
+  try {
+    if (team_) {
+      team_->fail_for_all(rank_, failure);
+    } else if (on_host_ && !in_exchange_) {
+      Announcement own{.kind = Announcement::Kind::failure};
+      std::string_view(failure).copy(own.message.data(), own.message.size() - 1);
+      gather<Announcement>({&own, 1}, announcements_);
+    }
+  } catch (...) {
+    // The failure that is being reported matters more than one in reporting it.
+    return close(failure);
+  }
+  close(failure);
+}
+
+void ReplicaState::close(std::string_view reason) noexcept {
+  if (!on_host_) return;
+  try {
+    why_closed_ = reason;
+  } catch (const std::exception&) {
+    why_closed_ = "out of memory";  // This fits in the string itself.
+  }
+  if (origin_.is_inherited()) abandon(on_device_, on_host_);
+  on_device_.reset();
+  on_host_.reset();
+  team_devices_.clear();
+}
+
+Collective ReplicaState::collective(void* data, DType dtype,
+                                    std::span<const std::size_t> offsets) const {
+  return {data, dtype, offsets, options_.time_limit};
+}
+
+void ReplicaState::reduce_scatter(void* data, DType dtype, std::span<const std::size_t> offsets,
+                                  std::optional<double> weight) {
+  if (offsets.back() == 0) return;
+  on_device_->reduce_scatter(collective(data, dtype, offsets), weight);
+  traffic.reduced += offsets.back() * size_of(dtype);
+}
+
+void ReplicaState::all_gather(void* data, DType dtype, std::span<const std::size_t> offsets) {
+  if (offsets.back() == 0) return;
+  on_device_->all_gather(collective(data, dtype, offsets));
+  traffic.gathered += offsets.back() * size_of(dtype);
+}
+
+void ReplicaState::broadcast(const ParameterState& parameter, int from) {
+  const DType dtype =
+      parameter.dtype == DType::f32 || parameter.dtype == DType::f64 ? parameter.dtype : DType::u8;
+  offsets_.assign(from + 1, 0);
+  offsets_.resize(size_ + 1, parameter.bytes() / size_of(dtype));
+  if (parameter.device() != device())
+    return all_gather_on_host(parameter.values(), dtype, offsets_);
+  device().synchronize();
+  all_gather(parameter.values(), dtype, offsets_);
+}
+
+void ReplicaState::all_gather_on_host(void* data, DType dtype,
+                                      std::span<const std::size_t> offsets) {
+  if (offsets.back() > 0) on_host_->all_gather(collective(data, dtype, offsets));
+}
+
+void ReplicaState::gather_bytes(const void* own, std::size_t bytes, void* all) {
+  if (bytes == 0) return;
+  offsets_.clear();
+  for (int rank = 0; rank <= size_; ++rank) offsets_.push_back(rank * bytes);
+  std::memcpy(static_cast<std::byte*>(all) + offsets_[rank_], own, bytes);
+  all_gather_on_host(all, DType::u8, offsets_);
+}
+
+std::vector<std::string> ReplicaState::gather_texts(const std::string& own) {
+  const std::size_t length = own.size();
+  std::vector<std::size_t> lengths, offsets{0};
+  gather<std::size_t>({&length, 1}, lengths);
+  for (const std::size_t each : lengths) offsets.push_back(offsets.back() + each);
+  std::string joined(offsets.back(), ' ');
+  joined.replace(offsets[rank_], length, own);
+  all_gather_on_host(joined.data(), DType::u8, offsets);
+  std::vector<std::string> texts(size_);
+  for (int rank = 0; rank < size_; ++rank)
+    texts[rank] = joined.substr(offsets[rank], lengths[rank]);
+  return texts;
+}
+
+OwnShard ReplicaState::make_sharded(std::span<const std::size_t> offsets) {
+  using Vector = ShardedVector<std::byte>;
+  if (!team_) {
+    return {std::make_shared<Vector>(context_.devices(), offsets[rank_ + 1] - offsets[rank_])};
+  }
+  std::shared_ptr<Vector> made, shared;
+  if (rank_ == 0) {
+    made =
+        std::make_shared<Vector>(team_devices_, offsets.back(),
+                                 ShardDistribution::offsets({offsets.begin(), offsets.end() - 1}));
+  }
+  team_->meet(rank_, &made, options_.time_limit, [&](std::span<const void* const> offers) {
+    shared = *static_cast<const std::shared_ptr<Vector>*>(offers[0]);
+  });
+  return {shared, static_cast<std::size_t>(rank_)};
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,109 @@
+// One replica's line to the others, and the check that all are making the same call.
+#pragma once
+
+#include <ebb/parallel.h>
+#include <ebb/sharded_vector.h>
+
+#include <array>
+#include <map>
+
+#include "devices/base/forks.h"
+#include "devices/sharding/collectives/team.h"
+
+namespace ebb::detail {
+
+class ModelAgreement;
+
+/// Opens every exchange. Its size is fixed, so replicas that have lost step can still say so.
+struct Announcement {
+  enum class Kind : std::uint64_t { shard, step, history, checkpoint, sum, end, failure };
+  Kind kind = Kind::end;
+  std::uint64_t subject = 0;   ///< which optimizer, and which of its arrays
+  std::uint64_t settings = 0;  ///< a digest of what must be the same everywhere
+  double number = 0;
+  std::array<char, 224> message{};
+};
+
+/// The part of a ShardedVector that one replica holds. Those of one process share the vector.
+struct OwnShard {
+  std::shared_ptr<ShardedVector<std::byte>> vector;
+  std::size_t index = 0;
+};
+
+/// For one thread at a time. Once an exchange has failed, all later ones throw.
+class ReplicaState {
+ public:
+  /// One of the threads of a process, which has all their `devices`.
+  ReplicaState(const Context& context, const ReplicaOptions& options, Team& team, int rank,
+               std::vector<Device> devices);
+  /// A process.
+  ReplicaState(const Context& context, const ReplicaOptions& options, Communicator& communicator);
+
+  int rank() const { return rank_; }
+  int size() const { return size_; }
+  const Context& context() const { return context_; }
+  const Device& device() const { return context_.device(); }
+  const ReplicaOptions& options() const { return options_; }
+  const std::string& transport_name() const { return transport_name_; }
+  bool allows_other_threads() const { return other_threads_; }
+
+  /// Moves the device's collectives to NCCL if all replicas can.
+  void try_nccl();
+
+  /// An error in a forked child, which must not speak for its parent.
+  void require_own_process() const;
+  /// Starts an exchange, and gives each replica's number. An error unless all else is the same.
+  std::span<const double> announce(const Announcement& own);
+  void end_exchange() { in_exchange_ = false; }
+  /// After an exception. If an exchange is half done, no other can follow.
+  void interrupt(const char* reason);
+  /// Tells the others that this replica has returned, or has thrown, and closes the line.
+  void leave();
+  void leave(const char* failure) noexcept;
+
+  // These are for an exchange that has been announced. Offsets are as in Collective.
+  /// The device has finished with `data`.
+  void reduce_scatter(void* data, DType dtype, std::span<const std::size_t> offsets,
+                      std::optional<double> weight);
+  void all_gather(void* data, DType dtype, std::span<const std::size_t> offsets);
+  /// Gives a parameter, on the device or on the host, the values that one rank has.
+  void broadcast(const ParameterState& parameter, int from);
+  void all_gather_on_host(void* data, DType dtype, std::span<const std::size_t> offsets);
+  /// Lays all replicas' lists, which are equally long, end to end.
+  template <class T>
+  void gather(std::span<const T> own, std::vector<T>& all) {
+    all.resize(own.size() * size_);
+    gather_bytes(own.data(), own.size_bytes(), all.data());
+  }
+  std::vector<std::string> gather_texts(const std::string& own);
+  /// A vector of zeros in which rank r has the bytes from offsets[r] to offsets[r + 1].
+  OwnShard make_sharded(std::span<const std::size_t> offsets);
+
+  ReplicaTraffic traffic;
+  std::uint64_t optimizers = 0;  ///< that have been sharded
+  std::map<const ModelState*, std::weak_ptr<ModelAgreement>> models;
+
+ private:
+  void gather_bytes(const void* own, std::size_t bytes, void* all);
+  Collective collective(void* data, DType dtype, std::span<const std::size_t> offsets) const;
+  void close(std::string_view reason) noexcept;
+
+  Origin origin_;
+  Context context_;
+  ReplicaOptions options_;
+  int rank_, size_;
+  bool other_threads_ = true;
+  Team* team_ = nullptr;
+  std::vector<Device> team_devices_;
+  std::unique_ptr<Transport> on_host_, on_device_;  ///< null once closed
+  std::string transport_name_, why_closed_;
+  bool in_exchange_ = false;
+  std::vector<Announcement> announcements_;
+  std::vector<double> numbers_;
+  std::vector<std::size_t> offsets_;
+};
+
+/// Each replica's place among those on its host, as a rank and a count.
+std::pair<int, int> place_on_host(Communicator& communicator, double time_limit);
+
+}  // namespace ebb::detail

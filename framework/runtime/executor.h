@@ -1,0 +1,58 @@
+// Runs a plan, and on a device that can, replays it as one recording.
+#pragma once
+
+#include "framework/planner/plan.h"
+
+namespace ebb::detail {
+
+/// Follows a run as it goes.
+class RunObserver {
+ public:
+  /// Called before the first launch. Returns rising counts of launches, of which the last is all.
+  virtual std::span<const std::size_t> stages(const Plan& plan, std::span<void* const> bases) = 0;
+  /// The device has been given the launches up to one of those counts.
+  virtual void stage_done(std::size_t stage) = 0;
+
+ protected:
+  ~RunObserver() = default;
+};
+
+class Executor {
+ public:
+  explicit Executor(Plan plan);
+
+  const Plan& plan() const { return plan_; }
+  /// `bases` are as Address describes. Allocates nothing, except to make a recording.
+  /// Returns whether it ran as a replay.
+  bool run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay,
+           RunObserver* observer = nullptr);
+
+  static void* resolve(std::span<void* const> bases, const Address& address) {
+    return static_cast<std::byte*>(bases[address.base]) + address.offset;
+  }
+
+ private:
+  void bind(std::span<void* const> bases);
+  void launch_all(std::span<const Device> devices) {
+    launch_range(devices, 0, plan_.launches.size());
+  }
+  void launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last);
+  void launch_one(std::span<const Device> devices, const Launch& launch);
+  void try_capture(std::span<const Device> devices);
+  std::unique_ptr<Replay> record(std::span<const Device> devices, std::size_t first,
+                                 std::size_t last);
+  void launch_range(std::span<const Device> devices, std::size_t first, std::size_t last);
+  bool run_stages(std::span<const Device> devices, RunObserver& observer, bool may_replay);
+  void try_capture_stages(std::span<const Device> devices);
+
+  Plan plan_;
+  List<void*> bases_, pointers_;
+  List<std::uintptr_t> starts_;  ///< of the buffers, and then 0 for rows that hold numbers
+  List<RawArray<std::uintptr_t>> tables_;  ///< by device
+  bool capturable_;
+  std::unique_ptr<Replay> replay_;  ///< for `bases_`; declared last, so it dies before the kernels
+  List<std::size_t> stage_ends_;
+  List<std::unique_ptr<Replay>> stage_replays_;  ///< likewise; null for an empty stage
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,37 @@
+// The plans of recent requests, found by their whole structure.
+#pragma once
+
+#include "framework/runtime/executor.h"
+
+namespace ebb::detail {
+
+/// Holds a bounded number of plans, of bounded total size, and drops the least recently used.
+class PlanCache {
+ public:
+  Executor* find(const Request& request);
+  /// Whether a request that find() lacked is likely enough to come again. Where shapes never
+  /// repeat, copying each request and holding its plan would only push live data out of the caches.
+  bool admits(const Request& request);
+  Executor& add(const Request& request, Plan plan);
+  void clear();
+
+ private:
+  struct Known : Recycled {
+    List<Entry> entries;
+    List<EntryId> edges;
+    EntryId loss;
+    bool keeps_all;
+    std::size_t bytes;  ///< an estimate
+    Executor executor;
+    bool repeats;
+  };
+
+  bool is_wary() const;
+
+  List<std::unique_ptr<Known>> known_;  ///< the most recently used first
+  std::size_t bytes_ = 0;
+  std::array<std::uint32_t, 256> refused_{};  ///< hashes, in a ring
+  std::size_t refusals_ = 0;
+};
+
+}  // namespace ebb::detail

@@ -1,0 +1,325 @@
+// An optimizer's step: measuring and clipping the gradient, and one update for each device and
+// group.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "devices/base/fail.h"
+#include "devices/context/timeline.h"
+#include "framework/training/optimizer_state.h"
+
+namespace ebb {
+namespace detail {
+namespace {
+
+void require_range(const char* name, double value,
+                   double limit = std::numeric_limits<double>::infinity()) {
+  if (std::isnan(value) || value < 0 || value >= limit) {
+    fail("optimizer: {} must be in [0, {}), not {}", name, limit, value);
+  }
+}
+
+void check_step(const StepOptions& options) {
+  require_range("samples", static_cast<double>(std::int64_t{options.samples}));
+  require_range("gradient_factor", options.gradient_factor);
+  if (options.clip_norm != std::numeric_limits<double>::infinity())
+    require_range("clip_norm", options.clip_norm);
+  require_range("clip_value", options.clip_value);
+}
+
+const Device& device_of(const UpdatePiece& piece) { return piece.slot->parameter->device(); }
+
+/// Calls `visit` with the pieces of each device, in the order of their first members.
+template <class Visit>
+void for_each_device(std::span<UpdatePiece> pieces, const Visit& visit) {
+  while (!pieces.empty()) {
+    const Device& device = device_of(pieces[0]);
+    const auto end = std::partition(pieces.begin(), pieces.end(), [&](const UpdatePiece& piece) {
+      return device_of(piece) == device;
+    });
+    visit(std::span(pieces.begin(), end));
+    pieces = {end, pieces.end()};
+  }
+}
+
+/// Of pieces on one device. Waits for the device.
+double square_sum(OptimizerState& optimizer, std::span<const UpdatePiece> pieces) {
+  const Device& device = device_of(pieces[0]);
+  std::array<double, FlatSweep::partial_sums> sums{};
+  auto& known = optimizer.partial_sums;
+  auto entry = std::ranges::find(known, device, &std::pair<Device, Block>::first);
+  if (entry == known.end()) entry = known.emplace(entry, device, Block(device, sizeof(sums)));
+  auto* on_device = reinterpret_cast<double*>(entry->second.data());
+
+  optimizer.sweeps.clear();
+  for (const auto& [slot, range] : pieces) {
+    const std::int64_t count = range.rows ? range.row_count * range.width : range.count;
+    optimizer.sweeps.push_back({nullptr, range.gradient, count, range.rows, range.width});
+  }
+  Backend& backend = state_of(device).backend();
+  backend.zero(on_device, sizeof(sums));
+  backend.sweep({.kind = FlatSweep::Kind::square_sum,
+                 .dtype = pieces[0].slot->parameter->dtype,
+                 .ranges = optimizer.sweeps,
+                 .sums = on_device});
+  backend.download(sums.data(), on_device, sizeof(sums));
+  return std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+double gradient_norm(OptimizerState& optimizer) {
+  double sum = 0;
+  for_each_device(optimizer.pieces, [&](std::span<const UpdatePiece> pieces) {
+    sum += square_sum(optimizer, pieces);
+  });
+  return std::sqrt(optimizer.stepper->total(sum));
+}
+
+/// Of pieces on one device.
+void update_pieces(OptimizerState& optimizer, std::span<UpdatePiece> pieces,
+                   const Update& settings) {
+  const auto group_of = [&](const UpdatePiece& piece) {
+    const GroupOptions& group = piece.slot->group;
+    return std::pair(group.learning_rate_factor,
+                     group.weight_decay.value_or(settings.weight_decay));
+  };
+  const auto order = [&](const UpdatePiece& piece) {
+    return std::pair(group_of(piece), piece.slot);
+  };
+  if (!std::ranges::is_sorted(pieces, {}, group_of)) std::ranges::sort(pieces, {}, order);
+  Update update = settings;
+  update.dtype = pieces[0].slot->parameter->dtype;
+  DeviceState& device = state_of(device_of(pieces[0]));
+  for (auto piece = pieces.begin(); piece != pieces.end();) {
+    const auto group = group_of(*piece);
+    optimizer.ranges.clear();
+    for (; piece != pieces.end() && group_of(*piece) == group; ++piece)
+      optimizer.ranges.push_back(piece->range);
+    update.learning_rate = settings.learning_rate * group.first;
+    update.weight_decay = group.second;
+    update.ranges = optimizer.ranges;
+    run_update(device, update);
+  }
+}
+
+bool take_step(OptimizerState& optimizer, const StepOptions& options) {
+  check_step(options);
+  if (optimizer.current_slots().empty()) require_parameters(optimizer.scope, "step");
+  Update settings = optimizer.settings;
+  settings.learning_rate = optimizer.scheduled_rate();
+  settings.gradient_limit = options.clip_value;
+
+  // All that can fail comes first, so that a step is whole or does not happen.
+  optimizer.ranges.reserve(optimizer.slots.size());
+  state_of(optimizer.scope).begin_update();
+  optimizer.pieces.clear();
+  settings.gradient_factor =
+      options.gradient_factor * optimizer.stepper->collect(options, optimizer.pieces);
+  if (options.refuse_non_finite || options.clip_norm != 0) {
+    const double norm = settings.gradient_factor * gradient_norm(optimizer);
+    optimizer.gradient_norm = norm;
+    if (options.refuse_non_finite && !std::isfinite(norm)) {
+      state_of(optimizer.scope).journal.refuse();
+      optimizer.stepper->finish(false);
+      return false;
+    }
+    if (options.clip_norm != 0)
+      settings.gradient_factor *= std::min(options.clip_norm / (norm + 1e-6), 1.0);
+  }
+  for_each_device(optimizer.pieces, [&](std::span<UpdatePiece> pieces) {
+    update_pieces(optimizer, pieces, settings);
+  });
+  state_of(optimizer.scope).journal.accept();
+  ++optimizer.steps;
+  optimizer.stepper->finish(true);
+  return true;
+}
+
+Update settings_of(Update::Rule rule, const auto& options) {
+  return {.rule = rule,
+          .learning_rate = options.learning_rate,
+          .weight_decay = options.weight_decay,
+          .ranges = {}};
+}
+
+Update adaptive_settings(Update::Rule rule, const auto& options) {
+  require_range("epsilon", options.epsilon);
+  Update settings = settings_of(rule, options);
+  settings.epsilon = options.epsilon;
+  return settings;
+}
+
+Update adam_settings(Update::Rule rule, const auto& options) {
+  Update settings = adaptive_settings(rule, options);
+  require_range("beta1", settings.beta1 = options.beta1, 1);
+  require_range("beta2", settings.beta2 = options.beta2, 1);
+  settings.variant = options.amsgrad;
+  return settings;
+}
+
+Update sgd_settings(const SGDOptions& options) {
+  Update settings = settings_of(Update::Rule::sgd, options);
+  require_range("momentum", settings.beta1 = options.momentum);
+  if (options.nesterov && options.momentum == 0) fail("optimizer: nesterov needs a momentum");
+  settings.variant = options.nesterov;
+  return settings;
+}
+
+Update adagrad_settings(const AdagradOptions& options) {
+  Update settings = adaptive_settings(Update::Rule::adagrad, options);
+  require_range("learning_rate_decay", settings.rate_decay = options.learning_rate_decay);
+  require_range("initial_accumulator", settings.initial_sum = options.initial_accumulator);
+  return settings;
+}
+
+Update adadelta_settings(const AdadeltaOptions& options) {
+  Update settings = adaptive_settings(Update::Rule::adadelta, options);
+  require_range("rho", settings.beta2 = options.rho, 1);
+  return settings;
+}
+
+Update rmsprop_settings(const RMSPropOptions& options) {
+  Update settings = adaptive_settings(Update::Rule::rmsprop, options);
+  require_range("momentum", settings.beta1 = options.momentum);
+  require_range("alpha", settings.beta2 = options.alpha, 1);
+  settings.variant = options.centered;
+  return settings;
+}
+
+}  // namespace
+
+OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
+    : scope(trained), settings(rule), stepper(make_whole_stepper(*this)) {
+  require_range("learning_rate", settings.learning_rate);
+  require_range("weight_decay", settings.weight_decay);
+}
+
+std::vector<OptimizerSlot>& OptimizerState::current_slots() {
+  ModelState& model = state_of(scope);
+  auto& parameters = model.parameters();
+  // Whichever is shorter: the model's new parameters, or the scope's.
+  if (parameters.size() > seen + slots.size()) {
+    const std::vector<ParameterState*> members = model.members(scope.prefix());
+    for (ParameterState* added : std::span(members).subspan(slots.size())) slots.push_back({added});
+    seen = parameters.size();
+  }
+  for (; seen < parameters.size(); ++seen) {
+    if (contains(scope, parameters[seen])) slots.push_back({&parameters[seen]});
+  }
+  return slots;
+}
+
+double OptimizerState::scheduled_rate() const {
+  const double factor = schedule ? schedule(steps) : 1;
+  require_range("the schedule's factor", factor);
+  return factor * settings.learning_rate;
+}
+
+const char* OptimizerState::moment_name(std::size_t moment) const {
+  const char* momentum = settings.beta1 != 0 ? "momentum_buffer" : nullptr;
+  if (moment == 2 && !settings.variant) return nullptr;
+  using Names = std::array<const char*, moment_count>;
+  switch (settings.rule) {
+    case Update::Rule::sgd: return Names{momentum}[moment];
+    case Update::Rule::adagrad: return Names{nullptr, "sum"}[moment];
+    case Update::Rule::adadelta: return Names{"acc_delta", "square_avg"}[moment];
+    case Update::Rule::rmsprop: return Names{momentum, "square_avg", "grad_avg"}[moment];
+    default: return Names{"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}[moment];
+  }
+}
+
+}  // namespace detail
+
+using detail::OptimizerState;
+using detail::Update;
+
+Optimizer::Optimizer(const Scope& scope, const Update& settings)
+    : state_(std::make_shared<OptimizerState>(scope, settings)) {}
+
+Optimizer::Optimizer(Optimizer&&) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+OptimizerState& Optimizer::state() const {
+  if (!state_) detail::fail("this optimizer has been moved from");
+  return *state_;
+}
+
+bool Optimizer::step(const StepOptions& options) {
+  OptimizerState& optimizer = state();
+  try {
+    return detail::take_step(optimizer, options);
+  } catch (const std::exception& error) {
+    optimizer.stepper->interrupt(error.what());
+    throw;
+  }
+}
+
+bool Optimizer::minimize(Operand loss, const StepOptions& options) {
+  OptimizerState& optimizer = state();
+  detail::check_step(options);
+  try {
+    optimizer.stepper->backward(loss, options);
+  } catch (const std::exception& error) {
+    optimizer.stepper->interrupt(error.what());
+    throw;
+  }
+  return step(options);
+}
+
+void Optimizer::zero_grad() {
+  for (const detail::OptimizerSlot& slot : state().current_slots()) slot.parameter->drop_gradient();
+  detail::state_of(state().scope).journal.accept();
+}
+
+double Optimizer::learning_rate() const { return state().settings.learning_rate; }
+
+void Optimizer::set_learning_rate(double rate) {
+  detail::require_range("learning_rate", rate);
+  state().settings.learning_rate = rate;
+}
+
+void Optimizer::set_schedule(RateSchedule schedule) { state().schedule = std::move(schedule); }
+
+double Optimizer::scheduled_learning_rate() const { return state().scheduled_rate(); }
+
+void Optimizer::set_group(const std::vector<Parameter>& parameters, const GroupOptions& options) {
+  OptimizerState& optimizer = state();
+  detail::require_range("learning_rate_factor", options.learning_rate_factor);
+  detail::require_range("weight_decay", options.weight_decay.value_or(0));
+  if (parameters.empty()) detail::fail("set_group: the list of parameters is empty");
+  for (const Parameter& parameter : parameters) {
+    if (!contains(optimizer.scope, detail::state_of(parameter))) {
+      detail::fail("set_group: \"{}\" is not one of this optimizer's parameters", parameter.name());
+    }
+  }
+  std::vector<detail::OptimizerSlot>& slots = optimizer.current_slots();
+  const auto index_of = [](const detail::OptimizerSlot& slot) { return slot.parameter->index; };
+  for (const Parameter& parameter : parameters) {
+    std::ranges::lower_bound(slots, detail::state_of(parameter).index, {}, index_of)->group =
+        options;
+  }
+}
+
+std::int64_t Optimizer::steps() const { return state().steps; }
+double Optimizer::gradient_norm() const { return state().gradient_norm; }
+
+SGD::SGD(const Scope& scope, const SGDOptions& options)
+    : Optimizer(scope, detail::sgd_settings(options)) {}
+
+Adam::Adam(const Scope& scope, const AdamOptions& options)
+    : Optimizer(scope, detail::adam_settings(Update::Rule::adam, options)) {}
+
+AdamW::AdamW(const Scope& scope, const AdamWOptions& options)
+    : Optimizer(scope, detail::adam_settings(Update::Rule::adamw, options)) {}
+
+Adagrad::Adagrad(const Scope& scope, const AdagradOptions& options)
+    : Optimizer(scope, detail::adagrad_settings(options)) {}
+
+Adadelta::Adadelta(const Scope& scope, const AdadeltaOptions& options)
+    : Optimizer(scope, detail::adadelta_settings(options)) {}
+
+RMSProp::RMSProp(const Scope& scope, const RMSPropOptions& options)
+    : Optimizer(scope, detail::rmsprop_settings(options)) {}
+
+}  // namespace ebb

@@ -1,0 +1,107 @@
+// What an Optimizer refers to.
+#pragma once
+
+#include <ebb/optimizer.h>
+
+#include <array>
+
+#include "framework/model/model_state.h"
+
+namespace ebb::detail {
+
+class ReplicaState;
+class RunObserver;
+
+/// The arrays that a rule may keep beside each parameter: Update::Range's first, second and third.
+inline constexpr std::size_t moment_count = 3;
+
+/// An optimizer's record of one parameter.
+struct OptimizerSlot {
+  ParameterState* parameter;
+  GroupOptions group = {};
+  std::int64_t steps = 0;
+};
+
+/// Elements of one parameter that a step is to update.
+struct UpdatePiece {
+  const OptimizerSlot* slot;
+  Update::Range range;
+};
+
+/// The elements of one parameter's moment that lie here, on its device.
+struct MomentShare {
+  std::byte* data = nullptr;
+  std::size_t first = 0, count = 0;
+};
+
+/// Holds an optimizer's moments, whole or as one replica's shard, and brings gradients to them.
+class Stepper {
+ public:
+  virtual ~Stepper() = default;
+
+  /// Runs the last backward pass before a step with these options.
+  virtual void backward(const Operand& loss, const StepOptions& options) = 0;
+  /// Lists what is to be updated here, changing no value. Returns a factor for those gradients.
+  virtual double collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) = 0;
+  /// The sum of what each holder of a shard passes.
+  virtual double total(double part) = 0;
+  /// Ends a step whose pieces have been updated, or else refused, and zeroes the gradients.
+  virtual void finish(bool updated) = 0;
+  /// Called when one of the above, or the update, has thrown.
+  virtual void interrupt(const char* /*reason*/) {}
+
+  /// Null unless it is sharded.
+  virtual ReplicaState* replica() { return nullptr; }
+  /// Copies one moment from byte `offset` on to the host, for a slot that has had a step.
+  virtual void read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
+                           std::span<std::byte> to) = 0;
+  /// Makes room for the slot's moments, changing none.
+  virtual void reserve_moments(std::size_t slot) = 0;
+  /// Once there is room.
+  virtual MomentShare own_share(std::size_t slot, std::size_t moment) = 0;
+};
+
+struct OptimizerState {
+  OptimizerState(const Scope& trained, const Update& rule);
+
+  /// Takes in the parameters that have been added since the last call.
+  std::vector<OptimizerSlot>& current_slots();
+  double scheduled_rate() const;
+  /// PyTorch's name for one of the rule's moments, or null if the rule does without.
+  const char* moment_name(std::size_t moment) const;
+  /// Copies the own share of a whole moment from the host, or sets it to zero if `from` is null.
+  void write_moment(std::size_t slot, std::size_t moment, const std::byte* from);
+
+  Scope scope;
+  Update settings;
+  RateSchedule schedule;
+  std::vector<OptimizerSlot> slots;
+  std::size_t seen = 0;  ///< of the model's parameters
+  std::int64_t steps = 0;
+  double gradient_norm = 0;
+
+  // Kept so that a warm step does not allocate.
+  std::vector<UpdatePiece> pieces;
+  std::vector<Update::Range> ranges;
+  std::vector<FlatSweep::Range> sweeps;
+  std::vector<std::pair<Device, Block>> partial_sums;
+
+  std::unique_ptr<Stepper> stepper;  ///< last, since it refers to the rest
+};
+
+/// For an optimizer that is not sharded.
+std::unique_ptr<Stepper> make_whole_stepper(OptimizerState& optimizer);
+
+/// Runs the backward pass of the graph that `loss` belongs to, for the parameters of `only`.
+void run_backward(const Operand& loss, const Scope& only, RunObserver* observer = nullptr);
+
+/// Whether the gradient is zero outside its touched rows, and a step must leave the others alone.
+inline bool has_sparse_gradient(const ParameterState& parameter) {
+  return parameter.sparse && !parameter.touched.all;
+}
+
+/// Copies row numbers into `block`, which it replaces if that is too small.
+const std::int64_t* upload_rows(const Device& device, Block& block,
+                                std::span<const std::int64_t> rows);
+
+}  // namespace ebb::detail

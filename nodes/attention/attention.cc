@@ -1,0 +1,160 @@
+// Scaled dot-product attention and rotary embeddings, composed from other ops.
+#include <ebb/attention.h>
+#include <ebb/products.h>
+
+#include <cmath>
+
+#include "framework/graph/graph_state.h"
+#include "nodes/attention/fused_attention.h"
+#include "nodes/rules/composing.h"
+#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/pieces.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+constexpr const char* attention_name = "scaled_dot_product_attention";
+
+/// The shape of the scores.
+Shape check_attention(const Operand& query, const Operand& key, const Operand& value) {
+  const Tape& tape = Tape::of(handle_of(query), attention_name, query.where);
+  const Type& q = type_of(query);
+  const Type& k = tape.type(tape.id_of(handle_of(key), attention_name, query.where));
+  const Type& v = tape.type(tape.id_of(handle_of(value), attention_name, query.where));
+  if (!is_floating(q.dtype) || k.dtype != q.dtype || v.dtype != q.dtype) {
+    fail_at(query.where, "{}: needs operands of one floating type, not {}, {} and {}",
+            attention_name, q.dtype, k.dtype, v.dtype);
+  }
+  const int rank = q.shape.rank();
+  const auto leading = [&](const Type& x, int but) { return axes_between(x.shape, 0, rank - but); };
+  if (rank < 2 || k.shape.rank() != rank || v.shape.rank() != rank || k.shape[-1] != q.shape[-1] ||
+      leading(k, 1) != leading(v, 1) || leading(k, 3) != leading(q, 3)) {
+    fail_at(query.where,
+            "{}: needs [..., heads, queries, width], [..., key heads, keys, width] and [..., key "
+            "heads, keys, any width], not {}, {} and {}",
+            attention_name, q.shape, k.shape, v.shape);
+  }
+  if (rank > 2 && k.shape[-3] != q.shape[-3] &&
+      (k.shape[-3] == 0 || q.shape[-3] % k.shape[-3] != 0)) {
+    fail_at(query.where, "{}: {} key heads do not divide {} heads", attention_name, k.shape[-3],
+            q.shape[-3]);
+  }
+  return joined(leading(q, 1), {k.shape[-2]});
+}
+
+void check_attention_options(const Operand& query, const Shape& scores,
+                             const AttentionOptions& options) {
+  const bool valid = options.dropout >= 0 && options.dropout <= 1 && options.offset >= 0 &&
+                     std::isfinite(options.scale.value_or(1));
+  if (!valid) {
+    fail_at(query.where,
+            "{}: needs a dropout in [0, 1], an offset of at least 0 and a finite scale",
+            attention_name);
+  }
+  if (!options.mask) return;
+  const Type mask = type_of({*options.mask, query.where}, attention_name);
+  if ((mask.dtype != DType::boolean && !is_floating(mask.dtype)) ||
+      broadcast_shapes(mask.shape, scores) != scores) {
+    fail_at(query.where, "{}: the mask must be bool or floating and broadcast to {}, not {} {}",
+            attention_name, scores, mask.dtype, mask.shape);
+  }
+}
+
+/// What the masks add to the scores: -inf where a query may not look.
+std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
+                               const AttentionOptions& options) {
+  const DType dtype = compute_type(type_of(query).dtype);
+  std::optional<Expr> bias;
+  if (options.mask) {
+    const Expr mask = cast(*options.mask, dtype);
+    bias = type_of(*options.mask).dtype == DType::boolean ? log(mask) : mask;
+  }
+  if (options.causal && options.offset + 1 < scores[-1]) {
+    const Expr last = positions(query, scores[-2], dtype) + static_cast<double>(options.offset);
+    const Expr order =
+        log(detail::less_equal(positions(query, scores[-1], dtype), unsqueeze(last, 1)));
+    bias = bias ? *bias + order : order;
+  }
+  return bias;
+}
+
+Expr composed_attention(const Expr& query, const Expr& key, const Expr& value, const Shape& shape,
+                        const AttentionOptions& options) {
+  // The queries of all the heads that share a key head are the rows of one product.
+  const Shape& keys = type_of(key).shape;
+  const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
+  const auto by_key_head = [&](const Expr& x) {
+    return reshape(x, joined(axes_between(keys, 0, keys.rank() - 2),
+                             {group * shape[-2], type_of(x).shape[-1]}));
+  };
+  const Expr scaled = widened(query) * options.scale.value_or(1);
+  Expr scores = reshape(matmul(by_key_head(scaled), transpose(widened(key))), shape);
+  const std::optional<Expr> bias = score_bias(query, shape, options);
+  if (bias) scores += *bias;
+
+  Expr weights;
+  if (bias && options.mask && shape.size() > 0) {
+    static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
+    const Expr best =
+        type_of(*bias).shape.rank() == 0 ? *bias : max(detach(*bias), -1, {.keep_dims = true});
+    const Expr blind = record(is_hidden, {best});
+    weights = unless(blind, softmax(unless(blind, scores)));
+  } else {
+    weights = softmax(scores);
+  }
+  const Expr y = matmul(by_key_head(dropout(weights, options.dropout)), widened(value));
+  return cast(reshape(y, joined(axes_between(shape, 0, shape.rank() - 1), {type_of(y).shape[-1]})),
+              type_of(query).dtype);
+}
+
+}  // namespace
+
+Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
+                                  const AttentionOptions& options) {
+  const Tape::Site site(query, attention_name);
+  const Shape scores = check_attention(query, key, value);
+  check_attention_options(query, scores, options);
+  AttentionOptions settled = options;
+  const auto width = static_cast<double>(std::max<std::int64_t>(type_of(query).shape[-1], 1));
+  settled.scale = options.scale.value_or(1 / std::sqrt(width));
+  if (!Tape::of(handle_of(query), attention_name, query.where).graph()->training)
+    settled.dropout = 0;
+  if (std::optional<Expr> y = fused_attention(query, key, value, settled)) return *y;
+  return composed_attention(query, key, value, scores, settled);
+}
+
+Expr rotary_embedding(Operand x, const RotaryOptions& options) {
+  const Tape::Site site(x, "rotary_embedding");
+  const Type& type = type_of(x);
+  if (type.shape.rank() < 2 || type.shape[-1] % 2 != 0 || !is_floating(type.dtype)) {
+    fail_at(x.where, "rotary_embedding: needs floating [..., positions, even width], not {} {}",
+            type.dtype, type.shape);
+  }
+  if (!std::isfinite(options.base) || options.base <= 0) {
+    fail_at(x.where, "rotary_embedding: the base must be positive, not {}", options.base);
+  }
+  // In f32, the angles of late positions would have few digits left.
+  const std::int64_t pairs = type.shape[-1] / 2;
+  const Expr places =
+      positions(x, type.shape[-2], DType::f64) + static_cast<double>(options.offset);
+  const Expr speeds =
+      exp(positions(x, pairs, DType::f64) * (-std::log(options.base) / static_cast<double>(pairs)));
+  Expr angles = unsqueeze(places, 1) * speeds;
+  Expr rows = x;
+  if (options.interleaved) {
+    angles = unsqueeze(angles, -1);
+    rows = reshape(x, joined(axes_between(type.shape, 0, type.shape.rank() - 1), {pairs, 2}));
+  }
+  const DType wide = compute_type(type.dtype);
+  const Expr cosine = cast(cos(angles), wide), sine = cast(sin(angles), wide);
+  const std::int64_t half = options.interleaved ? 1 : pairs;
+  const auto halves = split_last_axis<2>(rows, {half, half});
+  const Expr a = widened(halves[0]), b = widened(halves[1]);
+  const Expr first = cast(a * cosine - b * sine, type.dtype);
+  return reshape(concatenate({first, cast(b * cosine + a * sine, type.dtype)}, -1), type.shape);
+}
+
+}  // namespace ebb

@@ -1,0 +1,190 @@
+// Attention by a device's own kernel.
+#include "nodes/attention/fused_attention.h"
+
+#include <bit>
+
+#include "framework/graph/graph_state.h"
+#include "nodes/rules/definition.h"
+
+namespace ebb::detail {
+namespace {
+
+/// With fewer scores than this, compiling a kernel for each shape would not pay.
+constexpr double least_fused_scores = 1 << 20;
+
+struct AttentionSettings {
+  std::int64_t causal, scale_bits, dropout_bits;
+};
+
+/// For q and k of four axes.
+Attention attention_for(const Shape& q, const Shape& k, DType dtype, AttentionSettings settings) {
+  return {.dtype = dtype,
+          .causal = settings.causal != 0,
+          .batch = q[0],
+          .heads = q[1],
+          .key_heads = k[1],
+          .queries = q[2],
+          .keys = k[2],
+          .width = q[3],
+          .scale = std::bit_cast<double>(settings.scale_bits),
+          .dropout = std::bit_cast<double>(settings.dropout_bits)};
+}
+
+/// [batch, heads, positions, width], with the positions outside the heads in memory.
+View by_positions(Lowering& node, const View& x) {
+  return swap_axes(node.dense(swap_axes(x, 1, 2), x.dtype), 1, 2);
+}
+
+/// The same order, for a part of a flat result.
+View part_of(Lowering& node, const View& result, std::int64_t first, const Shape& shape) {
+  const View part = narrow(result, 0, first, shape.size());
+  return swap_axes(node.reshape(part, {shape[0], shape[2], shape[1], shape[3]}), 1, 2);
+}
+
+/// The primitive with its first four operands, from the node's q, k, v and random stream.
+struct AttentionCall {
+  explicit AttentionCall(Lowering& node)
+      : primitive(attention_for(node.input(0).shape, node.input(1).shape, node.input(0).dtype,
+                                node.attributes().as<AttentionSettings>())) {
+    for (std::size_t i = 0; i < 3; ++i) {
+      View& x = operands[i] = node.input(i);
+      bool serves =
+          !x.is_constant() && x.access == Access::direct && x.is_aligned() && x.stride(3) == 1;
+      for (int axis = 0; axis < 3; ++axis) {
+        serves &= x.shape[axis] == 1 || (x.stride(axis) > 0 && x.stride(axis) % 8 == 0);
+      }
+      if (!serves) x = by_positions(node, x);
+      const std::int64_t position = x.shape[2] == 1 ? x.shape[3] : x.stride(2);
+      const std::int64_t head = x.shape[1] == 1 ? position * x.shape[2] : x.stride(1);
+      const std::int64_t span = std::max(position * x.shape[2], head * x.shape[1]);
+      primitive.strides[i] = {x.shape[0] == 1 ? span : x.stride(0), head, position};
+    }
+    operands[3] = primitive.dropout == 0 ? operands[0] : seeds(node);
+  }
+
+  static View seeds(Lowering& node) {
+    const View draws = node.draws(node.input(3), {4}, DType::f32);
+    const View words = node.allocate({4}, DType::i64);
+    node.program(words, {&draws, 1}, [](const Scalar* x) { return x[0] * 0x1p28; });
+    return words;
+  }
+
+  Attention primitive;
+  std::array<View, 4> operands;
+};
+
+void lower_fused_attention(Lowering& node) {
+  const AttentionCall call(node);
+  const auto& [q, k, v, seeds] = call.operands;
+  const std::int64_t count = q.shape.size(), rows = node.type(1).shape.size();
+  const View result = node.allocate({count + 2 * rows}, q.dtype);
+  node.call(call.primitive, {q, k, v, seeds}, result);
+  node.give(part_of(node, result, 0, q.shape));
+  node.give({.buffer = result.buffer,
+             .dtype = DType::f32,
+             .offset = count / 2,
+             .shape = node.type(1).shape,
+             .strides = dense_strides(node.type(1).shape)});
+}
+
+void lower_fused_attention_gradient(Lowering& node) {
+  AttentionCall call(node);
+  call.primitive.kind = Attention::Kind::gradient;
+  const auto& [q, k, v, seeds] = call.operands;
+  const View y = by_positions(node, node.input(4)), dy = by_positions(node, node.input(6));
+  const View logs = node.computable(node.input(5));
+  const View result = node.allocate({q.shape.size() + 2 * k.shape.size()}, q.dtype);
+  node.call(call.primitive, {q, k, v, seeds, y, logs, dy}, result);
+  if (call.primitive.interleaves()) {
+    const View all = node.reshape(result, {q.shape[0], q.shape[2], 3 * q.shape[1], q.shape[3]});
+    for (int i = 0; i < 3; ++i) {
+      node.give(swap_axes(narrow(all, 2, i * q.shape[1], q.shape[1]), 1, 2));
+    }
+    return;
+  }
+  node.give(part_of(node, result, 0, q.shape));
+  node.give(part_of(node, result, q.shape.size(), k.shape));
+  node.give(part_of(node, result, q.shape.size() + k.shape.size(), k.shape));
+}
+
+/// Operands: those of the attention, its two outputs, and the first one's gradient.
+constexpr Op fused_gradient_op{
+    .name = "attention_gradient",
+    .infer =
+        [](Inference& node) { node.outputs.assign(node.inputs.begin(), node.inputs.begin() + 3); },
+    .gradient =
+        [](Backward& node) {
+          fail_at(node.where(),
+                  "scaled_dot_product_attention: the fused kernel's gradient cannot be "
+                  "differentiated again; pass {{.fused = false}}");
+        },
+    .lower = lower_fused_attention_gradient};
+
+/// Operands: q, k, v and a random stream, or anything if there is no dropout.
+constexpr Op fused_attention_op{
+    .name = "attention",
+    .infer =
+        [](Inference& node) {
+          node.give(node.inputs[0].shape);
+          node.give(axes_between(node.inputs[0].shape, 0, 3), DType::f32);
+        },
+    .gradient =
+        [](Backward& b) {
+          const std::array operands{b.x(0), b.x(1), b.x(2), b.x(3), b.y(0), b.y(1), b.dy()};
+          const List<Expr> slopes =
+              outputs_of(record_list(fused_gradient_op, operands, b.attributes()));
+          for (std::size_t i = 0; i < 3; ++i) b.give(i, slopes[i]);
+        },
+    .lower = lower_fused_attention,
+    .no_gradient = operand_bit(3),
+    .traits = Op::cannot_loop};
+
+/// As [batch, heads, positions, width].
+Shape in_four_axes(const Shape& shape, std::int64_t positions) {
+  return {axes_between(shape, 0, shape.rank() - 3).size(), shape[-3], positions, shape[-1]};
+}
+
+/// Zeros follow its own positions.
+Expr padded_to(const Expr& x, const Shape& shape) {
+  const Type type = type_of(x);
+  Expr own = reshape(x, in_four_axes(type.shape, type.shape[-2]));
+  if (shape[2] == type.shape[-2]) return own;
+  Tape& tape = Tape::of(handle_of(x), "attention", {});
+  const Type rest{in_four_axes(type.shape, shape[2] - type.shape[-2]), type.dtype, type.device};
+  return concatenate({own, fill(tape, tape.catalog().intern(rest), 0)}, 2);
+}
+
+}  // namespace
+
+std::optional<Expr> fused_attention(const Expr& query, const Expr& key, const Expr& value,
+                                    const AttentionOptions& options) {
+  const Type type = type_of(query);
+  const Shape &q = type.shape, &k = type_of(key).shape;
+  if (!options.fused || options.mask || (options.causal && options.offset != 0) || q.rank() < 3 ||
+      k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile ||
+      static_cast<double>(axes_between(q, 0, q.rank() - 1).size()) * static_cast<double>(k[-2]) <
+          least_fused_scores) {
+    return {};
+  }
+  // No real query sees the keys that are added, and with them many lengths share one kernel.
+  const std::int64_t queries = (q[-2] + Attention::tile - 1) / Attention::tile * Attention::tile;
+  const Shape whole_q = in_four_axes(q, queries);
+  const Shape whole_k = in_four_axes(k, options.causal && k[-2] == q[-2] ? queries : k[-2]);
+  const AttentionSettings settings{options.causal,
+                                   std::bit_cast<std::int64_t>(options.scale.value_or(1)),
+                                   std::bit_cast<std::int64_t>(options.dropout)};
+  Tape& tape = Tape::of(handle_of(query), "attention", {});
+  Backend& backend = state_of(tape.catalog().devices()[type.device]).backend();
+  if (!backend.offers(attention_for(whole_q, whole_k, type.dtype, settings))) return {};
+
+  const Expr stream = options.dropout == 0
+                          ? fill(tape, tape.catalog().intern({{2}, DType::i64, type.device}), 0)
+                          : tape.graph()->random_stream(type.device, {});
+  const Expr y = record(
+      fused_attention_op,
+      {padded_to(query, whole_q), padded_to(key, whole_k), padded_to(value, whole_k), stream},
+      Attributes::of(settings));
+  return reshape(queries == q[-2] ? y : slice(y, 2, 0, q[-2]), q);
+}
+
+}  // namespace ebb::detail

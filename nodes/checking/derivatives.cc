@@ -1,0 +1,102 @@
+// Jacobians, Hessians and their products with vectors, all by reverse-mode differentiation.
+#include <ebb/derivatives.h>
+
+#include "framework/graph/grad.h"
+#include "framework/graph/graph_state.h"
+#include "nodes/rules/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+Expr zeros_beside(Tape& tape, NodeId id) { return fill(tape, tape[id].type, 0); }
+
+/// The gradients of xs, if those of ys are vs.
+std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>& xs,
+                            const std::vector<Expr>& vs, const char* action, Location where) {
+  Tape& tape = Tape::of(handle_of(ys[0]), action, where);
+  const auto floating = [&](const Expr& e) {
+    const NodeId id = tape.id_of(handle_of(e), action, where);
+    if (!is_floating(e.dtype())) {
+      fail_at(where, "{}: an expression of type {} has no gradient", action, e.dtype());
+    }
+    return id;
+  };
+  std::vector<Seed> seeds;
+  for (std::size_t k = 0; k < ys.size(); ++k) {
+    const Seed& seed = seeds.emplace_back(Seed{floating(ys[k]), floating(vs[k])});
+    if (tape[seed.node].type != tape[seed.gradient].type) {
+      fail_at(where, "{}: the vector must be {} {} on {}, not {} {} on {}", action, ys[k].dtype(),
+              ys[k].shape(), ys[k].device().name(), vs[k].dtype(), vs[k].shape(),
+              vs[k].device().name());
+    }
+    tape.graph()->check_differentiable(handle_of(sum(ys[k])).index, action, where);
+  }
+  std::vector<NodeId> sources(xs.size());
+  std::ranges::transform(xs, sources.begin(), floating);
+  return gradients_from(tape, seeds, sources);
+}
+
+void require_one_element(const Operand& y, const char* action) {
+  Tape::of(handle_of(y), action, y.where)
+      .graph()
+      ->check_differentiable(handle_of(y).index, action, y.where);
+}
+
+}  // namespace
+
+Expr vector_jacobian_product(Operand y, Operand x, Operand v) {
+  return pull_back({y}, {x}, {v}, "vector_jacobian_product", y.where)[0];
+}
+
+Expr jacobian_vector_product(Operand y, Operand x, Operand v) {
+  constexpr const char* action = "jacobian_vector_product";
+  // The product from the other side is linear in its vector, whose value so does not matter.
+  const Expr any = zeros_beside(Tape::of(handle_of(y), action, y.where), handle_of(y).index);
+  return pull_back(pull_back({y}, {x}, {any}, action, y.where), {any}, {v}, action, y.where)[0];
+}
+
+Expr jacobian(Operand y, Operand x) {
+  const Tape::Site site(y, "jacobian");
+  const Type &result = type_of(y), &source = type_of(x, "jacobian");
+  if (result.shape.rank() + source.shape.rank() > max_rank) {
+    fail_at(y.where, "jacobian: {} by {} has more than {} axes; flatten one of them", result.shape,
+            source.shape, max_rank);
+  }
+  const Shape shape = joined(result.shape, source.shape);
+  Tape& tape = Tape::of(handle_of(y), "jacobian", y.where);
+  if (shape.size() == 0) {
+    return fill(tape, tape.catalog().intern({shape, source.dtype, source.device}), 0);
+  }
+  const Expr elements = reshape(y, {-1});
+  const Expr one = fill(tape, tape.catalog().intern({{1}, result.dtype, result.device}), 1);
+  std::vector<Expr> rows;
+  for (std::int64_t i = 0; i < result.shape.size(); ++i) {
+    rows.push_back(pull_back({slice(elements, 0, i, i + 1)}, {x}, {one}, "jacobian", y.where)[0]);
+  }
+  return reshape(stack(rows), shape);
+}
+
+std::vector<Expr> hessian_vector_product(Operand y, const std::vector<Expr>& xs,
+                                         const std::vector<Expr>& vs) {
+  constexpr const char* action = "hessian_vector_product";
+  if (xs.empty() || xs.size() != vs.size()) {
+    fail_at(y.where, "{}: needs a vector for each of one or more expressions, not {} for {}",
+            action, vs.size(), xs.size());
+  }
+  require_one_element(y, action);
+  return pull_back(grad(y, xs), xs, vs, action, y.where);
+}
+
+Expr hessian_vector_product(Operand y, Operand x, Operand v) {
+  return hessian_vector_product(y, std::vector<Expr>{x}, std::vector<Expr>{v})[0];
+}
+
+Expr hessian(Operand y, Operand x) {
+  require_one_element(y, "hessian");
+  return jacobian({grad(y, x), y.where}, x);
+}
+
+}  // namespace ebb

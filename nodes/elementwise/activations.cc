@@ -1,0 +1,137 @@
+// Elementwise activation functions.
+#include <ebb/activations.h>
+
+#include <numbers>
+
+#include "nodes/rules/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+constexpr double sqrt_half = 1 / std::numbers::sqrt2;
+
+/// dy where y is positive. One op rather than a mask, since networks have so many.
+Expr relu_gradient(Operand y, Operand dy) {
+  static constexpr Binary op{
+      "relu_gradient", [](Scalar a, Scalar d) { return select(a <= 0, 0, d); }, nullptr,
+      [](auto& a, auto&, auto&, auto& d) -> Expr { return relu_gradient(a, d); }};
+  return record(op, {y, dy});
+}
+
+// The gradient reads y, so x can be overwritten.
+constexpr Unary relu_op{"relu", [](Scalar a) { return max(a, 0); },
+                        [](auto&, auto& y, auto& dy) { return relu_gradient(y, dy); }};
+
+/// dy where x is not positive.
+Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x), x), dy); }
+
+// These two slopes are in f32 at least, since their terms cancel in 16 bits.
+
+Expr silu_slope(const Expr& x) {
+  const Expr a = widened(x), gate = sigmoid(a);
+  return cast(gate * (1 + a * (1 - gate)), type_of(x).dtype);
+}
+
+Expr gelu_slope(const Expr& x) {
+  const Expr a = widened(x);
+  const Expr density = exp(-0.5 * square(a)) * (sqrt_half * std::numbers::inv_sqrtpi);
+  return cast(0.5 * (1 + erf(a * sqrt_half)) + a * density, type_of(x).dtype);
+}
+
+}  // namespace
+
+Expr relu(Operand x) { return record(relu_op, {x}); }
+
+std::optional<std::pair<NodeId, Expr>> detail::through_relu(const Expr& x, const Expr& chosen,
+                                                            const Expr& dy) {
+  const Tape& tape = Tape::of(handle_of(x), relu_op.name, {});
+  const NodeId id = handle_of(x).index;
+  // On a user's tape, grad() may be asked for the gradient of x itself.
+  if (tape.graph() || tape.signature(id).op != &relu_op) return {};
+  const NodeId operand = tape.operands(id)[0];
+  return std::pair(operand, relu_gradient(chosen, dy));
+}
+
+Expr leaky_relu(Operand x, double slope) {
+  static constexpr Binary op{
+      "leaky_relu", [](Scalar a, Scalar k) { return select(0 < a, a, k * a); },
+      [](auto& a, auto& k, auto&, auto& dy) { return where(less(zero_for(a), a), dy, dy * k); },
+      nullptr};
+  return record(op, {x, scalar_like(x, slope, op.name)});
+}
+
+Expr elu(Operand x, double alpha) {
+  static constexpr Binary op{"elu",
+                             [](Scalar a, Scalar k) { return select(0 < a, a, k * expm1(a)); },
+                             [](auto& a, auto& k, auto&, auto& dy) {
+                               // y + k would cancel far to the left.
+                               const Expr slope = k * exp(left_of_zero(a, a));
+                               return relu_gradient(a, dy) + left_of_zero(a, dy * slope);
+                             },
+                             nullptr};
+  return record(op, {x, scalar_like(x, alpha, op.name)});
+}
+
+Expr selu(Operand x) {
+  const Tape::Site site(x, "selu");
+  return cast(1.0507009873554805 * elu(widened(x), 1.6732632423543772), type_of(x).dtype);
+}
+
+Expr prelu(Operand x, Operand slopes) {
+  const Tape::Site site(x, "prelu");
+  const Shape &shape = floating_type(x, "prelu").shape, &given = type_of(slopes, "prelu").shape;
+  if (given.size() != 1 && (shape.rank() < 2 || given != Shape{shape[1]})) {
+    fail_at(x.where, "prelu: needs one slope, or one for each position of axis 1 of {}, not {}",
+            shape, given);
+  }
+  const Expr aligned =
+      given.size() == 1 ? reshape(slopes, {}) : along_axis(slopes, 1, shape.rank());
+  const Expr positive = less(zero_for(x), x);
+  return where(positive, x, aligned * unless(positive, x));
+}
+
+Expr log_sigmoid(Operand x) {
+  const Tape::Site site(x, "log_sigmoid");
+  return -softplus(-x);
+}
+
+Expr softsign(Operand x) {
+  static constexpr Unary op{"softsign", [](Scalar a) { return a / (1 + abs(a)); },
+                            [](auto& a, auto&, auto& dy) { return dy / square(1 + abs(a)); }};
+  return record(op, {x});
+}
+
+Expr sigmoid(Operand x) {
+  static constexpr Unary op{"sigmoid", [](Scalar a) { return sigmoid(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * (y * (1 - y)); }};
+  return record(op, {x});
+}
+
+Expr tanh(Operand x) {
+  static constexpr Unary op{"tanh", [](Scalar a) { return tanh(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * (1 - square(y)); }};
+  return record(op, {x});
+}
+
+Expr softplus(Operand x) {
+  static constexpr Unary op{"softplus", [](Scalar a) { return max(a, 0) + log1p(exp(-abs(a))); },
+                            [](auto& a, auto&, auto& dy) { return dy * sigmoid(a); }};
+  return record(op, {x});
+}
+
+Expr silu(Operand x) {
+  static constexpr Unary op{"silu", [](Scalar a) { return a * sigmoid(a); },
+                            [](auto& a, auto&, auto& dy) { return dy * silu_slope(a); }};
+  return record(op, {x});
+}
+
+Expr gelu(Operand x) {
+  static constexpr Unary op{"gelu", [](Scalar a) { return 0.5 * a * (1 + erf(a * sqrt_half)); },
+                            [](auto& a, auto&, auto& dy) { return dy * gelu_slope(a); }};
+  return record(op, {x});
+}
+
+}  // namespace ebb

@@ -1,0 +1,175 @@
+// Elementwise arithmetic.
+#include <numbers>
+
+#include "nodes/rules/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+Expr pass_on(const Expr& /*a*/, const Expr& /*b*/, const Expr& /*y*/, const Expr& dy) { return dy; }
+
+constexpr Binary add{"add", [](Scalar a, Scalar b) { return a + b; }, pass_on, pass_on};
+
+constexpr Binary subtract{"subtract", [](Scalar a, Scalar b) { return a - b; }, pass_on,
+                          [](auto&, auto&, auto&, auto& dy) { return -dy; }};
+
+constexpr Binary multiply{"multiply", [](Scalar a, Scalar b) { return a * b; },
+                          [](auto&, auto& b, auto&, auto& dy) { return dy * b; },
+                          [](auto& a, auto&, auto&, auto& dy) { return dy * a; }};
+
+constexpr Binary divide{"divide", [](Scalar a, Scalar b) { return a / b; },
+                        [](auto&, auto& b, auto&, auto& dy) { return dy / b; },
+                        [](auto&, auto& b, auto& y, auto& dy) { return -dy * (y / b); }};
+
+/// Gives the result of `formula` for x and a number, which is never rounded to 16 bits.
+template <class Formula>
+Expr beside_number(const Operand& x, double number, const char* action, const Formula& formula) {
+  const DType dtype = type_of(x, action).dtype;
+  if (size_of(dtype) != 2) return formula(x, {scalar_like(x, number, action), x.where});
+  const Tape::Site site(x, action);
+  const Expr wide = widened(x);
+  return cast(formula(wide, scalar_like(wide, number, action)), dtype);
+}
+
+Expr with_number(const Binary& op, const Operand& a, double b) {
+  return beside_number(a, b, op.name, [&](Operand x, Operand k) { return record(op, {x, k}); });
+}
+
+Expr with_number(const Binary& op, double a, const Operand& b) {
+  return beside_number(b, a, op.name, [&](Operand x, Operand k) { return record(op, {k, x}); });
+}
+
+/// The share of dy for a candidate in a maximum or minimum: none, half for a tie, or all.
+Expr share(const Expr& lost, const Expr& tied, const Expr& dy) {
+  return unless(lost, dy * (1 - 0.5 * tied));
+}
+
+// At a base of 0, pow's gradients are limits of formulas that give 0 * inf. The masks act on the
+// infinite factor's operand rather than on the product, so that second derivatives hold too.
+
+Expr base_gradient(const Expr& a, const Expr& b, const Expr& /*y*/, const Expr& dy) {
+  const double least_normal = type_of(a).dtype == DType::f16 ? 0x1p-14 : 0x1p-126;
+  const Expr invertible = less_equal(scalar_like(a, least_normal, "pow"), abs(a));
+  return dy * b * pow(a, unless(unless(invertible, equal(b, zero_for(b))), b - 1));
+}
+
+Expr exponent_gradient(const Expr& a, const Expr& b, const Expr& y, const Expr& dy) {
+  return dy * y * log(a + equal(a, zero_for(a)) * less_equal(zero_for(b), b));
+}
+
+}  // namespace
+
+Expr operator+(Operand a, Operand b) { return record(add, {a, b}); }
+Expr operator-(Operand a, Operand b) { return record(subtract, {a, b}); }
+Expr operator*(Operand a, Operand b) { return record(multiply, {a, b}); }
+Expr operator/(Operand a, Operand b) { return record(divide, {a, b}); }
+Expr operator+(Operand a, double b) { return with_number(add, a, b); }
+Expr operator-(Operand a, double b) { return with_number(subtract, a, b); }
+Expr operator*(Operand a, double b) { return with_number(multiply, a, b); }
+Expr operator/(Operand a, double b) { return with_number(divide, a, b); }
+Expr operator+(double a, Operand b) { return with_number(add, a, b); }
+Expr operator-(double a, Operand b) { return with_number(subtract, a, b); }
+Expr operator*(double a, Operand b) { return with_number(multiply, a, b); }
+Expr operator/(double a, Operand b) { return with_number(divide, a, b); }
+
+Expr operator-(Operand x) {
+  static constexpr Unary op{"negate", [](Scalar a) { return -a; },
+                            [](auto&, auto&, auto& dy) { return -dy; }};
+  return record(op, {x});
+}
+
+Expr pow(Operand base, Operand exponent) {
+  static constexpr Binary op{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient,
+                             exponent_gradient};
+  return record(op, {base, exponent});
+}
+
+Expr pow(Operand base, double exponent) {
+  const Tape::Site site(base, "pow");
+  if (exponent == 2) return square(base);
+  return beside_number(base, exponent, "pow", [](Operand x, Operand k) { return pow(x, k); });
+}
+
+Expr maximum(Operand a, Operand b) {
+  static constexpr Binary op{
+      "maximum", [](Scalar p, Scalar q) { return max(p, q); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); }};
+  return record(op, {a, b});
+}
+
+Expr minimum(Operand a, Operand b) {
+  static constexpr Binary op{
+      "minimum", [](Scalar p, Scalar q) { return min(p, q); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); },
+      [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); }};
+  return record(op, {a, b});
+}
+
+Expr abs(Operand x) {
+  static constexpr Unary op{
+      "abs", [](Scalar a) { return abs(a); },
+      [](auto& a, auto&, auto& dy) { return dy * (less(zero_for(a), a) - less(a, zero_for(a))); }};
+  return record(op, {x});
+}
+
+Expr square(Operand x) {
+  static constexpr Unary op{"square", [](Scalar a) { return a * a; },
+                            [](auto& a, auto&, auto& dy) { return dy * (a + a); }};
+  return record(op, {x});
+}
+
+Expr sqrt(Operand x) {
+  static constexpr Unary op{"sqrt", [](Scalar a) { return sqrt(a); },
+                            [](auto&, auto& y, auto& dy) { return dy / (y + y); }};
+  return record(op, {x});
+}
+
+Expr exp(Operand x) {
+  static constexpr Unary op{"exp", [](Scalar a) { return exp(a); },
+                            [](auto&, auto& y, auto& dy) { return dy * y; }};
+  return record(op, {x});
+}
+
+Expr expm1(Operand x) {
+  static constexpr Unary op{"expm1", [](Scalar a) { return expm1(a); },
+                            [](auto& a, auto&, auto& dy) { return dy * exp(a); }};
+  return record(op, {x});
+}
+
+Expr log(Operand x) {
+  static constexpr Unary op{"log", [](Scalar a) { return log(a); },
+                            [](auto& a, auto&, auto& dy) { return dy / a; }};
+  return record(op, {x});
+}
+
+Expr log1p(Operand x) {
+  static constexpr Unary op{"log1p", [](Scalar a) { return log1p(a); },
+                            [](auto& a, auto&, auto& dy) { return dy / (a + 1); }};
+  return record(op, {x});
+}
+
+Expr sin(Operand x) {
+  static constexpr Unary op{"sin", [](Scalar a) { return sin(a); },
+                            [](auto& a, auto&, auto& dy) { return dy * cos(a); }};
+  return record(op, {x});
+}
+
+Expr cos(Operand x) {
+  static constexpr Unary op{"cos", [](Scalar a) { return cos(a); },
+                            [](auto& a, auto&, auto& dy) { return -dy * sin(a); }};
+  return record(op, {x});
+}
+
+Expr erf(Operand x) {
+  static constexpr Unary op{"erf", [](Scalar a) { return erf(a); },
+                            [](auto& a, auto&, auto& dy) {
+                              return dy * exp(-square(a)) * (2 * std::numbers::inv_sqrtpi);
+                            }};
+  return record(op, {x});
+}
+
+}  // namespace ebb

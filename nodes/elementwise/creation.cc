@@ -1,0 +1,224 @@
+// Constants, and draws. One op gives uniform numbers, and the other draws are formulas of those.
+#include <ebb/activations.h>
+#include <ebb/creation.h>
+#include <ebb/gather.h>
+#include <ebb/gradient_flow.h>
+#include <ebb/sorting.h>
+#include <ebb/statistics.h>
+
+#include <bit>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "framework/graph/graph_state.h"
+#include "nodes/rules/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+/// The operand is a random stream or, in a batch, one for each row. Attribute: one row's type.
+constexpr Op uniform_op{
+    .name = "rand",
+    .infer =
+        [](Inference& node) {
+          infer_given_type(node);
+          const Shape& streams = node.inputs[0].shape;
+          if (streams.rank() > 1)
+            node.outputs[0].shape = with_rows(streams[0], node.outputs[0].shape);
+        },
+    .lower =
+        [](Lowering& node) {
+          const View draws = node.draws(node.input(), node.type().shape, node.type().dtype);
+          node.give(node.program({&draws, 1}, [](const Scalar* u) { return u[0]; }));
+        },
+    .batch = Batching::same_op};
+
+/// With the shape and device of x, in f32 at least.
+Expr wide_uniform(const Operand& x, const char* action) {
+  Type type = floating_type(x, action);
+  type.dtype = compute_type(type.dtype);
+  Tape& tape = Tape::of(handle_of(x), action, x.where);
+  return record(uniform_op, {tape.graph()->random_stream(type.device, x.where)},
+                Attributes::of(std::int64_t{tape.catalog().intern(type)}));
+}
+
+/// The same with 48 bits, as far as the type has them. Near 0 it has, so a rare event must be that
+/// of a small draw.
+Expr fine_uniform(const Operand& x, const char* action) {
+  static constexpr Binary op{"rand",
+                             [](Scalar coarse, Scalar fine) {
+                               const Scalar u = coarse + fine * 0x1p-24;
+                               return select(u < 1, u, coarse);
+                             },
+                             nullptr, nullptr};
+  return record(op, {wide_uniform(x, action), wide_uniform(x, action)});
+}
+
+Expr wide_gumbel(const Operand& x, const char* action) {
+  // A draw of 0 stands for the middle of its interval, so that the result is finite.
+  static constexpr Unary op{"gumbel", [](Scalar u) { return -log(-log1p(-max(u, 0x1p-49))); },
+                            nullptr};
+  return record(op, {fine_uniform(x, action)});
+}
+
+/// Scores whose greatest in each row is a draw from their softmax.
+Expr perturbed(const Operand& scores, const char* action) {
+  if (shape_with_axes(scores, 1, action)[-1] == 0) {
+    fail_at(scores.where, "{}: there is no class to draw in {}", action, type_of(scores).shape);
+  }
+  // Scores that are far from 0 would round the noise away.
+  const Expr noise = wide_gumbel(scores, action), wide = widened(scores);
+  return wide - finite_peak(wide, -1) + noise;
+}
+
+/// `count` classes for each row of scores, with replacement, by a binary search of the running sums
+/// of their probabilities. Unlike a greatest perturbed score, a draw takes no pass over the row.
+Expr search_classes(const Expr& scores, std::int64_t count, const char* action) {
+  static constexpr Op as_classes{
+      .name = "multinomial",
+      .infer = [](Inference& node) { node.give(node.inputs[0].shape, DType::i64); },
+      .lower = [](Lowering& node) { node.give(node.input()); },
+      .batch = Batching::same_op,
+      .traits = Op::gives_indices};
+  Shape shape = type_of(scores).shape;
+  const int last = shape.rank() - 1;
+  const std::int64_t classes = std::exchange(shape[last], count);
+  const Expr wide = cast(detach(scores), DType::f64), peak = finite_peak(wide, last);
+  const Expr sums = cumsum(exp(wide - peak), last), total = slice(sums, last, -1, classes);
+  Expr found = constant_for(wide, 0, shape);
+  const Expr target = fine_uniform(found, action) * total;
+  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); step > 0; step /= 2) {
+    const Expr next =
+        clamp(found + static_cast<double>(step), {}, static_cast<double>(classes - 1));
+    found = where(take_along(sums, last, cast(next - 1, DType::i64)) <= target, next, found);
+  }
+  // A row with a NaN or an infinity, or with no weight at all, has but one answer.
+  const Expr only = cast(argmax(wide, last, {.keep_dims = true}), DType::f64);
+  return record(as_classes, {where(logical_and(total > 0, isfinite(total)), found, only)},
+                Attributes::of(classes));
+}
+
+Expr drop_channels(const Operand& x, double probability, int axes, const char* action) {
+  const Tape::Site site(x, action);
+  floating_type(x, action);
+  Shape channels = shape_with_axes(x, axes + 1, action);
+  for (int axis = -axes; axis < 0; ++axis) channels[axis] = 1;
+  const Expr ones = constant_for(x, 1, channels), mask = dropout({ones, x.where}, probability);
+  return handle_of(mask).index == handle_of(ones).index ? Expr(x) : x * mask;
+}
+
+}  // namespace
+
+Expr zeros_like(Operand x) { return constant_for(x, 0, type_of(x, "zeros_like").shape); }
+Expr ones_like(Operand x) { return constant_for(x, 1, type_of(x, "ones_like").shape); }
+
+Expr full_like(Operand x, long double value) {
+  const Tape::Site site(x, "full_like");
+  return broadcast_to(scalar_like(x, value, "full_like"), type_of(x).shape);
+}
+
+Expr arange(Graph& graph, Integer count, const InputOptions& options, Location where) {
+  if (count < 0) fail_at(where, "arange: cannot count to {}", std::int64_t{count});
+  const Expr like =
+      graph.zeros({count}, {options.dtype.value_or(DType::i64), options.device}, where);
+  return positions({like, where}, count, like.dtype());
+}
+
+Expr eye(Graph& graph, Integer size, const InputOptions& options, Location where) {
+  const Expr like = graph.zeros({size, size}, options, where);
+  const Tape::Site site({like, where}, "eye");
+  const Expr places = positions(like, size);
+  return cast(unsqueeze(places, 1) == places, like.dtype());
+}
+
+Expr rand(Graph& graph, const Shape& shape, const InputOptions& options, Location where) {
+  return rand_like({graph.zeros(shape, options, where), where});
+}
+
+Expr rand_like(Operand x) {
+  const Tape::Site site(x, "rand");
+  Expr draws = wide_uniform(x, "rand");
+  const DType dtype = type_of(x).dtype;
+  if (size_of(dtype) > 2) return draws;
+  // Rounding to 16 bits must not reach 1.
+  return cast(clamp(draws, {}, dtype == DType::f16 ? 1 - 0x1p-11 : 1 - 0x1p-8), dtype);
+}
+
+Expr randn(Graph& graph, const Shape& shape, const InputOptions& options, Location where) {
+  return randn_like({graph.zeros(shape, options, where), where});
+}
+
+Expr randn_like(Operand x) {
+  static constexpr Binary box_muller{
+      "randn",
+      [](Scalar u, Scalar v) { return sqrt(-2 * log1p(-u)) * cos(2 * std::numbers::pi * v); },
+      nullptr, nullptr};
+  const Tape::Site site(x, "randn");
+  return cast(record(box_muller, {wide_uniform(x, "randn"), wide_uniform(x, "randn")}),
+              type_of(x).dtype);
+}
+
+Expr gumbel_like(Operand x) {
+  const Tape::Site site(x, "gumbel_like");
+  return cast(wide_gumbel(x, "gumbel_like"), type_of(x).dtype);
+}
+
+Expr bernoulli(Operand probabilities) {
+  const Tape::Site site(probabilities, "bernoulli");
+  const Expr draws = fine_uniform(probabilities, "bernoulli");
+  return cast(less(draws, widened(detach(probabilities))), type_of(probabilities).dtype);
+}
+
+Expr categorical(Operand scores) {
+  const Tape::Site site(scores, "categorical");
+  return argmax(perturbed(scores, "categorical"), -1);
+}
+
+Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& options) {
+  constexpr const char* name = "multinomial";
+  const Tape::Site site(weights, name);
+  const Shape& shape = shape_with_axes(weights, 1, name);
+  if (count < 1 || (!options.replacement && count > shape[-1])) {
+    fail_at(weights.where, "multinomial: cannot draw {} of {} classes{}", count, shape[-1],
+            options.replacement ? "" : " without replacement");
+  }
+  // Anomaly mode would stop at the logarithm of 0 or less.
+  const Expr wide = widened(weights), is_out = less_equal(wide, zero_for(wide));
+  const Expr scores =
+      where(is_out, -std::numeric_limits<double>::infinity(), log(unless(is_out, wide) + is_out));
+  if (!options.replacement && count > 1)
+    return topk(perturbed({scores, weights.where}, name), count).indices;
+  if (count > 8 && shape[-1] > 64) return search_classes(scores, count, name);
+  const Shape copies = joined(axes_between(shape, 0, shape.rank() - 1), {count, shape[-1]});
+  return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
+}
+
+Expr gumbel_softmax(Operand scores, const GumbelSoftmaxOptions& options) {
+  constexpr const char* name = "gumbel_softmax";
+  const Tape::Site site(scores, name);
+  if (std::isnan(options.temperature) || options.temperature <= 0) {
+    fail_at(scores.where, "{}: the temperature must be positive, not {}", name,
+            options.temperature);
+  }
+  const Type& type = type_of(scores);
+  const Expr noisy = perturbed(scores, name);
+  Expr soft = cast(softmax(noisy / options.temperature), type.dtype);
+  if (!options.hard) return soft;
+  return straight_through(one_hot(argmax(noisy, -1), type.shape[-1], type.dtype), soft);
+}
+
+Expr dropout1d(Operand x, double probability) {
+  return drop_channels(x, probability, 1, "dropout1d");
+}
+Expr dropout2d(Operand x, double probability) {
+  return drop_channels(x, probability, 2, "dropout2d");
+}
+Expr dropout3d(Operand x, double probability) {
+  return drop_channels(x, probability, 3, "dropout3d");
+}
+
+}  // namespace ebb

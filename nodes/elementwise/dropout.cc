@@ -1,0 +1,52 @@
+// Dropout. The mask is never stored: the gradient draws it again from the same random stream.
+#include <ebb/activations.h>
+
+#include <bit>
+#include <cmath>
+
+#include "framework/graph/graph_state.h"
+#include "nodes/rules/definition.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+void lower_dropout(Lowering& node) {
+  const auto probability = std::bit_cast<double>(node.attributes()[0]);
+  const View draws = node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
+  const double scale = probability < 1 ? 1 / (1 - probability) : 0;
+  // Draws are f32 values, so an f32 threshold gives the same mask in every precision.
+  const double threshold = static_cast<float>(probability);
+  node.give(node.program(std::array{node.input(0), draws}, [&](const Scalar* x) {
+    return select(x[1] < threshold, 0, x[0] * scale);
+  }));
+}
+
+constexpr Op dropout_op{.name = "dropout",
+                        .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                        .gradient =
+                            [](Backward& b) {
+                              b.give(0, record(b.op(), {b.dy(), b.x(1)}, b.attributes()));
+                            },
+                        .lower = lower_dropout,
+                        .batch = Batching::same_op};
+
+}  // namespace
+
+Expr dropout(Operand x, double probability) {
+  const Type& type = type_of(x, dropout_op.name);
+  if (std::isnan(probability) || probability < 0 || probability > 1) {
+    fail_at(x.where, "dropout: the probability must be in [0, 1], not {}", probability);
+  }
+  if (!is_floating(type.dtype)) {
+    fail_at(x.where, "dropout: needs a floating operand, not {}; cast it first", type.dtype);
+  }
+  GraphState& graph = *Tape::of(handle_of(x), dropout_op.name, x.where).graph();
+  if (!graph.training || probability == 0) return x;
+  return record(dropout_op, {x, graph.random_stream(type.device, x.where)},
+                Attributes::of(std::bit_cast<std::int64_t>(probability)));
+}
+
+}  // namespace ebb

@@ -1,0 +1,217 @@
+// Comparisons, logic, and the ops that choose by a condition.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "nodes/rules/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+void batch_broadcasting(Batching& node) {
+  std::vector<Expr> operands(node.inputs());
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    operands[i] = node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
+  }
+  node.give(record_list(node.op(), operands));
+}
+
+/// An op from one or two operands of any type to bool.
+struct Predicate : Op {
+  using Formula = Scalar (*)(Scalar a, Scalar b);
+
+  constexpr Predicate(const char* op_name, Formula test)
+      : Op{op_name, infer_predicate, nullptr, lower_predicate, batch_broadcasting}, formula(test) {}
+
+  static void infer_predicate(Inference& node) {
+    node.require_one_type();
+    node.give(broadcast_inputs(node), DType::boolean);
+  }
+  static void lower_predicate(Lowering& node) {
+    const Formula test = static_cast<const Predicate&>(node.op()).formula;
+    node.give(node.program(std::array{node.input(0), node.input(node.inputs() - 1)},
+                           [&](const Scalar* x) { return test(x[0], x[1]); }));
+  }
+
+  Formula formula;
+};
+
+constexpr Predicate is_less{"less", [](Scalar a, Scalar b) { return a < b; }};
+constexpr Predicate is_at_most{"less_equal", [](Scalar a, Scalar b) { return a <= b; }};
+constexpr Predicate is_greater{"greater", [](Scalar a, Scalar b) { return b < a; }};
+constexpr Predicate is_at_least{"greater_equal", [](Scalar a, Scalar b) { return b <= a; }};
+constexpr Predicate is_equal{"equal", [](Scalar a, Scalar b) { return equal(a, b); }};
+constexpr Predicate is_unequal{"not_equal", [](Scalar a, Scalar b) { return 1 - equal(a, b); }};
+
+/// Ops give positions as i64, while labels are often i32 or u8, so integer types may differ.
+Expr compare(const Predicate& op, const Operand& a, const Operand& b) {
+  const DType first = type_of(a, op.name).dtype, second = type_of(b, op.name).dtype;
+  const auto is_integer = [](DType type) { return !is_floating(type) && type != DType::boolean; };
+  if (first == second || !is_integer(first) || !is_integer(second)) return record(op, {a, b});
+  return record(op, {{cast(a, DType::i64), a.where}, {cast(b, DType::i64), b.where}});
+}
+
+/// The type of an integer x might not hold the number.
+Expr compare_with(const Predicate& op, const Operand& x, long double number) {
+  const Tape::Site site(x, op.name);
+  const DType dtype = type_of(x).dtype;
+  if (is_floating(dtype)) return record(op, {x, scalar_like(x, number, op.name)});
+  const bool in_range = number >= -0x1p63L && number < 0x1p63L;
+  // Rounding to f64 takes no integer past a fraction, nor to an infinity.
+  const Expr a = cast(x, in_range && number == std::trunc(number) ? DType::i64 : DType::f64);
+  if (!in_range) number *= std::numeric_limits<long double>::infinity();
+  return record(op, {a, scalar_like(a, number, op.name)});
+}
+
+/// How many elements are true, or false, roughly: only whether it is 0 matters.
+Expr count_of(bool truth, const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return sum({cast(truth ? cast(x, DType::boolean) : logical_not(x), DType::f32), x.where}, axes,
+             options);
+}
+
+void where_gradient(Backward& node) {
+  const Expr condition = node.x(0), dy = node.dy(), zero = zero_for(dy);
+  if (node.wants(1)) node.give(1, sum_to(where(condition, dy, zero), node.x_type(1).shape));
+  if (node.wants(2)) node.give(2, sum_to(where(condition, zero, dy), node.x_type(2).shape));
+}
+
+/// `side` is 1 to keep what is above the diagonal, and -1 for what is below.
+Expr triangle(const Operand& x, std::int64_t diagonal, double side, const char* action) {
+  const Tape::Site site(x, action);
+  const Shape& shape = shape_with_axes(x, 2, action);
+  const Expr above = positions(x, shape[-1]) - unsqueeze(positions(x, shape[-2]), 1);
+  const auto edge = static_cast<double>(diagonal);
+  return where(side > 0 ? above >= edge : above <= edge, x, zero_for(x));
+}
+
+}  // namespace
+
+Expr operator<(Operand a, Operand b) { return compare(is_less, a, b); }
+Expr operator<=(Operand a, Operand b) { return compare(is_at_most, a, b); }
+Expr operator>(Operand a, Operand b) { return compare(is_greater, a, b); }
+Expr operator>=(Operand a, Operand b) { return compare(is_at_least, a, b); }
+Expr operator==(Operand a, Operand b) { return compare(is_equal, a, b); }
+Expr operator!=(Operand a, Operand b) { return compare(is_unequal, a, b); }
+Expr operator<(Operand a, long double b) { return compare_with(is_less, a, b); }
+Expr operator<=(Operand a, long double b) { return compare_with(is_at_most, a, b); }
+Expr operator>(Operand a, long double b) { return compare_with(is_greater, a, b); }
+Expr operator>=(Operand a, long double b) { return compare_with(is_at_least, a, b); }
+Expr operator==(Operand a, long double b) { return compare_with(is_equal, a, b); }
+Expr operator!=(Operand a, long double b) { return compare_with(is_unequal, a, b); }
+
+Expr logical_and(Operand a, Operand b) {
+  static constexpr Predicate op{"logical_and", [](Scalar p, Scalar q) { return select(p, q, 0); }};
+  return record(op, {a, b});
+}
+
+Expr logical_or(Operand a, Operand b) {
+  static constexpr Predicate op{"logical_or", [](Scalar p, Scalar q) { return select(p, 1, q); }};
+  return record(op, {a, b});
+}
+
+Expr logical_xor(Operand a, Operand b) {
+  static constexpr Predicate op{"logical_xor",
+                                [](Scalar p, Scalar q) { return equal(p, 0) - equal(q, 0); }};
+  return record(op, {a, b});
+}
+
+Expr logical_not(Operand x) {
+  static constexpr Predicate op{"logical_not", [](Scalar a, Scalar) { return equal(a, 0); }};
+  return record(op, {x});
+}
+
+Expr isnan(Operand x) {
+  static constexpr Predicate op{"isnan", [](Scalar a, Scalar) { return 1 - equal(a, a); }};
+  return record(op, {x});
+}
+
+Expr isinf(Operand x) {
+  static constexpr Predicate op{"isinf",
+                                [](Scalar a, Scalar) { return equal(a, a) - is_finite(a); }};
+  return record(op, {x});
+}
+
+Expr isfinite(Operand x) {
+  static constexpr Predicate op{"isfinite", [](Scalar a, Scalar) { return is_finite(a); }};
+  return record(op, {x});
+}
+
+Expr any(Operand x) { return any({flatten(x), x.where}, 0); }
+Expr all(Operand x) { return all({flatten(x), x.where}, 0); }
+
+Expr any(Operand x, const Axes& axes, const ReduceOptions& options) {
+  const Tape::Site site(x, "any");
+  axis_mask(x, axes, "any");
+  return cast(count_of(true, x, axes, options), DType::boolean);
+}
+
+Expr all(Operand x, const Axes& axes, const ReduceOptions& options) {
+  const Tape::Site site(x, "all");
+  axis_mask(x, axes, "all");
+  return logical_not(count_of(false, x, axes, options));
+}
+
+Expr where(Operand condition, Operand a, Operand b) {
+  static constexpr Op op{
+      .name = "where",
+      .infer =
+          [](Inference& node) {
+            const DType first = node.inputs[1].dtype, second = node.inputs[2].dtype;
+            if (first != second) fail("the choices are {} and {}; cast one", first, second);
+            node.give(broadcast_inputs(node), first);
+          },
+      .gradient = where_gradient,
+      .lower =
+          [](Lowering& l) {
+            // The choices come first, since they should decide the layout.
+            l.give(l.program(std::array{l.input(1), l.input(2), l.input(0)},
+                             [](const Scalar* x) { return select(x[2], x[0], x[1]); }));
+          },
+      .batch = batch_broadcasting,
+      .no_gradient = operand_bit(0)};
+  // A floating condition would have the choice made in its own type.
+  if (!is_floating(type_of(a, op.name).dtype) && is_floating(type_of(condition, op.name).dtype)) {
+    return record(op, {{cast(condition, DType::boolean), condition.where}, a, b});
+  }
+  return record(op, {condition, a, b});
+}
+
+Expr where(Operand condition, Operand a, long double b) {
+  return where(condition, a, scalar_like(a, b, "where"));
+}
+
+Expr where(Operand condition, long double a, Operand b) {
+  return where(condition, scalar_like(b, a, "where"), b);
+}
+
+Expr masked_fill(Operand x, Operand mask, long double value) {
+  const Tape::Site site(x, "masked_fill");
+  return where(mask, value, x);
+}
+
+Expr clamp(Operand x, std::optional<double> low, std::optional<double> high) {
+  static constexpr Binary at_least{"clamp", [](Scalar a, Scalar bound) { return max(a, bound); },
+                                   [](auto& a, auto& bound, auto&, auto& dy) {
+                                     return where(less_equal(bound, a), dy, zero_for(dy));
+                                   },
+                                   nullptr};
+  static constexpr Binary at_most{"clamp", [](Scalar a, Scalar bound) { return min(a, bound); },
+                                  [](auto& a, auto& bound, auto&, auto& dy) {
+                                    return where(less_equal(a, bound), dy, zero_for(dy));
+                                  },
+                                  nullptr};
+  const Tape::Site site(x, "clamp");
+  if (!low && !high) fail_at(x.where, "clamp: needs at least one bound");
+  Expr y = x;
+  if (low) y = record(at_least, {y, scalar_like(x, *low, "clamp")});
+  if (high) y = record(at_most, {y, scalar_like(x, *high, "clamp")});
+  return y;
+}
+
+Expr tril(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, -1, "tril"); }
+Expr triu(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, 1, "triu"); }
+
+}  // namespace ebb

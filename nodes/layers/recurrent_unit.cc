@@ -1,0 +1,91 @@
+// The equations of RNN, LSTM and GRU.
+#include "nodes/layers/recurrent_unit.h"
+
+#include <ebb/activations.h>
+#include <ebb/arithmetic.h>
+#include <ebb/cell.h>
+#include <ebb/products.h>
+#include <ebb/shaping.h>
+
+#include <cmath>
+
+#include "nodes/layers/layer_operands.h"
+
+namespace ebb::detail {
+namespace {
+
+/// The input and the hidden value each have their own, so that the planner can take the input's
+/// out of the recurrence.
+struct Projection {
+  Parameter weight;
+  std::optional<Parameter> bias = {};
+
+  Expr operator()(const Expr& x) const {
+    const Expr matrix = beside(x, weight, "linear");
+    return bias ? linear(x, matrix, beside(x, *bias, "linear")) : linear(x, matrix);
+  }
+};
+
+// In each step, `mask` is one expression or none.
+
+auto rnn_step(const Projection& input, const Projection& hidden, Expr (*activation)(Operand)) {
+  return cell([=](const Expr& x, const Expr& h, const auto&... mask) {
+    return activation(input(x) + hidden((h * ... * mask)));
+  });
+}
+
+auto gru_step(const Projection& input, const Projection& hidden) {
+  return cell([=](const Expr& x, const Expr& h, const auto&... mask) {
+    const std::vector<Expr> from_x = chunk(input(x), 3, -1);
+    const std::vector<Expr> from_h = chunk(hidden((h * ... * mask)), 3, -1);
+    const Expr reset = sigmoid(from_x[0] + from_h[0]), update = sigmoid(from_x[1] + from_h[1]);
+    const Expr candidate = tanh(from_x[2] + reset * from_h[2]);
+    return candidate + update * (h - candidate);
+  });
+}
+
+auto lstm_step(const Projection& input, const Projection& hidden) {
+  return cell([=](const Expr& x, const Expr& h, const Expr& c, const auto&... mask) {
+    const std::vector<Expr> gates = chunk(input(x) + hidden((h * ... * mask)), 4, -1);
+    const Expr memory = sigmoid(gates[1]) * c + sigmoid(gates[0]) * tanh(gates[2]);
+    return std::pair{sigmoid(gates[3]) * tanh(memory), memory};
+  });
+}
+
+template <class Step>
+RecurrentUnit without_memory(const Step& step) {
+  return [step](const Expr& x, Expr& h, Expr* /*memory*/, const Expr* mask) {
+    h = mask ? step(x, h, *mask) : step(x, h);
+  };
+}
+
+template <class Step>
+RecurrentUnit with_memory(const Step& step) {
+  return [step](const Expr& x, Expr& h, Expr* c, const Expr* mask) {
+    std::tie(h, *c) = mask ? step(x, h, *c, *mask) : step(x, h, *c);
+  };
+}
+
+}  // namespace
+
+RecurrentUnit make_recurrent_unit(const Scope& scope, const std::string& suffix,
+                                  const RecurrentUnitOptions& options) {
+  using enum RecurrentKind;
+  const std::int64_t gates = options.kind == lstm ? 4 : options.kind == gru ? 3 : 1;
+  const std::int64_t rows = Shape{gates, options.width}.size();
+  const double bound = 1 / std::sqrt(static_cast<double>(options.width));
+  const auto add = [&](const char* name, const Shape& shape) {
+    return scope.add(name + suffix, shape, init::uniform(-bound, bound));
+  };
+  Projection input{add("weight_ih", {rows, options.inputs})};
+  Projection hidden{add("weight_hh", {rows, options.width})};
+  if (options.bias) {
+    input.bias = add("bias_ih", {rows});
+    hidden.bias = add("bias_hh", {rows});
+  }
+  if (options.kind == lstm) return with_memory(lstm_step(input, hidden));
+  if (options.kind == gru) return without_memory(gru_step(input, hidden));
+  return without_memory(rnn_step(input, hidden, options.kind == relu ? ebb::relu : ebb::tanh));
+}
+
+}  // namespace ebb::detail

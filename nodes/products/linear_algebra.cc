@@ -1,0 +1,206 @@
+// Small products, and the ops that rest on elimination.
+#include <ebb/functions.h>
+#include <ebb/linear_algebra.h>
+#include <ebb/rearranging.h>
+#include <ebb/statistics.h>
+
+#include "nodes/rules/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+/// Gives the length of the vectors.
+std::int64_t common_length(const Operand& a, const Operand& b, const char* action) {
+  const Shape &left = shape_with_axes(a, 1, action), &right = shape_with_axes(b, 1, action);
+  if (left[-1] != right[-1]) {
+    fail_at(a.where, "{}: the last axes of {} and {} differ", action, left, right);
+  }
+  return left[-1];
+}
+
+/// The sums of a[j] b[(k + direction * j) mod n].
+Expr circular_product(const Operand& a, const Operand& b, double direction, const char* action) {
+  const Tape::Site site(a, action);
+  const std::int64_t n = common_length(a, b, action);
+  const Expr k = positions(a, n);
+  const Expr from =
+      remainder(unsqueeze(k, 1) + direction * k, constant_for(k, static_cast<double>(n)));
+  const Shape& shape = type_of(b).shape;
+  const Expr circulant = take(b, shape.rank() - 1, cast(flatten(from), DType::i64));
+  return squeeze(matmul(reshape(circulant, joined(shape, {n})), unsqueeze(a, -1)), -1);
+}
+
+const Shape& square_shape(const Operand& x, const char* action) {
+  const Shape& shape = floating_type(x, action).shape;
+  if (shape.rank() < 2 || shape[-1] != shape[-2]) {
+    fail_at(x.where, "{}: needs square matrices [..., n, n], not {}", action, shape);
+  }
+  return shape;
+}
+
+/// Runs the primitive on the node's inputs, side by side.
+View eliminated(Lowering& node) {
+  Shape shape = node.input(0).shape;
+  const std::int64_t size = shape[-1], columns = node.inputs() > 1 ? node.input(1).shape[-1] : 0;
+  const DType dtype = compute_type(node.type().dtype);
+  const int last = shape.rank() - 1;
+  shape[last] += columns;
+  const View both = node.allocate(shape, dtype), result = node.allocate(shape, dtype);
+  node.copy(narrow(both, last, 0, size), node.input(0));
+  if (columns > 0) node.copy(narrow(both, last, size, columns), node.input(1));
+  node.call(Elimination{dtype, axes_between(shape, 0, last - 1).size(), size, columns}, {both},
+            result);
+  return result;
+}
+
+/// For a [..., n, n] and b [..., n, k], whose leading axes broadcast.
+Expr solve_matrices(const Expr& a, const Expr& b);
+
+constexpr Op solve_op{
+    .name = "solve",
+    .infer =
+        [](Inference& node) {
+          node.require_floating();
+          node.give(node.inputs[1].shape);
+        },
+    .gradient =
+        [](Backward& b) {
+          const Expr of_right = solve_matrices(transpose(b.x(0)), b.dy());
+          b.give(1, of_right);
+          if (b.wants(0)) b.give(0, -matmul(of_right, transpose(b.y())));
+        },
+    .lower =
+        [](Lowering& node) {
+          const Shape& shape = node.type().shape;
+          node.give(narrow(eliminated(node), shape.rank() - 1, shape[-2], shape[-1]));
+        },
+    .batch = [](Batching& b) { b.give(solve_matrices(b.x(0), b.x(1))); },
+    .traits = Op::cannot_loop};
+
+Expr solve_matrices(const Expr& a, const Expr& b) {
+  const Shape &left = type_of(a).shape, &right = type_of(b).shape;
+  if (left.rank() == 2 && right.rank() > 2) {
+    // One elimination serves all the right sides.
+    const Expr columns = move_axis(b, right.rank() - 2, 0);
+    const Expr x = record(solve_op, {a, flatten(columns, 1)});
+    return move_axis(reshape(x, type_of(columns).shape), 0, right.rank() - 2);
+  }
+  const Shape batch = broadcast_shapes(axes_between(left, 0, left.rank() - 2),
+                                       axes_between(right, 0, right.rank() - 2))
+                          .value_or(Shape{});
+  return record(solve_op, {broadcast_to(a, joined(batch, {left[-2], left[-1]})),
+                           broadcast_to(b, joined(batch, {right[-2], right[-1]}))});
+}
+
+/// [..., n] in f32 at least, whose product is the determinant. They pass no gradient.
+Expr pivots(const Operand& matrices, const char* action) {
+  static constexpr Op op{.name = "pivots",
+                         .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                         .lower = [](Lowering& node) { node.give(eliminated(node)); },
+                         .batch = Batching::same_op,
+                         .traits = Op::cannot_loop};
+  square_shape(matrices, action);
+  return diagonal(record(op, {widened(matrices)}));
+}
+
+/// The gradient of det. The determinant times the inverse is precise however near to singular a
+/// matrix is, so one that is singular is moved a little, in a direction with no pattern.
+Expr cofactors(const Expr& matrices) {
+  const Expr wide = cast(matrices, DType::f64);
+  const auto each = [](const Expr& number) { return unsqueeze(unsqueeze(number, -1), -1); };
+  const std::int64_t size = type_of(wide).shape[-1];
+  const Expr direction = reshape(sin(square(positions(wide, size * size) + 1)), {size, size});
+  const Expr distance = clamp(sum(abs(detach(wide)), {-2, -1}), 1e-30) * 0x1p-46;
+  const Expr regular = wide + each(where(det(detach(wide)) == 0, distance, 0)) * direction;
+  return cast(each(det(regular)) * transpose(inverse(regular)), type_of(matrices).dtype);
+}
+
+/// Gives a determinant, or its logarithm, the gradient that it has with respect to the matrices.
+Expr as_determinant(const Expr& value, const Operand& matrices, bool logarithm) {
+  static constexpr Op op{
+      .name = "det",
+      .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+      .gradient =
+          [](Backward& b) {
+            const Expr x = b.x(1), dy = unsqueeze(unsqueeze(b.dy(), -1), -1);
+            b.give(1, dy * (b.attributes()[0] != 0 ? transpose(inverse(x)) : cofactors(x)));
+          },
+      .lower = [](Lowering& node) { node.give(node.input()); },
+      .batch = Batching::same_op,
+      .no_gradient = operand_bit(0),
+      .traits = Op::cannot_loop};
+  return cast(record(op, {value, widened(matrices)}, Attributes::of(std::int64_t{logarithm})),
+              type_of(matrices).dtype);
+}
+
+}  // namespace
+
+Expr dot(Operand a, Operand b) {
+  const Tape::Site site(a, "dot");
+  common_length(a, b, "dot");
+  return sum(a * b, -1);
+}
+
+Expr outer(Operand a, Operand b) {
+  const Tape::Site site(a, "outer");
+  shape_with_axes(a, 1, "outer");
+  shape_with_axes(b, 1, "outer");
+  return unsqueeze(a, -1) * unsqueeze(b, -2);
+}
+
+Expr trace(Operand matrices) {
+  const Tape::Site site(matrices, "trace");
+  shape_with_axes(matrices, 2, "trace");
+  return sum(diagonal(matrices), -1);
+}
+
+Expr circular_convolution(Operand a, Operand b) {
+  return circular_product(a, b, -1, "circular_convolution");
+}
+
+Expr circular_correlation(Operand a, Operand b) {
+  return circular_product(a, b, 1, "circular_correlation");
+}
+
+Expr solve(Operand a, Operand b) {
+  const Tape::Site site(a, "solve");
+  const Shape &left = square_shape(a, "solve"), &given = shape_with_axes(b, 1, "solve");
+  const bool vectors = given.rank() == 1 || given == axes_between(left, 0, left.rank() - 1);
+  const Expr columns = vectors ? unsqueeze(b, -1) : Expr(b);
+  const Shape& right = type_of(columns).shape;
+  if (right[-2] != left[-1] || !broadcast_shapes(axes_between(left, 0, left.rank() - 2),
+                                                 axes_between(right, 0, right.rank() - 2))) {
+    fail_at(a.where, "solve: the right side {} does not go with the matrices {}", given, left);
+  }
+  Expr x = solve_matrices(a, columns);
+  return vectors ? squeeze(x, -1) : x;
+}
+
+Expr inverse(Operand matrices) {
+  const Tape::Site site(matrices, "inverse");
+  const Expr ones = constant_for(matrices, 1, {square_shape(matrices, "inverse")[-1]});
+  return solve_matrices(matrices, diag_embed(ones));
+}
+
+Expr det(Operand matrices) {
+  const Tape::Site site(matrices, "det");
+  return as_determinant(prod(pivots(matrices, "det"), -1), matrices, false);
+}
+
+Expr logdet(Operand matrices) {
+  const Tape::Site site(matrices, "logdet");
+  const Expr factors = pivots(matrices, "logdet");
+  return as_determinant(sum(log(abs(factors)), -1) + log(prod(sign(factors), -1)), matrices, true);
+}
+
+SignedLogarithm slogdet(Operand matrices) {
+  const Tape::Site site(matrices, "slogdet");
+  const Expr factors = pivots(matrices, "slogdet");
+  return {cast(prod(sign(factors), -1), type_of(matrices).dtype),
+          as_determinant(sum(log(abs(factors)), -1), matrices, true)};
+}
+
+}  // namespace ebb

@@ -1,0 +1,237 @@
+// Matrix products.
+#include <ebb/products.h>
+
+#include <algorithm>
+
+#include "nodes/rules/definition.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+Shape leading_axes(const Shape& shape, int trailing) {
+  return axes_between(shape, 0, shape.rank() - trailing);
+}
+
+/// [..., n] as [rows, n].
+Shape as_rows(const Shape& shape) { return {leading_axes(shape, 1).size(), shape[-1]}; }
+/// A vector as a matrix: one row on the left of a product, one column on the right.
+Shape as_left(const Shape& shape) { return shape.rank() == 1 ? Shape{1, shape[0]} : shape; }
+Shape as_right(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : shape; }
+
+/// How a [batch, rows, columns] view is stored, if a product can read it in place.
+std::optional<Product::Matrix> as_matrix(const View& view, DType dtype) {
+  if (view.is_constant() || view.dtype != dtype) return {};
+  for (int line = 1; line <= 2; ++line) {
+    const int along = 3 - line;
+    const std::int64_t pitch = view.shape[line] == 1 ? view.shape[along] : view.stride(line);
+    if ((view.shape[along] == 1 || view.stride(along) == 1) && pitch >= view.shape[along]) {
+      return Product::Matrix{line == 2, pitch, view.stride(0)};
+    }
+  }
+  return {};
+}
+
+/// Gives the product of [batch, m, k] and [batch, k, n] the node's shape, and adds any bias.
+View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) {
+  Product product;
+  product.dtype = a.dtype;
+  product.dtype = node.type_for(product);
+  const auto prepare = [&](View& view) {
+    if (const auto matrix = as_matrix(view, product.dtype)) return *matrix;
+    view = node.dense(view, product.dtype);
+    return Product::Matrix{false, view.shape[2], view.stride(0)};
+  };
+  product.batch = a.shape[0];
+  product.m = a.shape[1];
+  product.n = b.shape[2];
+  product.k = a.shape[2];
+  product.a = prepare(a);
+  product.b = prepare(b);
+  product.c = {false, product.n, product.m * product.n};
+  product.aligned = a.is_aligned() && b.is_aligned();
+  const View c = node.allocate(node.type().shape, a.dtype);
+  Product biased = product;
+  biased.biased = true;
+  if (bias && a.dtype == node.type().dtype && node.offers(biased)) {
+    node.call(biased, {a, b, node.dense(*bias, a.dtype)}, c);
+    return c;
+  }
+  node.call(product, {a, b}, c);
+  if (!bias) return c;
+  return node.program(std::array{c, *bias}, [](const Scalar* x) { return x[0] + x[1]; });
+}
+
+void infer_matmul(Inference& node) {
+  node.require_floating();
+  const Shape &a = node.inputs[0].shape, &b = node.inputs[1].shape;
+  if (a.rank() == 0 || b.rank() == 0) {
+    fail("cannot multiply {} by {}: for a scalar, use operator*", a, b);
+  }
+  if (a[-1] != as_right(b)[-2]) {
+    fail("cannot multiply {} by {}: the inner sizes {} and {} differ", a, b, a[-1],
+         as_right(b)[-2]);
+  }
+  std::optional<Shape> shape = broadcast_shapes(leading_axes(a, 2), leading_axes(b, 2));
+  if (!shape) fail("cannot multiply {} by {}: the leading axes do not broadcast", a, b);
+  if (a.rank() > 1) shape->push_back(a[-2]);
+  if (b.rank() > 1) shape->push_back(b[-1]);
+  node.give(*shape);
+}
+
+Shape batch_of(const Shape& a, const Shape& b) {
+  return broadcast_shapes(leading_axes(a, 2), leading_axes(b, 2)).value_or(Shape{});
+}
+
+void lower_matmul(Lowering& node) {
+  const View a = node.reshape(node.input(0), as_left(node.input(0).shape));
+  const View b = node.reshape(node.input(1), as_right(node.input(1).shape));
+  if (b.shape.rank() == 2) {
+    return node.give(multiply_views(node, node.reshape(a, joined({1}, as_rows(a.shape))),
+                                    broadcast(b, joined({1}, b.shape))));
+  }
+  const Shape batch = batch_of(a.shape, b.shape);
+  const auto batched = [&](const View& view) {
+    const Shape matrix{view.shape[-2], view.shape[-1]};
+    return node.reshape(broadcast(view, joined(batch, matrix)), joined({batch.size()}, matrix));
+  };
+  node.give(multiply_views(node, batched(a), batched(b)));
+}
+
+/// The terms transpose(a) b of a weight's gradient, from all its uses. With their rows joined they
+/// are one product, which passes over the gradient once and runs at full speed.
+class ProductTerms final : public DeferredTerms {
+ public:
+  static constexpr std::size_t slot = 1;
+
+  /// Whether so much is waiting that it should be added now, to free its memory.
+  bool add(const Expr& a, const Expr& b) {
+    left_.push_back(a);
+    right_.push_back(b);
+    bytes_ += type_of(a).bytes() + type_of(b).bytes();
+    return bytes_ > (16U << 20);
+  }
+  Expr take() {
+    const auto all = [](const List<Expr>& parts) {
+      return parts.size() == 1 ? parts[0] : concatenate(parts);
+    };
+    Expr sum = matmul(transpose(all(left_)), all(right_));
+    *this = {};
+    return sum;
+  }
+  NodeId total(TypeId /*type*/) override {
+    return left_.empty() ? no_node : handle_of(take()).index;
+  }
+
+ private:
+  List<Expr> left_, right_;
+  std::size_t bytes_ = 0;
+};
+
+/// Gives transpose(a) b to a matrix.
+void give_product(Backward& node, std::size_t i, const Expr& a, const Expr& b) {
+  ProductTerms& terms = node.deferred<ProductTerms>(handle_of(node.x(i)).index);
+  if (terms.add(a, b) || !node.may_defer()) node.give(i, terms.take());
+}
+
+void matmul_gradient(Backward& node) {
+  Shape left = as_left(node.x_type(0).shape);
+  const Shape right = as_right(node.x_type(1).shape);
+  // With one matrix on the right, its gradient is one product over all rows on the left.
+  if (right.rank() == 2) left = as_rows(left);
+  const Expr dy = reshape(node.dy(), joined(batch_of(left, right), {left[-2], right[-1]}));
+  if (node.wants(0) && node.x_type(0).shape.rank() == 2 && node.x_type(1).shape.rank() == 1) {
+    give_product(node, 0, transpose(dy), unsqueeze(node.x(1), 0));
+  } else if (node.wants(0)) {
+    const Expr da = matmul(dy, transpose(reshape(node.x(1), right)));
+    node.give(0, reshape(sum_to(da, left), node.x_type(0).shape));
+  }
+  if (node.wants(1) && node.x_type(1).shape.rank() == 2) {
+    give_product(node, 1, reshape(node.x(0), left), dy);
+  } else if (node.wants(1)) {
+    const Expr db = matmul(transpose(reshape(node.x(0), left)), dy);
+    node.give(1, reshape(sum_to(db, right), node.x_type(1).shape));
+  }
+}
+
+/// A shared matrix stays one matrix, on the right, so that the batch is one product.
+void batch_matmul(Batching& node) {
+  const Shape left = as_left(node.x_shape(0)), right = as_right(node.x_shape(1));
+  const auto matrices = [&](std::size_t i, const Shape& shape) {
+    return reshape(node.x(i), node.is_batched(i) ? with_rows(node.rows(), shape) : shape);
+  };
+  Expr y;
+  if (!node.is_batched(0) && left.rank() == 2) {
+    const Expr a = matrices(0, left);
+    y = node.x_shape(1).rank() == 1 ? linear(node.x(1), a)
+                                    : transpose(linear(transpose(node.x(1)), a));
+  } else {
+    const auto operand = [&](std::size_t i, const Shape& shape) {
+      const Expr x = matrices(i, shape);
+      return node.is_batched(i) ? align_rows(x, std::max(left.rank(), right.rank())) : x;
+    };
+    y = matmul(operand(0, left), operand(1, right));
+  }
+  node.give(reshape(y, with_rows(node.rows(), node.y_shape())));
+}
+
+void infer_linear(Inference& node) {
+  node.require_floating();
+  const Shape &x = node.inputs[0].shape, &weight = node.inputs[1].shape;
+  if (weight.rank() != 2) fail("the weight must be [outputs, inputs], not {}", weight);
+  if (x.rank() == 0 || x[-1] != weight[1]) {
+    fail("the weight {} takes {} inputs, but the operand is {}", weight, weight[1], x);
+  }
+  if (node.inputs.size() > 2 && node.inputs[2].shape != Shape{weight[0]}) {
+    fail("the weight {} needs a bias [{}], not {}", weight, weight[0], node.inputs[2].shape);
+  }
+  node.give(joined(leading_axes(x, 1), {weight[0]}));
+}
+
+void lower_linear(Lowering& node) {
+  const View weight = swap_axes(node.input(1), 0, 1);
+  const View x = node.reshape(node.input(0), joined({1}, as_rows(node.input(0).shape)));
+  node.give(multiply_views(node, x, broadcast(weight, joined({1}, weight.shape)),
+                           node.inputs() > 2 ? &node.input(2) : nullptr));
+}
+
+void linear_gradient(Backward& node) {
+  const Expr dy = node.dy();
+  if (node.inputs() > 2 && node.wants(2)) node.give(2, sum_to(dy, node.x_type(2).shape));
+  if (node.wants(1)) {
+    const Expr x = reshape(node.x(0), as_rows(node.x_type(0).shape));
+    give_product(node, 1, reshape(dy, as_rows(type_of(dy).shape)), x);
+  }
+  if (node.wants(0)) node.give(0, matmul(dy, node.x(1)));
+}
+
+void batch_linear(Batching& node) {
+  const Expr x = node.batched(0);
+  if (node.inputs() == 2) return node.give(linear(x, node.x(1)));
+  node.give(node.is_batched(2) ? linear(x, node.x(1)) + align_rows(node.x(2), node.y_shape().rank())
+                               : linear(x, node.x(1), node.x(2)));
+}
+
+constexpr Op linear_op{"linear",     infer_linear, linear_gradient,
+                       lower_linear, batch_linear, operand_bit(1)};
+
+}  // namespace
+
+Expr matmul(Operand a, Operand b) {
+  static constexpr Op op{.name = "matmul",
+                         .infer = infer_matmul,
+                         .gradient = matmul_gradient,
+                         .lower = lower_matmul,
+                         .batch = batch_matmul,
+                         .traits = Op::multiplies};
+  return record(op, {a, b});
+}
+
+Expr linear(Operand x, Operand weight) { return record(linear_op, {x, weight}); }
+Expr linear(Operand x, Operand weight, Operand bias) {
+  return record(linear_op, {x, weight, bias});
+}
+
+}  // namespace ebb

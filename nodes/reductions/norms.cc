@@ -1,0 +1,153 @@
+// Layer, RMS, group, batch and weight norm: each chooses its axes and shapes its weights.
+#include <cmath>
+#include <limits>
+
+#include "nodes/reductions/standardize.h"
+#include "nodes/rules/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+/// The axes from `first` on.
+std::int64_t axes_from(int first, int rank) {
+  return (std::int64_t{1} << rank) - (std::int64_t{1} << first);
+}
+
+Expr over_last_axes(Norm norm, const Operand& x, const Operand& weight, const Operand& bias,
+                    NormOptions options) {
+  const char* action = norm == Norm::rms ? "rms_norm" : "layer_norm";
+  const Tape::Site site(x, action);
+  const Type& type = type_of(x);
+  const Shape &shape = type.shape, &last = type_of(weight, action).shape;
+  const int first = shape.rank() - last.rank();
+  if (first < 0 || last.rank() == 0 || axes_between(shape, first, shape.rank()) != last) {
+    fail_at(x.where, "{}: the operand {} must end with the weight's shape {}, of at least one axis",
+            action, shape, last);
+  }
+  if (const Shape& given = type_of(bias, action).shape; given != last) {
+    fail_at(x.where, "{}: the weight {} needs a bias of that shape, not {}", action, last, given);
+  }
+  if (norm == Norm::rms && !options.epsilon) {
+    options.epsilon = type.dtype == DType::f64 ? std::numeric_limits<double>::epsilon()
+                                               : std::numeric_limits<float>::epsilon();
+  }
+  return standardize(norm, x, axes_from(first, shape.rank()), weight, bias,
+                     epsilon_of(options, action, x.where));
+}
+
+Expr ones_along(const Operand& x, int axis, const char* action) {
+  return filled_beside(x, {type_of(x, action).shape[resolve_axis(x, axis, action)]}, 1);
+}
+
+Expr zeros_for(const Operand& x, const Operand& weight, const char* action) {
+  return filled_beside(x, type_of(weight, action).shape, 0);
+}
+
+}  // namespace
+
+Expr detail::filled_beside(const Operand& x, const Shape& shape, double value) {
+  Tape& tape = Tape::of(handle_of(x), "norm", x.where);
+  const Type& type = type_of(x);
+  return fill(tape, tape.catalog().intern({shape, compute_type(type.dtype), type.device}), value);
+}
+
+double detail::epsilon_of(const NormOptions& options, const char* action, Location where) {
+  const double epsilon = options.epsilon.value_or(1e-5);
+  if (!std::isfinite(epsilon) || epsilon < 0) {
+    fail_at(where, "{}: epsilon must be finite and at least 0, not {}", action, epsilon);
+  }
+  return epsilon;
+}
+
+Expr detail::per_channel(const Operand& x, int axis, const Expr& values, const char* action) {
+  const Shape &shape = type_of(x, action).shape, &given = type_of({values, x.where}, action).shape;
+  if (shape.rank() <= axis || given != Shape{shape[axis]}) {
+    fail_at(x.where, "{}: the operand {} has its channels on axis {}, but the weights are {}",
+            action, shape, axis, given);
+  }
+  Shape column = given;
+  while (column.rank() < shape.rank() - axis) column.push_back(1);
+  return reshape(values, column);
+}
+
+Expr detail::standardize_channels(Norm norm, const Operand& x, int axis, const Expr& weight,
+                                  const Expr& bias, const NormOptions& options) {
+  const char* action = "batch_norm";
+  const Tape::Site site(x, action);
+  const Expr factors = per_channel(x, axis, weight, action);
+  const Shape& shape = type_of(x).shape;
+  if (shape[axis] > 0 && shape.size() < 2 * shape[axis]) {
+    fail_at(x.where,
+            "batch_norm: training needs more than one value for each channel, but the operand is "
+            "{}; stack the samples first, or call graph.set_training(false)",
+            shape);
+  }
+  return standardize(norm, x, axes_from(0, shape.rank()) - (1 << axis), factors,
+                     per_channel(x, axis, bias, action), epsilon_of(options, action, x.where));
+}
+
+Expr layer_norm(Operand x, const NormOptions& options) {
+  return layer_norm(x, ones_along(x, -1, "layer_norm"), options);
+}
+
+Expr layer_norm(Operand x, Operand weight, const NormOptions& options) {
+  return layer_norm(x, weight, zeros_for(x, weight, "layer_norm"), options);
+}
+
+Expr layer_norm(Operand x, Operand weight, Operand bias, const NormOptions& options) {
+  return over_last_axes(Norm::centered, x, weight, bias, options);
+}
+
+Expr rms_norm(Operand x, const NormOptions& options) {
+  return rms_norm(x, ones_along(x, -1, "rms_norm"), options);
+}
+
+Expr rms_norm(Operand x, Operand weight, const NormOptions& options) {
+  return over_last_axes(Norm::rms, x, weight, zeros_for(x, weight, "rms_norm"), options);
+}
+
+Expr group_norm(Operand x, Integer groups, const NormOptions& options) {
+  const Expr ones = ones_along(x, 1, "group_norm");
+  return group_norm(x, groups, ones, zeros_for(x, ones, "group_norm"), options);
+}
+
+Expr group_norm(Operand x, Integer groups, Operand weight, Operand bias,
+                const NormOptions& options) {
+  const char* action = "group_norm";
+  const Tape::Site site(x, action);
+  const Expr factors = per_channel(x, 1, weight, action), terms = per_channel(x, 1, bias, action);
+  const Shape& shape = type_of(x).shape;
+  const std::int64_t count = groups;
+  if (count < 1 || shape[1] % count != 0) {
+    fail_at(x.where, "group_norm: {} groups do not divide {} channels", count, shape[1]);
+  }
+  const Shape each{count, shape[1] / count, 1};
+  const Expr grouped =
+      reshape(x, {shape[0], each[0], each[1], axes_between(shape, 2, shape.rank()).size()});
+  return reshape(standardize(Norm::centered, grouped, axes_from(2, 4), reshape(factors, each),
+                             reshape(terms, each), epsilon_of(options, action, x.where)),
+                 shape);
+}
+
+Expr batch_norm(Operand x, Operand weight, Operand bias, const NormOptions& options) {
+  return standardize_channels(Norm::centered, x, 1, weight, bias, options);
+}
+
+Expr weight_norm(Operand direction, Operand length) {
+  const Tape::Site site(direction, "weight_norm");
+  const Shape &shape = type_of(direction).shape, &given = type_of(length, "weight_norm").shape;
+  if (shape.rank() == 0 || given.rank() == 0 || given[0] != shape[0] || given.size() != shape[0]) {
+    fail_at(direction.where, "weight_norm: the direction {} needs one length for each row, not {}",
+            shape, given);
+  }
+  const auto count = static_cast<double>(axes_between(shape, 1, shape.rank()).size());
+  const Expr rms = widened(flatten(length)) / std::sqrt(count);
+  return standardize(Norm::rms, direction, axes_from(1, shape.rank()),
+                     per_channel(direction, 0, rms, "weight_norm"), filled_beside(direction, {}, 0),
+                     0);
+}
+
+}  // namespace ebb

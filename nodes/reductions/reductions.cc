@@ -1,0 +1,253 @@
+// Reductions over any set of axes.
+#include "nodes/rules/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+using Kind = Reduction::Kind;
+
+struct Settings {
+  std::int64_t axes;  ///< a mask
+  std::int64_t keep_dims;
+};
+
+Shape reduced_shape(const Shape& shape, Settings settings) {
+  Shape result;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!has_axis(settings.axes, axis)) {
+      result.push_back(shape[axis]);
+    } else if (settings.keep_dims != 0) {
+      result.push_back(1);
+    }
+  }
+  return result;
+}
+
+std::int64_t reduced_count(const Shape& shape, std::int64_t axes) {
+  std::int64_t count = 1;
+  for (int axis = 0; axis < shape.rank(); ++axis) count *= has_axis(axes, axis) ? shape[axis] : 1;
+  return count;
+}
+
+constexpr bool gives_position(Kind kind) { return kind == Kind::argmax || kind == Kind::argmin; }
+
+template <Kind Which>
+void infer(Inference& node) {
+  node.require_floating();
+  const Type& x = node.inputs[0];
+  const auto settings = node.attributes.as<Settings>();
+  if (Which != Kind::sum && reduced_count(x.shape, settings.axes) == 0) {
+    fail("an axis to reduce is empty in the shape {}", x.shape);
+  }
+  node.give(reduced_shape(x.shape, settings), gives_position(Which) ? DType::i64 : x.dtype);
+}
+
+/// Works in the order of memory, so that a transposed or channels-last operand needs no copy. Each
+/// run of neighbouring axes takes one call.
+View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes) {
+  const Permutation order = memory_order(input);
+  const DType wide = compute_type(input.dtype);
+  const bool sums = kind == Kind::sum;
+  View x = node.dense(permute(input, order),
+                      sums ? node.type_for(Statistics{.dtype = input.dtype}) : wide);
+  const auto joins = [&](int axis) {
+    return x.shape[axis] == 1 || has_axis(axes, order[static_cast<std::size_t>(axis)]);
+  };
+  for (int last = x.shape.rank(); last > 0; --last) {
+    int first = last;
+    Shape shape = x.shape;
+    while (first > 0 && joins(first - 1)) shape[--first] = 1;
+    if (shape == x.shape) continue;
+    const View y = node.allocate(shape, gives_position(kind) ? DType::i64 : wide);
+    const std::int64_t outer = axes_between(x.shape, 0, first).size();
+    const std::int64_t length = axes_between(x.shape, first, last).size();
+    const std::int64_t inner = axes_between(x.shape, last, shape.rank()).size();
+    if (x.dtype == wide) {
+      node.call(Reduction{kind, wide, outer, length, inner}, {x}, y);
+    } else {
+      node.call(Statistics{Statistics::Kind::sum, x.dtype, outer, length, inner}, {x}, y);
+    }
+    x = y;
+  }
+  return permute(x, inverse(order));
+}
+
+template <Kind Which>
+void lower(Lowering& node) {
+  const std::int64_t axes = node.attributes().as<Settings>().axes;
+  const std::int64_t count = reduced_count(node.input().shape, axes);
+  if (count == 0 || (count == 1 && gives_position(Which))) return node.give(node.constant(0));
+  const View y = count == 1 ? node.input() : reduce_view(node, Which, node.input(), axes);
+  node.give(node.reshape(y, node.type().shape));
+}
+
+void batch(Batching& node) {
+  auto settings = node.attributes().as<Settings>();
+  settings.axes <<= 1;
+  node.give(record(node.op(), {node.x()}, Attributes::of(settings)));
+}
+
+/// A result, or its gradient, with the reduced axes back in place.
+Expr with_axes(const Backward& node, const Expr& y) {
+  return reshape(y, reduced_shape(node.x_type().shape, {node.attributes().as<Settings>().axes, 1}));
+}
+
+constexpr Op sum_op{
+    .name = "sum",
+    .infer = infer<Kind::sum>,
+    .gradient =
+        [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); },
+    .lower = lower<Kind::sum>,
+    .batch = batch};
+
+void extreme_gradient(Backward& node) {
+  const Settings settings{node.attributes().as<Settings>().axes, 1};
+  const Expr winners = widened(equal(node.x(), with_axes(node, node.y())));
+  const Expr count = record(sum_op, {winners}, Attributes::of(settings));
+  node.give(0, cast(winners * (widened(with_axes(node, node.dy())) / count), node.x_type().dtype));
+}
+
+constexpr Op max_op{"max", infer<Kind::max>, extreme_gradient, lower<Kind::max>, batch};
+constexpr Op min_op{"min", infer<Kind::min>, extreme_gradient, lower<Kind::min>, batch};
+
+template <Kind Which>
+constexpr Op position_op(const char* name) {
+  return {.name = name,
+          .infer = infer<Which>,
+          .lower = lower<Which>,
+          .batch = batch,
+          .traits = Op::gives_positions};
+}
+constexpr Op argmax_op = position_op<Kind::argmax>("argmax");
+constexpr Op argmin_op = position_op<Kind::argmin>("argmin");
+
+Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOptions& options) {
+  return record(op, {x}, Attributes::of(Settings{axis_mask(x, axes, op.name), options.keep_dims}));
+}
+
+Settings all_axes(const Operand& x, const char* action) {
+  return {(std::int64_t{1} << type_of(x, action).shape.rank()) - 1, 0};
+}
+
+Expr reduce_all(const Op& op, const Operand& x) {
+  return record(op, {x}, Attributes::of(all_axes(x, op.name)));
+}
+
+/// An empty operand keeps its shape, for the error to show.
+Expr position_in_all(const Op& op, const Operand& x) {
+  return reduce_all(op, {type_of(x, op.name).shape.size() == 0 ? Expr(x) : flatten(x), x.where});
+}
+
+Expr average(const Operand& x, const Settings& settings) {
+  const Type& type = type_of(x);
+  const Expr total = record(sum_op, {widened(x)}, Attributes::of(settings));
+  return cast(total / static_cast<double>(reduced_count(type.shape, settings.axes)), type.dtype);
+}
+
+Expr finite_peak_of(const Expr& x, std::int64_t axes) {
+  static constexpr Unary finite_or_zero{"max", [](Scalar a) { return select(is_finite(a), a, 0); },
+                                        nullptr};
+  return record(finite_or_zero, {record(max_op, {detach(x)}, Attributes::of(Settings{axes, 1}))});
+}
+
+Expr log_sum_exp(const Operand& x, const Settings& settings) {
+  const Expr wide = widened(x);
+  const Attributes attributes = Attributes::of(settings);
+  if (reduced_count(type_of(x).shape, settings.axes) == 0)
+    return log(record(sum_op, {x}, attributes));
+  const Expr shift = finite_peak_of(wide, settings.axes);
+  // The sum is 0 where all is masked, and a result that counts for nothing must pass no NaN back.
+  static constexpr Unary logarithm{"log", [](Scalar a) { return log(a); },
+                                   [](auto& a, auto&, auto& dy) { return weigh(dy, 1 / a); }};
+  const Expr total = record(logarithm, {record(sum_op, {exp(wide - shift)}, attributes)});
+  return cast(total + reshape(shift, type_of(total).shape), type_of(x).dtype);
+}
+
+Expr reduce_list(const Operands& terms, const char* action,
+                 Expr (*along)(Operand, const Axes&, const ReduceOptions&)) {
+  if (terms.values.empty()) fail_at(terms.where, "{}: the list is empty", action);
+  const Tape::Site site({terms.values[0], terms.where}, action);
+  const Shape& shape = type_of(terms.values[0]).shape;
+  for (const Expr& term : terms.values) {
+    const Shape& other = type_of({term, terms.where}, action).shape;
+    if (&other != &shape && other != shape) {
+      fail_at(terms.where, "{}: the shapes {} and {} differ", action, shape, other);
+    }
+  }
+  if (shape.rank() < max_rank) return along(stack(terms), 0, {});
+  // There is no axis left to stack along.
+  std::vector<Expr> rows(terms.values.size());
+  for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = flatten(terms.values[i]);
+  return reshape(along(stack(rows), 0, {}), shape);
+}
+
+}  // namespace
+
+Expr detail::finite_peak(Operand x, const Axes& axes) {
+  return finite_peak_of(x, axis_mask(x, axes, max_op.name));
+}
+
+Expr detail::sum_to(Operand x, const Shape& shape) {
+  const Shape& from = type_of(x).shape;
+  if (from == shape) return x;
+  std::int64_t axes = 0;
+  const int added = from.rank() - shape.rank();
+  for (int axis = 0; axis < from.rank(); ++axis) {
+    if (axis < added || shape[axis - added] != from[axis]) axes |= std::int64_t{1} << axis;
+  }
+  return reshape(record(sum_op, {x}, Attributes::of(Settings{axes, 0})), shape);
+}
+
+Expr sum(Operand x) { return reduce_all(sum_op, x); }
+Expr max(Operand x) { return reduce_all(max_op, x); }
+Expr min(Operand x) { return reduce_all(min_op, x); }
+Expr argmax(Operand x) { return position_in_all(argmax_op, x); }
+Expr argmin(Operand x) { return position_in_all(argmin_op, x); }
+
+Expr sum(Operand x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(sum_op, x, axes, options);
+}
+
+Expr max(Operand x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(max_op, x, axes, options);
+}
+
+Expr min(Operand x, const Axes& axes, const ReduceOptions& options) {
+  return reduce(min_op, x, axes, options);
+}
+
+Expr argmax(Operand x, int axis, const ReduceOptions& options) {
+  return reduce(argmax_op, x, axis, options);
+}
+
+Expr argmin(Operand x, int axis, const ReduceOptions& options) {
+  return reduce(argmin_op, x, axis, options);
+}
+
+Expr mean(Operand x) {
+  const Tape::Site site(x, "mean");
+  return average(x, all_axes(x, "mean"));
+}
+
+Expr mean(Operand x, const Axes& axes, const ReduceOptions& options) {
+  const Tape::Site site(x, "mean");
+  return average(x, {axis_mask(x, axes, "mean"), options.keep_dims});
+}
+
+Expr logsumexp(Operand x) {
+  const Tape::Site site(x, "logsumexp");
+  return log_sum_exp(x, all_axes(x, "logsumexp"));
+}
+
+Expr logsumexp(Operand x, const Axes& axes, const ReduceOptions& options) {
+  const Tape::Site site(x, "logsumexp");
+  return log_sum_exp(x, {axis_mask(x, axes, "logsumexp"), options.keep_dims});
+}
+
+Expr sum(Operands terms) { return reduce_list(terms, "sum", sum); }
+Expr mean(Operands terms) { return reduce_list(terms, "mean", mean); }
+
+}  // namespace ebb

@@ -1,0 +1,73 @@
+// Softmax and its logarithm.
+#include <ebb/activations.h>
+
+#include "nodes/rules/elementwise_op.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+void infer_softmax(Inference& node) {
+  node.require_floating();
+  node.give(node.inputs[0].shape);
+}
+
+void lower_softmax(Lowering& node, bool logarithm) {
+  const auto axis = static_cast<int>(node.attributes()[0]);
+  const int last = node.input().shape.rank() - 1;
+  const View x = node.computable(swap_axes(node.input(), axis, last));
+  const View y = node.allocate(x.shape, x.dtype);
+  node.call(Softmax{x.dtype, logarithm, x.shape.size() / x.shape[last], x.shape[last]}, {x}, y);
+  node.give(swap_axes(y, axis, last));
+}
+
+void batch_softmax(Batching& node) {
+  node.give(record(node.op(), {node.x()}, Attributes::of(node.attributes()[0] + 1)));
+}
+
+Expr sum_along(const Backward& node, const Expr& x) {
+  return sum(x, node.attributes()[0], {.keep_dims = true});
+}
+
+/// A 16-bit result has lost the digits that the gradients' differences leave, so they start again
+/// from the operand, in f32.
+bool is_rounded(const Backward& node) { return size_of(node.x_type().dtype) == 2; }
+
+Expr wide_softmax(const Backward& node) {
+  return softmax(widened(node.x()), static_cast<int>(node.attributes()[0]));
+}
+
+void softmax_gradient(Backward& node) {
+  const Expr y = is_rounded(node) ? wide_softmax(node) : node.y(), dy = widened(node.dy());
+  node.give(0, cast(y * (dy - sum_along(node, dy * y)), node.x_type().dtype));
+}
+
+void log_softmax_gradient(Backward& node) {
+  const Expr dy = widened(node.dy()), total = sum_along(node, dy);
+  const Expr shares = is_rounded(node) ? wide_softmax(node) : exp(node.y());
+  node.give(0, cast(dy - weigh(total, shares), node.x_type().dtype));
+}
+
+}  // namespace
+
+Expr softmax(Operand x, int axis) {
+  static constexpr Op op{.name = "softmax",
+                         .infer = infer_softmax,
+                         .gradient = softmax_gradient,
+                         .lower = [](Lowering& l) { lower_softmax(l, false); },
+                         .batch = batch_softmax};
+  return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
+}
+
+Expr log_softmax(Operand x, int axis) {
+  static constexpr Op op{.name = "log_softmax",
+                         .infer = infer_softmax,
+                         .gradient = log_softmax_gradient,
+                         .lower = [](Lowering& l) { lower_softmax(l, true); },
+                         .batch = batch_softmax};
+  return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
+}
+
+}  // namespace ebb

@@ -1,0 +1,85 @@
+// Elementwise ops, each given by one formula for all devices and a gradient written with ops.
+#pragma once
+
+#include "nodes/rules/definition.h"
+
+namespace ebb::detail {
+
+/// The shape to which all the operands broadcast.
+Shape broadcast_inputs(const Inference& node);
+void infer_elementwise(Inference& node);
+
+/// An op of one operand. `gradient` gives that of x, from x, the result y and its gradient dy.
+struct Unary : Op {
+  using Value = Scalar (*)(Scalar x);
+  using Gradient = Expr (*)(const Expr& x, const Expr& y, const Expr& dy);
+
+  // Null is told by type, since under UBSan g++ cannot compare function pointers at compile time.
+  template <class Rule>
+  constexpr Unary(const char* op_name, Value formula, Rule rule)
+      : Op{op_name, infer_elementwise, std::is_null_pointer_v<Rule> ? nullptr : differentiate,
+           lower_unary, Batching::same_op},
+        value(formula),
+        of_x(rule) {}
+
+  Value value;
+  Gradient of_x;
+
+ private:
+  static void differentiate(Backward& node);
+  static void lower_unary(Lowering& node);
+};
+
+/// An op of two operands that broadcast. A null gradient is zero. Gradients have the result's
+/// shape; summing them over broadcast axes is done here.
+struct Binary : Op {
+  using Value = Scalar (*)(Scalar a, Scalar b);
+  using Gradient = Expr (*)(const Expr& a, const Expr& b, const Expr& y, const Expr& dy);
+
+  template <class RuleA, class RuleB>
+  constexpr Binary(const char* op_name, Value formula, RuleA rule_a, RuleB rule_b)
+      : Op{op_name,
+           infer_elementwise,
+           differentiate,
+           lower_binary,
+           batch_binary,
+           0,
+           (std::is_null_pointer_v<RuleA> ? 1U : 0U) | (std::is_null_pointer_v<RuleB> ? 2U : 0U)},
+        value(formula),
+        of_operand{rule_a, rule_b} {}
+
+  Value value;
+  std::array<Gradient, 2> of_operand;
+
+ private:
+  static void differentiate(Backward& node);
+  static void lower_binary(Lowering& node);
+  static void batch_binary(Batching& node);
+};
+
+/// 1 or 0, in a formula.
+inline Scalar is_finite(Scalar x) { return equal(x - x, 0); }  // NOLINT(misc-redundant-expression)
+
+/// 16-bit floats as f32, for counts, sums and numbers that they would overflow or round. Other
+/// types stay as they are.
+Expr widened(Operand x);
+
+// For gradient rules. Masks hold 1 or 0 in their operands' type, and pass no gradient.
+Expr less(Operand a, Operand b);
+Expr less_equal(Operand a, Operand b);
+Expr equal(Operand a, Operand b);
+/// 0 where the mask is 1, even if x is not finite there; elsewhere x.
+Expr unless(Operand mask, Operand x);
+/// weight * x, but 0 where the weight is 0, even if x is not finite there. So is its gradient.
+Expr weigh(Operand weight, Operand x);
+/// The greatest elements along the axes, which are kept, or 0 in place of one that is not finite.
+/// It passes no gradient: it is for shifting logarithms where any shift gives the same result.
+Expr finite_peak(Operand x, const Axes& axes);
+/// For an op whose result is elements `chosen` from x. If x is a relu that the gradient may skip,
+/// gives the relu's operand, and dy with the relu's gradient applied to just those elements.
+std::optional<std::pair<NodeId, Expr>> through_relu(const Expr& x, const Expr& chosen,
+                                                    const Expr& dy);
+/// A scalar 0 that goes with x.
+Expr zero_for(Operand x);
+
+}  // namespace ebb::detail

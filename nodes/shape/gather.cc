@@ -1,0 +1,179 @@
+// Taking positions along an axis, and adding them back. Each is the other's gradient.
+#include <ebb/gather.h>
+
+#include "framework/graph/graph_state.h"
+#include "nodes/rules/composing.h"
+#include "nodes/rules/indices.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+struct TakeSettings {
+  std::int64_t axis, shared;
+  std::int64_t length;  ///< of the axis in the whole
+  std::int64_t adds;    ///< 0 from the whole to the part, 1 back
+};
+
+Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& settings);
+
+void infer_take(Inference& node) {
+  const auto s = node.attributes.as<TakeSettings>();
+  Shape shape = node.inputs[0].shape;
+  shape[static_cast<int>(s.axis)] = s.adds != 0 ? s.length : node.inputs[1].shape[-1];
+  node.give(shape);
+}
+
+void lower_take(Lowering& node) {
+  const auto s = node.attributes().as<TakeSettings>();
+  const View& given = node.input(0);
+  const int axis = static_cast<int>(s.axis), rank = given.shape.rank();
+  // Along an image's height or width, channels that are last stay last and move together.
+  const bool channels_last = s.shared <= rank - 3 && axis >= rank - 2 &&
+                             node.layout_like({&given, 1}, given.shape) == Layout::channels_last;
+  const Layout layout = channels_last ? Layout::channels_last : Layout::row_major;
+  // A gather only moves bits, so wide integers pass as the floats of their size.
+  const DType moved = size_of(given.dtype) == 8 ? DType::f64 : DType::f32;
+  const View x = node.dense(given, size_of(given.dtype) < 4 ? moved : given.dtype, layout);
+
+  Shape outer = axes_between(x.shape, 0, axis),
+        lists = axes_between(x.shape, 0, static_cast<int>(s.shared));
+  std::int64_t inner = axes_between(x.shape, axis + 1, rank).size();
+  if (channels_last) inner *= std::exchange(outer[rank - 3], 1);
+  while (lists.rank() < axis) lists.push_back(1);
+  const std::int64_t count = node.input(1).shape[-1];
+  const View indices = node.dense(
+      broadcast(node.reshape(node.input(1), joined(lists, {count})), joined(outer, {count})),
+      node.input(1).dtype);
+
+  const View y = node.allocate(node.type().shape, x.dtype, layout);
+  const auto kind = s.adds != 0 ? Indexing::Kind::scatter_add : Indexing::Kind::gather;
+  node.call(Indexing{kind, moved, indices.dtype, outer.size(), s.length, inner, count},
+            {x, indices}, y);
+  node.give(y);
+}
+
+void batch_take(Batching& node) {
+  auto s = node.attributes().as<TakeSettings>();
+  if (!node.is_batched(0) && s.axis == 0 && s.adds == 0) {
+    // All read one table, which must not be copied for each.
+    const Expr rows = take_or_add(node.x(0), flatten(node.x(1)), s);
+    return node.give(reshape(rows, with_rows(node.rows(), node.y_shape())));
+  }
+  const bool one_list = !node.is_batched(1) && s.shared == 0;
+  ++s.axis;
+  s.shared += one_list ? 0 : 1;
+  node.give(take_or_add(node.batched(0), one_list ? node.x(1) : node.batched(1), s));
+}
+
+Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& settings) {
+  static constexpr auto reverse = [](Backward& b) {
+    auto s = b.attributes().as<TakeSettings>();
+    s.adds = 1 - s.adds;
+    b.give(0, take_or_add(b.dy(), b.x(1), s));
+  };
+  static constexpr Op gather_op{"gather", infer_take, reverse, lower_take, batch_take};
+  static constexpr Op scatter_op{"scatter_add", infer_take, reverse, lower_take, batch_take};
+  return record(settings.adds != 0 ? scatter_op : gather_op, {x, indices},
+                Attributes::of(settings));
+}
+
+/// The corner of x that the indices cover, with all of the axis `whole`.
+Expr covered_by(const Operand& x, const Shape& indices, int whole, const char* action) {
+  const Shape& shape = type_of(x, action).shape;
+  Expr part = x;
+  for (int axis = 0; axis < std::max(shape.rank(), indices.rank()); ++axis) {
+    if (shape.rank() != indices.rank() || (axis != whole && indices[axis] > shape[axis])) {
+      fail_at(x.where, "{}: the indices {} need as many axes as {}, and must fit inside it", action,
+              indices, shape);
+    }
+    if (axis != whole && indices[axis] < shape[axis]) part = slice(part, axis, 0, indices[axis]);
+  }
+  return part;
+}
+
+std::int64_t checked_list(const Operand& x, int axis, const Operand& indices, const char* action) {
+  const Shape& list = check_indices_below(x, indices, type_of(x).shape[axis], action);
+  if (list.rank() != 1) fail_at(x.where, "{}: the indices must be a vector, not {}", action, list);
+  return list[0];
+}
+
+}  // namespace
+
+const Shape& detail::check_indices_below(const Operand& x, const Operand& indices,
+                                         std::int64_t limit, const char* action) {
+  Tape& tape = Tape::of(handle_of(x), action, x.where);
+  const NodeId id = tape.id_of(handle_of(indices), action, x.where);
+  const Type& type = tape.type(id);
+  if (type.dtype != DType::i64 && type.dtype != DType::i32) {
+    fail_at(x.where,
+            "{}: each index must be i32 or i64, not {}; make the input from a vector of integers",
+            action, type.dtype);
+  }
+  tape.graph()->check_indices(id, limit, action, x.where);
+  return type.shape;
+}
+
+Expr detail::take(const Expr& x, int axis, const Expr& indices, int shared) {
+  return take_or_add(x, indices, {axis, shared, type_of(x).shape[axis], 0});
+}
+
+Expr detail::take_along(const Expr& x, int axis, const Expr& indices) {
+  const int last = type_of(x).shape.rank() - 1;
+  const Expr y = take(move_axis(x, axis, last), last, move_axis(indices, axis, last), last);
+  return move_axis(y, last, axis);
+}
+
+Expr gather(Operand x, int axis, Operand indices) {
+  const Tape::Site site(x, "gather");
+  axis = resolve_axis(x, axis, "gather");
+  const Shape& shape = check_indices_below(x, indices, type_of(x).shape[axis], "gather");
+  return take_along(covered_by(x, shape, axis, "gather"), axis, indices);
+}
+
+Expr scatter_add(Operand x, int axis, Operand indices, Operand source) {
+  constexpr const char* name = "scatter_add";
+  const Tape::Site site(x, name);
+  axis = resolve_axis(x, axis, name);
+  const Shape& whole = floating_type(x, name).shape;
+  const Shape& shape = check_indices_below(x, indices, whole[axis], name);
+  covered_by(x, shape, axis, name);
+  const int last = whole.rank() - 1;
+  Expr sums = take_or_add(move_axis(covered_by(source, shape, -1, name), axis, last),
+                          move_axis(indices, axis, last), {last, last, whole[axis], 1});
+  sums = move_axis(sums, last, axis);
+  for (int other = 0; other <= last; ++other) {
+    if (other != axis) sums = pad_axis(sums, other, 0, whole[other] - shape[other]);
+  }
+  return x + sums;
+}
+
+Expr index_select(Operand x, int axis, Operand indices) {
+  const Tape::Site site(x, "index_select");
+  axis = resolve_axis(x, axis, "index_select");
+  checked_list(x, axis, indices, "index_select");
+  return take(x, axis, indices);
+}
+
+Expr index_add(Operand x, int axis, Operand indices, Operand source) {
+  const Tape::Site site(x, "index_add");
+  axis = resolve_axis(x, axis, "index_add");
+  Shape expected = floating_type(x, "index_add").shape;
+  const std::int64_t length =
+      std::exchange(expected[axis], checked_list(x, axis, indices, "index_add"));
+  if (type_of(source, "index_add").shape != expected) {
+    fail_at(x.where, "index_add: the source must be {}, not {}", expected, type_of(source).shape);
+  }
+  return x + take_or_add(source, indices, {axis, 0, length, 1});
+}
+
+Expr one_hot(Operand indices, std::int64_t classes, DType dtype) {
+  const Tape::Site site(indices, "one_hot");
+  if (classes < 1) fail_at(indices.where, "one_hot: needs at least one class, not {}", classes);
+  check_indices_below(indices, indices, classes, "one_hot");
+  return cast(unsqueeze(indices, -1) == positions(indices, classes, type_of(indices).dtype), dtype);
+}
+
+}  // namespace ebb

@@ -1,0 +1,176 @@
+// Choosing elements and rows by index, and the scatters that are their gradients.
+#include <ebb/indexing.h>
+
+#include "framework/graph/graph_state.h"
+#include "nodes/rules/definition.h"
+#include "nodes/rules/indices.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+View add_indexing(Lowering& node, Indexing primitive, const View& values, const View& positions) {
+  const View x = node.computable(values), indices = node.dense(positions, positions.dtype);
+  const View y = node.allocate(node.type().shape, x.dtype);
+  primitive.dtype = x.dtype;
+  primitive.index_type = indices.dtype;
+  node.call(primitive, {x, indices}, y);
+  return y;
+}
+
+void lower_spread(Lowering& node) {
+  const Indexing primitive{.kind = Indexing::Kind::scatter_add,
+                           .outer = node.input(1).shape.size(),
+                           .length = node.type().shape[-1]};
+  node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
+}
+
+void lower_rows(Lowering& node, Indexing::Kind kind, const Shape& table) {
+  const Indexing primitive{.kind = kind,
+                           .length = table[0],
+                           .inner = without_rows(table).size(),
+                           .count = node.input(1).shape.size()};
+  node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
+}
+
+Expr pick_unchecked(Operand x, Operand indices) {
+  static constexpr Op op{
+      .name = "pick",
+      .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
+      .gradient = [](Backward& b) { b.give(0, spread(b.dy(), b.x(1), b.x_type().shape[-1])); },
+      .lower = [](Lowering& l) { l.give(lower_pick(l, l.input(0), l.input(1))); },
+      .batch = Batching::same_op};
+  return record(op, {x, indices});
+}
+
+Expr rows_unchecked(Operand table, Operand indices);
+
+/// A table of zeros with the rows added in. As a term of a parameter's gradient it is never made:
+/// the planner has the rows added straight to the gradient.
+Expr add_rows(Operand rows, Operand indices, TypeId table) {
+  static constexpr Op op{
+      .name = "embedding_gradient",
+      .infer = infer_given_type,
+      .gradient = [](Backward& b) { b.give(0, rows_unchecked(b.dy(), b.x(1))); },
+      .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::scatter_add, l.type().shape); }};
+  return record(op, {rows, indices}, Attributes::of(std::int64_t{table}));
+}
+
+Expr rows_unchecked(Operand table, Operand indices) {
+  static constexpr Op op{
+      .name = "embedding",
+      .infer =
+          [](Inference& node) {
+            node.give(joined(node.inputs[1].shape, without_rows(node.inputs[0].shape)));
+          },
+      .gradient =
+          [](Backward& b) {
+            b.give(0, add_rows(b.dy(), b.x(1), b.tape().catalog().intern(b.x_type())));
+          },
+      .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::gather, l.input().shape); },
+      .batch = [](Batching& b) { b.give(rows_unchecked(b.x(0), b.x(1))); },
+      .shared_operands = operand_bit(0)};
+  return record(op, {table, indices});
+}
+
+GraphState& graph_of(const Operand& x, const char* action) {
+  return *Tape::of(handle_of(x), action, x.where).graph();
+}
+
+/// The node of `indices`, which must be integers in the graph of x, as x must be floats.
+NodeId index_node(const Operand& x, const Operand& indices, const char* action, const char* name) {
+  Tape& tape = graph_of(x, action).tape();
+  const DType values = tape.type(tape.id_of(handle_of(x), action, x.where)).dtype;
+  const NodeId id = tape.id_of(handle_of(indices), action, x.where);
+  const DType dtype = tape.type(id).dtype;
+  if (!is_floating(values)) {
+    fail_at(x.where, "{}: needs floating operands, not {}; cast them first", action, values);
+  }
+  if (dtype != DType::i64 && dtype != DType::i32) {
+    fail_at(x.where,
+            "{}: each {} must be i32 or i64, not {}; make the input from a vector of integers",
+            action, name, dtype);
+  }
+  return id;
+}
+
+}  // namespace
+
+Expr detail::index_beside(const Operand& x, std::int64_t index, const char* action) {
+  return graph_of(x, action).index(index, type_of(x).device, x.where);
+}
+
+void detail::check_one_for_each_row(const Operand& x, const Operand& indices, const char* action,
+                                    const char* rows_name, const char* index_name,
+                                    std::optional<std::int64_t> exempt) {
+  const NodeId id = index_node(x, indices, action, index_name);
+  const Shape &rows = type_of(x).shape, &given = type_of(indices).shape;
+  if (rows.rank() == 0 || given != axes_between(rows, 0, rows.rank() - 1)) {
+    fail_at(x.where, "{}: the {} {} need one {} for each row, but got {}", action, rows_name, rows,
+            index_name, given);
+  }
+  graph_of(x, action).check_indices(id, rows[-1], action, x.where, exempt);
+}
+
+View detail::lower_pick(Lowering& node, const View& x, const View& indices) {
+  return add_indexing(node, {.outer = indices.shape.size(), .length = x.shape[-1]}, x, indices);
+}
+
+Expr detail::spread(Operand picked, Operand indices, std::int64_t length) {
+  static constexpr Op op{
+      .name = "spread",
+      .infer =
+          [](Inference& node) { node.give(joined(node.inputs[0].shape, {node.attributes[0]})); },
+      .gradient = [](Backward& b) { b.give(0, pick_unchecked(b.dy(), b.x(1))); },
+      .lower = lower_spread,
+      .batch = Batching::same_op};
+  return record(op, {picked, indices}, Attributes::of(length));
+}
+
+Expr pick(Operand x, Operand indices) {
+  check_one_for_each_row(x, indices, "pick", "values", "index");
+  return pick_unchecked(x, indices);
+}
+
+Expr pick(Operand x, Integer index) { return pick(x, index_beside(x, index, "pick")); }
+
+Expr embedding(Operand table, Operand indices) {
+  const NodeId id = index_node(table, indices, "embedding", "index");
+  const Shape& shape = type_of(table).shape;
+  if (shape.rank() == 0)
+    fail_at(table.where, "embedding: the table must have rows, not be a scalar");
+  graph_of(table, "embedding").check_indices(id, shape[0], "embedding", table.where);
+  return rows_unchecked(table, indices);
+}
+
+Expr embedding(Operand table, Integer index) {
+  return embedding(table, index_beside(table, index, "embedding"));
+}
+
+Embedding::Embedding(const Scope& scope, Integer rows, Integer width,
+                     const EmbeddingOptions& options) {
+  if (rows < 0 || width < 0) {
+    fail("Embedding: cannot have {} rows of width {}", std::int64_t{rows}, std::int64_t{width});
+  }
+  weight_ = scope.add("weight", {rows, width}, options.initializer);
+  state_of(weight_).sparse = options.sparse;
+}
+
+Expr Embedding::operator()(Operand indices) const {
+  return graph_of(indices, "embedding").look_up(weight_, indices, embedding);
+}
+
+Expr Embedding::operator()(Graph& graph, Integer index, Location where) const {
+  GraphState& state = state_of(graph);
+  ParameterState& table = state_of(weight_);
+  // Per-sample code comes here for every word, and this way has less to check.
+  if (!state.is_tracing() && index >= 0 && index < table.shape[0]) {
+    return state.look_up(table, index, rows_unchecked, where);
+  }
+  return (*this)(
+      {state.index(index, state.tape().catalog().id_of(weight_.device()), where), where});
+}
+
+}  // namespace ebb

@@ -1,0 +1,245 @@
+// Windows, padding and repetition. Only unfold is an op of its own, and that is a view.
+#include <ebb/functions.h>
+#include <ebb/rearranging.h>
+
+#include <algorithm>
+
+#include "nodes/rules/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+struct UnfoldSettings {
+  std::int64_t axis, size, step;
+};
+
+constexpr Op unfold_op{
+    .name = "unfold",
+    .infer =
+        [](Inference& node) {
+          const auto [axis, size, step] = node.attributes.as<UnfoldSettings>();
+          Shape shape = joined(node.inputs[0].shape, {size});
+          shape[static_cast<int>(axis)] = (shape[static_cast<int>(axis)] - size) / step + 1;
+          node.give(shape);
+        },
+    .gradient =
+        [](Backward& b) {
+          const auto axis = static_cast<int>(b.attributes()[0]);
+          b.give(0, fold(b.dy(), axis, b.x_type().shape[axis], b.attributes()[2]));
+        },
+    .lower =
+        [](Lowering& node) {
+          const auto [along, size, step] = node.attributes().as<UnfoldSettings>();
+          const auto axis = static_cast<int>(along);
+          View windows = node.input();
+          windows.shape = node.type().shape;
+          windows.stride(windows.shape.rank() - 1) = size == 1 ? 0 : windows.stride(axis);
+          windows.stride(axis) *= windows.shape[axis] == 1 ? 0 : step;
+          node.give(windows);
+        },
+    .batch =
+        [](Batching& node) {
+          auto settings = node.attributes().as<UnfoldSettings>();
+          ++settings.axis;
+          node.give(record(node.op(), {node.x()}, Attributes::of(settings)));
+        },
+    .traits = Op::is_view};
+
+Expr merge_with_next(const Expr& x, int axis) {
+  const Shape& shape = type_of(x).shape;
+  return reshape(x, joined(joined(axes_between(shape, 0, axis), {shape[axis] * shape[axis + 1]}),
+                           axes_between(shape, axis + 2, shape.rank())));
+}
+
+/// Copies along a new axis, just before `axis` or just after it, which then joins it.
+Expr repeated(const Operand& x, int axis, std::int64_t count, bool each, const char* action) {
+  if (count < 0) fail_at(x.where, "{}: cannot make {} copies", action, count);
+  if (count == 1) return x;
+  const int added = resolve_axis(x, each ? axis + 1 : axis, action, 1);
+  const Expr single = unsqueeze(x, added);
+  Shape shape = type_of(single).shape;
+  shape[added] = count;
+  return merge_with_next(broadcast_to(single, shape), axis);
+}
+
+/// For the modes that copy cells of x.
+Expr pad_by_copies(const Operand& x, int axis, std::int64_t before, std::int64_t after,
+                   PadMode mode) {
+  const Shape& shape = type_of(x).shape;
+  if (mode == PadMode::circular && std::min(before, after) < 0) {
+    // What is cropped does not come round again.
+    Expr kept =
+        pad_axis(x, axis, std::min<std::int64_t>(before, 0), std::min<std::int64_t>(after, 0));
+    if (std::max(before, after) <= 0) return kept;
+    return pad_by_copies({kept, x.where}, axis, std::max<std::int64_t>(before, 0),
+                         std::max<std::int64_t>(after, 0), mode);
+  }
+  const std::int64_t size = shape[axis], most = std::max(before, after);
+  if (size == 0 || (mode == PadMode::reflect && most >= size) ||
+      (mode == PadMode::circular && most > size)) {
+    fail_at(x.where, "pad: axis {} of {} is too short to supply {} cells", axis, shape, most);
+  }
+  const auto last = static_cast<double>(size - 1);
+  Expr from = positions(x, before + size + after) - static_cast<double>(before);
+  if (mode == PadMode::reflect) from = last - abs(last - abs(from));
+  if (mode == PadMode::replicate) from = clamp(from, 0, last);
+  if (mode == PadMode::circular) from = remainder(from, constant_for(from, last + 1));
+  return take(x, axis, cast(from, DType::i64));
+}
+
+}  // namespace
+
+Expr detail::pad_axis(Expr x, int axis, std::int64_t before, std::int64_t after,
+                      const std::optional<Expr>& value) {
+  const auto cells = [&](std::int64_t count) {
+    Shape shape = type_of(x).shape;
+    shape[axis] = count;
+    return value ? broadcast_to(*value, shape) : constant_for(x, 0, shape);
+  };
+  // An empty piece would keep the op out of batches.
+  if (before > 0 && after > 0) return concatenate({cells(before), x, cells(after)}, axis);
+  if (before > 0) x = concatenate({cells(before), x}, axis);
+  if (after > 0) x = concatenate({x, cells(after)}, axis);
+  if (before >= 0 && after >= 0) return x;
+  return slice(x, axis, std::max<std::int64_t>(-before, 0),
+               type_of(x).shape[axis] + std::min<std::int64_t>(after, 0));
+}
+
+Expr detail::fold(const Expr& windows, int axis, std::int64_t length, std::int64_t step) {
+  const Shape& shape = type_of(windows).shape;
+  if (shape[axis] == 1) step = shape[-1];
+  const Expr cells = move_axis(windows, shape.rank() - 1, axis + 1);
+  Expr total;
+  // Any `step` neighbouring cells of all the windows lie end to end, without overlap.
+  for (std::int64_t first = 0; first < shape[-1]; first += step) {
+    const Expr run =
+        merge_with_next(pad_axis(cells, axis + 1, -first, first + step - shape[-1]), axis);
+    const Expr term = pad_axis(run, axis, first, length - first - shape[axis] * step);
+    total = first == 0 ? term : total + term;
+  }
+  return total;
+}
+
+Expr unfold(Operand x, int axis, std::int64_t size, std::int64_t step) {
+  axis = resolve_axis(x, axis, "unfold");
+  const Shape& shape = type_of(x).shape;
+  if (size < 1 || size > shape[axis] || step < 1) {
+    fail_at(x.where, "unfold: windows of {} at steps of {} do not lie along axis {} of {}", size,
+            step, axis, shape);
+  }
+  return record(unfold_op, {x}, Attributes::of(UnfoldSettings{axis, size, step}));
+}
+
+Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop, std::int64_t step) {
+  const Tape::Site site(x, "slice");
+  if (step < 1) fail_at(x.where, "slice: the step must be at least 1, not {}; see flip", step);
+  Expr range = slice(x, axis, start, stop);
+  if (step == 1 || type_of(range).shape[axis] == 0) return range;
+  return squeeze(unfold(range, axis, 1, step), -1);
+}
+
+Expr select(Operand x, int axis, std::int64_t position) {
+  const Tape::Site site(x, "select");
+  axis = resolve_axis(x, axis, "select");
+  const Shape& shape = type_of(x).shape;
+  if (position < -shape[axis] || position >= shape[axis]) {
+    fail_at(x.where, "select: the position {} is outside axis {} of {}", position, axis, shape);
+  }
+  if (position < 0) position += shape[axis];
+  return squeeze(slice(x, axis, position, position + 1), axis);
+}
+
+std::vector<Expr> unbind(Operand x, int axis) {
+  const Tape::Site site(x, "unbind");
+  const std::int64_t count = type_of(x).shape[resolve_axis(x, axis, "unbind")];
+  if (count == 0) return {};
+  std::vector<Expr> pieces = chunk(x, count, axis);
+  for (Expr& piece : pieces) piece = squeeze(piece, axis);
+  return pieces;
+}
+
+Expr diagonal(Operand x, std::int64_t offset) {
+  const Tape::Site site(x, "diagonal");
+  const Shape& shape = shape_with_axes(x, 2, "diagonal");
+  offset = std::clamp(offset, -shape[-2], shape[-1]);
+  const std::int64_t row = std::max<std::int64_t>(-offset, 0), column = row + offset;
+  const std::int64_t count = std::min(shape[-2] - row, shape[-1] - column);
+  const std::int64_t first = row * shape[-1] + column, step = shape[-1] + 1;
+  if (count == 0) return slice(flatten(x, -2), -1, 0, 0);
+  return slice(flatten(x, -2), -1, first, first + (count - 1) * step + 1, step);
+}
+
+Expr diag_embed(Operand x) {
+  const Tape::Site site(x, "diag_embed");
+  const Expr places = positions(x, shape_with_axes(x, 1, "diag_embed")[-1]);
+  return where(unsqueeze(places, 1) == places, unsqueeze(x, -1), zero_for(x));
+}
+
+Expr pad(Operand x, const std::vector<std::int64_t>& cells, const PadOptions& options) {
+  const Tape::Site site(x, "pad");
+  const Shape& shape = type_of(x).shape;
+  if (cells.size() % 2 != 0 || std::ssize(cells) / 2 > shape.rank()) {
+    fail_at(x.where, "pad: needs two numbers for each of the last axes of {}, not {} numbers",
+            shape, cells.size());
+  }
+  Expr y = x;
+  for (std::size_t i = 0; i < cells.size(); i += 2) {
+    const int axis = shape.rank() - 1 - static_cast<int>(i / 2);
+    const std::int64_t before = cells[i], after = cells[i + 1], size = shape[axis];
+    if (std::min(before, after) < -size || std::max(before, after) > (std::int64_t{1} << 40) ||
+        before + after < -size) {
+      fail_at(x.where, "pad: cannot add {} and {} cells to axis {} of {}", before, after, axis,
+              shape);
+    }
+    if (options.mode == PadMode::constant) {
+      y = pad_axis(y, axis, before, after, scalar_like(x, options.value, "pad"));
+    } else if (before != 0 || after != 0) {
+      y = pad_by_copies({y, x.where}, axis, before, after, options.mode);
+    }
+  }
+  return y;
+}
+
+Expr flip(Operand x, const Axes& axes) {
+  const Tape::Site site(x, "flip");
+  const std::int64_t mask = axis_mask(x, axes, "flip");
+  const Shape& shape = type_of(x).shape;
+  Expr y = x;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    if (!has_axis(mask, axis) || shape[axis] < 2) continue;
+    const auto last = static_cast<double>(shape[axis] - 1);
+    y = take(y, axis, cast(last - positions(x, shape[axis]), DType::i64));
+  }
+  return y;
+}
+
+Expr roll(Operand x, std::int64_t shift, int axis) {
+  const Tape::Site site(x, "roll");
+  const std::int64_t size = type_of(x).shape[resolve_axis(x, axis, "roll")];
+  if (size == 0 || shift % size == 0) return x;
+  const std::int64_t moved = (shift % size + size) % size;
+  const std::vector<Expr> pieces = split(x, {size - moved, moved}, axis);
+  return concatenate({pieces[1], pieces[0]}, axis);
+}
+
+Expr tile(Operand x, const Shape& counts) {
+  const Tape::Site site(x, "tile");
+  Expr y = x;
+  while (type_of(y).shape.rank() < counts.rank()) y = unsqueeze(y, 0);
+  const int first = type_of(y).shape.rank() - counts.rank();
+  for (int i = counts.rank() - 1; i >= 0; --i) {
+    y = repeated({y, x.where}, first + i, counts[i], false, "tile");
+  }
+  return y;
+}
+
+Expr repeat_interleave(Operand x, std::int64_t count, int axis) {
+  constexpr const char* name = "repeat_interleave";
+  const Tape::Site site(x, name);
+  return repeated(x, resolve_axis(x, axis, name), count, true, name);
+}
+
+}  // namespace ebb

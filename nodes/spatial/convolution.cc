@@ -1,0 +1,136 @@
+// Convolution and its two gradients. All three are linear in each operand, and each one's
+// gradients are the other two, so they can be differentiated any number of times.
+#include "nodes/spatial/window.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+struct ConvolutionSettings {
+  std::int64_t kind, channels, filters, groups;
+  Window window;
+};
+
+void infer_convolution(Inference& node) {
+  node.require_floating();
+  const auto s = node.attributes.as<ConvolutionSettings>();
+  const Shape& images = node.inputs[0].shape;
+  switch (static_cast<Convolution::Kind>(s.kind)) {
+    case Convolution::Kind::forward: return node.give(output_images(images, s.filters, s.window));
+    case Convolution::Kind::input_gradient:
+      return node.give(input_images(images, s.channels, s.window));
+    case Convolution::Kind::filter_gradient:
+      return node.give({s.filters, s.channels / s.groups, s.window[0].size, s.window[1].size});
+  }
+}
+
+/// Filters are stored like images: channels last puts their second axis innermost.
+void lower_convolution(Lowering& node) {
+  const auto s = node.attributes().as<ConvolutionSettings>();
+  Convolution convolution{static_cast<Convolution::Kind>(s.kind),
+                          node.type().dtype,
+                          batch_size(node.input(0).shape),
+                          s.channels,
+                          s.filters,
+                          s.groups,
+                          s.window};
+  convolution.dtype = node.type_for(convolution);
+  const View a = node.dense(node.input(0), convolution.dtype, Layout::channels_last);
+  const View b = node.dense(node.input(1), convolution.dtype, Layout::channels_last);
+  const View result = node.allocate(node.type().shape, a.dtype, Layout::channels_last);
+  node.call(convolution, {a, b}, result);
+  node.give(result);
+}
+
+void batch_convolution(Batching& node) {
+  give_images(node, record(node.op(), {all_images(node, 0), node.x(1)}, node.attributes()));
+}
+
+void convolution_gradient(Backward& node);
+
+constexpr Op image_op{"conv2d",
+                      infer_convolution,
+                      convolution_gradient,
+                      lower_convolution,
+                      batch_convolution,
+                      operand_bit(1),
+                      0,
+                      Op::cannot_loop};
+/// It sums over its images, so those of several nodes cannot be joined.
+constexpr Op filter_op{"conv2d", infer_convolution, convolution_gradient, lower_convolution};
+
+void convolution_gradient(Backward& node) {
+  auto settings = node.attributes().as<ConvolutionSettings>();
+  const auto own_kind = static_cast<Convolution::Kind>(settings.kind);
+  const auto give = [&](std::size_t input, Convolution::Kind kind, const Expr& a, const Expr& b) {
+    settings.kind = static_cast<std::int64_t>(kind);
+    const Op& op = kind == Convolution::Kind::filter_gradient ? filter_op : image_op;
+    if (node.wants(input)) node.give(input, record(op, {a, b}, Attributes::of(settings)));
+  };
+  const Expr a = node.x(0), b = node.x(1), d = node.dy();
+  if (own_kind == Convolution::Kind::forward) {
+    give(1, Convolution::Kind::filter_gradient, a, d);
+    give(0, Convolution::Kind::input_gradient, d, b);
+  } else if (own_kind == Convolution::Kind::input_gradient) {
+    give(1, Convolution::Kind::filter_gradient, d, a);
+    give(0, Convolution::Kind::forward, d, b);
+  } else {
+    give(1, Convolution::Kind::forward, a, d);
+    give(0, Convolution::Kind::input_gradient, b, d);
+  }
+}
+
+}  // namespace
+
+Expr detail::record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
+                                std::int64_t groups, const Window& window) {
+  const Shape& weight = type_of(filters).shape;
+  const ConvolutionSettings settings{static_cast<std::int64_t>(kind), weight[1] * groups, weight[0],
+                                     groups, window};
+  return record(image_op, {images, filters}, Attributes::of(settings));
+}
+
+Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
+  const Op& op = image_op;
+  const Shape& weight = type_of(filters, op.name).shape;
+  if (weight.rank() != 4) {
+    fail_at(image.where, "conv2d: filters are [outputs, channels / groups, height, width], not {}",
+            weight);
+  }
+  const Window window = slide(op.name, image, {weight[2], weight[3]}, options.stride,
+                              options.dilation, options.padding);
+  const Shape& shape = type_of(image).shape;
+  const std::int64_t groups = options.groups;
+  if (groups < 1 || weight[0] % groups != 0 || shape[-3] % groups != 0) {
+    fail_at(image.where, "conv2d: {} groups do not divide both {} channels and {} filters", groups,
+            shape[-3], weight[0]);
+  }
+  if (shape[-3] / groups != weight[1]) {
+    fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
+            weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
+  }
+  if (weight[0] > 0 && gains_from_folding(image, groups, window)) {
+    const Tape::Site site(image, op.name);
+    Tape::of(handle_of(image), op.name, image.where)
+        .id_of(handle_of(filters), op.name, image.where);
+    return folded_convolution(image, filters, window);
+  }
+  const ConvolutionSettings settings{static_cast<std::int64_t>(Convolution::Kind::forward),
+                                     shape[-3], weight[0], groups, window};
+  return record(op, {image, filters}, Attributes::of(settings));
+}
+
+Expr conv2d(Operand image, Operand filters, Operand bias, const Conv2dOptions& options) {
+  const Tape::Site site(image, "conv2d");
+  const Expr maps = conv2d(image, filters, options);
+  const Shape &weight = type_of(filters).shape, &given = type_of(bias, "conv2d").shape;
+  if (given != Shape{weight[0]}) {
+    fail_at(image.where, "conv2d: the filters {} need a bias [{}], not {}", weight, weight[0],
+            given);
+  }
+  return maps + reshape(bias, {weight[0], 1, 1});
+}
+
+}  // namespace ebb

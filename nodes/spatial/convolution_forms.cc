@@ -1,0 +1,175 @@
+// Convolutions over 1 and 3 axes, and transposed ones, as convolutions of images.
+// A line is an image of height 1. In a volume, the slices under a window become further channels.
+#include <ebb/rearranging.h>
+
+#include "nodes/spatial/spatial_axes.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+/// Depth, height and width. Those that the operand lacks have one cell.
+using Volume = std::array<WindowAxis, 3>;
+
+WindowAxis& spatial_axis(Volume& volume, int count, int i) {
+  return volume.at(static_cast<std::size_t>(3 - count + i));
+}
+
+/// Checks what does not depend on the window, and gives the filters' shape.
+const Shape& checked_filters(const SpatialAxes& axes, const Operand& filters, std::int64_t groups,
+                             bool transposed, const char* action) {
+  const Shape& weight = type_of(filters, action).shape;
+  if (weight.rank() != axes.count() + 2) {
+    fail_at(filters.where, "{}: filters have {} axes, [{}, window...], not the shape {}", action,
+            axes.count() + 2,
+            transposed ? "channels, outputs / groups" : "outputs, channels / groups", weight);
+  }
+  if (groups < 1 || weight[0] % groups != 0 || axes.channels() % groups != 0 ||
+      weight[transposed ? 0 : 1] != axes.channels() / (transposed ? 1 : groups)) {
+    fail_at(filters.where, "{}: the filters {} do not fit the {} channels of {} in {} {}", action,
+            weight, axes.channels(), axes.shape(), groups, groups == 1 ? "group" : "groups");
+  }
+  return weight;
+}
+
+/// [batch, channels, depth, height, width].
+Expr as_volumes(const Operand& x, const SpatialAxes& axes) {
+  Shape shape{axes.first() == 2 ? axes.shape()[0] : 1, axes.channels(), 1, 1, 1};
+  for (int axis = -axes.count(); axis < 0; ++axis) shape[axis] = axes.shape()[axis];
+  return reshape(x, shape);
+}
+
+/// Back to the axes that the operand had.
+Expr from_volumes(const Expr& y, const SpatialAxes& axes) {
+  const Shape& shape = type_of(y).shape;
+  return reshape(y, joined(axes_between(shape, 2 - axes.first(), 2),
+                           axes_between(shape, 5 - axes.count(), 5)));
+}
+
+Expr image_filters(const Operand& filters, const Volume& volume) {
+  const Shape& weight = type_of(filters).shape;
+  return reshape(filters, {weight[0], weight[1] * volume[0].size, volume[1].size, volume[2].size});
+}
+
+Expr convolve(const Operand& x, const Operand& filters, int count, const ConvOptions& options,
+              const char* action) {
+  const Tape::Site site(x, action);
+  const SpatialAxes axes(x, count, action);
+  const Shape& weight = checked_filters(axes, filters, options.groups, false, action);
+  Volume volume;
+  for (int i = 0; i < count; ++i) {
+    spatial_axis(volume, count, i) =
+        axes.slide(i, weight[2 + i], options.stride, options.padding, options.dilation);
+  }
+  const auto& [depth, height, width] = volume;
+  Expr slices = pad_axis(as_volumes(x, axes), 2, depth.before, depth.after);
+  const std::int64_t batch = type_of(slices).shape[0], channels = axes.channels() * depth.size;
+  slices =
+      slice(unfold(slices, 2, span_of(depth), depth.stride), -1, 0, span_of(depth), depth.dilation);
+  // If this copies, it does so into the layout that convolution wants.
+  const Expr cells = reshape(permute(slices, {0, 2, 3, 4, 1, 5}),
+                             {batch * depth.output, height.input, width.input, channels});
+  const Expr maps =
+      record_convolution(Convolution::Kind::forward, permute(cells, {0, 3, 1, 2}),
+                         image_filters(filters, volume), options.groups, {height, width});
+  const Shape shape{batch, depth.output, weight[0], height.output, width.output};
+  return from_volumes(transpose(reshape(maps, shape), 1, 2), axes);
+}
+
+/// The window of the convolution whose transpose this is, so that `output` is the operand's size.
+WindowAxis transposed_axis(const SpatialAxes& axes, int i, std::int64_t window,
+                           const ConvTransposeOptions& options, const char* action,
+                           Location where) {
+  WindowAxis axis{.output = axes.size(i),
+                  .size = axes.option(window, i, "window", 1),
+                  .stride = axes.option(options.stride, i, "stride", 1),
+                  .dilation = axes.option(options.dilation, i, "dilation", 1),
+                  .before = axes.option(options.padding, i, "padding", 0)};
+  axis.after = axis.before;
+  const std::int64_t extra = axes.option(options.output_padding, i, "output padding", 0);
+  if (extra >= axis.stride) {
+    fail_at(where, "{}: the output padding {} must be less than the stride {}", action, extra,
+            axis.stride);
+  }
+  axis.input = (axis.output - 1) * axis.stride + span_of(axis) + extra - 2 * axis.before;
+  if (axis.input < 1) {
+    fail_at(where, "{}: the padding {} leaves nothing of axis {} of {}", action, axis.before,
+            axes.first() + i, axes.shape());
+  }
+  return axis;
+}
+
+Expr convolve_transposed(const Operand& x, const Operand& filters, int count,
+                         const ConvTransposeOptions& options, const char* action) {
+  const Tape::Site site(x, action);
+  const SpatialAxes axes(x, count, action);
+  const Shape& weight = checked_filters(axes, filters, options.groups, true, action);
+  Volume volume;
+  for (int i = 0; i < count; ++i) {
+    spatial_axis(volume, count, i) =
+        transposed_axis(axes, i, weight[2 + i], options, action, x.where);
+  }
+  const auto& [depth, height, width] = volume;
+  const Expr slices = transpose(as_volumes(x, axes), 1, 2);
+  const std::int64_t batch = type_of(slices).shape[0];
+  const Expr maps = record_convolution(
+      Convolution::Kind::input_gradient,
+      reshape(slices, {batch * depth.output, weight[0], height.output, width.output}),
+      image_filters(filters, volume), options.groups, {height, width});
+  const Shape shape{batch,      depth.output, weight[1] * options.groups,
+                    depth.size, height.input, width.input};
+  Expr windows = permute(reshape(maps, shape), {0, 2, 1, 4, 5, 3});
+  if (depth.dilation > 1) windows = fold(unsqueeze(windows, -1), 5, span_of(depth), depth.dilation);
+  const Expr padded = fold(windows, 2, depth.input + 2 * depth.before, depth.stride);
+  return from_volumes(pad_axis(padded, 2, -depth.before, -depth.after), axes);
+}
+
+Expr with_channel_bias(const Expr& y, const Operand& bias, int count, const char* action) {
+  const Tape::Site site(bias, action);
+  const Shape expected{type_of(y).shape[-count - 1]};
+  if (type_of(bias).shape != expected) {
+    fail_at(bias.where, "{}: the bias must be {}, not {}", action, expected, type_of(bias).shape);
+  }
+  return y + along_axis(bias, 0, count + 1);
+}
+
+}  // namespace
+
+Expr conv1d(Operand x, Operand filters, const ConvOptions& options) {
+  return convolve(x, filters, 1, options, "conv1d");
+}
+Expr conv3d(Operand x, Operand filters, const ConvOptions& options) {
+  return convolve(x, filters, 3, options, "conv3d");
+}
+Expr conv_transpose1d(Operand x, Operand filters, const ConvTransposeOptions& options) {
+  return convolve_transposed(x, filters, 1, options, "conv_transpose1d");
+}
+Expr conv_transpose2d(Operand x, Operand filters, const ConvTransposeOptions& options) {
+  return convolve_transposed(x, filters, 2, options, "conv_transpose2d");
+}
+Expr conv_transpose3d(Operand x, Operand filters, const ConvTransposeOptions& options) {
+  return convolve_transposed(x, filters, 3, options, "conv_transpose3d");
+}
+
+Expr conv1d(Operand x, Operand filters, Operand bias, const ConvOptions& options) {
+  return with_channel_bias(conv1d(x, filters, options), bias, 1, "conv1d");
+}
+Expr conv3d(Operand x, Operand filters, Operand bias, const ConvOptions& options) {
+  return with_channel_bias(conv3d(x, filters, options), bias, 3, "conv3d");
+}
+Expr conv_transpose1d(Operand x, Operand filters, Operand bias,
+                      const ConvTransposeOptions& options) {
+  return with_channel_bias(conv_transpose1d(x, filters, options), bias, 1, "conv_transpose1d");
+}
+Expr conv_transpose2d(Operand x, Operand filters, Operand bias,
+                      const ConvTransposeOptions& options) {
+  return with_channel_bias(conv_transpose2d(x, filters, options), bias, 2, "conv_transpose2d");
+}
+Expr conv_transpose3d(Operand x, Operand filters, Operand bias,
+                      const ConvTransposeOptions& options) {
+  return with_channel_bias(conv_transpose3d(x, filters, options), bias, 3, "conv_transpose3d");
+}
+
+}  // namespace ebb

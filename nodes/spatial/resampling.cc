@@ -1,0 +1,209 @@
+// Pooling and resizing, done one axis at a time.
+#include <ebb/functions.h>
+#include <ebb/rearranging.h>
+
+#include <algorithm>
+#include <numeric>
+
+#include "nodes/spatial/spatial_axes.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+template <class Options>
+WindowAxis pooling_axis(const SpatialAxes& axes, int i, const Options& options, const char* action,
+                        Location where) {
+  const Sizes& stride = options.stride.count() == 0 ? options.window : options.stride;
+  const WindowAxis axis = axes.slide(i, options.window, stride, options.padding);
+  if (axis.before >= axis.size) {
+    fail_at(where, "{}: the padding {} must be less than the window {}", action, axis.before,
+            axis.size);
+  }
+  return axis;
+}
+
+/// Pools the last two axes of x, however many others it has.
+Expr max_pool_planes(const Expr& x, const WindowAxis& rows, const WindowAxis& columns) {
+  Shape shape = type_of(x).shape;
+  const std::int64_t batch = axes_between(shape, 0, shape.rank() - 3).size();
+  const Expr pooled = max_pool2d(reshape(x, {batch, shape[-3], shape[-2], shape[-1]}),
+                                 {.window = {rows.size, columns.size},
+                                  .stride = {rows.stride, columns.stride},
+                                  .padding = {rows.before, columns.before}});
+  shape[-2] = rows.output;
+  shape[-1] = columns.output;
+  return reshape(pooled, shape);
+}
+
+Expr average_pool(const Operand& x, int count, const AvgPoolOptions& options, const char* action) {
+  const Tape::Site site(x, action);
+  const SpatialAxes axes(x, count, action);
+  Expr y = widened(x);
+  for (int i = 0; i < count; ++i) {
+    const WindowAxis window = pooling_axis(axes, i, options, action, x.where);
+    const auto means = [&](const Expr& values, int axis) {
+      const Expr padded = pad_axis(values, axis, window.before, window.after);
+      return mean(unfold(padded, axis, window.size, window.stride), -1);
+    };
+    y = means(y, axes.first() + i);
+    if (options.count_include_pad || window.before == 0) continue;
+    y /= along_axis(means(constant_for(y, 1, {window.input}), 0), i, count);
+  }
+  return cast(y, type_of(x).dtype);
+}
+
+struct AdaptiveWindows {
+  Expr cells;   ///< x with [size, longest] for the axis; a short window repeats its last cell
+  Expr inside;  ///< bool [size, longest], false for those repeats
+};
+
+/// Window i runs from floor(i * length / size) to ceil((i + 1) * length / size).
+AdaptiveWindows adaptive_windows(const Expr& x, int axis, std::int64_t size) {
+  const Shape& shape = type_of(x).shape;
+  const std::int64_t length = shape[axis];
+  const std::int64_t longest = (length - std::gcd(length, size) + size - 1) / size + 1;
+  const Expr i = unsqueeze(positions(x, size), 1);
+  const auto edge = [&](const Expr& window) {
+    return window * static_cast<double>(length) / static_cast<double>(size);
+  };
+  const Expr places = floor(edge(i)) + positions(x, longest), last = ceil(edge(i + 1)) - 1;
+  const Expr cells = take(x, axis, cast(flatten(minimum(places, last)), DType::i64));
+  return {reshape(cells, joined(joined(axes_between(shape, 0, axis), {size, longest}),
+                                axes_between(shape, axis + 1, shape.rank()))),
+          places <= last};
+}
+
+Expr adaptive_mean(const Expr& x, int axis, std::int64_t size) {
+  const Type& type = type_of(x);
+  const std::int64_t each = type.shape[axis] / size;
+  if (each * size == type.shape[axis]) return mean(unfold(x, axis, each, each), -1);
+  const auto [cells, inside] = adaptive_windows(x, axis, size);
+  const int rank = type.shape.rank();
+  const Expr totals = sum(where(along_axis(inside, axis, rank), cells, zero_for(x)), axis + 1);
+  return totals / along_axis(sum(cast(inside, type.dtype), 1), axis, rank);
+}
+
+/// Of tied cells the first gets the gradient.
+Expr adaptive_maximum(const Expr& x, int axis, std::int64_t size) {
+  const Expr cells = adaptive_windows(x, axis, size).cells;
+  return squeeze(take_along(cells, axis + 1, argmax(cells, axis + 1, {.keep_dims = true})),
+                 axis + 1);
+}
+
+Expr adaptive_pool(const Operand& x, int count, const Sizes& size,
+                   Expr (*along)(const Expr&, int, std::int64_t), const char* action) {
+  const Tape::Site site(x, action);
+  const SpatialAxes axes(x, count, action);
+  Expr y = widened(x);
+  // The last axis goes first, so that ties are settled in row-major order.
+  for (int i = count - 1; i >= 0; --i)
+    y = along(y, axes.first() + i, axes.option(size, i, "size", 1));
+  return cast(y, type_of(x).dtype);
+}
+
+Expr resize_nearest(const Expr& x, int axis, std::int64_t size) {
+  const std::int64_t length = type_of(x).shape[axis];
+  // In f32, which decides the cell at a border as PyTorch does.
+  const float scale = static_cast<float>(length) / static_cast<float>(size);
+  const Expr from = cast(positions(x, size, DType::f32) * scale, DType::f64);
+  return take(x, axis, cast(clamp(from, {}, static_cast<double>(length - 1)), DType::i64));
+}
+
+Expr resize_linear(const Expr& x, int axis, std::int64_t size, bool align_corners) {
+  const Type& type = type_of(x);
+  const auto last = static_cast<double>(type.shape[axis] - 1), count = static_cast<double>(size);
+  const Expr i = positions(x, size);
+  const Expr centres = align_corners ? i * (last / std::max(count - 1, 1.0))
+                                     : (i + 0.5) * ((last + 1) / count) - 0.5;
+  const Expr from = clamp(centres, 0), low = floor(from), share = from - low;
+  const auto term = [&](const Expr& cell, const Expr& weight) {
+    return take(x, axis, cast(cell, DType::i64)) *
+           along_axis(cast(weight, type.dtype), axis, type.shape.rank());
+  };
+  return term(low, 1 - share) + term(clamp(low + 1, {}, last), share);
+}
+
+}  // namespace
+
+Expr max_pool1d(Operand x, const MaxPoolOptions& options) {
+  const Tape::Site site(x, "max_pool1d");
+  const WindowAxis axis = pooling_axis({x, 1, "max_pool1d"}, 0, options, "max_pool1d", x.where);
+  return squeeze(max_pool_planes(unsqueeze(x, -2), {}, axis), -2);
+}
+
+Expr max_pool3d(Operand x, const MaxPoolOptions& options) {
+  const Tape::Site site(x, "max_pool3d");
+  const SpatialAxes axes(x, 3, "max_pool3d");
+  const auto window = [&](int i) { return pooling_axis(axes, i, options, "max_pool3d", x.where); };
+  const Expr planes = max_pool_planes(x, window(1), window(2));
+  Shape shape = type_of(planes).shape;
+  const std::int64_t area = shape[-2] * shape[-1];
+  shape[-3] = window(0).output;
+  return reshape(max_pool_planes(flatten(planes, -2), window(0), {area, area}), shape);
+}
+
+Expr avg_pool1d(Operand x, const AvgPoolOptions& options) {
+  return average_pool(x, 1, options, "avg_pool1d");
+}
+Expr avg_pool2d(Operand x, const AvgPoolOptions& options) {
+  return average_pool(x, 2, options, "avg_pool2d");
+}
+Expr avg_pool3d(Operand x, const AvgPoolOptions& options) {
+  return average_pool(x, 3, options, "avg_pool3d");
+}
+
+Expr adaptive_avg_pool1d(Operand x, const Sizes& size) {
+  return adaptive_pool(x, 1, size, adaptive_mean, "adaptive_avg_pool1d");
+}
+Expr adaptive_avg_pool2d(Operand x, const Sizes& size) {
+  return adaptive_pool(x, 2, size, adaptive_mean, "adaptive_avg_pool2d");
+}
+Expr adaptive_avg_pool3d(Operand x, const Sizes& size) {
+  return adaptive_pool(x, 3, size, adaptive_mean, "adaptive_avg_pool3d");
+}
+Expr adaptive_max_pool1d(Operand x, const Sizes& size) {
+  return adaptive_pool(x, 1, size, adaptive_maximum, "adaptive_max_pool1d");
+}
+Expr adaptive_max_pool2d(Operand x, const Sizes& size) {
+  return adaptive_pool(x, 2, size, adaptive_maximum, "adaptive_max_pool2d");
+}
+Expr adaptive_max_pool3d(Operand x, const Sizes& size) {
+  return adaptive_pool(x, 3, size, adaptive_maximum, "adaptive_max_pool3d");
+}
+
+Expr global_avg_pool2d(Operand image) {
+  const Tape::Site site(image, "global_avg_pool2d");
+  const int first = SpatialAxes(image, 2, "global_avg_pool2d").first();
+  return mean(image, {first, first + 1});
+}
+
+Expr global_max_pool2d(Operand image) {
+  const Tape::Site site(image, "global_max_pool2d");
+  const int first = SpatialAxes(image, 2, "global_max_pool2d").first();
+  return max(image, {first, first + 1});
+}
+
+Expr interpolate(Operand x, const Shape& size, const InterpolateOptions& options) {
+  constexpr const char* name = "interpolate";
+  const Tape::Site site(x, name);
+  const Shape& shape = shape_with_axes(x, size.rank(), name);
+  const bool is_linear = options.mode == Interpolation::linear;
+  if (is_linear) floating_type(x, name);
+  if (!is_linear && options.align_corners) {
+    fail_at(x.where, "interpolate: align_corners applies only to Interpolation::linear");
+  }
+  Expr y = is_linear ? widened(x) : Expr(x);
+  for (int i = -1; i >= -size.rank(); --i) {
+    if (size[i] < 1 || shape[i] < 1)
+      fail_at(x.where, "interpolate: cannot resize {} to {}", shape, size);
+    if (size[i] == shape[i]) continue;
+    y = is_linear ? resize_linear(y, shape.rank() + i, size[i], options.align_corners)
+                  : resize_nearest(y, shape.rank() + i, size[i]);
+  }
+  return cast(y, type_of(x).dtype);
+}
+
+}  // namespace ebb
