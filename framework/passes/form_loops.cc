@@ -93,8 +93,8 @@ void form_loop(LoweredGraph& lowered, std::uint32_t number, bool will_fuse,
 
 }  // namespace
 
-bool form_loops(LoweredGraph& lowered, bool will_fuse) {
-  if (lowered.loops.empty()) return true;
+void form_loops(LoweredGraph& lowered, bool will_fuse) {
+  if (lowered.loops.empty()) return;
   List<BufferFacts> buffers(lowered.buffers.size());
   for (std::size_t i = 0; i < lowered.steps.size(); ++i) {
     const Step& step = lowered.steps[i];
@@ -107,6 +107,10 @@ bool form_loops(LoweredGraph& lowered, bool will_fuse) {
   for (std::uint32_t number = 1; number <= lowered.loops.size(); ++number) {
     form_loop(lowered, number, will_fuse, buffers);
   }
+}
+
+bool can_run_loops(const LoweredGraph& lowered) {
+  if (lowered.loops.empty()) return true;
   const auto is_stage = [](const auto& primitive) {
     return std::is_convertible_v<decltype(primitive), Loop::Stage>;
   };

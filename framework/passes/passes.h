@@ -1,9 +1,27 @@
 // The passes over a lowered graph, in the order in which they run.
 #pragma once
 
+#include <ebb/graph.h>
+
 #include "framework/ir/lowered_graph.h"
 
 namespace ebb::detail {
+
+/// What a pass may decide by, besides the lowered graph.
+struct PassContext {
+  Passes passes;
+  bool is_backward = false;
+  std::span<const Device> devices;
+};
+
+struct Pass {
+  const char* name;
+  bool (*is_on)(const PassContext&);
+  void (*run)(LoweredGraph&, const PassContext&);
+};
+
+/// In the order in which the planner runs them, between lowering and placement.
+std::span<const Pass> all_passes();
 
 /// Where a large reduction repeats an earlier one, copies that one's result.
 void eliminate_common_reductions(LoweredGraph& lowered);
@@ -16,8 +34,9 @@ void split_programs(LoweredGraph& lowered);
 
 /// Marks the steps that each loop must repeat, and moves the others out of it.
 /// With `will_fuse`, maps that only feed the loop's maps stay in it, where they cost no memory.
-/// False if one of those steps cannot be a stage of a Loop.
-bool form_loops(LoweredGraph& lowered, bool will_fuse);
+void form_loops(LoweredGraph& lowered, bool will_fuse);
+/// False if a step of a loop cannot be a Loop::Stage. The request is then planned without loops.
+bool can_run_loops(const LoweredGraph& lowered);
 
 /// Gives each reader of a large, cheap map a copy of that map to fuse with.
 void duplicate_producers(LoweredGraph& lowered);

@@ -41,20 +41,14 @@ class Planner {
     lower_nodes();
     connect_loops(*batched_graph_.routes, lowering_, lowered_);
     keep_before_fusion();
-    if (passes_.fusion) {
-      eliminate_common_reductions(lowered_);
-      elide_copies(lowered_);
-      split_programs(lowered_);
+    const std::vector<Device>& devices = graph_.catalog().devices();
+    const PassContext context{passes_, request_.is_backward(), devices};
+    for (const Pass& pass : all_passes()) {
+      if (pass.is_on(context)) pass.run(lowered_, context);
     }
-    if (!form_loops(lowered_, passes_.fusion)) return {};
-    // A read keeps what it stores, and finds it by the buffer that it was lowered to.
-    const bool may_repeat = passes_.fusion && passes_.placement && request_.is_backward();
-    if (may_repeat) duplicate_producers(lowered_);
-    if (passes_.fusion) fuse_programs(lowered_);
-    if (may_repeat) rematerialize(lowered_);
+    if (!can_run_loops(lowered_)) return {};
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
     if (request_.keeps_all || !passes_.placement) keep_written();
-    const std::vector<Device>& devices = graph_.catalog().devices();
     const bool may_overlap = passes_.replay && std::ranges::any_of(devices, [](const Device& one) {
                                return state_of(one).backend().can_capture();
                              });

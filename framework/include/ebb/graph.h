@@ -26,6 +26,15 @@ struct Passes {
   bool replay = true;      ///< On a GPU, a reused plan runs as one CUDA graph.
   bool batching = true;    ///< Like nodes run as one, and each weight's gradient is one product.
 
+  // The parts of `fusion`, which run only with it. The last two need `placement` too, and run only
+  // in a backward pass.
+  bool common_subexpressions = true;  ///< A large reduction that several ops ask for runs once.
+  bool copy_elision = true;           ///< A result is written straight to where it would be copied.
+  bool program_splitting = true;      ///< Elementwise ops are cut into the slices that are read.
+  bool program_fusion = true;         ///< Elementwise chains become one kernel.
+  bool producer_duplication = true;   ///< A large, cheap value is computed by each of its readers.
+  bool rematerialization = true;  ///< A few such values are dropped while memory is at its peak.
+
   /// The reference executor: one node at a time, each into memory of its own.
   static constexpr Passes none() { return {false, false, false, false, false}; }
 };

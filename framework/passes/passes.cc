@@ -1,0 +1,44 @@
+// The table of passes.
+#include "framework/passes/passes.h"
+
+namespace ebb::detail {
+namespace {
+
+bool always(const PassContext& /*context*/) { return true; }
+
+template <bool Passes::*own>
+bool with_fusion(const PassContext& context) {
+  return context.passes.fusion && context.passes.*own;
+}
+
+/// For passes that move a value to another buffer in order to save memory. A read goes without
+/// them, since it keeps what it stores, and finds that by the buffer that it was lowered to.
+template <bool Passes::*own>
+bool in_backward(const PassContext& context) {
+  return with_fusion<own>(context) && context.passes.placement && context.is_backward;
+}
+
+template <void (*pass)(LoweredGraph&)>
+void alone(LoweredGraph& lowered, const PassContext& /*context*/) {
+  pass(lowered);
+}
+
+constexpr Pass table[] = {
+    {"eliminate_common_reductions", with_fusion<&Passes::common_subexpressions>,
+     alone<eliminate_common_reductions>},
+    {"elide_copies", with_fusion<&Passes::copy_elision>, alone<elide_copies>},
+    {"split_programs", with_fusion<&Passes::program_splitting>, alone<split_programs>},
+    {"form_loops", always,
+     [](LoweredGraph& lowered, const PassContext& context) {
+       form_loops(lowered, with_fusion<&Passes::program_fusion>(context));
+     }},
+    {"duplicate_producers", in_backward<&Passes::producer_duplication>, alone<duplicate_producers>},
+    {"fuse_programs", with_fusion<&Passes::program_fusion>, alone<fuse_programs>},
+    {"rematerialize", in_backward<&Passes::rematerialization>, alone<rematerialize>},
+};
+
+}  // namespace
+
+std::span<const Pass> all_passes() { return table; }
+
+}  // namespace ebb::detail
