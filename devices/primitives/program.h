@@ -1,4 +1,4 @@
-// The fused elementwise primitive: a small program run once for each point of an iteration space.
+// The program primitive: a few scalar instructions, run once for each point of an iteration space.
 #pragma once
 
 #include <ebb/dtype.h>
@@ -8,61 +8,9 @@
 #include <cstdint>
 
 #include "devices/base/recycler.h"
+#include "devices/primitives/opcodes.h"
 
 namespace ebb::detail {
-
-/// The scalar instruction set. Special values behave as in <cmath> unless noted.
-enum class Opcode : std::uint8_t {
-  load,      ///< inputs[a], converted to the compute type
-  constant,  ///< constants[a]
-  // One argument, a.
-  negate,
-  abs,
-  sqrt,
-  exp,
-  expm1,
-  log,
-  log1p,
-  tanh,
-  sigmoid,
-  erf,
-  sin,
-  cos,
-  floor,
-  erfc,
-  lgamma,
-  // Two arguments, a and b.
-  add,
-  subtract,
-  multiply,
-  divide,
-  pow,
-  atan2,
-  fmod,
-  minimum,  ///< NaN if either is
-  maximum,  ///< NaN if either is
-  less,     ///< 1 or 0, like the next two
-  less_equal,
-  equal,
-  // Three arguments.
-  select,  ///< a != 0 ? b : c
-  // One argument, in f32 only: a as storing it in 16 bits would leave it.
-  round_bf16,
-  round_f16,
-};
-
-/// How many of an instruction's fields name earlier instructions.
-constexpr int arity(Opcode opcode) {
-  if (opcode < Opcode::negate) return 0;
-  if (opcode < Opcode::add || opcode > Opcode::select) return 1;
-  return opcode < Opcode::select ? 2 : 3;
-}
-
-/// Whether a program in i64 may hold it. A difference must not overflow.
-constexpr bool takes_integers(Opcode opcode) {
-  return opcode < Opcode::negate || opcode == Opcode::subtract ||
-         (opcode >= Opcode::less && opcode <= Opcode::select);
-}
 
 /// Each instruction defines one value, named by its position in the code.
 struct Instruction {

@@ -52,27 +52,18 @@ class Scalar {
   friend Scalar operator/(Scalar a, Scalar b) { return apply(Opcode::divide, a, b); }
   friend Scalar operator<(Scalar a, Scalar b) { return apply(Opcode::less, a, b); }
   friend Scalar operator<=(Scalar a, Scalar b) { return apply(Opcode::less_equal, a, b); }
-  friend Scalar equal(Scalar a, Scalar b) { return apply(Opcode::equal, a, b); }
-  friend Scalar abs(Scalar a) { return apply(Opcode::abs, a); }
-  friend Scalar sqrt(Scalar a) { return apply(Opcode::sqrt, a); }
-  friend Scalar exp(Scalar a) { return apply(Opcode::exp, a); }
-  friend Scalar expm1(Scalar a) { return apply(Opcode::expm1, a); }
-  friend Scalar log(Scalar a) { return apply(Opcode::log, a); }
-  friend Scalar log1p(Scalar a) { return apply(Opcode::log1p, a); }
-  friend Scalar tanh(Scalar a) { return apply(Opcode::tanh, a); }
-  friend Scalar sigmoid(Scalar a) { return apply(Opcode::sigmoid, a); }
-  friend Scalar erf(Scalar a) { return apply(Opcode::erf, a); }
-  friend Scalar sin(Scalar a) { return apply(Opcode::sin, a); }
-  friend Scalar cos(Scalar a) { return apply(Opcode::cos, a); }
-  friend Scalar floor(Scalar a) { return apply(Opcode::floor, a); }
-  friend Scalar erfc(Scalar a) { return apply(Opcode::erfc, a); }
-  friend Scalar lgamma(Scalar a) { return apply(Opcode::lgamma, a); }
-  friend Scalar atan2(Scalar a, Scalar b) { return apply(Opcode::atan2, a, b); }
-  friend Scalar fmod(Scalar a, Scalar b) { return apply(Opcode::fmod, a, b); }
-  friend Scalar pow(Scalar a, Scalar b) { return apply(Opcode::pow, a, b); }
   friend Scalar min(Scalar a, Scalar b) { return apply(Opcode::minimum, a, b); }
   friend Scalar max(Scalar a, Scalar b) { return apply(Opcode::maximum, a, b); }
-  friend Scalar select(Scalar a, Scalar b, Scalar c) { return apply(Opcode::select, a, b, c); }
+  // And a function of each opcode's name, such as exp(a) and select(a, b, c).
+#define EBB_FUNCTION_1(name) \
+  name(Scalar a) { return apply(Opcode::name, a); }
+#define EBB_FUNCTION_2(name) \
+  name(Scalar a, Scalar b) { return apply(Opcode::name, a, b); }
+#define EBB_FUNCTION_3(name) \
+  name(Scalar a, Scalar b, Scalar c) { return apply(Opcode::name, a, b, c); }
+#define EBB_ROW(name, arity, ...) friend Scalar EBB_FUNCTION_##arity(name)
+  EBB_OPCODES(EBB_ROW)
+#undef EBB_ROW
 
  private:
   ScalarWriter* writer_ = nullptr;

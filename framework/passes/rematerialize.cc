@@ -24,9 +24,7 @@ struct Life {
 };
 
 bool is_plain_arithmetic(const Instruction& instruction) {
-  using enum Opcode;
-  const Opcode code = instruction.opcode;
-  return code <= abs || (code >= add && code <= multiply) || code >= minimum;
+  return traits_of(instruction.opcode).is_cheap;
 }
 
 class Remaker {

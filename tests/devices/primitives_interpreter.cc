@@ -125,11 +125,6 @@ Bounded evaluate(Opcode opcode, DType compute, Bounded a, Bounded b, Bounded c) 
 }
 
 std::string describe(const Program& program, const std::vector<Operand>& operands) {
-  constexpr std::array names{"load",     "constant", "negate", "abs",        "sqrt",    "exp",
-                             "expm1",    "log",      "log1p",  "tanh",       "sigmoid", "erf",
-                             "sin",      "cos",      "floor",  "erfc",       "lgamma",  "add",
-                             "subtract", "multiply", "divide", "pow",        "atan2",   "fmod",
-                             "minimum",  "maximum",  "less",   "less_equal", "equal",   "select"};
   constexpr std::array accesses{"direct", "table", "random"};
   std::string text = fmt::format("Program {} over {}", program.compute, program.extents);
   std::size_t index = 0;
@@ -146,7 +141,7 @@ std::string describe(const Program& program, const std::vector<Operand>& operand
   text += "\n ";
   for (std::size_t i = 0; i < program.code.size(); ++i) {
     const auto [opcode, a, b, c] = program.code[i];
-    text += fmt::format(" v{}={}(", i, names.at(static_cast<int>(opcode)));
+    text += fmt::format(" v{}={}(", i, traits_of(opcode).name);
     if (opcode == Opcode::constant) text += fmt::format("{}", program.constants[a]);
     if (opcode == Opcode::load) text += std::to_string(a);
     for (int k = 0; k < arity(opcode); ++k) {

@@ -1,0 +1,80 @@
+// The table of the scalar instructions that programs are made of.
+#pragma once
+
+#include "devices/base/host_device.h"
+
+/// Calls ROW(name, arity, takes integers, is cheap, formula) for each opcode that computes.
+///
+/// A formula is an expression in a, b and c, of type T: a number on a GPU, and a vector on a CPU.
+/// Special values behave as in <cmath>, but minimum and maximum give NaN if either argument is.
+/// The roundings, for f32 only, leave a as storing it in 16 bits would.
+///
+/// A new opcode needs a row, and its formula's functions where a device lacks them: in
+/// cpu/programs/instructions.cc and cuda/kernels/scalar.cuh.
+#define EBB_OPCODES(ROW)                           \
+  ROW(negate, 1, false, true, -a)                  \
+  ROW(abs, 1, false, true, abs(a))                 \
+  ROW(sqrt, 1, false, false, sqrt(a))              \
+  ROW(exp, 1, false, false, exp(a))                \
+  ROW(expm1, 1, false, false, expm1(a))            \
+  ROW(log, 1, false, false, log(a))                \
+  ROW(log1p, 1, false, false, log1p(a))            \
+  ROW(tanh, 1, false, false, tanh(a))              \
+  ROW(sigmoid, 1, false, false, sigmoid(a))        \
+  ROW(erf, 1, false, false, erf(a))                \
+  ROW(sin, 1, false, false, sin(a))                \
+  ROW(cos, 1, false, false, cos(a))                \
+  ROW(floor, 1, false, false, floor(a))            \
+  ROW(erfc, 1, false, false, erfc(a))              \
+  ROW(lgamma, 1, false, false, lgamma(a))          \
+  ROW(add, 2, false, true, a + b)                  \
+  ROW(subtract, 2, true, true, a - b)              \
+  ROW(multiply, 2, false, true, (a * b))           \
+  ROW(divide, 2, false, false, a / b)              \
+  ROW(pow, 2, false, false, pow(a, b))             \
+  ROW(atan2, 2, false, false, atan2(a, b))         \
+  ROW(fmod, 2, false, false, fmod(a, b))           \
+  ROW(minimum, 2, false, true, minimum(a, b))      \
+  ROW(maximum, 2, false, true, maximum(a, b))      \
+  ROW(less, 2, true, true, truth<T>(a < b))        \
+  ROW(less_equal, 2, true, true, truth<T>(a <= b)) \
+  ROW(equal, 2, true, true, truth<T>(a == b))      \
+  ROW(select, 3, true, true, a != 0 ? b : c)       \
+  ROW(round_bf16, 1, false, true, round_bf16(a))   \
+  ROW(round_f16, 1, false, true, round_f16(a))
+
+namespace ebb::detail {
+
+enum class Opcode : std::uint8_t {
+  load,      ///< the program's inputs[a], converted to its compute type
+  constant,  ///< its constants[a]
+#define EBB_ROW(name, ...) name,
+  EBB_OPCODES(EBB_ROW)
+#undef EBB_ROW
+};
+
+struct OpcodeTraits {
+  const char* name;
+  int arity;            ///< how many of an instruction's fields name earlier instructions
+  bool takes_integers;  ///< a program in i64 may hold it; a difference must not overflow
+  bool is_cheap;        ///< it takes a few machine instructions: no division, no series
+};
+
+#ifndef __CUDACC_RTC__
+/// In the order of Opcode.
+inline constexpr OpcodeTraits opcode_table[] = {{"load", 0, true, true},
+                                                {"constant", 0, true, true},
+#define EBB_ROW(name, arity, takes_integers, is_cheap, formula) \
+  {#name, arity, takes_integers, is_cheap},
+                                                EBB_OPCODES(EBB_ROW)
+#undef EBB_ROW
+};
+
+constexpr const OpcodeTraits& traits_of(Opcode opcode) {
+  return opcode_table[static_cast<int>(opcode)];
+}
+constexpr int arity(Opcode opcode) { return traits_of(opcode).arity; }
+constexpr bool takes_integers(Opcode opcode) { return traits_of(opcode).takes_integers; }
+#endif
+
+}  // namespace ebb::detail
