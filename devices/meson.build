@@ -6,7 +6,6 @@ subdir('cpu')
 
 devices_sources = files(
   'base/convert.cc',
-  'base/dtype.cc',
   'base/failed_new.cc',
   'base/forks.cc',
   'base/host_memory.cc',

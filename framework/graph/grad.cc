@@ -18,7 +18,7 @@ using GradientSums = std::map<NodeId, NodeId>;  ///< by source, if any term arri
 GradientSums sum_gradients(Tape& tape, std::span<const Seed> seeds,
                            std::span<const NodeId> sources) {
   const auto wide = [&](NodeId id) {
-    return tape.expr(size_of(tape.type(id).dtype) == 2 ? cast_node(tape, id, DType::f32) : id);
+    return tape.expr(is_low_precision(tape.type(id).dtype) ? cast_node(tape, id, DType::f32) : id);
   };
   GradientSums sums;
   differentiate(tape, seeds, sources, [&](NodeId source, NodeId term) {

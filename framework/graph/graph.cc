@@ -63,7 +63,8 @@ detail::Type input_type(detail::GraphState& graph, const Shape& shape, DType giv
   DType dtype = options.dtype.value_or(is_floating(given) ? DType::f32 : given);
   // A type that is asked for escapes 16 bits, but nothing escapes a gradient check's f64.
   const std::optional<DType>& precision = graph.options().precision;
-  if (precision && is_floating(dtype) && (!options.dtype || size_of(*precision) > 2)) {
+  if (precision && is_floating(dtype) &&
+      (!options.dtype || !detail::is_low_precision(*precision))) {
     dtype = *precision;
   }
   return {shape, dtype,

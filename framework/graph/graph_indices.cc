@@ -82,7 +82,7 @@ void GraphState::check_indices(NodeId id, std::int64_t limit, const char* action
 }
 
 void GraphState::check_narrowing(NodeId id, DType dtype, Location where) {
-  const std::int64_t limit = dtype == DType::u8 ? 1 << 8 : std::int64_t{1} << 31;
+  const auto limit = static_cast<std::int64_t>(traits_of(dtype).highest) + 1;
   if (tracer_ || position_limit(*tape_, id)) return check_indices(id, limit, "cast", where);
   for_each_index(id, "cast", where, [&](std::int64_t number) {
     if (!holds(dtype, number)) fail_at(where, "cast: {} cannot hold the number {}", dtype, number);

@@ -127,7 +127,7 @@ ParameterState& GraphState::stand_in_for(ParameterState& parameter) {
 }
 
 Expr GraphState::master(ParameterState& parameter, Location where) {
-  const bool is_narrow = options_.precision && size_of(*options_.precision) == 2;
+  const bool is_narrow = options_.precision && is_low_precision(*options_.precision);
   const Expr value = tape().expr(bind(parameter, is_narrow, where));
   return is_narrow ? cast({value, where}, DType::f32) : value;
 }

@@ -132,7 +132,7 @@ class Differentiation {
   /// A sum in bf16 stops growing at 256 times its terms, so more than a few add up in f32.
   void add_term(Entry& entry, NodeId term) {
     constexpr std::uint32_t few_terms = 4;
-    if (++entry.terms > few_terms && size_of(tape_.type(term).dtype) == 2) {
+    if (++entry.terms > few_terms && is_low_precision(tape_.type(term).dtype)) {
       entry.sum = cast_node(tape_, entry.sum, DType::f32);
       term = cast_node(tape_, term, DType::f32);
     }
@@ -144,7 +144,7 @@ class Differentiation {
   /// The source of which a node that leads on is the 16-bit copy, or no_node. The source takes the
   /// copy's terms one by one, so that their sum is never rounded to 16 bits.
   NodeId master_of(NodeId id) {
-    if (!is_cast(tape_, id) || size_of(tape_.type(id).dtype) != 2) return no_node;
+    if (!is_cast(tape_, id) || !is_low_precision(tape_.type(id).dtype)) return no_node;
     const NodeId operand = tape_.operands(id)[0];
     return find(operand)->source ? operand : no_node;
   }

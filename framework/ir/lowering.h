@@ -7,12 +7,6 @@
 
 namespace ebb::detail {
 
-/// The type in which arithmetic on `dtype` is done.
-constexpr DType compute_type(DType dtype) {
-  if (!is_floating(dtype)) return DType::i64;
-  return dtype == DType::f64 ? DType::f64 : DType::f32;
-}
-
 /// An op is lowered only if it has an element to give, but its inputs may be empty. Steps with an
 /// empty result are dropped.
 class Lowering {
@@ -72,7 +66,7 @@ class Lowering {
   template <class Kind>
   DType type_for(const Kind& primitive) const {
     const DType own = primitive.dtype;
-    return size_of(own) == 2 && offers(primitive) ? own : compute_type(own);
+    return is_low_precision(own) && offers(primitive) ? own : compute_type(own);
   }
   /// A node's value, dense. It is copied once at most, however many routes take rows of it.
   View dense_value(NodeId id, Layout layout);

@@ -150,7 +150,7 @@ class Fuser {
       Group* group = writer_[input.view.buffer];
       // A value can be passed on in a register if it is for the same element, and if storing it
       // would not have changed it, except by rounding to 16 bits.
-      const bool rounds = step.compute == DType::f32 && size_of(input.view.dtype) == 2;
+      const bool rounds = step.compute == DType::f32 && is_low_precision(input.view.dtype);
       if (group && !(compatible(*group) && (input.view.dtype == step.compute || rounds) &&
                      find_view(group->stores, input.view))) {
         close(group);
@@ -205,7 +205,7 @@ class Fuser {
 
   static std::uint8_t load(Group& group, const View& view) {
     const StepOperand* known = find_view(group.stores, view);
-    if (known && size_of(view.dtype) == 2) {
+    if (known && is_low_precision(view.dtype)) {
       const Opcode round = view.dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
       return group.append({{round, known->value}});
     }

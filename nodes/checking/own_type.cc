@@ -32,9 +32,7 @@ class OwnTypeComparison {
         options_(options),
         exact_(exact),
         dtype_(options.precision.value_or(state_of(scope).dtype())),
-        rounding_(dtype_ == DType::bf16  ? 0x1p-8
-                  : dtype_ == DType::f16 ? 0x1p-11
-                                         : 0x1p-24),
+        rounding_(std::max(traits_of(dtype_).rounding_unit, 0x1p-24)),
         tolerance_(std::max(2 * std::sqrt(rounding_), 0.01)) {}
 
   DType dtype() const { return dtype_; }

@@ -28,7 +28,7 @@ constexpr Binary divide{"divide", [](Scalar a, Scalar b) { return a / b; },
 template <class Formula>
 Expr beside_number(const Operand& x, double number, const char* action, const Formula& formula) {
   const DType dtype = type_of(x, action).dtype;
-  if (size_of(dtype) != 2) return formula(x, {scalar_like(x, number, action), x.where});
+  if (!is_low_precision(dtype)) return formula(x, {scalar_like(x, number, action), x.where});
   const Tape::Site site(x, action);
   const Expr wide = widened(x);
   return cast(formula(wide, scalar_like(wide, number, action)), dtype);
@@ -51,7 +51,7 @@ Expr share(const Expr& lost, const Expr& tied, const Expr& dy) {
 // infinite factor's operand rather than on the product, so that second derivatives hold too.
 
 Expr base_gradient(const Expr& a, const Expr& b, const Expr& /*y*/, const Expr& dy) {
-  const double least_normal = type_of(a).dtype == DType::f16 ? 0x1p-14 : 0x1p-126;
+  const double least_normal = std::max(traits_of(type_of(a).dtype).least_normal, 0x1p-126);
   const Expr invertible = less_equal(scalar_like(a, least_normal, "pow"), abs(a));
   return dy * b * pow(a, unless(unless(invertible, equal(b, zero_for(b))), b - 1));
 }

@@ -143,9 +143,9 @@ Expr rand_like(Operand x) {
   const Tape::Site site(x, "rand");
   Expr draws = wide_uniform(x, "rand");
   const DType dtype = type_of(x).dtype;
-  if (size_of(dtype) > 2) return draws;
+  if (!is_low_precision(dtype)) return draws;
   // Rounding to 16 bits must not reach 1.
-  return cast(clamp(draws, {}, dtype == DType::f16 ? 1 - 0x1p-11 : 1 - 0x1p-8), dtype);
+  return cast(clamp(draws, {}, 1 - traits_of(dtype).rounding_unit), dtype);
 }
 
 Expr randn(Graph& graph, const Shape& shape, const InputOptions& options, Location where) {

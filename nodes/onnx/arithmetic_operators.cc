@@ -24,7 +24,7 @@ struct Rule {
 
 /// The host would not round to 16 bits.
 bool folds_exactly(const Value& x, const Shape& shape) {
-  return x.folds_to(shape) && size_of(x.dtype()) != 2;
+  return x.folds_to(shape) && !is_low_precision(x.dtype());
 }
 
 Value combined(Call& call, const Rule& rule, Value& a, Value& b) {
@@ -157,7 +157,7 @@ constexpr Rule inverting{of_first<reciprocal>, [](double a, double) { return 1 /
 Value cast_to(Call& call, Value& x, DType dtype) {
   const bool narrows = !is_floating(x.dtype()) && (dtype == DType::i32 || dtype == DType::u8) &&
                        size_of(dtype) < size_of(x.dtype());
-  if (!narrows && (!x.folds_to(x.shape()) || size_of(dtype) == 2)) {
+  if (!narrows && (!x.folds_to(x.shape()) || is_low_precision(dtype))) {
     return cast(call.recording().expr(x), call.recording().type_for(dtype));
   }
   const SharedArray from = Recording::array(x);

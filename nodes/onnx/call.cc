@@ -32,8 +32,8 @@ const T& only_element(const std::vector<T>& list, std::string_view name) {
 }  // namespace
 
 double saturated(double value, DType dtype) {
-  if (size_of(dtype) != 2 || !std::isfinite(value)) return value;
-  const double largest = dtype == DType::f16 ? 65504 : 0x1.fep127;
+  if (!is_low_precision(dtype) || !std::isfinite(value)) return value;
+  const double largest = traits_of(dtype).highest;
   return std::clamp(value, -largest, largest);
 }
 
@@ -60,7 +60,7 @@ Expr Recording::upload(const Array& array) const {
   const DType dtype = type_for(array.dtype());
   if (!is_floating(dtype)) return graph_.input(array.shape(), array.values(), {dtype, device_});
   if (array.size() == 1) return filled(array.shape(), dtype, array.real(0));
-  std::vector<double> narrowed(size_of(dtype) == 2 ? array.size() : 0);
+  std::vector<double> narrowed(is_low_precision(dtype) ? array.size() : 0);
   for (std::size_t i = 0; i < narrowed.size(); ++i) narrowed[i] = saturated(array.real(i), dtype);
   // Detached, so that a gradient check does not take a constant for one of the user's inputs.
   return detach(graph_.input(array.shape(), narrowed.empty() ? array.values() : Values(narrowed),
@@ -222,7 +222,7 @@ Integers counting(std::int64_t count) {
   return numbers;
 }
 
-Expr widened(const Expr& x) { return size_of(x.dtype()) == 2 ? cast(x, DType::f32) : x; }
+Expr widened(const Expr& x) { return is_low_precision(x.dtype()) ? cast(x, DType::f32) : x; }
 
 Value reshaped(Call& call, Value& x, const Shape& shape) {
   if (shape.size() != x.shape().size()) fail("cannot reshape {} to {}", x.shape(), shape);

@@ -278,8 +278,8 @@ void record_weights(const Program& program, Recording& recording) {
   };
   for (const auto& [slot, parameter, dtype, structure, saturates] : program.weights) {
     Expr weight = recorded(parameter, dtype);
-    if (saturates && size_of(weight.dtype()) == 2) {
-      const double largest = saturated(0x1p128, weight.dtype());
+    if (saturates && is_low_precision(weight.dtype())) {
+      const double largest = traits_of(weight.dtype()).highest;
       weight = clamp(weight, -largest, largest);
     }
     recording.slot(slot) = parameter.trainable() ? structure.imposed_on(weight) : weight;

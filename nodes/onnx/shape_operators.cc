@@ -41,7 +41,7 @@ void record_constant_of_shape(Call& call) {
 }
 
 void record_range(Call& call) {
-  if (size_of(call.value(0).dtype()) == 2 && call.integer("stash_type", 1) != 1) {
+  if (is_low_precision(call.value(0).dtype()) && call.integer("stash_type", 1) != 1) {
     fail("a stash_type other than FLOAT is not supported");
   }
   const double start = call.scalar(0), step = call.scalar(2);

@@ -33,7 +33,7 @@ Expr sum_along(const Backward& node, const Expr& x) {
 
 /// A 16-bit result has lost the digits that the gradients' differences leave, so they start again
 /// from the operand, in f32.
-bool is_rounded(const Backward& node) { return size_of(node.x_type().dtype) == 2; }
+bool is_rounded(const Backward& node) { return is_low_precision(node.x_type().dtype); }
 
 Expr wide_softmax(const Backward& node) {
   return softmax(widened(node.x()), static_cast<int>(node.attributes()[0]));

@@ -36,8 +36,9 @@ bool gains_from_folding(const Expr& images, std::int64_t groups, const Window& w
     return axis.stride == 2 && axis.dilation == 1 && axis.size > 2 && axis.input >= 64;
   };
   // The image grows by half the window's width.
-  return size_of(type.dtype) == 2 && groups == 1 && type.shape.size() > 0 && type.shape[-3] <= 4 &&
-         fits(window[0]) && fits(window[1]) && window[1].size <= 16 && images.device().is_gpu();
+  return is_low_precision(type.dtype) && groups == 1 && type.shape.size() > 0 &&
+         type.shape[-3] <= 4 && fits(window[0]) && fits(window[1]) && window[1].size <= 16 &&
+         images.device().is_gpu();
 }
 
 Expr folded_convolution(const Expr& images, const Expr& filters, const Window& window) {

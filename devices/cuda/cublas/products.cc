@@ -21,7 +21,8 @@ void check_cublas(cublasStatus_t status, const char* call) {
 }
 
 cudaDataType_t type_of(const Product& product) {
-  if (size_of(product.dtype) == 2) return product.dtype == DType::bf16 ? CUDA_R_16BF : CUDA_R_16F;
+  if (product.dtype == DType::bf16) return CUDA_R_16BF;
+  if (product.dtype == DType::f16) return CUDA_R_16F;
   return product.dtype == DType::f32 ? CUDA_R_32F : CUDA_R_64F;
 }
 
@@ -113,7 +114,7 @@ Preference make_preference(const Product& product) {
   };
   const auto matrices = matrices_of(product);
   set(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, workspace_limit);
-  if (size_of(product.dtype) == 2) {  // The other schemes keep partial sums in 16 bits.
+  if (is_low_precision(product.dtype)) {  // The other schemes keep partial sums in 16 bits.
     set(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK,
         std::uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   }
@@ -211,7 +212,7 @@ Products::Products(Stream& stream, const BackendOptions& options)
       tuner_(stream, fmt::format("cuBLASLt {}, TF32 {}", cublasLtGetVersion(), tf32_)) {}
 
 bool can_add_bias(const Product& product) {
-  return size_of(product.dtype) == 2 && product.batch == 1 && product.aligned &&
+  return is_low_precision(product.dtype) && product.batch == 1 && product.aligned &&
          !product.a.transposed && multiply_adds(product) >= tuning_threshold &&
          std::gcd(std::gcd(product.n, product.k), std::gcd(product.a.pitch, product.b.pitch)) % 8 ==
              0;

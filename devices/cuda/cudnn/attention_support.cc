@@ -11,7 +11,7 @@ namespace {
 bool has_fusable_sizes(const Attention& a) {
   const double elements =
       static_cast<double>(a.batch) * a.heads * std::max(a.queries, a.keys) * a.width;
-  return size_of(a.dtype) == 2 && a.width % 8 == 0 && a.width <= 128 && a.keys > 1 &&
+  return is_low_precision(a.dtype) && a.width % 8 == 0 && a.width <= 128 && a.keys > 1 &&
          a.batch <= 65535 && a.heads <= 65535 && elements < 0x1p29;
 }
 

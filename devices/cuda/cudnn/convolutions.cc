@@ -75,7 +75,7 @@ Contest Convolutions::propose(const Convolution& convolution, std::size_t needed
   const bool tuned = !deterministic_ && multiply_adds(convolution) >= least_tuned_work;
   Contest contest{engines_for(convolution, tuned ? std::min<std::size_t>(needed, 12) : 1),
                   convolution.dtype, operand_counts(convolution)};
-  if (size_of(convolution.dtype) > 2 && (tuned || contest.candidates.empty())) {
+  if (!is_low_precision(convolution.dtype) && (tuned || contest.candidates.empty())) {
     contest.candidates.push_back(
         {[this, convolution] { return make_kernel(stream_, convolution); }});
   }

@@ -95,7 +95,8 @@ std::optional<Operation> assemble(Descriptor node, Descriptor window, const Name
 }  // namespace
 
 cudnnDataType_t cudnn_type(DType dtype) {
-  if (size_of(dtype) == 2) return dtype == DType::bf16 ? CUDNN_DATA_BFLOAT16 : CUDNN_DATA_HALF;
+  if (dtype == DType::bf16) return CUDNN_DATA_BFLOAT16;
+  if (dtype == DType::f16) return CUDNN_DATA_HALF;
   return dtype == DType::f32 ? CUDNN_DATA_FLOAT : CUDNN_DATA_DOUBLE;
 }
 
