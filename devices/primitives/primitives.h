@@ -1,8 +1,8 @@
 // The arithmetic that a device implements. A primitive is plain data and holds no address.
 //
 // Unless one says otherwise: `dtype` is f32 or f64, every extent is at least 1, operands are dense
-// and row-major, pointers are aligned to an element, the result overlaps no operand and is
-// overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the result last.
+// and row-major, pointers are aligned to an element, and a result overlaps no other operand and is
+// overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the results last.
 // A device may offer Product, Convolution and Pooling in bf16 and f16 too, with sums taken in f32.
 #pragma once
 
@@ -146,12 +146,12 @@ struct Elimination {
 struct Statistics {
   enum class Kind : std::uint8_t {
     sum,      ///< Operands: x, [outer, inner].
-    moments,  ///< The mean and the biased variance. Operands: x, [2, outer, inner].
-    /// Of g and of g * (x - mean). Operands: g, x, mean [outer, inner], [2, outer, inner].
+    moments,  ///< The mean and the biased variance. Operands: x, twice [outer, inner].
+    /// Of g and of g * (x - mean). Operands: g, x, mean [outer, inner], twice [outer, inner].
     centered_sums,
     /// For an inner size of 1, with d = x - mean. Along each row, of g * weight and g * weight * d;
     /// then down each column, of g and g * d * scale. Operands: g, x, mean [outer], scale [outer],
-    /// weight [length] in f32, and [2, outer] followed by [2, length].
+    /// weight [length] in f32, twice [outer], twice [length].
     affine_sums,
   };
   Kind kind = Kind::sum;
@@ -167,8 +167,8 @@ struct Statistics {
 struct Attention {
   static constexpr std::int64_t tile = 128;  ///< divides `queries`
   enum class Kind : std::uint8_t {
-    forward,   ///< Operands: q, k, v, seeds, and y followed by logs.
-    gradient,  ///< Operands: q, k, v, seeds, y, logs, dy, and dq, dk and dv in one array.
+    forward,   ///< Operands: q, k, v, seeds, y, logs.
+    gradient,  ///< Operands: q, k, v, seeds, y, logs, dy, dq, dk, dv.
   };
   Kind kind = Kind::forward;
   DType dtype = DType::bf16;
@@ -178,8 +178,8 @@ struct Attention {
   std::array<std::array<std::int64_t, 3>, 3> strides{};
   /// `seeds` is four i64 that choose the mask. Without dropout it is not read.
   double scale = 1, dropout = 0;
-  /// If so, the gradients are [batch, positions, 3, heads, width], as those of one projection for
-  /// q, k and v. If not, they follow each other.
+  /// If so, dq, dk and dv are the thirds of one [batch, positions, 3, heads, width]. That is the
+  /// gradient of one projection for q, k and v, which then needs no copy.
   bool interleaves() const { return queries == keys && heads == key_heads; }
   bool operator==(const Attention&) const = default;
 };

@@ -178,7 +178,7 @@ View Lowering::transfer(const View& view) {
   const View source = dense(view, view.dtype, layout);
   device_ = target;
   const View result = allocate(view.shape, view.dtype, layout);
-  add_step(Step::Kind::transfer, {source}, result);
+  add_step(Step::Kind::transfer, {&source, 1}, {&result, 1});
   return result;
 }
 
@@ -191,15 +191,16 @@ Layout Lowering::layout_like(std::span<const View> inputs, const Shape& shape) c
   return Layout::row_major;
 }
 
-Step& Lowering::add_step(Step::Kind kind, std::initializer_list<View> inputs, const View& output) {
+Step& Lowering::add_step(Step::Kind kind, std::span<const View> inputs,
+                         std::span<const View> outputs) {
   const Step step{.kind = kind,
                   .device = device_,
                   .first_operand = count(lowered_.operands),
-                  .inputs = static_cast<std::uint32_t>(inputs.size()),
-                  .outputs = 1,
+                  .inputs = count(inputs),
+                  .outputs = count(outputs),
                   .node = node_};
   for (const View& input : inputs) lowered_.operands.push_back({input});
-  lowered_.operands.push_back({output});
+  for (const View& output : outputs) lowered_.operands.push_back({output});
   return lowered_.steps.emplace_back(step);
 }
 
@@ -237,20 +238,18 @@ void Lowering::copy(const View& to, const View& from) {
 }
 
 void Lowering::call(const Primitive& primitive, std::initializer_list<View> inputs,
-                    const View& output) {
-  if (output.shape.size() == 0) return;
-  for (const View& input : inputs) {
-    if (input.shape.size() == 0) return copy(output, {.dtype = output.dtype, .shape = {}});
+                    std::initializer_list<View> outputs) {
+  const auto is_empty = [](const View& view) { return view.shape.size() == 0; };
+  if (std::ranges::any_of(inputs, is_empty) || std::ranges::all_of(outputs, is_empty)) {
+    for (const View& output : outputs) copy(output, {.dtype = output.dtype, .shape = {}});
+    return;
   }
-  add_step(Step::Kind::call, inputs, output).primitive = count(lowered_.primitives);
+  add_step(Step::Kind::call, inputs, outputs).primitive = count(lowered_.primitives);
   lowered_.primitives.push_back(primitive);
 }
 
 void Lowering::call(KernelMaker maker, std::span<const View> inputs, const View& output) {
-  Step& step = add_step(Step::Kind::custom, {}, output);
-  for (const View& input : inputs) lowered_.operands.insert(lowered_.operands.end() - 1, {input});
-  step.inputs = count(inputs);
-  step.primitive = count(lowered_.kernel_makers);
+  add_step(Step::Kind::custom, inputs, {&output, 1}).primitive = count(lowered_.kernel_makers);
   lowered_.kernel_makers.push_back(std::move(maker));
 }
 

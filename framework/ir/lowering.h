@@ -113,8 +113,12 @@ class Lowering {
     return program(std::span(views.data(), inputs()), formula);
   }
   void copy(const View& to, const View& from);
-  /// The operands must be as the primitive demands. If an input is empty, the result is zero.
-  void call(const Primitive& primitive, std::initializer_list<View> inputs, const View& output);
+  /// The operands must be as the primitive demands. If an input is empty, the results are zero.
+  void call(const Primitive& primitive, std::initializer_list<View> inputs,
+            std::initializer_list<View> outputs);
+  void call(const Primitive& primitive, std::initializer_list<View> inputs, const View& output) {
+    call(primitive, inputs, std::initializer_list<View>{output});
+  }
   /// Runs a kernel that is no primitive. It gets the inputs' addresses and then the output's.
   void call(KernelMaker maker, std::span<const View> inputs, const View& output);
 
@@ -123,7 +127,7 @@ class Lowering {
 
  private:
   BufferId add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t first = 0);
-  Step& add_step(Step::Kind kind, std::initializer_list<View> inputs, const View& output);
+  Step& add_step(Step::Kind kind, std::span<const View> inputs, std::span<const View> outputs);
   std::array<Scalar, 4> begin_program(ScalarWriter& writer, const View& output,
                                       std::span<const View> inputs);
   void end_program(const View& output, std::uint8_t value);

@@ -36,7 +36,10 @@ void elide_copies(LoweredGraph& lowered) {
   for (std::uint32_t i = 0; i < lowered.steps.size(); ++i) {
     Step& step = lowered.steps[i];
     const View to = lowered.outputs(step)[0].view;
-    if (step.kind == Step::Kind::call) producer[to.buffer] = i;
+    for (const StepOperand& output : lowered.outputs(step)) {
+      if (step.kind == Step::Kind::call && lowered.is_whole(output.view))
+        producer[output.view.buffer] = i;
+    }
     const Effect effect = effect_of(lowered, step);
     if (effect == Effect::other) continue;
 
@@ -52,8 +55,14 @@ void elide_copies(LoweredGraph& lowered) {
       if (!accumulate) continue;
       *accumulate = true;
     }
+    std::uint32_t result = call.first_operand + call.inputs;
+    while (lowered.operands[result].view.buffer != from.buffer) ++result;
+    lowered.operands[result].view = to;
+    if (call.outputs > 1) {  // It stays, since its other results may be read before the copy.
+      moved[i] = true;
+      continue;
+    }
     // The call takes the copy's place, so that writes to a gradient stay in their order.
-    lowered.operands[call.first_operand + call.inputs].view = to;
     moved[producer[from.buffer]] = true;
     step = call;
   }

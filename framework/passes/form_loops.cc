@@ -55,8 +55,8 @@ void form_loop(LoweredGraph& lowered, std::uint32_t number, bool will_fuse,
   }
   if (end <= first) return;
   const std::span<Step> steps = std::span(lowered.steps).subspan(first, end - first);
-  const auto written = [&](const Step& step) -> BufferFacts& {
-    return buffers[lowered.outputs(step)[0].view.buffer];
+  const auto written = [&](const StepOperand& output) -> BufferFacts& {
+    return buffers[output.view.buffer];
   };
 
   enum class Part : std::uint8_t { before, inside, after };
@@ -65,17 +65,24 @@ void form_loop(LoweredGraph& lowered, std::uint32_t number, bool will_fuse,
     lowered.for_each_read(steps[i], [&](BufferId buffer) {
       if (buffers[buffer].reached == number) parts[i] = Part::after;
     });
-    // The terms of a gradient stay in order, since the first may overwrite it.
-    const bool is_gradient =
-        lowered.buffers[lowered.outputs(steps[i])[0].view.buffer].kind == Storage::Kind::external;
-    if (is_gradient && written(steps[i]).reached == number) parts[i] = Part::after;
-    if (parts[i] == Part::after) written(steps[i]).reached = number;
+    for (const StepOperand& output : lowered.outputs(steps[i])) {
+      // The terms of a gradient stay in order, since the first may overwrite it.
+      const bool is_gradient = lowered.buffers[output.view.buffer].kind == Storage::Kind::external;
+      if (is_gradient && written(output).reached == number) parts[i] = Part::after;
+    }
+    if (parts[i] != Part::after) continue;
+    for (const StepOperand& output : lowered.outputs(steps[i])) written(output).reached = number;
   }
+  const auto leads_on = [&](const StepOperand& output) {
+    return written(output).reaches == number;
+  };
   for (std::size_t i = steps.size(); i-- > 0;) {
-    const BufferFacts& facts = written(steps[i]);
-    if (facts.reaches != number) continue;
-    if (parts[i] == Part::before && !(will_fuse && fuses_into_loop(lowered, steps[i], facts)))
+    const std::span<const StepOperand> outputs = lowered.outputs(steps[i]);
+    if (std::ranges::none_of(outputs, leads_on)) continue;
+    if (parts[i] == Part::before &&
+        !(will_fuse && fuses_into_loop(lowered, steps[i], written(outputs[0])))) {
       continue;
+    }
     note_read_in_loop(lowered, steps[i], buffers);
     parts[i] = Part::inside;
     steps[i].loop = number;
@@ -102,7 +109,8 @@ void form_loops(LoweredGraph& lowered, bool will_fuse) {
     // Each table has one reader.
     for (const StepOperand& input : lowered.inputs(step))
       buffers[input.view.buffer].first_reader = i;
-    buffers[lowered.outputs(step)[0].view.buffer].writers_end = i + 1;
+    for (const StepOperand& output : lowered.outputs(step))
+      buffers[output.view.buffer].writers_end = i + 1;
   }
   for (std::uint32_t number = 1; number <= lowered.loops.size(); ++number) {
     form_loop(lowered, number, will_fuse, buffers);

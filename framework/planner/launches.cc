@@ -144,7 +144,7 @@ class Launcher {
       return lowered_.buffers[operand.view.buffer].bytes >= 8 << 20;
     };
     if (std::ranges::none_of(lowered_.inputs(step), is_large) &&
-        !is_large(lowered_.outputs(step)[0]))
+        std::ranges::none_of(lowered_.outputs(step), is_large))
       return false;
     return went_backwards_ = can_turn && !went_backwards_;
   }

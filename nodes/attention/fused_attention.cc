@@ -35,10 +35,9 @@ View by_positions(Lowering& node, const View& x) {
   return swap_axes(node.dense(swap_axes(x, 1, 2), x.dtype), 1, 2);
 }
 
-/// The same order, for a part of a flat result.
-View part_of(Lowering& node, const View& result, std::int64_t first, const Shape& shape) {
-  const View part = narrow(result, 0, first, shape.size());
-  return swap_axes(node.reshape(part, {shape[0], shape[2], shape[1], shape[3]}), 1, 2);
+/// A new value in the same order.
+View allocate_by_positions(Lowering& node, const Shape& shape, DType dtype) {
+  return swap_axes(node.allocate({shape[0], shape[2], shape[1], shape[3]}, dtype), 1, 2);
 }
 
 /// The primitive with its first four operands, from the node's q, k, v and random stream.
@@ -76,15 +75,11 @@ struct AttentionCall {
 void lower_fused_attention(Lowering& node) {
   const AttentionCall call(node);
   const auto& [q, k, v, seeds] = call.operands;
-  const std::int64_t count = q.shape.size(), rows = node.type(1).shape.size();
-  const View result = node.allocate({count + 2 * rows}, q.dtype);
-  node.call(call.primitive, {q, k, v, seeds}, result);
-  node.give(part_of(node, result, 0, q.shape));
-  node.give({.buffer = result.buffer,
-             .dtype = DType::f32,
-             .offset = count / 2,
-             .shape = node.type(1).shape,
-             .strides = dense_strides(node.type(1).shape)});
+  const View y = allocate_by_positions(node, q.shape, q.dtype);
+  const View logs = node.allocate(node.type(1).shape, DType::f32);
+  node.call(call.primitive, {q, k, v, seeds}, {y, logs});
+  node.give(y);
+  node.give(logs);
 }
 
 void lower_fused_attention_gradient(Lowering& node) {
@@ -92,19 +87,19 @@ void lower_fused_attention_gradient(Lowering& node) {
   call.primitive.kind = Attention::Kind::gradient;
   const auto& [q, k, v, seeds] = call.operands;
   const View y = by_positions(node, node.input(4)), dy = by_positions(node, node.input(6));
-  const View logs = node.computable(node.input(5));
-  const View result = node.allocate({q.shape.size() + 2 * k.shape.size()}, q.dtype);
-  node.call(call.primitive, {q, k, v, seeds, y, logs, dy}, result);
+  const View logs = node.dense(node.input(5), DType::f32);
+  std::array<View, 3> slopes;
   if (call.primitive.interleaves()) {
-    const View all = node.reshape(result, {q.shape[0], q.shape[2], 3 * q.shape[1], q.shape[3]});
-    for (int i = 0; i < 3; ++i) {
-      node.give(swap_axes(narrow(all, 2, i * q.shape[1], q.shape[1]), 1, 2));
-    }
-    return;
+    const std::int64_t heads = q.shape[1];
+    const View all =
+        allocate_by_positions(node, {q.shape[0], 3 * heads, q.shape[2], q.shape[3]}, q.dtype);
+    for (int i = 0; i < 3; ++i) slopes[i] = narrow(all, 1, i * heads, heads);
+  } else {
+    for (int i = 0; i < 3; ++i)
+      slopes[i] = allocate_by_positions(node, node.type(i).shape, q.dtype);
   }
-  node.give(part_of(node, result, 0, q.shape));
-  node.give(part_of(node, result, q.shape.size(), k.shape));
-  node.give(part_of(node, result, q.shape.size() + k.shape.size(), k.shape));
+  node.call(call.primitive, {q, k, v, seeds, y, logs, dy}, {slopes[0], slopes[1], slopes[2]});
+  for (const View& slope : slopes) node.give(slope);
 }
 
 /// Operands: those of the attention, its two outputs, and the first one's gradient.

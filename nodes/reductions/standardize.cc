@@ -79,17 +79,15 @@ struct Grouping {
     const auto input = [&](std::size_t i) {
       return node.dense(permute(node.input(i), order), node.input(i).dtype);
     };
-    const View both = node.allocate({2, outer * inner}, DType::f32);
+    const View first = allocate(node, statistic, DType::f32);
+    const View second = allocate(node, statistic, DType::f32);
+    const std::initializer_list<View> results{permute(first, order), permute(second, order)};
     if (kind == Statistics::Kind::moments) {
-      node.call(primitive, {input(0)}, both);
+      node.call(primitive, {input(0)}, results);
     } else {
-      node.call(primitive, {input(0), input(1), input(2)}, both);
+      node.call(primitive, {input(0), input(1), input(2)}, results);
     }
-    const Shape ordered = permute(View{.shape = statistic}, order).shape;
-    const auto result = [&](int k) {
-      return permute(node.reshape(row_of(both, k), ordered), inverse(order));
-    };
-    return std::pair(result(0), result(1));
+    return std::pair(first, second);
   }
 
   Permutation order;
@@ -150,16 +148,14 @@ void lower_affine_sums(Lowering& node) {
   const std::int64_t rows = mean.shape.size(), length = weight.shape.size();
   const Statistics primitive{Statistics::Kind::affine_sums, x.dtype, rows, length, 1};
   if (node.offers(primitive)) {
-    const View all = node.allocate({2 * (rows + length)}, DType::f32);
-    node.call(primitive,
-              {node.dense(g, g.dtype), node.dense(x, x.dtype), node.computable(mean),
-               node.computable(scale), node.computable(weight)},
-              all);
-    std::int64_t start = 0;
-    for (std::size_t k = 0; k < node.outputs(); start += node.type(k++).shape.size()) {
-      const Shape& shape = node.type(k).shape;
-      node.give(node.reshape(narrow(all, 0, start, shape.size()), shape));
-    }
+    const auto input = [&](std::size_t i) {
+      return node.dense(node.input(i), node.input(i).dtype);
+    };
+    std::array<View, 4> sums;
+    for (std::size_t k = 0; k < 4; ++k) sums[k] = node.allocate(node.type(k).shape, DType::f32);
+    node.call(primitive, {input(0), input(1), input(2), input(3), input(4)},
+              {sums[0], sums[1], sums[2], sums[3]});
+    for (const View& sum : sums) node.give(sum);
     return;
   }
   const Grouping groups(x, axes), columns(x, ~axes);

@@ -189,7 +189,7 @@ class AttentionWriter : public GraphWriter {
     const Value powers = pointwise(CUDNN_POINTWISE_EXP, {subtract(scores, peak)});
     const Value total = reduce(CUDNN_REDUCE_TENSOR_ADD, powers, unstored(rows_));
     const Value logarithm = pointwise(CUDNN_POINTWISE_LOG, {total});
-    pointwise(CUDNN_POINTWISE_ADD, {peak, logarithm}, operand(rows_, 4, 2 * packed(0).count()));
+    pointwise(CUDNN_POINTWISE_ADD, {peak, logarithm}, operand(rows_, 5));
     Value weights = unstored(scores_.as(type_));
     if (a_.dropout == 0) {
       pointwise(CUDNN_POINTWISE_DIV, {powers, total}, weights);
@@ -241,12 +241,11 @@ class AttentionWriter : public GraphWriter {
   /// Where the gradient of q, k or v goes.
   Value gradient(int i) {
     TensorLayout layout = packed(i);
-    if (!a_.interleaves()) {
-      return operand(layout, 7, i == 0 ? 0 : 2 * (packed(0).count() + (i - 1) * packed(1).count()));
+    if (a_.interleaves()) {
+      layout.strides[0] *= 3;
+      layout.strides[2] *= 3;
     }
-    layout.strides[0] *= 3;
-    layout.strides[2] *= 3;
-    return operand(layout, 7, 2 * a_.heads * a_.width * i);
+    return operand(layout, 7 + i);
   }
   TensorLayout given(int i) const {
     const auto [batch, head, position] = a_.strides[i];

@@ -9,20 +9,21 @@ namespace {
 
 using Kind = Statistics::Kind;
 
-/// Where a kernel's two sums go. Each has a place for every group.
+/// How a kernel's two sums become its results, each of which has a place for every group.
 struct Totals {
   Kind kind;
   std::int64_t groups;
   float count;  ///< of a group's elements
 
   /// The sums are of distances from `center`, and of their squares, so they hardly cancel.
-  __device__ void store(float* to, std::int64_t group, float2 sums, float center) const {
+  __device__ void store(float* first, float* second, std::int64_t group, float2 sums,
+                        float center) const {
     if (kind == Kind::moments) {
       const float shift = sums.x / count, variance = sums.y / count - shift * shift;
       sums = {center + shift, variance < 0 ? 0 : variance};
     }
-    to[group] = sums.x;
-    if (kind != Kind::sum) to[groups + group] = sums.y;
+    first[group] = sums.x;
+    if (kind != Kind::sum) second[group] = sums.y;
   }
 };
 
@@ -53,10 +54,12 @@ __device__ void add_lanes(float (&values)[count], float* shared, bool to_all) {
 /// Threads are (column, lane, team), and blocks are (teams, part). The pass counts in packs. The
 /// elements of a pack belong to `own` groups: all to one, or each to another. Parts take turns
 /// along the length, so that all move through memory together, in the direction that is asked for.
+/// With several parts, the sums go to `parts`, for sum_parts().
 template <class T, int width, int own, bool paired>
 __global__ void __launch_bounds__(ReductionPass::block, 2)
     sum_groups(ReductionPass pass, Totals totals, bool backwards, const Pack<T, width>* g,
-               const Pack<T, width>* x, const float* mean, float* to) {
+               const Pack<T, width>* x, const float* mean, float* parts, float* first,
+               float* second) {
   scalar::await_earlier_kernels();
   constexpr int batch = paired ? 2 : 4;
   __shared__ float shared[2 * own * ReductionPass::block];
@@ -110,10 +113,10 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
   for (int k = 0; k < own; ++k) {
     const float2 pair{sums[k], sums[own + k]};
     if (pass.parts == 1) {
-      totals.store(to, group + k, pair, center[k]);
+      totals.store(first, second, group + k, pair, center[k]);
     } else {
-      reinterpret_cast<float2*>(to)[(group + k) * pass.parts + blockIdx.y] = pair;
-      if (blockIdx.y == 0) to[2 * totals.groups * pass.parts + group + k] = center[k];
+      reinterpret_cast<float2*>(parts)[(group + k) * pass.parts + blockIdx.y] = pair;
+      if (blockIdx.y == 0) parts[2 * totals.groups * pass.parts + group + k] = center[k];
     }
   }
 }
@@ -127,7 +130,8 @@ __device__ float2 add_warp(float2 sums) {
 }
 
 /// A warp for each group. `from` is [groups, parts] pairs, and then for moments the centers.
-__global__ void sum_parts(Totals totals, std::int64_t parts, const float* from, float* to) {
+__global__ void sum_parts(Totals totals, std::int64_t parts, const float* from, float* first,
+                          float* second) {
   scalar::await_earlier_kernels();
   const std::int64_t group = thread_index() / 32;
   if (group >= totals.groups) return;
@@ -139,7 +143,7 @@ __global__ void sum_parts(Totals totals, std::int64_t parts, const float* from, 
   }
   sums = add_warp(sums);
   const float center = totals.kind == Kind::moments ? from[2 * totals.groups * parts + group] : 0;
-  if (threadIdx.x % 32 == 0) totals.store(to, group, sums, center);
+  if (threadIdx.x % 32 == 0) totals.store(first, second, group, sums, center);
 }
 
 constexpr int affine_batch = 4, most_affine_rows = 64;
@@ -150,7 +154,7 @@ template <class T, int width>
 __global__ void __launch_bounds__(ReductionPass::block)
     sum_affine(std::int64_t rows, int packs, int span, const Pack<T, width>* g,
                const Pack<T, width>* x, const float* mean, const float* scale, const float* weight,
-               float* row_sums, float2* parts) {
+               float* row_sums, float* row_products, float2* parts) {
   scalar::await_earlier_kernels();
   __shared__ float shared[2 * width * ReductionPass::block];
   __shared__ float2 by_warp[most_affine_rows][ReductionPass::block / 32];
@@ -194,7 +198,7 @@ __global__ void __launch_bounds__(ReductionPass::block)
       sums = {sums.x + by_warp[i][warp].x, sums.y + by_warp[i][warp].y};
     }
     row_sums[first + i] = sums.x;
-    row_sums[rows + first + i] = sums.y;
+    row_products[first + i] = sums.y;
   }
   add_lanes(columns, shared, false);
   if (!live || threadIdx.y != 0) return;
@@ -217,9 +221,9 @@ std::unique_ptr<Kernel> make_affine(Stream& stream, const Statistics& shape) {
   return kernel_from(bytes, [=, &stream](void* const* operands, void* workspace) {
     launch_early(stream, sum_affine<T, width>, parts, dim3(across, down), shape.outer, packs, span,
                  operands[0], operands[1], operands[2], operands[3], operands[4], operands[5],
-                 workspace);
+                 operands[6], workspace);
     launch_early(stream, sum_parts, blocks_for(32 * shape.length), block_size, totals, parts,
-                 workspace, static_cast<float*>(operands[5]) + 2 * shape.outer);
+                 workspace, operands[7], operands[8]);
   });
 }
 
@@ -233,15 +237,16 @@ std::unique_ptr<Kernel> make_packed(Stream& stream, const Statistics& shape) {
   const bool paired = shape.kind == Kind::centered_sums, split = pass.parts > 1;
   const std::size_t bytes = split ? totals.groups * (2 * pass.parts + 1) * sizeof(float) : 0;
   return kernel_from(bytes, [=, &stream](void* const* operands, void* workspace) {
-    void* result = operands[paired ? 3 : 1];
+    void* first = operands[paired ? 3 : 1];
+    void* second = shape.kind == Kind::sum ? nullptr : operands[paired ? 4 : 2];
     launch_early(stream,
                  paired ? sum_groups<T, width, own, true> : sum_groups<T, width, own, false>,
                  dim3(pass.blocks, pass.parts), dim3(pass.columns, pass.lanes, pass.teams), pass,
                  totals, shape.backwards, operands[0], operands[paired ? 1 : 0],
-                 operands[paired ? 2 : 0], split ? workspace : result);
+                 operands[paired ? 2 : 0], workspace, first, second);
     if (!split) return;
     launch_early(stream, sum_parts, blocks_for(32 * totals.groups), block_size, totals, pass.parts,
-                 workspace, result);
+                 workspace, first, second);
   });
 }
 

@@ -16,10 +16,9 @@ Numbers fetch_all(const void* from, DType dtype, std::int64_t count) {
   return values;
 }
 
-/// Returns the end of what it wrote.
-void* store_all(const Numbers& values, DType dtype, void* to) {
+void store_all(const Numbers& values, DType dtype, void* to) {
+  CHECK(reinterpret_cast<std::uintptr_t>(to) % 16 == 0);
   detail::convert(values.data(), DType::f64, to, dtype, values.size());
-  return static_cast<std::byte*>(to) + values.size() * size_of(dtype);
 }
 
 void run_affine_sums(const Statistics& s, void* const* operands) {
@@ -28,15 +27,15 @@ void run_affine_sums(const Statistics& s, void* const* operands) {
   const Numbers mean = fetch_all(operands[2], DType::f32, s.outer);
   const Numbers scale = fetch_all(operands[3], DType::f32, s.outer);
   const Numbers weight = fetch_all(operands[4], DType::f32, s.length);
-  Numbers sums(2 * (s.outer + s.length));
+  std::array sums{Numbers(s.outer), Numbers(s.outer), Numbers(s.length), Numbers(s.length)};
   for (std::int64_t i = 0; i < s.outer * s.length; ++i) {
     const std::int64_t row = i / s.length, column = i % s.length;
-    sums[row] += g[i] * weight[column];
-    sums[s.outer + row] += g[i] * weight[column] * (x[i] - mean[row]);
-    sums[2 * s.outer + column] += g[i];
-    sums[2 * s.outer + s.length + column] += g[i] * (x[i] - mean[row]) * scale[row];
+    sums[0][row] += g[i] * weight[column];
+    sums[1][row] += g[i] * weight[column] * (x[i] - mean[row]);
+    sums[2][column] += g[i];
+    sums[3][column] += g[i] * (x[i] - mean[row]) * scale[row];
   }
-  store_all(sums, DType::f32, operands[5]);
+  for (int k = 0; k < 4; ++k) store_all(sums[k], DType::f32, operands[5 + k]);
 }
 
 void run_defined(const Statistics& s, void* const* operands) {
@@ -56,8 +55,8 @@ void run_defined(const Statistics& s, void* const* operands) {
     const double distance = x[i] - mean[group_of(i)];
     products[group_of(i)] += (paired ? first[i] : distance) * distance / divisor;
   }
-  void* rest = store_all(sums, DType::f32, operands[paired ? 3 : 1]);
-  if (s.kind != Statistics::Kind::sum) store_all(products, DType::f32, rest);
+  store_all(sums, DType::f32, operands[paired ? 3 : 1]);
+  if (s.kind != Statistics::Kind::sum) store_all(products, DType::f32, operands[paired ? 4 : 2]);
 }
 
 /// For a dense A, and B transposed.
@@ -112,17 +111,16 @@ void run_defined(const Attention& a, void* const* operands) {
     logs[row] = std::log(total);
   }
   if (forward) {
-    store_all(logs, DType::f32, store_all(y, a.dtype, operands[4]));
-  } else if (a.interleaves()) {
-    Numbers all;
-    for (std::int64_t row = 0; row < rows; row += a.heads) {
-      for (const Numbers* part : {&dq, &dk, &dv}) {
-        all.insert(all.end(), part->begin() + row, part->begin() + row + a.heads);
-      }
+    store_all(y, a.dtype, operands[4]);
+    return store_all(logs, DType::f32, operands[5]);
+  }
+  for (int i = 0; i < 3; ++i) {
+    const Numbers& slopes = i == 0 ? dq : i == 1 ? dk : dv;
+    const std::int64_t run = a.interleaves() ? a.heads : std::ssize(slopes);
+    for (std::int64_t first = 0; first < std::ssize(slopes); first += run) {
+      store_all(Numbers(slopes.begin() + first, slopes.begin() + first + run), a.dtype,
+                static_cast<std::byte*>(operands[7 + i]) + 3 * first * size_of(a.dtype));
     }
-    store_all(all, a.dtype, operands[7]);
-  } else {
-    store_all(dv, a.dtype, store_all(dk, a.dtype, store_all(dq, a.dtype, operands[7])));
   }
 }
 
