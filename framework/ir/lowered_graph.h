@@ -12,8 +12,8 @@
 
 namespace ebb::detail {
 
-/// Each element is written once, before any step reads it. Only gradients of parameters are
-/// written again, and only steps that write them read them.
+/// A buffer. Each element is written once, before any step reads it. Only gradients of parameters
+/// are written again, and only steps that write them read them.
 struct Storage {
   enum class Kind : std::uint8_t {
     temporary,  ///< dead once the plan has run
@@ -38,12 +38,12 @@ struct Row {
 
 struct StepOperand {
   View view;
-  std::uint8_t value = 0;  ///< for a map's output, the instruction that it stores
+  std::uint8_t value = 0;  ///< for a program's output, the instruction that it stores
 };
 
 struct Step {
   enum class Kind : std::uint8_t {
-    program,   ///< elementwise; all operands have the same shape
+    program,   ///< scalar instructions for each element; all operands have one shape
     call,      ///< any other primitive
     transfer,  ///< a dense copy from another device
     custom,    ///< a user's kernel; `primitive` is its place in LoweredGraph::kernel_makers
@@ -55,7 +55,7 @@ struct Step {
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
   std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
-  std::uint32_t node = 0;  ///< the program's node that it is for; of a fused map, the last
+  std::uint32_t node = 0;  ///< of the batched graph; for a fused program, the last of them
 };
 
 class Backend;
@@ -64,17 +64,16 @@ using KernelMaker = std::function<std::unique_ptr<Kernel>(Backend&)>;
 
 struct LoweredLoop {
   List<Loop::Level> levels;
-  /// The tables whose rows point at what the loop itself writes, and the buffers that they point
-  /// at.
+  /// The tables through which a level reads earlier ones, and the buffers that they point into.
   List<BufferId> tables, sources;
 };
 
-/// The first step or, if that starts a loop, all of the loop's.
-inline std::span<const Step> first_unit(std::span<const Step> steps) {
-  std::size_t count = 1;
-  while (steps[0].loop != 0 && count < steps.size() && steps[count].loop == steps[0].loop) ++count;
-  return steps.first(count);
-}
+/// The steps that use a buffer, by their positions.
+struct Lifetime {
+  std::uint32_t first = 0,
+                last = 0;  ///< the first that writes it; the last that reads or writes it
+  std::uint32_t writes = 0;
+};
 
 struct LoweredGraph {
   List<Storage> buffers;
@@ -88,6 +87,10 @@ struct LoweredGraph {
   List<BufferId> targets;
   List<LoweredLoop> loops;
 
+  /// The inputs, and then the outputs.
+  std::span<const StepOperand> operands_of(const Step& step) const {
+    return std::span(operands).subspan(step.first_operand, step.inputs + step.outputs);
+  }
   std::span<const StepOperand> inputs(const Step& step) const {
     return std::span(operands).subspan(step.first_operand, step.inputs);
   }
@@ -107,7 +110,7 @@ struct LoweredGraph {
   std::span<const BufferId> targets_of(BufferId buffer) const {
     return std::span(targets).subspan(buffers[buffer].first_target, buffers[buffer].targets);
   }
-  /// `list` has the buffers that a table's rows point into, perhaps with repeats.
+  /// `list` has the buffers that a table's rows point into, perhaps more than once.
   void set_targets(BufferId table, std::span<const BufferId> list) {
     const std::size_t first = targets.size();
     for (const BufferId target : list) {
@@ -125,18 +128,30 @@ struct LoweredGraph {
       for (const BufferId target : targets_of(input.view.buffer)) visit(target);
     }
   }
-  /// For each buffer, how many operands read it, directly or through a table.
-  List<std::uint32_t> count_reads() const {
-    List<std::uint32_t> reads(buffers.size());
-    for (const Step& step : steps) for_each_read(step, [&](BufferId buffer) { ++reads[buffer]; });
-    return reads;
+  /// Calls `visit` with the steps of each launch: one step, or all those of a loop.
+  template <class Visit>
+  void for_each_launch(const Visit& visit) const {
+    for (auto first = steps.begin(), end = first; first != steps.end(); first = end) {
+      ++end;
+      while (first->loop != 0 && end != steps.end() && end->loop == first->loop) ++end;
+      visit(std::span(first, end));
+    }
   }
+  /// For each buffer, how many operands read it, directly or through a table.
+  List<std::uint32_t> count_reads() const;
+  /// By buffer.
+  List<Lifetime> find_lifetimes() const;
   /// Whether the view is all of its buffer, in one of the two layouts.
   bool is_whole(const View& view) const {
     return view.offset == 0 && layout_of(view) &&
            static_cast<std::size_t>(view.shape.size()) * size_of(view.dtype) ==
                buffers[view.buffer].bytes;
   }
+
+  /// A copy of a step with one output, which it writes to a new buffer. It is not put in `steps`.
+  Step duplicate(Step step);
+  /// Has the step read `to` wherever it reads `from` directly.
+  void redirect(const Step& step, BufferId from, BufferId to);
 };
 
 }  // namespace ebb::detail

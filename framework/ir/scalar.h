@@ -25,7 +25,7 @@ class ScalarWriter {
   std::size_t first_;
 };
 
-/// A value in a formula, or a number. Each operation needs at least one of the former.
+/// A value that a formula computes, or a plain number. No operation takes only plain numbers.
 class Scalar {
  public:
   Scalar(double number = 0) : number_(number) {}

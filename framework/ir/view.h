@@ -29,8 +29,8 @@ struct View {
   std::int64_t offset = 0;  ///< in elements
   double constant = 0;
   Shape shape;
-  Strides
-      strides{};  ///< 0 on axes of size 1 and beyond the rank, so that == means the same elements
+  /// 0 on axes of size 1 and beyond the rank, so that == means the same elements.
+  Strides strides{};
 
   bool is_constant() const { return buffer == no_buffer; }
   std::int64_t stride(int axis) const { return strides[static_cast<std::size_t>(axis)]; }
@@ -41,7 +41,7 @@ struct View {
 };
 
 Strides dense_strides(const Shape& shape, Layout layout = Layout::row_major);
-/// Whether the elements lie side by side in that order.
+/// Whether the elements are contiguous, and in the layout's order.
 bool is_dense(const View& view, Layout layout = Layout::row_major);
 /// The layout in which the view is dense, row-major if both.
 std::optional<Layout> layout_of(const View& view);

@@ -1,11 +1,11 @@
-// Takes a reduction once where several ops ask for it, as do the gradients of an LSTM's two biases.
+// Common subexpressions, for reductions: the gradients of an LSTM's two biases are the same sum.
 #include "framework/ir/lowering.h"
 #include "framework/passes/passes.h"
 
 namespace ebb::detail {
 namespace {
 
-/// Reducing less takes no longer than the copy that would replace it.
+/// A smaller reduction takes no longer than the copy that would replace it.
 constexpr std::size_t least_shared_bytes = 1 << 18;
 
 bool is_large_reduction(const LoweredGraph& lowered, const Step& step) {
@@ -38,7 +38,8 @@ void replace_with_copy(LoweredGraph& lowered, Step& step, BufferId source) {
 }  // namespace
 
 void eliminate_common_reductions(LoweredGraph& lowered) {
-  List<const Step*> earlier;  // Each is large, so a search costs far less than running them.
+  // A linear search will do, since it costs far less than running reductions this large.
+  List<const Step*> earlier;
   for (Step& step : lowered.steps) {
     if (!is_large_reduction(lowered, step)) continue;
     const auto same = std::ranges::find_if(

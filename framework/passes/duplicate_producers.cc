@@ -1,19 +1,18 @@
-// Computes a cheap map again for each of its readers, so that fusion need not store its result.
+// Computes a cheap program again for each of its readers, so that fusion need not store its result.
 #include "framework/passes/passes.h"
 
 namespace ebb::detail {
 namespace {
 
 /// Smaller values stay in a cache, where storing them costs little.
-constexpr std::size_t least_repeated_bytes = 1 << 18;
+constexpr std::size_t least_duplicated_bytes = 1 << 18;
 
 /// A cast, or one sum or product with something small, such as a bias.
 bool is_cheap(const LoweredGraph& lowered, const Step& step) {
   if (step.kind != Step::Kind::program || step.loop != 0) return false;
   const View& output = lowered.outputs(step)[0].view;
-
   const Storage& result = lowered.buffers[output.buffer];
-  if (result.bytes < least_repeated_bytes || result.kind != Storage::Kind::temporary ||
+  if (result.bytes < least_duplicated_bytes || result.kind != Storage::Kind::temporary ||
       !lowered.is_whole(output)) {
     return false;
   }
@@ -36,8 +35,8 @@ bool is_cheap(const LoweredGraph& lowered, const Step& step) {
   return operations <= 1 && bytes_read <= result.bytes + result.bytes / 16;
 }
 
-/// By buffer: the cheap map that writes it, if there are several readers and all could take it in.
-List<const Step*> find_repeatable(const LoweredGraph& lowered) {
+/// By buffer: the cheap program that writes it, if it has several readers and all could fuse.
+List<const Step*> find_producers(const LoweredGraph& lowered) {
   List<const Step*> writers;
   for (const Step& step : lowered.steps) {
     if (!is_cheap(lowered, step)) continue;
@@ -61,64 +60,32 @@ List<const Step*> find_repeatable(const LoweredGraph& lowered) {
   return writers;
 }
 
-class Repeater {
- public:
-  Repeater(LoweredGraph& lowered, List<const Step*> writers)
-      : lowered_(lowered), writers_(std::move(writers)) {}
-
-  List<Step> run() && {
-    for (const Step& step : lowered_.steps) {
-      if (writers_[lowered_.outputs(step)[0].view.buffer] != &step) add(step);
-    }
-    return std::move(steps_);
-  }
-
- private:
-  /// After a copy of each repeated map that it reads.
-  void add(const Step& step) {
-    for (std::uint32_t i = step.first_operand; i < step.first_operand + step.inputs; ++i) {
-      const BufferId buffer = lowered_.operands[i].view.buffer;
-      if (!writers_[buffer]) continue;
-      const BufferId own = repeat(*writers_[buffer]);
-      for (std::uint32_t j = i; j < step.first_operand + step.inputs; ++j) {
-        if (lowered_.operands[j].view.buffer == buffer) lowered_.operands[j].view.buffer = own;
-      }
-    }
-    steps_.push_back(step);
-  }
-
-  BufferId repeat(const Step& original) {
-    Step copy = original;
-    copy.first_operand = static_cast<std::uint32_t>(lowered_.operands.size());
-    for (std::uint32_t i = 0; i <= original.inputs; ++i) {
-      const StepOperand operand = lowered_.operands[original.first_operand + i];
-      lowered_.operands.push_back(operand);
-    }
-    BufferId& result = lowered_.operands.back().view.buffer;
-    const Storage storage = lowered_.buffers[result];
-    result = static_cast<BufferId>(lowered_.buffers.size());
-    lowered_.buffers.push_back(storage);
-    writers_.push_back(nullptr);
-    steps_.push_back(copy);
-    return result;
-  }
-
-  LoweredGraph& lowered_;
-  List<const Step*> writers_;
-  List<Step> steps_;
-};
-
 }  // namespace
 
 void duplicate_producers(LoweredGraph& lowered) {
-  List<const Step*> writers = find_repeatable(lowered);
+  List<const Step*> writers = find_producers(lowered);
   if (writers.empty()) return;
-  // Of a chain only the last is repeated, which bounds the work that a reader takes on.
+  const auto is_duplicated = [&](const Step& step) {
+    return writers[lowered.outputs(step)[0].view.buffer] == &step;
+  };
+  // Only the last of a chain of producers is duplicated, which bounds a reader's added work.
   for (const Step& step : lowered.steps) {
-    if (writers[lowered.outputs(step)[0].view.buffer] != &step) continue;
+    if (!is_duplicated(step)) continue;
     for (const StepOperand& input : lowered.inputs(step)) writers[input.view.buffer] = nullptr;
   }
-  lowered.steps = Repeater(lowered, std::move(writers)).run();
+  List<Step> steps;
+  for (const Step& step : lowered.steps) {
+    if (is_duplicated(step)) continue;
+    for (std::uint32_t i = 0; i < step.inputs; ++i) {
+      const BufferId buffer = lowered.inputs(step)[i].view.buffer;
+      if (!writers[buffer]) continue;
+      steps.push_back(lowered.duplicate(*writers[buffer]));
+      lowered.redirect(step, buffer, lowered.outputs(steps.back())[0].view.buffer);
+      writers.resize(lowered.buffers.size());
+    }
+    steps.push_back(step);
+  }
+  lowered.steps = std::move(steps);
 }
 
 }  // namespace ebb::detail

@@ -31,7 +31,6 @@ bool* accumulate_flag(Primitive& primitive) {
 void elide_copies(LoweredGraph& lowered) {
   const List<std::uint32_t> reads = lowered.count_reads();
   List<std::uint32_t> producer(lowered.buffers.size(), no_step);
-  List<bool> moved(lowered.steps.size());
 
   for (std::uint32_t i = 0; i < lowered.steps.size(); ++i) {
     Step& step = lowered.steps[i];
@@ -49,7 +48,7 @@ void elide_copies(LoweredGraph& lowered) {
         to.dtype != from.dtype || to.strides != from.strides || !to.is_aligned()) {
       continue;
     }
-    const Step& call = lowered.steps[producer[from.buffer]];
+    Step& call = lowered.steps[producer[from.buffer]];
     if (effect == Effect::add) {
       bool* accumulate = accumulate_flag(lowered.primitives[call.primitive]);
       if (!accumulate) continue;
@@ -59,19 +58,15 @@ void elide_copies(LoweredGraph& lowered) {
     while (lowered.operands[result].view.buffer != from.buffer) ++result;
     lowered.operands[result].view = to;
     if (call.outputs > 1) {  // It stays, since its other results may be read before the copy.
-      moved[i] = true;
+      step.outputs = 0;
       continue;
     }
     // The call takes the copy's place, so that writes to a gradient stay in their order.
-    moved[producer[from.buffer]] = true;
     step = call;
+    call.outputs = 0;
   }
-
-  std::size_t kept = 0;
-  for (std::size_t i = 0; i < lowered.steps.size(); ++i) {
-    if (!moved[i]) lowered.steps[kept++] = lowered.steps[i];
-  }
-  lowered.steps.resize(kept);
+  // The steps that are left with no outputs have been replaced.
+  std::erase_if(lowered.steps, [](const Step& step) { return step.outputs == 0; });
 }
 
 }  // namespace ebb::detail

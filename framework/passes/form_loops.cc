@@ -1,9 +1,9 @@
-// Finds the steps that a recurrence must repeat level by level.
+// Finds the steps that a recurrence must run level by level.
 //
-// A cell's steps are lowered once, for all its calls. Those that lie on a path from a table with
-// back rows to the values that it points at form the loop. What the loop needs but does not feed,
-// such as an input projection, moves before it. What it feeds but does not need, such as a weight's
-// gradient, moves after it. Both then run once for all levels.
+// A cell's steps are lowered once, for all its calls. A call reads the results of earlier levels
+// through a table. The steps on a path from that table to the buffers that it points into form the
+// loop. What the loop needs but does not feed, such as an input projection, moves before it. What
+// it feeds but does not need, such as a weight's gradient, moves after it. Both then run once.
 #include <algorithm>
 
 #include "framework/passes/passes.h"
@@ -13,9 +13,9 @@ namespace {
 
 struct BufferFacts {
   std::size_t first_reader = 0, writers_end = 0;
-  /// The last loop that the buffer follows from, and that it leads to.
+  /// The number of the latest loop whose tables the buffer depends on, and whose sources need it.
   std::uint32_t reached = 0, reaches = 0;
-  /// Its reads, less those by a loop's maps that take all of it in the shape `read_as`.
+  /// Its reads, less those by a loop's programs that read all of it in the shape `read_as`.
   std::uint32_t other_reads = 0;
   const Shape* read_as = nullptr;
 };

@@ -1,9 +1,9 @@
 // Elementwise fusion.
 //
-// A map is not emitted at once but held in an open group, which later maps may join. A group is
-// closed, and becomes one step, when something that cannot join needs its results. So open groups
-// depend only on emitted steps, never on each other, and any of them can be merged. Small ones are,
-// even if they are unrelated, since their cost is that of a launch.
+// A program is not emitted at once but held in an open group, which later programs may join. A
+// group is closed, and becomes one step, when something that cannot join needs its results. So open
+// groups depend only on emitted steps, never on each other, and any of them can be merged. Small
+// ones are, even if they are unrelated, since their cost is that of a launch.
 #include <algorithm>
 #include <bit>
 
@@ -29,7 +29,7 @@ struct Group {
   }
 };
 
-/// What a group would take, of all that a program has only so much of.
+/// What merging some groups would need, to compare with the limits of a Program.
 struct Demand {
   std::size_t instructions = 0, operands = 0, constants = 0;
 
@@ -70,10 +70,7 @@ auto* find_view(Range& operands, const View& view) {
 class Fuser {
  public:
   explicit Fuser(LoweredGraph& lowered)
-      : lowered_(lowered),
-
-        reads_(lowered.count_reads()),
-        writer_(lowered.buffers.size()) {}
+      : lowered_(lowered), reads_(lowered.count_reads()), writer_(lowered.buffers.size()) {}
 
   void run() {
     fused_.operands.reserve(lowered_.operands.size());
@@ -81,7 +78,7 @@ class Fuser {
       if (step.loop != loop_) close_all();
       loop_ = step.loop;
       if (step.kind == Step::Kind::program) {
-        add_map(step);
+        add_program(step);
       } else {
         add_other(step);
       }
@@ -106,7 +103,7 @@ class Fuser {
     fused_.steps.push_back(step);
   }
 
-  void add_map(const Step& step) {
+  void add_program(const Step& step) {
     const StepOperand& output = lowered_.outputs(step)[0];
     close_incompatible(step, output.view);
     while (!gather_partners(step, output.view)) close(partners_.back());
@@ -130,11 +127,12 @@ class Fuser {
       writer_[buffer] = nullptr;
       return true;
     });
-    // If nothing will read from it, waiting would only keep its inputs alive. But a small one may
-    // find company before the next call.
+    // If nothing will read the group's results, leaving it open would only keep its inputs alive.
+    // A small group stays open until the next call all the same, as others may merge with it.
     if (!is_awaited(group) && std::ranges::find(small_, &group) == small_.end()) close(&group);
   }
 
+  /// Whether a step that is yet to come reads one of the group's results.
   bool is_awaited(const Group& group) const {
     return std::ranges::any_of(
         group.stores, [&](const StepOperand& store) { return reads_[store.view.buffer] > 0; });
@@ -179,6 +177,7 @@ class Fuser {
     return demand.fits();
   }
 
+  /// Appends code to the group's. Loads and constants that it has already are not added again.
   void splice(Group& group, std::span<const ScalarInstruction> code,
               std::span<const StepOperand> loads, std::span<const StepOperand> stores) {
     std::array<std::uint8_t, Program::max_instructions> place{};
@@ -298,7 +297,7 @@ class Fuser {
   List<Group*> writer_;        ///< by buffer: the open group that stores to it
   Deque<Group> groups_;
   List<Group*> spare_, partners_;
-  std::array<Group*, 8> small_{};  ///< some of those that are open, outside loops; or null
+  std::array<Group*, 8> small_{};  ///< small open groups outside loops; null in free places
 };
 
 }  // namespace

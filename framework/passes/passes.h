@@ -23,28 +23,28 @@ struct Pass {
 /// In the order in which the planner runs them, between lowering and placement.
 std::span<const Pass> all_passes();
 
-/// Where a large reduction repeats an earlier one, copies that one's result.
+/// Where a large reduction equals an earlier one, copies that one's result.
 void eliminate_common_reductions(LoweredGraph& lowered);
 
 /// Where a primitive's result is only copied or added to somewhere else, has it written there.
 void elide_copies(LoweredGraph& lowered);
 
-/// Cuts a map into the slices of its result that other maps read, so that it can fuse with them.
+/// Cuts a program into the slices of its result that other programs read, so that they can fuse.
 void split_programs(LoweredGraph& lowered);
 
-/// Marks the steps that each loop must repeat, and moves the others out of it.
-/// With `will_fuse`, maps that only feed the loop's maps stay in it, where they cost no memory.
+/// Marks the steps that each loop must run level by level, and moves the others out of it. With
+/// `will_fuse`, programs that only feed the loop's programs stay in it, where they cost no memory.
 void form_loops(LoweredGraph& lowered, bool will_fuse);
 /// False if a step of a loop cannot be a Loop::Stage. The request is then planned without loops.
 bool can_run_loops(const LoweredGraph& lowered);
 
-/// Gives each reader of a large, cheap map a copy of that map to fuse with.
+/// Gives each reader of a large, cheap program a copy of that program to fuse with.
 void duplicate_producers(LoweredGraph& lowered);
 
-/// Merges maps over the same shape that feed each other, and stores only what is read later.
+/// Merges programs over the same shape that feed each other, and stores only what is read later.
 void fuse_programs(LoweredGraph& lowered);
 
-/// Drops a few large, cheap values while memory is at its peak, and makes them again afterwards.
+/// Drops a few large, cheap values while memory is at its peak, and computes them again afterwards.
 void rematerialize(LoweredGraph& lowered);
 
 /// The memory that a plan needs on one device.
@@ -60,12 +60,12 @@ struct Placement {
   List<Footprint> devices;
 };
 
-/// With `reuse`, temporaries share memory when their lives do not overlap, and a map may write
+/// With `reuse`, temporaries share memory when their lives do not overlap, and a program may write
 /// over an input that dies with it. With `for_overlap`, small temporaries lie apart from large ones
 /// and are reused late, so that sharing memory seldom makes a short kernel wait for a long one.
 Placement place(const LoweredGraph& lowered, std::size_t devices, bool reuse, bool for_overlap);
 
-/// A map as the primitive that a device runs, with its axes ordered and merged.
+/// A program step as the primitive that a device runs, with its axes ordered and merged.
 Program to_program(const LoweredGraph& lowered, const Step& step);
 
 }  // namespace ebb::detail

@@ -67,27 +67,23 @@ class Placer {
         frames_(devices),
         small_frames_(for_overlap ? devices : 0),
         small_sizes_(small_frames_.size()),
-        last_use_(lowered.buffers.size()),
+        lives_(lowered.find_lifetimes()),
         live_(lowered.buffers.size()) {}
 
   Placement run() {
     place_lasting();
-    for (const Step& step : lowered_.steps) {
-      for_each_use(step, [&](BufferId buffer) { last_use_[buffer] = &step; });
-    }
     find_small_limit();
     // A loop's steps run many times, so nothing that they use dies before the last of them.
-    for (std::span<const Step> rest = lowered_.steps; !rest.empty();) {
-      const std::size_t count = first_unit(rest).size();
-      free_small_before(rest[0]);
-      for (const Step& step : rest.first(count)) {
+    lowered_.for_each_launch([&](std::span<const Step> steps) {
+      free_small_before(steps[0]);
+      for (const Step& step : steps) {
         for (const StepOperand& output : lowered_.outputs(step)) start_life(step, output.view);
       }
-      for (const Step& step : rest.first(reuse_ ? count : 0)) {
+      if (!reuse_) return;
+      for (const Step& step : steps) {
         for_each_use(step, [&](BufferId buffer) { end_life(step, buffer); });
       }
-      rest = rest.subspan(count);
-    }
+    });
     append_small_frames();
     return std::move(placement_);
   }
@@ -99,6 +95,9 @@ class Placer {
     for (const StepOperand& output : lowered_.outputs(step)) visit(output.view.buffer);
   }
 
+  const Step* last_use(BufferId buffer) const { return &lowered_.steps[lives_[buffer].last]; }
+
+  /// Tables and results, which last for the whole run.
   void place_lasting() {
     for (BufferId id = 0; id < lowered_.buffers.size(); ++id) {
       const Storage& buffer = lowered_.buffers[id];
@@ -114,10 +113,12 @@ class Placer {
     }
   }
 
+  /// A temporary is small if it is under a sixteenth of the largest, or under both two thirds of
+  /// that and 8 MB.
   void find_small_limit() {
     for (BufferId id = 0; id < lowered_.buffers.size() && !small_frames_.empty(); ++id) {
       const Storage& buffer = lowered_.buffers[id];
-      if (last_use_[id] && buffer.kind == Storage::Kind::temporary) {
+      if (lives_[id].writes > 0 && buffer.kind == Storage::Kind::temporary) {
         const std::size_t modest = std::min<std::size_t>(buffer.bytes * 2 / 3, 8 << 20);
         small_limit_ = std::max({small_limit_, buffer.bytes / 16, modest});
       }
@@ -126,9 +127,10 @@ class Placer {
 
   bool is_small(const Storage& buffer) const { return buffer.bytes < small_limit_; }
 
+  /// A small buffer rests for some steps before it is reused, so that those steps can overlap.
   void free_small_before(const Step& step) {
     constexpr std::ptrdiff_t rest_in_steps = 8;
-    for (; !resting_.empty() && &step - last_use_[resting_[0]] > rest_in_steps;
+    for (; !resting_.empty() && &step - last_use(resting_[0]) > rest_in_steps;
          resting_.pop_front()) {
       const Storage& buffer = lowered_.buffers[resting_[0]];
       small_frames_[buffer.device].give_back(placement_.offsets[resting_[0]],
@@ -170,7 +172,7 @@ class Placer {
       return nullptr;
     for (const StepOperand& operand : lowered_.inputs(step)) {
       const View& input = operand.view;
-      if (!live_[input.buffer] || last_use_[input.buffer] != &step || input.dtype != output.dtype ||
+      if (!live_[input.buffer] || last_use(input.buffer) != &step || input.dtype != output.dtype ||
           input.strides != output.strides || !lowered_.is_whole(input)) {
         continue;
       }
@@ -182,7 +184,7 @@ class Placer {
   }
 
   void end_life(const Step& step, BufferId id) {
-    if (!live_[id] || last_use_[id] != &step) return;
+    if (!live_[id] || last_use(id) != &step) return;
     live_[id] = false;
     const Storage& buffer = lowered_.buffers[id];
     if (is_small(buffer)) return resting_.push_back(id);
@@ -196,7 +198,7 @@ class Placer {
   List<std::size_t> small_sizes_;
   std::size_t small_limit_ = 0;
   Deque<BufferId> resting_;  ///< small and dead, but not yet free
-  List<const Step*> last_use_;
+  List<Lifetime> lives_;
   List<bool> live_;
 };
 

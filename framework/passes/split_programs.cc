@@ -1,5 +1,5 @@
-// Cuts a map into pieces where only slices of its result are read, as with the gates of an LSTM.
-// Each piece then has its reader's shape, so they fuse and the whole is never stored.
+// Cuts a program into pieces where only slices of its result are read, as with the gates of an
+// LSTM. Each piece then has its reader's shape, so they fuse and the whole is never stored.
 #include <algorithm>
 #include <utility>
 
@@ -14,7 +14,7 @@ constexpr std::int64_t max_pieces = 8;
 class Splitter {
  public:
   explicit Splitter(LoweredGraph& lowered) : lowered_(lowered), readers_(lowered.buffers.size()) {
-    for (const BufferId target : lowered.targets) readers_[target].only_maps = false;
+    for (const BufferId target : lowered.targets) readers_[target].only_programs = false;
   }
 
   /// From the last step back, so that a step's pieces can in turn split the steps that feed them.
@@ -35,7 +35,7 @@ class Splitter {
   /// The operands that read a buffer, as a list linked through `next_`.
   struct Readers {
     std::uint32_t first = no_reader;
-    bool only_maps = true;
+    bool only_programs = true;
   };
 
   void add(const Step& step) {
@@ -43,7 +43,7 @@ class Splitter {
     for (std::uint32_t i = step.first_operand; i < step.first_operand + step.inputs; ++i) {
       Readers& readers = readers_[lowered_.operands[i].view.buffer];
       next_[i] = std::exchange(readers.first, i);
-      readers.only_maps &= step.kind == Step::Kind::program;
+      readers.only_programs &= step.kind == Step::Kind::program;
     }
     steps_.push_back(step);
   }
@@ -52,7 +52,7 @@ class Splitter {
   std::int64_t piece_width(const Step& step) const {
     const View& whole = lowered_.outputs(step)[0].view;
     const Readers& readers = readers_[whole.buffer];
-    if (step.kind != Step::Kind::program || readers.first == no_reader || !readers.only_maps)
+    if (step.kind != Step::Kind::program || readers.first == no_reader || !readers.only_programs)
       return 0;
     const Shape& read = lowered_.operands[readers.first].view.shape;
     if (read.rank() == 0 || read.rank() != whole.shape.rank()) return 0;
@@ -86,26 +86,21 @@ class Splitter {
     }
   }
 
-  View add_piece(Step step, std::int64_t start, std::int64_t width) {
-    const std::uint32_t first =
-        std::exchange(step.first_operand, static_cast<std::uint32_t>(lowered_.operands.size()));
-    for (std::uint32_t i = first; i <= first + step.inputs; ++i) {
-      StepOperand operand = lowered_.operands[i];
+  View add_piece(const Step& whole, std::int64_t start, std::int64_t width) {
+    const Step step = lowered_.duplicate(whole);
+    for (StepOperand& operand : std::span(lowered_.operands).subspan(step.first_operand)) {
       operand.view = narrow(operand.view, operand.view.shape.rank() - 1, start, width);
-      lowered_.operands.push_back(operand);
     }
     View& piece = lowered_.operands.back().view;
-    piece.buffer = static_cast<BufferId>(lowered_.buffers.size());
     piece.offset = 0;
     piece.strides = dense_strides(piece.shape);
-    lowered_.buffers.push_back(
-        {Storage::Kind::temporary, step.device, 0, Type{piece.shape, piece.dtype}.bytes()});
+    lowered_.buffers[piece.buffer].bytes = Type{piece.shape, piece.dtype}.bytes();
     add(step);
     return piece;
   }
 
   LoweredGraph& lowered_;
-  List<Readers> readers_;     ///< by buffer, but for the pieces
+  List<Readers> readers_;     ///< by buffer; the pieces have none
   List<std::uint32_t> next_;  ///< by operand
   List<Step> steps_;          ///< last first
 };

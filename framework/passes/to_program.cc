@@ -1,4 +1,4 @@
-// Turns a map into the primitive that a device runs.
+// Turns a program step into the primitive that a device runs.
 #include <algorithm>
 
 #include "framework/passes/passes.h"
@@ -49,8 +49,7 @@ void merge_axes(std::span<const StepOperand> operands, const View& leader, int r
 Program to_program(const LoweredGraph& lowered, const Step& step) {
   Program program;
   program.compute = step.compute;
-  const auto operands =
-      std::span(lowered.operands).subspan(step.first_operand, step.inputs + step.outputs);
+  const std::span<const StepOperand> operands = lowered.operands_of(step);
   std::array<Strides, Program::max_operands> strides{};
   merge_axes(operands, operands[step.inputs].view, row_axis(step, operands), program.extents,
              strides);

@@ -92,12 +92,10 @@ class Annotator {
 
   std::vector<LaunchNote> run() {
     std::vector<LaunchNote> notes;
-    for (std::span<const Step> rest = lowered_.steps; !rest.empty();) {
-      const std::span<const Step> steps = first_unit(rest);
+    lowered_.for_each_launch([&](std::span<const Step> steps) {
       notes.push_back({steps[0].loop != 0 ? describe_loop(steps) : describe(steps[0]),
                        connect(steps, notes.size())});
-      rest = rest.subspan(steps.size());
-    }
+    });
     return notes;
   }
 
@@ -134,7 +132,7 @@ class Annotator {
     return work;
   }
 
-  /// It takes its op and line from the stage with most arithmetic.
+  /// A loop takes its op and line from the stage with most arithmetic.
   Work describe_loop(std::span<const Step> steps) const {
     Work loop = describe(steps[0]);
     double bytes = 0, flops = 0;
@@ -163,7 +161,7 @@ class Annotator {
     }
     for (const Step& step : steps) {
       for (const StepOperand& output : lowered_.outputs(step)) {
-        // A gradient's terms form a chain; the pieces of any other buffer lie side by side.
+        // A term of a gradient waits only for the last. Any other buffer needs all its pieces.
         std::vector<std::size_t>& writers = writers_[output.view.buffer];
         if (lowered_.buffers[output.view.buffer].kind == Storage::Kind::external) writers.clear();
         writers.push_back(launch);

@@ -20,11 +20,7 @@ class Launcher {
     describe_memory();
     plan_.launches.reserve(lowered_.steps.size());
     plan_.addresses.reserve(lowered_.operands.size());
-    for (std::span<const Step> rest = lowered_.steps; !rest.empty();) {
-      const std::span<const Step> steps = first_unit(rest);
-      add_launch(steps);
-      rest = rest.subspan(steps.size());
-    }
+    lowered_.for_each_launch([&](std::span<const Step> steps) { add_launch(steps); });
     if (options_.may_overlap) spread_workspaces();
   }
 
@@ -49,8 +45,8 @@ class Launcher {
     launch.first_address = static_cast<std::uint32_t>(plan_.addresses.size());
     launch.device = first.device;
     for (const Step& step : steps) {
-      for (std::uint32_t i = 0; i < step.inputs + step.outputs; ++i) {
-        const View& view = lowered_.operands[step.first_operand + i].view;
+      for (const StepOperand& operand : lowered_.operands_of(step)) {
+        const View& view = operand.view;
         plan_.addresses.push_back(
             address_of(lowered_, placement_, {view.buffer, view.byte_offset()}));
       }
@@ -67,11 +63,10 @@ class Launcher {
     plan_.launches.push_back(std::move(launch));
   }
 
-  /// A loop may need the whole device, a user's kernel may touch anything, and a table points at
-  /// many places. Those list nothing.
+  /// Lists the memory that a launch touches, so that independent ones can overlap. Some may not: a
+  /// loop may need the whole device, and a user's kernel or a table may reach anywhere.
   void list_uses(const Step& step, Launch& launch) {
-    const auto operands =
-        std::span(lowered_.operands).subspan(step.first_operand, step.inputs + step.outputs);
+    const std::span<const StepOperand> operands = lowered_.operands_of(step);
     const auto has_table = [](const StepOperand& one) { return one.view.access == Access::table; };
     if (step.loop != 0 || step.kind == Step::Kind::custom ||
         std::ranges::any_of(operands, has_table)) {
@@ -131,14 +126,14 @@ class Launcher {
       sums.backwards = backwards;
       return backend.prepare(sums, borrow);
     }
-    Program batched_graph = to_program(lowered_, step);
-    batched_graph.backwards = goes_backwards(step, true);
-    note_overwrites(batched_graph, addresses);
-    return backend.prepare(std::move(batched_graph), borrow);
+    Program program = to_program(lowered_, step);
+    program.backwards = goes_backwards(step, true);
+    note_overwrites(program, addresses);
+    return backend.prepare(std::move(program), borrow);
   }
 
-  /// Passes over large values take turns in their direction, so that each starts on the part that
-  /// the last left in the cache. One that cannot turn is taken to go forwards.
+  /// Kernels over large values alternate in direction, so that each starts on the part that the
+  /// last left in the cache. One that cannot turn is taken to go forwards.
   bool goes_backwards(const Step& step, bool can_turn) {
     const auto is_large = [&](const StepOperand& operand) {
       return lowered_.buffers[operand.view.buffer].bytes >= 8 << 20;
@@ -167,12 +162,12 @@ class Launcher {
     return loop;
   }
 
-  static void note_overwrites(Program& batched_graph, std::span<const Address> addresses) {
-    const auto inputs = addresses.first(batched_graph.inputs.size());
-    for (std::size_t k = 0; k < batched_graph.outputs.size(); ++k) {
+  static void note_overwrites(Program& program, std::span<const Address> addresses) {
+    const auto inputs = addresses.first(program.inputs.size());
+    for (std::size_t k = 0; k < program.outputs.size(); ++k) {
       const auto same = std::ranges::find(inputs, addresses[inputs.size() + k]);
       if (same != inputs.end()) {
-        batched_graph.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
+        program.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
       }
     }
   }
@@ -200,7 +195,7 @@ Address address_of(const LoweredGraph& lowered, const Placement& placement, cons
 
 void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache,
                    const Plan& plan) {
-  // A parameter's buffer, doubled, and 1 if it is transposed.
+  // The key of a product's weight: twice the parameter's buffer, plus 1 if it is transposed.
   const auto weight_of = [&](const Step& step) -> std::optional<std::uint64_t> {
     if (step.kind != Step::Kind::call) return {};
     const auto* product = std::get_if<Product>(&lowered.primitives[step.primitive]);
@@ -213,16 +208,15 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
   for (const Step& step : lowered.steps) {
     if (const auto weight = weight_of(step)) ++uses[*weight];
   }
-  std::span<const Step> rest = lowered.steps;
-  for (const Launch& launch : plan.launches) {
-    const std::span<const Step> steps = first_unit(rest);
-    rest = rest.subspan(steps.size());
+  const Launch* launch = plan.launches.data();
+  lowered.for_each_launch([&](std::span<const Step> steps) {
     for (std::size_t stage = 0; stage < steps.size(); ++stage) {
       const auto weight = weight_of(steps[stage]);
       if (weight && (is_read || steps[0].loop != 0 || uses[*weight] > 1))
-        launch.kernel->reuse_weight(stage, cache);
+        launch->kernel->reuse_weight(stage, cache);
     }
-  }
+    ++launch;
+  });
 }
 
 void add_launches(const LoweredGraph& lowered, const Placement& placement,

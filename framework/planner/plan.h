@@ -30,7 +30,7 @@ struct Launch {
   std::uint32_t first_address = 0;
   DeviceId device = 0, source = 0;
   std::size_t bytes = 0;
-  std::uint32_t first_use = 0, uses = 0;  ///< with none, it overlaps no other launch
+  std::uint32_t first_use = 0, uses = 0;  ///< among the plan's; with none, the launch runs alone
   std::size_t workspace_offset = 0;
 };
 
@@ -63,9 +63,9 @@ struct Plan {
   List<Row> rows;
   List<Address> buffers;  ///< where each starts, if there are rows
 
-  // What a run does, by the request's entries.
+  // What a run does, in terms of the request's entries.
   List<Result> results;
-  List<std::uint32_t> computed;   ///< whether kept or not
+  List<std::uint32_t> computed;   ///< those that it computes, whether it keeps them or not
   List<std::uint32_t> gradients;  ///< the parameters that get one
   std::size_t differentiated = 0;
   std::shared_ptr<const PlanSummary> summary;

@@ -30,7 +30,7 @@ PlanReport detail::PlanSummary::report() const {
     report.unbatched[line->second].batches += note.batches;
     ++kinds[line->second];
   }
-  // A note's reason is about nodes of one kind, and often the number of kinds matters more.
+  // A note explains one class of like nodes. Often the real cause is that a line has many classes.
   for (std::size_t i = 0; i < report.unbatched.size(); ++i) {
     PlanReport::Unbatched& line = report.unbatched[i];
     if (kinds[i] == 1 || kinds[i] == line.nodes) continue;

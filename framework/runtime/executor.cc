@@ -37,7 +37,7 @@ void Executor::bind(std::span<void* const> bases) {
 
 bool Executor::run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay,
                    RunObserver* observer) {
-  // Pools revert, so in a steady loop the addresses repeat too.
+  // Pools revert, so in a steady loop each run gets the addresses that the last one had.
   if (!std::ranges::equal(bases, bases_)) {
     bind(bases);
   } else if (may_replay && capturable_ && !replay_ && !observer) {
@@ -52,7 +52,7 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
   }
   if (observer) return run_stages(devices, *observer, may_replay);
   if (!replay_) {
-    launch_all(devices);
+    launch_range(devices, 0, plan_.launches.size());
     return false;
   }
   const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
@@ -70,7 +70,6 @@ void Executor::launch_range(std::span<const Device> devices, std::size_t first, 
       continue;
     }
     const Backend::Use use(state_of(devices[device]).backend());
-
     for (; launch != end && launch->kernel && launch->device == device; ++launch) {
       launch_one(devices, *launch);
     }
@@ -99,13 +98,18 @@ void Executor::launch_timed(std::span<const Device> devices, std::size_t first, 
   }
 }
 
+/// Asks every kernel, since asking also starts to compile its faster form.
+bool Executor::is_settled() const {
+  bool settled = true;
+  for (const Launch& launch : plan_.launches) settled &= launch.kernel->settled();
+  return settled;
+}
+
 void Executor::try_capture(std::span<const Device> devices) {
   Backend& backend = state_of(devices[plan_.launches[0].device]).backend();
   if (backend.can_capture()) {
     const Backend::Use use(backend);
-    bool settled = true;
-    for (const Launch& launch : plan_.launches) settled &= launch.kernel->settled();
-    if (!settled) return;
+    if (!is_settled()) return;
     replay_ = record(devices, 0, plan_.launches.size());
   }
   capturable_ = replay_ != nullptr;

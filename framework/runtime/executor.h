@@ -8,9 +8,10 @@ namespace ebb::detail {
 /// Follows a run as it goes.
 class RunObserver {
  public:
-  /// Called before the first launch. Returns rising counts of launches, of which the last is all.
+  /// Called before the first launch. Returns, for each stage, the number of launches up to its
+  /// end. The last stage ends with the plan.
   virtual std::span<const std::size_t> stages(const Plan& plan, std::span<void* const> bases) = 0;
-  /// The device has been given the launches up to one of those counts.
+  /// The device has been given all launches of that stage.
   virtual void stage_done(std::size_t stage) = 0;
 
  protected:
@@ -33,11 +34,9 @@ class Executor {
 
  private:
   void bind(std::span<void* const> bases);
-  void launch_all(std::span<const Device> devices) {
-    launch_range(devices, 0, plan_.launches.size());
-  }
   void launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last);
   void launch_one(std::span<const Device> devices, const Launch& launch);
+  bool is_settled() const;
   void try_capture(std::span<const Device> devices);
   std::unique_ptr<Replay> record(std::span<const Device> devices, std::size_t first,
                                  std::size_t last);

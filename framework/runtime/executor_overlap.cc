@@ -1,5 +1,4 @@
-// Records launches with only the order that their memory demands, so that a device can overlap
-// them.
+// Records launches in only the order that their memory demands, so that a device can overlap them.
 #include <algorithm>
 #include <bitset>
 
@@ -9,7 +8,7 @@
 namespace ebb::detail {
 namespace {
 
-/// Finding the order takes quadratic time, so each group of this many follows the last whole.
+/// Finding the order takes quadratic time, so launches overlap only within groups of this many.
 constexpr std::size_t overlap_group = 2048;
 
 struct Region {
@@ -51,7 +50,8 @@ std::vector<std::vector<std::size_t>> find_orders(const Plan& plan, std::size_t 
   std::vector<std::vector<Region>> regions(last - first);
   std::vector<std::bitset<overlap_group>> ancestors(std::min(last - first, overlap_group));
   for (std::size_t i = 0; i < orders.size(); ++i) {
-    // A group's first launch follows all of the last group, and all of its own follow it.
+    // A group's first launch is a barrier: it waits for the previous group, and its own wait for
+    // it.
     const bool divides = i > 0 && i % overlap_group == 0;
     if (!divides) regions[i] = regions_of(plan, first + i, bases);
     const std::size_t start = (divides ? i - 1 : i) / overlap_group * overlap_group;

@@ -30,9 +30,7 @@ void Executor::try_capture_stages(std::span<const Device> devices) {
   capturable_ = backend.can_capture();
   if (!capturable_) return;
   const Backend::Use use(backend);
-  bool settled = true;
-  for (const Launch& launch : plan_.launches) settled &= launch.kernel->settled();
-  if (!settled) return;
+  if (!is_settled()) return;
   List<std::unique_ptr<Replay>> replays(stage_ends_.size());
   for (std::size_t stage = 0, first = 0; stage < replays.size(); first = stage_ends_[stage++]) {
     if (first == stage_ends_[stage]) continue;

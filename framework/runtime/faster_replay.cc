@@ -41,8 +41,8 @@ class FasterReplay final : public Replay {
 
   std::array<std::unique_ptr<Replay>, 2> replays_;  ///< at first the branched and the straight
   std::unique_ptr<Stopwatch> stopwatch_;            ///< null once the choice is made
-  /// Behind a long queue, which the trials may not meet, the branches of a long recording cost up
-  /// to a tenth more.
+  /// The share by which the branched recording must win. A long one is up to a tenth slower when
+  /// the device has much work queued, which the trials may not show.
   double margin_;
   std::size_t launches_ = 0;
 };

@@ -12,7 +12,7 @@ bool have_same_bytes(const List<T>& a, std::span<const T> b) {
   return a.empty() || std::memcmp(a.data(), b.data(), b.size_bytes()) == 0;
 }
 
-/// From a sample, since a mistake only costs room in the cache.
+/// Hashes only some entries, since a collision merely admits a plan that may not be used again.
 std::uint32_t rough_hash(const Request& request) {
   Hash hash(request.entries.size(), request.edges.size());
   for (std::size_t i = 0; i < request.entries.size(); i += 1 + request.entries.size() / 64) {
@@ -37,29 +37,30 @@ Executor* PlanCache::find(const Request& request) {
            have_same_bytes(known->edges, request.edges);
   });
   if (found == known_.end()) return nullptr;
-  (*found)->repeats = true;
+  (*found)->has_recurred = true;
   std::rotate(known_.begin(), found, found + 1);
   return &known_.front()->executor;
 }
 
-bool PlanCache::is_wary() const {
+bool PlanCache::is_selective() const {
   std::size_t count = 0, bytes = 0;
   for (const auto& known : known_) {
-    count += known->repeats ? 0 : 1;
-    bytes += known->repeats ? 0 : known->bytes;
+    count += known->has_recurred ? 0 : 1;
+    bytes += known->has_recurred ? 0 : known->bytes;
   }
   return count >= 32 || (count > 1 && bytes >= 8 << 20);
 }
 
 bool PlanCache::admits(const Request& request) {
-  if (!is_wary()) return true;
+  if (!is_selective()) return true;
   const std::uint32_t hash = rough_hash(request);
   if (std::ranges::find(refused_, hash) != refused_.end()) return true;
   refused_[refusals_++ % refused_.size()] = hash;
-  // Now and then the oldest makes way, or those of a program's first minutes would stay for good.
+  // Now and then the oldest plan that served only once is dropped, or a program's first plans would
+  // keep the cache selective for good.
   if (refusals_ % 16 == 0) {
     const auto oldest = std::find_if(known_.rbegin(), known_.rend(),
-                                     [](const auto& known) { return !known->repeats; });
+                                     [](const auto& known) { return !known->has_recurred; });
     bytes_ -= (*oldest)->bytes;
     known_.erase(std::next(oldest).base());
   }
@@ -72,7 +73,7 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
   std::size_t bytes = 64 * request.entries.size() + request.edges.size_bytes() +
                       128 * plan.addresses.size() + 512 * plan.launches.size();
   for (const Plan::Needs& needs : plan.devices) bytes += 4 * needs.tables;
-  const bool repeats = is_wary();
+  const bool has_recurred = is_selective();
   while (!known_.empty() && (known_.size() == max_plans || bytes_ + bytes > max_bytes)) {
     bytes_ -= known_.back()->bytes;
     known_.pop_back();
@@ -85,7 +86,7 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
                                               request.keeps_all,
                                               bytes,
                                               Executor(std::move(plan)),
-                                              repeats}));
+                                              has_recurred}));
   bytes_ += bytes;
   return known_.front()->executor;
 }

@@ -23,14 +23,15 @@ class PlanCache {
     bool keeps_all;
     std::size_t bytes;  ///< an estimate
     Executor executor;
-    bool repeats;
+    bool has_recurred;  ///< its request has come more than once
   };
 
-  bool is_wary() const;
+  /// Whether so many plans have served only once that a new request must come twice to get in.
+  bool is_selective() const;
 
   List<std::unique_ptr<Known>> known_;  ///< the most recently used first
   std::size_t bytes_ = 0;
-  std::array<std::uint32_t, 256> refused_{};  ///< hashes, in a ring
+  std::array<std::uint32_t, 256> refused_{};  ///< the hashes of requests not admitted, in a ring
   std::size_t refusals_ = 0;
 };
 
