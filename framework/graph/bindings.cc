@@ -18,8 +18,7 @@ Bindings::BoundModel& Bindings::slot_of(ModelState& model) {
   return slot;
 }
 
-ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType> precision,
-                                 Location where) {
+ParameterBinding& Bindings::bind(ParameterState& parameter, DType precision, Location where) {
   std::vector<std::uint32_t>& hints = slot_of(*parameter.model).hints;
   if (hints.size() <= 2 * parameter.index) hints.resize(2 * parameter.index + 2);
   std::uint32_t& hint = hints[2 * parameter.index + (parameter.trainable ? 1 : 0)];
@@ -27,8 +26,7 @@ ParameterBinding& Bindings::bind(ParameterState& parameter, std::optional<DType>
   return bindings_[recent_[parameter.index % recent_.size()] = hint];
 }
 
-std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> precision,
-                            Location where) {
+std::uint32_t Bindings::add(ParameterState& parameter, DType precision, Location where) {
   if (current_.size() == current_.capacity()) current_.reserve(2 * current_.size() + 16);
   Catalog& catalog = tape_.catalog();
   const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
@@ -39,7 +37,7 @@ std::uint32_t Bindings::add(ParameterState& parameter, std::optional<DType> prec
   node.set(Node::parameter | Node::borrowed);
   node.set(Node::trainable, parameter.trainable);
   const Tape::Site site(tape_, where);
-  const NodeId converted = precision ? handle_of(cast(tape_.expr(id), *precision)).index : id;
+  const NodeId converted = cast_node(tape_, id, precision);
   bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
   return current_.emplace_back(tape_[id].operands);
 }
@@ -88,16 +86,17 @@ void Bindings::check(NodeId id, Node::Flag flag, const char* action, Location wh
   fail_at(where,
           "{}: the expression depends on \"{}\", which has been updated since it was "
           "recorded; {}",
-          action, bindings_[tape_[id].operands].parameter->name,
+          action, of(id).parameter->name,
           flag == Node::expired
               ? "read it or pass it to graph.keep() before the update, or record it again"
               : "record it again, or detach() a value that was read or kept before the update");
 }
 
-void Bindings::listen() {
+void Bindings::listen(UpdateListener& listener) {
   for (BoundModel& slot : models()) {
-    slot.model->listen(listener_);
-    slot.listening = true;
+    if (slot.model->is_snapshot) continue;
+    slot.model->listen(listener);
+    slot.listener = &listener;
   }
 }
 
@@ -109,9 +108,9 @@ void Bindings::truncate(std::size_t count) noexcept {
 
 void Bindings::clear() noexcept {
   for (BoundModel& slot : models()) {
-    if (slot.listening) slot.model->forget(listener_);
+    if (slot.listener) slot.model->forget(*slot.listener);
     slot.model.reset();
-    slot.listening = false;
+    slot.listener = nullptr;
   }
   model_count_ = 0;
   bindings_.clear();

@@ -1,20 +1,38 @@
 // The parameters that a graph uses, and which of its nodes their updates have outdated.
 #pragma once
 
-#include "framework/graph/selector.h"
+#include "framework/ir/tape.h"
+#include "framework/model/model_state.h"
 
 namespace ebb::detail {
+
+struct ParameterBinding {
+  ParameterState* parameter = nullptr;
+  std::uint64_t version = 0;
+  NodeId node = 0;
+  NodeId converted = 0;  ///< the node in the graph's precision
+  bool trainable = false;
+  bool used_whole = false;  ///< not only to look up rows
+  bool used_unconverted = false;
+
+  NodeId use(bool for_lookup) {
+    (for_lookup ? used_unconverted : used_whole) = true;
+    return for_lookup ? node : converted;
+  }
+};
 
 /// Whether a node is outdated depends only on what the user did, never on what a plan stored, so
 /// no optimisation changes whether a program throws.
 class Bindings {
  public:
-  Bindings(Tape& tape, UpdateListener& listener) : tape_(tape), listener_(listener) {}
+  explicit Bindings(Tape& tape) : tape_(tape) {}
   ~Bindings() { clear(); }
   Bindings(const Bindings&) = delete;
   Bindings& operator=(const Bindings&) = delete;
 
   std::span<const ParameterBinding> all() const { return bindings_; }
+  /// Of a node that has the flag Node::parameter.
+  const ParameterBinding& of(NodeId id) const { return bindings_[tape_[id].operands]; }
   /// Visits those that no update has outdated.
   template <class Visit>
   void for_each_current(const Visit& visit) {
@@ -26,12 +44,12 @@ class Bindings {
     return if_current(recent_[parameter.index % recent_.size()], parameter);
   }
   /// The parameter as it is now. Its nodes are recorded only if there are none yet.
-  ParameterBinding& bind(ParameterState& parameter, std::optional<DType> precision, Location where);
+  ParameterBinding& bind(ParameterState& parameter, DType precision, Location where);
 
   /// An error if the node has `flag`: Node::expired, or Node::tainted.
   void check(NodeId id, Node::Flag flag, const char* action, Location where);
   /// Has the listener called before any of the bound models is next updated.
-  void listen();
+  void listen(UpdateListener& listener);
 
   /// Call these after truncating the tape.
   void truncate(std::size_t count) noexcept;
@@ -41,7 +59,7 @@ class Bindings {
   struct BoundModel {
     std::shared_ptr<ModelState> model;
     std::uint64_t version = 0;  ///< when its bindings were last compared
-    bool listening = false;
+    UpdateListener* listener = nullptr;
     /// Places in `bindings_`, by parameter and trainability. They are hints, checked on use, so
     /// they never need clearing.
     std::vector<std::uint32_t> hints;
@@ -55,13 +73,12 @@ class Bindings {
                             known.trainable == parameter.trainable;
     return is_current ? &known : nullptr;
   }
-  std::uint32_t add(ParameterState& parameter, std::optional<DType> precision, Location where);
+  std::uint32_t add(ParameterState& parameter, DType precision, Location where);
   BoundModel& slot_of(ModelState& model);
   void notice_updates();
   void propagate();
 
   Tape& tape_;
-  UpdateListener& listener_;
   std::vector<ParameterBinding> bindings_;
   std::vector<std::uint32_t> current_;  ///< the places of those not known to be outdated
   std::vector<BoundModel> models_;      ///< the spare ones keep their storage

@@ -4,8 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "framework/graph/graph_state.h"
-#include "framework/ir/cast_op.h"
+#include "framework/graph/recorder.h"
 #include "framework/ir/core_ops.h"
 
 namespace ebb {
@@ -66,7 +65,7 @@ std::vector<Expr> gradients_from(Tape& tape, std::span<const Seed> seeds,
                                  std::span<const NodeId> sources) {
   std::vector<NodeId> masters(sources.size());
   std::ranges::transform(sources, masters.begin(),
-                         [&](NodeId id) { return tape.graph()->master_of(id); });
+                         [&](NodeId id) { return tape.recorder()->master_of(id); });
   GradientSums sums = sum_gradients(tape, seeds, masters);
   std::vector<NodeId> views;
   std::ranges::copy_if(masters, std::back_inserter(views), [&](NodeId id) {
@@ -90,8 +89,8 @@ std::vector<Expr> gradients_from(Tape& tape, std::span<const Seed> seeds,
 std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
   using namespace detail;
   Tape& tape = Tape::of(handle_of(y), "grad", y.where);
-  tape.graph()->check_differentiable(tape.graph()->tape().id_of(handle_of(y), "grad", y.where),
-                                     "grad", y.where);
+  tape.recorder()->check_differentiable(
+      tape.recorder()->tape().id_of(handle_of(y), "grad", y.where), "grad", y.where);
   std::vector<NodeId> sources;
   for (const Expr& x : xs) {
     const NodeId id = sources.emplace_back(tape.id_of(handle_of(x), "grad", y.where));

@@ -1,9 +1,8 @@
 // The public face of graphs and expressions: checks arguments and hands on to GraphState.
-#include <ebb/publisher.h>
-
 #include "framework/graph/graph_state.h"
 #include "framework/ir/core_ops.h"
 #include "framework/model/tensor_state.h"
+#include "framework/planner/report.h"
 
 namespace ebb {
 
@@ -24,7 +23,7 @@ std::size_t Expr::count(Location where) const {
 
 void Expr::read(void* to, DType dtype, Location where) const {
   const Tape& tape = Tape::of(handle_, "read", where);
-  const void* value = tape.graph()->evaluate(handle_.index, "read", where);
+  const void* value = tape.recorder()->graph().evaluate(handle_.index, "read", where);
   const detail::Type& type = tape.type(handle_.index);
   detail::read_elements(tape.catalog().devices()[type.device], value, type.dtype, to, dtype,
                         count(where));
@@ -40,8 +39,7 @@ double Expr::item(Location where) const {
 }
 
 Tensor Expr::to_tensor(Location where) const {
-  const void* value =
-      Tape::of(handle_, "read", where).graph()->evaluate(handle_.index, "read", where);
+  const void* value = graph_of(handle_, "read", where).evaluate(handle_.index, "read", where);
   return detail::snapshot(device(), shape(), dtype(), value);
 }
 
@@ -62,13 +60,13 @@ detail::Type input_type(detail::GraphState& graph, const Shape& shape, DType giv
                         const InputOptions& options) {
   DType dtype = options.dtype.value_or(is_floating(given) ? DType::f32 : given);
   // A type that is asked for escapes 16 bits, but nothing escapes a gradient check's f64.
-  const std::optional<DType>& precision = graph.options().precision;
+  const std::optional<DType>& precision = graph.options.precision;
   if (precision && is_floating(dtype) &&
       (!options.dtype || !detail::is_low_precision(*precision))) {
     dtype = *precision;
   }
   return {shape, dtype,
-          options.device ? graph.tape().catalog().id_of(*options.device) : detail::DeviceId{0}};
+          options.device ? graph.catalog.id_of(*options.device) : detail::DeviceId{0}};
 }
 
 }  // namespace
@@ -76,43 +74,46 @@ detail::Type input_type(detail::GraphState& graph, const Shape& shape, DType giv
 Expr Graph::input(const Shape& shape, Values values, const InputOptions& options,
                   Location where) try {
   detail::check_count("input", shape, values);
-  return state().input(input_type(state(), shape, values.dtype(), options), values, where);
+  return state().recorder.input(input_type(state(), shape, values.dtype(), options), values, where);
 } catch (const Error& error) {
   detail::fail_at(where, "{}", error.what());
 }
 
 Expr Graph::zeros(const Shape& shape, const InputOptions& options, Location where) try {
-  Tape& tape = state().tape();
+  Tape& tape = state().recorder.tape();
   const Tape::Site site(tape, where);
   return fill(tape, tape.catalog().intern(input_type(state(), shape, DType::f32, options)), 0);
 } catch (const Error& error) {
   detail::fail_at(where, "zeros: {}", error.what());
 }
 
-Expr Graph::input(const Tensor& tensor, Location where) { return state().input(tensor, where); }
+Expr Graph::input(const Tensor& tensor, Location where) {
+  return state().recorder.input(tensor, where);
+}
 
 Expr Graph::parameter(const Parameter& parameter, Location where) {
-  return state().parameter(detail::state_of(parameter), where);
+  return state().recorder.parameter(detail::state_of(parameter), where);
 }
 
 void Graph::backward(Operand loss, const BackwardOptions& options) {
-  state().backward(state().tape().id_of(detail::handle_of(loss), "backward", loss.where),
+  state().backward(state().recorder.tape().id_of(detail::handle_of(loss), "backward", loss.where),
                    options.only ? &*options.only : nullptr, loss.where);
 }
 
 void Graph::keep(Operand value) {
-  state().keep(state().tape().id_of(detail::handle_of(value), "keep", value.where), value.where);
+  state().recorder.keep(
+      state().recorder.tape().id_of(detail::handle_of(value), "keep", value.where), value.where);
 }
 
 Mark Graph::mark() {
   Mark mark;
   mark.serial_ = state().mark();
-  mark.owner_ = detail::PrivateAccess::make<Expr>(detail::Handle(&state().tape(), 0, 0));
+  mark.owner_ = detail::PrivateAccess::make<Expr>(detail::Handle(&state().recorder.tape(), 0, 0));
   return mark;
 }
 
 void Graph::revert(const Mark& mark, Location where) {
-  if (detail::handle_of(mark.owner_).anchor != &state().tape()) {
+  if (detail::handle_of(mark.owner_).anchor != &state().recorder.tape()) {
     detail::fail_at(where, "revert: the mark is not one of this graph's");
   }
   if (!state().revert(mark.serial_)) {
@@ -123,11 +124,21 @@ void Graph::revert(const Mark& mark, Location where) {
 }
 
 void Graph::clear() { state().clear(); }
-void Graph::follow(const Publisher& publisher) { state().follow(detail::state_of(publisher)); }
-void Graph::set_training(bool training) { state().training = training; }
-bool Graph::training() const { return state().training; }
-void Graph::set_anomaly_mode(bool on) { state().anomaly_mode = on; }
-GraphStatistics Graph::statistics() const { return state().statistics(); }
-PlanReport Graph::report() const { return state().report(); }
+void Graph::set_training(bool training) { state().recorder.training = training; }
+bool Graph::training() const { return state().recorder.training; }
+
+GraphStatistics Graph::statistics() const {
+  GraphStatistics statistics = state().runner.history.statistics;
+  statistics.nodes = state().tape->size();
+  statistics.cells_traced = state().cells.traced;
+  return statistics;
+}
+
+PlanReport Graph::report() const {
+  const detail::Runner::History& history = state().runner.history;
+  PlanReport report = history.summary ? history.summary->report() : PlanReport{};
+  report.reused = history.reused_plan;
+  return report;
+}
 
 }  // namespace ebb

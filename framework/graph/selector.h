@@ -1,25 +1,10 @@
 // Finds the nodes that a read or a backward pass needs, and lists them as a Request.
 #pragma once
 
+#include "framework/graph/bindings.h"
 #include "framework/ir/request.h"
-#include "framework/model/model_state.h"
 
 namespace ebb::detail {
-
-struct ParameterBinding {
-  ParameterState* parameter = nullptr;
-  std::uint64_t version = 0;
-  NodeId node = 0;
-  NodeId converted = 0;  ///< the node in the graph's precision
-  bool trainable = false;
-  bool used_whole = false;  ///< not only to look up rows
-  bool used_unconverted = false;
-
-  NodeId use(bool for_lookup) {
-    (for_lookup ? used_unconverted : used_whole) = true;
-    return for_lookup ? node : converted;
-  }
-};
 
 /// Whether a value that the user reads or holds has yet to be stored in a form that serves.
 inline bool awaits_result(const Node& node) {
@@ -54,7 +39,8 @@ class Selector {
  private:
   class Walk;
 
-  /// Each field but `entry` is true if it equals `epoch_`.
+  /// What the walk knows of a node. Its flags hold the number of the request that set them,
+  /// `epoch_`, so that none needs clearing between requests.
   struct Visit {
     std::uint32_t listed = 0, target = 0, on_path = 0;
     EntryId entry = 0;

@@ -1,15 +1,29 @@
 // Records a cell's function, and turns that into a Trace.
 #include "framework/graph/tracer.h"
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "framework/ir/core_ops.h"
 
 namespace ebb::detail {
 
-Tracer::Tracer(Catalog& catalog, GraphState& graph, Trace& trace, Location where)
-    : trace_(trace), where_(where), tape_(Tape::create(catalog, &graph)) {
+Tracer::Tracer(Recorder& recorder, Trace& trace, Location where)
+    : recorder_(recorder),
+      outer_(recorder.tracer_),
+      outer_tape_(recorder.tape()),
+      trace_(trace),
+      where_(where),
+      tape_(Tape::create(outer_tape_.catalog(), &recorder)) {
   for (const TypeId type : trace.argument_types)
     leaves_.push_back(record_leaf(*tape_, type, where));
+  outer_tape_.set_suspended(true);
+  recorder.tracer_ = this;
+  recorder.current_ = tape_.get();
+}
+
+Tracer::~Tracer() {
+  outer_tape_.set_suspended(false);
+  recorder_.tracer_ = outer_;
+  recorder_.current_ = &outer_tape_;
 }
 
 Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location where) {
@@ -81,15 +95,6 @@ void Tracer::finish(std::span<const Expr> outputs) {
     trace_.output_limits.push_back(position_limit(tape, handle_of(output).index));
   }
   define_op(trace_, tape.catalog());
-}
-
-void GraphState::trace_apart(Trace& trace, const std::function<std::vector<Expr>(Tracer&)>& body,
-                             Location where) {
-  Tracer tracer(catalog_, *this, trace, where);
-  const auto resume = [outer = tracer_](GraphState* graph) { graph->tracer_ = outer; };
-  const std::unique_ptr<GraphState, decltype(resume)> tracing(this, resume);
-  tracer_ = &tracer;
-  tracer.finish(body(tracer));
 }
 
 }  // namespace ebb::detail

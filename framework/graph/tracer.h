@@ -7,8 +7,12 @@ namespace ebb::detail {
 
 class Tracer {
  public:
-  /// The trace has its argument types already.
-  Tracer(Catalog& catalog, GraphState& graph, Trace& trace, Location where);
+  /// The trace has its argument types already. While the tracer lives, the graph records onto its
+  /// tape. Tracers may nest.
+  Tracer(Recorder& recorder, Trace& trace, Location where);
+  ~Tracer();
+  Tracer(const Tracer&) = delete;
+  Tracer& operator=(const Tracer&) = delete;
 
   Tape& tape() { return *tape_; }
   Expr argument(std::size_t i) { return tape_->expr(static_cast<NodeId>(i)); }
@@ -25,6 +29,9 @@ class Tracer {
  private:
   bool is_argument(NodeId id) const { return id < trace_.argument_types.size(); }
 
+  Recorder& recorder_;
+  Tracer* outer_;
+  Tape& outer_tape_;
   Trace& trace_;
   Location where_;
   Tape::Owner tape_;

@@ -11,8 +11,8 @@ void WrappedInputs::add(Tape& tape, NodeId input) {
   tape[input].set(Node::wrapped);
 }
 
-void WrappedInputs::truncate(const Tape& tape) noexcept {
-  while (!inputs_.empty() && inputs_.back().node >= tape.size()) inputs_.pop_back();
+void WrappedInputs::truncate(NodeId nodes) noexcept {
+  while (!inputs_.empty() && inputs_.back().node >= nodes) inputs_.pop_back();
 }
 
 WrappedInputs::Input& WrappedInputs::input_of(NodeId id) {
@@ -33,7 +33,8 @@ void WrappedInputs::for_each_reader(const Tape& tape, const Request& request, co
   }
 }
 
-bool WrappedInputs::protect(Tape& tape, const Request& request, Keeper& keeper) {
+bool WrappedInputs::protect(Tape& tape, const Request& request, StoredValues& values,
+                            const std::function<void(NodeId)>& keep) {
   const Catalog& catalog = tape.catalog();
   const auto bytes_of = [&](NodeId id) { return catalog.bytes(tape[id].type); };
   const auto is_kept = [](const Entry& entry) { return entry.has(Entry::wanted | Entry::stored); };
@@ -59,14 +60,14 @@ bool WrappedInputs::protect(Tape& tape, const Request& request, Keeper& keeper) 
     void* const value = input->copy && input->has_old_reader ? input->copy : input->memory;
     changed |= std::exchange(tape[input->node].value, value) != value;
     if (value == input->copy || keeps_readers(*input)) continue;
-    if (!input->copy) input->copy = keeper.room_for_copy(input->node);
+    if (!input->copy) input->copy = values.allocate_for(input->node);
     state_of(catalog.devices()[tape.type(input->node).device])
         .backend()
         .copy(input->copy, input->memory, bytes_of(input->node));
   }
   for_each_reader(tape, request, [&](const Input& input, NodeId reader, const Entry& entry) {
     if (!keeps_readers(input) || is_kept(entry)) return;
-    keeper.keep_result(reader);
+    keep(reader);
     changed = true;
   });
   return changed;

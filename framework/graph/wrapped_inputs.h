@@ -2,32 +2,25 @@
 // readers have run.
 #pragma once
 
-#include "framework/graph/selector.h"
+#include <functional>
+
+#include "framework/graph/stored_values.h"
+#include "framework/ir/request.h"
 
 namespace ebb::detail {
 
 class WrappedInputs {
  public:
-  /// What the graph does for protect().
-  class Keeper {
-   public:
-    virtual void keep_result(NodeId reader) = 0;
-    /// Memory for the node's value, which lasts as long as the node.
-    virtual void* room_for_copy(NodeId input) = 0;
-
-   protected:
-    ~Keeper() = default;
-  };
-
   bool empty() const { return inputs_.empty(); }
   void add(Tape& tape, NodeId input);
-  /// Call it after truncating the tape.
-  void truncate(const Tape& tape) noexcept;
+  /// Forgets all but the first `nodes` nodes.
+  void truncate(NodeId nodes) noexcept;
 
   /// Call it before a request runs. An op that runs again, or is differentiated, gets an input as
   /// it first saw it. For that, either the results of the input's readers are kept or the input is
   /// copied, whichever is less. True if the request must be selected anew.
-  bool protect(Tape& tape, const Request& request, Keeper& keeper);
+  bool protect(Tape& tape, const Request& request, StoredValues& values,
+               const std::function<void(NodeId)>& keep);
 
  private:
   struct Input {

@@ -1,7 +1,6 @@
-// A request's ops are run one by one before the real run, with cells opened up, and each result is
-// scanned. So batching and fusion hide nothing, and the real run is the same as ever.
-#include "framework/inspection/anomalies.h"
-
+// Anomaly mode: finding the op that makes the first NaN or unintended infinity. A request's ops are
+// run one by one before the real run, with cells opened up, and each result is scanned. So batching
+// and fusion hide nothing, and the real run is the same as ever.
 #include <bit>
 #include <cmath>
 
@@ -16,7 +15,7 @@ namespace {
 class AnomalySearch {
  public:
   AnomalySearch(GraphState& graph, const Scope* only)
-      : graph_(graph), tape_(graph.tape()), catalog_(tape_.catalog()), only_(only), probe_(graph) {}
+      : graph_(graph), tape_(*graph.tape), catalog_(tape_.catalog()), only_(only), probe_(graph) {}
 
   void forward(std::span<const NodeId> targets, bool for_gradients) {
     for (const auto& [id, runs] : find_needed(targets, for_gradients)) {
@@ -95,7 +94,7 @@ class AnomalySearch {
     const Array array = probe_.stored(id);
     Value value{array, census_of(array), {}};
     if (tape_[id].has(Node::parameter)) {
-      const ParameterState& parameter = graph_.parameter_of(id);
+      const ParameterState& parameter = *graph_.bindings.of(id).parameter;
       value.name = fmt::format("the parameter \"{}\"", parameter.name);
       value.wants_gradient =
           tape_[id].has(Node::trainable) && (!only_ || contains(*only_, parameter));
@@ -259,7 +258,7 @@ class AnomalySearch {
   }
 
   std::size_t first_shown(const Call& call) const {
-    return (catalog_.signature(call.signature).op->traits & hides_first_operand) != 0 ? 1 : 0;
+    return catalog_.signature(call.signature).op->has(Op::hides_first_operand) ? 1 : 0;
   }
 
   std::string name_of(const Call& call) const {
@@ -326,16 +325,17 @@ class AnomalySearch {
   std::map<NodeId, ValueId> of_node_;
 };
 
+/// Throws an Error that describes the first anomaly, and changes nothing in the graph.
+void find_anomaly(const Tape& tape, std::span<const NodeId> targets, bool is_backward,
+                  const Scope* only) {
+  AnomalySearch search(tape.recorder()->graph(), only);
+  search.forward(targets, is_backward);
+  if (is_backward) search.backward(targets[0]);
+}
+
 }  // namespace
-
-void find_anomaly(GraphState& graph, const std::vector<NodeId>& targets) {
-  AnomalySearch(graph, nullptr).forward(targets, false);
-}
-
-void find_backward_anomaly(GraphState& graph, NodeId loss, const Scope* only) {
-  AnomalySearch search(graph, only);
-  search.forward({&loss, 1}, true);
-  search.backward(loss);
-}
-
 }  // namespace ebb::detail
+
+void ebb::Graph::set_anomaly_mode(bool on) {
+  state().runner.inspector = on ? detail::find_anomaly : nullptr;
+}

@@ -52,7 +52,7 @@ void draw_node(Drawing& drawing, const Tape& tape, NodeId head) {
              is_cell = signature.op->has(Op::is_cell);
   std::string name = tape.called(head);
   if (is_parameter) {
-    name = tape.graph()->parameter_of(head).name;
+    name = tape.recorder()->graph().bindings.of(head).parameter->name;
   } else if (tape[head].has(Node::constant)) {
     name = "number";
   } else if (signature.arity == 0) {
@@ -73,7 +73,7 @@ void draw_node(Drawing& drawing, const Tape& tape, NodeId head) {
 std::string draw_plan(const Operand& value, bool backward, const DotOptions& options) try {
   const Tape& tape = Tape::of(handle_of(value), "plan_to_dot", value.where);
   const std::vector<LaunchNote> notes =
-      tape.graph()->preview(handle_of(value).index, backward, value.where);
+      tape.recorder()->graph().preview(handle_of(value).index, backward, value.where);
   const std::size_t first = notes.size() - std::min(notes.size(), options.max_nodes);
   Drawing drawing;
   for (std::size_t i = first; i < notes.size(); ++i) {
@@ -97,7 +97,7 @@ std::string draw_plan(const Operand& value, bool backward, const DotOptions& opt
 std::string graph_to_dot(Operand value, const DotOptions& options) try {
   using namespace detail;
   const Tape& tape = Tape::of(handle_of(value), "graph_to_dot", value.where);
-  if (tape.graph()->is_tracing()) {
+  if (tape.recorder()->is_tracing()) {
     fail_at(value.where, "graph_to_dot: not possible inside a cell; draw its result outside");
   }
   const auto head_of = [&](NodeId id) { return id - tape[id].output; };

@@ -9,31 +9,28 @@ namespace ebb::detail {
 
 Probe::Probe(GraphState& graph)
     : graph_(graph),
-      tape_(graph.tape()),
-      statistics_(graph.statistics_),
-      summary_(graph.summary_),
-      reused_plan_(graph.reused_plan_),
-      marks_(graph.marks_.size()),
+      tape_(*graph.tape),
+      history_(graph.runner.history),
+      inspector_(graph.runner.inspector),
+      marks_(graph.mark_count()),
       mark_(graph.mark()) {
-  graph.anomaly_mode = false;
-  buffer_updates_.swap(graph.buffer_updates_);
+  graph.runner.inspector = nullptr;
+  graph.buffer_updates.is_paused = true;
 }
 
 Probe::~Probe() {
   graph_.revert(mark_);
-  graph_.marks_.resize(marks_);
-  graph_.statistics_ = statistics_;
-  graph_.summary_ = summary_;
-  graph_.reused_plan_ = reused_plan_;
-  graph_.anomaly_mode = true;
-  buffer_updates_.swap(graph_.buffer_updates_);
+  graph_.keep_marks(marks_);
+  graph_.runner.history = history_;
+  graph_.runner.inspector = inspector_;
+  graph_.buffer_updates.is_paused = false;
 }
 
 NodeId Probe::enter(const Array& array) {
   // No kernel writes to an input.
   void* elements = const_cast<void*>(array.elements);
   if (!elements) return handle_of(fill(tape_, array.type, 0)).index;
-  return handle_of(graph_.add_input(array.type, elements, no_index_bound, {})).index;
+  return handle_of(graph_.recorder.stored_input(array.type, elements, no_index_bound, {})).index;
 }
 
 std::vector<NodeId> Probe::enter(const Arrays& arrays) {

@@ -39,12 +39,10 @@ class Probe {
 
   GraphState& graph_;
   Tape& tape_;
-  GraphStatistics statistics_;
-  std::shared_ptr<const PlanSummary> summary_;
-  bool reused_plan_;
+  Runner::History history_;
+  Runner::Inspector inspector_;
   std::size_t marks_;
   std::uint64_t mark_;
-  std::vector<GraphState::BufferUpdate> buffer_updates_;  ///< held back from the probe's reads
 };
 
 }  // namespace ebb::detail

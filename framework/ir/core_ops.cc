@@ -4,9 +4,7 @@
 #include <bit>
 
 #include "devices/base/convert.h"
-#include "framework/graph/graph_state.h"
 #include "framework/ir/batching.h"
-#include "framework/ir/cast_op.h"
 #include "framework/ir/differentiate.h"
 #include "framework/ir/lowering.h"
 
@@ -20,15 +18,16 @@ constexpr Op fill_op{.name = "fill", .infer = infer_given_type, .lower = [](Lowe
 
 void infer_same_type(Inference& node) { node.give(node.inputs[0].shape); }
 
-constexpr Op cast_op{.name = "cast",
-                     .infer =
-                         [](Inference& node) {
-                           node.give(node.inputs[0].shape, static_cast<DType>(node.attributes[0]));
-                         },
-                     .gradient = [](Backward& b) { b.give(0, cast(b.dy(), b.x_type().dtype)); },
-                     .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
-                     .batch = Batching::same_op,
-                     .traits = Op::is_view};
+constexpr Op cast_op{
+    .name = "cast",
+    .infer =
+        [](Inference& node) {
+          node.give(node.inputs[0].shape, static_cast<DType>(node.attributes[0]));
+        },
+    .gradient = [](Backward& b) { b.give(0, cast_exactly(b.dy(), b.x_type().dtype)); },
+    .lower = [](Lowering& l) { l.give(l.input()); },  // give() converts.
+    .batch = Batching::same_op,
+    .traits = Op::is_view};
 
 Expr move_to(const Operand& x, DeviceId device) {
   static constexpr Op op{
@@ -86,8 +85,9 @@ std::optional<double> fill_value(const Tape& tape, NodeId id) {
 
 bool is_cast(const Tape& tape, NodeId id) { return tape.signature(id).op == &cast_op; }
 
-NodeId cast_node(Tape& tape, NodeId id, DType dtype) {
-  return tape.type(id).dtype == dtype ? id : handle_of(cast(tape.expr(id), dtype)).index;
+Expr cast_exactly(const Operand& x, DType dtype) {
+  if (type_of(x, cast_op.name).dtype == dtype) return x;
+  return record(cast_op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }
 
 Expr reshape_to(Operand x, TypeId type) {
@@ -98,23 +98,6 @@ Expr reshape_to(Operand x, TypeId type) {
           [](Backward& b) { b.give(0, reshape_to(b.dy(), b.tape().catalog().intern(b.x_type()))); },
       .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); }};
   return record(op, {x}, Attributes::of(std::int64_t{type}));
-}
-
-Expr scalar_like(const Operand& like, long double value, const char* action) {
-  Tape& tape = Tape::of(handle_of(like), action, like.where);
-  const Type& model = tape.type(handle_of(like).index);
-  const Type type{{}, model.dtype, model.device};
-  if (!is_floating(type.dtype) && type.dtype != DType::boolean) {
-    const bool is_i64 = value >= -0x1p63L && value < 0x1p63L;
-    const std::int64_t whole = is_i64 ? static_cast<std::int64_t>(value) : 0;
-    if (!is_i64 || !holds(type.dtype, whole)) {
-      fail_at(like.where, "{}: {} cannot hold the number {:.0f}", action, type.dtype, value);
-    }
-    if (!holds(DType::f64, whole)) return fill_integer(tape, tape.catalog().intern(type), whole);
-  }
-  const auto number = static_cast<double>(value);
-  if (!tape.graph()) return fill(tape, tape.catalog().intern(type), number);
-  return tape.graph()->number(type, number, like.where);
 }
 
 Expr add_terms(Operand a, Operand b) {
@@ -142,19 +125,6 @@ Expr detach(Operand x) {
                          .batch = Batching::same_op,
                          .traits = Op::keeps_elements};
   return record(op, {x});
-}
-
-Expr cast(Operand x, DType dtype) {
-  // A gradient check computes in f64, whatever floating type the model asks for.
-  GraphState* graph = Tape::of(handle_of(x), cast_op.name, x.where).graph();
-  const bool is_check = graph && graph->private_random && graph->options().precision == DType::f64;
-  if (is_check && is_floating(dtype)) dtype = DType::f64;
-  const DType given = type_of(x, cast_op.name).dtype;
-  if (given == dtype) return x;
-  const bool narrows =
-      (given == DType::i64 || given == DType::i32) && (dtype == DType::i32 || dtype == DType::u8);
-  if (graph && narrows) graph->check_narrowing(handle_of(x).index, dtype, x.where);
-  return record(cast_op, {x}, Attributes::of(static_cast<std::int64_t>(dtype)));
 }
 
 Expr to_device(Operand x, const Device& device) {

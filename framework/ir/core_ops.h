@@ -22,10 +22,12 @@ Expr fill_integer(Tape& tape, TypeId type, std::int64_t value);
 /// Nothing unless the node was made by fill().
 std::optional<double> fill_value(const Tape& tape, NodeId id);
 
-/// A scalar of the type and device of `like`. In a user's graph it is data, so that a number that
-/// changes from step to step does not defeat plan reuse. An integer type drops a fraction, and a
-/// number beyond its range is an error.
-Expr scalar_like(const Operand& like, long double value, const char* action);
+bool is_cast(const Tape& tape, NodeId id);
+/// cast() with no check of integers' range, and no say for the graph's overlays.
+Expr cast_exactly(const Operand& x, DType dtype);
+inline NodeId cast_node(Tape& tape, NodeId id, DType dtype) {
+  return handle_of(cast_exactly(tape.expr(id), dtype)).index;
+}
 
 /// The same elements with the shape of `type`.
 Expr reshape_to(Operand x, TypeId type);

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "framework/ir/cast_op.h"
 #include "framework/ir/core_ops.h"
 
 namespace ebb::detail {

@@ -90,17 +90,18 @@ constexpr std::uint64_t operand_bit(std::size_t i) { return std::uint64_t{1} << 
 
 struct Op {
   enum Trait : std::uint16_t {
-    stacks = 1 << 0,           ///< its result has its operands as rows
-    multiplies = 1 << 1,       ///< a matrix product, which gains most from sharing an operand
-    keeps_elements = 1 << 2,   ///< output k has the elements of operand k
-    gives_positions = 1 << 3,  ///< along the axes that it reduces
-    spans_devices = 1 << 4,    ///< its operands may be on different devices
-    cannot_loop = 1 << 5,      ///< it lowers to something that a Loop cannot hold
-    is_cell = 1 << 6,          ///< it is a Trace
-    cannot_batch = 1 << 7,     ///< a cell with an op that cannot
-    surrogate = 1 << 15,       ///< its gradient is, by design, not the derivative of its value
-    gives_indices = 1 << 8,    ///< from 0 up to, but not including, its first attribute
-    is_view = 1 << 9,          ///< its results are fixed elements of its one operand
+    stacks = 1 << 0,                ///< its result has its operands as rows
+    multiplies = 1 << 1,            ///< a matrix product, which gains most from sharing an operand
+    keeps_elements = 1 << 2,        ///< output k has the elements of operand k
+    gives_positions = 1 << 3,       ///< along the axes that it reduces
+    spans_devices = 1 << 4,         ///< its operands may be on different devices
+    cannot_loop = 1 << 5,           ///< it lowers to something that a Loop cannot hold
+    is_cell = 1 << 6,               ///< it is a Trace
+    cannot_batch = 1 << 7,          ///< a cell with an op that cannot
+    surrogate = 1 << 15,            ///< its gradient is, by design, not the derivative of its value
+    gives_indices = 1 << 8,         ///< from 0 up to, but not including, its first attribute
+    hides_first_operand = 1 << 14,  ///< the user did not write it, so messages count from the next
+    is_view = 1 << 9,               ///< its results are fixed elements of its one operand
   };
 
   const char* name = nullptr;

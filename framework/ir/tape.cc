@@ -4,8 +4,6 @@
 #include <algorithm>
 #include <limits>
 
-#include "framework/graph/graph_state.h"
-
 namespace ebb::detail {
 
 std::string file_and_line(Location where) {
@@ -18,15 +16,22 @@ std::string suffix(Location where) {
   return where.file ? fmt::format(" ({})", file_and_line(where)) : "";
 }
 
+void refuse_in_cell(const char* action, Location where) {
+  fail_at(where,
+          "{}: not possible inside a cell, whose function runs once, to be traced, and has no "
+          "values; pass data in as arguments, and use the results outside",
+          action);
+}
+
 void destroy(Anchor* anchor) noexcept { delete static_cast<Tape*>(anchor); }
 
-Tape::Owner Tape::create(Catalog& catalog, GraphState* graph) {
-  return Owner(new Tape(catalog, graph));
+Tape::Owner Tape::create(Catalog& catalog, Recorder* recorder) {
+  return Owner(new Tape(catalog, recorder));
 }
 
 void Tape::Release::operator()(Tape* tape) const noexcept {
   tape->catalog_ = nullptr;
-  tape->graph_ = nullptr;
+  tape->recorder_ = nullptr;
   tape->size_ = tape->edge_count_ = 0;
   tape->nodes_ = {};
   tape->edges_ = {};
@@ -40,7 +45,7 @@ void Tape::reject(const Handle& handle, const char* action, Location where) {
     fail_at(where, "{}: the expression's graph has been destroyed, or it was made inside a cell",
             action);
   }
-  if (tape->owns(handle) && tape->graph_ && tape->graph_->is_tracing()) {
+  if (tape->owns(handle) && tape->is_suspended_) {
     fail_at(where, "{}: a cell cannot use an expression from outside; pass it as an argument",
             action);
   }

@@ -15,7 +15,7 @@
 
 namespace ebb::detail {
 
-class GraphState;
+class Recorder;
 
 using NodeId = std::uint32_t;
 inline constexpr NodeId no_node = ~NodeId{0};
@@ -73,6 +73,8 @@ template <class... Arguments>
   throw_formatted_at(where, format, fmt::make_format_args(arguments...));
 }
 
+[[noreturn]] void refuse_in_cell(const char* action, Location where);
+
 class Tape : public Anchor, public Recycled {
  public:
   /// Lets go of the owner's reference. The tape lingers, empty, while expressions refer to it.
@@ -80,7 +82,7 @@ class Tape : public Anchor, public Recycled {
     void operator()(Tape* tape) const noexcept;
   };
   using Owner = std::unique_ptr<Tape, Release>;
-  static Owner create(Catalog& catalog, GraphState* graph);
+  static Owner create(Catalog& catalog, Recorder* recorder);
 
   /// The tape of an expression that is still valid. Any other is an error that names `action`.
   static Tape& of(const Handle& handle, const char* action, Location where) {
@@ -100,7 +102,10 @@ class Tape : public Anchor, public Recycled {
 
   Catalog& catalog() const { return *catalog_; }
   /// Null on the planner's tape.
-  GraphState* graph() const { return graph_; }
+  Recorder* recorder() const { return recorder_; }
+  /// Set while a cell is traced onto another tape, which must not use this one's expressions.
+  bool is_suspended() const { return is_suspended_; }
+  void set_suspended(bool on) { is_suspended_ = on; }
 
   NodeId size() const { return size_; }
   Node& operator[](NodeId id) { return nodes_[id]; }
@@ -177,7 +182,7 @@ class Tape : public Anchor, public Recycled {
   };
 
  private:
-  Tape(Catalog& catalog, GraphState* graph) : catalog_(&catalog), graph_(graph) {}
+  Tape(Catalog& catalog, Recorder* recorder) : catalog_(&catalog), recorder_(recorder) {}
   bool owns(const Handle& handle) const {
     return handle.index < size_ && nodes_[handle.index].generation == handle.generation;
   }
@@ -191,7 +196,7 @@ class Tape : public Anchor, public Recycled {
   [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
 
   Catalog* catalog_;
-  GraphState* graph_;
+  Recorder* recorder_;
   RawArray<Node> nodes_;
   RawArray<NodeId> edges_;
   std::uint32_t size_ = 0, edge_count_ = 0;
@@ -200,7 +205,7 @@ class Tape : public Anchor, public Recycled {
   NodeId marked_ = 0;  ///< the nodes before the latest mark
   Location site_;
   const char* site_action_ = nullptr;  ///< the op that errors name while there is a site
-  bool has_cuts_ = false;
+  bool has_cuts_ = false, is_suspended_ = false;
   /// A run of ops that were recorded under sites with one action.
   struct Parts {
     NodeId first, end;

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "framework/graph/graph_state.h"
 #include "framework/ir/core_ops.h"
 #include "framework/ir/differentiate.h"
 
@@ -14,13 +13,6 @@ void infer_cell(Inference& node) {
   for (const TypeId type : static_cast<const Trace&>(node.op).output_types) {
     node.outputs.push_back(node.catalog.type(type));
   }
-}
-
-/// Only ebb::grad comes here: the planner expands cells before it differentiates.
-void cell_gradient(Backward& node) {
-  List<BatchValue> operands(node.inputs());
-  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = handle_of(node.x(i)).index;
-  differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
 
 std::size_t value_count(const Trace& trace, const Catalog& catalog) {
@@ -85,7 +77,6 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
   for (std::size_t i = 0; i < operands.size(); ++i) {
     NodeId& own = operands[i].node;
     own = record_junction(tape, {&own, 1});
-    if (tape.graph()) tape.graph()->share_rows(handle_of(node.y()).index, own);
     if (node.wants(i)) sources.push_back(own);
   }
   const NodeId outputs = expand(trace, tape, routes, operands, rows);
@@ -95,6 +86,12 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
   }
   differentiate(tape, seeds, sources,
                 [&](NodeId source, NodeId term) { node.give(source - first, tape.expr(term)); });
+}
+
+void cell_gradient(Backward& node) {
+  List<BatchValue> operands(node.inputs());
+  for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = handle_of(node.x(i)).index;
+  differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
 
 void define_op(Trace& trace, const Catalog& catalog) {

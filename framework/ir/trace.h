@@ -59,6 +59,10 @@ struct Trace : Op {
 List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
                                 const List<bool>& outputs);
 
+/// Only ebb::grad comes here: the planner expands cells before it differentiates. The first nodes
+/// that it records are the operands again.
+void cell_gradient(Backward& node);
+
 /// Fills in the trace's Op from its steps.
 void define_op(Trace& trace, const Catalog& catalog);
 

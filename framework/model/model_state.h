@@ -105,7 +105,8 @@ struct ImportedName {
 /// A graph that has recorded updates of buffers, and has not made them yet.
 class BufferUpdater {
  public:
-  virtual void update_buffers() = 0;
+  /// Makes them, unless the graph's last run failed. Then they wait, or `for_good` are dropped.
+  virtual void settle(bool for_good) = 0;
 
  protected:
   ~BufferUpdater() = default;
@@ -133,12 +134,12 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   /// Changes whenever any parameter's version does.
   std::uint64_t version() const { return version_; }
   /// Call this before reading any buffer.
-  void settle_buffers() const {
-    if (buffer_updater) buffer_updater->update_buffers();
+  void settle_buffers(bool for_good = false) const {
+    if (buffer_updater) buffer_updater->settle(for_good);
   }
   /// Call this before changing any values, and updated() for each parameter that is changed.
   void begin_update() {
-    settle_buffers();
+    settle_buffers(true);
     call_listeners();
   }
   /// The part of that which a BufferUpdater needs.
@@ -154,6 +155,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   void listen(UpdateListener& listener) { listeners_.add(listener); }
   void forget(UpdateListener& listener) noexcept { listeners_.remove(listener); }
 
+  bool is_snapshot = false;  ///< and so never updated while a graph uses it
   /// Set while a graph adds to the gradients.
   std::atomic_flag in_backward;
   std::map<std::string, ImportedName> imported;

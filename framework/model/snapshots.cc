@@ -39,7 +39,7 @@ void Snapshots::publish() {
   latest_ = &snapshot;
 }
 
-/// Once counted, a reader looks again: an snapshot that is still the latest is not being written,
+/// Once counted, a reader looks again: a snapshot that is still the latest is not being written,
 /// and will not be while the count stands.
 Snapshot& Snapshots::hold() {
   while (true) {
@@ -48,17 +48,6 @@ Snapshot& Snapshots::hold() {
     if (snapshot == latest_) return *snapshot;
     --snapshot->readers;
   }
-}
-
-ParameterState& Follower::held_copy_of(const ParameterState& parameter) const {
-  auto& copies = state_of(held_->copy).parameters();
-  if (parameter.index >= copies.size()) {
-    fail(
-        "\"{}\" was added after the weights that this graph follows were published; call "
-        "publish(), and then graph.clear()",
-        parameter.name);
-  }
-  return copies[parameter.index];
 }
 
 }  // namespace detail

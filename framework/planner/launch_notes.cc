@@ -84,7 +84,8 @@ class Annotator {
     for (EntryId id = 0; id < batched_graph.entries.size(); ++id) {
       const Entry& entry = batched_graph.entries[id];
       if (!entry.has(Entry::parameter)) continue;
-      const std::string& name = graph.graph()->parameter_of(request.nodes[id]).name;
+      const std::string& name =
+          graph.recorder()->graph().bindings.of(request.nodes[id]).parameter->name;
       parameters_[entry.binding] = name;
       if (entry.has(Entry::gradient)) parameters_[entry.binding + 1] = name + ".grad";
     }

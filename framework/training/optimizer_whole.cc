@@ -101,9 +101,9 @@ std::unique_ptr<Stepper> make_whole_stepper(OptimizerState& optimizer) {
 
 void run_backward(const Operand& loss, const Scope& only, RunObserver* observer) {
   require_parameters(only, "minimize");
-  GraphState& graph = *Tape::of(handle_of(loss), "minimize", loss.where).graph();
-  graph.backward(graph.tape().id_of(handle_of(loss), "minimize", loss.where), &only, loss.where,
-                 observer);
+  GraphState& graph = graph_of(handle_of(loss), "minimize", loss.where);
+  graph.backward(graph.recorder.tape().id_of(handle_of(loss), "minimize", loss.where), &only,
+                 loss.where, observer);
 }
 
 const std::int64_t* upload_rows(const Device& device, Block& block,

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/attention/fused_attention.h"
 #include "nodes/rules/composing.h"
 #include "nodes/rules/elementwise_op.h"
@@ -120,8 +120,7 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   AttentionOptions settled = options;
   const auto width = static_cast<double>(std::max<std::int64_t>(type_of(query).shape[-1], 1));
   settled.scale = options.scale.value_or(1 / std::sqrt(width));
-  if (!Tape::of(handle_of(query), attention_name, query.where).graph()->training)
-    settled.dropout = 0;
+  if (!recorder_of(query, attention_name).training) settled.dropout = 0;
   if (std::optional<Expr> y = fused_attention(query, key, value, settled)) return *y;
   return composed_attention(query, key, value, scores, settled);
 }

@@ -3,7 +3,7 @@
 
 #include <bit>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/definition.h"
 
 namespace ebb::detail {
@@ -174,7 +174,7 @@ std::optional<Expr> fused_attention(const Expr& query, const Expr& key, const Ex
 
   const Expr stream = options.dropout == 0
                           ? fill(tape, tape.catalog().intern({{2}, DType::i64, type.device}), 0)
-                          : tape.graph()->random_stream(type.device, {});
+                          : tape.recorder()->random_stream(type.device, {});
   const Expr y = record(
       fused_attention_op,
       {padded_to(query, whole_q), padded_to(key, whole_k), padded_to(value, whole_k), stream},

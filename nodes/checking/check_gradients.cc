@@ -44,7 +44,7 @@ class GradientChecker {
         checked_(scope, DType::f64, DType::f64, options.seed),
         copies_(checked_.copies),
         graph_(checked_.graph),
-        tape_(state_of(graph_).tape()) {
+        tape_(recorder_of(graph_).tape()) {
     for (const Parameter& copy : copies_.parameters()) {
       sources_.push_back({copy.name(), {handle_of(graph_.parameter(copy)).index}, copy});
     }
@@ -53,9 +53,9 @@ class GradientChecker {
   GradientReport run(const std::function<Expr(Graph&)>& function) {
     const Expr loss = function(graph_);
     const NodeId id = tape_.id_of(handle_of(loss), "check_gradients", {});
-    state_of(graph_).check_differentiable(id, "check_gradients", tape_.location(id));
+    recorder_of(graph_).check_differentiable(id, "check_gradients", tape_.location(id));
     const NodeId flat = flatten_loss(tape_, id), held_end = options_.hold_cuts ? tape_.size() : 0;
-    const FlatGraph first(tape_, flat, held_end);
+    const FlatGraph first(graph_, flat, held_end);
     if (options_.inputs) add_inputs(first);
     if (sources_.empty())
       fail("check_gradients: there is no trainable parameter or input to check");
@@ -64,7 +64,7 @@ class GradientChecker {
     check(first, loss, gradient, 1);
     if (options_.order == 2 && report_.passed()) {
       const Expr slope = weighted_gradients(tape_.expr(flat));
-      const FlatGraph second(tape_, handle_of(slope).index, held_end);
+      const FlatGraph second(graph_, handle_of(slope).index, held_end);
       check(second, slope, analytic_gradient(slope, 2), 2);
     }
     if (options_.own_type && report_.passed())

@@ -2,7 +2,7 @@
 #include <ebb/derivatives.h>
 
 #include "framework/graph/grad.h"
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/elementwise_op.h"
 
 namespace ebb {
@@ -32,7 +32,7 @@ std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>
               ys[k].shape(), ys[k].device().name(), vs[k].dtype(), vs[k].shape(),
               vs[k].device().name());
     }
-    tape.graph()->check_differentiable(handle_of(sum(ys[k])).index, action, where);
+    tape.recorder()->check_differentiable(handle_of(sum(ys[k])).index, action, where);
   }
   std::vector<NodeId> sources(xs.size());
   std::ranges::transform(xs, sources.begin(), floating);
@@ -40,9 +40,7 @@ std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>
 }
 
 void require_one_element(const Operand& y, const char* action) {
-  Tape::of(handle_of(y), action, y.where)
-      .graph()
-      ->check_differentiable(handle_of(y).index, action, y.where);
+  recorder_of(y, action).check_differentiable(handle_of(y).index, action, y.where);
 }
 
 }  // namespace

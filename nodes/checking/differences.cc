@@ -5,7 +5,7 @@
 #include <cmath>
 #include <limits>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "framework/model/tensor_state.h"
 
 namespace ebb::detail {
@@ -52,11 +52,10 @@ Differences::Differences(const FlatGraph& graph, std::span<const NodeId> leaves,
                          std::vector<NodeId> ops, std::vector<Seed> seeds,
                          const GradientCheckOptions& options)
     : graph_(graph),
-      state_(*graph.tape().graph()),
       options_(options),
       ops_(std::move(ops)),
       seeds_(std::move(seeds)),
-      outer_mark_(state_.mark()) {
+      outer_mark_(graph_.owner().mark()) {
   Tape& tape = graph.tape();
   for (const Seed& seed : seeds_) append_elements(dy_, tape.expr(seed.gradient));
   for (const double dy : dy_) largest_dy_ = std::max(largest_dy_, std::abs(dy));
@@ -64,14 +63,14 @@ Differences::Differences(const FlatGraph& graph, std::span<const NodeId> leaves,
     const std::size_t first = x_.size();
     append_elements(x_, tape.expr(node));
     const NodeId stand_in =
-        handle_of(state_.input(tape.type(node), std::span(x_).subspan(first), {})).index;
+        handle_of(tape.recorder()->input(tape.type(node), std::span(x_).subspan(first), {})).index;
     leaves_.push_back({node, stand_in, tape[stand_in].value, {first, x_.size()}});
   }
-  mark_ = state_.mark();
+  mark_ = graph_.owner().mark();
   y_ = outputs();
 }
 
-Differences::~Differences() { state_.revert(outer_mark_); }
+Differences::~Differences() { graph_.owner().revert(outer_mark_); }
 
 std::map<NodeId, NodeId> Differences::record() const {
   std::map<NodeId, NodeId> moved;
@@ -85,7 +84,7 @@ std::vector<double> Differences::outputs() {
   const std::map<NodeId, NodeId> moved = record();
   std::vector<double> y;
   for (const Seed& seed : seeds_) append_elements(y, graph_.tape().expr(moved.at(seed.node)));
-  state_.revert(mark_);
+  graph_.owner().revert(mark_);
   return y;
 }
 
@@ -99,7 +98,7 @@ std::vector<double> Differences::gradient_by_rules() {
   for (const Expr& part : gradients_from(graph_.tape(), seeds, sources)) {
     append_elements(gradient, part);
   }
-  state_.revert(mark_);
+  graph_.owner().revert(mark_);
   return gradient;
 }
 

@@ -68,12 +68,11 @@ class Differences {
   std::size_t bisect(std::span<const double> gradient, ElementRange range, std::uint64_t draw);
 
   const FlatGraph& graph_;
-  GraphState& state_;
   const GradientCheckOptions& options_;
   std::vector<NodeId> ops_;
   std::vector<Seed> seeds_;
   std::vector<Leaf> leaves_;
-  std::uint64_t outer_mark_, mark_ = 0;
+  Mark outer_mark_, mark_;
   std::vector<double> x_, y_, dy_;
   double largest_dy_ = 0;
 };

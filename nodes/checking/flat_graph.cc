@@ -79,8 +79,12 @@ NodeId flatten_loss(Tape& tape, NodeId loss) {
   return flat[loss];
 }
 
-FlatGraph::FlatGraph(Tape& tape, NodeId loss, NodeId held_end)
-    : tape_(tape), loss_(loss), held_end_(held_end), reached_(loss + 1) {
+FlatGraph::FlatGraph(Graph& owner, NodeId loss, NodeId held_end)
+    : owner_(owner),
+      tape_(recorder_of(owner).tape()),
+      loss_(loss),
+      held_end_(held_end),
+      reached_(loss + 1) {
   reached_[head(loss)] = true;
   for (NodeId id = loss + 1; id-- > 0;) {
     if (!reached_[id] || !tape.signature(id).differentiable) continue;

@@ -15,8 +15,9 @@ NodeId flatten_loss(Tape& tape, NodeId loss);
 class FlatGraph {
  public:
   /// The cuts among the nodes before `held_end` are held constant.
-  FlatGraph(Tape& tape, NodeId loss, NodeId held_end);
+  FlatGraph(Graph& owner, NodeId loss, NodeId held_end);
 
+  Graph& owner() const { return owner_; }
   Tape& tape() const { return tape_; }
   NodeId loss() const { return loss_; }
   NodeId head(NodeId id) const { return id - tape_[id].output; }
@@ -35,6 +36,7 @@ class FlatGraph {
  private:
   bool is_held(NodeId op, std::size_t i) const;
 
+  Graph& owner_;
   Tape& tape_;
   NodeId loss_, held_end_;
   std::vector<bool> reached_;  ///< by head

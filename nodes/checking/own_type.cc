@@ -87,7 +87,7 @@ class OwnTypeComparison {
       copies[i].set(values);
     }
     const Expr loss = loss_(checked.graph);
-    const std::vector<Expr> inputs = checked_inputs(state_of(checked.graph).tape());
+    const std::vector<Expr> inputs = checked_inputs(recorder_of(checked.graph).tape());
     checked.graph.backward(loss, {.only = checked.copies});
     const std::vector<Expr> slopes = inputs.empty() ? inputs : grad(loss, inputs);
 

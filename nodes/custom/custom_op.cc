@@ -2,9 +2,8 @@
 // batches. So the rule is traced, as a cell's body is, and its steps are applied to the batch.
 #include <algorithm>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "framework/graph/tracer.h"
-#include "framework/inspection/anomalies.h"
 #include "nodes/custom/custom_definition.h"
 #include "nodes/custom/stray_uses.h"
 
@@ -130,8 +129,8 @@ void trace_user_rule(CustomInstance& op, Tape& tape, std::span<const Expr> opera
   op.rule.argument_types.insert(op.rule.argument_types.end(), 2, tape.catalog().intern(op.result));
   op.state = CustomInstance::State::tracing;
   try {
-    tape.graph()->trace_apart(
-        op.rule, [&](Tracer& tracer) { return apply_user_rule(op, tracer, where); }, where);
+    Tracer tracer(*tape.recorder(), op.rule, where);
+    tracer.finish(apply_user_rule(op, tracer, where));
     if (!op.rule.hidden.empty()) {
       fail_at(
           where,
@@ -157,7 +156,7 @@ std::shared_ptr<Op> make_custom_instance(const std::shared_ptr<const CustomDefin
                            lower_custom, batch_custom};
   if (!definition->can_loop) op->traits |= Op::cannot_loop;
   if (definition->surrogate) op->traits |= Op::surrogate;
-  if (definition->value) op->traits |= hides_first_operand;
+  if (definition->value) op->traits |= Op::hides_first_operand;
   op->definition = definition;
   Inference node{*op, tape.catalog(), {}, {}, {}};
   for (const Expr& x : operands) node.inputs.push_back(tape.type(handle_of(x).index));
@@ -258,7 +257,8 @@ Expr CustomOp::operator()(Operands x) const {
 
   if (definition_->value) x.values = composed;
   for (const Trace::IndexUse& use : op.rule.index_uses) {
-    tape.graph()->check_indices(handle_of(x.values[use.argument]).index, use.limit, name, x.where);
+    tape.recorder()->check_indices(handle_of(x.values[use.argument]).index, use.limit, name,
+                                   x.where);
   }
   Expr result = record_list(op, x, Attributes::of(CustomBatch{}));
   for (const Expr& stray : strays) result = refusing_gradient({result, x.where}, stray);

@@ -50,7 +50,7 @@ std::optional<std::pair<NodeId, Expr>> detail::through_relu(const Expr& x, const
   const Tape& tape = Tape::of(handle_of(x), relu_op.name, {});
   const NodeId id = handle_of(x).index;
   // On a user's tape, grad() may be asked for the gradient of x itself.
-  if (tape.graph() || tape.signature(id).op != &relu_op) return {};
+  if (tape.recorder() || tape.signature(id).op != &relu_op) return {};
   const NodeId operand = tape.operands(id)[0];
   return std::pair(operand, relu_gradient(chosen, dy));
 }

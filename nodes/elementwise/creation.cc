@@ -11,7 +11,7 @@
 #include <limits>
 #include <numbers>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
 
 namespace ebb {
@@ -42,7 +42,7 @@ Expr wide_uniform(const Operand& x, const char* action) {
   Type type = floating_type(x, action);
   type.dtype = compute_type(type.dtype);
   Tape& tape = Tape::of(handle_of(x), action, x.where);
-  return record(uniform_op, {tape.graph()->random_stream(type.device, x.where)},
+  return record(uniform_op, {tape.recorder()->random_stream(type.device, x.where)},
                 Attributes::of(std::int64_t{tape.catalog().intern(type)}));
 }
 

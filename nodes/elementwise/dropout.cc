@@ -4,7 +4,7 @@
 #include <bit>
 #include <cmath>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/definition.h"
 
 namespace ebb {
@@ -43,7 +43,7 @@ Expr dropout(Operand x, double probability) {
   if (!is_floating(type.dtype)) {
     fail_at(x.where, "dropout: needs a floating operand, not {}; cast it first", type.dtype);
   }
-  GraphState& graph = *Tape::of(handle_of(x), dropout_op.name, x.where).graph();
+  Recorder& graph = recorder_of(x, dropout_op.name);
   if (!graph.training || probability == 0) return x;
   return record(dropout_op, {x, graph.random_stream(type.device, x.where)},
                 Attributes::of(std::bit_cast<std::int64_t>(probability)));

@@ -97,8 +97,8 @@ Expr ClassFactoredSoftmax::log_probabilities(Operand x) const {
   }
   Expr by_class = concatenate(pieces, -1);
   if (std::ranges::is_sorted(parts_->places)) return by_class;
-  const Expr places = tape.graph()->input({{parts_->places.size()}, DType::i32, type.device},
-                                          parts_->places, x.where);
+  const Expr places = tape.recorder()->input({{parts_->places.size()}, DType::i32, type.device},
+                                             parts_->places, x.where);
   if (type.shape.rank() == 1) return embedding(by_class, places);
   return transpose(embedding(transpose(by_class), places));
 }

@@ -1,13 +1,13 @@
 // How a layer checks its sizes and operands, and finds its parameters in their graph.
 #pragma once
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 
 namespace ebb::detail {
 
 /// The parameter in the graph of x.
 inline Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
-  return Tape::of(handle_of(x), action, x.where).graph()->parameter(state_of(parameter), x.where);
+  return recorder_of(x, action).parameter(state_of(parameter), x.where);
 }
 
 inline void require_positive(const char* layer, const char* what, std::int64_t size,

@@ -9,10 +9,6 @@ using namespace detail;
 
 namespace {
 
-GraphState& graph_of_norm(const Operand& x, const char* layer) {
-  return *Tape::of(handle_of(x), layer, x.where).graph();
-}
-
 // A base class adds parameters, so options are checked on their way to it.
 const NormLayerOptions& checked_groups(std::int64_t groups, std::int64_t channels,
                                        const NormLayerOptions& options) {
@@ -44,7 +40,7 @@ NormLayer::NormLayer(const char* name, const Scope& scope, const Shape& shape,
 
 std::pair<Expr, Expr> NormLayer::affine(const Operand& x) const {
   const auto value_of = [&](const std::optional<Parameter>& parameter, double otherwise) {
-    return parameter ? graph_of_norm(x, name_).master(state_of(*parameter), x.where)
+    return parameter ? recorder_of(x, name_).master(state_of(*parameter), x.where)
                      : filled_beside(x, shape_, otherwise);
   };
   return {value_of(weight_, 1), value_of(bias_, 0)};
@@ -87,16 +83,13 @@ BatchNorm::BatchNorm(const Scope& scope, Integer channels, const BatchNormOption
 
 Expr BatchNorm::along(const Operand& x, int channel_axis) const {
   const Tape::Site site(x, name());
-  GraphState& graph = graph_of_norm(x, name());
+  Recorder& graph = recorder_of(x, name());
   const auto [weight, bias] = affine(x);
   if (graph.training) {
     Expr y = standardize_channels(Norm::tracked, x, channel_axis, weight, bias, norm_options());
     const auto output = [&](NodeId k) { return graph.tape().expr(handle_of(y).index + k); };
-    graph.update_together([&] {
-      graph.blend_into(mean_, {output(1), x.where}, momentum_);
-      graph.blend_into(variance_, {output(3), x.where}, momentum_);
-      graph.increment(batches_);
-    });
+    graph.update_statistics({{mean_, output(1)}, {variance_, output(3)}}, momentum_, batches_,
+                            x.where);
     return y;
   }
   // Detached, so that what is recorded now can still be differentiated once they have moved on.

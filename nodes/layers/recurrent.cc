@@ -126,7 +126,7 @@ RecurrentState RecurrentStack::prepare(const Operand& input, const RecurrentStat
     fit(state.memory_, input, type.shape);
     state.bidirectional_ = options_.bidirectional;
   }
-  const bool training = tape.graph()->training;
+  const bool training = tape.recorder()->training;
   if (!state.masks_.empty() && (!training || state.owner_.lock().get() != this)) state.masks_ = {};
   if (training && state.masks_.empty()) draw_masks(state, tape, input_type);
   return state;
@@ -196,9 +196,9 @@ RecurrentState RecurrentStack::step(const Operand& input, const RecurrentState& 
 }
 
 RecurrentState RecurrentStack::start(Graph& graph, Location where) const {
-  Tape& tape = state_of(graph).tape();
+  Tape& tape = recorder_of(graph).tape();
   const Tape::Site site(tape, where, name_);
-  const DType dtype = state_of(graph).options().precision.value_or(first_weight_.dtype());
+  const DType dtype = recorder_of(graph).options().precision.value_or(first_weight_.dtype());
   return zeros(tape, {{width_}, dtype, tape.catalog().id_of(first_weight_.device())});
 }
 
@@ -225,7 +225,7 @@ SavedRecurrentState RecurrentState::save(Location where) const {
   // Marked first, so that the first read stores all that it computes on its way.
   for (const ShortList* part : {&hidden_, &memory_, &masks_}) {
     for (const Expr& value : part->all()) {
-      Tape::of(handle_of(value), "save", where).graph()->keep(handle_of(value).index, where);
+      Tape::of(handle_of(value), "save", where).recorder()->keep(handle_of(value).index, where);
     }
   }
   const auto copy = [&](const ShortList& values) {

@@ -7,7 +7,7 @@
 
 #include <limits>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/losses/loss_reduction.h"
 #include "nodes/rules/composing.h"
 #include "nodes/rules/indices.h"
@@ -47,7 +47,7 @@ Expr ctc_loss(Operand log_probabilities, Operand labels, const CtcLossOptions& o
             type.shape[1]);
   }
   check_indices_below(log_probabilities, labels, type.shape[1], name);
-  GraphState& graph = *Tape::of(handle_of(labels), name, labels.where).graph();
+  Recorder& graph = recorder_of(labels, name);
   if (given[0] > 0 &&
       graph.is_known_among(handle_of(labels).index, options.blank, name, labels.where)) {
     fail_at(labels.where, "ctc_loss: the labels hold the blank, {}; pass them without padding",

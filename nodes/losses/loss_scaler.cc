@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/elementwise_op.h"
 
 namespace ebb {
@@ -26,9 +26,7 @@ LossScaler::LossScaler(const LossScalerOptions& options)
 Expr LossScaler::scaled(Operand loss) const {
   if (!options_.enabled) return loss;
   const detail::Tape::Site site(loss, "LossScaler");
-  detail::Tape::of(detail::handle_of(loss), "LossScaler", loss.where)
-      .graph()
-      ->keep(detail::handle_of(loss).index, loss.where);
+  detail::recorder_of(loss, "LossScaler").keep(detail::handle_of(loss).index, loss.where);
   return detail::widened(loss) * scale_;
 }
 

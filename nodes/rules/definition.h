@@ -5,6 +5,7 @@
 #include <ebb/reductions.h>
 #include <ebb/shaping.h>
 
+#include "framework/graph/recorder.h"
 #include "framework/ir/batching.h"
 #include "framework/ir/core_ops.h"
 #include "framework/ir/differentiate.h"

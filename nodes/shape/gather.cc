@@ -1,7 +1,7 @@
 // Taking positions along an axis, and adding them back. Each is the other's gradient.
 #include <ebb/gather.h>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
 #include "nodes/rules/indices.h"
 
@@ -112,7 +112,7 @@ const Shape& detail::check_indices_below(const Operand& x, const Operand& indice
             "{}: each index must be i32 or i64, not {}; make the input from a vector of integers",
             action, type.dtype);
   }
-  tape.graph()->check_indices(id, limit, action, x.where);
+  tape.recorder()->check_indices(id, limit, action, x.where);
   return type.shape;
 }
 

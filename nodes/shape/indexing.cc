@@ -1,7 +1,7 @@
 // Choosing elements and rows by index, and the scatters that are their gradients.
 #include <ebb/indexing.h>
 
-#include "framework/graph/graph_state.h"
+#include "framework/graph/recorder.h"
 #include "nodes/rules/definition.h"
 #include "nodes/rules/indices.h"
 
@@ -75,13 +75,9 @@ Expr rows_unchecked(Operand table, Operand indices) {
   return record(op, {table, indices});
 }
 
-GraphState& graph_of(const Operand& x, const char* action) {
-  return *Tape::of(handle_of(x), action, x.where).graph();
-}
-
 /// The node of `indices`, which must be integers in the graph of x, as x must be floats.
 NodeId index_node(const Operand& x, const Operand& indices, const char* action, const char* name) {
-  Tape& tape = graph_of(x, action).tape();
+  Tape& tape = recorder_of(x, action).tape();
   const DType values = tape.type(tape.id_of(handle_of(x), action, x.where)).dtype;
   const NodeId id = tape.id_of(handle_of(indices), action, x.where);
   const DType dtype = tape.type(id).dtype;
@@ -99,7 +95,7 @@ NodeId index_node(const Operand& x, const Operand& indices, const char* action, 
 }  // namespace
 
 Expr detail::index_beside(const Operand& x, std::int64_t index, const char* action) {
-  return graph_of(x, action).index(index, type_of(x).device, x.where);
+  return recorder_of(x, action).index(index, type_of(x).device, x.where);
 }
 
 void detail::check_one_for_each_row(const Operand& x, const Operand& indices, const char* action,
@@ -111,7 +107,7 @@ void detail::check_one_for_each_row(const Operand& x, const Operand& indices, co
     fail_at(x.where, "{}: the {} {} need one {} for each row, but got {}", action, rows_name, rows,
             index_name, given);
   }
-  graph_of(x, action).check_indices(id, rows[-1], action, x.where, exempt);
+  recorder_of(x, action).check_indices(id, rows[-1], action, x.where, exempt);
 }
 
 View detail::lower_pick(Lowering& node, const View& x, const View& indices) {
@@ -141,7 +137,7 @@ Expr embedding(Operand table, Operand indices) {
   const Shape& shape = type_of(table).shape;
   if (shape.rank() == 0)
     fail_at(table.where, "embedding: the table must have rows, not be a scalar");
-  graph_of(table, "embedding").check_indices(id, shape[0], "embedding", table.where);
+  recorder_of(table, "embedding").check_indices(id, shape[0], "embedding", table.where);
   return rows_unchecked(table, indices);
 }
 
@@ -159,11 +155,11 @@ Embedding::Embedding(const Scope& scope, Integer rows, Integer width,
 }
 
 Expr Embedding::operator()(Operand indices) const {
-  return graph_of(indices, "embedding").look_up(weight_, indices, embedding);
+  return recorder_of(indices, "embedding").look_up(weight_, indices, embedding);
 }
 
 Expr Embedding::operator()(Graph& graph, Integer index, Location where) const {
-  GraphState& state = state_of(graph);
+  Recorder& state = recorder_of(graph);
   ParameterState& table = state_of(weight_);
   // Per-sample code comes here for every word, and this way has less to check.
   if (!state.is_tracing() && index >= 0 && index < table.shape[0]) {

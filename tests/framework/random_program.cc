@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "framework/ir/tape.h"
+
 namespace ebb::test {
 namespace {
 
@@ -98,7 +100,14 @@ void RandomProgram::differentiate() {
   // defined only for leaves.
   const Value x =
       std::exchange(differentiated_, true) ? parameter(choose(std::ssize(weights_))) : any();
-  const Value y = scalar(binary(any()));
+  Value y = scalar(binary(any()));
+  // A view that y does not use gets the slope of what it shows, which the oracle does not know.
+  const detail::Handle& node = detail::handle_of(x.lanes[0]);
+  if (detail::Tape::of(node, "", {}).signature(node.index).op->has(detail::Op::is_view)) {
+    const Value term = scalar(x);
+    y = record(oracle_.combine(Kind::add, y.expected, term.expected), y, term,
+               [](const Expr& p, const Expr& q) { return p + q; });
+  }
   Exprs slopes(lanes_.size());
   if (!attempt([&](std::size_t i) { slopes[i] = grad(y.lanes[i], x.lanes[i]); })) return;
   const Array expected = oracle_.gradients(y.expected.ids[0], {x.expected})[0];

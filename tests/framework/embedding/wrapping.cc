@@ -127,7 +127,8 @@ TEST_CASE("evaluate_into needs the memory of a few layers, whatever plan a read 
   CHECK(doubled_often().to_vector() == y);
   CHECK(cpu.usage(Pool::values).used >= layers * layer_bytes);
   doubled_often().evaluate_into(y);
-  CHECK(cpu.usage(Pool::values).used < 2 * layer_bytes);
+  // The result, and the copy that lets the input be refilled.
+  CHECK(cpu.usage(Pool::values).used < 3 * layer_bytes);
   CHECK(graph.statistics().plans_built == 2);
 
   // The trunk runs again for a second head, and then its end is kept for a third.
@@ -138,7 +139,7 @@ TEST_CASE("evaluate_into needs the memory of a few layers, whatever plan a read 
     CHECK(y[1] == x[1] * (1 << layers) * factor);
     CHECK((graph.statistics().nodes_evaluated - before > layers) == (factor < 7));
   }
-  CHECK(cpu.usage(Pool::values).used < 5 * layer_bytes);
+  CHECK(cpu.usage(Pool::values).used < 6 * layer_bytes);
 }
 
 TEST_EVERYWHERE("what evaluate_into dropped comes back with the same draws and no second effect") {

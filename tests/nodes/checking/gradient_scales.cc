@@ -126,11 +126,14 @@ TEST_CASE("rounding inside a loss with large targets or a padded row raises no f
       });
       CHECK_MESSAGE(report.passed(), offset, ":\n", report);
     }
-    const GradientReport report = check_gradients(model, [&](Graph& g) {
+    const auto padded = [&](Graph& g) {
       const Expr h = features(g), mask = -1e9 * g.input({3, 3}, {0, 0, 1, 0, 0, 1, 1, 1, 1});
       return mean(square(matmul(softmax(matmul(h, transpose(h)) + mask), h)));
-    });
+    };
+    const GradientReport report = check_gradients(model, padded, {.own_type = false});
     CHECK_MESSAGE(report.passed(), report);
+    // In f32 the mask swallows the last row's scores, so training gets another gradient indeed.
+    CHECK_FALSE(check_gradients(model, padded).passed());
   }
 }
 

@@ -161,12 +161,13 @@ TEST_ON_DEVICES("a batch that overflows leaves the statistics finite, with or wi
 }
 
 TEST_CASE("a graph can be cleared after a batch that does not fit") {
-  const Context context({.device = "cpu", .threads = 1, .memory_limit = "8M"});
+  const Context context({.device = "cpu", .threads = 1, .memory_limit = "8"});
   const Model model(context);
   const BatchNorm norm(model, 1);
   Graph graph(context);
   const Expr many = broadcast_to(graph.input({1, 1}, {5}), {1 << 24, 1});
   CHECK_THROWS_AS(norm(matmul(many, graph.input({1, 1}, {1}))).to_vector(), Error);
+  CHECK(norm.running_mean().value().item() == 0);
   CHECK_NOTHROW(graph.clear());
   CHECK(norm.running_mean().value().item() == 0);
 }

@@ -25,68 +25,48 @@ bool ranges_overlap(const void* a, std::size_t a_bytes, const void* b, std::size
   return first < second + b_bytes && second < first + a_bytes;
 }
 
-}  // namespace
-
-Expr GraphState::wrap(const Device* device, const Shape& shape, DType dtype, const void* data,
-                      Location where) {
-  require_outside_cell("wrap", where);
-  if (!device) {
-    device = &*std::ranges::find_if_not(catalog_.devices(), &Device::is_gpu);
-  }
-  const Type type{shape, dtype, catalog_.id_of(*device)};
-  const TypeId type_id = catalog_.intern(type);
+/// With no device, on the CPU.
+Expr wrap_input(GraphState& graph, const Device* device, const Shape& shape, DType dtype,
+                const void* data, Location where) {
+  graph.recorder.require_outside_cell("wrap", where);
+  if (!device) device = &*std::ranges::find_if_not(graph.catalog.devices(), &Device::is_gpu);
+  const Type type{shape, dtype, graph.catalog.id_of(*device)};
+  const TypeId type_id = graph.catalog.intern(type);
   const auto count = static_cast<std::size_t>(shape.size());
   check_host_memory("wrap", *device, data, count, dtype, where);
   // No kernel writes to an input. A node is stored if it has an address, even with no elements.
-  void* value = count > 0 ? const_cast<void*>(data) : memory_[type.device]->allocate_input(0);
+  void* value =
+      count > 0 ? const_cast<void*>(data) : graph.values.on(type.device).allocate_input(0);
 
-  const auto add_wrapped = [&](std::uint32_t bound) {
-    Expr x = add_input(type_id, value, bound, where);
-    if (count > 0) wrapped_.add(*tape_, handle_of(x).index);
-    return x;
-  };
-  const auto with_indices = [&](const Values& values) {
-    Expr x = add_wrapped(index_bound(values, dtype));
-    remember_indices(handle_of(x).index, values);
-    return x;
-  };
+  std::optional<Values> indices;
   if (dtype == DType::i64 && !device->is_gpu()) {
-    return with_indices(std::span(static_cast<const std::int64_t*>(data), count));
+    indices.emplace(std::span(static_cast<const std::int64_t*>(data), count));
+  } else if (dtype == DType::i32 && !device->is_gpu()) {
+    indices.emplace(std::span(static_cast<const std::int32_t*>(data), count));
   }
-  if (dtype == DType::i32 && !device->is_gpu()) {
-    return with_indices(std::span(static_cast<const std::int32_t*>(data), count));
-  }
-  Expr x = add_wrapped(no_index_bound);
-  if (!options_.precision || !is_floating(dtype)) return x;
-  return cast({x, where}, *options_.precision);
+  const Expr x = graph.recorder.stored_input(
+      type_id, value, indices ? index_bound(*indices, dtype) : no_index_bound, where,
+      indices ? &*indices : nullptr);
+  if (count > 0) graph.runner.wrapped.add(*graph.tape, handle_of(x).index);
+  return graph.recorder.in_precision(x, where);
 }
 
-void GraphState::keep_result(NodeId reader) { hold(reader); }
-
-void* GraphState::room_for_copy(NodeId input) {
-  GraphMemory& memory = *memory_[tape_->type(input).device];
-  if (late_results_.size() == late_results_.capacity())
-    late_results_.reserve(2 * late_results_.size() + 1);
-  memory.flush();
-  void* room = memory.allocate_input(catalog_.bytes((*tape_)[input].type));
-  note_late_result(input);
-  return room;
-}
-
-void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_type,
-                               Location where) {
-  require_outside_cell("evaluate_into", where);
-  bindings_.check(id, Node::expired, "evaluate_into", where);
-  const Type& type = tape_->type(id);
-  const Device& device = catalog_.devices()[type.device];
-  const std::size_t bytes = catalog_.bytes((*tape_)[id].type);
+/// With a `host_type`, `to` is host memory of that type; otherwise it is like the node's own.
+void evaluate_to_memory(const Handle& handle, void* to, std::optional<DType> host_type,
+                        Location where) {
+  GraphState& graph = graph_of(handle, "evaluate_into", where);
+  const NodeId id = handle.index;
+  graph.check_readable(id, "evaluate_into", where);
+  const Type& type = graph.tape->type(id);
+  const Device& device = graph.catalog.devices()[type.device];
+  const std::size_t bytes = type.bytes();
   if (!host_type) check_host_memory("evaluate_into", device, to, bytes, type.dtype, where);
   const DType to_type = host_type.value_or(type.dtype);
 
   // Kernels could write to the caller's memory, but a later read would then compute the value
   // again, from wrapped inputs that may have changed. And a new address would end a GPU's replay.
-  compute_sparingly(id);
-  const void* value = (*tape_)[id].value;
+  graph.runner.compute_sparingly(id);
+  const void* value = (*graph.tape)[id].value;
   if (bytes > 0 && (value != to || to_type != type.dtype)) {
     if (ranges_overlap(value, bytes, to, bytes / size_of(type.dtype) * size_of(to_type))) {
       fail_at(where, "evaluate_into: the memory overlaps the wrapped input that is to be copied");
@@ -97,14 +77,15 @@ void GraphState::evaluate_into(NodeId id, void* to, std::optional<DType> host_ty
       state_of(device).backend().copy(to, value, bytes);
     }
   }
-  update_buffers();
+  graph.buffer_updates.apply();
 }
 
+}  // namespace
 }  // namespace detail
 
 Expr Graph::wrap(const Device& device, const Shape& shape, DType dtype, const void* data,
                  Location where) {
-  return state().wrap(&device, shape, dtype, data, where);
+  return detail::wrap_input(state(), &device, shape, dtype, data, where);
 }
 
 Expr Graph::wrap_values(const Shape& shape, const Values& values, Location where) {
@@ -112,7 +93,7 @@ Expr Graph::wrap_values(const Shape& shape, const Values& values, Location where
     detail::fail_at(where, "wrap: the shape {} needs {} values, but got {}", shape, shape.size(),
                     values.size());
   }
-  return state().wrap(nullptr, shape, values.dtype(), values.data(), where);
+  return detail::wrap_input(state(), nullptr, shape, values.dtype(), values.data(), where);
 }
 
 void Expr::evaluate_into(void* data, std::size_t bytes, Location where) const {
@@ -122,16 +103,16 @@ void Expr::evaluate_into(void* data, std::size_t bytes, Location where) const {
     detail::fail_at(where, "evaluate_into: {} {} takes {} bytes, but there is room for {}", dtype(),
                     shape(), needed, bytes);
   }
-  tape.graph()->evaluate_into(handle_.index, data, {}, where);
+  detail::evaluate_to_memory(handle_, data, {}, where);
 }
 
 void Expr::write(void* to, std::size_t size, DType dtype, Location where) const {
-  const detail::Tape& tape = detail::Tape::of(handle_, "evaluate_into", where);
+  detail::Tape::of(handle_, "evaluate_into", where);
   if (size != count(where)) {
     detail::fail_at(where, "evaluate_into: the shape {} has {} elements, but there is room for {}",
                     shape(), count(where), size);
   }
-  tape.graph()->evaluate_into(handle_.index, to, dtype, where);
+  detail::evaluate_to_memory(handle_, to, dtype, where);
 }
 
 }  // namespace ebb

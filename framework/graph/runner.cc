@@ -1,0 +1,191 @@
+// How a graph computes: from targets to a request, to a plan, to stored values.
+#include "framework/graph/runner.h"
+
+#include <bit>
+
+#include "devices/base/log.h"
+
+namespace ebb::detail {
+
+Runner::Runner(Tape& tape, StoredValues& values, Bindings& bindings, const Passes& passes)
+    : packed_weights(bindings),
+      tape_(tape),
+      values_(values),
+      bindings_(bindings),
+      passes_(passes),
+      positions_before_run_(tape.catalog().devices().size()) {}
+
+template <class Select>
+const Request& Runner::select_to_run(const Select& select) {
+  mark_computed();
+  const Request& request = select();
+  const auto keep = [this](NodeId reader) { hold(reader); };
+  return !wrapped.empty() && wrapped.protect(tape_, request, values_, keep) ? select() : request;
+}
+
+void Runner::run_read(std::span<const NodeId> targets, bool keeps_all) {
+  history.has_failed = true;
+  if (inspector) inspector(tape_, targets, false, nullptr);
+  run(select_to_run([&]() -> auto& { return selector_.read(tape_, targets, keeps_all); }));
+}
+
+void Runner::compute(NodeId id) {
+  if (awaits_result(tape_[id])) return run_read({&id, 1}, true);
+  values_.on(tape_.type(id).device).flush();
+}
+
+/// The held values go in the same run, since a later one would have to start again.
+void Runner::compute_sparingly(NodeId id) {
+  if (!awaits_result(tape_[id])) return compute(id);
+  targets_.assign(1, id);
+  compute_with_held(false);
+}
+
+void Runner::compute_held() {
+  targets_.clear();
+  compute_with_held(true);
+}
+
+void Runner::compute_with_held(bool keeps_all) {
+  std::erase_if(held_, [&](NodeId id) { return !awaits_result(tape_[id]); });
+  targets_.insert(targets_.end(), held_.begin(), held_.end());
+  if (targets_.empty()) return;
+  run_read(targets_, keeps_all);
+  held_.clear();
+}
+
+void Runner::hold(NodeId id) {
+  Node& node = tape_[id];
+  if (!node.has(Node::held) && awaits_result(node)) {
+    held_.push_back(id);
+    bindings_.listen(*this);
+  }
+  node.set(Node::held);
+}
+
+const Request& Runner::backward(NodeId loss, const Scope* only, BackwardLock& lock,
+                                RunObserver* observer) {
+  history.has_failed = true;
+  if (inspector) inspector(tape_, {&loss, 1}, true, only);
+  const Request& request = select_to_run([&]() -> auto& {
+    return selector_.backward(tape_, loss, bindings_.all(), only, lock);
+  });
+  run(request, observer);
+  return request;
+}
+
+std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& lock) {
+  mark_computed();
+  const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock)
+                                    : selector_.read(tape_, {&id, 1});
+  return make_plan(tape_, request, passes_, packed_weights, true).notes;
+}
+
+void Runner::run(const Request& request, RunObserver* observer) try {
+  const Recycler::Use recycling(tape_.catalog().recycler());
+  const DeviceState& device = state_of(tape_.catalog().devices()[0]);
+  Timeline* timeline = device.timeline;
+  if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
+  Executor* known = plans_.find(request);
+  history.reused_plan = known != nullptr;
+  if (known) {
+    ++history.statistics.plans_reused;
+    return launch(*known, request, observer);
+  }
+  Passes passes = passes_;
+  const bool is_kept = passes.plan_reuse && plans_.admits(request);
+  passes.replay &= is_kept;
+  Plan plan = timed_on_host(timeline, "planning", [&] {
+    return make_plan(tape_, request, passes, packed_weights, profiled_);
+  });
+  ++history.statistics.plans_built;
+  tell(device.log(), LogLevel::debug, "planned {} kernels for {} of {} values",
+       plan.launches.size(), request.is_backward() ? "a backward pass" : "a read",
+       request.entries.size());
+  if (is_kept) return launch(plans_.add(request, std::move(plan)), request, observer);
+  Executor once(std::move(plan));
+  launch(once, request, observer);
+} catch (const std::bad_alloc&) {
+  throw OutOfMemory(request.is_backward() ? "backward" : "read");
+}
+
+/// All memory is taken before any kernel runs, so a request that does not fit changes nothing.
+void Runner::launch(Executor& executor, const Request& request, RunObserver* observer) {
+  const Plan& plan = executor.plan();
+  const std::vector<Device>& devices = tape_.catalog().devices();
+  values_.reserve(plan.results.size());
+  // Rounded up, or each batch that is the largest so far would allocate.
+  computed_.reserve(std::bit_ceil(plan.computed.size()));
+  bases_.reserve(std::bit_ceil(3 * devices.size() + request.bindings.size()));
+
+  const auto free_temporaries = [&] {
+    for (std::size_t device = 0; device < devices.size(); ++device) {
+      values_.on(device).gradients.rewind(0);
+      values_.on(device).scratch.rewind(0);
+    }
+  };
+  const auto take = [&](Stack& stack, std::size_t bytes) {
+    bases_.push_back(bytes > 0 ? stack.allocate(bytes) : nullptr);
+  };
+  for (std::size_t device = 0; device < devices.size(); ++device) {
+    values_.on(device).flush();
+    positions_before_run_[device] = values_.on(device).values.position();
+  }
+  try {
+    bases_.clear();
+    for (std::size_t device = 0; device < devices.size(); ++device) {
+      GraphMemory& memory = values_.on(device);
+      take(request.is_backward() ? memory.gradients : memory.scratch, plan.devices[device].frame);
+      take(memory.values, plan.devices[device].results);
+      take(memory.scratch, plan.devices[device].workspace);
+    }
+    bases_.insert(bases_.end(), request.bindings.begin(), request.bindings.end());
+    if (executor.run(devices, bases_, passes_.replay, observer)) ++history.statistics.replays;
+  } catch (...) {
+    free_temporaries();
+    for (std::size_t device = 0; device < devices.size(); ++device) {
+      values_.on(device).rewind(positions_before_run_[device]);
+    }
+    throw;
+  }
+  free_temporaries();
+  note_effects(plan, request);
+  history.has_failed = false;
+}
+
+void Runner::mark_computed() noexcept {
+  for (const EntryId entry : computed_)
+    tape_[request_nodes_[entry]].set(Node::worth_keeping | Node::has_run);
+  computed_.clear();
+}
+
+void Runner::truncate(NodeId nodes) noexcept {
+  if (nodes == 0) computed_.clear();
+  mark_computed();
+  std::erase_if(held_, [&](NodeId id) { return id >= nodes || !awaits_result(tape_[id]); });
+  wrapped.truncate(nodes);
+}
+
+void Runner::note_effects(const Plan& plan, const Request& request) {
+  for (const std::uint32_t entry : plan.gradients) {
+    const ParameterBinding& binding = bindings_.of(request.nodes[entry]);
+    binding.parameter->has_gradient = true;
+    binding.parameter->gradient_is_clear = false;
+    binding.parameter->touched.all |= binding.used_whole;
+  }
+  computed_.assign(plan.computed.begin(), plan.computed.end());
+  request_nodes_ = request.nodes;
+  for (const Plan::Result& result : plan.results) {
+    const NodeId id = request.nodes[result.entry];
+    values_.note_stored(id);
+    tape_[id].value = Executor::resolve(bases_, result.address);
+    tape_[id].set(Node::borrowed, false);
+    tape_[id].set(Node::channels_last, result.layout == Layout::channels_last);
+  }
+  history.summary = plan.summary;
+  history.statistics.nodes_evaluated += plan.computed.size();
+  history.statistics.nodes_differentiated += plan.differentiated;
+  history.statistics.kernels_run += plan.launches.size();
+}
+
+}  // namespace ebb::detail

@@ -1,0 +1,79 @@
+// How a graph computes: from targets to a request, to a plan, to stored values.
+#pragma once
+
+#include "framework/graph/packed_weights.h"
+#include "framework/graph/selector.h"
+#include "framework/graph/wrapped_inputs.h"
+#include "framework/runtime/plan_cache.h"
+
+namespace ebb::detail {
+
+class Runner final : UpdateListener {
+ public:
+  /// What the runs so far have left, besides values and plans.
+  struct History {
+    GraphStatistics statistics;
+    std::shared_ptr<const PlanSummary> summary;
+    bool reused_plan = false;
+    bool has_failed = false;  ///< set during a run, so that it stays set if that throws
+  };
+  /// Sees each run before it starts, and may throw. A backward pass has one target.
+  using Inspector = void (*)(const Tape& tape, std::span<const NodeId> targets, bool is_backward,
+                             const Scope* only);
+
+  Runner(Tape& tape, StoredValues& values, Bindings& bindings, const Passes& passes);
+
+  /// Stores the node's value, and all that reaches memory on the way.
+  void compute(NodeId id);
+  /// Stores only the node's value and the held ones.
+  void compute_sparingly(NodeId id);
+  /// Has the value computed with the first request that needs it, or else just before an update.
+  void hold(NodeId id);
+  void compute_held();
+  /// Adds to the gradients. `only` and `observer` may be null.
+  const Request& backward(NodeId loss, const Scope* only, BackwardLock& lock,
+                          RunObserver* observer);
+  /// The kernels that a read of the node, or a backward pass from it, would run now.
+  std::vector<LaunchNote> preview(NodeId id, bool backward, BackwardLock& lock);
+
+  /// Brings the flags of the nodes that the last run computed up to date. That waits until they are
+  /// needed, since most graphs are cleared instead.
+  void mark_computed() noexcept;
+  /// Call it before the tape is cut down to that many nodes.
+  void truncate(NodeId nodes) noexcept;
+  void forget_plans() { plans_.clear(); }
+
+  History history;
+  Inspector inspector = nullptr;
+  WrappedInputs wrapped;
+  PackedWeights packed_weights;
+
+ private:
+  void before_update() override { compute_held(); }
+  /// Computes `targets_` and `held_`.
+  void compute_with_held(bool keeps_all);
+  void run_read(std::span<const NodeId> targets, bool keeps_all);
+  template <class Select>
+  const Request& select_to_run(const Select& select);
+  void run(const Request& request, RunObserver* observer = nullptr);
+  void launch(Executor& executor, const Request& request, RunObserver* observer);
+  void note_effects(const Plan& plan, const Request& request);
+
+  Tape& tape_;
+  StoredValues& values_;
+  Bindings& bindings_;
+  Passes passes_;
+  Selector selector_;
+  PlanCache plans_;
+  bool profiled_ = false;     ///< the cached plans have notes
+  std::vector<NodeId> held_;  ///< perhaps not stored yet
+  /// What mark_computed() has yet to mark: entries of the last request, and that one's nodes.
+  std::vector<EntryId> computed_;
+  std::span<const NodeId> request_nodes_;
+  // Members only so that their storage serves again.
+  std::vector<NodeId> targets_;
+  std::vector<void*> bases_;
+  std::vector<std::size_t> positions_before_run_;
+};
+
+}  // namespace ebb::detail
