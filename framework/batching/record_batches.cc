@@ -8,9 +8,10 @@
 namespace ebb::detail {
 namespace {
 
-class Recorder {
+class BatchRecorder {
  public:
-  Recorder(const Tape& graph, const Request& request, Batches& batches, BatchedGraph& batched_graph)
+  BatchRecorder(const Tape& graph, const Request& request, Batches& batches,
+                BatchedGraph& batched_graph)
       : graph_(graph),
         request_(request),
         batches_(batches),
@@ -302,7 +303,7 @@ class Recorder {
 
 void record_batches(const Tape& graph, const Request& request, Batches& batches,
                     BatchedGraph& batched_graph) {
-  Recorder(graph, request, batches, batched_graph).run();
+  BatchRecorder(graph, request, batches, batched_graph).run();
 }
 
 }  // namespace ebb::detail

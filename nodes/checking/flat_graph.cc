@@ -87,13 +87,13 @@ FlatGraph::FlatGraph(Graph& owner, NodeId loss, NodeId held_end)
       reached_(loss + 1) {
   reached_[head(loss)] = true;
   for (NodeId id = loss + 1; id-- > 0;) {
-    if (!reached_[id] || !tape.signature(id).differentiable) continue;
-    const std::span<const NodeId> operands = tape.operands(id);
+    if (!reached_[id] || !tape().signature(id).differentiable) continue;
+    const std::span<const NodeId> operands = tape().operands(id);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       // A cut counts as reached in any case, so that it is held for all who use it.
       const bool is_cut =
-          !tape.signature(operands[i]).differentiable && tape[operands[i]].arity > 0;
-      const bool is_value = i == 0 && is_composed(*tape.signature(id).op);
+          !tape().signature(operands[i]).differentiable && tape()[operands[i]].arity > 0;
+      const bool is_value = i == 0 && is_composed(*tape().signature(id).op);
       if (passes_gradient(id, i) || (is_cut && !is_value)) reached_[head(operands[i])] = true;
     }
   }
