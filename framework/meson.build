@@ -1,7 +1,7 @@
 framework_include = include_directories('include')
 install_subdir('include/ebb', install_dir: get_option('includedir'))
 
-# files/ sets files_sources, which are those that depend on what is installed, and files_dependencies.
+# files/ sets files_dependencies, files_libzip, and files_sources, which depend on what is installed.
 subdir('files')
 
 framework_library = static_library('ebb_framework',
@@ -38,15 +38,14 @@ framework_library = static_library('ebb_framework',
   'files/atomic_file.cc',
   'files/byte_stream.cc',
   'files/fields.cc',
+  'files/file_kind.cc',
   'files/input_file.cc',
   'files/line_reader.cc',
   'files/parallel_read.cc',
-  'files/read_file.cc',
   'files/read_lease.cc',
   'files/zip.cc',
   'formats/array_files.cc',
   'formats/dynet_text.cc',
-  'formats/file_kind.cc',
   'formats/host_array.cc',
   'formats/npy.cc',
   'formats/safetensors.cc',
@@ -128,7 +127,7 @@ framework_library = static_library('ebb_framework',
   'training/schedule.cc',
   files_sources,
   include_directories: [root_include, devices_include, framework_include],
-  dependencies: [fmt, files_dependencies],
+  dependencies: [fmt, files_dependencies, files_libzip],
   # Level 3 makes this code no quicker, only slower to build.
   override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
   pic: true)

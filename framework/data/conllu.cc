@@ -38,12 +38,12 @@ std::optional<Id> parse_id(std::string_view text) {
 
 class ConlluParser {
  public:
-  explicit ConlluParser(const std::string& path) : lines_(path) {}
+  ConlluParser(const std::string& path, const TextOptions& options)
+      : lines_(InputFile(path), options.encoding) {}
 
   std::vector<ConlluSentence> parse() {
     bool after_blank = false;
     while (const std::optional<std::string_view> whole_line = lines_.next()) {
-      lines_.expect_utf8();
       const std::string_view line = trim(*whole_line);
       if (line.starts_with('#')) {
         take_comment(line, after_blank);
@@ -158,8 +158,8 @@ class ConlluParser {
 }  // namespace
 }  // namespace detail
 
-std::vector<ConlluSentence> read_conllu(const std::string& path) {
-  return detail::ConlluParser(path).parse();
+std::vector<ConlluSentence> read_conllu(const std::string& path, const TextOptions& options) {
+  return detail::ConlluParser(path, options).parse();
 }
 
 }  // namespace ebb

@@ -1,64 +1,30 @@
-// From a file's bytes to text, and from the fields of its table to columns.
+// From the fields of a file's table to columns.
 #include <ebb/csv.h>
-#include <iconv.h>
 
 #include <algorithm>
 #include <cmath>
 
 #include "framework/data/csv_layout.h"
 #include "framework/data/csv_numbers.h"
-#include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
-#include "framework/formats/file_kind.h"
+#include "framework/files/file_kind.h"
+#include "framework/files/line_reader.h"
 
 namespace ebb {
 namespace detail {
 namespace {
 
-/// With LF for each CRLF and CR.
-void unify_line_ends(std::string& text) {
-  std::size_t end = 0;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    if (text[at] == '\r' && text[at + 1] == '\n') continue;
-    text[end++] = text[at] == '\r' ? '\n' : text[at];
-  }
-  text.resize(end);
-}
-
-std::string decode_text(std::vector<std::byte> bytes, std::string encoding) {
-  using namespace std::string_view_literals;
-  const std::string_view raw(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  if (raw.starts_with("PK\x03\x04") || raw.starts_with("\xd0\xcf\x11\xe0")) {
+/// In UTF-8, with LF after each line.
+std::string table_text(LineReader lines) {
+  const std::string& start = lines.start();
+  if (start.starts_with("PK\x03\x04") || start.starts_with("\xd0\xcf\x11\xe0"))
     fail("it is a spreadsheet or an archive, not text; export the sheet as CSV");
+  for (const char* opening : {"<!", "<html", "version https://git"}) {
+    if (start.starts_with(opening)) fail("it is not a table{}", hint_at_file_kind(start));
   }
-  if (raw.starts_with("<!") || raw.starts_with("<html") || raw.starts_with("version https://git")) {
-    fail("it is not a table{}", hint_at_file_kind(bytes));
-  }
-  if (raw.starts_with("\xef\xbb\xbf")) encoding = "UTF-8";
-  if (raw.starts_with("\xff\xfe") || raw.starts_with("\xfe\xff")) encoding = "UTF-16";
-  if (raw.starts_with("\xff\xfe\0\0"sv) || raw.starts_with("\0\0\xfe\xff"sv)) encoding = "UTF-32";
-
-  // No byte becomes more than three, in any encoding that tables are saved in.
-  std::string text(raw.size() * (encoding == "UTF-8" ? 1 : 3), '\0');
-  iconv_t converter = iconv_open("UTF-8", encoding.c_str());
-  if (reinterpret_cast<std::intptr_t>(converter) == -1) {
-    fail("the encoding {} is unknown; `iconv -l` lists the names", excerpt(encoding));
-  }
-  char *from = reinterpret_cast<char*>(bytes.data()), *to = text.data();
-  std::size_t unread = bytes.size(), room = text.size();
-  iconv(converter, &from, &unread, &to, &room);  // It failed if anything is unread.
-  iconv_close(converter);
-  text.resize(text.size() - room);
-  unify_line_ends(text);
-  if (const std::size_t null = text.find('\0'); unread > 0 || null != std::string::npos) {
-    const std::string_view before = std::string_view(text).substr(0, null);
-    fail(
-        "line {}, byte {}: it is {}not {} text; save it as UTF-8, or set encoding to its own, such "
-        "as CP1252 or UTF-16LE",
-        std::ranges::count(before, '\n') + 1, before.size() - before.rfind('\n'),
-        null == std::string::npos ? "" : "a null byte, and ", encoding);
-  }
-  if (text.starts_with("\ufeff")) text.erase(0, 3);
+  std::string text;
+  text.reserve(lines.file().size().value_or(0) + 1);
+  while (const std::optional<std::string_view> line = lines.next()) text.append(*line) += '\n';
   return text;
 }
 
@@ -279,22 +245,15 @@ const Column& Table::column(std::string_view name) const {
        columns.size() > most ? ", ..." : "");
 }
 
-Table read_csv(const std::string& path, const CsvOptions& options) try {
+Table read_csv(const std::string& path, const CsvOptions& options) {
   using namespace detail;
   if (options.decimal && options.decimal != '.' && options.decimal != ',') {
     fail("read_csv: decimal must be '.' or ','");
   }
   if (options.separator == '"') fail("read_csv: the separator cannot be a quote");
-  ByteStream stream(path);
-  std::vector<std::byte> bytes = stream.read_all();
-  try {
-    std::string text = decode_text(std::move(bytes), options.encoding);
-    return parse_csv(std::move(text), options);
-  } catch (const Error& error) {
-    stream.file().reject("{}", error.what());
-  }
-} catch (const std::bad_alloc&) {
-  detail::fail("cannot read '{}': its contents do not fit in memory", path);
+  return naming_file(path, [&] {
+    return parse_csv(table_text(LineReader(InputFile(path), options.encoding)), options);
+  });
 }
 
 }  // namespace ebb

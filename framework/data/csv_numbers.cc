@@ -4,10 +4,11 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <limits>
 #include <string>
+
+#include "framework/files/fields.h"
 
 namespace ebb::detail {
 namespace {
@@ -32,14 +33,6 @@ std::string_view take_digits(std::string_view& text) {
   return digits;
 }
 
-std::optional<double> plain_number(std::string_view text) {
-  double value = 0;
-  const char* end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
-  return value;
-}
-
 /// Of a number with no sign.
 std::optional<double> grouped_number(std::string_view text, char mark) {
   const std::string_view other = mark == '.' ? "," : ".";
@@ -55,7 +48,7 @@ std::optional<double> grouped_number(std::string_view text, char mark) {
     plain += '.';
     text.remove_prefix(1);
   }
-  return plain_number(plain.append(text));
+  return parse_number<double>(plain.append(text));
 }
 
 }  // namespace
@@ -89,7 +82,7 @@ bool is_code(std::string_view field) {
   if (!field.empty() || digits.size() < 2) return false;
   if (digits[0] == '0') return !negative;
   return digits.size() > std::numeric_limits<double>::digits10 &&
-         fmt::format("{:.0f}", plain_number(digits).value_or(0)) != digits;
+         fmt::format("{:.0f}", parse_number<double>(digits).value_or(0)) != digits;
 }
 
 }  // namespace ebb::detail

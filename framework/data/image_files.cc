@@ -8,8 +8,8 @@
 #include <cstdio>
 #include <span>
 
-#include "devices/base/fail.h"
 #include "framework/data/orientation.h"
+#include "framework/files/input_file.h"
 
 // It needs <cstdio> first.
 #include <jpeglib.h>
@@ -191,7 +191,7 @@ bool can_read_images() { return true; }
 
 Image read_image(const std::string& path) {
   const std::string bytes = read_file(path);
-  try {
+  return detail::naming_file(path, [&] {
     Photo photo;
     if (bytes.starts_with("\x89PNG")) {
       PngDecoder().decode(bytes, photo);
@@ -201,9 +201,7 @@ Image read_image(const std::string& path) {
       detail::fail("it is neither PNG nor JPEG");
     }
     return detail::upright(std::move(photo.image), photo.notes);
-  } catch (const Error& error) {
-    detail::fail("cannot read '{}': {}", path, error.what());
-  }
+  });
 }
 
 }  // namespace ebb

@@ -22,11 +22,11 @@ std::string_view first_token(std::string_view text) {
 
 class TreeParser {
  public:
-  explicit TreeParser(const std::string& path) : lines_(path) {}
+  TreeParser(const std::string& path, const TextOptions& options)
+      : lines_(InputFile(path), options.encoding) {}
 
   std::vector<Tree> parse() {
     while (const std::optional<std::string_view> line = lines_.next()) {
-      lines_.expect_utf8();
       for (std::string_view rest = trim(*line); !rest.empty();) {
         const std::string_view token = first_token(rest);
         take(token);
@@ -93,6 +93,8 @@ class TreeParser {
 }  // namespace
 }  // namespace detail
 
-std::vector<Tree> read_trees(const std::string& path) { return detail::TreeParser(path).parse(); }
+std::vector<Tree> read_trees(const std::string& path, const TextOptions& options) {
+  return detail::TreeParser(path, options).parse();
+}
 
 }  // namespace ebb

@@ -16,7 +16,7 @@ class WordVectorParser {
  public:
   /// Without `wanted`, every word is.
   WordVectorParser(const std::string& path, const Vocabulary* wanted)
-      : lines_(path), wanted_(wanted) {}
+      : lines_(InputFile(path)), wanted_(wanted) {}
 
   WordVectors parse() {
     std::int64_t rows = 0;

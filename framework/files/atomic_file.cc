@@ -94,7 +94,7 @@ void AtomicFile::create_temporary(mode_t mode) {
       }
       temporary_.path = std::move(path);
       temporary_.lock = std::move(file);
-      descriptor_ = Descriptor(::fcntl(temporary_.lock.get(), F_DUPFD_CLOEXEC, 0));
+      descriptor_ = temporary_.lock.duplicate();
       return check("fcntl", descriptor_.is_open() ? 0 : -1);
     }
     if (errno == ENOENT) reject(fmt::format("the folder '{}' does not exist", folder));

@@ -26,6 +26,10 @@ class AtomicFile {
   /// On return the contents and the name are on disk.
   void commit();
 
+  /// For a library that writes the contents, in place of write().
+  const Descriptor& descriptor() const { return descriptor_; }
+  [[noreturn]] void reject(std::string_view reason) const;
+
  private:
   /// Removes the file of this name, if there is one, when destroyed.
   struct Temporary {
@@ -39,7 +43,6 @@ class AtomicFile {
 
   std::string follow_links() const;
   void create_temporary(mode_t mode);
-  [[noreturn]] void reject(std::string_view reason) const;
   /// Turns a system call's failure into an error.
   void check(const char* call, int result) const;
 

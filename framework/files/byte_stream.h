@@ -1,15 +1,13 @@
 // The contents of a plain or gzip file, read from start to end.
 #pragma once
 
-#include <cstddef>
-#include <cstdint>
+#include <algorithm>
 #include <memory>
-#include <optional>
-#include <span>
-#include <string>
 #include <vector>
 
 #include "framework/files/input_file.h"
+
+struct gzFile_s;
 
 namespace ebb::detail {
 
@@ -22,31 +20,40 @@ class ByteStream {
  public:
   explicit ByteStream(InputFile file);
   explicit ByteStream(std::string path) : ByteStream(InputFile(std::move(path))) {}
-  ~ByteStream();
 
   /// The bytes in all, if that is known without reading them: not for gzip, nor for a pipe.
-  std::optional<std::uint64_t> size() const { return inflater_ ? std::nullopt : file_.size(); }
+  std::optional<std::uint64_t> size() const { return is_plain_ ? file_.size() : std::nullopt; }
 
   /// Reads on, and returns the count of bytes, which is short only at the end of the contents.
-  /// Gzip that is cut short, corrupt or followed by other bytes than zeros is an error.
+  /// Gzip that is cut short or corrupt is an error, and so is a file that was rewritten meanwhile.
   std::size_t read(std::span<std::byte> bytes);
-  /// `bytes` and all that is left after them, but no more than `most` in all.
-  std::vector<std::byte> read_all(std::vector<std::byte> bytes = {}, std::size_t most = SIZE_MAX);
+
+  /// Appends to a string or a vector of bytes until it has `most`, or the contents end. Its size
+  /// follows the bytes that are there, so `most` may come from a header that is not yet trusted.
+  template <class Bytes>
+  void append_to(Bytes& bytes, std::size_t most = SIZE_MAX) {
+    // Reserved pages cost nothing until they are written, and few files unpack to 8 times their
+    // size.
+    const std::uint64_t guess = std::min<std::uint64_t>(8 * file_.size().value_or(0), 1 << 28);
+    bytes.reserve(std::min(most, size().value_or(guess) + 1));
+    for (std::size_t done = bytes.size(); done == bytes.size() && done < most;) {
+      const std::size_t room = std::min<std::size_t>(bytes.capacity() - done, 1 << 20);
+      bytes.resize(std::min(done + (room > 0 ? room : 1 << 16), most));
+      done += read(std::as_writable_bytes(std::span(bytes)).subspan(done));
+      if (done < bytes.size()) return bytes.resize(done);
+    }
+  }
 
   /// For errors that name the file.
   const InputFile& file() const { return file_; }
 
  private:
-  class Inflater;
-
-  /// Whether any input is pending, after reading more if none was.
-  bool has_input();
-  std::size_t copy_some(std::span<std::byte> bytes);
+  std::size_t read_once(std::span<std::byte> bytes);
 
   InputFile file_;
-  std::vector<std::byte> buffer_;
-  std::span<std::byte> pending_;        ///< the part of `buffer_` that is read but not yet used
-  std::unique_ptr<Inflater> inflater_;  ///< null for a plain file
+  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzip_;
+  bool is_plain_ = false;
+  std::uint64_t unpacked_ = 0;
 };
 
 }  // namespace ebb::detail

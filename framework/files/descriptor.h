@@ -1,6 +1,7 @@
 // The owner of a POSIX file descriptor.
 #pragma once
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -25,7 +26,9 @@ class Descriptor {
 
   bool is_open() const { return number_ >= 0; }
   int get() const { return number_; }
-  /// For a caller that needs the result of `close`.
+  /// Not open if that fails.
+  Descriptor duplicate() const { return Descriptor(::fcntl(number_, F_DUPFD_CLOEXEC, 0)); }
+  /// For a caller that closes it, or has a library do so.
   int release() { return std::exchange(number_, -1); }
 
  private:

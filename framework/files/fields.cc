@@ -1,40 +1,10 @@
-// Splitting text, and parsing numbers with from_chars, which ignores the locale.
+// Splitting text into fields, and reading and writing those.
 #include "framework/files/fields.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
-#include <charconv>
+#include <nlohmann/json.hpp>
 
 namespace ebb::detail {
-namespace {
-
-template <class T>
-std::optional<T> parse(std::string_view text) {
-  T value{};
-  const char* end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
-  return value;
-}
-
-/// The bytes of the UTF-8 character that `text` starts with, or 0 if it starts with none.
-std::size_t character_bytes(std::string_view text) {
-  const auto lead = static_cast<unsigned char>(text.front());
-  if (lead < 0x80) return 1;
-  const std::size_t count = lead < 0xe0 ? 2 : lead < 0xf0 ? 3 : 4;
-  if (lead < 0xc2 || lead > 0xf4 || text.size() < count) return 0;
-  char32_t code = lead & (0x7fU >> count);
-  for (const char byte : text.substr(1, count - 1)) {
-    if ((byte & 0xc0) != 0x80) return 0;
-    code = code << 6 | (byte & 0x3f);
-  }
-  const bool overlong = (count == 3 && code < 0x800) || (count == 4 && code < 0x10000);
-  const bool surrogate = code >= 0xd800 && code < 0xe000;
-  return overlong || surrogate || code > 0x10ffff ? 0 : count;
-}
-
-}  // namespace
 
 std::string_view trim(std::string_view text) {
   while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
@@ -61,25 +31,16 @@ std::vector<std::string_view> split_at_spaces(std::string_view text) {
 }
 
 std::optional<std::int64_t> parse_count(std::string_view text) {
-  return text.starts_with('-') ? std::nullopt : parse<std::int64_t>(text);
+  return text.starts_with('-') ? std::nullopt : parse_number<std::int64_t>(text);
 }
 
 std::optional<float> parse_float(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
-  if (const std::optional<float> value = parse<float>(text)) return value;
+  if (const std::optional<float> value = parse_number<float>(text)) return value;
   // from_chars refuses what rounds to 0 or to infinity.
-  if (const std::optional<double> value = parse<double>(text)) return static_cast<float>(*value);
+  if (const std::optional<double> value = parse_number<double>(text))
+    return static_cast<float>(*value);
   return std::nullopt;
-}
-
-std::size_t utf8_prefix(std::string_view text) {
-  std::size_t length = 0;
-  while (length < text.size()) {
-    const std::size_t count = character_bytes(text.substr(length));
-    if (count == 0) break;
-    length += count;
-  }
-  return length;
 }
 
 std::string in_lower_case(std::string_view text) {
@@ -97,19 +58,7 @@ std::string little_endian(std::uint64_t value, int bytes) {
 }
 
 std::string json_quoted(std::string_view text) {
-  std::string quoted = "\"";
-  while (!text.empty()) {
-    const std::size_t count = character_bytes(text);
-    const auto code = static_cast<unsigned char>(text[0]);
-    if (code == '"' || code == '\\') quoted += '\\';
-    if (count == 0 || code < ' ') {
-      quoted += fmt::format("\\u{:04x}", code);
-    } else {
-      quoted += text.substr(0, count);
-    }
-    text.remove_prefix(std::max<std::size_t>(count, 1));
-  }
-  return quoted + '"';
+  return nlohmann::json(text).dump(-1, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
 std::string excerpt(std::string_view text) {

@@ -57,6 +57,10 @@ void InputFile::check_unchanged() const {
     reject_changed();
 }
 
+void InputFile::check_unchanged_or_grown() const {
+  if (size_ && std::cmp_less_equal(status_of(*this).st_size, *size_)) check_unchanged();
+}
+
 void InputFile::check_not_replaced() const {
   check_unchanged();
   const struct stat opened = status_of(*this);
@@ -93,17 +97,10 @@ void InputFile::await_writers() const {
   }
 }
 
-std::size_t InputFile::read(std::span<std::byte> bytes) {
-  std::size_t done = 0;
-  while (done < bytes.size()) {
-    const ssize_t count = ::read(descriptor_.get(), bytes.data() + done, bytes.size() - done);
-    if (count == 0) break;
-    if (count < 0 && errno != EINTR) reject("read: {}", last_system_error());
-    if (count > 0) done += count;
-  }
-  if (done < bytes.size() && size_ && std::cmp_less_equal(status_of(*this).st_size, *size_))
-    check_unchanged();
-  return done;
+std::string InputFile::start(std::uint64_t most) const {
+  std::string text(std::min(size_.value_or(0), most), '\0');
+  read_at(0, std::as_writable_bytes(std::span(text)));
+  return text;
 }
 
 void InputFile::read_at(std::uint64_t offset, std::span<std::byte> bytes) const {

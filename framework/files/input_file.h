@@ -13,6 +13,24 @@
 
 namespace ebb::detail {
 
+/// An error that names its file already.
+struct FileError : Error {
+  FileError(const std::string& path, std::string_view reason)
+      : Error(fmt::format("cannot read '{}': {}", path, reason)) {}
+};
+
+/// Calls `read`, whose errors need only give a reason: this puts the file's name before that.
+template <class Read>
+auto naming_file(const std::string& path, const Read& read) try {
+  return read();
+} catch (const FileError&) {
+  throw;
+} catch (const Error& error) {
+  throw FileError(path, error.what());
+} catch (const std::bad_alloc&) {
+  fail("cannot read '{}': its contents do not fit in memory", path);
+}
+
 class InputFile {
  public:
   /// A folder is an error. A pipe is not.
@@ -35,7 +53,9 @@ class InputFile {
 
   /// It is an error if it has been written since it was opened.
   void check_unchanged() const;
-  /// The same, and also if its path leads to another file.
+  /// The same, unless it has grown, as a log does.
+  void check_unchanged_or_grown() const;
+  /// As check_unchanged(), and also if its path leads to another file.
   void check_not_replaced() const;
   /// Waits while a writer may be at work on it, since check_unchanged() sees only the writes that
   /// begin later. It is an error if the file changes meanwhile.
@@ -44,9 +64,8 @@ class InputFile {
   void await_rest() const;
   [[noreturn]] void reject_changed() const;
 
-  /// Reads on, and returns the count of bytes, which is short only at the end of the file.
-  /// There it is an error if the file has changed, unless it has grown, as a log does.
-  std::size_t read(std::span<std::byte> bytes);
+  /// Up to `most` bytes from its start, and none of a pipe.
+  std::string start(std::uint64_t most) const;
   /// Fills `bytes` from `offset`. Any number of threads may call it at once.
   void read_at(std::uint64_t offset, std::span<std::byte> bytes) const;
 
@@ -54,7 +73,7 @@ class InputFile {
   template <class... Arguments>
   [[noreturn]] void reject(fmt::format_string<const Arguments&...> reason,
                            const Arguments&... arguments) const {
-    fail("cannot read '{}': {}", path_, fmt::vformat(reason, fmt::make_format_args(arguments...)));
+    throw FileError(path_, fmt::vformat(reason, fmt::make_format_args(arguments...)));
   }
 
  private:

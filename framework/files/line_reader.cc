@@ -1,29 +1,33 @@
-// Cutting a byte stream into lines, and checking their encoding.
+// Decoding a byte stream with iconv, and cutting it into lines.
 #include "framework/files/line_reader.h"
 
-#include <algorithm>
+#include <cstring>
 
 #include "framework/files/fields.h"
-#include "framework/formats/file_kind.h"
+#include "framework/files/file_kind.h"
 
 namespace ebb::detail {
-namespace {
 
-using namespace std::string_view_literals;
+constexpr std::size_t text_piece_bytes = 1 << 16;
 
-constexpr std::size_t text_buffer_bytes = std::size_t{1} << 16;
-constexpr std::string_view byte_order_mark = "\xef\xbb\xbf";
-
-}  // namespace
-
-LineReader::LineReader(InputFile source)
-    : stream_(std::move(source)), buffer_(text_buffer_bytes, '\0') {
-  if (!has_text()) return;
-  hint_ = hint_at_file_kind(std::as_bytes(std::span(pending_)));
-  for (const std::string_view mark : {"\xff\xfe"sv, "\xfe\xff"sv, "\0\0\xfe\xff"sv}) {
-    if (pending_.starts_with(mark)) file().reject("it is UTF-16 or UTF-32; save it as UTF-8");
+LineReader::LineReader(InputFile source, const std::optional<std::string>& encoding)
+    : stream_(std::move(source)), encoding_(encoding.value_or("UTF-8")), has_option_(encoding) {
+  using namespace std::string_view_literals;
+  stream_.append_to(undecoded_, text_piece_bytes);
+  start_ = undecoded_.substr(0, 32);
+  if (start_.starts_with("\xff\xfe\0\0"sv) || start_.starts_with("\0\0\xfe\xff"sv)) {
+    encoding_ = "UTF-32";
+  } else if (start_.starts_with("\xff\xfe") || start_.starts_with("\xfe\xff")) {
+    encoding_ = "UTF-16";
+  } else if (start_.starts_with("\xef\xbb\xbf")) {
+    encoding_ = "UTF-8";
+    undecoded_.erase(0, 3);  // iconv drops only the other marks.
   }
-  if (pending_.starts_with(byte_order_mark)) pending_.remove_prefix(byte_order_mark.size());
+  if (!has_option_ && encoding_ == "UTF-8") return;
+  iconv_t decoder = iconv_open("UTF-8", encoding_.c_str());
+  if (reinterpret_cast<std::intptr_t>(decoder) == -1)
+    file().reject("the encoding {} is unknown; `iconv -l` lists the names", excerpt(encoding_));
+  decoder_.reset(decoder);
 }
 
 std::optional<std::string_view> LineReader::next() {
@@ -31,19 +35,16 @@ std::optional<std::string_view> LineReader::next() {
   ++number_;
   line_.clear();
   ended_ = false;
-  while (has_text()) {
-    const auto stop = std::find_if(pending_.begin(), pending_.end(), [](char byte) {
-      return byte == '\n' || byte == '\r' || byte == '\0';
-    });
-    line_.append(pending_.begin(), stop);
-    pending_.remove_prefix(stop - pending_.begin());
+  while (!ended_ && has_text()) {
+    const std::size_t length = std::strcspn(pending_.data(), "\r\n");
+    line_ += pending_.substr(0, length);
+    pending_.remove_prefix(length);
     if (pending_.empty()) continue;
     const char ending = pending_.front();
-    if (ending == '\0') reject("it has a null byte, so it is binary or UTF-16, and not UTF-8 text");
+    if (ending == '\0') reject_as_not_text();
     pending_.remove_prefix(1);
     if (ending == '\r' && has_text() && pending_.front() == '\n') pending_.remove_prefix(1);
     ended_ = true;
-    break;
   }
   return line_;
 }
@@ -54,20 +55,43 @@ std::optional<std::string_view> LineReader::next_filled() {
   return line;
 }
 
-void LineReader::expect_utf8() const {
-  if (!is_utf8(line_))
-    reject("byte {} is not UTF-8; save the file as UTF-8", utf8_prefix(line_) + 1);
+void LineReader::reject_at(std::size_t line, std::string_view reason) const {
+  file().reject("line {}: {}{}", line, reason, line == 1 ? hint_at_file_kind(start_) : "");
 }
 
-void LineReader::reject_at(std::size_t line, std::string_view reason) const {
-  file().reject("line {}: {}{}", line, reason, line == 1 ? hint_ : "");
+void LineReader::reject_as_not_text() const {
+  file().reject("line {}, byte {}: it is {}not {} text; save it as UTF-8{}{}", number_,
+                line_.size() + 1, is_undecodable_ ? "" : "a null byte, and ", encoding_,
+                has_option_ ? ", or set encoding to its own, such as CP1252 or UTF-16LE"
+                            : " if it is not binary",
+                hint_at_file_kind(start_));
 }
 
 bool LineReader::has_text() {
-  if (pending_.empty()) {
-    pending_ = {buffer_.data(), stream_.read(std::as_writable_bytes(std::span(buffer_)))};
+  while (pending_.empty()) {
+    stream_.append_to(undecoded_, text_piece_bytes);
+    const std::size_t before = undecoded_.size();
+    decode();
+    if (text_.empty() && before == 0) return false;
+    // A null character stands for bytes that iconv refuses, so that next() knows their place.
+    is_undecodable_ = text_.empty() && undecoded_.size() == before;
+    if (is_undecodable_) text_ += '\0';
+    pending_ = text_;
   }
-  return !pending_.empty();
+  return true;
+}
+
+/// What does not fit, or is only part of a character, stays in `undecoded_`.
+void LineReader::decode() {
+  text_.clear();
+  if (!decoder_) return text_.swap(undecoded_);
+  text_.resize(text_piece_bytes);
+  char *from = undecoded_.data(), *to = text_.data();
+  std::size_t unread = undecoded_.size(), room = text_.size();
+  // Given no input, iconv gives up a last letter that it was holding for an accent to follow.
+  iconv(decoder_.get(), unread > 0 ? &from : nullptr, &unread, &to, &room);
+  text_.resize(text_.size() - room);
+  undecoded_.erase(0, undecoded_.size() - unread);
 }
 
 }  // namespace ebb::detail

@@ -6,8 +6,8 @@
 
 #include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
+#include "framework/files/file_kind.h"
 #include "framework/formats/dynet_text.h"
-#include "framework/formats/file_kind.h"
 #include "framework/formats/npy.h"
 #include "framework/formats/safetensors_set.h"
 
@@ -15,8 +15,8 @@ namespace ebb::detail {
 namespace {
 
 std::string first_bytes(ByteStream& stream) {
-  std::string start(64, '\0');
-  start.resize(stream.read(std::as_writable_bytes(std::span(start))));
+  std::string start;
+  stream.append_to(start, 64);
   return start;
 }
 
@@ -30,7 +30,7 @@ std::string format_by_content(const std::string& start) {
     return "safetensors";
   }
   if (start.starts_with("PK")) return "npz";
-  // Without its null bytes, UTF-16 gets as far as the reader's advice.
+  // Without its null bytes, UTF-16 is recognised too.
   std::string text = start;
   std::erase(text, '\0');
   if (text.find("Parameter#") != std::string::npos) return "dynet";
@@ -56,7 +56,7 @@ std::string recognise_format(const std::string& path) {
     return extension.substr(1);
   }
   stream.file().reject("it is not safetensors, NumPy's .npy or .npz, or a DyNet text model{}",
-                       hint_at_file_kind(std::as_bytes(std::span(start))));
+                       hint_at_file_kind(start));
 }
 
 /// Returns the metadata.

@@ -21,6 +21,13 @@ void take_or_excuse(const InputFile& file, const std::string& name,
   take(std::move(array));
 }
 
+void check_data_bytes(const Shape& shape, std::uint64_t needed, std::uint64_t found) {
+  if (found == needed) return;
+  fail("its shape {} needs {} bytes of data{}", shape, needed,
+       found < needed ? fmt::format(" but it has {}; it may be cut short", found)
+                      : ", and other bytes follow the data");
+}
+
 void from_column_major(HostArray& array) {
   if (array.shape.rank() < 2 || array.data.empty()) return;
   const Shape& shape = array.shape;

@@ -27,6 +27,9 @@ void take_or_excuse(const InputFile& file, const std::string& name,
                     const std::function<HostArray()>& read, const TakeArray& take,
                     const ExcuseArray& excuse);
 
+/// It is an error, which gives only a reason, unless a file has just the data that it needs.
+void check_data_bytes(const Shape& shape, std::uint64_t needed, std::uint64_t found);
+
 /// Reorders data whose first index varies fastest.
 void from_column_major(HostArray& array);
 

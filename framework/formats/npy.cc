@@ -4,13 +4,15 @@
 
 #include <algorithm>
 #include <cstring>
+#include <deque>
 #include <set>
 
 #include "devices/base/convert.h"
+#include "framework/files/atomic_file.h"
 #include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
+#include "framework/files/file_kind.h"
 #include "framework/files/zip.h"
-#include "framework/formats/file_kind.h"
 
 namespace ebb::detail {
 namespace {
@@ -135,7 +137,7 @@ NpyHeader parse_npy_header(std::span<const std::byte> bytes) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (text.empty()) fail("it is empty");
   if (!text.starts_with(npy_magic)) {
-    fail("it does not begin as a NumPy .npy file does{}", hint_at_file_kind(bytes));
+    fail("it does not begin as a NumPy .npy file does{}", hint_at_file_kind(text));
   }
   if (text.size() < max_npy_opening_bytes) fail("it ends inside its header");
   const int version = std::to_integer<int>(bytes[6]);
@@ -156,32 +158,32 @@ NpyHeader parse_npy_header(std::span<const std::byte> bytes) {
 
 HostArray parse_npy(std::vector<std::byte> bytes) {
   const NpyHeader header = parse_npy_header(bytes);
-  const std::size_t found = bytes.size() - header.data_start, needed = header.data_bytes;
-  if (found < needed) {
-    fail("its shape {} needs {} bytes of data but it has {}; it may be cut short", header.shape,
-         needed, found);
-  }
-  if (found > needed) {
-    fail("its shape {} needs {} bytes of data, and other bytes follow the data", header.shape,
-         needed);
-  }
-  bytes.erase(bytes.begin(), bytes.end() - static_cast<std::ptrdiff_t>(found));
+  check_data_bytes(header.shape, header.data_bytes, bytes.size() - header.data_start);
+  bytes.erase(bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(header.data_start));
   HostArray array{{"", header.type->dtype, header.shape}, std::move(bytes)};
   decode_npy_elements(array, header);
   if (header.column_major) from_column_major(array);
   return array;
 }
 
-/// Calls `write` with the file's two pieces.
-template <class Write>
-void format_npy(const HostArray& array, const Write& write) {
+/// What a file has besides the array's own data.
+struct NpyParts {
+  std::string header;
+  std::vector<float> floats;  ///< in place of the data, if that is bf16
+
+  std::vector<std::span<const std::byte>> pieces(const HostArray& array) const {
+    return {std::as_bytes(std::span(header)),
+            floats.empty() ? std::span(array.data) : std::as_bytes(std::span(floats))};
+  }
+};
+
+NpyParts format_npy(const HostArray& array) {
   std::vector<float> floats(array.dtype == DType::bf16 ? array.data.size() / 2 : 0);
   if (!floats.empty())
     convert(array.data.data(), array.dtype, floats.data(), DType::f32, floats.size());
   const DType dtype = array.dtype == DType::bf16 ? DType::f32 : array.dtype;
-  std::string sizes;
-  for (const std::int64_t size : array.shape) sizes += fmt::format("{}, ", size);
-  if (!sizes.empty()) sizes.resize(sizes.size() - (array.shape.rank() == 1 ? 1 : 2));
+  const std::string sizes = joined(array.shape, [](auto size) { return std::to_string(size); }) +
+                            (array.shape.rank() == 1 ? "," : "");
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
                   size_of(dtype) == 1 ? '|' : '<',
@@ -189,43 +191,37 @@ void format_npy(const HostArray& array, const Write& write) {
   // The data starts at a multiple of 64.
   header += std::string(63 - (10 + header.size()) % 64, ' ') + '\n';
   header = std::string(npy_magic) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
-  write(std::array{std::as_bytes(std::span(header)),
-                   floats.empty() ? std::span(array.data) : std::as_bytes(std::span(floats))});
+  return {std::move(header), std::move(floats)};
 }
 
 }  // namespace
 
 HostArray read_npy_file(const std::string& path) {
   ByteStream stream(InputFile::settled(path));
-  const auto naming_file = [&](const auto& parse) {
-    try {
-      return parse();
-    } catch (const Error& error) {
-      stream.file().reject("{}", error.what());
-    }
-  };
-  // The header comes first, so that no more is unpacked than it calls for.
-  std::vector<std::byte> bytes = stream.read_all({}, max_npy_opening_bytes + max_npy_header_bytes);
-  const NpyHeader header = naming_file([&] { return parse_npy_header(bytes); });
-  bytes = stream.read_all(std::move(bytes), header.data_start + header.data_bytes + 1);
-  return naming_file([&] { return parse_npy(std::move(bytes)); });
+  return naming_file(path, [&] {
+    // The header comes first, so that no more is unpacked than it calls for.
+    std::vector<std::byte> bytes;
+    stream.append_to(bytes, max_npy_opening_bytes + max_npy_header_bytes);
+    const NpyHeader header = parse_npy_header(bytes);
+    stream.append_to(bytes, header.data_start + header.data_bytes + 1);
+    return parse_npy(std::move(bytes));
+  });
 }
 
 void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseArray& excuse,
                    const WantArray& want) {
   ZipReader archive(path);
   constexpr std::string_view ending = ".npy";
-  bool has_array = archive.members().empty();
-  for (const ZipMember& member : archive.members()) {
-    if (member.name.ends_with("data.pkl")) {
+  bool has_array = archive.names().empty();
+  for (const std::string& name : archive.names()) {
+    if (name.ends_with("data.pkl"))
       archive.file().reject("it is a PyTorch pickle; save it with safetensors.torch.save_file");
-    }
-    has_array |= member.name.ends_with(ending);
+    has_array |= name.ends_with(ending);
   }
   if (!has_array) archive.file().reject("it is a zip archive, but has no .npy file in it");
-  for (const ZipMember& member : archive.members()) {
-    if (member.name.ends_with('/') && member.bytes == 0) continue;
-    std::string name = member.name;
+  for (std::size_t member = 0; member < archive.names().size(); ++member) {
+    std::string name = archive.names()[member];
+    if (name.ends_with('/')) continue;  // a folder
     if (name.ends_with(ending)) name.resize(name.size() - ending.size());
     if (want && !want(name)) continue;
     std::vector<std::byte> bytes = archive.read(member);
@@ -236,18 +232,17 @@ void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseA
 
 void write_npy_file(const std::string& path, const HostArray& array) {
   AtomicFile file(path);
-  format_npy(array, [&](const auto& pieces) {
-    for (const std::span<const std::byte> piece : pieces) file.write(piece);
-  });
+  const NpyParts parts = format_npy(array);
+  for (const std::span<const std::byte> piece : parts.pieces(array)) file.write(piece);
   file.commit();
 }
 
 void write_npz_file(const std::string& path, std::span<const HostArray> arrays) {
-  ZipWriter archive(path);
-  for (const HostArray& array : arrays) {
-    format_npy(array, [&](const auto& pieces) { archive.add(array.name + ".npy", pieces); });
-  }
-  archive.commit();
+  std::deque<NpyParts> parts;
+  std::vector<ZipMember> members;
+  for (const HostArray& array : arrays)
+    members.push_back({array.name + ".npy", parts.emplace_back(format_npy(array)).pieces(array)});
+  write_zip(path, members);
 }
 
 }  // namespace ebb::detail

@@ -1,17 +1,17 @@
 // A safetensors file: the header's length in 8 bytes, the header, then data, all little-endian.
 #include "framework/formats/safetensors.h"
 
+#include <libdeflate.h>
 #include <zlib.h>
 
 #include <algorithm>
-#include <array>
 #include <bit>
+#include <cstring>
 #include <numeric>
 
 #include "framework/files/atomic_file.h"
-#include "framework/files/crc.h"
+#include "framework/files/file_kind.h"
 #include "framework/files/parallel_read.h"
-#include "framework/formats/file_kind.h"
 
 namespace ebb::detail {
 namespace {
@@ -24,6 +24,11 @@ constexpr std::uint64_t small_copy_bytes = 64 << 20;
 
 // The checksum is the CRC-32 of the whole file, taken with its own eight digits as zeros.
 constexpr std::string_view before_checksum = R"("checksum":"crc32:)", blank_checksum = "00000000";
+
+std::uint32_t continue_crc(std::uint32_t crc, std::span<const std::byte> bytes) {
+  // A null pointer would start anew.
+  return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
+}
 
 bool is_ebb_file(const std::map<std::string, std::string>& metadata) {
   const auto format = metadata.find("format");
@@ -57,12 +62,11 @@ std::vector<std::size_t> widest_first(std::span<const TensorEntry> entries) {
 std::string read_header_text(const InputFile& file) {
   if (!file.size()) file.reject("it is a pipe or a device, and safetensors needs a regular file");
   if (*file.size() == 0) file.reject("it is empty");
-  std::array<std::byte, sizeof(std::uint64_t)> start;
-  if (*file.size() < start.size()) {
-    file.reject("its {} bytes are too few for a safetensors file", *file.size());
-  }
-  file.read_at(0, start);
-  const auto length = std::bit_cast<std::uint64_t>(start);
+  std::uint64_t length = 0;
+  const std::string start = file.start(sizeof(length));
+  if (start.size() < sizeof(length))
+    file.reject("its {} bytes are too few for a safetensors file", start.size());
+  std::memcpy(&length, start.data(), sizeof(length));
   if (length > max_header_bytes) {
     file.reject("it is not a safetensors file: its header would be {} bytes, of at most {}{}",
                 length, max_header_bytes, hint_at_file_kind(start));
@@ -121,11 +125,8 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
 SafetensorsReader::SafetensorsReader(InputFile file) : file_(std::move(file)) {
   std::string text = read_header_text(file_);
   data_start_ = sizeof(std::uint64_t) + text.size();
-  try {
-    header_ = parse_safetensors_header(text, *file_.size() - data_start_);
-  } catch (const Error& error) {
-    file_.reject("{}", error.what());
-  }
+  header_ = naming_file(
+      file_.path(), [&] { return parse_safetensors_header(text, *file_.size() - data_start_); });
   header_crc_ = crc_of_blank_header(std::move(text));
   copies_.resize(entries().size());
 }

@@ -4,10 +4,10 @@
 #include <algorithm>
 #include <limits>
 #include <nlohmann/json.hpp>
-
 #include <tuple>
 
 #include "devices/base/fail.h"
+#include "framework/files/fields.h"
 
 namespace ebb::detail {
 namespace {
@@ -107,11 +107,8 @@ std::string json_string(const std::string& text) try {
 
 /// The values are JSON already.
 std::string json_object(const std::map<std::string, std::string>& members) {
-  std::string text;
-  for (const auto& [name, value] : members) {
-    text.append(text.empty() ? "" : ",").append(json_string(name)).append(":").append(value);
-  }
-  return '{' + text + '}';
+  const auto member = [](const auto& each) { return json_string(each.first) + ':' + each.second; };
+  return '{' + joined(members, member, ",") + '}';
 }
 
 std::map<std::string, std::string> parse_strings(const Json& object, const char* what) {
@@ -206,10 +203,8 @@ std::string format_safetensors_header(std::span<const TensorEntry> entries,
     if (header.contains(entry.name)) fail("two tensors are named '{}'", entry.name);
     std::uint64_t end = 0;
     if (__builtin_add_overflow(begin, entry.bytes(), &end)) fail("the tensors are too large");
-    std::string sizes;
-    for (const std::int64_t size : entry.shape) {
-      sizes.append(sizes.empty() ? "" : ",").append(std::to_string(size));
-    }
+    const std::string sizes = joined(
+        entry.shape, [](auto size) { return std::to_string(size); }, ",");
     header[entry.name] = fmt::format(R"({{"data_offsets":[{},{}],"dtype":"{}","shape":[{}]}})",
                                      begin, end, name_of(entry.dtype), sizes);
     begin = end;

@@ -1,21 +1,11 @@
 // An index is JSON whose "weight_map" gives the file of each tensor, as Hugging Face writes it.
 #include "framework/formats/safetensors_set.h"
 
-#include <algorithm>
 #include <set>
 
 #include "framework/files/file_beside.h"
 
 namespace ebb::detail {
-namespace {
-
-std::string start_of(const InputFile& file, std::uint64_t most_bytes) {
-  std::string text(std::min(file.size().value_or(0), most_bytes), '\0');
-  if (!text.empty()) file.read_at(0, std::as_writable_bytes(std::span(text)));
-  return text;
-}
-
-}  // namespace
 
 bool is_safetensors_index(std::string_view start) {
   // The length that opens a safetensors file may look like anything, but ends in zeros.
@@ -26,7 +16,7 @@ bool is_safetensors_index(std::string_view start) {
 
 SafetensorsSet::SafetensorsSet(const std::string& path) {
   InputFile opened(path);
-  if (is_safetensors_index(start_of(opened, 64))) {
+  if (is_safetensors_index(opened.start(64))) {
     index_.emplace(std::move(opened));
     open_shards();
   } else {
@@ -51,13 +41,8 @@ void SafetensorsSet::list_last_shard(const std::string& name,
 }
 
 void SafetensorsSet::open_shards() {
-  const std::string text = start_of(*index_, max_header_bytes);
-  std::map<std::string, std::string> shard_of;
-  try {
-    shard_of = parse_safetensors_index(text);
-  } catch (const Error& error) {
-    index_->reject("{}", error.what());
-  }
+  const std::map<std::string, std::string> shard_of = naming_file(
+      index_->path(), [&] { return parse_safetensors_index(index_->start(max_header_bytes)); });
   std::set<std::string> shard_names, names;
   for (const auto& [tensor, shard] : shard_of) shard_names.insert(shard);
   for (const std::string& name : shard_names) {

@@ -1,4 +1,5 @@
 // Between tensors on devices and the arrays of files.
+#include <ebb/buffer.h>
 #include <ebb/tensor_files.h>
 
 #include <set>
@@ -13,20 +14,14 @@ namespace {
 
 Tensor tensor_from_array(const detail::HostArray& array, const Device& device) {
   auto state = std::make_shared<detail::TensorState>(device, array.shape, array.dtype);
-  if (state->bytes > 0) {
-    detail::state_of(device).backend().upload(state->block.data(), array.data.data(), state->bytes);
-  }
+  detail::upload_bytes(device, state->block.data(), array.data.data(), state->bytes);
   return detail::PrivateAccess::make<Tensor>(std::move(state));
 }
 
 detail::HostArray array_from_tensor(const std::string& name, const Tensor& tensor) {
   const detail::TensorState& state = detail::state_of(tensor);
   detail::HostArray array{{name, state.dtype, state.shape}, std::vector<std::byte>(state.bytes)};
-  if (state.bytes > 0) {
-    detail::state_of(state.device)
-        .backend()
-        .download(array.data.data(), state.block.data(), state.bytes);
-  }
+  detail::download_bytes(state.device, array.data.data(), state.block.data(), state.bytes);
   return array;
 }
 

@@ -5,8 +5,8 @@
 #include <cmath>
 #include <ostream>
 
+#include "framework/files/fields.h"
 #include "framework/ir/tape.h"
-#include "nodes/checking/json_text.h"
 
 namespace ebb {
 
@@ -29,7 +29,7 @@ std::string culprit_text(const GradientReport::Culprit& culprit) {
       "first wrong gradient{}: {}{}\n  operands {}, result {}\n"
       "  operand {}, element {}: analytic {:.9g}, numeric {:.9g}\n",
       culprit.order == 2 ? " among the second derivatives" : "", culprit.op, suffix(culprit.where),
-      comma_separated(culprit.operand_shapes, shape_text), culprit.result_shape, culprit.operand,
+      joined(culprit.operand_shapes, shape_text), culprit.result_shape, culprit.operand,
       position_text(worst.index,
                     culprit.operand_shapes.at(static_cast<std::size_t>(culprit.operand))),
       worst.analytic, worst.numeric);
@@ -57,11 +57,10 @@ std::string number_json(double value) {
 
 std::string own_type_json(const GradientReport::OwnType& own) {
   const auto one = [](const GradientReport::OwnType::Entry& entry) {
-    return fmt::format(R"({{"name": {}, "error": {}, "passed": {}}})", quoted_for_json(entry.name),
+    return fmt::format(R"({{"name": {}, "error": {}, "passed": {}}})", json_quoted(entry.name),
                        number_json(entry.error), entry.passed);
   };
-  return fmt::format(R"({{"dtype": "{}", "entries": [{}]}})", own.dtype,
-                     comma_separated(own.entries, one));
+  return fmt::format(R"({{"dtype": "{}", "entries": [{}]}})", own.dtype, joined(own.entries, one));
 }
 
 std::string element_json(const GradientReport::Element& element) {
@@ -72,18 +71,17 @@ std::string element_json(const GradientReport::Element& element) {
 std::string entry_json(const GradientReport::Entry& entry) {
   return fmt::format(
       R"({{"name": {}, "size": {}, "order": {}, "passed": {}, "checks": {}, "kinks": {}, "worst": {}}})",
-      quoted_for_json(entry.name), entry.size, entry.order, entry.passed, entry.checks, entry.kinks,
+      json_quoted(entry.name), entry.size, entry.order, entry.passed, entry.checks, entry.kinks,
       element_json(entry.worst));
 }
 
 std::string culprit_json(const GradientReport::Culprit& culprit) {
   return fmt::format(R"({{"op": {}, "file": {}, "line": {}, "order": {}, "operand": {}, )"
                      R"("operand_shapes": [{}], "result_shape": {}, "worst": {}}})",
-                     quoted_for_json(culprit.op),
-                     quoted_for_json(culprit.where.file ? culprit.where.file : ""),
-                     culprit.where.line, culprit.order, culprit.operand,
-                     comma_separated(culprit.operand_shapes, shape_text), culprit.result_shape,
-                     element_json(culprit.worst));
+                     json_quoted(culprit.op),
+                     json_quoted(culprit.where.file ? culprit.where.file : ""), culprit.where.line,
+                     culprit.order, culprit.operand, joined(culprit.operand_shapes, shape_text),
+                     culprit.result_shape, element_json(culprit.worst));
 }
 
 }  // namespace
@@ -115,7 +113,7 @@ std::string GradientReport::table() const {
   }
   if (own_type) text += own_type_text(*own_type);
   if (!without_gradient.empty()) {
-    text += "no gradient: " + comma_separated(without_gradient, std::identity()) + '\n';
+    text += "no gradient: " + joined(without_gradient, std::identity()) + '\n';
   }
   for (const std::string& note : notes) text += note + '\n';
   if (culprit) text += culprit_text(*culprit);
@@ -123,12 +121,12 @@ std::string GradientReport::table() const {
 }
 
 std::string GradientReport::json() const {
-  return fmt::format(
-      R"({{"passed": {}, "entries": [{}], "culprit": {}, "without_gradient": [{}], )"
-      R"("notes": [{}], "own_type": {}}})",
-      passed(), comma_separated(entries, entry_json), culprit ? culprit_json(*culprit) : "null",
-      comma_separated(without_gradient, quoted_for_json), comma_separated(notes, quoted_for_json),
-      own_type ? own_type_json(*own_type) : "null");
+  return fmt::format(R"({{"passed": {}, "entries": [{}], "culprit": {}, "without_gradient": [{}], )"
+                     R"("notes": [{}], "own_type": {}}})",
+                     passed(), joined(entries, entry_json),
+                     culprit ? culprit_json(*culprit) : "null",
+                     joined(without_gradient, json_quoted), joined(notes, json_quoted),
+                     own_type ? own_type_json(*own_type) : "null");
 }
 
 std::ostream& operator<<(std::ostream& out, const GradientReport& report) {

@@ -1,10 +1,10 @@
 // Reading a model's file, and the external data that lies beside it.
 #include "nodes/onnx/model_folder.h"
 
-#include <charconv>
 #include <cstdio>
 #include <filesystem>
 
+#include "framework/files/fields.h"
 #include "framework/files/file_beside.h"
 #include "nodes/onnx/source.h"
 
@@ -37,12 +37,9 @@ std::uint64_t entry_number(const std::map<std::string, std::string>& entries, co
                            std::uint64_t number) {
   const auto found = entries.find(key);
   if (found == entries.end()) return number;
-  const std::string& text = found->second;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size()) {
-    fail("its {} '{}' is not a number of bytes", key, shown(text));
-  }
-  return number;
+  const std::optional<std::uint64_t> given = parse_number<std::uint64_t>(found->second);
+  if (!given) fail("its {} '{}' is not a number of bytes", key, shown(found->second));
+  return *given;
 }
 
 }  // namespace

@@ -4,7 +4,7 @@
 
 #include <iostream>
 
-#include "nodes/checking/json_text.h"
+#include "framework/files/fields.h"
 #include "tools/ebb/subcommands.h"
 #include "tools/op_table/table.h"
 
@@ -28,9 +28,8 @@ void print_case(const CaseResult& result) {
 
 std::string case_json(const CaseResult& result) {
   return fmt::format(R"({{"family": {}, "case": {}, "passed": {}, "faults": [{}]}})",
-                     detail::quoted_for_json(result.family), detail::quoted_for_json(result.title),
-                     result.faults.empty(),
-                     detail::comma_separated(result.faults, detail::quoted_for_json));
+                     detail::json_quoted(result.family), detail::json_quoted(result.title),
+                     result.faults.empty(), detail::joined(result.faults, detail::json_quoted));
 }
 
 }  // namespace
@@ -51,13 +50,13 @@ bool gradcheck(const GradcheckOptions& options) {
     const auto name = [](const test::Family& family) { return std::string(family.name); };
     throw Error(
         fmt::format("no op matches \"{}\"; give part of an op's name, or one of the families {}",
-                    options.pattern, detail::comma_separated(test::op_families(), name)));
+                    options.pattern, detail::joined(test::op_families(), name)));
   }
   const std::string& device = context.device().name();
   if (options.json) {
     std::cout << fmt::format(R"({{"device": {}, "passed": {}, "cases": [{}]}})",
-                             detail::quoted_for_json(device), failed == 0,
-                             detail::comma_separated(results, case_json))
+                             detail::json_quoted(device), failed == 0,
+                             detail::joined(results, case_json))
               << '\n';
   } else {
     std::cout << fmt::format("{}: {} passed, {} failed\n", device, results.size() - failed, failed);

@@ -48,26 +48,26 @@ Item describe_column(const Column& column) {
   return {item.name, "category", item.shape, item.summary, "", "", column.categories.size()};
 }
 
+std::string item_json(const Item& item) {
+  const bool has_range = !item.least.empty();
+  return fmt::format(
+      "\n  "
+      R"({{"name": {}, "shape": {}, "dtype": "{}", "min": {}, "max": {}, "mean": {}, )"
+      R"("nans": {}, "infinities": {}{}}})",
+      json_quoted(item.name), item.shape, item.type, has_range ? item.least : "null",
+      has_range ? item.greatest : "null",
+      has_range && std::isfinite(item.summary.mean) ? fmt::format("{}", item.summary.mean) : "null",
+      item.summary.nans, item.summary.infinities,
+      item.categories > 0 ? fmt::format(", \"categories\": {}", item.categories) : "");
+}
+
 void print_json(const detail::ArrayFileInfo& info, const std::vector<Item>& items) {
-  std::string metadata, tensors;
-  for (const auto& [key, value] : info.metadata) {
-    metadata +=
-        fmt::format("{}{}: {}", metadata.empty() ? "" : ", ", json_quoted(key), json_quoted(value));
-  }
-  for (const Item& item : items) {
-    const bool has_range = !item.least.empty();
-    tensors += fmt::format(
-        R"({}  {{"name": {}, "shape": {}, "dtype": "{}", "min": {}, "max": {}, "mean": {}, )"
-        R"("nans": {}, "infinities": {}{}}})",
-        tensors.empty() ? "\n" : ",\n", json_quoted(item.name), item.shape, item.type,
-        has_range ? item.least : "null", has_range ? item.greatest : "null",
-        has_range && std::isfinite(item.summary.mean) ? fmt::format("{}", item.summary.mean)
-                                                      : "null",
-        item.summary.nans, item.summary.infinities,
-        item.categories > 0 ? fmt::format(", \"categories\": {}", item.categories) : "");
-  }
+  const auto note = [](const auto& entry) {
+    return json_quoted(entry.first) + ": " + json_quoted(entry.second);
+  };
   std::cout << fmt::format("{{\"format\": \"{}\", \"metadata\": {{{}}}, \"tensors\": [{}\n]}}\n",
-                           info.format, metadata, tensors);
+                           info.format, detail::joined(info.metadata, note),
+                           detail::joined(items, item_json, ","));
 }
 
 /// A file's text must not act on the terminal.

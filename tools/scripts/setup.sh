@@ -6,7 +6,7 @@ venv=$root/.venv
 PATH=$venv/bin:$PATH
 # shellcheck disable=SC2034 # for the scripts that source this one
 cores=$(nproc)
-least_meson=1.10
+least_meson=1.3
 fashion_mnist=/usr/share/datasets/fashion-mnist
 
 say() { printf '%s: %s\n' "${0##*/}" "$*" >&2; }
@@ -44,6 +44,7 @@ is_usable() {
     nlohmann-json3-dev) has_library nlohmann_json nlohmann/json_fwd.hpp ;;
     zlib1g-dev) has_library zlib zlib.h ;;
     libdeflate-dev) runs pkg-config --exists libdeflate ;;
+    libzip-dev) runs pkg-config --exists libzip ;;
     libpng-dev) has_library libpng png.h ;;
     libjpeg-dev) runs pkg-config --exists libjpeg ;;
     libprotobuf-dev) runs pkg-config --exists protobuf ;;
@@ -110,12 +111,12 @@ require_build_tools() {
     die "CXX is '$CXX', which does not compile C++20; unset it, or name another compiler"
   fi
   require g++ ninja-build pkg-config python3 meson libeigen3-dev libfmt-dev nlohmann-json3-dev \
-    zlib1g-dev libcli11-dev "$@"
+    zlib1g-dev libzip-dev libdeflate-dev libcli11-dev "$@"
   runs pkg-config --exists CLI11 || require cmake
 }
 
 require_test_tools() {
-  require_build_tools doctest-dev libpng-dev libjpeg-dev libdeflate-dev
+  require_build_tools doctest-dev libpng-dev libjpeg-dev
 }
 
 # configure FOLDER [OPTION...]: options from earlier runs stay unless they are named again.

@@ -1,6 +1,8 @@
 // Reading CoNLL-U, the format of Universal Dependencies.
 #pragma once
 
+#include <ebb/text_options.h>
+
 #include <cstddef>
 #include <optional>
 #include <string>
@@ -33,7 +35,7 @@ struct ConlluSentence {
   std::size_t line = 0;                    ///< where it starts in its file, from 1
 };
 
-/// Reads UTF-8 text, plain or gzip. Columns, IDs and the range of heads are checked; tags are not.
-std::vector<ConlluSentence> read_conllu(const std::string& path);
+/// Reads text, plain or gzip. Columns, IDs and the range of heads are checked; tags are not.
+std::vector<ConlluSentence> read_conllu(const std::string& path, const TextOptions& options = {});
 
 }  // namespace ebb

@@ -1,6 +1,8 @@
 // Reading bracketed trees, the format of the Penn and Stanford Sentiment treebanks.
 #pragma once
 
+#include <ebb/text_options.h>
+
 #include <cstddef>
 #include <string>
 #include <vector>
@@ -25,9 +27,9 @@ struct Tree {
   std::size_t root() const { return nodes.size() - 1; }
 };
 
-/// Reads UTF-8 text, plain or gzip. A tree may span lines and have any depth. Only ASCII white
+/// Reads text, plain or gzip. A tree may span lines and have any depth. Only ASCII white
 /// space separates words. Brackets with no label around a whole tree, as in "( (S ...) )", are
 /// dropped.
-std::vector<Tree> read_trees(const std::string& path);
+std::vector<Tree> read_trees(const std::string& path, const TextOptions& options = {});
 
 }  // namespace ebb

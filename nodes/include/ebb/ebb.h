@@ -56,6 +56,7 @@
 #include <ebb/spatial.h>
 #include <ebb/statistics.h>
 #include <ebb/tensor_files.h>
+#include <ebb/text_options.h>
 #include <ebb/tree_lstm.h>
 #include <ebb/trees.h>
 #include <ebb/version.h>

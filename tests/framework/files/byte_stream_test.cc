@@ -89,37 +89,50 @@ TEST_CASE("a changed byte in gzip's data or checksum is an error") {
   }
 }
 
-TEST_CASE("bytes after the last gzip member are an error, unless they are zeros") {
+TEST_CASE("a gzip file that is cut just where a read ends is an error") {
+  const ScratchFolder folder;
+  for (const std::size_t size : {1 << 16, 1 << 20}) {
+    const std::string whole = gzip(random_letters(size));
+    constexpr std::size_t checksum_and_size = 8;
+    const std::string path = folder.write("cut", whole.substr(0, whole.size() - checksum_and_size));
+    for (const std::size_t step : {std::size_t{4096}, size})
+      check_file_error(path, "cut short", [&] { read_all(path, step); });
+  }
+}
+
+TEST_CASE("bytes after the last gzip member are passed over, as gunzip does") {
   const ScratchFolder folder;
   CHECK(read_all(folder.write("a", gzip("ebb") + std::string(512, '\0'))) == "ebb");
-  const std::string path = folder.write("a", gzip("ebb") + "\n");
-  check_file_error(path, "other bytes follow", [&] { read_all(path); });
+  CHECK(read_all(folder.write("a", gzip("ebb") + "\n")) == "ebb");
 }
 
 TEST_CASE("a file may grow while it is read, but not be rewritten") {
   const ScratchFolder folder;
   const std::string text = random_letters(600'000), path = folder.write("a", text);
+  std::string contents;
   detail::ByteStream appended(path);
   std::ofstream(path, std::ios::app) << "more";
-  CHECK(appended.read_all().size() == text.size() + 4);
+  appended.append_to(contents);
+  CHECK((contents == text + "more"));
   detail::ByteStream rewritten(path);
   std::ofstream(path) << text;
-  check_file_error(path, "being written", [&] { rewritten.read_all(); });
+  check_file_error(path, "being written", [&] { rewritten.append_to(contents); });
 }
 
 TEST_CASE("a pipe is read like a file") {
   std::array<int, 2> ends{};
   REQUIRE(::pipe(ends.data()) == 0);
   const detail::Descriptor reading(ends[0]);
-  const detail::Descriptor writing(ends[1]);
+  detail::Descriptor writing(ends[1]);
   const std::string packed = gzip("ebb");
   REQUIRE(::write(writing.get(), packed.data(), packed.size()) == std::ssize(packed));
   // Opening a pipe waits for a writer, so the writing end stays open until then.
   detail::InputFile file("/dev/fd/" + std::to_string(reading.get()));
+  writing = detail::Descriptor();
   CHECK_FALSE(file.size().has_value());
-  std::string received(packed.size(), '\0');
-  CHECK(file.read(std::as_writable_bytes(std::span(received))) == packed.size());
-  CHECK((received == packed));
+  std::string received;
+  detail::ByteStream(std::move(file)).append_to(received);
+  CHECK(received == "ebb");
 }
 
 TEST_CASE("reading a missing file or a folder is an error that names it") {

@@ -64,7 +64,7 @@ TEST_CASE("a CoNLL-U sentence knows its first line") {
 
 TEST_CASE("malformed CoNLL-U is an error that names its line") {
   const auto refused = [](const std::string& rest, const std::string& reason) {
-    check_refused(read_conllu, row("1") + rest, reason);
+    check_refused([](const std::string& path) { read_conllu(path); }, row("1") + rest, reason);
   };
   refused("2 x _ _ _ _ _ _ _ _\n", "line 2: expected 10 columns separated by tabs, but found 1");
   refused(row("2", "x\ty"), "line 2: expected 10 columns separated by tabs, but found 11");
@@ -82,7 +82,7 @@ TEST_CASE("malformed CoNLL-U is an error that names its line") {
   refused(row("1"), "line 2: a sentence starts here, but no blank line");
   refused("# a\n" + row("1"), "line 2: a sentence starts here, but no blank line");
   refused("\n# a\n", "line 3: the sentence that starts here has no words");
-  refused(row("2", "\xe9"), "line 2: byte 3 is not UTF-8");
+  refused(row("2", "\xe9"), "line 2, byte 3: it is not UTF-8");
 }
 
 TEST_CASE("the English Web Treebank 2.16 has its known counts" *

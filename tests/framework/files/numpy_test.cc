@@ -10,6 +10,7 @@
 #include "framework/files/zip.h"
 #include "framework/formats/npy.h"
 #include "tests/devices/test_devices.h"
+#include "tests/framework/files/file_size_limit.h"
 #include "tests/framework/files/text_forms.h"
 
 namespace ebb::testing {
@@ -43,16 +44,26 @@ void check_arrays_refused(const std::string& name, const std::string& bytes,
 std::string deflated_zip(const std::string& contents, std::uint64_t claimed,
                          const std::string& names, int level = 1) {
   const std::string member = gzip(contents, level), packed = member.substr(10, member.size() - 18);
-  const std::string start = "PK\3\4" + std::string(26, '\0') + packed;
+  const std::string described =
+      little_endian(0, 4) + little_endian(8, 6) + member.substr(member.size() - 8, 4) +
+      little_endian(packed.size(), 4) + little_endian(claimed, 4) + little_endian(5, 4);
+  const std::string start = "PK\3\4" + described + names[0] + ".npy" + packed;
   std::string directory;
-  for (const char name : names) {
-    directory += "PK\1\2" + little_endian(0, 6) + little_endian(8, 6) +
-                 member.substr(member.size() - 8, 4) + little_endian(packed.size(), 4) +
-                 little_endian(claimed, 4) + little_endian(5, 2) + std::string(16, '\0') + name +
-                 ".npy";
-  }
-  return start + directory + "PK\5\6" + little_endian(0, 8) + little_endian(directory.size(), 4) +
-         little_endian(start.size(), 6);
+  for (const char name : names)
+    directory += "PK\1\2" + little_endian(0, 2) + described + std::string(14, '\0') + name + ".npy";
+  const std::string count = little_endian(names.size(), 2);
+  return start + directory + "PK\5\6" + little_endian(0, 4) + count + count +
+         little_endian(directory.size(), 4) + little_endian(start.size(), 6);
+}
+
+/// Returns the path.
+std::string zip_of(const std::string& path, const std::map<std::string, std::string>& files) {
+  std::vector<detail::ZipMember> members;
+  members.reserve(files.size());
+  for (const auto& [name, contents] : files)
+    members.push_back({name, {std::as_bytes(std::span(contents))}});
+  detail::write_zip(path, members);
+  return path;
 }
 
 void check_against_numpy(const Tensor& tensor, const nlohmann::json& expected) {
@@ -184,17 +195,31 @@ TEST_CASE("a .npz file is checked before and after it is unpacked") {
   check_arrays_refused("a", changed, "corrupt");
 }
 
+TEST_CASE("a .npz file with all its sizes and offsets in ZIP64 fields is read") {
+  const auto number = little_endian;
+  const std::string array = npy_of("'|u1'", "(2,)", "\3\7"), packed = gzip(array);
+  const std::string see_extra = number(UINT32_MAX, 4),
+                    sizes = number(array.size(), 8) + number(array.size(), 8);
+  const std::string described = number(45, 2) + number(0, 8) + packed.substr(packed.size() - 8, 4) +
+                                see_extra + see_extra + number(5, 2);
+  const std::string member =
+      "PK\3\4" + described + number(20, 2) + "x.npy" + number(1, 2) + number(16, 2) + sizes + array;
+  const std::string directory = "PK\1\2" + number(45, 2) + described + number(28, 2) +
+                                std::string(10, '\0') + see_extra + "x.npy" + number(1, 2) +
+                                number(24, 2) + sizes + number(0, 8);
+  const std::string end = "PK\5\6" + number(0, 4) + number(1, 2) + number(1, 2) +
+                          number(directory.size(), 4) + number(member.size(), 6);
+  const TensorMap tensors =
+      read_tensors(ScratchFolder().write("a.npz", member + directory + end), numpy_cpu());
+  CHECK(tensors.at("x").to_vector() == std::vector<float>{3, 7});
+}
+
 TEST_CASE("the numbers of an .npz that also holds strings are read by name") {
   const ScratchFolder folder;
-  const std::string path = folder.path("a.npz");
-  detail::ZipWriter archive(path);
-  for (const auto& [name, array] : {std::pair{"labels.npy", npy_of("'|S1'", "(2,)", "ab")},
+  const std::string path =
+      zip_of(folder.path("a.npz"), {{"labels.npy", npy_of("'|S1'", "(2,)", "ab")},
                                     {"x.npy", npy_of("'|u1'", "(2,)", "\3\7")},
-                                    {"y.npy", npy_of("'|u1'", "()", "\5")}}) {
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(array));
-    archive.add(name, {&bytes, 1});
-  }
-  archive.commit();
+                                    {"y.npy", npy_of("'|u1'", "()", "\5")}});
   const TensorMap tensors = read_tensors(path, numpy_cpu(), {"x"});
   CHECK(tensors.size() == 1);
   CHECK(tensors.at("x").to_vector() == std::vector<float>{3, 7});
@@ -206,17 +231,28 @@ TEST_CASE("the numbers of an .npz that also holds strings are read by name") {
 
 TEST_CASE("a member of an .npz that is no array, or is corrupt, does not block the others") {
   const ScratchFolder folder;
-  detail::ZipWriter archive(folder.path("a.npz"));
-  for (const auto& [name, contents] : {std::pair{"notes.txt", std::string("by hand")},
-                                       {"z.npy", npy_of("'<c8'", "()", "12345678")},
-                                       {"x.npy", npy_of("'|u1'", "()", "\5")}}) {
-    const std::span<const std::byte> bytes = std::as_bytes(std::span(contents));
-    archive.add(name, {&bytes, 1});
-  }
-  archive.commit();
+  zip_of(folder.path("a.npz"), {{"notes.txt", "by hand"},
+                                {"z.npy", npy_of("'<c8'", "()", "12345678")},
+                                {"x.npy", npy_of("'|u1'", "()", "\5")}});
   std::string damaged = contents_of(folder.path("a.npz"));
   damaged[damaged.find("12345678")] = '0';
   CHECK(read_tensors(folder.write("b.npz", damaged), numpy_cpu(), {"x"}).at("x").item() == 5);
+}
+
+TEST_CASE("a .npz file that cannot be written whole leaves the old one") {
+  const ScratchFolder folder;
+  const std::string path = folder.write("a.npz", "old");
+  const TensorMap small{{"a", Tensor::zeros(numpy_cpu(), {300})}},
+      large{{"a", Tensor::zeros(numpy_cpu(), {300'000})}}, misnamed{{"\xff", small.at("a")}};
+  check_file_error(path, "must be UTF-8", [&] { write_tensors(path, misnamed); });
+  for (const TensorMap& tensors : {small, large}) {
+    check_file_error(path, "too large", [&] {
+      const FileSizeLimit limit(1000);
+      write_tensors(path, tensors);
+    });
+  }
+  CHECK(contents_of(path) == "old");
+  CHECK(folder.names() == std::set<std::string>{"a.npz"});
 }
 
 TEST_CASE("a compressed array of 300 MB of zeros is read") {

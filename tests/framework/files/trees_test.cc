@@ -58,9 +58,16 @@ TEST_CASE("a very deep tree is read, copied and destroyed without recursion") {
   CHECK(tree.nodes.back().children == std::vector<std::size_t>{depth - 2});
 }
 
+TEST_CASE("trees are decoded from the encoding that the option names") {
+  const ScratchFolder folder;
+  const std::string path = folder.write("trees", "(1 caf\xe9)");
+  CHECK(read_trees(path, {.encoding = "LATIN1"}).at(0).nodes.at(0).word == "caf\u00e9");
+}
+
 TEST_CASE("a malformed tree is an error that names its line") {
-  const auto refused = [](const std::string& tree, const std::string& reason) {
-    check_refused(read_trees, "(1 a)\n" + tree + "\n(1 z)\n", "line 2: " + reason);
+  const auto read = [](const std::string& path) { return read_trees(path); };
+  const auto refused = [&](const std::string& tree, const std::string& reason) {
+    check_refused(read, "(1 a)\n" + tree + "\n(1 z)\n", "line 2: " + reason);
   };
   refused("(1 (2 b) (3 c)", "the tree that starts here lacks a ')'");
   refused("(1 b))", "')' is outside any tree");
@@ -71,8 +78,8 @@ TEST_CASE("a malformed tree is an error that names its line") {
   refused("((2 b) c)", "'c' follows a child");
   refused("(1 (2 )))", "'(2)' has no word");
   refused("()", "'()' has no word");
-  refused("(1 caf\xe9)", "byte 7 is not UTF-8");
-  check_refused(read_trees, "<!DOCTYPE html>\n", "web page");
+  check_refused(read, "(1 caf\xe9)", "line 1, byte 7: it is not UTF-8");
+  check_refused(read, "<!DOCTYPE html>\n", "web page");
 }
 
 TEST_CASE("the Stanford Sentiment Treebank has its known counts" *

@@ -1,11 +1,11 @@
 // The first bytes of files that are often handed to a reader by mistake.
-#include "framework/formats/file_kind.h"
+#include "framework/files/file_kind.h"
 
 #include <array>
 
 namespace ebb::detail {
 
-std::string_view hint_at_file_kind(std::span<const std::byte> start) {
+std::string_view hint_at_file_kind(std::string_view start) {
   struct Kind {
     std::string_view signature, hint;
   };
@@ -19,9 +19,8 @@ std::string_view hint_at_file_kind(std::span<const std::byte> start) {
       Kind{"<!do", web_page},
       Kind{"<htm", web_page},
   };
-  const std::string_view text(reinterpret_cast<const char*>(start.data()), start.size());
   for (const Kind& kind : kinds) {
-    if (text.starts_with(kind.signature)) return kind.hint;
+    if (start.starts_with(kind.signature)) return kind.hint;
   }
   return {};
 }
