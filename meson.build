@@ -1,9 +1,9 @@
 project('ebb', 'cpp',
   version: '0.1.0',
-  meson_version: '>=1.10',
+  meson_version: '>=1.3',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release',
-    # Parsing headers is most of a file's cost, so each target is compiled as one file. For quick
-    # rebuilds while editing, set -Dunity=off.
+    # Parsing headers is most of a file's cost, so each target is compiled as one file. CONTRIBUTING.md
+    # has a build in which editing one file recompiles only that.
     'unity=on', 'unity_size=1000'])
 
 compiler = meson.get_compiler('cpp')

@@ -59,10 +59,9 @@ entries = []
 foreach name, details : instruction_sets
   # The linker keeps one copy of an inline function, whatever it was compiled for. So each set has
   # its own namespaces, and is optimised in every build so that no function of std is left outlined.
-  # Compiling its files as one parses the heavy system headers once.
   cpu_libraries += static_library('ebb_' + name, kernel_sources,
     cpp_args: details[0] + kernel_flags + ['-DEBB_ISA=' + name, '-DEigen=ebb_eigen_' + name],
-    override_options: [sanitized ? 'optimization=1' : 'optimization=2', 'unity=on', 'unity_size=64'],
+    override_options: [sanitized ? 'optimization=1' : 'optimization=2'],
     include_directories: [root_include, devices_include],
     dependencies: eigen,
     gnu_symbol_visibility: 'hidden',

@@ -34,6 +34,7 @@ toolkit_libraries = toolkit / 'lib64'
 toolkit_headers = declare_dependency(compile_args: ['-isystem' + toolkit / 'include'])
 
 nvidia = {}
+nvidia_libraries = []
 foreach name, header : {
   'cublasLt': 'cublasLt.h',
   'cudart_static': 'cuda_runtime_api.h',
@@ -46,6 +47,7 @@ foreach name, header : {
   if not nvidia[name].found()
     subdir_done()
   endif
+  nvidia_libraries += nvidia[name]
 endforeach
 # From CUDA 12.5.
 if not compiler.has_header_symbol('cuda_runtime_api.h', 'cudaGetDriverEntryPointByVersion',
@@ -125,7 +127,7 @@ cuda_modules += shared_module('ebb-cuda',
   cpp_args: '-DEBB_ARCHITECTURES=' + ','.join(get_option('gpu_architectures')),
   link_with: [cuda_compiler, cuda_logic],
   link_args: '-Wl,--exclude-libs,ALL',
-  dependencies: [devices, toolkit_headers, nvidia.values(), dependency('dl'),
+  dependencies: [devices, toolkit_headers, nvidia_libraries, dependency('dl'),
                  compiler.find_library('rt', required: false)],
   gnu_symbol_visibility: 'hidden',
   install: true,
