@@ -2,6 +2,18 @@ test_main = declare_dependency(
   link_with: static_library('test_main', 'main.cc', dependencies: doctest),
   dependencies: doctest)
 
+# The verifier checks every plan that a test makes, in a release build too.
+test_environment = {'EBB_VERIFY': '1'}
+# A test that links the static library has no libebb.so to find the module by. Kernels that tests
+# compile stay in the build tree.
+if cuda_modules.length() > 0
+  test_environment += {
+    'EBB_CUDA_MODULE': cuda_modules[0].full_path(),
+    'EBB_CACHE_DIR': meson.current_build_dir() / 'cache',
+  }
+endif
+add_test_setup('verified', is_default: true, env: test_environment)
+
 subdir('devices')
 
 # The other tests use a shared library, as programs do, but one that exports its private code too.

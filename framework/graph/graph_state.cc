@@ -56,12 +56,13 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
   }
 }
 
-std::vector<LaunchNote> GraphState::preview(NodeId id, bool backward, Location where) {
-  recorder.require_outside_cell("plan_to_dot", where);
-  if (backward) recorder.check_differentiable(id, "plan_to_dot", where);
-  check_readable(id, "plan_to_dot", where);
+std::vector<LaunchNote> GraphState::preview(NodeId id, bool backward, const char* action,
+                                            Location where, std::string* stages) {
+  recorder.require_outside_cell(action, where);
+  if (backward) recorder.check_differentiable(id, action, where);
+  check_readable(id, action, where);
   BackwardLock lock(locked_models_, where);
-  return runner.preview(id, backward, lock);
+  return runner.preview(id, backward, lock, stages);
 }
 
 std::uint64_t GraphState::mark() {

@@ -18,8 +18,9 @@ class GraphState {
   /// The node's elements on its device, in row-major order.
   const void* evaluate(NodeId id, const char* action, Location where);
   void backward(NodeId loss, const Scope* only, Location where, RunObserver* observer = nullptr);
-  /// The kernels that a read of the node, or a backward pass from it, would run now.
-  std::vector<LaunchNote> preview(NodeId id, bool backward, Location where);
+  /// Runner::preview, after the checks of a read or a backward pass.
+  std::vector<LaunchNote> preview(NodeId id, bool backward, const char* action, Location where,
+                                  std::string* stages);
 
   std::uint64_t mark();
   /// False if there is no such mark.

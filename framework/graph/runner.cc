@@ -74,11 +74,16 @@ const Request& Runner::backward(NodeId loss, const Scope* only, BackwardLock& lo
   return request;
 }
 
-std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& lock) {
+std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& lock,
+                                        std::string* stages) {
   mark_computed();
   const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock)
                                     : selector_.read(tape_, {&id, 1});
-  return make_plan(tape_, request, passes_, packed_weights, true).notes;
+  return make_plan(tape_, request, passes_, packed_weights, inquiry(stages)).notes;
+}
+
+Inquiry Runner::inquiry(std::string* stages) const {
+  return {[this](NodeId id) { return bindings_.of(id).parameter->name; }, stages};
 }
 
 void Runner::run(const Request& request, RunObserver* observer) try {
@@ -96,7 +101,8 @@ void Runner::run(const Request& request, RunObserver* observer) try {
   const bool is_kept = passes.plan_reuse && plans_.admits(request);
   passes.replay &= is_kept;
   Plan plan = timed_on_host(timeline, "planning", [&] {
-    return make_plan(tape_, request, passes, packed_weights, profiled_);
+    return make_plan(tape_, request, passes, packed_weights,
+                     profiled_ ? inquiry(nullptr) : Inquiry{});
   });
   ++history.statistics.plans_built;
   tell(device.log(), LogLevel::debug, "planned {} kernels for {} of {} values",

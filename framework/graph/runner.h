@@ -33,8 +33,10 @@ class Runner final : UpdateListener {
   /// Adds to the gradients. `only` and `observer` may be null.
   const Request& backward(NodeId loss, const Scope* only, BackwardLock& lock,
                           RunObserver* observer);
-  /// The kernels that a read of the node, or a backward pass from it, would run now.
-  std::vector<LaunchNote> preview(NodeId id, bool backward, BackwardLock& lock);
+  /// The kernels that a read of the node, or a backward pass from it, would run now. `stages` may
+  /// be null, or gets the text of the planner's stages.
+  std::vector<LaunchNote> preview(NodeId id, bool backward, BackwardLock& lock,
+                                  std::string* stages);
 
   /// Brings the flags of the nodes that the last run computed up to date. That waits until they are
   /// needed, since most graphs are cleared instead.
@@ -49,6 +51,7 @@ class Runner final : UpdateListener {
   PackedWeights packed_weights;
 
  private:
+  Inquiry inquiry(std::string* stages) const;
   void before_update() override { compute_held(); }
   /// Computes `targets_` and `held_`.
   void compute_with_held(bool keeps_all);

@@ -1,4 +1,4 @@
-// Graphs and plans in Graphviz's DOT language.
+// Graphs and plans in Graphviz's DOT language, and plans as text.
 #include <ebb/graphviz.h>
 
 #include <set>
@@ -70,10 +70,23 @@ void draw_node(Drawing& drawing, const Tape& tape, NodeId head) {
                   signature.arity == 0 ? leaf_colour : op_colour);
 }
 
+std::vector<LaunchNote> preview(const Operand& value, bool backward, const char* action,
+                                std::string* stages = nullptr) {
+  const Tape& tape = Tape::of(handle_of(value), action, value.where);
+  return tape.recorder()->graph().preview(handle_of(value).index, backward, action, value.where,
+                                          stages);
+}
+
+std::string list_stages(const Operand& value, bool backward) try {
+  std::string stages;
+  preview(value, backward, "plan_to_text", &stages);
+  return stages;
+} catch (const std::bad_alloc&) {
+  throw OutOfMemory("plan_to_text");
+}
+
 std::string draw_plan(const Operand& value, bool backward, const DotOptions& options) try {
-  const Tape& tape = Tape::of(handle_of(value), "plan_to_dot", value.where);
-  const std::vector<LaunchNote> notes =
-      tape.recorder()->graph().preview(handle_of(value).index, backward, value.where);
+  const std::vector<LaunchNote> notes = preview(value, backward, "plan_to_dot");
   const std::size_t first = notes.size() - std::min(notes.size(), options.max_nodes);
   Drawing drawing;
   for (std::size_t i = first; i < notes.size(); ++i) {
@@ -134,5 +147,9 @@ std::string plan_to_dot(Operand value, const DotOptions& options) {
 std::string backward_plan_to_dot(Operand loss, const DotOptions& options) {
   return detail::draw_plan(loss, true, options);
 }
+
+std::string plan_to_text(Operand value) { return detail::list_stages(value, false); }
+
+std::string backward_plan_to_text(Operand loss) { return detail::list_stages(loss, true); }
 
 }  // namespace ebb

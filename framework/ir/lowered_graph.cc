@@ -26,6 +26,14 @@ List<Lifetime> LoweredGraph::find_lifetimes() const {
   return lifetimes;
 }
 
+bool LoweredGraph::accumulates(const Step& step) const {
+  const auto adds = [](const auto& primitive) {
+    if constexpr (requires { primitive.accumulate; }) return primitive.accumulate;
+    return false;
+  };
+  return step.kind == Step::Kind::call && std::visit(adds, primitives[step.primitive]);
+}
+
 Step LoweredGraph::duplicate(Step step) {
   const std::uint32_t first =
       std::exchange(step.first_operand, static_cast<std::uint32_t>(operands.size()));

@@ -86,6 +86,8 @@ struct LoweredGraph {
   List<KernelMaker> kernel_makers;
   List<BufferId> targets;
   List<LoweredLoop> loops;
+  /// Until then, a step outside any loop may read through a table what a later step writes.
+  bool has_formed_loops = false;
 
   /// The inputs, and then the outputs.
   std::span<const StepOperand> operands_of(const Step& step) const {
@@ -141,6 +143,8 @@ struct LoweredGraph {
   List<std::uint32_t> count_reads() const;
   /// By buffer.
   List<Lifetime> find_lifetimes() const;
+  /// Whether the step is a call that adds to its output.
+  bool accumulates(const Step& step) const;
   /// Whether the view is all of its buffer, in one of the two layouts.
   bool is_whole(const View& view) const {
     return view.offset == 0 && layout_of(view) &&

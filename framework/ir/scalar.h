@@ -11,6 +11,12 @@ struct ScalarInstruction : Instruction {
   double constant = 0;
 };
 
+/// The earlier instructions that one reads, by their positions.
+inline List<std::uint8_t> arguments_of(const Instruction& instruction) {
+  const std::array all{instruction.a, instruction.b, instruction.c};
+  return {all.begin(), all.begin() + arity(instruction.opcode)};
+}
+
 /// Appends one formula's instructions to a list.
 class ScalarWriter {
  public:

@@ -101,6 +101,7 @@ void form_loop(LoweredGraph& lowered, std::uint32_t number, bool will_fuse,
 }  // namespace
 
 void form_loops(LoweredGraph& lowered, bool will_fuse) {
+  lowered.has_formed_loops = true;
   if (lowered.loops.empty()) return;
   List<BufferFacts> buffers(lowered.buffers.size());
   for (std::size_t i = 0; i < lowered.steps.size(); ++i) {

@@ -65,6 +65,11 @@ struct Placement {
 /// and are reused late, so that sharing memory seldom makes a short kernel wait for a long one.
 Placement place(const LoweredGraph& lowered, std::size_t devices, bool reuse, bool for_overlap);
 
+/// Throws an Error that names `stage` and a step, if the graph breaks a rule of lowered_graph.h.
+void verify(const LoweredGraph& lowered, const char* stage);
+/// The same if buffers that are alive at once overlap, but for a program that works in place.
+void verify(const LoweredGraph& lowered, const Placement& placement);
+
 /// A program step as the primitive that a device runs, with its axes ordered and merged.
 Program to_program(const LoweredGraph& lowered, const Step& step);
 

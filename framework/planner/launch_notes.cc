@@ -5,7 +5,7 @@
 #include <set>
 
 #include "framework/batching/batched_graph.h"
-#include "framework/graph/graph_state.h"
+#include "framework/passes/print.h"
 
 namespace ebb::detail {
 namespace {
@@ -23,14 +23,13 @@ double bytes_touched(const View& view) {
   return bytes;
 }
 
-/// Sets the name and the flops of a call.
+/// Sets the flops of a call.
 struct CallCost {
   Work& work;
   std::span<const StepOperand> inputs;
   const View& output;
 
   void operator()(const Product& product) const {
-    work.kernel = "product";
     work.flops = 2 * static_cast<double>(product.batch * product.m * product.n) *
                  static_cast<double>(product.k);
     work.shapes = fmt::format("{}[{}, {}] x [{}, {}]",
@@ -38,9 +37,6 @@ struct CallCost {
                               product.m, product.k, product.k, product.n);
   }
   void operator()(const Convolution& convolution) const {
-    work.kernel = "convolution";
-    if (convolution.kind == Convolution::Kind::input_gradient) work.kernel += " dx";
-    if (convolution.kind == Convolution::Kind::filter_gradient) work.kernel += " dw";
     work.flops = 2 * static_cast<double>(convolution.batch * convolution.filters);
     const std::int64_t depth = convolution.channels / convolution.groups;
     work.flops *= static_cast<double>(depth);
@@ -49,18 +45,15 @@ struct CallCost {
     }
   }
   void operator()(const Pooling& pooling) const {
-    work.kernel = "pooling";
     work.flops = static_cast<double>(pooling.batch * pooling.channels);
     for (const WindowAxis& axis : pooling.axes) {
       work.flops *= static_cast<double>(axis.output * axis.size);
     }
   }
   void operator()(const Reduction& /*reduction*/) const {
-    work.kernel = "reduction";
     work.flops = elements_in(inputs[0].view);
   }
   void operator()(const Softmax& /*softmax*/) const {
-    work.kernel = "softmax";
     work.flops = 5 * elements_in(output);  // maximum, difference, exp, sum and quotient
   }
   /// Only the chosen rows of the table count, unless all of it is set.
@@ -68,7 +61,6 @@ struct CallCost {
     const bool gathers = indexing.kind == Indexing::Kind::gather;
     const View &picked = gathers ? output : inputs[0].view,
                &whole = gathers ? inputs[0].view : output;
-    work.kernel = gathers ? "gather" : "scatter-add";
     work.flops = gathers ? 0 : elements_in(picked);
     if (gathers || indexing.accumulate) work.bytes += bytes_touched(picked) - bytes_touched(whole);
   }
@@ -77,19 +69,12 @@ struct CallCost {
 
 class Annotator {
  public:
-  Annotator(const Tape& graph, const Request& request, const BatchedGraph& batched_graph,
-            const LoweredGraph& lowered)
-      : batched_graph_(batched_graph), lowered_(lowered), writers_(lowered.buffers.size()) {
-    if (request.is_backward()) last_forward_ = batched_graph.places[request.loss].node();
-    for (EntryId id = 0; id < batched_graph.entries.size(); ++id) {
-      const Entry& entry = batched_graph.entries[id];
-      if (!entry.has(Entry::parameter)) continue;
-      const std::string& name =
-          graph.recorder()->graph().bindings.of(request.nodes[id]).parameter->name;
-      parameters_[entry.binding] = name;
-      if (entry.has(Entry::gradient)) parameters_[entry.binding + 1] = name + ".grad";
-    }
-  }
+  Annotator(const BatchedGraph& batched_graph, const LoweredGraph& lowered,
+            const std::map<BufferId, std::string>& parameters)
+      : batched_graph_(batched_graph),
+        lowered_(lowered),
+        parameters_(parameters),
+        writers_(lowered.buffers.size()) {}
 
   std::vector<LaunchNote> run() {
     std::vector<LaunchNote> notes;
@@ -102,11 +87,8 @@ class Annotator {
 
  private:
   Work describe(const Step& step) const {
-    const Tape& tape = *batched_graph_.tape;
-    Work work{"transfer", tape.called(step.node), file_and_line(tape.location(step.node))};
-    // Routes and the outputs of cells only bring values together.
-    if (work.op == "route" || work.op == "cell") work.op = "batching";
-    work.backward = step.node > last_forward_;
+    Work work = origin_of(batched_graph_, step.node);
+    work.kernel = kernel_name(lowered_, step);
     const std::span<const StepOperand> inputs = lowered_.inputs(step);
     const View& output = lowered_.outputs(step)[0].view;
     for (const std::span<const StepOperand> operands : {lowered_.outputs(step), inputs}) {
@@ -122,13 +104,11 @@ class Annotator {
     if (step.kind == Step::Kind::program) {
       const auto operations = std::ranges::count_if(
           lowered_.code_of(step), [](const Instruction& each) { return arity(each.opcode) > 0; });
-      work.kernel = operations == 0 ? "copy" : fmt::format("map of {}", operations);
+      work.kernel = operations == 0 ? "copy" : fmt::format("program of {}", operations);
       work.flops = static_cast<double>(operations) * elements_in(output);
     } else if (step.kind == Step::Kind::call) {
       if (!inputs.empty()) work.shapes = to_string(inputs[0].view.shape) + " to " + work.shapes;
       std::visit(CallCost{work, inputs, output}, lowered_.primitives[step.primitive]);
-    } else if (step.kind == Step::Kind::custom) {
-      work.kernel = "custom kernel";
     }
     return work;
   }
@@ -173,17 +153,26 @@ class Annotator {
 
   const BatchedGraph& batched_graph_;
   const LoweredGraph& lowered_;
-  NodeId last_forward_ = no_node;
-  std::map<BufferId, std::string> parameters_;
+  const std::map<BufferId, std::string>& parameters_;
   std::vector<std::vector<std::size_t>> writers_;  ///< by buffer
 };
 
 }  // namespace
 
-std::vector<LaunchNote> note_launches(const Tape& graph, const Request& request,
-                                      const BatchedGraph& batched_graph,
-                                      const LoweredGraph& lowered) {
-  return Annotator(graph, request, batched_graph, lowered).run();
+Work origin_of(const BatchedGraph& batched_graph, NodeId node) {
+  const Tape& tape = *batched_graph.tape;
+  Work work{"", tape.called(node), file_and_line(tape.location(node))};
+  // Routes and the outputs of cells only bring values together.
+  if (work.op == "route" || work.op == "cell") work.op = "batching";
+  const EntryId loss = batched_graph.entries.loss;
+  work.backward = loss != Request::no_loss && node > batched_graph.places[loss].node();
+  return work;
+}
+
+std::vector<LaunchNote> note_launches(const BatchedGraph& batched_graph,
+                                      const LoweredGraph& lowered,
+                                      const std::map<BufferId, std::string>& parameters) {
+  return Annotator(batched_graph, lowered, parameters).run();
 }
 
 }  // namespace ebb::detail

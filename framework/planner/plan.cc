@@ -1,10 +1,13 @@
 // The planner: takes a request through every stage.
 #include "framework/planner/plan.h"
 
+#include <cstdlib>
+
 #include "framework/ir/lower_route.h"
 #include "framework/planner/kept_values.h"
 #include "framework/planner/launches.h"
 #include "framework/planner/report.h"
+#include "framework/planner/stage_text.h"
 
 namespace ebb::detail {
 namespace {
@@ -22,6 +25,29 @@ List<Lowering::Binding> bindings_of(const Request& request) {
   return bindings;
 }
 
+/// By binding.
+std::map<BufferId, std::string> parameter_names(const Request& request, const Inquiry& inquiry) {
+  std::map<BufferId, std::string> names;
+  for (EntryId id = 0; inquiry.parameter_name && id < request.entries.size(); ++id) {
+    const Entry& entry = request.entries[id];
+    if (!entry.has(Entry::parameter)) continue;
+    names[entry.binding] = inquiry.parameter_name(request.nodes[id]);
+    if (entry.has(Entry::gradient)) names[entry.binding + 1] = names[entry.binding] + ".grad";
+  }
+  return names;
+}
+
+bool verifies_by_default() {
+#ifdef NDEBUG
+  constexpr bool is_debug_build = false;
+#else
+  constexpr bool is_debug_build = true;
+#endif
+  static const char* const setting = secure_getenv("EBB_VERIFY");
+  static const bool verifies = setting ? setting == std::string_view("1") : is_debug_build;
+  return verifies;
+}
+
 class Planner {
  public:
   Planner(const Tape& graph, const Request& request, const Passes& passes, WeightCache& weights,
@@ -37,15 +63,28 @@ class Planner {
         kept_(request, batched_graph_, lowering_, lowered_) {}
 
   /// Nothing if a recurrence has a step that a Loop cannot hold.
-  std::optional<Plan> run(bool with_notes) {
+  std::optional<Plan> run(const Inquiry& inquiry) {
+    const std::map<BufferId, std::string> names = parameter_names(request_, inquiry);
+    const bool verifies = passes_.verify || verifies_by_default();
+    std::optional<StageText> text;
+    if (inquiry.stages)
+      text.emplace(*inquiry.stages, graph_, request_, batched_graph_, lowered_, names);
+    const auto finish_stage = [&](const char* stage) {
+      if (verifies) verify(lowered_, stage);
+      if (text) text->add(stage);
+    };
+
     lowered_.rows.reserve(batched_graph_.routes->link_count() * 3 / 2);
     lower_nodes();
     connect_loops(*batched_graph_.routes, lowering_, lowered_);
     kept_.keep_needed();
+    finish_stage("lower");
     const std::vector<Device>& devices = graph_.catalog().devices();
     const PassContext context{passes_, request_.is_backward(), devices};
     for (const Pass& pass : all_passes()) {
-      if (pass.is_on(context)) pass.run(lowered_, context);
+      if (!pass.is_on(context)) continue;
+      pass.run(lowered_, context);
+      finish_stage(pass.name);
     }
     if (!can_run_loops(lowered_)) return {};
     // A read cannot know what later requests will need, so it keeps all that reaches memory.
@@ -54,12 +93,15 @@ class Planner {
                                return state_of(one).backend().can_capture();
                              });
     const Placement placement = place(lowered_, devices.size(), passes_.placement, may_overlap);
+    if (verifies) verify(lowered_, placement);
+    if (text) text->add(placement);
+
     list_effects(placement);
     // Tuning borrows the memory that the frame will have.
     const Pool lender = request_.is_backward() ? Pool::gradients : Pool::scratch;
     add_launches(lowered_, placement, devices, {lender, may_overlap}, plan_);
     if (passes_.batching) offer_weights(lowered_, !request_.is_backward(), weights_, plan_);
-    if (with_notes) plan_.notes = note_launches(graph_, request_, batched_graph_, lowered_);
+    if (inquiry.parameter_name) plan_.notes = note_launches(batched_graph_, lowered_, names);
     plan_.rows = std::move(lowered_.rows);
     plan_.summary = std::allocate_shared<PlanSummary>(
         RecyclingAllocator<PlanSummary>(), graph_, request_, batched_graph_, plan_.launches.size());
@@ -124,9 +166,9 @@ class Planner {
 }  // namespace
 
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
-               WeightCache& weights, bool with_notes) {
+               WeightCache& weights, const Inquiry& inquiry) {
   for (bool with_loops = true;; with_loops = false) {
-    if (auto plan = Planner(graph, request, passes, weights, with_loops).run(with_notes))
+    if (auto plan = Planner(graph, request, passes, weights, with_loops).run(inquiry))
       return *std::move(plan);
   }
 }

@@ -72,9 +72,16 @@ struct Plan {
   std::vector<LaunchNote> notes;  ///< by launch, if they were asked for
 };
 
+/// Asks the planner to describe its work.
+struct Inquiry {
+  /// For a parameter's node in the user's tape. If it is set, the plan gets its notes.
+  std::function<std::string(NodeId)> parameter_name = {};
+  std::string* stages = nullptr;  ///< if set too, gets the text of each stage
+};
+
 /// Batches, differentiates, lowers, fuses and places a request, and prepares its kernels. `graph`
 /// serves only for its catalog and for the user's lines.
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
-               WeightCache& weights, bool with_notes = false);
+               WeightCache& weights, const Inquiry& inquiry = {});
 
 }  // namespace ebb::detail

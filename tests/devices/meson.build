@@ -54,12 +54,3 @@ test('cpu', cpu_tests, timeout: 300)
 if not sanitized
   test('cpu_symbols', find_program('cpu_symbols.sh'), args: cpu_libraries)
 endif
-
-# A test that links the static library has no libebb.so to find the module by. Kernels that tests
-# compile stay in the build tree.
-if cuda_modules.length() > 0
-  add_test_setup('with_cuda_module', is_default: true, env: {
-    'EBB_CUDA_MODULE': cuda_modules[0].full_path(),
-    'EBB_CACHE_DIR': meson.current_build_dir() / 'cache',
-  })
-endif

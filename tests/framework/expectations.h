@@ -37,6 +37,17 @@ inline unsigned from_environment(const char* name, unsigned otherwise) {
   return text ? static_cast<unsigned>(std::stoul(text)) : otherwise;
 }
 
+/// Each of the six lowest bits turns on one part of fusion.
+inline Passes parts_of_fusion(unsigned bits) {
+  const auto bit = [bits](int i) { return (bits >> i & 1) != 0; };
+  return {.common_subexpressions = bit(0),
+          .copy_elision = bit(1),
+          .program_splitting = bit(2),
+          .program_fusion = bit(3),
+          .producer_duplication = bit(4),
+          .rematerialization = bit(5)};
+}
+
 /// The sum of one measure over the four pools.
 inline std::size_t total(const Device& device, std::size_t PoolUsage::*measure) {
   std::size_t bytes = 0;

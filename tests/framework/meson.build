@@ -16,6 +16,16 @@ test('random programs', executable('random_programs',
   dependencies: library_test,
   override_options: ['optimization=0']), timeout: 900)
 
+test('passes', executable('passes_test',
+  'passes/fusion.cc',
+  'passes/loops.cc',
+  'passes/memory.cc',
+  'passes/stages.cc',
+  'passes/verifier.cc',
+  cpp_args: '-DSTAGES_PAGE="@0@"'.format(meson.project_source_root() / 'docs/stages.md'),
+  dependencies: library_test,
+  override_options: ['optimization=0']), timeout: 300)
+
 test('graph', executable('graph_test',
   'backward.cc',
   'evaluation.cc',

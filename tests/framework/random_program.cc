@@ -9,13 +9,17 @@ namespace ebb::test {
 namespace {
 
 constexpr double learning_rate = 0.01;
-constexpr std::array<Passes, 7> pass_sets{Passes{},
-                                          Passes::none(),
-                                          Passes{.fusion = false},
-                                          Passes{.placement = false},
-                                          Passes{.plan_reuse = false},
-                                          Passes{.replay = false},
-                                          Passes{.batching = false}};
+
+std::array<Passes, 8> pass_sets(unsigned seed) {
+  return {Passes{},
+          Passes::none(),
+          Passes{.fusion = false},
+          Passes{.placement = false},
+          Passes{.plan_reuse = false},
+          Passes{.replay = false},
+          Passes{.batching = false},
+          parts_of_fusion(seed % 63)};
+}
 
 const char* scope_of(std::size_t weight) { return weight % 2 == 0 ? "even" : "odd"; }
 
@@ -28,7 +32,7 @@ RandomProgram::RandomProgram(const Context& context, unsigned seed)
       structure_(seed),
       data_(~seed),
       weights_{{{3}}, {{4}}, {{3, 4}}, {{4, 4}}, {{2, 3}}, {{}}, {{2, 2, 3}}, {{2, 2, 3, 3}}} {
-  for (const Passes& passes : pass_sets) {
+  for (const Passes& passes : pass_sets(seed)) {
     const Model model(context, {.dtype = dtype_});
     lanes_.push_back(
         {model, Graph(context, {.passes = passes}), SGD(model, {.learning_rate = learning_rate})});

@@ -35,6 +35,10 @@ struct Passes {
   bool producer_duplication = true;   ///< A large, cheap value is computed by each of its readers.
   bool rematerialization = true;  ///< A few such values are dropped while memory is at its peak.
 
+  /// Checks the planner's own work after each pass, and throws if it is wrong. A debug build of Ebb
+  /// does so anyway, as does any with EBB_VERIFY=1 in the environment.
+  bool verify = false;
+
   /// The reference executor: one node at a time, each into memory of its own.
   static constexpr Passes none() { return {false, false, false, false, false}; }
 };

@@ -1,4 +1,4 @@
-// Graphs and plans in Graphviz's DOT language.
+// Graphs and plans in Graphviz's DOT language, and plans as text.
 #pragma once
 
 #include <ebb/expr.h>
@@ -19,5 +19,12 @@ std::string graph_to_dot(Operand value, const DotOptions& options = {});
 std::string plan_to_dot(Operand value, const DotOptions& options = {});
 /// The same for Graph::backward.
 std::string backward_plan_to_dot(Operand loss, const DotOptions& options = {});
+
+/// What reading `value` now would look like after each stage of planning: the request, its batches,
+/// the steps after lowering and each pass, and their memory. For people; the notation may change.
+/// Computes nothing.
+std::string plan_to_text(Operand value);
+/// The same for Graph::backward.
+std::string backward_plan_to_text(Operand loss);
 
 }  // namespace ebb

@@ -17,7 +17,7 @@ class Timeline;
 /// All runs of one kernel. Time, bytes and flops are sums over the calls.
 struct ProfileRow {
   std::string device;     ///< or "host", for planning and transfers
-  std::string kernel;     ///< "product", "loop", "map of 3" (scalar operations) and so on
+  std::string kernel;     ///< "product", "loop", "program of 3" (scalar operations) and so on
   std::string op;         ///< that it computes; of fused ops, the last
   std::string where;      ///< of that op: "tagger.cc:41"
   bool backward = false;  ///< it computes the op's gradient

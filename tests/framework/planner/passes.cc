@@ -19,7 +19,7 @@ TEST_EVERYWHERE("fusion makes a chain a few kernels, however many limits it pass
   CHECK(kernels({}) <= 12);
 }
 
-TEST_EVERYWHERE("small maps of one size share a kernel, though neither reads the other") {
+TEST_EVERYWHERE("small programs of one size share a kernel, though neither reads the other") {
   Graph graph(context_on(device));
   const Expr row = graph.input({1, 4}, {1, 2, 3, 4}) * 2,
              column = graph.input({4, 1}, {4, 3, 2, 1}) + 1;
@@ -60,7 +60,8 @@ TEST_EVERYWHERE("a large value with a bias is not stored, though the gradient re
   CHECK(context.device().usage(Pool::gradients).peak < 2.5 * rows * width * sizeof(float));
 }
 
-TEST_EVERYWHERE("a large, cheap value is made again after the peak, and gives the same gradients") {
+TEST_EVERYWHERE(
+    "a large, cheap value is computed again after the peak, and gives the same gradients") {
   constexpr std::int64_t rows = 1 << 21, width = 4, layers = 4;
   const Context context = context_on(device);
   const Model model(context);
@@ -133,6 +134,35 @@ TEST_EVERYWHERE("biases that are added together share one sum of their gradient"
     if (row.backward && (row.kernel == "reduction")) sums += row.calls;
   }
   CHECK(sums == 4);
+}
+
+// The values of random programs are too small for some of the passes.
+TEST_EVERYWHERE("any one part of fusion may be off, or alone, where values are large") {
+  constexpr std::int64_t rows = 512, width = 128;
+  const Context context = context_on(device);
+  const Model model(context, {.dtype = DType::f64});
+  const Parameter first = model.add("first", {width}, init::normal());
+  const Parameter second = model.add("second", {width}, init::normal());
+  const Parameter w = model.add("w", {width, 2}, init::normal());
+  const Tensor input = Tensor::normal(context.device(), {rows, width});
+  SGD optimizer(model);
+  const auto differentiate = [&](const Passes& passes) {
+    optimizer.zero_grad();
+    Graph graph(context, {.precision = DType::f64, .passes = passes});
+    const Expr x = graph.input(input) + graph.parameter(first) + graph.parameter(second);
+    const Expr gates = matmul(sin(x), graph.parameter(w)) * 0.1;
+    graph.backward(mean(tanh(slice(gates, 1, 0, 1)) * sigmoid(slice(gates, 1, 1, 2))));
+  };
+  differentiate(Passes::none());
+  const Numbers of_bias = first.gradient().to_vector<double>(),
+                of_w = w.gradient().to_vector<double>();
+  for (unsigned part = 0; part < 12; ++part) {
+    CAPTURE(part);
+    differentiate(parts_of_fusion(part < 6 ? 1U << part : ~(1U << (part - 6))));
+    check_values(first.gradient(), of_bias, 1e-12);
+    check_values(second.gradient(), of_bias, 1e-12);
+    check_values(w.gradient(), of_w, 1e-12);
+  }
 }
 
 TEST_EVERYWHERE("every replay of a network with branches gives the gradients of its first run") {

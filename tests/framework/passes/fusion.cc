@@ -1,0 +1,135 @@
+// The passes that lead to fewer kernels, each alone on a graph of a few steps.
+#include "tests/framework/passes/builder.h"
+
+namespace ebb::test {
+
+TEST_CASE("a large reduction that equals an earlier one becomes a copy of it") {
+  const auto build = [](std::int64_t rows) {
+    Builder g;
+    const View b0 = g.external({rows, 128}), b1 = g.external({rows, 128});
+    const Reduction sum{Reduction::Kind::sum, DType::f32, 1, rows, 128};
+    g.call(sum, {b0}, {g.result({128})});
+    g.call(Reduction{Reduction::Kind::max, DType::f32, 1, rows, 128}, {b0}, {g.result({128})});
+    g.call(sum, {b1}, {g.result({128})});
+    g.call(sum, {b0}, {g.result({128})});
+    return g;
+  };
+  CHECK(build(512).after(eliminate_common_reductions) == R"(
+r2: f32 [128] = reduction(b0 [512, 128])
+r3: f32 [128] = reduction(b0 [512, 128])
+r4: f32 [128] = reduction(b1 [512, 128])
+r5: f32 [128] = r2
+)");
+  CHECK_FALSE(build(511).is_changed_by(eliminate_common_reductions));
+}
+
+TEST_CASE("products write and add straight into a gradient, in the order of its terms") {
+  Builder g;
+  const View b0 = g.external({2, 2}), b1 = g.external({2, 2}), b2 = g.external({2, 2});
+  const View t3 = g.temporary({2, 2}), t4 = g.temporary({2, 2});
+  g.product(t3, b0, b1);
+  g.product(t4, b1, b0);
+  g.copy(b2, t4);
+  g.program(b2, formula::plus, b2, t3);
+  CHECK(g.after(elide_copies) == R"(
+b2: f32 [2, 2] = product(b1 [2, 2], b0 [2, 2])
+b2: f32 [2, 2] += product(b0 [2, 2], b1 [2, 2])
+)");
+}
+
+TEST_CASE("a copy stays if the call cannot do its work") {
+  Builder g;
+  const View b0 = g.external({2, 2}), b1 = g.external({2, 2}), t2 = g.temporary({2, 2});
+  g.softmax(t2, b0);
+  SUBCASE("it transposes") { g.copy(b1, swap_axes(t2, 0, 1)); }
+  SUBCASE("it converts") { g.copy(g.buffer(Storage::Kind::result, {2, 2}, DType::bf16), t2); }
+  SUBCASE("it adds, as a softmax cannot") { g.program(b1, formula::plus, b1, t2); }
+  SUBCASE("it is not the only reader") {
+    g.copy(b1, t2);
+    g.softmax(g.result({2, 2}), t2);
+  }
+  CHECK_FALSE(g.is_changed_by(elide_copies));
+}
+
+TEST_CASE("a program is cut into the slices that other programs read") {
+  Builder g;
+  const View b0 = g.external({2, 8}), t1 = g.temporary({2, 8});
+  g.program(t1, formula::relu, b0);
+  g.program(g.result({2, 4}), formula::sine, narrow(t1, 1, 0, 4));
+  const View r3 = g.result({2, 4});
+  SUBCASE("equal slices") {
+    g.program(r3, formula::exponential, narrow(t1, 1, 4, 4));
+    CHECK(g.after(split_programs) == R"(
+t5: f32 [2, 4] = maximum(b0+4{8, 1}, 0)
+t4: f32 [2, 4] = maximum(b0{8, 1}, 0)
+r2: f32 [2, 4] = sin(t4)
+r3: f32 [2, 4] = exp(t5)
+)");
+  }
+  SUBCASE("but not slices that overlap") {
+    g.program(r3, formula::exponential, narrow(t1, 1, 2, 4));
+    CHECK_FALSE(g.is_changed_by(split_programs));
+  }
+  SUBCASE("nor for a call") {
+    g.product(r3, g.external({2, 2}), narrow(t1, 1, 4, 4));
+    CHECK_FALSE(g.is_changed_by(split_programs));
+  }
+}
+
+TEST_CASE("a chain of programs becomes one, which stores only what is read later") {
+  Builder g;
+  const View b0 = g.external({2, 3}), b1 = g.external({3});
+  const View t2 = g.temporary({2, 3}), t3 = g.temporary({2, 3}), t4 = g.temporary({2, 3});
+  g.program(t2, formula::plus, b0, b1);
+  g.program(t3, formula::relu, t2);
+  g.program(t4, formula::times, t2, t3);
+  g.softmax(g.result({2, 3}), t4);
+  g.softmax(g.result({2, 3}), t3);
+  CHECK(g.after(fuse_programs) == R"(
+t3: f32 [2, 3], t4: f32 [2, 3] = s1, multiply(s0, s1) where s0 = add(b0, b1{0, 1}), s1 = maximum(s0, 0)
+r5: f32 [2, 3] = softmax(t4 [2, 3])
+r6: f32 [2, 3] = softmax(t3 [2, 3])
+)");
+}
+
+TEST_CASE("programs do not fuse if one reads other elements than the last wrote") {
+  Builder g;
+  const View b0 = g.external({2, 2}), t1 = g.temporary({2, 2});
+  g.program(t1, formula::exponential, b0);
+  g.program(g.result({2, 2}), formula::sine, swap_axes(t1, 0, 1));
+  CHECK_FALSE(g.is_changed_by(fuse_programs));
+}
+
+TEST_CASE("a 16-bit value that fusion no longer stores is still rounded") {
+  Builder g;
+  const View b0 = g.external({4}), t1 = g.buffer(Storage::Kind::temporary, {4}, DType::bf16);
+  g.program(t1, formula::exponential, b0);
+  g.program(g.result({4}), formula::sine, t1);
+  CHECK(g.after(fuse_programs) == "\nr2: f32 [4] = sin(round_bf16(exp(b0)))\n");
+}
+
+TEST_CASE("unrelated programs merge only if they are small") {
+  const auto build = [](std::int64_t size) {
+    Builder g;
+    const View b0 = g.external({size}), b1 = g.external({2, size / 2});
+    g.program(g.result(b0.shape), formula::exponential, b0);
+    g.program(g.result(b1.shape), formula::sine, b1);
+    return g;
+  };
+  CHECK(build(6).after(fuse_programs) == "\nr2: f32 [6], r3: f32 [6] = exp(b0), sin(b1)\n");
+  CHECK_FALSE(build(1 << 16).is_changed_by(fuse_programs));
+}
+
+TEST_CASE("a chain that is too long for one program becomes as few as will hold it") {
+  Builder g;
+  View x = g.external({4});
+  for (int i = 0; i < 200; ++i) {
+    const View y = i < 199 ? g.temporary({4}) : g.result({4});
+    g.program(y, formula::sine, std::exchange(x, y));
+  }
+  g.after(fuse_programs);
+  CHECK(g.steps.size() == 2);
+  CHECK(std::ranges::count(g.code, Opcode::sin, &Instruction::opcode) == 200);
+}
+
+}  // namespace ebb::test
