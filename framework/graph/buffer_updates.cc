@@ -1,8 +1,10 @@
 // Updates of buffers, such as running statistics.
 #include "framework/graph/buffer_updates.h"
 
+#include <algorithm>
 #include <atomic>
 #include <cstring>
+#include <ranges>
 
 namespace ebb::detail {
 
@@ -12,7 +14,10 @@ void BufferUpdates::add(const Pending& update) {
   // All memory is taken now, since a backward pass must not fail once it has added its gradients.
   if (pending_.size() == pending_.capacity()) pending_.reserve(2 * pending_.size() + 16);
   ranges_.reserve(pending_.capacity());
-  buffer.model->journal.reserve(buffer, pending_.capacity());
+  buffer.model->journal.reserve(buffer);
+  const auto is_its = [&](const auto& model) { return model.lock().get() == buffer.model; };
+  if (std::ranges::none_of(models_ | std::views::reverse, is_its))
+    models_.push_back(buffer.model->weak_from_this());
   pending_.push_back(update);
   buffer.awaits_update = true;
   buffer.model->buffer_updater = this;
@@ -35,6 +40,18 @@ std::uint64_t BufferUpdates::batch() {
   static std::atomic<std::uint64_t> last;
   if (batch_ == 0) batch_ = ++last;
   return batch_;
+}
+
+void BufferUpdates::join_step(std::span<ModelState* const> trained) {
+  for (ModelState* model : trained) model->journal.note_backward(batch());
+  for (const std::weak_ptr<ModelState>& model : models_) {
+    const std::shared_ptr<ModelState> updated = model.lock();
+    if (!updated) continue;
+    updated->journal.note_backward(batch());
+    for (ModelState* other : trained) {
+      if (other != updated.get()) other->journal.include(model);
+    }
+  }
 }
 
 /// What has failed once is not tried again unasked, so that a model can still be saved and a graph
@@ -77,7 +94,7 @@ void BufferUpdates::launch() {
   for (const Pending& update : pending_) {
     ParameterState& buffer = state_of(update.buffer);
     buffer.model->updated(buffer);
-    std::byte* earlier = buffer.model->journal.keep_earlier(buffer, batch());
+    std::byte* earlier = BufferJournal::keep_earlier(buffer, batch());
     if (update.value == no_node) {
       if (earlier) std::memcpy(earlier, buffer.values(), buffer.bytes());
       ++*reinterpret_cast<std::int64_t*>(buffer.values());

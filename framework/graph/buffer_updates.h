@@ -29,13 +29,19 @@ class BufferUpdates final : public BufferUpdater {
   void apply();
   void settle(bool for_good) override;
 
-  /// The number, for a BufferJournal, of what has been recorded since the last end_batch().
-  std::uint64_t batch();
-  void end_batch() noexcept { batch_ = 0; }
+  /// After a backward pass: has the next step of those models decide on the batch's updates.
+  void join_step(std::span<ModelState* const> trained);
+  void end_batch() noexcept {
+    if (is_paused) return;
+    batch_ = 0;
+    models_.clear();
+  }
 
   bool is_paused = false;  ///< while set, all stay pending
 
  private:
+  /// The number, for a BufferJournal, of what has been recorded since the last end_batch().
+  std::uint64_t batch();
   void launch();
 
   const Tape& tape_;
@@ -43,7 +49,8 @@ class BufferUpdates final : public BufferUpdater {
   Runner& runner_;
   std::vector<Pending> pending_;
   std::vector<Update::Range> ranges_;
-  std::uint64_t batch_ = 0;  ///< 0 until it is asked for
+  std::vector<std::weak_ptr<ModelState>> models_;  ///< whose buffers the batch updates
+  std::uint64_t batch_ = 0;                        ///< 0 until it is asked for
 };
 
 }  // namespace ebb::detail

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <map>
 
-#include "framework/graph/recorder.h"
+#include "framework/graph/graph_state.h"
 #include "framework/ir/core_ops.h"
 
 namespace ebb {
@@ -63,6 +63,10 @@ GradientSums view_gradients(Tape& tape, std::span<const Seed> seeds,
 
 std::vector<Expr> gradients_from(Tape& tape, std::span<const Seed> seeds,
                                  std::span<const NodeId> sources) {
+  const auto end = [](bool* flag) { *flag = false; };
+  const std::unique_ptr<bool, decltype(end)> is_differentiating(
+      &tape.recorder()->graph().runner.wrapped.is_differentiating, end);
+  *is_differentiating = true;
   std::vector<NodeId> masters(sources.size());
   std::ranges::transform(sources, masters.begin(),
                          [&](NodeId id) { return tape.recorder()->master_of(id); });

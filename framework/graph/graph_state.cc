@@ -42,11 +42,11 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
   for (const auto& overlay : recorder.overlays()) overlay->check_backward(only, where);
   BackwardLock lock(locked_models_, where);
   const Request& request = runner.backward(loss, only, lock, observer);
-  for (ModelState* model : locked_models_) model->journal.note_backward(buffer_updates.batch());
   rows.mark_touched(request.lookups, only);
   (*tape)[loss].set(Node::held);
   try {
     buffer_updates.apply();
+    buffer_updates.join_step(locked_models_);
   } catch (const Error& error) {
     // Only a kept value that the loss does not need is left to compute.
     fail_at(where,

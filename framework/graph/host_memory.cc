@@ -38,16 +38,8 @@ Expr wrap_input(GraphState& graph, const Device* device, const Shape& shape, DTy
   void* value =
       count > 0 ? const_cast<void*>(data) : graph.values.on(type.device).allocate_input(0);
 
-  std::optional<Values> indices;
-  if (dtype == DType::i64 && !device->is_gpu()) {
-    indices.emplace(std::span(static_cast<const std::int64_t*>(data), count));
-  } else if (dtype == DType::i32 && !device->is_gpu()) {
-    indices.emplace(std::span(static_cast<const std::int32_t*>(data), count));
-  }
-  const Expr x = graph.recorder.stored_input(
-      type_id, value, indices ? index_bound(*indices, dtype) : no_index_bound, where,
-      indices ? &*indices : nullptr);
-  if (count > 0) graph.runner.wrapped.add(*graph.tape, handle_of(x).index);
+  const Expr x = graph.recorder.stored_input(type_id, value, no_index_bound, where);
+  if (count > 0) graph.runner.wrapped.add(handle_of(x).index);
   return graph.recorder.in_precision(x, where);
 }
 

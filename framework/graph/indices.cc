@@ -40,6 +40,10 @@ Expr Recorder::index(std::int64_t value, DeviceId device, Location where) {
 
 template <class Visit>
 void Recorder::for_each_index(NodeId id, const char* action, Location where, const Visit& visit) {
+  // An op on a sealed node is given another, which has the values that count.
+  if (tape_[id].has(Node::sealed)) {
+    id = tape_.operands(handle_of(detach({tape_.expr(id), where})).index)[0];
+  }
   const NodeId source = tape_.origin(id);
   const Node& node = tape_[source];
   const auto count = static_cast<std::size_t>(tape_.type(source).shape.size());
@@ -50,6 +54,14 @@ void Recorder::for_each_index(NodeId id, const char* action, Location where, con
   if (known != index_inputs_.end() && known->node == source) {
     for (const std::int64_t index : std::span(host_indices_).subspan(known->first, count))
       visit(index);
+    return;
+  }
+  const Type& type = tape_.type(source);
+  if (node.has(Node::wrapped) && !graph_.catalog.devices()[type.device].is_gpu()) {
+    for (std::size_t i = 0; i < count; ++i) {
+      visit(type.dtype == DType::i64 ? static_cast<const std::int64_t*>(node.value)[i]
+                                     : static_cast<const std::int32_t*>(node.value)[i]);
+    }
     return;
   }
   graph_.evaluate(id, action, where);

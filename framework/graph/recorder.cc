@@ -24,27 +24,28 @@ Recorder::Recorder(GraphState& graph)
 
 Recorder& recorder_of(const Graph& graph) { return state_of(graph).recorder; }
 
-Expr Recorder::stored_input(TypeId type, void* value, std::uint32_t index_bound, Location where,
-                            const Values* indices) {
+Expr Recorder::stored_input(TypeId type, void* value, std::uint32_t index_bound, Location where) {
   const NodeId id = record_leaf(tape_, type, where);
   Node& node = tape_[id];
   node.value = value;
   node.operands = index_bound;
   node.set(Node::input | Node::varies);
-  if (indices && indices->size() > 1 && index_bound != no_index_bound) {
-    const std::size_t first = host_indices_.size();
-    index_inputs_.push_back({id, first});  // First, so that the rest goes when the node does.
-    host_indices_.resize(first + indices->size());
-    convert(indices->data(), indices->dtype(), &host_indices_[first], DType::i64, indices->size());
-  }
   return tape_.expr(id);
 }
 
 Expr Recorder::input(const Type& type, const Values& values, Location where) {
   require_outside_cell("input", {});
-  return stored_input(graph_.catalog.intern(type),
-                      graph_.values.on(type.device).store(values, type.dtype),
-                      index_bound(values, type.dtype), where, &values);
+  const std::uint32_t bound = index_bound(values, type.dtype);
+  Expr x = stored_input(graph_.catalog.intern(type),
+                        graph_.values.on(type.device).store(values, type.dtype), bound, where);
+  if (values.size() > 1 && bound != no_index_bound) {
+    const std::size_t first = host_indices_.size();
+    // Listed first, so that the rest goes when the node does.
+    index_inputs_.push_back({handle_of(x).index, first});
+    host_indices_.resize(first + values.size());
+    convert(values.data(), values.dtype(), &host_indices_[first], DType::i64, values.size());
+  }
+  return x;
 }
 
 Expr Recorder::input(const Tensor& tensor, Location where) {

@@ -35,9 +35,8 @@ class Recorder {
 
   Expr input(const Type& type, const Values& values, Location where);
   Expr input(const Tensor& tensor, Location where);
-  /// An input whose elements are in place already. `indices` are a copy on the host, or null.
-  Expr stored_input(TypeId type, void* value, std::uint32_t index_bound, Location where,
-                    const Values* indices = nullptr);
+  /// An input whose elements are in place already.
+  Expr stored_input(TypeId type, void* value, std::uint32_t index_bound, Location where);
   /// A scalar written in an expression. One that was written lately is the same node.
   Expr number(const Type& type, double value, Location where);
   /// An input that holds a new RandomStream.

@@ -8,7 +8,8 @@
 namespace ebb::detail {
 
 Runner::Runner(Tape& tape, StoredValues& values, Bindings& bindings, const Passes& passes)
-    : packed_weights(bindings),
+    : wrapped(tape),
+      packed_weights(bindings),
       tape_(tape),
       values_(values),
       bindings_(bindings),
@@ -20,7 +21,7 @@ const Request& Runner::select_to_run(const Select& select) {
   mark_computed();
   const Request& request = select();
   const auto keep = [this](NodeId reader) { hold(reader); };
-  return !wrapped.empty() && wrapped.protect(tape_, request, values_, keep) ? select() : request;
+  return !wrapped.empty() && wrapped.seal(request, values_, keep) ? select() : request;
 }
 
 void Runner::run_read(std::span<const NodeId> targets, bool keeps_all) {
@@ -160,8 +161,7 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
 }
 
 void Runner::mark_computed() noexcept {
-  for (const EntryId entry : computed_)
-    tape_[request_nodes_[entry]].set(Node::worth_keeping | Node::has_run);
+  for (const EntryId entry : computed_) tape_[request_nodes_[entry]].set(Node::worth_keeping);
   computed_.clear();
 }
 

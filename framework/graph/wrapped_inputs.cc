@@ -3,12 +3,13 @@
 
 #include <algorithm>
 
+#include "framework/ir/core_ops.h"
+
 namespace ebb::detail {
 
-void WrappedInputs::add(Tape& tape, NodeId input) {
-  inputs_.push_back({input, tape[input].value});
-  listed_.reserve(inputs_.capacity());
-  tape[input].set(Node::wrapped);
+void WrappedInputs::add(NodeId input) {
+  inputs_.push_back({input, tape_[input].value});
+  tape_[input].set(Node::wrapped);
 }
 
 void WrappedInputs::truncate(NodeId nodes) noexcept {
@@ -19,56 +20,66 @@ WrappedInputs::Input& WrappedInputs::input_of(NodeId id) {
   return *std::ranges::lower_bound(inputs_, id, {}, &Input::node);
 }
 
-/// Calls `visit(input, reader, entry)` for each output of each op that reads a wrapped input.
+NodeId WrappedInputs::redirect(NodeId sealed, Location where) {
+  if (is_differentiating) {
+    if (!tape_[sealed].has(Node::wrapped)) return sealed;
+    fail_at(where,
+            "grad: this op has read a large wrapped input, which may have been refilled since; "
+            "call grad before reading the op's result, or use graph.input");
+  }
+  // A revert may have given the successor's number to another node.
+  const NodeId known = input_of(sealed).successor;
+  if (known < tape_.size() && tape_[known].has(Node::wrapped) && !tape_[known].has(Node::sealed) &&
+      std::ranges::equal(tape_.operands(known), std::array{sealed})) {
+    return known;
+  }
+  // It is a view of the sealed node, so that gradients reach that, but has a value of its own.
+  const NodeId id = handle_of(reshape_to({tape_.expr(sealed), where}, tape_[sealed].type)).index;
+  tape_[id].value = input_of(sealed).memory;
+  add(id);
+  return input_of(sealed).successor = id;
+}
+
+/// Calls `visit(input, reader, is_kept)` for each output of each op that reads a wrapped input.
 template <class Visit>
-void WrappedInputs::for_each_reader(const Tape& tape, const Request& request, const Visit& visit) {
+void WrappedInputs::for_each_reader(const Request& request, const Visit& visit) {
   for (const EntryId head : request.heads) {
     const NodeId reader = request.nodes[head];
-    for (const NodeId operand : tape.operands(reader)) {
-      if (!tape[operand].has(Node::wrapped)) continue;
-      for (NodeId k = 0; k < tape.signature(reader).outputs.size(); ++k) {
-        visit(input_of(operand), reader + k, request.entries[head + k]);
+    for (const NodeId operand : tape_.operands(reader)) {
+      if (!tape_[operand].has(Node::wrapped)) continue;
+      for (NodeId k = 0; k < tape_.signature(reader).outputs.size(); ++k) {
+        visit(input_of(operand), reader + k,
+              request.entries[head + k].has(Entry::wanted | Entry::stored));
       }
     }
   }
 }
 
-bool WrappedInputs::protect(Tape& tape, const Request& request, StoredValues& values,
-                            const std::function<void(NodeId)>& keep) {
-  const Catalog& catalog = tape.catalog();
-  const auto bytes_of = [&](NodeId id) { return catalog.bytes(tape[id].type); };
-  const auto is_kept = [](const Entry& entry) { return entry.has(Entry::wanted | Entry::stored); };
-  const std::uint64_t serial = ++requests_;
-  listed_.clear();
-  for_each_reader(tape, request, [&](Input& input, NodeId reader, const Entry& entry) {
-    if (std::exchange(input.request, serial) != serial) {
-      input.has_old_reader = false;
-      input.cost_of_keeping = 0;
-      listed_.push_back(&input);
-    }
-    input.has_old_reader |= tape[reader].has(Node::has_run);
+bool WrappedInputs::seal(const Request& request, StoredValues& values,
+                         const std::function<void(NodeId)>& keep) {
+  constexpr std::size_t always_copied = 256 << 10;
+  const auto bytes_of = [&](NodeId id) { return tape_.catalog().bytes(tape_[id].type); };
+  for_each_reader(request, [](Input& input, NodeId, bool) { input.cost_of_keeping = 0; });
+  for_each_reader(request, [&](Input& input, NodeId reader, bool is_kept) {
     // A gradient may need the input itself.
-    if (tape[reader].has(Node::trainable)) input.cost_of_keeping += bytes_of(input.node);
-    if (!is_kept(entry)) input.cost_of_keeping += bytes_of(reader);
+    if (tape_[reader].has(Node::trainable)) input.cost_of_keeping += bytes_of(input.node);
+    if (!is_kept) input.cost_of_keeping += bytes_of(reader);
   });
-
   bool changed = false;
-  const auto keeps_readers = [&](const Input& input) {
-    return input.cost_of_keeping < bytes_of(input.node);
-  };
-  for (Input* input : listed_) {
-    void* const value = input->copy && input->has_old_reader ? input->copy : input->memory;
-    changed |= std::exchange(tape[input->node].value, value) != value;
-    if (value == input->copy || keeps_readers(*input)) continue;
-    if (!input->copy) input->copy = values.allocate_for(input->node);
-    state_of(catalog.devices()[tape.type(input->node).device])
-        .backend()
-        .copy(input->copy, input->memory, bytes_of(input->node));
-  }
-  for_each_reader(tape, request, [&](const Input& input, NodeId reader, const Entry& entry) {
-    if (!keeps_readers(input) || is_kept(entry)) return;
-    keep(reader);
-    changed = true;
+  for_each_reader(request, [&](const Input& input, NodeId reader, bool is_kept) {
+    Node& node = tape_[input.node];
+    const std::size_t bytes = bytes_of(input.node);
+    if (node.has(Node::wrapped) && bytes <= std::max(always_copied, input.cost_of_keeping)) {
+      void* const copy = values.allocate_for(input.node);
+      const Device& device = tape_.catalog().devices()[tape_.type(input.node).device];
+      state_of(device).backend().copy(copy, input.memory, bytes);
+      node.value = copy;
+      node.set(Node::wrapped, false);
+    } else if (node.has(Node::wrapped) && !is_kept) {
+      keep(reader);
+      changed = true;
+    }
+    node.set(Node::sealed);
   });
   return changed;
 }

@@ -1,5 +1,8 @@
 // The inputs of a graph that lie in the host program's memory, which may be refilled once their
 // readers have run.
+//
+// The first run that reads such a node seals it: it stands for the values of that moment from then
+// on. Ops that the user records on it later get a new node for the same memory instead.
 #pragma once
 
 #include <functional>
@@ -9,38 +12,37 @@
 
 namespace ebb::detail {
 
-class WrappedInputs {
+class WrappedInputs final : Tape::Redirection {
  public:
+  explicit WrappedInputs(Tape& tape) : tape_(tape) { tape.redirection = this; }
+
   bool empty() const { return inputs_.empty(); }
-  void add(Tape& tape, NodeId input);
+  void add(NodeId input);
   /// Forgets all but the first `nodes` nodes.
   void truncate(NodeId nodes) noexcept;
 
-  /// Call it before a request runs. An op that runs again, or is differentiated, gets an input as
-  /// it first saw it. For that, either the results of the input's readers are kept or the input is
-  /// copied, whichever is less. True if the request must be selected anew.
-  bool protect(Tape& tape, const Request& request, StoredValues& values,
-               const std::function<void(NodeId)>& keep);
+  /// Seals the inputs that a request reads, before it runs. Each is copied, unless it is large and
+  /// `keep` can keep its readers' results for less. True if the request must be selected anew.
+  bool seal(const Request& request, StoredValues& values, const std::function<void(NodeId)>& keep);
+
+  /// Set while gradient rules record, which need the values that their ops saw.
+  bool is_differentiating = false;
 
  private:
   struct Input {
     NodeId node;
     void* memory;
-    void* copy = nullptr;
-
-    // Of its readers in the latest request that had any.
-    std::uint64_t request = 0;
-    bool has_old_reader = false;
-    std::size_t cost_of_keeping = 0;
+    NodeId successor = no_node;       ///< the latest node that redirect() made for it
+    std::size_t cost_of_keeping = 0;  ///< within seal()
   };
 
+  NodeId redirect(NodeId sealed, Location where) override;
   Input& input_of(NodeId id);
   template <class Visit>
-  void for_each_reader(const Tape& tape, const Request& request, const Visit& visit);
+  void for_each_reader(const Request& request, const Visit& visit);
 
+  Tape& tape_;
   std::vector<Input> inputs_;  ///< in the order of their nodes
-  std::vector<Input*> listed_;
-  std::uint64_t requests_ = 0;
 };
 
 }  // namespace ebb::detail

@@ -156,14 +156,11 @@ class Differentiation {
     }
   }
 
-  /// The new nodes take the op's line, and see wrapped memory as the op saw it.
+  /// The new nodes take the op's line.
   template <class Record>
   void record_for(NodeId op, const Record& record) {
     const Tape::Site site(tape_, tape_.location(op), tape_.called(op));
-    const NodeId first = tape_.size();
     record();
-    if (!tape_[op].has(Node::has_run)) return;
-    for (NodeId id = first; id < tape_.size(); ++id) tape_[id].set(Node::has_run);
   }
 
   void add_deferred(Entry& entry) {

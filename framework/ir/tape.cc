@@ -104,6 +104,13 @@ template <std::size_t count>
       edge_count_ + operands.size() > edges_.capacity()) [[unlikely]] {
     make_room(outputs.size(), operands.size(), where);
   }
+  Node* const nodes = nodes_.data();
+  NodeId* const edges = edges_.data() + edge_count_;
+  unsigned flags = 0;
+  for (std::size_t i = 0; i < operands.size(); ++i) flags |= nodes[edges[i] = operands[i]].flags;
+  if ((flags & Node::sealed) && redirection) [[unlikely]] {
+    return add_redirected(id, operands, where);
+  }
   if (site_.file) {
     where = {site_.file, site_.line};
     if (site_action_) {
@@ -112,10 +119,6 @@ template <std::size_t count>
       parts_.back().end += static_cast<NodeId>(outputs.size());
     }
   }
-  Node* const nodes = nodes_.data();
-  NodeId* const edges = edges_.data() + edge_count_;
-  unsigned flags = 0;
-  for (std::size_t i = 0; i < operands.size(); ++i) flags |= nodes[edges[i] = operands[i]].flags;
   if (marked_ > 0) {
     for (const NodeId operand : operands) {
       if (operand < marked_) nodes[operand].set(Node::worth_keeping);
@@ -136,6 +139,19 @@ template <std::size_t count>
                         first_edge, arity,      generation, k,  static_cast<std::uint16_t>(flags)};
   }
   return first;
+}
+
+[[gnu::noinline]] NodeId Tape::add_redirected(SignatureId id, std::span<const NodeId> operands,
+                                              Location where) {
+  const auto restore = [this](Redirection* taken) { redirection = taken; };
+  const std::unique_ptr<Redirection, decltype(restore)> taken(std::exchange(redirection, nullptr),
+                                                              restore);
+  redirected_.assign(operands.begin(), operands.end());
+  for (NodeId& operand : redirected_) {
+    if (nodes_[operand].has(Node::sealed))
+      operand = taken->redirect(operand, site_.file ? site_ : where);
+  }
+  return append(id, redirected_, where);
 }
 
 NodeId Tape::append(SignatureId id, std::span<const NodeId> operands, Location where) {

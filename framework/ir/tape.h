@@ -36,7 +36,7 @@ struct Node {
     looks_up = 1 << 10,      ///< it uses rows of a sparse parameter
     varies = 1 << 11,        ///< it depends on an input that is no such number
     wrapped = 1 << 12,       ///< an input in the host program's memory
-    has_run = 1 << 13,       ///< it has been computed, or is part of the gradient of such a node
+    sealed = 1 << 13,  ///< it was wrapped when it was read, so new ops must not use it as it is
   };
 
   /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.
@@ -140,6 +140,16 @@ class Tape : public Anchor, public Recycled {
   /// The same, for operands that are known to fit the signature.
   NodeId append(SignatureId id, std::span<const NodeId> operands, Location where);
 
+  /// Chooses what a new op gets in place of an operand that has the flag Node::sealed.
+  class Redirection {
+   public:
+    virtual NodeId redirect(NodeId sealed, Location where) = 0;
+
+   protected:
+    ~Redirection() = default;
+  };
+  Redirection* redirection = nullptr;
+
   /// An empty list with storage to spare, for gathering the operands of the next node.
   List<NodeId>& scratch_list() {
     gathered_.clear();
@@ -192,6 +202,7 @@ class Tape : public Anchor, public Recycled {
   template <std::size_t count>
   NodeId add_nodes(SignatureId id, std::span<const NodeId, count> operands, Location where);
   void begin_parts();
+  NodeId add_redirected(SignatureId id, std::span<const NodeId> operands, Location where);
   void make_room(std::size_t nodes, std::size_t edges, Location where);
   [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
 
@@ -200,7 +211,7 @@ class Tape : public Anchor, public Recycled {
   RawArray<Node> nodes_;
   RawArray<NodeId> edges_;
   std::uint32_t size_ = 0, edge_count_ = 0;
-  List<NodeId> gathered_;
+  List<NodeId> gathered_, redirected_;
   std::uint32_t generation_ = 1;
   NodeId marked_ = 0;  ///< the nodes before the latest mark
   Location site_;

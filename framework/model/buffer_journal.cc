@@ -1,47 +1,76 @@
-// A buffer has no gradient, so that memory holds its earlier values.
+// Saving and restoring buffers. A buffer has no gradient, so that memory holds its earlier values.
 #include "framework/model/buffer_journal.h"
+
+#include <algorithm>
 
 #include "framework/model/model_state.h"
 
 namespace ebb::detail {
 
-void BufferJournal::reserve(ParameterState& buffer, std::size_t count) {
-  buffer.gradient();
-  if (changed_.capacity() < changed_.size() + count)
-    changed_.reserve(2 * (changed_.size() + count));
-}
+using JournalPhase = BufferJournal::Entry::Phase;
 
-void BufferJournal::enter(std::uint64_t batch) noexcept {
-  if (std::exchange(batch_, batch) != batch && !is_step_) accept();
+void BufferJournal::reserve(ParameterState& buffer) {
+  buffer.gradient();
+  if (!buffer.journal.is_listed) buffers_.push_back(&buffer);
+  buffer.journal.is_listed = true;
 }
 
 std::byte* BufferJournal::keep_earlier(ParameterState& buffer, std::uint64_t batch) noexcept {
-  enter(batch);
-  if (std::exchange(buffer.is_in_journal, true)) return nullptr;
-  changed_.push_back(&buffer);
+  Entry& entry = buffer.journal;
+  const bool is_same_batch = std::exchange(entry.batch, batch) == batch;
+  if (entry.phase == JournalPhase::in_step) return nullptr;
+  if (entry.phase == JournalPhase::recorded && is_same_batch) return nullptr;
+  entry.phase = JournalPhase::recorded;
   return buffer.gradient();
 }
 
 void BufferJournal::note_backward(std::uint64_t batch) noexcept {
-  enter(batch);
-  is_step_ = true;
+  backward_batch_ = batch;
+  for (ParameterState* buffer : buffers_) {
+    Entry& entry = buffer->journal;
+    if (entry.batch == batch && entry.phase != JournalPhase::none)
+      entry.phase = JournalPhase::in_step;
+  }
 }
 
-void BufferJournal::accept() noexcept {
-  for (ParameterState* buffer : changed_) buffer->is_in_journal = false;
-  changed_.clear();
-  is_step_ = false;
+void BufferJournal::include(const std::weak_ptr<ModelState>& other) {
+  std::erase_if(included_,
+                [&](const auto& one) { return one.expired() || one.lock() == other.lock(); });
+  included_.push_back(other);
 }
 
-void BufferJournal::refuse() {
-  if (!is_step_) return;
-  for (ParameterState* buffer : changed_) {
+void BufferJournal::accept(const Scope* scope) noexcept {
+  for (ParameterState* buffer : buffers_) {
+    JournalPhase& phase = buffer->journal.phase;
+    if (phase != JournalPhase::in_step) continue;
+    phase = scope && contains(*scope, *buffer) ? JournalPhase::none : JournalPhase::passed;
+  }
+  while (!included_.empty()) {
+    const std::shared_ptr<ModelState> other = included_.back().lock();
+    included_.pop_back();
+    if (other) other->journal.accept(scope);
+  }
+}
+
+void BufferJournal::refuse(const Scope& scope) {
+  for (ParameterState* buffer : buffers_) {
+    Entry& entry = buffer->journal;
+    const bool is_own = entry.phase == JournalPhase::passed && entry.batch == backward_batch_ &&
+                        contains(scope, *buffer);
+    if (entry.phase != JournalPhase::in_step && !is_own) continue;
     state_of(buffer->device())
         .backend()
         .copy(buffer->values(), buffer->gradient(), buffer->bytes());
     buffer->model->updated(*buffer);
+    entry.phase = JournalPhase::none;
   }
-  accept();
+  while (!included_.empty()) {
+    const std::shared_ptr<ModelState> other = included_.back().lock();
+    included_.pop_back();
+    if (!other) continue;
+    other->begin_update();
+    other->journal.refuse(scope);
+  }
 }
 
 }  // namespace ebb::detail

@@ -3,33 +3,52 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <vector>
+
+namespace ebb {
+class Scope;
+}
 
 namespace ebb::detail {
 
+class ModelState;
 struct ParameterState;
 
 /// A batch is what a graph records between two clearings, and has a number of its own. Its updates
 /// belong to a step once a backward pass has run. Other batches' updates stand.
 class BufferJournal {
  public:
-  /// After this, keep_earlier() cannot fail for the buffer, for up to `count` buffers in a row.
-  void reserve(ParameterState& buffer, std::size_t count);
-  /// Where the caller must store the buffer's values before it changes them. Null if it need not.
-  std::byte* keep_earlier(ParameterState& buffer, std::uint64_t batch) noexcept;
-  void note_backward(std::uint64_t batch) noexcept;
+  /// Where the saved values of one buffer stand.
+  struct Entry {
+    enum class Phase : std::uint8_t {
+      none,
+      recorded,  ///< its batch has had no backward pass
+      in_step,   ///< the next step decides on it
+      passed,    ///< a step of another scope has been taken, but its own may yet be refused
+    };
+    Phase phase = Phase::none;
+    bool is_listed = false;
+    std::uint64_t batch = 0;
+  };
 
-  /// The updates stand.
-  void accept() noexcept;
+  /// After this, keep_earlier() cannot fail for the buffer.
+  void reserve(ParameterState& buffer);
+  /// Where the caller must store the buffer's values before it changes them. Null if it need not.
+  static std::byte* keep_earlier(ParameterState& buffer, std::uint64_t batch) noexcept;
+  void note_backward(std::uint64_t batch) noexcept;
+  /// Has this model's next step decide on another's updates too, such as a frozen backbone's.
+  void include(const std::weak_ptr<ModelState>& other);
+
+  /// The updates stand: for good within the scope, which may be null.
+  void accept(const Scope* scope) noexcept;
   /// Takes back those of the step.
-  void refuse();
+  void refuse(const Scope& scope);
 
  private:
-  void enter(std::uint64_t batch) noexcept;
-
-  std::vector<ParameterState*> changed_;
-  std::uint64_t batch_ = 0;
-  bool is_step_ = false;
+  std::vector<ParameterState*> buffers_;
+  std::vector<std::weak_ptr<ModelState>> included_;
+  std::uint64_t backward_batch_ = 0;  ///< the latest
 };
 
 }  // namespace ebb::detail

@@ -24,7 +24,7 @@ void initialize(const ParameterState& parameter, const Initializer& initializer)
     chunk.resize(is_drawn_whole(initializer) ? rest : std::min<std::size_t>(rest, 1 << 15));
     converted.resize(chunk.size() * size_of(parameter.dtype));
     draw(initializer, parameter.shape, stream, first, chunk);
-    convert(chunk.data(), DType::f64, converted.data(), parameter.dtype, chunk.size());
+    convert_given(chunk, converted.data(), parameter.dtype);
     state_of(parameter.device())
         .backend()
         .upload(parameter.values() + first * size_of(parameter.dtype), converted.data(),

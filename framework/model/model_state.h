@@ -78,7 +78,7 @@ struct ParameterState {
   bool shared = false;
   // Of a buffer.
   bool awaits_update = false;  ///< that a graph has recorded
-  bool is_in_journal = false;
+  BufferJournal::Entry journal = {};
   std::size_t place_in_kernel = 0;  ///< a hint, checked on use
 
   void drop_gradient() {
@@ -149,7 +149,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   void replaced(ParameterState& parameter) {
     updated(parameter);
     parameter.replaced_version = parameter.version;
-    if (parameter.is_in_journal) journal.accept();
+    parameter.journal.phase = BufferJournal::Entry::Phase::none;
   }
   /// The listener is called once, before the next update.
   void listen(UpdateListener& listener) { listeners_.add(listener); }

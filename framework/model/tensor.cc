@@ -1,5 +1,6 @@
 // Tensors, and the moving of typed elements between host and device.
 #include <algorithm>
+#include <cmath>
 
 #include "devices/base/convert.h"
 #include "devices/base/fail.h"
@@ -59,6 +60,17 @@ void check_count(const char* action, const Shape& shape, const Values& values) {
 }
 
 void convert_given(const Values& values, void* to, DType to_type) {
+  const auto require_range = [&](const auto* numbers) {
+    for (const double number : std::span(numbers, values.size())) {
+      const double whole = std::trunc(number);
+      if (whole >= traits_of(to_type).lowest && whole <= traits_of(to_type).highest) continue;
+      fail("{} cannot hold the number {}", to_type, number);
+    }
+  };
+  if (!is_floating(to_type) && to_type != DType::boolean) {
+    if (values.dtype() == DType::f64) require_range(static_cast<const double*>(values.data()));
+    if (values.dtype() == DType::f32) require_range(static_cast<const float*>(values.data()));
+  }
   if (!is_floating(to_type)) require_exact(values.data(), values.dtype(), to_type, values.size());
   convert(values.data(), values.dtype(), to, to_type, values.size());
 }

@@ -69,6 +69,7 @@ struct MovingAverage::State {
       }
       entries.swap(*fresh);
       has_entry.swap(loaded);
+      known = 0;
       swapped = was;
     });
   }
@@ -81,6 +82,7 @@ struct MovingAverage::State {
   double decay;
   std::vector<Entry> entries = {};
   std::vector<bool> has_entry = {};  ///< for each of the model's parameters
+  std::size_t known = 0;             ///< how many the model had when the scope's were last listed
   bool swapped = false;
   std::vector<detail::FlatSweep::Range> ranges = {};
 };
@@ -106,11 +108,14 @@ void MovingAverage::update() {
     detail::fail("MovingAverage: the model holds the averages; call swap() again before update()");
   }
   if (self.entries.empty()) detail::require_parameters(self.scope, "MovingAverage");
-  auto& parameters = detail::state_of(self.scope).parameters();
+  detail::ModelState& model = detail::state_of(self.scope);
   std::vector<State::Entry> added;
-  self.has_entry.resize(parameters.size());
-  for (detail::ParameterState& parameter : parameters) {
-    if (self.has_entry[parameter.index] || !self.covers(parameter)) continue;
+  std::vector<detail::ParameterState*> members;
+  if (self.known != model.parameters().size()) members = model.members(self.scope.prefix());
+  self.has_entry.resize(model.parameters().size());
+  for (detail::ParameterState* member : members) {
+    detail::ParameterState& parameter = *member;
+    if (self.has_entry[parameter.index] || parameter.is_buffer()) continue;
     added.push_back({&parameter, detail::Block(parameter.device(), parameter.bytes())});
     detail::state_of(parameter.device())
         .backend()
@@ -121,6 +126,7 @@ void MovingAverage::update() {
   self.blend_all();
   for (State::Entry& entry : added)
     self.has_entry[self.entries.emplace_back(std::move(entry)).parameter->index] = true;
+  self.known = model.parameters().size();
 }
 
 void MovingAverage::swap() {

@@ -119,7 +119,7 @@ bool take_step(OptimizerState& optimizer, const StepOptions& options) {
     const double norm = settings.gradient_factor * gradient_norm(optimizer);
     optimizer.gradient_norm = norm;
     if (options.refuse_non_finite && !std::isfinite(norm)) {
-      state_of(optimizer.scope).journal.refuse();
+      state_of(optimizer.scope).journal.refuse(optimizer.scope);
       optimizer.stepper->finish(false);
       return false;
     }
@@ -129,7 +129,7 @@ bool take_step(OptimizerState& optimizer, const StepOptions& options) {
   for_each_device(optimizer.pieces, [&](std::span<UpdatePiece> pieces) {
     update_pieces(optimizer, pieces, settings);
   });
-  state_of(optimizer.scope).journal.accept();
+  state_of(optimizer.scope).journal.accept(&optimizer.scope);
   ++optimizer.steps;
   optimizer.stepper->finish(true);
   return true;
@@ -269,7 +269,7 @@ bool Optimizer::minimize(Operand loss, const StepOptions& options) {
 
 void Optimizer::zero_grad() {
   for (const detail::OptimizerSlot& slot : state().current_slots()) slot.parameter->drop_gradient();
-  detail::state_of(state().scope).journal.accept();
+  detail::state_of(state().scope).journal.accept(nullptr);
 }
 
 double Optimizer::learning_rate() const { return state().settings.learning_rate; }

@@ -125,6 +125,9 @@ Expr arange(Graph& graph, Integer count, const InputOptions& options, Location w
   if (count < 0) fail_at(where, "arange: cannot count to {}", std::int64_t{count});
   const Expr like =
       graph.zeros({count}, {options.dtype.value_or(DType::i64), options.device}, where);
+  if (!is_floating(like.dtype()) && count - 1 > traits_of(like.dtype()).highest) {
+    fail_at(where, "arange: {} cannot hold the number {}", like.dtype(), count - 1);
+  }
   return positions({like, where}, count, like.dtype());
 }
 

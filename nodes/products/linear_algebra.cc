@@ -1,5 +1,6 @@
 // Small products, and the ops that rest on elimination.
 #include <ebb/functions.h>
+#include <ebb/gradient_flow.h>
 #include <ebb/linear_algebra.h>
 #include <ebb/rearranging.h>
 #include <ebb/statistics.h>
@@ -114,7 +115,10 @@ Expr cofactors(const Expr& matrices) {
   const std::int64_t size = type_of(wide).shape[-1];
   const Expr direction = reshape(sin(square(positions(wide, size * size) + 1)), {size, size});
   const Expr distance = clamp(sum(abs(detach(wide)), {-2, -1}), 1e-30) * 0x1p-46;
-  const Expr regular = wide + each(where(det(detach(wide)) == 0, distance, 0)) * direction;
+  // The slope of that would be all rounding error, so there is none.
+  const Expr is_singular = each(det(detach(wide)) == 0);
+  const Expr regular = straight_through(wide + where(is_singular, each(distance), 0) * direction,
+                                        wide * where(is_singular, NAN, ones_like(each(distance))));
   return cast(each(det(regular)) * transpose(inverse(regular)), type_of(matrices).dtype);
 }
 

@@ -107,6 +107,9 @@ TEST_EVERYWHERE("a conversion that would change an integer is refused") {
   CHECK_ERROR(cast(integer_input(graph, {-1}), DType::u8), "cast: u8 cannot hold");
   const Expr small = cast(integer_input(graph, {-100, INT32_MAX}), DType::i32);
   CHECK(integers_of(small) == Integers{-100, INT32_MAX});
+  CHECK_ERROR(graph.input({1}, {3e9}, {.dtype = DType::i32}), "i32 cannot hold");
+  CHECK_ERROR(arange(graph, 257, {.dtype = DType::u8}), "u8 cannot hold the number 256");
+  CHECK_ERROR(Model(context).add_buffer("b", {1}, init::constant(256), {.dtype = DType::u8}), "u8");
   CHECK_ERROR(full_like(small, stamp), "i32 cannot hold");
   CHECK_ERROR(masked_fill(x, x, -infinity), "i64 cannot hold");
 

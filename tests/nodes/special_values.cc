@@ -110,6 +110,14 @@ TEST_ON_DEVICES("the gradient of det at a singular matrix is its cofactors") {
         return det(reshape(x, {3, 3}));
       },
       Numbers(9, 2), {0}, Numbers(9, 0));
+
+  // No second derivative is better than a wrong one, and a regular matrix beside it keeps its own.
+  Graph graph(context);
+  const Expr a = graph.input({2, 2, 2}, {1, 2, 2, 4, 1, 2, 3, 4});
+  const Numbers second = numbers(grad(sum(select(select(grad(sum(det(a)), a), 1, 0), 1, 0)), a));
+  CHECK(std::isnan(second[0]));
+  CHECK(second[4] == doctest::Approx(0));
+  CHECK(second[7] == doctest::Approx(1));
 }
 
 TEST_ON_DEVICES("circular padding crops before it wraps") {

@@ -231,6 +231,54 @@ TEST_CASE("ops that are recorded after a refill see the new values") {
   }
 }
 
+TEST_EVERYWHERE("one wrapped input can be refilled for each step, and differentiated at the end") {
+  const Context context = context_on(device);
+  const Parameter w = add_parameter(Model(context), "w", {1, 1});
+  Graph graph(context);
+  std::vector<float> buffer(2);
+  const Expr x = graph.wrap({2}, buffer);
+  Expr total = graph.zeros({});
+  for (const float scale : {1.0F, 10.0F, 100.0F}) {
+    buffer = {scale, 2 * scale};
+    total = total + sum(to_device(square(x), context.device()) * graph.parameter(w));
+    total.item();
+  }
+  buffer = {-1, -1};
+  CHECK((total + to_device(sum(x), context.device())).item() == 5 * 10101 - 2);
+  check_values(grad(total, x), {222, 444});
+  graph.backward(total);
+  check_values(w.gradient(), {10101, 40404});
+}
+
+TEST_CASE("grad after a refill gives the slope at the values that were read, or an error") {
+  Graph graph(context_on("cpu"));
+  for (const std::size_t count : {4, 100'000}) {
+    std::vector<float> scores(count);
+    const Expr x = graph.wrap({count}, scores), loss = sum(square(x - 1));
+    const Expr top = max(x);
+    (count == 4 ? loss : top).item();
+    scores[0] = 9;
+    if (count == 4) check_values(grad(loss, x), {-2, -2, -2, -2});
+    if (count > 4) CHECK_ERROR(grad(top, x), "may have been refilled");
+  }
+}
+
+TEST_CASE("refilled indices are checked again, and choose the rows of a sparse update") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  const Embedding table(model, 3, 1, {.sparse = true});
+  table.weight().set({10, 20, 30});
+  Graph graph(context);
+  std::vector<std::int64_t> rows{0};
+  const Expr chosen = graph.wrap({1}, rows);
+  check_values(table(chosen), {10});
+  rows[0] = 3;
+  CHECK_ERROR(table(chosen), "outside the range");
+  rows[0] = 2;
+  SGD(model, {.learning_rate = 1}).minimize(sum(table(chosen)));
+  check_values(table.weight().value(), {10, 20, 29});
+}
+
 TEST_CASE("a large wrapped table is not copied for the few rows that are read") {
   const Context context = context_on("cpu");
   Graph graph(context);

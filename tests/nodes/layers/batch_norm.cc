@@ -160,6 +160,35 @@ TEST_ON_DEVICES("a batch that overflows leaves the statistics finite, with or wi
   check_close(numbers(t.norm.running_var().value()), {1.5});
 }
 
+TEST_CASE(
+    "a refused step takes back statistics whatever the order of calls, models and optimizers") {
+  const Context context = context_on("cpu");
+  const Model model(context), backbone(context);
+  const BatchNorm first(model.scope("first"), 1), second(model.scope("second"), 1);
+  const BatchNorm frozen(backbone, 1);
+  backbone.set_trainable(false);
+  SGD of_first(model.scope("first")), of_second(model.scope("second"));
+  const auto mean_of = [](const BatchNorm& norm) { return norm.running_mean().value().item(); };
+  Graph graph(context);
+  // A good step comes first, which must stand.
+  of_first.minimize(sum(first(frozen(graph.input({2, 1}, {9, 11})) + 10)));
+  graph.clear();
+  const Expr hidden = first(frozen(graph.input({2, 1}, {1e6, 3e6})) + 1e6);
+  const Expr loss = sum(hidden) * INFINITY;
+  SUBCASE("a read, and then zero_grad") {
+    loss.item();
+    of_first.zero_grad();
+  }
+  SUBCASE("another optimizer's good step in between") {
+    CHECK(of_second.minimize(sum(second(detach(hidden) + 20)), {.refuse_non_finite = true}));
+  }
+  const double second_mean = mean_of(second);
+  CHECK_FALSE(of_first.minimize(loss, {.refuse_non_finite = true}));
+  CHECK(mean_of(first) == doctest::Approx(1));
+  CHECK(mean_of(frozen) == doctest::Approx(1));
+  CHECK(mean_of(second) == second_mean);
+}
+
 TEST_CASE("a graph can be cleared after a batch that does not fit") {
   const Context context({.device = "cpu", .threads = 1, .memory_limit = "8"});
   const Model model(context);
