@@ -54,11 +54,15 @@ void BufferUpdates::join_step(std::span<ModelState* const> trained) {
   }
 }
 
-/// What has failed once is not tried again unasked, so that a model can still be saved and a graph
-/// cleared.
+/// A second failure is not reported, so that the model can still be saved and the graph cleared.
 void BufferUpdates::settle(bool for_good) {
-  if (!runner_.history.has_failed) return apply();
-  if (for_good && !is_paused) truncate(0);
+  const bool has_failed = runner_.history.has_failed;
+  try {
+    apply();
+  } catch (const Error&) {
+    if (!has_failed || tape_.is_suspended()) throw;
+    if (for_good) truncate(0);
+  }
 }
 
 void BufferUpdates::apply() {

@@ -105,7 +105,7 @@ struct ImportedName {
 /// A graph that has recorded updates of buffers, and has not made them yet.
 class BufferUpdater {
  public:
-  /// Makes them, unless the graph's last run failed. Then they wait, or `for_good` are dropped.
+  /// Makes them. If that fails after an earlier failure, they wait, or `for_good` are dropped.
   virtual void settle(bool for_good) = 0;
 
  protected:

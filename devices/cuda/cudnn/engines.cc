@@ -116,6 +116,9 @@ struct Notes {
   bool meet(const EngineDemands& demands) const {
     // Both transforms would carry a bad pixel to outputs whose window does not cover it.
     if (has(CUDNN_NUMERICAL_NOTE_FFT) || has(CUDNN_NUMERICAL_NOTE_WINOGRAD) ||
+        has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_4x4) ||
+        has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_6x6) ||
+        has(CUDNN_NUMERICAL_NOTE_WINOGRAD_TILE_13x13) ||
         has(CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS) ||
         has(CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION)) {
       return false;

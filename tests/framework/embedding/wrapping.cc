@@ -96,12 +96,12 @@ TEST_CASE("no kernel reaches beyond the host's memory") {
   }
 }
 
-TEST_CASE("a wrapped input takes no room in the values pool") {
+TEST_CASE("a large wrapped input takes no room in the values pool") {
   const Context context = context_on("cpu");
-  const std::vector<float> x = waves(1000);
-  std::vector<float> y(1000);
+  const std::vector<float> x = waves(100'000);
+  std::vector<float> y(x.size());
   Graph graph(context);
-  (2 * graph.wrap({1000}, x)).evaluate_into(y);
+  (2 * graph.wrap({x.size()}, x)).evaluate_into(y);
   CHECK(context.device().usage(Pool::values).peak < sizeof(float) * y.size() + 1000);
   for (std::size_t i = 0; i < x.size(); ++i) REQUIRE(y[i] == 2 * x[i]);
 }
