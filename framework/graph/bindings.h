@@ -83,7 +83,7 @@ class Bindings {
   std::vector<std::uint32_t> current_;  ///< the places of those not known to be outdated
   std::vector<BoundModel> models_;      ///< the spare ones keep their storage
   std::size_t model_count_ = 0;
-  std::array<std::uint32_t, 256> recent_{};  ///< hints too, shared by all models
+  std::array<std::uint32_t, 256> recent_{};  ///< like `hints`, but shared by all models
   /// Nodes before this one have their flags right. Unset while no parameter is outdated.
   std::optional<NodeId> checked_;
 };

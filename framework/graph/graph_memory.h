@@ -12,14 +12,14 @@ class GraphMemory {
  public:
   explicit GraphMemory(const Device& device);
 
-  /// Room among the values for an input of that size.
+  /// Memory in the values pool for an input of that size.
   void* allocate_input(std::size_t bytes);
   /// Copies host values into the values pool. For a GPU, small inputs wait on the host, so that
   /// those of a whole batch travel together.
   void* store(const Values& elements, DType dtype);
   /// The same for one i64.
   void* store_index(std::int64_t value);
-  /// Sends what waits. Call it before anything reads the inputs.
+  /// Uploads the inputs that wait on the host. Call it before anything reads the inputs.
   void flush();
   /// Frees later values. Inputs that still wait must be among them.
   void rewind(std::size_t position) noexcept;

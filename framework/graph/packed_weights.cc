@@ -52,7 +52,7 @@ WeightCache::Copy PackedWeights::add(const void* weight, const Product& form, st
   if (bound == bindings_.all().end()) return {};
   const ParameterState& parameter = *bound->parameter;
   if (parameter.shared) return {};
-  // Under a limit, a copy could take the room of something that the program cannot do without.
+  // Under a limit, a copy could take the memory of something that the program cannot do without.
   if (state_of(parameter.device()).pool(Pool::scratch).is_limited()) return {};
   try {
     Slot slot{weight,

@@ -12,7 +12,7 @@ class PackedWeights final : public WeightCache {
   explicit PackedWeights(const Bindings& bindings) : bindings_(bindings) {}
 
   Copy find(const void* weight, const Product& product, std::size_t bytes) override;
-  /// Gives the room of one published copy's weights to the next copy's, without allocating.
+  /// Reuses the memory of one snapshot's packed weights for the next's, without allocating.
   void hand_over(const ModelState& before, ModelState& now);
 
  private:

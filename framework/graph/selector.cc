@@ -59,7 +59,7 @@ class Selector::Walk {
     return node.value && (node.has(Node::parameter) || !on_gradient_path(id - node.output));
   }
 
-  /// Takes room for the op's edges, which are filled in as its operands are met.
+  /// Reserves the op's edges, which are filled in as its operands are met.
   Pending open(NodeId head) {
     const Pending op{head, 0, edge_count_, 0};
     edge_count_ += tape_[head].arity;

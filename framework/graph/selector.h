@@ -6,7 +6,8 @@
 
 namespace ebb::detail {
 
-/// Whether a value that the user reads or holds has yet to be stored in a form that serves.
+/// Whether a value that the user reads or holds has yet to be stored, in row-major order and in
+/// memory of its own.
 inline bool awaits_result(const Node& node) {
   return !node.value || node.has(Node::borrowed | Node::channels_last);
 }
@@ -66,7 +67,7 @@ class Selector {
   std::uint32_t epoch_ = 0;
   List<NodeId> frontier_;
   List<Visit> visits_;  ///< by node
-  // Each has room for a request of the whole tape, so that the walk need not check.
+  // Each is large enough for a request of the whole tape, so that the walk need not check.
   RawArray<Pending> pending_;
   RawArray<Entry> entries_;
   RawArray<EntryId> edges_, heads_;

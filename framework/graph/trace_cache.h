@@ -25,8 +25,8 @@ class TraceCache {
   }
   Trace& add(std::unique_ptr<Trace> trace);
 
-  /// No node uses any but the first `used`. Of the others it drops those whose cell is gone, and
-  /// the older half if there are many; or else all, since the catalog is about to shrink.
+  /// Keeps the first `used` traces, which nodes may refer to. Of the rest it drops those whose cell
+  /// is gone, and the older half if there are many. With `drops_all`, it drops all the rest.
   void trim(std::size_t used, bool drops_all) noexcept;
 
  private:

@@ -98,7 +98,8 @@ Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes, bo
     if (bucket.used + bytes <= bucket.values.size()) return bucket;
     total += bucket.used;
   }
-  // Spare room grows with the model, so that many small parameters share few buckets.
+  // A bucket's spare capacity grows with the model, so that many small parameters share few
+  // buckets.
   const std::size_t spare = std::clamp<std::size_t>(total / 8, 1 << 14, 1 << 22);
   if (shared_ && device.is_gpu()) {
     fail("add: a shared model's parameters must be on the CPU, not on {}", device.name());

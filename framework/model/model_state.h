@@ -24,7 +24,7 @@ struct Bucket {
   std::size_t used = 0;  ///< bytes
   Block values;
   Block gradients;  ///< allocated by the first backward pass, so that inference does without
-  bool holds_buffers = false;  ///< of any type, and then nothing that is trained
+  bool holds_buffers = false;  ///< if so, they may be of any type, and it holds no parameter
 };
 
 /// The rows of a table's gradient that may not be zero.
@@ -73,13 +73,13 @@ struct ParameterState {
   bool gradient_is_clear = false;
   bool sparse = false;  ///< optimizers update only the touched rows
   TouchedRows touched = {};
-  std::uint64_t replaced_version = 0;  ///< the latest whose values owed nothing to the earlier
+  std::uint64_t replaced_version = 0;  ///< when it was last overwritten by set() or load()
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
   // Of a buffer.
-  bool awaits_update = false;  ///< that a graph has recorded
+  bool awaits_update = false;  ///< a graph has recorded an update of it, and not yet made it
   BufferJournal::Entry journal = {};
-  std::size_t place_in_kernel = 0;  ///< a hint, checked on use
+  std::size_t place_in_kernel = 0;  ///< where it was last among an update's ranges; checked on use
 
   void drop_gradient() {
     has_gradient = false;
@@ -98,7 +98,7 @@ struct ParameterState {
 struct ImportedName {
   /// The parameter that it is tied to, or whose saved values it takes if it has none of its own.
   std::string source = {};
-  bool tied = false;  ///< and so no parameter, until a saved model gives it other values
+  bool tied = false;  ///< it is not a parameter, unless a saved model gives it its own values
   bool transposed = false;
 };
 
@@ -118,7 +118,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 
   const Context& context() const { return context_; }
   DType dtype() const { return dtype_; }
-  /// With the buffers.
+  /// Buffers are among them.
   std::deque<ParameterState>& parameters() { return parameters_; }
   ParameterState* find(const std::string& name);
   /// Those whose names start so, in the order of their making.
@@ -142,7 +142,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
     settle_buffers(true);
     call_listeners();
   }
-  /// The part of that which a BufferUpdater needs.
+  /// For a BufferUpdater, which would call itself through begin_update().
   void call_listeners() { listeners_.call_all(); }
   void updated(ParameterState& parameter) { parameter.version = ++version_; }
   /// In place of updated(), for values that replicas must copy and never average.

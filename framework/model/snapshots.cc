@@ -39,8 +39,8 @@ void Snapshots::publish() {
   latest_ = &snapshot;
 }
 
-/// Once counted, a reader looks again: a snapshot that is still the latest is not being written,
-/// and will not be while the count stands.
+/// The publisher may start to overwrite a snapshot before the reader has counted itself. So the
+/// reader checks afterwards that it is still the latest, which is never overwritten.
 Snapshot& Snapshots::hold() {
   while (true) {
     Snapshot* snapshot = latest_;

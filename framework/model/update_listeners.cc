@@ -1,4 +1,4 @@
-// A list of seats that listeners take and leave with atomic operations.
+// A linked list of slots, which listeners take and free with atomic operations.
 #include "framework/model/update_listeners.h"
 
 #include <memory>
@@ -8,39 +8,39 @@
 namespace ebb::detail {
 
 UpdateListeners::~UpdateListeners() {
-  for (Seat* seat = first_; seat;) delete std::exchange(seat, seat->next);
+  for (Slot* slot = first_; slot;) delete std::exchange(slot, slot->next);
 }
 
 void UpdateListeners::add(UpdateListener& listener) {
-  for (Seat* seat = first_; seat; seat = seat->next) {
-    if (seat->listener == &listener) return;
+  for (Slot* slot = first_; slot; slot = slot->next) {
+    if (slot->listener == &listener) return;
   }
-  for (Seat* seat = first_; seat; seat = seat->next) {
+  for (Slot* slot = first_; slot; slot = slot->next) {
     UpdateListener* nobody = nullptr;
-    if (seat->listener.compare_exchange_strong(nobody, &listener)) return;
+    if (slot->listener.compare_exchange_strong(nobody, &listener)) return;
   }
-  auto* seat = new Seat{&listener, first_};
-  while (!first_.compare_exchange_weak(seat->next, seat)) {
+  auto* slot = new Slot{&listener, first_};
+  while (!first_.compare_exchange_weak(slot->next, slot)) {
   }
 }
 
 void UpdateListeners::remove(UpdateListener& listener) noexcept {
-  for (Seat* seat = first_; seat; seat = seat->next) {
+  for (Slot* slot = first_; slot; slot = slot->next) {
     UpdateListener* expected = &listener;
-    if (!seat->listener.compare_exchange_strong(expected, nullptr)) continue;
-    while (seat->in_call) std::this_thread::yield();
+    if (!slot->listener.compare_exchange_strong(expected, nullptr)) continue;
+    while (slot->in_call) std::this_thread::yield();
   }
 }
 
 void UpdateListeners::call_all() {
-  const auto end_call = [](Seat* seat) { seat->in_call = false; };
-  for (Seat* seat = first_; seat; seat = seat->next) {
-    if (seat->listener == nullptr) continue;
-    seat->in_call = true;
-    const std::unique_ptr<Seat, decltype(end_call)> call(seat, end_call);
-    UpdateListener* listener = seat->listener;
+  const auto end_call = [](Slot* slot) { slot->in_call = false; };
+  for (Slot* slot = first_; slot; slot = slot->next) {
+    if (slot->listener == nullptr) continue;
+    slot->in_call = true;
+    const std::unique_ptr<Slot, decltype(end_call)> call(slot, end_call);
+    UpdateListener* listener = slot->listener;
     if (listener) listener->before_update();
-    seat->listener.compare_exchange_strong(listener, nullptr);
+    slot->listener.compare_exchange_strong(listener, nullptr);
   }
 }
 

@@ -30,13 +30,13 @@ class UpdateListeners {
   void call_all();
 
  private:
-  struct Seat {
+  struct Slot {
     std::atomic<UpdateListener*> listener;
-    Seat* next;
+    Slot* next;
     std::atomic<bool> in_call = false;
   };
 
-  std::atomic<Seat*> first_ = nullptr;  ///< seats are only ever added, at the front
+  std::atomic<Slot*> first_ = nullptr;  ///< slots are only ever added, at the front
 };
 
 }  // namespace ebb::detail

@@ -43,7 +43,7 @@ struct WorkerReport {
   _exit(report.finished ? 0 : 1);
 }
 
-/// Stops those that are still running when it dies.
+/// The child processes. Its destructor stops those that still run.
 class Workers {
  public:
   explicit Workers(std::size_t count) : memory_(Block::shared(count * sizeof(WorkerReport))) {
@@ -61,7 +61,7 @@ class Workers {
   }
 
   void start(const std::function<void()>& work) {
-    // Or what is buffered would be written once by each.
+    // Otherwise each child would write the buffered output again.
     std::fflush(nullptr);
     const pid_t parent = getpid(), id = fork();
     if (id < 0) fail("fork_workers: fork failed: {}", std::generic_category().message(errno));
@@ -69,7 +69,7 @@ class Workers {
     running_.push_back(id);
   }
 
-  /// Asks after each in turn, since waiting for any child would take the host program's too.
+  /// Polls each in turn, since waiting for any child would take the host program's too.
   void wait() {
     for (std::size_t left = running_.size(); left > 0;) {
       std::this_thread::sleep_for(std::chrono::milliseconds(5));

@@ -8,7 +8,7 @@
 
 namespace ebb::detail {
 
-GradientSender::GradientSender(std::function<void()> errand) : errand_(std::move(errand)) {
+GradientSender::GradientSender(std::function<void()> job) : job_(std::move(job)) {
   try {
     const BlockedSignals blocked;
     thread_ = std::thread([this] { serve(); });
@@ -37,7 +37,7 @@ void GradientSender::serve() {
     if (stopping_) return;
     lock.unlock();
     try {
-      errand_();
+      job_();
     } catch (...) {
       error_ = std::current_exception();
     }

@@ -12,8 +12,8 @@ namespace ebb::detail {
 
 class GradientSender {
  public:
-  /// Calls `errand` on its own thread once for each start().
-  explicit GradientSender(std::function<void()> errand);
+  /// Calls `job` on its own thread once for each start().
+  explicit GradientSender(std::function<void()> job);
   ~GradientSender();
   GradientSender(const GradientSender&) = delete;
   GradientSender& operator=(const GradientSender&) = delete;
@@ -21,9 +21,9 @@ class GradientSender {
   void start();
   /// Says that the pass has finished this many stages.
   void advance(std::size_t stages);
-  /// For the errand. Throws if the pass has been given up.
+  /// For the job. Throws if the pass has been given up.
   void await(std::size_t stages);
-  /// Waits for an errand that has been started, and throws what it threw.
+  /// Waits for a job that has been started, and throws what it threw.
   void finish();
   /// The same, for a pass that has thrown. Throws nothing.
   void give_up();
@@ -31,7 +31,7 @@ class GradientSender {
  private:
   void serve();
 
-  std::function<void()> errand_;
+  std::function<void()> job_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::size_t stages_ = 0;

@@ -21,7 +21,7 @@ namespace {
 
 using ReplicaBody = std::function<void(const Replica&)>;
 
-/// With `in_turn`, for the processes of one host to take in turn.
+/// With `in_turn`, the list is one from which each process of a host takes the next device.
 std::vector<std::string> replica_devices(const std::string& text, bool in_turn) {
   DeviceRequest request = parse_device_request(text);
   const Machine machine = request.is_cpu_only() ? Machine{} : survey_machine();
@@ -124,7 +124,7 @@ void replicate_as_rank(const ContextOptions& devices, const ReplicaOptions& opti
   run_replica(std::make_shared<ReplicaState>(context, options, communicator), body);
 }
 
-/// Calls `exchange`, and closes the line if it is left half done.
+/// Calls `exchange`, and closes the connection if it is left half done.
 template <class Exchange>
 auto guarded(ReplicaState& state, const Exchange& exchange) {
   try {

@@ -11,7 +11,7 @@ namespace ebb::detail {
 namespace {
 
 constexpr std::size_t no_bucket = ~std::size_t{0};
-/// In place of a count of touched rows.
+/// Sent in place of a count of touched rows, for a gradient that is dense.
 constexpr std::size_t all_rows = ~std::size_t{0};
 
 std::uint64_t digest_of(const OptimizerState& optimizer, const StepOptions& options) {
@@ -63,7 +63,7 @@ ShardBucket* ShardedStepper::bucket_of(std::size_t slot) {
   return bucket_of_slot_[slot] == no_bucket ? nullptr : &buckets_[bucket_of_slot_[slot]];
 }
 
-/// All that needs no other replica.
+/// The preparations for a step that need no other replica.
 void ShardedStepper::prepare(const StepOptions& options) {
   require_same_parameters();
   announcement_ = {Announcement::Kind::step, number_, digest_of(optimizer_, options),

@@ -63,7 +63,7 @@ void ModelAgreement::reconcile(std::span<const double> samples) {
   for (const DType dtype : {DType::f32, DType::f64}) average(dtype, samples);
 }
 
-/// If those that changed it had no samples, they count alike.
+/// If none of the replicas that changed a buffer had samples, they get equal weights.
 double ModelAgreement::own_weight(std::size_t parameter, std::span<const double> samples) const {
   if (change_on(replica_.rank(), parameter) == Change::none) return 0;
   double total = 0, changers = 0;
@@ -75,7 +75,7 @@ double ModelAgreement::own_weight(std::size_t parameter, std::span<const double>
   return total > 0 ? samples[replica_.rank()] / total : 1 / changers;
 }
 
-/// They are many and small, so they travel packed as one array.
+/// Buffers are many and small, so they travel packed as one array.
 void ModelAgreement::average(DType dtype, std::span<const double> samples) {
   std::size_t count = 0;
   for (const ParameterState* buffer : averaged_)

@@ -14,9 +14,9 @@ class ModelAgreement {
 
   /// Gives parameters that are new since the last call the first replica's values.
   void take_in_parameters();
-  /// What has been replaced gets the values of the first to replace it. Otherwise floating buffers
-  /// on the device that have changed, such as running statistics, get the mean of their new values
-  /// by `samples`, and anything else the values of the first to change it.
+  /// Makes changed values equal again. Floating buffers on the device, such as running statistics,
+  /// get their mean, weighted by each replica's `samples`. All else, and whatever was overwritten,
+  /// gets the values of the lowest rank that changed it.
   void reconcile(std::span<const double> samples);
   /// For a change that has been made alike on every replica.
   void updated(ParameterState& parameter);
@@ -24,7 +24,7 @@ class ModelAgreement {
   void replaced_alike_since(std::uint64_t version);
 
  private:
-  /// A later one prevails over an earlier.
+  /// Where replicas report different kinds of change, the later kind in this list wins.
   enum class Change : std::uint8_t { none, updated, replaced };
 
   Change change_on(int rank, std::size_t parameter) const {

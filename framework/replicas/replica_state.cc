@@ -1,4 +1,4 @@
-// One replica's line to the others, and the check that all are making the same call.
+// One replica's connection to the others, and the check that all are making the same call.
 #include "framework/replicas/replica_state.h"
 
 #include <unistd.h>
@@ -35,7 +35,7 @@ std::string activity_of(const Announcement& announcement) {
   }
 }
 
-/// The same on every replica; empty if they agree.
+/// Says how the replicas' calls differ, in the same words on each. Empty if they agree.
 std::string disagreement(std::span<const Announcement> all) {
   for (std::size_t rank = 0; rank < all.size(); ++rank) {
     if (all[rank].kind != Announcement::Kind::failure) continue;
@@ -176,7 +176,7 @@ void ReplicaState::close(std::string_view reason) noexcept {
   try {
     why_closed_ = reason;
   } catch (const std::exception&) {
-    why_closed_ = "out of memory";  // This fits in the string itself.
+    why_closed_ = "out of memory";  // Short enough to need no allocation.
   }
   if (origin_.is_inherited()) abandon(on_device_, on_host_);
   on_device_.reset();

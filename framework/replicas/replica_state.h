@@ -1,4 +1,4 @@
-// One replica's line to the others, and the check that all are making the same call.
+// One replica's connection to the others, and the check that all are making the same call.
 #pragma once
 
 #include <ebb/parallel.h>
@@ -14,7 +14,8 @@ namespace ebb::detail {
 
 class ModelAgreement;
 
-/// Opens every exchange. Its size is fixed, so replicas that have lost step can still say so.
+/// The header of every exchange. Its size is fixed, so replicas that are making different calls
+/// can still exchange it, and find that out.
 struct Announcement {
   enum class Kind : std::uint64_t { shard, step, history, checkpoint, sum, end, failure };
   Kind kind = Kind::end;
@@ -36,7 +37,7 @@ class ReplicaState {
   /// One of the threads of a process, which has all their `devices`.
   ReplicaState(const Context& context, const ReplicaOptions& options, Team& team, int rank,
                std::vector<Device> devices);
-  /// A process.
+  /// A replica that is a process of its own.
   ReplicaState(const Context& context, const ReplicaOptions& options, Communicator& communicator);
 
   int rank() const { return rank_; }
@@ -57,7 +58,7 @@ class ReplicaState {
   void end_exchange() { in_exchange_ = false; }
   /// After an exception. If an exchange is half done, no other can follow.
   void interrupt(const char* reason);
-  /// Tells the others that this replica has returned, or has thrown, and closes the line.
+  /// Tells the others that this replica has returned, or has thrown, and disconnects.
   void leave();
   void leave(const char* failure) noexcept;
 

@@ -43,7 +43,7 @@ void for_each_device(std::span<UpdatePiece> pieces, const Visit& visit) {
   }
 }
 
-/// Of pieces on one device. Waits for the device.
+/// The sum of the squared gradients of pieces that lie on one device. Waits for that device.
 double square_sum(OptimizerState& optimizer, std::span<const UpdatePiece> pieces) {
   const Device& device = device_of(pieces[0]);
   std::array<double, FlatSweep::partial_sums> sums{};
@@ -75,7 +75,7 @@ double gradient_norm(OptimizerState& optimizer) {
   return std::sqrt(optimizer.stepper->total(sum));
 }
 
-/// Of pieces on one device.
+/// The pieces lie on one device.
 void update_pieces(OptimizerState& optimizer, std::span<UpdatePiece> pieces,
                    const Update& settings) {
   const auto group_of = [&](const UpdatePiece& piece) {
@@ -197,7 +197,7 @@ OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
 std::vector<OptimizerSlot>& OptimizerState::current_slots() {
   ModelState& model = state_of(scope);
   auto& parameters = model.parameters();
-  // Whichever is shorter: the model's new parameters, or the scope's.
+  // It scans the model's new parameters or the scope's, whichever are fewer, to stay linear.
   if (parameters.size() > seen + slots.size()) {
     const std::vector<ParameterState*> members = model.members(scope.prefix());
     for (ParameterState* added : std::span(members).subspan(slots.size())) slots.push_back({added});

@@ -9,7 +9,7 @@ namespace ebb {
 namespace detail {
 namespace {
 
-/// What starts the names of a slot's entries.
+/// The prefix of the names of a slot's entries.
 std::string slot_stem(const OptimizerState& optimizer, std::size_t slot, const std::string& name) {
   const std::string& parameter = optimizer.slots[slot].parameter->name;
   return fmt::format("{}/{}.", name, parameter.substr(optimizer.scope.prefix().size()));

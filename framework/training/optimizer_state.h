@@ -43,7 +43,7 @@ class Stepper {
   virtual void backward(const Operand& loss, const StepOptions& options) = 0;
   /// Lists what is to be updated here, changing no value. Returns a factor for those gradients.
   virtual double collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) = 0;
-  /// The sum of what each holder of a shard passes.
+  /// Adds a number up over all replicas that hold a shard.
   virtual double total(double part) = 0;
   /// Ends a step whose pieces have been updated, or else refused, and zeroes the gradients.
   virtual void finish(bool updated) = 0;
@@ -55,9 +55,9 @@ class Stepper {
   /// Copies one moment from byte `offset` on to the host, for a slot that has had a step.
   virtual void read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
                            std::span<std::byte> to) = 0;
-  /// Makes room for the slot's moments, changing none.
+  /// Allocates the slot's moments if need be, and changes none that exist.
   virtual void reserve_moments(std::size_t slot) = 0;
-  /// Once there is room.
+  /// For a slot whose moments have been allocated.
   virtual MomentShare own_share(std::size_t slot, std::size_t moment) = 0;
 };
 
@@ -76,7 +76,7 @@ struct OptimizerState {
   Update settings;
   RateSchedule schedule;
   std::vector<OptimizerSlot> slots;
-  std::size_t seen = 0;  ///< of the model's parameters
+  std::size_t seen = 0;  ///< how many of the model's parameters it has looked at
   std::int64_t steps = 0;
   double gradient_norm = 0;
 
