@@ -50,7 +50,7 @@ Program to_program(const LoweredGraph& lowered, const Step& step) {
   Program program;
   program.compute = step.compute;
   const std::span<const StepOperand> operands = lowered.operands_of(step);
-  std::array<Strides, Program::max_operands> strides{};
+  List<Strides> strides(operands.size());
   merge_axes(operands, operands[step.inputs].view, row_axis(step, operands), program.extents,
              strides);
 

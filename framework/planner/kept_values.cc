@@ -117,11 +117,14 @@ void KeptValues::list(const Placement& placement, Plan& plan) const {
   const Catalog& catalog = batched_graph_.tape->catalog();
   plan.computed.resize(entries_.size());
   std::uint32_t* computed = plan.computed.data();
-  for (EntryId id = 0; id < entries_.size(); ++id) {
-    const Place& place = batched_graph_.places[id];
+  const std::span<const Entry> entries = request_.entries;
+  const std::span<const Place> places = batched_graph_.places;
+  const std::span<const Value> values = values_;
+  for (EntryId id = 0; id < entries.size(); ++id) {
+    const Place& place = places[id];
     if (place.kind != Link::Kind::node) continue;
-    const Entry& entry = entries_[id];
-    const Value& value = values_[place.source];
+    const Entry& entry = entries[id];
+    const Value& value = values[place.source];
     if (value.computed && !entry.has(Entry::stored)) *computed++ = id;
     if (value.buffer == View::no_buffer) continue;
     if (entry.has(Entry::stored) && !entry.has(Entry::wanted)) continue;
