@@ -6,10 +6,27 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "devices/base/scalar_types.h"
+
 namespace ebb::detail {
 
-/// Converts `count` dense elements. Floats round to nearest even. A float becomes an integer by
-/// truncation, saturating, with NaN as 0; integers wrap; anything but 0 is true.
+/// Calls use(T{}), where T is the type that stores `dtype`.
+template <class Use>
+EBB_HOST_DEVICE auto with_scalar_type(DType dtype, const Use& use) {
+  switch (dtype) {
+    case DType::f32: return use(float{});
+    case DType::f64: return use(double{});
+    case DType::bf16: return use(Bf16{});
+    case DType::f16: return use(F16{});
+    case DType::i64: return use(std::int64_t{});
+    case DType::i32: return use(std::int32_t{});
+    case DType::u8: return use(std::uint8_t{});
+    case DType::boolean: break;
+  }
+  return use(Boolean{});
+}
+
+/// Converts `count` dense elements, each as scalar_types.h does.
 void convert(const void* from, DType from_type, void* to, DType to_type, std::size_t count);
 
 /// Whether the type has that very number. bool has them all, as any value but 0 is true.

@@ -23,3 +23,21 @@ using int64_t = long;
 #else
 #define EBB_HOST_DEVICE [[gnu::always_inline]] inline
 #endif
+
+namespace ebb::detail {
+
+template <class A, class B>
+inline constexpr bool is_same_type = false;
+template <class A>
+inline constexpr bool is_same_type<A, A> = true;
+
+/// Like std::bit_cast, but a smaller `To` takes the first bytes.
+template <class To, class From>
+EBB_HOST_DEVICE To from_bits(From from) {
+  static_assert(sizeof(To) <= sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof to);
+  return to;
+}
+
+}  // namespace ebb::detail

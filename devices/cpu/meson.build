@@ -28,6 +28,7 @@ kernel_sources = files(
   'convolution/pooling.cc',
   'convolution/shallow_input_gradient.cc',
   'convolution/winograd.cc',
+  'kernels/elimination.cc',
   'kernels/indexing.cc',
   'kernels/random.cc',
   'kernels/reduction.cc',
@@ -77,7 +78,6 @@ endforeach
 cpu_sources = files(
   'cpu_backend.cc',
   'cpu_loop.cc',
-  'elimination.cc',
   'float_mode.cc',
   'routines.cc',
   'scan.cc',

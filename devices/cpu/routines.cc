@@ -32,6 +32,9 @@ Routine<Convolution> Routines::find(const Convolution& primitive) const {
 Routine<Pooling> Routines::find(const Pooling& primitive) const {
   return of(primitive.dtype).pooling;
 }
+Routine<Elimination> Routines::find(const Elimination& primitive) const {
+  return of(primitive.dtype).elimination;
+}
 
 Routine<Statistics> Routines::find(const Statistics& /*primitive*/) {
   fail("cpu: has no kernel for statistics; use reductions");

@@ -50,6 +50,7 @@ struct TypedRoutines {
   Routine<Indexing> indexing;
   Routine<Convolution> convolution;
   Routine<Pooling> pooling;
+  Routine<Elimination> elimination;
   void (*update)(const Update&, ThreadPool&);
   void (*sweep)(const FlatSweep&, ThreadPool&);
   void (*fill_random)(const RandomFill&, const RandomStream&, void* to, ThreadPool&);
@@ -68,13 +69,13 @@ struct Routines {
   Routine<Indexing> find(const Indexing& primitive) const;
   Routine<Convolution> find(const Convolution& primitive) const;
   Routine<Pooling> find(const Pooling& primitive) const;
+  Routine<Elimination> find(const Elimination& primitive) const;
   /// These fail: the CPU offers no optional primitive.
   static Routine<Statistics> find(const Statistics& primitive);
   static Routine<Attention> find(const Attention& primitive);
   /// These gain little from wider vectors, so all instruction sets share them.
   static Routine<Sort> find(const Sort& primitive);
   static Routine<Scan> find(const Scan& primitive);
-  static Routine<Elimination> find(const Elimination& primitive);
 };
 
 struct InstructionSet {

@@ -1,5 +1,4 @@
-// Sharing independent items among threads, for the routines that all instruction sets have in
-// common.
+// Sharing independent items among threads.
 #pragma once
 
 #include "devices/cpu/thread_pool.h"

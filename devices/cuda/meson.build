@@ -1,9 +1,22 @@
 fs = import('fs')
 
-foreach name, source : {'loop': 'codegen/loop.cuh', 'scalar': 'kernels/scalar.cuh'}
-  configure_file(input: 'text.h.in', output: name + '_text.h',
-    configuration: {'NAME': name, 'TEXT': fs.read(source)})
+# NVRTC gets these from memory. None may include a header that is not among them.
+header_names = []
+header_texts = []
+foreach header : [
+  'base/half.h',
+  'base/host_device.h',
+  'base/philox.h',
+  'base/scalar_types.h',
+  'cuda/codegen/loop.cuh',
+  'cuda/kernels/scalar.cuh',
+  'primitives/opcodes.h',
+]
+  header_names += f'"devices/@header@"'
+  header_texts += 'R"text(' + fs.read('..' / header) + ')text"'
 endforeach
+configure_file(input: 'kernel_headers.h.in', output: 'kernel_headers.h',
+  configuration: {'NAMES': ', '.join(header_names), 'TEXTS': ', '.join(header_texts)})
 
 # The logic that needs no CUDA header, so that it is built and tested everywhere.
 cuda_logic = static_library('ebb_cuda_logic',

@@ -1,13 +1,8 @@
 // The optimizers' formulas, written once for a CPU's vectors and a GPU's scalars.
 #pragma once
 
+#include "devices/base/host_device.h"
 #include "devices/primitives/primitives.h"
-
-#ifdef __CUDACC__
-#define EBB_RULE __device__ __forceinline__
-#else
-#define EBB_RULE [[gnu::always_inline]] inline
-#endif
 
 namespace ebb::detail {
 
@@ -46,8 +41,8 @@ struct Weight {
 
 /// Updates the history, and returns how far the value is to move at a rate of 1.
 template <class Math, class T, class V>
-EBB_RULE V update_direction(Update::Rule rule, const UpdateConstants<T>& c, T root_correction, V g,
-                            Weight<V>& w) {
+EBB_HOST_DEVICE V update_direction(Update::Rule rule, const UpdateConstants<T>& c,
+                                   T root_correction, V g, Weight<V>& w) {
   if (rule == Update::Rule::sgd) {
     w.first = c.beta1 * w.first + g;
     return c.variant ? g + c.beta1 * w.first : w.first;
@@ -78,8 +73,8 @@ EBB_RULE V update_direction(Update::Rule rule, const UpdateConstants<T>& c, T ro
 
 /// Math::root is the square root of a V.
 template <class Math, class T, class V>
-EBB_RULE void apply_rule(Update::Rule rule, const UpdateConstants<T>& c,
-                         const UpdateRates<T>& rates, V gradient, Weight<V>& weight) {
+EBB_HOST_DEVICE void apply_rule(Update::Rule rule, const UpdateConstants<T>& c,
+                                const UpdateRates<T>& rates, V gradient, Weight<V>& weight) {
   if (rule == Update::Rule::track) {
     weight.first = weight.value;
     const V moved = weight.value + rates.rate * (gradient - weight.value);

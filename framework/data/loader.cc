@@ -91,7 +91,7 @@ class Loader::State {
   using Task = std::packaged_task<Batch()>;
 
   std::uint64_t draw(std::uint64_t sequence, std::uint64_t index) const {
-    const auto words = detail::philox({options_.seed, sequence}, index);
+    const auto [words] = detail::philox({options_.seed, sequence}, index);
     return std::uint64_t{words[0]} << 32 | words[1];
   }
 

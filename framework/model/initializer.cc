@@ -101,7 +101,7 @@ Initializer kaiming(const char* name, Rule::Kind kind, const init::KaimingOption
                 options.fan_out ? Rule::Fan::out : Rule::Fan::in);
 }
 
-std::array<double, 4> draw_four(const Rule& rule, const std::array<std::uint32_t, 4>& words) {
+std::array<double, 4> draw_four(const Rule& rule, const std::uint32_t* words) {
   std::array<double, 4> values{};
   for (std::size_t i = 0; i < 4; ++i) values[i] = (words[i] + 0.5) * 0x1p-32;
   if (rule.kind == Rule::Kind::uniform) {
@@ -132,7 +132,7 @@ void detail::draw(const Initializer& initializer, const Shape& shape, const Rand
   if (rule.kind == Rule::Kind::identity) return write_identity(shape, first, values);
   if (rule.kind == Rule::Kind::constant) return std::fill(values.begin(), values.end(), rule.first);
   for (std::size_t i = 0; i < values.size(); i += 4) {
-    const auto four = draw_four(rule, philox(stream, (first + i) / 4));
+    const auto four = draw_four(rule, philox(stream, (first + i) / 4).words);
     std::copy_n(four.begin(), std::min<std::size_t>(4, values.size() - i), &values[i]);
   }
   if (is_drawn_whole(initializer)) {

@@ -45,7 +45,7 @@ void append_elements(std::vector<double>& all, const Expr& x) {
 }
 
 double check_draw(std::uint64_t seed, std::uint64_t stream, std::uint64_t position) {
-  return philox({seed, ~stream}, position)[0] * 0x1p-32;
+  return philox({seed, ~stream}, position).words[0] * 0x1p-32;
 }
 
 Differences::Differences(const FlatGraph& graph, std::span<const NodeId> leaves,

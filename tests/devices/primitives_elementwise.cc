@@ -220,10 +220,13 @@ Shape random_extents(Random& random) {
 
 TEST_CASE("Philox gives the known answers that Random123 publishes") {
   using Words = std::array<std::uint32_t, 4>;
+  const auto words = [](const RandomStream& stream, std::uint64_t index) {
+    return std::to_array(philox(stream, index).words);
+  };
   constexpr std::uint64_t ones = ~std::uint64_t{0};
-  CHECK(philox({0, 0}, 0) == Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
-  CHECK(philox({ones, ones}, ones) == Words{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
-  CHECK(philox({0x299f31d0a4093822, 0x0370734413198a2e}, 0x85a308d3243f6a88) ==
+  CHECK(words({0, 0}, 0) == Words{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
+  CHECK(words({ones, ones}, ones) == Words{0x408f276d, 0x41c83b0e, 0xa20bc7c6, 0x6d5451fd});
+  CHECK(words({0x299f31d0a4093822, 0x0370734413198a2e}, 0x85a308d3243f6a88) ==
         Words{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
   CHECK(uniform_at({0, 0}, 1) == 0xe169c5 * 0x1p-24F);
 }

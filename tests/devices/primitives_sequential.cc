@@ -11,7 +11,8 @@ namespace {
 Case sort_case(Random& random, const Sort& s) {
   Values x = random.values(s.dtype, s.rows * s.length), positions;
   for (double& value : x) {
-    if (random.one_in(4)) value = random.pick({0.0, -0.0, 0.5, infinity, -infinity, not_a_number});
+    if (random.one_in(4))
+      value = random.pick({0.0, -0.0, 0.5, infinity, -infinity, not_a_number, -not_a_number});
   }
   const auto less = [](double a, double b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
   for (std::int64_t start = 0; start < std::ssize(x); start += s.length) {
@@ -85,10 +86,35 @@ TEST_ON_BACKENDS("sorting is stable, and puts NaN above infinity") {
                                                  {5, 700, 1},
                                                  {4, 1300, 200},
                                                  {2, 9001, 5},
-                                                 {1, 5000, 5000}}) {
+                                                 {1, 5000, 5000},
+                                                 {131, 9, 9},
+                                                 {70, 18, 3},
+                                                 {35, 19, 19},
+                                                 {9, 72, 72},
+                                                 {5, 288, 288},
+                                                 {3, 289, 100},
+                                                 {2, 4608, 4608},
+                                                 {3, 4609, 1152},
+                                                 {2, 30000, 1100},
+                                                 {3, 4609, 1153}}) {
     for (int i = 0; i < 4; ++i) {
       rig.check(sort_case(random, {real_types[i % 2], i >= 2, rows, length, count}));
     }
+  }
+}
+
+TEST_ON_BACKENDS("sorting takes integers of either sign") {
+  for (const std::int64_t length : {5, 300, 5000}) {
+    Values x(2 * length), positions(x.size());
+    // Each row is a rotation of an ascending one, so its order is known.
+    for (std::int64_t at = 0; at < std::ssize(x); ++at) {
+      const std::int64_t rank = (at + 2) % length;
+      x[at] = static_cast<double>(rank - 3) * 0x1p33;
+      positions[at - at % length + rank] = static_cast<double>(at % length);
+    }
+    rig.check({fmt::format("Sort i64 length {}", length),
+               Sort{DType::i64, false, 2, length, length},
+               {input(DType::i64, x, 1), output(DType::i64, positions)}});
   }
 }
 

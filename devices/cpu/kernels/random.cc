@@ -16,6 +16,7 @@ constexpr int word_lanes = lanes<std::uint64_t>;
 constexpr int ways = 2;  ///< independent vectors, to hide the multiplier's latency
 constexpr Index batch_blocks = ways * word_lanes, batch_size = 4 * batch_blocks;
 
+/// uniform_from(), for both halves of each lane.
 EBB_INLINE Vector<float> to_uniform(Words pairs) {
   const auto top_bits = Vector<std::int32_t>(Vector<std::uint32_t>(pairs) >> 8);
   return __builtin_convertvector(top_bits, Vector<float>) * 0x1p-24F;
@@ -23,31 +24,20 @@ EBB_INLINE Vector<float> to_uniform(Words pairs) {
 
 /// The `batch_size` numbers that start at block `first`.
 EBB_INLINE void draw_batch(const RandomStream& stream, std::uint64_t first, float* to) {
-  Words words[ways][4];
-  EBB_UNROLL for (int way = 0; way < ways; ++way) {
-    const Words blocks = generate<std::uint64_t>([&](int lane) {
-                           return static_cast<std::uint64_t>(way * word_lanes + lane);
-                         }) +
-                         first;
-    words[way][0] = blocks;
-    words[way][1] = blocks >> 32;
-    words[way][2] = broadcast(stream.sequence);
-    words[way][3] = broadcast(stream.sequence >> 32);
-  }
-  Words low_key = broadcast(stream.seed), high_key = broadcast(stream.seed >> 32);
-  for (int round = 0; round < 10; ++round) {
-    EBB_UNROLL for (Words* word : words) {
-      const Words left = multiply_halves(word[0], broadcast<std::uint64_t>(0xD2511F53));
-      const Words right = multiply_halves(word[2], broadcast<std::uint64_t>(0xCD9E8D57));
-      word[0] = (right >> 32) ^ (word[1] ^ low_key);
-      word[1] = right;
-      word[2] = (left >> 32) ^ (word[3] ^ high_key);
-      word[3] = left;
-    }
-    low_key += 0x9E3779B9;
-    high_key += 0xBB67AE85;
-  }
-  EBB_UNROLL for (const Words* word : words) {
+  const auto counters = [&](int way) {
+    const Words indices = first + generate<std::uint64_t>([&](int lane) {
+                            return static_cast<std::uint64_t>(way * word_lanes + lane);
+                          });
+    return PhiloxBlock<Words>{
+        {indices, indices >> 32, broadcast(stream.sequence), broadcast(stream.sequence >> 32)}};
+  };
+  const auto multiply = [](Words word, std::uint64_t factor) {
+    return multiply_halves(word, broadcast(factor));
+  };
+  PhiloxBlock<Words> blocks[ways] = {counters(0), counters(1)};
+  philox_rounds(broadcast(stream.seed), broadcast(stream.seed >> 32), multiply, blocks[0],
+                blocks[1]);
+  EBB_UNROLL for (const auto& [word] : blocks) {
     const Words front = (word[0] & 0xFFFFFFFF) | (word[1] << 32);
     const Words back = (word[2] & 0xFFFFFFFF) | (word[3] << 32);
     store(to, to_uniform(interleave<word_lanes, 0>(front, back)));
@@ -66,7 +56,7 @@ void draw_normal(const RandomStream& stream, Span span, T* to) {
     T group[normal_group];
     draw_uniform(stream, start, 1, group, normal_group);
     for (Index i = 0; i < half; i += lanes<T>) {
-      const Vector<T> radius = square_root(T{-2} * log(T{1} - load(group + i)));
+      const Vector<T> radius = sqrt(T{-2} * log(T{1} - load(group + i)));
       const Vector<T> angle = 2 * std::numbers::pi_v<T> * load(group + half + i);
       store(group + i, radius * cos(angle));
       store(group + half + i, radius * sin(angle));

@@ -14,6 +14,7 @@ constexpr TypedRoutines typed_routines{
     .indexing = {run_indexing<T>},
     .convolution = {run_convolution<T>, convolution_workspace<T>},
     .pooling = {run_pooling<T>},
+    .elimination = {run_elimination<T>, elimination_workspace<T>},
     .update = run_update<T>,
     .sweep = run_sweep<T>,
     .fill_random = fill_random<T>};

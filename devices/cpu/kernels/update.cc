@@ -31,7 +31,7 @@ void for_each_updated(const Update::Range& range, Span part, const Step& step) {
 struct VectorMath {
   template <class V>
   EBB_INLINE static V root(V x) {
-    return square_root(x);
+    return sqrt(x);
   }
 };
 

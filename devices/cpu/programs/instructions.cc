@@ -1,7 +1,7 @@
-// What each opcode does to vectors, and the two loops that dispatch on it.
+// The opcodes' formulas on vectors, and the two loops that dispatch to them.
 #include "devices/cpu/programs/instructions.h"
 
-#include "devices/cpu/simd/eigen_math.h"
+#include "devices/base/half.h"
 #include "devices/cpu/simd/vector_math.h"
 
 namespace ebb::detail::EBB_ISA {
@@ -16,30 +16,42 @@ template <class V>
   return a;
 }
 
-double complementary_erf(double x, double /*unused*/) { return ::erfc(x); }
-
-/// Plain lgamma writes the sign to a global.
-double log_gamma(double x, double /*unused*/) {
-  int sign = 0;
-  return ::lgamma_r(x, &sign);
-}
+// The functions in the opcodes' formulas that simd/ lacks.
 
 template <class V>
-EBB_INLINE V round_bf16(V x) {
-  const auto bits = BitsOf<V>(x);
-  return is_nan(x) ? x : V((bits + 0x7FFF + ((bits >> 16) & 1)) & 0xFFFF0000U);
+EBB_INLINE V erfc(V a) {
+  return by_lanes([](double x, double /*unused*/) { return ::erfc(x); }, a, a);
 }
-
-/// Beside 2^13 times the leading power of two, f32 values are as far apart as f16 values were.
 template <class V>
-EBB_INLINE V round_f16(V x) {
-  const V size = abs(x), leading = V(BitsOf<V>(x) & 0x7F800000U);
-  const V lift = greater_or_second(leading, all<V>(0x1p-14)) * 0x1p13F;
-  const V overflow = all<V>(std::numeric_limits<double>::infinity());
-  return with_sign_of(x, size >= 65520 ? overflow : abs((size + lift) - lift));
+EBB_INLINE V lgamma(V a) {
+  const auto one = [](double x, double /*unused*/) {
+    int sign = 0;  // Plain lgamma writes it to a global.
+    return ::lgamma_r(x, &sign);
+  };
+  return by_lanes(one, a, a);
+}
+template <class V>
+EBB_INLINE V atan2(V a, V b) {
+  return by_lanes(::atan2, a, b);
+}
+template <class V>
+EBB_INLINE V fmod(V a, V b) {
+  return by_lanes(::fmod, a, b);
+}
+template <class V>
+EBB_INLINE V truth(Mask<V> condition) {
+  return condition ? broadcast(ElementOf<V>{1}) : V{};
+}
+template <class V>
+EBB_INLINE V round_bf16(V a) {
+  return nearest_bf16<V, BitsOf<V>>(a);
+}
+template <class V>
+EBB_INLINE V round_f16(V a) {
+  return nearest_f16<V, BitsOf<V>>(a);
 }
 
-/// The very bits that its two instructions would give.
+/// Gives the very bits that the pair's two instructions would.
 template <int pair, class V>
 EBB_INLINE V compute_pair(V a, V b, V c) {
   constexpr int first = pair / TileProgram::Pair::seconds,
@@ -57,70 +69,27 @@ EBB_INLINE void dispatch_pair(int chosen, const Apply& apply,
   (void)((chosen == pair && (apply_one.template operator()<pair>(), true)) || ...);
 }
 
-/// dispatch() for the opcodes that take integers too.
-template <class V, class Apply>
-EBB_INLINE void dispatch_exact(Opcode opcode, const Apply& apply) {
-  const auto truth = [](Mask<V> mask) { return mask ? broadcast(ElementOf<V>{1}) : V{}; };
-  switch (opcode) {
-    case Opcode::subtract: return apply([](V a, V b) { return a - b; });
-    case Opcode::less: return apply([=](V a, V b) { return truth(a < b); });
-    case Opcode::less_equal: return apply([=](V a, V b) { return truth(a <= b); });
-    case Opcode::equal: return apply([=](V a, V b) { return truth(a == b); });
-    default: return apply([](V a, V b, V c) { return a != 0 ? b : c; });
-  }
-}
-
-/// Calls apply(function), with the function of one, two or three vectors that `opcode` names.
-template <class V, class Apply>
+/// Calls apply(function), with the opcode's formula as a function of three vectors.
+template <class T, class Apply>
 EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
   using Pair = TileProgram::Pair;
+  constexpr bool floating = std::is_floating_point_v<ElementOf<T>>;
   switch (opcode) {
-    case Opcode::negate: return apply([](V a) { return -a; });
-    case Opcode::abs: return apply([](V a) { return abs(a); });
-    case Opcode::sqrt: return apply([](V a) { return square_root(a); });
-    case Opcode::exp: return apply([](V a) { return exp(a); });
-    case Opcode::expm1: return apply([](V a) { return expm1(a); });
-    case Opcode::log: return apply([](V a) { return log(a); });
-    case Opcode::log1p: return apply([](V a) { return log1p(a); });
-    case Opcode::tanh: return apply([](V a) { return tanh(a); });
-    case Opcode::sigmoid: return apply([](V a) { return sigmoid(a); });
-    case Opcode::erf: return apply([](V a) { return erf(a); });
-    case Opcode::sin: return apply([](V a) { return sin(a); });
-    case Opcode::cos: return apply([](V a) { return cos(a); });
-    case Opcode::floor: return apply([](V a) { return floor(a); });
-    case Opcode::erfc: return apply([](V a) { return by_lanes(complementary_erf, a, a); });
-    case Opcode::lgamma: return apply([](V a) { return by_lanes(log_gamma, a, a); });
-    case Opcode::add: return apply([](V a, V b) { return a + b; });
-    case Opcode::subtract: return dispatch_exact<V>(Opcode::subtract, apply);
-    case Opcode::multiply: return apply([](V a, V b) { return a * b; });
-    case Opcode::divide: return apply([](V a, V b) { return a / b; });
-    case Opcode::pow: return apply([](V a, V b) { return pow(a, b); });
-    case Opcode::atan2: return apply([](V a, V b) { return by_lanes(::atan2, a, b); });
-    case Opcode::fmod: return apply([](V a, V b) { return by_lanes(::fmod, a, b); });
-    case Opcode::minimum: return apply([](V a, V b) { return minimum(a, b); });
-    case Opcode::maximum: return apply([](V a, V b) { return maximum(a, b); });
-    case Opcode::less:
-    case Opcode::less_equal:
-    case Opcode::equal:
-    case Opcode::select: return dispatch_exact<V>(opcode, apply);
-    case Opcode::round_bf16: return apply([](V a) { return round_bf16(a); });
-    case Opcode::round_f16: return apply([](V a) { return round_f16(a); });
+#define EBB_ROW(name, arity, takes_integers, is_cheap, formula)                            \
+  case Opcode::name:                                                                       \
+    if constexpr (floating || (takes_integers)) {                                          \
+      apply([](T a, [[maybe_unused]] T b, [[maybe_unused]] T c) -> T { return formula; }); \
+    }                                                                                      \
+    return;
+    EBB_OPCODES(EBB_ROW)
+#undef EBB_ROW
     case Pair::opcode:
-      return dispatch_pair<V>(pair, apply,
-                              std::make_integer_sequence<int, Pair::firsts * Pair::seconds>{});
+      if constexpr (floating) {
+        dispatch_pair<T>(pair, apply,
+                         std::make_integer_sequence<int, Pair::firsts * Pair::seconds>{});
+      }
+      return;
     case Opcode::constant: return;
-  }
-}
-
-/// Passes a function as many arguments as it takes.
-template <class V, class Function>
-EBB_INLINE V call(const Function& function, V a, V b, V c) {
-  if constexpr (std::is_invocable_v<Function, V>) {
-    return function(a);
-  } else if constexpr (std::is_invocable_v<Function, V, V>) {
-    return function(a, b);
-  } else {
-    return function(a, b, c);
   }
 }
 
@@ -133,9 +102,7 @@ template <class T>
     const T *a = places[step.a], *b = places[step.b], *c = places[step.c];
     T* result = places[step.result];
     const auto apply = [=](const auto& function) {
-      const auto at = [&](Index j) {
-        return call(function, load(a + j), load(b + j), load(c + j));
-      };
+      const auto at = [&](Index j) { return function(load(a + j), load(b + j), load(c + j)); };
       Index j = 0;
       for (; j + 2 * lanes<T> <= size; j += 2 * lanes<T>) {
         const Vector<T> first = at(j), second = at(j + lanes<T>);
@@ -144,11 +111,7 @@ template <class T>
       }
       if (j < size) store(result + j, at(j));
     };
-    if constexpr (std::is_floating_point_v<T>) {
-      dispatch<Vector<T>>(step.opcode, step.pair, apply);
-    } else {
-      dispatch_exact<Vector<T>>(step.opcode, apply);
-    }
+    dispatch<Vector<T>>(step.opcode, step.pair, apply);
   }
 }
 
@@ -167,7 +130,7 @@ template <class T>
     for (int i = 0; i < program.step_count; ++i) {
       const TileProgram::Step& step = program.steps[i];
       const auto apply = [&](const auto& function) {
-        places[step.result] = call(function, places[step.a], places[step.b], places[step.c]);
+        places[step.result] = function(places[step.a], places[step.b], places[step.c]);
       };
       // For the commonest opcodes, a test is cheaper than the jump through a table.
       if (step.opcode == Opcode::multiply) {

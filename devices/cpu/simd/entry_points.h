@@ -33,6 +33,11 @@ template <class T>
 std::size_t convolution_workspace(const Convolution& convolution, int threads);
 
 template <class T>
+void run_elimination(const Elimination& shape, const Call& call);
+template <class T>
+std::size_t elimination_workspace(const Elimination& shape, int threads);
+
+template <class T>
 void run_softmax(const Softmax& softmax, const Call& call);
 template <class T>
 void run_indexing(const Indexing& indexing, const Call& call);

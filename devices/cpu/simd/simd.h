@@ -167,10 +167,9 @@ EBB_INLINE V rounded(V x) {
 }
 
 template <class V>
-EBB_INLINE V square_root(V x) {
+EBB_INLINE V sqrt(V x) {
   [[maybe_unused]] constexpr bool single = sizeof(x[0]) == 4;
 #if defined(__AVX512F__)
-
   if constexpr (single) return _mm512_sqrt_ps(x);
   if constexpr (!single) return _mm512_sqrt_pd(x);
 #elif defined(__AVX2__)

@@ -1,17 +1,12 @@
 // The kernel that runs any fused program, until its compiled form is ready.
 #include <algorithm>
 
+#include "devices/base/convert.h"
 #include "devices/cuda/codegen/kernel_source.h"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
 namespace {
-
-using namespace scalar;
-
-static_assert(int(Function::negate) == int(Opcode::negate) &&
-              int(Function::add) == int(Opcode::add) &&
-              int(Function::select) == int(Opcode::select));
 
 struct Operand {
   void* address;
@@ -31,21 +26,6 @@ struct PackedProgram {
 };
 static_assert(sizeof(PackedProgram) <= 4096, "a kernel's arguments are limited");
 
-/// Calls `use` with `address` as a pointer to elements of `dtype`.
-template <class Use>
-__device__ auto with_elements(DType dtype, void* address, Use use) {
-  switch (dtype) {
-    case DType::f32: return use(static_cast<f32*>(address));
-    case DType::f64: return use(static_cast<f64*>(address));
-    case DType::bf16: return use(static_cast<bf16*>(address));
-    case DType::f16: return use(static_cast<f16*>(address));
-    case DType::i64: return use(static_cast<i64*>(address));
-    case DType::i32: return use(static_cast<i32*>(address));
-    case DType::u8: return use(static_cast<u8*>(address));
-    default: return use(static_cast<boolean*>(address));
-  }
-}
-
 __device__ std::int64_t offset_in(const Operand& operand, const std::int64_t* index, int rank) {
   std::int64_t offset = 0;
 #pragma unroll 1
@@ -59,10 +39,12 @@ __device__ T load(const Operand& input, const std::int64_t* index, int rank) {
   void* address = input.address;
   if (input.access == Access::random || input.access == Access::random_rows) {
     const std::int64_t row = input.access == Access::random_rows ? index[0] : 0;
-    return convert<T>(scalar::uniform_at(static_cast<const Word*>(address) + 2 * row, offset));
+    return convert<T>(uniform_at(static_cast<const RandomStream*>(address)[row], offset));
   }
   if (input.access == Access::table) address = static_cast<void**>(address)[index[0]];
-  return with_elements(input.dtype, address, [&](auto* from) { return convert<T>(from[offset]); });
+  return with_scalar_type(input.dtype, [&](auto type) {
+    return convert<T>(static_cast<decltype(type)*>(address)[offset]);
+  });
 }
 
 template <class T>
@@ -86,16 +68,16 @@ __global__ void run_program(const __grid_constant__ PackedProgram program) {
     } else if (opcode == Opcode::constant) {
       values[position] = from_bits<T>(program.constants[a]);
     } else {
-      values[position] = apply(Function(opcode), values[a], values[opcode >= Opcode::add ? b : a],
-                               values[opcode == Opcode::select ? c : a]);
+      values[position] = apply(opcode, values[a], values[b], values[c]);
     }
   }
 #pragma unroll 1
   for (int position = 0; position < program.outputs; ++position) {
     const Operand& output = program.operands[program.inputs + position];
     const std::int64_t offset = offset_in(output, index, program.rank);
-    with_elements(output.dtype, output.address, [&](auto* to) {
-      to[offset] = convert<std::remove_pointer_t<decltype(to)>>(values[output.value]);
+    with_scalar_type(output.dtype, [&](auto type) {
+      using To = decltype(type);
+      static_cast<To*>(output.address)[offset] = convert<To>(values[output.value]);
     });
   }
 }
@@ -109,7 +91,7 @@ void interpret(Stream& stream, const Program& source, void* const* operands) {
                         .inputs = static_cast<int>(source.inputs.size()),
                         .outputs = static_cast<int>(source.outputs.size())};
   std::copy(source.extents.begin(), source.extents.end(), program.extents);
-  std::copy(source.code.begin(), source.code.end(), program.code);
+  std::transform(source.code.begin(), source.code.end(), program.code, with_three_arguments);
   std::transform(source.constants.begin(), source.constants.end(), program.constants,
                  [&](double constant) { return constant_bits(constant, source.compute); });
   int count = 0;

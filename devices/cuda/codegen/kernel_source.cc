@@ -15,6 +15,8 @@ namespace {
 
 using Operand = ProgramLayout::Operand;
 
+constexpr std::size_t widest_access = 16;  ///< in bytes
+
 /// Where append_words() puts each kind of word.
 struct Places {
   explicit Places(const ProgramLayout& layout)
@@ -35,10 +37,11 @@ const Strides& strides_of(const Program& program, std::size_t operand) {
 /// Four 16-bit elements for each thread are too few bytes in flight to keep the memory busy.
 /// But eight of a wider type take two loads with gaps between them, which only one input may need.
 bool wants_eight(const Program& program) {
-  const auto is_short = [](const auto& operand) { return size_of(operand.dtype) == 2; };
+  const auto is_short = [](const auto& operand) { return is_low_precision(operand.dtype); };
   const auto is_direct = [](const auto& input) { return input.access == Access::direct; };
   const auto is_gapped = [&](const auto& input) {
-    return size_of(input.dtype) > 2 && input.strides[program.extents.rank() - 1] != 0;
+    return 8 * size_of(input.dtype) > widest_access &&
+           input.strides[program.extents.rank() - 1] != 0;
   };
   return std::count_if(program.inputs.begin(), program.inputs.end(), is_gapped) <= 1 &&
          program.extents[-1] % 8 == 0 && program.extents.size() >= (1 << 20) &&
@@ -73,7 +76,8 @@ std::int64_t classify(const Shape& extents, const Strides& strides, int width, O
     dense_stride *= extents[axis];
   }
   if (operand.quads && operand.access == Access::direct) {
-    operand.alignment_mask = std::min<std::size_t>(width * size_of(operand.dtype), 16) - 1;
+    operand.alignment_mask =
+        std::min<std::size_t>(width * size_of(operand.dtype), widest_access) - 1;
   }
   return reach;
 }
@@ -152,16 +156,17 @@ class Writer {
     const Operand& operand = layout_.operands[index];
     std::string address =
         fmt::format("{}[{}]", operand.access == Access::table ? "entries" : "word", index);
-    if (operand.access == Access::random_rows) address += " + 2 * sizeof(Word) * i0";
+    if (operand.access == Access::random_rows) address += " + sizeof(RandomStream) * i0";
     const std::string type = type_name(operand.dtype);
-    line("auto* const p{} = global<{}>({});", index, is_random(operand) ? "Word" : type, address);
+    line("auto* const p{} = global<{}>({});", index, is_random(operand) ? "RandomStream" : type,
+         address);
 
     std::string offset = operand.dense ? fmt::format("rest{}", last_) : "0";
     for (int axis = 0; axis <= last_ && !operand.dense; ++axis) {
       offset += fmt::format(" + i{} * {}", axis, stride(index, axis));
     }
     line("const Index at{} = {};", index, offset);
-    line("Lanes<{}, {}> x{};", is_random(operand) ? "f32" : type, +layout_.width, index);
+    line("Pack<{}, {}> x{};", is_random(operand) ? "f32" : type, +layout_.width, index);
   }
 
   void write_move(int index, bool aligned) {
@@ -171,9 +176,9 @@ class Writer {
       return index < layout_.inputs ? value + " = " + memory + ";" : memory + " = " + value + ";";
     };
     if (is_random(operand) && operand.quads) {
-      line("x{0} = uniform_quad(p{0}, at{0} / 4);", index);
+      line("x{0} = uniform_quad(*p{0}, at{0} / 4);", index);
     } else if (is_random(operand)) {
-      for_lanes(fmt::format("x{0}.lane[lane] = uniform_at(p{0}, {1});", index, offset));
+      for_lanes(fmt::format("x{0}.lane[lane] = uniform_at(*p{0}, {1});", index, offset));
     } else if (aligned) {
       line("{}",
            move(fmt::format("x{}", index), fmt::format("*(decltype(x{0})*)(p{0} + at{0})", index)));
@@ -203,9 +208,9 @@ class Writer {
     if (instruction.opcode == Opcode::constant) {
       return fmt::format("from_bits<T>(word[{}])", places_.constants + a);
     }
-    const int count = arity(instruction.opcode);
-    return fmt::format("apply(Function({}), v{}, v{}, v{})", static_cast<int>(instruction.opcode),
-                       a, count > 1 ? instruction.b : a, count > 2 ? instruction.c : a);
+    const Instruction full = with_three_arguments(instruction);
+    return fmt::format("apply(Opcode::{}, v{}, v{}, v{})", traits_of(full.opcode).name, a, +full.b,
+                       +full.c);
   }
 
   void write_code() {
@@ -307,7 +312,9 @@ std::string program_functions(const ProgramLayout& layout, const std::string& na
 
 std::string program_source(const ProgramLayout& layout) {
   const Places places(layout);
-  return fmt::format(R"(using namespace ebb::detail::gpu::scalar;
+  return fmt::format(R"(#include "devices/cuda/kernels/scalar.cuh"
+using namespace ebb::detail;
+using namespace ebb::detail::gpu;
 {0}struct Arguments {{ Word word[{1}]; }};
 extern "C" __global__ void __launch_bounds__({2}) {3}(const __grid_constant__ Arguments a) {{
   const Word thread = Word({6}) * {2} + threadIdx.x;

@@ -54,8 +54,15 @@ void append_words(const Program& program, const ProgramLayout& layout, Words& wo
 /// Defines two functions of (const Word* word, Word thread, Word* entries). `name_look_up` reads a
 /// thread's entries in the index tables, and `name` then does its work.
 std::string program_functions(const ProgramLayout& layout, const std::string& name);
-/// A kernel for blocks of `fused_block` threads, to follow the text of scalar.cuh.
+/// A kernel for blocks of `fused_block` threads.
 std::string program_source(const ProgramLayout& layout);
+
+/// Repeats `a` for the arguments that the opcode does not take, since apply() is passed three.
+inline Instruction with_three_arguments(Instruction instruction) {
+  if (arity(instruction.opcode) < 2) instruction.b = instruction.a;
+  if (arity(instruction.opcode) < 3) instruction.c = instruction.a;
+  return instruction;
+}
 
 /// A constant in the compute type, in the low bits of a word.
 std::uint64_t constant_bits(double constant, DType compute);

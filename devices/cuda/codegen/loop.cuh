@@ -1,13 +1,12 @@
-// The parts of a kernel that runs a whole loop. Its source holds this text after scalar.cuh's.
+// The parts of a kernel that runs a whole loop.
 //
 // Blocks form teams, as few to a team as can hold the weights between them, each a slice of the
 // columns. The teams share out each level's rows, and a team takes its rows through all stages.
+#pragma once
+
+#include "devices/cuda/kernels/scalar.cuh"
 
 namespace ebb::detail::gpu::loop {
-
-using scalar::global;
-using scalar::Quad;
-using scalar::Word;
 
 // As in LoopLayout.
 constexpr int threads = 256, tile_rows = 4, max_blocks = 1024;
@@ -55,7 +54,7 @@ __device__ __forceinline__ void meet(int counter, int rank, int blocks) {
   __syncthreads();
 }
 
-/// An elementwise stage on one block's rows of one level. The functions are kernel_source.h's.
+/// A program's stage on one block's rows of one level. The functions are kernel_source.h's.
 template <auto look_up, auto work, int operands>
 class Program {
  public:

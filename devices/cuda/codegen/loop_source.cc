@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "devices/cuda/loop_text.h"
 #include "devices/cuda/runtime/geometry.h"
 
 namespace ebb::detail::gpu {
@@ -215,7 +214,9 @@ std::string loop_source(const LoopLayout& layout) {
   // Without tables no row reads another, and the barrier only guards the scratch memory.
   const char* barrier =
       reads_tables(layout) ? "meet(max_blocks, blockIdx.x, gridDim.x)" : "__syncthreads()";
-  return loop_text + fmt::format(R"(using namespace ebb::detail::gpu::scalar;
+  return fmt::format(R"(#include "devices/cuda/codegen/loop.cuh"
+using namespace ebb::detail;
+using namespace ebb::detail::gpu;
 using namespace ebb::detail::gpu::loop;
 {0}struct Arguments {{ Word word[{1}]; Word levels; Rows level[{2}]; }};
 extern "C" __global__ void __launch_bounds__(threads, 1) {3}(const __grid_constant__ Arguments a) {{
@@ -232,9 +233,8 @@ extern "C" __global__ void __launch_bounds__(threads, 1) {3}(const __grid_consta
 {9}  }}
 }}
 )",
-                                 text.functions, layout.starts.back(), LoopLayout::max_levels,
-                                 entry_name, text.stored, layout.team, text.products, text.programs,
-                                 barrier, text.stages);
+                     text.functions, layout.starts.back(), LoopLayout::max_levels, entry_name,
+                     text.stored, layout.team, text.products, text.programs, barrier, text.stages);
 }
 
 }  // namespace ebb::detail::gpu

@@ -50,7 +50,7 @@ std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip);
 std::uint64_t level_word(const Loop::Level& level);
 /// Equal keys mean equal sources.
 std::string key_of(const LoopLayout& layout);
-/// To follow the text of scalar.cuh. All blocks must be resident at once.
+/// All blocks of this kernel must be resident at once.
 std::string loop_source(const LoopLayout& layout);
 
 }  // namespace ebb::detail::gpu

@@ -9,7 +9,7 @@
 #include <vector>
 
 #include "devices/base/fail.h"
-#include "devices/cuda/scalar_text.h"
+#include "devices/cuda/kernel_headers.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -44,19 +44,20 @@ std::string compile_kernel(const std::string& source, int architecture, const Di
   const std::string target =
       fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", nearest);
   // The interpreter cannot fuse a multiplication with an addition, so neither may this.
-  const std::array options{target.c_str(), "--std=c++17", "--fmad=false"};
-  const std::string text = scalar_text + source;
+  const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "--no-source-include"};
 
   int major = 0;
   int minor = 0;
   check(nvrtcVersion(&major, &minor), "nvrtcVersion");
   std::string key = fmt::format("NVRTC {}.{}", major, minor);
   for (const char* option : options) key += fmt::format(" {}", option);
-  key += '\n' + text;
+  for (const char* header : kernel_header_texts) key += header;
+  key += source;
   if (std::optional<std::string> known = cache.find(key)) return *std::move(known);
 
   nvrtcProgram program = nullptr;
-  check(nvrtcCreateProgram(&program, text.c_str(), "fused.cu", 0, nullptr, nullptr),
+  check(nvrtcCreateProgram(&program, source.c_str(), "fused.cu", kernel_header_names.size(),
+                           kernel_header_texts.data(), kernel_header_names.data()),
         "nvrtcCreateProgram");
   const std::unique_ptr<nvrtcProgram, decltype(&nvrtcDestroyProgram)> owner(&program,
                                                                             nvrtcDestroyProgram);

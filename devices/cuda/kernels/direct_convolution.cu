@@ -34,9 +34,6 @@ struct Layout {
 };
 
 template <class T>
-using Quad = Pack<T, 4>;
-
-template <class T>
 struct Patches {
   Quad<T> values[tile_taps][tile_pixels / 4];
   int4 taps[tile_taps];  ///< shift along rows, shift along columns, channel

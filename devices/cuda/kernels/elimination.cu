@@ -1,6 +1,7 @@
 // Gaussian elimination, one matrix to a block and one row at a time to a warp.
 #include <algorithm>
 
+#include "devices/cuda/kernels/block_reduction.cuh"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
@@ -12,22 +13,19 @@ constexpr int most_elimination_threads = 1024;
 template <class T>
 __device__ std::int64_t pivot_row(const T* matrix, std::int64_t size, std::int64_t width,
                                   std::int64_t k) {
-  std::int64_t best = k;
-  T largest = -1;
-  const auto consider = [&](T magnitude, std::int64_t row) {
-    if (magnitude < largest || (magnitude == largest && row > best)) return;
-    largest = magnitude;
-    best = row;
+  struct Pivot {
+    T magnitude;
+    std::int64_t row;
   };
+  const auto better = [](Pivot a, Pivot b) {
+    return a.magnitude > b.magnitude || (a.magnitude == b.magnitude && a.row < b.row) ? a : b;
+  };
+  Pivot best{-1, k};
   for (std::int64_t i = k + threadIdx.x % 32; i < size; i += 32) {
     const T value = matrix[i * width + k];
-    consider(value != value ? T(INFINITY) : fabs(value), i);
+    best = better(best, {value != value ? T(INFINITY) : fabs(value), i});
   }
-  for (int distance = 16; distance > 0; distance /= 2) {
-    const T magnitude = __shfl_xor_sync(~0U, largest, distance);
-    consider(magnitude, __shfl_xor_sync(~0U, best, distance));
-  }
-  return best;
+  return reduce_warp(best, better).row;
 }
 
 template <class T>

@@ -1,9 +1,9 @@
 // Gather, and a scatter that adds in the order of the indices, with no atomics.
 #include <algorithm>
 #include <bit>
-#include <cub/device/device_radix_sort.cuh>
 
 #include "devices/cuda/kernels/launch.cuh"
+#include "devices/cuda/kernels/pair_sort.h"
 
 namespace ebb::detail::gpu {
 namespace {
@@ -24,7 +24,7 @@ __device__ std::int64_t paired_row(const Indexing& shape, const void* indices, s
 
 template <class T>
 __global__ void gather(Indexing shape, const T* whole, const void* indices, T* picked) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   const std::int64_t at = thread_index();
   if (at >= shape.outer * shape.count * shape.inner) return;
   const std::int64_t row = paired_row(shape, indices, at / shape.inner);
@@ -34,7 +34,7 @@ __global__ void gather(Indexing shape, const T* whole, const void* indices, T* p
 /// Each element of the result looks through all the indices that could name it.
 template <class T>
 __global__ void scatter_by_scan(Indexing shape, const T* picked, const void* indices, T* whole) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   const std::int64_t at = thread_index();
   if (at >= shape.outer * shape.length * shape.inner) return;
   const std::int64_t column = at % shape.inner;
@@ -147,31 +147,16 @@ std::unique_ptr<Kernel> make_matching_scatter(Stream& stream, const Indexing& sh
 template <class T>
 std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& shape) {
   const std::int64_t pairs = shape.outer * shape.count;
-  const std::size_t list_bytes = round_up(pairs * sizeof(Row), 256);
   const int key_bits = std::bit_width(Row(shape.outer * shape.length));
-  using Lists = cub::DoubleBuffer<Row>;
-  // The sort is stable. With no `space` it only gives the size that it needs.
-  const auto sort = [=, &stream](void* space, std::size_t bytes, Lists& targets, Lists& sources) {
-    check(cub::DeviceRadixSort::SortPairs(space, bytes, targets, sources, pairs, 0, key_bits,
-                                          stream.get()),
-          "cub::DeviceRadixSort::SortPairs");
-    return bytes;
-  };
-  Lists none;
-  const std::size_t sort_bytes = sort(nullptr, 0, none, none);
-
-  return kernel_from(4 * list_bytes + sort_bytes, [=, &stream](void* const* operands, void* space) {
-    const auto list = [&](int k) {
-      return static_cast<Row*>(space) + k * list_bytes / sizeof(Row);
-    };
-    Lists targets(list(0), list(1));
-    Lists sources(list(2), list(3));
-    launch(stream, list_pairs, blocks_for(pairs), block_size, shape, operands[1], targets.Current(),
-           sources.Current());
-    sort(list(4), sort_bytes, targets, sources);
+  const PairSort sort(stream, pairs, key_bits);
+  return kernel_from(sort.workspace_bytes(), [=, &stream](void* const* operands, void* workspace) {
+    PairSort::Lists lists = sort.lists_in(workspace);
+    launch(stream, list_pairs, blocks_for(pairs), block_size, shape, operands[1], lists.keys,
+           lists.values);
+    sort.run(lists, key_bits);
     start_sums(stream, shape, operands[2]);
     launch(stream, sum_runs<T>, blocks_for(pairs * shape.inner), block_size, shape, operands[0],
-           targets.Current(), sources.Current(), operands[2]);
+           lists.keys, lists.values, operands[2]);
   });
 }
 

@@ -1,4 +1,4 @@
-// Ebb's own precompiled kernels. Those that run at once need the stream's lock.
+// Ebb's own precompiled kernels. Making or running one needs the stream's lock.
 #pragma once
 
 #include <memory>
@@ -11,7 +11,6 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
 bool can_sum(const Statistics& statistics);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Statistics& statistics);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
-/// Needs the stream's lock.
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
 /// For a product that is_small().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);

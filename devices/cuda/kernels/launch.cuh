@@ -19,12 +19,6 @@ __device__ inline std::int64_t thread_index() {
   return static_cast<std::int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
-/// Neighbours that are moved in one access.
-template <class T, int count>
-struct alignas(sizeof(T) * count) Pack {
-  T lane[count];
-};
-
 /// Casts untyped operands to the kernel's pointer types.
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
@@ -37,7 +31,7 @@ void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3
   }(static_cast<Parameters>(arguments)...);
 }
 
-/// The same for a kernel that begins with scalar::await_earlier_kernels().
+/// The same for a kernel that begins with await_earlier_kernels().
 template <class... Parameters, class... Arguments>
 void launch_early(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                   const Arguments&... arguments) {

@@ -10,9 +10,7 @@
 namespace ebb::detail::gpu {
 namespace {
 
-__device__ int operator/(int x, const Divisor& by) {
-  return scalar::quotient(x, by.multiplier, by.shift);
-}
+__device__ int operator/(int x, const Divisor& by) { return quotient(x, by.multiplier, by.shift); }
 
 struct Axis {
   explicit Axis(const WindowAxis& axis)
@@ -57,12 +55,12 @@ struct Place {
 
 /// The type that elements are compared and added in.
 template <class T>
-using Wide = std::conditional_t<sizeof(T) == 8, double, float>;
+using Wide = std::conditional_t<is_same_type<T, double>, double, float>;
 
 template <class To, class From, int width>
 __device__ Pack<To, width> converted(Pack<From, width> from) {
   Pack<To, width> to;
-  for (int lane = 0; lane < width; ++lane) to.lane[lane] = scalar::convert<To>(from.lane[lane]);
+  for (int lane = 0; lane < width; ++lane) to.lane[lane] = convert<To>(from.lane[lane]);
   return to;
 }
 
@@ -101,7 +99,7 @@ __device__ Winners<T, width> search(const Layout& layout, const Pack<T, width>* 
 
 template <class T, int width>
 __global__ void pool(Layout layout, const Pack<T, width>* x, Pack<T, width>* y) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   if (thread_index() >= layout.outputs) return;
   const int at = thread_index();
   const Place place(layout, at);
@@ -114,7 +112,7 @@ __global__ void pool(Layout layout, const Pack<T, width>* x, Pack<T, width>* y) 
 /// Notes the cell that wins each window, so that none is searched once for each cell in it.
 template <class T, int width>
 __global__ void find_winners(Layout layout, const Pack<T, width>* x, Pack<int, width>* winners) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   if (thread_index() >= layout.outputs) return;
   const int at = thread_index();
   const Place place(layout, at);
@@ -128,7 +126,7 @@ __global__ void find_winners(Layout layout, const Pack<T, width>* x, Pack<int, w
 template <class T, int width>
 __global__ void unpool(Layout layout, const Pack<int, width>* winners, const Pack<T, width>* dy,
                        Pack<T, width>* dx) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   if (thread_index() >= layout.inputs) return;
   const int at = thread_index();
   const Place place(layout, at);
@@ -156,7 +154,7 @@ __global__ void unpool(Layout layout, const Pack<int, width>* winners, const Pac
 template <class T, int width>
 __global__ void unpool_tiles(Layout layout, const Pack<T, width>* x, const Pack<T, width>* dy,
                              Pack<T, width>* dx) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   if (thread_index() >= layout.outputs) return;
   const int at = thread_index();
   const Place place(layout, at);
@@ -228,8 +226,8 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling) {
   check_limits(pooling);
   if (pooling.dtype == DType::f64) return make_packed<double, 1>(stream, pooling);
   if (pooling.dtype == DType::f32) return make_typed<float>(stream, pooling);
-  return pooling.dtype == DType::bf16 ? make_typed<scalar::bf16>(stream, pooling)
-                                      : make_typed<scalar::f16>(stream, pooling);
+  return pooling.dtype == DType::bf16 ? make_typed<bf16>(stream, pooling)
+                                      : make_typed<f16>(stream, pooling);
 }
 
 }  // namespace ebb::detail::gpu

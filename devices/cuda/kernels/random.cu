@@ -13,9 +13,8 @@ __global__ void copy_numbers(RandomFill fill, const T* from, T* to) {
 
 template <class T>
 __global__ void write_noise(std::int64_t count, T* to) {
-  const scalar::Word stream[2] = {};
   const std::int64_t at = thread_index();
-  if (at < count) to[at] = scalar::convert<T>(2 * scalar::uniform_at(stream, at) - 1);
+  if (at < count) to[at] = convert<T>(2 * uniform_at({}, at) - 1);
 }
 
 }  // namespace
@@ -31,8 +30,8 @@ void fill_noise(Stream& stream, DType dtype, std::int64_t count, void* to) {
   const auto run = [&](auto kernel) {
     launch(stream, kernel, blocks_for(count), block_size, count, to);
   };
-  if (dtype == DType::bf16) return run(write_noise<scalar::bf16>);
-  if (dtype == DType::f16) return run(write_noise<scalar::f16>);
+  if (dtype == DType::bf16) return run(write_noise<bf16>);
+  if (dtype == DType::f16) return run(write_noise<f16>);
   dtype == DType::f32 ? run(write_noise<float>) : run(write_noise<double>);
 }
 

@@ -1,6 +1,7 @@
 // Sums and extremes along one axis, in an order that depends only on the shape and the GPU.
 #include <cmath>
 
+#include "devices/cuda/kernels/block_reduction.cuh"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
@@ -72,9 +73,8 @@ __device__ State fold(const Rule& rule, State state, const Input* column, std::i
 template <class Rule, class Input>
 __global__ void __launch_bounds__(ReductionPass::block)
     reduce(Rule rule, ReductionPass pass, const Input* from, void* to) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   using State = typename Rule::State;
-  __shared__ State states[ReductionPass::block];
   const std::int64_t team = static_cast<std::int64_t>(blockIdx.x) * blockDim.z + threadIdx.z;
   const std::int64_t outer = team / pass.tiles;
   const std::int64_t column = team % pass.tiles * pass.columns + threadIdx.x;
@@ -83,13 +83,8 @@ __global__ void __launch_bounds__(ReductionPass::block)
   const std::int64_t end = live ? min(start + pass.span, pass.length) : 0;
   State state = fold<8>(rule, rule.identity(), from + outer * pass.length * pass.inner + column,
                         pass.inner, start + threadIdx.y, end, pass.lanes);
-
-  State* mine = states + (threadIdx.z * pass.lanes + threadIdx.y) * pass.columns + threadIdx.x;
-  for (unsigned half = pass.lanes / 2; half > 0; half /= 2) {
-    if (threadIdx.y >= half && threadIdx.y < 2 * half) *mine = state;
-    __syncthreads();
-    if (threadIdx.y < half) state = rule.combine(state, mine[half * pass.columns]);
-  }
+  state = reduce_block<ReductionPass::block>(BlockPlace::in_column(), state,
+                                             [&](State a, State b) { return rule.combine(a, b); });
   if (!live || threadIdx.y != 0) return;
   const std::int64_t at = (outer * pass.parts + blockIdx.y) * pass.inner + column;
   if (pass.parts == 1) {

@@ -1,10 +1,11 @@
 // Running sums. A line along the axis belongs to a thread or, if lines are long and few, a block.
+// CUB's scans across blocks would not do: the order of their additions differs from run to run.
+#include <cub/block/block_scan.cuh>
+
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
 namespace {
-
-constexpr int scan_threads = 512;
 
 __device__ std::int64_t scan_offset(const Scan& shape, std::int64_t line, std::int64_t step) {
   const std::int64_t along = shape.backwards ? shape.length - 1 - step : step;
@@ -24,22 +25,20 @@ __global__ void scan_by_threads(Scan shape, const T* __restrict__ x, T* __restri
 
 template <class T>
 __global__ void scan_by_blocks(Scan shape, const T* __restrict__ x, T* __restrict__ y) {
-  __shared__ double warp_totals[scan_threads / 32];
-  const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
+  constexpr int each = 4;
+  using BlockScan = cub::BlockScan<double, block_size, cub::BLOCK_SCAN_WARP_SCANS>;
+  __shared__ typename BlockScan::TempStorage storage;
   double carried = 0;
-  for (std::int64_t first = 0; first < shape.length; first += scan_threads) {
-    const std::int64_t step = first + threadIdx.x, at = scan_offset(shape, blockIdx.x, step);
-    double total = step < shape.length ? x[at] : 0;
-    for (int distance = 1; distance < 32; distance *= 2) {
-      const double earlier = __shfl_up_sync(~0U, total, distance);
-      if (lane >= distance) total += earlier;
+  for (std::int64_t start = 0; start < shape.length; start += block_size * each) {
+    const std::int64_t first = start + threadIdx.x * each;
+    const auto at = [&](int k) { return scan_offset(shape, blockIdx.x, first + k); };
+    double sums[each], total;
+    for (int k = 0; k < each; ++k) sums[k] = first + k < shape.length ? x[at(k)] : 0;
+    BlockScan(storage).InclusiveSum(sums, sums, total);
+    for (int k = 0; k < each; ++k) {
+      if (first + k < shape.length) y[at(k)] = carried + sums[k];
     }
-    if (lane == 31) warp_totals[warp] = total;
-    __syncthreads();
-    for (int other = 0; other < scan_threads / 32; ++other) {
-      if (other == warp && step < shape.length) y[at] = carried + total;
-      carried += warp_totals[other];
-    }
+    carried += total;
     __syncthreads();
   }
 }
@@ -50,8 +49,8 @@ std::unique_ptr<Kernel> make_scan(Stream& stream, const Scan& shape) {
   const bool by_blocks = shape.length > 128 && (shape.inner < 32 || lines < 1024);
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
     launch(stream, by_blocks ? scan_by_blocks<T> : scan_by_threads<T>,
-           by_blocks ? static_cast<unsigned>(lines) : blocks_for(lines),
-           by_blocks ? scan_threads : block_size, shape, operands[0], operands[1]);
+           by_blocks ? static_cast<unsigned>(lines) : blocks_for(lines), block_size, shape,
+           operands[0], operands[1]);
   });
 }
 

@@ -8,8 +8,7 @@ namespace {
 // thread in a crew sums 4 by 4 results.
 constexpr int tile = small_tile, chunk = small_chunk, crews = 4, crew_size = block_size / crews;
 constexpr int lanes = block_size / tile;  ///< threads that load one line of a chunk
-using Quad = Pack<float, 4>;
-using Chunk = float[chunk][tile + 4];  // The 4 keeps a transposing store off shared banks.
+using Chunk = float[chunk][tile + 4];     // The 4 keeps a transposing store off shared banks.
 
 /// A's rows or B's columns, which run along k.
 struct Lines {
@@ -49,13 +48,13 @@ class Loader {
 
 __global__ void __launch_bounds__(block_size)
     multiply(Lines a, Lines b, int k, float* c, std::int64_t pitch, bool accumulate) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   __shared__ __align__(16) Chunk left, right;
   const int first_row = blockIdx.y * tile, first_column = blockIdx.x * tile;
   const int crew = threadIdx.x / crew_size;
   const int row = threadIdx.x % crew_size / (tile / 4) * 4, column = threadIdx.x % (tile / 4) * 4;
   Loader a_loader(a, first_row), b_loader(b, first_column);
-  Quad sums[4] = {};
+  Quad<float> sums[4] = {};
   a_loader.load(0, k);
   b_loader.load(0, k);
   for (int start = 0; start < k; start += chunk) {
@@ -68,8 +67,8 @@ __global__ void __launch_bounds__(block_size)
     }
 #pragma unroll 8
     for (int depth = crew; depth < min(chunk, k - start); depth += crews) {
-      const Quad x = *reinterpret_cast<const Quad*>(&left[depth][row]);
-      const Quad y = *reinterpret_cast<const Quad*>(&right[depth][column]);
+      const Quad<float> x = *reinterpret_cast<const Quad<float>*>(&left[depth][row]);
+      const Quad<float> y = *reinterpret_cast<const Quad<float>*>(&right[depth][column]);
 #pragma unroll
       for (int i = 0; i < 16; ++i) sums[i / 4].lane[i % 4] += x.lane[i / 4] * y.lane[i % 4];
     }
@@ -78,7 +77,7 @@ __global__ void __launch_bounds__(block_size)
 
   static_assert(crews * tile <= chunk);
   for (int i = 0; i < 4; ++i)
-    *reinterpret_cast<Quad*>(&left[crew * tile + row + i][column]) = sums[i];
+    *reinterpret_cast<Quad<float>*>(&left[crew * tile + row + i][column]) = sums[i];
   __syncthreads();
   for (int i = threadIdx.x / tile, j = threadIdx.x % tile; i < tile; i += lanes) {
     if (first_row + i >= a.count || first_column + j >= b.count) return;

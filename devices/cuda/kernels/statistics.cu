@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <bit>
 
+#include "devices/cuda/kernels/block_reduction.cuh"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
@@ -29,26 +30,11 @@ struct Totals {
 
 /// Adds up each value over a team's lanes. Only lane 0 gets the result, unless `to_all`.
 template <int count>
-__device__ void add_lanes(float (&values)[count], float* shared, bool to_all) {
-  const unsigned threads = blockDim.x * blockDim.y * blockDim.z;
-  float* team = shared + threadIdx.z * blockDim.y * blockDim.x + threadIdx.x;
-  float* mine = team + threadIdx.y * blockDim.x;
-  for (unsigned half = blockDim.y / 2; half > 0; half /= 2) {
-    if (threadIdx.y >= half && threadIdx.y < 2 * half) {
-      for (int k = 0; k < count; ++k) mine[k * threads] = values[k];
-    }
-    __syncthreads();
-    if (threadIdx.y < half) {
-      for (int k = 0; k < count; ++k) values[k] += mine[k * threads + half * blockDim.x];
-    }
-  }
-  if (!to_all) return;
-  if (threadIdx.y == 0) {
-    for (int k = 0; k < count; ++k) team[k * threads] = values[k];
-  }
-  __syncthreads();
-  for (int k = 0; k < count; ++k) values[k] = team[k * threads];
-  __syncthreads();
+__device__ void add_lanes(float (&values)[count], bool to_all) {
+  Pack<float, count> pack;
+  for (int k = 0; k < count; ++k) pack.lane[k] = values[k];
+  pack = reduce_block<ReductionPass::block>(BlockPlace::in_column(), pack, Add{}, to_all);
+  for (int k = 0; k < count; ++k) values[k] = pack.lane[k];
 }
 
 /// Threads are (column, lane, team), and blocks are (teams, part). The pass counts in packs. The
@@ -60,9 +46,8 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
     sum_groups(ReductionPass pass, Totals totals, bool backwards, const Pack<T, width>* g,
                const Pack<T, width>* x, const float* mean, float* parts, float* first,
                float* second) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   constexpr int batch = paired ? 2 : 4;
-  __shared__ float shared[2 * own * ReductionPass::block];
   const std::int64_t block = backwards ? gridDim.x - 1 - blockIdx.x : blockIdx.x;
   const std::int64_t team = block * blockDim.z + threadIdx.z;
   const std::int64_t outer = team / pass.tiles;
@@ -86,8 +71,8 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
     for (int k = 0; k < batch; ++k) {
       if (i + k * pass.lanes >= pass.length) break;
       for (int lane = 0; lane < width; ++lane) {
-        const float distance = scalar::convert<float>(xs[k].lane[lane]) - center[lane % own];
-        const float term = paired ? scalar::convert<float>(gs[k].lane[lane]) : distance;
+        const float distance = convert<float>(xs[k].lane[lane]) - center[lane % own];
+        const float term = paired ? convert<float>(gs[k].lane[lane]) : distance;
         sums[lane % own] += term;
         sums[own + lane % own] += term * distance;
       }
@@ -100,14 +85,14 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
     add_run(0);
     for (int k = 0; k < own; ++k) center[k] = sums[k] / float(few * (width / own));
     for (float& sum : sums) sum = 0;
-    add_lanes(center, shared, true);
+    add_lanes(center, true);
   }
   const std::int64_t last = (pass.length - 1) & -std::int64_t{run};  // Lanes are a power of two.
 #pragma unroll 1
   for (std::int64_t start = blockIdx.y * run; start <= last; start += gridDim.y * run) {
     add_run(backwards ? last - start : start);
   }
-  add_lanes(sums, shared, false);
+  add_lanes(sums, false);
 
   if (!live || threadIdx.y != 0) return;
   for (int k = 0; k < own; ++k) {
@@ -122,17 +107,13 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
 }
 
 __device__ float2 add_warp(float2 sums) {
-  for (int distance = 16; distance > 0; distance /= 2) {
-    sums.x += __shfl_xor_sync(~0U, sums.x, distance);
-    sums.y += __shfl_xor_sync(~0U, sums.y, distance);
-  }
-  return sums;
+  return reduce_warp(sums, [](float2 a, float2 b) { return float2{a.x + b.x, a.y + b.y}; });
 }
 
 /// A warp for each group. `from` is [groups, parts] pairs, and then for moments the centers.
 __global__ void sum_parts(Totals totals, std::int64_t parts, const float* from, float* first,
                           float* second) {
-  scalar::await_earlier_kernels();
+  await_earlier_kernels();
   const std::int64_t group = thread_index() / 32;
   if (group >= totals.groups) return;
   float2 sums{};
@@ -155,8 +136,7 @@ __global__ void __launch_bounds__(ReductionPass::block)
     sum_affine(std::int64_t rows, int packs, int span, const Pack<T, width>* g,
                const Pack<T, width>* x, const float* mean, const float* scale, const float* weight,
                float* row_sums, float* row_products, float2* parts) {
-  scalar::await_earlier_kernels();
-  __shared__ float shared[2 * width * ReductionPass::block];
+  await_earlier_kernels();
   __shared__ float2 by_warp[most_affine_rows][ReductionPass::block / 32];
   const std::int64_t first = static_cast<std::int64_t>(blockIdx.x) * span;
   const int count = min(std::int64_t{span}, rows - first);
@@ -181,8 +161,8 @@ __global__ void __launch_bounds__(ReductionPass::block)
       if (start + k >= count) break;
       float2 sums{};
       for (int lane = 0; lane < width; ++lane) {
-        const float term = scalar::convert<float>(gs[k].lane[lane]);
-        const float centered = term * (scalar::convert<float>(xs[k].lane[lane]) - means[k]);
+        const float term = convert<float>(gs[k].lane[lane]);
+        const float centered = term * (convert<float>(xs[k].lane[lane]) - means[k]);
         sums = {sums.x + term * weights[lane], sums.y + centered * weights[lane]};
         columns[lane] += term;
         columns[width + lane] += centered * scales[k];
@@ -200,7 +180,7 @@ __global__ void __launch_bounds__(ReductionPass::block)
     row_sums[first + i] = sums.x;
     row_products[first + i] = sums.y;
   }
-  add_lanes(columns, shared, false);
+  add_lanes(columns, false);
   if (!live || threadIdx.y != 0) return;
   for (int lane = 0; lane < width; ++lane) {
     const std::int64_t column = pack * width + lane;
@@ -270,8 +250,8 @@ bool can_sum(const Statistics& statistics) {
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Statistics& statistics) {
   if (statistics.dtype == DType::f32) return make_typed<float>(stream, statistics);
-  return statistics.dtype == DType::bf16 ? make_typed<scalar::bf16>(stream, statistics)
-                                         : make_typed<scalar::f16>(stream, statistics);
+  return statistics.dtype == DType::bf16 ? make_typed<bf16>(stream, statistics)
+                                         : make_typed<f16>(stream, statistics);
 }
 
 }  // namespace ebb::detail::gpu

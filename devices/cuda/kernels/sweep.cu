@@ -1,6 +1,7 @@
 // Single passes over flat buffers: blends, moves of rows and sums of squares.
 #include <algorithm>
 
+#include "devices/cuda/kernels/block_reduction.cuh"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
@@ -47,13 +48,8 @@ __global__ void sweep_ranges(const __grid_constant__ SweepBatch batch) {
     }
   }
   if (batch.kind != FlatSweep::Kind::square_sum) return;
-  __shared__ double sums[block_size];
-  sums[threadIdx.x] = sum;
-  for (unsigned half = block_size / 2; half > 0; half /= 2) {
-    __syncthreads();
-    if (threadIdx.x < half) sums[threadIdx.x] += sums[threadIdx.x + half];
-  }
-  if (threadIdx.x == 0) batch.sums[blockIdx.x] += sums[0];
+  sum = reduce_block<block_size / 32>(BlockPlace::in_row(), sum, Add{});
+  if (threadIdx.x == 0) batch.sums[blockIdx.x] += sum;
 }
 
 }  // namespace
