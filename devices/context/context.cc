@@ -52,7 +52,6 @@ Context::Context(const ContextOptions& options) try {
   const BackendOptions backend_options{
       .threads = options.threads > 0 ? options.threads : std::max(1, usable_cores() / cpus),
       .tf32 = options.tf32,
-      .seed = options.seed,
       .deterministic = options.deterministic,
       .may_start_threads = options.threads != 1,
       .stream = options.cuda_stream,

@@ -5,7 +5,6 @@
 #include <variant>
 
 #include "devices/base/fail.h"
-#include "devices/base/forks.h"
 #include "devices/base/host_memory.h"
 #include "devices/cpu/cpu_loop.h"
 #include "devices/cpu/float_mode.h"
@@ -39,18 +38,21 @@ class CpuKernel final : public Kernel {
 /// A product of few rows gains up to half its time from a weight that is packed already.
 class CpuProduct final : public Kernel {
  public:
-  CpuProduct(const Product& product, const TypedRoutines& routines, ThreadPool& pool)
-      : product_(product), routines_(routines), pool_(pool) {}
+  CpuProduct(const Product& product, const Routines& routines, ThreadPool& pool)
+      : product_(product),
+        unpacked_(routines.find(product)),
+        routines_(routines.of(product.dtype)),
+        pool_(pool) {}
 
   void run(void* const* operands, void* workspace) override {
     const WeightCache::Copy copy =
         cache_ ? cache_->find(operands[1], product_, packed_bytes_) : WeightCache::Copy{};
-    if (!copy.memory) return routines_.product.run(product_, {operands, workspace, pool_});
+    if (!copy.memory) return unpacked_.run(product_, {operands, workspace, pool_});
     if (!copy.is_current) routines_.pack_right.run(product_, {operands, copy.memory, pool_});
     routines_.packed_product.run(product_, {operands, copy.memory, pool_});
   }
   std::size_t workspace_bytes() const override {
-    return routines_.product.workspace_bytes(product_, pool_.threads());
+    return unpacked_.workspace_bytes(product_, pool_.threads());
   }
   void reuse_weight(std::size_t /*stage*/, WeightCache& cache) override {
     constexpr std::int64_t fewest_rows = 3, most_rows = 96;
@@ -63,6 +65,7 @@ class CpuProduct final : public Kernel {
 
  private:
   Product product_;
+  Routine<Product> unpacked_;
   const TypedRoutines& routines_;
   ThreadPool& pool_;
   WeightCache* cache_ = nullptr;
@@ -72,7 +75,7 @@ class CpuProduct final : public Kernel {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const BackendOptions& options, const Routines& routines)
-      : routines_(routines), pool_(options.threads), next_fill_(first_fill(options.seed)) {}
+      : routines_(routines), pool_(options.threads) {}
 
   bool is_host() const override { return true; }
 
@@ -113,23 +116,12 @@ class CpuBackend final : public Backend {
   }
   void fill_random(const RandomFill& fill, void* to) override {
     const Use use(*this);
-    routines_.of(fill.dtype).fill_random(fill, take_stream(), to, pool_);
-  }
-  void reseed(std::uint64_t seed) override {
-    const std::lock_guard lock(generator_mutex_);
-    next_fill_ = first_fill(seed);
+    routines_.of(fill.dtype).fill_random(fill, to, pool_);
   }
 
  private:
   std::uint64_t enter() override { return enter_compute_mode(); }
   void leave(std::uint64_t saved) noexcept override { restore_float_mode(saved); }
-
-  /// Each fill has a sequence of its own, far from those that random nodes count up through.
-  static RandomStream first_fill(std::uint64_t seed) { return {seed, std::uint64_t{1} << 63}; }
-  RandomStream take_stream() {
-    const std::lock_guard lock(generator_mutex_);
-    return {next_fill_.seed, next_fill_.sequence++};
-  }
 
   template <class Source, class Description>
   std::unique_ptr<Kernel> bind(const Source& primitive, const Routine<Description>& routine) {
@@ -137,14 +129,12 @@ class CpuBackend final : public Backend {
   }
 
   std::unique_ptr<Kernel> bind(const Product& product, const Routine<Product>& /*routine*/) {
-    return std::make_unique<CpuProduct>(product, routines_.of(product.dtype), pool_);
+    return std::make_unique<CpuProduct>(product, routines_, pool_);
   }
 
   const Routines& routines_;
   ThreadPool pool_;
   ThreadPool alone_{1};
-  ForkSafeMutex generator_mutex_;
-  RandomStream next_fill_;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "devices/base/rounding.h"
 #include "devices/cpu/thread_pool.h"
 #include "devices/cpu/tile_program.h"
 
@@ -48,13 +49,6 @@ struct Stage {
   std::byte* packed = nullptr;
 };
 
-auto outermost(const Reduction& /*stage*/) { return &Reduction::outer; }
-auto outermost(const Product& stage) { return stage.batch > 1 ? &Product::batch : &Product::m; }
-auto outermost(const Softmax& /*stage*/) { return &Softmax::rows; }
-auto outermost(const Indexing& stage) {
-  return stage.outer > 1 ? &Indexing::outer : &Indexing::count;
-}
-
 template <class Description>
 Stage make_stage(const Description& stage, std::int64_t rows, const Routines& routines) {
   const auto size = outermost(stage);
@@ -71,10 +65,10 @@ double work_in(const Loop::Stage& stage) {
     return multiply_add_cost * static_cast<double>(product->batch * product->m * product->n) *
            static_cast<double>(product->k);
   }
-  const auto* map = std::get_if<Program>(&stage);
-  if (map == nullptr) return 0;
-  auto work = static_cast<double>(map->code.size() + map->outputs.size()) / 2;
-  for (const std::int64_t extent : map->extents) work *= static_cast<double>(extent);
+  const auto* program = std::get_if<Program>(&stage);
+  if (program == nullptr) return 0;
+  auto work = static_cast<double>(program->code.size() + program->outputs.size()) / 2;
+  for (const std::int64_t extent : program->extents) work *= static_cast<double>(extent);
   return work;
 }
 
@@ -83,8 +77,6 @@ Rows share(Rows rows, int parts, int part) {
   const std::int64_t begin = rows.count * part / parts, end = rows.count * (part + 1) / parts;
   return {rows.first + begin, end - begin};
 }
-
-std::size_t aligned(std::size_t bytes) { return (bytes + 255) / 256 * 256; }
 
 class CpuLoop final : public Kernel {
  public:
@@ -176,7 +168,7 @@ class CpuLoop final : public Kernel {
     stage.pack = typed.pack_right;
     stage.packed_at = packed_bytes_;
     stage.packed_bytes = bytes;
-    packed_bytes_ += aligned(bytes);
+    packed_bytes_ += round_up(bytes, 256);
   }
 
   /// What a routine needs does not grow steadily with its size, so every size is asked.
@@ -186,7 +178,7 @@ class CpuLoop final : public Kernel {
       for (std::int64_t count = 1; count <= longest_block(); ++count) {
         for (const int threads : {1, pool_.threads()}) {
           const std::size_t bytes = kernel.routine.workspace_bytes(kernel.for_rows(count), threads);
-          own_bytes_ = std::max(own_bytes_, aligned(bytes));
+          own_bytes_ = std::max(own_bytes_, round_up(bytes, 256));
         }
       }
     };

@@ -4,9 +4,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <tuple>
 #include <vector>
 
-#include "devices/base/philox.h"
 #include "devices/primitives/primitives.h"
 
 namespace ebb::detail {
@@ -39,37 +39,29 @@ struct Routine {
 
 /// The kernels for one element type.
 struct TypedRoutines {
-  Routine<TileProgram> elementwise;
-  Routine<Reduction> reduction;
-  Routine<Product> product;
+  std::tuple<Routine<TileProgram>, Routine<Reduction>, Routine<Product>, Routine<Softmax>,
+             Routine<Indexing>, Routine<Convolution>, Routine<Pooling>, Routine<Elimination>>
+      by_primitive;
   /// Copies B to the workspace, of which it asks none if that would not pay for all `m` rows.
   Routine<Product> pack_right;
   /// With any `m`, and the workspace that pack_right filled in place of B.
   Routine<Product> packed_product;
-  Routine<Softmax> softmax;
-  Routine<Indexing> indexing;
-  Routine<Convolution> convolution;
-  Routine<Pooling> pooling;
-  Routine<Elimination> elimination;
   void (*update)(const Update&, ThreadPool&);
   void (*sweep)(const FlatSweep&, ThreadPool&);
-  void (*fill_random)(const RandomFill&, const RandomStream&, void* to, ThreadPool&);
+  void (*fill_random)(const RandomFill&, void* to, ThreadPool&);
 };
 
 struct Routines {
   TypedRoutines f32, f64;
-  Routine<TileProgram> integer_elementwise;
+  Routine<TileProgram> integer_program;
 
   /// These fail for a type that has no kernels.
   const TypedRoutines& of(DType dtype) const;
-  Routine<TileProgram> find(const Program& primitive) const;
-  Routine<Reduction> find(const Reduction& primitive) const;
-  Routine<Product> find(const Product& primitive) const;
-  Routine<Softmax> find(const Softmax& primitive) const;
-  Routine<Indexing> find(const Indexing& primitive) const;
-  Routine<Convolution> find(const Convolution& primitive) const;
-  Routine<Pooling> find(const Pooling& primitive) const;
-  Routine<Elimination> find(const Elimination& primitive) const;
+  Routine<TileProgram> find(const Program& program) const;
+  template <class Description>
+  Routine<Description> find(const Description& primitive) const {
+    return std::get<Routine<Description>>(of(primitive.dtype).by_primitive);
+  }
   /// These fail: the CPU offers no optional primitive.
   static Routine<Statistics> find(const Statistics& primitive);
   static Routine<Attention> find(const Attention& primitive);

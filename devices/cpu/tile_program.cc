@@ -1,4 +1,4 @@
-// Gives each value of an elementwise program a place, and chooses the shape of its tiles.
+// Gives each value of a program a place, and chooses the shape of its tiles.
 #include "devices/cpu/tile_program.h"
 
 #include <algorithm>
@@ -19,7 +19,7 @@ void check_limits(const Program& source) {
   if (source.code.size() > Program::max_instructions || operands > Program::max_operands ||
       source.constants.size() > Program::max_constants || source.extents.rank() == 0) {
     fail(
-        "cpu: cannot run an elementwise program of {} instructions, {} operands and {} constants "
+        "cpu: cannot run a program of {} instructions, {} operands and {} constants "
         "over {}",
         source.code.size(), operands, source.constants.size(), source.extents);
   }

@@ -1,4 +1,4 @@
-// An elementwise primitive rearranged for the interpreter, which runs it one tile at a time.
+// A program rearranged for the CPU's interpreter, which runs it one tile at a time.
 //
 // A tile is a block of rows and columns of the iteration space's last two axes. Each value of the
 // program lives in a numbered place, which holds one tile: the inputs first, then the constants,
@@ -13,10 +13,6 @@
 #include "devices/primitives/program.h"
 
 namespace ebb::detail {
-
-constexpr bool is_random(Access access) {
-  return access == Access::random || access == Access::random_rows;
-}
 
 struct TileProgram {
   explicit TileProgram(const Program& source);
@@ -47,9 +43,6 @@ struct TileProgram {
     /// whenever the tile is contiguous there.
     bool in_place;
     std::uint8_t place;
-
-    /// Whether each index along the table axis has an array or a stream of its own.
-    bool is_indexed() const { return access == Access::table || access == Access::random_rows; }
   };
 
   /// The stride of an operand along an axis.

@@ -22,7 +22,6 @@ class CudaBackend final : public Backend {
  public:
   CudaBackend(int gpu, const BackendOptions& options)
       : stream_(gpu, static_cast<cudaStream_t>(options.stream)),
-        seed_(options.seed),
         deterministic_(options.deterministic),
         parts_(std::make_unique<Parts>(stream_, options)) {}
   ~CudaBackend() override {
@@ -120,13 +119,8 @@ class CudaBackend final : public Backend {
   }
   void fill_random(const RandomFill& fill, void* to) override {
     const Use use(*this);
-    if (!parts_->generator) parts_->generator.emplace(stream_, seed_);
+    if (!parts_->generator) parts_->generator.emplace(stream_);
     parts_->generator->fill(fill, to);
-  }
-  void reseed(std::uint64_t seed) override {
-    const Use use(*this);
-    seed_ = seed;
-    if (parts_->generator) parts_->generator->reseed(seed);
   }
 
  private:
@@ -173,7 +167,6 @@ class CudaBackend final : public Backend {
   }
 
   Stream stream_;
-  std::uint64_t seed_;
   bool deterministic_;
   std::unique_ptr<Parts> parts_;
 };

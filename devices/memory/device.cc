@@ -27,10 +27,9 @@ constexpr std::uint64_t key_spacing = 0x9E3779B97F4A7C15, fill_spacing = 0xA0761
 
 RandomStream DeviceState::next_random_stream() { return {key_, sequence_++}; }
 
-void DeviceState::fill_random(const RandomFill& fill, void* to) {
+void DeviceState::fill_random(RandomFill fill, void* to) {
   // With a key for each fill, their count is the whole state of any back end's generator.
-  const std::lock_guard lock(generator_mutex_);
-  backend_->reseed(key_ + key_spacing + fills_++ * fill_spacing);
+  fill.seed = key_ + key_spacing + fills_++ * fill_spacing;
   backend_->fill_random(fill, to);
 }
 

@@ -7,7 +7,6 @@
 #include <memory>
 #include <string>
 
-#include "devices/base/forks.h"
 #include "devices/base/philox.h"
 #include "devices/base/private_access.h"
 #include "devices/memory/memory_pool.h"
@@ -37,8 +36,8 @@ class DeviceState {
 
   /// A stream that nothing has drawn from since the last reseed().
   RandomStream next_random_stream();
-  /// Draws from the back end's generator.
-  void fill_random(const RandomFill& fill, void* to);
+  /// Draws from the back end's generator, with the device's next seed in place of the fill's.
+  void fill_random(RandomFill fill, void* to);
   void reseed(std::uint64_t seed) { resume_random({.seed = seed}); }
   RandomState random_state() const { return {ordinal_, seed_, sequence_, fills_}; }
   /// Keeps the device's own ordinal.
@@ -54,7 +53,6 @@ class DeviceState {
   DeviceMemory memory_;
   std::uint64_t ordinal_;
   std::atomic<std::uint64_t> seed_ = 0, key_ = 0, sequence_ = 0, fills_ = 0;
-  ForkSafeMutex generator_mutex_;
 };
 
 /// Whether each can use the other's addresses: both are the CPU, or parts of one GPU.

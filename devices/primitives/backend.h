@@ -155,8 +155,6 @@ class Backend {
   virtual void update(const Update& update) = 0;
   virtual void sweep(const FlatSweep& sweep) = 0;
   virtual void fill_random(const RandomFill& fill, void* to) = 0;
-  /// Restarts the generator of fill_random().
-  virtual void reseed(std::uint64_t seed) = 0;
 
  protected:
   virtual std::uint64_t enter() = 0;
@@ -169,7 +167,6 @@ std::unique_ptr<Kernel> stepwise_loop(Backend& backend, const Loop& loop, const 
 struct BackendOptions {
   int threads = 1;  ///< on a CPU, counting the caller's
   bool tf32 = true;
-  std::uint64_t seed = 0;
   bool deterministic = false;
   bool may_start_threads = true;  ///< on a GPU, to compile kernels
   void* stream = nullptr;         ///< the host program's cudaStream_t

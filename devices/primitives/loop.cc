@@ -6,12 +6,8 @@
 namespace ebb::detail {
 namespace {
 
-// The size that the rows divide.
-std::int64_t& outermost(Program& stage) { return stage.extents[0]; }
-std::int64_t& outermost(Reduction& stage) { return stage.outer; }
-std::int64_t& outermost(Product& stage) { return stage.batch > 1 ? stage.batch : stage.m; }
-std::int64_t& outermost(Softmax& stage) { return stage.rows; }
-std::int64_t& outermost(Indexing& stage) { return stage.outer > 1 ? stage.outer : stage.count; }
+std::int64_t& outermost_size(Program& stage) { return stage.extents[0]; }
+std::int64_t& outermost_size(auto& stage) { return stage.*outermost(stage); }
 
 using Steps = List<std::size_t>;
 
@@ -40,10 +36,8 @@ Steps steps(const Program& stage, std::int64_t rows) {
 
 Steps steps(const Reduction& stage, std::int64_t rows) {
   const std::int64_t results = stage.outer / rows * stage.inner;
-  const bool position =
-      stage.kind == Reduction::Kind::argmax || stage.kind == Reduction::Kind::argmin;
   return {bytes(results * stage.length, stage.dtype),
-          bytes(results, position ? DType::i64 : stage.dtype)};
+          bytes(results, stage.gives_position() ? DType::i64 : stage.dtype)};
 }
 
 Steps steps(const Product& stage, std::int64_t rows) {
@@ -78,7 +72,8 @@ Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t c
   if (auto* product = std::get_if<Product>(&part)) {
     for (const std::size_t step : steps(*product, rows)) product->aligned &= step % 16 == 0;
   }
-  std::int64_t& size = std::visit([](auto& one) -> std::int64_t& { return outermost(one); }, part);
+  std::int64_t& size =
+      std::visit([](auto& one) -> std::int64_t& { return outermost_size(one); }, part);
   size = size / rows * count;
   return part;
 }

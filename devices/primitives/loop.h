@@ -27,6 +27,16 @@ struct Loop {
   List<Stage> stages;
 };
 
+/// The member that a loop's rows divide, in each kind of stage but a program.
+inline auto outermost(const Reduction& /*stage*/) { return &Reduction::outer; }
+inline auto outermost(const Product& stage) {
+  return stage.batch > 1 ? &Product::batch : &Product::m;
+}
+inline auto outermost(const Softmax& /*stage*/) { return &Softmax::rows; }
+inline auto outermost(const Indexing& stage) {
+  return stage.outer > 1 ? &Indexing::outer : &Indexing::count;
+}
+
 /// A stage of a loop of `rows`, for `count` of them that start at any row.
 Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t count);
 

@@ -17,7 +17,7 @@
 
 namespace ebb::detail {
 
-// Program (elementwise.h) also serves as the strided copy, the cast and the fill.
+// Program (program.h) also serves as the strided copy, the cast and the fill.
 // Operands: its inputs, then its outputs.
 
 /// Operands: [outer, length, inner], [outer, inner].
@@ -27,6 +27,7 @@ struct Reduction {
   Kind kind = Kind::sum;
   DType dtype = DType::f32;
   std::int64_t outer = 1, length = 1, inner = 1;
+  bool gives_position() const { return kind == Kind::argmax || kind == Kind::argmin; }
   bool operator==(const Reduction&) const = default;
 };
 
@@ -211,6 +212,7 @@ struct Update {
     const std::int64_t* rows = nullptr;
     std::int64_t row_count = 0, width = 0;
     void* third = nullptr;  ///< AMSGrad's greatest mean square, or a centred RMSProp's mean
+    std::int64_t updated_count() const { return rows != nullptr ? row_count * width : count; }
   };
   Rule rule = Rule::sgd;
   DType dtype = DType::f32;
@@ -246,12 +248,13 @@ struct FlatSweep {
   double* sums = nullptr;  ///< `partial_sums` of them, in the device's memory
 };
 
-/// Fills an array, of any length, from the device's own generator.
+/// Fills an array, of any length, from the device's own generator. Equal fills give equal numbers.
 struct RandomFill {
   enum class Kind : std::uint8_t { uniform, normal };  ///< in [0, 1); mean 0 and deviation 1
   Kind kind = Kind::uniform;
   DType dtype = DType::f32;
   std::int64_t count = 1;
+  std::uint64_t seed = 0;
 };
 
 }  // namespace ebb::detail

@@ -35,6 +35,14 @@ enum class Access : std::uint8_t {
   random_rows,
 };
 
+constexpr bool is_random(Access access) {
+  return access == Access::random || access == Access::random_rows;
+}
+/// Whether each index along axis 0 has an array or a stream of its own.
+constexpr bool has_own_rows(Access access) {
+  return access == Access::table || access == Access::random_rows;
+}
+
 struct Program {
   static constexpr std::size_t max_instructions = 128;
   static constexpr std::size_t max_operands = 32;  ///< inputs and outputs together

@@ -67,6 +67,30 @@ TEST_CASE_TEMPLATE("16-bit floats widen exactly and round to nearest even", T, f
   }
 }
 
+TEST_CASE_TEMPLATE("a type's traits are those of its C++ type", T, float, double, std::int64_t,
+                   std::int32_t, std::uint8_t, bool) {
+  using Limits = std::numeric_limits<T>;
+  const TypeTraits& traits = traits_of(dtype_of<T>());
+  CHECK(traits.size == sizeof(T));
+  CHECK(traits.lowest == static_cast<double>(Limits::lowest()));
+  CHECK(traits.highest == static_cast<double>(Limits::max()));
+  CHECK(traits.rounding_unit == static_cast<double>(Limits::epsilon()) / 2);
+  CHECK(traits.least_normal == (Limits::is_integer ? 0 : static_cast<double>(Limits::min())));
+  CHECK(is_floating(dtype_of<T>()) == !Limits::is_integer);
+  CHECK(!is_low_precision(dtype_of<T>()));
+}
+
+TEST_CASE("the traits of 16-bit floats follow from their formats") {
+  for (const auto& [dtype, fraction_bits, bias] : {bf16, f16}) {
+    const TypeTraits& traits = traits_of(dtype);
+    CHECK(traits.highest == std::ldexp(2 - std::ldexp(1, -fraction_bits), bias));
+    CHECK(traits.lowest == -traits.highest);
+    CHECK(traits.rounding_unit == std::ldexp(1, -fraction_bits - 1));
+    CHECK(traits.least_normal == std::ldexp(1, 1 - bias));
+    CHECK(is_low_precision(dtype));
+  }
+}
+
 TEST_CASE("a large integer is rounded to bf16 only once") {
   const std::int64_t tie = (std::int64_t{1} << 60) + (std::int64_t{1} << 52);
   CHECK(bf16.widen(bf16.narrow(tie)) == 0x1p60);

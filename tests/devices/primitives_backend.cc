@@ -166,18 +166,15 @@ TEST_ON_BACKENDS("updates follow PyTorch's formulas over several steps") {
   }
 }
 
-TEST_ON_BACKENDS("random fills have the right moments and restart on reseed") {
+TEST_ON_BACKENDS("random fills have the right moments and depend on their seeds alone") {
   for (int i = 0; i < 4; ++i) {
     const bool normal = i >= 2;
-    const RandomFill fill{RandomFill::Kind(i / 2), real_types[i % 2], 100001};
+    const RandomFill fill{RandomFill::Kind(i / 2), real_types[i % 2], 100001, 5};
     const auto test = [&](Target& target) -> std::string {
-      target.backend().reseed(5);
-      const Values first = draw(target, fill), second = draw(target, fill);
-      if (first == second) return "two fills are the same";
-      target.backend().reseed(5);
-      if (draw(target, fill) != first || draw(target, fill) != second) return "reseed is ignored";
-      target.backend().reseed(6);
-      if (draw(target, fill) == first) return "the seed is ignored";
+      const Values first = draw(target, fill);
+      if (draw(target, {fill.kind, fill.dtype, fill.count, 6}) == first)
+        return "the seed is ignored";
+      if (draw(target, fill) != first) return "an earlier fill changes a later one";
       for (const std::int64_t count : {1, 2, 3, 5, 64, 30001}) {
         for (const double x : draw(target, {fill.kind, fill.dtype, count}, 1)) {
           if (normal ? std::abs(x) < 7 : x >= 0 && x < 1) continue;

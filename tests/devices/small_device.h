@@ -75,7 +75,6 @@ class SmallBackend final : public detail::Backend {
   void fill_random(const detail::RandomFill& fill, void* to) override {
     host_->fill_random(fill, to);
   }
-  void reseed(std::uint64_t seed) override { host_->reseed(seed); }
 
   std::size_t memory_left, address_space_left;
   int calls = 0;        ///< of reserve, commit and release

@@ -36,7 +36,6 @@ class SimulatedGpu final : public detail::Backend {
   void fill_random(const detail::RandomFill& fill, void* to) override {
     host_->fill_random(fill, to);
   }
-  void reseed(std::uint64_t seed) override { host_->reseed(seed); }
 
   bool offers(const detail::Primitive& primitive) override {
     if (const auto* product = std::get_if<detail::Product>(&primitive)) {

@@ -83,7 +83,9 @@ void draw_uniform(const RandomStream& stream, Index first, Index stride, T* to, 
 }
 
 template <class T>
-void fill_random(const RandomFill& fill, const RandomStream& stream, void* to, ThreadPool& pool) {
+void fill_random(const RandomFill& fill, void* to, ThreadPool& pool) {
+  // Far from the sequences that random nodes count up through.
+  const RandomStream stream{fill.seed, std::uint64_t{1} << 63};
   T* values = static_cast<T*>(to);
   parallel_for(pool, fill.count, normal_group, 4.0 * fill.count, [&](Span span) {
     if (fill.kind == RandomFill::Kind::normal) return draw_normal(stream, span, values);
@@ -94,7 +96,7 @@ void fill_random(const RandomFill& fill, const RandomStream& stream, void* to, T
 template void draw_uniform(const RandomStream&, Index, Index, float*, Index);
 template void draw_uniform(const RandomStream&, Index, Index, double*, Index);
 template void draw_uniform(const RandomStream&, Index, Index, Index*, Index);
-template void fill_random<float>(const RandomFill&, const RandomStream&, void*, ThreadPool&);
-template void fill_random<double>(const RandomFill&, const RandomStream&, void*, ThreadPool&);
+template void fill_random<float>(const RandomFill&, void*, ThreadPool&);
+template void fill_random<double>(const RandomFill&, void*, ThreadPool&);
 
 }  // namespace ebb::detail::EBB_ISA

@@ -49,13 +49,10 @@ Index count_strips(const Reduction& reduction) {
 double work_in(const Reduction& reduction) {
   return 0.5 * reduction.outer * reduction.length * reduction.inner;
 }
-bool finds_position(const Reduction& reduction) {
-  return reduction.kind == Reduction::Kind::argmax || reduction.kind == Reduction::Kind::argmin;
-}
 
 /// Into how many pieces the reduced axis is cut, for want of other work to share.
 int count_cuts(const Reduction& reduction, int threads) {
-  if (finds_position(reduction) || count_strips(reduction) >= threads) return 1;
+  if (reduction.gives_position() || count_strips(reduction) >= threads) return 1;
   return count_parts(threads, reduction.length, work_in(reduction));
 }
 

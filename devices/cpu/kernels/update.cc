@@ -85,24 +85,21 @@ void step_range(const Update& update, const Update::Range& range, Span span) {
   }
 }
 
-Index updated_count(const Update::Range& range) {
-  return range.rows ? range.row_count * range.width : range.count;
-}
-
 }  // namespace
 
 template <class T>
 void run_update(const Update& update, ThreadPool& pool) {
   Index total = 0;
-  for (const Update::Range& range : update.ranges) total += updated_count(range);
+  for (const Update::Range& range : update.ranges) total += range.updated_count();
   parallel_for(pool, total, 64, 2.0 * total, [&](Span own) {
     // From the end, in pieces: a gradient's last part is still in the cache, and the next step
     // starts with a weight's first.
     Index start = total;
     for (std::size_t i = update.ranges.size(); i-- > 0;) {
       const Update::Range& range = update.ranges[i];
-      start -= updated_count(range);
-      const Span span{greater(own.begin - start, 0), lesser(own.end - start, updated_count(range))};
+      start -= range.updated_count();
+      const Span span{greater(own.begin - start, 0),
+                      lesser(own.end - start, range.updated_count())};
       const Index piece = range.rows ? span.size() : round_up(greater(span.size() / 16, 1), 8192);
       for (Index end = span.end; end > span.begin;) {
         const Index begin = span.begin + (end - span.begin - 1) / piece * piece;

@@ -1,4 +1,4 @@
-// Running the steps of an elementwise program.
+// Running the steps of a program.
 #pragma once
 
 #include "devices/cpu/simd/simd.h"

@@ -88,7 +88,7 @@ class TileWalk {
   T* own_tile(int place) { return arena_ + place * capacity_; }
   Index row_stride(int operand) const { return program_.stride(operand, row_axis_); }
   Index column_stride(int operand) const { return program_.stride(operand, column_axis_); }
-  bool is_table(int operand) const { return program_.operands[operand].is_indexed(); }
+  bool is_table(int operand) const { return has_own_rows(program_.operands[operand].access); }
 
   void move(int axis, Index distance) {
     if (distance == 0) return;
@@ -283,7 +283,7 @@ class TileWalk {
 }  // namespace
 
 template <class T>
-void run_elementwise(const TileProgram& program, const Call& call) {
+void run_program(const TileProgram& program, const Call& call) {
   if constexpr (std::is_floating_point_v<T>) {
     if (program.flat && program.extents[1] <= 4 * lanes<T>) {
       return run_by_vectors<T>(program, call.operands);
@@ -299,8 +299,8 @@ void run_elementwise(const TileProgram& program, const Call& call) {
                [&](Span span) { TileWalk<T>(program, call.operands).run(span); });
 }
 
-template void run_elementwise<float>(const TileProgram&, const Call&);
-template void run_elementwise<double>(const TileProgram&, const Call&);
-template void run_elementwise<std::int64_t>(const TileProgram&, const Call&);
+template void run_program<float>(const TileProgram&, const Call&);
+template void run_program<double>(const TileProgram&, const Call&);
+template void run_program<std::int64_t>(const TileProgram&, const Call&);
 
 }  // namespace ebb::detail::EBB_ISA

@@ -8,7 +8,7 @@ namespace ebb::detail::EBB_ISA {
 
 /// Also defined for std::int64_t.
 template <class T>
-void run_elementwise(const TileProgram& program, const Call& call);
+void run_program(const TileProgram& program, const Call& call);
 
 template <class T>
 void run_reduction(const Reduction& reduction, const Call& call);
@@ -48,6 +48,6 @@ void run_update(const Update& update, ThreadPool& pool);
 template <class T>
 void run_sweep(const FlatSweep& sweep, ThreadPool& pool);
 template <class T>
-void fill_random(const RandomFill& fill, const RandomStream& stream, void* to, ThreadPool& pool);
+void fill_random(const RandomFill& fill, void* to, ThreadPool& pool);
 
 }  // namespace ebb::detail::EBB_ISA

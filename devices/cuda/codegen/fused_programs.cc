@@ -1,4 +1,4 @@
-// Elementwise kernels: interpreted at first, and compiled once that is worth it.
+// Kernels for programs: interpreted at first, and compiled once that is worth it.
 #include "devices/cuda/codegen/fused_programs.h"
 
 #include "devices/cuda/codegen/kernel_source.h"

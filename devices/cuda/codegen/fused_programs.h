@@ -1,4 +1,4 @@
-// Elementwise kernels: interpreted at first, and compiled once that is worth it.
+// Kernels for programs: interpreted at first, and compiled once that is worth it.
 #pragma once
 
 #include "devices/cuda/codegen/binaries.h"

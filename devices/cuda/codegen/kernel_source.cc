@@ -52,11 +52,9 @@ bool wants_eight(const Program& program) {
 
 int width_of(const Program& program, int widest) {
   if (widest >= 8 && wants_eight(program)) return 8;
-  const auto has_rows = [](const Program::Input& input) {
-    return input.access == Access::table || input.access == Access::random_rows;
-  };
-  const bool along_rows = program.extents.rank() == 1 &&
-                          std::any_of(program.inputs.begin(), program.inputs.end(), has_rows);
+  const bool along_rows =
+      program.extents.rank() == 1 &&
+      std::ranges::any_of(program.inputs, has_own_rows, &Program::Input::access);
   return widest >= 4 && program.extents[-1] % 4 == 0 && !along_rows ? 4 : 1;
 }
 
@@ -123,9 +121,6 @@ class Writer {
   }
 
   static std::string number(int place) { return fmt::format("Index(word[{}])", place); }
-  static bool is_random(const Operand& operand) {
-    return operand.access == Access::random || operand.access == Access::random_rows;
-  }
 
   /// Defines i0, i1 and so on. The compiler drops those that no operand needs.
   void write_coordinates() {
@@ -158,15 +153,15 @@ class Writer {
         fmt::format("{}[{}]", operand.access == Access::table ? "entries" : "word", index);
     if (operand.access == Access::random_rows) address += " + sizeof(RandomStream) * i0";
     const std::string type = type_name(operand.dtype);
-    line("auto* const p{} = global<{}>({});", index, is_random(operand) ? "RandomStream" : type,
-         address);
+    line("auto* const p{} = global<{}>({});", index,
+         is_random(operand.access) ? "RandomStream" : type, address);
 
     std::string offset = operand.dense ? fmt::format("rest{}", last_) : "0";
     for (int axis = 0; axis <= last_ && !operand.dense; ++axis) {
       offset += fmt::format(" + i{} * {}", axis, stride(index, axis));
     }
     line("const Index at{} = {};", index, offset);
-    line("Pack<{}, {}> x{};", is_random(operand) ? "f32" : type, +layout_.width, index);
+    line("Pack<{}, {}> x{};", is_random(operand.access) ? "f32" : type, +layout_.width, index);
   }
 
   void write_move(int index, bool aligned) {
@@ -175,9 +170,9 @@ class Writer {
     const auto move = [&](const std::string& value, const std::string& memory) {
       return index < layout_.inputs ? value + " = " + memory + ";" : memory + " = " + value + ";";
     };
-    if (is_random(operand) && operand.quads) {
+    if (is_random(operand.access) && operand.quads) {
       line("x{0} = uniform_quad(*p{0}, at{0} / 4);", index);
-    } else if (is_random(operand)) {
+    } else if (is_random(operand.access)) {
       for_lanes(fmt::format("x{0}.lane[lane] = uniform_at(*p{0}, {1});", index, offset));
     } else if (aligned) {
       line("{}",

@@ -20,6 +20,12 @@ void check_cublas(cublasStatus_t status, const char* call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasLtGetStatusString(status));
 }
 
+void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
+                   auto value) {
+  check_cublas(cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof value),
+               "cublasLtMatmulDescSetAttribute");
+}
+
 cudaDataType_t type_of(const Product& product) {
   if (product.dtype == DType::bf16) return CUDA_R_16BF;
   if (product.dtype == DType::f16) return CUDA_R_16F;
@@ -72,18 +78,13 @@ struct Problem {
     cublasLtMatmulDesc_t raw = nullptr;
     check_cublas(cublasLtMatmulDescCreate(&raw, compute, scale), "cublasLtMatmulDescCreate");
     operation.reset(raw);
-    const auto set = [raw](cublasLtMatmulDescAttributes_t name, const Product::Matrix& matrix) {
-      const std::int32_t value = matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
-      check_cublas(cublasLtMatmulDescSetAttribute(raw, name, &value, sizeof value),
-                   "cublasLtMatmulDescSetAttribute");
+    const auto order = [](const Product::Matrix& matrix) -> std::int32_t {
+      return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     };
-    set(CUBLASLT_MATMUL_DESC_TRANSA, product.b);
-    set(CUBLASLT_MATMUL_DESC_TRANSB, product.a);
+    set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSA, order(product.b));
+    set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSB, order(product.a));
     if (product.biased) {
-      const std::uint32_t epilogue = CUBLASLT_EPILOGUE_BIAS;
-      check_cublas(cublasLtMatmulDescSetAttribute(raw, CUBLASLT_MATMUL_DESC_EPILOGUE, &epilogue,
-                                                  sizeof epilogue),
-                   "cublasLtMatmulDescSetAttribute");
+      set_attribute(raw, CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
     }
     const auto matrices = matrices_of(product);
     b = make_layout(product, matrices[0]);
@@ -145,10 +146,7 @@ class ProductKernel final : public Kernel {
     const T beta = problem.product.accumulate ? 1 : 0;
     void* result = operands[problem.product.biased ? 3 : 2];
     if (problem.product.biased) {  // Kernels share the problem, but run under the stream's lock.
-      check_cublas(
-          cublasLtMatmulDescSetAttribute(problem.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER,
-                                         &operands[2], sizeof(void*)),
-          "cublasLtMatmulDescSetAttribute");
+      set_attribute(problem.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
     }
     check_cublas(cublasLtMatmul(handle_, problem.operation.get(), &alpha, operands[1],
                                 problem.b.get(), operands[0], problem.a.get(), &beta, result,

@@ -16,7 +16,7 @@ void check_curand(curandStatus_t status, const char* call) {
 
 }  // namespace
 
-RandomGenerator::RandomGenerator(Stream& stream, std::uint64_t seed) : stream_(stream) {
+RandomGenerator::RandomGenerator(Stream& stream) : stream_(stream) {
   void* staging = nullptr;
   check(cudaMalloc(&staging, staging_count * sizeof(double)), "cudaMalloc");
   staging_.reset(staging);
@@ -25,13 +25,6 @@ RandomGenerator::RandomGenerator(Stream& stream, std::uint64_t seed) : stream_(s
                "curandCreateGenerator");
   generator_.reset(generator);
   check_curand(curandSetStream(generator, stream.get()), "curandSetStream");
-  reseed(seed);
-}
-
-void RandomGenerator::reseed(std::uint64_t seed) {
-  check_curand(curandSetPseudoRandomGeneratorSeed(generator_.get(), seed),
-               "curandSetPseudoRandomGeneratorSeed");
-  check_curand(curandSetGeneratorOffset(generator_.get(), 0), "curandSetGeneratorOffset");
 }
 
 void RandomGenerator::draw(const RandomFill& fill, std::size_t count) {
@@ -53,6 +46,9 @@ void RandomGenerator::draw(const RandomFill& fill, std::size_t count) {
 }
 
 void RandomGenerator::fill(const RandomFill& fill, void* to) {
+  check_curand(curandSetPseudoRandomGeneratorSeed(generator_.get(), fill.seed),
+               "curandSetPseudoRandomGeneratorSeed");
+  check_curand(curandSetGeneratorOffset(generator_.get(), 0), "curandSetGeneratorOffset");
   for (std::int64_t done = 0; done < fill.count; done += staging_count) {
     RandomFill piece = fill;
     piece.count = std::min(fill.count - done, staging_count);

@@ -10,8 +10,7 @@ namespace ebb::detail::gpu {
 /// Use it under the stream's lock.
 class RandomGenerator {
  public:
-  RandomGenerator(Stream& stream, std::uint64_t seed);
-  void reseed(std::uint64_t seed);
+  explicit RandomGenerator(Stream& stream);
   void fill(const RandomFill& fill, void* to);
 
  private:

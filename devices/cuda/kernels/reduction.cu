@@ -122,7 +122,7 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Reduction& reduction) {
   if (kind == Kind::sum) return make_passes(stream, reduction, Sum<T>{});
   return make_passes(stream, reduction,
                      Extreme<T>{.sign = T(kind == Kind::max || kind == Kind::argmax ? 1 : -1),
-                                .gives_position = kind == Kind::argmax || kind == Kind::argmin});
+                                .gives_position = reduction.gives_position()});
 }
 
 }  // namespace

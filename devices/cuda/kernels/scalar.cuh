@@ -82,7 +82,7 @@ __device__ inline float round_f16(float x) { return f16_to_float(float_to_f16(x)
 template <class T>
 __device__ __forceinline__ T apply(Opcode opcode, T a, T b, T c) {
 #define EBB_ROW(name, arity, takes_integers, is_cheap, formula) \
-  if constexpr (takes_integers || !is_same_type<T, i64>) {           \
+  if constexpr (takes_integers || !is_same_type<T, i64>) {      \
     if (opcode == Opcode::name) return formula;                 \
   }
   EBB_OPCODES(EBB_ROW)

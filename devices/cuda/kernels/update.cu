@@ -99,7 +99,7 @@ Range<T> describe(const Update& update, const Update::Range& range, unsigned fir
           static_cast<T*>(range.first),
           static_cast<T*>(range.second),
           static_cast<T*>(range.third),
-          sparse ? range.row_count * range.width : range.count,
+          range.updated_count(),
           range.rows,
           range.width,
           update_rates<T>(update, range.step),

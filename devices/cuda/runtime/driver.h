@@ -32,32 +32,45 @@ using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<destroy>>
 using Event = Owned<cudaEvent_t, cudaEventDestroy>;
 Event make_event(unsigned flags);
 
-/// The driver's functions. They come through the runtime, so that the module loads with no driver.
+/// Finds one of the driver's functions through the runtime, so that the module loads with no
+/// driver.
+struct DriverFunction {
+  explicit DriverFunction(const char* name);
+  template <class Function>
+  operator Function*() const {
+    return reinterpret_cast<Function*>(address);
+  }
+  void* address = nullptr;
+};
+
 struct Driver {
-  decltype(&cuGetErrorString) error_string;
-  decltype(&cuCtxGetCurrent) get_context;
-  decltype(&cuCtxSetCurrent) set_context;
-  CUresult (*get_stream_context)(CUstream, CUcontext*);
-  decltype(&cuDeviceGet) get_device;
-  decltype(&cuDeviceGetAttribute) get_attribute;
-  decltype(&cuDevicePrimaryCtxRetain) retain_context;
-  decltype(&cuDevicePrimaryCtxRelease) release_context;
-  decltype(&cuMemGetInfo) memory_info;
-  decltype(&cuMemGetAllocationGranularity) granularity;
-  decltype(&cuMemAddressReserve) reserve_addresses;
-  decltype(&cuMemAddressFree) free_addresses;
-  decltype(&cuMemCreate) create_memory;
-  decltype(&cuMemRelease) release_memory;
-  decltype(&cuMemsetD32Async) fill_words;
-  decltype(&cuMemMap) map;
-  decltype(&cuMemUnmap) unmap;
-  decltype(&cuMemSetAccess) set_access;
-  decltype(&cuModuleLoadData) load_module;
-  decltype(&cuModuleUnload) unload_module;
-  decltype(&cuModuleGetFunction) get_function;
-  decltype(&cuFuncSetAttribute) set_function;
-  decltype(&cuLaunchKernelEx) launch;
-  decltype(&cuLaunchCooperativeKernel) launch_together;
+  decltype(&cuGetErrorString) error_string = DriverFunction("cuGetErrorString");
+  decltype(&cuCtxGetCurrent) get_context = DriverFunction("cuCtxGetCurrent");
+  decltype(&cuCtxSetCurrent) set_context = DriverFunction("cuCtxSetCurrent");
+  CUresult (*get_stream_context)(CUstream, CUcontext*) = DriverFunction("cuStreamGetCtx");
+  decltype(&cuDeviceGet) get_device = DriverFunction("cuDeviceGet");
+  decltype(&cuDeviceGetAttribute) get_attribute = DriverFunction("cuDeviceGetAttribute");
+  decltype(&cuDevicePrimaryCtxRetain) retain_context = DriverFunction("cuDevicePrimaryCtxRetain");
+  decltype(&cuDevicePrimaryCtxRelease) release_context =
+      DriverFunction("cuDevicePrimaryCtxRelease");
+  decltype(&cuMemGetInfo) memory_info = DriverFunction("cuMemGetInfo");
+  decltype(&cuMemGetAllocationGranularity) granularity =
+      DriverFunction("cuMemGetAllocationGranularity");
+  decltype(&cuMemAddressReserve) reserve_addresses = DriverFunction("cuMemAddressReserve");
+  decltype(&cuMemAddressFree) free_addresses = DriverFunction("cuMemAddressFree");
+  decltype(&cuMemCreate) create_memory = DriverFunction("cuMemCreate");
+  decltype(&cuMemRelease) release_memory = DriverFunction("cuMemRelease");
+  decltype(&cuMemsetD32Async) fill_words = DriverFunction("cuMemsetD32Async");
+  decltype(&cuMemMap) map = DriverFunction("cuMemMap");
+  decltype(&cuMemUnmap) unmap = DriverFunction("cuMemUnmap");
+  decltype(&cuMemSetAccess) set_access = DriverFunction("cuMemSetAccess");
+  decltype(&cuModuleLoadData) load_module = DriverFunction("cuModuleLoadData");
+  decltype(&cuModuleUnload) unload_module = DriverFunction("cuModuleUnload");
+  decltype(&cuModuleGetFunction) get_function = DriverFunction("cuModuleGetFunction");
+  decltype(&cuFuncSetAttribute) set_function = DriverFunction("cuFuncSetAttribute");
+  decltype(&cuLaunchKernelEx) launch = DriverFunction("cuLaunchKernelEx");
+  decltype(&cuLaunchCooperativeKernel) launch_together =
+      DriverFunction("cuLaunchCooperativeKernel");
 };
 
 /// Throws if there is no driver.
