@@ -4,6 +4,8 @@
 // and row-major, pointers are aligned to an element, and a result overlaps no other operand and is
 // overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the results last.
 // A device may offer Product, Convolution and Pooling in bf16 and f16 too, with sums taken in f32.
+// An op may ask for any primitive in its own type; the planner casts where a device lacks that.
+// The results of Reduction and Softmax have the compute type even then.
 #pragma once
 
 #include <ebb/dtype.h>

@@ -166,12 +166,12 @@ class RouteLowering {
     node_.rows().resize(first + links_.size());
     Row* next = &node_.rows()[first];
     for_each_address([&next](Link /*link*/, Row row) { *next++ = row; });
-    return node_.computable(
+    return node_.dense(
         node_.table(first, links_.size(), targets_, {row_shape_.size()}, Layout::row_major));
   }
 
   View sum_all() {
-    const View terms = gather_terms(), sum = node_.allocate(type_.shape, terms.dtype);
+    const View terms = gather_terms(), sum = node_.allocate(type_.shape, compute_type(terms.dtype));
     node_.call(Reduction{Reduction::Kind::sum, terms.dtype, 1, terms.shape[0], terms.shape[1]},
                {terms}, sum);
     return sum;

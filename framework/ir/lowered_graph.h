@@ -1,6 +1,8 @@
 // A list of steps on buffers that have no addresses yet: what the planner's passes work on.
 #pragma once
 
+#include <ebb/device.h>
+
 #include <algorithm>
 #include <functional>
 #include <memory>
@@ -88,6 +90,8 @@ struct LoweredGraph {
   List<LoweredLoop> loops;
   /// Until then, a step outside any loop may read through a table what a later step writes.
   bool has_formed_loops = false;
+  /// Empty until legalize(). From then on, each call is one that its device runs.
+  std::span<const Device> legal_on;
 
   /// The inputs, and then the outputs.
   std::span<const StepOperand> operands_of(const Step& step) const {

@@ -2,6 +2,7 @@
 #include "framework/ir/lowering.h"
 
 #include "devices/memory/device_state.h"
+#include "framework/ir/routes.h"
 
 namespace ebb::detail {
 namespace {
@@ -22,13 +23,28 @@ DType join(DType a, DType b) {
   return a == DType::f32 || b == DType::f32 ? DType::f32 : DType::i64;
 }
 
+/// A loop starts at the routes that read its earlier levels, and ends with the values that they
+/// read.
+List<NodeId> find_loop_ends(const Tape& tape) {
+  List<NodeId> ends(tape.size());
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    for (const NodeId operand : tape.operands(id)) ends[id] = std::max(ends[id], ends[operand]);
+    const Route* route = Routes::route_of(tape, id);
+    if (!route || !route->feedback) continue;
+    for (const NodeId source : route->feedback->sources) {
+      if (source != no_node) ends[id] = std::max(ends[id], source + 1);
+    }
+  }
+  return ends;
+}
+
 }  // namespace
 
 Lowering::Lowering(const Tape& tape, LoweredGraph& lowered, List<Binding> bindings, bool has_loops)
     : tape_(tape),
       lowered_(lowered),
       bindings_(std::move(bindings)),
-      has_loops_(has_loops),
+      loop_ends_(has_loops ? find_loop_ends(tape) : List<NodeId>()),
       views_(tape.size()),
       bound_(tape.size()),
       last_copy_(bindings_.size()) {
@@ -112,18 +128,19 @@ View Lowering::dense(const View& view, DType dtype, Layout layout) {
 }
 
 bool Lowering::offers(const Primitive& primitive) const {
-  return !has_loops_ && state_of(tape_.catalog().devices()[device_]).backend().offers(primitive);
+  if (!loop_ends_.empty() && node_ < loop_ends_[node_]) return false;
+  return state_of(tape_.catalog().devices()[device_]).backend().offers(primitive);
 }
 
 View Lowering::dense_value(NodeId id, Layout layout) {
   const auto [place, is_new] = dense_values_.try_emplace({id, layout});
-  if (is_new) place->second = dense(views_[id], views_[id].dtype, layout);
+  if (is_new) place->second = dense(views_[id], layout);
   return place->second;
 }
 
 View Lowering::reshape(const View& view, const Shape& shape) {
   if (const std::optional<View> result = try_reshape(view, shape)) return *result;
-  const View copied = dense(view, view.dtype);
+  const View copied = dense(view);
   return dense_view(copied.buffer, shape, view.dtype, Layout::row_major);
 }
 
@@ -175,7 +192,7 @@ View Lowering::transfer(const View& view) {
   if (view.is_constant()) return view;
   const Layout layout = layout_of(view).value_or(Layout::row_major);
   const DeviceId target = std::exchange(device_, lowered_.buffers[view.buffer].device);
-  const View source = dense(view, view.dtype, layout);
+  const View source = dense(view, layout);
   device_ = target;
   const View result = allocate(view.shape, view.dtype, layout);
   add_step(Step::Kind::transfer, {&source, 1}, {&result, 1});
@@ -183,7 +200,7 @@ View Lowering::transfer(const View& view) {
 }
 
 Layout Lowering::layout_like(std::span<const View> inputs, const Shape& shape) const {
-  if (shape.rank() < (has_loops_ ? 4 : 3)) return Layout::row_major;
+  if (shape.rank() < (loop_ends_.empty() ? 3 : 4)) return Layout::row_major;
   for (const View& input : inputs) {
     if (input.shape != shape) continue;
     if (const std::optional<Layout> layout = layout_of(input)) return *layout;

@@ -56,18 +56,12 @@ class Lowering {
   View constant(double value) const;
   /// The view itself, or else a copy that is dense, aligned and of that type.
   View dense(const View& view, DType dtype, Layout layout = Layout::row_major);
-  /// The same in the compute type, as most primitives need.
-  View computable(const View& view, Layout layout = Layout::row_major) {
-    return dense(view, compute_type(view.dtype), layout);
+  View dense(const View& view, Layout layout = Layout::row_major) {
+    return dense(view, view.dtype, layout);
   }
-  /// Backend::offers on the current device, but never in a plan with loops.
+  /// Whether the current node may call an optional primitive: its device offers that, and the node
+  /// will not be in a loop. Types need no asking, since legalize() casts where it must.
   bool offers(const Primitive& primitive) const;
-  /// The primitive's own type if the device offers it in that, or else the compute type.
-  template <class Kind>
-  DType type_for(const Kind& primitive) const {
-    const DType own = primitive.dtype;
-    return is_low_precision(own) && offers(primitive) ? own : compute_type(own);
-  }
   /// A node's value, dense. It is copied once at most, however many routes take rows of it.
   View dense_value(NodeId id, Layout layout);
   /// Copies only if it must.
@@ -135,7 +129,8 @@ class Lowering {
   const Tape& tape_;
   LoweredGraph& lowered_;
   List<Binding> bindings_;
-  bool has_loops_;
+  /// By node: where the latest loop that it depends on ends. Empty if there are no loops.
+  List<NodeId> loop_ends_;
   Map<const void*, List<BufferId>> open_tables_;
   List<View> views_;
   List<bool> bound_;

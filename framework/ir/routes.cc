@@ -100,7 +100,7 @@ constexpr Op junction_op{.name = "cell",
                                  const bool serves =
                                      node.attributes().as<Junction>() == Junction::plain ||
                                      is_dense(row_of(value, 0));
-                                 node.give(serves ? value : node.dense(value, value.dtype));
+                                 node.give(serves ? value : node.dense(value));
                                }
                              },
                          .batch = Batching::same_op,

@@ -14,8 +14,8 @@ bool is_large_reduction(const LoweredGraph& lowered, const Step& step) {
     return false;
   }
   const View &input = lowered.inputs(step)[0].view, &output = lowered.outputs(step)[0].view;
-  return Type{input.shape, input.dtype}.bytes() >= least_shared_bytes && lowered.is_whole(output) &&
-         lowered.buffers[output.buffer].kind != Storage::Kind::external;
+  return Type{input.shape, compute_type(input.dtype)}.bytes() >= least_shared_bytes &&
+         lowered.is_whole(output) && lowered.buffers[output.buffer].kind != Storage::Kind::external;
 }
 
 bool is_same(const LoweredGraph& lowered, const Step& a, const Step& b) {

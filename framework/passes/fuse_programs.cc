@@ -206,6 +206,10 @@ class Fuser {
   static std::uint8_t load(Group& group, const View& view) {
     const StepOperand* known = find_view(group.stores, view);
     if (known && is_low_precision(view.dtype)) {
+      const ScalarInstruction& value = group.code[known->value];
+      const bool is_copy =
+          value.opcode == Opcode::load && group.loads[value.a].view.dtype == view.dtype;
+      if (is_copy) return known->value;
       const Opcode round = view.dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
       return group.append({{round, known->value}});
     }

@@ -32,6 +32,12 @@ constexpr Pass table[] = {
      [](LoweredGraph& lowered, const PassContext& context) {
        form_loops(lowered, with_fusion<&Passes::program_fusion>(context));
      }},
+    {"legalize", always,
+     [](LoweredGraph& lowered, const PassContext& context) {
+       // The cast of a product's result may be read in slices too.
+       if (legalize(lowered, context.devices) && with_fusion<&Passes::program_splitting>(context))
+         split_programs(lowered);
+     }},
     {"duplicate_producers", in_backward<&Passes::producer_duplication>, alone<duplicate_producers>},
     {"fuse_programs", with_fusion<&Passes::program_fusion>, alone<fuse_programs>},
     {"rematerialize", in_backward<&Passes::rematerialization>, alone<rematerialize>},

@@ -38,6 +38,13 @@ void form_loops(LoweredGraph& lowered, bool will_fuse);
 /// False if a step of a loop cannot be a Loop::Stage. The request is then planned without loops.
 bool can_run_loops(const LoweredGraph& lowered);
 
+/// Widens each call that is not legal to its compute type, with casts around it. False if there
+/// was none.
+bool legalize(LoweredGraph& lowered, std::span<const Device> devices);
+/// Whether the device in `lowered.legal_on` runs the primitive on the step's operands. A loop holds
+/// nothing that a device has to offer.
+bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& primitive);
+
 /// Gives each reader of a large, cheap program a copy of that program to fuse with.
 void duplicate_producers(LoweredGraph& lowered);
 

@@ -71,6 +71,12 @@ class GraphVerifier : Reporter {
     check_references(step);
     can_print_ = true;
     if (step.kind == Step::Kind::program) check_program(step);
+    if (step.kind == Step::Kind::call && !lowered_.legal_on.empty()) {
+      // A plan whose loops cannot run is made again without them.
+      require(
+          is_legal(lowered_, step, lowered_.primitives[step.primitive]) || !can_run_loops(lowered_),
+          "is a call that its device does not run");
+    }
     for (const StepOperand& input : lowered_.inputs(step)) {
       check_view(input.view, step.kind != Step::Kind::transfer);
       check_read(input.view.buffer);

@@ -30,7 +30,8 @@ constexpr Op cross_entropy_op{
         },
     .lower =
         [](Lowering& node) {
-          const View x = node.computable(node.input()), logs = node.allocate(x.shape, x.dtype);
+          const View x = node.dense(node.input());
+          const View logs = node.allocate(x.shape, compute_type(x.dtype));
           node.call(Softmax{x.dtype, true, node.type().shape.size(), x.shape[-1]}, {x}, logs);
           const View picked = lower_pick(node, logs, node.input(1));
           node.give(node.program({&picked, 1}, [](const Scalar* log) { return -log[0]; }));

@@ -22,8 +22,8 @@ Shape as_left(const Shape& shape) { return shape.rank() == 1 ? Shape{1, shape[0]
 Shape as_right(const Shape& shape) { return shape.rank() == 1 ? Shape{shape[0], 1} : shape; }
 
 /// How a [batch, rows, columns] view is stored, if a product can read it in place.
-std::optional<Product::Matrix> as_matrix(const View& view, DType dtype) {
-  if (view.is_constant() || view.dtype != dtype) return {};
+std::optional<Product::Matrix> as_matrix(const View& view) {
+  if (view.is_constant()) return {};
   for (int line = 1; line <= 2; ++line) {
     const int along = 3 - line;
     const std::int64_t pitch = view.shape[line] == 1 ? view.shape[along] : view.stride(line);
@@ -38,10 +38,9 @@ std::optional<Product::Matrix> as_matrix(const View& view, DType dtype) {
 View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) {
   Product product;
   product.dtype = a.dtype;
-  product.dtype = node.type_for(product);
   const auto prepare = [&](View& view) {
-    if (const auto matrix = as_matrix(view, product.dtype)) return *matrix;
-    view = node.dense(view, product.dtype);
+    if (const auto matrix = as_matrix(view)) return *matrix;
+    view = node.dense(view);
     return Product::Matrix{false, view.shape[2], view.stride(0)};
   };
   product.batch = a.shape[0];
@@ -55,7 +54,7 @@ View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) 
   const View c = node.allocate(node.type().shape, a.dtype);
   Product biased = product;
   biased.biased = true;
-  if (bias && a.dtype == node.type().dtype && node.offers(biased)) {
+  if (bias && node.offers(biased)) {
     node.call(biased, {a, b, node.dense(*bias, a.dtype)}, c);
     return c;
   }

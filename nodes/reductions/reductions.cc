@@ -50,9 +50,7 @@ void infer(Inference& node) {
 View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes) {
   const Permutation order = memory_order(input);
   const DType wide = compute_type(input.dtype);
-  const bool sums = kind == Kind::sum;
-  View x = node.dense(permute(input, order),
-                      sums ? node.type_for(Statistics{.dtype = input.dtype}) : wide);
+  View x = node.dense(permute(input, order));
   const auto joins = [&](int axis) {
     return x.shape[axis] == 1 || has_axis(axes, order[static_cast<std::size_t>(axis)]);
   };
@@ -65,11 +63,7 @@ View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes
     const std::int64_t outer = axes_between(x.shape, 0, first).size();
     const std::int64_t length = axes_between(x.shape, first, last).size();
     const std::int64_t inner = axes_between(x.shape, last, shape.rank()).size();
-    if (x.dtype == wide) {
-      node.call(Reduction{kind, wide, outer, length, inner}, {x}, y);
-    } else {
-      node.call(Statistics{Statistics::Kind::sum, x.dtype, outer, length, inner}, {x}, y);
-    }
+    node.call(Reduction{kind, x.dtype, outer, length, inner}, {x}, y);
     x = y;
   }
   return permute(x, inverse(order));

@@ -17,8 +17,8 @@ void infer_softmax(Inference& node) {
 void lower_softmax(Lowering& node, bool logarithm) {
   const auto axis = static_cast<int>(node.attributes()[0]);
   const int last = node.input().shape.rank() - 1;
-  const View x = node.computable(swap_axes(node.input(), axis, last));
-  const View y = node.allocate(x.shape, x.dtype);
+  const View x = node.dense(swap_axes(node.input(), axis, last));
+  const View y = node.allocate(x.shape, compute_type(x.dtype));
   node.call(Softmax{x.dtype, logarithm, x.shape.size() / x.shape[last], x.shape[last]}, {x}, y);
   node.give(swap_axes(y, axis, last));
 }

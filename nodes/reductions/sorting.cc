@@ -17,7 +17,7 @@ struct SortSettings {
 void lower_sort(Lowering& node) {
   const auto s = node.attributes().as<SortSettings>();
   const int axis = static_cast<int>(s.axis), last = node.input().shape.rank() - 1;
-  const View x = node.computable(swap_axes(node.input(), axis, last));
+  const View x = node.dense(swap_axes(node.input(), axis, last));
   Shape shape = x.shape;
   shape[last] = s.count;
   const View order = node.allocate(shape, DType::i64);

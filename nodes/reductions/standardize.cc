@@ -57,8 +57,8 @@ struct Grouping {
   }
 
   View sum(Lowering& node, const View& terms) const {
-    const View x = node.computable(permute(terms, order));
-    const View total = allocate(node, statistic, x.dtype);
+    const View x = node.dense(permute(terms, order));
+    const View total = allocate(node, statistic, compute_type(x.dtype));
     node.call(Reduction{Reduction::Kind::sum, x.dtype, outer, length, inner}, {x},
               permute(total, order));
     return total;
@@ -76,9 +76,7 @@ struct Grouping {
   std::optional<std::pair<View, View>> statistics(Lowering& node, Statistics::Kind kind) const {
     const Statistics primitive{kind, node.input().dtype, outer, length, inner};
     if (!node.offers(primitive)) return {};
-    const auto input = [&](std::size_t i) {
-      return node.dense(permute(node.input(i), order), node.input(i).dtype);
-    };
+    const auto input = [&](std::size_t i) { return node.dense(permute(node.input(i), order)); };
     const View first = allocate(node, statistic, DType::f32);
     const View second = allocate(node, statistic, DType::f32);
     const std::initializer_list<View> results{permute(first, order), permute(second, order)};
@@ -148,9 +146,7 @@ void lower_affine_sums(Lowering& node) {
   const std::int64_t rows = mean.shape.size(), length = weight.shape.size();
   const Statistics primitive{Statistics::Kind::affine_sums, x.dtype, rows, length, 1};
   if (node.offers(primitive)) {
-    const auto input = [&](std::size_t i) {
-      return node.dense(node.input(i), node.input(i).dtype);
-    };
+    const auto input = [&](std::size_t i) { return node.dense(node.input(i)); };
     std::array<View, 4> sums;
     for (std::size_t k = 0; k < 4; ++k) sums[k] = node.allocate(node.type(k).shape, DType::f32);
     node.call(primitive, {input(0), input(1), input(2), input(3), input(4)},

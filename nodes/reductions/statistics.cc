@@ -58,7 +58,7 @@ Expr running_sum(const Operand& x, const ScanSettings& settings) {
       .lower =
           [](Lowering& node) {
             const auto axis = static_cast<int>(node.attributes()[0]);
-            const View from = node.dense(node.input(), compute_type(node.type().dtype));
+            const View from = node.dense(node.input());
             const View to = node.allocate(from.shape, from.dtype);
             const Shape& shape = from.shape;
             node.call(

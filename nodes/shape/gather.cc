@@ -35,8 +35,9 @@ void lower_take(Lowering& node) {
                              node.layout_like({&given, 1}, given.shape) == Layout::channels_last;
   const Layout layout = channels_last ? Layout::channels_last : Layout::row_major;
   // A gather only moves bits, so wide integers pass as the floats of their size.
-  const DType moved = size_of(given.dtype) == 8 ? DType::f64 : DType::f32;
-  const View x = node.dense(given, size_of(given.dtype) < 4 ? moved : given.dtype, layout);
+  const DType bits = size_of(given.dtype) == 8 ? DType::f64 : DType::f32;
+  const DType moved = is_floating(given.dtype) ? given.dtype : bits;
+  const View x = node.dense(given, size_of(given.dtype) == 1 ? moved : given.dtype, layout);
 
   Shape outer = axes_between(x.shape, 0, axis),
         lists = axes_between(x.shape, 0, static_cast<int>(s.shared));
@@ -45,8 +46,7 @@ void lower_take(Lowering& node) {
   while (lists.rank() < axis) lists.push_back(1);
   const std::int64_t count = node.input(1).shape[-1];
   const View indices = node.dense(
-      broadcast(node.reshape(node.input(1), joined(lists, {count})), joined(outer, {count})),
-      node.input(1).dtype);
+      broadcast(node.reshape(node.input(1), joined(lists, {count})), joined(outer, {count})));
 
   const View y = node.allocate(node.type().shape, x.dtype, layout);
   const auto kind = s.adds != 0 ? Indexing::Kind::scatter_add : Indexing::Kind::gather;

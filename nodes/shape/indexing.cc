@@ -12,7 +12,7 @@ using namespace detail;
 namespace {
 
 View add_indexing(Lowering& node, Indexing primitive, const View& values, const View& positions) {
-  const View x = node.computable(values), indices = node.dense(positions, positions.dtype);
+  const View x = node.dense(values), indices = node.dense(positions);
   const View y = node.allocate(node.type().shape, x.dtype);
   primitive.dtype = x.dtype;
   primitive.index_type = indices.dtype;

@@ -155,7 +155,7 @@ void lower_stack(Lowering& node) {
   List<Row> rows(node.inputs());
   for (std::size_t i = 0; i < rows.size(); ++i) {
     const View& given = node.input(i);
-    const View piece = is_dense(given) ? given : node.dense(given, given.dtype);
+    const View piece = is_dense(given) ? given : node.dense(given);
     rows[i] = {piece.buffer, piece.byte_offset()};
   }
   node.give(node.dense(node.table(rows, node.input().shape, Layout::row_major), node.type().dtype));

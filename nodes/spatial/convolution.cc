@@ -29,16 +29,15 @@ void infer_convolution(Inference& node) {
 /// Filters are stored like images: channels last puts their second axis innermost.
 void lower_convolution(Lowering& node) {
   const auto s = node.attributes().as<ConvolutionSettings>();
-  Convolution convolution{static_cast<Convolution::Kind>(s.kind),
-                          node.type().dtype,
-                          batch_size(node.input(0).shape),
-                          s.channels,
-                          s.filters,
-                          s.groups,
-                          s.window};
-  convolution.dtype = node.type_for(convolution);
-  const View a = node.dense(node.input(0), convolution.dtype, Layout::channels_last);
-  const View b = node.dense(node.input(1), convolution.dtype, Layout::channels_last);
+  const Convolution convolution{static_cast<Convolution::Kind>(s.kind),
+                                node.type().dtype,
+                                batch_size(node.input(0).shape),
+                                s.channels,
+                                s.filters,
+                                s.groups,
+                                s.window};
+  const View a = node.dense(node.input(0), Layout::channels_last);
+  const View b = node.dense(node.input(1), Layout::channels_last);
   const View result = node.allocate(node.type().shape, a.dtype, Layout::channels_last);
   node.call(convolution, {a, b}, result);
   node.give(result);

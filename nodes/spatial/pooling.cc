@@ -18,8 +18,7 @@ Pooling primitive(const Lowering& node, Pooling::Kind kind, const View& x) {
 }
 
 View image_input(Lowering& node, std::size_t i) {
-  const DType dtype = node.type_for(primitive(node, Pooling::Kind::forward, node.input(0)));
-  return node.dense(node.input(i), dtype, Layout::channels_last);
+  return node.dense(node.input(i), Layout::channels_last);
 }
 
 /// Images as [..., height', width', cells of a window].

@@ -39,7 +39,8 @@ class SimulatedGpu final : public detail::Backend {
 
   bool offers(const detail::Primitive& primitive) override {
     if (const auto* product = std::get_if<detail::Product>(&primitive)) {
-      return run_optional && product->biased;
+      const bool is_narrow = detail::is_low_precision(product->dtype);
+      return run_optional && (product->biased || (is_narrow && multiplies_in_16_bits));
     }
     return run_optional && (std::holds_alternative<detail::Statistics>(primitive) ||
                             std::holds_alternative<detail::Attention>(primitive));
@@ -72,7 +73,7 @@ class SimulatedGpu final : public detail::Backend {
     recording_->parts.push_back({{parts.begin(), parts.end()}, {}});
   }
 
-  bool kernels_settled = true, capture_fails = false;
+  bool kernels_settled = true, capture_fails = false, multiplies_in_16_bits = false;
   /// If set, it runs the optional primitives, which cannot be replayed.
   std::function<void(const detail::Primitive&, void* const* operands)> run_optional;
   int captures = 0, direct_runs = 0, runs_out_of_order = 0;

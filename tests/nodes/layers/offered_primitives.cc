@@ -1,4 +1,6 @@
 // The lowerings to optional primitives, on a simulated GPU that runs those by their definitions.
+#include <set>
+
 #include "devices/base/convert.h"
 #include "tests/framework/simulated_gpu.h"
 #include "tests/nodes/layers/layer_checks.h"
@@ -59,17 +61,21 @@ void run_defined(const Statistics& s, void* const* operands) {
   if (s.kind != Statistics::Kind::sum) store_all(products, DType::f32, operands[paired ? 4 : 2]);
 }
 
-/// For a dense A, and B transposed.
+/// For a batch of 1.
 void run_defined(const detail::Product& p, void* const* operands) {
-  const Numbers a = fetch_all(operands[0], p.dtype, p.m * p.k);
-  const Numbers b = fetch_all(operands[1], p.dtype, p.n * p.k);
-  const Numbers bias = fetch_all(operands[2], p.dtype, p.n);
+  REQUIRE((p.batch == 1 && !p.accumulate));
+  const auto at = [](const detail::Product::Matrix& matrix, std::int64_t i, std::int64_t j) {
+    return matrix.transposed ? j * matrix.pitch + i : i * matrix.pitch + j;
+  };
+  const Numbers a = fetch_all(operands[0], p.dtype, at(p.a, p.m - 1, p.k - 1) + 1);
+  const Numbers b = fetch_all(operands[1], p.dtype, at(p.b, p.k - 1, p.n - 1) + 1);
+  const Numbers bias = p.biased ? fetch_all(operands[2], p.dtype, p.n) : Numbers(p.n);
   Numbers c(p.m * p.n);
   for (std::int64_t i = 0; i < p.m * p.n; ++i) {
     c[i] = bias[i % p.n];
-    for (std::int64_t k = 0; k < p.k; ++k) c[i] += a[i / p.n * p.k + k] * b[i % p.n * p.k + k];
+    for (std::int64_t k = 0; k < p.k; ++k) c[i] += a[at(p.a, i / p.n, k)] * b[at(p.b, k, i % p.n)];
   }
-  store_all(c, p.dtype, operands[3]);
+  store_all(c, p.dtype, operands[p.biased ? 3 : 2]);
 }
 
 /// Without dropout, and for a width of 1, which keeps it quick.
@@ -218,8 +224,7 @@ TEST_EVERYWHERE("a large layer norm has the derivatives of its formula") {
 
 /// Of y and of each parameter's gradient, each relative to its largest.
 template <class Build>
-Numbers scaled_results(const std::string& device, DType dtype, const Build& build) {
-  const Context context = context_on(device);
+Numbers scaled_results(const Context& context, DType dtype, const Build& build) {
   const Model model(context);
   Graph graph(context, {.precision = dtype});
   const Expr y = build(graph, model);
@@ -249,8 +254,8 @@ TEST_EVERYWHERE("a strided convolution of few channels gives in f16 what it does
       return conv2d(image, wave_parameter(graph, model, one.filters),
                     {.stride = 2, .padding = one.padding});
     };
-    check_close(scaled_results(device, DType::f16, build), scaled_results("cpu", DType::f64, build),
-                0x1p-6);
+    check_close(scaled_results(context_on(device), DType::f16, build),
+                scaled_results(context_on("cpu"), DType::f64, build), 0x1p-6);
   }
 }
 
@@ -270,8 +275,8 @@ TEST_ON_DEVICES("passes over large values give the same in either direction") {
     const Expr scale = add({16}), shift = add({16});
     return sum(sin(batch_norm(sin(batch_norm(x, scale, shift)), shift, scale)), {2});
   };
-  check_close(scaled_results(device, DType::f32, build), scaled_results("cpu", DType::f64, build),
-              1e-3);
+  check_close(scaled_results(context_on(device), DType::f32, build),
+              scaled_results(context_on("cpu"), DType::f64, build), 1e-3);
 }
 
 TEST_CASE("attention gives the same through a device's own kernel, padded and with grouped heads") {
@@ -298,6 +303,74 @@ TEST_CASE("a linear layer gives the same when the device's product adds the bias
     const Expr weight = wave_parameter(graph, model, {5, 8});
     return linear(x, weight, slice(wave_parameter(graph, model, {6}), 0, 1, 6));
   });
+}
+
+/// A linear layer, a norm, an LSTM and another linear layer, with no two widths alike.
+Expr tag_sequence(Graph& graph, const Model& model) {
+  const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+  const Expr weight = add({16, 24}), bias = add({16}), last = add({40, 8});
+  const LSTM lstm(model.scope("lstm"), 16, 8);
+  for (const Parameter& parameter : model.scope("lstm").parameters())
+    parameter.set(wave(parameter.shape().size(), 1));
+  const Expr x = layer_norm(linear(wave_input(graph, {12, 4, 24}, 0), weight, bias));
+  return linear(stack(lstm(rows_of(x)).outputs), last);
+}
+
+TEST_EVERYWHERE("a model with an LSTM gives in 16 bits what it does in f64") {
+  const Numbers exact = scaled_results(context_on("cpu"), DType::f64, tag_sequence);
+  check_close(scaled_results(context_on(device), DType::bf16, tag_sequence), exact, 0x1p-4);
+  check_close(scaled_results(context_on(device), DType::f16, tag_sequence), exact, 0x1p-7);
+}
+
+TEST_CASE("products and norms beside an LSTM stay in bf16, and only those of its loop do not") {
+  const Context context = context_on("simulated");
+  auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
+  std::multiset<std::array<std::int64_t, 3>> products;
+  int norms = 0;
+  gpu.multiplies_in_16_bits = true;
+  gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
+    if (const auto* sums = std::get_if<Statistics>(&primitive)) {
+      norms += sums->dtype == DType::bf16 && sums->kind != Statistics::Kind::sum;
+      return run_defined(*sums, operands);
+    }
+    const auto& product = std::get<detail::Product>(primitive);
+    CHECK(product.dtype == DType::bf16);
+    products.insert({product.m, product.k, product.n});
+    run_defined(product, operands);
+  };
+  check_close(scaled_results(context, DType::bf16, tag_sequence),
+              scaled_results(context_on("cpu"), DType::f64, tag_sequence), 0x1p-4);
+  CHECK(norms == 2);
+  // As rows, inner size and columns, for the 48 rows of all positions.
+  CHECK(products == decltype(products){{48, 24, 16},
+                                       {48, 16, 32},
+                                       {48, 8, 40},  // values
+                                       {48, 40, 8},
+                                       {48, 32, 16},  // the operands' gradients
+                                       {40, 48, 8},
+                                       {32, 48, 8},
+                                       {32, 48, 16},
+                                       {16, 48, 24}});
+}
+
+TEST_CASE("a cell with a norm and a bias is one loop on a device that offers both") {
+  const auto kernels = [](int length) {
+    const Context context = context_on("simulated");
+    auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
+    gpu.run_optional = [](const detail::Primitive& primitive, void* const* operands) {
+      CHECK(std::get<Statistics>(primitive).kind == Statistics::Kind::sum);
+      run_defined(std::get<Statistics>(primitive), operands);
+    };
+    const Model model(context);
+    const Linear layer(model, 8, 8);
+    const auto step = cell([&](const Expr& h, const Expr& x) { return layer_norm(layer(h) + x); });
+    Graph graph(context, {.precision = DType::bf16});
+    Expr h = wave_input(graph, {8}, 1);
+    for (const Expr& x : wave_inputs(graph, length, {8})) h = step(h, x);
+    graph.backward(weighted_sum(graph, h));
+    return graph.statistics().kernels_run;
+  };
+  CHECK(kernels(10) == kernels(30));
 }
 
 }  // namespace
