@@ -62,8 +62,11 @@ class BatchRecorder {
     const Place& place = places_[id];
     if (place.node() != no_node && place.row == whole_value) return place.source;
     const auto [known, is_new] = wholes_.try_emplace(id);
-    if (is_new)
-      known->second = routes_.add(entries_[id].type, {.links = {place.link(0)}, .whole = true});
+    if (!is_new) return known->second;
+    const Entry& entry = entries_[id];
+    known->second = routes_.add(entry.type, {.links = {place.link(0)}, .whole = true});
+    if (entry.has(Entry::leaf) && !entry.has(Entry::varies | Entry::parameter))
+      tape_[known->second].set(Node::constant);
     return known->second;
   }
 
@@ -234,6 +237,7 @@ class BatchRecorder {
       feedback.gets_gradient.push_back(entries_.gets_gradient(ops[0], k));
     });
 
+    routes_.in_recurrence = true;
     List<NodeId> values, exports;
     std::span<const std::uint32_t> rest = loop.operands;
     for (const Batch& stage : std::span(batches_.all).subspan(loop.first_batch, loop.stages)) {
@@ -251,6 +255,7 @@ class BatchRecorder {
         if (loop.exported[values.size() - 1]) exports.push_back(values.back());
       }
     }
+    routes_.in_recurrence = false;
     NodeId next = exports.empty() ? no_node : record_junction(tape_, exports, &feedback);
     for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
       settle(ops, k, {loop.exported[value] ? next++ : values[value], true});

@@ -48,7 +48,7 @@ std::vector<Expr> call_body(const CellCall& call, const Value& value) {
 void gradient_with_rows(Backward& node) {
   Tape& tape = node.tape();
   const NodeId first = tape.size();
-  cell_gradient(node);
+  trace_gradient(node);
   GraphState& graph = tape.recorder()->graph();
   for (NodeId i = 0; i < node.inputs(); ++i) {
     const NodeId operand = handle_of(node.x(i)).index;

@@ -66,35 +66,12 @@ bool Tracer::note_lookup(const Parameter& parameter, NodeId indices) {
 void Tracer::finish(std::span<const Expr> outputs) {
   const Tape& tape = *tape_;
   if (outputs.empty()) fail_at(where_, "cell: the function must give at least one expression");
-  // The junction of an inner cell is left out, so that each of its results stands alone.
-  std::vector<NodeId> source(tape.size());
-  for (NodeId id = 0; id < tape.size(); ++id) {
-    source[id] = is_junction(tape, id) ? source[tape.operands(id)[tape[id].output]] : id;
-  }
-  std::vector<bool> live(tape.size());
-  const auto need = [&](NodeId id) { live[source[id] - tape[source[id]].output] = true; };
-  for (const Expr& output : outputs) need(tape.id_of(handle_of(output), "cell", where_));
-  for (NodeId id = tape.size(); id-- > 0;) {
-    if (live[id]) std::ranges::for_each(tape.operands(id), need);
-  }
-
-  std::vector<std::uint32_t> number(tape.size(), no_node);
-  std::uint32_t values = 0;
-  for (const NodeId leaf : leaves_) number[leaf] = values++;
-  for (NodeId id = 0; id < tape.size(); ++id) {
-    if (number[id] != no_node || !live[id - tape[id].output]) continue;
-    number[id] = values++;
-    if (tape[id].output > 0) continue;
-    Trace::Step& step = trace_.steps.emplace_back(
-        Trace::Step{tape[id].signature, {}, tape.location(id), tape.part_of(id)});
-    for (const NodeId operand : tape.operands(id)) step.operands.push_back(number[source[operand]]);
-  }
+  std::vector<NodeId> results;
   for (const Expr& output : outputs) {
-    trace_.outputs.push_back(number[source[handle_of(output).index]]);
-    trace_.output_types.push_back(tape[handle_of(output).index].type);
-    trace_.output_limits.push_back(position_limit(tape, handle_of(output).index));
+    results.push_back(tape.id_of(handle_of(output), "cell", where_));
+    trace_.output_limits.push_back(position_limit(tape, results.back()));
   }
-  define_op(trace_, tape.catalog());
+  define_op(trace_, tape, leaves_, results);
 }
 
 }  // namespace ebb::detail

@@ -116,23 +116,28 @@ class AnomalySearch {
   void run_node(NodeId head) {
     std::vector<ValueId> operands;
     for (const NodeId operand : tape_.operands(head)) operands.push_back(of_node_.at(operand));
-    const Op& op = *tape_.signature(head).op;
-    const char* layer = tape_.part_of(head);
-    const Location where = tape_.location(head);
-    if (!op.has(Op::is_cell)) {
-      const ValueId first = run({tape_[head].signature, operands, layer, where, {}});
-      for (ValueId id = first; id < values_.size(); ++id) of_node_[head++] = id;
-      return;
+    Call call{tape_[head].signature, operands, tape_.part_of(head), tape_.location(head), {}};
+    for (const ValueId output : run_opened(std::move(call))) of_node_[head++] = output;
+  }
+
+  /// Runs the op, or the steps of a cell or a composite. Gives its outputs.
+  std::vector<ValueId> run_opened(Call call) {
+    const Op& op = *catalog_.signature(call.signature).op;
+    std::vector<ValueId> values = call.operands, outputs;
+    if (!op.is_trace()) {
+      for (ValueId id = run(std::move(call)); id < values_.size(); ++id) outputs.push_back(id);
+      return outputs;
     }
-    // A layer's trace has the line of whichever call came first.
     const auto& trace = static_cast<const Trace&>(op);
     for (const Trace::Step& step : trace.steps) {
-      Call call = layer ? Call{step.signature, {}, layer, where, {}}
-                        : Call{step.signature, {}, step.part_of, step.where, where};
-      for (const std::uint32_t operand : step.operands) call.operands.push_back(operands[operand]);
-      for (ValueId id = run(std::move(call)); id < values_.size(); ++id) operands.push_back(id);
+      // A layer's trace has the line of whichever call came first.
+      Call part = call.part_of ? Call{step.signature, {}, call.part_of, call.where, call.cell}
+                               : Call{step.signature, {}, step.part_of, step.where, call.where};
+      for (const std::uint32_t operand : step.operands) part.operands.push_back(values[operand]);
+      for (const ValueId id : run_opened(std::move(part))) values.push_back(id);
     }
-    for (const std::uint32_t output : trace.outputs) of_node_[head++] = operands[output];
+    for (const std::uint32_t output : trace.outputs) outputs.push_back(values[output]);
+    return outputs;
   }
 
   Probe::Arrays arrays_of(const Call& call) const {

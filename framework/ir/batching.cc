@@ -3,11 +3,15 @@
 
 #include <algorithm>
 
+#include "framework/ir/composite.h"
+
 namespace ebb::detail {
 
 void Batching::apply(Tape& tape, Routes* routes, SignatureId signature,
                      std::span<const BatchValue> operands, std::uint32_t rows,
                      List<BatchValue>& results) {
+  if (tape.catalog().signature(signature).op->has(Op::is_composite) && !tape.recorder())
+    return results.push_back(open_composite(tape, routes, signature, operands, rows));
   if (std::ranges::any_of(operands, &BatchValue::batched)) {
     Batching batching(tape, *routes, signature, operands, rows, results);
     return batching.op().batch(batching);

@@ -18,6 +18,7 @@ struct BatchValue {
 class Batching {
  public:
   /// Applies the op to `rows` sets of operands. `routes` may be null if none is batched.
+  /// On the planner's tape, it opens a composite.
   static void apply(Tape& tape, Routes* routes, SignatureId signature,
                     std::span<const BatchValue> operands, std::uint32_t rows,
                     List<BatchValue>& results);

@@ -11,8 +11,11 @@ namespace ebb::detail {
 namespace {
 
 const char* obstacle_to_batching(const Inference& node) {
-  if (node.op.has(Op::cannot_batch)) return "an op in the cell cannot be batched";
-  if (!node.op.batch && !node.op.has(Op::is_cell)) return "the op has no rule for batches";
+  if (node.op.has(Op::cannot_batch)) {
+    return node.op.has(Op::is_cell) ? "an op in the cell cannot be batched"
+                                    : "a part of the op cannot be batched";
+  }
+  if (!node.op.batch && !node.op.is_trace()) return "the op has no rule for batches";
   for (const List<Type>* types : {&node.inputs, &node.outputs}) {
     for (const Type& type : *types) {
       if (type.shape.rank() == max_rank) return "there is no axis left for the batch";

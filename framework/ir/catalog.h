@@ -92,8 +92,19 @@ class Catalog {
   /// Valid until the next one is added.
   const Signature& signature(SignatureId id) const { return signatures_[id]; }
 
-  /// A place for an op that is made at run time. It lasts as long as the signatures that name it.
-  std::shared_ptr<Op>& made_op(SignatureId key) { return made_ops_[key]; }
+  /// Ops that are made at run time, each for a signature that serves as its key. Null if there is
+  /// none yet. It lasts as long as the signatures that name it.
+  Op* made_op(SignatureId key) const {
+    const auto found = made_ops_.find(key);
+    return found == made_ops_.end() ? nullptr : found->second.get();
+  }
+  /// `bytes` is about how much memory the op holds.
+  Op& add_made_op(SignatureId key, std::shared_ptr<Op> op, std::size_t bytes) {
+    words_ += bytes / 8;
+    return *(made_ops_[key] = std::move(op));
+  }
+  /// The shape rule of an op that is never recorded, but only makes such keys.
+  static void infer_key(Inference& node) { node.give({}); }
 
   struct Extent {
     std::size_t types = 0, signatures = 0, blocks = 0, block_used = 0, words = 0;
@@ -103,9 +114,7 @@ class Catalog {
     return {types_.size(), signatures_.size(), blocks_.size(), block_used_, words_};
   }
   /// Whether far more has gathered than that many nodes can need.
-  bool overgrown(std::size_t nodes) const {
-    return words_ + 1024 * made_ops_.size() > (1U << 21) + 128 * nodes;
-  }
+  bool overgrown(std::size_t nodes) const { return words_ > (1U << 21) + 128 * nodes; }
   /// Forgets what has been added since.
   void truncate(const Extent& extent) noexcept;
 

@@ -4,6 +4,8 @@
 #include <ebb/dtype.h>
 #include <ebb/shape.h>
 
+#include <array>
+#include <bit>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -12,12 +14,17 @@
 
 #include "devices/base/recycler.h"
 
+namespace ebb {
+class Expr;
+}
+
 namespace ebb::detail {
 
 class Backward;
 class Batching;
 class Catalog;
 class Lowering;
+struct Expansion;
 
 using DeviceId = std::uint8_t;  ///< a position in the graph's list of devices
 using TypeId = std::uint32_t;
@@ -52,11 +59,12 @@ class Attributes {
     std::memcpy(&word, static_cast<const char*>(data_) + 8 * i, 8);
     return word;
   }
+  /// The words from `first` on.
   template <class T>
-  T as() const {
-    T settings;
-    std::memcpy(static_cast<void*>(&settings), data_, sizeof(T));
-    return settings;
+  T as(std::size_t first = 0) const {
+    std::array<std::byte, sizeof(T)> bytes;
+    std::memcpy(bytes.data(), static_cast<const char*>(data_) + 8 * first, bytes.size());
+    return std::bit_cast<T>(bytes);
   }
 
  private:
@@ -93,15 +101,16 @@ struct Op {
     stacks = 1 << 0,                ///< its result has its operands as rows
     multiplies = 1 << 1,            ///< a matrix product, which gains most from sharing an operand
     keeps_elements = 1 << 2,        ///< output k has the elements of operand k
-    gives_positions = 1 << 3,       ///< along the axes that it reduces
-    spans_devices = 1 << 4,         ///< its operands may be on different devices
-    cannot_loop = 1 << 5,           ///< it lowers to something that a Loop cannot hold
-    is_cell = 1 << 6,               ///< it is a Trace
-    cannot_batch = 1 << 7,          ///< a cell with an op that cannot
-    surrogate = 1 << 15,            ///< its gradient is, by design, not the derivative of its value
-    gives_indices = 1 << 8,         ///< from 0 up to, but not including, its first attribute
-    hides_first_operand = 1 << 14,  ///< the user did not write it, so messages count from the next
-    is_view = 1 << 9,               ///< its results are fixed elements of its one operand
+    is_view = 1 << 3,               ///< its results are fixed elements of its one operand
+    gives_positions = 1 << 4,       ///< along the axes that it reduces
+    gives_indices = 1 << 5,         ///< from 0 up to, but not including, its first attribute
+    spans_devices = 1 << 6,         ///< its operands may be on different devices
+    cannot_loop = 1 << 7,           ///< it lowers to something that a Loop cannot hold
+    is_cell = 1 << 8,               ///< it is the Trace of a cell
+    is_composite = 1 << 9,          ///< it is the Trace of an `expand` rule
+    cannot_batch = 1 << 10,         ///< a Trace with an op that cannot
+    surrogate = 1 << 11,            ///< its gradient is, by design, not the derivative of its value
+    hides_first_operand = 1 << 12,  ///< the user did not write it, so messages count from the next
   };
 
   const char* name = nullptr;
@@ -117,8 +126,15 @@ struct Op {
   /// The operands to which the gradient rule never gives anything.
   std::uint64_t no_gradient = 0;
   unsigned traits = 0;
+  /// Written with other ops, from which all other rules follow. An op that has it is a composite,
+  /// and is recorded by record_composite().
+  Expr (*expand)(const Expansion&) = nullptr;
+  /// So many of a composite's first operands may have any leading axes. A batch of those is
+  /// expanded as one call, so that the rule makes its choices by the size of the whole batch.
+  std::uint32_t open_ended_operands = 0;
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
+  bool is_trace() const { return (traits & (is_cell | is_composite)) != 0; }
 };
 
 /// The shape of `rows` values of the shape `row`, and back.

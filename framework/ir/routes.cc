@@ -140,6 +140,21 @@ NodeId Routes::add(TypeId type, Route route, NodeId also) {
   return id;
 }
 
+NodeId Routes::constant(SignatureId signature, std::span<const NodeId> operands) {
+  Hash hash(signature);
+  for (const NodeId operand : operands) hash.add(operand);
+  const std::uint32_t known = constant_index_.find(hash, [&](std::uint32_t number) {
+    const NodeId other = constants_[number];
+    return tape_[other].signature == signature &&
+           std::ranges::equal(tape_.operands(other), operands);
+  });
+  if (known != HashIndex::absent) return constants_[known];
+  const NodeId head = constants_.emplace_back(tape_.append(signature, operands, {}));
+  constant_index_.add(hash);
+  for (NodeId id = head; id < tape_.size(); ++id) tape_[id].set(Node::constant);
+  return head;
+}
+
 TypeId Routes::batch_type(TypeId row, std::size_t rows) {
   Type type = tape_.catalog().type(row);
   type.shape = with_rows(rows, type.shape);

@@ -56,6 +56,9 @@ class Routes : public Recycled {
   NodeId add(TypeId type, Route route, NodeId also = no_node);
   /// A value with no batch axis, as each of `rows` rows.
   NodeId repeat(NodeId value, std::uint32_t rows);
+  /// An op whose operands all have the flag Node::constant, as its results will. It is recorded
+  /// only once, so that the calls of a composite share what they make from sizes, such as a mask.
+  NodeId constant(SignatureId signature, std::span<const NodeId> operands);
   /// `rows` values of the type `row`.
   TypeId batch_type(TypeId row, std::size_t rows);
 
@@ -64,6 +67,9 @@ class Routes : public Recycled {
   const Deque<Feedback>& feedbacks() const { return feedbacks_; }
 
   std::size_t link_count() const { return link_count_; }
+
+  /// Whether the batches now being recorded are a recurrence's, whose rows run level by level.
+  bool in_recurrence = false;
 
   /// Null if the node is no route.
   static const Route* route_of(const Tape& tape, NodeId id);
@@ -75,6 +81,8 @@ class Routes : public Recycled {
   std::size_t link_count_ = 0;
   List<NodeId> operands_;
   List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
+  List<NodeId> constants_;
+  HashIndex constant_index_;
 };
 
 /// The same values again, as the outputs of one op. With `feedback`, the values are batches, and

@@ -198,7 +198,9 @@ template Expr record(const Op&, const Operand (&)[4], Attributes);
 
 const char* Tape::part_of(NodeId id) const {
   const auto run = std::ranges::upper_bound(parts_, id, {}, &Parts::end);
-  return run != parts_.end() && run->first <= id ? run->action : nullptr;
+  if (run != parts_.end() && run->first <= id) return run->action;
+  const Op& op = *signature(id).op;
+  return op.has(Op::is_composite) ? op.name : nullptr;
 }
 
 NodeId Tape::origin(NodeId id) const {

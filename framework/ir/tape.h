@@ -32,7 +32,7 @@ struct Node {
     held = 1 << 6,           ///< the user is promised the value, even after updates
     expired = 1 << 7,        ///< evaluating it would need a parameter as it no longer is
     tainted = 1 << 8,        ///< differentiating it would
-    constant = 1 << 9,       ///< an input that holds a number written in an expression
+    constant = 1 << 9,       ///< a number written in an expression, or what follows from such
     looks_up = 1 << 10,      ///< it uses rows of a sparse parameter
     varies = 1 << 11,        ///< it depends on an input that is no such number
     wrapped = 1 << 12,       ///< an input in the host program's memory
@@ -118,7 +118,8 @@ class Tape : public Anchor, public Recycled {
     return {edges_.data() + (arity > 0 ? nodes_[id].operands : 0), arity};
   }
   Location location(NodeId id) const { return {nodes_[id].file, nodes_[id].line}; }
-  /// The op or layer that the user called, if the node was recorded as a part of it; else null.
+  /// The op or layer that the user called, if the node is a part of it or opens into its parts.
+  /// Otherwise null.
   const char* part_of(NodeId id) const;
   /// That, or else the name of the node's own op.
   const char* called(NodeId id) const {
@@ -168,8 +169,8 @@ class Tape : public Anchor, public Recycled {
   /// Drops the later nodes, whose expressions become invalid for good.
   void truncate(Extent extent) noexcept;
 
-  /// While it lives, nodes are credited to one place: the line that called a composite op, or that
-  /// of the node being differentiated. The outermost wins, and errors name its action.
+  /// While it lives, nodes are credited to one place: the line that called a layer, or that
+  /// of the node being opened or differentiated. The outermost wins, and errors name its action.
   class Site {
    public:
     Site(Tape& tape, Location where, const char* action = nullptr)

@@ -1,4 +1,4 @@
-// A cell's body as an op.
+// Making a trace from a tape, and recording it again: alone, for a batch, or with its gradient.
 #include "framework/ir/trace.h"
 
 #include <algorithm>
@@ -9,7 +9,7 @@
 namespace ebb::detail {
 namespace {
 
-void infer_cell(Inference& node) {
+void infer_trace(Inference& node) {
   for (const TypeId type : static_cast<const Trace&>(node.op).output_types) {
     node.outputs.push_back(node.catalog.type(type));
   }
@@ -53,6 +53,42 @@ void derive_masks(Trace& trace, const Catalog& catalog) {
   }
 }
 
+void list_steps(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
+                std::span<const NodeId> outputs) {
+  // The junction of an inner cell is left out, so that each of its results stands alone.
+  List<NodeId> source(tape.size());
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    source[id] = is_junction(tape, id) ? source[tape.operands(id)[tape[id].output]] : id;
+  }
+  List<bool> live(tape.size());
+  const auto need = [&](NodeId id) { live[source[id] - tape[source[id]].output] = true; };
+  std::ranges::for_each(outputs, need);
+  for (NodeId id = tape.size(); id-- > 0;) {
+    if (live[id]) std::ranges::for_each(tape.operands(id), need);
+  }
+
+  List<std::uint32_t> number(tape.size(), no_node);
+  std::uint32_t values = 0;
+  for (const NodeId leaf : operands) number[leaf] = values++;
+  trace.steps.reserve(tape.size() - values);
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    if (number[id] != no_node || !live[id - tape[id].output]) continue;
+    number[id] = values++;
+    if (tape[id].output > 0) continue;
+    Trace::Step& step = trace.steps.emplace_back(Trace::Step{tape[id].signature, {}, {}});
+    step.operands.reserve(tape[id].arity);
+    for (const NodeId operand : tape.operands(id)) step.operands.push_back(number[source[operand]]);
+    // A composite's trace serves every line that calls it, so its steps take the caller's place.
+    if (trace.composite) continue;
+    step.where = tape.location(id);
+    step.part_of = tape.part_of(id);
+  }
+  for (const NodeId output : outputs) {
+    trace.outputs.push_back(number[source[output]]);
+    trace.output_types.push_back(tape[output].type);
+  }
+}
+
 }  // namespace
 
 List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
@@ -88,17 +124,20 @@ void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
                 [&](NodeId source, NodeId term) { node.give(source - first, tape.expr(term)); });
 }
 
-void cell_gradient(Backward& node) {
+void trace_gradient(Backward& node) {
   List<BatchValue> operands(node.inputs());
   for (std::size_t i = 0; i < operands.size(); ++i) operands[i].node = handle_of(node.x(i)).index;
   differentiate_body(node, static_cast<const Trace&>(node.op()), nullptr, operands, 1);
 }
 
-void define_op(Trace& trace, const Catalog& catalog) {
-  trace.name = "cell";
-  trace.infer = infer_cell;
-  trace.gradient = cell_gradient;
-  trace.traits = Op::is_cell | Op::spans_devices;
+void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
+               std::span<const NodeId> outputs) {
+  const Catalog& catalog = tape.catalog();
+  list_steps(trace, tape, operands, outputs);
+  if (!trace.composite) trace.name = "cell";
+  trace.infer = infer_trace;
+  trace.gradient = trace_gradient;
+  trace.traits = (trace.composite ? Op::is_composite : Op::is_cell) | Op::spans_devices;
   if (trace.recomputes) trace.traits |= Op::cannot_loop;
   const DeviceId device = catalog.type(trace.output_types[0]).device;
   const auto is_elsewhere = [&](TypeId type) { return catalog.type(type).device != device; };
@@ -113,15 +152,29 @@ void define_op(Trace& trace, const Catalog& catalog) {
   derive_masks(trace, catalog);
 }
 
-NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
-              std::uint32_t rows) {
-  List<BatchValue> values(operands.begin(), operands.end()), inputs;
+void record_steps(const Trace& trace, Tape& tape, Routes* routes, std::uint32_t rows,
+                  List<BatchValue>& values) {
+  List<BatchValue> inputs;
+  const auto is_constant = [&](const BatchValue& x) { return tape[x.node].has(Node::constant); };
   for (const Trace::Step& step : trace.steps) {
     const Tape::Site site(tape, step.where, step.part_of);
     inputs.clear();
     for (const std::uint32_t operand : step.operands) inputs.push_back(values[operand]);
-    Batching::apply(tape, routes, step.signature, inputs, rows, values);
+    if (trace.composite && routes && std::ranges::all_of(inputs, is_constant)) {
+      List<NodeId>& nodes = tape.scratch_list();
+      for (const BatchValue& input : inputs) nodes.push_back(input.node);
+      const NodeId head = routes->constant(step.signature, nodes);
+      for (NodeId k = 0; k < tape.signature(head).outputs.size(); ++k) values.push_back({head + k});
+    } else {
+      Batching::apply(tape, routes, step.signature, inputs, rows, values);
+    }
   }
+}
+
+NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
+              std::uint32_t rows) {
+  List<BatchValue> values(operands.begin(), operands.end());
+  record_steps(trace, tape, routes, rows, values);
   const bool batched = std::ranges::any_of(operands, &BatchValue::batched);
   List<NodeId> outputs;
   for (const std::uint32_t output : trace.outputs) {

@@ -1,4 +1,4 @@
-// A cell's body as an op: the nodes that its function recorded for one set of argument types.
+// A function as an op: the nodes that a cell or a composite recorded for one set of argument types.
 #pragma once
 
 #include <ebb/model.h>
@@ -7,7 +7,7 @@
 
 namespace ebb::detail {
 
-/// Its operands are the cell's arguments and then the hidden ones.
+/// Its operands are the arguments and then, for a cell, the hidden ones.
 struct Trace : Op {
   /// An operand that each call supplies without the user naming it.
   struct Hidden {
@@ -37,7 +37,9 @@ struct Trace : Op {
     std::optional<std::int64_t> row = {};
   };
 
-  // What it was traced for. The serial is its attribute, since a later trace may get its address.
+  // What it was traced for. A cell's serial is its attribute, since a later trace may get its
+  // address.
+  const Op* composite = nullptr;
   std::weak_ptr<const void> function;
   const void* address = nullptr;
   bool training = true;
@@ -59,13 +61,18 @@ struct Trace : Op {
 List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
                                 const List<bool>& outputs);
 
-/// Only ebb::grad comes here: the planner expands cells before it differentiates. The first nodes
+/// Only ebb::grad comes here: the planner opens traces before it differentiates. The first nodes
 /// that it records are the operands again.
-void cell_gradient(Backward& node);
+void trace_gradient(Backward& node);
 
-/// Fills in the trace's Op from its steps.
-void define_op(Trace& trace, const Catalog& catalog);
+/// Gives the trace its steps and its Op: the nodes of `tape` that lead from `operands` to
+/// `outputs`.
+void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
+               std::span<const NodeId> outputs);
 
+/// Records the steps for `rows` calls at once. `values` holds the operands, and gains the rest.
+void record_steps(const Trace& trace, Tape& tape, Routes* routes, std::uint32_t rows,
+                  List<BatchValue>& values);
 /// Records the body for `rows` calls at once. Gives the first of its outputs, which follow each
 /// other, and are batched if any operand is. `routes` may be null if none is.
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,

@@ -4,7 +4,6 @@
 
 #include <cmath>
 
-#include "framework/graph/recorder.h"
 #include "nodes/attention/fused_attention.h"
 #include "nodes/rules/composing.h"
 #include "nodes/rules/elementwise_op.h"
@@ -65,15 +64,15 @@ void check_attention_options(const Operand& query, const Shape& scores,
 
 /// What the masks add to the scores: -inf where a query may not look.
 std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
-                               const AttentionOptions& options) {
+                               const std::optional<Expr>& mask, bool causal,
+                               const std::optional<Expr>& offset) {
   const DType dtype = compute_type(type_of(query).dtype);
   std::optional<Expr> bias;
-  if (options.mask) {
-    const Expr mask = cast(*options.mask, dtype);
-    bias = type_of(*options.mask).dtype == DType::boolean ? log(mask) : mask;
-  }
-  if (options.causal && options.offset + 1 < scores[-1]) {
-    const Expr last = positions(query, scores[-2], dtype) + static_cast<double>(options.offset);
+  if (mask)
+    bias = type_of(*mask).dtype == DType::boolean ? log(cast(*mask, dtype)) : cast(*mask, dtype);
+  if (causal) {
+    const Expr places = positions(query, scores[-2], dtype),
+               last = offset ? places + *offset : places;
     const Expr order =
         log(detail::less_equal(positions(query, scores[-1], dtype), unsqueeze(last, 1)));
     bias = bias ? *bias + order : order;
@@ -81,8 +80,18 @@ std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
   return bias;
 }
 
-Expr composed_attention(const Expr& query, const Expr& key, const Expr& value, const Shape& shape,
-                        const AttentionOptions& options) {
+/// The body of the composite. A `scale` that is given as data takes the place of the settings'.
+Expr attention_body(const Operand& query, const Operand& key, const Operand& value,
+                    const std::optional<Expr>& mask, const std::optional<Expr>& scale,
+                    const std::optional<Expr>& offset, const std::optional<Expr>& stream,
+                    const AttentionSettings& settings, bool may_fuse) {
+  const DType dtype = type_of(query).dtype;
+  if (may_fuse && gains_from_fusing(query, key, value, settings)) {
+    return fused_attention(scale ? cast(widened(query) * *scale, dtype) : Expr(query), key, value,
+                           stream, settings);
+  }
+  Shape shape = type_of(query).shape;
+  shape[-1] = type_of(key).shape[-2];
   // The queries of all the heads that share a key head are the rows of one product.
   const Shape& keys = type_of(key).shape;
   const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
@@ -90,13 +99,13 @@ Expr composed_attention(const Expr& query, const Expr& key, const Expr& value, c
     return reshape(x, joined(axes_between(keys, 0, keys.rank() - 2),
                              {group * shape[-2], type_of(x).shape[-1]}));
   };
-  const Expr scaled = widened(query) * options.scale.value_or(1);
+  const Expr scaled = scale ? widened(query) * *scale : widened(query) * settings.scale;
   Expr scores = reshape(matmul(by_key_head(scaled), transpose(widened(key))), shape);
-  const std::optional<Expr> bias = score_bias(query, shape, options);
+  const std::optional<Expr> bias = score_bias(query, shape, mask, settings.causal != 0, offset);
   if (bias) scores += *bias;
 
   Expr weights;
-  if (bias && options.mask && shape.size() > 0) {
+  if (bias && mask && shape.size() > 0) {
     static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
     const Expr best =
         type_of(*bias).shape.rank() == 0 ? *bias : max(detach(*bias), -1, {.keep_dims = true});
@@ -105,29 +114,63 @@ Expr composed_attention(const Expr& query, const Expr& key, const Expr& value, c
   } else {
     weights = softmax(scores);
   }
-  const Expr y = matmul(by_key_head(dropout(weights, options.dropout)), widened(value));
+  if (stream) weights = drop_by_stream(weights, *stream, settings.dropout);
+  const Expr y = matmul(by_key_head(weights), widened(value));
   return cast(reshape(y, joined(axes_between(shape, 0, shape.rank() - 1), {type_of(y).shape[-1]})),
-              type_of(query).dtype);
+              dtype);
+}
+
+/// `offset` is the first position, and pair i turns by exp(i * decay) for each position. Both are
+/// f64, since in f32 the angles of late positions would have few digits left.
+Expr rotated(const Operand& x, const Operand& offset, const Operand& decay, bool interleaved) {
+  const Type& type = type_of(x);
+  const std::int64_t pairs = type.shape[-1] / 2;
+  const Expr places = positions(x, type.shape[-2], DType::f64) + offset;
+  const Expr speeds = exp(positions(x, pairs, DType::f64) * decay);
+  Expr angles = unsqueeze(places, 1) * speeds;
+  Expr rows = x;
+  if (interleaved) {
+    angles = unsqueeze(angles, -1);
+    rows = reshape(x, joined(axes_between(type.shape, 0, type.shape.rank() - 1), {pairs, 2}));
+  }
+  const DType wide = compute_type(type.dtype);
+  const Expr cosine = cast(cos(angles), wide), sine = cast(sin(angles), wide);
+  const std::int64_t half = interleaved ? 1 : pairs;
+  const auto halves = split_last_axis<2>(rows, {half, half});
+  const Expr a = widened(halves[0]), b = widened(halves[1]);
+  const Expr first = cast(a * cosine - b * sine, type.dtype);
+  return reshape(concatenate({first, cast(b * cosine + a * sine, type.dtype)}, -1), type.shape);
 }
 
 }  // namespace
 
 Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
                                   const AttentionOptions& options) {
-  const Tape::Site site(query, attention_name);
   const Shape scores = check_attention(query, key, value);
   check_attention_options(query, scores, options);
-  AttentionOptions settled = options;
-  const auto width = static_cast<double>(std::max<std::int64_t>(type_of(query).shape[-1], 1));
-  settled.scale = options.scale.value_or(1 / std::sqrt(width));
-  if (!recorder_of(query, attention_name).training) settled.dropout = 0;
-  if (std::optional<Expr> y = fused_attention(query, key, value, settled)) return *y;
-  return composed_attention(query, key, value, scores, settled);
+  const Type& type = type_of(query);
+  const auto width = static_cast<double>(std::max<std::int64_t>(type.shape[-1], 1));
+  Recorder& recorder = recorder_of(query, attention_name);
+  const double dropout = recorder.training ? options.dropout : 0;
+  AttentionSettings settings{options.causal && options.offset + 1 < scores[-1],
+                             Fixed(options.scale.value_or(1 / std::sqrt(width))), Fixed(dropout)};
+  std::optional<double> scale, offset;
+  if (settings.causal != 0 && options.offset != 0) offset = static_cast<double>(options.offset);
+  const bool suits_kernel = options.fused && !options.mask && !offset;
+  const bool fuses_alone = suits_kernel && gains_from_fusing(query, key, value, settings);
+  // A given scale is data, unless it is sure to go to the kernel, which takes it as a setting.
+  if (options.scale && !fuses_alone) scale = std::exchange(settings.scale, Fixed(1));
+  std::optional<Expr> stream;
+  if (dropout > 0) stream = recorder.random_stream(type.device, query.where);
+  // The kernel draws other dropout masks, and those must not depend on what shares the batch.
+  const bool may_fuse = stream ? fuses_alone : suits_kernel;
+  return composite<3>(attention_name, attention_body, query, key, value, options.mask, scale,
+                      offset, stream, settings, may_fuse);
 }
 
 Expr rotary_embedding(Operand x, const RotaryOptions& options) {
-  const Tape::Site site(x, "rotary_embedding");
-  const Type& type = type_of(x);
+  constexpr const char* name = "rotary_embedding";
+  const Type& type = type_of(x, name);
   if (type.shape.rank() < 2 || type.shape[-1] % 2 != 0 || !is_floating(type.dtype)) {
     fail_at(x.where, "rotary_embedding: needs floating [..., positions, even width], not {} {}",
             type.dtype, type.shape);
@@ -135,25 +178,10 @@ Expr rotary_embedding(Operand x, const RotaryOptions& options) {
   if (!std::isfinite(options.base) || options.base <= 0) {
     fail_at(x.where, "rotary_embedding: the base must be positive, not {}", options.base);
   }
-  // In f32, the angles of late positions would have few digits left.
-  const std::int64_t pairs = type.shape[-1] / 2;
-  const Expr places =
-      positions(x, type.shape[-2], DType::f64) + static_cast<double>(options.offset);
-  const Expr speeds =
-      exp(positions(x, pairs, DType::f64) * (-std::log(options.base) / static_cast<double>(pairs)));
-  Expr angles = unsqueeze(places, 1) * speeds;
-  Expr rows = x;
-  if (options.interleaved) {
-    angles = unsqueeze(angles, -1);
-    rows = reshape(x, joined(axes_between(type.shape, 0, type.shape.rank() - 1), {pairs, 2}));
-  }
-  const DType wide = compute_type(type.dtype);
-  const Expr cosine = cast(cos(angles), wide), sine = cast(sin(angles), wide);
-  const std::int64_t half = options.interleaved ? 1 : pairs;
-  const auto halves = split_last_axis<2>(rows, {half, half});
-  const Expr a = widened(halves[0]), b = widened(halves[1]);
-  const Expr first = cast(a * cosine - b * sine, type.dtype);
-  return reshape(concatenate({first, cast(b * cosine + a * sine, type.dtype)}, -1), type.shape);
+  const auto number = [&](double value) { return number_beside(x, DType::f64, value, name); };
+  const Expr offset = number(static_cast<double>(options.offset));
+  const Expr decay = number(-2 * std::log(options.base) / static_cast<double>(type.shape[-1]));
+  return composite(name, rotated, x, offset, decay, options.interleaved);
 }
 
 }  // namespace ebb

@@ -1,9 +1,6 @@
 // Attention by a device's own kernel.
 #include "nodes/attention/fused_attention.h"
 
-#include <bit>
-
-#include "framework/graph/recorder.h"
 #include "nodes/rules/definition.h"
 
 namespace ebb::detail {
@@ -11,10 +8,6 @@ namespace {
 
 /// With fewer scores than this, compiling a kernel for each shape would not pay.
 constexpr double least_fused_scores = 1 << 20;
-
-struct AttentionSettings {
-  std::int64_t causal, scale_bits, dropout_bits;
-};
 
 /// For q and k of four axes.
 Attention attention_for(const Shape& q, const Shape& k, DType dtype, AttentionSettings settings) {
@@ -26,8 +19,8 @@ Attention attention_for(const Shape& q, const Shape& k, DType dtype, AttentionSe
           .queries = q[2],
           .keys = k[2],
           .width = q[3],
-          .scale = std::bit_cast<double>(settings.scale_bits),
-          .dropout = std::bit_cast<double>(settings.dropout_bits)};
+          .scale = settings.scale,
+          .dropout = settings.dropout};
 }
 
 /// [batch, heads, positions, width], with the positions outside the heads in memory.
@@ -149,37 +142,43 @@ Expr padded_to(const Expr& x, const Shape& shape) {
   return concatenate({own, fill(tape, tape.catalog().intern(rest), 0)}, 2);
 }
 
+/// The shapes in which the kernel takes q and k. No real query sees the keys that are added, and
+/// with them many lengths share one kernel.
+std::pair<Shape, Shape> kernel_shapes(const Shape& q, const Shape& k, bool causal) {
+  const std::int64_t queries = (q[-2] + Attention::tile - 1) / Attention::tile * Attention::tile;
+  return {in_four_axes(q, queries), in_four_axes(k, causal && k[-2] == q[-2] ? queries : k[-2])};
+}
+
 }  // namespace
 
-std::optional<Expr> fused_attention(const Expr& query, const Expr& key, const Expr& value,
-                                    const AttentionOptions& options) {
-  const Type type = type_of(query);
+bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
+                       const AttentionSettings& settings) {
+  const Type& type = type_of(query);
   const Shape &q = type.shape, &k = type_of(key).shape;
-  if (!options.fused || options.mask || (options.causal && options.offset != 0) || q.rank() < 3 ||
-      k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile ||
+  if (q.rank() < 3 || k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile ||
       static_cast<double>(axes_between(q, 0, q.rank() - 1).size()) * static_cast<double>(k[-2]) <
           least_fused_scores) {
-    return {};
+    return false;
   }
-  // No real query sees the keys that are added, and with them many lengths share one kernel.
-  const std::int64_t queries = (q[-2] + Attention::tile - 1) / Attention::tile * Attention::tile;
-  const Shape whole_q = in_four_axes(q, queries);
-  const Shape whole_k = in_four_axes(k, options.causal && k[-2] == q[-2] ? queries : k[-2]);
-  const AttentionSettings settings{options.causal,
-                                   std::bit_cast<std::int64_t>(options.scale.value_or(1)),
-                                   std::bit_cast<std::int64_t>(options.dropout)};
-  Tape& tape = Tape::of(handle_of(query), "attention", {});
-  Backend& backend = state_of(tape.catalog().devices()[type.device]).backend();
-  if (!backend.offers(attention_for(whole_q, whole_k, type.dtype, settings))) return {};
+  const auto [whole_q, whole_k] = kernel_shapes(q, k, settings.causal != 0);
+  return state_of(query.device())
+      .backend()
+      .offers(attention_for(whole_q, whole_k, type.dtype, settings));
+}
 
-  const Expr stream = options.dropout == 0
-                          ? fill(tape, tape.catalog().intern({{2}, DType::i64, type.device}), 0)
-                          : tape.recorder()->random_stream(type.device, {});
-  const Expr y = record(
-      fused_attention_op,
-      {padded_to(query, whole_q), padded_to(key, whole_k), padded_to(value, whole_k), stream},
-      Attributes::of(settings));
-  return reshape(queries == q[-2] ? y : slice(y, 2, 0, q[-2]), q);
+Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
+                     const std::optional<Expr>& stream, const AttentionSettings& settings) {
+  const Type& type = type_of(query);
+  const Shape& q = type.shape;
+  const auto [whole_q, whole_k] = kernel_shapes(q, type_of(key).shape, settings.causal != 0);
+  Tape& tape = Tape::of(handle_of(query), "attention", {});
+  const Expr seeds =
+      stream ? *stream : fill(tape, tape.catalog().intern({{2}, DType::i64, type.device}), 0);
+  const Expr y =
+      record(fused_attention_op,
+             {padded_to(query, whole_q), padded_to(key, whole_k), padded_to(value, whole_k), seeds},
+             Attributes::of(settings));
+  return reshape(whole_q[2] == q[-2] ? y : slice(y, 2, 0, q[-2]), q);
 }
 
 }  // namespace ebb::detail

@@ -1,13 +1,21 @@
 // Attention by a device's own kernel.
 #pragma once
 
-#include <ebb/attention.h>
+#include "nodes/rules/composite.h"
 
 namespace ebb::detail {
 
-/// Nothing unless the device has a kernel that is worth it. The operands have been checked, and the
-/// options have their scale, and no dropout unless the graph is training.
-std::optional<Expr> fused_attention(const Expr& query, const Expr& key, const Expr& value,
-                                    const AttentionOptions& options);
+/// What the kernel is prepared for. It has no mask but the causal one, with no offset.
+struct AttentionSettings {
+  std::int64_t causal;
+  Fixed scale, dropout;
+};
+
+/// Whether the device has a kernel for these checked operands, and they are large enough for it.
+bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
+                       const AttentionSettings& settings);
+/// `stream` is the random stream of the dropout, if there is any.
+Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
+                     const std::optional<Expr>& stream, const AttentionSettings& settings);
 
 }  // namespace ebb::detail

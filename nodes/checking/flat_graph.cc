@@ -1,4 +1,5 @@
-// Opening cells, following gradients through a tape, and recording parts of it again.
+// Opening cells and composites, following gradients through a tape, and recording parts of it
+// again.
 #include "nodes/checking/flat_graph.h"
 
 #include <algorithm>
@@ -42,7 +43,7 @@ std::vector<NodeId> record_flat(Tape& tape, SignatureId signature, std::vector<N
   if (op.has(Op::surrogate)) {
     const Tape::Site site(tape, where);
     outputs.push_back(record_tangent(tape, signature, values));
-  } else if (op.has(Op::is_cell)) {
+  } else if (op.is_trace()) {
     const auto& trace = static_cast<const Trace&>(op);
     for (const Trace::Step& step : trace.steps) {
       std::vector<NodeId> operands(step.operands.size());
@@ -70,7 +71,7 @@ NodeId flatten_loss(Tape& tape, NodeId loss) {
     operands.clear();
     for (const NodeId operand : tape.operands(id)) operands.push_back(flat[operand]);
     const Op& op = *tape.signature(id).op;
-    if (op.has(Op::is_cell) || op.has(Op::surrogate) ||
+    if (op.is_trace() || op.has(Op::surrogate) ||
         !std::ranges::equal(operands, tape.operands(id))) {
       std::ranges::copy(record_flat(tape, tape[id].signature, operands, tape.location(id)),
                         &flat[id]);

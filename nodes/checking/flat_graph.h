@@ -8,8 +8,8 @@
 
 namespace ebb::detail {
 
-/// Records the loss again with each cell's body in place of its node, and each surrogate op's
-/// tangent in place of that op.
+/// Records the loss again with the body of each cell or composite in place of its node, and each
+/// surrogate op's tangent in place of that op.
 NodeId flatten_loss(Tape& tape, NodeId loss);
 
 class FlatGraph {

@@ -61,17 +61,13 @@ void differentiate_custom(Backward& node) {
   const auto batch = node.attributes().as<CustomBatch>();
   const auto calls = static_cast<std::uint32_t>(batch.calls);
   auto* routes = calls > 0 ? static_cast<Routes*>(node.payload()) : nullptr;
-  List<BatchValue> values, inputs;
+  List<BatchValue> values;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
     values.push_back({handle_of(node.x(i)).index, batch.has_rows(i)});
   }
   for (const Expr& each : {node.y(), node.dy()})
     values.push_back({handle_of(each).index, calls > 0});
-  for (const Trace::Step& step : op.rule.steps) {
-    inputs.clear();
-    for (const std::uint32_t operand : step.operands) inputs.push_back(values[operand]);
-    Batching::apply(node.tape(), routes, step.signature, inputs, std::max(calls, 1U), values);
-  }
+  record_steps(op.rule, node.tape(), routes, std::max(calls, 1U), values);
   for (std::size_t k = 0; k < op.receivers.size(); ++k) {
     const std::size_t i = op.receivers[k];
     if (!node.wants(i)) continue;
@@ -171,15 +167,18 @@ const CustomInstance& find_custom_instance(
     const std::shared_ptr<const CustomDefinition>& definition, Tape& tape,
     std::span<const Expr> operands, Location where) {
   // Never recorded: its signatures only number the pairs of a definition and operand types.
-  static constexpr Op key_op{.name = "custom", .infer = [](Inference& node) { node.give({}); }};
+  static constexpr Op key_op{.name = "custom", .infer = Catalog::infer_key};
   const std::int64_t address = reinterpret_cast<std::intptr_t>(definition.get());
   CustomInstance* op = nullptr;
   try {
-    std::shared_ptr<Op>& made = tape.catalog().made_op(tape.catalog().intern(
-        key_op, Attributes::of(address), operands.size(),
-        [&](std::size_t i) { return tape[handle_of(operands[i]).index].type; }));
-    if (!made) made = make_custom_instance(definition, tape, operands);
-    op = static_cast<CustomInstance*>(made.get());
+    Catalog& catalog = tape.catalog();
+    const SignatureId key =
+        catalog.intern(key_op, Attributes::of(address), operands.size(),
+                       [&](std::size_t i) { return tape[handle_of(operands[i]).index].type; });
+    Op* made = catalog.made_op(key);
+    if (!made)
+      made = &catalog.add_made_op(key, make_custom_instance(definition, tape, operands), 8192);
+    op = static_cast<CustomInstance*>(made);
   } catch (const Error& error) {
     fail_at(where, "{}: {}", definition->name, error.what());
   }

@@ -41,6 +41,22 @@ Expr gelu_slope(const Expr& x) {
   return cast(0.5 * (1 + erf(a * sqrt_half)) + a * density, type_of(x).dtype);
 }
 
+Expr scaled_elu(const Operand& x) {
+  return cast(1.0507009873554805 * elu(widened(x), 1.6732632423543772), type_of(x).dtype);
+}
+
+Expr sloped_relu(const Operand& x, const Operand& slopes) {
+  const Shape &shape = floating_type(x, "prelu").shape, &given = type_of(slopes).shape;
+  if (given.size() != 1 && (shape.rank() < 2 || given != Shape{shape[1]})) {
+    fail_at(x.where, "prelu: needs one slope, or one for each position of axis 1 of {}, not {}",
+            shape, given);
+  }
+  const Expr aligned =
+      given.size() == 1 ? reshape(slopes, {}) : along_axis(slopes, 1, shape.rank());
+  const Expr positive = less(zero_for(x), x);
+  return where(positive, x, aligned * unless(positive, x));
+}
+
 }  // namespace
 
 Expr relu(Operand x) { return record(relu_op, {x}); }
@@ -75,27 +91,13 @@ Expr elu(Operand x, double alpha) {
   return record(op, {x, scalar_like(x, alpha, op.name)});
 }
 
-Expr selu(Operand x) {
-  const Tape::Site site(x, "selu");
-  return cast(1.0507009873554805 * elu(widened(x), 1.6732632423543772), type_of(x).dtype);
-}
+Expr selu(Operand x) { return composite("selu", scaled_elu, x); }
 
-Expr prelu(Operand x, Operand slopes) {
-  const Tape::Site site(x, "prelu");
-  const Shape &shape = floating_type(x, "prelu").shape, &given = type_of(slopes, "prelu").shape;
-  if (given.size() != 1 && (shape.rank() < 2 || given != Shape{shape[1]})) {
-    fail_at(x.where, "prelu: needs one slope, or one for each position of axis 1 of {}, not {}",
-            shape, given);
-  }
-  const Expr aligned =
-      given.size() == 1 ? reshape(slopes, {}) : along_axis(slopes, 1, shape.rank());
-  const Expr positive = less(zero_for(x), x);
-  return where(positive, x, aligned * unless(positive, x));
-}
+Expr prelu(Operand x, Operand slopes) { return composite("prelu", sloped_relu, x, slopes); }
 
 Expr log_sigmoid(Operand x) {
-  const Tape::Site site(x, "log_sigmoid");
-  return -softplus(-x);
+  return composite(
+      "log_sigmoid", [](Operand a) { return -softplus(-a); }, x);
 }
 
 Expr softsign(Operand x) {

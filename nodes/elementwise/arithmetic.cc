@@ -24,22 +24,23 @@ constexpr Binary divide{"divide", [](Scalar a, Scalar b) { return a / b; },
                         [](auto&, auto& b, auto&, auto& dy) { return dy / b; },
                         [](auto&, auto& b, auto& y, auto& dy) { return -dy * (y / b); }};
 
-/// Gives the result of `formula` for x and a number, which is never rounded to 16 bits.
-template <class Formula>
-Expr beside_number(const Operand& x, double number, const char* action, const Formula& formula) {
-  const DType dtype = type_of(x, action).dtype;
-  if (!is_low_precision(dtype)) return formula(x, {scalar_like(x, number, action), x.where});
-  const Tape::Site site(x, action);
+/// The op on a 16-bit x and an f32 number, which is never rounded to 16 bits.
+Expr in_f32(const Operand& x, const Operand& number, const Binary* op, bool number_first) {
   const Expr wide = widened(x);
-  return cast(formula(wide, scalar_like(wide, number, action)), dtype);
+  return cast(number_first ? record(*op, {number, wide}) : record(*op, {wide, number}),
+              type_of(x).dtype);
 }
 
 Expr with_number(const Binary& op, const Operand& a, double b) {
-  return beside_number(a, b, op.name, [&](Operand x, Operand k) { return record(op, {x, k}); });
+  if (is_low_precision(type_of(a, op.name).dtype))
+    return composite(op.name, in_f32, a, b, &op, false);
+  return record(op, {a, scalar_like(a, b, op.name)});
 }
 
 Expr with_number(const Binary& op, double a, const Operand& b) {
-  return beside_number(b, a, op.name, [&](Operand x, Operand k) { return record(op, {k, x}); });
+  if (is_low_precision(type_of(b, op.name).dtype))
+    return composite(op.name, in_f32, b, a, &op, true);
+  return record(op, {{scalar_like(b, a, op.name), b.where}, b});
 }
 
 /// The share of dy for a candidate in a maximum or minimum: none, half for a tie, or all.
@@ -59,6 +60,9 @@ Expr base_gradient(const Expr& a, const Expr& b, const Expr& /*y*/, const Expr& 
 Expr exponent_gradient(const Expr& a, const Expr& b, const Expr& y, const Expr& dy) {
   return dy * y * log(a + equal(a, zero_for(a)) * less_equal(zero_for(b), b));
 }
+
+constexpr Binary pow_op{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient,
+                        exponent_gradient};
 
 }  // namespace
 
@@ -81,16 +85,10 @@ Expr operator-(Operand x) {
   return record(op, {x});
 }
 
-Expr pow(Operand base, Operand exponent) {
-  static constexpr Binary op{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient,
-                             exponent_gradient};
-  return record(op, {base, exponent});
-}
+Expr pow(Operand base, Operand exponent) { return record(pow_op, {base, exponent}); }
 
 Expr pow(Operand base, double exponent) {
-  const Tape::Site site(base, "pow");
-  if (exponent == 2) return square(base);
-  return beside_number(base, exponent, "pow", [](Operand x, Operand k) { return pow(x, k); });
+  return exponent == 2 ? composite("pow", square, base) : with_number(pow_op, base, exponent);
 }
 
 Expr maximum(Operand a, Operand b) {

@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "framework/graph/recorder.h"
-#include "nodes/rules/definition.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -35,6 +35,10 @@ constexpr Op dropout_op{.name = "dropout",
 
 }  // namespace
 
+Expr detail::drop_by_stream(Operand x, Operand stream, double probability) {
+  return record(dropout_op, {x, stream}, Attributes::of(Fixed(probability)));
+}
+
 Expr dropout(Operand x, double probability) {
   const Type& type = type_of(x, dropout_op.name);
   if (std::isnan(probability) || probability < 0 || probability > 1) {
@@ -45,8 +49,7 @@ Expr dropout(Operand x, double probability) {
   }
   Recorder& graph = recorder_of(x, dropout_op.name);
   if (!graph.training || probability == 0) return x;
-  return record(dropout_op, {x, graph.random_stream(type.device, x.where)},
-                Attributes::of(std::bit_cast<std::int64_t>(probability)));
+  return drop_by_stream(x, graph.random_stream(type.device, x.where), probability);
 }
 
 }  // namespace ebb

@@ -51,6 +51,23 @@ Expr positive_digamma(Expr x) {
   return log(x) - 0.5 * inverse - series - steps;
 }
 
+Expr signed_gamma(const Operand& x) {
+  const DType dtype = floating_type(x, "tgamma").dtype;
+  const Expr a = widened(x), below = floor(a);
+  // The sign changes at each negative whole number, where 0 times infinity makes NaN.
+  const Expr side = (1 - 2 * remainder(below, scalar_like(a, 2, "tgamma"))) * sign(a - below);
+  return cast(exp(lgamma(a)) * where(less(a, zero_for(a)), side, 1), dtype);
+}
+
+Expr reflected_digamma(const Operand& x) {
+  const DType dtype = floating_type(x, "digamma").dtype;
+  const Expr a = widened(x), reflected = less(a, zero_for(a));
+  const Expr turn = where(reflected, a - round(a), 0.25);
+  // At a negative whole number, where the two sides have opposite infinities, the sign makes NaN.
+  const Expr pole = pi / tan(pi * turn) * abs(sign(turn));
+  return cast(positive_digamma(where(reflected, 1 - a, a)) - where(reflected, pole, 0), dtype);
+}
+
 }  // namespace
 
 Expr reciprocal(Operand x) {
@@ -211,24 +228,8 @@ Expr lgamma(Operand x) {
   return record(op, {x});
 }
 
-Expr tgamma(Operand x) {
-  const Tape::Site site(x, "tgamma");
-  const DType dtype = floating_type(x, "tgamma").dtype;
-  const Expr a = widened(x), below = floor(a);
-  // The sign changes at each negative whole number, where 0 times infinity makes NaN.
-  const Expr side = (1 - 2 * remainder(below, scalar_like(a, 2, "tgamma"))) * sign(a - below);
-  return cast(exp(lgamma(a)) * where(less(a, zero_for(a)), side, 1), dtype);
-}
-
-Expr digamma(Operand x) {
-  const Tape::Site site(x, "digamma");
-  const DType dtype = floating_type(x, "digamma").dtype;
-  const Expr a = widened(x), reflected = less(a, zero_for(a));
-  const Expr turn = where(reflected, a - round(a), 0.25);
-  // At a negative whole number, where the two sides have opposite infinities, the sign makes NaN.
-  const Expr pole = pi / tan(pi * turn) * abs(sign(turn));
-  return cast(positive_digamma(where(reflected, 1 - a, a)) - where(reflected, pole, 0), dtype);
-}
+Expr tgamma(Operand x) { return composite("tgamma", signed_gamma, x); }
+Expr digamma(Operand x) { return composite("digamma", reflected_digamma, x); }
 
 Expr floor(Operand x) {
   static constexpr Unary op{"floor", [](Scalar a) { return floor(a); }, nullptr};

@@ -66,10 +66,13 @@ Expr compare_with(const Predicate& op, const Operand& x, long double number) {
   return record(op, {a, scalar_like(a, number, op.name)});
 }
 
-/// How many elements are true, or false, roughly: only whether it is 0 matters.
-Expr count_of(bool truth, const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return sum({cast(truth ? cast(x, DType::boolean) : logical_not(x), DType::f32), x.where}, axes,
-             options);
+/// Whether any element along the axes is true, or all are. The count of the deciding elements may
+/// be rounded, since only whether it is 0 matters.
+Expr any_or_all(const Operand& x, const Axes& axes, ReduceOptions options, bool all) {
+  axis_mask(x, axes, all ? "all" : "any");
+  const Expr count =
+      sum(cast(all ? logical_not(x) : cast(x, DType::boolean), DType::f32), axes, options);
+  return all ? logical_not(count) : cast(count, DType::boolean);
 }
 
 void where_gradient(Backward& node) {
@@ -78,13 +81,14 @@ void where_gradient(Backward& node) {
   if (node.wants(2)) node.give(2, sum_to(where(condition, zero, dy), node.x_type(2).shape));
 }
 
-/// `side` is 1 to keep what is above the diagonal, and -1 for what is below.
-Expr triangle(const Operand& x, std::int64_t diagonal, double side, const char* action) {
-  const Tape::Site site(x, action);
-  const Shape& shape = shape_with_axes(x, 2, action);
-  const Expr above = positions(x, shape[-1]) - unsqueeze(positions(x, shape[-2]), 1);
-  const auto edge = static_cast<double>(diagonal);
-  return where(side > 0 ? above >= edge : above <= edge, x, zero_for(x));
+Expr triangle(const Operand& x, std::int64_t diagonal, bool upper, const char* action) {
+  const auto body = [](Operand a, Operand edge, bool keeps_above, const char* name) {
+    const Shape& shape = shape_with_axes(a, 2, name);
+    const Expr above = positions(a, shape[-1]) - unsqueeze(positions(a, shape[-2]), 1);
+    return where(keeps_above ? above >= edge : above <= edge, a, zero_for(a));
+  };
+  const Expr edge = number_beside(x, DType::f64, static_cast<double>(diagonal), action);
+  return composite(action, body, x, edge, upper, action);
 }
 
 }  // namespace
@@ -143,15 +147,11 @@ Expr any(Operand x) { return any({flatten(x), x.where}, 0); }
 Expr all(Operand x) { return all({flatten(x), x.where}, 0); }
 
 Expr any(Operand x, const Axes& axes, const ReduceOptions& options) {
-  const Tape::Site site(x, "any");
-  axis_mask(x, axes, "any");
-  return cast(count_of(true, x, axes, options), DType::boolean);
+  return composite("any", any_or_all, x, axes, options, false);
 }
 
 Expr all(Operand x, const Axes& axes, const ReduceOptions& options) {
-  const Tape::Site site(x, "all");
-  axis_mask(x, axes, "all");
-  return logical_not(count_of(false, x, axes, options));
+  return composite("all", any_or_all, x, axes, options, true);
 }
 
 Expr where(Operand condition, Operand a, Operand b) {
@@ -192,26 +192,31 @@ Expr masked_fill(Operand x, Operand mask, long double value) {
   return where(mask, value, x);
 }
 
-Expr clamp(Operand x, std::optional<double> low, std::optional<double> high) {
-  static constexpr Binary at_least{"clamp", [](Scalar a, Scalar bound) { return max(a, bound); },
-                                   [](auto& a, auto& bound, auto&, auto& dy) {
-                                     return where(less_equal(bound, a), dy, zero_for(dy));
-                                   },
-                                   nullptr};
-  static constexpr Binary at_most{"clamp", [](Scalar a, Scalar bound) { return min(a, bound); },
-                                  [](auto& a, auto& bound, auto&, auto& dy) {
-                                    return where(less_equal(a, bound), dy, zero_for(dy));
-                                  },
-                                  nullptr};
-  const Tape::Site site(x, "clamp");
-  if (!low && !high) fail_at(x.where, "clamp: needs at least one bound");
-  Expr y = x;
-  if (low) y = record(at_least, {y, scalar_like(x, *low, "clamp")});
-  if (high) y = record(at_most, {y, scalar_like(x, *high, "clamp")});
-  return y;
+Expr detail::at_least(Operand x, Operand low) {
+  static constexpr Binary op{"clamp", [](Scalar a, Scalar bound) { return max(a, bound); },
+                             [](auto& a, auto& bound, auto&, auto& dy) {
+                               return where(less_equal(bound, a), dy, zero_for(dy));
+                             },
+                             nullptr};
+  return record(op, {x, low});
 }
 
-Expr tril(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, -1, "tril"); }
-Expr triu(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, 1, "triu"); }
+Expr detail::at_most(Operand x, Operand high) {
+  static constexpr Binary op{"clamp", [](Scalar a, Scalar bound) { return min(a, bound); },
+                             [](auto& a, auto& bound, auto&, auto& dy) {
+                               return where(less_equal(a, bound), dy, zero_for(dy));
+                             },
+                             nullptr};
+  return record(op, {x, high});
+}
+
+Expr clamp(Operand x, std::optional<double> low, std::optional<double> high) {
+  if (!low && !high) fail_at(x.where, "clamp: needs at least one bound");
+  const Expr y = low ? at_least(x, scalar_like(x, *low, "clamp")) : Expr(x);
+  return high ? at_most({y, x.where}, scalar_like(x, *high, "clamp")) : y;
+}
+
+Expr tril(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, false, "tril"); }
+Expr triu(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, true, "triu"); }
 
 }  // namespace ebb

@@ -22,17 +22,20 @@ void require_alike(const Operand& x, const Operand& other, const char* action) {
   }
 }
 
-/// Reduces formula(x, target), which is computed in f32 at least.
-template <class Formula>
-Expr pairwise_loss(const Operand& x, const Operand& target, Reduce reduction, const char* action,
-                   const Formula& formula) {
-  const Tape::Site site(x, action);
-  require_alike(x, target, action);
-  const Expr losses = formula(widened(x), widened(target));
-  if (type_of(losses).shape != type_of(x).shape) {
-    fail_at(x.where, "{}: the weights must broadcast to {}", action, type_of(x).shape);
-  }
-  return cast(reduce_losses(losses, reduction), type_of(x).dtype);
+/// Reduces formula(x, target, arguments...), which is computed in f32 at least. The formula and its
+/// arguments are as for composite().
+template <class Formula, class... Arguments>
+Expr pairwise_loss(const char* name, Reduce reduction, Formula /*formula*/, const Operand& x,
+                   const Operand& target, const Arguments&... arguments) {
+  const auto body = [](Operand a, Operand t, const char* action, Reduce how, const auto&... rest) {
+    require_alike(a, t, action);
+    const Expr wide = widened(a), losses = Formula{}(wide, widened(t), rest...);
+    if (type_of(losses).shape != type_of(a).shape) {
+      fail_at(a.where, "{}: the weights must broadcast to {}", action, type_of(a).shape);
+    }
+    return cast(reduce_losses(losses, how), type_of(a).dtype);
+  };
+  return composite(name, body, x, target, name, reduction, arguments...);
 }
 
 Expr huber(const Operand& x, const Operand& target, const HuberLossOptions& options, double scale,
@@ -40,10 +43,12 @@ Expr huber(const Operand& x, const Operand& target, const HuberLossOptions& opti
   if (!std::isfinite(options.delta) || options.delta <= 0) {
     fail_at(x.where, "{}: delta must be positive and finite, not {}", action, options.delta);
   }
-  return pairwise_loss(x, target, options.reduction, action, [&](const Expr& a, const Expr& t) {
-    const Expr error = a - t, near = clamp(error, -options.delta, options.delta);
-    return near * (error - 0.5 * near) * scale;
-  });
+  const auto formula = [](Operand a, Operand t, Operand low, Operand high, Operand factor) {
+    const Expr error = a - t, near = at_most(at_least(error, low), high);
+    return near * (error - 0.5 * near) * factor;
+  };
+  return pairwise_loss(action, options.reduction, formula, x, target, -options.delta, options.delta,
+                       scale);
 }
 
 Expr weighted(const Expr& x, const std::optional<Expr>& weight) {
@@ -63,13 +68,13 @@ Expr times_own_log(const Expr& x) { return x * log(x + equal(x, zero_for(x))); }
 }  // namespace
 
 Expr mse_loss(Operand x, Operand target, const LossOptions& options) {
-  return pairwise_loss(x, target, options.reduction, "mse_loss",
-                       [](const Expr& a, const Expr& t) { return square(a - t); });
+  const auto formula = [](Operand a, Operand t) { return square(a - t); };
+  return pairwise_loss("mse_loss", options.reduction, formula, x, target);
 }
 
 Expr l1_loss(Operand x, Operand target, const LossOptions& options) {
-  return pairwise_loss(x, target, options.reduction, "l1_loss",
-                       [](const Expr& a, const Expr& t) { return abs(a - t); });
+  const auto formula = [](Operand a, Operand t) { return abs(a - t); };
+  return pairwise_loss("l1_loss", options.reduction, formula, x, target);
 }
 
 Expr huber_loss(Operand x, Operand target, const HuberLossOptions& options) {
@@ -84,55 +89,61 @@ Expr smooth_l1_loss(Operand x, Operand target, const HuberLossOptions& options) 
 Expr margin_ranking_loss(Operand a, Operand b, Operand target, const MarginLossOptions& options) {
   constexpr const char* name = "margin_ranking_loss";
   require_alike(a, target, name);
-  return pairwise_loss(a, b, options.reduction, name, [&](const Expr& p, const Expr& q) {
-    return clamp(options.margin.value_or(0) - widened(target) * (p - q), 0);
-  });
+  const auto formula = [](Operand p, Operand q, Operand t, Operand margin) {
+    return clamp(margin - widened(t) * (p - q), 0);
+  };
+  return pairwise_loss(name, options.reduction, formula, a, b, target, options.margin.value_or(0));
 }
 
 Expr hinge_embedding_loss(Operand x, Operand target, const MarginLossOptions& options) {
-  return pairwise_loss(x, target, options.reduction, "hinge_embedding_loss",
-                       [&](const Expr& a, const Expr& t) {
-                         const Expr short_by = clamp(options.margin.value_or(1) - a, 0);
-                         return where(t != 1, short_by, 0) + where(t != -1, a, 0);
-                       });
+  const auto formula = [](Operand a, Operand t, Operand margin) {
+    return where(t != 1, clamp(margin - a, 0), 0) + where(t != -1, a, 0);
+  };
+  return pairwise_loss("hinge_embedding_loss", options.reduction, formula, x, target,
+                       options.margin.value_or(1));
 }
 
 Expr binary_cross_entropy_with_logits(Operand scores, Operand target,
                                       const BinaryLossOptions& options) {
-  return pairwise_loss(scores, target, options.reduction, "binary_cross_entropy_with_logits",
-                       [&](const Expr& a, const Expr& t) {
-                         const Expr positive = weighted(weigh(t, softplus(-a)), options.pos_weight);
-                         return weighted(positive + weigh(1 - t, softplus(a)), options.weight);
-                       });
+  const auto formula = [](Operand a, Operand t, const auto& weight, const auto& pos_weight) {
+    const Expr positive = weighted(weigh(t, softplus(-a)), pos_weight);
+    return weighted(positive + weigh(1 - t, softplus(a)), weight);
+  };
+  return pairwise_loss("binary_cross_entropy_with_logits", options.reduction, formula, scores,
+                       target, options.weight, options.pos_weight);
 }
 
 Expr binary_cross_entropy(Operand probabilities, Operand target, const BinaryLossOptions& options) {
-  return pairwise_loss(probabilities, target, options.reduction, "binary_cross_entropy",
-                       [&](const Expr& p, const Expr& t) {
-                         const Expr positive = weighted(weigh(t, surprise(p)), options.pos_weight);
-                         return weighted(positive + weigh(1 - t, surprise(1 - p)), options.weight);
-                       });
+  const auto formula = [](Operand p, Operand t, const auto& weight, const auto& pos_weight) {
+    const Expr positive = weighted(weigh(t, surprise(p)), pos_weight);
+    return weighted(positive + weigh(1 - t, surprise(1 - p)), weight);
+  };
+  return pairwise_loss("binary_cross_entropy", options.reduction, formula, probabilities, target,
+                       options.weight, options.pos_weight);
 }
 
 Expr poisson_nll_loss(Operand x, Operand target, const PoissonLossOptions& options) {
-  return pairwise_loss(
-      x, target, options.reduction, "poisson_nll_loss", [&](const Expr& a, const Expr& t) {
-        Expr losses =
-            options.log_input ? exp(a) - weigh(t, a) : a - weigh(t, log(a + options.epsilon));
-        if (!options.full) return losses;
-        const Expr count = clamp(t, 1);
-        const Expr stirling = count * log(count) - count + 0.5 * log(2 * std::numbers::pi * count);
-        return losses + where(t > 1, stirling, 0);
-      });
+  // With no epsilon, x is the logarithm of the rate.
+  const auto formula = [](Operand a, Operand t, const std::optional<Expr>& epsilon, bool full) {
+    Expr losses = epsilon ? a - weigh(t, log(a + *epsilon)) : exp(a) - weigh(t, a);
+    if (!full) return losses;
+    const Expr count = clamp(t, 1);
+    const Expr stirling = count * log(count) - count + 0.5 * log(2 * std::numbers::pi * count);
+    return losses + where(t > 1, stirling, 0);
+  };
+  return pairwise_loss("poisson_nll_loss", options.reduction, formula, x, target,
+                       options.log_input ? std::nullopt : std::optional(options.epsilon),
+                       options.full);
 }
 
 Expr kl_div(Operand log_probabilities, Operand target, const KlDivOptions& options) {
-  return pairwise_loss(log_probabilities, target, options.reduction, "kl_div",
-                       [&](const Expr& a, const Expr& t) {
-                         if (!options.log_target) return times_own_log(t) - weigh(t, a);
-                         const Expr share = exp(t), masked = equal(share, zero_for(t));
-                         return share * (unless(masked, t) - unless(masked, a));
-                       });
+  const auto formula = [](Operand a, Operand t, bool log_target) {
+    if (!log_target) return times_own_log(t) - weigh(t, a);
+    const Expr share = exp(t), masked = equal(share, zero_for(t));
+    return share * (unless(masked, t) - unless(masked, a));
+  };
+  return pairwise_loss("kl_div", options.reduction, formula, log_probabilities, target,
+                       options.log_target);
 }
 
 }  // namespace ebb

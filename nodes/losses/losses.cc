@@ -38,72 +38,105 @@ constexpr Op cross_entropy_op{
         },
     .batch = Batching::same_op};
 
-/// The weights of the classes in f32 at least, if there are any. Checks the other options too.
-std::optional<Expr> class_weights(const Operand& scores, const ClassLossOptions& options,
-                                  const char* action) {
+void check_class_options(const Operand& scores, const ClassLossOptions& options,
+                         const char* action) {
   const double smoothing = options.label_smoothing;
   if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
     fail_at(scores.where, "{}: label_smoothing must be in [0, 1], not {}", action, smoothing);
   }
-  if (!options.weight) return {};
+  if (!options.weight) return;
   const Shape &given = type_of({*options.weight, scores.where}, action).shape,
               &all = type_of(scores).shape;
   if (given != Shape{all[-1]}) {
     fail_at(scores.where, "{}: the scores {} need a weight [{}], not {}", action, all, all[-1],
             given);
   }
-  return widened(*options.weight);
 }
 
-/// The loss for checked labels, of `scores` that are either raw or log probabilities.
-Expr label_loss(const Operand& scores, const Operand& labels, bool raw,
-                const ClassLossOptions& options, const char* action) {
-  const std::optional<Expr> weights = class_weights(scores, options, action);
-  const double smoothing = options.label_smoothing;
+/// The value, if labels are smoothed.
+std::optional<double> if_smoothed(const ClassLossOptions& options, double value) {
+  return options.label_smoothing > 0 ? std::optional(value) : std::nullopt;
+}
+
+/// The loss of `scores` that are either raw or log probabilities. Of a smoothed label, the share
+/// `kept` stays with its class, and the share `smoothing` goes to all classes.
+Expr weighted_label_loss(const Operand& scores, const Operand& labels, bool raw,
+                         std::optional<Expr> weights, const std::optional<Expr>& kept,
+                         const std::optional<Expr>& smoothing,
+                         std::optional<std::int64_t> ignore_index, Reduce reduction) {
+  if (weights) weights = widened(*weights);
   const Shape& rows = type_of(labels).shape;
-  const Expr x = widened(scores), logs = raw && smoothing > 0 ? log_softmax(x) : x;
-  Expr losses = raw && smoothing == 0
+  const Expr x = widened(scores), logs = raw && smoothing ? log_softmax(x) : x;
+  Expr losses = raw && !smoothing
                     ? record(cross_entropy_op, {x, labels})
                     : -squeeze(take(logs, rows.rank(), unsqueeze(labels, -1), rows.rank()), -1);
   Expr counted =
       weights ? reshape(take(*weights, 0, flatten(labels)), rows) : constant_for(x, 1, rows);
   if (weights) losses = weigh(counted, losses);
-  if (smoothing > 0) {
-    losses = weigh(scalar_like(x, 1 - smoothing, action), losses) -
-             smoothing * mean(weights ? weigh(*weights, logs) : logs, -1);
+  if (kept && smoothing) {
+    losses = weigh(*kept, losses) - *smoothing * mean(weights ? weigh(*weights, logs) : logs, -1);
   }
-  if (options.ignore_index) {
-    const Expr ignored = labels == *options.ignore_index;
+  if (ignore_index) {
+    const Expr ignored = labels == *ignore_index;
     losses = where(ignored, 0, losses);
     counted = where(ignored, 0, counted);
   }
-  losses = options.reduction == Reduce::mean ? sum(losses) / sum(counted)
-                                             : reduce_losses(losses, options.reduction);
+  losses =
+      reduction == Reduce::mean ? sum(losses) / sum(counted) : reduce_losses(losses, reduction);
   return cast(losses, type_of(scores).dtype);
+}
+
+/// The labels have been checked.
+Expr label_loss(const Operand& scores, const Operand& labels, bool raw,
+                const ClassLossOptions& options, const char* action) {
+  check_class_options(scores, options, action);
+  const double smoothing = options.label_smoothing;
+  return composite(action, weighted_label_loss, scores, labels, raw, options.weight,
+                   if_smoothed(options, 1 - smoothing), if_smoothed(options, smoothing),
+                   options.ignore_index, options.reduction);
 }
 
 Expr probability_loss(const Operand& scores, const Operand& targets,
                       const ClassLossOptions& options) {
-  const Type& type = floating_type(scores, cross_entropy_name);
-  const std::optional<Expr> weights = class_weights(scores, options, cross_entropy_name);
+  const auto body = [](Operand x, Operand target, const std::optional<Expr>& weights,
+                       const std::optional<Expr>& kept, const std::optional<Expr>& for_each_class,
+                       Reduce reduction) {
+    Expr shares = widened(target);
+    if (kept && for_each_class) shares = *kept * shares + *for_each_class;
+    if (weights) shares *= widened(*weights);
+    const Expr losses = -sum(weigh(shares, log_softmax(widened(x))), -1);
+    return cast(reduce_losses(losses, reduction), type_of(x).dtype);
+  };
+  const auto classes = static_cast<double>(floating_type(scores, cross_entropy_name).shape[-1]);
+  check_class_options(scores, options, cross_entropy_name);
   if (options.ignore_index) {
     fail_at(scores.where, "cross_entropy: ignore_index needs integer labels, not probabilities");
   }
-  Expr shares = widened(targets);
-  if (const double smoothing = options.label_smoothing; smoothing > 0) {
-    shares = (1 - smoothing) * shares + smoothing / static_cast<double>(type.shape[-1]);
-  }
-  if (weights) shares *= *weights;
-  const Expr losses = -sum(weigh(shares, log_softmax(widened(scores))), -1);
-  return cast(reduce_losses(losses, options.reduction), type.dtype);
+  const double smoothing = options.label_smoothing;
+  return composite(cross_entropy_name, body, scores, targets, options.weight,
+                   if_smoothed(options, 1 - smoothing), if_smoothed(options, smoothing / classes),
+                   options.reduction);
+}
+
+Expr reduced_cross_entropy(const Operand& scores, const Operand& labels, Reduce reduction) {
+  return reduce_losses(record(cross_entropy_op, {scores, labels}), reduction);
+}
+
+Expr margin_loss(const Operand& scores, const Operand& labels, const Operand& margin,
+                 Reduce reduction) {
+  const Type& type = type_of(scores);
+  const Expr x = widened(scores), column = unsqueeze(labels, -1);
+  const Expr excess = relu(x - take_along(x, type.shape.rank() - 1, column) + margin);
+  const Expr is_label = column == positions(x, type.shape[-1], type_of(labels).dtype);
+  return cast(reduce_losses(mean(where(is_label, 0, excess), -1), reduction), type.dtype);
 }
 
 }  // namespace
 
 Expr cross_entropy(Operand scores, Operand labels, const ClassLossOptions& options) {
-  const Tape::Site site(scores, cross_entropy_name);
+  const Shape& shape = type_of(scores, cross_entropy_name).shape;
   const Type& given = type_of(labels, cross_entropy_name);
-  if (is_floating(given.dtype) && given.shape.rank() > 0 && given.shape == type_of(scores).shape) {
+  if (is_floating(given.dtype) && given.shape.rank() > 0 && given.shape == shape) {
     return probability_loss(scores, labels, options);
   }
   check_one_for_each_row(scores, labels, cross_entropy_name, "scores", "label",
@@ -111,11 +144,12 @@ Expr cross_entropy(Operand scores, Operand labels, const ClassLossOptions& optio
   if (options.weight || options.ignore_index || options.label_smoothing != 0) {
     return label_loss(scores, labels, true, options, cross_entropy_name);
   }
-  return reduce_losses(record(cross_entropy_op, {scores, labels}), options.reduction);
+  // One label gives the same node as an integer does, so that the two forms share a batch.
+  if (given.shape.rank() == 0) return record(cross_entropy_op, {scores, labels});
+  return composite(cross_entropy_name, reduced_cross_entropy, scores, labels, options.reduction);
 }
 
 Expr nll_loss(Operand log_probabilities, Operand labels, const ClassLossOptions& options) {
-  const Tape::Site site(log_probabilities, "nll_loss");
   check_one_for_each_row(log_probabilities, labels, "nll_loss", "scores", "label",
                          options.ignore_index);
   return label_loss(log_probabilities, labels, false, options, "nll_loss");
@@ -123,18 +157,12 @@ Expr nll_loss(Operand log_probabilities, Operand labels, const ClassLossOptions&
 
 Expr multi_margin_loss(Operand scores, Operand labels, const MarginLossOptions& options) {
   constexpr const char* name = "multi_margin_loss";
-  const Tape::Site site(scores, name);
   check_one_for_each_row(scores, labels, name, "scores", "label");
-  const Type& type = type_of(scores);
-  const Expr x = widened(scores), column = unsqueeze(labels, -1);
-  const Expr excess =
-      relu(x - take_along(x, type.shape.rank() - 1, column) + options.margin.value_or(1));
-  const Expr is_label = column == positions(x, type.shape[-1], type_of(labels).dtype);
-  return cast(reduce_losses(mean(where(is_label, 0, excess), -1), options.reduction), type.dtype);
+  return composite(name, margin_loss, scores, labels, options.margin.value_or(1),
+                   options.reduction);
 }
 
 Expr cross_entropy(Operand scores, Integer label) {
-  const Tape::Site site(scores, cross_entropy_name);
   const Type& type = type_of(scores, cross_entropy_name);
   // Per-sample code comes here for every word, and this way has less to check.
   if (type.shape.rank() == 1 && is_floating(type.dtype) && label >= 0 && label < type.shape[0]) {

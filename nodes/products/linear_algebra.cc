@@ -23,8 +23,7 @@ std::int64_t common_length(const Operand& a, const Operand& b, const char* actio
 }
 
 /// The sums of a[j] b[(k + direction * j) mod n].
-Expr circular_product(const Operand& a, const Operand& b, double direction, const char* action) {
-  const Tape::Site site(a, action);
+Expr circular_product(const Operand& a, const Operand& b, int direction, const char* action) {
   const std::int64_t n = common_length(a, b, action);
   const Expr k = positions(a, n);
   const Expr from =
@@ -42,7 +41,7 @@ const Shape& square_shape(const Operand& x, const char* action) {
   return shape;
 }
 
-/// Runs the primitive on the node's inputs, side by side.
+/// Runs the primitive on the node's inputs, joined along their last axis.
 View eliminated(Lowering& node) {
   Shape shape = node.input(0).shape;
   const std::int64_t size = shape[-1], columns = node.inputs() > 1 ? node.input(1).shape[-1] : 0;
@@ -140,37 +139,23 @@ Expr as_determinant(const Expr& value, const Operand& matrices, bool logarithm) 
               type_of(matrices).dtype);
 }
 
-}  // namespace
-
-Expr dot(Operand a, Operand b) {
-  const Tape::Site site(a, "dot");
+Expr dot_product(const Operand& a, const Operand& b) {
   common_length(a, b, "dot");
   return sum(a * b, -1);
 }
 
-Expr outer(Operand a, Operand b) {
-  const Tape::Site site(a, "outer");
+Expr outer_product(const Operand& a, const Operand& b) {
   shape_with_axes(a, 1, "outer");
   shape_with_axes(b, 1, "outer");
   return unsqueeze(a, -1) * unsqueeze(b, -2);
 }
 
-Expr trace(Operand matrices) {
-  const Tape::Site site(matrices, "trace");
+Expr diagonal_sum(const Operand& matrices) {
   shape_with_axes(matrices, 2, "trace");
   return sum(diagonal(matrices), -1);
 }
 
-Expr circular_convolution(Operand a, Operand b) {
-  return circular_product(a, b, -1, "circular_convolution");
-}
-
-Expr circular_correlation(Operand a, Operand b) {
-  return circular_product(a, b, 1, "circular_correlation");
-}
-
-Expr solve(Operand a, Operand b) {
-  const Tape::Site site(a, "solve");
+Expr solution(const Operand& a, const Operand& b) {
   const Shape &left = square_shape(a, "solve"), &given = shape_with_axes(b, 1, "solve");
   const bool vectors = given.rank() == 1 || given == axes_between(left, 0, left.rank() - 1);
   const Expr columns = vectors ? unsqueeze(b, -1) : Expr(b);
@@ -183,21 +168,38 @@ Expr solve(Operand a, Operand b) {
   return vectors ? squeeze(x, -1) : x;
 }
 
-Expr inverse(Operand matrices) {
-  const Tape::Site site(matrices, "inverse");
+Expr inverted(const Operand& matrices) {
   const Expr ones = constant_for(matrices, 1, {square_shape(matrices, "inverse")[-1]});
   return solve_matrices(matrices, diag_embed(ones));
 }
 
-Expr det(Operand matrices) {
-  const Tape::Site site(matrices, "det");
+Expr determinant(const Operand& matrices) {
   return as_determinant(prod(pivots(matrices, "det"), -1), matrices, false);
 }
 
-Expr logdet(Operand matrices) {
-  const Tape::Site site(matrices, "logdet");
+Expr log_determinant(const Operand& matrices) {
   const Expr factors = pivots(matrices, "logdet");
   return as_determinant(sum(log(abs(factors)), -1) + log(prod(sign(factors), -1)), matrices, true);
+}
+
+}  // namespace
+
+Expr dot(Operand a, Operand b) { return composite("dot", dot_product, a, b); }
+Expr outer(Operand a, Operand b) { return composite("outer", outer_product, a, b); }
+Expr trace(Operand matrices) { return composite("trace", diagonal_sum, matrices); }
+Expr solve(Operand a, Operand b) { return composite("solve", solution, a, b); }
+Expr inverse(Operand matrices) { return composite("inverse", inverted, matrices); }
+Expr det(Operand matrices) { return composite("det", determinant, matrices); }
+Expr logdet(Operand matrices) { return composite("logdet", log_determinant, matrices); }
+
+Expr circular_convolution(Operand a, Operand b) {
+  constexpr const char* name = "circular_convolution";
+  return composite(name, circular_product, a, b, -1, name);
+}
+
+Expr circular_correlation(Operand a, Operand b) {
+  constexpr const char* name = "circular_correlation";
+  return composite(name, circular_product, a, b, 1, name);
 }
 
 SignedLogarithm slogdet(Operand matrices) {

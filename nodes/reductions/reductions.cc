@@ -118,8 +118,12 @@ constexpr Op position_op(const char* name) {
 constexpr Op argmax_op = position_op<Kind::argmax>("argmax");
 constexpr Op argmin_op = position_op<Kind::argmin>("argmin");
 
+Settings some_axes(const Operand& x, const Axes& axes, ReduceOptions options, const char* action) {
+  return {axis_mask(x, axes, action), options.keep_dims};
+}
+
 Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return record(op, {x}, Attributes::of(Settings{axis_mask(x, axes, op.name), options.keep_dims}));
+  return record(op, {x}, Attributes::of(some_axes(x, axes, options, op.name)));
 }
 
 Settings all_axes(const Operand& x, const char* action) {
@@ -221,24 +225,18 @@ Expr argmin(Operand x, int axis, const ReduceOptions& options) {
   return reduce(argmin_op, x, axis, options);
 }
 
-Expr mean(Operand x) {
-  const Tape::Site site(x, "mean");
-  return average(x, all_axes(x, "mean"));
-}
+Expr mean(Operand x) { return composite("mean", average, x, all_axes(x, "mean")); }
 
 Expr mean(Operand x, const Axes& axes, const ReduceOptions& options) {
-  const Tape::Site site(x, "mean");
-  return average(x, {axis_mask(x, axes, "mean"), options.keep_dims});
+  return composite("mean", average, x, some_axes(x, axes, options, "mean"));
 }
 
 Expr logsumexp(Operand x) {
-  const Tape::Site site(x, "logsumexp");
-  return log_sum_exp(x, all_axes(x, "logsumexp"));
+  return composite("logsumexp", log_sum_exp, x, all_axes(x, "logsumexp"));
 }
 
 Expr logsumexp(Operand x, const Axes& axes, const ReduceOptions& options) {
-  const Tape::Site site(x, "logsumexp");
-  return log_sum_exp(x, {axis_mask(x, axes, "logsumexp"), options.keep_dims});
+  return composite("logsumexp", log_sum_exp, x, some_axes(x, axes, options, "logsumexp"));
 }
 
 Expr sum(Operands terms) { return reduce_list(terms, "sum", sum); }

@@ -58,28 +58,12 @@ Sorted first_in_order(const Operand& x, std::optional<std::int64_t> count, int a
   return {take_along(x, axis, indices), indices};
 }
 
-}  // namespace
-
-Sorted sort(Operand x, int axis, const SortOptions& options) {
-  return first_in_order(x, {}, axis, options.descending, "sort");
-}
-
-Expr argsort(Operand x, int axis, const SortOptions& options) {
-  return first_in_order(x, {}, axis, options.descending, "argsort").indices;
-}
-
-Sorted topk(Operand x, std::int64_t k, int axis, const TopKOptions& options) {
-  return first_in_order(x, k, axis, options.largest, "topk");
-}
-
-Expr kmax_pool(Operand x, std::int64_t k, int axis) {
-  const Tape::Site site(x, "kmax_pool");
+Expr largest_in_place(const Operand& x, std::int64_t k, int axis) {
   const Expr largest = first_in_order(x, k, axis, true, "kmax_pool").indices;
   return take_along(x, resolve_axis(x, axis, "kmax_pool"), sort(largest, axis).values);
 }
 
-Expr sparsemax(Operand x, int axis) {
-  const Tape::Site site(x, "sparsemax");
+Expr onto_simplex(const Operand& x, int axis) {
   const Type& type = floating_type(x, "sparsemax");
   axis = resolve_axis(x, axis, "sparsemax");
   if (type.shape.size() == 0) return x;
@@ -95,5 +79,25 @@ Expr sparsemax(Operand x, int axis) {
   const Expr threshold = (sum(unless(outside, z), axis, keep) - 1) / sum(1 - outside, axis, keep);
   return cast(unless(outside, z - threshold), type.dtype);
 }
+
+}  // namespace
+
+Sorted sort(Operand x, int axis, const SortOptions& options) {
+  return first_in_order(x, {}, axis, options.descending, "sort");
+}
+
+Expr argsort(Operand x, int axis, const SortOptions& options) {
+  return first_in_order(x, {}, axis, options.descending, "argsort").indices;
+}
+
+Sorted topk(Operand x, std::int64_t k, int axis, const TopKOptions& options) {
+  return first_in_order(x, k, axis, options.largest, "topk");
+}
+
+Expr kmax_pool(Operand x, std::int64_t k, int axis) {
+  return composite("kmax_pool", largest_in_place, x, k, axis);
+}
+
+Expr sparsemax(Operand x, int axis) { return composite("sparsemax", onto_simplex, x, axis); }
 
 }  // namespace ebb

@@ -12,24 +12,80 @@ using namespace detail;
 
 namespace {
 
-/// x to a positive power, with a gradient of 0 at 0 even where the slope is infinite.
-Expr flat_at_zero_power(const Expr& x, double exponent) {
-  if (exponent == 1) return x;
-  if (exponent > 1) return pow(x, exponent);
-  const Expr is_zero = equal(x, zero_for(x)), safe = unless(is_zero, x) + is_zero;
-  return unless(is_zero, exponent == 0.5 ? sqrt(safe) : pow(safe, exponent));
+/// The exponents that have formulas of their own, and the rest.
+enum class Power : std::uint8_t { zero, root, one, square, infinite, below_one, above_one };
+
+Power power_of(double exponent) {
+  if (exponent == 0) return Power::zero;
+  if (exponent == 0.5) return Power::root;
+  if (exponent == 1) return Power::one;
+  if (exponent == 2) return Power::square;
+  return std::isinf(exponent) ? Power::infinite
+         : exponent < 1       ? Power::below_one
+                              : Power::above_one;
 }
 
-/// In f32 at least.
-Expr wide_variance(const Operand& x, const Axes& axes, const VarianceOptions& options,
-                   const char* action) {
+/// x to a positive power, with a gradient of 0 at 0 even where the slope is infinite. The exponent
+/// is needed only if its kind does not tell it.
+Expr flat_at_zero_power(const Expr& x, Power power, const std::optional<Expr>& exponent = {}) {
+  if (power == Power::one) return x;
+  if (power == Power::square) return square(x);
+  if (exponent && power == Power::above_one) return pow(x, *exponent);
+  const Expr is_zero = equal(x, zero_for(x)), safe = unless(is_zero, x) + is_zero;
+  return unless(is_zero, exponent ? pow(safe, *exponent) : sqrt(safe));
+}
+
+/// The variance, or its root.
+Expr spread_along(const Operand& x, const Axes& axes, const VarianceOptions& options, Power power,
+                  const char* action) {
+  const auto body = [](Operand a, Operand divisor, const Axes& along, bool keep_dims, Power to) {
+    const Expr wide = widened(a), deviations = wide - mean(wide, along, {.keep_dims = true});
+    const Expr variance = sum(square(deviations), along, {keep_dims}) / divisor;
+    return cast(flat_at_zero_power(variance, to), type_of(a).dtype);
+  };
   const Shape& shape = floating_type(x, action).shape;
   axis_mask(x, axes, action);
   double count = 1;
   for (const std::int64_t axis : axes) count *= static_cast<double>(shape[static_cast<int>(axis)]);
-  const Expr wide = widened(x), deviations = wide - mean(wide, axes, {.keep_dims = true});
-  return sum(square(deviations), axes, {options.keep_dims}) /
-         std::max(count - options.correction, 0.0);
+  return composite(action, body, x, std::max(count - options.correction, 0.0), axes,
+                   options.keep_dims, power);
+}
+
+Expr raw_moment(const Operand& x, int order, const Axes& axes, ReduceOptions options) {
+  axis_mask(x, axes, "moment");
+  return cast(mean(pow(widened(x), order), axes, options), type_of(x).dtype);
+}
+
+/// `powers` are the kinds of the exponent p and of its inverse.
+Expr vector_norm(const Operand& x, const Axes& axes, ReduceOptions options,
+                 std::array<Power, 2> powers, const std::optional<Expr>& p,
+                 const std::optional<Expr>& inverse) {
+  const DType dtype = floating_type(x, "norm").dtype;
+  axis_mask(x, axes, "norm");
+  if (powers[0] == Power::infinite) return max(abs(x), axes, options);
+  if (powers[0] == Power::zero) return cast(sum(cast(x != 0, DType::f64), axes, options), dtype);
+  const Expr wide = widened(x);
+  const Expr terms =
+      flat_at_zero_power(powers[0] == Power::square ? wide : abs(wide), powers[0], p);
+  return cast(flat_at_zero_power(sum(terms, axes, options), powers[1], inverse), dtype);
+}
+
+Expr unit_vectors(const Operand& x, int axis, const Operand& epsilon) {
+  const DType dtype = floating_type(x, "normalize").dtype;
+  axis = resolve_axis(x, axis, "normalize");
+  const Expr wide = widened(x);
+  return cast(wide / at_least(norm(wide, axis, {.keep_dims = true}), epsilon), dtype);
+}
+
+Expr cosine_between(const Operand& a, const Operand& b, int axis, const Operand& epsilon) {
+  // Only the product's type is used: it checks that the operands go together.
+  const Expr both = a * b;
+  const Type& type = type_of(both);
+  axis = resolve_axis({both, a.where}, axis, "cosine_similarity");
+  const auto unit = [&](const Operand& x) {
+    return unit_vectors(broadcast_to(widened(x), type.shape), axis, epsilon);
+  };
+  return cast(sum(unit(a) * unit(b), axis), type.dtype);
 }
 
 /// Multiplies halves together, so the gradient needs no division and is right at zeros too.
@@ -41,6 +97,18 @@ Expr product_along(Expr x, int axis) {
     x = halves[0] * halves[1];
   }
   return x;
+}
+
+Expr product_of(const Operand& x, const Axes& axes, ReduceOptions options) {
+  const DType dtype = floating_type(x, "prod").dtype;
+  const std::int64_t mask = axis_mask(x, axes, "prod");
+  Expr y = widened(x);
+  for (int axis = type_of(x).shape.rank() - 1; axis >= 0; --axis) {
+    if (!has_axis(mask, axis)) continue;
+    y = product_along(y, axis);
+    if (!options.keep_dims) y = squeeze(y, axis);
+  }
+  return cast(y, dtype);
 }
 
 struct ScanSettings {
@@ -84,66 +152,37 @@ Expr prod(Operand x) { return prod({flatten(x), x.where}, 0); }
 Expr norm(Operand x) { return norm({flatten(x), x.where}, 0); }
 
 Expr var(Operand x, const Axes& axes, const VarianceOptions& options) {
-  const Tape::Site site(x, "var");
-  return cast(wide_variance(x, axes, options, "var"), type_of(x).dtype);
+  return spread_along(x, axes, options, Power::one, "var");
 }
 
 Expr stddev(Operand x, const Axes& axes, const VarianceOptions& options) {
-  const Tape::Site site(x, "stddev");
-  return cast(flat_at_zero_power(wide_variance(x, axes, options, "stddev"), 0.5), type_of(x).dtype);
+  return spread_along(x, axes, options, Power::root, "stddev");
 }
 
 Expr moment(Operand x, int order, const Axes& axes, const ReduceOptions& options) {
-  const Tape::Site site(x, "moment");
-  axis_mask(x, axes, "moment");
-  return cast(mean(pow(widened(x), order), axes, options), type_of(x).dtype);
+  return composite("moment", raw_moment, x, order, axes, options);
 }
 
 Expr prod(Operand x, const Axes& axes, const ReduceOptions& options) {
-  const Tape::Site site(x, "prod");
-  const DType dtype = floating_type(x, "prod").dtype;
-  const std::int64_t mask = axis_mask(x, axes, "prod");
-  Expr y = widened(x);
-  for (int axis = type_of(x).shape.rank() - 1; axis >= 0; --axis) {
-    if (!has_axis(mask, axis)) continue;
-    y = product_along(y, axis);
-    if (!options.keep_dims) y = squeeze(y, axis);
-  }
-  return cast(y, dtype);
+  return composite("prod", product_of, x, axes, options);
 }
 
 Expr norm(Operand x, const Axes& axes, const VectorNormOptions& options) {
-  const Tape::Site site(x, "norm");
-  const DType dtype = floating_type(x, "norm").dtype;
-  axis_mask(x, axes, "norm");
   const double p = options.p;
   if (std::isnan(p) || p < 0) fail_at(x.where, "norm: p must be at least 0, not {}", p);
-  const ReduceOptions reduce{options.keep_dims};
-  if (std::isinf(p)) return max(abs(x), axes, reduce);
-  if (p == 0) return cast(sum(cast(x != 0, DType::f64), axes, reduce), dtype);
-  const Expr wide = widened(x), powers = p == 2 ? square(wide) : flat_at_zero_power(abs(wide), p);
-  return cast(flat_at_zero_power(sum(powers, axes, reduce), 1 / p), dtype);
+  const auto if_needed = [](double exponent) {
+    return power_of(exponent) >= Power::below_one ? std::optional(exponent) : std::nullopt;
+  };
+  return composite("norm", vector_norm, x, axes, ReduceOptions{options.keep_dims},
+                   std::array{power_of(p), power_of(1 / p)}, if_needed(p), if_needed(1 / p));
 }
 
 Expr normalize(Operand x, int axis, double epsilon) {
-  const Tape::Site site(x, "normalize");
-  const DType dtype = floating_type(x, "normalize").dtype;
-  axis = resolve_axis(x, axis, "normalize");
-  const Expr wide = widened(x);
-  return cast(wide / clamp(norm(wide, axis, {.keep_dims = true}), epsilon), dtype);
+  return composite("normalize", unit_vectors, x, axis, epsilon);
 }
 
 Expr cosine_similarity(Operand a, Operand b, int axis, double epsilon) {
-  constexpr const char* name = "cosine_similarity";
-  const Tape::Site site(a, name);
-  // Only the product's type is used: it checks that the operands go together.
-  const Expr both = a * b;
-  const Type& type = type_of(both);
-  axis = resolve_axis({both, a.where}, axis, name);
-  const auto unit = [&](const Operand& x) {
-    return normalize(broadcast_to(widened(x), type.shape), axis, epsilon);
-  };
-  return cast(sum(unit(a) * unit(b), axis), type.dtype);
+  return composite("cosine_similarity", cosine_between, a, b, axis, epsilon);
 }
 
 Expr cumsum(Operand x, int axis) { return running_sum(x, {resolve_axis(x, axis, "cumsum"), 0}); }

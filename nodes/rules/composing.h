@@ -21,6 +21,13 @@ Expr along_axis(const Expr& vector, int axis, int rank);
 /// Moves one axis, and keeps the order of the others.
 Expr move_axis(const Expr& x, int from, int to);
 
+/// The two sides of clamp(). The bound gets no gradient.
+Expr at_least(Operand x, Operand low);
+Expr at_most(Operand x, Operand high);
+
+/// dropout() with a given random stream, whether or not the graph is training.
+Expr drop_by_stream(Operand x, Operand stream, double probability);
+
 /// The given positions of an axis of x. Indices are [count], with the first `shared` axes of x
 /// before that. One that is out of range gives 0.
 Expr take(const Expr& x, int axis, const Expr& indices, int shared = 0);

@@ -11,3 +11,4 @@
 #include "framework/ir/differentiate.h"
 #include "framework/ir/lowering.h"
 #include "nodes/rules/axes.h"
+#include "nodes/rules/composite.h"

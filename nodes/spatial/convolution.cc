@@ -81,6 +81,40 @@ void convolution_gradient(Backward& node) {
   }
 }
 
+Expr convolve_images(const Operand& image, const Operand& filters, const std::optional<Expr>& bias,
+                     std::int64_t groups, const Window& window) {
+  const Shape &shape = type_of(image).shape, &weight = type_of(filters).shape;
+  if (groups < 1 || weight[0] % groups != 0 || shape[-3] % groups != 0) {
+    fail_at(image.where, "conv2d: {} groups do not divide both {} channels and {} filters", groups,
+            shape[-3], weight[0]);
+  }
+  if (shape[-3] / groups != weight[1]) {
+    fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
+            weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
+  }
+  Expr maps = weight[0] > 0 && gains_from_folding(image, groups, window)
+                  ? folded_convolution(image, filters, window)
+                  : record_convolution(Convolution::Kind::forward, image, filters, groups, window);
+  if (!bias) return maps;
+  if (const Shape& given = type_of(*bias).shape; given != Shape{weight[0]}) {
+    fail_at(image.where, "conv2d: the filters {} need a bias [{}], not {}", weight, weight[0],
+            given);
+  }
+  return maps + reshape(*bias, {weight[0], 1, 1});
+}
+
+Expr record_conv2d(const Operand& image, const Operand& filters, const std::optional<Expr>& bias,
+                   const Conv2dOptions& options) {
+  const Shape& weight = type_of(filters, image_op.name).shape;
+  if (weight.rank() != 4) {
+    fail_at(image.where, "conv2d: filters are [outputs, channels / groups, height, width], not {}",
+            weight);
+  }
+  const Window window = slide(image_op.name, image, {weight[2], weight[3]}, options.stride,
+                              options.dilation, options.padding);
+  return composite(image_op.name, convolve_images, image, filters, bias, options.groups, window);
+}
+
 }  // namespace
 
 Expr detail::record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
@@ -92,44 +126,11 @@ Expr detail::record_convolution(Convolution::Kind kind, const Expr& images, cons
 }
 
 Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
-  const Op& op = image_op;
-  const Shape& weight = type_of(filters, op.name).shape;
-  if (weight.rank() != 4) {
-    fail_at(image.where, "conv2d: filters are [outputs, channels / groups, height, width], not {}",
-            weight);
-  }
-  const Window window = slide(op.name, image, {weight[2], weight[3]}, options.stride,
-                              options.dilation, options.padding);
-  const Shape& shape = type_of(image).shape;
-  const std::int64_t groups = options.groups;
-  if (groups < 1 || weight[0] % groups != 0 || shape[-3] % groups != 0) {
-    fail_at(image.where, "conv2d: {} groups do not divide both {} channels and {} filters", groups,
-            shape[-3], weight[0]);
-  }
-  if (shape[-3] / groups != weight[1]) {
-    fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
-            weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
-  }
-  if (weight[0] > 0 && gains_from_folding(image, groups, window)) {
-    const Tape::Site site(image, op.name);
-    Tape::of(handle_of(image), op.name, image.where)
-        .id_of(handle_of(filters), op.name, image.where);
-    return folded_convolution(image, filters, window);
-  }
-  const ConvolutionSettings settings{static_cast<std::int64_t>(Convolution::Kind::forward),
-                                     shape[-3], weight[0], groups, window};
-  return record(op, {image, filters}, Attributes::of(settings));
+  return record_conv2d(image, filters, {}, options);
 }
 
 Expr conv2d(Operand image, Operand filters, Operand bias, const Conv2dOptions& options) {
-  const Tape::Site site(image, "conv2d");
-  const Expr maps = conv2d(image, filters, options);
-  const Shape &weight = type_of(filters).shape, &given = type_of(bias, "conv2d").shape;
-  if (given != Shape{weight[0]}) {
-    fail_at(image.where, "conv2d: the filters {} need a bias [{}], not {}", weight, weight[0],
-            given);
-  }
-  return maps + reshape(bias, {weight[0], 1, 1});
+  return record_conv2d(image, filters, bias, options);
 }
 
 }  // namespace ebb

@@ -55,7 +55,6 @@ Expr image_filters(const Operand& filters, const Volume& volume) {
 
 Expr convolve(const Operand& x, const Operand& filters, int count, const ConvOptions& options,
               const char* action) {
-  const Tape::Site site(x, action);
   const SpatialAxes axes(x, count, action);
   const Shape& weight = checked_filters(axes, filters, options.groups, false, action);
   Volume volume;
@@ -101,9 +100,8 @@ WindowAxis transposed_axis(const SpatialAxes& axes, int i, std::int64_t window,
   return axis;
 }
 
-Expr convolve_transposed(const Operand& x, const Operand& filters, int count,
-                         const ConvTransposeOptions& options, const char* action) {
-  const Tape::Site site(x, action);
+Expr convolve(const Operand& x, const Operand& filters, int count,
+              const ConvTransposeOptions& options, const char* action) {
   const SpatialAxes axes(x, count, action);
   const Shape& weight = checked_filters(axes, filters, options.groups, true, action);
   Volume volume;
@@ -126,50 +124,56 @@ Expr convolve_transposed(const Operand& x, const Operand& filters, int count,
   return from_volumes(pad_axis(padded, 2, -depth.before, -depth.after), axes);
 }
 
-Expr with_channel_bias(const Expr& y, const Operand& bias, int count, const char* action) {
-  const Tape::Site site(bias, action);
-  const Shape expected{type_of(y).shape[-count - 1]};
-  if (type_of(bias).shape != expected) {
-    fail_at(bias.where, "{}: the bias must be {}, not {}", action, expected, type_of(bias).shape);
-  }
-  return y + along_axis(bias, 0, count + 1);
+/// A convolution over `count` axes, which is transposed if the options are for that.
+template <class Options>
+Expr record_form(const char* name, int count, const Operand& x, const Operand& filters,
+                 const std::optional<Expr>& bias, const Options& options) {
+  const auto body = [](Operand a, Operand weight, const std::optional<Expr>& terms, int axes,
+                       const Options& settings, const char* action) {
+    Expr y = convolve(a, weight, axes, settings, action);
+    if (!terms) return y;
+    const Shape expected{type_of(y).shape[-axes - 1]}, &given = type_of(*terms).shape;
+    if (given != expected)
+      fail_at(a.where, "{}: the bias must be {}, not {}", action, expected, given);
+    return y + along_axis(*terms, 0, axes + 1);
+  };
+  return composite(name, body, x, filters, bias, count, options, name);
 }
 
 }  // namespace
 
 Expr conv1d(Operand x, Operand filters, const ConvOptions& options) {
-  return convolve(x, filters, 1, options, "conv1d");
+  return record_form("conv1d", 1, x, filters, {}, options);
+}
+Expr conv1d(Operand x, Operand filters, Operand bias, const ConvOptions& options) {
+  return record_form("conv1d", 1, x, filters, bias, options);
 }
 Expr conv3d(Operand x, Operand filters, const ConvOptions& options) {
-  return convolve(x, filters, 3, options, "conv3d");
-}
-Expr conv_transpose1d(Operand x, Operand filters, const ConvTransposeOptions& options) {
-  return convolve_transposed(x, filters, 1, options, "conv_transpose1d");
-}
-Expr conv_transpose2d(Operand x, Operand filters, const ConvTransposeOptions& options) {
-  return convolve_transposed(x, filters, 2, options, "conv_transpose2d");
-}
-Expr conv_transpose3d(Operand x, Operand filters, const ConvTransposeOptions& options) {
-  return convolve_transposed(x, filters, 3, options, "conv_transpose3d");
-}
-
-Expr conv1d(Operand x, Operand filters, Operand bias, const ConvOptions& options) {
-  return with_channel_bias(conv1d(x, filters, options), bias, 1, "conv1d");
+  return record_form("conv3d", 3, x, filters, {}, options);
 }
 Expr conv3d(Operand x, Operand filters, Operand bias, const ConvOptions& options) {
-  return with_channel_bias(conv3d(x, filters, options), bias, 3, "conv3d");
+  return record_form("conv3d", 3, x, filters, bias, options);
+}
+Expr conv_transpose1d(Operand x, Operand filters, const ConvTransposeOptions& options) {
+  return record_form("conv_transpose1d", 1, x, filters, {}, options);
 }
 Expr conv_transpose1d(Operand x, Operand filters, Operand bias,
                       const ConvTransposeOptions& options) {
-  return with_channel_bias(conv_transpose1d(x, filters, options), bias, 1, "conv_transpose1d");
+  return record_form("conv_transpose1d", 1, x, filters, bias, options);
+}
+Expr conv_transpose2d(Operand x, Operand filters, const ConvTransposeOptions& options) {
+  return record_form("conv_transpose2d", 2, x, filters, {}, options);
 }
 Expr conv_transpose2d(Operand x, Operand filters, Operand bias,
                       const ConvTransposeOptions& options) {
-  return with_channel_bias(conv_transpose2d(x, filters, options), bias, 2, "conv_transpose2d");
+  return record_form("conv_transpose2d", 2, x, filters, bias, options);
+}
+Expr conv_transpose3d(Operand x, Operand filters, const ConvTransposeOptions& options) {
+  return record_form("conv_transpose3d", 3, x, filters, {}, options);
 }
 Expr conv_transpose3d(Operand x, Operand filters, Operand bias,
                       const ConvTransposeOptions& options) {
-  return with_channel_bias(conv_transpose3d(x, filters, options), bias, 3, "conv_transpose3d");
+  return record_form("conv_transpose3d", 3, x, filters, bias, options);
 }
 
 }  // namespace ebb

@@ -13,9 +13,8 @@ using namespace detail;
 
 namespace {
 
-template <class Options>
-WindowAxis pooling_axis(const SpatialAxes& axes, int i, const Options& options, const char* action,
-                        Location where) {
+WindowAxis pooling_axis(const SpatialAxes& axes, int i, const MaxPoolOptions& options,
+                        const char* action, Location where) {
   const Sizes& stride = options.stride.count() == 0 ? options.window : options.stride;
   const WindowAxis axis = axes.slide(i, options.window, stride, options.padding);
   if (axis.before >= axis.size) {
@@ -38,8 +37,23 @@ Expr max_pool_planes(const Expr& x, const WindowAxis& rows, const WindowAxis& co
   return reshape(pooled, shape);
 }
 
-Expr average_pool(const Operand& x, int count, const AvgPoolOptions& options, const char* action) {
-  const Tape::Site site(x, action);
+Expr max_pool_line(const Operand& x, const MaxPoolOptions& options) {
+  const WindowAxis axis = pooling_axis({x, 1, "max_pool1d"}, 0, options, "max_pool1d", x.where);
+  return squeeze(max_pool_planes(unsqueeze(x, -2), {}, axis), -2);
+}
+
+Expr max_pool_volume(const Operand& x, const MaxPoolOptions& options) {
+  const SpatialAxes axes(x, 3, "max_pool3d");
+  const auto window = [&](int i) { return pooling_axis(axes, i, options, "max_pool3d", x.where); };
+  const Expr planes = max_pool_planes(x, window(1), window(2));
+  Shape shape = type_of(planes).shape;
+  const std::int64_t area = shape[-2] * shape[-1];
+  shape[-3] = window(0).output;
+  return reshape(max_pool_planes(flatten(planes, -2), window(0), {area, area}), shape);
+}
+
+Expr window_means(const Operand& x, int count, const MaxPoolOptions& options, bool counts_padding,
+                  const char* action) {
   const SpatialAxes axes(x, count, action);
   Expr y = widened(x);
   for (int i = 0; i < count; ++i) {
@@ -49,10 +63,15 @@ Expr average_pool(const Operand& x, int count, const AvgPoolOptions& options, co
       return mean(unfold(padded, axis, window.size, window.stride), -1);
     };
     y = means(y, axes.first() + i);
-    if (options.count_include_pad || window.before == 0) continue;
+    if (counts_padding || window.before == 0) continue;
     y /= along_axis(means(constant_for(y, 1, {window.input}), 0), i, count);
   }
   return cast(y, type_of(x).dtype);
+}
+
+Expr average_pool(const Operand& x, int count, const AvgPoolOptions& options, const char* action) {
+  const MaxPoolOptions windows{options.window, options.stride, options.padding};
+  return composite(action, window_means, x, count, windows, options.count_include_pad, action);
 }
 
 struct AdaptiveWindows {
@@ -93,15 +112,26 @@ Expr adaptive_maximum(const Expr& x, int axis, std::int64_t size) {
                  axis + 1);
 }
 
-Expr adaptive_pool(const Operand& x, int count, const Sizes& size,
-                   Expr (*along)(const Expr&, int, std::int64_t), const char* action) {
-  const Tape::Site site(x, action);
+using AxisPooling = Expr (*)(const Expr& x, int axis, std::int64_t size);
+
+Expr pool_each_axis(const Operand& x, int count, const Sizes& size, AxisPooling along,
+                    const char* action) {
   const SpatialAxes axes(x, count, action);
   Expr y = widened(x);
   // The last axis goes first, so that ties are settled in row-major order.
   for (int i = count - 1; i >= 0; --i)
     y = along(y, axes.first() + i, axes.option(size, i, "size", 1));
   return cast(y, type_of(x).dtype);
+}
+
+Expr adaptive_pool(const Operand& x, int count, const Sizes& size, AxisPooling along,
+                   const char* action) {
+  return composite(action, pool_each_axis, x, count, size, along, action);
+}
+
+Expr pool_globally(const Operand& image, bool takes_maximum, const char* action) {
+  const int first = SpatialAxes(image, 2, action).first();
+  return takes_maximum ? max(image, {first, first + 1}) : mean(image, {first, first + 1});
 }
 
 Expr resize_nearest(const Expr& x, int axis, std::int64_t size) {
@@ -126,23 +156,32 @@ Expr resize_linear(const Expr& x, int axis, std::int64_t size, bool align_corner
   return term(low, 1 - share) + term(clamp(low + 1, {}, last), share);
 }
 
+Expr resized(const Operand& x, const Shape& size, const InterpolateOptions& options) {
+  constexpr const char* name = "interpolate";
+  const Shape& shape = shape_with_axes(x, size.rank(), name);
+  const bool is_linear = options.mode == Interpolation::linear;
+  if (is_linear) floating_type(x, name);
+  if (!is_linear && options.align_corners) {
+    fail_at(x.where, "interpolate: align_corners applies only to Interpolation::linear");
+  }
+  Expr y = is_linear ? widened(x) : Expr(x);
+  for (int i = -1; i >= -size.rank(); --i) {
+    if (size[i] < 1 || shape[i] < 1)
+      fail_at(x.where, "interpolate: cannot resize {} to {}", shape, size);
+    if (size[i] == shape[i]) continue;
+    y = is_linear ? resize_linear(y, shape.rank() + i, size[i], options.align_corners)
+                  : resize_nearest(y, shape.rank() + i, size[i]);
+  }
+  return cast(y, type_of(x).dtype);
+}
+
 }  // namespace
 
 Expr max_pool1d(Operand x, const MaxPoolOptions& options) {
-  const Tape::Site site(x, "max_pool1d");
-  const WindowAxis axis = pooling_axis({x, 1, "max_pool1d"}, 0, options, "max_pool1d", x.where);
-  return squeeze(max_pool_planes(unsqueeze(x, -2), {}, axis), -2);
+  return composite("max_pool1d", max_pool_line, x, options);
 }
-
 Expr max_pool3d(Operand x, const MaxPoolOptions& options) {
-  const Tape::Site site(x, "max_pool3d");
-  const SpatialAxes axes(x, 3, "max_pool3d");
-  const auto window = [&](int i) { return pooling_axis(axes, i, options, "max_pool3d", x.where); };
-  const Expr planes = max_pool_planes(x, window(1), window(2));
-  Shape shape = type_of(planes).shape;
-  const std::int64_t area = shape[-2] * shape[-1];
-  shape[-3] = window(0).output;
-  return reshape(max_pool_planes(flatten(planes, -2), window(0), {area, area}), shape);
+  return composite("max_pool3d", max_pool_volume, x, options);
 }
 
 Expr avg_pool1d(Operand x, const AvgPoolOptions& options) {
@@ -175,35 +214,14 @@ Expr adaptive_max_pool3d(Operand x, const Sizes& size) {
 }
 
 Expr global_avg_pool2d(Operand image) {
-  const Tape::Site site(image, "global_avg_pool2d");
-  const int first = SpatialAxes(image, 2, "global_avg_pool2d").first();
-  return mean(image, {first, first + 1});
+  return composite("global_avg_pool2d", pool_globally, image, false, "global_avg_pool2d");
 }
-
 Expr global_max_pool2d(Operand image) {
-  const Tape::Site site(image, "global_max_pool2d");
-  const int first = SpatialAxes(image, 2, "global_max_pool2d").first();
-  return max(image, {first, first + 1});
+  return composite("global_max_pool2d", pool_globally, image, true, "global_max_pool2d");
 }
 
 Expr interpolate(Operand x, const Shape& size, const InterpolateOptions& options) {
-  constexpr const char* name = "interpolate";
-  const Tape::Site site(x, name);
-  const Shape& shape = shape_with_axes(x, size.rank(), name);
-  const bool is_linear = options.mode == Interpolation::linear;
-  if (is_linear) floating_type(x, name);
-  if (!is_linear && options.align_corners) {
-    fail_at(x.where, "interpolate: align_corners applies only to Interpolation::linear");
-  }
-  Expr y = is_linear ? widened(x) : Expr(x);
-  for (int i = -1; i >= -size.rank(); --i) {
-    if (size[i] < 1 || shape[i] < 1)
-      fail_at(x.where, "interpolate: cannot resize {} to {}", shape, size);
-    if (size[i] == shape[i]) continue;
-    y = is_linear ? resize_linear(y, shape.rank() + i, size[i], options.align_corners)
-                  : resize_nearest(y, shape.rank() + i, size[i]);
-  }
-  return cast(y, type_of(x).dtype);
+  return composite("interpolate", resized, x, size, options);
 }
 
 }  // namespace ebb

@@ -53,6 +53,7 @@ subdir('embedding')
 test('batching', executable('batching_test',
   'batching/batches.cc',
   'batching/cells.cc',
+  'batching/composites.cc',
   'batching/embeddings.cc',
   'batching/plain_loops.cc',
   'batching/random_body.cc',

@@ -33,7 +33,7 @@ def faults_in(path: PurePosixPath, text: str) -> Iterator[str]:
         yield "its folder is not in LAYERS"
         return
     for header in included:
-        if header.name.endswith("_text.h"):  # generated from a file of the same folder or before
+        if header.name == "kernel_headers.h":  # generated, and holds only the text of headers
             continue
         if str(header.parent) not in ORDER[: ORDER.index(folder) + 1]:
             yield f"includes {header}, which is not in an earlier folder"

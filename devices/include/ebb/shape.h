@@ -37,7 +37,7 @@ class Shape {
     for (const T size : sizes) push_back(static_cast<std::int64_t>(size));
   }
 
-  int rank() const { return rank_; }
+  int rank() const { return static_cast<int>(rank_); }
   /// The number of elements. A negative size, or a product of 2^56 or more, is an error.
   std::int64_t size() const;
 
@@ -65,7 +65,7 @@ class Shape {
   [[noreturn]] static void too_many_axes();
 
   std::array<std::int64_t, max_rank> sizes_{};
-  int rank_ = 0;
+  std::int64_t rank_ = 0;  ///< a whole word, so that equal shapes have equal bytes
 };
 
 /// "[10, 256]".

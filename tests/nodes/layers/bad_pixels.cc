@@ -55,7 +55,8 @@ void check_reach(const std::string& device, DType dtype, const Scene& s, bool in
     (in_x ? pixels[at * s.side + at] : slopes[at * s.outputs() + at]) = bad;
     const Results spoilt = convolve_all(graph, s, pixels, slopes);
     for (std::size_t k = 0; k < spoilt.size(); ++k) {
-      INFO(bad, std::string(in_x ? " in x" : " in dy"), " at ", at, ", window ", s.window, ", result ", k);
+      INFO(bad, std::string(in_x ? " in x" : " in dy"), " at ", at, ", window ", s.window,
+           ", result ", k);
       int wrong = 0;
       for (std::size_t i = 0; i < spoilt[k].size(); ++i) {
         const double value = spoilt[k][i];

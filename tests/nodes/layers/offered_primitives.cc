@@ -289,6 +289,49 @@ TEST_CASE("attention gives the same through a device's own kernel, padded and wi
   }
 }
 
+TEST_CASE("samples that are each too small for the attention kernel use it as a batch") {
+  for (const std::optional<double> scale : {std::optional<double>(), std::optional(2.0)}) {
+    const auto attend = [=](const Expr& x) {
+      return scaled_dot_product_attention(x, sin(x), cos(x), {.causal = true, .scale = scale});
+    };
+    for (const bool in_cell : {false, true}) {
+      check_offered(DType::f16, 0x1p-7, 2, [&](Graph& graph, const Model& model) {
+        const auto traced = cell(attend);
+        std::vector<Expr> results;
+        for (int sample = 0; sample < 4; ++sample) {
+          const Expr x = wave_parameter(graph, model, {4, 256, 1}) +
+                         cast(graph.input({1}, Numbers{0}), DType::f16);
+          results.push_back(in_cell ? traced(x) : attend(x));
+        }
+        return stack(results);
+      });
+    }
+  }
+}
+
+TEST_CASE("attention with dropout takes the kernel by one sample's size, whatever its batch") {
+  const Context context = context_on("simulated");
+  auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
+  std::vector<std::int64_t> batches;
+  gpu.run_optional = [&](const detail::Primitive& primitive, void* const*) {
+    if (const auto* call = std::get_if<Attention>(&primitive)) batches.push_back(call->batch);
+  };
+  const auto batches_for = [&](int samples, int heads, double dropout) {
+    Graph graph(context, {.passes = {.replay = false}});
+    std::vector<Expr> results;
+    for (int sample = 0; sample < samples; ++sample) {
+      const Expr x = graph.input({heads, 256, 1}, std::vector<float>(heads * 256UL));
+      results.push_back(scaled_dot_product_attention(x, x, x, {.dropout = dropout}));
+    }
+    stack(results).to_vector();
+    return std::exchange(batches, {});
+  };
+  CHECK(batches_for(3, 4, 0).empty());
+  CHECK(batches_for(4, 4, 0) == std::vector<std::int64_t>{4});
+  CHECK(batches_for(4, 4, 0.5).empty());
+  CHECK(batches_for(1, 16, 0.5) == std::vector<std::int64_t>{1});
+}
+
 TEST_CASE("attention to one projection gives the same when its gradients are interleaved") {
   check_offered(DType::f16, 0x1p-7, 2, [](Graph& graph, const Model& model) {
     const std::vector<Expr> x = chunk(wave_parameter(graph, model, {2, 256, 24, 1}), 3, -2);
