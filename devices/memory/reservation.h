@@ -6,13 +6,10 @@
 #include <utility>
 
 #include "devices/base/poison.h"
+#include "devices/base/rounding.h"
 #include "devices/primitives/backend.h"
 
 namespace ebb::detail {
-
-constexpr std::size_t round_up(std::size_t bytes, std::size_t unit) {
-  return (bytes + unit - 1) / unit * unit;
-}
 
 class Reservation {
  public:

@@ -3,12 +3,10 @@
 
 #include <cstdint>
 
+#include "devices/base/rounding.h"
 #include "devices/primitives/primitives.h"
 
 namespace ebb::detail::gpu {
-
-constexpr std::int64_t divide_up(std::int64_t x, std::int64_t by) { return (x + by - 1) / by; }
-constexpr std::size_t round_up(std::size_t x, std::size_t to) { return (x + to - 1) / to * to; }
 
 /// Turns division by a number from 1 to 2^31 into multiplication: for x below 2^31,
 /// x / value == ((x * multiplier >> 32) + x) >> shift.
