@@ -15,10 +15,10 @@ struct ModuleFile {
 
 inline constexpr ModuleFile cuda_module_file{"CUDA", "libebb-cuda.so", "devices/cuda",
                                              "EBB_CUDA_MODULE", "ebb_cuda_module"};
-inline constexpr ModuleFile mpi_module_file{"MPI", "libebb-mpi.so", "devices/collectives",
+inline constexpr ModuleFile mpi_module_file{"MPI", "libebb-mpi.so", "devices/sharding/collectives",
                                             "EBB_MPI_MODULE", "ebb_mpi_module"};
-inline constexpr ModuleFile nccl_module_file{"NCCL", "libebb-nccl.so", "devices/collectives",
-                                             "EBB_NCCL_MODULE", "ebb_nccl_module"};
+inline constexpr ModuleFile nccl_module_file{
+    "NCCL", "libebb-nccl.so", "devices/sharding/collectives", "EBB_NCCL_MODULE", "ebb_nccl_module"};
 
 /// The module's symbol, or null with the reason in `problem`. Once loaded, it stays loaded.
 const void* load_module(const ModuleFile& file, std::string& problem);
