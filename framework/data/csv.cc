@@ -196,11 +196,11 @@ void refuse_doubtful_commas(const CsvRecords& records, const CsvLayout& layout) 
       layout.rows[0].line);
 }
 
-Table parse_csv(std::string text, const CsvOptions& options) {
+Table parse_csv(std::string text, CsvOptions options) {
   std::size_t line = 1, start = 0;
   const auto skip_line = [&] { start = std::min(text.find('\n', start), text.size() - 1) + 1; };
   if (text.empty()) fail("it is empty");
-  std::optional<char> separator = options.separator;
+  std::optional<char>& separator = options.separator;
   // Excel's way to name the separator.
   const bool names_separator = text.size() > 5 && text.starts_with("sep=") && text[5] == '\n';
   if (names_separator && !separator && text[4] != '"') separator = text[4];

@@ -35,9 +35,16 @@ class LayoutFinder {
       rows_ = rows_.first(rows_.size() - 1);
     }
     const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
-    layout.has_title = rows_.data() != records_.all().data();
+    const Record* title = rows_.data() != records_.all().data() ? rows_.data() - 1 : nullptr;
+    layout.has_title = title != nullptr;
     layout.has_row_names = starts_with_short_header();
     for (const Record& row : rows_.subspan(layout.has_row_names)) require_width(row);
+    if (title && may_name_words(*title)) {
+      fail(
+          "line {0} may be a title or a column's name, as only words follow it; if it is a title, "
+          "set skip_lines to {0}, and if not, {1}",
+          title->line, options_.separator ? "to 0" : "set separator to '\\n' to read one column");
+    }
     const bool has_header =
         layout.has_row_names ||
         (options_.header ? *options_.header
@@ -134,7 +141,17 @@ class LayoutFinder {
             records_.field(row, width_ - 1).find('.') != std::string_view::npos);
   }
 
-  /// Whether a title may be such a header, above words that cannot be told from names.
+  /// Whether a skipped line of one field may be the header: of a single column whose values hold
+  /// the separator, or of R's two columns. A number in the table rules that out, and so does a gap.
+  bool may_name_words(const Record& title) const {
+    const std::size_t row_spacing = rows_.size() > 1 ? rows_[1].line - rows_[0].line : 1;
+    return title.size == 1 && !records_.field(title, 0).starts_with('#') &&
+           (!options_.separator || (width_ == 2 && options_.header != false)) &&
+           rows_[0].line - title.line <= row_spacing &&
+           std::ranges::none_of(rows_, [&](const Record& row) { return has_number(row, 0); });
+  }
+
+  /// Whether a skipped line may be a header of R's, one field short, above a table of words.
   bool may_head_words(const Record& title) const {
     return !options_.header && title.size + 1 == width_ && title.line + 1 == rows_[0].line &&
            !has_number(rows_.back(), 0);

@@ -130,6 +130,24 @@ TEST_CASE("a first or last line that may or may not be a row is an error, until 
   CHECK(csv_as_read(comments + "x,y\n1,2\n3,4\n") == "x: 1 3; y: 2 4; ");
 }
 
+TEST_CASE("one name above rows of words is an error, until an option says if it is a title") {
+  const std::string text = "t\na;b\nc;d\n";
+  check_csv_refused(text, "line 1 may be a title or a column's name");
+  check_csv_refused(text, "set skip_lines to 1, and if not, set separator to '\\n'");
+  CHECK(csv_as_read(text, {.skip_lines = 1}) == "a: 'c'; b: 'd'; ");
+  CHECK(csv_as_read(text, {.separator = '\n'}) == "t: 'a;b' 'c;d'; ");
+  CHECK_THROWS_WITH(csv_as_read(text, {.header = true}), doctest::Contains("skip_lines to 1"));
+  CHECK_THROWS_WITH(csv_as_read(text, {.separator = ';'}), doctest::Contains("if not, to 0"));
+  CHECK(csv_as_read(text, {.separator = ';', .skip_lines = 0}) ==
+        "column_1: 'a' 'c'; t: 'b' 'd'; ");
+  for (const char* other : {"t\na,b,c\nd,e,f\n", "t\na;b\na;d\n", "t\n\na;b\n\nc;d\n"})
+    check_csv_refused(other, "line 1 may be a title or a column's name");
+  for (const char* titled : {"t\n\na;b\nc;d\n", "# t\na;b\nc;d\n"})
+    CHECK(csv_as_read(titled) == "a: 'c'; b: 'd'; ");
+  CHECK(csv_as_read("t\na;b\nc;1\nd;NA\n") == "a: 'c' 'd'; b: 1 nan; ");
+  CHECK(csv_as_read("sep=;\nt\na;b;c\nd;e;f\n") == "a: 'd'; b: 'e'; c: 'f'; ");
+}
+
 TEST_CASE("a number that can be read in two ways is an error, unless others settle it") {
   check_csv_refused("a;b\nx;1.234\n", "line 2, column 2 ('b'): '1.234' may have decimals or");
   check_csv_refused("a\tb\nx\t1,234\n", "set decimal");
