@@ -16,27 +16,30 @@ detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
   return nullptr;
 }
 
-LoadReport load_checkpoint(detail::SafetensorsSet&& file, const Checkpoint& checkpoint,
-                           const LoadOptions& options) {
-  detail::Loading loading(file, FileContent::checkpoint, options,
-                          detail::state_of(detail::state_of(checkpoint).model).context(),
+/// `source` is a path, or a file's contents.
+LoadReport load_checkpoint(const auto& source, const Checkpoint& checkpoint,
+                           const LoadOptions& options) try {
+  const auto& [model, parts] = detail::state_of(checkpoint);
+  detail::SafetensorsSet file(source);
+  detail::Loading loading(file, FileContent::checkpoint, options, detail::state_of(model).context(),
                           replica_of(checkpoint));
   do {
-    loading.take_values("", detail::state_of(checkpoint).model);
-    for (const CheckpointPart& part : detail::state_of(checkpoint).parts)
-      part.load(loading, part.name);
+    loading.take_values("", model);
+    for (const CheckpointPart& part : parts) part.load(loading, part.name);
   } while (loading.untie());
   // Every replica loads the same values. Were they taken for one replica's own, the next step
   // would copy its running statistics to the others instead of averaging them.
   std::vector<std::pair<std::shared_ptr<detail::ModelAgreement>, std::uint64_t>> agreements;
   if (const detail::ReplicaState* replica = replica_of(checkpoint)) {
-    for (const auto& [model, agreement] : replica->models) {
-      if (!agreement.expired()) agreements.emplace_back(agreement.lock(), model->version());
+    for (const auto& [sharded, agreement] : replica->models) {
+      if (!agreement.expired()) agreements.emplace_back(agreement.lock(), sharded->version());
     }
   }
   LoadReport report = loading.finish();
   for (const auto& [agreement, version] : agreements) agreement->replaced_alike_since(version);
   return report;
+} catch (const std::bad_alloc&) {
+  throw detail::OutOfMemory("load");
 }
 
 }  // namespace
@@ -71,18 +74,17 @@ void Checkpoint::add(const std::string& name, const Scope& model) {
 }
 
 void save(const std::string& path, const Checkpoint& checkpoint) try {
-  for (const Parameter& parameter : detail::with_buffers(detail::state_of(checkpoint).model)) {
-    const std::string name =
-        parameter.name().substr(detail::state_of(checkpoint).model.prefix().size());
+  const auto& [model, parts] = detail::state_of(checkpoint);
+  for (const detail::ParameterState* parameter : detail::with_buffers(model)) {
+    const std::string name = parameter->name_within(model);
     if (!name.starts_with(detail::checkpoint_prefix)) continue;
     detail::fail("save: in a checkpoint no parameter's name may start with \"{}\", as \"{}\" does",
                  detail::checkpoint_prefix, name);
   }
   detail::Saving saving(replica_of(checkpoint));
   try {
-    saving.add_values("", detail::state_of(checkpoint).model);
-    for (const CheckpointPart& part : detail::state_of(checkpoint).parts)
-      part.save(saving, part.name);
+    saving.add_values("", model);
+    for (const CheckpointPart& part : parts) part.save(saving, part.name);
     saving.write(path, FileContent::checkpoint);
   } catch (const std::exception& error) {
     if (saving.replica()) saving.replica()->interrupt(error.what());
@@ -92,18 +94,13 @@ void save(const std::string& path, const Checkpoint& checkpoint) try {
   throw detail::OutOfMemory("save");
 }
 
-LoadReport load(const std::string& path, const Checkpoint& checkpoint,
-                const LoadOptions& options) try {
-  return load_checkpoint(detail::SafetensorsSet(path), checkpoint, options);
-} catch (const std::bad_alloc&) {
-  throw detail::OutOfMemory("load");
+LoadReport load(const std::string& path, const Checkpoint& checkpoint, const LoadOptions& options) {
+  return load_checkpoint(path, checkpoint, options);
 }
 
 LoadReport load(std::span<const std::byte> contents, const Checkpoint& checkpoint,
-                const LoadOptions& options) try {
-  return load_checkpoint(detail::SafetensorsSet(contents), checkpoint, options);
-} catch (const std::bad_alloc&) {
-  throw detail::OutOfMemory("load");
+                const LoadOptions& options) {
+  return load_checkpoint(contents, checkpoint, options);
 }
 
 }  // namespace ebb

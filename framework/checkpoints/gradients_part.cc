@@ -1,6 +1,5 @@
 // The gradients gathered since the last step, which every checkpoint has.
 #include <algorithm>
-#include <cstring>
 
 #include "devices/base/convert.h"
 #include "framework/checkpoints/part.h"
@@ -23,15 +22,14 @@ std::vector<GradientExtent> gradient_extents(const std::vector<Parameter>& param
     extents.push_back(!parameter.has_gradient ? none : parameter.touched.all ? all : rows);
   }
   if (!replica) return extents;
-  replica->announce({Announcement::Kind::checkpoint, extents.size()});
-  replica->gather<GradientExtent>(extents, gathered);
-  replica->end_exchange();
+  replica->exchange({Announcement::Kind::checkpoint, extents.size()},
+                    [&] { replica->gather<GradientExtent>(extents, gathered); });
   for (std::size_t i = 0; i < gathered.size(); ++i)
     extents[i % extents.size()] = std::max(extents[i % extents.size()], gathered[i]);
   return extents;
 }
 
-/// On any replica, so a row may come more than once.
+/// The rows that any replica has touched. A row may come more than once.
 std::vector<std::int64_t> touched_rows(const ParameterState& parameter, ReplicaState* replica) {
   const std::span<const std::int64_t> own = parameter.touched.rows();
   if (!replica) return {own.begin(), own.end()};
@@ -69,14 +67,13 @@ void save_gradients(const Scope& model, Saving& saving, const std::string& name)
   for (std::size_t i = 0; i < parameters.size(); ++i) {
     if (extents[i] == GradientExtent::none) continue;
     const ParameterState& parameter = state_of(parameters[i]);
-    const std::string own = parameter.name.substr(model.prefix().size());
+    const std::string own = parameter.name_within(model);
     if (replica) {
       saving.add_sharded(
           {name + "/replicas/" + own, parameter.dtype, {replica->size(), parameter.count}},
           std::bind_front(gather_gradients, std::cref(parameter), std::ref(*replica)));
     } else {
-      saving.add_on_device({name + "/values/" + own, parameter.dtype, parameter.shape},
-                           parameter.device(), parameter.gradient());
+      saving.add_like(name + "/values/" + own, parameter, parameter.gradient());
     }
     if (extents[i] == GradientExtent::all) continue;
     const std::vector<std::int64_t> rows = touched_rows(parameter, replica);
@@ -87,11 +84,9 @@ void save_gradients(const Scope& model, Saving& saving, const std::string& name)
 TouchedRows read_touched_rows(const Shape& shape, Loading& loading, const std::string& name) {
   TouchedRows touched;
   touched.all = !loading.has(name);
-  const auto index = touched.all ? std::nullopt : loading.find_list(name, DType::i64);
-  if (!index) return touched;
-  std::vector<std::int64_t> rows(loading.entry(*index).shape.size());
-  loading.read(*index, DType::i64, rows.data());
-  for (const std::int64_t row : rows) {
+  const FileTensor* rows = touched.all ? nullptr : loading.find(name, std::nullopt, DType::i64);
+  if (!rows) return touched;
+  for (const std::int64_t row : loading.read<std::int64_t>(*rows)) {
     if (shape.rank() == 0 || row < 0 || row >= shape[0]) {
       loading.refuse(name, fmt::format("names row {} of {}", row, shape));
       break;
@@ -102,21 +97,22 @@ TouchedRows read_touched_rows(const Shape& shape, Loading& loading, const std::s
 }
 
 bool take_gradient(ParameterState& parameter, Loading& loading, const std::string& name) {
-  const std::optional<std::size_t> index = loading.find(name, parameter.shape, parameter.dtype);
-  if (index)
-    loading.copy(*index, parameter.device(), parameter.dtype, parameter.gradient(), 0,
-                 parameter.count);
-  return index.has_value();
+  const FileTensor* tensor = loading.find(name, parameter.shape, parameter.dtype);
+  if (!tensor) return false;
+  loading.copy(*tensor, parameter.device(), parameter.dtype, parameter.gradient(), 0,
+               parameter.count);
+  return true;
 }
 
-/// As many replicas take one each. Any other number all take the mean, as a step would.
+/// If there are as many replicas as saved the file, each takes its own gradient. Otherwise all take
+/// the mean, as a step would.
 bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const std::string& name) {
-  const std::optional<std::size_t> found = loading.find(name);
+  const FileTensor* found = loading.find(name);
   if (!found) return false;
-  const Shape& stored = loading.entry(*found).shape;
-  const std::size_t replicas = stored.rank() == 2 && stored[0] > 0 ? stored[0] : 1,
-                    count = parameter.count;
-  if (!loading.find(name, {replicas, count}, parameter.dtype)) return false;
+  const std::size_t replicas =
+      found->shape.rank() == 2 && found->shape[0] > 0 ? found->shape[0] : 1;
+  const std::size_t count = parameter.count;
+  if (!loading.find(name, Shape{replicas, count}, parameter.dtype)) return false;
   std::byte* gradient = parameter.gradient();
   if (const ReplicaState* replica = loading.replica();
       replica && std::cmp_equal(replica->size(), replicas)) {
@@ -124,8 +120,8 @@ bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const s
                  count);
     return true;
   }
-  std::vector<double> all(replicas * count), mean(count);
-  loading.read(*found, DType::f64, all.data());
+  const std::vector<double> all = loading.read<double>(*found);
+  std::vector<double> mean(count);
   for (std::size_t i = 0; i < all.size(); ++i)
     mean[i % count] += all[i] / static_cast<double>(replicas);
   std::vector<std::byte> bytes(parameter.bytes());
@@ -142,7 +138,7 @@ void load_gradients(const Scope& model, Loading& loading, const std::string& nam
   for (const Parameter& handle : model.parameters()) {
     ParameterState& parameter = state_of(handle);
     loading.then([&parameter] { parameter.drop_gradient(); });
-    const std::string own = parameter.name.substr(model.prefix().size());
+    const std::string own = parameter.name_within(model);
     const std::string values = name + "/values/" + own, replicas = name + "/replicas/" + own;
     const bool is_taken =
         loading.has(values)

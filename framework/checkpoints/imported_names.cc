@@ -1,4 +1,5 @@
-// Loading an imported model from a file for which the importer chose otherwise.
+// Loading an imported model from a file that was saved after an import with other options, which
+// may have trained or tied other weights.
 #include <algorithm>
 #include <utility>
 
@@ -31,32 +32,25 @@ std::vector<double> tied_values(std::vector<double> source, const Shape& shape,
   return values;
 }
 
-std::vector<double> stored_values(const Loading& loading, std::size_t index) {
-  std::vector<double> values(loading.entry(index).shape.size());
-  loading.read(index, DType::f64, values.data());
-  return values;
-}
-
 }  // namespace
 
 void Loading::match_imported(const std::string& prefix, const Scope& scope) {
   for_each_imported(scope, [&](const std::string& own, const ImportedName& imported) {
     const ParameterState* source = state_of(scope).find(imported.source);
-    const std::string name = prefix + own,
-                      source_name = source && contains(scope, *source)
-                                        ? prefix + source->name.substr(scope.prefix().size())
-                                        : "";
     if (!source) return;
+    const std::string name = prefix + own;
+    const std::string source_name =
+        contains(scope, *source) ? prefix + source->name_within(scope) : "";
     if (!imported.tied) {
       if (has(source_name)) names_.emplace(name, names_.at(source_name));
       return;
     }
     if (!has(name)) return;
-    const auto copy = find(name, tied_shape(source->shape, imported), source->dtype),
-               first = has(source_name) ? find(source_name) : std::nullopt;
-    if (!copy || (first && entry(*first).shape != source->shape)) return;
-    if (!first || stored_values(*this, *copy) !=
-                      tied_values(stored_values(*this, *first), source->shape, imported)) {
+    const FileTensor* copy = find(name, tied_shape(source->shape, imported), source->dtype);
+    const FileTensor* first = has(source_name) ? find(source_name) : nullptr;
+    if (!copy || (first && first->shape != source->shape)) return;
+    if (!first ||
+        read<double>(*copy) != tied_values(read<double>(*first), source->shape, imported)) {
       untied_.emplace_back(scope, own);
     }
   });
@@ -72,7 +66,7 @@ void Loading::pass_over_untrained(const std::string& prefix, const Scope& scope)
 }
 
 bool Loading::untie() {
-  const auto is_claimed = [&](const auto& name) { return claimed_[name.second]; };
+  const auto is_claimed = [&](const auto& name) { return claimed_.contains(name.second); };
   if (untied_.empty() || !problems_.empty() ||
       !(options_.allow_unexpected || std::ranges::all_of(names_, is_claimed))) {
     return false;
@@ -81,7 +75,7 @@ bool Loading::untie() {
     ModelState& model = state_of(scope);
     ImportedName& tie = model.imported.at(scope.prefix() + name);
     if (!tie.tied) continue;
-    // It starts with the values that it has had, in case the load yet fails.
+    // It starts with the values that it has had, in case the load still fails.
     const Parameter source = model.handle(*model.find(tie.source));
     const auto values = tied_values(source.value().to_vector<double>(), source.shape(), tie);
     const Parameter own = scope.add(name, tied_shape(source.shape(), tie), init::constant(0));

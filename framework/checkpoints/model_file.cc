@@ -8,14 +8,17 @@
 namespace ebb {
 namespace {
 
-LoadReport load_model(detail::SafetensorsSet&& file, const Scope& scope,
-                      const LoadOptions& options) {
+/// `source` is a path, or a file's contents.
+LoadReport load_model(const auto& source, const Scope& scope, const LoadOptions& options) try {
+  detail::SafetensorsSet file(source);
   detail::Loading loading(file, detail::FileContent::model, options,
                           detail::state_of(scope).context());
   do {
     loading.take_values("", scope);
   } while (loading.untie());
   return loading.finish();
+} catch (const std::bad_alloc&) {
+  throw detail::OutOfMemory("load");
 }
 
 }  // namespace
@@ -28,17 +31,13 @@ void save(const std::string& path, const Scope& scope) try {
   throw detail::OutOfMemory("save");
 }
 
-LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& options) try {
-  return load_model(detail::SafetensorsSet(path), scope, options);
-} catch (const std::bad_alloc&) {
-  throw detail::OutOfMemory("load");
+LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& options) {
+  return load_model(path, scope, options);
 }
 
 LoadReport load(std::span<const std::byte> contents, const Scope& scope,
-                const LoadOptions& options) try {
-  return load_model(detail::SafetensorsSet(contents), scope, options);
-} catch (const std::bad_alloc&) {
-  throw detail::OutOfMemory("load");
+                const LoadOptions& options) {
+  return load_model(contents, scope, options);
 }
 
 }  // namespace ebb

@@ -9,17 +9,17 @@
 
 namespace ebb::detail {
 
-/// Both functions get the name of its entry in the file, or what starts those of its entries.
+/// Both functions get the part's `name`, which is its entry's in the file or starts its entries'.
 struct CheckpointPart {
   std::function<void(Saving& saving, const std::string& name)> save;
   std::function<void(Loading& loading, const std::string& name)> load;
-  /// Of an optimizer: the replica among whose fellows it is sharded, or null.
+  /// Of an optimizer: this replica if the optimizer is sharded, or else null.
   std::function<ReplicaState*()> replica = {};
   std::string name = {};
 };
 
-/// For the state behind a handle, which may be destroyed before the checkpoint is. The functions
-/// take the state, and then a part's arguments.
+/// A part for an object that may be destroyed before the checkpoint is, which makes a later save or
+/// load an error. `save` and `load` take the object's state, and then a part's arguments.
 template <class State>
 CheckpointPart watching_part(const std::shared_ptr<State>& state, auto save, auto load) {
   const auto guarded = [watched = std::weak_ptr(state)](auto function) {

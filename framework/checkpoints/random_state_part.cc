@@ -21,23 +21,21 @@ void save_random_state(const Context& context, Saving& saving, const std::string
   std::vector<RandomState> states;
   for (const Device& device : with_host(context)) states.push_back(state_of(device).random_state());
   if (ReplicaState* replica = saving.replica()) {
-    replica->announce({Announcement::Kind::checkpoint, states.size()});
-    replica->gather<RandomState>(std::vector(states), states);
-    replica->end_exchange();
+    replica->exchange({Announcement::Kind::checkpoint, states.size()},
+                      [&] { replica->gather<RandomState>(std::vector(states), states); });
   }
   saving.add_copy({name, DType::i64, {states.size(), random_state_width}}, states.data());
 }
 
 void load_random_state(const Context& context, Loading& loading, const std::string& name) {
-  const std::optional<std::size_t> index = loading.find(name);
-  if (!index) return;
-  const TensorEntry& entry = loading.entry(*index);
-  if (entry.dtype != DType::i64 || entry.shape.rank() != 2 || entry.shape[0] == 0 ||
-      entry.shape[1] != random_state_width) {
-    return loading.refuse(name, fmt::format("is {} {}", entry.dtype, entry.shape));
+  const FileTensor* entry = loading.find(name);
+  if (!entry) return;
+  if (entry->dtype != DType::i64 || entry->shape.rank() != 2 || entry->shape[0] == 0 ||
+      entry->shape[1] != random_state_width) {
+    return loading.refuse(name, fmt::format("is {} {}", entry->dtype, entry->shape));
   }
-  std::vector<RandomState> states(entry.shape[0]);
-  loading.read(*index, DType::i64, states.data());
+  std::vector<RandomState> states(entry->shape[0]);
+  loading.read(*entry, DType::i64, states.data());
   for (const Device& device : with_host(context)) {
     // A device that the saved run did not have takes the first one's seed and counters, from which
     // its own ordinal makes other numbers.

@@ -1,6 +1,7 @@
 // Listing the arrays of a model or a checkpoint, and streaming them to a file.
 #include "framework/checkpoints/saving.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "framework/model/model_state.h"
@@ -8,10 +9,10 @@
 
 namespace ebb::detail {
 
-std::vector<Parameter> with_buffers(const Scope& scope) {
+std::vector<ParameterState*> with_buffers(const Scope& scope) {
   state_of(scope).settle_buffers();
-  std::vector<Parameter> all = scope.parameters();
-  for (const Parameter& buffer : scope.buffers()) all.push_back(buffer);
+  std::vector<ParameterState*> all = state_of(scope).members(scope.prefix());
+  std::ranges::sort(all, {}, [](auto* one) { return std::pair(one->is_buffer(), one->index); });
   return all;
 }
 
@@ -35,6 +36,11 @@ void Saving::add_on_device(TensorEntry entry, const Device& device, const std::b
   });
 }
 
+void Saving::add_like(std::string name, const ParameterState& parameter,
+                      const std::byte* elements) {
+  add_on_device({std::move(name), parameter.dtype, parameter.shape}, parameter.device(), elements);
+}
+
 void Saving::add_copy(TensorEntry entry, const void* elements) {
   const auto* first = static_cast<const std::byte*>(elements);
   std::vector<std::byte> copy(first, first + entry.bytes());
@@ -45,11 +51,8 @@ void Saving::add_copy(TensorEntry entry, const void* elements) {
 
 void Saving::add_values(const std::string& prefix, const Scope& scope) {
   require_parameters(scope, "save");
-  for (const Parameter& parameter : with_buffers(scope)) {
-    const std::string name = prefix + parameter.name().substr(scope.prefix().size());
-    add_on_device({name, parameter.dtype(), parameter.shape()}, parameter.device(),
-                  state_of(parameter).values());
-  }
+  for (const ParameterState* parameter : with_buffers(scope))
+    add_like(prefix + parameter->name_within(scope), *parameter, parameter->values());
 }
 
 void Saving::write_alone(const std::string& path, FileContent content) const {
@@ -76,7 +79,7 @@ void Saving::write(const std::string& path, FileContent content) {
     try {
       write_alone(path, content);
     } catch (const std::exception& error) {
-      // This closes the line only if the failure came in the middle of an exchange.
+      // This disconnects the replicas only if the failure came in the middle of an exchange.
       replica_->interrupt(error.what());
       failure = error.what();
     }

@@ -3,12 +3,19 @@
 
 #include <ebb/model.h>
 
-#include "framework/checkpoints/format.h"
 #include "framework/formats/safetensors.h"
 
 namespace ebb::detail {
 
 class ReplicaState;
+
+/// Of models' files and checkpoints alike. docs/checkpoints.md describes the format.
+inline constexpr int file_format_version = 1;
+
+/// In a checkpoint, what starts every name but those of the first model's parameters and buffers.
+inline constexpr std::string_view checkpoint_prefix = "checkpoint/";
+
+enum class FileContent : bool { model, checkpoint };
 
 class Saving {
  public:
@@ -24,6 +31,8 @@ class Saving {
   void add_sharded(TensorEntry entry, Fill fill);
   /// The elements must stay where they are until write().
   void add_on_device(TensorEntry entry, const Device& device, const std::byte* elements);
+  /// The same for an array with the device, type and shape of `parameter`.
+  void add_like(std::string name, const ParameterState& parameter, const std::byte* elements);
   /// Keeps a copy of the elements.
   void add_copy(TensorEntry entry, const void* elements);
   template <Element T>
@@ -37,7 +46,7 @@ class Saving {
   void write(const std::string& path, FileContent content);
 
  private:
-  /// What the first replica asks of the others.
+  /// The chunk of an entry in `sharded_` that the first replica asks the others to help fill.
   struct Request {
     std::size_t sharded = 0, offset = 0;
     std::size_t bytes = 0;  ///< 0 when it has finished
@@ -51,7 +60,7 @@ class Saving {
   std::vector<Fill> fills_, sharded_;
 };
 
-/// The parameters and then the buffers.
-std::vector<Parameter> with_buffers(const Scope& scope);
+/// The scope's parameters and then its buffers, with the pending updates of those made.
+std::vector<ParameterState*> with_buffers(const Scope& scope);
 
 }  // namespace ebb::detail

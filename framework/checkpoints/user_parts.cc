@@ -10,39 +10,40 @@
 namespace ebb {
 namespace {
 
+using detail::FileTensor;
 using detail::Loading;
 using detail::Saving;
 
-/// Null for a tensor that holds nothing.
-const detail::TensorState* state_if_any(const Tensor& tensor) {
-  try {
-    return &detail::state_of(tensor);
-  } catch (const Error&) {
-    return nullptr;
-  }
+bool holds_nothing(const Tensor& tensor) try {
+  detail::state_of(tensor);
+  return false;
+} catch (const Error&) {
+  return true;
 }
 
 void save_tensor(const Tensor& tensor, Saving& saving, const std::string& name) {
-  const detail::TensorState* state = state_if_any(tensor);
-  if (!state) return saving.add_number(name + "/nothing", true);
-  saving.add_on_device({name, state->dtype, state->shape}, state->device, state->block.data());
+  const detail::TensorState& state = detail::state_of(tensor);
+  saving.add_on_device({name, state.dtype, state.shape}, state.device, state.block.data());
 }
 
-/// A tensor that the end of the load will have filled.
+/// A new tensor to replace `old`, which Loading::finish() will fill.
 Tensor tensor_to_come(const Tensor& old, const Context& context, Loading& loading,
                       const std::string& name) {
-  const std::optional<std::size_t> index = loading.find(name);
-  if (!index) return old;
-  const detail::TensorEntry& entry = loading.entry(*index);
-  const Device& device = state_if_any(old) ? old.device() : context.device();
-  auto state = std::make_shared<detail::TensorState>(device, entry.shape, entry.dtype);
-  loading.copy(*index, device, entry.dtype, state->block.data(), 0, entry.shape.size());
+  const FileTensor* entry = loading.find(name);
+  if (!entry) return old;
+  const Device& device = holds_nothing(old) ? context.device() : old.device();
+  auto state = std::make_shared<detail::TensorState>(device, entry->shape, entry->dtype);
+  loading.copy(*entry, device, entry->dtype, state->block.data(), 0, entry->shape.size());
   return detail::PrivateAccess::make<Tensor>(std::move(state));
 }
 
 }  // namespace
 
 void Checkpoint::add(const std::string& name, Tensor& tensor) {
+  const auto save = [&tensor](Saving& saving, const std::string& own) {
+    holds_nothing(tensor) ? saving.add_number(own + "/nothing", true)
+                          : save_tensor(tensor, saving, own);
+  };
   const auto load = [&tensor, model = model_](Loading& loading, const std::string& own) {
     const bool is_nothing = loading.has(own + "/nothing") && loading.find(own + "/nothing");
     const Tensor fresh =
@@ -50,17 +51,13 @@ void Checkpoint::add(const std::string& name, Tensor& tensor) {
                    : tensor_to_come(tensor, detail::state_of(model).context(), loading, own);
     loading.then([&tensor, fresh] { tensor = fresh; });
   };
-  add_part(name, {std::bind_front(save_tensor, std::cref(tensor)), load});
+  add_part(name, {save, load});
 }
 
 void Checkpoint::add(const std::string& name, TensorMap& tensors) {
   const auto save = [&tensors](Saving& saving, const std::string& own) {
     saving.add_number(own, std::ssize(tensors));
-    for (const auto& [key, tensor] : tensors) {
-      const detail::TensorState& state = detail::state_of(tensor);
-      saving.add_on_device({fmt::format("{}/{}", own, key), state.dtype, state.shape}, state.device,
-                           state.block.data());
-    }
+    for (const auto& [key, tensor] : tensors) save_tensor(tensor, saving, own + '/' + key);
   };
   const auto load = [&tensors, model = model_](Loading& loading, const std::string& own) {
     if (!loading.count(own)) return;
@@ -84,10 +81,10 @@ void Checkpoint::add_number(const std::string& name, DType dtype, void* number) 
     saving.add_copy({own, dtype, {}}, number);
   };
   const auto load = [=](Loading& loading, const std::string& own) {
-    const std::optional<std::size_t> index = loading.find(own, {}, dtype);
-    if (!index) return;
+    const FileTensor* entry = loading.find(own, Shape{}, dtype);
+    if (!entry) return;
     alignas(double) std::array<std::byte, sizeof(double)> fresh{};
-    loading.read(*index, dtype, fresh.data());
+    loading.read(*entry, dtype, fresh.data());
     loading.then([=] { std::memcpy(number, fresh.data(), size_of(dtype)); });
   };
   add_part(name, {save, load});
@@ -95,7 +92,7 @@ void Checkpoint::add_number(const std::string& name, DType dtype, void* number) 
 
 void Checkpoint::add_array(const std::string& name, DType dtype,
                            const std::function<std::span<const std::byte>()>& elements,
-                           const std::function<RawArray(std::size_t count)>& make_room) {
+                           const std::function<RawArray(std::size_t count)>& allocate) {
   const auto save = [=](Saving& saving, const std::string& own) {
     const std::span<const std::byte> bytes = elements();
     saving.add({own, dtype, {bytes.size() / size_of(dtype)}},
@@ -104,11 +101,11 @@ void Checkpoint::add_array(const std::string& name, DType dtype,
                });
   };
   const auto load = [=](Loading& loading, const std::string& own) {
-    const std::optional<std::size_t> index = loading.find_list(own, dtype);
-    if (!index) return;
-    RawArray room = make_room(loading.entry(*index).shape.size());
-    loading.read(*index, dtype, room.elements);
-    loading.then(std::move(room.commit));
+    const FileTensor* entry = loading.find(own, std::nullopt, dtype);
+    if (!entry) return;
+    RawArray fresh = allocate(entry->shape.size());
+    loading.read(*entry, dtype, fresh.elements);
+    loading.then(std::move(fresh.commit));
   };
   add_part(name, {save, load});
 }
@@ -124,10 +121,10 @@ void Checkpoint::add_streamed(const std::string& name,
     saving.add_copy({own, DType::u8, {text.size()}}, text.data());
   };
   const auto load = [=](Loading& loading, const std::string& own) {
-    const std::optional<std::size_t> index = loading.find_list(own, DType::u8);
-    if (!index) return;
-    std::string text(loading.entry(*index).shape.size(), ' ');
-    loading.read(*index, DType::u8, text.data());
+    const FileTensor* entry = loading.find(own, std::nullopt, DType::u8);
+    if (!entry) return;
+    std::string text(entry->shape.size(), ' ');
+    loading.read(*entry, DType::u8, text.data());
     std::istringstream stream(text);
     stream.imbue(std::locale::classic());
     loading.then(read(stream));

@@ -1,7 +1,7 @@
 // Parsing CoNLL-U, and checking that each sentence's IDs fit together.
 #include <ebb/conllu.h>
 
-#include <limits>
+#include <algorithm>
 #include <utility>
 
 #include "framework/files/fields.h"
@@ -20,20 +20,13 @@ struct Id {
   int second = 0;
 };
 
-std::optional<int> parse_index(std::string_view text) {
-  const std::optional<std::int64_t> value = parse_count(text);
-  if (!value || *value > std::numeric_limits<int>::max()) return std::nullopt;
-  return static_cast<int>(*value);
-}
-
 std::optional<Id> parse_id(std::string_view text) {
   const std::size_t split = text.find_first_of("-.");
-  const std::optional<int> first = parse_index(text.substr(0, split));
+  const std::optional<int> first = parse_count<int>(text.substr(0, split));
   if (!first) return std::nullopt;
   if (split == std::string_view::npos) return Id{*first};
-  const std::optional<int> second = parse_index(text.substr(split + 1));
-  if (!second) return std::nullopt;
-  return Id{*first, text[split], *second};
+  const std::optional<int> second = parse_count<int>(text.substr(split + 1));
+  return second ? std::optional(Id{*first, text[split], *second}) : std::nullopt;
 }
 
 class ConlluParser {
@@ -46,7 +39,8 @@ class ConlluParser {
     while (const std::optional<std::string_view> whole_line = lines_.next()) {
       const std::string_view line = trim(*whole_line);
       if (line.starts_with('#')) {
-        take_comment(line, after_blank);
+        start_sentence(after_blank);
+        sentence_.comments.emplace_back(trim(line.substr(1)));
       } else if (!line.empty()) {
         take_row(line, after_blank);
       }
@@ -59,18 +53,13 @@ class ConlluParser {
  private:
   int word_count() const { return static_cast<int>(sentence_.words.size()); }
 
-  /// For a line that can only come before a sentence's second word.
+  /// For a comment, or a row that no word comes before: ends the last sentence, if it has words.
   void start_sentence(bool after_blank) {
     if (word_count() > 0) {
       if (!after_blank) lines_.reject("a sentence starts here, but no blank line ends the last");
       finish_sentence();
     }
     if (sentence_.line == 0) sentence_.line = lines_.number();
-  }
-
-  void take_comment(std::string_view line, bool after_blank) {
-    start_sentence(after_blank);
-    sentence_.comments.emplace_back(trim(line.substr(1)));
   }
 
   /// The ID tells where a sentence starts, so that a stray blank line does not cut one in two.
@@ -119,7 +108,7 @@ class ConlluParser {
       return std::string(trimmed.empty() ? columns[column] : trimmed);
     };
     const std::string head_text = text(6);
-    const std::optional<int> head = parse_index(head_text);
+    const std::optional<int> head = parse_count<int>(head_text);
     if (!head && head_text != "_") {
       lines_.reject("the head {} is not a word's ID, 0 or _", excerpt(head_text));
     }
@@ -128,31 +117,29 @@ class ConlluParser {
   }
 
   void refer_to(int word) {
-    if (word > furthest_.word) furthest_ = {word, lines_.number()};
+    if (word > highest_word_) highest_word_line_ = lines_.number();
+    highest_word_ = std::max(highest_word_, word);
   }
 
   void finish_sentence() {
     if (word_count() == 0) {
       lines_.reject_at(sentence_.line, "the sentence that starts here has no words");
     }
-    if (furthest_.word > word_count()) {
-      lines_.reject_at(furthest_.line, fmt::format("it refers to word {}, but its sentence has {}",
-                                                   furthest_.word, word_count()));
+    if (highest_word_ > word_count()) {
+      lines_.reject_at(highest_word_line_,
+                       fmt::format("it refers to word {}, but its sentence has {}", highest_word_,
+                                   word_count()));
     }
-    furthest_ = {};
+    highest_word_ = 0;
     sentence_.words.shrink_to_fit();
     sentences_.push_back(std::exchange(sentence_, {}));
   }
 
-  struct Reference {
-    int word = 0;
-    std::size_t line = 0;
-  };
-
   LineReader lines_;
   std::vector<ConlluSentence> sentences_;
   ConlluSentence sentence_;  ///< the one being read
-  Reference furthest_;       ///< among its heads and ranges
+  int highest_word_ = 0;     ///< that its heads and ranges refer to
+  std::size_t highest_word_line_ = 0;
 };
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "devices/base/option_text.h"
 #include "framework/data/csv_layout.h"
 #include "framework/data/csv_numbers.h"
 #include "framework/files/fields.h"
@@ -14,7 +15,7 @@ namespace ebb {
 namespace detail {
 namespace {
 
-/// In UTF-8, with LF after each line.
+/// The whole file in UTF-8, with LF after each line.
 std::string table_text(LineReader lines) {
   const std::string& start = lines.start();
   if (start.starts_with("PK\x03\x04") || start.starts_with("\xd0\xcf\x11\xe0"))
@@ -28,9 +29,9 @@ std::string table_text(LineReader lines) {
   return text;
 }
 
-/// Keeps the bytes of other scripts.
+/// A name in lower case, without ASCII spaces and punctuation.
 std::string loose_name(std::string_view name) {
-  std::string loose = in_lower_case(name);
+  std::string loose = lower_case(name);
   std::erase_if(loose, [](char letter) {
     return !(letter & 0x80) && (letter < 'a' || letter > 'z') && (letter < '0' || letter > '9');
   });
@@ -93,14 +94,14 @@ class ColumnReader {
     has_commas_ |= counts.is_numeric() && counts.commas > 0;
   }
 
-  /// By the column's own evidence, or else the file's. 0 if there is none.
+  /// The mark that the column's own numbers show, or else the file's. 0 if neither tells.
   char decimal_mark(const Survey& counts) const {
     if (options_.decimal) return *options_.decimal;
     if (counts.points + counts.commas > 0) return counts.commas > counts.points ? ',' : '.';
     return has_points_ == has_commas_ ? '\0' : has_commas_ ? ',' : '.';
   }
 
-  /// R's write.csv2 shows itself by its quotes, and never groups thousands.
+  /// Whether R's write.csv2, which quotes all names and never groups thousands, wrote a comma here.
   bool has_comma_of_r(const Record& row, std::size_t column) const {
     return separator_ == ';' && layout_.header && records_.is_all_quoted(*layout_.header) &&
            !records_.is_quoted(row, column) &&
@@ -117,8 +118,8 @@ class ColumnReader {
       if (!number.is_number() && layout_.header && &row == layout_.rows.data()) {
         reject(row, column,
                fmt::format("is not a number, as most of the column is; if line {0} is a title, set "
-                           "skip_lines to {0}, "
-                           "or else list the word as missing or the column as categorical",
+                           "skip_lines to {0}, or else list the word as missing or the column as "
+                           "categorical",
                            layout_.header->line));
       }
       if (!number.is_number()) {
@@ -184,34 +185,18 @@ class ColumnReader {
   Table table_;
 };
 
-/// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.
-void refuse_doubtful_commas(const CsvRecords& records, const CsvLayout& layout) {
-  if (layout.width != 2 || layout.header || !layout.has_title) return;
-  for (const CsvRecords::Record& row : layout.rows) {
-    if (row.used > 0 && !parse_count(records.field(row, 1))) return;
-  }
-  fail(
-      "line {}, column 1: the comma may separate two columns or be a decimal comma; set separator "
-      "to ',' or ';'",
-      layout.rows[0].line);
-}
-
 Table parse_csv(std::string text, CsvOptions options) {
-  std::size_t line = 1, start = 0;
-  const auto skip_line = [&] { start = std::min(text.find('\n', start), text.size() - 1) + 1; };
   if (text.empty()) fail("it is empty");
-  std::optional<char>& separator = options.separator;
   // Excel's way to name the separator.
   const bool names_separator = text.size() > 5 && text.starts_with("sep=") && text[5] == '\n';
-  if (names_separator && !separator && text[4] != '"') separator = text[4];
-  for (; line <= options.skip_lines.value_or(names_separator) && start < text.size(); ++line) {
-    skip_line();
-  }
+  if (names_separator && !options.separator && text[4] != '"') options.separator = text[4];
+  std::size_t line = 1, start = 0;
+  for (; line <= options.skip_lines.value_or(names_separator) && start < text.size(); ++line)
+    start = text.find('\n', start) + 1;
   text.erase(0, start);
-  const char chosen = separator ? *separator : guess_separator(text);
-  const CsvRecords records(std::move(text), chosen, line);
+  const char separator = options.separator ? *options.separator : guess_separator(text);
+  const CsvRecords records(std::move(text), separator, line);
   const CsvLayout layout = find_layout(records, options);
-  if (!separator && chosen == ',') refuse_doubtful_commas(records, layout);
   return ColumnReader(records, layout, options).read();
 }
 

@@ -1,7 +1,5 @@
 // A first row is a header if it differs from the rest as names do from values, or has the form
 // that pandas or R gives one.
-#include "framework/data/csv_header.h"
-
 #include <algorithm>
 #include <cmath>
 #include <set>
@@ -47,7 +45,7 @@ class HeaderFinder {
       return false;
     }
     if (!names_words()) return false;
-    // All its numbers may just be missing.
+    // The line may be a row whose numbers are all missing.
     if (!has_empty_corner() && std::ranges::any_of(columns_, &Sample::is_numeric)) doubt(0);
     return true;
   }
@@ -92,7 +90,7 @@ class HeaderFinder {
            });
   }
 
-  /// pandas and R leave the name of the rows' labels empty, and no label.
+  /// Whether only the first name is empty, as pandas and R leave it above the rows' labels.
   bool has_empty_corner() const {
     if (!name(0).empty() || columns_[0].gaps > 0) return false;
     std::size_t column = 0;
@@ -129,7 +127,7 @@ class HeaderFinder {
     return numbers_.size() >= 2 && start >= 1800 && start <= 2200;
   }
 
-  /// By pandas' 0, 1, 2 or by years, above what no such row would stand among.
+  /// Whether the first row is pandas' 0, 1, 2, or years, and the rows below are of another kind.
   bool is_named_by_numbers() const {
     if (!has_default_names() && !has_years() && (numbers_.size() < 2 || count_start(first_) != 0))
       return false;
@@ -154,7 +152,7 @@ class HeaderFinder {
     return true;
   }
 
-  /// Such as wavelengths or sizes: whole numbers that rise, above a column that has none.
+  /// Whether the first row has rising whole numbers, such as wavelengths, above fractions.
   bool has_wholes_over_fractions() const {
     std::optional<std::int64_t> last;
     bool stands_out = false;

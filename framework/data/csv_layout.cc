@@ -7,7 +7,7 @@
 #include <iterator>
 
 #include "devices/base/fail.h"
-#include "framework/data/csv_header.h"
+#include "devices/base/option_text.h"
 #include "framework/data/csv_numbers.h"
 #include "framework/files/fields.h"
 
@@ -36,7 +36,6 @@ class LayoutFinder {
     }
     const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
     const Record* title = rows_.data() != records_.all().data() ? rows_.data() - 1 : nullptr;
-    layout.has_title = title != nullptr;
     layout.has_row_names = starts_with_short_header();
     for (const Record& row : rows_.subspan(layout.has_row_names)) require_width(row);
     if (title && may_name_words(*title)) {
@@ -60,6 +59,12 @@ class LayoutFinder {
     std::ranges::merge(filled, empty_rows(layout), std::back_inserter(layout.rows), {},
                        &Record::line, &Record::line);
     if (layout.rows.empty()) fail("it has a header on line {} but no rows", rows_[0].line);
+    if (title && !has_header && may_have_decimal_commas()) {
+      fail(
+          "line {}, column 1: the comma may separate two columns or be a decimal comma; set "
+          "separator to ',' or ';'",
+          layout.rows[0].line);
+    }
     return layout;
   }
 
@@ -88,12 +93,12 @@ class LayoutFinder {
         });
   }
 
-  /// A word that other rows have too is a category.
+  /// Whether the last row holds totals. If other rows start with its word too, that is a category.
   bool ends_with_totals() const {
     if (options_.totals) return *options_.totals && rows_.size() > 1;
     const Record& last = rows_.back();
     const std::string_view first = records_.field(last, 0);
-    const std::string word = in_lower_case(first.substr(0, first.find_last_not_of(':') + 1));
+    const std::string word = lower_case(first.substr(0, first.find_last_not_of(':') + 1));
     const auto has_it = [&](const Record& row) { return records_.field(row, 0) == first; };
     if ((word != "total" && word != "totals" && word != "grand total" && word != "sum") ||
         width_ < 2 || rows_.size() < 3 || std::ranges::count_if(rows_, has_it) > 1) {
@@ -157,7 +162,17 @@ class LayoutFinder {
            !has_number(rows_.back(), 0);
   }
 
-  /// Gives a skipped record that may as well be a damaged header or row, or null.
+  /// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.
+  bool may_have_decimal_commas() const {
+    const auto ends_in_digits = [&](const Record& row) {
+      return parse_count(records_.field(row, 1)).has_value();
+    };
+    return !options_.separator && records_.separator() == ',' && width_ == 2 &&
+           std::ranges::all_of(rows_, ends_in_digits);
+  }
+
+  /// Drops the titles from `rows_`. Returns one that may as well be a damaged header or row, if
+  /// any.
   const Record* skip_titles() {
     const Record* doubtful = nullptr;
     for (; rows_.size() > 1; rows_ = rows_.subspan(1)) {
@@ -178,7 +193,7 @@ class LayoutFinder {
     return doubtful;
   }
 
-  /// A spreadsheet shows itself by totals, or by separators that pad a line above the rows.
+  /// Whether a spreadsheet wrote the file: it has totals, or separators pad a line above the rows.
   bool is_sheet(const CsvLayout& layout) const {
     const auto pads_top = [&](const Record& record) {
       return layout.header && record.line <= layout.header->line && record.size >= width_ &&

@@ -10,14 +10,16 @@ namespace ebb::detail {
 struct CsvLayout {
   std::size_t width = 0;
   const CsvRecords::Record* header = nullptr;
-  bool has_row_names = false;  ///< The header lacks a field for the first column.
-  bool has_title = false;
+  bool has_row_names = false;                  ///< The header lacks a field for the first column.
   std::vector<CsvRecords::Record> rows = {};   ///< at least one, each with `width` fields
   const CsvRecords::Record* totals = nullptr;  ///< a last row that is left out
 };
 
-/// Errors give a reason, for the caller to put the file's name before.
+/// Errors give only a reason; see naming_file().
 CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options);
+/// Whether the first of `rows`, which have `width` fields, holds names. Throws if that is in doubt.
+bool starts_with_header(const CsvRecords& records, std::span<const CsvRecords::Record> rows,
+                        std::size_t width, const CsvOptions& options);
 
 bool is_missing(std::string_view field, const CsvOptions& options);
 /// A dash or the like: missing among numbers, but a category among words.

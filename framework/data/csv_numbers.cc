@@ -33,7 +33,7 @@ std::string_view take_digits(std::string_view& text) {
   return digits;
 }
 
-/// Of a number with no sign.
+/// Parses a number with no sign, the decimal `mark` and perhaps grouped thousands.
 std::optional<double> grouped_number(std::string_view text, char mark) {
   const std::string_view other = mark == '.' ? "," : ".";
   std::string plain(take_digits(text));

@@ -11,7 +11,7 @@
 namespace ebb::detail {
 namespace {
 
-/// Also of no-break spaces, which come with text that was pasted into a spreadsheet.
+/// Also trims no-break spaces, which come with text that was pasted into a spreadsheet.
 std::string_view trim_cell(std::string_view text) {
   constexpr std::string_view no_break = "\xc2\xa0";
   for (text = trim(text); text.starts_with(no_break);) text = trim(text.substr(2));

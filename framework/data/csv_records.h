@@ -10,7 +10,7 @@
 
 namespace ebb::detail {
 
-/// Errors give a reason, for the caller to put the file's name before.
+/// Errors give only a reason; see naming_file().
 class CsvRecords {
  public:
   struct Record {

@@ -18,9 +18,7 @@ namespace {
 template <class T>
 T load_big_endian(const std::byte* source) {
   std::array<std::byte, sizeof(T)> bytes;
-  for (std::size_t i = 0; i < sizeof(T); ++i) {
-    bytes[i] = source[std::endian::native == std::endian::big ? i : sizeof(T) - 1 - i];
-  }
+  std::reverse_copy(source, source + sizeof(T), bytes.begin());
   return std::bit_cast<T>(bytes);
 }
 
@@ -35,7 +33,7 @@ Shape read_shape(ByteStream& stream, int rank) {
   return shape;
 }
 
-/// A double holds every IDX element exactly, so the comparisons are exact.
+/// Whether a T holds `value` unchanged. A double holds every IDX element, so the test is exact.
 template <class T>
 bool holds_exactly(double value) {
   using Limits = std::numeric_limits<T>;
@@ -79,8 +77,7 @@ IdxArrayOf<T> read_array(ByteStream& stream, int rank) {
 
 template <class T>
 IdxArrayOf<T> read_stream(ByteStream& stream) {
-  std::string start;
-  stream.append_to(start, 4);
+  const std::string start = stream.read_text(4);
   if (start.empty()) fail("it is empty");
   if (start[0] != '\0' || start[1] != '\0')
     fail("it is not an IDX file, which begins with two zero bytes{}", hint_at_file_kind(start));

@@ -50,7 +50,7 @@ class Loader::State {
       const detail::BlockedSignals blocked;
       threads_.emplace_back([this] { work(); });
     }
-    while (std::ssize(results_) <= options_.threads * options_.prefetch) order_batch();
+    while (std::ssize(results_) <= options_.threads * options_.prefetch) queue_batch();
     std::future<Batch> result = std::move(results_.front());
     results_.pop_front();
     ++given_;
@@ -59,29 +59,24 @@ class Loader::State {
   }
 
   void save(detail::Saving& saving, const std::string& name) const {
-    const auto add = [&](const char* entry, std::uint64_t number) {
-      saving.add_number(name + entry, static_cast<std::int64_t>(number));
-    };
-    add("/seed", options_.seed);
-    add("/samples", order_.size());
-    add("/epoch", epoch_);
-    add("/position", std::min(given_ * size_, order_.size()));
+    saving.add_number<std::int64_t>(name + "/seed", options_.seed);
+    saving.add_number<std::int64_t>(name + "/samples", order_.size());
+    saving.add_number<std::int64_t>(name + "/epoch", epoch_);
+    saving.add_number<std::int64_t>(name + "/position", std::min(given_ * size_, order_.size()));
   }
 
   void load(detail::Loading& loading, const std::string& name) {
-    const auto seed_entry = loading.find(name + "/seed", {}, DType::i64);
+    const auto seed = loading.number<std::int64_t>(name + "/seed");
     const auto samples = loading.count(name + "/samples"), epoch = loading.count(name + "/epoch"),
                position = loading.count(name + "/position");
-    if (!seed_entry || !samples || !epoch || !position) return;
+    if (!seed || !samples || !epoch || !position) return;
     if (*samples != std::ssize(order_) || *position > *samples) {
       return loading.refuse(name, fmt::format("is at sample {} of {}, but the data set now has {}",
                                               *position, *samples, order_.size()));
     }
-    std::uint64_t seed = 0;
-    loading.read(*seed_entry, DType::i64, &seed);
     // With another batch size, it goes on with the batch that holds the next sample.
     const std::size_t given = *position == *samples ? batches_ : *position / size_;
-    loading.then([this, seed, ended = *epoch, given] {
+    loading.then([this, seed = *seed, ended = *epoch, given] {
       take_over_from_parent();
       seek(seed, ended, given);
     });
@@ -99,22 +94,22 @@ class Loader::State {
     options_.seed = seed;
     epoch_ = epoch;
     given_ = given;
-    ordered_ = epoch * batches_ + given;
+    queued_ = epoch * batches_ + given;
     shuffled_for_.reset();
     results_.clear();
     const std::lock_guard lock(mutex_);
     tasks_.clear();
   }
 
-  /// A forked child has none of the threads, so it orders the batches that are still to come anew.
+  /// A forked child has none of the threads, so it queues the batches still to come anew.
   void take_over_from_parent() {
     if (!origin_.is_inherited()) return;
     detail::abandon(origin_, threads_, mutex_, wake_, tasks_);
     seek(options_.seed, epoch_, given_);
   }
 
-  void order_batch() {
-    const std::size_t epoch = ordered_ / batches_, first = ordered_ % batches_ * size_;
+  void queue_batch() {
+    const std::size_t epoch = queued_ / batches_, first = queued_ % batches_ * size_;
     if (std::exchange(shuffled_for_, epoch) != epoch) {
       std::iota(order_.begin(), order_.end(), 0);
       for (std::size_t i = order_.size(); options_.shuffle && i > 1; --i) {
@@ -123,7 +118,7 @@ class Loader::State {
     }
     const auto chosen = std::span(order_).subspan(first, std::min(size_, order_.size() - first));
     Task task([this, samples = std::vector<std::size_t>(chosen.begin(), chosen.end()),
-               seed = draw(0, ordered_)] { return make_(samples, seed); });
+               seed = draw(0, queued_)] { return make_(samples, seed); });
     results_.push_back(task.get_future());
     const std::lock_guard lock(mutex_);
     try {
@@ -132,11 +127,11 @@ class Loader::State {
       results_.pop_back();
       throw;
     }
-    ++ordered_;
+    ++queued_;
     wake_.notify_one();
   }
 
-  /// An empty one if it is time to stop.
+  /// Waits for a task. Gives an empty one if it is time to stop.
   Task take_task() {
     std::unique_lock lock(mutex_);
     wake_.wait(lock, [this] { return stopping_ || !tasks_.empty(); });
@@ -156,8 +151,8 @@ class Loader::State {
   std::vector<std::size_t> order_;
   std::optional<std::size_t> shuffled_for_;  ///< the epoch that `order_` is of
   std::size_t epoch_ = 0;
-  std::size_t ordered_ = 0;  ///< in all epochs
-  std::size_t given_ = 0;    ///< in this one
+  std::size_t queued_ = 0;  ///< batches, in all epochs
+  std::size_t given_ = 0;   ///< batches that next() has returned in this epoch
   std::deque<std::future<Batch>> results_;
 
   std::mutex mutex_;  ///< for the next two

@@ -20,81 +20,57 @@ std::string_view first_token(std::string_view text) {
   return {text.begin(), std::find_if(text.begin(), text.end(), ends_token)};
 }
 
-class TreeParser {
- public:
-  TreeParser(const std::string& path, const TextOptions& options)
-      : lines_(InputFile(path), options.encoding) {}
-
-  std::vector<Tree> parse() {
-    while (const std::optional<std::string_view> line = lines_.next()) {
-      for (std::string_view rest = trim(*line); !rest.empty();) {
-        const std::string_view token = first_token(rest);
-        take(token);
-        rest = trim(rest.substr(token.size()));
-      }
-    }
-    if (!open_.empty()) {
-      lines_.reject_at(tree_.line, "the tree that starts here lacks a ')' when the file ends");
-    }
-    return std::move(trees_);
+/// Moves the innermost of the `open` nodes into the tree, and lists it as its parent's child.
+void close_node(const LineReader& lines, std::vector<TreeNode>& open, Tree& tree) {
+  TreeNode node = std::move(open.back());
+  open.pop_back();
+  if (node.is_leaf() && node.word.empty()) {
+    lines.reject("{} has no word and no children; a bracket in the text is -LRB- or -RRB-",
+                 excerpt('(' + node.label + ')'));
   }
+  const bool wraps_tree = open.empty() && node.label.empty() && node.children.size() == 1;
+  if (!wraps_tree) tree.nodes.push_back(std::move(node));
+  if (open.empty()) return tree.nodes.shrink_to_fit();
+  open.back().children.push_back(tree.nodes.size() - 1);
+}
 
- private:
-  void take(std::string_view token) {
-    if (token == "(") return open();
-    if (open_.empty()) {
-      lines_.reject("{} is outside any tree; a tree looks like (3 (2 a) (3 film))", excerpt(token));
-    }
-    if (token == ")") return close();
-    TreeNode& node = open_.back();
-    if (!node.word.empty() || !node.is_leaf()) reject_beside_word(token);
-    (node.label.empty() ? node.label : node.word) = token;
+/// `open` has the nodes of the last tree whose ')' is still to come, outermost first.
+void take_token(const LineReader& lines, std::string_view token, std::vector<TreeNode>& open,
+                std::vector<Tree>& trees) {
+  if (open.empty()) {
+    if (token != "(")
+      lines.reject("{} is outside any tree; a tree looks like (3 (2 a) (3 film))", excerpt(token));
+    trees.emplace_back().line = lines.number();
+    return open.push_back({});
   }
-
-  void open() {
-    if (open_.empty()) {
-      tree_.line = lines_.number();
-    } else if (!open_.back().word.empty()) {
-      reject_beside_word("(");
-    }
-    open_.emplace_back();
+  if (token == ")") return close_node(lines, open, trees.back());
+  TreeNode& node = open.back();
+  if (!node.word.empty() || (token != "(" && !node.is_leaf())) {
+    lines.reject("{} follows {} in the node {}; a node holds either one word or other nodes",
+                 excerpt(token), node.is_leaf() ? "the word " + excerpt(node.word) : "a child",
+                 excerpt(node.label));
   }
-
-  void close() {
-    TreeNode node = std::move(open_.back());
-    open_.pop_back();
-    if (node.is_leaf() && node.word.empty()) {
-      lines_.reject("{} has no word and no children; a bracket in the text is -LRB- or -RRB-",
-                    excerpt('(' + node.label + ')'));
-    }
-    const bool wraps_tree = open_.empty() && node.label.empty() && node.children.size() == 1;
-    if (!wraps_tree) tree_.nodes.push_back(std::move(node));
-    if (open_.empty()) {
-      tree_.nodes.shrink_to_fit();
-      trees_.push_back(std::exchange(tree_, {}));
-    } else {
-      open_.back().children.push_back(tree_.nodes.size() - 1);
-    }
-  }
-
-  [[noreturn]] void reject_beside_word(std::string_view token) const {
-    const TreeNode& node = open_.back();
-    lines_.reject("{} follows {} in the node {}; a node holds either one word or other nodes",
-                  excerpt(token), node.is_leaf() ? "the word " + excerpt(node.word) : "a child",
-                  excerpt(node.label));
-  }
-
-  LineReader lines_;
-  std::vector<Tree> trees_;
-  Tree tree_;                   ///< the closed nodes of the tree being read
-  std::vector<TreeNode> open_;  ///< its other nodes, outermost first
-};
+  if (token == "(") return open.push_back({});
+  (node.label.empty() ? node.label : node.word) = token;
+}
 
 }  // namespace
 }  // namespace detail
 
 std::vector<Tree> read_trees(const std::string& path, const TextOptions& options) {
-  return detail::TreeParser(path, options).parse();
+  detail::LineReader lines(detail::InputFile(path), options.encoding);
+  std::vector<Tree> trees;
+  std::vector<TreeNode> open;
+  while (const std::optional<std::string_view> line = lines.next()) {
+    for (std::string_view rest = detail::trim(*line); !rest.empty();) {
+      const std::string_view token = detail::first_token(rest);
+      detail::take_token(lines, token, open, trees);
+      rest = detail::trim(rest.substr(token.size()));
+    }
+  }
+  if (!open.empty())
+    lines.reject_at(trees.back().line, "the tree that starts here lacks a ')' when the file ends");
+  return trees;
 }
 
 }  // namespace ebb

@@ -42,49 +42,11 @@ std::string unescape(const LineReader& lines, std::string_view text) {
   return word;
 }
 
-struct Header {
-  std::int64_t size;
-  bool has_unknown;
-};
+}  // namespace
+}  // namespace detail
 
-Header read_header(LineReader& lines) {
-  const std::optional<std::string_view> line = lines.next_filled();
-  if (!line) lines.file().reject("it is empty");
-  const std::vector<std::string_view> fields = split_at_spaces(*line);
-  if (fields.size() < 2 || fields[0] != signature) {
-    lines.reject("it does not start with '{}', so ebb::save did not write it", signature);
-  }
-  if (fields[1] != version) lines.reject("version {} needs a newer Ebb", excerpt(fields[1]));
-  const std::optional<std::int64_t> size =
-      fields.size() == 4 ? parse_count(fields[2]) : std::nullopt;
-  if (!size || (fields[3] != with_unknown && fields[3] != without_unknown)) {
-    lines.reject("the header should end in a size and '{}' or '{}'", with_unknown, without_unknown);
-  }
-  return {*size, fields[3] == with_unknown};
-}
-
-Vocabulary read_vocabulary(const std::string& path) {
-  LineReader lines(InputFile::settled(path));
-  const Header header = read_header(lines);
-  Vocabulary vocabulary;
-  while (const std::optional<std::string_view> line = lines.next_filled()) {
-    const std::size_t tab = line->find('\t');
-    const std::optional<std::int64_t> count =
-        tab == std::string_view::npos ? std::nullopt : parse_count(trim(line->substr(tab)));
-    if (!count) lines.reject("{} is not a word, a tab and a count", excerpt(*line));
-    const std::string word = unescape(lines, line->substr(0, tab));
-    if (vocabulary.find(word)) lines.reject("{} comes twice", excerpt(word));
-    if (header.has_unknown && vocabulary.size() == 0) vocabulary = Vocabulary({.unknown = word});
-    vocabulary.add(word, *count);
-  }
-  if (vocabulary.size() != header.size) {
-    lines.reject("the file ends after {} words, but its header promises {}", vocabulary.size(),
-                 header.size);
-  }
-  return vocabulary;
-}
-
-void write_vocabulary(const std::string& path, const Vocabulary& vocabulary) {
+void save(const std::string& path, const Vocabulary& vocabulary) {
+  using namespace detail;
   std::string text = fmt::format("{} {} {} {}\n", signature, version, vocabulary.size(),
                                  vocabulary.unknown_id() ? with_unknown : without_unknown);
   for (int id = 0; id < vocabulary.size(); ++id) {
@@ -95,15 +57,38 @@ void write_vocabulary(const std::string& path, const Vocabulary& vocabulary) {
   file.commit();
 }
 
-}  // namespace
-}  // namespace detail
-
-void save(const std::string& path, const Vocabulary& vocabulary) {
-  detail::write_vocabulary(path, vocabulary);
-}
-
 void load(const std::string& path, Vocabulary& vocabulary) {
-  vocabulary = detail::read_vocabulary(path);
+  using namespace detail;
+  LineReader lines(InputFile::settled(path));
+  const std::optional<std::string_view> header = lines.next_filled();
+  if (!header) lines.file().reject("it is empty");
+  const std::vector<std::string_view> fields = split_at_spaces(*header);
+  if (fields.size() < 2 || fields[0] != signature) {
+    lines.reject("it does not start with '{}', so ebb::save did not write it", signature);
+  }
+  if (fields[1] != version) lines.reject("version {} needs a newer Ebb", excerpt(fields[1]));
+  const std::optional<std::int64_t> size =
+      fields.size() == 4 ? parse_count(fields[2]) : std::nullopt;
+  if (!size || (fields[3] != with_unknown && fields[3] != without_unknown)) {
+    lines.reject("the header should end in a size and '{}' or '{}'", with_unknown, without_unknown);
+  }
+  const bool has_unknown = fields[3] == with_unknown;
+
+  Vocabulary loaded;
+  while (const std::optional<std::string_view> line = lines.next_filled()) {
+    const std::size_t tab = line->find('\t');
+    const std::optional<std::int64_t> count =
+        tab == std::string_view::npos ? std::nullopt : parse_count(trim(line->substr(tab)));
+    if (!count) lines.reject("{} is not a word, a tab and a count", excerpt(*line));
+    const std::string word = unescape(lines, line->substr(0, tab));
+    if (loaded.find(word)) lines.reject("{} comes twice", excerpt(word));
+    if (has_unknown && loaded.size() == 0) loaded = Vocabulary({.unknown = word});
+    loaded.add(word, *count);
+  }
+  if (loaded.size() != *size) {
+    lines.reject("the file ends after {} words, but its header promises {}", loaded.size(), *size);
+  }
+  vocabulary = std::move(loaded);
 }
 
 }  // namespace ebb

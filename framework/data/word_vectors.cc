@@ -10,89 +10,69 @@ namespace ebb {
 namespace detail {
 namespace {
 
-using Fields = std::span<const std::string_view>;
-
-class WordVectorParser {
- public:
-  /// Without `wanted`, every word is.
-  WordVectorParser(const std::string& path, const Vocabulary* wanted)
-      : lines_(InputFile(path)), wanted_(wanted) {}
-
-  WordVectors parse() {
-    std::int64_t rows = 0;
-    while (const std::optional<std::string_view> line = lines_.next()) {
-      const std::vector<std::string_view> fields = split_at_spaces(*line);
-      if (fields.empty()) continue;
-      if (width_ == 0 && take_first_line(fields)) continue;
-      take_row(fields);
-      ++rows;
-    }
-    if (width_ == 0) lines_.file().reject("it is empty");
-    if (claimed_rows_ && *claimed_rows_ != rows) {
-      lines_.reject_at(first_line_,
-                       fmt::format("the header promises {} words, but there are {}; download the "
-                                   "file again, or remove the header if it was cut on purpose",
-                                   *claimed_rows_, rows));
-    }
-    vectors_.shape = {vectors_.words.size(), width_};
-    return std::move(vectors_);
+/// All that comes before a line's numbers. It may hold spaces, but no number after one: that cannot
+/// be told from a vector that is too long. Nothing if the line does not have `width` numbers.
+std::optional<std::string_view> word_of(std::span<const std::string_view> fields,
+                                        std::size_t width) {
+  if (fields.size() <= width) return std::nullopt;
+  const std::span pieces = fields.first(fields.size() - width);
+  for (const std::string_view piece : pieces.subspan(1)) {
+    if (parse_float(piece)) return std::nullopt;
   }
+  return std::string_view(pieces.front().begin(), pieces.back().end());
+}
 
- private:
-  /// Sets the width, and returns whether the line is a header.
-  bool take_first_line(Fields fields) {
-    first_line_ = lines_.number();
-    const auto claimed_width = fields.size() == 2 ? parse_count(fields[1]) : std::nullopt;
-    if (claimed_width) claimed_rows_ = parse_count(fields[0]);
-    width_ = claimed_rows_ ? static_cast<std::size_t>(*claimed_width) : fields.size() - 1;
-    if (width_ == 0) {
-      lines_.reject("expected a word and its numbers, or a count and a width, separated by spaces");
+/// Keeps every word if `wanted` is null.
+WordVectors read_vectors(const std::string& path, const Vocabulary* wanted) {
+  LineReader lines{InputFile(path)};
+  std::optional<std::string_view> line = lines.next_filled();
+  if (!line) lines.file().reject("it is empty");
+  const std::size_t first_line = lines.number();
+  std::vector<std::string_view> fields = split_at_spaces(*line);
+  const bool has_header = fields.size() == 2 && parse_count(fields[0]) && parse_count(fields[1]);
+  const std::int64_t promised = has_header ? *parse_count(fields[0]) : 0;
+  const std::size_t width = has_header ? *parse_count(fields[1]) : fields.size() - 1;
+  if (width == 0)
+    lines.reject("expected a word and its numbers, or a count and a width, separated by spaces");
+
+  WordVectors vectors;
+  std::int64_t rows = 0;
+  if (has_header) line = lines.next_filled();
+  for (; line; line = lines.next_filled(), ++rows) {
+    fields = split_at_spaces(*line);
+    const std::optional<std::string_view> word = word_of(fields, width);
+    if (!word) {
+      lines.reject("{} has {} values, but line {} sets the width to {}", excerpt(fields[0]),
+                   fields.size() - 1, first_line, width);
     }
-    return claimed_rows_.has_value();
-  }
-
-  void take_row(Fields fields) {
-    const std::string_view word = word_of(fields);
-    const bool keep = (wanted_ == nullptr || wanted_->find(word)) && !vectors_.words.find(word);
-    if (keep) vectors_.words.add(word);
-    for (const std::string_view field : fields.last(width_)) {
+    const bool keep = (!wanted || wanted->find(*word)) && !vectors.words.find(*word);
+    if (keep) vectors.words.add(*word);
+    for (const std::string_view field : std::span(fields).last(width)) {
       const std::optional<float> value = parse_float(field);
-      if (!value || !std::isfinite(*value)) {
-        lines_.reject("{} is not a finite number such as -0.25 or 1e-3", excerpt(field));
-      }
-      if (keep) vectors_.values.push_back(*value);
+      if (!value || !std::isfinite(*value))
+        lines.reject("{} is not a finite number such as -0.25 or 1e-3", excerpt(field));
+      if (keep) vectors.values.push_back(*value);
     }
   }
-
-  /// All that comes before the numbers. It may hold spaces, but no number after one: that cannot
-  /// be told from a vector that is too long.
-  std::string_view word_of(Fields fields) const {
-    bool fits = fields.size() > width_;
-    const Fields pieces = fields.first(fits ? fields.size() - width_ : 1);
-    for (const std::string_view piece : pieces.subspan(1)) fits = fits && !parse_float(piece);
-    if (!fits) {
-      lines_.reject("{} has {} values, but line {} sets the width to {}", excerpt(fields[0]),
-                    fields.size() - 1, first_line_, width_);
-    }
-    return {pieces.front().data(), pieces.back().data() + pieces.back().size()};
+  if (has_header && promised != rows) {
+    lines.reject_at(first_line,
+                    fmt::format("the header promises {} words, but there are {}; download the "
+                                "file again, or remove the header if it was cut on purpose",
+                                promised, rows));
   }
-
-  LineReader lines_;
-  const Vocabulary* wanted_;
-  WordVectors vectors_;
-  std::size_t width_ = 0, first_line_ = 0;    ///< 0 before the first line that is not blank
-  std::optional<std::int64_t> claimed_rows_;  ///< nothing without a header
-};
+  vectors.shape = {vectors.words.size(), width};
+  return vectors;
+}
 
 }  // namespace
 }  // namespace detail
 
 WordVectors read_word_vectors(const std::string& path) {
-  return detail::WordVectorParser(path, nullptr).parse();
+  return detail::read_vectors(path, nullptr);
 }
 
 WordVectors read_word_vectors(const std::string& path, const Vocabulary& wanted) {
-  return detail::WordVectorParser(path, &wanted).parse();
+  return detail::read_vectors(path, &wanted);
 }
 
 }  // namespace ebb

@@ -48,8 +48,4 @@ std::size_t ByteStream::read(std::span<std::byte> bytes) {
 
 }  // namespace ebb::detail
 
-std::string ebb::read_file(const std::string& path) {
-  std::string contents;
-  detail::ByteStream(path).append_to(contents);
-  return contents;
-}
+std::string ebb::read_file(const std::string& path) { return detail::ByteStream(path).read_text(); }

@@ -32,16 +32,21 @@ class ByteStream {
   /// follows the bytes that are there, so `most` may come from a header that is not yet trusted.
   template <class Bytes>
   void append_to(Bytes& bytes, std::size_t most = SIZE_MAX) {
-    // Reserved pages cost nothing until they are written, and few files unpack to 8 times their
-    // size.
+    // Reserved pages cost nothing until written, and few files unpack to 8 times their size.
     const std::uint64_t guess = std::min<std::uint64_t>(8 * file_.size().value_or(0), 1 << 28);
     bytes.reserve(std::min(most, size().value_or(guess) + 1));
     for (std::size_t done = bytes.size(); done == bytes.size() && done < most;) {
-      const std::size_t room = std::min<std::size_t>(bytes.capacity() - done, 1 << 20);
-      bytes.resize(std::min(done + (room > 0 ? room : 1 << 16), most));
+      const std::size_t spare = std::min<std::size_t>(bytes.capacity() - done, 1 << 20);
+      bytes.resize(std::min(done + (spare > 0 ? spare : 1 << 16), most));
       done += read(std::as_writable_bytes(std::span(bytes)).subspan(done));
       if (done < bytes.size()) return bytes.resize(done);
     }
+  }
+  /// The next `most` bytes, or all that are left.
+  std::string read_text(std::size_t most = SIZE_MAX) {
+    std::string text;
+    append_to(text, most);
+    return text;
   }
 
   /// For errors that name the file.

@@ -30,10 +30,6 @@ std::vector<std::string_view> split_at_spaces(std::string_view text) {
   return pieces;
 }
 
-std::optional<std::int64_t> parse_count(std::string_view text) {
-  return text.starts_with('-') ? std::nullopt : parse_number<std::int64_t>(text);
-}
-
 std::optional<float> parse_float(std::string_view text) {
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
   if (const std::optional<float> value = parse_number<float>(text)) return value;
@@ -41,14 +37,6 @@ std::optional<float> parse_float(std::string_view text) {
   if (const std::optional<double> value = parse_number<double>(text))
     return static_cast<float>(*value);
   return std::nullopt;
-}
-
-std::string in_lower_case(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
 }
 
 std::string little_endian(std::uint64_t value, int bytes) {

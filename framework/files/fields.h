@@ -10,7 +10,7 @@
 
 namespace ebb::detail {
 
-/// ASCII only: a no-break space is part of a word.
+/// Only ASCII spaces count: a no-break space is part of a word.
 constexpr bool is_space(char byte) {
   return byte == ' ' || byte == '\t' || byte == '\f' || byte == '\v';
 }
@@ -32,13 +32,13 @@ std::optional<T> parse_number(std::string_view text) {
   return value;
 }
 /// Nothing unless all of `text` is decimal digits, and their value fits.
-std::optional<std::int64_t> parse_count(std::string_view text);
+template <class T = std::int64_t>
+std::optional<T> parse_count(std::string_view text) {
+  return text.starts_with('-') ? std::nullopt : parse_number<T>(text);
+}
 /// The nearest float, which may be infinite or NaN. Nothing unless all of `text` is a number
 /// within the range of a double.
 std::optional<float> parse_float(std::string_view text);
-
-/// Of ASCII letters only.
-std::string in_lower_case(std::string_view text);
 
 /// The lowest `bytes` bytes of a number, the lowest first.
 std::string little_endian(std::uint64_t value, int bytes);

@@ -91,7 +91,7 @@ void InputFile::await_writers() const {
   for (; !has_rested(writers_pause); pause()) {
     const ReadLease::Answer answer = ReadLease(descriptor_).answer();
     if (answer == ReadLease::Answer::granted && has_rested({})) return;
-    // Not knowing is the rule on some file systems, where every new file pays this wait.
+    // Some file systems grant no leases, and there every new file costs this wait.
     if (answer == ReadLease::Answer::unavailable && has_rested(std::chrono::milliseconds(100)))
       return;
   }
@@ -110,8 +110,7 @@ void InputFile::read_at(std::uint64_t offset, std::span<std::byte> bytes) const 
     std::copy_n(contents_.data() + offset, bytes.size(), bytes.data());
     return;
   }
-  std::size_t done = 0;
-  while (done < bytes.size()) {
+  for (std::size_t done = 0; done < bytes.size();) {
     const ssize_t count = ::pread(descriptor_.get(), bytes.data() + done, bytes.size() - done,
                                   static_cast<off_t>(offset + done));
     if (count == 0) reject("it was cut short while it was being read");

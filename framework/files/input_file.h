@@ -13,7 +13,7 @@
 
 namespace ebb::detail {
 
-/// An error that names its file already.
+/// An error whose text names its file, so that naming_file() lets it pass.
 struct FileError : Error {
   FileError(const std::string& path, std::string_view reason)
       : Error(fmt::format("cannot read '{}': {}", path, reason)) {}
@@ -48,19 +48,24 @@ class InputFile {
 
   /// The bytes that it had when opened. A pipe has no size.
   std::optional<std::uint64_t> size() const { return size_; }
+  /// The size, for a reader that must seek or open the file again. A pipe is an error.
+  std::uint64_t regular_size() const {
+    if (!size_) reject("it is a pipe or a device; name a regular file");
+    return *size_;
+  }
   /// When it was last written before it was opened, since the epoch.
   std::chrono::nanoseconds modified() const { return modified_; }
 
-  /// It is an error if it has been written since it was opened.
+  /// Throws if the file has been written since it was opened.
   void check_unchanged() const;
-  /// The same, unless it has grown, as a log does.
+  /// As check_unchanged(), but lets the file grow, as a log does.
   void check_unchanged_or_grown() const;
-  /// As check_unchanged(), and also if its path leads to another file.
+  /// As check_unchanged(), and also throws if the path now leads to another file.
   void check_not_replaced() const;
-  /// Waits while a writer may be at work on it, since check_unchanged() sees only the writes that
-  /// begin later. It is an error if the file changes meanwhile.
+  /// Waits while a writer may be at work on the file, since check_unchanged() sees only the writes
+  /// that begin later. Throws if the file changes meanwhile.
   void await_writers() const;
-  /// The same for a writer that may go on with other files.
+  /// Waits out the longest pause that a writer is expected to make, even if none has the file open.
   void await_rest() const;
   [[noreturn]] void reject_changed() const;
 

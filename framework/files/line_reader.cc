@@ -13,7 +13,7 @@ constexpr std::size_t text_piece_bytes = 1 << 16;
 LineReader::LineReader(InputFile source, const std::optional<std::string>& encoding)
     : stream_(std::move(source)), encoding_(encoding.value_or("UTF-8")), has_option_(encoding) {
   using namespace std::string_view_literals;
-  stream_.append_to(undecoded_, text_piece_bytes);
+  undecoded_ = stream_.read_text(text_piece_bytes);
   start_ = undecoded_.substr(0, 32);
   if (start_.starts_with("\xff\xfe\0\0"sv) || start_.starts_with("\0\0\xfe\xff"sv)) {
     encoding_ = "UTF-32";
@@ -87,10 +87,10 @@ void LineReader::decode() {
   if (!decoder_) return text_.swap(undecoded_);
   text_.resize(text_piece_bytes);
   char *from = undecoded_.data(), *to = text_.data();
-  std::size_t unread = undecoded_.size(), room = text_.size();
+  std::size_t unread = undecoded_.size(), unfilled = text_.size();
   // Given no input, iconv gives up a last letter that it was holding for an accent to follow.
-  iconv(decoder_.get(), unread > 0 ? &from : nullptr, &unread, &to, &room);
-  text_.resize(text_.size() - room);
+  iconv(decoder_.get(), unread > 0 ? &from : nullptr, &unread, &to, &unfilled);
+  text_.resize(text_.size() - unfilled);
   undecoded_.erase(0, undecoded_.size() - unread);
 }
 

@@ -31,7 +31,7 @@ void* libzip_symbol(const char* name) {
 }
 
 ZipHandle open_zip(const InputFile& file) {
-  if (!file.size()) file.reject("it is a pipe or a device, and zip needs a regular file");
+  file.regular_size();  // refuses a pipe
   Descriptor own = file.descriptor().duplicate();
   int error = 0;
   ZipHandle archive(LIBZIP(zip_fdopen)(own.get(), 0, &error), LIBZIP(zip_discard));
@@ -52,7 +52,8 @@ zip_stat_t zip_entry(const InputFile& file, zip_t* archive, std::size_t member) 
   return entry;
 }
 
-/// False unless the result has the entry's size and checksum. libzip takes several times as long.
+/// Inflates `bytes` in place, several times faster than libzip would. False unless the result has
+/// the size and the checksum that the entry gives.
 bool inflate_member(const zip_stat_t& entry, std::vector<std::byte>& bytes) {
   const std::vector<std::byte> packed = std::exchange(bytes, std::vector<std::byte>(entry.size));
   const std::unique_ptr<libdeflate_decompressor, void (*)(libdeflate_decompressor*)> inflater(
@@ -102,7 +103,7 @@ bool add_zip_member(zip_t* archive, const ZipMember& member) {
 ZipReader::ZipReader(const std::string& path)
     : file_(path), archive_(naming_file(path, [&] { return open_zip(file_); })) {
   // Members that overlap could unpack to the square of the file's size.
-  std::uint64_t packed_room = *file_.size();
+  std::uint64_t unclaimed = file_.regular_size();
   std::set<std::string_view> seen;
   names_.resize(LIBZIP(zip_get_num_entries)(archive_.get(), 0));
   for (std::size_t i = 0; i < names_.size(); ++i) {
@@ -110,13 +111,13 @@ ZipReader::ZipReader(const std::string& path)
     names_[i] = entry.name;
     if (!seen.insert(names_[i]).second) file_.reject("it has {} twice", excerpt(entry.name));
     constexpr std::uint64_t best_deflation = 1032;
-    if (entry.comp_size > packed_room ||
+    if (entry.comp_size > unclaimed ||
         (entry.comp_method == ZIP_CM_DEFLATE && entry.size / best_deflation > entry.comp_size) ||
         (entry.comp_method == ZIP_CM_STORE && entry.size > entry.comp_size)) {
       file_.reject("{} claims {} bytes, which the file cannot hold", excerpt(entry.name),
                    entry.size);
     }
-    packed_room -= entry.comp_size;
+    unclaimed -= entry.comp_size;
   }
 }
 

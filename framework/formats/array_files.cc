@@ -4,23 +4,16 @@
 #include <algorithm>
 #include <filesystem>
 
+#include "devices/base/option_text.h"
 #include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
 #include "framework/files/file_kind.h"
-#include "framework/formats/dynet_text.h"
-#include "framework/formats/npy.h"
 #include "framework/formats/safetensors_set.h"
 
 namespace ebb::detail {
 namespace {
 
-std::string first_bytes(ByteStream& stream) {
-  std::string start;
-  stream.append_to(start, 64);
-  return start;
-}
-
-/// Empty if none fits.
+/// The format of a file that begins with these 64 bytes, or an empty string.
 std::string format_by_content(const std::string& start) {
   if (start.starts_with(npy_magic)) return "npy";
   // The length that opens a safetensors file may look like anything, but ends in zeros.
@@ -38,25 +31,20 @@ std::string format_by_content(const std::string& start) {
 }
 
 std::string recognise_format(const std::string& path) {
-  // Before anything is read, since the reader opens the file again.
-  if (const InputFile file(path); !file.size()) {
-    file.reject("it is a pipe or a device; name a regular file");
-  }
-  ByteStream stream(path);
-  const std::string start = first_bytes(stream);
-  if (start.empty()) stream.file().reject("it is empty");
+  const InputFile file(path);
+  const std::string start = file.regular_size() > 0 ? ByteStream(path).read_text(64) : "";
+  if (start.empty()) file.reject("it is empty");
   std::string format = format_by_content(start);
-  if (format == "boost") {
-    stream.file().reject("it is a Boost archive, as DyNet 1 wrote; only DyNet 2's text is known");
-  }
+  if (format == "boost")
+    file.reject("it is a Boost archive, as DyNet 1 wrote; only DyNet 2's text is known");
   if (!format.empty()) return format;
   // A damaged file gets its own reader's error.
   const std::string extension = extension_of(path);
   if (extension == ".npy" || extension == ".npz" || extension == ".safetensors") {
     return extension.substr(1);
   }
-  stream.file().reject("it is not safetensors, NumPy's .npy or .npz, or a DyNet text model{}",
-                       hint_at_file_kind(start));
+  file.reject("it is not safetensors, NumPy's .npy or .npz, or a DyNet text model{}",
+              hint_at_file_kind(start));
 }
 
 /// Returns the metadata.
@@ -65,15 +53,15 @@ std::map<std::string, std::string> read_safetensors(const std::string& path, con
                                                     const WantArray& want) {
   const SafetensorsSet files(path);
   files.verify();
-  for (std::size_t i = 0; i < files.size(); ++i) {
-    if (want && !want(files.entry(i).name)) continue;
+  for (const FileTensor& tensor : files.tensors()) {
+    if (want && !want(tensor.name)) continue;
     const auto read = [&] {
-      if (!files.stored(i).type) fail("it {}", files.stored(i).problem);
-      HostArray array{files.entry(i), std::vector<std::byte>(files.entry(i).bytes())};
-      files.read(i, 0, array.data);
+      if (!tensor.type) fail("it {}", tensor.problem);
+      HostArray array{tensor, std::vector<std::byte>(tensor.bytes())};
+      tensor.read(0, array.data);
       return array;
     };
-    take_or_excuse(files.file(), files.entry(i).name, read, take, excuse);
+    take_or_excuse(files.file(), tensor.name, read, take, excuse);
   }
   files.check_unchanged();
   return files.metadata();
@@ -82,13 +70,12 @@ std::map<std::string, std::string> read_safetensors(const std::string& path, con
 }  // namespace
 
 std::string extension_of(const std::string& path) {
-  return in_lower_case(std::filesystem::path(path).extension().string());
+  return lower_case(std::filesystem::path(path).extension().string());
 }
 
 bool holds_arrays(const std::string& path) {
   if (!InputFile(path).size()) return false;
-  ByteStream stream(path);
-  const std::string start = first_bytes(stream), format = format_by_content(start);
+  const std::string start = ByteStream(path).read_text(64), format = format_by_content(start);
   // "PK" may also open a table's header.
   return !format.empty() && (format != "npz" || start.starts_with("PK\x03\x04"));
 }

@@ -1,37 +1,32 @@
-// A record is a header, a line of values in column-major order, and perhaps a line of gradients.
-// The header's count of bytes is often wrong, so it is not used.
-#include "framework/formats/dynet_text.h"
-
+// DyNet's text models. A record is a header, a line of values in column-major order, and perhaps a
+// line of gradients. The header's count of bytes is often wrong, so it is not used.
 #include <algorithm>
 #include <cmath>
 #include <cstring>
 
 #include "framework/files/fields.h"
 #include "framework/files/line_reader.h"
+#include "framework/formats/array_files.h"
 
 namespace ebb::detail {
 namespace {
 
-Shape parse_dynet_shape(const LineReader& lines, std::string_view text) {
-  if (!text.starts_with('{') || !text.ends_with('}')) {
-    lines.reject("{} is not a shape such as {{12,4}}", excerpt(text));
-  }
-  std::vector<std::int64_t> sizes;
+Shape parse_dynet_shape(const LineReader& lines, std::string_view text) try {
+  const bool has_braces = text.starts_with('{') && text.ends_with('}');
+  Shape shape;
   for (const std::string_view piece : split_at(text.substr(1, text.size() - 2), ',')) {
     const std::optional<std::int64_t> size = parse_count(piece);
-    if (!size) lines.reject("{} is not a shape such as {{12,4}}", excerpt(text));
-    sizes.push_back(*size);
+    if (!has_braces || !size) fail("{} is not a shape such as {{12,4}}", excerpt(text));
+    shape.push_back(*size);
   }
-  try {
-    const Shape shape(sizes);
-    shape.size();
-    return shape;
-  } catch (const Error& error) {
-    lines.reject("{}", error.what());
-  }
+  shape.size();  // refuses too many elements
+  return shape;
+} catch (const Error& error) {
+  lines.reject("{}", error.what());
 }
 
-/// DyNet gives each finite number an exponent of two digits or more.
+/// Whether a number is not cut short: DyNet gives each finite one an exponent of two digits or
+/// more.
 bool is_whole_dynet_number(std::string_view field, float value) {
   const std::size_t exponent = field.find_first_of("eE");
   return !std::isfinite(value) ||

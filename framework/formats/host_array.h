@@ -21,13 +21,12 @@ using ExcuseArray = std::function<bool(const std::string& name, const std::strin
 /// Whether to read an array at all, where the format lets one be passed over.
 using WantArray = std::function<bool(const std::string& name)>;
 
-/// Hands `take` what `read` gives. If that is an error, which gives only a reason, `excuse`
-/// decides.
+/// Hands `take` the array that `read` gives. If `read` throws, that is an error unless excused.
 void take_or_excuse(const InputFile& file, const std::string& name,
                     const std::function<HostArray()>& read, const TakeArray& take,
                     const ExcuseArray& excuse);
 
-/// It is an error, which gives only a reason, unless a file has just the data that it needs.
+/// Throws unless a file has just the data that its shape needs. The error does not name the file.
 void check_data_bytes(const Shape& shape, std::uint64_t needed, std::uint64_t found);
 
 /// Reorders data whose first index varies fastest.

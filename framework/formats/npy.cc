@@ -1,11 +1,8 @@
 // A .npy file is a magic string, a version, a Python dictionary as text, and then the elements.
 // A .npz file is a zip archive of them.
-#include "framework/formats/npy.h"
-
 #include <algorithm>
 #include <cstring>
 #include <deque>
-#include <set>
 
 #include "devices/base/convert.h"
 #include "framework/files/atomic_file.h"
@@ -13,6 +10,8 @@
 #include "framework/files/fields.h"
 #include "framework/files/file_kind.h"
 #include "framework/files/zip.h"
+#include "framework/formats/array_files.h"
+#include "framework/formats/json_header.h"
 
 namespace ebb::detail {
 namespace {
@@ -30,109 +29,40 @@ struct NpyHeader {
   std::size_t data_start = 0, data_bytes = 0;
 };
 
-/// For `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`, in any order and spacing.
-class NpyHeaderParser {
- public:
-  explicit NpyHeaderParser(std::string_view text) : rest_(text) {}
-
-  NpyHeader parse() {
-    std::set<std::string_view> keys;
-    for (expect("{"); !take("}"); end_item("}")) {
-      const std::string_view key = quoted();
-      if (!keys.insert(key).second) fail("its header has {} twice", excerpt(key));
-      expect(":");
-      if (key == "descr") {
-        parse_type();
-      } else if (key == "fortran_order") {
-        header_.column_major = take("True");
-        if (!header_.column_major) expect("False");
-      } else if (key == "shape") {
-        parse_shape();
-      } else {
-        fail("its header has the unknown key {}", excerpt(key));
-      }
-    }
-    if (keys.size() != 3) fail("its header lacks descr, fortran_order or shape");
-    skip_spaces();
-    if (!rest_.empty()) reject("the end");
-    return header_;
+/// Turns Python's `{'shape': (2L, 3L), 'fortran_order': True, }` into JSON of the same length.
+std::string respelled_as_json(std::string text) {
+  constexpr std::string_view python = "'()TFL", json = "\"[]tf ";
+  char* last = text.data();  // that is not a space
+  for (char& letter : text) {
+    if ((letter == ')' || letter == '}') && *last == ',') *last = ' ';
+    if (python.find(letter) != std::string_view::npos) letter = json[python.find(letter)];
+    if (letter > ' ') last = &letter;
   }
-
- private:
-  void skip_spaces() {
-    rest_.remove_prefix(std::min(rest_.find_first_not_of(" \t\r\n"), rest_.size()));
-  }
-  bool next_is(std::string_view token) {
-    skip_spaces();
-    return rest_.starts_with(token);
-  }
-  bool take(std::string_view token) {
-    if (!next_is(token)) return false;
-    rest_.remove_prefix(token.size());
-    return true;
-  }
-  void expect(std::string_view token) {
-    if (!take(token)) reject(excerpt(token));
-  }
-  void end_item(std::string_view closer) {
-    if (!next_is(closer)) expect(",");
-  }
-  [[noreturn]] void reject(std::string_view wanted) const {
-    fail("its header has {} where {} should be", excerpt(rest_), wanted);
-  }
-
-  std::string_view quoted() {
-    const std::size_t end = next_is("'") || next_is("\"") ? rest_.find(rest_[0], 1) : 0;
-    if (end == 0 || end == std::string_view::npos) reject("a quoted word");
-    const std::string_view word = rest_.substr(1, end - 1);
-    rest_.remove_prefix(end + 1);
-    return word;
-  }
-
-  void parse_type() {
-    if (next_is("[")) fail("it is a structured array; save each field as an array of its own");
-    std::string_view code = quoted();
-    header_.big_endian = code.starts_with('>');
-    if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
-    if (code.starts_with('O')) fail("it holds pickled Python objects, not an array of numbers");
-    const auto type = std::ranges::find(stored_types(), code, &StoredType::numpy_name);
-    if (code.empty() || type == stored_types().end()) {
-      fail("its element type {} is not a real float, an integer or bool; convert it with astype()",
-           excerpt(code));
-    }
-    header_.type = &*type;
-  }
-
-  void parse_shape() {
-    for (expect("("); !take(")"); end_item(")")) {
-      const std::string_view digits = rest_.substr(0, rest_.find_first_not_of("0123456789"));
-      const std::optional<std::int64_t> size = parse_count(digits);
-      if (!size) reject("a size");
-      header_.shape.push_back(*size);
-      rest_.remove_prefix(digits.size());
-      take("L");  // Python 2 wrote that
-    }
-  }
-
-  std::string_view rest_;
-  NpyHeader header_;
-};
-
-/// From the elements as stored to those of the array's own type.
-void decode_npy_elements(HostArray& array, const NpyHeader& header) {
-  const std::size_t width = header.type->bytes;
-  for (std::size_t at = 0; header.big_endian && at < array.data.size(); at += width) {
-    std::reverse(&array.data[at], &array.data[at] + width);
-  }
-  if (array.dtype == DType::boolean) {
-    for (std::byte& truth : array.data) truth = truth == std::byte{0} ? truth : std::byte{1};
-  }
-  array.data.resize(array.bytes());
-  if (header.type->widen) header.type->widen(array.data);
+  return text;
 }
 
-/// From the start of a file. Errors here give a reason, for the caller to put the file's name
-/// before.
+/// From `{'descr': '<f4', 'fortran_order': False, 'shape': (2, 3), }`.
+NpyHeader parse_npy_dictionary(std::string_view text) {
+  if (text.find("[(") != std::string_view::npos)
+    fail("it is a structured array; save each field as an array of its own");
+  JsonHeader json("as a Python dictionary");
+  const Json& dictionary = json.parse(respelled_as_json(std::string(text)));
+  const auto order = dictionary.find("fortran_order");
+  if (dictionary.size() != 3 || order == dictionary.end() || !order->is_boolean())
+    fail("its header must have descr, shape and fortran_order (True or False), and no other key");
+  std::string_view code = parse_string(dictionary, "descr");
+  const bool big_endian = code.starts_with('>');
+  if (code.find_first_of("<>|=") == 0) code.remove_prefix(1);
+  if (code.starts_with('O')) fail("it holds pickled Python objects, not an array of numbers");
+  const auto type = std::ranges::find(stored_types(), code, &StoredType::numpy_name);
+  if (code.empty() || type == stored_types().end()) {
+    fail("its element type {} is not a real float, an integer or bool; convert it with astype()",
+         excerpt(code));
+  }
+  return {&*type, big_endian, order->get<bool>(), parse_sizes(dictionary, "shape")};
+}
+
+/// From the start of a file. Errors give only a reason; see naming_file().
 NpyHeader parse_npy_header(std::span<const std::byte> bytes) {
   const std::string_view text(reinterpret_cast<const char*>(bytes.data()), bytes.size());
   if (text.empty()) fail("it is empty");
@@ -150,7 +80,7 @@ NpyHeader parse_npy_header(std::span<const std::byte> bytes) {
   }
   if (length > text.size() - start) fail("it ends inside its header");
 
-  NpyHeader header = NpyHeaderParser(text.substr(start, length)).parse();
+  NpyHeader header = parse_npy_dictionary(text.substr(start, length));
   header.data_start = start + length;
   header.data_bytes = static_cast<std::size_t>(header.shape.size()) * header.type->bytes;
   return header;
@@ -161,7 +91,14 @@ HostArray parse_npy(std::vector<std::byte> bytes) {
   check_data_bytes(header.shape, header.data_bytes, bytes.size() - header.data_start);
   bytes.erase(bytes.begin(), bytes.begin() + static_cast<std::ptrdiff_t>(header.data_start));
   HostArray array{{"", header.type->dtype, header.shape}, std::move(bytes)};
-  decode_npy_elements(array, header);
+  const std::size_t width = header.type->bytes;
+  for (std::size_t at = 0; header.big_endian && at < array.data.size(); at += width)
+    std::reverse(&array.data[at], &array.data[at] + width);
+  if (array.dtype == DType::boolean) {
+    for (std::byte& truth : array.data) truth = truth == std::byte{0} ? truth : std::byte{1};
+  }
+  array.data.resize(array.bytes());
+  if (header.type->widen) header.type->widen(array.data);
   if (header.column_major) from_column_major(array);
   return array;
 }
@@ -186,8 +123,7 @@ NpyParts format_npy(const HostArray& array) {
                             (array.shape.rank() == 1 ? "," : "");
   std::string header =
       fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}), }}",
-                  size_of(dtype) == 1 ? '|' : '<',
-                  std::ranges::find(stored_types(), dtype, &StoredType::dtype)->numpy_name, sizes);
+                  size_of(dtype) == 1 ? '|' : '<', stored_type_of(dtype).numpy_name, sizes);
   // The data starts at a multiple of 64.
   header += std::string(63 - (10 + header.size()) % 64, ' ') + '\n';
   header = std::string(npy_magic) + little_endian(1, 2) + little_endian(header.size(), 2) + header;

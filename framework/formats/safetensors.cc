@@ -35,16 +35,9 @@ bool is_ebb_file(const std::map<std::string, std::string>& metadata) {
   return format != metadata.end() && format->second == "ebb";
 }
 
-/// Where the checksum's digits are in a header, if it has them.
-std::optional<std::size_t> place_of_checksum(std::string_view text) {
-  const std::size_t start = text.find(before_checksum);
-  if (start == std::string_view::npos) return {};
-  return start + before_checksum.size();
-}
-
 std::uint32_t crc_of_blank_header(std::string text) {
-  if (const std::optional<std::size_t> digits_at = place_of_checksum(text))
-    text.replace(*digits_at, blank_checksum.size(), blank_checksum);
+  if (const std::size_t at = text.find(before_checksum); at != std::string::npos)
+    text.replace(at + before_checksum.size(), blank_checksum.size(), blank_checksum);
   const std::uint64_t length = text.size();
   return continue_crc(continue_crc(0, std::as_bytes(std::span(&length, 1))),
                       std::as_bytes(std::span(text)));
@@ -53,15 +46,14 @@ std::uint32_t crc_of_blank_header(std::string text) {
 std::vector<std::size_t> widest_first(std::span<const TensorEntry> entries) {
   std::vector<std::size_t> order(entries.size());
   std::iota(order.begin(), order.end(), 0);
-  std::sort(order.begin(), order.end(), [&](std::size_t a, std::size_t b) {
-    return std::pair(size_of(entries[b].dtype), a) < std::pair(size_of(entries[a].dtype), b);
+  std::ranges::sort(order, {}, [&](std::size_t entry) {
+    return std::pair(-static_cast<int>(size_of(entries[entry].dtype)), entry);
   });
   return order;
 }
 
 std::string read_header_text(const InputFile& file) {
-  if (!file.size()) file.reject("it is a pipe or a device, and safetensors needs a regular file");
-  if (*file.size() == 0) file.reject("it is empty");
+  if (file.regular_size() == 0) file.reject("it is empty");
   std::uint64_t length = 0;
   const std::string start = file.start(sizeof(length));
   if (start.size() < sizeof(length))
@@ -89,7 +81,8 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
   ordered.reserve(order.size());
   for (const std::size_t entry : order) ordered.push_back(entries[entry]);
   std::map<std::string, std::string> written = metadata;
-  if (is_ebb_file(metadata)) written["checksum"] = fmt::format("crc32:{}", blank_checksum);
+  const bool is_summed = is_ebb_file(metadata);
+  if (is_summed) written["checksum"] = fmt::format("crc32:{}", blank_checksum);
   std::string text;
   try {
     text = format_safetensors_header(ordered, written);
@@ -101,7 +94,6 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
   const std::uint64_t length = text.size();
   file.write(std::as_bytes(std::span(&length, 1)));
   file.write(std::as_bytes(std::span(text)));
-  const auto digits_at = is_ebb_file(metadata) ? place_of_checksum(text) : std::nullopt;
   std::uint32_t crc = crc_of_blank_header(text);
   std::vector<std::byte> buffer;
   for (const std::size_t entry : order) {
@@ -111,13 +103,14 @@ void write_safetensors(const std::string& path, std::span<const TensorEntry> ent
       if (buffer.size() < count) buffer.resize(count);
       const std::span chunk(buffer.data(), count);
       fill(entry, offset, chunk);
-      if (digits_at) crc = continue_crc(crc, chunk);
+      if (is_summed) crc = continue_crc(crc, chunk);
       file.write(chunk);
     }
   }
-  if (digits_at) {
+  if (is_summed) {
     const std::string digits = fmt::format("{:08x}", crc);
-    file.overwrite(sizeof(length) + *digits_at, std::as_bytes(std::span(digits)));
+    file.overwrite(sizeof(length) + text.find(before_checksum) + before_checksum.size(),
+                   std::as_bytes(std::span(digits)));
   }
   file.commit();
 }
@@ -147,10 +140,10 @@ void SafetensorsReader::read_through(int threads) const {
   std::uint64_t total = 0;
   for (std::size_t i = 0; i < copies_.size(); ++i) {
     std::byte* copy = copies_[i].get();
-    const std::uint64_t bytes = copy || is_summed ? stored(i).end - stored(i).begin : 0;
+    const std::uint64_t bytes = copy || is_summed ? entries()[i].stored_bytes() : 0;
     for (std::uint64_t done = 0; done < bytes; done += chunk_bytes) {
-      pieces.push_back({data_start_ + stored(i).begin + done, std::min(chunk_bytes, bytes - done),
-                        copy ? copy + done : nullptr});
+      pieces.push_back({data_start_ + entries()[i].begin + done,
+                        std::min(chunk_bytes, bytes - done), copy ? copy + done : nullptr});
     }
     total += bytes;
   }
@@ -189,20 +182,16 @@ void SafetensorsReader::verify() const {
 void SafetensorsReader::hold(std::span<const std::size_t> wanted, int threads) {
   if (!file_.descriptor().is_open()) return read_through(threads);
   std::uint64_t bytes = 0;
-  for (const std::size_t i : wanted) bytes += stored(i).end - stored(i).begin;
+  for (const std::size_t i : wanted) bytes += entries()[i].stored_bytes();
   if (bytes > small_copy_bytes) lease_.emplace(file_.descriptor());
   if (!lease_ || lease_->answer() != ReadLease::Answer::granted) {
     lease_.reset();
     if (!has_checksum()) file_.await_writers();
     for (const std::size_t i : wanted)
-      copies_[i] = Copy(new std::byte[stored(i).end - stored(i).begin]);
+      copies_[i] = Copy(new std::byte[entries()[i].stored_bytes()]);
   }
   check_header_unchanged();
   read_through(threads);
-}
-
-void SafetensorsReader::check_held() const {
-  if (lease_ && lease_->is_contested()) file_.reject_changed();
 }
 
 void SafetensorsReader::release() {
@@ -216,9 +205,9 @@ void SafetensorsReader::read(std::size_t entry, std::size_t offset,
   if (entry >= entries().size()) {
     file_.reject("it has {} tensors, so none has the index {}", entries().size(), entry);
   }
-  const TensorEntry& tensor = entries()[entry];
-  const StoredType* type = stored(entry).type;
-  if (!type) file_.reject("'{}' {}", tensor.name, stored(entry).problem);
+  const StoredTensor& tensor = entries()[entry];
+  const StoredType* type = tensor.type;
+  if (!type) file_.reject("'{}' {}", tensor.name, tensor.problem);
   if (offset > tensor.bytes() || bytes.size() > tensor.bytes() - offset) {
     file_.reject("'{}' has {} bytes, too few to give {} from offset {}", tensor.name,
                  tensor.bytes(), bytes.size(), offset);
@@ -228,7 +217,7 @@ void SafetensorsReader::read(std::size_t entry, std::size_t offset,
   if (const Copy& copy = copies_[entry]) {
     std::copy_n(copy.get() + offset / growth, as_stored.size(), as_stored.data());
   } else {
-    file_.read_at(data_start_ + stored(entry).begin + offset / growth, as_stored);
+    file_.read_at(data_start_ + tensor.begin + offset / growth, as_stored);
   }
   try {
     if (type->widen) type->widen(bytes);

@@ -1,11 +1,6 @@
 // Streaming named arrays to and from a safetensors file.
 #pragma once
 
-#include <ebb/dtype.h>
-#include <ebb/shape.h>
-
-#include <cstddef>
-#include <cstdint>
 #include <functional>
 #include <map>
 #include <memory>
@@ -39,8 +34,7 @@ class SafetensorsReader {
 
   const InputFile& file() const { return file_; }
   /// In the order of their data in the file.
-  const std::vector<TensorEntry>& entries() const { return header_.entries; }
-  const StoredTensor& stored(std::size_t entry) const { return header_.stored[entry]; }
+  const std::vector<StoredTensor>& entries() const { return header_.tensors; }
   const std::map<std::string, std::string>& metadata() const { return header_.metadata; }
 
   /// Waits for writers, and reads all of a file that has Ebb's checksum, which must match. What is
@@ -51,9 +45,11 @@ class SafetensorsReader {
   /// entries then stay as they are, whoever writes to the file. Writers are made to wait, or, where
   /// that cannot be done or the entries are small, these are copied into memory.
   void hold(std::span<const std::size_t> wanted, int threads);
-  /// It is an error if a writer is waiting, since it will not wait for ever.
-  void check_held() const;
-  /// Lets writers go on. It is an error if one has done so already.
+  /// Throws if a writer is waiting, since the system makes it wait for a limited time only.
+  void check_held() const {
+    if (lease_ && lease_->is_contested()) file_.reject_changed();
+  }
+  /// Lets writers go on. Throws if one has stopped waiting already.
   void release();
 
   /// Fills `bytes` from byte `offset` of `entries()[entry]`. Of a type that is widened, they must
@@ -64,9 +60,9 @@ class SafetensorsReader {
   using Copy = std::unique_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays): not zeroed
 
   bool has_checksum() const;
-  /// A write may have been under way when the file was opened, which leaves no later stamp.
+  /// A write that was under way when the file was opened does not show in its modification time.
   void check_header_unchanged() const;
-  /// Fills the copies and checks the checksum in one pass, so that it vouches for them.
+  /// Fills the copies and checks the checksum in one pass, so that the checksum covers the copies.
   void read_through(int threads) const;
 
   InputFile file_;

@@ -27,17 +27,17 @@ struct TensorEntry {
   bool operator==(const TensorEntry&) const = default;
 };
 
-/// How a file keeps the elements of an entry.
-struct StoredTensor {
+/// A tensor in a file, with the `dtype` that it is read as.
+struct StoredTensor : TensorEntry {
   std::uint64_t begin = 0, end = 0;  ///< from the start of the data
-  const StoredType* type = nullptr;  ///< null if Ebb cannot read it; the entry has only a name then
-  std::string problem = {};          ///< why not
+  const StoredType* type = nullptr;  ///< null if Ebb cannot read it; it has no shape or dtype then
+  std::string problem = {};          ///< why Ebb cannot
+
+  std::uint64_t stored_bytes() const { return end - begin; }
 };
 
 struct SafetensorsHeader {
-  std::vector<TensorEntry>
-      entries;  ///< in the order of their data, with the types they are read as
-  std::vector<StoredTensor> stored;  ///< for each entry
+  std::vector<StoredTensor> tensors;  ///< in the order of their data
   std::map<std::string, std::string> metadata;
 };
 
@@ -45,12 +45,10 @@ struct SafetensorsHeader {
 std::string format_safetensors_header(std::span<const TensorEntry> entries,
                                       const std::map<std::string, std::string>& metadata);
 
-/// The tensors must cover `data_bytes` exactly. Errors give a reason, for the caller to put the
-/// file's name before.
+// Errors of these two give only a reason; see naming_file().
+/// The tensors must cover `data_bytes` exactly.
 SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t data_bytes);
-
-/// The name of each tensor's file, from the index of a model that is saved in shards. Errors too
-/// give a reason.
+/// The name of each tensor's file, from the index of a model that is saved in shards.
 std::map<std::string, std::string> parse_safetensors_index(std::string_view text);
 
 }  // namespace ebb::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <deque>
+#include <set>
 
 #include "framework/formats/safetensors.h"
 
@@ -10,42 +11,48 @@ namespace ebb::detail {
 /// Whether a file that begins with `start` is JSON, as model.safetensors.index.json is.
 bool is_safetensors_index(std::string_view start);
 
-/// Its functions are SafetensorsReader's, for all the files.
+/// A tensor, with the file that it is in.
+struct FileTensor : StoredTensor {
+  const SafetensorsReader* file;
+  std::size_t index;  ///< among that file's entries
+
+  void read(std::size_t offset, std::span<std::byte> bytes) const {
+    file->read(index, offset, bytes);
+  }
+};
+
 class SafetensorsSet {
  public:
   explicit SafetensorsSet(const std::string& path);
-  explicit SafetensorsSet(std::span<const std::byte> contents);
+  explicit SafetensorsSet(std::span<const std::byte> contents) { add_shard(InputFile(contents)); }
 
   /// The one that was named, for errors.
   const InputFile& file() const { return index_ ? *index_ : shards_[0].file(); }
-  std::size_t size() const { return places_.size(); }
-  const TensorEntry& entry(std::size_t index) const;
-  const StoredTensor& stored(std::size_t index) const;
+  const std::vector<FileTensor>& tensors() const { return tensors_; }
   /// The first shard's.
   const std::map<std::string, std::string>& metadata() const { return shards_[0].metadata(); }
 
+  // These do for all the files what SafetensorsReader's and InputFile's do for one.
   void verify() const;
   void check_unchanged() const;
-  void hold(const std::vector<bool>& wanted, int threads);
-  void check_held() const;
-  void release();
-  void read(std::size_t index, std::size_t offset, std::span<std::byte> bytes) const;
+  void hold(const std::set<const FileTensor*>& wanted, int threads);
+  void check_held() const {
+    for (const SafetensorsReader& shard : shards_) shard.check_held();
+  }
+  void release() {
+    for (SafetensorsReader& shard : shards_) shard.release();
+  }
 
  private:
-  struct Place {
-    std::size_t shard, entry;
-  };
-
-  /// Leaves out the tensors for which `shard_of` names another file.
-  void list_last_shard(const std::string& name = {},
-                       const std::map<std::string, std::string>& shard_of = {});
-  void open_shards();
+  /// Leaves out the tensors for which the index names another file than `name`.
+  void add_shard(InputFile file, const std::string& name = {});
   void await_other_shards() const;
   void check_none_replaced() const;
 
   std::optional<InputFile> index_;
+  std::map<std::string, std::string> shard_of_;  ///< each tensor's file, by the index
   std::deque<SafetensorsReader> shards_;
-  std::vector<Place> places_;
+  std::vector<FileTensor> tensors_;
 };
 
 }  // namespace ebb::detail

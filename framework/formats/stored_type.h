@@ -3,6 +3,7 @@
 
 #include <ebb/dtype.h>
 
+#include <algorithm>
 #include <span>
 #include <string_view>
 
@@ -12,12 +13,17 @@ struct StoredType {
   std::string_view safetensors_name, numpy_name;  ///< the second is empty if NumPy lacks it
   DType dtype;
   std::size_t bytes = size_of(dtype);  ///< of an element in the file
-  /// Null for a type that Ebb has. Otherwise it fills `elements` with those of `dtype`, from the
-  /// stored ones at its start. A number that does not fit is an error, which gives only the reason.
+  /// Null for a type that Ebb has. Otherwise it converts in place: `elements` starts with the
+  /// stored ones, and ends up full of `dtype`. A number that does not fit is an error.
   void (*widen)(std::span<std::byte> elements) = nullptr;
 };
 
-/// Those that Ebb has come first, so a search by `dtype` finds the one to write.
+/// Those that Ebb has come first.
 std::span<const StoredType> stored_types();
+
+/// The type to write for `dtype`.
+inline const StoredType& stored_type_of(DType dtype) {
+  return *std::ranges::find(stored_types(), dtype, &StoredType::dtype);
+}
 
 }  // namespace ebb::detail

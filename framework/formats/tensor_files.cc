@@ -6,7 +6,6 @@
 
 #include "devices/base/fail.h"
 #include "framework/formats/array_files.h"
-#include "framework/formats/npy.h"
 #include "framework/model/tensor_state.h"
 
 namespace ebb {

@@ -58,9 +58,7 @@ void BufferJournal::refuse(const Scope& scope) {
     const bool is_own = entry.phase == JournalPhase::passed && entry.batch == backward_batch_ &&
                         contains(scope, *buffer);
     if (entry.phase != JournalPhase::in_step && !is_own) continue;
-    state_of(buffer->device())
-        .backend()
-        .copy(buffer->values(), buffer->gradient(), buffer->bytes());
+    buffer->backend().copy(buffer->values(), buffer->gradient(), buffer->bytes());
     buffer->model->updated(*buffer);
     entry.phase = JournalPhase::none;
   }

@@ -15,8 +15,9 @@ namespace ebb::detail {
 class ModelState;
 struct ParameterState;
 
-/// A batch is what a graph records between two clearings, and has a number of its own. Its updates
-/// belong to a step once a backward pass has run. Other batches' updates stand.
+/// A batch is what a graph records between two calls of clear(), and has a unique number. Its
+/// updates of buffers belong to a step once a backward pass has run on it, and otherwise are never
+/// undone.
 class BufferJournal {
  public:
   /// Where the saved values of one buffer stand.
@@ -40,9 +41,9 @@ class BufferJournal {
   /// Has this model's next step decide on another's updates too, such as a frozen backbone's.
   void include(const std::weak_ptr<ModelState>& other);
 
-  /// The updates stand: for good within the scope, which may be null.
+  /// Keeps the step's updates. Those outside `scope`, which may be null, can still be refused.
   void accept(const Scope* scope) noexcept;
-  /// Takes back those of the step.
+  /// Restores the buffers that the step's batches have updated.
   void refuse(const Scope& scope);
 
  private:

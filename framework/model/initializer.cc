@@ -1,6 +1,4 @@
 // Drawing a parameter's first values, on the host so that all devices start alike.
-#include "framework/model/initializer.h"
-
 #include <algorithm>
 #include <cmath>
 #include <numbers>
@@ -8,6 +6,9 @@
 #include <vector>
 
 #include "devices/base/fail.h"
+#include "devices/base/philox.h"
+#include "framework/model/model_state.h"
+#include "framework/model/tensor_state.h"
 
 namespace ebb {
 namespace {
@@ -16,7 +17,7 @@ using Rule = detail::InitializerRule;
 
 Initializer by_rule(const Rule& rule) { return detail::PrivateAccess::make<Initializer>(rule); }
 
-/// Turns the rules that depend on a shape into plain ones.
+/// Turns a rule that depends on the shape into a plain uniform or normal one.
 Rule resolve(const Rule& rule, const Shape& shape) {
   if (rule.kind == Rule::Kind::orthogonal) return {Rule::Kind::normal, 0, 1};
   if (rule.fan == Rule::Fan::none) return rule;
@@ -121,22 +122,41 @@ std::array<double, 4> draw_four(const Rule& rule, const std::uint32_t* words) {
   return values;
 }
 
-}  // namespace
-
-void detail::draw(const Initializer& initializer, const Shape& shape, const RandomStream& stream,
-                  std::size_t first, std::span<double> values) {
-  const Rule rule = resolve(state_of(initializer), shape);
-  if ((rule.kind == Rule::Kind::identity || is_drawn_whole(initializer)) && shape.rank() < 2) {
-    fail("init::eye and init::orthogonal need at least two axes, not {}", shape);
-  }
+/// Fills `values` with a parameter's elements from `first` on, which is a multiple of 4.
+void draw_values(const Rule& rule, const Shape& shape, const detail::RandomStream& stream,
+                 std::size_t first, std::span<double> values) {
   if (rule.kind == Rule::Kind::identity) return write_identity(shape, first, values);
   if (rule.kind == Rule::Kind::constant) return std::fill(values.begin(), values.end(), rule.first);
+  const Rule plain = resolve(rule, shape);
   for (std::size_t i = 0; i < values.size(); i += 4) {
-    const auto four = draw_four(rule, philox(stream, (first + i) / 4).words);
+    const auto four = draw_four(plain, detail::philox(stream, (first + i) / 4).words);
     std::copy_n(four.begin(), std::min<std::size_t>(4, values.size() - i), &values[i]);
   }
-  if (is_drawn_whole(initializer)) {
-    orthonormalize(static_cast<std::size_t>(shape[0]), state_of(initializer).first, values);
+  if (rule.kind == Rule::Kind::orthogonal) orthonormalize(shape[0], rule.first, values);
+}
+
+}  // namespace
+
+void detail::initialize(const ParameterState& parameter, const Initializer& initializer) {
+  const Rule& rule = state_of(initializer);
+  // The first device's generator serves all, so that where a parameter lies does not change it.
+  DeviceState& generator = state_of(parameter.model->context().device());
+  const RandomStream stream =
+      rule.kind == Rule::Kind::constant ? RandomStream{} : generator.next_random_stream();
+  if (parameter.count == 0) return;
+  const bool is_orthogonal = rule.kind == Rule::Kind::orthogonal;
+  if ((is_orthogonal || rule.kind == Rule::Kind::identity) && parameter.shape.rank() < 2)
+    fail("init::eye and init::orthogonal need at least two axes, not {}", parameter.shape);
+  // The elements of an orthogonal matrix depend on each other, so they are drawn all at once.
+  std::vector<double> chunk(std::min(parameter.count, is_orthogonal ? SIZE_MAX : 1 << 15));
+  const std::size_t element = size_of(parameter.dtype);
+  std::vector<std::byte> converted(chunk.size() * element);
+  for (std::size_t first = 0; first < parameter.count; first += chunk.size()) {
+    chunk.resize(std::min(chunk.size(), parameter.count - first));
+    draw_values(rule, parameter.shape, stream, first, chunk);
+    convert_given(chunk, converted.data(), parameter.dtype);
+    parameter.backend().upload(parameter.values() + first * element, converted.data(),
+                               chunk.size() * element);
   }
 }
 

@@ -1,36 +1,14 @@
 // Models, scopes and parameters.
 #include <algorithm>
 
-#include "devices/base/convert.h"
 #include "devices/base/fail.h"
-#include "framework/model/initializer.h"
+#include "devices/base/rounding.h"
 #include "framework/model/model_state.h"
 #include "framework/model/tensor_state.h"
 
 namespace ebb {
 namespace detail {
 namespace {
-
-void initialize(const ParameterState& parameter, const Initializer& initializer) {
-  const bool random = state_of(initializer).kind != InitializerRule::Kind::constant;
-  // The first device's generator serves all, so that where a parameter lies does not change it.
-  const RandomStream stream =
-      random ? state_of(parameter.model->context().device()).next_random_stream() : RandomStream{};
-  // Both lists have their greatest size before anything is written, so a failure changes nothing.
-  std::vector<double> chunk;
-  std::vector<std::byte> converted;
-  for (std::size_t first = 0; first < parameter.count; first += chunk.size()) {
-    const std::size_t rest = parameter.count - first;
-    chunk.resize(is_drawn_whole(initializer) ? rest : std::min<std::size_t>(rest, 1 << 15));
-    converted.resize(chunk.size() * size_of(parameter.dtype));
-    draw(initializer, parameter.shape, stream, first, chunk);
-    convert_given(chunk, converted.data(), parameter.dtype);
-    state_of(parameter.device())
-        .backend()
-        .upload(parameter.values() + first * size_of(parameter.dtype), converted.data(),
-                converted.size());
-  }
-}
 
 void check_name(const char* action, std::string_view name) {
   if (name.empty() || name.starts_with('.') || name.ends_with('.')) {
@@ -91,15 +69,14 @@ Parameter ModelState::handle(ParameterState& parameter) {
       std::shared_ptr<ParameterState>(shared_from_this(), &parameter));
 }
 
-Bucket& ModelState::bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer) {
+Bucket& ModelState::bucket_for(const Device& device, std::size_t bytes, bool for_buffer) {
   std::size_t total = 0;
   for (Bucket& bucket : buckets_) {
     if (bucket.device != device || bucket.holds_buffers != for_buffer) continue;
     if (bucket.used + bytes <= bucket.values.size()) return bucket;
     total += bucket.used;
   }
-  // A bucket's spare capacity grows with the model, so that many small parameters share few
-  // buckets.
+  // Spare capacity grows with the model, so that many small parameters share few buckets.
   const std::size_t spare = std::clamp<std::size_t>(total / 8, 1 << 14, 1 << 22);
   if (shared_ && device.is_gpu()) {
     fail("add: a shared model's parameters must be on the CPU, not on {}", device.name());
@@ -120,9 +97,8 @@ Parameter ModelState::add(const std::string& name, const Shape& shape,
                            .dtype = options.dtype.value_or(dtype_),
                            .count = static_cast<std::size_t>(shape.size()),
                            .trainable = !is_buffer};
-  const std::size_t bytes =
-      (parameter.bytes() + parameter_alignment - 1) / parameter_alignment * parameter_alignment;
-  parameter.bucket = &bucket_with_room(options.device.value_or(device_), bytes, is_buffer);
+  const std::size_t bytes = round_up(parameter.bytes(), parameter_alignment);
+  parameter.bucket = &bucket_for(options.device.value_or(device_), bytes, is_buffer);
   parameter.offset = parameter.bucket->used;
   parameter.shared = shared_;
   initialize(parameter, initializer);

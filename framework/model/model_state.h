@@ -32,17 +32,17 @@ class TouchedRows {
  public:
   /// After this, add() cannot fail.
   void reserve(std::int64_t table_rows) {
-    rows_.reserve(static_cast<std::size_t>(table_rows));
-    listed_.resize(static_cast<std::size_t>(table_rows));
+    rows_.reserve(table_rows);
+    listed_.resize(table_rows);
   }
   void add(std::int64_t row, std::int64_t table_rows) {
-    listed_.resize(static_cast<std::size_t>(table_rows));
-    if (listed_[static_cast<std::size_t>(row)]) return;
+    listed_.resize(table_rows);
+    if (listed_[row]) return;
     rows_.push_back(row);
-    listed_[static_cast<std::size_t>(row)] = true;
+    listed_[row] = true;
   }
   void clear() {
-    for (const std::int64_t row : rows_) listed_[static_cast<std::size_t>(row)] = false;
+    for (const std::int64_t row : rows_) listed_[row] = false;
     rows_.clear();
     all = false;
   }
@@ -79,7 +79,7 @@ struct ParameterState {
   // Of a buffer.
   bool awaits_update = false;  ///< a graph has recorded an update of it, and not yet made it
   BufferJournal::Entry journal = {};
-  std::size_t place_in_kernel = 0;  ///< where it was last among an update's ranges; checked on use
+  std::size_t place_in_kernel = 0;  ///< its index in the latest update's ranges; may be stale
 
   void drop_gradient() {
     has_gradient = false;
@@ -88,13 +88,16 @@ struct ParameterState {
 
   bool is_buffer() const { return bucket->holds_buffers; }
   const Device& device() const { return bucket->device; }
+  Backend& backend() const { return state_of(device()).backend(); }
+  /// Its name without the prefix of a scope that contains it.
+  std::string name_within(const Scope& scope) const { return name.substr(scope.prefix().size()); }
   std::size_t bytes() const { return count * size_of(dtype); }
   std::byte* values() const { return bucket->values.data() + offset; }
   std::byte* gradient() const;
 };
 
-/// What an importer has made of one of its file's names. A saved model may come from an import that
-/// chose otherwise what is trained and what is tied, and loads all the same.
+/// How an importer, such as ONNX's, has treated one of its file's tensors. With this record, a
+/// model still loads a file that was saved after an import that trained or tied other tensors.
 struct ImportedName {
   /// The parameter that it is tied to, or whose saved values it takes if it has none of its own.
   std::string source = {};
@@ -105,7 +108,8 @@ struct ImportedName {
 /// A graph that has recorded updates of buffers, and has not made them yet.
 class BufferUpdater {
  public:
-  /// Makes them. If that fails after an earlier failure, they wait, or `for_good` are dropped.
+  /// Makes the updates. If the graph has failed and fails again, they are kept for a later call,
+  /// or dropped if `for_good` is set.
   virtual void settle(bool for_good) = 0;
 
  protected:
@@ -118,10 +122,10 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 
   const Context& context() const { return context_; }
   DType dtype() const { return dtype_; }
-  /// Buffers are among them.
+  /// With the buffers.
   std::deque<ParameterState>& parameters() { return parameters_; }
   ParameterState* find(const std::string& name);
-  /// Those whose names start so, in the order of their making.
+  /// The parameters whose names start with `prefix`, in the order of their creation.
   std::vector<ParameterState*> members(const std::string& prefix);
   bool has_members(const std::string& prefix) const;
   Parameter handle(ParameterState& parameter);
@@ -142,7 +146,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
     settle_buffers(true);
     call_listeners();
   }
-  /// For a BufferUpdater, which would call itself through begin_update().
+  /// In place of begin_update() for a BufferUpdater, which that would call again.
   void call_listeners() { listeners_.call_all(); }
   void updated(ParameterState& parameter) { parameter.version = ++version_; }
   /// In place of updated(), for values that replicas must copy and never average.
@@ -155,7 +159,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   void listen(UpdateListener& listener) { listeners_.add(listener); }
   void forget(UpdateListener& listener) noexcept { listeners_.remove(listener); }
 
-  bool is_snapshot = false;  ///< and so never updated while a graph uses it
+  bool is_snapshot = false;  ///< a Publisher's copy, never updated while a graph uses it
   /// Set while a graph adds to the gradients.
   std::atomic_flag in_backward;
   std::map<std::string, ImportedName> imported;
@@ -163,7 +167,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   BufferJournal journal;
 
  private:
-  Bucket& bucket_with_room(const Device& device, std::size_t bytes, bool for_buffer);
+  Bucket& bucket_for(const Device& device, std::size_t bytes, bool for_buffer);
 
   Context context_;
   Device device_;
@@ -194,6 +198,9 @@ class ParameterTransaction {
   std::size_t count_;
   int exceptions_ = std::uncaught_exceptions();
 };
+
+/// Draws a parameter's first values, on the host so that all devices start alike.
+void initialize(const ParameterState& parameter, const Initializer& initializer);
 
 /// A scope with a prefix and no parameters is most likely misspelt, and is an error.
 void require_parameters(const Scope& scope, const char* action);

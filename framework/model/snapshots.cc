@@ -33,7 +33,7 @@ void Snapshots::publish() {
     }
     ParameterState& to = copy.parameters()[from.index];
     // A GPU does its work in order, so this comes after all that earlier readers gave it.
-    state_of(from.device()).backend().copy(to.values(), from.values(), from.bytes());
+    from.backend().copy(to.values(), from.values(), from.bytes());
     copy.replaced(to);
   }
   latest_ = &snapshot;

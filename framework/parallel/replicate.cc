@@ -12,7 +12,6 @@
 #include "devices/context/device_choice.h"
 #include "devices/context/host.h"
 #include "devices/sharding/collectives/modules.h"
-#include "framework/parallel/sharded_stepper.h"
 #include "framework/replicas/replica_state.h"
 
 namespace ebb {
@@ -124,17 +123,6 @@ void replicate_as_rank(const ContextOptions& devices, const ReplicaOptions& opti
   run_replica(std::make_shared<ReplicaState>(context, options, communicator), body);
 }
 
-/// Calls `exchange`, and closes the connection if it is left half done.
-template <class Exchange>
-auto guarded(ReplicaState& state, const Exchange& exchange) {
-  try {
-    return exchange();
-  } catch (const std::exception& error) {
-    state.interrupt(error.what());
-    throw;
-  }
-}
-
 }  // namespace
 }  // namespace detail
 
@@ -162,20 +150,17 @@ const Context& Replica::context() const { return state_->context(); }
 std::string Replica::transport() const { return state_->transport_name(); }
 ReplicaTraffic Replica::traffic() const { return state_->traffic; }
 
-void Replica::shard(Optimizer& optimizer) const {
-  detail::guarded(*state_, [&] { detail::shard_optimizer(state_, optimizer); });
-}
-
 Sampler Replica::sampler(Integer samples, const SamplerOptions& options) const {
   return Sampler(samples, options, rank(), size());
 }
 
-double Replica::sum(double value) const {
-  return detail::guarded(*state_, [&] {
-    const auto all = state_->announce({.kind = detail::Announcement::Kind::sum, .number = value});
-    state_->end_exchange();
-    return std::accumulate(all.begin(), all.end(), 0.0);
-  });
+double Replica::sum(double value) const try {
+  const auto all = state_->announce({.kind = detail::Announcement::Kind::sum, .number = value});
+  state_->end_exchange();
+  return std::accumulate(all.begin(), all.end(), 0.0);
+} catch (const std::exception& error) {
+  state_->interrupt(error.what());
+  throw;
 }
 
 }  // namespace ebb

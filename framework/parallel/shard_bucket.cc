@@ -54,9 +54,8 @@ ShardBucket::ShardBucket(ReplicaState& replica, const OptimizerState& optimizer,
 
   std::vector<std::size_t> byte_offsets = offsets_;
   for (std::size_t& offset : byte_offsets) offset *= size_of(first_.dtype);
-  for (std::size_t moment = 0; moment < moment_count; ++moment) {
-    if (optimizer.moment_name(moment)) moments_[moment] = replica.make_sharded(byte_offsets);
-  }
+  for (const Moment& moment : optimizer.moments)
+    moments_[moment.index] = replica.make_sharded(byte_offsets);
 }
 
 void ShardBucket::reduce(std::optional<double> weight) {

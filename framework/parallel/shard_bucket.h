@@ -11,7 +11,7 @@ namespace ebb::detail {
 /// A sparse table is a bucket by itself, and is cut between rows.
 class ShardBucket {
  public:
-  /// `slots` lie end to end. Part of an exchange.
+  /// The parameters of `slots` lie end to end. Call it inside an exchange.
   ShardBucket(ReplicaState& replica, const OptimizerState& optimizer,
               std::vector<std::size_t> slots);
 
@@ -19,14 +19,14 @@ class ShardBucket {
   bool is_table() const { return first_.sparse; }
   std::size_t bytes() const { return offsets_.back() * size_of(first_.dtype); }
 
-  /// Sums the gradients into each owner's part. The device has finished with them.
+  /// Sums the gradients into each owner's part. The device must have finished with them.
   void reduce(std::optional<double> weight);
   /// For a table: the same for just the rows that any replica has touched. `counts` says how many
   /// each has.
   void reduce_rows(std::span<const std::size_t> counts, std::optional<double> weight);
   /// Adds the part of a parameter that this replica owns, if any, after either of the above.
   void add_piece(std::size_t slot, std::vector<UpdatePiece>& pieces);
-  /// Brings every replica the values that their owners have updated. The device has finished.
+  /// Brings every replica the values that their owners have updated. The device must be idle.
   void publish();
   /// Whether the latest step moved only rows.
   bool moved_rows() const { return by_rows_; }
@@ -58,7 +58,7 @@ class ShardBucket {
   std::array<std::byte*, moment_count> moment_data_{};  ///< null until reserved
 
   bool by_rows_ = false;
-  /// Those that anyone touched, in order; and then this replica's, counted from its first.
+  /// The rows that any replica touched, in order; then those owned here, from the shard's start.
   std::vector<std::int64_t> rows_;
   std::vector<std::size_t> packed_offsets_;
   Block rows_on_device_, packed_;

@@ -6,7 +6,8 @@
 #include "devices/primitives/update_rule.h"
 #include "framework/parallel/sharded_stepper.h"
 
-namespace ebb::detail {
+namespace ebb {
+namespace detail {
 namespace {
 
 /// A line for each thing that must be the same on all replicas.
@@ -54,19 +55,22 @@ void require_own_device(const ReplicaState& replica, const OptimizerState& optim
 }
 
 }  // namespace
+}  // namespace detail
 
-void shard_optimizer(const std::shared_ptr<ReplicaState>& replica, Optimizer& optimizer) {
+void Replica::shard(Optimizer& optimizer) const {
+  using namespace detail;
   OptimizerState& state = state_of(optimizer);
   require_parameters(state.scope, "shard");
-  require_own_device(*replica, state);
+  require_own_device(*state_, state);
   // One replica has nothing to exchange, so it runs the plain loop.
-  if (replica->size() == 1) return;
+  if (size() == 1) return;
   state.current_slots();
   state_of(state.scope).begin_update();
-  replica->announce({.kind = Announcement::Kind::shard});
-  require_alike(*replica, state);
-  std::unique_ptr<Stepper> sharded = std::make_unique<ShardedStepper>(replica, state);
-  replica->end_exchange();
+  std::unique_ptr<Stepper> sharded;
+  state_->exchange({.kind = Announcement::Kind::shard}, [&] {
+    require_alike(*state_, state);
+    sharded = make_sharded_stepper(state_, state);
+  });
 
   const TensorMap history = optimizer.history();
   std::swap(state.stepper, sharded);
@@ -78,4 +82,4 @@ void shard_optimizer(const std::shared_ptr<ReplicaState>& replica, Optimizer& op
   }
 }
 
-}  // namespace ebb::detail
+}  // namespace ebb

@@ -6,6 +6,10 @@
 #include <numeric>
 
 #include "devices/base/fail.h"
+#include "framework/parallel/gradient_sender.h"
+#include "framework/parallel/shard_bucket.h"
+#include "framework/replicas/model_agreement.h"
+#include "framework/runtime/executor.h"
 
 namespace ebb::detail {
 namespace {
@@ -14,6 +18,7 @@ constexpr std::size_t no_bucket = ~std::size_t{0};
 /// Sent in place of a count of touched rows, for a gradient that is dense.
 constexpr std::size_t all_rows = ~std::size_t{0};
 
+/// A hash of the settings that all replicas must step with.
 std::uint64_t digest_of(const OptimizerState& optimizer, const StepOptions& options) {
   std::uint64_t digest = 0;
   const auto add = [&](double number) {
@@ -34,238 +39,270 @@ std::uint64_t digest_of(const OptimizerState& optimizer, const StepOptions& opti
   return digest;
 }
 
+/// Replicas build different graphs, so buckets travel in a fixed order, and each replica first says
+/// which parameters it has a gradient for.
+class ShardedStepper final : public Stepper, private RunObserver {
+ public:
+  ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerState& optimizer)
+      : replica_(std::move(replica)),
+        optimizer_(optimizer),
+        number_(replica_->optimizers++),
+        model_size_(state_of(optimizer.scope).parameters().size()),
+        agreement_(ModelAgreement::of(*replica_, state_of(optimizer.scope))),
+        buckets_(make_buckets(*replica_, optimizer)),
+        bucket_of_slot_(optimizer.slots.size(), no_bucket) {
+    for (std::size_t i = 0; i < buckets_.size(); ++i) {
+      for (const std::size_t slot : buckets_[i].slots()) bucket_of_slot_[slot] = i;
+    }
+    agreement_->reconcile(std::vector<double>(replica_->size()));
+    agreement_->take_in_parameters();
+  }
+
+  void backward(const Operand& loss, const StepOptions& options) override {
+    if (std::int64_t{options.samples} == 0 || !replica_->allows_other_threads())
+      return run_backward(loss, optimizer_.scope);
+    prepare(options);
+    replica_->require_own_process();
+    if (!sender_) sender_.emplace([this] { reduce_buckets(true); });
+    try {
+      run_backward(loss, optimizer_.scope, this);
+    } catch (...) {
+      sender_->give_up();
+      throw;
+    }
+    sender_->finish();
+  }
+
+  double collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) override {
+    if (!std::exchange(reduced_, false)) {
+      prepare(options);
+      reduce_buckets(false);
+    }
+    agreement_->reconcile(samples_);
+    for (ShardBucket& bucket : buckets_) {
+      if (bucket.is_table() && is_used(bucket)) reduce_table(bucket);
+      for (const std::size_t slot : bucket.slots()) {
+        if (used_anywhere_[slot]) bucket.add_piece(slot, pieces);
+      }
+    }
+    return 1.0 / replica_->size();
+  }
+
+  double total(double part) override {
+    replica_->gather<double>({&part, 1}, parts_);
+    return std::accumulate(parts_.begin(), parts_.end(), 0.0);
+  }
+
+  void finish(bool updated) override {
+    for (ShardBucket& bucket : buckets_) {
+      for (const std::size_t index : bucket.slots()) {
+        if (!used_anywhere_[index]) continue;
+        OptimizerSlot& slot = optimizer_.slots[index];
+        slot.parameter->drop_gradient();
+        slot.parameter->gradient_is_clear = updated && bucket.moved_rows();
+        if (!updated) continue;
+        ++slot.steps;
+        agreement_->updated(*slot.parameter);
+      }
+    }
+    replica_->device().synchronize();
+    for (ShardBucket& bucket : buckets_) {
+      if (updated && is_used(bucket)) bucket.publish();
+    }
+    replica_->end_exchange();
+  }
+
+  void interrupt(const char* reason) override {
+    reduced_ = false;
+    replica_->interrupt(reason);
+  }
+
+  ReplicaState* replica() override { return replica_.get(); }
+
+  void read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
+                   std::span<std::byte> to) override {
+    ShardBucket* bucket = bucket_of(slot);
+    if (!bucket) return;
+    replica_->exchange(
+        {Announcement::Kind::history, (number_ << 32) + slot * moment_count + moment},
+        [&] { bucket->read_moment(slot, moment, offset, to); });
+  }
+
+  void reserve_moments(std::size_t slot) override {
+    if (ShardBucket* bucket = bucket_of(slot)) bucket->reserve_moments();
+  }
+
+  MomentShare own_share(std::size_t slot, std::size_t moment) override {
+    const ShardBucket* bucket = bucket_of(slot);
+    return bucket ? bucket->own_share(slot, moment) : MomentShare{};
+  }
+
+ private:
+  /// Cuts the backward pass after each bucket's last launch, so that the bucket can be sent early.
+  std::span<const std::size_t> stages(const Plan& plan, std::span<void* const> bases) override {
+    find_last_launches(plan, bases);
+    stage_ends_.clear();
+    stage_of_bucket_.clear();
+    std::size_t end = 0;
+    for (const ShardBucket& bucket : buckets_) {
+      if (!bucket.is_table()) {
+        for (const std::size_t slot : bucket.slots()) end = std::max(end, last_launches_[slot]);
+      }
+      if (stage_ends_.empty() || stage_ends_.back() != end) stage_ends_.push_back(end);
+      stage_of_bucket_.push_back(stage_ends_.size() - 1);
+    }
+    if (stage_ends_.empty() || end != plan.launches.size())
+      stage_ends_.push_back(plan.launches.size());
+    while (fences_.size() < stage_ends_.size())
+      fences_.push_back(state_of(replica_->device()).backend().make_fence());
+    reduced_ = true;
+    sender_->start();
+    return stage_ends_;
+  }
+
+  void stage_done(std::size_t stage) override {
+    if (fences_[stage]) fences_[stage]->place();
+    sender_->advance(stage + 1);
+  }
+
+  void require_same_parameters() const {
+    const auto& parameters = state_of(optimizer_.scope).parameters();
+    if (parameters.size() == model_size_) return;
+    fail("\"{}\" was added after the optimizer was sharded; call replica.shard(optimizer) again",
+         parameters[model_size_].name);
+  }
+
+  ShardBucket* bucket_of(std::size_t slot) {
+    if (slot >= bucket_of_slot_.size()) require_same_parameters();
+    return bucket_of_slot_[slot] == no_bucket ? nullptr : &buckets_[bucket_of_slot_[slot]];
+  }
+
+  /// The preparations for a step that need no other replica.
+  void prepare(const StepOptions& options) {
+    require_same_parameters();
+    announcement_ = {Announcement::Kind::step, number_, digest_of(optimizer_, options),
+                     static_cast<double>(std::int64_t{options.samples})};
+    used_here_.clear();
+    for (const OptimizerSlot& slot : optimizer_.slots) {
+      if (announcement_.number == 0) slot.parameter->drop_gradient();
+      used_here_.push_back(slot.parameter->has_gradient ? 1 : 0);
+    }
+  }
+
+  /// Finds when each gradient is complete: only the launches that write a gradient have its
+  /// address.
+  void find_last_launches(const Plan& plan, std::span<void* const> bases) {
+    base_uses_.clear();
+    for (void* base : bases) base_uses_.emplace_back(base, 0);
+    std::size_t launches = 0;
+    for (std::size_t i = 0; i < plan.addresses.size(); ++i) {
+      while (launches < plan.launches.size() && plan.launches[launches].first_address <= i)
+        ++launches;
+      base_uses_[plan.addresses[i].base].second = launches;
+    }
+    std::ranges::sort(base_uses_, std::greater());
+    last_launches_.assign(optimizer_.slots.size(), 0);
+    for (std::size_t slot = 0; slot < last_launches_.size(); ++slot) {
+      const ParameterState& parameter = *optimizer_.slots[slot].parameter;
+      if (bucket_of_slot_[slot] == no_bucket || !parameter.bucket->gradients.data()) continue;
+      void* gradient = parameter.gradient();
+      const auto use = std::ranges::lower_bound(base_uses_, gradient, std::greater(),
+                                                &std::pair<void*, std::size_t>::first);
+      if (use != base_uses_.end() && use->first == gradient) last_launches_[slot] = use->second;
+      if (last_launches_[slot] > 0) used_here_[slot] = 1;
+    }
+  }
+
+  /// Exchanges the counts of samples, and which parameters each replica has a gradient for.
+  void open_step() {
+    const std::span<const double> samples = replica_->announce(announcement_);
+    samples_.assign(samples.begin(), samples.end());
+    // With equal counts the sum needs no weights, since the update divides by their number.
+    weight_.reset();
+    if (std::ranges::count(samples, samples[0]) != replica_->size()) {
+      weight_ = announcement_.number * replica_->size() /
+                std::accumulate(samples.begin(), samples.end(), 0.0);
+    }
+    replica_->gather<std::uint8_t>(used_here_, all_used_);
+    used_anywhere_.assign(used_here_.size(), 0);
+    for (std::size_t i = 0; i < all_used_.size(); ++i)
+      used_anywhere_[i % used_here_.size()] |= all_used_[i];
+  }
+
+  bool is_used(const ShardBucket& bucket) const {
+    return std::ranges::any_of(bucket.slots(),
+                               [&](std::size_t slot) { return used_anywhere_[slot]; });
+  }
+
+  void zero_unused(const ShardBucket& bucket) {
+    bool zeroed = false;
+    for (const std::size_t slot : bucket.slots()) {
+      ParameterState& parameter = *optimizer_.slots[slot].parameter;
+      if (used_here_[slot] || parameter.gradient_is_clear) continue;
+      zero_bytes(parameter.device(), parameter.gradient(), parameter.bytes());
+      parameter.gradient_is_clear = zeroed = true;
+    }
+    if (zeroed) replica_->device().synchronize();
+  }
+
+  /// Tables wait for collect(), since a backward pass lists their rows only when it has ended.
+  void reduce_buckets(bool during_backward) {
+    open_step();
+    if (!during_backward) replica_->device().synchronize();
+    for (std::size_t i = 0; i < buckets_.size(); ++i) {
+      ShardBucket& bucket = buckets_[i];
+      if (bucket.is_table() || !is_used(bucket)) continue;
+      zero_unused(bucket);
+      if (during_backward) {
+        const std::size_t stage = stage_of_bucket_[i];
+        sender_->await(stage + 1);
+        if (fences_[stage]) fences_[stage]->wait();
+        if (stage + 1 < stage_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
+      }
+      bucket.reduce(weight_);
+    }
+  }
+
+  void reduce_table(ShardBucket& table) {
+    const ParameterState& parameter = *optimizer_.slots[table.slots()[0]].parameter;
+    const std::size_t rows = parameter.touched.all ? all_rows : parameter.touched.rows().size();
+    replica_->gather<std::size_t>({&rows, 1}, row_counts_);
+    zero_unused(table);
+    if (std::ranges::count(row_counts_, all_rows) == 0)
+      return table.reduce_rows(row_counts_, weight_);
+    replica_->device().synchronize();
+    table.reduce(weight_);
+  }
+
+  std::shared_ptr<ReplicaState> replica_;
+  OptimizerState& optimizer_;
+  std::uint64_t number_;  ///< among the replica's sharded optimizers
+  std::size_t model_size_;
+  std::shared_ptr<ModelAgreement> agreement_;
+  std::vector<ShardBucket> buckets_;
+  std::vector<std::size_t> bucket_of_slot_;
+
+  // Of the current step.
+  Announcement announcement_;
+  bool reduced_ = false;  ///< by a backward pass
+  std::vector<double> samples_, parts_;
+  std::optional<double> weight_;
+  std::vector<std::uint8_t> used_here_, used_anywhere_, all_used_;  ///< by slot
+  std::vector<std::size_t> row_counts_;
+
+  // Of the current backward pass.
+  std::vector<std::pair<void*, std::size_t>> base_uses_;
+  std::vector<std::size_t> last_launches_;  ///< by slot: how many launches finish its gradient
+  std::vector<std::size_t> stage_ends_, stage_of_bucket_;
+  std::vector<std::unique_ptr<Fence>> fences_;  ///< by stage
+  std::optional<GradientSender> sender_;        ///< last, so that it stops first
+};
+
 }  // namespace
 
-ShardedStepper::ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerState& optimizer)
-    : replica_(std::move(replica)),
-      optimizer_(optimizer),
-      number_(replica_->optimizers++),
-      model_size_(state_of(optimizer.scope).parameters().size()),
-      agreement_(ModelAgreement::of(*replica_, state_of(optimizer.scope))),
-      buckets_(make_buckets(*replica_, optimizer)),
-      bucket_of_slot_(optimizer.slots.size(), no_bucket) {
-  for (std::size_t i = 0; i < buckets_.size(); ++i) {
-    for (const std::size_t slot : buckets_[i].slots()) bucket_of_slot_[slot] = i;
-  }
-  agreement_->reconcile(std::vector<double>(replica_->size()));
-  agreement_->take_in_parameters();
-}
-
-void ShardedStepper::require_same_parameters() const {
-  const auto& parameters = state_of(optimizer_.scope).parameters();
-  if (parameters.size() == model_size_) return;
-  fail("\"{}\" was added after the optimizer was sharded; call replica.shard(optimizer) again",
-       parameters[model_size_].name);
-}
-
-ShardBucket* ShardedStepper::bucket_of(std::size_t slot) {
-  if (slot >= bucket_of_slot_.size()) require_same_parameters();
-  return bucket_of_slot_[slot] == no_bucket ? nullptr : &buckets_[bucket_of_slot_[slot]];
-}
-
-/// The preparations for a step that need no other replica.
-void ShardedStepper::prepare(const StepOptions& options) {
-  require_same_parameters();
-  announcement_ = {Announcement::Kind::step, number_, digest_of(optimizer_, options),
-                   static_cast<double>(std::int64_t{options.samples})};
-  used_here_.clear();
-  for (const OptimizerSlot& slot : optimizer_.slots) {
-    if (announcement_.number == 0) slot.parameter->drop_gradient();
-    used_here_.push_back(slot.parameter->has_gradient ? 1 : 0);
-  }
-}
-
-void ShardedStepper::backward(const Operand& loss, const StepOptions& options) {
-  if (std::int64_t{options.samples} == 0 || !replica_->allows_other_threads())
-    return run_backward(loss, optimizer_.scope);
-  prepare(options);
-  replica_->require_own_process();
-  if (!sender_) sender_.emplace([this] { reduce_buckets(true); });
-  try {
-    run_backward(loss, optimizer_.scope, this);
-  } catch (...) {
-    sender_->give_up();
-    throw;
-  }
-  sender_->finish();
-}
-
-/// Only the launches that write a gradient have its address.
-void ShardedStepper::find_last_launches(const Plan& plan, std::span<void* const> bases) {
-  base_uses_.clear();
-  for (void* base : bases) base_uses_.emplace_back(base, 0);
-  std::size_t launches = 0;
-  for (std::size_t i = 0; i < plan.addresses.size(); ++i) {
-    while (launches < plan.launches.size() && plan.launches[launches].first_address <= i)
-      ++launches;
-    base_uses_[plan.addresses[i].base].second = launches;
-  }
-  std::ranges::sort(base_uses_, std::greater());
-  last_launches_.assign(optimizer_.slots.size(), 0);
-  for (std::size_t slot = 0; slot < last_launches_.size(); ++slot) {
-    const ParameterState& parameter = *optimizer_.slots[slot].parameter;
-    if (bucket_of_slot_[slot] == no_bucket || !parameter.bucket->gradients.data()) continue;
-    void* gradient = parameter.gradient();
-    const auto use = std::ranges::lower_bound(base_uses_, gradient, std::greater(),
-                                              &std::pair<void*, std::size_t>::first);
-    if (use != base_uses_.end() && use->first == gradient) last_launches_[slot] = use->second;
-    if (last_launches_[slot] > 0) used_here_[slot] = 1;
-  }
-}
-
-std::span<const std::size_t> ShardedStepper::stages(const Plan& plan,
-                                                    std::span<void* const> bases) {
-  find_last_launches(plan, bases);
-  stage_ends_.clear();
-  stage_of_bucket_.clear();
-  std::size_t end = 0;
-  for (const ShardBucket& bucket : buckets_) {
-    if (!bucket.is_table()) {
-      for (const std::size_t slot : bucket.slots()) end = std::max(end, last_launches_[slot]);
-    }
-    if (stage_ends_.empty() || stage_ends_.back() != end) stage_ends_.push_back(end);
-    stage_of_bucket_.push_back(stage_ends_.size() - 1);
-  }
-  if (stage_ends_.empty() || end != plan.launches.size())
-    stage_ends_.push_back(plan.launches.size());
-  while (fences_.size() < stage_ends_.size())
-    fences_.push_back(state_of(replica_->device()).backend().make_fence());
-  reduced_ = true;
-  sender_->start();
-  return stage_ends_;
-}
-
-void ShardedStepper::stage_done(std::size_t stage) {
-  if (fences_[stage]) fences_[stage]->place();
-  sender_->advance(stage + 1);
-}
-
-void ShardedStepper::open_step() {
-  const std::span<const double> samples = replica_->announce(announcement_);
-  samples_.assign(samples.begin(), samples.end());
-  // With equal counts the sum needs no weights, since the update divides by their number.
-  weight_.reset();
-  if (std::ranges::count(samples, samples[0]) != replica_->size()) {
-    weight_ = announcement_.number * replica_->size() /
-              std::accumulate(samples.begin(), samples.end(), 0.0);
-  }
-  replica_->gather<std::uint8_t>(used_here_, all_used_);
-  used_anywhere_.assign(used_here_.size(), 0);
-  for (std::size_t i = 0; i < all_used_.size(); ++i)
-    used_anywhere_[i % used_here_.size()] |= all_used_[i];
-}
-
-bool ShardedStepper::is_used(const ShardBucket& bucket) const {
-  return std::ranges::any_of(bucket.slots(),
-                             [&](std::size_t slot) { return used_anywhere_[slot]; });
-}
-
-void ShardedStepper::zero_unused(const ShardBucket& bucket) {
-  bool zeroed = false;
-  for (const std::size_t slot : bucket.slots()) {
-    ParameterState& parameter = *optimizer_.slots[slot].parameter;
-    if (used_here_[slot] || parameter.gradient_is_clear) continue;
-    zero_bytes(parameter.device(), parameter.gradient(), parameter.bytes());
-    parameter.gradient_is_clear = zeroed = true;
-  }
-  if (zeroed) replica_->device().synchronize();
-}
-
-/// Tables wait for collect(), since a backward pass lists their rows only when it has ended.
-void ShardedStepper::reduce_buckets(bool during_backward) {
-  open_step();
-  if (!during_backward) replica_->device().synchronize();
-  for (std::size_t i = 0; i < buckets_.size(); ++i) {
-    ShardBucket& bucket = buckets_[i];
-    if (bucket.is_table() || !is_used(bucket)) continue;
-    zero_unused(bucket);
-    if (during_backward) {
-      const std::size_t stage = stage_of_bucket_[i];
-      sender_->await(stage + 1);
-      if (fences_[stage]) fences_[stage]->wait();
-      if (stage + 1 < stage_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
-    }
-    bucket.reduce(weight_);
-  }
-}
-
-void ShardedStepper::reduce_table(ShardBucket& table) {
-  const ParameterState& parameter = *optimizer_.slots[table.slots()[0]].parameter;
-  const std::size_t rows = parameter.touched.all ? all_rows : parameter.touched.rows().size();
-  replica_->gather<std::size_t>({&rows, 1}, row_counts_);
-  zero_unused(table);
-  if (std::ranges::count(row_counts_, all_rows) == 0)
-    return table.reduce_rows(row_counts_, weight_);
-  replica_->device().synchronize();
-  table.reduce(weight_);
-}
-
-double ShardedStepper::collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) {
-  if (!std::exchange(reduced_, false)) {
-    prepare(options);
-    reduce_buckets(false);
-  }
-  agreement_->reconcile(samples_);
-  for (ShardBucket& bucket : buckets_) {
-    if (bucket.is_table() && is_used(bucket)) reduce_table(bucket);
-    for (const std::size_t slot : bucket.slots()) {
-      if (used_anywhere_[slot]) bucket.add_piece(slot, pieces);
-    }
-  }
-  return 1.0 / replica_->size();
-}
-
-double ShardedStepper::total(double part) {
-  replica_->gather<double>({&part, 1}, parts_);
-  return std::accumulate(parts_.begin(), parts_.end(), 0.0);
-}
-
-void ShardedStepper::finish(bool updated) {
-  for (ShardBucket& bucket : buckets_) {
-    for (const std::size_t index : bucket.slots()) {
-      if (!used_anywhere_[index]) continue;
-      OptimizerSlot& slot = optimizer_.slots[index];
-      slot.parameter->drop_gradient();
-      slot.parameter->gradient_is_clear = updated && bucket.moved_rows();
-      if (!updated) continue;
-      ++slot.steps;
-      agreement_->updated(*slot.parameter);
-    }
-  }
-  replica_->device().synchronize();
-  for (ShardBucket& bucket : buckets_) {
-    if (updated && is_used(bucket)) bucket.publish();
-  }
-  replica_->end_exchange();
-}
-
-void ShardedStepper::interrupt(const char* reason) {
-  reduced_ = false;
-  replica_->interrupt(reason);
-}
-
-void ShardedStepper::read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
-                                 std::span<std::byte> to) {
-  ShardBucket* bucket = bucket_of(slot);
-  if (!bucket) return;
-  try {
-    replica_->announce(
-        {Announcement::Kind::history, (number_ << 32) + slot * moment_count + moment});
-    bucket->read_moment(slot, moment, offset, to);
-    replica_->end_exchange();
-  } catch (const std::exception& error) {
-    interrupt(error.what());
-    throw;
-  }
-}
-
-void ShardedStepper::reserve_moments(std::size_t slot) {
-  if (ShardBucket* bucket = bucket_of(slot)) bucket->reserve_moments();
-}
-
-MomentShare ShardedStepper::own_share(std::size_t slot, std::size_t moment) {
-  const ShardBucket* bucket = bucket_of(slot);
-  return bucket ? bucket->own_share(slot, moment) : MomentShare{};
+std::unique_ptr<Stepper> make_sharded_stepper(std::shared_ptr<ReplicaState> replica,
+                                              OptimizerState& optimizer) {
+  return std::make_unique<ShardedStepper>(std::move(replica), optimizer);
 }
 
 }  // namespace ebb::detail

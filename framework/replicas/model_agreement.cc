@@ -63,7 +63,7 @@ void ModelAgreement::reconcile(std::span<const double> samples) {
   for (const DType dtype : {DType::f32, DType::f64}) average(dtype, samples);
 }
 
-/// If none of the replicas that changed a buffer had samples, they get equal weights.
+/// This replica's weight in a buffer's mean. Weights are equal if none that changed it had samples.
 double ModelAgreement::own_weight(std::size_t parameter, std::span<const double> samples) const {
   if (change_on(replica_.rank(), parameter) == Change::none) return 0;
   double total = 0, changers = 0;

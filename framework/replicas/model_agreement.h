@@ -18,9 +18,9 @@ class ModelAgreement {
   /// get their mean, weighted by each replica's `samples`. All else, and whatever was overwritten,
   /// gets the values of the lowest rank that changed it.
   void reconcile(std::span<const double> samples);
-  /// For a change that has been made alike on every replica.
+  /// Notes a change that has been made alike on every replica.
   void updated(ParameterState& parameter);
-  /// The same, outside an exchange, for all that has been replaced since the model had `version`.
+  /// Calls updated() for all that has been replaced since the model had `version`. No exchange.
   void replaced_alike_since(std::uint64_t version);
 
  private:

@@ -184,21 +184,16 @@ void ReplicaState::close(std::string_view reason) noexcept {
   team_devices_.clear();
 }
 
-Collective ReplicaState::collective(void* data, DType dtype,
-                                    std::span<const std::size_t> offsets) const {
-  return {data, dtype, offsets, options_.time_limit};
-}
-
 void ReplicaState::reduce_scatter(void* data, DType dtype, std::span<const std::size_t> offsets,
                                   std::optional<double> weight) {
   if (offsets.back() == 0) return;
-  on_device_->reduce_scatter(collective(data, dtype, offsets), weight);
+  on_device_->reduce_scatter({data, dtype, offsets, options_.time_limit}, weight);
   traffic.reduced += offsets.back() * size_of(dtype);
 }
 
 void ReplicaState::all_gather(void* data, DType dtype, std::span<const std::size_t> offsets) {
   if (offsets.back() == 0) return;
-  on_device_->all_gather(collective(data, dtype, offsets));
+  on_device_->all_gather({data, dtype, offsets, options_.time_limit});
   traffic.gathered += offsets.back() * size_of(dtype);
 }
 
@@ -215,7 +210,7 @@ void ReplicaState::broadcast(const ParameterState& parameter, int from) {
 
 void ReplicaState::all_gather_on_host(void* data, DType dtype,
                                       std::span<const std::size_t> offsets) {
-  if (offsets.back() > 0) on_host_->all_gather(collective(data, dtype, offsets));
+  if (offsets.back() > 0) on_host_->all_gather({data, dtype, offsets, options_.time_limit});
 }
 
 void ReplicaState::gather_bytes(const void* own, std::size_t bytes, void* all) {
@@ -227,12 +222,11 @@ void ReplicaState::gather_bytes(const void* own, std::size_t bytes, void* all) {
 }
 
 std::vector<std::string> ReplicaState::gather_texts(const std::string& own) {
-  const std::size_t length = own.size();
   std::vector<std::size_t> lengths, offsets{0};
-  gather<std::size_t>({&length, 1}, lengths);
+  gather<std::size_t>(std::array{own.size()}, lengths);
   for (const std::size_t each : lengths) offsets.push_back(offsets.back() + each);
   std::string joined(offsets.back(), ' ');
-  joined.replace(offsets[rank_], length, own);
+  joined.replace(offsets[rank_], own.size(), own);
   all_gather_on_host(joined.data(), DType::u8, offsets);
   std::vector<std::string> texts(size_);
   for (int rank = 0; rank < size_; ++rank)

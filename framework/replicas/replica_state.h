@@ -53,17 +53,26 @@ class ReplicaState {
 
   /// An error in a forked child, which must not speak for its parent.
   void require_own_process() const;
-  /// Starts an exchange, and gives each replica's number. An error unless all else is the same.
+  /// Starts an exchange, and returns each replica's `number`. Throws if their other fields differ.
   std::span<const double> announce(const Announcement& own);
   void end_exchange() { in_exchange_ = false; }
-  /// After an exception. If an exchange is half done, no other can follow.
+  /// Call this after an exception. If an exchange is half done, no other can follow.
   void interrupt(const char* reason);
+  /// A whole exchange: announces it, calls `body`, and ends or interrupts it.
+  void exchange(const Announcement& own, const auto& body) try {
+    announce(own);
+    body();
+    end_exchange();
+  } catch (const std::exception& error) {
+    interrupt(error.what());
+    throw;
+  }
   /// Tells the others that this replica has returned, or has thrown, and disconnects.
   void leave();
   void leave(const char* failure) noexcept;
 
   // These are for an exchange that has been announced. Offsets are as in Collective.
-  /// The device has finished with `data`.
+  /// The device must have finished with `data`.
   void reduce_scatter(void* data, DType dtype, std::span<const std::size_t> offsets,
                       std::optional<double> weight);
   void all_gather(void* data, DType dtype, std::span<const std::size_t> offsets);
@@ -86,7 +95,6 @@ class ReplicaState {
 
  private:
   void gather_bytes(const void* own, std::size_t bytes, void* all);
-  Collective collective(void* data, DType dtype, std::span<const std::size_t> offsets) const;
   void close(std::string_view reason) noexcept;
 
   Origin origin_;

@@ -2,6 +2,8 @@
 #include <ebb/optimizer.h>
 
 #include <algorithm>
+#include <map>
+#include <set>
 
 #include "devices/base/fail.h"
 #include "framework/checkpoints/part.h"
@@ -14,75 +16,66 @@ struct MovingAverage::State {
     detail::ParameterState* parameter;
     detail::Block average;
   };
+  using Entries = std::map<std::size_t, Entry>;  ///< by the parameters' indices
 
+  /// One sweep for each run of parameters on one device.
   void blend_all() {
-    for (std::size_t i = 0; i < entries.size();) {
-      const detail::ParameterState& leader = *entries[i].parameter;
+    for (auto next = entries.begin(); next != entries.end();) {
+      const detail::ParameterState& leader = *next->second.parameter;
       ranges.clear();
-      for (; i < entries.size() && entries[i].parameter->device() == leader.device(); ++i) {
-        const detail::ParameterState& parameter = *entries[i].parameter;
-        ranges.push_back({entries[i].average.data(), parameter.values(),
-                          static_cast<std::int64_t>(parameter.count)});
+      for (; next != entries.end() && next->second.parameter->device() == leader.device(); ++next) {
+        const auto& [parameter, average] = next->second;
+        ranges.push_back({average.data(), parameter->values(), parameter->shape.size()});
       }
-      detail::state_of(leader.device())
-          .backend()
-          .sweep({.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});
+      leader.backend().sweep(
+          {.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});
     }
-  }
-
-  std::string name_of(const detail::ParameterState& parameter, const std::string& name) const {
-    return fmt::format("{}/averages/{}", name, parameter.name.substr(scope.prefix().size()));
   }
 
   void save(detail::Saving& saving, const std::string& name) const {
     saving.add_number(name + "/swapped", swapped);
-    for (const auto& [parameter, average] : entries) {
-      saving.add_on_device({name_of(*parameter, name), parameter->dtype, parameter->shape},
-                           parameter->device(), average.data());
+    for (const auto& [index, entry] : entries) {
+      saving.add_like(name + "/averages/" + entry.parameter->name_within(scope), *entry.parameter,
+                      entry.average.data());
     }
   }
 
-  /// A parameter with no average in the file starts anew.
+  /// A parameter with no average in the file starts anew. The others keep their memory.
   void load(detail::Loading& loading, const std::string& name) {
     const std::optional<std::int64_t> was_swapped = loading.count(name + "/swapped");
     if (!was_swapped) return;
     loading.pass_over_untrained(name + "/averages/", scope);
-    auto& parameters = detail::state_of(scope).parameters();
-    std::vector<detail::Block*> blocks(parameters.size());
-    for (Entry& entry : entries) blocks[entry.parameter->index] = &entry.average;
-    const auto fresh = std::make_shared<std::vector<Entry>>();
-    std::vector<bool> loaded(parameters.size());
-    for (detail::ParameterState& parameter : parameters) {
-      if (!covers(parameter) || !loading.has(name_of(parameter, name))) continue;
-      const auto index = loading.find(name_of(parameter, name), parameter.shape, parameter.dtype);
-      if (!index) continue;
-      const detail::Block* block = blocks[parameter.index];
-      fresh->push_back({&parameter, block ? detail::Block()
-                                          : detail::Block(parameter.device(), parameter.bytes())});
-      loading.copy(*index, parameter.device(), parameter.dtype,
-                   (block ? *block : fresh->back().average).data(), 0, parameter.count);
-      loaded[parameter.index] = true;
+    const auto added = std::make_shared<Entries>();
+    std::set<std::size_t> loaded;
+    for (detail::ParameterState* parameter : detail::state_of(scope).members(scope.prefix())) {
+      const std::string own = name + "/averages/" + parameter->name_within(scope);
+      if (parameter->is_buffer() || !loading.has(own)) continue;
+      const detail::FileTensor* tensor = loading.find(own, parameter->shape, parameter->dtype);
+      if (!tensor) continue;
+      const Entry& entry = entries.contains(parameter->index) ? entries.at(parameter->index)
+                                                              : add(*added, parameter);
+      loading.copy(*tensor, parameter->device(), parameter->dtype, entry.average.data(), 0,
+                   parameter->count);
+      loaded.insert(parameter->index);
     }
-    loading.then([this, fresh, blocks, loaded, was = *was_swapped != 0]() mutable {
-      for (Entry& entry : *fresh) {
-        if (detail::Block* old = blocks[entry.parameter->index]) entry.average = std::move(*old);
-      }
-      entries.swap(*fresh);
-      has_entry.swap(loaded);
+    loading.then([this, added, loaded, was = *was_swapped != 0] {
+      std::erase_if(entries, [&](const auto& entry) { return !loaded.contains(entry.first); });
+      entries.merge(*added);
       known = 0;
       swapped = was;
     });
   }
 
-  bool covers(const detail::ParameterState& parameter) const {
-    return contains(scope, parameter) && !parameter.is_buffer();
+  /// Callers add to a map of their own and merge it last, which cannot fail.
+  static Entry& add(Entries& to, detail::ParameterState* parameter) {
+    return to[parameter->index] = {parameter,
+                                   detail::Block(parameter->device(), parameter->bytes())};
   }
 
   Scope scope;
   double decay;
-  std::vector<Entry> entries = {};
-  std::vector<bool> has_entry = {};  ///< for each of the model's parameters
-  std::size_t known = 0;             ///< how many the model had when the scope's were last listed
+  Entries entries = {};
+  std::size_t known = 0;  ///< how many parameters the model had at the last update
   bool swapped = false;
   std::vector<detail::FlatSweep::Range> ranges = {};
 };
@@ -109,23 +102,17 @@ void MovingAverage::update() {
   }
   if (self.entries.empty()) detail::require_parameters(self.scope, "MovingAverage");
   detail::ModelState& model = detail::state_of(self.scope);
-  std::vector<State::Entry> added;
-  std::vector<detail::ParameterState*> members;
-  if (self.known != model.parameters().size()) members = model.members(self.scope.prefix());
-  self.has_entry.resize(model.parameters().size());
-  for (detail::ParameterState* member : members) {
-    detail::ParameterState& parameter = *member;
-    if (self.has_entry[parameter.index] || parameter.is_buffer()) continue;
-    added.push_back({&parameter, detail::Block(parameter.device(), parameter.bytes())});
-    detail::state_of(parameter.device())
-        .backend()
-        .copy(added.back().average.data(), parameter.values(), parameter.bytes());
+  State::Entries added;
+  if (self.known != model.parameters().size()) {
+    for (detail::ParameterState* parameter : model.members(self.scope.prefix())) {
+      if (self.entries.contains(parameter->index) || parameter->is_buffer()) continue;
+      std::byte* average = State::add(added, parameter).average.data();
+      parameter->backend().copy(average, parameter->values(), parameter->bytes());
+    }
   }
-  self.entries.reserve(self.entries.size() + added.size());
   self.ranges.reserve(self.entries.size());
   self.blend_all();
-  for (State::Entry& entry : added)
-    self.has_entry[self.entries.emplace_back(std::move(entry)).parameter->index] = true;
+  self.entries.merge(added);
   self.known = model.parameters().size();
 }
 
@@ -141,10 +128,11 @@ void MovingAverage::swap() {
       spare->second = detail::Block(parameter.device(), parameter.bytes());
     return spare->second.data();
   };
-  for (const State::Entry& entry : self.entries) spare_for(*entry.parameter);
+  for (const auto& [index, entry] : self.entries) spare_for(*entry.parameter);
   detail::state_of(self.scope).begin_update();
-  for (const auto& [parameter, average] : self.entries) {
-    detail::Backend& backend = detail::state_of(parameter->device()).backend();
+  for (const auto& [index, entry] : self.entries) {
+    const auto& [parameter, average] = entry;
+    detail::Backend& backend = parameter->backend();
     std::byte* spare = spare_for(*parameter);
     backend.copy(spare, parameter->values(), parameter->bytes());
     backend.copy(parameter->values(), average.data(), parameter->bytes());

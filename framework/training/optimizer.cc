@@ -1,5 +1,4 @@
-// An optimizer's step: measuring and clipping the gradient, and one update for each device and
-// group.
+// An optimizer's step: measuring and clipping the gradient, then one update per device and group.
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -53,10 +52,9 @@ double square_sum(OptimizerState& optimizer, std::span<const UpdatePiece> pieces
   auto* on_device = reinterpret_cast<double*>(entry->second.data());
 
   optimizer.sweeps.clear();
-  for (const auto& [slot, range] : pieces) {
-    const std::int64_t count = range.rows ? range.row_count * range.width : range.count;
-    optimizer.sweeps.push_back({nullptr, range.gradient, count, range.rows, range.width});
-  }
+  for (const auto& [slot, range] : pieces)
+    optimizer.sweeps.push_back(
+        {nullptr, range.gradient, range.updated_count(), range.rows, range.width});
   Backend& backend = state_of(device).backend();
   backend.zero(on_device, sizeof(sums));
   backend.sweep({.kind = FlatSweep::Kind::square_sum,
@@ -75,7 +73,7 @@ double gradient_norm(OptimizerState& optimizer) {
   return std::sqrt(optimizer.stepper->total(sum));
 }
 
-/// The pieces lie on one device.
+/// Runs one update for each group of settings among pieces that lie on one device.
 void update_pieces(OptimizerState& optimizer, std::span<UpdatePiece> pieces,
                    const Update& settings) {
   const auto group_of = [&](const UpdatePiece& piece) {
@@ -135,22 +133,18 @@ bool take_step(OptimizerState& optimizer, const StepOptions& options) {
   return true;
 }
 
+/// The settings that the rules have in common.
 Update settings_of(Update::Rule rule, const auto& options) {
-  return {.rule = rule,
-          .learning_rate = options.learning_rate,
-          .weight_decay = options.weight_decay,
-          .ranges = {}};
-}
-
-Update adaptive_settings(Update::Rule rule, const auto& options) {
-  require_range("epsilon", options.epsilon);
-  Update settings = settings_of(rule, options);
-  settings.epsilon = options.epsilon;
+  Update settings{.rule = rule, .ranges = {}};
+  require_range("learning_rate", settings.learning_rate = options.learning_rate);
+  require_range("weight_decay", settings.weight_decay = options.weight_decay);
+  if constexpr (requires { options.epsilon; })
+    require_range("epsilon", settings.epsilon = options.epsilon);
   return settings;
 }
 
 Update adam_settings(Update::Rule rule, const auto& options) {
-  Update settings = adaptive_settings(rule, options);
+  Update settings = settings_of(rule, options);
   require_range("beta1", settings.beta1 = options.beta1, 1);
   require_range("beta2", settings.beta2 = options.beta2, 1);
   settings.variant = options.amsgrad;
@@ -166,38 +160,53 @@ Update sgd_settings(const SGDOptions& options) {
 }
 
 Update adagrad_settings(const AdagradOptions& options) {
-  Update settings = adaptive_settings(Update::Rule::adagrad, options);
+  Update settings = settings_of(Update::Rule::adagrad, options);
   require_range("learning_rate_decay", settings.rate_decay = options.learning_rate_decay);
   require_range("initial_accumulator", settings.initial_sum = options.initial_accumulator);
   return settings;
 }
 
 Update adadelta_settings(const AdadeltaOptions& options) {
-  Update settings = adaptive_settings(Update::Rule::adadelta, options);
+  Update settings = settings_of(Update::Rule::adadelta, options);
   require_range("rho", settings.beta2 = options.rho, 1);
   return settings;
 }
 
 Update rmsprop_settings(const RMSPropOptions& options) {
-  Update settings = adaptive_settings(Update::Rule::rmsprop, options);
+  Update settings = settings_of(Update::Rule::rmsprop, options);
   require_range("momentum", settings.beta1 = options.momentum);
   require_range("alpha", settings.beta2 = options.alpha, 1);
   settings.variant = options.centered;
   return settings;
 }
 
+std::vector<Moment> moments_of(const Update& settings) {
+  using enum Update::Rule;
+  if (settings.rule == adagrad) return {{1, "sum"}};
+  if (settings.rule == adadelta) return {{0, "acc_delta"}, {1, "square_avg"}};
+  const bool is_adam = settings.rule == adam || settings.rule == adamw;
+  std::vector<Moment> moments;
+  if (is_adam || settings.beta1 != 0)
+    moments.push_back({0, is_adam ? "exp_avg" : "momentum_buffer"});
+  if (settings.rule == sgd) return moments;
+  moments.push_back({1, is_adam ? "exp_avg_sq" : "square_avg"});
+  if (settings.variant) moments.push_back({2, is_adam ? "max_exp_avg_sq" : "grad_avg"});
+  return moments;
+}
+
 }  // namespace
 
 OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
-    : scope(trained), settings(rule), stepper(make_whole_stepper(*this)) {
-  require_range("learning_rate", settings.learning_rate);
-  require_range("weight_decay", settings.weight_decay);
-}
+    : scope(trained),
+      settings(rule),
+      moments(moments_of(rule)),
+      stepper(make_whole_stepper(*this)) {}
 
 std::vector<OptimizerSlot>& OptimizerState::current_slots() {
   ModelState& model = state_of(scope);
   auto& parameters = model.parameters();
-  // It scans the model's new parameters or the scope's, whichever are fewer, to stay linear.
+  // Scan the model's new parameters or all the scope's, whichever are fewer, so that many
+  // optimizers on one large model do not each scan all of it.
   if (parameters.size() > seen + slots.size()) {
     const std::vector<ParameterState*> members = model.members(scope.prefix());
     for (ParameterState* added : std::span(members).subspan(slots.size())) slots.push_back({added});
@@ -213,19 +222,6 @@ double OptimizerState::scheduled_rate() const {
   const double factor = schedule ? schedule(steps) : 1;
   require_range("the schedule's factor", factor);
   return factor * settings.learning_rate;
-}
-
-const char* OptimizerState::moment_name(std::size_t moment) const {
-  const char* momentum = settings.beta1 != 0 ? "momentum_buffer" : nullptr;
-  if (moment == 2 && !settings.variant) return nullptr;
-  using Names = std::array<const char*, moment_count>;
-  switch (settings.rule) {
-    case Update::Rule::sgd: return Names{momentum}[moment];
-    case Update::Rule::adagrad: return Names{nullptr, "sum"}[moment];
-    case Update::Rule::adadelta: return Names{"acc_delta", "square_avg"}[moment];
-    case Update::Rule::rmsprop: return Names{momentum, "square_avg", "grad_avg"}[moment];
-    default: return Names{"exp_avg", "exp_avg_sq", "max_exp_avg_sq"}[moment];
-  }
 }
 
 }  // namespace detail

@@ -1,4 +1,4 @@
-// An optimizer's entries in a checkpoint, which show no sharding.
+// An optimizer's entries in a checkpoint, which are the same whether or not it is sharded.
 #include <algorithm>
 #include <cmath>
 
@@ -11,8 +11,7 @@ namespace {
 
 /// The prefix of the names of a slot's entries.
 std::string slot_stem(const OptimizerState& optimizer, std::size_t slot, const std::string& name) {
-  const std::string& parameter = optimizer.slots[slot].parameter->name;
-  return fmt::format("{}/{}.", name, parameter.substr(optimizer.scope.prefix().size()));
+  return name + '/' + optimizer.slots[slot].parameter->name_within(optimizer.scope) + '.';
 }
 
 void save_slot(OptimizerState& optimizer, std::size_t index, Saving& saving,
@@ -23,13 +22,11 @@ void save_slot(OptimizerState& optimizer, std::size_t index, Saving& saving,
   if (group.learning_rate_factor != 1)
     saving.add_number(stem + "learning_rate_factor", group.learning_rate_factor);
   if (group.weight_decay) saving.add_number(stem + "weight_decay", *group.weight_decay);
-  for (std::size_t moment = 0; slot.steps > 0 && moment < moment_count; ++moment) {
-    if (!optimizer.moment_name(moment)) continue;
-    TensorEntry entry{stem + optimizer.moment_name(moment), slot.parameter->dtype,
-                      slot.parameter->shape};
-    const auto fill = [&optimizer, index, moment](std::size_t offset, std::span<std::byte> chunk) {
-      optimizer.stepper->read_moment(index, moment, offset, chunk);
-    };
+  if (slot.steps == 0) return;
+  for (const auto& [moment, name] : optimizer.moments) {
+    TensorEntry entry{stem + name, slot.parameter->dtype, slot.parameter->shape};
+    const auto fill =
+        std::bind_front(&Stepper::read_moment, optimizer.stepper.get(), index, moment);
     if (optimizer.stepper->replica()) {
       saving.add_sharded(std::move(entry), fill);
     } else {
@@ -49,7 +46,7 @@ void save_optimizer(OptimizerState& optimizer, Saving& saving, const std::string
 }
 
 std::optional<double> read_rate(Loading& loading, const std::string& name) {
-  const std::optional<double> rate = loading.number(name);
+  const std::optional<double> rate = loading.number<double>(name);
   if (rate && (!std::isfinite(*rate) || *rate < 0))
     loading.refuse(name, fmt::format("is {}", *rate));
   return rate;
@@ -69,26 +66,25 @@ bool load_slot(OptimizerState& optimizer, std::size_t index, Loading& loading,
   const std::optional<std::int64_t> steps =
       is_imported(parameter) && !loading.has(stem + "step") ? 0 : loading.count(stem + "step");
   if (!steps) return false;
-  std::array<std::optional<std::size_t>, moment_count> entries;
+  std::array<const FileTensor*, moment_count> entries{};
   bool whole = true;
-  for (std::size_t moment = 0; *steps > 0 && moment < moment_count; ++moment) {
-    const char* name = optimizer.moment_name(moment);
-    if (!name) continue;
+  for (const auto& [moment, name] : optimizer.moments) {
+    if (*steps == 0) break;
     entries[moment] = loading.find(stem + name, parameter.shape, parameter.dtype);
-    whole &= entries[moment].has_value();
+    whole &= entries[moment] != nullptr;
   }
   if (!whole) return false;
   if (*steps == 0 && optimizer.slots[index].steps == 0) return true;
 
   optimizer.stepper->reserve_moments(index);
   loading.then([&optimizer, index, count = *steps] { optimizer.slots[index].steps = count; });
-  for (std::size_t moment = 0; moment < moment_count; ++moment) {
-    if (!optimizer.moment_name(moment)) continue;
-    if (const std::optional<std::size_t> entry = entries[moment]) {
-      const MomentShare own = optimizer.stepper->own_share(index, moment);
+  for (const Moment& moment : optimizer.moments) {
+    if (const FileTensor* entry = entries[moment.index]) {
+      const MomentShare own = optimizer.stepper->own_share(index, moment.index);
       loading.copy(*entry, parameter.device(), parameter.dtype, own.data, own.first, own.count);
     } else {
-      loading.then([&optimizer, index, moment] { optimizer.write_moment(index, moment, nullptr); });
+      loading.then(
+          [&optimizer, index, moment] { optimizer.write_moment(index, moment.index, nullptr); });
     }
   }
   return true;
@@ -98,7 +94,8 @@ void load_optimizer(OptimizerState& optimizer, Loading& loading, const std::stri
   const std::int64_t steps = loading.count(name + "/steps").value_or(optimizer.steps);
   const double rate =
       read_rate(loading, name + "/learning_rate").value_or(optimizer.settings.learning_rate);
-  const double norm = loading.number(name + "/gradient_norm").value_or(optimizer.gradient_norm);
+  const double norm =
+      loading.number<double>(name + "/gradient_norm").value_or(optimizer.gradient_norm);
 
   loading.pass_over_untrained(name + '/', optimizer.scope);
   std::vector<GroupOptions> groups;

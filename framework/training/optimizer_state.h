@@ -15,6 +15,12 @@ class RunObserver;
 /// The arrays that a rule may keep beside each parameter: Update::Range's first, second and third.
 inline constexpr std::size_t moment_count = 3;
 
+/// One of those arrays, which the optimizer's rule uses.
+struct Moment {
+  std::size_t index;
+  const char* name;  ///< PyTorch's
+};
+
 /// An optimizer's record of one parameter.
 struct OptimizerSlot {
   ParameterState* parameter;
@@ -28,7 +34,7 @@ struct UpdatePiece {
   Update::Range range;
 };
 
-/// The elements of one parameter's moment that lie here, on its device.
+/// The elements of one parameter's moment that this replica holds, on the parameter's device.
 struct MomentShare {
   std::byte* data = nullptr;
   std::size_t first = 0, count = 0;
@@ -41,10 +47,10 @@ class Stepper {
 
   /// Runs the last backward pass before a step with these options.
   virtual void backward(const Operand& loss, const StepOptions& options) = 0;
-  /// Lists what is to be updated here, changing no value. Returns a factor for those gradients.
+  /// Lists what this replica must update, changing no value. Returns a factor for those gradients.
   virtual double collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) = 0;
   /// Adds a number up over all replicas that hold a shard.
-  virtual double total(double part) = 0;
+  virtual double total(double part) { return part; }
   /// Ends a step whose pieces have been updated, or else refused, and zeroes the gradients.
   virtual void finish(bool updated) = 0;
   /// Called when one of the above, or the update, has thrown.
@@ -67,13 +73,12 @@ struct OptimizerState {
   /// Takes in the parameters that have been added since the last call.
   std::vector<OptimizerSlot>& current_slots();
   double scheduled_rate() const;
-  /// PyTorch's name for one of the rule's moments, or null if the rule does without.
-  const char* moment_name(std::size_t moment) const;
-  /// Copies the own share of a whole moment from the host, or sets it to zero if `from` is null.
+  /// Sets this replica's share of a moment from the whole one on the host, or to zero if null.
   void write_moment(std::size_t slot, std::size_t moment, const std::byte* from);
 
   Scope scope;
   Update settings;
+  std::vector<Moment> moments;
   RateSchedule schedule;
   std::vector<OptimizerSlot> slots;
   std::size_t seen = 0;  ///< how many of the model's parameters it has looked at

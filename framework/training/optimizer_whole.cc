@@ -1,4 +1,6 @@
 // The steps of an optimizer that is not sharded, and so holds all its moments.
+#include <ebb/buffer.h>
+
 #include "framework/graph/graph_state.h"
 #include "framework/training/optimizer_state.h"
 
@@ -39,8 +41,6 @@ class WholeStepper final : public Stepper {
     return 1;
   }
 
-  double total(double part) override { return part; }
-
   void finish(bool updated) override {
     for (OptimizerSlot& slot : optimizer_.slots) {
       ParameterState& parameter = *slot.parameter;
@@ -57,17 +57,17 @@ class WholeStepper final : public Stepper {
   void read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
                    std::span<std::byte> to) override {
     const ParameterState& parameter = *optimizer_.slots[slot].parameter;
-    backend_of(parameter).download(to.data(), own_share(slot, moment).data + offset, to.size());
+    parameter.backend().download(to.data(), own_share(slot, moment).data + offset, to.size());
   }
 
   void reserve_moments(std::size_t slot) override {
     memory_.resize(optimizer_.slots.size());
     const ParameterState& parameter = *optimizer_.slots[slot].parameter;
-    for (std::size_t moment = 0; moment < moment_count; ++moment) {
-      Block& block = memory_[slot].moments[moment];
-      if (block.data() || !optimizer_.moment_name(moment)) continue;
+    for (const Moment& moment : optimizer_.moments) {
+      Block& block = memory_[slot].moments[moment.index];
+      if (block.data()) continue;
       block = Block(parameter.device(), parameter.bytes());
-      backend_of(parameter).zero(block.data(), parameter.bytes());
+      parameter.backend().zero(block.data(), parameter.bytes());
     }
   }
 
@@ -84,9 +84,6 @@ class WholeStepper final : public Stepper {
 
   static bool is_due(const ParameterState& parameter) {
     return parameter.has_gradient && parameter.count > 0;
-  }
-  static Backend& backend_of(const ParameterState& parameter) {
-    return state_of(parameter.device()).backend();
   }
 
   OptimizerState& optimizer_;
@@ -110,8 +107,7 @@ const std::int64_t* upload_rows(const Device& device, Block& block,
                                 std::span<const std::int64_t> rows) {
   if (!block.data() || block.size() < rows.size_bytes())
     block = Block(device, 2 * rows.size_bytes());
-  if (!rows.empty())
-    state_of(device).backend().upload(block.data(), rows.data(), rows.size_bytes());
+  upload_bytes(device, block.data(), rows.data(), rows.size_bytes());
   return reinterpret_cast<const std::int64_t*>(block.data());
 }
 

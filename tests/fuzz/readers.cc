@@ -11,8 +11,7 @@
 #include <cstdlib>
 #include <map>
 
-#include "framework/formats/dynet_text.h"
-#include "framework/formats/npy.h"
+#include "framework/formats/array_files.h"
 #include "framework/formats/safetensors.h"
 #include "tests/fuzz/targets.h"
 

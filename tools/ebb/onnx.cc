@@ -9,7 +9,7 @@
 #include <iostream>
 
 #include "devices/base/fail.h"
-#include "framework/formats/npy.h"
+#include "framework/formats/array_files.h"
 #include "framework/model/tensor_state.h"
 #include "tools/ebb/subcommands.h"
 

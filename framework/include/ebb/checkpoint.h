@@ -87,19 +87,19 @@ class Checkpoint {
   }
   template <class T, class List>
   void add_list(const std::string& name, List& list) {
-    const auto make_room = [&list](std::size_t count) {
+    const auto allocate = [&list](std::size_t count) {
       const auto fresh = std::make_shared<List>(count, T{});
       return RawArray{fresh->data(), [&list, fresh] { list.swap(*fresh); }};
     };
     add_array(
-        name, stored_as<T>(), [&list] { return std::as_bytes(std::span(list)); }, make_room);
+        name, stored_as<T>(), [&list] { return std::as_bytes(std::span(list)); }, allocate);
   }
 
   void add_part(const std::string& name, detail::CheckpointPart part);
   void add_number(const std::string& name, DType dtype, void* number);
   void add_array(const std::string& name, DType dtype,
                  const std::function<std::span<const std::byte>()>& elements,
-                 const std::function<RawArray(std::size_t count)>& make_room);
+                 const std::function<RawArray(std::size_t count)>& allocate);
   void add_streamed(const std::string& name, const std::function<void(std::ostream&)>& write,
                     const std::function<Commit(std::istream&)>& read);
 

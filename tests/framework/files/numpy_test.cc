@@ -8,7 +8,7 @@
 
 #include "framework/files/fields.h"
 #include "framework/files/zip.h"
-#include "framework/formats/npy.h"
+#include "framework/formats/array_files.h"
 #include "tests/devices/test_devices.h"
 #include "tests/framework/files/file_size_limit.h"
 #include "tests/framework/files/text_forms.h"
@@ -165,9 +165,12 @@ TEST_CASE("a .npy file that is not an array of numbers, or not whole, is refused
   check(npy_of("'<u8'", "()", std::string(8, '\xff')), "too large for i64");
   check(npy_of("'<f4'", "(8589934592,)", "1234"), "needs 34359738368 bytes");
   check(npy_of("'<f4'", "(4294967296, 4294967296)", ""), "4294967296");
-  check(npy_of("'<f4'", "(-1,)", ""), "where a size should be");
+  check(npy_of("'<f4'", "(-1,)", ""), "holds -1, which is not a size");
   check(npy_of("'<f4'", "(1,1,1,1,1,1,1,1,1)", "1234"), "axes");
   check(npy_of("'|u1'", "()", "12"), "other bytes follow");
+  check(npy_of("'|u1'", "(), 'shape': ()", "1"), "names 'shape' twice");
+  check(npy_of("'|u1'", "(), 'more': 1", "1"), "no other key");
+  check(npy_of("'|u1'", "(1", "1"), "not valid as a Python dictionary");
   check("<!DOCTYPE html>", "web page");
   const std::string whole = npy_of("'<f4'", "(1,)", "1234");
   for (std::size_t size = 0; size < whole.size(); ++size) check(whole.substr(0, size), "");

@@ -217,7 +217,7 @@ TEST_CASE("null metadata and unknown fields of a tensor are allowed") {
                    R"("a":{"dtype":"U8","shape":[],"data_offsets":[0,1],"more":{"b":[true]}}})",
                    "x")));
   CHECK(reader.metadata().empty());
-  CHECK(reader.entries() == Entries{{"a", DType::u8, {}}});
+  CHECK(Entries(reader.entries().begin(), reader.entries().end()) == Entries{{"a", DType::u8, {}}});
 }
 
 TEST_CASE("integers and 8-bit floats that Ebb lacks are widened exactly") {
@@ -345,7 +345,7 @@ TEST_CASE("a safetensors file with random damage is refused or still reads withi
       ++refused;
       continue;
     }
-    if (!reader->stored(0).type || !reader->stored(1).type) continue;
+    if (!reader->entries()[0].type || !reader->entries()[1].type) continue;
     CHECK(data_of(*reader, 0) + data_of(*reader, 1) == damaged.substr(damaged.size() - 8));
   }
   CHECK(refused > 500);
