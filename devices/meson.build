@@ -8,7 +8,6 @@ devices_sources = files(
   'base/convert.cc',
   'base/failed_new.cc',
   'base/forks.cc',
-  'base/host_memory.cc',
   'base/modules.cc',
   'base/recycler.cc',
   'base/shape.cc',
@@ -25,7 +24,6 @@ devices_sources = files(
   'memory/device.cc',
   'memory/memory_pool.cc',
   'memory/pool_sizes.cc',
-  'memory/reservation.cc',
   'memory/stack.cc',
   'primitives/loop.cc',
   'primitives/stepwise_loop.cc',
@@ -40,7 +38,6 @@ devices_sources = files(
 # NVTX is only a header, and does nothing unless a tool has attached itself to the process.
 nvtx = declare_dependency(compile_args: '-idirafter/usr/local/cuda/include')
 has_nvtx = compiler.has_header('nvtx3/nvToolsExt.h', dependencies: nvtx)
-devices_sources += files(has_nvtx ? 'base/named_range_nvtx.cc' : 'base/named_range_none.cc')
 
 # For each link that joins the library's objects and nothing else; see failed_new.cc.
 wrap_new = ['-Wl,--wrap=_Znwm,--wrap=_Znam,--wrap=_ZnwmSt11align_val_t']

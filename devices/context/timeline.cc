@@ -24,7 +24,7 @@ Work describe_update(const Update& update) {
   Work work{"update", rule_name(update.rule)};
   std::int64_t elements = 0;
   for (const Update::Range& range : update.ranges) {
-    const std::int64_t count = range.rows ? range.row_count * range.width : range.count;
+    const std::int64_t count = range.updated_count();
     // The gradient is read; the values and each moment are read and written.
     const int passes = 3 + (range.first ? 2 : 0) + (range.second ? 2 : 0) + (range.third ? 2 : 0);
     elements += count;
@@ -82,8 +82,7 @@ void Timeline::drain(Queue& queue) {
 
 std::size_t Timeline::thread_number() {
   const std::lock_guard lock(mutex_);
-  const std::size_t id = std::hash<std::thread::id>()(std::this_thread::get_id());
-  return threads_.try_emplace(id, threads_.size()).first->second;
+  return threads_.try_emplace(std::this_thread::get_id(), threads_.size()).first->second;
 }
 
 void Timeline::add(const std::string& device, const Work& work, Run run) {

@@ -5,6 +5,7 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <thread>
 
 #include "devices/base/forks.h"
 #include "devices/memory/device_state.h"
@@ -66,8 +67,8 @@ class Timeline {
   std::vector<Queue> queues_;
   ForkSafeMutex mutex_;  ///< for the rest
   Record record_;
-  std::map<std::string, std::size_t> totals_;
-  std::map<std::size_t, std::size_t> threads_;
+  std::map<std::string, std::size_t> totals_;       ///< indices in record_.totals, by description
+  std::map<std::thread::id, std::size_t> threads_;  ///< the number of each
 };
 
 /// Gives `make()`. `timeline` may be null.

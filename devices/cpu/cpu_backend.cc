@@ -6,7 +6,6 @@
 
 #include "devices/base/fail.h"
 #include "devices/base/host_memory.h"
-#include "devices/cpu/cpu_loop.h"
 #include "devices/cpu/float_mode.h"
 #include "devices/cpu/routines.h"
 #include "devices/cpu/thread_pool.h"
@@ -99,8 +98,7 @@ class CpuBackend final : public Backend {
   void work_alone() override { pool_.work_alone(); }
 
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
-    return std::visit([this](const auto& one) { return this->bind(one, routines_.find(one)); },
-                      primitive);
+    return std::visit([this](const auto& one) { return this->bind(one); }, primitive);
   }
   std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& /*scratch*/) override {
     return make_cpu_loop(loop, routines_, pool_, alone_);
@@ -121,15 +119,19 @@ class CpuBackend final : public Backend {
 
  private:
   std::uint64_t enter() override { return enter_compute_mode(); }
-  void leave(std::uint64_t saved) noexcept override { restore_float_mode(saved); }
+  void leave(std::uint64_t saved) noexcept override { write_float_mode(saved); }
 
-  template <class Source, class Description>
-  std::unique_ptr<Kernel> bind(const Source& primitive, const Routine<Description>& routine) {
-    return std::make_unique<CpuKernel<Description>>(primitive, routine, pool_);
+  std::unique_ptr<Kernel> bind(const auto& primitive) {
+    return std::unique_ptr<Kernel>(new CpuKernel(primitive, routines_.find(primitive), pool_));
   }
-
-  std::unique_ptr<Kernel> bind(const Product& product, const Routine<Product>& /*routine*/) {
+  std::unique_ptr<Kernel> bind(const Product& product) {
     return std::make_unique<CpuProduct>(product, routines_, pool_);
+  }
+  static std::unique_ptr<Kernel> bind(const Statistics& /*statistics*/) {
+    fail("cpu: has no kernel for statistics; use reductions");
+  }
+  static std::unique_ptr<Kernel> bind(const Attention& /*attention*/) {
+    fail("cpu: has no kernel for attention; use products and softmax");
   }
 
   const Routines& routines_;
@@ -138,6 +140,17 @@ class CpuBackend final : public Backend {
 };
 
 }  // namespace
+
+const TypedRoutines& Routines::of(DType dtype) const {
+  if (dtype == DType::f32) return f32;
+  if (dtype == DType::f64) return f64;
+  fail("cpu: cannot compute in {}; convert to f32 or f64 first", dtype);
+}
+
+Routine<TileProgram> Routines::find(const Program& program) const {
+  if (program.compute == DType::i64) return integer_program;
+  return std::get<Routine<TileProgram>>(of(program.compute).by_primitive);
+}
 
 std::vector<std::string> cpu_instruction_sets() {
   std::vector<std::string> names;

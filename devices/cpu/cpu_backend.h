@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "devices/cpu/routines.h"
 #include "devices/primitives/backend.h"
 
 namespace ebb::detail {
@@ -16,5 +17,10 @@ std::vector<std::string> cpu_instruction_sets();
 /// `instruction_set` is one of the above, or empty for the best.
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options,
                                           std::string_view instruction_set = {});
+
+/// A whole recurrence as one kernel. `alone` is a pool of one thread, for the stages of a thread
+/// that already has a share of the rows.
+std::unique_ptr<Kernel> make_cpu_loop(const Loop& loop, const Routines& routines, ThreadPool& pool,
+                                      ThreadPool& alone);
 
 }  // namespace ebb::detail

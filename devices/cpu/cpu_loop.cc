@@ -1,10 +1,9 @@
 // Packs a loop's weights once, then takes blocks of rows through all stages while they are cached.
-#include "devices/cpu/cpu_loop.h"
-
 #include <algorithm>
 #include <cstdlib>
 
 #include "devices/base/rounding.h"
+#include "devices/cpu/cpu_backend.h"
 #include "devices/cpu/thread_pool.h"
 #include "devices/cpu/tile_program.h"
 

@@ -78,8 +78,6 @@ endforeach
 cpu_sources = files(
   'cpu_backend.cc',
   'cpu_loop.cc',
-  'float_mode.cc',
-  'routines.cc',
   'scan.cc',
   'sort.cc',
   'thread_pool.cc',

@@ -62,9 +62,6 @@ struct Routines {
   Routine<Description> find(const Description& primitive) const {
     return std::get<Routine<Description>>(of(primitive.dtype).by_primitive);
   }
-  /// These fail: the CPU offers no optional primitive.
-  static Routine<Statistics> find(const Statistics& primitive);
-  static Routine<Attention> find(const Attention& primitive);
   /// These gain little from wider vectors, so all instruction sets share them.
   static Routine<Sort> find(const Sort& primitive);
   static Routine<Scan> find(const Scan& primitive);

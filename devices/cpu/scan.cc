@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "devices/cpu/routines.h"
-#include "devices/cpu/shares.h"
+#include "devices/cpu/thread_pool.h"
 
 namespace ebb::detail {
 namespace {

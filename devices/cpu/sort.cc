@@ -3,7 +3,7 @@
 #include <cmath>
 
 #include "devices/cpu/routines.h"
-#include "devices/cpu/shares.h"
+#include "devices/cpu/thread_pool.h"
 
 namespace ebb::detail {
 namespace {

@@ -2,8 +2,7 @@
 #include <optional>
 
 #include "devices/base/forks.h"
-#include "devices/cuda/codegen/fused_programs.h"
-#include "devices/cuda/codegen/loops.h"
+#include "devices/cuda/codegen/generated_kernels.h"
 #include "devices/cuda/cublas/products.h"
 #include "devices/cuda/cudnn/attentions.h"
 #include "devices/cuda/cudnn/convolutions.h"
@@ -11,7 +10,6 @@
 #include "devices/cuda/kernels/random_generator.h"
 #include "devices/cuda/module.h"
 #include "devices/cuda/runtime/stopwatch.h"
-#include "devices/cuda/runtime/survey.h"
 #include "devices/cuda/runtime/upload_ring.h"
 #include "devices/cuda/runtime/virtual_memory.h"
 
@@ -107,7 +105,9 @@ class CudaBackend final : public Backend {
     return stream_.capture(work);
   }
   void record_after(std::span<const std::size_t> parts) override { stream_.record_after(parts); }
-  std::unique_ptr<Stopwatch> make_stopwatch() override { return make_event_stopwatch(stream_); }
+  std::unique_ptr<Stopwatch> make_stopwatch() override {
+    return std::make_unique<EventStopwatch>(stream_);
+  }
 
   void update(const Update& update) override {
     const Use use(*this);

@@ -16,6 +16,11 @@ struct CudaModule {
   std::unique_ptr<Backend> (*open)(int gpu, const BackendOptions& options);
 };
 
+namespace gpu {
+/// The module's `survey`. It reports problems in `machine` rather than throwing.
+void survey(Machine& machine);
+}  // namespace gpu
+
 /// The module, or null with the reason in `problem`. Once loaded, it stays loaded.
 inline const CudaModule* load_cuda_module(std::string& problem) {
   return static_cast<const CudaModule*>(load_module(cuda_module_file, problem));

@@ -28,7 +28,7 @@ std::byte* BlockHeap::allocate(std::size_t bytes) {
   chunks_.reserve(chunks_.size() + 1);
   Chunk chunk{pool_.lease(footprint(bytes), chunks_.size()), {}};
   chunk.gaps.push_back({0, chunk.memory.capacity()});
-  std::byte* data = carve(chunk, chunk.gaps.begin(), bytes);
+  std::byte* data = carve(chunk, 0, bytes);
   chunks_.push_back(std::move(chunk));
   return data;
 }
@@ -36,18 +36,16 @@ std::byte* BlockHeap::allocate(std::size_t bytes) {
 std::byte* BlockHeap::first_fit(std::size_t bytes, bool may_grow) {
   for (Chunk& chunk : chunks_) {
     const std::size_t usable = may_grow ? chunk.memory.capacity() : chunk.memory.committed();
-    for (auto gap = chunk.gaps.begin(); gap != chunk.gaps.end(); ++gap) {
-      if (gap->start + footprint(bytes) <= std::min(gap->end, usable)) {
-        return carve(chunk, gap, bytes);
-      }
+    for (std::size_t index = 0; index < chunk.gaps.size(); ++index) {
+      const auto [start, end] = chunk.gaps[index];
+      if (start + footprint(bytes) <= std::min(end, usable)) return carve(chunk, index, bytes);
     }
   }
   return nullptr;
 }
 
-std::byte* BlockHeap::carve(Chunk& chunk, std::vector<Gap>::iterator gap, std::size_t bytes) {
-  const auto index = gap - chunk.gaps.begin();
-  const std::size_t start = gap->start, end = start + footprint(bytes);
+std::byte* BlockHeap::carve(Chunk& chunk, std::size_t index, std::size_t bytes) {
+  const std::size_t start = chunk.gaps[index].start, end = start + footprint(bytes);
   // So that free() need not allocate.
   if (chunk.gaps.capacity() < chunk.blocks + 2) chunk.gaps.reserve(2 * chunk.blocks + 2);
   pool_.grow(chunk.memory, end);
@@ -104,23 +102,9 @@ Block Block::shared(std::size_t bytes) {
   return block;
 }
 
-Block::Block(Block&& other) noexcept { swap(other); }
-
-Block& Block::operator=(Block&& other) noexcept {
-  Block(std::move(other)).swap(*this);
-  return *this;
-}
-
 Block::~Block() {
   if (data_ == nullptr) return;
   heap_ ? heap_->free(data_, size_) : release_host_memory(data_, size_);
-}
-
-void Block::swap(Block& other) noexcept {
-  std::swap(device_, other.device_);
-  std::swap(heap_, other.heap_);
-  std::swap(data_, other.data_);
-  std::swap(size_, other.size_);
 }
 
 }  // namespace ebb::detail

@@ -32,7 +32,8 @@ class BlockHeap {
   };
 
   std::byte* first_fit(std::size_t bytes, bool may_grow);
-  std::byte* carve(Chunk& chunk, std::vector<Gap>::iterator gap, std::size_t bytes);
+  /// Takes a block from the start of the gap at `index`.
+  std::byte* carve(Chunk& chunk, std::size_t index, std::size_t bytes);
 
   MemoryPool& pool_;
   ForkSafeMutex mutex_;

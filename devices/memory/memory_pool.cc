@@ -7,13 +7,13 @@
 #include <limits>
 
 #include "devices/base/fail.h"
+#include "devices/base/host_memory.h"
 #include "devices/base/log.h"
 
 namespace ebb::detail {
 namespace {
 
 constexpr std::size_t megabyte = std::size_t{1} << 20;
-constexpr std::size_t huge_page = 2 * megabyte;
 constexpr std::size_t unlimited = std::numeric_limits<std::size_t>::max();
 /// More than any machine has, and little enough that sums and multiples of it do not overflow.
 constexpr std::size_t largest_request = std::size_t{1} << 56;
@@ -163,10 +163,10 @@ void MemoryPool::grow(Reservation& reservation, std::size_t end) {
   // Steps grow with the reservation to keep system calls few, and are capped to keep waste small.
   const std::size_t step = std::clamp(committed / 2, megabyte / 4, 32 * megabyte);
   std::size_t wanted = std::max(end, committed + step);
-  if (committed >= huge_page) {
+  if (committed >= huge_page_bytes) {
     // A huge page that is only partly committed when first touched is split into small ones.
     const auto start = reinterpret_cast<std::uintptr_t>(reservation.data());
-    wanted = round_up(start + wanted, huge_page) - start;
+    wanted = round_up(start + wanted, huge_page_bytes) - start;
   }
   if (!reservation.commit(wanted) && !reservation.commit(end)) {
     release_all_idle();

@@ -9,6 +9,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "devices/base/forks.h"
@@ -122,8 +123,11 @@ class Block {
   Block(const Device& device, std::size_t bytes, Pool pool = Pool::parameters);
   /// Host memory outside the pools, which stays shared with processes that are forked later.
   static Block shared(std::size_t bytes);
-  Block(Block&& other) noexcept;
-  Block& operator=(Block&& other) noexcept;
+  Block(Block&& other) noexcept { swap(other); }
+  Block& operator=(Block&& other) noexcept {
+    Block(std::move(other)).swap(*this);
+    return *this;
+  }
   ~Block();
 
   /// Null only when default-constructed or moved from.
@@ -131,7 +135,12 @@ class Block {
   std::size_t size() const { return size_; }
 
  private:
-  void swap(Block& other) noexcept;
+  void swap(Block& other) noexcept {
+    std::swap(device_, other.device_);
+    std::swap(heap_, other.heap_);
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+  }
 
   std::optional<Device> device_;
   BlockHeap* heap_ = nullptr;  ///< null if shared

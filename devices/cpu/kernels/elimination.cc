@@ -1,9 +1,9 @@
 // Gaussian elimination by Eigen, one matrix to a thread.
 #include <Eigen/LU>
 
-#include "devices/cpu/shares.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
+#include "devices/cpu/thread_pool.h"
 
 namespace ebb::detail::EBB_ISA {
 

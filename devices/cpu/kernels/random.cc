@@ -3,9 +3,9 @@
 
 #include <numbers>
 
-#include "devices/cpu/simd/eigen_math.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
+#include "devices/cpu/simd/vector_math.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

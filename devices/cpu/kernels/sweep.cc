@@ -31,33 +31,29 @@ void blend_run(T* to, const T* from, Index size, T keep, T weight) {
   });
 }
 
-/// Of `size` elements that start at `packed` in the range's order and at `spread` in its table.
-template <class T>
-void sweep_run(const FlatSweep& sweep, const FlatSweep::Range& range, Index packed, Index spread,
-               Index size, int part) {
-  T* to = static_cast<T*>(range.to);
-  T* from = static_cast<T*>(range.from);
-  const std::size_t bytes = size * sizeof(T);
-  if (sweep.kind == FlatSweep::Kind::blend) {
-    blend_run<T>(to + packed, from + packed, size, sweep.keep, sweep.weight);
-  } else if (sweep.kind == FlatSweep::Kind::square_sum) {
-    sweep.sums[part] += sum_of_squares(from + spread, size);
-  } else if (sweep.kind == FlatSweep::Kind::scatter) {
-    std::memcpy(to + spread, from + packed, bytes);
-  } else {
-    std::memcpy(to + packed, from + spread, bytes);
-    if (sweep.kind == FlatSweep::Kind::take) std::memset(from + spread, 0, bytes);
-  }
-}
-
+/// Visits `span` of a range, one row at a time if it has rows. A position is `packed` among the
+/// visited elements, and `spread` in the table that the rows belong to.
 template <class T>
 void sweep_part(const FlatSweep& sweep, const FlatSweep::Range& range, Span span, int part) {
-  for (Index at = span.begin; at < span.end;) {
-    const Index column = range.rows ? at % range.width : 0;
-    const Index size = lesser(span.end - at, range.rows ? range.width - column : span.end);
-    const Index spread = range.rows ? range.rows[at / range.width] * range.width + column : at;
-    sweep_run<T>(sweep, range, at, spread, size, part);
-    at += size;
+  T* to = static_cast<T*>(range.to);
+  T* from = static_cast<T*>(range.from);
+  for (Index packed = span.begin; packed < span.end;) {
+    const Index column = range.rows ? packed % range.width : 0;
+    const Index size = lesser(span.end - packed, range.rows ? range.width - column : span.end);
+    const Index spread =
+        range.rows ? range.rows[packed / range.width] * range.width + column : packed;
+    const std::size_t bytes = size * sizeof(T);
+    if (sweep.kind == FlatSweep::Kind::blend) {
+      blend_run<T>(to + packed, from + packed, size, sweep.keep, sweep.weight);
+    } else if (sweep.kind == FlatSweep::Kind::square_sum) {
+      sweep.sums[part] += sum_of_squares(from + spread, size);
+    } else if (sweep.kind == FlatSweep::Kind::scatter) {
+      std::memcpy(to + spread, from + packed, bytes);
+    } else {
+      std::memcpy(to + packed, from + spread, bytes);
+      if (sweep.kind == FlatSweep::Kind::take) std::memset(from + spread, 0, bytes);
+    }
+    packed += size;
   }
 }
 

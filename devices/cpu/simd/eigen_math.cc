@@ -1,7 +1,7 @@
 // Passes vectors through Eigen's arrays, which use its packet math wherever it has some.
-#include "devices/cpu/simd/eigen_math.h"
-
 #include <Eigen/Core>
+
+#include "devices/cpu/simd/vector_math.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {

@@ -4,10 +4,17 @@
 #include <limits>
 #include <numbers>
 
-#include "devices/cpu/simd/eigen_math.h"
 #include "devices/cpu/simd/simd.h"
 
 namespace ebb::detail::EBB_ISA {
+
+// These come from Eigen, which is slow to compile, so only eigen_math.cc includes it.
+template <class V>
+V log(V x);
+template <class V>
+V sin(V x);
+template <class V>
+V cos(V x);
 
 template <class V>
 inline constexpr bool is_single = sizeof(ElementOf<V>) == 4;

@@ -1,9 +1,8 @@
 // Generated kernels as modules on one GPU.
-#include "devices/cuda/codegen/binaries.h"
-
 #include <algorithm>
 
 #include "devices/base/log.h"
+#include "devices/cuda/codegen/generated_kernels.h"
 #include "devices/cuda/codegen/kernel_source.h"
 #include "devices/cuda/codegen/runtime_compiler.h"
 

@@ -1,6 +1,5 @@
 // Kernels for programs: interpreted at first, and compiled once that is worth it.
-#include "devices/cuda/codegen/fused_programs.h"
-
+#include "devices/cuda/codegen/generated_kernels.h"
 #include "devices/cuda/codegen/kernel_source.h"
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/runtime/geometry.h"

@@ -43,11 +43,11 @@ bool wants_eight(const Program& program) {
     return 8 * size_of(input.dtype) > widest_access &&
            input.strides[program.extents.rank() - 1] != 0;
   };
-  return std::count_if(program.inputs.begin(), program.inputs.end(), is_gapped) <= 1 &&
-         program.extents[-1] % 8 == 0 && program.extents.size() >= (1 << 20) &&
+  return std::ranges::count_if(program.inputs, is_gapped) <= 1 && program.extents[-1] % 8 == 0 &&
+         program.extents.size() >= (1 << 20) &&
          program.inputs.size() + program.outputs.size() <= 12 &&
-         std::all_of(program.inputs.begin(), program.inputs.end(), is_direct) &&
-         std::any_of(program.inputs.begin(), program.inputs.end(), is_short);
+         std::ranges::all_of(program.inputs, is_direct) &&
+         std::ranges::any_of(program.inputs, is_short);
 }
 
 int width_of(const Program& program, int widest) {

@@ -119,11 +119,10 @@ bool beats_stepwise(const Loop& loop, const LoopPlan& plan) {
 }
 
 bool reads_tables(const LoopLayout& layout) {
-  return std::any_of(layout.stages.begin(), layout.stages.end(), [](const auto& stage) {
+  return std::ranges::any_of(layout.stages, [](const auto& stage) {
     const auto* program = std::get_if<ProgramLayout>(&stage);
-    return program != nullptr &&
-           std::any_of(program->operands.begin(), program->operands.end(),
-                       [](const auto& operand) { return operand.access == Access::table; });
+    return program != nullptr && std::ranges::count(program->operands, Access::table,
+                                                    &ProgramLayout::Operand::access) > 0;
   });
 }
 
@@ -164,7 +163,7 @@ void write_stage(const LoopLayout& layout, std::size_t index, Pieces& text) {
 }  // namespace
 
 std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip) {
-  if (!std::all_of(loop.stages.begin(), loop.stages.end(), covers)) return std::nullopt;
+  if (!std::ranges::all_of(loop.stages, covers)) return std::nullopt;
   LoopPlan plan;
   LoopLayout& layout = plan.layout;
   layout.stages.reserve(loop.stages.size());

@@ -1,8 +1,7 @@
 // Loops as one persistent kernel, which runs stepwise until it is compiled.
-#include "devices/cuda/codegen/loops.h"
-
 #include <algorithm>
 
+#include "devices/cuda/codegen/generated_kernels.h"
 #include "devices/cuda/codegen/loop_source.h"
 
 namespace ebb::detail::gpu {

@@ -20,12 +20,6 @@ void check_cublas(cublasStatus_t status, const char* call) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("{} failed: {}", call, cublasLtGetStatusString(status));
 }
 
-void set_attribute(cublasLtMatmulDesc_t operation, cublasLtMatmulDescAttributes_t name,
-                   auto value) {
-  check_cublas(cublasLtMatmulDescSetAttribute(operation, name, &value, sizeof value),
-               "cublasLtMatmulDescSetAttribute");
-}
-
 cudaDataType_t type_of(const Product& product) {
   if (product.dtype == DType::bf16) return CUDA_R_16BF;
   if (product.dtype == DType::f16) return CUDA_R_16F;
@@ -53,12 +47,11 @@ std::array<Stored, 3> matrices_of(const Product& product) {
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
 Layout make_layout(const Product& product, const Stored& matrix) {
-  cublasLtMatrixLayout_t raw = nullptr;
-  check_cublas(
-      cublasLtMatrixLayoutCreate(&raw, type_of(product), matrix.length, matrix.lines, matrix.pitch),
-      "cublasLtMatrixLayoutCreate");
-  Layout layout(raw);
-  const auto set = [raw](cublasLtMatrixLayoutAttribute_t name, auto value) {
+  Layout layout;
+  check_cublas(cublasLtMatrixLayoutCreate(OutPointer(layout), type_of(product), matrix.length,
+                                          matrix.lines, matrix.pitch),
+               "cublasLtMatrixLayoutCreate");
+  const auto set = [raw = layout.get()](cublasLtMatrixLayoutAttribute_t name, auto value) {
     check_cublas(cublasLtMatrixLayoutSetAttribute(raw, name, &value, sizeof value),
                  "cublasLtMatrixLayoutSetAttribute");
   };
@@ -75,21 +68,40 @@ struct Problem {
     }
     if (product.dtype == DType::f64) compute = CUBLAS_COMPUTE_64F;
     const cudaDataType_t scale = product.dtype == DType::f64 ? CUDA_R_64F : CUDA_R_32F;
-    cublasLtMatmulDesc_t raw = nullptr;
-    check_cublas(cublasLtMatmulDescCreate(&raw, compute, scale), "cublasLtMatmulDescCreate");
-    operation.reset(raw);
+    check_cublas(cublasLtMatmulDescCreate(OutPointer(operation), compute, scale),
+                 "cublasLtMatmulDescCreate");
     const auto order = [](const Product::Matrix& matrix) -> std::int32_t {
       return matrix.transposed ? CUBLAS_OP_T : CUBLAS_OP_N;
     };
-    set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSA, order(product.b));
-    set_attribute(raw, CUBLASLT_MATMUL_DESC_TRANSB, order(product.a));
+    set(CUBLASLT_MATMUL_DESC_TRANSA, order(product.b));
+    set(CUBLASLT_MATMUL_DESC_TRANSB, order(product.a));
     if (product.biased) {
-      set_attribute(raw, CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
     }
     const auto matrices = matrices_of(product);
     b = make_layout(product, matrices[0]);
     a = make_layout(product, matrices[1]);
     c = make_layout(product, matrices[2]);
+  }
+
+  void set(cublasLtMatmulDescAttributes_t name, auto value) const {
+    check_cublas(cublasLtMatmulDescSetAttribute(operation.get(), name, &value, sizeof value),
+                 "cublasLtMatmulDescSetAttribute");
+  }
+
+  /// The arguments after `stream` are those of Kernel::run. T is the type of the sums.
+  template <class T>
+  void multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& choice,
+                cudaStream_t stream, void* const* operands, void* workspace) const {
+    const T alpha = 1;
+    const T beta = product.accumulate ? 1 : 0;
+    void* result = operands[product.biased ? 3 : 2];
+    // Kernels share the problem, but the stream's lock lets only one run at a time.
+    if (product.biased) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
+    check_cublas(cublasLtMatmul(handle, operation.get(), &alpha, operands[1], b.get(), operands[0],
+                                a.get(), &beta, result, c.get(), result, c.get(), &choice.algo,
+                                workspace, choice.workspaceSize, stream),
+                 "cublasLtMatmul");
   }
 
   Product product;
@@ -101,10 +113,10 @@ struct Problem {
 using Preference = Owned<cublasLtMatmulPreference_t, cublasLtMatmulPreferenceDestroy>;
 
 Preference make_preference(const Product& product) {
-  cublasLtMatmulPreference_t raw = nullptr;
-  check_cublas(cublasLtMatmulPreferenceCreate(&raw), "cublasLtMatmulPreferenceCreate");
-  Preference preference(raw);
-  const auto set = [raw](cublasLtMatmulPreferenceAttributes_t name, auto value) {
+  Preference preference;
+  check_cublas(cublasLtMatmulPreferenceCreate(OutPointer(preference)),
+               "cublasLtMatmulPreferenceCreate");
+  const auto set = [raw = preference.get()](cublasLtMatmulPreferenceAttributes_t name, auto value) {
     check_cublas(cublasLtMatmulPreferenceSetAttribute(raw, name, &value, sizeof value),
                  "cublasLtMatmulPreferenceSetAttribute");
   };
@@ -126,40 +138,16 @@ Preference make_preference(const Product& product) {
   return preference;
 }
 
-class ProductKernel final : public Kernel {
- public:
-  ProductKernel(Stream& stream, cublasLtHandle_t handle, std::shared_ptr<const Problem> problem,
-                const cublasLtMatmulHeuristicResult_t& choice)
-      : stream_(stream), handle_(handle), problem_(std::move(problem)), choice_(choice) {}
-
-  void run(void* const* operands, void* workspace) override {
-    if (problem_->product.dtype != DType::f64) return multiply<float>(operands, workspace);
-    multiply<double>(operands, workspace);
-  }
-  std::size_t workspace_bytes() const override { return choice_.workspaceSize; }
-
- private:
-  template <class T>
-  void multiply(void* const* operands, void* workspace) {
-    const Problem& problem = *problem_;
-    const T alpha = 1;
-    const T beta = problem.product.accumulate ? 1 : 0;
-    void* result = operands[problem.product.biased ? 3 : 2];
-    if (problem.product.biased) {  // Kernels share the problem, but run under the stream's lock.
-      set_attribute(problem.operation.get(), CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
+std::unique_ptr<Kernel> make_cublas_kernel(Stream& stream, cublasLtHandle_t handle,
+                                           const std::shared_ptr<const Problem>& problem,
+                                           const cublasLtMatmulHeuristicResult_t& choice) {
+  return kernel_from(choice.workspaceSize, [=, &stream](void* const* operands, void* workspace) {
+    if (problem->product.dtype == DType::f64) {
+      return problem->multiply<double>(handle, choice, stream.get(), operands, workspace);
     }
-    check_cublas(cublasLtMatmul(handle_, problem.operation.get(), &alpha, operands[1],
-                                problem.b.get(), operands[0], problem.a.get(), &beta, result,
-                                problem.c.get(), result, problem.c.get(), &choice_.algo, workspace,
-                                choice_.workspaceSize, stream_.get()),
-                 "cublasLtMatmul");
-  }
-
-  Stream& stream_;
-  cublasLtHandle_t handle_;
-  std::shared_ptr<const Problem> problem_;
-  cublasLtMatmulHeuristicResult_t choice_;
-};
+    problem->multiply<float>(handle, choice, stream.get(), operands, workspace);
+  });
+}
 
 /// The size that follows the number of samples: k in a weight's gradient, and otherwise m.
 std::int64_t Product::*rows_of(const Product& product) {
@@ -250,7 +238,7 @@ std::unique_ptr<Kernel> Products::prepare_untimed(const Product& product, std::i
     buckets_.insert(bucket, choice.algo);
     buckets_.evict();
   }
-  return std::make_unique<ProductKernel>(stream_, handle(), problem, choice);
+  return make_cublas_kernel(stream_, handle(), problem, choice);
 }
 
 Contest Products::propose(const Product& product) {
@@ -261,18 +249,14 @@ Contest Products::propose(const Product& product) {
   const int count = multiply_adds(product) >= tuning_threshold ? 8 : 1;
   for (const cublasLtMatmulHeuristicResult_t& choice : guess(handle(), *problem, count)) {
     contest.candidates.push_back({[this, problem, choice] {
-      return std::make_unique<ProductKernel>(stream_, handle_.get(), problem, choice);
+      return make_cublas_kernel(stream_, handle_.get(), problem, choice);
     }});
   }
   return contest;
 }
 
 cublasLtHandle_t Products::handle() {
-  if (!handle_) {
-    cublasLtHandle_t made = nullptr;
-    check_cublas(cublasLtCreate(&made), "cublasLtCreate");
-    handle_.reset(made);
-  }
+  if (!handle_) check_cublas(cublasLtCreate(OutPointer(handle_)), "cublasLtCreate");
   return handle_.get();
 }
 

@@ -181,11 +181,8 @@ bool build(Plan& plan) {
 
 cudnnHandle_t CudnnEngines::handle() {
   if (!handle_) {
-    cudnnHandle_t raw = nullptr;
-    check(cudnnCreate(&raw), "cudnnCreate");
-    decltype(handle_) made(raw);
-    check(cudnnSetStream(raw, stream_.get()), "cudnnSetStream");
-    handle_ = std::move(made);
+    check(cudnnCreate(OutPointer(handle_)), "cudnnCreate");
+    check(cudnnSetStream(handle_.get(), stream_.get()), "cudnnSetStream");
   }
   return handle_.get();
 }

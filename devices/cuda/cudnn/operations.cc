@@ -31,8 +31,8 @@ std::vector<Extents> operand_extents(const Convolution& c) {
 /// More engines take even padding, so use it wherever it gives the same windows.
 Axes evened(Axes axes) {
   for (WindowAxis& axis : axes) {
-    const std::int64_t room = 2 * axis.before + axis.input - axis.dilation * (axis.size - 1) - 1;
-    if (room >= 0 && room / axis.stride + 1 == axis.output) axis.after = axis.before;
+    const std::int64_t travel = 2 * axis.before + axis.input - axis.dilation * (axis.size - 1) - 1;
+    if (travel >= 0 && travel / axis.stride + 1 == axis.output) axis.after = axis.before;
   }
   return axes;
 }
@@ -67,31 +67,6 @@ constexpr std::array<Names, 3> convolution_names{{
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA},
 }};
 
-/// Gives the node its window and its channels-last tensors, and finalizes them all.
-std::optional<Operation> assemble(Descriptor node, Descriptor window, const Names& names,
-                                  DType dtype, const std::vector<Extents>& operands) {
-  if (!window.try_finalize()) return std::nullopt;
-  node.set(names.window, window);
-  Operation operation;
-  operation.parts.push_back(std::move(window));
-  for (std::size_t index = 0; index < operands.size(); ++index) {
-    const auto [count, channels, height, width] = operands[index];
-    Descriptor& tensor = operation.parts.emplace_back(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
-    tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(dtype));
-    tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, operands[index]);
-    tensor.set(CUDNN_ATTR_TENSOR_STRIDES,
-               Extents{height * width * channels, 1, width * channels, channels});
-    tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, index + 1);
-    tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 16);
-    if (!tensor.try_finalize()) return std::nullopt;
-    node.set(names.operands[index], tensor);
-    operation.places.push_back({.operand = static_cast<int>(index)});
-  }
-  if (!node.try_finalize()) return std::nullopt;
-  operation.nodes.push_back(std::move(node));
-  return operation;
-}
-
 }  // namespace
 
 cudnnDataType_t cudnn_type(DType dtype) {
@@ -122,8 +97,27 @@ std::optional<Operation> describe(const Convolution& convolution) {
     node.set(names.alpha, CUDNN_TYPE_DOUBLE, 1.0);
     node.set(names.beta, CUDNN_TYPE_DOUBLE, 0.0);
   }
-  return assemble(std::move(node), std::move(window), names, convolution.dtype,
-                  operand_extents(convolution));
+  if (!window.try_finalize()) return std::nullopt;
+  node.set(names.window, window);
+  Operation operation;
+  operation.parts.push_back(std::move(window));
+  const std::vector<Extents> operands = operand_extents(convolution);
+  for (std::size_t index = 0; index < operands.size(); ++index) {
+    const auto [count, channels, height, width] = operands[index];
+    Descriptor& tensor = operation.parts.emplace_back(CUDNN_BACKEND_TENSOR_DESCRIPTOR);
+    tensor.set(CUDNN_ATTR_TENSOR_DATA_TYPE, CUDNN_TYPE_DATA_TYPE, cudnn_type(convolution.dtype));
+    tensor.set(CUDNN_ATTR_TENSOR_DIMENSIONS, operands[index]);
+    tensor.set(CUDNN_ATTR_TENSOR_STRIDES,  // channels last
+               Extents{height * width * channels, 1, width * channels, channels});
+    tensor.set(CUDNN_ATTR_TENSOR_UNIQUE_ID, index + 1);
+    tensor.set(CUDNN_ATTR_TENSOR_BYTE_ALIGNMENT, 16);
+    if (!tensor.try_finalize()) return std::nullopt;
+    node.set(names.operands[index], tensor);
+    operation.places.push_back({.operand = static_cast<int>(index)});
+  }
+  if (!node.try_finalize()) return std::nullopt;
+  operation.nodes.push_back(std::move(node));
+  return operation;
 }
 
 std::vector<std::int64_t> operand_counts(const Convolution& convolution) {

@@ -7,6 +7,19 @@
 
 namespace ebb::detail::gpu {
 
+/// Wraps a function that takes the arguments of Kernel::run.
+template <class Run>
+std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
+  struct Launcher final : Kernel {
+    Launcher(std::size_t bytes, Run launches) : bytes(bytes), launches(std::move(launches)) {}
+    void run(void* const* operands, void* workspace) override { launches(operands, workspace); }
+    std::size_t workspace_bytes() const override { return bytes; }
+    std::size_t bytes;
+    Run launches;
+  };
+  return std::make_unique<Launcher>(workspace_bytes, std::move(run));
+}
+
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
 bool can_sum(const Statistics& statistics);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Statistics& statistics);

@@ -1,7 +1,6 @@
-// Launching precompiled kernels, and wrapping launches as a Kernel.
+// Launching precompiled kernels.
 #pragma once
 
-#include <memory>
 #include <type_traits>
 
 #include "devices/cuda/kernels/kernels.h"
@@ -50,19 +49,6 @@ void launch_early(const Stream& stream, void (*kernel)(Parameters...), dim3 grid
     void* addresses[] = {&values...};
     check(cudaLaunchKernelExC(&configuration, function, addresses), "cudaLaunchKernelExC");
   }(static_cast<Parameters>(arguments)...);
-}
-
-/// `run` takes the arguments of Kernel::run.
-template <class Run>
-std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
-  struct Launcher final : Kernel {
-    Launcher(std::size_t bytes, Run launches) : bytes(bytes), launches(std::move(launches)) {}
-    void run(void* const* operands, void* workspace) override { launches(operands, workspace); }
-    std::size_t workspace_bytes() const override { return bytes; }
-    std::size_t bytes;
-    Run launches;
-  };
-  return std::make_unique<Launcher>(workspace_bytes, std::move(run));
 }
 
 }  // namespace ebb::detail::gpu

@@ -44,9 +44,6 @@ fs::path DiskCache::default_folder() {
   return home.empty() ? home : home / ".cache/ebb/kernels";
 }
 
-DiskCache::DiskCache(fs::path folder, std::uintmax_t limit_bytes)
-    : folder_(std::move(folder)), limit_bytes_(limit_bytes) {}
-
 fs::path DiskCache::path_of(const std::string& key) const {
   return folder_ / digest(key).append(extension);
 }

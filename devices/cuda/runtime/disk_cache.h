@@ -15,7 +15,8 @@ class DiskCache {
   static std::filesystem::path default_folder();
 
   /// An empty `folder` keeps nothing.
-  explicit DiskCache(std::filesystem::path folder, std::uintmax_t limit_bytes = 128 << 20);
+  explicit DiskCache(std::filesystem::path folder, std::uintmax_t limit_bytes = 128 << 20)
+      : folder_(std::move(folder)), limit_bytes_(limit_bytes) {}
 
   std::optional<std::string> find(const std::string& key) const;
   /// Then removes the entries used longest ago, if the folder is over its limit.

@@ -40,12 +40,6 @@ void refuse_forked_child() {
       "looking for a GPU");
 }
 
-Event make_event(unsigned flags) {
-  cudaEvent_t event = nullptr;
-  check(cudaEventCreateWithFlags(&event, flags), "cudaEventCreateWithFlags");
-  return Event(event);
-}
-
 const Driver& driver() {
   static const Driver functions;
   return functions;

@@ -29,8 +29,19 @@ struct Destroyer {
 template <class Handle, auto destroy>
 using Owned = std::unique_ptr<std::remove_pointer_t<Handle>, Destroyer<destroy>>;
 
-using Event = Owned<cudaEvent_t, cudaEventDestroy>;
-Event make_event(unsigned flags);
+/// Lets a call that creates a handle write it to an Owned, as C++23's std::out_ptr does. The owner
+/// has the handle from the end of the statement.
+template <class Owner>
+class OutPointer {
+ public:
+  explicit OutPointer(Owner& owner) : owner_(owner) {}
+  ~OutPointer() { owner_.reset(handle_); }
+  operator typename Owner::pointer *() { return &handle_; }
+
+ private:
+  Owner& owner_;
+  typename Owner::pointer handle_ = nullptr;
+};
 
 /// Finds one of the driver's functions through the runtime, so that the module loads with no
 /// driver.

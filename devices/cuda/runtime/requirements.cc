@@ -18,13 +18,6 @@ constexpr int oldest_driver = 12030;
 /// The process_generation() in which the driver was started, or 0.
 constinit std::atomic<std::uint32_t> driver_generation = 0;
 
-/// Gives the function's status, which is 0 on success.
-template <class... Arguments>
-int call_driver(void* library, const char* name, Arguments... arguments) {
-  void* function = dlsym(library, name);
-  return function != nullptr ? reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) : -1;
-}
-
 std::string try_to_start(const char* name, std::string& version_text) {
   if (driver_generation != 0 && driver_generation != process_generation()) {
     return "CUDA does not work in a process that was forked after it had started; fork before "
@@ -32,14 +25,14 @@ std::string try_to_start(const char* name, std::string& version_text) {
   }
   void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL);  // Never closed, as it starts threads.
   int version = 0;
-  if (library == nullptr || call_driver(library, "cuDriverGetVersion", &version) != 0) {
+  if (library == nullptr || call_by_name(library, "cuDriverGetVersion", &version) != 0) {
     return "no NVIDIA driver is installed";
   }
   version_text = "CUDA " + cuda_version(version);
   if (version < oldest_driver) return driver_problem(version, oldest_driver);
-  if (const int status = call_driver(library, "cuInit", 0U); status != 0) {
+  if (const int status = call_by_name(library, "cuInit", 0U); status != 0) {
     const char* reason = nullptr;
-    call_driver(library, "cuGetErrorString", status, &reason);
+    call_by_name(library, "cuGetErrorString", status, &reason);
     return fmt::format("the NVIDIA driver does not start: {}",
                        reason != nullptr ? reason : "unknown error");
   }
@@ -76,8 +69,7 @@ std::string architecture_problem(int architecture, std::span<const int> built, i
   if (std::ranges::any_of(built, runs) || driver >= toolkit) return {};
   return fmt::format(
       "this build has only PTX for it, which needs a driver for CUDA {}, not {}; update the "
-      "driver, "
-      "or add {} to the build option gpu_architectures",
+      "driver, or add {} to the build option gpu_architectures",
       cuda_version(toolkit), cuda_version(driver), architecture);
 }
 

@@ -1,12 +1,21 @@
 // What Ebb needs of NVIDIA's driver and of a GPU. It takes no CUDA header or library to decide.
 #pragma once
 
+#include <dlfcn.h>
 #include <ebb/machine.h>
 
 #include <span>
 #include <string>
 
 namespace ebb::detail::gpu {
+
+/// Calls a function of a library from dlopen(). Gives its status, 0 on success, or -1 if it is
+/// absent.
+template <class... Arguments>
+int call_by_name(void* library, const char* name, Arguments... arguments) {
+  void* function = dlsym(library, name);
+  return function != nullptr ? reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) : -1;
+}
 
 // Versions are CUDA's numbers, such as 12030 for 12.3. Architecture 90 is compute capability 9.0.
 

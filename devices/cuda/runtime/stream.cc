@@ -4,6 +4,7 @@
 #include <ebb/error.h>
 
 #include <algorithm>
+#include <optional>
 
 namespace ebb::detail::gpu {
 namespace {
@@ -26,23 +27,22 @@ class GraphReplay final : public Replay {
 
 class EventFence final : public Fence {
  public:
-  explicit EventFence(Stream& stream)
-      : stream_(stream), event_(make_event(cudaEventDisableTiming)) {}
+  explicit EventFence(Stream& stream) : stream_(stream) {}
   ~EventFence() override {
     stream_.retire([this] { event_.reset(); });
   }
   void place() override {
     const Stream::Lock lock(stream_);
-    check(cudaEventRecord(event_.get(), stream_.get()), "cudaEventRecord");
+    event_->record(stream_.get());
   }
   void wait() override {
     const ContextScope scope(stream_.context());
-    check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize");
+    event_->wait();
   }
 
  private:
   Stream& stream_;
-  Event event_;
+  std::optional<Event> event_{std::in_place};
 };
 
 // CUDA 13 gave these the names of older forms.
@@ -62,9 +62,9 @@ int attribute(cudaDeviceAttr which, int device) {
 
 }  // namespace
 
-Stream::Stream(int device, cudaStream_t hosts)
+Stream::Stream(int device, cudaStream_t host_stream)
     : device_(device),
-      hosts_(hosts),
+      host_stream_(host_stream),
       processors_(attribute(cudaDevAttrMultiProcessorCount, device)),
       architecture_(10 * attribute(cudaDevAttrComputeCapabilityMajor, device) +
                     attribute(cudaDevAttrComputeCapabilityMinor, device)),
@@ -74,42 +74,36 @@ Stream::Stream(int device, cudaStream_t hosts)
   // This makes the GPU's primary context, which the whole process shares and the runtime owns.
   check(cudaSetDevice(device), "cudaSetDevice");
   check(driver().get_context(&context_), "cuCtxGetCurrent");
-  if (hosts != nullptr) {
+  if (host_stream != nullptr) {
     CUcontext owner = nullptr;
-    check(driver().get_stream_context(hosts, &owner), "cuStreamGetCtx");
+    check(driver().get_stream_context(host_stream, &owner), "cuStreamGetCtx");
     if (owner != context_) throw Error("cuda_stream is not a stream of this GPU's primary context");
-    if (hosts == cudaStreamPerThread) {
+    if (host_stream == cudaStreamPerThread) {
       throw Error(
           "cuda_stream cannot be cudaStreamPerThread, which is a different one on each thread");
     }
   }
-  cudaStream_t stream = nullptr;
-  check(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking), "cudaStreamCreateWithFlags");
-  stream_.reset(stream);
+  check(cudaStreamCreateWithFlags(OutPointer(stream_), cudaStreamNonBlocking),
+        "cudaStreamCreateWithFlags");
 }
 
 Stream::~Stream() {
   retire([this] { stream_.reset(); });
 }
 
-CUcontext Stream::lock() {
-  refuse_forked_child();  // It may have inherited the mutex locked.
-  std::unique_lock lock(mutex_);
-  CUcontext saved = ContextScope::exchange(context_);
-  lock.release();
-  return saved;
-}
-
 bool Stream::host_is_capturing() const {
-  if (hosts_ == nullptr || capturing_) return false;
+  if (host_stream_ == nullptr || capturing_) return false;
   cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  const cudaError_t result = cudaStreamIsCapturing(hosts_, &status);
+  const cudaError_t result = cudaStreamIsCapturing(host_stream_, &status);
   if (result != cudaSuccess) cudaGetLastError();
   return result == cudaErrorStreamCaptureImplicit || status != cudaStreamCaptureStatusNone;
 }
 
 CUcontext Stream::enter() {
-  CUcontext saved = lock();
+  refuse_forked_child();  // It may have inherited the mutex locked.
+  std::unique_lock lock(mutex_);
+  CUcontext saved = ContextScope::exchange(context_);
+  lock.release();  // leave() unlocks the mutex.
   if (!host_is_capturing()) return saved;
   leave(saved);
   throw Error(

@@ -10,6 +10,29 @@
 
 namespace ebb::detail::gpu {
 
+/// A point in a stream's work, to wait for or to measure time from.
+class Event {
+ public:
+  explicit Event(unsigned flags = cudaEventDisableTiming) {
+    check(cudaEventCreateWithFlags(OutPointer(event_), flags), "cudaEventCreateWithFlags");
+  }
+  void record(cudaStream_t stream) {
+    check(cudaEventRecord(event_.get(), stream), "cudaEventRecord");
+  }
+  void wait() const { check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize"); }
+  /// Waits for this event. Both must have been made with cudaEventDefault.
+  double seconds_since(const Event& start) const {
+    wait();
+    float milliseconds = 0;
+    check(cudaEventElapsedTime(&milliseconds, start.event_.get(), event_.get()),
+          "cudaEventElapsedTime");
+    return 1e-3 * milliseconds;
+  }
+
+ private:
+  Owned<cudaEvent_t, cudaEventDestroy> event_;
+};
+
 class Stream {
  public:
   /// Sole use of the stream, with its GPU current. Locks may nest.
@@ -26,7 +49,7 @@ class Stream {
   };
 
   /// Work goes to the host program's stream, if there is one.
-  Stream(int device, cudaStream_t hosts);
+  Stream(int device, cudaStream_t host_stream);
   ~Stream();
 
   int device() const { return device_; }
@@ -51,7 +74,9 @@ class Stream {
 
   // The rest need a Lock.
   /// A capture is always of our own stream, so that it never takes in the host program's work.
-  cudaStream_t get() const { return hosts_ != nullptr && !capturing_ ? hosts_ : stream_.get(); }
+  cudaStream_t get() const {
+    return host_stream_ != nullptr && !capturing_ ? host_stream_ : stream_.get();
+  }
   bool capturing() const { return capturing_; }
   /// Whether a kernel that begins with await_earlier_kernels() should start before they end.
   bool launches_early() const { return capturing_ && architecture_ >= 90; }
@@ -62,11 +87,10 @@ class Stream {
   void record_after(std::span<const std::size_t> parts);
 
  private:
-  CUcontext lock();
   bool host_is_capturing() const;
 
   int device_;
-  cudaStream_t hosts_;
+  cudaStream_t host_stream_;
   CUcontext context_ = nullptr;
   int processors_ = 0, architecture_ = 0, shared_bytes_ = 0;
   bool cooperative_ = false;

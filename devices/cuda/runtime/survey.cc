@@ -1,6 +1,4 @@
 // What GPUs the machine has, found without leaving a context on any.
-#include "devices/cuda/runtime/survey.h"
-
 #include <cudnn_graph.h>
 #include <dlfcn.h>
 
@@ -9,6 +7,7 @@
 #include <optional>
 
 #include "devices/base/fail.h"
+#include "devices/cuda/module.h"
 #include "devices/cuda/runtime/driver.h"
 #include "devices/cuda/runtime/requirements.h"
 
@@ -46,11 +45,8 @@ class Management {
   }
 
  private:
-  template <class... Arguments>
-  bool call(const char* name, Arguments... arguments) const {
-    void* function = library_ ? dlsym(library_.get(), name) : nullptr;
-    return function != nullptr &&
-           reinterpret_cast<int (*)(Arguments...)>(function)(arguments...) == 0;
+  bool call(const char* name, auto... arguments) const {
+    return library_ && call_by_name(library_.get(), name, arguments...) == 0;
   }
 
   Owned<void*, dlclose> library_;

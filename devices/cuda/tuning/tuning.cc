@@ -34,8 +34,8 @@ Workspace borrow_workspace(const std::vector<std::unique_ptr<Kernel>>& kernels,
   return {};
 }
 
-}  // namespace
-
+/// Seconds for one run inside a CUDA graph, where the host's share of a launch does not count.
+/// Infinite if the kernel cannot run or be recorded. Needs the stream's lock.
 double time_kernel(Stream& stream, Kernel& kernel, void* const* operands, void* workspace) {
   constexpr int runs = 4;
   std::unique_ptr<Replay> replay;
@@ -49,17 +49,15 @@ double time_kernel(Stream& stream, Kernel& kernel, void* const* operands, void* 
   }
   if (!replay) return never;
 
-  const Event start = make_event(cudaEventDefault);
-  const Event stop = make_event(cudaEventDefault);
+  Event start(cudaEventDefault), stop(cudaEventDefault);
   replay->launch();  // It keeps the GPU busy while the timed launch is queued.
-  check(cudaEventRecord(start.get(), stream.get()), "cudaEventRecord");
+  start.record(stream.get());
   replay->launch();
-  check(cudaEventRecord(stop.get(), stream.get()), "cudaEventRecord");
-  stream.synchronize();
-  float milliseconds = 0;
-  check(cudaEventElapsedTime(&milliseconds, start.get(), stop.get()), "cudaEventElapsedTime");
-  return milliseconds * 1e-3 / runs;
+  stop.record(stream.get());
+  return stop.seconds_since(start) / runs;
 }
+
+}  // namespace
 
 std::string Tuner::name_on_disk(const Key& key) const {
   std::string name = fmt::format("{} on sm_{} with {} processors:", subject_,

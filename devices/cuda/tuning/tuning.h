@@ -52,8 +52,4 @@ class Tuner {
   RecentCache<Key, Candidate> winners_{1024};
 };
 
-/// Seconds for one run inside a CUDA graph, where the host's share of a launch does not count.
-/// Infinite if the kernel cannot run or be recorded. Needs the stream's lock.
-double time_kernel(Stream& stream, Kernel& kernel, void* const* operands, void* workspace);
-
 }  // namespace ebb::detail::gpu

@@ -1,4 +1,4 @@
-// Generated kernels as modules on one GPU.
+// Kernels whose source is generated and compiled at run time. A slower form serves until then.
 #pragma once
 
 #include "devices/cuda/codegen/compile_queue.h"
@@ -15,5 +15,14 @@ CUfunction function_of(CompileJob& job, int shared_bytes = 0);
 
 /// Whether function_of() gives a kernel, as it then will in a capture too. Takes the lock.
 bool is_loaded(Stream& stream, CompileJob& job, int shared_bytes = 0);
+
+/// Interpreted at first, and compiled once that is worth it.
+std::unique_ptr<Kernel> make_fused_kernel(Stream& stream, CompileQueue& queue,
+                                          const Program& program);
+
+/// As Backend::prepare_loop. The loop runs stepwise until it is compiled.
+std::unique_ptr<Kernel> make_loop_kernel(Backend& backend, Stream& stream, CompileQueue& queue,
+                                         const Loop& loop, const Scratch& scratch,
+                                         bool deterministic);
 
 }  // namespace ebb::detail::gpu
