@@ -31,7 +31,6 @@ devices_sources = files(
   'sharding/collectives/team.cc',
   'sharding/collectives/transport.cc',
   'sharding/distribution.cc',
-  'sharding/sharded_storage.cc',
   'sharding/sharded_vector.cc',
 )
 

@@ -6,8 +6,8 @@
 
 namespace ebb::detail {
 
-/// A thread that is started while it lives inherits a mask that blocks every signal but those of a
-/// crash, which must reach the host's handler from the thread that crashed.
+/// While this lives, new threads start with all signals blocked except those of a crash, which must
+/// reach the host program's handler on the thread that crashed.
 class BlockedSignals {
  public:
   BlockedSignals() {

@@ -29,7 +29,7 @@ EBB_HOST_DEVICE auto with_scalar_type(DType dtype, const Use& use) {
 /// Converts `count` dense elements, each as scalar_types.h does.
 void convert(const void* from, DType from_type, void* to, DType to_type, std::size_t count);
 
-/// Whether the type has that very number. bool has them all, as any value but 0 is true.
+/// Whether `dtype` stores the number exactly. bool always passes, as any value but 0 is true.
 bool holds(DType dtype, std::int64_t number);
 
 /// An error if the elements are integers, and `to_type` does not hold one of them.

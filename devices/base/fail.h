@@ -10,8 +10,7 @@
 
 namespace ebb::detail {
 
-/// Throws the Error with the text that `message()` gives, or if there is no memory for that, says
-/// so.
+/// Throws an Error with the text that `message()` gives, or OutOfMemory if building it fails.
 template <class Message>
 [[noreturn]] void throw_error(const Message& message) try {
   throw Error(message());

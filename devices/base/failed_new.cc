@@ -19,30 +19,20 @@ namespace ebb::detail {
 [[gnu::visibility("hidden")]] void* wrapped_aligned_new(
     std::size_t bytes, std::align_val_t to) __asm__("__wrap__ZnwmSt11align_val_t");
 
-namespace {
-
-[[noreturn, gnu::cold]] void refuse_new(std::size_t bytes) {
+template <class... Rest>
+static void* allocate_with(void* (*real)(std::size_t, Rest...), std::size_t bytes,
+                           Rest... rest) try {
+  return real(bytes, rest...);
+} catch (const std::bad_alloc&) {
   std::array<char, 48> action{};
   std::snprintf(action.data(), action.size(), "allocating %zu bytes", bytes);
   throw OutOfMemory(action.data());
 }
 
-}  // namespace
-
-void* wrapped_new(std::size_t bytes) try { return real_new(bytes); } catch (const std::bad_alloc&) {
-  refuse_new(bytes);
-}
-
-void* wrapped_array_new(std::size_t bytes) try {
-  return real_array_new(bytes);
-} catch (const std::bad_alloc&) {
-  refuse_new(bytes);
-}
-
-void* wrapped_aligned_new(std::size_t bytes, std::align_val_t to) try {
-  return real_aligned_new(bytes, to);
-} catch (const std::bad_alloc&) {
-  refuse_new(bytes);
+void* wrapped_new(std::size_t bytes) { return allocate_with(real_new, bytes); }
+void* wrapped_array_new(std::size_t bytes) { return allocate_with(real_array_new, bytes); }
+void* wrapped_aligned_new(std::size_t bytes, std::align_val_t to) {
+  return allocate_with(real_aligned_new, bytes, to);
 }
 
 }  // namespace ebb::detail

@@ -13,7 +13,7 @@ namespace {
 constexpr int fork_under_way = -1;
 
 constinit std::atomic<std::uint32_t> own_generation = 1;
-/// The ForkSafeMutexes that are held or waited for, or else fork_under_way.
+/// How many ForkSafeMutexes are held or waited for. During a fork it is fork_under_way.
 constinit std::atomic<int> fork_blockers = 0;
 constinit std::atomic<int> waiting_forks = 0;
 
@@ -46,7 +46,7 @@ std::uint32_t process_generation() noexcept {
 }
 
 void ForkSafeMutex::lock() {
-  // It gives way to a fork, but only once, since a thread that blocks the fork may wait for it.
+  // Let a waiting fork go first, but only once: a thread that holds up the fork may need this one.
   if (waiting_forks > 0) pause_around_fork();
   for (int count = fork_blockers;
        count == fork_under_way || !fork_blockers.compare_exchange_weak(count, count + 1);

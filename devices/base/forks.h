@@ -7,7 +7,7 @@
 
 namespace ebb::detail {
 
-/// Never 0, and higher in a child than in its parent. It makes no system call.
+/// Tells a process from its parent with no system call: it is 1 at first, and each fork adds 1.
 std::uint32_t process_generation() noexcept;
 
 /// Remembers the process in which it was made.
@@ -19,14 +19,14 @@ class Origin {
   std::uint32_t generation_ = process_generation();
 };
 
-/// Makes objects anew without destroying them. A child can neither use nor destroy its parent's
-/// threads, nor what those may have held, waited for or been changing.
+/// Constructs new objects over old ones, which are not destroyed. A forked child needs this for its
+/// parent's threads, and for the locks and containers that those may have been using.
 template <class... Objects>
 void abandon(Objects&... objects) {
   (std::construct_at(&objects), ...);
 }
 
-/// fork() waits until no thread holds one, so a child finds it free and what it guards whole.
+/// fork() waits until no thread holds one of these, so a child finds it free and its data intact.
 class ForkSafeMutex {
  public:
   void lock();

@@ -6,10 +6,10 @@
 namespace ebb::detail {
 
 struct ModuleFile {
-  const char* library;   ///< the one that it needs, for messages
-  const char* name;      ///< beside libebb
-  const char* folder;    ///< or in this one under it, in a build tree
-  const char* variable;  ///< of the environment, to give its path
+  const char* library;   ///< "CUDA", for messages
+  const char* name;      ///< of the file, which lies beside libebb
+  const char* folder;    ///< where it lies instead in a build tree
+  const char* variable;  ///< the environment variable that overrides its path
   const char* symbol;
 };
 

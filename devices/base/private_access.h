@@ -27,7 +27,7 @@ decltype(auto) state_of(const T& owner) {
   return PrivateAccess::state(owner);
 }
 
-/// Of an Expr or an Operand.
+/// The private handle inside an Expr or an Operand.
 template <class T>
 const auto& handle_of(const T& value) {
   return PrivateAccess::handle(value);

@@ -44,7 +44,7 @@ class Recycler {
   /// Blocks of up to 16 MB have a power of two for a size. Larger ones are not kept.
   static constexpr int largest_order = 24;
 
-  std::array<void*, largest_order + 1> newest_{};  ///< by order; each block points at the next
+  std::array<void*, largest_order + 1> newest_{};  ///< a free list for each power of two
   std::size_t bytes_ = 0;
 };
 
@@ -75,7 +75,7 @@ struct Recycled {
   static void operator delete(void* block, std::size_t bytes) { Recycler::give(block, bytes); }
 };
 
-// The containers for all that is made anew with each plan.
+// The containers for planning, whose contents are made anew with each plan.
 template <class T>
 using List = std::vector<T, RecyclingAllocator<T>>;
 template <class T>

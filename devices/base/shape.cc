@@ -8,7 +8,7 @@
 namespace ebb {
 
 std::int64_t Shape::size() const {
-  // Leaves room to count bytes, and sums of them, in 64 bits.
+  // Low enough that sizes in bytes, and sums of those, fit in 64 bits.
   constexpr std::int64_t limit = std::int64_t{1} << 56;
   std::int64_t product = 1;
   bool empty = false;

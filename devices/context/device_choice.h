@@ -17,7 +17,7 @@ namespace ebb::detail {
 /// Stands for the CPU among GPU ids.
 inline constexpr int cpu_id = -1;
 
-/// Stands for all of a processor among the numbers of its logical devices.
+/// In place of a logical device's number: the processor is not divided into logical devices.
 inline constexpr int whole_device = -1;
 
 /// "cpu" or "gpu:N"; for a logical device, "cpu:K" or "gpu:N.K".
@@ -27,12 +27,12 @@ struct DeviceRequest {
   enum class Kind : std::uint8_t { automatic, freest, listed };
   std::string text;  ///< as the user wrote it
   Kind kind = Kind::automatic;
-  int count = 1;                  ///< of the freest
-  std::vector<int> ids;           ///< of the listed
+  int count = 1;                  ///< how many GPUs, for Kind::freest
+  std::vector<int> ids;           ///< for Kind::listed
   std::vector<int> logical = {};  ///< one for each id
 
   bool is_cpu_only() const;
-  /// Of the device that is chosen at `place`, and has the given id.
+  /// The name of the device with `id`, when it is number `place` among the chosen.
   std::string name(std::size_t place, int id) const {
     return device_name(id, place < logical.size() ? logical[place] : whole_device);
   }

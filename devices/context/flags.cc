@@ -14,27 +14,10 @@ namespace {
 
 using namespace detail;
 
-constexpr std::array<std::string_view, 4> flags{"--ebb-device", "--ebb-memory", "--ebb-seed",
-                                                "--ebb-threads"};
-
 template <class T>
 T number(std::string_view flag, std::string_view value) {
   if (const std::optional<T> parsed = whole_number<T>(trimmed(value))) return *parsed;
   fail("{}: \"{}\" is not a number from 0 to {}", flag, value, std::numeric_limits<T>::max());
-}
-
-void apply(std::string_view flag, std::string_view value, ContextOptions& options) {
-  if (flag == "--ebb-device") {
-    parse_device_request(value);
-    options.device = value;
-  } else if (flag == "--ebb-memory") {
-    parse_pool_sizes(value);
-    options.memory = value;
-  } else if (flag == "--ebb-seed") {
-    options.seed = number<std::uint64_t>(flag, value);
-  } else {
-    options.threads = number<int>(flag, value);
-  }
 }
 
 }  // namespace
@@ -50,15 +33,27 @@ ContextOptions take_options(int& argc, char** argv, ContextOptions defaults) {
       continue;
     }
     const std::string_view flag = argument.substr(0, argument.find('='));
-    if (std::find(flags.begin(), flags.end(), flag) == flags.end()) {
-      fail("{} is not one of Ebb's flags, which are {}, {}, {} and {}", flag, flags[0], flags[1],
-           flags[2], flags[3]);
-    }
-    const bool joined = flag.size() < argument.size();
-    if (!joined && (i + 1 == argc || std::string_view(argv[i + 1]).starts_with("--"))) {
+    const auto take_value = [&]() -> std::string_view {
+      if (flag.size() < argument.size()) return argument.substr(flag.size() + 1);
+      if (i + 1 < argc && !std::string_view(argv[i + 1]).starts_with("--")) return argv[++i];
       fail("{} needs a value", flag);
+    };
+    if (flag == "--ebb-device") {
+      defaults.device = take_value();
+      parse_device_request(defaults.device);
+    } else if (flag == "--ebb-memory") {
+      defaults.memory = take_value();
+      parse_pool_sizes(defaults.memory);
+    } else if (flag == "--ebb-seed") {
+      defaults.seed = number<std::uint64_t>(flag, take_value());
+    } else if (flag == "--ebb-threads") {
+      defaults.threads = number<int>(flag, take_value());
+    } else {
+      fail(
+          "{} is not one of Ebb's flags, which are --ebb-device, --ebb-memory, --ebb-seed and "
+          "--ebb-threads",
+          flag);
     }
-    apply(flag, joined ? argument.substr(flag.size() + 1) : argv[++i], defaults);
   }
   if (std::ssize(kept) < argc) {
     *std::copy(kept.begin(), kept.end(), argv) = nullptr;

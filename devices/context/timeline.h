@@ -44,13 +44,14 @@ class Timeline {
 
   explicit Timeline(const std::vector<Device>& devices);
 
-  /// Calls `run` under a Backend::Use of the device. With no device it is work of the host's.
+  /// Calls `run` under a Backend::Use of the device. With no device, it counts as host work.
   void time(DeviceState* device, const Work& work, const std::function<void()>& run);
   /// Waits for the devices.
   Record record();
 
  private:
-  /// Guarded by its device's Backend::Use.
+  /// A device that works asynchronously, and so is timed by a stopwatch. Its Backend::Use guards
+  /// this.
   struct Queue {
     Device device;
     std::unique_ptr<Stopwatch> stopwatch;
@@ -65,13 +66,13 @@ class Timeline {
 
   std::chrono::steady_clock::time_point start_ = std::chrono::steady_clock::now();
   std::vector<Queue> queues_;
-  ForkSafeMutex mutex_;  ///< for the rest
+  ForkSafeMutex mutex_;  ///< guards the members below
   Record record_;
   std::map<std::string, std::size_t> totals_;       ///< indices in record_.totals, by description
   std::map<std::thread::id, std::size_t> threads_;  ///< the number of each
 };
 
-/// Gives `make()`. `timeline` may be null.
+/// Returns `make()`, timed as work of the host unless `timeline` is null.
 template <class Make>
 auto timed_on_host(Timeline* timeline, const char* name, const Make& make) {
   if (!timeline) return make();

@@ -58,7 +58,7 @@ Stage make_stage(const Program& stage, std::int64_t rows, const Routines& routin
                                  stage.extents[0] / rows}};
 }
 
-/// In the units of count_parts(). The other kinds of stage are seldom enough to decide.
+/// A stage's work, as count_parts() takes it. Only products and programs are large enough to count.
 double work_in(const Loop::Stage& stage) {
   if (const auto* product = std::get_if<Product>(&stage)) {
     return multiply_add_cost * static_cast<double>(product->batch * product->m * product->n) *
@@ -129,7 +129,7 @@ class CpuLoop final : public Kernel {
 
  private:
   struct Block {
-    Rows rows, next;  ///< one thread takes them in turn
+    Rows rows, next;  ///< `next` is what the same thread takes afterwards
     int part;
   };
   struct Array {
@@ -139,7 +139,8 @@ class CpuLoop final : public Kernel {
   };
   static constexpr std::size_t most_arrays = 48;
 
-  /// A few rows left over would cost a pass over the weights of their own.
+  /// The last block may be longer, since a few leftover rows would cost a whole pass over the
+  /// weights.
   std::int64_t longest_block() const { return block_rows_ * 3 / 2; }
   Rows first_block(Rows rows) const {
     return {rows.first, rows.count <= longest_block() ? rows.count : block_rows_};
@@ -217,7 +218,8 @@ class CpuLoop final : public Kernel {
     }
   }
 
-  /// What the stages after `stage` are first to use, and then those before it in the next block.
+  /// Lists what `stage` should prefetch: the arrays of later stages in this block, and then those
+  /// of earlier stages in the next block.
   void list_upcoming(const Block& block, std::size_t stage, Stretch* list) const {
     for (const bool later : {true, false}) {
       const Rows rows = later ? block.rows : block.next;

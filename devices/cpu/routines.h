@@ -26,7 +26,7 @@ struct Call {
   void* const* operands;
   void* workspace;
   ThreadPool& pool;
-  /// What a kernel that leaves memory idle may fetch for those after it, up to one of no bytes.
+  /// Memory of later kernels, which a compute-bound kernel may prefetch. An empty Stretch ends it.
   const Stretch* upcoming = nullptr;
 };
 
@@ -42,9 +42,9 @@ struct TypedRoutines {
   std::tuple<Routine<TileProgram>, Routine<Reduction>, Routine<Product>, Routine<Softmax>,
              Routine<Indexing>, Routine<Convolution>, Routine<Pooling>, Routine<Elimination>>
       by_primitive;
-  /// Copies B to the workspace, of which it asks none if that would not pay for all `m` rows.
+  /// Packs a product's B into the workspace. It asks for no workspace if packing would not pay.
   Routine<Product> pack_right;
-  /// With any `m`, and the workspace that pack_right filled in place of B.
+  /// A product, of any `m`, that reads B from the workspace that pack_right filled.
   Routine<Product> packed_product;
   void (*update)(const Update&, ThreadPool&);
   void (*sweep)(const FlatSweep&, ThreadPool&);

@@ -16,7 +16,7 @@ namespace ebb::detail {
 inline constexpr double multiply_add_cost = 1.0 / 8;
 inline constexpr double least_thread_work = 1 << 16;  ///< some ten microseconds
 
-/// How many threads `work`, in `pieces` that cannot be divided, is worth.
+/// How many of `threads` are worth using for `work` that comes in `pieces` indivisible pieces.
 int count_parts(int threads, std::int64_t pieces, double work);
 
 /// Workers start with the first job that has several parts, and sleep when idle. A forked child
@@ -51,7 +51,7 @@ class ThreadPool {
     int parts = 0;
   };
 
-  /// Seat i stands for parts i, i + threads, and so on.
+  /// One thread's share of a job: seat i has parts i, i + threads, and so on.
   struct alignas(64) Seat {
     std::atomic<bool> offered = false;
   };
@@ -63,8 +63,8 @@ class ThreadPool {
   void take_parts(int seat);
 
   int threads_;
-  /// The process_generation() of the caller that has the pool, or 0, so a child finds it free. That
-  /// caller owns the next three, and writes `job_`.
+  /// The process_generation() of the caller whose job is running, or 0. A flag would not do, since
+  /// a forked child must find the pool free. Only that caller writes the next four members.
   std::atomic<std::uint32_t> busy_in_ = 0;
   Origin origin_;
   bool started_ = false;

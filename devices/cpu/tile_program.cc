@@ -14,17 +14,6 @@ namespace {
 constexpr std::uint8_t read_by_store = Program::max_instructions;
 using PerValue = std::array<std::uint8_t, Program::max_instructions>;
 
-void check_limits(const Program& source) {
-  const std::size_t operands = source.inputs.size() + source.outputs.size();
-  if (source.code.size() > Program::max_instructions || operands > Program::max_operands ||
-      source.constants.size() > Program::max_constants || source.extents.rank() == 0) {
-    fail(
-        "cpu: cannot run a program of {} instructions, {} operands and {} constants "
-        "over {}",
-        source.code.size(), operands, source.constants.size(), source.extents);
-  }
-}
-
 /// What an instruction reads and does, once pairs are formed.
 struct Operation {
   Instruction instruction;
@@ -253,9 +242,12 @@ void choose_tile(bool transposing, TileProgram& program) {
 TileProgram::TileProgram(const Program& source)
     : compute(source.compute),
       input_count(static_cast<int>(source.inputs.size())),
-      operand_count(static_cast<int>(source.inputs.size() + source.outputs.size())),
+      operand_count(static_cast<int>(source.operand_count())),
       constant_count(static_cast<int>(source.constants.size())) {
-  check_limits(source);
+  if (!source.is_within_limits() || source.extents.rank() == 0) {
+    fail("cpu: cannot run a program of {} instructions, {} operands and {} constants over {}",
+         source.code.size(), operand_count, constant_count, source.extents);
+  }
   std::copy(source.constants.begin(), source.constants.end(), constants.begin());
   const Operations code = list_operations(source);
   const PerValue last_reader = find_last_readers(source, code);

@@ -16,12 +16,12 @@ std::size_t footprint(std::size_t bytes) { return round_up(std::max<std::size_t>
 }  // namespace
 
 std::byte* BlockHeap::allocate(std::size_t bytes) {
-  pool_.check_room(bytes);
+  pool_.check_request(bytes);
   {
     const std::lock_guard lock(mutex_);
     if (std::byte* data = first_fit(bytes, false)) return data;
   }
-  // Growing may wait for the stream, whose holder may want this heap; so the stream comes first.
+  // Growing may wait for a GPU's stream, whose holder may want this heap, so lock the stream first.
   const Backend::Use use(pool_.backend());
   const std::lock_guard lock(mutex_);
   if (std::byte* data = first_fit(bytes, true)) return data;
@@ -46,7 +46,7 @@ std::byte* BlockHeap::first_fit(std::size_t bytes, bool may_grow) {
 
 std::byte* BlockHeap::carve(Chunk& chunk, std::size_t index, std::size_t bytes) {
   const std::size_t start = chunk.gaps[index].start, end = start + footprint(bytes);
-  // So that free() need not allocate.
+  // There is at most one more gap than blocks. Reserving that many keeps free() from allocating.
   if (chunk.gaps.capacity() < chunk.blocks + 2) chunk.gaps.reserve(2 * chunk.blocks + 2);
   pool_.grow(chunk.memory, end);
   pool_.charge(end - start);

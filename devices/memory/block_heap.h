@@ -27,7 +27,7 @@ class BlockHeap {
   };
   struct Chunk {
     Reservation memory;
-    std::vector<Gap> gaps;  ///< in order, with room for one more than there are blocks
+    std::vector<Gap> gaps;  ///< in order; the capacity exceeds `blocks`
     std::size_t blocks = 0;
   };
 

@@ -21,14 +21,14 @@ DeviceState::DeviceState(std::string name, std::unique_ptr<Backend> backend, std
   reseed(seed);
 }
 
-// Each device gets Philox keys of its own, far from those of neighbouring seeds: one for streams,
-// and others for the back end's generator, which would otherwise repeat their numbers.
+// Each device has one Philox key for its random streams, and another for each fill, which would
+// otherwise repeat the streams' numbers. Large odd steps keep the keys of neighbouring seeds apart.
 constexpr std::uint64_t key_spacing = 0x9E3779B97F4A7C15, fill_spacing = 0xA0761D6478BD642F;
 
 RandomStream DeviceState::next_random_stream() { return {key_, sequence_++}; }
 
 void DeviceState::fill_random(RandomFill fill, void* to) {
-  // With a key for each fill, their count is the whole state of any back end's generator.
+  // Each fill has its own key, so a checkpoint needs only their count to resume any generator.
   fill.seed = key_ + key_spacing + fills_++ * fill_spacing;
   backend_->fill_random(fill, to);
 }

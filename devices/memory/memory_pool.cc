@@ -56,7 +56,7 @@ MemoryPool::MemoryPool(DeviceMemory& device, Pool kind)
 
 PoolUsage MemoryPool::usage() const {
   const std::size_t used = used_;
-  // Another thread may be between raising the one and the other.
+  // Another thread may have raised used_ but not yet peak_.
   return {used, std::max(used, peak_.load()), reserved_};
 }
 
@@ -65,7 +65,7 @@ void MemoryPool::prefill(std::size_t bytes) {
   if (bytes > 0) give_back(lease(bytes, 0));
 }
 
-void MemoryPool::check_room(std::size_t bytes) const {
+void MemoryPool::check_request(std::size_t bytes) const {
   if (limit_ != unlimited && bytes > limit_ - used_) over_limit(bytes, false);
   if (device_.limits.total && bytes > *device_.limits.total - device_.used) over_limit(bytes, true);
   if (bytes > largest_request) exhausted(bytes);
@@ -103,7 +103,7 @@ Reservation MemoryPool::lease(std::size_t bytes, std::size_t held) {
   return reservation;
 }
 
-/// The latest that needs no growth, or else the latest that can grow enough.
+/// The newest idle reservation that has `bytes` committed, or else the newest that can grow to it.
 Reservation MemoryPool::take_idle(std::size_t bytes) {
   const std::lock_guard lock(idle_mutex_);
   for (const auto size : {&Reservation::committed, &Reservation::capacity}) {
@@ -118,7 +118,7 @@ Reservation MemoryPool::take_idle(std::size_t bytes) {
 }
 
 Reservation MemoryPool::reserve(std::size_t bytes, std::size_t held) {
-  // Address space is free unless the process has a limit on it. Room to spare lets a request that
+  // Address space is free unless the process has a limit on it. Spare capacity lets a request that
   // is a little larger next time stay in the same pages.
   const std::size_t doubling = std::size_t{1} << std::min<std::size_t>(held, 8);
   const std::size_t wanted = address_space_is_limited()
@@ -133,8 +133,8 @@ Reservation MemoryPool::reserve(std::size_t bytes, std::size_t held) {
   exhausted(bytes);
 }
 
-/// A block of the host program's. It cannot grow, so a stack's later blocks have room to spare,
-/// which keeps its chain short when requests creep up.
+/// A block from the host program's allocator. It cannot grow, so a stack's later blocks are made
+/// larger than asked, which keeps their number low when requests creep up.
 Reservation MemoryPool::borrow(std::size_t bytes, std::size_t held) {
   const std::size_t spare = held > 0 && kind_ != Pool::parameters ? bytes / 2 : 0;
   const std::size_t wanted =
@@ -183,14 +183,14 @@ void MemoryPool::give_back(Reservation reservation) noexcept {
     } else {
       std::rotate(idle_.begin(), idle_.begin() + 1, idle_.end());
     }
-    // What comes out in exchange, the oldest or nothing, is released once the lock is.
+    // `reservation` becomes the oldest idle one, or empty, and is released outside the lock.
     std::swap(idle_.back(), reservation);
   }
   while (take_excess()) {
   }
 }
 
-/// The oldest idle reservation, if more lies idle than the pool's past gives reason to keep.
+/// The oldest idle reservation, if idle memory far exceeds the pool's peak and its starting size.
 Reservation MemoryPool::take_excess() noexcept {
   const std::lock_guard lock(idle_mutex_);
   std::size_t idle_bytes = 0;

@@ -43,13 +43,14 @@ class MemoryPool {
   void prefill(std::size_t bytes);
 
   /// Throws if `bytes` more would pass a limit, or fit in no machine.
-  void check_room(std::size_t bytes) const;
+  void check_request(std::size_t bytes) const;
   /// Counts `bytes` as used, or throws if that would pass a limit.
   void charge(std::size_t bytes);
   bool is_limited() const { return limited_; }
   void refund(std::size_t bytes) noexcept;
 
-  /// Has at least `bytes` committed. Its capacity grows with the number that the caller has `held`.
+  /// A reservation with at least `bytes` committed. `held` is how many the caller already has: the
+  /// more, the larger this one's capacity.
   Reservation lease(std::size_t bytes, std::size_t held);
   /// Commits the first `end` bytes or more, or throws with nothing changed.
   void grow(Reservation& reservation, std::size_t end);

@@ -23,7 +23,7 @@ void* Stack::allocate(std::size_t bytes, std::size_t alignment) {
 }
 
 [[gnu::noinline]] void* Stack::allocate_slowly(std::size_t bytes, std::size_t start) {
-  pool_.check_room(bytes);
+  pool_.check_request(bytes);
   if (!segments_.empty() && start + bytes <= segments_[current_].memory.capacity()) {
     pool_.grow(segments_[current_].memory, start + bytes);
     enter(current_, offset_);

@@ -28,7 +28,7 @@ class WeightCache {
   ~WeightCache() = default;
 };
 
-/// A primitive made ready to run. One thread uses it at a time, and it dies before its back end.
+/// A primitive made ready to run. One thread uses it at a time. Its back end must outlive it.
 class Kernel : public Recycled {
  public:
   virtual ~Kernel() = default;
@@ -36,7 +36,8 @@ class Kernel : public Recycled {
   /// `workspace` has workspace_bytes() bytes at a multiple of 256.
   virtual void run(void* const* operands, void* workspace) = 0;
   virtual std::size_t workspace_bytes() const { return 0; }
-  /// False while a faster form is still to come, so that a Replay does not freeze the slow one.
+  /// False while a faster form is being compiled. A Replay made now would keep the slow one for
+  /// good.
   virtual bool settled() { return true; }
   /// Says that B of a product, or of that stage of a loop, is a parameter that is likely to be used
   /// again before it changes. The cache outlives the kernel's runs.
@@ -79,8 +80,8 @@ using Scratch = std::function<void*(std::size_t bytes)>;
 /// Any thread may call any method. Work takes effect in the order of the calls.
 class Backend {
  public:
-  /// Makes the calling thread fit to compute, and puts back what it changed: the floating-point
-  /// mode on a CPU; on a GPU the current device and sole use of the stream. Uses may nest.
+  /// Prepares the calling thread to compute, and undoes that at the end. On a CPU it sets the
+  /// floating-point mode; on a GPU it selects the device and locks the stream. Uses may nest.
   class Use {
    public:
     explicit Use(Backend& backend) : backend_(backend), saved_(backend.enter()) {}
@@ -100,7 +101,7 @@ class Backend {
   /// False if kernels are known not to reach memory that the host program gives.
   virtual bool can_address(const void* /*data*/) { return true; }
 
-  /// The unit of the sizes and addresses that the next three take.
+  /// reserve(), commit() and release() take multiples of this as sizes and addresses.
   virtual std::size_t page_size() const = 0;
   /// Address space with no memory behind it, or null.
   virtual void* reserve(std::size_t bytes) = 0;
@@ -109,7 +110,7 @@ class Backend {
   /// Gives back a whole reservation with its memory, once the work that uses it is done.
   virtual void release(void* start, std::size_t bytes) noexcept = 0;
 
-  /// Has read `from` when it returns, but does not wait for the device.
+  /// Does not wait for the device, but `from` may be reused as soon as it returns.
   virtual void upload(void* to, const void* from, std::size_t bytes) = 0;
   /// Waits for the result.
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
@@ -168,7 +169,7 @@ struct BackendOptions {
   int threads = 1;  ///< on a CPU, counting the caller's
   bool tf32 = true;
   bool deterministic = false;
-  bool may_start_threads = true;  ///< on a GPU, to compile kernels
+  bool may_start_threads = true;  ///< whether a GPU may compile in the background
   void* stream = nullptr;         ///< the host program's cudaStream_t
   Log log = {};
 };

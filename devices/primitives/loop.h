@@ -15,8 +15,9 @@ namespace ebb::detail {
 /// operand that is the same for all rows, such as a weight, does not change during the loop.
 /// Nor does a table.
 struct Loop {
-  /// As if for all rows at once. The rows divide its outermost size: extents[0], `batch` of a
-  /// product (or `m`, if that is 1), `rows`, or `outer` (or `count` of a gather, if that is 1).
+  /// A stage is described as if it ran on all rows at once. The rows divide its outermost size:
+  /// extents[0], `batch` of a product (or `m`, if that is 1), `rows`, or `outer` (or `count` of a
+  /// gather, if that is 1).
   using Stage = std::variant<Program, Reduction, Product, Softmax, Indexing>;
   struct Level {
     std::int64_t first = 0, count = 0;
@@ -37,7 +38,7 @@ inline auto outermost(const Indexing& stage) {
   return stage.outer > 1 ? &Indexing::outer : &Indexing::count;
 }
 
-/// A stage of a loop of `rows`, for `count` of them that start at any row.
+/// Cuts a stage of a loop with `rows` rows down to `count` rows, which may start at any row.
 Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t count);
 
 /// For each of the stage's operands, the bytes by which its pointer moves from one row to the next.

@@ -24,7 +24,8 @@ namespace ebb::detail {
 
 /// Operands: [outer, length, inner], [outer, inner].
 struct Reduction {
-  /// Sums are accurate for any length. NaN wins the others. Positions are i64; the first wins ties.
+  /// Sums are accurate for any length. An extreme is NaN if any element is. Positions are i64; the
+  /// first wins ties.
   enum class Kind : std::uint8_t { sum, max, min, argmax, argmin };
   Kind kind = Kind::sum;
   DType dtype = DType::f32;
@@ -221,7 +222,7 @@ struct Update {
   double learning_rate = 0, weight_decay = 0, beta1 = 0, beta2 = 0, epsilon = 0;
   std::span<const Range> ranges;
   bool variant = false;  ///< Nesterov's SGD, AMSGrad, or centred RMSProp
-  /// First of all the gradient is multiplied by the one, and kept within the other unless it is 0.
+  /// The gradient is first multiplied by the factor, and then clamped to ±limit unless that is 0.
   double gradient_factor = 1, gradient_limit = 0;
   double rate_decay = 0, initial_sum = 0;  ///< Adagrad's
 };

@@ -77,6 +77,11 @@ struct Program {
   /// A hint to go from the last point to the first, since the last are likely to be in a cache.
   bool backwards = false;
 
+  std::size_t operand_count() const { return inputs.size() + outputs.size(); }
+  bool is_within_limits() const {
+    return code.size() <= max_instructions && operand_count() <= max_operands &&
+           constants.size() <= max_constants;
+  }
   bool operator==(const Program&) const = default;
 };
 

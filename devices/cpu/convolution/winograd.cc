@@ -78,7 +78,7 @@ EBB_INLINE float greatest_magnitude(const float* from, Index length, Index runs,
   return size < 0x1p100F ? size : INFINITY;
 }
 
-/// A pixel may be this many times as great as those in a window beside it: 6 bits of 24.
+/// A pixel may be this many times greater than those of a nearby window, which then loses 6 bits.
 constexpr float widest_spread = 64;
 
 /// The sizes of a patch's pixels.
@@ -97,7 +97,8 @@ struct PatchSizes {
   /// Whether the patch's rounding errors matter beside a pixel of that size.
   bool drown(float size) const { return greatest == INFINITY || greatest > widest_spread * size; }
 
-  /// If not, no window is drowned: each holds one of the four real pixels nearest to the middle.
+  /// Whether drown() may hold for some window. Each window has one of the four real pixels nearest
+  /// to the middle, so it is enough to test those.
   bool are_uneven(Index side) const {
     if (greatest == 0) return false;
     const auto nearest = [](Span real, Index i) {

@@ -1,6 +1,4 @@
 // Philox with one block in each lane, and the fills built on it.
-#include "devices/cpu/kernels/random.h"
-
 #include <numbers>
 
 #include "devices/cpu/simd/entry_points.h"

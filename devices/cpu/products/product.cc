@@ -87,8 +87,8 @@ Plan make_plan(const Product& description, int threads) {
   const auto product = describe<T>(description, nullptr, nullptr, nullptr);
   const Index m = product.m, n = product.n, k = product.k;
   Plan plan;
-  // With a vector, it is one whole pass over the matrix. Unless threads share that as they do the
-  // matrix's update, the two take it from each other's caches.
+  // A matrix-vector product counts as a whole pass over the matrix, so that it gets as many threads
+  // as the optimizer's update of that matrix. Otherwise the matrix would move between their caches.
   const double passes = lesser(lesser(m, n), k) == 1 ? 1 : 0.5;
   const double work = multiply_add_cost * m * n * k + passes * (m * k + k * n + m * n);
   const Index pieces = description.batch * divide_up(greater(m, n), panel_width<T>);

@@ -38,7 +38,7 @@ EBB_INLINE void store_sums(const Vector<T> (&sums)[rows][vectors], T* const* res
   }
 }
 
-/// The next function for a whole packed panel, with the tile's trickles running.
+/// As multiply_panel() below, for a whole packed panel, while prefetching `soon` and `later`.
 template <class T, int rows>
 [[gnu::noinline, gnu::flatten]] void multiply_packed_panel(RegisterTile<T>& tile, const T* right,
                                                            Index first) {

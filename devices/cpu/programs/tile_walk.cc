@@ -1,6 +1,5 @@
 // Walks an iteration space tile by tile, bringing operands to their places and back.
 #include "devices/base/convert.h"
-#include "devices/cpu/kernels/random.h"
 #include "devices/cpu/programs/instructions.h"
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
@@ -130,7 +129,7 @@ class TileWalk {
     }
   }
 
-  /// Spares each tile the questions whose answers are the same for all: most places just move on.
+  /// The fast path for TileProgram::by_rows. From one tile to the next, most places just advance.
   void run_by_rows(Span tiles) {
     const Index across = count_tiles(program_, 1), width = program_.extents[1];
     const Index full = program_.tile_columns;

@@ -1,6 +1,7 @@
 // The entry points of one instruction set, each defined for float and double.
 #pragma once
 
+#include "devices/base/philox.h"
 #include "devices/cpu/routines.h"
 #include "devices/cpu/simd/simd.h"
 
@@ -49,5 +50,8 @@ template <class T>
 void run_sweep(const FlatSweep& sweep, ThreadPool& pool);
 template <class T>
 void fill_random(const RandomFill& fill, void* to, ThreadPool& pool);
+/// For programs: to[i] = uniform_at(stream, first + i * stride), for i below `count`.
+template <class T>
+void draw_uniform(const RandomStream& stream, Index first, Index stride, T* to, Index count);
 
 }  // namespace ebb::detail::EBB_ISA

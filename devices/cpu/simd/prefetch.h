@@ -41,7 +41,7 @@ class Prefetch {
   Index taken_ = 0;  ///< bytes of the present row
 };
 
-/// Asks for a list of stretches, a few cache lines in each round of a loop that is busy with sums.
+/// Prefetches a list of stretches, a few cache lines in each round of a compute-bound loop.
 class Trickle {
  public:
   Trickle() = default;

@@ -36,11 +36,9 @@ class FusedKernel final : public Kernel {
     CUlaunchAttribute early{};
     early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     early.value.programmaticStreamSerializationAllowed = 1;
-    const CUlaunchConfig configuration{blocks_, 1,
-                                       1,       fused_block,
-                                       1,       1,
-                                       0,       stream_.get(),
-                                       &early,  stream_.launches_early() ? 1U : 0U};
+    // The grid, the block, the bytes of shared memory, the stream and the attributes.
+    CUlaunchConfig configuration{blocks_, 1, 1, fused_block, 1, 1, 0, stream_.get(), &early, 0};
+    if (stream_.launches_early()) configuration.numAttrs = 1;
     check(driver().launch(&configuration, function, &argument, nullptr), "cuLaunchKernelEx");
   }
 

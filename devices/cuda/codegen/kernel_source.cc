@@ -34,8 +34,9 @@ const Strides& strides_of(const Program& program, std::size_t operand) {
                                          : program.outputs[operand - program.inputs.size()].strides;
 }
 
-/// Four 16-bit elements for each thread are too few bytes in flight to keep the memory busy.
-/// But eight of a wider type take two loads with gaps between them, which only one input may need.
+/// Whether a thread should take eight points. Four 16-bit elements are too few bytes in flight to
+/// keep the memory busy. But eight of a wider type take two uncoalesced loads, so at most one input
+/// may be wider.
 bool wants_eight(const Program& program) {
   const auto is_short = [](const auto& operand) { return is_low_precision(operand.dtype); };
   const auto is_direct = [](const auto& input) { return input.access == Access::direct; };
@@ -44,8 +45,7 @@ bool wants_eight(const Program& program) {
            input.strides[program.extents.rank() - 1] != 0;
   };
   return std::ranges::count_if(program.inputs, is_gapped) <= 1 && program.extents[-1] % 8 == 0 &&
-         program.extents.size() >= (1 << 20) &&
-         program.inputs.size() + program.outputs.size() <= 12 &&
+         program.extents.size() >= (1 << 20) && program.operand_count() <= 12 &&
          std::ranges::all_of(program.inputs, is_direct) &&
          std::ranges::any_of(program.inputs, is_short);
 }
@@ -237,9 +237,8 @@ ProgramLayout::ProgramLayout(const Program& program, int widest)
       constants(program.constants.size()),
       width(width_of(program, widest)),
       backwards(program.backwards) {
-  const std::size_t count = program.inputs.size() + program.outputs.size();
-  if (program.code.size() > code.size() || count > operands.size() ||
-      program.constants.size() > Program::max_constants) {
+  const std::size_t count = program.operand_count();
+  if (!program.is_within_limits()) {
     fail("a fused program of {} instructions, {} operands and {} constants is too large",
          program.code.size(), count, program.constants.size());
   }

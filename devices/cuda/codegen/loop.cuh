@@ -85,7 +85,7 @@ template <class T, int n, int k, int groups, int parts, int steps, int held, boo
           bool quads, bool accumulate>
 class Product {
  public:
-  /// `storage` has room for the steps that are not held in registers.
+  /// `storage` is shared memory for the steps that are not held in registers.
   __device__ __forceinline__ Product(const Word* word, int member, void* storage)
       : word_(word), first_column_(member * columns), stored_((Quad<T>*)storage + thread()) {
 #pragma unroll
@@ -106,7 +106,7 @@ class Product {
     }
   }
 
-  /// `scratch` has room for a tile of A and its partial sums.
+  /// `scratch` is shared memory for a tile of A and its partial sums.
   __device__ __forceinline__ void run(Rows rows, void* scratch) {
     const int end = (rows.first + rows.count) * int(word_[7]);
 #pragma unroll 1

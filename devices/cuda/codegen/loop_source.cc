@@ -38,10 +38,9 @@ bool covers(const Loop::Stage& stage) {
 }
 
 void add_stage(const Program& program, std::int64_t rows, LoopPlan& plan) {
-  // Four points for a thread save it going round again, if they fit in its registers.
+  // Four points to a thread make fewer passes over the row, but need more registers.
   const std::int64_t points = program.extents.size() / rows;
-  const bool widens =
-      points > threads && points % 4 == 0 && program.inputs.size() + program.outputs.size() <= 8;
+  const bool widens = points > threads && points % 4 == 0 && program.operand_count() <= 8;
   const ProgramLayout layout(program, widens ? 4 : 1);
   append_words(program, layout, plan.words);
   plan.words.push_back(points / layout.width);
@@ -97,7 +96,7 @@ double time_in_loop(const ProductLayout& product, std::int64_t m, std::int64_t r
   return (team > 1 ? 2 : 1) + (0.3 + 0.2 * product.steps) * tiles;
 }
 
-/// A launch costs much, but separate kernels then keep far more arithmetic and loads in flight.
+/// Estimates both times. Separate kernels pay for each launch, but use the GPU far more fully.
 bool beats_stepwise(const Loop& loop, const LoopPlan& plan) {
   const int team = plan.layout.team;
   double whole = 0;

@@ -7,7 +7,7 @@
 
 namespace ebb::detail::gpu {
 
-/// The machine code of a KernelSource's text, from `cache` if it is there. `architecture` is 90 for
+/// The machine code of generated source, from `cache` if it is there. `architecture` is 90 for
 /// compute capability 9.0; for one that NVRTC does not know, it gives PTX, which the driver
 /// compiles. An error quotes the compiler's log.
 std::string compile_kernel(const std::string& source, int architecture, const DiskCache& cache);

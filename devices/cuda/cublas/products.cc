@@ -155,7 +155,7 @@ std::int64_t Product::*rows_of(const Product& product) {
   return product.a.transposed && !product.b.transposed ? &Product::k : &Product::m;
 }
 
-/// With `rows` in place of the product's own.
+/// The key of a product, with `rows` in place of the size that rows_of() names.
 Tuner::Key key_of(Product product, std::int64_t rows) {
   const bool batched = product.batch > 1;
   product.*rows_of(product) = rows;

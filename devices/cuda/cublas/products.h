@@ -17,7 +17,7 @@ class Products {
 
  private:
   Contest propose(const Product& product);
-  /// For a size that may never come again, so at least cost to the host. Needs the stream's lock.
+  /// Chooses cheaply, with no timing, for a size that may not come again. Needs the stream's lock.
   std::unique_ptr<Kernel> prepare_untimed(const Product& product, std::int64_t rows);
   cublasLtHandle_t handle();
 
@@ -25,7 +25,8 @@ class Products {
   bool tf32_, deterministic_;
   Owned<cublasLtHandle_t, cublasLtDestroy> handle_;  ///< made on first use
   Tuner tuner_;
-  /// A family of products differs only in its rows. This is how many the first one had.
+  /// Products that differ only in their rows are a family. Only the first size seen, kept here, is
+  /// timed. The others share untimed choices, one for each bucket_of() their rows.
   RecentCache<Tuner::Key, std::int64_t> families_{1024};
   RecentCache<Tuner::Key, cublasLtMatmulAlgo_t> buckets_{1024};
 };

@@ -171,7 +171,7 @@ __global__ void __launch_bounds__(block_size)
     }
   }
 
-  // The warps' totals meet where the patches were, which has room for half of the taps.
+  // The warps add up their totals in the patches' memory, which holds half of the taps at a time.
   constexpr int half = tile_taps / 2;
   auto* meeting = reinterpret_cast<T(*)[half][32]>(patches.values);
   parts += (std::int64_t(blockIdx.y) * filters + filter) * layout.taps + first_tap;

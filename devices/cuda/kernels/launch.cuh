@@ -22,22 +22,18 @@ __device__ inline std::int64_t thread_index() {
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
             const Arguments&... arguments) {
-  [&](Parameters... values) {
-    void* addresses[] = {&values...};
-    check(cudaLaunchKernel(reinterpret_cast<const void*>(kernel), grid, block, addresses, 0,
-                           stream.get()),
-          "cudaLaunchKernel");
-  }(static_cast<Parameters>(arguments)...);
+  const cudaLaunchConfig_t configuration{grid, block, 0, stream.get()};
+  check(cudaLaunchKernelEx(&configuration, kernel, static_cast<Parameters>(arguments)...),
+        "cudaLaunchKernelEx");
 }
 
 /// The same for a kernel that begins with await_earlier_kernels().
 template <class... Parameters, class... Arguments>
 void launch_early(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,
                   const Arguments&... arguments) {
-  const auto* function = reinterpret_cast<const void*>(kernel);
   cudaFuncAttributes compiled{};
   if (stream.launches_early()) {
-    check(cudaFuncGetAttributes(&compiled, function), "cudaFuncGetAttributes");
+    check(cudaFuncGetAttributes(&compiled, kernel), "cudaFuncGetAttributes");
   }
   // Code for an older architecture does not wait.
   if (compiled.ptxVersion < 90) return launch(stream, kernel, grid, block, arguments...);
@@ -45,10 +41,8 @@ void launch_early(const Stream& stream, void (*kernel)(Parameters...), dim3 grid
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
   const cudaLaunchConfig_t configuration{grid, block, 0, stream.get(), &early, 1};
-  [&](Parameters... values) {
-    void* addresses[] = {&values...};
-    check(cudaLaunchKernelExC(&configuration, function, addresses), "cudaLaunchKernelExC");
-  }(static_cast<Parameters>(arguments)...);
+  check(cudaLaunchKernelEx(&configuration, kernel, static_cast<Parameters>(arguments)...),
+        "cudaLaunchKernelEx");
 }
 
 }  // namespace ebb::detail::gpu

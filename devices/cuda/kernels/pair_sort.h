@@ -1,5 +1,4 @@
-// CUB's radix sort of pairs, for the kernels that need one. It is slow to compile, so only sort.cu
-// does.
+// CUB's radix sort of pairs. Only sort.cu compiles it, which is slow.
 #pragma once
 
 #include <cstddef>
@@ -24,12 +23,10 @@ class PairSort {
   std::size_t workspace_bytes() const { return 4 * list_bytes_ + scratch_bytes_; }
   Lists lists_in(void* workspace) const;
   /// Sorts by as many bits as it was made for, or fewer. Lists may trade places with their spares.
-  void run(Lists& lists, int key_bits) const { sort(lists, key_bits); }
+  /// Gives the bytes of scratch memory that CUB needs, and with no scratch memory does only that.
+  std::size_t run(Lists& lists, int key_bits) const;
 
  private:
-  /// With no scratch memory it only gives the size that that needs.
-  std::size_t sort(Lists& lists, int key_bits) const;
-
   Stream* stream_;
   std::int64_t count_;
   std::size_t list_bytes_, scratch_bytes_ = 0;

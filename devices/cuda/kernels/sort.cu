@@ -164,7 +164,7 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Sort& shape) {
 PairSort::PairSort(Stream& stream, std::int64_t count, int key_bits)
     : stream_(&stream), count_(count), list_bytes_(round_up(count * sizeof(Word), 256)) {
   Lists none{};
-  scratch_bytes_ = sort(none, key_bits);
+  scratch_bytes_ = run(none, key_bits);
 }
 
 PairSort::Lists PairSort::lists_in(void* workspace) const {
@@ -174,7 +174,7 @@ PairSort::Lists PairSort::lists_in(void* workspace) const {
   return {list(0), list(1), list(2), list(3), list(4)};
 }
 
-std::size_t PairSort::sort(Lists& lists, int key_bits) const {
+std::size_t PairSort::run(Lists& lists, int key_bits) const {
   cub::DoubleBuffer<Word> keys(lists.keys, lists.spare_keys);
   cub::DoubleBuffer<Word> values(lists.values, lists.spare_values);
   std::size_t bytes = scratch_bytes_;

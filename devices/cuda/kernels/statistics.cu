@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(ReductionPass::block, 2)
   };
   for (int k = 0; paired && live && k < own; ++k) center[k] = mean[group + k];
   if (!paired && totals.kind == Kind::moments) {
-    // The mean of the first few, which is the same in every part.
+    // The center is the mean of the first few elements, which is the same in every part.
     const std::int64_t few = min(pass.length, std::int64_t{run});
     add_run(0);
     for (int k = 0; k < own; ++k) center[k] = sums[k] / float(few * (width / own));

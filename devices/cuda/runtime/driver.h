@@ -15,7 +15,7 @@ void check(CUresult status, const char* call);
 
 /// Whether CUDA was started by a process that has since forked this one, which must never call it.
 bool is_forked_child();
-/// Throws if so.
+/// Throws if is_forked_child().
 void refuse_forked_child();
 
 template <auto destroy>

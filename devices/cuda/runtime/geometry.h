@@ -39,11 +39,11 @@ bool scatter_scans(const Indexing& indexing);
 
 /// Ebb's own kernel for products makes square tiles of C, taking a chunk of k at a time.
 inline constexpr int small_tile = 32, small_chunk = 128;
-/// Whether that kernel gives no processor more than so many chunks. Eight take about the time that
-/// the host needs to call cuBLASLt.
+/// Whether that kernel would give each processor at most `chunks` chunks. Eight take about the time
+/// that the host needs to call cuBLASLt.
 bool is_small(const Product& product, int processors, int chunks = 8);
 
-/// A size, rounded up to one of four in each doubling.
+/// Rounds a size up to three significant bits, so that similar sizes share one choice of algorithm.
 std::int64_t bucket_of(std::int64_t size);
 
 /// Kernels index within an image or the filters in 32 bits. These throw if that would not do.

@@ -62,7 +62,7 @@ class Stream {
   /// Whether a kernel's blocks can be made to run all at once.
   bool cooperative() const { return cooperative_; }
 
-  /// An error while the host program is capturing its stream.
+  /// What a Lock does. enter() throws while the host program is capturing its stream.
   CUcontext enter();
   void leave(CUcontext saved) noexcept;
 
@@ -97,7 +97,7 @@ class Stream {
   std::recursive_mutex mutex_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   bool capturing_ = false;
-  std::vector<std::vector<cudaGraphNode_t>> part_ends_;  ///< of the parts recorded so far
+  std::vector<std::vector<cudaGraphNode_t>> part_ends_;  ///< the last nodes of each recorded part
 };
 
 }  // namespace ebb::detail::gpu

@@ -16,20 +16,16 @@ constexpr double never = std::numeric_limits<double>::infinity();
 /// How much faster a kernel must be to win if its results vary from run to run.
 constexpr double nondeterminism_handicap = 1.25;
 
-struct Workspace {
-  void* start = nullptr;
-  std::size_t bytes = 0;
-};
-
-/// The largest that any kernel wants and the pool can give.
-Workspace borrow_workspace(const std::vector<std::unique_ptr<Kernel>>& kernels,
-                           const Scratch& scratch) {
+/// The largest workspace that any kernel wants and the pool can give.
+std::span<std::byte> borrow_workspace(const std::vector<std::unique_ptr<Kernel>>& kernels,
+                                      const Scratch& scratch) {
   std::vector<std::size_t> sizes;
   sizes.reserve(kernels.size());
   for (const auto& kernel : kernels) sizes.push_back(kernel->workspace_bytes());
   std::sort(sizes.rbegin(), sizes.rend());
   for (const std::size_t bytes : sizes) {
-    if (void* start = bytes > 0 ? scratch(bytes) : nullptr) return {start, bytes};
+    void* start = bytes > 0 ? scratch(bytes) : nullptr;
+    if (start != nullptr) return {static_cast<std::byte*>(start), bytes};
   }
   return {};
 }
@@ -99,7 +95,7 @@ std::optional<std::size_t> Tuner::judge(const Contest& contest, const Scratch& s
   std::vector<std::unique_ptr<Kernel>> kernels;
   kernels.reserve(contest.candidates.size());
   for (const Candidate& candidate : contest.candidates) kernels.push_back(candidate.make());
-  const Workspace workspace = borrow_workspace(kernels, scratch);
+  const std::span workspace = borrow_workspace(kernels, scratch);
 
   const Stream::Lock lock(stream_);
   for (std::size_t index = 0; index < operands.size(); ++index) {
@@ -108,8 +104,8 @@ std::optional<std::size_t> Tuner::judge(const Contest& contest, const Scratch& s
   std::optional<std::size_t> winner;
   double best = never;
   for (std::size_t index = 0; index < kernels.size(); ++index) {
-    if (kernels[index]->workspace_bytes() > workspace.bytes) continue;
-    const double score = time_kernel(stream_, *kernels[index], operands.data(), workspace.start) *
+    if (kernels[index]->workspace_bytes() > workspace.size()) continue;
+    const double score = time_kernel(stream_, *kernels[index], operands.data(), workspace.data()) *
                          (contest.candidates[index].deterministic ? 1 : nondeterminism_handicap);
     if (score < best) {
       best = score;

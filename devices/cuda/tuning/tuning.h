@@ -32,8 +32,8 @@ class Tuner {
   /// Gives the candidates, always in one order. It may leave out those after the first `needed`.
   using Proposer = std::function<Contest(std::size_t needed)>;
 
-  /// Choices made by timing are kept on disk for the same `subject`, which names all but the GPU
-  /// and the key that the candidates depend on. With none they are not.
+  /// `subject` names what else the candidates depend on besides the GPU and the key, such as a
+  /// library's version. Timed choices are kept on disk under it, unless it is empty.
   explicit Tuner(Stream& stream, std::string subject = {})
       : stream_(stream), subject_(std::move(subject)) {}
 
@@ -42,7 +42,7 @@ class Tuner {
   std::unique_ptr<Kernel> choose(const Key& key, const Scratch& scratch, const Proposer& propose);
 
  private:
-  /// Nothing if they could not be timed.
+  /// The index of the fastest candidate, or nothing if they could not be timed.
   std::optional<std::size_t> judge(const Contest& contest, const Scratch& scratch);
   std::string name_on_disk(const Key& key) const;
 

@@ -1,64 +1,9 @@
-// Meetings of threads, at which each reads its part of the others' arrays.
+// Collectives among the threads of a team: each reads its part of the others' arrays.
 #include "devices/sharding/collectives/team.h"
 
-#include <algorithm>
-#include <chrono>
-
-#include "devices/base/fail.h"
 #include "devices/memory/device_state.h"
 
 namespace ebb::detail {
-
-void Team::arrive(int rank, const void* offer, double time_limit) {
-  std::unique_lock lock(mutex_);
-  if (!failure_.empty()) throw Error(failure_);
-  offers_[rank] = offer;
-  if (++arrived_ == offers_.size()) return changed_.notify_all();
-  constexpr double years = 1e8;  // any longer could overflow the clock
-  changed_.wait_for(lock, std::chrono::duration<double>(std::min(time_limit, years)),
-                    [&] { return arrived_ == offers_.size() || !failure_.empty(); });
-  if (arrived_ == offers_.size()) return;
-  if (failure_.empty()) {
-    failure_ = fmt::format(
-        "replica {} has waited for replica {} past the time limit of {} s; if that one is only "
-        "slow, raise ReplicaOptions::time_limit",
-        rank, std::ranges::find(offers_, nullptr) - offers_.begin(), time_limit);
-    first_to_fail_ = rank;
-    changed_.notify_all();
-  }
-  throw Error(failure_);
-}
-
-/// Needs no time limit: all have come, and they only copy.
-void Team::depart() {
-  std::unique_lock lock(mutex_);
-  if (++departed_ < offers_.size()) {
-    return changed_.wait(lock, [this, meeting = meetings_] { return meetings_ != meeting; });
-  }
-  std::ranges::fill(offers_, nullptr);
-  arrived_ = departed_ = 0;
-  ++meetings_;
-  changed_.notify_all();
-}
-
-void Team::fail_for_all(int rank, const std::string& reason) {
-  const std::lock_guard lock(mutex_);
-  if (!failure_.empty()) return;
-  failure_ = fmt::format("replica {} failed: {}", rank, reason);
-  first_to_fail_ = rank;
-  changed_.notify_all();
-}
-
-int Team::first_to_fail() {
-  const std::lock_guard lock(mutex_);
-  return first_to_fail_;
-}
-
-void Team::throw_if_failed() {
-  const std::lock_guard lock(mutex_);
-  if (!failure_.empty()) throw Error(failure_);
-}
-
 namespace {
 
 class TeamTransport final : public Transport {
