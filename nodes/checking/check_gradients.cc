@@ -1,31 +1,20 @@
 // Checks a whole model's gradients in f64, and narrows down if they do not agree.
 //
 // The loss is recorded once. Finite differences record those same nodes again on other values, so
-// dropout's masks, the user's control flow and whatever lies behind a cut all stay as they were.
+// dropout's masks and the user's control flow stay as they were. So does each cut: a value, such as
+// that of detach(), which passes no gradient on.
 #include <ebb/check_gradients.h>
 
 #include <algorithm>
 #include <cmath>
+#include <functional>
 
 #include "nodes/checking/checked_graph.h"
 #include "nodes/checking/narrowing.h"
-#include "nodes/checking/own_type.h"
 
 namespace ebb {
 namespace detail {
 namespace {
-
-/// A parameter, or the inputs of one line.
-struct GradientSource {
-  std::string name;
-  std::vector<NodeId> nodes;
-  std::optional<Parameter> copy = {};
-  std::vector<std::size_t> inputs = {};  ///< as in ExactGradient
-};
-
-bool are_finite(std::span<const double> values) {
-  return std::ranges::all_of(values, [](double value) { return std::isfinite(value); });
-}
 
 bool are_alike(std::span<const double> a, std::span<const double> b, double tolerance) {
   double largest = 0, gap = 0;
@@ -46,7 +35,7 @@ class GradientChecker {
         graph_(checked_.graph),
         tape_(recorder_of(graph_).tape()) {
     for (const Parameter& copy : copies_.parameters()) {
-      sources_.push_back({copy.name(), {handle_of(graph_.parameter(copy)).index}, copy});
+      sources_.push_back({copy.name(), {handle_of(graph_.parameter(copy)).index}});
     }
   }
 
@@ -67,51 +56,39 @@ class GradientChecker {
       const FlatGraph second(graph_, handle_of(slope).index, held_end);
       check(second, slope, analytic_gradient(slope, 2), 2);
     }
-    if (options_.own_type && report_.passed())
-      compare_own_type(scope_, function, options_, loss.item(), by_source(gradient), report_);
+    if (options_.own_type && report_.passed()) {
+      // Training uses the gradients of inputs only if there are no parameters.
+      if (!sources_[0].is_input()) std::erase_if(sources_, std::mem_fn(&GradientSource::is_input));
+      compare_own_type(scope_, function, options_, loss.item(), sources_, report_);
+    }
     return std::move(report_);
   }
 
  private:
   void add_inputs(const FlatGraph& graph) {
     std::map<std::string, std::size_t> places;
-    std::size_t count = 0;
-    for (NodeId id = 0; id <= graph.loss(); ++id) {
-      if (!is_floating_input(tape_, id)) continue;
-      ++count;
+    const std::vector<NodeId> inputs = floating_inputs(tape_);
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      const NodeId id = inputs[i];
       if (!graph.is_reached(id) || tape_.type(id).dtype != DType::f64) continue;
       const std::string name = "input" + suffix(tape_.location(id));
       const auto [place, is_new] = places.try_emplace(name, sources_.size());
-      if (is_new) sources_.push_back({name, {}});
+      if (is_new) sources_.push_back({name});
       sources_[place->second].nodes.push_back(id);
-      sources_[place->second].inputs.push_back(count - 1);
+      sources_[place->second].inputs.push_back(i);
     }
-  }
-
-  /// Those that training uses: the parameters', or if there are none, the inputs'.
-  std::vector<ExactGradient> by_source(std::span<const double> gradient) const {
-    std::vector<ExactGradient> all;
-    for (const GradientSource& source : sources_) {
-      if (sources_[0].copy && !source.copy) break;
-      std::size_t size = 0;
-      for (const NodeId id : source.nodes) size += tape_.type(id).shape.size();
-      const std::span<const double> own = gradient.first(size);
-      all.push_back({source.name, source.inputs, {own.begin(), own.end()}});
-      gradient = gradient.subspan(size);
-    }
-    return all;
   }
 
   std::vector<Expr> expressions(bool only_inputs) const {
     std::vector<Expr> all;
     for (const GradientSource& source : sources_) {
-      if (only_inputs && source.copy) continue;
+      if (only_inputs && !source.is_input()) continue;
       for (const NodeId id : source.nodes) all.push_back(tape_.expr(id));
     }
     return all;
   }
 
-  /// Its gradient is the Hessian times a random vector.
+  /// A random weighted sum of the gradients. Its own gradient is the Hessian times that vector.
   Expr weighted_gradients(const Expr& loss) {
     std::vector<Expr> terms;
     for (const Expr& gradient : grad(loss, expressions(false))) {
@@ -125,7 +102,8 @@ class GradientChecker {
     return sum(terms);
   }
 
-  /// Of all sources, end to end. Parameters get theirs as in training: batched and fused.
+  /// The gradients of all sources, end to end. Parameters get theirs batched and fused, as in
+  /// training.
   std::vector<double> analytic_gradient(const Expr& loss, int order) {
     std::vector<double> all;
     for (const Parameter& copy : copies_.parameters()) state_of(copy).drop_gradient();
@@ -151,7 +129,7 @@ class GradientChecker {
     } catch (const Error& error) {
       if (copies_.parameters().empty()) throw;
       report_.notes.push_back(fmt::format("the inputs are not checked: {}", error.what()));
-      std::erase_if(sources_, [](const GradientSource& source) { return !source.copy; });
+      std::erase_if(sources_, std::mem_fn(&GradientSource::is_input));
       return {};
     }
   }
@@ -169,27 +147,33 @@ class GradientChecker {
     std::vector<std::pair<std::size_t, ElementRange>> doubtful;  // by entry
     bool has_pole = false;
     std::size_t next = 0;
-    for (const GradientSource& source : sources_) {
+    for (GradientSource& source : sources_) {
       const ElementRange range{whole.range_of(next).first,
                                whole.range_of(next + source.nodes.size() - 1).end};
       next += source.nodes.size();
       const Finding finding =
           whole.examine(gradient, range, static_cast<std::size_t>(options_.max_elements));
-      const bool is_finite = are_finite(std::span(gradient).subspan(range.first, range.size()));
-      has_pole |= source.copy && !is_finite;
+      const std::span<const double> own = range.of(gradient);
+      if (order == 1) source.gradient.assign(own.begin(), own.end());
+      // An input's gradient may be infinite, but a parameter's would ruin training.
+      const bool is_pole = !source.is_input() &&
+                           !std::ranges::all_of(own, [](double x) { return std::isfinite(x); });
+      has_pole |= is_pole;
       if (finding.doubtful) {
         doubtful.emplace_back(report_.entries.size(), range);
         suspects.insert(suspects.end(), source.nodes.begin(), source.nodes.end());
       }
       report_.entries.push_back({source.name, static_cast<std::int64_t>(range.size()), order,
-                                 has_value && !finding.wrong && (is_finite || !source.copy),
-                                 finding.checks, finding.kinks, finding.worst});
+                                 has_value && !finding.wrong && !is_pole, finding.checks,
+                                 finding.kinks, finding.worst});
     }
     if (!has_value) return;
     if (!suspects.empty())
-      report_.culprit = narrow_down(graph, suspects, !has_pole, options_).culprit;
-    // A node's error can be too small a share of the loss to show in it.
-    if (!report_.culprit) report_.culprit = check_custom_ops(graph, leaves, options_);
+      report_.culprit = narrow_down(graph, suspects, options_, {.allows_poles = !has_pole}).culprit;
+    // Custom ops are always checked alone too, as an error in one may be too small to show in the
+    // loss.
+    if (!report_.culprit)
+      report_.culprit = narrow_down(graph, leaves, options_, {.only_custom = true}).culprit;
     if (report_.culprit) {
       report_.culprit->order = order;
     } else if (!suspects.empty() && !has_pole) {
@@ -197,21 +181,17 @@ class GradientChecker {
     }
   }
 
-  std::span<const NodeId> nodes_of(const GradientReport::Entry& entry) const {
-    return std::ranges::find(sources_, entry.name, &GradientSource::name)->nodes;
-  }
-
-  /// Kinks can add up to something smooth, as in relu(x) - relu(-x) at 0. So where an entry's path
-  /// has any, right rules, rightly combined, are all that can be asked for.
+  /// Kinks can add up to something smooth, as in relu(x) - relu(-x) at 0, which the rules then get
+  /// wrong. So an entry with a kink on its path passes if it agrees with the rules applied plainly.
   void judge_without_culprit(const FlatGraph& graph,
                              std::span<const std::pair<std::size_t, ElementRange>> doubtful,
                              std::span<const double> gradient, std::span<const double> by_rules) {
     for (const auto& [place, range] : doubtful) {
       GradientReport::Entry& entry = report_.entries[place];
-      if (!are_alike(gradient.subspan(range.first, range.size()),
-                     by_rules.subspan(range.first, range.size()), options_.absolute_tolerance)) {
+      const auto& nodes = std::ranges::find(sources_, entry.name, &GradientSource::name)->nodes;
+      if (!are_alike(range.of(gradient), range.of(by_rules), options_.absolute_tolerance)) {
         entry.passed = false;
-      } else if (!entry.passed && narrow_down(graph, nodes_of(entry), true, options_).met_kinks) {
+      } else if (!entry.passed && narrow_down(graph, nodes, options_).met_kinks) {
         report_.notes.push_back(entry.name +
                                 " disagrees with its differences, but a kink on its path "
                                 "excuses it; check again at other values");

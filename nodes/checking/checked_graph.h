@@ -1,8 +1,8 @@
-// A graph for a gradient check: it has copies of the parameters and draws of its own, so that
-// nothing of the model changes.
+// What the two passes of a gradient check share: the one in f64, and the one in the model's own
+// type. Each has a graph with copies of the parameters, so that nothing of the model changes.
 #pragma once
 
-#include <ebb/graph.h>
+#include <ebb/check_gradients.h>
 
 #include "framework/graph/recorder.h"
 
@@ -62,10 +62,30 @@ struct CheckedGraph {
   Graph graph;
 };
 
-/// Whether the node holds floats that the user gave.
-inline bool is_floating_input(const Tape& tape, NodeId id) {
-  return tape[id].has(Node::input) && !tape[id].has(Node::constant) &&
-         is_floating(tape.type(id).dtype) && tape.type(id).shape.size() > 0;
+/// The nodes that hold floats that the user gave.
+inline std::vector<NodeId> floating_inputs(const Tape& tape) {
+  std::vector<NodeId> inputs;
+  for (NodeId id = 0; id < tape.size(); ++id) {
+    if (!tape[id].has(Node::input) || tape[id].has(Node::constant)) continue;
+    if (is_floating(tape.type(id).dtype) && tape.type(id).shape.size() > 0) inputs.push_back(id);
+  }
+  return inputs;
 }
+
+/// What one entry of the report is about: a parameter, or the inputs that one line makes.
+struct GradientSource {
+  std::string name;
+  std::vector<NodeId> nodes = {};
+  std::vector<std::size_t> inputs = {};  ///< their positions in floating_inputs()
+  std::vector<double> gradient = {};     ///< of the loss, in f64
+
+  bool is_input() const { return !inputs.empty(); }
+};
+
+/// Compares the gradient that training would get with that of `exact`, which is all the trainable
+/// parameters or else inputs. Fills in `report.own_type`, or else adds a note.
+void compare_own_type(const Scope& scope, const std::function<Expr(Graph&)>& loss,
+                      const GradientCheckOptions& options, double exact_loss,
+                      std::span<const GradientSource> exact, GradientReport& report);
 
 }  // namespace ebb::detail

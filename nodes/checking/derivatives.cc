@@ -3,15 +3,13 @@
 
 #include "framework/graph/grad.h"
 #include "framework/graph/recorder.h"
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
 using namespace detail;
 
 namespace {
-
-Expr zeros_beside(Tape& tape, NodeId id) { return fill(tape, tape[id].type, 0); }
 
 /// The gradients of xs, if those of ys are vs.
 std::vector<Expr> pull_back(const std::vector<Expr>& ys, const std::vector<Expr>& xs,
@@ -51,8 +49,9 @@ Expr vector_jacobian_product(Operand y, Operand x, Operand v) {
 
 Expr jacobian_vector_product(Operand y, Operand x, Operand v) {
   constexpr const char* action = "jacobian_vector_product";
-  // The product from the other side is linear in its vector, whose value so does not matter.
-  const Expr any = zeros_beside(Tape::of(handle_of(y), action, y.where), handle_of(y).index);
+  // The vector-Jacobian product is linear in its vector, so differentiating it by any vector gives
+  // J v.
+  const Expr any = constant_for(y, 0, type_of(y, action).shape);
   return pull_back(pull_back({y}, {x}, {any}, action, y.where), {any}, {v}, action, y.where)[0];
 }
 
@@ -64,12 +63,8 @@ Expr jacobian(Operand y, Operand x) {
             source.shape, max_rank);
   }
   const Shape shape = joined(result.shape, source.shape);
-  Tape& tape = Tape::of(handle_of(y), "jacobian", y.where);
-  if (shape.size() == 0) {
-    return fill(tape, tape.catalog().intern({shape, source.dtype, source.device}), 0);
-  }
-  const Expr elements = reshape(y, {-1});
-  const Expr one = fill(tape, tape.catalog().intern({{1}, result.dtype, result.device}), 1);
+  if (shape.size() == 0) return constant_for(x, 0, shape);
+  const Expr elements = reshape(y, {-1}), one = constant_for(y, 1, {1});
   std::vector<Expr> rows;
   for (std::int64_t i = 0; i < result.shape.size(); ++i) {
     rows.push_back(pull_back({slice(elements, 0, i, i + 1)}, {x}, {one}, "jacobian", y.where)[0]);

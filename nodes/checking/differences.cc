@@ -12,7 +12,7 @@ namespace ebb::detail {
 namespace {
 
 constexpr double boundless = std::numeric_limits<double>::infinity();
-/// In a draw: elements that are 0, where most kinks lie, do not move.
+/// A flag in the number of a random direction: elements that are 0, where most kinks lie, stay put.
 constexpr std::uint64_t spares_zeros = std::uint64_t{1} << 63;
 
 /// One element at random from each of `count` stretches, as a fixed stride could follow a column.
@@ -115,7 +115,7 @@ void Differences::write(ElementRange range, std::span<const double> values) {
 
 Differences::Change Differences::change(ElementRange range, std::span<const double> direction,
                                         double step) {
-  const std::span<const double> start = std::span(x_).subspan(range.first, range.size());
+  const std::span<const double> start = range.of(x_);
   std::vector<double> x(start.begin(), start.end());
   for (std::size_t i = 0; i < x.size(); ++i) x[i] += step * direction[i];
   write(range, x);
@@ -142,7 +142,8 @@ Differences::Change Differences::slope(ElementRange range, std::span<const doubl
           std::max(above.rounding, below.rounding) / step};
 }
 
-/// Each element's share is far from 0, so that one wrong element shows. Draw 0 gives all 1.
+/// Random direction number `draw`. Each element's share is far from 0, so that one wrong element
+/// shows. Draw 0 is not random: it moves every element forward.
 std::vector<double> Differences::direction(ElementRange range, std::uint64_t draw) const {
   std::vector<double> shares(range.size());
   for (std::size_t i = range.first; i < range.end; ++i) {
@@ -154,7 +155,7 @@ std::vector<double> Differences::direction(ElementRange range, std::uint64_t dra
   return shares;
 }
 
-/// In the order to try them. A kink that is only near falls outside a smaller step.
+/// The step sizes, in the order to try them. A smaller one may stop short of a nearby kink.
 std::vector<double> Differences::steps(ElementRange range) const {
   std::vector all{options_.step, options_.step / 32, options_.step / 1024};
   const double size = range.size() == 1 ? std::abs(x_[range.first]) : 0;
@@ -222,7 +223,7 @@ Differences::Comparison Differences::compare(std::span<const double> gradient, E
   return result;
 }
 
-/// Follows the worse half down to one element.
+/// Finds a wrong element in a range, by following the half with the greater error.
 std::size_t Differences::bisect(std::span<const double> gradient, ElementRange range,
                                 std::uint64_t draw) {
   const auto badness = [&](ElementRange half) {

@@ -11,6 +11,9 @@ namespace ebb::detail {
 struct ElementRange {
   std::size_t first = 0, end = 0;
   std::size_t size() const { return end - first; }
+  std::span<const double> of(std::span<const double> all) const {
+    return all.subspan(first, size());
+  }
 };
 
 /// What a range's checks found.
@@ -21,8 +24,9 @@ struct Finding {
   GradientReport::Element worst = {};
 };
 
-/// The function sum(dy * y) of some nodes, the leaves, as an op computes its outputs y from them.
-/// It records onto the graph, and takes that back when it dies.
+/// Takes finite differences of sum(dy * y), where some ops compute y from nodes called the leaves.
+/// A kink is a point where that function is not smooth, so that differences prove nothing.
+/// It records onto the graph, and reverts that in its destructor.
 class Differences {
  public:
   /// `ops` lead from the leaves to the seeds' nodes. Each seed's gradient is a dy.
@@ -52,8 +56,7 @@ class Differences {
   struct Comparison {
     Verdict verdict;
     double analytic, numeric;
-    /// The error as a multiple of what is allowed.
-    double excess;
+    double excess;  ///< the error as a multiple of what is allowed
   };
 
   std::map<NodeId, NodeId> record() const;

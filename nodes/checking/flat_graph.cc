@@ -1,18 +1,17 @@
-// Opening cells and composites, following gradients through a tape, and recording parts of it
-// again.
+// Opening cells and composites, following gradients through a tape, and recording parts again.
 #include "nodes/checking/flat_graph.h"
 
 #include <algorithm>
 #include <numeric>
 
 #include "framework/ir/trace.h"
-#include "nodes/custom/custom_definition.h"
+#include "nodes/rules/definition.h"
 
 namespace ebb::detail {
 namespace {
 
-/// y + J (x - detach(x)), with J as the op's rule has it: the same value, and a function whose
-/// derivative that rule is.
+/// Records y + J (x - detach(x)), with the Jacobian J that the op's rule implies. That has the op's
+/// value, and finite differences of it agree with the rule.
 NodeId record_tangent(Tape& tape, SignatureId signature, std::span<const NodeId> operands) {
   std::vector<NodeId> held, sources;
   std::vector<Expr> moves;
@@ -35,7 +34,7 @@ NodeId record_tangent(Tape& tape, SignatureId signature, std::span<const NodeId>
   return handle_of((value + gradients_from(tape, seeds, {&any.gradient, 1})[0])).index;
 }
 
-/// Gives the op's outputs.
+/// Records one op with all that is inside it opened, and gives its outputs.
 std::vector<NodeId> record_flat(Tape& tape, SignatureId signature, std::vector<NodeId> values,
                                 Location where) {
   const Op& op = *tape.catalog().signature(signature).op;
@@ -94,22 +93,22 @@ FlatGraph::FlatGraph(Graph& owner, NodeId loss, NodeId held_end)
       // A cut counts as reached in any case, so that it is held for all who use it.
       const bool is_cut =
           !tape().signature(operands[i]).differentiable && tape()[operands[i]].arity > 0;
-      const bool is_value = i == 0 && is_composed(*tape().signature(id).op);
-      if (passes_gradient(id, i) || (is_cut && !is_value)) reached_[head(operands[i])] = true;
+      if (passes_gradient(id, i) || (is_cut && !is_hidden(id, i)))
+        reached_[head(operands[i])] = true;
     }
   }
 }
 
 bool FlatGraph::passes_gradient(NodeId op, std::size_t i) const {
   const Signature& signature = tape_.signature(op);
-  if (i == 0 && is_composed(*signature.op)) return false;
+  if (is_hidden(op, i)) return false;
   return signature.differentiable && !(signature.op->no_gradient & operand_bit(i));
 }
 
-/// What no gradient reaches, such as the inside of a composed op, is only a way to compute a value.
+/// Whether operand `i` stays as it is when the op is recorded again. Cuts that no gradient reaches,
+/// as inside a composed op, are not held, since they only serve to compute a value.
 bool FlatGraph::is_held(NodeId op, std::size_t i) const {
-  if (op >= held_end_ || !is_reached(op) || passes_gradient(op, i)) return false;
-  return i > 0 || !is_composed(*tape_.signature(op).op);
+  return op < held_end_ && is_reached(op) && !passes_gradient(op, i) && !is_hidden(op, i);
 }
 
 std::vector<NodeId> FlatGraph::between(std::span<const NodeId> leaves, NodeId last,

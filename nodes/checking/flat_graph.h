@@ -20,9 +20,14 @@ class FlatGraph {
   Graph& owner() const { return owner_; }
   Tape& tape() const { return tape_; }
   NodeId loss() const { return loss_; }
+  /// The first output of the node's op, which stands for the op.
   NodeId head(NodeId id) const { return id - tape_[id].output; }
   /// Whether the loss's gradient arrives at the node.
   bool is_reached(NodeId id) const { return id <= loss_ && reached_[head(id)]; }
+  /// Whether operand `i` is not the user's, but the value that a composed op has computed.
+  bool is_hidden(NodeId op, std::size_t i) const {
+    return i == 0 && tape_.signature(op).op->has(Op::hides_first_operand);
+  }
   /// Whether the op's gradient rule gives anything to its operand `i`.
   bool passes_gradient(NodeId op, std::size_t i) const;
 

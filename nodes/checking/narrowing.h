@@ -10,14 +10,14 @@ struct Narrowing {
   bool met_kinks = false;
 };
 
+struct NarrowingOptions {
+  bool allows_poles = true;  ///< a gradient that is not finite counts as a kink
+  bool only_custom = false;  ///< built-in ops are trusted
+};
+
 /// Goes back from the loss, along the paths to the suspects, and stops at the first wrong node.
-/// Each node gets its real operands and its real dy. With `allows_poles`, a gradient that is not
-/// finite counts as a kink.
-Narrowing narrow_down(const FlatGraph& graph, std::span<const NodeId> suspects, bool allows_poles,
-                      const GradientCheckOptions& options);
-/// The same for custom ops alone, on the paths to all leaves.
-std::optional<GradientReport::Culprit> check_custom_ops(const FlatGraph& graph,
-                                                        std::span<const NodeId> leaves,
-                                                        const GradientCheckOptions& options);
+/// Each node gets its real operands and its real dy.
+Narrowing narrow_down(const FlatGraph& graph, std::span<const NodeId> suspects,
+                      GradientCheckOptions options, NarrowingOptions narrowing = {});
 
 }  // namespace ebb::detail

@@ -10,7 +10,7 @@ namespace ebb::detail {
 /// The attributes of a custom node.
 struct CustomBatch {
   std::int64_t calls = 0;     ///< 0 for one call, whose values have no batch axis
-  std::uint64_t batched = 0;  ///< the operands that have one
+  std::uint64_t batched = 0;  ///< a bit for each operand that has a batch axis
 
   bool has_rows(std::size_t operand) const { return (batched & operand_bit(operand)) != 0; }
 };
@@ -30,7 +30,12 @@ struct CustomDefinition {
 };
 
 bool is_custom(const Op& op);
-/// Whether the op's first operand is its value, as computed from the others.
-bool is_composed(const Op& op);
+
+/// The trainable nodes that a gradient would reach from a composed op's `value`, which was recorded
+/// from node `first` on, other than through the op's operands.
+std::vector<Expr> stray_uses(Tape& tape, NodeId first, NodeId value,
+                             std::span<const Expr> operands);
+/// The composed op's result again. Asking it for the gradient of `stray` is an error.
+Expr refusing_gradient(const Operand& result, const Expr& stray);
 
 }  // namespace ebb::detail

@@ -5,7 +5,6 @@
 #include "framework/graph/recorder.h"
 #include "framework/graph/tracer.h"
 #include "nodes/custom/custom_definition.h"
-#include "nodes/custom/stray_uses.h"
 
 namespace ebb {
 namespace detail {
@@ -21,8 +20,6 @@ struct CustomInstance : Op {
   /// Its arguments are the node's operands, y and dy. It has an output for each of `receivers`.
   Trace rule;
   std::vector<std::size_t> receivers;
-
-  std::size_t first_user_operand() const { return definition->value ? 1 : 0; }
 };
 
 const CustomInstance& custom_instance(const Op& op) {
@@ -41,7 +38,7 @@ void batch_custom(Batching& node) {
   CustomBatch batch{node.rows()};
   std::vector<Expr> operands;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
-    const bool has_rows = node.is_batched(i) || (i == 0 && is_composed(node.op()));
+    const bool has_rows = node.is_batched(i) || (i == 0 && node.op().has(Op::hides_first_operand));
     operands.push_back(has_rows ? node.batched(i) : node.x(i));
     if (has_rows) batch.batched |= operand_bit(i);
   }
@@ -80,7 +77,7 @@ void differentiate_custom(Backward& node) {
 
 /// Calls the user's rule, and checks what it gives.
 std::vector<Expr> apply_user_rule(CustomInstance& op, Tracer& tracer, Location where) {
-  const std::size_t first = op.first_user_operand(), end = op.rule.argument_types.size() - 2;
+  const std::size_t first = op.definition->value ? 1 : 0, end = op.rule.argument_types.size() - 2;
   std::vector<Expr> x, kept;
   for (std::size_t i = first; i < end; ++i) x.push_back(tracer.argument(i));
   const Expr dy = tracer.argument(end + 1);
@@ -116,7 +113,7 @@ std::vector<Expr> apply_user_rule(CustomInstance& op, Tracer& tracer, Location w
   return kept;
 }
 
-/// The op can batch and loop only as far as its gradient can.
+/// Traces the user's rule into `op.rule`. The op can batch and loop only as far as that can.
 void trace_user_rule(CustomInstance& op, Tape& tape, std::span<const Expr> operands,
                      Location where) {
   op.rule = {};
@@ -183,7 +180,7 @@ const CustomInstance& find_custom_instance(
     fail_at(where, "{}: {}", definition->name, error.what());
   }
   if (op->state == CustomInstance::State::tracing) {
-    // Its own rule uses it, so what that rule allows is not known yet.
+    // The op appears in its own gradient rule, which may yet turn out unable to batch or loop.
     op->batch = nullptr;
     op->traits |= Op::cannot_loop;
   } else if (op->state == CustomInstance::State::untraced) {
@@ -196,10 +193,6 @@ const CustomInstance& find_custom_instance(
 }  // namespace
 
 bool is_custom(const Op& op) { return op.lower == lower_custom; }
-
-bool is_composed(const Op& op) {
-  return is_custom(op) && custom_instance(op).first_user_operand() > 0;
-}
 
 }  // namespace detail
 
@@ -245,7 +238,8 @@ Expr CustomOp::operator()(Operands x) const {
   const CustomInstance& op = find_custom_instance(
       definition_, tape, definition_->value ? std::span<const Expr>(composed) : x.values, x.where);
 
-  // An operand with no gradient is a cut, and a gradient check must see it as one in the value too.
+  // Operands that get no gradient are detached in the value too, so a gradient check holds them
+  // still.
   std::vector<Expr> detached;
   for (std::size_t i = 1; i < composed.size(); ++i) {
     if (!(op.no_gradient & operand_bit(i)) || !is_floating(composed[i].dtype())) continue;
@@ -267,14 +261,14 @@ Expr CustomOp::operator()(Operands x) const {
 CustomOp composed_op(ComposedDefinition definition) {
   if (!definition.value)
     fail("composed_op: \"{}\" needs a function for its value", definition.name);
-  return detail::PrivateAccess::make<CustomOp>(
-      detail::CustomDefinition{.name = std::move(definition.name),
-                               .operands = definition.operands,
-                               .gradient = std::move(definition.gradient),
-                               .value = std::move(definition.value),
-                               .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
-                               .lower = [](Lowering& node) { node.give(node.input(0)); },
-                               .surrogate = definition.surrogate});
+  return PrivateAccess::make<CustomOp>(
+      CustomDefinition{.name = std::move(definition.name),
+                       .operands = definition.operands,
+                       .gradient = std::move(definition.gradient),
+                       .value = std::move(definition.value),
+                       .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                       .lower = [](Lowering& node) { node.give(node.input(0)); },
+                       .surrogate = definition.surrogate});
 }
 
 }  // namespace ebb

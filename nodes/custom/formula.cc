@@ -21,7 +21,7 @@ Real formula_node(Opcode opcode, const Real& a, const Real& b = {}, const Real& 
   return PrivateAccess::make<Real>(FormulaNode{opcode, 0, {state_of(a), state_of(b), state_of(c)}});
 }
 
-/// Half of what a kernel can hold, which leaves room to fuse.
+/// Half of what a program can hold, so that the formula can still fuse with its neighbours.
 constexpr std::size_t longest_formula = 64, most_formula_numbers = 24;
 
 /// `listed` has the node of each instruction, so that one used twice is computed once.
@@ -57,7 +57,7 @@ Scalar write_formula(const FormulaCode& code, const Scalar* x) {
       const int count = arity(step.opcode);
       const bool only_numbers =
           is_number(step.a) && (count < 2 || is_number(step.b)) && (count < 3 || is_number(step.c));
-      // An operation needs one argument that is a value in the formula.
+      // Scalar::apply needs an argument that is no plain number, and this select makes one.
       const Scalar a = only_numbers ? select(0, x[0], values[step.a]) : values[step.a];
       values.push_back(Scalar::apply(step.opcode, a, values[step.b], values[step.c]));
     }
@@ -70,10 +70,8 @@ void lower_formula(Lowering& node, const FormulaCode& code) {
   std::vector<View> inputs;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
     View& view = inputs.emplace_back(node.input(i));
-    if (!batch.has_rows(i)) continue;
-    Shape row = without_rows(view.shape);
-    while (row.rank() + 1 < node.type().shape.rank()) row = with_rows(1, row);
-    view = node.reshape(view, with_rows(batch.calls, row));
+    const Shape ones = with_ones({}, node.type().shape.rank() - view.shape.rank());
+    if (batch.has_rows(i)) view = node.reshape(view, spliced(view.shape, 1, 1, ones));
   }
   node.give(node.program(inputs, [&](const Scalar* x) { return write_formula(code, x); }));
 }
@@ -123,20 +121,19 @@ CustomOp elementwise_op(ElementwiseDefinition definition) {
   std::vector<Real> x;
   x.reserve(static_cast<std::size_t>(definition.operands));
   for (int i = 0; i < definition.operands; ++i) {
-    x.push_back(
-        detail::PrivateAccess::make<Real>(FormulaNode{Opcode::load, static_cast<double>(i)}));
+    x.push_back(PrivateAccess::make<Real>(FormulaNode{Opcode::load, static_cast<double>(i)}));
   }
   FormulaCode code;
   std::vector<const FormulaNode*> listed;
-  compile_formula(*detail::state_of(definition.value(x)), code, listed);
-  return detail::PrivateAccess::make<CustomOp>(
-      detail::CustomDefinition{.name = std::move(definition.name),
-                               .operands = definition.operands,
-                               .gradient = std::move(definition.gradient),
-                               .infer = infer_elementwise,
-                               .lower = [code](Lowering& node) { lower_formula(node, code); },
-                               .broadcasts = true,
-                               .surrogate = definition.surrogate});
+  compile_formula(*state_of(definition.value(x)), code, listed);
+  return PrivateAccess::make<CustomOp>(
+      CustomDefinition{.name = std::move(definition.name),
+                       .operands = definition.operands,
+                       .gradient = std::move(definition.gradient),
+                       .infer = infer_elementwise,
+                       .lower = [code](Lowering& node) { lower_formula(node, code); },
+                       .broadcasts = true,
+                       .surrogate = definition.surrogate});
 }
 
 }  // namespace ebb

@@ -1,9 +1,8 @@
-// Finding what a composed op uses besides its operands, and refusing its gradient.
-#include "nodes/custom/stray_uses.h"
-
+// A composed op's rule gives gradients only to its operands. If its value also uses a parameter,
+// that would silently go untrained, so asking for that gradient is made an error.
 #include <set>
 
-#include "nodes/rules/definition.h"
+#include "nodes/custom/custom_definition.h"
 
 namespace ebb::detail {
 

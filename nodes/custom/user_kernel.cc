@@ -106,14 +106,14 @@ CustomOp kernel_op(KernelDefinition definition) {
     fail("kernel_op: \"{}\" needs a cpu or a cuda kernel", definition.name);
   }
   const auto shared = std::make_shared<const KernelDefinition>(std::move(definition));
-  return detail::PrivateAccess::make<CustomOp>(detail::CustomDefinition{
-      .name = shared->name,
-      .operands = shared->operands,
-      .gradient = shared->gradient,
-      .infer = [shared](Inference& node) { infer_user_kernel(node, *shared); },
-      .lower = [shared](Lowering& node) { lower_user_kernel(node, shared); },
-      .can_loop = false,
-      .surrogate = shared->surrogate});
+  return PrivateAccess::make<CustomOp>(
+      CustomDefinition{.name = shared->name,
+                       .operands = shared->operands,
+                       .gradient = shared->gradient,
+                       .infer = [shared](Inference& node) { infer_user_kernel(node, *shared); },
+                       .lower = [shared](Lowering& node) { lower_user_kernel(node, shared); },
+                       .can_loop = false,
+                       .surrogate = shared->surrogate});
 }
 
 }  // namespace ebb

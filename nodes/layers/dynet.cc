@@ -1,4 +1,4 @@
-// DyNet's LSTM has one bias, and its gates in another order.
+// Loading DyNet's LSTM, which has one bias where ours has two, and its gates in another order.
 #include <ebb/dynet.h>
 
 #include <algorithm>
@@ -38,9 +38,8 @@ void load_dynet_lstm(const Scope& scope, const TensorMap& tensors, std::string b
   }
   if (records != 3 * layers) {
     detail::fail(
-        "load_dynet_lstm: a VanillaLSTMBuilder with {} layers has {} parameters, but \"{}\" has "
-        "{}; "
-        "`ebb inspect` lists a file's names",
+        "load_dynet_lstm: a VanillaLSTMBuilder with {} layers has {} parameters, but \"{}\" "
+        "has {}; `ebb inspect` lists a file's names",
         layers, 3 * layers, builder, records);
   }
 

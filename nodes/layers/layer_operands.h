@@ -34,7 +34,7 @@ inline const Type& require_rows(const char* layer, const char* what, const Opera
 inline void require_shape(const char* layer, const char* what, const Tape& tape, const Operand& x,
                           const Shape& shape) {
   const Shape& given = tape.type(tape.id_of(handle_of(x), layer, x.where)).shape;
-  // Equal types are one object.
+  // The catalog stores equal types once, so comparing addresses usually settles it.
   if (&given != &shape && given != shape)
     fail_at(x.where, "{}: {} must be {}, not {}", layer, what, shape, given);
 }

@@ -7,30 +7,30 @@
 #include "nodes/layers/layer_operands.h"
 
 namespace ebb {
+
+using namespace detail;
+
 namespace {
 
-void require_counts(const char* layer, std::int64_t inputs, std::int64_t outputs) {
+void require_counts(const char* layer, std::int64_t inputs, std::int64_t outputs,
+                    std::int64_t groups = 1) {
   if (inputs < 0 || outputs < 0) {
-    detail::fail("{}: cannot have {} inputs and {} outputs", layer, inputs, outputs);
+    fail("{}: cannot have {} inputs and {} outputs", layer, inputs, outputs);
   }
-}
-
-void require_groups(const char* layer, std::int64_t inputs, std::int64_t outputs,
-                    std::int64_t groups) {
   if (groups < 1 || inputs % groups != 0 || outputs % groups != 0) {
-    detail::fail("{}: {} groups do not divide both {} inputs and {} outputs", layer, groups, inputs,
-                 outputs);
+    fail("{}: {} groups do not divide both {} inputs and {} outputs", layer, groups, inputs,
+         outputs);
   }
 }
 
 /// `channels`, and then the window's size along each of `axes` axes.
 Shape filter_shape(const char* layer, Shape channels, const Sizes& window, int axes) {
   if (window.count() != 1 && window.count() != axes) {
-    detail::fail("{}: the window needs one size, or one for each of {} axes, not {} sizes", layer,
-                 axes, window.count());
+    fail("{}: the window needs one size, or one for each of {} axes, not {} sizes", layer, axes,
+         window.count());
   }
   for (int axis = 0; axis < axes; ++axis) {
-    detail::require_positive(layer, "the window", window[axis], {});
+    require_positive(layer, "the window", window[axis], {});
     channels.push_back(window[axis]);
   }
   return channels;
@@ -42,7 +42,7 @@ void add_weights(const Scope& scope, const Shape& shape, std::int64_t outputs, b
   const std::int64_t size = shape.size();
   const std::int64_t fan_in = size > 0 ? size / shape[0] : 1;
   const double bound = 1 / std::sqrt(static_cast<double>(fan_in));
-  const detail::ParameterTransaction transaction(scope);
+  const ParameterTransaction transaction(scope);
   weight = scope.add("weight", shape, init::uniform(-bound, bound));
   if (with_bias) bias = scope.add("bias", {outputs}, init::uniform(-bound, bound));
 }
@@ -54,38 +54,35 @@ Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const Linear
   add_weights(scope, {outputs, inputs}, outputs, options.bias, weight_, bias_);
 }
 
-Linear::Linear(Parameter weight, std::optional<Parameter> bias)
-    : weight_(std::move(weight)), bias_(std::move(bias)) {
+Linear::Linear(Parameter weight, std::optional<Parameter> bias) {
+  weight_ = std::move(weight);
+  bias_ = std::move(bias);
   const Shape& shape = weight_.shape();
-  if (shape.rank() != 2)
-    detail::fail("Linear: the weight must be [outputs, inputs], not {}", shape);
+  if (shape.rank() != 2) fail("Linear: the weight must be [outputs, inputs], not {}", shape);
   if (bias_ && bias_->shape() != Shape{shape[0]}) {
-    detail::fail("Linear: the weight {} needs a bias [{}], not {}", shape, shape[0],
-                 bias_->shape());
+    fail("Linear: the weight {} needs a bias [{}], not {}", shape, shape[0], bias_->shape());
   }
 }
 
 Expr Linear::operator()(Operand x) const {
-  const Expr weight = detail::beside(x, weight_, "linear");
-  return bias_ ? linear(x, weight, detail::beside(x, *bias_, "linear")) : linear(x, weight);
+  const Expr weight = beside(x, weight_, "linear");
+  return bias_ ? linear(x, weight, beside(x, *bias_, "linear")) : linear(x, weight);
 }
 
 Conv2d::Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
                const Conv2dLayerOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups} {
-  require_counts("Conv2d", inputs, outputs);
+  require_counts("Conv2d", inputs, outputs, options.groups);
   if (window[0] < 1 || window[1] < 1) {
-    detail::fail("Conv2d: the window must be at least 1 by 1, not {} by {}", window[0], window[1]);
+    fail("Conv2d: the window must be at least 1 by 1, not {} by {}", window[0], window[1]);
   }
-  const std::int64_t groups = options.groups;
-  require_groups("Conv2d", inputs, outputs, groups);
-  add_weights(scope, {outputs, inputs / groups, window[0], window[1]}, outputs, options.bias,
-              weight_, bias_);
+  add_weights(scope, {outputs, inputs / options.groups, window[0], window[1]}, outputs,
+              options.bias, weight_, bias_);
 }
 
 Expr Conv2d::operator()(Operand image) const {
-  const Expr weight = detail::beside(image, weight_, "conv2d");
-  return bias_ ? conv2d(image, weight, detail::beside(image, *bias_, "conv2d"), options_)
+  const Expr weight = beside(image, weight_, "conv2d");
+  return bias_ ? conv2d(image, weight, beside(image, *bias_, "conv2d"), options_)
                : conv2d(image, weight, options_);
 }
 
@@ -94,8 +91,7 @@ ConvNd<Rank>::ConvNd(const Scope& scope, Integer inputs, Integer outputs, const 
                      const ConvLayerOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups} {
   const char* name = Rank == 1 ? "Conv1d" : "Conv3d";
-  require_counts(name, inputs, outputs);
-  require_groups(name, inputs, outputs, options.groups);
+  require_counts(name, inputs, outputs, options.groups);
   add_weights(scope, filter_shape(name, {outputs, inputs / options.groups}, window, Rank), outputs,
               options.bias, weight_, bias_);
 }
@@ -103,9 +99,9 @@ ConvNd<Rank>::ConvNd(const Scope& scope, Integer inputs, Integer outputs, const 
 template <int Rank>
 Expr ConvNd<Rank>::operator()(Operand x) const {
   const char* name = Rank == 1 ? "conv1d" : "conv3d";
-  const Expr weight = detail::beside(x, weight_, name);
+  const Expr weight = beside(x, weight_, name);
   if (!bias_) return Rank == 1 ? conv1d(x, weight, options_) : conv3d(x, weight, options_);
-  const Expr bias = detail::beside(x, *bias_, name);
+  const Expr bias = beside(x, *bias_, name);
   return Rank == 1 ? conv1d(x, weight, bias, options_) : conv3d(x, weight, bias, options_);
 }
 
@@ -117,16 +113,15 @@ ConvTranspose2d::ConvTranspose2d(const Scope& scope, Integer inputs, Integer out
     : options_{options.stride, options.padding, options.output_padding, options.dilation,
                options.groups} {
   const char* name = "ConvTranspose2d";
-  require_counts(name, inputs, outputs);
-  require_groups(name, inputs, outputs, options.groups);
+  require_counts(name, inputs, outputs, options.groups);
   add_weights(scope, filter_shape(name, {inputs, outputs / options.groups}, window, 2), outputs,
               options.bias, weight_, bias_);
 }
 
 Expr ConvTranspose2d::operator()(Operand image) const {
   const char* name = "conv_transpose2d";
-  const Expr weight = detail::beside(image, weight_, name);
-  return bias_ ? conv_transpose2d(image, weight, detail::beside(image, *bias_, name), options_)
+  const Expr weight = beside(image, weight_, name);
+  return bias_ ? conv_transpose2d(image, weight, beside(image, *bias_, name), options_)
                : conv_transpose2d(image, weight, options_);
 }
 

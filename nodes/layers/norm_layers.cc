@@ -9,7 +9,7 @@ using namespace detail;
 
 namespace {
 
-// A base class adds parameters, so options are checked on their way to it.
+// These check options on their way to the base class, before it adds any parameter.
 const NormLayerOptions& checked_groups(std::int64_t groups, std::int64_t channels,
                                        const NormLayerOptions& options) {
   if (groups < 1 || channels % groups != 0) {

@@ -4,37 +4,24 @@
 #include <ebb/activations.h>
 #include <ebb/arithmetic.h>
 #include <ebb/cell.h>
-#include <ebb/products.h>
+#include <ebb/layers.h>
 #include <ebb/shaping.h>
 
 #include <cmath>
 
-#include "nodes/layers/layer_operands.h"
-
 namespace ebb::detail {
 namespace {
 
-/// The input and the hidden value each have their own, so that the planner can take the input's
-/// out of the recurrence.
-struct Projection {
-  Parameter weight;
-  std::optional<Parameter> bias = {};
+// The input and the hidden value each have a product of their own, so that the planner can take the
+// input's out of the recurrence. In each step, `mask` is one expression or none.
 
-  Expr operator()(const Expr& x) const {
-    const Expr matrix = beside(x, weight, "linear");
-    return bias ? linear(x, matrix, beside(x, *bias, "linear")) : linear(x, matrix);
-  }
-};
-
-// In each step, `mask` is one expression or none.
-
-auto rnn_step(const Projection& input, const Projection& hidden, Expr (*activation)(Operand)) {
+auto rnn_step(const Linear& input, const Linear& hidden, Expr (*activation)(Operand)) {
   return cell([=](const Expr& x, const Expr& h, const auto&... mask) {
     return activation(input(x) + hidden((h * ... * mask)));
   });
 }
 
-auto gru_step(const Projection& input, const Projection& hidden) {
+auto gru_step(const Linear& input, const Linear& hidden) {
   return cell([=](const Expr& x, const Expr& h, const auto&... mask) {
     const std::vector<Expr> from_x = chunk(input(x), 3, -1);
     const std::vector<Expr> from_h = chunk(hidden((h * ... * mask)), 3, -1);
@@ -44,7 +31,7 @@ auto gru_step(const Projection& input, const Projection& hidden) {
   });
 }
 
-auto lstm_step(const Projection& input, const Projection& hidden) {
+auto lstm_step(const Linear& input, const Linear& hidden) {
   return cell([=](const Expr& x, const Expr& h, const Expr& c, const auto&... mask) {
     const std::vector<Expr> gates = chunk(input(x) + hidden((h * ... * mask)), 4, -1);
     const Expr memory = sigmoid(gates[1]) * c + sigmoid(gates[0]) * tanh(gates[2]);
@@ -77,12 +64,11 @@ RecurrentUnit make_recurrent_unit(const Scope& scope, const std::string& suffix,
   const auto add = [&](const char* name, const Shape& shape) {
     return scope.add(name + suffix, shape, init::uniform(-bound, bound));
   };
-  Projection input{add("weight_ih", {rows, options.inputs})};
-  Projection hidden{add("weight_hh", {rows, options.width})};
-  if (options.bias) {
-    input.bias = add("bias_ih", {rows});
-    hidden.bias = add("bias_hh", {rows});
-  }
+  const Parameter weight_ih = add("weight_ih", {rows, options.inputs});
+  const Parameter weight_hh = add("weight_hh", {rows, options.width});
+  const Linear input = options.bias ? Linear(weight_ih, add("bias_ih", {rows})) : Linear(weight_ih);
+  const Linear hidden =
+      options.bias ? Linear(weight_hh, add("bias_hh", {rows})) : Linear(weight_hh);
   if (options.kind == lstm) return with_memory(lstm_step(input, hidden));
   if (options.kind == gru) return without_memory(gru_step(input, hidden));
   return without_memory(rnn_step(input, hidden, options.kind == relu ? ebb::relu : ebb::tanh));

@@ -16,8 +16,8 @@ namespace {
 
 struct Activation {
   std::string_view name;
-  int settings;
-  double alpha, beta;
+  int settings;        ///< how many of alpha and beta it takes
+  double alpha, beta;  ///< their defaults
   Expr (*apply)(const Expr& x, double alpha, double beta);
 };
 
@@ -76,7 +76,7 @@ void record_prelu(Call& call) {
   const Expr x = call.x();
   Expr slope = call.x(1);
   if (call.opset() < 7 && slope.shape().rank() == 1) {  // One for each channel.
-    for (int axis = 2; axis < x.shape().rank(); ++axis) slope = unsqueeze(slope, -1);
+    slope = reshape(slope, with_ones(slope.shape(), x.shape().rank() - 2));
   }
   call.give(where(x < 0, x * slope, x));
 }

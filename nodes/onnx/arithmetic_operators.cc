@@ -14,7 +14,8 @@ namespace {
 using Int = std::int64_t;
 using Bits = std::uint64_t;  // whose overflow is defined
 
-/// Any of the three may be missing. A function of one operand gets it twice.
+/// An operator on the device, and on the host for floats and for integers. Any of the three may be
+/// missing. An operator of one operand gets it twice.
 struct Rule {
   Expr (*device)(Operand, Operand);
   double (*real)(double, double) = nullptr;
@@ -22,15 +23,14 @@ struct Rule {
   bool gives_bool = false;
 };
 
-/// The host would not round to 16 bits.
+/// 16-bit values are left to the device, since the host would not round the result to 16 bits.
 bool folds_exactly(const Value& x, const Shape& shape) {
   return x.folds_to(shape) && !is_low_precision(x.dtype());
 }
 
-Value combined(Call& call, const Rule& rule, Value& a, Value& b) {
-  Recording& recording = call.recording();
+Value combined(Call& call, const Rule& rule, const Value& a, const Value& b) {
   const DType dtype = a.dtype();
-  if (recording.type_for(dtype) != recording.type_for(b.dtype())) {
+  if (call.recording().type_for(dtype) != call.recording().type_for(b.dtype())) {
     fail("the operands are {} and {}", dtype, b.dtype());
   }
   const Shape shape = broadcast_shape(a.shape(), b.shape());
@@ -38,9 +38,9 @@ Value combined(Call& call, const Rule& rule, Value& a, Value& b) {
   if (real ? !rule.device : !rule.integer) fail("the type {} is not supported", dtype);
   // The device compares integers as f64, which holds all but i64.
   if (real ? !known || !rule.real : !known && rule.gives_bool && dtype != DType::i64) {
-    return rule.device(recording.expr(a), recording.expr(b));
+    return rule.device(call.expr(a), call.expr(b));
   }
-  const Array p = Recording::array(a)->broadcast(shape), q = Recording::array(b)->broadcast(shape);
+  const Array p = a.array()->broadcast(shape), q = b.array()->broadcast(shape);
   Array y(rule.gives_bool ? DType::boolean : dtype, shape);
   for (std::size_t i = 0; i < y.size(); ++i) {
     real ? y.set(i, rule.real(p.real(i), q.real(i)))
@@ -50,21 +50,18 @@ Value combined(Call& call, const Rule& rule, Value& a, Value& b) {
 }
 
 /// Before opset 7, the second operand could line up with the first at any axis.
-void line_up(Call& call, Value& second) {
-  Shape shape = second.shape();
-  for (int axis = call.axis({}) + shape.rank(); axis < call.shape().rank(); ++axis) {
-    shape.push_back(1);
-  }
-  second = reshaped(call, second, shape);
+Value lined_up(const Call& call, const Value& second) {
+  if (!call.flag("broadcast") || !call.has("axis")) return second;
+  const Shape shape = second.shape();
+  return reshaped(call, second,
+                  with_ones(shape, call.shape().rank() - call.axis({}) - shape.rank()));
 }
 
-/// Over all the inputs, from the left.
+/// Applies the rule to all the inputs, from the left.
 Value folded_inputs(Call& call, const Rule& rule) {
   Value result = call.value(0);
   for (std::size_t i = 1; i < call.inputs(); ++i) {
-    Value next = call.value(i);
-    if (call.flag("broadcast") && call.has("axis")) line_up(call, next);
-    result = combined(call, rule, result, next);
+    result = combined(call, rule, result, lined_up(call, call.value(i)));
   }
   return result;
 }
@@ -154,20 +151,20 @@ constexpr Rule rounding{of_first<round>, [](double a, double) { return std::near
 constexpr Rule rooting{of_first<sqrt>, [](double a, double) { return std::sqrt(a); }};
 constexpr Rule inverting{of_first<reciprocal>, [](double a, double) { return 1 / a; }};
 
-Value cast_to(Call& call, Value& x, DType dtype) {
+Value cast_to(Call& call, const Value& x, DType dtype) {
   const bool narrows = !is_floating(x.dtype()) && (dtype == DType::i32 || dtype == DType::u8) &&
                        size_of(dtype) < size_of(x.dtype());
   if (!narrows && (!x.folds_to(x.shape()) || is_low_precision(dtype))) {
-    return cast(call.recording().expr(x), call.recording().type_for(dtype));
+    return cast(call.expr(x), call.recording().type_for(dtype));
   }
-  const SharedArray from = Recording::array(x);
+  const SharedArray from = x.array();
   Array y(dtype, from->shape());
   for (std::size_t i = 0; i < y.size(); ++i) y.copy(i, *from, i);
   return y;
 }
 
 void record_pow(Call& call) {
-  Value &base = call.value(0), &exponent = call.value(1);
+  const Value &base = call.value(0), &exponent = call.value(1);
   const bool real_base = is_floating(base.dtype());
   if (call.has("axis")) return binary<raising>(call);
   if (!real_base && is_floating(exponent.dtype())) {
@@ -176,8 +173,7 @@ void record_pow(Call& call) {
   if (real_base && !base.known && exponent.known && exponent.shape().rank() == 0) {
     return call.give(call.scalar(1) == 2 ? square(call.x()) : pow(call.x(), call.scalar(1)));
   }
-  Value alike = cast_to(call, exponent, base.dtype());
-  call.give(combined(call, raising, base, alike));
+  call.give(combined(call, raising, base, cast_to(call, exponent, base.dtype())));
 }
 
 void record_clip(Call& call) {
@@ -221,14 +217,14 @@ void record_is_inf(Call& call) {
 }
 
 void record_mean(Call& call) {
-  Value total = folded_inputs(call, wrapping<std::plus<>>);
-  call.give(call.recording().expr(total) / static_cast<double>(call.inputs()));
+  const Value total = folded_inputs(call, wrapping<std::plus<>>);
+  call.give(call.expr(total) / static_cast<double>(call.inputs()));
 }
 
 }  // namespace
 
 std::span<const Operator> arithmetic_operators() {
-  constexpr std::string_view old = "axis broadcast";
+  constexpr std::string_view old = "axis broadcast";  // Attributes from before opset 7.
   static constexpr auto table = std::to_array<Operator>({
       {"Abs", 1, "", unary<magnitude>},
       {"Acos", 1, "", on_device<acos>},

@@ -1,8 +1,5 @@
-// Arrays on the host, and arithmetic on shapes.
+// Arrays on the host.
 #include "nodes/onnx/array.h"
-
-#include <algorithm>
-#include <cmath>
 
 namespace ebb::detail::onnx {
 
@@ -14,28 +11,9 @@ std::size_t host_count(std::int64_t count) {
   return static_cast<std::size_t>(count);
 }
 
-std::int64_t count_between(const Shape& shape, int first, int last) {
-  Shape part;
-  for (int axis = first; axis < last; ++axis) part.push_back(shape[axis]);
-  return part.size();
-}
-
-Shape spliced(const Shape& shape, int first, int last, const Shape& middle) {
-  Shape result;
-  for (int axis = 0; axis < first; ++axis) result.push_back(shape[axis]);
-  for (const std::int64_t size : middle) result.push_back(size);
-  for (int axis = last; axis < shape.rank(); ++axis) result.push_back(shape[axis]);
-  return result;
-}
-
 Shape broadcast_shape(const Shape& a, const Shape& b) {
-  Shape result;
-  for (int axis = -std::max(a.rank(), b.rank()); axis < 0; ++axis) {
-    const std::int64_t p = axis < -a.rank() ? 1 : a[axis], q = axis < -b.rank() ? 1 : b[axis];
-    if (p != q && p != 1 && q != 1) fail("the shapes {} and {} do not broadcast", a, b);
-    result.push_back(p == 1 ? q : p);
-  }
-  return result;
+  if (const std::optional<Shape> both = broadcast_shapes(a, b)) return *both;
+  fail("the shapes {} and {} do not broadcast", a, b);
 }
 
 Array::Array(DType dtype, const Shape& shape) : dtype_(dtype), shape_(shape) {
@@ -48,9 +26,6 @@ Array::Array(DType dtype, const Shape& shape) : dtype_(dtype), shape_(shape) {
     floats_.resize(count);
   }
 }
-
-Array::Array(const Shape& shape, const Integers& integers)
-    : dtype_(DType::i64), shape_(shape), integers_(integers) {}
 
 Values Array::values() const {
   if (!is_floating(dtype_)) return integers_;

@@ -9,21 +9,21 @@
 #include <vector>
 
 #include "devices/base/fail.h"
+#include "nodes/rules/shapes.h"
 
 namespace ebb::detail::onnx {
 
 using Integers = std::vector<std::int64_t>;
+using Reals = std::vector<double>;
 
 /// Sizes and settings stay below this, so that no product of two overflows.
 inline constexpr std::int64_t max_axis_size = std::int64_t{1} << 31;
 
-/// `count`, if the host may compute that many elements. A small file can ask for any number.
+/// Gives `count` back, or fails if that is too many elements for the host to compute. Without the
+/// limit, a small file could ask for any amount of memory.
 std::size_t host_count(std::int64_t count);
 
-/// The number of elements in the axes from `first` up to `last`.
-std::int64_t count_between(const Shape& shape, int first, int last);
-/// The shape with the axes from `first` up to `last` replaced by `middle`.
-Shape spliced(const Shape& shape, int first, int last, const Shape& middle = {});
+/// broadcast_shapes(), with an error if they do not fit.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
 /// Holds integers and bool as i64, and 16-bit floats as f32.
@@ -31,7 +31,9 @@ class Array {
  public:
   /// Of zeros.
   Array(DType dtype, const Shape& shape);
-  Array(const Shape& shape, const Integers& integers);
+  Array(const Shape& shape, const Integers& integers)
+      : dtype_(DType::i64), shape_(shape), integers_(integers) {}
+  explicit Array(const Integers& vector) : Array({vector.size()}, vector) {}
 
   DType dtype() const { return dtype_; }
   const Shape& shape() const { return shape_; }

@@ -45,9 +45,8 @@ Expr band_mask(const Call& call, std::int64_t queries, std::int64_t keys, std::i
     first.set(i, left < 0 ? 0 : position - left);
     end.set(i, right < 0 ? count : std::min(count, position + right + 1));
   }
-  const Recording& recording = call.recording();
-  const Expr positions = recording.upload(Array({keys}, counting(keys)));
-  return logical_and(positions >= recording.upload(first), positions < recording.upload(end));
+  const Expr positions = call.upload(Array(counting(keys)));
+  return logical_and(positions >= call.upload(first), positions < call.upload(end));
 }
 
 /// The given mask, widened to all keys, and the band if there is one.
@@ -64,7 +63,8 @@ std::optional<Expr> whole_mask(const Call& call, std::int64_t keys,
   return allows ? logical_and(mask, *band) : where(*band, mask, -HUGE_VAL);
 }
 
-/// The scores as they are, capped, masked, and as weights.
+/// The four things that qk_matmul_output_mode can ask for: the scores as they are, after the soft
+/// cap, after the mask, and after the softmax.
 std::array<Expr, 4> score_stages(const Call& call, const Expr& products,
                                  const std::optional<Expr>& mask) {
   const double cap = call.number("softcap", 0);
@@ -124,17 +124,11 @@ void record_rotary_embedding(Call& call) {
     fail("cannot turn {} of {} elements in pairs", turned, width);
   }
   const auto factors = [&](std::size_t i) {
-    Value table = call.value(i);
-    if (call.has_input(3)) {
-      Integers positions = call.indices(3);
-      for (std::int64_t& position : positions) position = wrapped(position, table.shape()[0]);
-      Value rows = taken(call, table, 0, positions);
-      table = reshaped(call, rows, spliced(rows.shape(), 0, 1, call.shape(3)));
-    }
+    const Value table = call.has_input(3) ? gathered(call, i, 0, 3) : call.value(i);
     if (table.shape().rank() != 3 || table.shape()[2] != pairs) {
       fail("input {} is {}, which does not fit {} pairs", i, call.shape(i), pairs);
     }
-    return unsqueeze(call.recording().expr(table), 1);
+    return unsqueeze(call.expr(table), 1);
   };
   const Expr cosines = factors(1), sines = factors(2);
   const bool interleaved = call.flag("interleaved");

@@ -40,7 +40,7 @@ double saturated(double value, DType dtype) {
 Recording::Recording(Graph& graph, const std::optional<Device>& device, std::size_t slots,
                      std::size_t file_elements)
     : graph_(graph), device_(device), slots_(slots), budget_(file_elements + (1 << 25)) {
-  // A graph shows its precision in what it makes.
+  // The public API does not tell a graph's precision, but the types of what it makes do.
   const DType usual = graph.zeros({}).dtype();
   if (usual != DType::f32 || graph.zeros({}, {.dtype = DType::f64}).dtype() != DType::f64) {
     precision_ = usual;
@@ -60,37 +60,37 @@ Expr Recording::upload(const Array& array) const {
   const DType dtype = type_for(array.dtype());
   if (!is_floating(dtype)) return graph_.input(array.shape(), array.values(), {dtype, device_});
   if (array.size() == 1) return filled(array.shape(), dtype, array.real(0));
-  std::vector<double> narrowed(is_low_precision(dtype) ? array.size() : 0);
+  Reals narrowed(is_low_precision(dtype) ? array.size() : 0);
   for (std::size_t i = 0; i < narrowed.size(); ++i) narrowed[i] = saturated(array.real(i), dtype);
   // Detached, so that a gradient check does not take a constant for one of the user's inputs.
   return detach(graph_.input(array.shape(), narrowed.empty() ? array.values() : Values(narrowed),
                              {dtype, device_}));
 }
 
-Expr Recording::expr(Value& value) const {
+Expr Recording::expr(const Value& value) const {
   if (!value.expr) value.expr = upload(*value.known);
   return *value.expr;
 }
 
-SharedArray Recording::array(Value& value) {
-  if (value.known) return value.known;
-  const std::size_t count = host_count(value.shape().size());
-  const auto array = std::make_shared<Array>(value.dtype(), value.shape());
-  if (is_floating(value.dtype())) {
-    // Not kept, since what was folded from it would lose its gradient.
-    const std::vector<double> elements = value.expr->to_vector<double>();
-    for (std::size_t i = 0; i < count; ++i) array->set(i, elements[i]);
-    return array;
+SharedArray Value::array() const {
+  if (known) return known;
+  const std::size_t count = host_count(shape().size());
+  const auto read = std::make_shared<Array>(dtype(), shape());
+  if (is_floating(dtype())) {
+    // Floats are not kept, since later nodes would then compute on the host and lose the gradient.
+    const Reals elements = expr->to_vector<double>();
+    for (std::size_t i = 0; i < count; ++i) read->set(i, elements[i]);
+    return read;
   }
-  const Integers elements = value.expr->to_vector<std::int64_t>();
-  for (std::size_t i = 0; i < count; ++i) array->set(i, elements[i]);
-  return value.known = array;
+  const Integers elements = expr->to_vector<std::int64_t>();
+  for (std::size_t i = 0; i < count; ++i) read->set(i, elements[i]);
+  return known = read;
 }
 
 void Recording::account_for(int number) {
   if (number == absent) return;
   const SharedArray& array = slots_[number].known;
-  // A shape costs no more than its slot does.
+  // Arrays as small as a shape are not counted: the limit on slots bounds them.
   if (!array || array->size() <= 16 || !held_.emplace(array, array->size()).second) return;
   held_elements_ += array->size();
   if (held_elements_ <= budget_) return;
@@ -103,7 +103,7 @@ void Recording::account_for(int number) {
   }
 }
 
-Value& Call::value(std::size_t i) const {
+const Value& Call::value(std::size_t i) const {
   if (!has_input(i)) fail("input {} is missing", i);
   return recording_.slot(node_.inputs[i]);
 }
@@ -126,20 +126,14 @@ Expr Call::real(std::size_t i) const {
   return cast(x(i), DType::f64);
 }
 
-bool Call::has(std::string_view name) const {
-  return std::ranges::find(node_.attributes, name, &Attribute::name) != node_.attributes.end();
-}
-
-const Attribute& Call::attribute(std::string_view name, Attribute::Kind kind) const {
+const Attribute* Call::find(std::string_view name) const {
   const auto found = std::ranges::find(node_.attributes, name, &Attribute::name);
-  if (found == node_.attributes.end()) fail("the attribute {} is missing", name);
-  if (found->kind != kind) fail("the attribute {} has the wrong type", name);
-  return *found;
+  return found == node_.attributes.end() ? nullptr : &*found;
 }
 
 std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
   if (otherwise && !has(name)) return *otherwise;
-  return bounded(only_element(attribute(name, Attribute::Kind::integers).integers, name), name);
+  return bounded(only_element(attribute<Integers>(name), name), name);
 }
 
 bool Call::flag(std::string_view name, bool otherwise) const {
@@ -149,13 +143,13 @@ bool Call::flag(std::string_view name, bool otherwise) const {
 }
 
 double Call::number(std::string_view name, double otherwise) const {
-  return has(name) ? only_element(attribute(name, Attribute::Kind::reals).reals, name) : otherwise;
+  return has(name) ? only_element(attribute<Reals>(name), name) : otherwise;
 }
 
 std::string_view Call::choice(std::string_view name,
                               std::initializer_list<std::string_view> allowed) const {
   if (!has(name)) return *allowed.begin();
-  const std::string& text = only_element(attribute(name, Attribute::Kind::texts).texts, name);
+  const std::string& text = only_element(attribute<Texts>(name), name);
   const auto* found = std::ranges::find(allowed, text);
   if (found == allowed.end()) fail("{} = '{}' is not supported", name, shown(text));
   return *found;
@@ -163,7 +157,7 @@ std::string_view Call::choice(std::string_view name,
 
 Integers Call::unbounded_list(std::string_view name, std::size_t i) const {
   if (has_input(i)) return indices(i);
-  return has(name) ? attribute(name, Attribute::Kind::integers).integers : Integers();
+  return has(name) ? attribute<Integers>(name) : Integers();
 }
 
 Integers Call::list(std::string_view name, std::size_t i) const {
@@ -185,8 +179,7 @@ void Call::give(Value value) {
 void Call::give_real(const Expr& y) {
   const DType dtype = value(0).dtype();
   if (is_floating(dtype)) return give(y);
-  Value reals(y);
-  const SharedArray read = Recording::array(reals);
+  const SharedArray read = Value(y).array();
   Array result(dtype, read->shape());
   for (std::size_t i = 0; i < result.size(); ++i) {
     if (std::abs(read->real(i)) >= 0x1p53) fail("integers beyond 2^53 are not supported here");
@@ -224,18 +217,15 @@ Integers counting(std::int64_t count) {
 
 Expr widened(const Expr& x) { return is_low_precision(x.dtype()) ? cast(x, DType::f32) : x; }
 
-Value reshaped(Call& call, Value& x, const Shape& shape) {
+Value reshaped(const Call& call, const Value& x, const Shape& shape) {
   if (shape.size() != x.shape().size()) fail("cannot reshape {} to {}", x.shape(), shape);
-  if (!x.folds_to(shape)) return reshape(call.recording().expr(x), shape);
+  if (!x.folds_to(shape)) return reshape(call.expr(x), shape);
   return x.known->picked(shape, [](std::int64_t i) { return i; });
 }
 
-Value taken(Call& call, Value& x, int axis, const Integers& positions) {
+Value taken(const Call& call, const Value& x, int axis, const Integers& positions) {
   const Shape from = x.shape(), shape = spliced(from, axis, axis + 1, {positions.size()});
-  if (!x.folds_to(shape)) {
-    const Expr list = call.recording().upload(Array({positions.size()}, positions));
-    return index_select(call.recording().expr(x), axis, list);
-  }
+  if (!x.folds_to(shape)) return index_select(call.expr(x), axis, call.upload(Array(positions)));
   const std::int64_t inner = count_between(from, axis + 1, from.rank()), count = shape[axis];
   return x.known->picked(shape, [&](std::int64_t i) {
     return (i / inner / count * from[axis] + positions[i / inner % count]) * inner + i % inner;

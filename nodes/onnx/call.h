@@ -9,7 +9,8 @@
 
 namespace ebb::detail::onnx {
 
-/// On the host, on the device, or both. One that is on the host never has a gradient.
+/// What flows between a model's nodes: an array on the host, an expression, or both. Each form is
+/// made from the other when first needed, and kept. A value on the host never has a gradient.
 struct Value {
   Value() = default;
   Value(Expr recorded) : expr(std::move(recorded)) {}
@@ -20,9 +21,11 @@ struct Value {
   DType dtype() const { return known ? known->dtype() : expr.value().dtype(); }
   /// Whether a result of that shape should be computed from this on the host.
   bool folds_to(const Shape& result) const { return known && result.size() <= 1024; }
+  /// The elements, which are evaluated now if they are not on the host.
+  SharedArray array() const;
 
-  SharedArray known;
-  std::optional<Expr> expr;
+  mutable SharedArray known;
+  mutable std::optional<Expr> expr;
 };
 
 /// One recording of a model in a graph.
@@ -39,10 +42,9 @@ class Recording {
   Expr filled(const Shape& shape, DType dtype, double value) const;
   Expr upload(const Array& array) const;
   /// Uploads the value if that has not been done.
-  Expr expr(Value& value) const;
-  /// Evaluates the value if it is not on the host.
-  static SharedArray array(Value& value);
-  /// Counts what a slot holds on the host. It is an error if all that is alive is too much.
+  Expr expr(const Value& value) const;
+  /// Counts what a slot holds on the host, and fails if the arrays that are alive exceed the
+  /// budget.
   void account_for(int number);
 
  private:
@@ -54,12 +56,15 @@ class Recording {
   std::size_t held_elements_ = 0, budget_;
 };
 
+/// One node while its operator records it.
 class Call {
  public:
   Call(Recording& recording, const Node& node, Dialect dialect)
       : recording_(recording), node_(node), dialect_(dialect) {}
 
   Recording& recording() const { return recording_; }
+  Expr expr(const Value& value) const { return recording_.expr(value); }
+  Expr upload(const Array& array) const { return recording_.upload(array); }
   const std::string& op() const { return node_.op; }
   std::int64_t opset() const { return dialect_.opset; }
   bool by_pytorch() const { return dialect_.by_pytorch; }
@@ -67,10 +72,10 @@ class Call {
   // Inputs. Asking for one that is left out is an error.
   std::size_t inputs() const { return node_.inputs.size(); }
   bool has_input(std::size_t i) const { return i < inputs() && node_.inputs[i] != absent; }
-  Value& value(std::size_t i) const;
+  const Value& value(std::size_t i) const;
   Shape shape(std::size_t i = 0) const { return value(i).shape(); }
-  Expr x(std::size_t i = 0) const { return recording_.expr(value(i)); }
-  SharedArray array(std::size_t i) const { return Recording::array(value(i)); }
+  Expr x(std::size_t i = 0) const { return expr(value(i)); }
+  SharedArray array(std::size_t i) const { return value(i).array(); }
   /// The elements of an input of integers.
   const Integers& indices(std::size_t i) const;
   /// The element of an input that has one.
@@ -79,8 +84,13 @@ class Call {
   Expr real(std::size_t i = 0) const;
 
   // Attributes. One of another kind is an error, and so is a missing one without a default.
-  bool has(std::string_view name) const;
-  const Attribute& attribute(std::string_view name, Attribute::Kind kind) const;
+  bool has(std::string_view name) const { return find(name) != nullptr; }
+  template <class Kind>
+  const Kind& attribute(std::string_view name) const {
+    if (!has(name)) fail("the attribute {} is missing", name);
+    if (const Kind* value = std::get_if<Kind>(&find(name)->value)) return *value;
+    fail("the attribute {} has the wrong type", name);
+  }
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const;
   double number(std::string_view name, double otherwise) const;
@@ -105,16 +115,19 @@ class Call {
   void finish() const;
 
  private:
+  const Attribute* find(std::string_view name) const;
+
   Recording& recording_;
   const Node& node_;
   Dialect dialect_;
   std::size_t given_ = 0;
 };
 
-/// Masks are made with the lowest f32, which must stay finite in 16 bits: 0 * inf is NaN.
+/// Clamps a finite number to the range of a 16-bit type. Models multiply masks by the lowest f32,
+/// which must stay finite since 0 * inf is NaN.
 double saturated(double value, DType dtype);
 
-/// From 0 up, where a negative position counts from the end.
+/// The position counted from 0, if a negative one counts from the end. Out of range is an error.
 std::int64_t wrapped(std::int64_t position, std::int64_t size, const char* what = "index");
 inline int axis_in(std::int64_t axis, int rank) {
   return static_cast<int>(wrapped(axis, rank, "axis"));
@@ -127,10 +140,12 @@ Integers counting(std::int64_t count);
 /// In f32 at least.
 Expr widened(const Expr& x);
 
-// These fold on the host where they can.
-Value reshaped(Call& call, Value& x, const Shape& shape);
+// These two compute on the host if x is there and the result is small.
+Value reshaped(const Call& call, const Value& x, const Shape& shape);
 /// The given positions of an axis, which must be in range.
-Value taken(Call& call, Value& x, int axis, const Integers& positions);
+Value taken(const Call& call, const Value& x, int axis, const Integers& positions);
+/// ONNX's Gather, on two of the call's inputs.
+Value gathered(const Call& call, std::size_t table, int axis, std::size_t indices);
 
 /// One of ONNX's activation functions. Without alpha or beta, it has its operator's default.
 Expr activation(std::string_view name, const Expr& x, std::optional<double> alpha = {},
@@ -149,6 +164,7 @@ struct Operator {
 
 inline constexpr std::size_t any_number = -1;
 
+// One table for each family, in the file of that name.
 std::span<const Operator> activation_operators();
 std::span<const Operator> arithmetic_operators();
 std::span<const Operator> attention_operators();

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <set>
 
+#include "framework/files/fields.h"
 #include "framework/model/model_state.h"
 #include "nodes/onnx/call.h"
 #include "nodes/onnx/weights.h"
@@ -14,6 +15,7 @@ namespace detail::onnx {
 
 struct Step;
 
+/// The needed nodes of a Body, in order.
 struct Steps {
   std::vector<Step> steps;
   std::vector<int> outputs;
@@ -26,6 +28,7 @@ struct Step {
   std::vector<int> last_uses = {};             ///< the inputs that no later step needs
 };
 
+/// All that a call needs of the file. The Source is not kept, since it holds a copy of each weight.
 struct Program {
   struct Weight {
     int slot;
@@ -70,10 +73,11 @@ const Operator* find_operator(std::string_view name) {
   return nullptr;
 }
 
-/// What a slot is needed as. Of several, the last here counts.
+/// What a slot is needed as. For a slot with several uses, the later enumerator wins.
 enum class Use : std::uint8_t { none, operand, setting };
 
-/// Works back from the outputs, and gathers all that Ebb cannot do on the way.
+/// Finds the nodes that the outputs need, working back from those. On the way it gathers all that
+/// Ebb lacks, so that one error can list it.
 class Selection {
  public:
   explicit Selection(const Source& source)
@@ -113,13 +117,11 @@ class Selection {
   }
 
   void require_support() const {
-    std::string message;
-    for (const auto& [kind, names] : lacking_) {
-      message += fmt::format("{}these {} are not supported: ", message.empty() ? "" : "; ", kind);
-      for (const std::string& name : names)
-        message += (&name == &*names.begin() ? "" : ", ") + name;
-    }
-    if (!message.empty()) fail("{}", message);
+    const auto sentence = [](const auto& kind) {
+      return fmt::format("these {} are not supported: {}", kind.first,
+                         joined(kind.second, std::identity()));
+    };
+    if (!lacking_.empty()) fail("{}", joined(lacking_, sentence, "; "));
   }
 
  private:
@@ -151,8 +153,8 @@ class Selection {
       lacking_["inputs"].insert(fmt::format("{} to {}", node.inputs.size(), node.op));
     }
     for (const Attribute& attribute : node.attributes) {
-      if (attribute.kind == Attribute::Kind::body) {
-        const Body& body = source_.bodies[attribute.body];
+      if (const BodyIndex* index = std::get_if<BodyIndex>(&attribute.value)) {
+        const Body& body = source_.bodies[*index];
         step.branches[attribute.name] = select(body, body.outputs);
       }
       // consumed_inputs was only ever a hint about memory.
@@ -162,7 +164,7 @@ class Selection {
       }
       if (!attribute.refused.empty()) lacking_["types"].insert(attribute.refused);
     }
-    // Exporters build scales with these.
+    // Exporters build Resize's scales with these three, so only they pass on being a setting.
     if (!is_one_of(node.op, "Identity Cast Concat")) use = Use::operand;
     for (std::size_t i = 0; i < node.inputs.size(); ++i) {
       const int slot = node.inputs[i];
@@ -206,7 +208,7 @@ bool holds(const Scope& scope, const std::string& name) try {
   return false;
 }
 
-/// Those that become parameters or buffers. The others go to the program's constants.
+/// The initializers that become parameters or buffers. The others go to the program's constants.
 std::vector<Candidate> choose_weights(Program& program, const Source& source,
                                       const Selection& selection, const OnnxOptions& options) {
   const std::vector<Place> places = selection.places();
@@ -228,7 +230,8 @@ std::vector<Candidate> choose_weights(Program& program, const Source& source,
     }
     if (name.starts_with('.')) name.insert(name.begin(), '_');
     if (name.ends_with('.')) name += '_';
-    while (!names.insert(name).second) name += fmt::format("_{}", slot);  // as two branches may
+    while (!names.insert(name).second)
+      name += fmt::format("_{}", slot);  // Branches may share names.
     if (holds(program.scope, name)) {
       fail("the scope already has '{}'; give another scope", shown(name));
     }
@@ -270,11 +273,9 @@ void add_weights(Program& program, const Source& source, const std::vector<Candi
   }
 }
 
-Expr converted(const Expr& x, DType dtype) { return x.dtype() == dtype ? x : cast(x, dtype); }
-
 void record_weights(const Program& program, Recording& recording) {
   const auto recorded = [&](const Parameter& parameter, DType dtype) {
-    return converted(recording.graph().parameter(parameter), recording.type_for(dtype));
+    return cast(recording.graph().parameter(parameter), recording.type_for(dtype));
   };
   for (const auto& [slot, parameter, dtype, structure, saturates] : program.weights) {
     Expr weight = recorded(parameter, dtype);
@@ -306,10 +307,11 @@ Expr checked_input(const OnnxInput& input, const Expr& x, const Recording& recor
       !(is_floating(x.dtype()) && is_floating(input.dtype))) {
     fail("the input '{}' must be {}, not {}", shown(input.name), input.dtype, x.dtype());
   }
-  return converted(x, recording.type_for(input.dtype));
+  return cast(x, recording.type_for(input.dtype));
 }
 
-/// The line of the importer that Ebb's ops name would tell a user nothing.
+/// Ebb's ops end their errors with the caller's line. Here that is the importer's, which tells a
+/// user nothing.
 std::string_view without_place(std::string_view message) {
   const std::size_t start = message.rfind(" (");
   const bool is_place = start != std::string_view::npos && message.ends_with(')') &&

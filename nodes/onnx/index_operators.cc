@@ -15,20 +15,13 @@ Integers wrapped_all(Integers indices, std::int64_t size) {
   return indices;
 }
 
-void record_gather(Call& call) {
-  const int axis = call.axis(0);
-  const Shape from = call.shape(), shape = spliced(from, axis, axis + 1, call.shape(1));
-  Value rows = taken(call, call.value(0), axis, wrapped_all(call.indices(1), from[axis]));
-  call.give(reshaped(call, rows, shape));
-}
-
 void record_gather_elements(Call& call) {
   const int axis = call.axis(0);
   const Array indices(call.shape(1), wrapped_all(call.indices(1), call.shape()[axis]));
-  call.give(gather(call.x(), axis, call.recording().upload(indices)));
+  call.give(gather(call.x(), axis, call.upload(indices)));
 }
 
-/// A tensor as rows, and some of them.
+/// An input seen as a matrix, and the rows of it that an operator reads or writes.
 struct Rows {
   Shape matrix;
   Integers chosen;
@@ -46,8 +39,8 @@ Rows rows_at_coordinates(Call& call, std::int64_t batch) {
   const auto first = static_cast<int>(batch), last = static_cast<int>(batch + depth);
   const Integers& indices = call.indices(1);
   Rows rows{{count_between(from, 0, last), count_between(from, last, from.rank())},
-            Integers(host_count(count_between(lists, 0, lists.rank() - 1))),
-            spliced(from, 0, last, spliced(lists, lists.rank() - 1, lists.rank()))};
+            Integers(host_count(leading_axes(lists, 1).size())),
+            spliced(from, 0, last, leading_axes(lists, 1))};
   const std::int64_t each = count_between(lists, first, lists.rank() - 1);
   for (std::int64_t i = 0; i < std::ssize(rows.chosen); ++i) {
     std::int64_t& row = rows.chosen[i] = i / each;
@@ -60,26 +53,24 @@ Rows rows_at_coordinates(Call& call, std::int64_t batch) {
 
 void record_gather_nd(Call& call) {
   const Rows rows = rows_at_coordinates(call, call.integer("batch_dims", 0));
-  Value matrix = reshaped(call, call.value(0), rows.matrix);
-  Value chosen = taken(call, matrix, 0, rows.chosen);
-  call.give(reshaped(call, chosen, rows.shape));
+  const Value matrix = reshaped(call, call.value(0), rows.matrix);
+  call.give(reshaped(call, taken(call, matrix, 0, rows.chosen), rows.shape));
 }
 
 /// The matrix with the updates added to its rows, or averaged with them.
 Expr summed_rows(Call& call, const Rows& rows, const Expr& matrix, const Expr& updates,
                  bool averages) {
-  Recording& recording = call.recording();
   const Expr sums =
-      index_add(widened(matrix), 0, recording.upload(Array({rows.chosen.size()}, rows.chosen)),
-                widened(updates));
+      index_add(widened(matrix), 0, call.upload(Array(rows.chosen)), widened(updates));
   if (!averages) return cast(sums, matrix.dtype());
   Integers counts(host_count(rows.matrix[0]), 1);
   for (const std::int64_t row : rows.chosen) ++counts[row];
-  const Expr means = sums / cast(recording.upload(Array({counts.size(), 1}, counts)), sums.dtype());
+  const Expr means = sums / cast(call.upload(Array({counts.size(), 1}, counts)), sums.dtype());
   return is_floating(call.value(0).dtype()) ? cast(means, matrix.dtype()) : floor(means);
 }
 
-/// Combines all that goes to one row in pairs, so the rounds are few however much that is.
+/// The matrix with each row combined with its updates. Each round combines pairs, so the number of
+/// rounds is only the logarithm of the most updates to one row.
 Expr combined_rows(Call& call, const Rows& rows, const Expr& matrix, const Expr& updates,
                    Expr (*combine)(Operand, Operand)) {
   Value all = concatenate({matrix, updates});
@@ -123,9 +114,8 @@ void scatter_rows(Call& call, const Rows& rows) {
   }
   Integers sources = counting(rows.matrix[0]);
   for (std::int64_t i = 0; i < list[0]; ++i) sources[rows.chosen[i]] = rows.matrix[0] + i;
-  Value all = concatenate({reshape(call.x(), rows.matrix), reshape(call.x(2), updates)});
-  Value result = taken(call, all, 0, sources);
-  call.give(reshaped(call, result, call.shape()));
+  const Expr all = concatenate({reshape(call.x(), rows.matrix), reshape(call.x(2), updates)});
+  call.give(reshaped(call, taken(call, all, 0, sources), call.shape()));
 }
 
 void record_scatter_elements(Call& call) {
@@ -147,22 +137,20 @@ void record_one_hot(Call& call) {
   const double classes = call.scalar(1);
   if (!(classes >= 1 && classes < max_axis_size)) fail("the depth is {}", classes);
   if (call.shape(2) != Shape{2}) fail("the values must be [2], not {}", call.shape(2));
-  if (call.value(2).dtype() == DType::i64) call.real(2);  // An error beyond what where can hold.
+  if (call.value(2).dtype() == DType::i64) call.real(2);  // An error for integers beyond 2^53.
   const auto depth = static_cast<std::int64_t>(classes);
   const SharedArray given = call.array(0);
   const Shape from = given->shape();
   const int axis = axis_in(call.integer("axis", -1), from.rank() + 1);
-  // One that is out of range matches no class.
+  // An index that is out of range matches no class.
   Array indices(DType::i64, spliced(from, axis, axis, {1}));
   for (std::size_t i = 0; i < indices.size(); ++i) {
     indices.copy(i, *given, i);
     const std::int64_t index = indices.integers()[i];
     if (index < 0 && call.opset() >= 11) indices.set(i, index + depth);
   }
-  Shape line{depth};
-  while (line.rank() <= from.rank() - axis) line.push_back(1);
-  const Expr hits =
-      call.recording().upload(indices) == call.recording().upload(Array(line, counting(depth)));
+  const Shape line = with_ones({depth}, from.rank() - axis);
+  const Expr hits = call.upload(indices) == call.upload(Array(line, counting(depth)));
   call.give(where(hits, select(call.x(2), 0, 1), select(call.x(2), 0, 0)));
 }
 
@@ -206,24 +194,30 @@ void record_reverse_sequence(Call& call) {
     if (length < 0 || length > steps) fail("the length {} is not from 0 to {}", length, steps);
     if (t < length) row += (length - 1 - 2 * t) * (batch_first ? 1 : batch);
   }
-  Value all = reshaped(call, call.value(0), spliced(shape, 0, 2, {steps * batch}));
-  Value reversed = taken(call, all, 0, rows);
-  call.give(reshaped(call, reversed, shape));
+  const Value all = reshaped(call, call.value(0), spliced(shape, 0, 2, {steps * batch}));
+  call.give(reshaped(call, taken(call, all, 0, rows), shape));
 }
 
 void record_trilu(Call& call) {
   const Integers given = call.list("k", 1);
   const std::int64_t k = given.empty() ? 0 : given[0];
-  if (call.value(0).dtype() == DType::i64) call.real();  // An error beyond what triu can hold.
+  if (call.value(0).dtype() == DType::i64) call.real();  // An error for integers beyond 2^53.
   call.give(call.flag("upper", true) ? triu(call.x(), k) : tril(call.x(), k));
 }
 
 }  // namespace
 
+Value gathered(const Call& call, std::size_t table, int axis, std::size_t indices) {
+  const Shape from = call.shape(table);
+  const Value rows =
+      taken(call, call.value(table), axis, wrapped_all(call.indices(indices), from[axis]));
+  return reshaped(call, rows, spliced(from, axis, axis + 1, call.shape(indices)));
+}
+
 std::span<const Operator> index_operators() {
   static constexpr auto table = std::to_array<Operator>({
       {"Compress", 2, "axis", record_compress},
-      {"Gather", 2, "axis", record_gather},
+      {"Gather", 2, "axis", [](Call& c) { c.give(gathered(c, 0, c.axis(0), 1)); }},
       {"GatherElements", 2, "axis", record_gather_elements},
       {"GatherND", 2, "batch_dims", record_gather_nd},
       {"NonZero", 1, "", record_non_zero},

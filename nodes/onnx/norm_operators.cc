@@ -22,9 +22,7 @@ void record_batch_norm(Call& call) {
   if (!call.flag("spatial", true)) fail("spatial = 0 is not supported");
   const Expr x = widened(call.x());
   const int rank = x.shape().rank();
-  Shape column{rank < 2 ? 1 : x.shape()[1]};
-  const Shape line = column;
-  while (column.rank() < rank - 1) column.push_back(1);
+  const Shape line{rank < 2 ? 1 : x.shape()[1]}, column = with_ones(line, rank - 2);
   const auto input = [&](std::size_t i, const Shape& shape) {
     return reshape(cast(call.x(i), x.dtype()), shape);
   };

@@ -33,18 +33,20 @@ std::optional<DType> known_type(std::int64_t number) {
   }
 }
 
-/// An integer type that Ebb can hold in a wider one, but not compute in.
-struct NarrowType {
-  std::size_t width;
-  bool is_signed;
+/// How a file's elements are read. Integer types that Ebb cannot compute in go into wider ones.
+struct StoredType {
+  DType dtype;
+  std::size_t width;  ///< in the file, in bytes
+  bool extends_sign = false;
 };
 
-std::optional<NarrowType> narrow_type(std::int64_t number) {
+std::optional<StoredType> stored_type(std::int64_t number) {
+  if (const auto dtype = known_type(number)) return StoredType{*dtype, size_of(*dtype)};
   switch (number) {
-    case TensorProto::INT8: return NarrowType{1, true};
-    case TensorProto::INT16: return NarrowType{2, true};
-    case TensorProto::UINT16: return NarrowType{2, false};
-    case TensorProto::UINT32: return NarrowType{4, false};
+    case TensorProto::INT8: return StoredType{DType::i32, 1, true};
+    case TensorProto::INT16: return StoredType{DType::i32, 2, true};
+    case TensorProto::UINT16: return StoredType{DType::i32, 2};
+    case TensorProto::UINT32: return StoredType{DType::i64, 4};
     default: return {};
   }
 }
@@ -83,12 +85,12 @@ void set_bits(Array& array, std::size_t i, std::int64_t bits) {
   }
 }
 
-Array from_raw(std::string_view raw, DType dtype, const Shape& shape, NarrowType stored) {
-  const std::size_t width = stored.width, spare_bits = stored.is_signed ? 64 - 8 * width : 0;
+Array from_raw(std::string_view raw, StoredType stored, const Shape& shape) {
+  const std::size_t width = stored.width, spare_bits = stored.extends_sign ? 64 - 8 * width : 0;
   if (raw.size() != shape.size() * width) {
-    fail("it has {} bytes, which is not {} of {}", raw.size(), shape, dtype);
+    fail("it has {} bytes, which is not {} of {}", raw.size(), shape, stored.dtype);
   }
-  Array array(dtype, shape);
+  Array array(stored.dtype, shape);
   for (std::size_t i = 0, count = array.size(); i < count; ++i) {
     std::int64_t bits = 0;
     std::memcpy(&bits, raw.data() + i * width, width);
@@ -111,12 +113,10 @@ Array from_list(const google::protobuf::RepeatedField<T>& list, DType dtype, con
   return array;
 }
 
+/// The tensor's type must be one that stored_type() knows.
 Array to_array(const TensorProto& tensor, ModelFolder& folder) try {
-  const std::optional<NarrowType> narrow = narrow_type(tensor.data_type());
-  const DType dtype = !narrow             ? element_type(tensor.data_type())
-                      : narrow->width < 4 ? DType::i32
-                                          : DType::i64;
-  const NarrowType stored = narrow.value_or(NarrowType{size_of(dtype), false});
+  const StoredType stored = stored_type(tensor.data_type()).value();
+  const DType dtype = stored.dtype;
   if (tensor.has_segment()) fail("segments are not supported");
   Shape shape;
   for (const std::int64_t size : tensor.dims()) {
@@ -126,20 +126,20 @@ Array to_array(const TensorProto& tensor, ModelFolder& folder) try {
   if (tensor.data_location() == TensorProto::EXTERNAL) {
     std::map<std::string, std::string> entries;
     for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
-    return from_raw(folder.read(entries, shape.size() * stored.width), dtype, shape, stored);
+    return from_raw(folder.read(entries, shape.size() * stored.width), stored, shape);
   }
-  if (tensor.has_raw_data()) return from_raw(tensor.raw_data(), dtype, shape, stored);
+  if (tensor.has_raw_data()) return from_raw(tensor.raw_data(), stored, shape);
   if (dtype == DType::f32) return from_list(tensor.float_data(), dtype, shape);
   if (dtype == DType::f64) return from_list(tensor.double_data(), dtype, shape);
-  if (narrow && dtype == DType::i64) return from_list(tensor.uint64_data(), dtype, shape);
+  if (dtype == DType::i64 && stored.width < 8) return from_list(tensor.uint64_data(), dtype, shape);
   if (dtype == DType::i64) return from_list(tensor.int64_data(), dtype, shape);
   return from_list(tensor.int32_data(), dtype, shape);
 } catch (const Error& error) {
   fail("the tensor '{}': {}", shown(tensor.name()), error.what());
 }
 
-/// One of the metadata_props, which have that field number. They are newer than some versions of
-/// libonnx, so they are read from the message's bytes.
+/// The value for `key` among a message's metadata_props, whose field number is `field`. They are
+/// newer than some versions of libonnx, so they are read from the message's bytes.
 std::string metadata_in(const google::protobuf::MessageLite& message, int field,
                         std::string_view key) {
   google::protobuf::UnknownFieldSet fields;
@@ -155,7 +155,7 @@ std::string metadata_in(const google::protobuf::MessageLite& message, int field,
   return "";
 }
 
-/// Empties the graph.
+/// Empties the graph, since metadata_in() would otherwise serialize all its weights.
 PytorchNotes notes_in(::onnx::GraphProto& graph) {
   PytorchNotes notes;
   for (const auto* list : {&graph.input(), &graph.value_info()}) {
@@ -177,18 +177,15 @@ PytorchNotes notes_in(::onnx::GraphProto& graph) {
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
-/// Types that Ebb lacks are only noted, so that missing operators can be reported first.
+/// Fills a Source. Types that Ebb lacks are only noted, so that missing operators can be reported
+/// first.
 class Converter {
  public:
   Converter(Source& source, const std::string& path) : source_(source), folder_(path) {}
 
   std::size_t add_body(::onnx::GraphProto& graph) {
     scopes_.emplace_back();
-    for (TensorProto& tensor : *graph.mutable_initializer()) {
-      Slot slot{.name = tensor.name(), .is_initializer = true};
-      convert_tensor(tensor, slot.initializer, slot.refused);
-      define(std::move(slot));
-    }
+    for (TensorProto& tensor : *graph.mutable_initializer()) define(convert_tensor(tensor));
     for (const auto& sparse : graph.sparse_initializer()) {
       define({.name = sparse.values().name(), .is_initializer = true, .refused = "sparse tensor"});
     }
@@ -226,19 +223,19 @@ class Converter {
         shown(name));
   }
 
-  void convert_tensor(TensorProto& tensor, SharedArray& array, std::string& refused) {
-    if (!known_type(tensor.data_type())) {
-      refused = type_name(tensor.data_type());
-      if (!narrow_type(tensor.data_type())) return;
-    }
+  Slot convert_tensor(TensorProto& tensor) {
+    Slot slot{.name = tensor.name(), .is_initializer = true};
+    if (!known_type(tensor.data_type())) slot.refused = type_name(tensor.data_type());
+    if (!stored_type(tensor.data_type())) return slot;
     if (tensor.dims_size() > max_rank) {
-      refused = fmt::format("tensor of {} axes", tensor.dims_size());
-      return;
+      slot.refused = fmt::format("tensor of {} axes", tensor.dims_size());
+      return slot;
     }
-    array = std::make_shared<Array>(to_array(tensor, folder_));
-    source_.elements += array->size();
-    // So that memory never holds all the weights twice.
+    slot.initializer = std::make_shared<Array>(to_array(tensor, folder_));
+    source_.elements += slot.initializer->size();
+    // The message's copy is freed now, so that memory never holds all the weights twice.
     std::string().swap(*tensor.mutable_raw_data());
+    return slot;
   }
 
   void add_input(const ::onnx::ValueInfoProto& info) {
@@ -262,37 +259,22 @@ class Converter {
   }
 
   Attribute convert_attribute(AttributeProto& from) {
-    using enum Attribute::Kind;
-    Attribute to{from.name()};
+    const auto& name = from.name();
     switch (from.type()) {
-      case AttributeProto::INT: from.clear_ints(), from.add_ints(from.i()); [[fallthrough]];
-      case AttributeProto::INTS:
-        to.kind = integers;
-        to.integers.assign(from.ints().begin(), from.ints().end());
-        break;
-      case AttributeProto::FLOAT: from.clear_floats(), from.add_floats(from.f()); [[fallthrough]];
-      case AttributeProto::FLOATS:
-        to.kind = reals;
-        to.reals.assign(from.floats().begin(), from.floats().end());
-        break;
-      case AttributeProto::STRING:
-        from.clear_strings(), from.add_strings(from.s());
-        [[fallthrough]];
+      case AttributeProto::INT: return {name, Integers{from.i()}};
+      case AttributeProto::INTS: return {name, Integers(from.ints().begin(), from.ints().end())};
+      case AttributeProto::FLOAT: return {name, Reals{from.f()}};
+      case AttributeProto::FLOATS: return {name, Reals(from.floats().begin(), from.floats().end())};
+      case AttributeProto::STRING: return {name, Texts{from.s()}};
       case AttributeProto::STRINGS:
-        to.kind = texts;
-        to.texts.assign(from.strings().begin(), from.strings().end());
-        break;
-      case AttributeProto::TENSOR:
-        convert_tensor(*from.mutable_t(), to.array, to.refused);
-        if (to.array) to.kind = array;
-        break;
-      case AttributeProto::GRAPH:
-        to.kind = body;
-        to.body = add_body(*from.mutable_g());
-        break;
-      default: to.refused = AttributeProto::AttributeType_Name(from.type());
+        return {name, Texts(from.strings().begin(), from.strings().end())};
+      case AttributeProto::GRAPH: return {name, add_body(*from.mutable_g())};
+      case AttributeProto::TENSOR: break;
+      default: return {name, {}, AttributeProto::AttributeType_Name(from.type())};
     }
-    return to;
+    const Slot tensor = convert_tensor(*from.mutable_t());
+    if (!tensor.initializer) return {name, {}, tensor.refused};
+    return {name, tensor.initializer, tensor.refused};
   }
 
   Node convert_node(::onnx::NodeProto& from) {

@@ -1,20 +1,21 @@
-// Where in a model each value stands: in a weight's place, or elsewhere.
-#include "nodes/onnx/places.h"
-
+// Finding the Place of each value, from the nodes around it.
 #include <algorithm>
+
+#include "nodes/onnx/weights.h"
 
 namespace ebb::detail::onnx {
 namespace {
 
-/// What has last been done to a value. All but the first depend on the inputs' elements.
+/// What was last done to a value, by which a norm or a layer that is written out in several nodes
+/// is recognised. All but the first depend on the elements of the model's inputs.
 enum class Stage : std::uint8_t { constant, other, product, statistic, normalised, scaled };
 
 struct Facts {
   const Node* maker = nullptr;
   Stage stage = Stage::constant;
   Place place = Place::elsewhere;
-  bool to_sine = false, to_cosine = false;
-  bool multiplies = false;  ///< a value that depends on the inputs
+  bool to_sine = false, to_cosine = false;  ///< it is an angle, or a factor of one
+  bool multiplies = false;  ///< it is a factor of a value that depends on the inputs
 };
 
 /// Whether the node only moves or converts the elements of that input.
@@ -33,6 +34,7 @@ bool is_bound_from_zero(const SharedArray& array) {
   return array && array->size() == 1 && array->real(0) >= 0;
 }
 
+/// Finds the stages going forward through the nodes, and then the places going back.
 class Survey {
  public:
   Survey(const Source& source, std::span<const Node* const> nodes)
@@ -86,9 +88,11 @@ class Survey {
       if (is_one_of(node->op, "Abs Exp Relu Sigmoid Softmax Softplus Sqrt")) return true;
       if (!is_one_of(node->op, "Cast CastLike Clip Constant Identity Max")) return false;
       for (const Attribute& each : node->attributes) {
-        if (each.name == "value") return is_bound_from_zero(each.array);
+        const auto* array = std::get_if<SharedArray>(&each.value);
+        if (each.name == "value") return array && is_bound_from_zero(*array);
+        const auto* reals = std::get_if<Reals>(&each.value);
         if (is_one_of(each.name, "min value_float"))
-          return !each.reals.empty() && each.reals[0] >= 0;
+          return reals && !reals->empty() && reals->front() >= 0;
       }
       const std::size_t bound = is_one_of(node->op, "Clip Max") ? 1 : 0;
       slot = bound < node->inputs.size() ? node->inputs[bound] : absent;
@@ -96,8 +100,7 @@ class Survey {
     return false;
   }
 
-  /// PyTorch makes a GroupNorm of a Reshape, an InstanceNormalization with ones and zeros, and
-  /// more.
+  /// PyTorch's GroupNorm starts with a Reshape and an InstanceNormalization with ones and zeros.
   bool starts_group_norm(const Node& node) const {
     if (node.op != "InstanceNormalization" || node.inputs[0] == absent) return false;
     const Node* maker = facts_[node.inputs[0]].maker;

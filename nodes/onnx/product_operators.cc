@@ -5,6 +5,8 @@
 #include <ebb/rearranging.h>
 #include <ebb/reductions.h>
 
+#include <sstream>
+
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {
@@ -45,6 +47,7 @@ struct Term {
   }
 };
 
+/// The letters of one operand, with "..." replaced by a digit for each axis that it stands for.
 std::string spelled_out(std::string letters, std::int64_t ellipsis_axes) {
   const std::size_t dots = letters.find("...");
   if (dots != std::string::npos) letters.erase(dots, 3);
@@ -79,6 +82,7 @@ Term simplified(Term term, const std::string& needed) {
   return term;
 }
 
+/// One matrix product, which sums over the letters that both terms have and `needed` lacks.
 Term contracted(const Term& a, const Term& b, const std::string& needed) {
   std::string batch, left, inner, right;
   for (const char letter : a.letters) {
@@ -92,33 +96,28 @@ Term contracted(const Term& a, const Term& b, const std::string& needed) {
   const auto first = static_cast<int>(batch.size());
   const int p_middle = first + static_cast<int>(left.size()),
             q_middle = first + static_cast<int>(inner.size());
-  if (spliced(ps, 0, p_middle) != spliced(spliced(qs, q_middle, qs.rank()), 0, first)) {
+  if (axes_between(ps, p_middle, ps.rank()) != axes_between(qs, first, q_middle)) {
     fail("the sizes of '{}' differ between {} and {}", inner, a.x.shape(), b.x.shape());
   }
   const auto matrices = [&](const Expr& x, int middle) {
     const Shape s = x.shape();
-    return reshape(x,
-                   spliced(s, first, s.rank(),
-                           {count_between(s, first, middle), count_between(s, middle, s.rank())}));
+    const Shape matrix{count_between(s, first, middle), count_between(s, middle, s.rank())};
+    return reshape(x, spliced(s, first, s.rank(), matrix));
   };
   const Expr y = matmul(matrices(p, p_middle), matrices(q, q_middle));
-  Shape shape = spliced(y.shape(), first, first + 2);
-  for (int axis = first; axis < p_middle; ++axis) shape.push_back(ps[axis]);
-  for (int axis = q_middle; axis < qs.rank(); ++axis) shape.push_back(qs[axis]);
-  return {reshape(y, shape), batch + left + right};
+  const Shape free = joined(axes_between(ps, first, p_middle), spliced(qs, 0, q_middle));
+  return {reshape(y, spliced(y.shape(), first, first + 2, free)), batch + left + right};
 }
 
 void record_einsum(Call& call) {
-  const std::vector<std::string>& texts = call.attribute("equation", Attribute::Kind::texts).texts;
+  const Texts& texts = call.attribute<Texts>("equation");
   std::string equation = texts.empty() ? "" : texts[0], all;
   std::erase(equation, ' ');
   const std::size_t arrow = equation.find("->");
-  const std::string operands = equation.substr(0, arrow) + ',';
+  std::istringstream operands(equation.substr(0, arrow) + ',');
   std::vector<Term> terms;
   std::int64_t ellipsis_axes = 0;
-  for (std::size_t start = 0, end = 0; start < operands.size(); start = end + 1) {
-    end = operands.find(',', start);
-    const std::string given = operands.substr(start, end - start);
+  for (std::string given; std::getline(operands, given, ',');) {
     const Expr x = call.real(terms.size());
     const std::int64_t named = std::ssize(spelled_out(given, 0)), rank = x.shape().rank();
     terms.push_back({x, spelled_out(given, rank - named)});

@@ -52,7 +52,7 @@ struct Members {
   std::map<std::string_view, std::string_view> names;  ///< by what calls name them
 };
 
-/// Returns whether it holds anything of a member.
+/// Returns whether the slot holds a member of the module, or something computed from one.
 bool set_origin(Slot& slot, const PytorchNotes::OfValue& note, const Members& members) {
   const auto listed = members.origins.find(slot.name);
   slot.origin = listed == members.origins.end() ? origin_of_kind(note.kind) : listed->second;
@@ -72,6 +72,7 @@ bool set_origin(Slot& slot, const PytorchNotes::OfValue& note, const Members& me
   return !sources.empty();
 }
 
+/// One use of an initializer, and the member that it stands for there.
 struct Reading {
   Node* node;
   std::size_t input;

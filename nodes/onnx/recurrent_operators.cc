@@ -68,19 +68,19 @@ State lstm_step(const Unit& unit, const Expr& input, const State& state) {
 struct Family {
   std::int64_t gates;
   std::size_t states;
-  std::vector<std::string> functions;
+  Texts functions;
   State (*step)(const Unit&, const Expr& input, const State&);
 };
 
-/// Those of all directions. Each takes from the lists of alphas and betas only if it has a use.
+/// The activations of all directions, end to end. Each takes the next alpha and beta from the
+/// attributes' lists only if it needs them.
 std::vector<Nonlinearity> nonlinearities(const Call& call, const Family& family, int directions) {
-  using enum Attribute::Kind;
-  std::vector<std::string> names;
+  Texts names;
   for (int i = 0; i < directions; ++i) {
     names.insert(names.end(), family.functions.begin(), family.functions.end());
   }
   if (call.has("activations")) {
-    const std::vector<std::string>& given = call.attribute("activations", texts).texts;
+    const Texts& given = call.attribute<Texts>("activations");
     if (given.size() < names.size()) fail("activations needs {} names", names.size());
     std::copy_n(given.begin(), names.size(), names.begin());
   }
@@ -88,7 +88,7 @@ std::vector<Nonlinearity> nonlinearities(const Call& call, const Family& family,
   const auto next = [&](const std::string& name, int k) -> std::optional<double> {
     const char* list = k == 0 ? "activation_alpha" : "activation_beta";
     if (activation_settings(name) <= k || !call.has(list)) return {};
-    const std::vector<double>& values = call.attribute(list, reals).reals;
+    const Reals& values = call.attribute<Reals>(list);
     return used.at(k) < values.size() ? std::optional(values[used.at(k)++]) : std::nullopt;
   };
   std::vector<Nonlinearity> functions;

@@ -52,7 +52,7 @@ std::int64_t cell_at(double position, const ResizedAxis& axis) {
   return static_cast<std::int64_t>(std::clamp(position, 0.0, static_cast<double>(axis.input - 1)));
 }
 
-Value nearest_cells(Call& call, Value& x, const ResizedAxis& axis, const Sampling& sampling) {
+Value nearest_cells(Call& call, const Value& x, const ResizedAxis& axis, const Sampling& sampling) {
   std::string_view rounding = sampling.rounding;
   if (call.opset() < 11) rounding = axis.output < axis.input ? "ceil" : "floor";
   Integers cells = counting(axis.output);
@@ -72,23 +72,17 @@ double cubic_weight(double d, double a) {
   return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
 }
 
-/// `first`, then an axis of size 1 for each that follows `axis` in x.
-Shape before_later_axes(Shape first, const Value& x, int axis) {
-  while (++axis < x.shape().rank()) first.push_back(1);
-  return first;
-}
-
-/// The sum of some taps: `width` columns from `first` on of the [output, taps] cells and weights.
-Expr weighted_taps(Call& call, Value& x, int axis, const Array& cells, const Array& weights,
+/// A tap is one of the input cells that an output cell is blended from. `cells` and `weights` are
+/// [output, taps]; this sums `width` of their columns, from `first` on.
+Expr weighted_taps(Call& call, const Value& x, int axis, const Array& cells, const Array& weights,
                    std::int64_t first, std::int64_t width) {
-  Recording& recording = call.recording();
   const std::int64_t taps = cells.shape()[1];
   const Shape own = width == 1 ? Shape{cells.shape()[0]} : Shape{cells.shape()[0], width};
   const auto position = [&](std::int64_t i) { return i / width * taps + first + i % width; };
-  Value near = taken(call, x, axis, cells.picked(own, position).integers());
-  Expr terms = reshape(recording.expr(near), spliced(x.shape(), axis, axis + 1, own));
-  const Array shares = weights.picked(before_later_axes(own, x, axis), position);
-  const Expr factors = recording.upload(shares);
+  const Value near = taken(call, x, axis, cells.picked(own, position).integers());
+  Expr terms = reshape(call.expr(near), spliced(x.shape(), axis, axis + 1, own));
+  const Array shares = weights.picked(with_ones(own, x.shape().rank() - axis - 1), position);
+  const Expr factors = call.upload(shares);
   // A cell of no weight must not count even if it is infinite.
   for (std::size_t i = 0; i < shares.size(); ++i) {
     if (shares.real(i) != 0) continue;
@@ -98,7 +92,7 @@ Expr weighted_taps(Call& call, Value& x, int axis, const Array& cells, const Arr
   return width == 1 ? terms * factors : sum(terms * factors, axis + 1);
 }
 
-Value blended_cells(Call& call, Value& x, const ResizedAxis& axis, const Sampling& sampling) {
+Value blended_cells(Call& call, const Value& x, const ResizedAxis& axis, const Sampling& sampling) {
   if (!is_floating(x.dtype()))
     fail("the mode '{}' is not supported for {}", sampling.mode, x.dtype());
   const bool cubic = sampling.mode == "cubic", excludes = call.flag("exclude_outside");
@@ -108,7 +102,7 @@ Value blended_cells(Call& call, Value& x, const ResizedAxis& axis, const Samplin
   const Shape taps{axis.output, 2 * reach};
   host_count(taps.size());  // An error if they are too many.
   Array cells(DType::i64, taps), weights(x.dtype(), taps);
-  std::vector<double> row(taps[1]);
+  Reals row(taps[1]);
   for (std::int64_t i = 0; i < axis.output; ++i) {
     const double at = source_of(axis, i, sampling);
     double total = 0;
@@ -124,7 +118,7 @@ Value blended_cells(Call& call, Value& x, const ResizedAxis& axis, const Samplin
       weights.set(i * taps[1] + k, total == 0 ? 0 : row[k] / total);
     }
   }
-  // One tap at a time, unless antialiasing has made many: those together are a few times the input.
+  // Taps go one at a time to save memory. Antialiasing makes many, but then the output is small.
   const std::int64_t width = taps[1] > 4 ? taps[1] : 1;
   Expr y = weighted_taps(call, x, axis.axis, cells, weights, 0, width);
   for (std::int64_t k = width; k < taps[1]; ++k) {
@@ -133,20 +127,19 @@ Value blended_cells(Call& call, Value& x, const ResizedAxis& axis, const Samplin
   return y;
 }
 
-Value extrapolated(Call& call, Value& y, const ResizedAxis& axis, const Sampling& sampling) {
-  Array outside(DType::boolean, before_later_axes({axis.output}, y, axis.axis));
+Value extrapolated(Call& call, const Value& y, const ResizedAxis& axis, const Sampling& sampling) {
+  Array outside(DType::boolean, with_ones({axis.output}, y.shape().rank() - axis.axis - 1));
   for (std::int64_t i = 0; i < axis.output; ++i) {
     const double at = source_of(axis, i, sampling);
     outside.set(i, std::int64_t{at < 0 || at > static_cast<double>(axis.input - 1)});
   }
-  return masked_fill(call.recording().expr(y), call.recording().upload(outside),
-                     call.number("extrapolation_value", 0));
+  return masked_fill(call.expr(y), call.upload(outside), call.number("extrapolation_value", 0));
 }
 
-std::vector<double> reals_of(const Call& call, std::size_t i) {
+Reals reals_of(const Call& call, std::size_t i) {
   if (!call.has_input(i)) return {};
   const SharedArray array = call.array(i);
-  std::vector<double> values(array->size());
+  Reals values(array->size());
   for (std::size_t k = 0; k < values.size(); ++k) {
     if (!std::isfinite(values[k] = array->real(k))) fail("input {} is not finite", i);
   }
@@ -158,10 +151,9 @@ std::vector<ResizedAxis> resized_axes(const Call& call, bool crops) {
   const Integers axes = call.has("axes") ? axes_in(call.list("axes"), shape.rank())
                                          : counting(shape.rank()),
                  sizes = call.list("sizes", 3);
-  const std::vector<double> region = crops ? reals_of(call, 1) : std::vector<double>(),
-                            scales = call.has("scales")
-                                         ? call.attribute("scales", Attribute::Kind::reals).reals
-                                         : reals_of(call, call.opset() < 11 ? 1 : 2);
+  const Reals region = crops ? reals_of(call, 1) : Reals(),
+              scales = call.has("scales") ? call.attribute<Reals>("scales")
+                                          : reals_of(call, call.opset() < 11 ? 1 : 2);
   if (sizes.size() + scales.size() != axes.size() || (!sizes.empty() && !scales.empty())) {
     fail("needs either {} scales or as many sizes", axes.size());
   }

@@ -10,32 +10,28 @@ namespace ebb::detail::onnx {
 namespace {
 
 void record_constant(Call& call) {
-  using enum Attribute::Kind;
-  if (call.has("value")) return call.give(call.attribute("value", array).array);
+  if (call.has("value")) return call.give(call.attribute<SharedArray>("value"));
   if (call.has("value_int") || call.has("value_ints")) {
     const bool one = call.has("value_int");
-    const Integers& list = call.attribute(one ? "value_int" : "value_ints", integers).integers;
-    Value all = Array({list.size()}, list);
+    const Array all(call.attribute<Integers>(one ? "value_int" : "value_ints"));
     return call.give(one ? reshaped(call, all, {}) : all);
   }
   const bool one = call.has("value_float");
-  const std::vector<double>& list =
-      call.attribute(one ? "value_float" : "value_floats", reals).reals;
+  const Reals& list = call.attribute<Reals>(one ? "value_float" : "value_floats");
   Array elements(DType::f32, {list.size()});
   for (std::size_t i = 0; i < list.size(); ++i) elements.set(i, list[i]);
-  Value all = std::move(elements);
-  call.give(one ? reshaped(call, all, {}) : all);
+  call.give(one ? reshaped(call, elements, {}) : elements);
 }
 
-Value expanded(Call& call, Value& x, const Shape& shape) {
+Value expanded(Call& call, const Value& x, const Shape& shape) {
   if (x.folds_to(shape)) return x.known->broadcast(shape);
-  return broadcast_to(call.recording().expr(x), shape);
+  return broadcast_to(call.expr(x), shape);
 }
 
 void record_constant_of_shape(Call& call) {
-  Value element = call.has("value") ? Value(call.attribute("value", Attribute::Kind::array).array)
-                                    : Value(Array(DType::f32, {}));
-  element = reshaped(call, element, {});
+  const Value given =
+      call.has("value") ? Value(call.attribute<SharedArray>("value")) : Array(DType::f32, {});
+  const Value element = reshaped(call, given, {});
   call.value(0);  // An error if it is missing.
   call.give(expanded(call, element, call.list("shape", 0)));
 }
@@ -75,7 +71,7 @@ void record_shape(Call& call) {
     return given.empty() ? otherwise : clamped(given[0], shape.rank(), 0, shape.rank());
   };
   const std::int64_t first = end("start", 0), last = std::max(first, end("end", shape.rank()));
-  call.give(Array({last - first}, Integers(shape.begin() + first, shape.begin() + last)));
+  call.give(Array(Integers(shape.begin() + first, shape.begin() + last)));
 }
 
 void record_reshape(Call& call) {
@@ -168,14 +164,14 @@ void record_concat(Call& call) {
 }
 
 /// `count` positions from `start` on, all in range.
-Value stepped(Call& call, Value& x, int axis, std::int64_t start, std::int64_t count,
+Value stepped(Call& call, const Value& x, int axis, std::int64_t start, std::int64_t count,
               std::int64_t step = 1) {
   if (x.folds_to(spliced(x.shape(), axis, axis + 1, {count}))) {
     Integers positions = counting(count);
     for (std::int64_t& position : positions) position = start + position * step;
     return taken(call, x, axis, positions);
   }
-  const Expr all = call.recording().expr(x);
+  const Expr all = call.expr(x);
   if (count == 0) return slice(all, axis, 0, 0);
   const std::int64_t last = start + (count - 1) * step;
   if (step == 1) return slice(all, axis, start, last + 1);

@@ -4,6 +4,7 @@
 #include <ebb/onnx.h>
 
 #include <string_view>
+#include <variant>
 
 #include "nodes/onnx/array.h"
 
@@ -13,17 +14,14 @@ inline constexpr int newest_opset = 29;
 /// The slot of an optional input or output that is left out.
 inline constexpr int absent = -1;
 
-/// A single number or string is a list of one.
-struct Attribute {
-  enum class Kind : std::uint8_t { integers, reals, texts, array, body, refused };
+using Texts = std::vector<std::string>;
+/// A subgraph, by its position in Source::bodies.
+using BodyIndex = std::size_t;
 
+struct Attribute {
   std::string name;
-  Kind kind = Kind::refused;
-  Integers integers = {};
-  std::vector<double> reals = {};
-  std::vector<std::string> texts = {};
-  SharedArray array = {};
-  std::size_t body = 0;      ///< in Source::bodies
+  /// A single number or string is a list of one. There is no value if Ebb cannot hold it.
+  std::variant<std::monostate, Integers, Reals, Texts, SharedArray, BodyIndex> value = {};
   std::string refused = {};  ///< the name of a type that Ebb lacks
 };
 

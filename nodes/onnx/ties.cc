@@ -1,5 +1,4 @@
-// Finding the weights that an exporter has stored twice, as it does an embedding that is a head
-// too.
+// Finding the weights that an exporter has stored twice, such as an embedding tied to an output.
 #include <algorithm>
 #include <map>
 
@@ -41,8 +40,8 @@ void match_equal(const Source& source, std::vector<Candidate>& candidates) {
   for (const bool made_up : {false, true}) {
     for (Candidate& each : candidates) {
       if (!each.trained || has_made_up_name(source, each.slot) != made_up) continue;
-      // Ones and zeros are equal because they have not been trained yet, unless they are known to
-      // be one member as it was stored.
+      // Arrays of ones or zeros are equal just because they are untrained, so they are tied only if
+      // the file says that they are the same member of the module.
       const Slot& slot = source.slots[each.slot];
       const bool is_uniform = each.array->is_uniform();
       if (is_uniform && (slot.member.empty() || (made_up && slot.initializer))) continue;

@@ -78,7 +78,8 @@ bool stands_as_weight(std::string_view name, const Array& array, Place place) {
 bool looks_learned(const Source& source, const Candidate& candidate) {
   const Array& array = *candidate.array;
   const Slot& slot = source.slots[candidate.slot];
-  // No file says which parameters were frozen, as these are. Weight decay makes a NaN of infinity.
+  // Masks of huge numbers and sinusoidal tables may be frozen parameters, which no file marks.
+  // Training them would do harm: weight decay turns infinity into NaN.
   if (!every_position(array, [&](std::size_t i) { return std::abs(array.real(i)) < 1e30; }) ||
       (candidate.place != Place::weight && is_sinusoidal(array))) {
     return false;

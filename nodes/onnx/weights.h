@@ -1,9 +1,27 @@
 // Telling a model's weights from the constants that exporters store in the same way.
 #pragma once
 
-#include "nodes/onnx/places.h"
+#include "nodes/onnx/source.h"
 
 namespace ebb::detail::onnx {
+
+/// How a model uses a value, which hints at whether it is a weight. For a value with several uses,
+/// the later enumerator wins.
+enum class Place : std::uint8_t {
+  elsewhere,
+  operand,   ///< added to or multiplied with a value that depends on the inputs
+  exponent,  ///< of a base that is never negative, as in GeM pooling
+  bias,      ///< added to a product with a weight and no bias, or to a norm after its gain
+  gain,      ///< multiplied with a normalised value
+  factor,    ///< one of the constants that a weight is computed from
+  weight,    ///< of a product, convolution, norm, recurrence or PRelu
+  table,     ///< that rows are looked up in
+  fixed      ///< a running statistic, the start of a recurrence, or frequencies
+};
+
+/// For each slot, given the nodes that are needed, each after those that it uses. A value has the
+/// place of what it is reshaped, cut or cast to.
+std::vector<Place> find_places(const Source& source, std::span<const Node* const> nodes);
 
 /// A floating initializer that the model needs, or a copy of one.
 struct Candidate {

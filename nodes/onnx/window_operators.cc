@@ -37,7 +37,8 @@ std::string_view auto_pad(const Call& call) {
   return mode.empty() ? "NOTSET" : mode;
 }
 
-/// With the attributes' own padding. The window is that of the filters, if there are any.
+/// The slides as the attributes give them, before auto_pad and ceil_mode are applied. With filters,
+/// the window is theirs.
 Slides given_slides(const Call& call, bool has_filters) {
   const Shape shape = call.shape();
   if (shape.rank() < 3 || shape.rank() > 5)
@@ -64,7 +65,7 @@ Slides given_slides(const Call& call, bool has_filters) {
   return slides;
 }
 
-/// A total that is negative goes at the end.
+/// Splits the padding between the two ends of an axis. A negative total all goes at the end.
 void share_padding(Slide& slide, std::int64_t total, std::string_view mode) {
   slide.before = (std::max<std::int64_t>(total, 0) + (mode == "SAME_UPPER" ? 0 : 1)) / 2;
   slide.after = total - slide.before;
@@ -78,12 +79,12 @@ Slides padded_slides(const Call& call, bool has_filters) {
       const std::int64_t covered = (s.input - 1) / s.stride * s.stride + s.span();
       share_padding(s, std::max<std::int64_t>(covered - s.input, 0), mode);
     }
-    const std::int64_t room = s.before + s.input + s.after - s.span();
-    if (call.flag("ceil_mode") && room > -s.stride) {
+    const std::int64_t slack = s.before + s.input + s.after - s.span();
+    if (call.flag("ceil_mode") && slack > -s.stride) {
       // The last window must start before the padding at the end does.
-      std::int64_t last = (room + s.stride - 1) / s.stride * s.stride;
+      std::int64_t last = (slack + s.stride - 1) / s.stride * s.stride;
       if (last >= s.before + s.input) last -= s.stride;
-      s.overhang = last - room;
+      s.overhang = last - slack;
     }
   }
   return slides;
@@ -106,9 +107,7 @@ Sizes each(const Slides& slides, std::int64_t Slide::*member) {
 
 Expr with_bias(const Call& call, const Expr& y) {
   if (!call.has_input(2)) return y;
-  Shape column{y.shape()[1]};
-  while (column.rank() < y.shape().rank() - 1) column.push_back(1);
-  return y + reshape(call.x(2), column);
+  return y + reshape(call.x(2), with_ones({y.shape()[1]}, y.shape().rank() - 2));
 }
 
 void record_conv(Call& call) {
@@ -179,8 +178,7 @@ void record_average_pool(Call& call) {
   Expr y = call.x();
   for (int axis = 2; const Slide& s : slides) {
     y = mean(windows_along(y, axis, s, 0), -1);
-    Shape column{host_count(y.shape()[axis])};
-    while (column.rank() < y.shape().rank() - axis) column.push_back(1);
+    const Shape column = with_ones({host_count(y.shape()[axis])}, y.shape().rank() - axis - 1);
     ++axis;
     if (s.overhang <= 0 && (counts_padding || s.before + s.after == 0)) continue;
     Array factors(y.dtype(), column);
@@ -189,7 +187,7 @@ void record_average_pool(Call& call) {
                                                 : cells_within(s, i, 0, s.input);
       factors.set(i, cells == 0 ? 0 : static_cast<double>(s.window) / static_cast<double>(cells));
     }
-    y = y * call.recording().upload(factors);
+    y = y * call.upload(factors);
   }
   call.give(y);
 }
@@ -213,8 +211,7 @@ Expr flat_positions(const Call& call) {
   if (call.flag("storage_order")) std::reverse(order.begin() + 2, order.end());
   Shape stored;
   for (const int axis : order) stored.push_back(shape[axis]);
-  return cast(permute(call.recording().upload(Array(stored, counting(shape.size()))), order),
-              DType::f64);
+  return cast(permute(call.upload(Array(stored, counting(shape.size()))), order), DType::f64);
 }
 
 void record_max_pool(Call& call) {
@@ -261,8 +258,8 @@ void record_max_unpool(Call& call) {
   for (std::int64_t next = 0; const std::int64_t index : call.indices(1)) {
     sources[wrapped(index, shape.size())] = ++next;
   }
-  Value after_zero = pad(flatten(call.x()), {1, 0}), cells = taken(call, after_zero, 0, sources);
-  call.give(reshaped(call, cells, shape));
+  const Expr after_zero = pad(flatten(call.x()), {1, 0});
+  call.give(reshaped(call, taken(call, after_zero, 0, sources), shape));
 }
 
 template <Expr (*Function)(Operand, const Axes&, const ReduceOptions&)>

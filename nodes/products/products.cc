@@ -11,10 +11,6 @@ using namespace detail;
 
 namespace {
 
-Shape leading_axes(const Shape& shape, int trailing) {
-  return axes_between(shape, 0, shape.rank() - trailing);
-}
-
 /// [..., n] as [rows, n].
 Shape as_rows(const Shape& shape) { return {leading_axes(shape, 1).size(), shape[-1]}; }
 /// A vector as a matrix: one row on the left of a product, one column on the right.

@@ -27,32 +27,9 @@ std::int64_t axis_mask(const Operand& x, const Axes& axes, const char* action) {
   return mask;
 }
 
-Shape axes_between(const Shape& shape, int first, int last) {
-  Shape part;
-  for (int axis = first; axis < last; ++axis) part.push_back(shape[axis]);
-  return part;
-}
-
-Shape joined(Shape outer, const Shape& inner) {
-  for (const std::int64_t size : inner) outer.push_back(size);
-  return outer;
-}
-
 Expr align_rows(Operand batch, int rank) {
   const Shape& shape = type_of(batch).shape;
-  Shape aligned{shape[0]};
-  for (int axis = shape.rank() - 1; axis < rank; ++axis) aligned.push_back(1);
-  return reshape(batch, joined(aligned, without_rows(shape)));
-}
-
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
-  if (a.rank() < b.rank()) return broadcast_shapes(b, a);
-  Shape shape = a;
-  for (int axis = -b.rank(); axis < 0; ++axis) {
-    if (a[axis] == 1) shape[axis] = b[axis];
-    if (b[axis] != 1 && b[axis] != shape[axis]) return {};
-  }
-  return shape;
+  return reshape(batch, spliced(shape, 1, 1, with_ones({}, rank + 1 - shape.rank())));
 }
 
 }  // namespace ebb::detail

@@ -4,7 +4,7 @@
 #include <ebb/axes.h>
 #include <ebb/expr.h>
 
-#include <optional>
+#include "nodes/rules/shapes.h"
 
 namespace ebb::detail {
 
@@ -14,12 +14,6 @@ int resolve_axis(const Operand& x, std::int64_t axis, const char* action, int ad
 std::int64_t axis_mask(const Operand& x, const Axes& axes, const char* action);
 constexpr bool has_axis(std::int64_t mask, int axis) { return ((mask >> axis) & 1) != 0; }
 
-/// The sizes of the axes in [first, last).
-Shape axes_between(const Shape& shape, int first, int last);
-Shape joined(Shape outer, const Shape& inner);
-
-/// By NumPy's rule; nothing if they do not fit.
-std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b);
 /// Gives a batch axes of size 1 after its first, so that each row has `rank` axes to broadcast.
 Expr align_rows(Operand batch, int rank);
 /// Undoes a broadcast from `shape` by summing.

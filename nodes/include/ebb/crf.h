@@ -15,7 +15,7 @@ namespace ebb {
 class CRF {
  public:
   CRF(const Scope& scope, Integer tags, Location where = Location::here());
-  // Moving copies, so that no layer is ever empty.
+  // A move makes a copy, so that no layer is ever empty.
   CRF(const CRF&) = default;
   CRF& operator=(const CRF&) = default;
 

@@ -135,7 +135,7 @@ struct KernelDefinition {
 /// of graphs and threads may use it. Differentiating one that has no gradient rule is an error.
 class CustomOp {
  public:
-  // Moving copies, so that no op is ever empty.
+  // A move makes a copy, so that no op is ever empty.
   CustomOp(const CustomOp&) = default;
   CustomOp& operator=(const CustomOp&) = default;
 

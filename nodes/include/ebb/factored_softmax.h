@@ -16,7 +16,7 @@ class ClassFactoredSoftmax {
   /// Word w is of class word_classes[w]. Classes count from 0, and none may be empty.
   ClassFactoredSoftmax(const Scope& scope, Integer inputs, const std::vector<int>& word_classes,
                        Location where = Location::here());
-  // Moving copies, so that no layer is ever empty.
+  // A move makes a copy, so that no layer is ever empty.
   ClassFactoredSoftmax(const ClassFactoredSoftmax&) = default;
   ClassFactoredSoftmax& operator=(const ClassFactoredSoftmax&) = default;
 

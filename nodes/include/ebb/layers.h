@@ -6,13 +6,27 @@
 #include <ebb/spatial.h>
 
 namespace ebb {
+namespace detail {
+
+/// What the linear and convolution layers hold.
+class WeightedLayer {
+ public:
+  const Parameter& weight() const { return weight_; }
+  const std::optional<Parameter>& bias() const { return bias_; }
+
+ protected:
+  Parameter weight_;
+  std::optional<Parameter> bias_;
+};
+
+}  // namespace detail
 
 struct LinearOptions {
   bool bias = true;
 };
 
 /// Adds `weight` [outputs, inputs] and `bias` [outputs] to the scope.
-class Linear {
+class Linear : public detail::WeightedLayer {
  public:
   Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options = {});
   /// With parameters that exist already, for instance to tie an output layer to an embedding.
@@ -20,13 +34,6 @@ class Linear {
 
   /// [..., inputs] to [..., outputs].
   Expr operator()(Operand x) const;
-
-  const Parameter& weight() const { return weight_; }
-  const std::optional<Parameter>& bias() const { return bias_; }
-
- private:
-  Parameter weight_;
-  std::optional<Parameter> bias_;
 };
 
 struct Conv2dLayerOptions {
@@ -38,20 +45,15 @@ struct Conv2dLayerOptions {
 };
 
 /// Adds `weight` [outputs, inputs / groups, height, width] and `bias` [outputs] to the scope.
-class Conv2d {
+class Conv2d : public detail::WeightedLayer {
  public:
   Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
          const Conv2dLayerOptions& options = {});
 
   Expr operator()(Operand image) const;
 
-  const Parameter& weight() const { return weight_; }
-  const std::optional<Parameter>& bias() const { return bias_; }
-
  private:
   Conv2dOptions options_;
-  Parameter weight_;
-  std::optional<Parameter> bias_;
 };
 
 struct ConvLayerOptions {
@@ -64,7 +66,7 @@ struct ConvLayerOptions {
 
 /// Adds `weight` [outputs, inputs / groups, window...] and `bias` [outputs] to the scope.
 template <int Rank>
-class ConvNd {
+class ConvNd : public detail::WeightedLayer {
   static_assert(Rank == 1 || Rank == 3, "for images, use Conv2d");
 
  public:
@@ -73,13 +75,8 @@ class ConvNd {
 
   Expr operator()(Operand x) const;
 
-  const Parameter& weight() const { return weight_; }
-  const std::optional<Parameter>& bias() const { return bias_; }
-
  private:
   ConvOptions options_;
-  Parameter weight_;
-  std::optional<Parameter> bias_;
 };
 
 using Conv1d = ConvNd<1>;
@@ -95,20 +92,15 @@ struct ConvTransposeLayerOptions {
 };
 
 /// Adds `weight` [inputs, outputs / groups, height, width] and `bias` [outputs] to the scope.
-class ConvTranspose2d {
+class ConvTranspose2d : public detail::WeightedLayer {
  public:
   ConvTranspose2d(const Scope& scope, Integer inputs, Integer outputs, const Sizes& window,
                   const ConvTransposeLayerOptions& options = {});
 
   Expr operator()(Operand image) const;
 
-  const Parameter& weight() const { return weight_; }
-  const std::optional<Parameter>& bias() const { return bias_; }
-
  private:
   ConvTransposeOptions options_;
-  Parameter weight_;
-  std::optional<Parameter> bias_;
 };
 
 }  // namespace ebb

@@ -110,7 +110,7 @@ struct RecurrentOptions {
 /// `..._l0_reverse`. An input is [inputs] or [batch, inputs]. Copies share the parameters.
 class Recurrent {
  public:
-  // Moving copies, so that no layer is ever empty.
+  // A move makes a copy, so that no layer is ever empty.
   Recurrent(const Recurrent&) = default;
   Recurrent& operator=(const Recurrent&) = default;
 

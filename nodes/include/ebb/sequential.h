@@ -13,7 +13,7 @@ class Sequential {
   /// A copy of a layer, a function or a lambda that takes one expression and gives one.
   class Step {
    public:
-    Step(Expr (*function)(Operand));
+    Step(Expr (*function)(Operand)) : apply_(function) {}
     template <class Layer>
     requires std::is_invocable_r_v<Expr, const Layer&, Operand> Step(Layer layer)
         : apply_(std::move(layer)) {}
@@ -24,12 +24,16 @@ class Sequential {
   };
 
   Sequential() = default;
-  Sequential(std::initializer_list<Step> steps);
+  Sequential(std::initializer_list<Step> steps) : steps_(steps) {}
 
-  void push_back(Step step);
+  void push_back(Step step) { steps_.push_back(std::move(step)); }
   std::size_t size() const { return steps_.size(); }
 
-  Expr operator()(Operand x) const;
+  Expr operator()(Operand x) const {
+    Expr y = x;
+    for (const Step& step : steps_) y = step.apply_({y, x.where});
+    return y;
+  }
 
  private:
   std::vector<Step> steps_;

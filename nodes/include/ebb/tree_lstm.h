@@ -21,7 +21,7 @@ class BinaryTreeLSTM {
  public:
   BinaryTreeLSTM(const Scope& scope, Integer inputs, Integer width,
                  Location where = Location::here());
-  // Moving copies, so that no layer is ever empty.
+  // A move makes a copy, so that no layer is ever empty.
   BinaryTreeLSTM(const BinaryTreeLSTM&) = default;
   BinaryTreeLSTM& operator=(const BinaryTreeLSTM&) = default;
 

@@ -33,7 +33,7 @@ class OnnxFile {
   explicit OnnxFile(const std::string& path);
   /// A file's contents. They cannot refer to external data.
   static OnnxFile from_bytes(std::span<const std::byte> bytes);
-  // Moving copies, so that no file is ever empty.
+  // A move makes a copy, so that no file is ever empty.
   OnnxFile(const OnnxFile&) = default;
   OnnxFile& operator=(const OnnxFile&) = default;
 
