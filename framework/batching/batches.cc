@@ -10,7 +10,6 @@
 #include <tuple>
 
 #include "framework/batching/components.h"
-#include "framework/batching/recurrences.h"
 
 namespace ebb::detail {
 namespace {

@@ -48,4 +48,18 @@ Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops);
 /// Each op alone, in the request's order.
 Batches no_batches(const Entries& entries);
 
+inline constexpr std::uint32_t no_group = ~std::uint32_t{0};
+
+/// What find_batches() knows when it looks for recurrences.
+struct GroupedOps {
+  const Catalog& catalog;
+  const Entries& entries;
+  const Classes& classes;
+  std::span<const std::uint32_t> group_of;   ///< by entry; no_group for leaves and repeats
+  std::span<const std::uint32_t> positions;  ///< by group: its place among the batches
+};
+
+/// Replaces the batches of each recurrence by its stages.
+void join_recurrences(const GroupedOps& ops, Batches& batches);
+
 }  // namespace ebb::detail

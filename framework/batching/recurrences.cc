@@ -3,10 +3,10 @@
 // The batches of a recurrence repeat their classes with some period. A level is one period whose
 // ops fall into rows: sets with one op of each batch that use each other, always in the same way,
 // and nothing else of that level. So a row is what a call of a cell would have been.
-#include "framework/batching/recurrences.h"
-
 #include <algorithm>
 #include <numeric>
+
+#include "framework/batching/batches.h"
 
 namespace ebb::detail {
 namespace {

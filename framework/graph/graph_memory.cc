@@ -9,9 +9,7 @@ namespace {
 constexpr std::size_t input_alignment = 16;
 constexpr std::size_t large_input = 1 << 15;
 
-std::size_t padded(std::size_t bytes) {
-  return (bytes + input_alignment - 1) / input_alignment * input_alignment;
-}
+std::size_t padded(std::size_t bytes) { return round_up(bytes, input_alignment); }
 
 }  // namespace
 

@@ -75,7 +75,7 @@ class AnomalySearch {
     return needed;
   }
 
-  ArraySummary census_of(const Array& array) const {
+  ArraySummary summary_of(const Array& array) const {
     const Type& type = catalog_.type(array.type);
     if (!is_floating(type.dtype)) return {};
     return summarize(catalog_.devices()[type.device], array.elements, type.dtype,
@@ -92,7 +92,7 @@ class AnomalySearch {
 
   void add_stored(NodeId id) {
     const Array array = probe_.stored(id);
-    Value value{array, census_of(array), {}};
+    Value value{array, summary_of(array), {}};
     if (tape_[id].has(Node::parameter)) {
       const ParameterState& parameter = *graph_.bindings.of(id).parameter;
       value.name = fmt::format("the parameter \"{}\"", parameter.name);
@@ -154,7 +154,7 @@ class AnomalySearch {
         std::ranges::any_of(call.operands, [&](ValueId id) { return values_[id].wants_gradient; });
     for (const Array& result : probe_.apply(call.signature, arrays_of(call))) {
       const bool wants = passes_gradient && is_floating(catalog_.type(result.type).dtype);
-      values_.push_back({result, census_of(result), {}, calls_.size(), wants});
+      values_.push_back({result, summary_of(result), {}, calls_.size(), wants});
       const Value& value = values_.back();
       const std::int64_t position =
           value.summary.nans > 0 ? value.summary.first_nan : first_new_infinity(call);
@@ -227,7 +227,7 @@ class AnomalySearch {
       std::optional<Array>& sum = values_[call.operands[i]].gradient;
       const Array total = sum ? probe_.add(*sum, *term) : *term;
       sum = total;
-      const ArraySummary summary = census_of(total);
+      const ArraySummary summary = summary_of(total);
       if (summary.nans + summary.infinities == 0) continue;
       const std::int64_t position = summary.nans > 0 ? summary.first_nan : summary.first_infinity;
       std::string details = describe_operands(call, total, position);
@@ -295,7 +295,7 @@ class AnomalySearch {
     const Type& type = catalog_.type(array.type);
     std::string text = fmt::format("{} {}", type.dtype, type.shape);
     if (type.shape.size() == 1) return text + fmt::format(", {:.6g}", element(array, 0));
-    const ArraySummary summary = census_of(array);
+    const ArraySummary summary = summary_of(array);
     if (summary.finite > 0)
       text += fmt::format(", from {:.6g} to {:.6g}", summary.least, summary.greatest);
     if (summary.infinities > 0) text += fmt::format(", {} infinite", summary.infinities);

@@ -13,7 +13,7 @@ namespace {
 
 /// The piece's own mean and deviations are merged into the whole's, which loses no precision to a
 /// large mean.
-void add_piece_to_census(ArraySummary& summary, std::span<const double> values) {
+void add_piece(ArraySummary& summary, std::span<const double> values) {
   const std::int64_t first = summary.finite + summary.nans + summary.infinities;
   double count = 0, sum = 0, squares = 0;
   for (const double& value : values) {
@@ -47,7 +47,7 @@ void ArraySummary::add(const void* elements, DType dtype, std::size_t count) {
     const std::size_t length = std::min(piece.size(), count - done);
     convert(static_cast<const std::byte*>(elements) + done * size_of(dtype), dtype, piece.data(),
             DType::f64, length);
-    add_piece_to_census(*this, std::span(piece).first(length));
+    add_piece(*this, std::span(piece).first(length));
   }
 }
 

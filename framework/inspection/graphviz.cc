@@ -72,9 +72,9 @@ void draw_node(Drawing& drawing, const Tape& tape, NodeId head) {
 
 std::vector<LaunchNote> preview(const Operand& value, bool backward, const char* action,
                                 std::string* stages = nullptr) {
-  const Tape& tape = Tape::of(handle_of(value), action, value.where);
-  return tape.recorder()->graph().preview(handle_of(value).index, backward, action, value.where,
-                                          stages);
+  const Handle& handle = handle_of(value);
+  return graph_of(handle, action, value.where)
+      .preview(handle.index, backward, action, value.where, stages);
 }
 
 std::string list_stages(const Operand& value, bool backward) try {

@@ -16,13 +16,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-double rounded_to(DType dtype, double value) {
-  std::int64_t stored = 0;
-  convert(&value, DType::f64, &stored, dtype, 1);
-  convert(&stored, dtype, &value, DType::f64, 1);
-  return value;
-}
-
 /// A finite number in three parts: "-1", "25" and "+03" for -1.25e+03.
 struct Decimal {
   Decimal(double value, bool scientific, int places) {

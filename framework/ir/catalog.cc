@@ -7,7 +7,6 @@
 #include "framework/ir/core_ops.h"
 
 namespace ebb::detail {
-
 namespace {
 
 const char* obstacle_to_batching(const Inference& node) {
@@ -87,7 +86,7 @@ TypeId Catalog::intern(const Type& type) {
 
   const std::size_t bytes = type.bytes();  // Refuses negative and enormous sizes.
   const KnownType kept{keep<Type>({&type, 1}).data(), bytes};
-  // Room comes first, so that running out of memory cannot put the two lists out of step.
+  // Memory is taken first, so that running out of memory cannot put the two lists out of step.
   if (types_.size() == types_.capacity()) types_.reserve(2 * types_.size() + 16);
   const TypeId added = type_index_.add(hash);
   words_ += overhead_words;

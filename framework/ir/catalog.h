@@ -66,22 +66,20 @@ class Catalog {
   template <class OperandType>
   [[gnu::always_inline]] SignatureId find(const Op& op, Attributes attributes, std::size_t arity,
                                           const OperandType& operand_type) const {
-    return signature_index_.find(hash_of(&op, attributes, arity, operand_type),
-                                 [&](SignatureId known) {
-                                   const Signature& other = signatures_[known];
-                                   if (other.op != &op || other.arity != arity ||
-                                       other.attributes.size() != attributes.size()) {
-                                     return false;
-                                   }
-                                   const std::int64_t* word = other.words.data();
-                                   for (std::size_t i = 0; i < arity; ++i) {
-                                     if (*word++ != operand_type(i)) return false;
-                                   }
-                                   for (std::size_t i = 0; i < attributes.size(); ++i) {
-                                     if (*word++ != attributes[i]) return false;
-                                   }
-                                   return true;
-                                 });
+    const auto matches = [&](SignatureId known) {
+      const Signature& other = signatures_[known];
+      if (other.op != &op || other.arity != arity || other.attributes.size() != attributes.size())
+        return false;
+      const std::int64_t* word = other.words.data();
+      for (std::size_t i = 0; i < arity; ++i) {
+        if (*word++ != operand_type(i)) return false;
+      }
+      for (std::size_t i = 0; i < attributes.size(); ++i) {
+        if (*word++ != attributes[i]) return false;
+      }
+      return true;
+    };
+    return signature_index_.find(hash_of(&op, attributes, arity, operand_type), matches);
   }
   /// That of an input or a parameter.
   SignatureId leaf_signature(TypeId type) {

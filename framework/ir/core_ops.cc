@@ -57,10 +57,7 @@ NodeId record_leaf(Tape& tape, TypeId type, Location where) {
 
 Expr fill(Tape& tape, TypeId type, double value) {
   // Rounded now, so that it is the same whether a kernel holds it or reads it from memory.
-  const DType dtype = tape.catalog().type(type).dtype;
-  std::int64_t stored = 0;
-  convert(&value, DType::f64, &stored, dtype, 1);
-  convert(&stored, dtype, &value, DType::f64, 1);
+  value = rounded_to(tape.catalog().type(type).dtype, value);
   const std::array<std::int64_t, 2> settings{type, std::bit_cast<std::int64_t>(value)};
   return tape.expr(tape.record(fill_op, {}, Attributes::of(settings), {}));
 }

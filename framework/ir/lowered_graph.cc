@@ -34,6 +34,21 @@ bool LoweredGraph::accumulates(const Step& step) const {
   return step.kind == Step::Kind::call && std::visit(adds, primitives[step.primitive]);
 }
 
+Step LoweredGraph::make_copy(const Step& like, const View& from, const View& to) {
+  const Step copy{.device = like.device,
+                  .compute = compute_type(from.dtype),
+                  .first_operand = static_cast<std::uint32_t>(operands.size()),
+                  .inputs = 1,
+                  .outputs = 1,
+                  .first_instruction = static_cast<std::uint32_t>(code.size()),
+                  .instructions = 1,
+                  .loop = like.loop,
+                  .node = like.node};
+  operands.insert(operands.end(), {{from}, {to}});
+  code.push_back({{Opcode::load, 0}});
+  return copy;
+}
+
 Step LoweredGraph::duplicate(Step step) {
   const std::uint32_t first =
       std::exchange(step.first_operand, static_cast<std::uint32_t>(operands.size()));

@@ -72,8 +72,8 @@ struct LoweredLoop {
 
 /// The steps that use a buffer, by their positions.
 struct Lifetime {
-  std::uint32_t first = 0,
-                last = 0;  ///< the first that writes it; the last that reads or writes it
+  std::uint32_t first = 0;  ///< that writes it
+  std::uint32_t last = 0;   ///< that reads or writes it
   std::uint32_t writes = 0;
 };
 
@@ -156,6 +156,8 @@ struct LoweredGraph {
                buffers[view.buffer].bytes;
   }
 
+  /// A program that copies or casts, on the device and in the loop of `like`. It is not in `steps`.
+  Step make_copy(const Step& like, const View& from, const View& to);
   /// A copy of a step with one output, which it writes to a new buffer. It is not put in `steps`.
   Step duplicate(Step step);
   /// Has the step read `to` wherever it reads `from` directly.

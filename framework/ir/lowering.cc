@@ -23,8 +23,7 @@ DType join(DType a, DType b) {
   return a == DType::f32 || b == DType::f32 ? DType::f32 : DType::i64;
 }
 
-/// A loop starts at the routes that read its earlier levels, and ends with the values that they
-/// read.
+/// A loop starts at the routes that read its earlier levels, and ends with what they read.
 List<NodeId> find_loop_ends(const Tape& tape) {
   List<NodeId> ends(tape.size());
   for (NodeId id = 0; id < tape.size(); ++id) {
@@ -52,16 +51,12 @@ Lowering::Lowering(const Tape& tape, LoweredGraph& lowered, List<Binding> bindin
   lowered.buffers.reserve(bindings_.size() + tape.size());
   lowered.steps.reserve(tape.size());
   lowered.operands.reserve(3 * std::size_t{tape.size()});
-  lowered.buffers.resize(bindings_.size());
-  std::ranges::transform(bindings_, lowered.buffers.begin(), [&](const Binding& binding) {
-    return Storage{Storage::Kind::external,
-                   catalog.type(binding.type).device,
-                   0,
-                   catalog.bytes(binding.type),
-                   0,
-                   0,
-                   binding.is_parameter};
-  });
+  for (const Binding& binding : bindings_) {
+    lowered.buffers.push_back({.kind = Storage::Kind::external,
+                               .device = catalog.type(binding.type).device,
+                               .bytes = catalog.bytes(binding.type),
+                               .is_parameter = binding.is_parameter});
+  }
 }
 
 void Lowering::visit(NodeId id) {

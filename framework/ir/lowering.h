@@ -1,5 +1,4 @@
-// What an op's lowering works with: views of its inputs, and the means to add steps to a lowered
-// graph.
+// What an op's lowering works with: views of its inputs, and the means to add steps.
 #pragma once
 
 #include "framework/ir/lowered_graph.h"

@@ -89,20 +89,19 @@ void junction_gradient(Backward& node) {
   }
 }
 
+void lower_junction(Lowering& node) {
+  const bool is_plain = node.attributes().as<Junction>() == Junction::plain;
+  for (std::size_t k = 0; k < node.inputs(); ++k) {
+    node.use_device_of(k);
+    const View& value = node.input(k);
+    node.give(is_plain || is_dense(row_of(value, 0)) ? value : node.dense(value));
+  }
+}
+
 constexpr Op junction_op{.name = "cell",
                          .infer = [](Inference& node) { node.outputs = node.inputs; },
                          .gradient = junction_gradient,
-                         .lower =
-                             [](Lowering& node) {
-                               for (std::size_t k = 0; k < node.inputs(); ++k) {
-                                 node.use_device_of(k);
-                                 const View& value = node.input(k);
-                                 const bool serves =
-                                     node.attributes().as<Junction>() == Junction::plain ||
-                                     is_dense(row_of(value, 0));
-                                 node.give(serves ? value : node.dense(value));
-                               }
-                             },
+                         .lower = lower_junction,
                          .batch = Batching::same_op,
                          .traits = Op::spans_devices | Op::keeps_elements};
 

@@ -82,8 +82,8 @@ NodeId Tape::record(const Op& op, const Operands& operands, Attributes attribute
   return record(op, gathered_, attributes, operands.where);
 }
 
-[[gnu::noinline]] void Tape::make_room(std::size_t nodes, std::size_t edges, Location where) {
-  // Half of what fits, since a request may list a node twice, and room doubles.
+[[gnu::noinline]] void Tape::grow(std::size_t nodes, std::size_t edges, Location where) {
+  // Half of what fits, since a request may list a node twice, and the capacity doubles.
   constexpr std::size_t limit = std::numeric_limits<std::int32_t>::max() / 2;
   if (size_ + nodes > limit || edge_count_ + edges > limit) {
     fail_at(site_.file ? site_ : where, "the graph is full; call graph.clear() between steps");
@@ -102,7 +102,7 @@ template <std::size_t count>
   const std::span<const TypeId> outputs = signature.outputs;
   if (size_ + outputs.size() > nodes_.capacity() ||
       edge_count_ + operands.size() > edges_.capacity()) [[unlikely]] {
-    make_room(outputs.size(), operands.size(), where);
+    grow(outputs.size(), operands.size(), where);
   }
   Node* const nodes = nodes_.data();
   NodeId* const edges = edges_.data() + edge_count_;

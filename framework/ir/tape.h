@@ -204,7 +204,7 @@ class Tape : public Anchor, public Recycled {
   NodeId add_nodes(SignatureId id, std::span<const NodeId, count> operands, Location where);
   void begin_parts();
   NodeId add_redirected(SignatureId id, std::span<const NodeId> operands, Location where);
-  void make_room(std::size_t nodes, std::size_t edges, Location where);
+  void grow(std::size_t nodes, std::size_t edges, Location where);
   [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
 
   Catalog* catalog_;

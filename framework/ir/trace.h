@@ -37,8 +37,7 @@ struct Trace : Op {
     std::optional<std::int64_t> row = {};
   };
 
-  // What it was traced for. A cell's serial is its attribute, since a later trace may get its
-  // address.
+  // What it was traced for. A cell's attribute is its serial, as addresses are used again.
   const Op* composite = nullptr;
   std::weak_ptr<const void> function;
   const void* address = nullptr;
@@ -65,8 +64,7 @@ List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
 /// that it records are the operands again.
 void trace_gradient(Backward& node);
 
-/// Gives the trace its steps and its Op: the nodes of `tape` that lead from `operands` to
-/// `outputs`.
+/// Gives the trace its Op, and as its steps the nodes that lead from `operands` to `outputs`.
 void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
                std::span<const NodeId> outputs);
 

@@ -1,5 +1,4 @@
 // Common subexpressions, for reductions: the gradients of an LSTM's two biases are the same sum.
-#include "framework/ir/lowering.h"
 #include "framework/passes/passes.h"
 
 namespace ebb::detail {
@@ -23,18 +22,6 @@ bool is_same(const LoweredGraph& lowered, const Step& a, const Step& b) {
          lowered.primitives[a.primitive] == lowered.primitives[b.primitive];
 }
 
-/// The copy then fuses with whatever reads it.
-void replace_with_copy(LoweredGraph& lowered, Step& step, BufferId source) {
-  View from = lowered.outputs(step)[0].view;
-  from.buffer = source;
-  lowered.operands[step.first_operand].view = from;
-  step.kind = Step::Kind::program;
-  step.compute = compute_type(from.dtype);
-  step.first_instruction = static_cast<std::uint32_t>(lowered.code.size());
-  step.instructions = 1;
-  lowered.code.push_back({{Opcode::load, 0}});
-}
-
 }  // namespace
 
 void eliminate_common_reductions(LoweredGraph& lowered) {
@@ -47,7 +34,10 @@ void eliminate_common_reductions(LoweredGraph& lowered) {
     if (same == earlier.end()) {
       earlier.push_back(&step);
     } else {
-      replace_with_copy(lowered, step, lowered.outputs(**same)[0].view.buffer);
+      View from = lowered.outputs(step)[0].view;
+      from.buffer = lowered.outputs(**same)[0].view.buffer;
+      step =
+          lowered.make_copy(step, from, lowered.outputs(step)[0].view);  // It fuses with readers.
     }
   }
 }

@@ -92,8 +92,7 @@ class Fuser {
  private:
   void add_other(Step step) {
     lowered_.for_each_read(step, [&](BufferId buffer) { close(writer_[buffer]); });
-    const auto operands =
-        std::span(lowered_.operands).subspan(step.first_operand, step.inputs + step.outputs);
+    const std::span<const StepOperand> operands = lowered_.operands_of(step);
     for (const StepOperand& output : lowered_.outputs(step)) close(writer_[output.view.buffer]);
     for (Group* group : small_) {
       if (group && !is_awaited(*group)) close(group);

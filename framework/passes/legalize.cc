@@ -117,7 +117,7 @@ class Widener {
       if (facts.is_replaced) {
         facts.wide = wide.buffer;
       } else {
-        facts.writer = steps_.emplace_back(make_cast(call, wide, narrow));
+        facts.writer = steps_.emplace_back(lowered_.make_copy(call, wide, narrow));
       }
     }
   }
@@ -153,7 +153,7 @@ class Widener {
 
   /// What a loop does not write, such as a weight, is cast once before the loop.
   void cast_before(const Step& call, const View& from, const View& to) {
-    Step cast = make_cast(call, from, to);
+    Step cast = lowered_.make_copy(call, from, to);
     if (call.loop == 0 || call.loop == facts_[from.buffer].writer.loop)
       return steps_.push_back(cast);
     cast.loop = 0;
@@ -168,21 +168,6 @@ class Widener {
     lowered_.buffers.push_back({Storage::Kind::temporary, lowered_.buffers[view.buffer].device, 0,
                                 Type{wide.shape, wide.dtype}.bytes()});
     return wide;
-  }
-
-  Step make_cast(const Step& call, const View& from, const View& to) {
-    const Step cast{.device = call.device,
-                    .compute = compute_type(from.dtype),
-                    .first_operand = static_cast<std::uint32_t>(lowered_.operands.size()),
-                    .inputs = 1,
-                    .outputs = 1,
-                    .first_instruction = static_cast<std::uint32_t>(lowered_.code.size()),
-                    .instructions = 1,
-                    .loop = call.loop,
-                    .node = call.node};
-    lowered_.operands.insert(lowered_.operands.end(), {{from}, {to}});
-    lowered_.code.push_back({{Opcode::load, 0}});
-    return cast;
   }
 
   LoweredGraph& lowered_;

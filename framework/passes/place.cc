@@ -1,13 +1,14 @@
 // Gives each buffer an offset, reusing the space of dead temporaries.
 #include <algorithm>
 
+#include "devices/base/rounding.h"
 #include "framework/passes/passes.h"
 
 namespace ebb::detail {
 namespace {
 
 /// Buffers start on a cache line, which also suits every vector load.
-std::size_t in_lines(std::size_t bytes) { return (bytes + 63) / 64 * 64; }
+std::size_t in_lines(std::size_t bytes) { return round_up(bytes, 64); }
 
 /// Best-fit allocation of offsets in a frame that grows as needed.
 class Frame {

@@ -17,10 +17,6 @@ constexpr std::size_t saved_share = 12;
 
 constexpr std::uint32_t never_read = ~std::uint32_t{0};
 
-bool is_plain_arithmetic(const Instruction& instruction) {
-  return traits_of(instruction.opcode).is_cheap;
-}
-
 class Rematerializer {
  public:
   explicit Rematerializer(LoweredGraph& lowered)
@@ -93,8 +89,9 @@ class Rematerializer {
         bytes_kept += buffer.bytes;
       }
     }
+    const auto is_cheap = [](const Instruction& one) { return traits_of(one.opcode).is_cheap; };
     return bytes_kept <= result.bytes / 16 && bytes_read <= result.bytes + result.bytes / 16 &&
-           std::ranges::all_of(lowered_.code_of(step), is_plain_arithmetic);
+           std::ranges::all_of(lowered_.code_of(step), is_cheap);
   }
 
   /// Marks the step's result as dropped. False if it is pinned, or an input has been dropped.

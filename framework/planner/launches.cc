@@ -92,7 +92,7 @@ class Launcher {
         if (launch.device != device || bytes == 0) continue;
         launch.workspace_offset = next + bytes > limit ? 0 : next;
         size = std::max(size, launch.workspace_offset + bytes);
-        next = (launch.workspace_offset + bytes + 255) / 256 * 256;
+        next = round_up(launch.workspace_offset + bytes, 256);
       }
     }
   }
@@ -138,9 +138,7 @@ class Launcher {
     const auto is_large = [&](const StepOperand& operand) {
       return lowered_.buffers[operand.view.buffer].bytes >= 8 << 20;
     };
-    if (std::ranges::none_of(lowered_.inputs(step), is_large) &&
-        std::ranges::none_of(lowered_.outputs(step), is_large))
-      return false;
+    if (std::ranges::none_of(lowered_.operands_of(step), is_large)) return false;
     return went_backwards_ = can_turn && !went_backwards_;
   }
 

@@ -17,9 +17,10 @@ Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresse
 }
 
 void Executor::bind(std::span<void* const> bases) {
-  replay_.reset();
-  stage_replays_.clear();
-  stage_ends_.clear();
+  for (Stages* stages : {&whole_, &observed_}) {
+    stages->replays.clear();
+    stages->ends.clear();
+  }
   bases_.assign(bases.begin(), bases.end());
   const auto to_pointer = [&](const Address& address) { return resolve(bases, address); };
   std::ranges::transform(plan_.addresses, pointers_.begin(), to_pointer);
@@ -38,11 +39,7 @@ void Executor::bind(std::span<void* const> bases) {
 bool Executor::run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay,
                    RunObserver* observer) {
   // Pools revert, so in a steady loop each run gets the addresses that the last one had.
-  if (!std::ranges::equal(bases, bases_)) {
-    bind(bases);
-  } else if (may_replay && capturable_ && !replay_ && !observer) {
-    try_capture(devices);
-  }
+  if (!std::ranges::equal(bases, bases_)) bind(bases);
   for (std::size_t device = 0; device < tables_.size(); ++device) {
     if (plan_.devices[device].tables == 0) continue;
     state_of(devices[device])
@@ -50,14 +47,25 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
         .upload(bases[Address::base_of(device, Address::frame)], tables_[device].data(),
                 plan_.devices[device].tables);
   }
-  if (observer) return run_stages(devices, *observer, may_replay);
-  if (!replay_) {
-    launch_range(devices, 0, plan_.launches.size());
-    return false;
+  Stages& stages = observer ? observed_ : whole_;
+  const std::size_t all = plan_.launches.size();
+  const std::span ends = observer ? observer->stages(plan_, bases_) : std::span(&all, 1);
+  if (!std::ranges::equal(ends, stages.ends)) {
+    stages.replays.clear();
+    stages.ends.assign(ends.begin(), ends.end());
+  } else if (may_replay && capturable_ && stages.replays.empty()) {
+    try_capture(devices, stages);
   }
-  const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
-  replay_->launch();
-  return true;
+  for (std::size_t stage = 0, first = 0; stage < ends.size(); first = ends[stage++]) {
+    if (stages.replays.empty()) {
+      launch_range(devices, first, ends[stage]);
+    } else if (stages.replays[stage]) {
+      const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
+      stages.replays[stage]->launch();
+    }
+    if (observer) observer->stage_done(stage);
+  }
+  return !stages.replays.empty();
 }
 
 void Executor::launch_range(std::span<const Device> devices, std::size_t first, std::size_t last) {
@@ -98,21 +106,23 @@ void Executor::launch_timed(std::span<const Device> devices, std::size_t first, 
   }
 }
 
-/// Asks every kernel, since asking also starts to compile its faster form.
-bool Executor::is_settled() const {
-  bool settled = true;
-  for (const Launch& launch : plan_.launches) settled &= launch.kernel->settled();
-  return settled;
-}
-
-void Executor::try_capture(std::span<const Device> devices) {
+void Executor::try_capture(std::span<const Device> devices, Stages& stages) {
   Backend& backend = state_of(devices[plan_.launches[0].device]).backend();
-  if (backend.can_capture()) {
-    const Backend::Use use(backend);
-    if (!is_settled()) return;
-    replay_ = record(devices, 0, plan_.launches.size());
+  capturable_ = backend.can_capture();
+  if (!capturable_) return;
+  const Backend::Use use(backend);
+  // Every kernel is asked, since asking also starts to compile its faster form.
+  bool is_settled = true;
+  for (const Launch& launch : plan_.launches) is_settled &= launch.kernel->settled();
+  if (!is_settled) return;
+  List<std::unique_ptr<Replay>> replays(stages.ends.size());
+  for (std::size_t stage = 0, first = 0; stage < replays.size(); first = stages.ends[stage++]) {
+    if (first == stages.ends[stage]) continue;
+    replays[stage] = record(devices, first, stages.ends[stage]);
+    capturable_ = replays[stage] != nullptr;
+    if (!capturable_) return;
   }
-  capturable_ = replay_ != nullptr;
+  stages.replays = std::move(replays);
 }
 
 }  // namespace ebb::detail

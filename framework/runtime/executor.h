@@ -33,25 +33,27 @@ class Executor {
   }
 
  private:
+  /// The launches in parts, so that an observer can act on the results of each while the next runs.
+  struct Stages {
+    List<std::size_t> ends;
+    List<std::unique_ptr<Replay>> replays;  ///< for `bases_`, or none; null for an empty stage
+  };
+
   void bind(std::span<void* const> bases);
   void launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last);
   void launch_one(std::span<const Device> devices, const Launch& launch);
-  bool is_settled() const;
-  void try_capture(std::span<const Device> devices);
+  void try_capture(std::span<const Device> devices, Stages& stages);
   std::unique_ptr<Replay> record(std::span<const Device> devices, std::size_t first,
                                  std::size_t last);
   void launch_range(std::span<const Device> devices, std::size_t first, std::size_t last);
-  bool run_stages(std::span<const Device> devices, RunObserver& observer, bool may_replay);
-  void try_capture_stages(std::span<const Device> devices);
 
   Plan plan_;
   List<void*> bases_, pointers_;
   List<std::uintptr_t> starts_;  ///< of the buffers, and then 0 for rows that hold numbers
   List<RawArray<std::uintptr_t>> tables_;  ///< by device
   bool capturable_;
-  std::unique_ptr<Replay> replay_;  ///< for `bases_`; declared last, so it dies before the kernels
-  List<std::size_t> stage_ends_;
-  List<std::unique_ptr<Replay>> stage_replays_;  ///< likewise; null for an empty stage
+  /// For runs without an observer, and with one. Declared last, so they die before the kernels.
+  Stages whole_, observed_;
 };
 
 }  // namespace ebb::detail

@@ -50,8 +50,7 @@ std::vector<std::vector<std::size_t>> find_orders(const Plan& plan, std::size_t 
   std::vector<std::vector<Region>> regions(last - first);
   std::vector<std::bitset<overlap_group>> ancestors(std::min(last - first, overlap_group));
   for (std::size_t i = 0; i < orders.size(); ++i) {
-    // A group's first launch is a barrier: it waits for the previous group, and its own wait for
-    // it.
+    // A group's first launch is a barrier: it follows the previous group, and precedes its own.
     const bool divides = i > 0 && i % overlap_group == 0;
     if (!divides) regions[i] = regions_of(plan, first + i, bases);
     const std::size_t start = (divides ? i - 1 : i) / overlap_group * overlap_group;
