@@ -38,14 +38,14 @@ void Tape::Release::operator()(Tape* tape) const noexcept {
   if (--tape->references == 0) destroy(tape);
 }
 
-void Tape::reject(const Handle& handle, const char* action, Location where) {
+void Tape::reject(const Handle& handle, const Tape* expected, const char* action, Location where) {
   const auto* tape = static_cast<const Tape*>(handle.anchor);
   if (!tape) fail_at(where, "{}: the expression is empty; assign one to it first", action);
   if (!tape->catalog_) {
     fail_at(where, "{}: the expression's graph has been destroyed, or it was made inside a cell",
             action);
   }
-  if (tape->owns(handle) && tape->is_suspended_) {
+  if (tape->owns(handle) && (tape->is_suspended_ || expected->is_suspended_)) {
     fail_at(where, "{}: a cell cannot use an expression from outside; pass it as an argument",
             action);
   }

@@ -88,14 +88,14 @@ class Tape : public Anchor, public Recycled {
   static Tape& of(const Handle& handle, const char* action, Location where) {
     auto* tape = static_cast<Tape*>(handle.anchor);
     if (!tape || !tape->owns(handle)) [[unlikely]] {
-      reject(handle, action, where);
+      reject(handle, nullptr, action, where);
     }
     return *tape;
   }
   /// The node of an expression that must be valid and of this tape.
   NodeId id_of(const Handle& handle, const char* action, Location where) const {
     if (handle.anchor != this || !owns(handle)) [[unlikely]] {
-      reject(handle, action, where);
+      reject(handle, this, action, where);
     }
     return handle.index;
   }
@@ -205,7 +205,8 @@ class Tape : public Anchor, public Recycled {
   void begin_parts();
   NodeId add_redirected(SignatureId id, std::span<const NodeId> operands, Location where);
   void grow(std::size_t nodes, std::size_t edges, Location where);
-  [[noreturn]] static void reject(const Handle& handle, const char* action, Location where);
+  [[noreturn]] static void reject(const Handle& handle, const Tape* expected, const char* action,
+                                  Location where);
 
   Catalog* catalog_;
   Recorder* recorder_;

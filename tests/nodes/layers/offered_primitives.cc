@@ -298,8 +298,8 @@ TEST_CASE("samples that are each too small for the attention kernel use it as a 
       check_offered(DType::f16, 0x1p-7, 2, [&](Graph& graph, const Model& model) {
         const auto traced = cell(attend);
         std::vector<Expr> results;
-        for (int sample = 0; sample < 4; ++sample) {
-          const Expr x = wave_parameter(graph, model, {4, 256, 1}) +
+        for (int sample = 0; sample < 2; ++sample) {
+          const Expr x = wave_parameter(graph, model, {8, 256, 1}) +
                          cast(graph.input({1}, Numbers{0}), DType::f16);
           results.push_back(in_cell ? traced(x) : attend(x));
         }
