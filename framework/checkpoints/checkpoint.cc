@@ -1,4 +1,4 @@
-// A checkpoint's list, and saving and loading all that is on it.
+// A checkpoint's list of parts, and the save and the load of a model with such parts or alone.
 #include "framework/checkpoints/part.h"
 #include "framework/replicas/model_agreement.h"
 
@@ -7,22 +7,42 @@ namespace {
 
 using detail::CheckpointPart;
 using detail::FileContent;
+using Parts = std::span<const CheckpointPart>;
 
 /// Null unless one of the optimizers is sharded.
-detail::ReplicaState* replica_of(const Checkpoint& checkpoint) {
-  for (const CheckpointPart& part : detail::state_of(checkpoint).parts) {
+detail::ReplicaState* replica_of(Parts parts) {
+  for (const CheckpointPart& part : parts) {
     if (detail::ReplicaState* replica = part.replica ? part.replica() : nullptr) return replica;
   }
   return nullptr;
 }
 
+void save_file(const std::string& path, FileContent content, const Scope& model, Parts parts) try {
+  for (const detail::ParameterState* parameter : detail::with_buffers(model)) {
+    const std::string name = parameter->name_within(model);
+    if (content == FileContent::model || !name.starts_with(detail::checkpoint_prefix)) continue;
+    detail::fail("save: in a checkpoint no parameter's name may start with \"{}\", as \"{}\" does",
+                 detail::checkpoint_prefix, name);
+  }
+  detail::Saving saving(replica_of(parts));
+  try {
+    saving.add_values("", model);
+    for (const CheckpointPart& part : parts) part.save(saving, part.name);
+    saving.write(path, content);
+  } catch (const std::exception& error) {
+    if (saving.replica()) saving.replica()->interrupt(error.what());
+    throw;
+  }
+} catch (const std::bad_alloc&) {
+  throw detail::OutOfMemory("save");
+}
+
 /// `source` is a path, or a file's contents.
-LoadReport load_checkpoint(const auto& source, const Checkpoint& checkpoint,
-                           const LoadOptions& options) try {
-  const auto& [model, parts] = detail::state_of(checkpoint);
+LoadReport load_file(const auto& source, FileContent content, const Scope& model, Parts parts,
+                     const LoadOptions& options) try {
   detail::SafetensorsSet file(source);
-  detail::Loading loading(file, FileContent::checkpoint, options, detail::state_of(model).context(),
-                          replica_of(checkpoint));
+  const detail::ReplicaState* replica = replica_of(parts);
+  detail::Loading loading(file, content, options, detail::state_of(model).context(), replica);
   do {
     loading.take_values("", model);
     for (const CheckpointPart& part : parts) part.load(loading, part.name);
@@ -30,7 +50,7 @@ LoadReport load_checkpoint(const auto& source, const Checkpoint& checkpoint,
   // Every replica loads the same values. Were they taken for one replica's own, the next step
   // would copy its running statistics to the others instead of averaging them.
   std::vector<std::pair<std::shared_ptr<detail::ModelAgreement>, std::uint64_t>> agreements;
-  if (const detail::ReplicaState* replica = replica_of(checkpoint)) {
+  if (replica) {
     for (const auto& [sharded, agreement] : replica->models) {
       if (!agreement.expired()) agreements.emplace_back(agreement.lock(), sharded->version());
     }
@@ -73,34 +93,33 @@ void Checkpoint::add(const std::string& name, const Scope& model) {
                   }});
 }
 
-void save(const std::string& path, const Checkpoint& checkpoint) try {
+void save(const std::string& path, const Scope& scope) {
+  save_file(path, FileContent::model, scope, {});
+}
+
+void save(const std::string& path, const Checkpoint& checkpoint) {
   const auto& [model, parts] = detail::state_of(checkpoint);
-  for (const detail::ParameterState* parameter : detail::with_buffers(model)) {
-    const std::string name = parameter->name_within(model);
-    if (!name.starts_with(detail::checkpoint_prefix)) continue;
-    detail::fail("save: in a checkpoint no parameter's name may start with \"{}\", as \"{}\" does",
-                 detail::checkpoint_prefix, name);
-  }
-  detail::Saving saving(replica_of(checkpoint));
-  try {
-    saving.add_values("", model);
-    for (const CheckpointPart& part : parts) part.save(saving, part.name);
-    saving.write(path, FileContent::checkpoint);
-  } catch (const std::exception& error) {
-    if (saving.replica()) saving.replica()->interrupt(error.what());
-    throw;
-  }
-} catch (const std::bad_alloc&) {
-  throw detail::OutOfMemory("save");
+  save_file(path, FileContent::checkpoint, model, parts);
+}
+
+LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& options) {
+  return load_file(path, FileContent::model, scope, {}, options);
+}
+
+LoadReport load(std::span<const std::byte> contents, const Scope& scope,
+                const LoadOptions& options) {
+  return load_file(contents, FileContent::model, scope, {}, options);
 }
 
 LoadReport load(const std::string& path, const Checkpoint& checkpoint, const LoadOptions& options) {
-  return load_checkpoint(path, checkpoint, options);
+  const auto& [model, parts] = detail::state_of(checkpoint);
+  return load_file(path, FileContent::checkpoint, model, parts, options);
 }
 
 LoadReport load(std::span<const std::byte> contents, const Checkpoint& checkpoint,
                 const LoadOptions& options) {
-  return load_checkpoint(contents, checkpoint, options);
+  const auto& [model, parts] = detail::state_of(checkpoint);
+  return load_file(contents, FileContent::checkpoint, model, parts, options);
 }
 
 }  // namespace ebb

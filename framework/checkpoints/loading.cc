@@ -14,13 +14,8 @@ namespace {
 /// Elements that are copied at a time: few enough to stay in a core's cache.
 constexpr std::size_t piece_elements = 1 << 17;
 
-std::string metadata_of(const SafetensorsSet& file, const char* key) {
-  const auto found = file.metadata().find(key);
-  return found == file.metadata().end() ? "" : found->second;
-}
-
 void check_format_version(const SafetensorsSet& file) {
-  const std::string text = metadata_of(file, "version");
+  const std::string text = value_of(file.metadata(), "version");
   if (text.empty() || text == std::to_string(file_format_version)) return;
   const bool is_newer = parse_count(text.substr(0, text.find('.'))) > file_format_version;
   file.file().reject("it has format version {}, but this Ebb reads version {}; {}", text,
@@ -39,10 +34,10 @@ Loading::Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& op
       replica_(replica),
       threads_(state_of(context.device("cpu")).backend().threads()),
       target_(wanted == FileContent::model ? "model" : "checkpoint") {
-  const bool is_ours = metadata_of(file, "format") == "ebb";
+  const bool is_ours = value_of(file.metadata(), "format") == "ebb";
   if (is_ours) check_format_version(file);
-  const bool is_checkpoint = is_ours && metadata_of(file, "content") == "checkpoint";
-  if (is_checkpoint && metadata_of(file, "checksum").empty()) {
+  const bool is_checkpoint = is_ours && value_of(file.metadata(), "content") == "checkpoint";
+  if (is_checkpoint && value_of(file.metadata(), "checksum").empty()) {
     file.file().reject("it is a checkpoint without a checksum, so it is damaged");
   }
   if (wanted == FileContent::checkpoint && !is_checkpoint && !options.allow_missing) {

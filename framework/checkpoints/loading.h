@@ -15,7 +15,7 @@ class Loading {
   /// Checks the file's version and its checksum, and holds its contents against writers. The
   /// context's threads limit those that read.
   Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
-          const Context& context, const ReplicaState* replica = nullptr);
+          const Context& context, const ReplicaState* replica);
 
   /// Null unless the checkpoint has a sharded optimizer.
   const ReplicaState* replica() const { return replica_; }

@@ -82,7 +82,7 @@ class ColumnReader {
   void survey(std::size_t column, Survey& counts) {
     for (const Record& row : layout_.rows) {
       const std::string_view field = records_.field(row, column);
-      if (is_missing(field, options_) || is_placeholder(field)) continue;
+      if (is_missing_number(field, options_)) continue;
       const CsvNumber number(field);
       ++(number.is_number() ? counts.numbers : counts.words);
       counts.points += number.only_mark() == '.';
@@ -113,7 +113,7 @@ class ColumnReader {
     for (const Record& row : layout_.rows) {
       const std::string_view field = records_.field(row, column);
       double& value = table_.columns[column].values.emplace_back(NAN);
-      if (is_missing(field, options_) || is_placeholder(field)) continue;
+      if (is_missing_number(field, options_)) continue;
       const CsvNumber number(field);
       if (!number.is_number() && layout_.header && &row == layout_.rows.data()) {
         reject(row, column,

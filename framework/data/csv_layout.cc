@@ -270,21 +270,6 @@ class LayoutFinder {
 
 }  // namespace
 
-bool is_missing(std::string_view field, const CsvOptions& options) {
-  return field.empty() || std::ranges::find(options.missing, field) != options.missing.end();
-}
-
-bool is_placeholder(std::string_view field) {
-  for (const std::string_view word : {"-", "--", "\u2013", "\u2014", ".", "None", "na", "NAN"}) {
-    if (field == word) return true;
-  }
-  return false;
-}
-
-bool is_text(std::string_view field, const CsvOptions& options) {
-  return !is_missing(field, options) && !is_placeholder(field) && !CsvNumber(field).is_number();
-}
-
 CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options) {
   return LayoutFinder(records, options).find();
 }

@@ -21,10 +21,4 @@ CsvLayout find_layout(const CsvRecords& records, const CsvOptions& options);
 bool starts_with_header(const CsvRecords& records, std::span<const CsvRecords::Record> rows,
                         std::size_t width, const CsvOptions& options);
 
-bool is_missing(std::string_view field, const CsvOptions& options);
-/// A dash or the like: missing among numbers, but a category among words.
-bool is_placeholder(std::string_view field);
-/// Neither of those, nor a number.
-bool is_text(std::string_view field, const CsvOptions& options);
-
 }  // namespace ebb::detail

@@ -1,6 +1,9 @@
-// Numbers as spreadsheets write them.
+// What a field holds: a number as spreadsheets write it, a missing value or text.
 #pragma once
 
+#include <ebb/csv.h>
+
+#include <algorithm>
 #include <optional>
 #include <string_view>
 
@@ -24,5 +27,19 @@ struct CsvNumber {
 /// Whether a field is digits that no double would give back: with a leading zero, as a postal code
 /// has, or too many of them, as an id has.
 bool is_code(std::string_view field);
+
+inline bool is_missing(std::string_view field, const CsvOptions& options) {
+  return field.empty() || std::ranges::count(options.missing, field) > 0;
+}
+
+/// Also a dash or the like, which among words would be a category.
+inline bool is_missing_number(std::string_view field, const CsvOptions& options) {
+  constexpr std::string_view marks[] = {"-", "--", "\u2013", "\u2014", ".", "None", "na", "NAN"};
+  return is_missing(field, options) || std::ranges::count(marks, field) > 0;
+}
+
+inline bool is_text(std::string_view field, const CsvOptions& options) {
+  return !is_missing_number(field, options) && !CsvNumber(field).is_number();
+}
 
 }  // namespace ebb::detail

@@ -9,28 +9,18 @@
 
 #include "framework/files/byte_stream.h"
 #include "framework/files/file_kind.h"
-#include "framework/formats/host_array.h"
+#include "framework/formats/array_files.h"
 
 namespace ebb {
 namespace detail {
 namespace {
 
+/// The host is little-endian.
 template <class T>
 T load_big_endian(const std::byte* source) {
   std::array<std::byte, sizeof(T)> bytes;
   std::reverse_copy(source, source + sizeof(T), bytes.begin());
   return std::bit_cast<T>(bytes);
-}
-
-Shape read_shape(ByteStream& stream, int rank) {
-  if (rank > max_rank) fail("it has {} axes, and a shape has at most {}", rank, max_rank);
-  Shape shape;
-  for (int axis = 0; axis < rank; ++axis) {
-    std::array<std::byte, 4> size;
-    if (stream.read(size) < size.size()) fail("it ends inside its IDX header");
-    shape.push_back(load_big_endian<std::uint32_t>(size.data()));
-  }
-  return shape;
 }
 
 /// Whether a T holds `value` unchanged. A double holds every IDX element, so the test is exact.
@@ -48,7 +38,12 @@ bool holds_exactly(double value) {
 
 template <class Stored, class T>
 IdxArrayOf<T> read_array(ByteStream& stream, int rank) {
-  const Shape shape = read_shape(stream, rank);
+  if (rank > max_rank) fail("it has {} axes, and a shape has at most {}", rank, max_rank);
+  Shape shape;
+  for (std::array<std::byte, 4> size; shape.rank() < rank;) {
+    if (stream.read(size) < size.size()) fail("it ends inside its IDX header");
+    shape.push_back(load_big_endian<std::uint32_t>(size.data()));
+  }
   const std::size_t count = shape.size();
   std::vector<std::byte> bytes;
   // Asking for a byte more reaches the end, where gzip's checksum is.

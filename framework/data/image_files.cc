@@ -4,6 +4,7 @@
 #include <png.h>
 
 #include <algorithm>
+#include <array>
 #include <csetjmp>
 #include <cstdio>
 #include <span>
@@ -31,12 +32,6 @@ void size_image(Image& image, std::int64_t height, std::int64_t width, std::size
            std::vector<std::uint8_t>(static_cast<std::size_t>(channels * height * width))};
 }
 
-/// The pixels as they are stored, and what the file says about them.
-struct Photo {
-  Image image;
-  detail::PhotoNotes notes;
-};
-
 /// libpng reports an error by a call that must not return.
 class PngDecoder {
  public:
@@ -48,17 +43,17 @@ class PngDecoder {
   PngDecoder(const PngDecoder&) = delete;
   PngDecoder& operator=(const PngDecoder&) = delete;
 
-  void decode(const std::string& bytes, Photo& photo) {
+  void decode(const std::string& bytes, detail::Photo& photo) {
     if (!info_) throw std::bad_alloc();
     rest_ = bytes;
     read_pixels(photo.image);
     read_past_pixels();
     png_bytep exif = nullptr;
     if (png_uint_32 size = 0; png_get_eXIf_1(png_, info_, &size, &exif) != 0)
-      photo.notes.exif.assign(reinterpret_cast<const char*>(exif), size);
+      photo.exif.assign(reinterpret_cast<const char*>(exif), size);
     png_textp texts = nullptr;
     const int count = png_get_text(png_, info_, &texts, nullptr);
-    for (const png_text& text : std::span(texts, count)) photo.notes.add_text(text.key, text.text);
+    for (const png_text& text : std::span(texts, count)) photo.add_text(text.key, text.text);
   }
 
  private:
@@ -129,14 +124,14 @@ class JpegDecoder {
   JpegDecoder& operator=(const JpegDecoder&) = delete;
 
   /// Nothing in this function has a destructor for the jump to skip.
-  void decode(const std::string& bytes, Photo& photo) {
+  void decode(const std::string& bytes, detail::Photo& photo) {
     if (setjmp(resume_) != 0) detail::fail("{}", message_.data());  // NOLINT(cert-err52-cpp)
     jpeg_create_decompress(&jpeg_);
     jpeg_mem_src(&jpeg_, reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size());
     jpeg_save_markers(&jpeg_, JPEG_APP0 + 1, 0xffff);
     jpeg_read_header(&jpeg_, TRUE);
     for (const auto* marker = jpeg_.marker_list; marker; marker = marker->next)
-      photo.notes.add_segment({reinterpret_cast<const char*>(marker->data), marker->data_length});
+      photo.add_segment({reinterpret_cast<const char*>(marker->data), marker->data_length});
     has_one_scan_ = !jpeg_has_multiple_scans(&jpeg_);
     const bool has_inks = jpeg_.out_color_space == JCS_CMYK;
     if (!has_inks) jpeg_.out_color_space = JCS_RGB;
@@ -192,7 +187,7 @@ bool can_read_images() { return true; }
 Image read_image(const std::string& path) {
   const std::string bytes = read_file(path);
   return detail::naming_file(path, [&] {
-    Photo photo;
+    detail::Photo photo;
     if (bytes.starts_with("\x89PNG")) {
       PngDecoder().decode(bytes, photo);
     } else if (bytes.starts_with("\xFF\xD8")) {
@@ -200,7 +195,7 @@ Image read_image(const std::string& path) {
     } else {
       detail::fail("it is neither PNG nor JPEG");
     }
-    return detail::upright(std::move(photo.image), photo.notes);
+    return detail::upright(std::move(photo));
   });
 }
 

@@ -15,7 +15,7 @@ std::optional<std::size_t> orientation_in_exif(std::string_view tiff) {
   while (tiff.starts_with(exif_opening)) tiff.remove_prefix(exif_opening.size());
   const bool big_endian = tiff.starts_with("MM");
   if (!big_endian && !tiff.starts_with("II")) return {};
-  // It is 0 past the end.
+  // The number of that many bytes at an offset, or 0 past the end.
   const auto number = [&](std::size_t at, std::size_t bytes) {
     std::size_t value = 0;
     for (std::size_t i = 0; i < bytes && at + bytes <= tiff.size(); ++i)
@@ -43,12 +43,12 @@ std::size_t orientation_in_xmp(std::string_view xmp) {
 
 }  // namespace
 
-void PhotoNotes::add_segment(std::string_view segment) {
+void Photo::add_segment(std::string_view segment) {
   if (exif.empty() && segment.starts_with(exif_opening)) exif = segment;
   if (xmp.empty() && segment.starts_with("http://ns.adobe.com/xap/1.0/")) xmp = segment;
 }
 
-void PhotoNotes::add_text(std::string_view key, std::string_view text) {
+void Photo::add_text(std::string_view key, std::string_view text) {
   if (xmp.empty() && key == "XML:com.adobe.xmp") xmp = text;
   if (!exif.empty() || key != "Raw profile type exif") return;
   // ImageMagick's form: three lines of heading, then lines of hexadecimal digits.
@@ -61,8 +61,9 @@ void PhotoNotes::add_text(std::string_view key, std::string_view text) {
   }
 }
 
-Image upright(Image image, const PhotoNotes& notes) {
-  const std::size_t code = orientation_in_exif(notes.exif).value_or(orientation_in_xmp(notes.xmp));
+Image upright(Photo photo) {
+  Image image = std::move(photo.image);
+  const std::size_t code = orientation_in_exif(photo.exif).value_or(orientation_in_xmp(photo.xmp));
   if (code < 2 || code > 8) return image;
   // The stored pixel that belongs at the top left, and the steps from it, in bytes.
   const bool from_right = code == 2 || code == 3 || code == 7 || code == 8;

@@ -8,9 +8,10 @@
 
 namespace ebb::detail {
 
-/// The parts of a file that may hold the orientation. The first of each kind counts.
-struct PhotoNotes {
-  std::string exif, xmp;
+/// The pixels as a file stores them, and the parts of it that may hold their orientation.
+struct Photo {
+  Image image;
+  std::string exif, xmp;  ///< the first of each in the file
 
   /// An APP1 segment of a JPEG file.
   void add_segment(std::string_view segment);
@@ -18,7 +19,7 @@ struct PhotoNotes {
   void add_text(std::string_view key, std::string_view text);
 };
 
-/// EXIF comes before XMP. Notes that are damaged or lack the orientation leave the image as it is.
-Image upright(Image image, const PhotoNotes& notes);
+/// EXIF comes before XMP. If both are damaged or lack the orientation, the image stays as it is.
+Image upright(Photo photo);
 
 }  // namespace ebb::detail

@@ -6,17 +6,13 @@
 #include <sys/stat.h>
 
 #include <cstdio>
-#include <filesystem>
 
 #include "devices/base/fail.h"
 
 namespace ebb::detail {
 namespace {
 
-std::string folder_of(const std::string& path) {
-  return std::filesystem::path(path).parent_path().string();
-}
-
+/// Whether `path` still leads to the open file.
 bool is_named(const Descriptor& file, const std::string& path) {
   struct stat opened {};
   struct stat named {};
@@ -66,12 +62,12 @@ AtomicFile::AtomicFile(std::string path) : path_(std::move(path)) {
 }
 
 /// Link by link, because the last one may point to a file that does not exist yet.
-std::string AtomicFile::follow_links() const {
+std::filesystem::path AtomicFile::follow_links() const {
   constexpr int most_links = 40;
   std::error_code error;
   std::filesystem::path target = std::filesystem::absolute(path_, error);
   for (int links = 0; !error && links <= most_links; ++links) {
-    if (!std::filesystem::is_symlink(target, error)) return target.string();
+    if (!std::filesystem::is_symlink(target, error)) return target;
     target = target.parent_path() / std::filesystem::read_symlink(target, error);
   }
   reject(error ? error.message() : "it leads through too many symbolic links");
@@ -79,7 +75,7 @@ std::string AtomicFile::follow_links() const {
 
 void AtomicFile::create_temporary(mode_t mode) {
   // Not mkstemp, whose files ignore the umask.
-  const std::string folder = folder_of(target_);
+  const std::string folder = target_.parent_path();
   for (int attempt = 0, lost = 0;; ++attempt) {
     std::string path = fmt::format("{}/.ebb-{}.tmp", folder, attempt);
     remove_if_abandoned(path);
@@ -126,7 +122,7 @@ void AtomicFile::overwrite(std::uint64_t offset, std::span<const std::byte> byte
 }
 
 void AtomicFile::commit() {
-  const std::string parent = folder_of(target_);
+  const std::string parent = target_.parent_path();  // now, since allocating may fail
   // Some file systems report a full disk no sooner than these two calls.
   check("fsync", ::fsync(descriptor_.get()));
   check("close", ::close(descriptor_.release()));

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <span>
 #include <string>
 #include <string_view>
@@ -33,21 +34,18 @@ class AtomicFile {
  private:
   /// Removes the file of this name, if there is one, when destroyed.
   struct Temporary {
-    Temporary() = default;
-    Temporary(const Temporary&) = delete;
-    Temporary& operator=(const Temporary&) = delete;
     ~Temporary();
     std::string path;
     Descriptor lock;  ///< shows other writers that it is in use
   };
 
-  std::string follow_links() const;
+  std::filesystem::path follow_links() const;
   void create_temporary(mode_t mode);
   /// Turns a system call's failure into an error.
   void check(const char* call, int result) const;
 
-  std::string path_;    ///< as the caller spelled it
-  std::string target_;  ///< absolute, and no link itself
+  std::string path_;              ///< as the caller spelled it
+  std::filesystem::path target_;  ///< absolute, and no link itself
   Temporary temporary_;
   Descriptor descriptor_;
   std::uint64_t size_ = 0, flushed_ = 0;

@@ -40,16 +40,6 @@ InputFile::InputFile(std::string path) : path_(std::move(path)) {
   modified_ = since_epoch(status.st_mtim);
 }
 
-InputFile InputFile::settled(std::string path) {
-  InputFile file(std::move(path));
-  file.await_writers();
-  return file;
-}
-
-void InputFile::reject_changed() const {
-  reject("it was being written while it was read; try again once the writer has finished");
-}
-
 void InputFile::check_unchanged() const {
   if (!size_ || !descriptor_.is_open()) return;
   const struct stat status = status_of(*this);

@@ -40,7 +40,11 @@ class InputFile {
       : path_("(in memory)"), size_(contents.size()), contents_(contents) {}
 
   /// Opens the file and calls await_writers().
-  static InputFile settled(std::string path);
+  static InputFile settled(std::string path) {
+    InputFile file(std::move(path));
+    file.await_writers();
+    return file;
+  }
 
   const std::string& path() const { return path_; }
   /// Not open for contents in memory.
@@ -67,7 +71,9 @@ class InputFile {
   void await_writers() const;
   /// Waits out the longest pause that a writer is expected to make, even if none has the file open.
   void await_rest() const;
-  [[noreturn]] void reject_changed() const;
+  [[noreturn]] void reject_changed() const {
+    reject("it was being written while it was read; try again once the writer has finished");
+  }
 
   /// Up to `most` bytes from its start, and none of a pipe.
   std::string start(std::uint64_t most) const;

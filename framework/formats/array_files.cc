@@ -1,7 +1,8 @@
-// Choosing the reader or the writer for a file of arrays.
+// Choosing the reader or the writer for a file of arrays, and the steps that the readers share.
 #include "framework/formats/array_files.h"
 
 #include <algorithm>
+#include <cstring>
 #include <filesystem>
 
 #include "devices/base/option_text.h"
@@ -48,9 +49,8 @@ std::string recognise_format(const std::string& path) {
 }
 
 /// Returns the metadata.
-std::map<std::string, std::string> read_safetensors(const std::string& path, const TakeArray& take,
-                                                    const ExcuseArray& excuse,
-                                                    const WantArray& want) {
+Metadata read_safetensors(const std::string& path, const TakeArray& take, const ExcuseArray& excuse,
+                          const WantArray& want) {
   const SafetensorsSet files(path);
   files.verify();
   for (const FileTensor& tensor : files.tensors()) {
@@ -100,7 +100,7 @@ ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
 }
 
 void write_array_file(const std::string& path, std::span<const HostArray> arrays,
-                      const std::map<std::string, std::string>& metadata) {
+                      const Metadata& metadata) {
   const std::string extension = extension_of(path);
   if (extension == ".npz") return write_npz_file(path, arrays);
   if (extension == ".npy") {
@@ -117,6 +117,50 @@ void write_array_file(const std::string& path, std::span<const HostArray> arrays
                       std::ranges::copy(std::span(arrays[entry].data).subspan(offset, chunk.size()),
                                         chunk.begin());
                     });
+}
+
+void take_or_excuse(const InputFile& file, const std::string& name,
+                    const std::function<HostArray()>& read, const TakeArray& take,
+                    const ExcuseArray& excuse) {
+  HostArray array;
+  try {
+    array = read();
+  } catch (const Error& error) {
+    if (excuse && excuse(name, error.what())) return;
+    file.reject("{}: {}; any other arrays can be read by name", excerpt(name), error.what());
+  }
+  array.name = name;
+  take(std::move(array));
+}
+
+void check_data_bytes(const Shape& shape, std::uint64_t needed, std::uint64_t found) {
+  if (found == needed) return;
+  fail("its shape {} needs {} bytes of data{}", shape, needed,
+       found < needed ? fmt::format(" but it has {}; it may be cut short", found)
+                      : ", and other bytes follow the data");
+}
+
+void from_column_major(HostArray& array) {
+  if (array.shape.rank() < 2 || array.data.empty()) return;
+  const Shape& shape = array.shape;
+  const auto width = static_cast<std::int64_t>(size_of(array.dtype));
+  Shape strides = shape, index = shape;
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    strides[axis] = axis == 0 ? width : strides[axis - 1] * shape[axis - 1];
+    index[axis] = 0;
+  }
+  std::vector<std::byte> ordered(array.data.size());
+  std::int64_t from = 0;
+  for (std::int64_t to = 0; to < std::ssize(ordered); to += width) {
+    std::memcpy(ordered.data() + to, array.data.data() + from, size_of(array.dtype));
+    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
+      from += strides[axis];
+      if (++index[axis] < shape[axis]) break;
+      from -= strides[axis] * shape[axis];
+      index[axis] = 0;
+    }
+  }
+  array.data = std::move(ordered);
 }
 
 }  // namespace ebb::detail

@@ -103,21 +103,14 @@ HostArray parse_npy(std::vector<std::byte> bytes) {
   return array;
 }
 
-/// What a file has besides the array's own data.
-struct NpyParts {
-  std::string header;
-  std::vector<float> floats;  ///< in place of the data, if that is bf16
-
-  std::vector<std::span<const std::byte>> pieces(const HostArray& array) const {
-    return {std::as_bytes(std::span(header)),
-            floats.empty() ? std::span(array.data) : std::as_bytes(std::span(floats))};
+/// A .npy file as a header and data, which refer to the array or to what is added to `storage`.
+ZipMember format_npy(const HostArray& array, std::deque<std::string>& storage) {
+  std::span<const std::byte> data = array.data;
+  if (array.dtype == DType::bf16) {
+    std::string& floats = storage.emplace_back(2 * data.size(), '\0');
+    convert(data.data(), DType::bf16, floats.data(), DType::f32, array.shape.size());
+    data = std::as_bytes(std::span(floats));
   }
-};
-
-NpyParts format_npy(const HostArray& array) {
-  std::vector<float> floats(array.dtype == DType::bf16 ? array.data.size() / 2 : 0);
-  if (!floats.empty())
-    convert(array.data.data(), array.dtype, floats.data(), DType::f32, floats.size());
   const DType dtype = array.dtype == DType::bf16 ? DType::f32 : array.dtype;
   const std::string sizes = joined(array.shape, [](auto size) { return std::to_string(size); }) +
                             (array.shape.rank() == 1 ? "," : "");
@@ -126,8 +119,9 @@ NpyParts format_npy(const HostArray& array) {
                   size_of(dtype) == 1 ? '|' : '<', stored_type_of(dtype).numpy_name, sizes);
   // The data starts at a multiple of 64.
   header += std::string(63 - (10 + header.size()) % 64, ' ') + '\n';
-  header = std::string(npy_magic) + little_endian(1, 2) + little_endian(header.size(), 2) + header;
-  return {std::move(header), std::move(floats)};
+  storage.push_back(std::string(npy_magic) + little_endian(1, 2) + little_endian(header.size(), 2) +
+                    header);
+  return {array.name + ".npy", {std::as_bytes(std::span(storage.back())), data}};
 }
 
 }  // namespace
@@ -168,16 +162,16 @@ void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseA
 
 void write_npy_file(const std::string& path, const HostArray& array) {
   AtomicFile file(path);
-  const NpyParts parts = format_npy(array);
-  for (const std::span<const std::byte> piece : parts.pieces(array)) file.write(piece);
+  std::deque<std::string> storage;
+  for (const std::span<const std::byte> piece : format_npy(array, storage).pieces)
+    file.write(piece);
   file.commit();
 }
 
 void write_npz_file(const std::string& path, std::span<const HostArray> arrays) {
-  std::deque<NpyParts> parts;
+  std::deque<std::string> storage;
   std::vector<ZipMember> members;
-  for (const HostArray& array : arrays)
-    members.push_back({array.name + ".npy", parts.emplace_back(format_npy(array)).pieces(array)});
+  for (const HostArray& array : arrays) members.push_back(format_npy(array, storage));
   write_zip(path, members);
 }
 

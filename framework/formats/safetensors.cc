@@ -30,26 +30,12 @@ std::uint32_t continue_crc(std::uint32_t crc, std::span<const std::byte> bytes) 
   return bytes.empty() ? crc : libdeflate_crc32(crc, bytes.data(), bytes.size());
 }
 
-bool is_ebb_file(const std::map<std::string, std::string>& metadata) {
-  const auto format = metadata.find("format");
-  return format != metadata.end() && format->second == "ebb";
-}
-
 std::uint32_t crc_of_blank_header(std::string text) {
   if (const std::size_t at = text.find(before_checksum); at != std::string::npos)
     text.replace(at + before_checksum.size(), blank_checksum.size(), blank_checksum);
   const std::uint64_t length = text.size();
   return continue_crc(continue_crc(0, std::as_bytes(std::span(&length, 1))),
                       std::as_bytes(std::span(text)));
-}
-
-std::vector<std::size_t> widest_first(std::span<const TensorEntry> entries) {
-  std::vector<std::size_t> order(entries.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::sort(order, {}, [&](std::size_t entry) {
-    return std::pair(-static_cast<int>(size_of(entries[entry].dtype)), entry);
-  });
-  return order;
 }
 
 std::string read_header_text(const InputFile& file) {
@@ -75,13 +61,17 @@ std::string read_header_text(const InputFile& file) {
 }  // namespace
 
 void write_safetensors(const std::string& path, std::span<const TensorEntry> entries,
-                       const std::map<std::string, std::string>& metadata, const FillChunk& fill) {
-  const std::vector<std::size_t> order = widest_first(entries);
+                       const Metadata& metadata, const FillChunk& fill) {
+  std::vector<std::size_t> order(entries.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(order, {}, [&](std::size_t entry) {  // The widest type comes first.
+    return std::pair(-static_cast<int>(size_of(entries[entry].dtype)), entry);
+  });
   std::vector<TensorEntry> ordered;
   ordered.reserve(order.size());
   for (const std::size_t entry : order) ordered.push_back(entries[entry]);
-  std::map<std::string, std::string> written = metadata;
-  const bool is_summed = is_ebb_file(metadata);
+  Metadata written = metadata;
+  const bool is_summed = value_of(metadata, "format") == "ebb";
   if (is_summed) written["checksum"] = fmt::format("crc32:{}", blank_checksum);
   std::string text;
   try {
@@ -122,11 +112,6 @@ SafetensorsReader::SafetensorsReader(InputFile file) : file_(std::move(file)) {
       file_.path(), [&] { return parse_safetensors_header(text, *file_.size() - data_start_); });
   header_crc_ = crc_of_blank_header(std::move(text));
   copies_.resize(entries().size());
-}
-
-bool SafetensorsReader::has_checksum() const {
-  // Another writer may have a "checksum" of another kind.
-  return metadata().contains("checksum") && is_ebb_file(metadata());
 }
 
 void SafetensorsReader::read_through(int threads) const {

@@ -23,7 +23,7 @@ using FillChunk =
 /// filled widest type first, so that each is aligned in the file, and otherwise in the given order.
 /// If the metadata's "format" is "ebb", it gets a "checksum".
 void write_safetensors(const std::string& path, std::span<const TensorEntry> entries,
-                       const std::map<std::string, std::string>& metadata, const FillChunk& fill);
+                       const Metadata& metadata, const FillChunk& fill);
 
 /// Keeps the file open, so a save to the same path meanwhile does not change what it reads.
 class SafetensorsReader {
@@ -35,7 +35,7 @@ class SafetensorsReader {
   const InputFile& file() const { return file_; }
   /// In the order of their data in the file.
   const std::vector<StoredTensor>& entries() const { return header_.tensors; }
-  const std::map<std::string, std::string>& metadata() const { return header_.metadata; }
+  const Metadata& metadata() const { return header_.metadata; }
 
   /// Waits for writers, and reads all of a file that has Ebb's checksum, which must match. What is
   /// read after this is of one version if file().check_unchanged() passes at the end.
@@ -59,7 +59,10 @@ class SafetensorsReader {
  private:
   using Copy = std::unique_ptr<std::byte[]>;  // NOLINT(modernize-avoid-c-arrays): not zeroed
 
-  bool has_checksum() const;
+  /// Another writer may have a "checksum" of another kind.
+  bool has_checksum() const {
+    return metadata().contains("checksum") && value_of(metadata(), "format") == "ebb";
+  }
   /// A write that was under way when the file was opened does not show in its modification time.
   void check_header_unchanged() const;
   /// Fills the copies and checks the checksum in one pass, so that the checksum covers the copies.

@@ -84,7 +84,7 @@ void check_coverage(const std::vector<StoredTensor>& tensors, std::uint64_t data
 }  // namespace
 
 std::string format_safetensors_header(std::span<const TensorEntry> entries,
-                                      const std::map<std::string, std::string>& metadata) {
+                                      const Metadata& metadata) {
   std::map<std::string, std::string> header, notes;
   for (const auto& [name, value] : metadata) notes[name] = json_string(value);
   if (!notes.empty()) header[metadata_key] = json_object(notes);

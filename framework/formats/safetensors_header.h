@@ -18,6 +18,13 @@ namespace ebb::detail {
 /// The limit of the format's own library.
 inline constexpr std::uint64_t max_header_bytes = 100'000'000;
 
+using Metadata = std::map<std::string, std::string>;
+
+/// Empty if the key is not there.
+inline std::string value_of(const Metadata& metadata, const std::string& key) {
+  return metadata.contains(key) ? metadata.at(key) : "";
+}
+
 struct TensorEntry {
   std::string name;
   DType dtype = DType::f32;
@@ -38,12 +45,12 @@ struct StoredTensor : TensorEntry {
 
 struct SafetensorsHeader {
   std::vector<StoredTensor> tensors;  ///< in the order of their data
-  std::map<std::string, std::string> metadata;
+  Metadata metadata;
 };
 
 /// For data laid end to end in the order of `entries`. Padded to a multiple of 8 bytes.
 std::string format_safetensors_header(std::span<const TensorEntry> entries,
-                                      const std::map<std::string, std::string>& metadata);
+                                      const Metadata& metadata);
 
 // Errors of these two give only a reason; see naming_file().
 /// The tensors must cover `data_bytes` exactly.

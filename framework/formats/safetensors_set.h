@@ -30,7 +30,7 @@ class SafetensorsSet {
   const InputFile& file() const { return index_ ? *index_ : shards_[0].file(); }
   const std::vector<FileTensor>& tensors() const { return tensors_; }
   /// The first shard's.
-  const std::map<std::string, std::string>& metadata() const { return shards_[0].metadata(); }
+  const Metadata& metadata() const { return shards_[0].metadata(); }
 
   // These do for all the files what SafetensorsReader's and InputFile's do for one.
   void verify() const;

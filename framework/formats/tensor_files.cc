@@ -48,12 +48,10 @@ TensorMap read_tensors(const std::string& path, const Device& device,
                        const std::vector<std::string>& names) {
   TensorMap tensors;
   const std::set<std::string> wanted(names.begin(), names.end());
-  detail::read_array_file(
-      path,
-      [&](const detail::HostArray& array) {
-        if (wanted.contains(array.name)) tensors[array.name] = tensor_from_array(array, device);
-      },
-      {}, [&](const std::string& name) { return wanted.contains(name); });
+  const auto take = [&](const detail::HostArray& array) {
+    if (wanted.contains(array.name)) tensors[array.name] = tensor_from_array(array, device);
+  };
+  detail::read_array_file(path, take, {}, [&](auto& name) { return wanted.contains(name); });
   for (const std::string& name : names) {
     if (tensors.contains(name)) continue;
     detail::fail("'{}' has no tensor named '{}'; `ebb inspect` lists them", path, name);

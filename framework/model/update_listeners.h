@@ -21,13 +21,9 @@ class UpdateListener {
 /// A linked list of slots, which listeners take and free with atomic operations.
 class UpdateListeners {
  public:
-  UpdateListeners() = default;
   ~UpdateListeners() {
     for (Slot* slot = first_; slot;) delete std::exchange(slot, slot->next);
   }
-
-  UpdateListeners(const UpdateListeners&) = delete;
-  UpdateListeners& operator=(const UpdateListeners&) = delete;
 
   /// Allocates only when there are more listeners than ever before.
   void add(UpdateListener& listener) {

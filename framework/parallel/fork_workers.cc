@@ -49,8 +49,6 @@ class Workers {
   explicit Workers(std::size_t count) : memory_(Block::shared(count * sizeof(WorkerReport))) {
     running_.reserve(count);
   }
-  Workers(const Workers&) = delete;
-  Workers& operator=(const Workers&) = delete;
   ~Workers() {
     for (const pid_t id : running_) {
       if (id == 0) continue;

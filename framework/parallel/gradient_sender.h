@@ -38,9 +38,6 @@ class GradientSender {
     thread_.join();
   }
 
-  GradientSender(const GradientSender&) = delete;
-  GradientSender& operator=(const GradientSender&) = delete;
-
   void start() {
     const std::lock_guard lock(mutex_);
     stages_ = 0;

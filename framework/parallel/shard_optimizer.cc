@@ -4,7 +4,8 @@
 #include "devices/base/fail.h"
 #include "devices/base/option_text.h"
 #include "devices/primitives/update_rule.h"
-#include "framework/parallel/sharded_stepper.h"
+#include "framework/replicas/replica_state.h"
+#include "framework/training/optimizer_state.h"
 
 namespace ebb {
 namespace detail {

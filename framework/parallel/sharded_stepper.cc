@@ -1,6 +1,4 @@
 // An optimizer's step among replicas: reduce-scatter, update of the own shard, all-gather.
-#include "framework/parallel/sharded_stepper.h"
-
 #include <algorithm>
 #include <bit>
 #include <numeric>

@@ -25,7 +25,8 @@ struct MovingAverage::State {
       ranges.clear();
       for (; next != entries.end() && next->second.parameter->device() == leader.device(); ++next) {
         const auto& [parameter, average] = next->second;
-        ranges.push_back({average.data(), parameter->values(), parameter->shape.size()});
+        ranges.push_back(
+            {average.data(), parameter->values(), static_cast<std::int64_t>(parameter->count)});
       }
       leader.backend().sweep(
           {.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});

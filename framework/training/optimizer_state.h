@@ -96,6 +96,9 @@ struct OptimizerState {
 
 /// For an optimizer that is not sharded.
 std::unique_ptr<Stepper> make_whole_stepper(OptimizerState& optimizer);
+/// For one that is. Call it inside an exchange, once the replicas' models have been found alike.
+std::unique_ptr<Stepper> make_sharded_stepper(std::shared_ptr<ReplicaState> replica,
+                                              OptimizerState& optimizer);
 
 /// Runs the backward pass of the graph that `loss` belongs to, for the parameters of `only`.
 void run_backward(const Operand& loss, const Scope& only, RunObserver* observer = nullptr);
