@@ -20,6 +20,7 @@ std::string table_text(LineReader lines) {
   const std::string& start = lines.start();
   if (start.starts_with("PK\x03\x04") || start.starts_with("\xd0\xcf\x11\xe0"))
     fail("it is a spreadsheet or an archive, not text; export the sheet as CSV");
+  if (start.starts_with("```")) fail("it is inside a Markdown fence; remove the lines of ```");
   for (const char* opening : {"<!", "<html", "version https://git"}) {
     if (start.starts_with(opening)) fail("it is not a table{}", hint_at_file_kind(start));
   }

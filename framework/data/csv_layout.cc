@@ -34,6 +34,12 @@ class LayoutFinder {
       layout.totals = &rows_.back();
       rows_ = rows_.first(rows_.size() - 1);
     }
+    if (!options_.skip_lines && may_start_with_comment()) {
+      fail(
+          "line {} may be a comment or part of the column; set skip_lines to the number of "
+          "comments",
+          rows_[0].line);
+    }
     const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
     const Record* title = rows_.data() != records_.all().data() ? rows_.data() - 1 : nullptr;
     layout.has_row_names = starts_with_short_header();
@@ -55,7 +61,16 @@ class LayoutFinder {
           doubtful->line, doubtful->used, width_, doubtful->line);
     }
     layout.header = has_header ? rows_.data() : nullptr;
-    const std::span<const Record> filled = rows_.subspan(has_header);
+    std::span<const Record> filled = rows_.subspan(has_header);
+    if (has_header && !options_.empty_rows.value_or(false) && may_start_with_units(filled)) {
+      if (!options_.empty_rows) {
+        fail(
+            "line {} has only dashes, and may be a row of missing values or a line of units; set "
+            "empty_rows to true to keep it, or false",
+            filled[0].line);
+      }
+      filled = filled.subspan(1);
+    }
     std::ranges::merge(filled, empty_rows(layout), std::back_inserter(layout.rows), {},
                        &Record::line, &Record::line);
     if (layout.rows.empty()) fail("it has a header on line {} but no rows", rows_[0].line);
@@ -160,6 +175,23 @@ class LayoutFinder {
   bool may_head_words(const Record& title) const {
     return !options_.header && title.size + 1 == width_ && title.line + 1 == rows_[0].line &&
            !has_number(rows_.back(), 0);
+  }
+
+  /// In a lone column a comment has the width of a row. NumPy's "# name" above numbers is a header.
+  bool may_start_with_comment() const {
+    return width_ == 1 && rows_.size() > 1 && records_.field(rows_[0], 0).starts_with("# ") &&
+           is_text(records_.field(rows_[1], 0));
+  }
+
+  /// Whether the first row has nothing but dashes, and no other row has one for a missing value.
+  bool may_start_with_units(std::span<const Record> rows) const {
+    if (width_ < 2 || rows.empty() || is_missing("-", options_)) return false;
+    for (std::size_t column = 0; column < width_; ++column) {
+      const auto has_dash = [&](const Record& row) { return records_.field(row, column) == "-"; };
+      if (!has_dash(rows[0]) && !records_.field(rows[0], column).empty()) return false;
+      if (std::ranges::any_of(rows.subspan(1), has_dash)) return false;
+    }
+    return true;
   }
 
   /// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.

@@ -148,6 +148,19 @@ TEST_CASE("one name above rows of words is an error, until an option says if it 
   CHECK(csv_as_read("sep=;\nt\na;b;c\nd;e;f\n") == "a: 'd'; b: 'e'; c: 'f'; ");
 }
 
+TEST_CASE("a line of units, a comment or a fence does not become a row in silence") {
+  const std::string units = "kind,mass\n,-\ncat,4.5\nowl,2\n";
+  check_csv_refused(units, "line 2 has only dashes");
+  CHECK(csv_as_read(units, {.empty_rows = false}) == "kind: 'cat' 'owl'; mass: 4.5 2; ");
+  CHECK(csv_as_read(units, {.empty_rows = true}).ends_with("mass: nan 4.5 2; "));
+  CHECK(csv_as_read(units + "bee,-\n").ends_with("mass: nan 4.5 2 nan; "));
+  const std::string noted = "# a note\ntag\nred\nred\n";
+  check_csv_refused(noted, "line 1 may be a comment");
+  CHECK(csv_as_read(noted, {.skip_lines = 1}) == "tag: 'red' 'red'; ");
+  CHECK(csv_as_read("# x\n1\n2\n") == "# x: 1 2; ");
+  check_csv_refused("```csv\ntag\nred\n```\n", "Markdown fence");
+}
+
 TEST_CASE("a number that can be read in two ways is an error, unless others settle it") {
   check_csv_refused("a;b\nx;1.234\n", "line 2, column 2 ('b'): '1.234' may have decimals or");
   check_csv_refused("a\tb\nx\t1,234\n", "set decimal");
