@@ -96,14 +96,6 @@ TouchedRows read_touched_rows(const Shape& shape, Loading& loading, const std::s
   return touched;
 }
 
-bool take_gradient(ParameterState& parameter, Loading& loading, const std::string& name) {
-  const FileTensor* tensor = loading.find(name, parameter.shape, parameter.dtype);
-  if (!tensor) return false;
-  loading.copy(*tensor, parameter.device(), parameter.dtype, parameter.gradient(), 0,
-               parameter.count);
-  return true;
-}
-
 /// If there are as many replicas as saved the file, each takes its own gradient. Otherwise all take
 /// the mean, as a step would.
 bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const std::string& name) {
@@ -142,7 +134,7 @@ void load_gradients(const Scope& model, Loading& loading, const std::string& nam
     const std::string values = name + "/values/" + own, replicas = name + "/replicas/" + own;
     const bool is_taken =
         loading.has(values)
-            ? take_gradient(parameter, loading, values)
+            ? loading.take_like(values, parameter, parameter.gradient())
             : loading.has(replicas) && take_replicas_gradient(parameter, loading, replicas);
     if (!is_taken) continue;
     loading.then([&parameter, touched = read_touched_rows(parameter.shape, loading,

@@ -127,10 +127,6 @@ void Loading::read(const FileTensor& tensor, DType dtype, void* to) const {
     file_.file().reject("{} holds a number that does not fit in {}", tensor.name, dtype);
 }
 
-void Loading::refuse(const std::string& name, const std::string& reason) {
-  problems_ += fmt::format("\n  unusable: {} {}", name, reason);
-}
-
 void Loading::copy(const FileTensor& tensor, const Device& device, DType dtype, std::byte* to,
                    std::size_t first, std::size_t count) {
   if (!is_floating(dtype) && (tensor.dtype != dtype || tensor.type->widen)) {
@@ -152,10 +148,8 @@ void Loading::take_values(const std::string& prefix, const Scope& scope) {
     const std::string name = prefix + parameter->name_within(scope);
     // An imported scalar that was not trained was a constant, which is not saved.
     if (!has(name) && parameter->shape.rank() == 0 && is_imported(*parameter)) continue;
-    const FileTensor* tensor = find(name, parameter->shape, parameter->dtype);
-    if (!tensor) continue;
-    then([parameter] { parameter->model->replaced(*parameter); });
-    copy(*tensor, parameter->device(), parameter->dtype, parameter->values(), 0, parameter->count);
+    if (take_like(name, *parameter, parameter->values()))
+      then([parameter] { parameter->model->replaced(*parameter); });
   }
 }
 

@@ -44,11 +44,19 @@ class Loading {
     return values;
   }
   /// Makes finish() fail.
-  void refuse(const std::string& name, const std::string& reason);
+  void refuse(const std::string& name, const std::string& reason) {
+    problems_ += fmt::format("\n  unusable: {} {}", name, reason);
+  }
 
   /// Has finish() convert `count` of a tensor's elements, from `first` on, into device memory.
   void copy(const FileTensor& tensor, const Device& device, DType dtype, std::byte* to,
             std::size_t first, std::size_t count);
+  /// find() and copy() for an array with the device, type and shape of `parameter`.
+  bool take_like(const std::string& name, const ParameterState& parameter, std::byte* to) {
+    const FileTensor* tensor = find(name, parameter.shape, parameter.dtype);
+    if (tensor) copy(*tensor, parameter.device(), parameter.dtype, to, 0, parameter.count);
+    return tensor != nullptr;
+  }
   /// Has finish() call `change`, which must not fail, before the copies and in this order.
   void then(std::function<void()> change) { changes_.push_back(std::move(change)); }
   /// Loads the scope's parameters and buffers, each from `prefix` and its name within the scope.
@@ -57,9 +65,8 @@ class Loading {
   /// Ignores what the file has under `prefix`, such as gradients or moments, for the imported
   /// tensors that this model does not train. The run that saved it may have trained them.
   void pass_over_untrained(const std::string& prefix, const Scope& scope);
-  /// An importer ties equal weights together. If the file has different values for such weights,
-  /// and fits otherwise, this separates them and returns true. The caller must then claim all
-  /// again.
+  /// An importer ties equal weights together. If the file fits but has different values for such
+  /// weights, this separates them and returns true. The caller must then claim everything again.
   bool untie();
 
   /// The error lists all that does not fit.

@@ -34,22 +34,12 @@ class LayoutFinder {
       layout.totals = &rows_.back();
       rows_ = rows_.first(rows_.size() - 1);
     }
-    if (!options_.skip_lines && may_start_with_comment()) {
-      fail(
-          "line {} may be a comment or part of the column; set skip_lines to the number of "
-          "comments",
-          rows_[0].line);
-    }
+    if (!options_.skip_lines) refuse_doubtful_comment();
     const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
     const Record* title = rows_.data() != records_.all().data() ? rows_.data() - 1 : nullptr;
     layout.has_row_names = starts_with_short_header();
     for (const Record& row : rows_.subspan(layout.has_row_names)) require_width(row);
-    if (title && may_name_words(*title)) {
-      fail(
-          "line {0} may be a title or a column's name, as only words follow it; if it is a title, "
-          "set skip_lines to {0}, and if not, {1}",
-          title->line, options_.separator ? "to 0" : "set separator to '\\n' to read one column");
-    }
+    if (title) refuse_doubtful_name(*title);
     const bool has_header =
         layout.has_row_names ||
         (options_.header ? *options_.header
@@ -62,24 +52,11 @@ class LayoutFinder {
     }
     layout.header = has_header ? rows_.data() : nullptr;
     std::span<const Record> filled = rows_.subspan(has_header);
-    if (has_header && !options_.empty_rows.value_or(false) && may_start_with_units(filled)) {
-      if (!options_.empty_rows) {
-        fail(
-            "line {} has only dashes, and may be a row of missing values or a line of units; set "
-            "empty_rows to true to keep it, or false",
-            filled[0].line);
-      }
-      filled = filled.subspan(1);
-    }
+    if (has_header && starts_with_units(filled)) filled = filled.subspan(1);
     std::ranges::merge(filled, empty_rows(layout), std::back_inserter(layout.rows), {},
                        &Record::line, &Record::line);
     if (layout.rows.empty()) fail("it has a header on line {} but no rows", rows_[0].line);
-    if (title && !has_header && may_have_decimal_commas()) {
-      fail(
-          "line {}, column 1: the comma may separate two columns or be a decimal comma; set "
-          "separator to ',' or ';'",
-          layout.rows[0].line);
-    }
+    if (title && !has_header) refuse_doubtful_commas();
     return layout;
   }
 
@@ -161,14 +138,18 @@ class LayoutFinder {
             records_.field(row, width_ - 1).find('.') != std::string_view::npos);
   }
 
-  /// Whether a skipped line of one field may be the header: of a single column whose values hold
-  /// the separator, or of R's two columns. A number in the table rules that out, and so does a gap.
-  bool may_name_words(const Record& title) const {
+  /// A skipped line of one field may be the header: of a single column whose values hold the
+  /// separator, or of R's two columns. A number in the table rules that out, and so does a gap.
+  void refuse_doubtful_name(const Record& title) const {
+    if (title.size > 1 || records_.field(title, 0).starts_with('#')) return;
+    if (options_.separator && (width_ != 2 || options_.header == false)) return;
     const std::size_t row_spacing = rows_.size() > 1 ? rows_[1].line - rows_[0].line : 1;
-    return title.size == 1 && !records_.field(title, 0).starts_with('#') &&
-           (!options_.separator || (width_ == 2 && options_.header != false)) &&
-           rows_[0].line - title.line <= row_spacing &&
-           std::ranges::none_of(rows_, [&](const Record& row) { return has_number(row, 0); });
+    if (rows_[0].line - title.line > row_spacing) return;
+    if (std::ranges::any_of(rows_, [&](const Record& row) { return has_number(row, 0); })) return;
+    fail(
+        "line {0} may be a title or a column's name, as only words follow it; if it is a title, "
+        "set skip_lines to {0}, and if not, {1}",
+        title.line, options_.separator ? "to 0" : "set separator to '\\n' to read one column");
   }
 
   /// Whether a skipped line may be a header of R's, one field short, above a table of words.
@@ -178,33 +159,41 @@ class LayoutFinder {
   }
 
   /// In a lone column a comment has the width of a row. NumPy's "# name" above numbers is a header.
-  bool may_start_with_comment() const {
-    return width_ == 1 && rows_.size() > 1 && records_.field(rows_[0], 0).starts_with("# ") &&
-           is_text(records_.field(rows_[1], 0));
+  void refuse_doubtful_comment() const {
+    if (width_ > 1 || rows_.size() < 2 || !records_.field(rows_[0], 0).starts_with("# ")) return;
+    if (!is_text(records_.field(rows_[1], 0))) return;
+    fail("line {} may be a comment or not; set skip_lines to the number of comments",
+         rows_[0].line);
   }
 
-  /// Whether the first row has nothing but dashes, and no other row has one for a missing value.
-  bool may_start_with_units(std::span<const Record> rows) const {
+  /// A first row of dashes alone may give units, unless other rows have dashes for missing values.
+  bool starts_with_units(std::span<const Record> rows) const {
     if (width_ < 2 || rows.empty() || is_missing("-", options_)) return false;
     for (std::size_t column = 0; column < width_; ++column) {
       const auto has_dash = [&](const Record& row) { return records_.field(row, column) == "-"; };
       if (!has_dash(rows[0]) && !records_.field(rows[0], column).empty()) return false;
       if (std::ranges::any_of(rows.subspan(1), has_dash)) return false;
     }
-    return true;
+    if (options_.empty_rows) return !*options_.empty_rows;
+    fail(
+        "line {} has only dashes, for missing values or for units; set empty_rows to true to keep "
+        "it, or to false",
+        rows[0].line);
   }
 
   /// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.
-  bool may_have_decimal_commas() const {
-    const auto ends_in_digits = [&](const Record& row) {
-      return parse_count(records_.field(row, 1)).has_value();
-    };
-    return !options_.separator && records_.separator() == ',' && width_ == 2 &&
-           std::ranges::all_of(rows_, ends_in_digits);
+  void refuse_doubtful_commas() const {
+    if (options_.separator || records_.separator() != ',' || width_ != 2) return;
+    for (const Record& row : rows_) {
+      if (!parse_count(records_.field(row, 1))) return;
+    }
+    fail(
+        "line {}, column 1: the comma may separate two columns or be a decimal comma; set "
+        "separator to ',' or ';'",
+        rows_[0].line);
   }
 
-  /// Drops the titles from `rows_`. Returns one that may as well be a damaged header or row, if
-  /// any.
+  /// Drops the titles from `rows_`. Returns one that may be a damaged header or row, or null.
   const Record* skip_titles() {
     const Record* doubtful = nullptr;
     for (; rows_.size() > 1; rows_ = rows_.subspan(1)) {

@@ -25,8 +25,7 @@ Shape parse_dynet_shape(const LineReader& lines, std::string_view text) try {
   lines.reject("{}", error.what());
 }
 
-/// Whether a number is not cut short: DyNet gives each finite one an exponent of two digits or
-/// more.
+/// DyNet gives each finite number an exponent of two digits or more, so a cut in one shows.
 bool is_whole_dynet_number(std::string_view field, float value) {
   const std::size_t exponent = field.find_first_of("eE");
   return !std::isfinite(value) ||

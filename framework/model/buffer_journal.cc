@@ -1,7 +1,7 @@
 // Saving and restoring buffers. A buffer has no gradient, so that memory holds its earlier values.
 #include "framework/model/buffer_journal.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "framework/model/model_state.h"
 

@@ -16,8 +16,7 @@ class ModelState;
 struct ParameterState;
 
 /// A batch is what a graph records between two calls of clear(), and has a unique number. Its
-/// updates of buffers belong to a step once a backward pass has run on it, and otherwise are never
-/// undone.
+/// updates of buffers join a step once it has had a backward pass. Until then they are not undone.
 class BufferJournal {
  public:
   /// Where the saved values of one buffer stand.

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "devices/base/rounding.h"
+
 namespace ebb::detail {
 namespace {
 

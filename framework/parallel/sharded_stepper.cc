@@ -187,8 +187,7 @@ class ShardedStepper final : public Stepper, private RunObserver {
     }
   }
 
-  /// Finds when each gradient is complete: only the launches that write a gradient have its
-  /// address.
+  /// Finds when each gradient is complete. Only the launches that write one have its address.
   void find_last_launches(const Plan& plan, std::span<void* const> bases) {
     base_uses_.clear();
     for (void* base : bases) base_uses_.emplace_back(base, 0);

@@ -1,7 +1,7 @@
 // Keeping the replicas of a model equal through changes that no sharded optimizer made.
 #include "framework/replicas/model_agreement.h"
 
-#include <algorithm>
+#include <utility>
 
 namespace ebb::detail {
 

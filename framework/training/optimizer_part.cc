@@ -1,5 +1,4 @@
 // An optimizer's entries in a checkpoint, which are the same whether or not it is sharded.
-#include <algorithm>
 #include <cmath>
 
 #include "framework/checkpoints/part.h"

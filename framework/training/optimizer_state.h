@@ -3,8 +3,6 @@
 
 #include <ebb/optimizer.h>
 
-#include <array>
-
 #include "framework/model/model_state.h"
 
 namespace ebb::detail {
