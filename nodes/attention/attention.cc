@@ -6,8 +6,6 @@
 
 #include "nodes/attention/fused_attention.h"
 #include "nodes/rules/composing.h"
-#include "nodes/rules/elementwise_op.h"
-#include "nodes/rules/pieces.h"
 
 namespace ebb {
 
@@ -17,7 +15,7 @@ namespace {
 
 constexpr const char* attention_name = "scaled_dot_product_attention";
 
-/// The shape of the scores.
+/// Checks the operands, and gives the shape of the scores.
 Shape check_attention(const Operand& query, const Operand& key, const Operand& value) {
   const Tape& tape = Tape::of(handle_of(query), attention_name, query.where);
   const Type& q = type_of(query);
@@ -28,9 +26,9 @@ Shape check_attention(const Operand& query, const Operand& key, const Operand& v
             attention_name, q.dtype, k.dtype, v.dtype);
   }
   const int rank = q.shape.rank();
-  const auto leading = [&](const Type& x, int but) { return axes_between(x.shape, 0, rank - but); };
   if (rank < 2 || k.shape.rank() != rank || v.shape.rank() != rank || k.shape[-1] != q.shape[-1] ||
-      leading(k, 1) != leading(v, 1) || leading(k, 3) != leading(q, 3)) {
+      leading_axes(k.shape, 1) != leading_axes(v.shape, 1) ||
+      leading_axes(k.shape, 3) != leading_axes(q.shape, 3)) {
     fail_at(query.where,
             "{}: needs [..., heads, queries, width], [..., key heads, keys, width] and [..., key "
             "heads, keys, any width], not {}, {} and {}",
@@ -41,7 +39,7 @@ Shape check_attention(const Operand& query, const Operand& key, const Operand& v
     fail_at(query.where, "{}: {} key heads do not divide {} heads", attention_name, k.shape[-3],
             q.shape[-3]);
   }
-  return joined(leading(q, 1), {k.shape[-2]});
+  return joined(leading_axes(q.shape, 1), {k.shape[-2]});
 }
 
 void check_attention_options(const Operand& query, const Shape& scores,
@@ -96,8 +94,7 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
   const Shape& keys = type_of(key).shape;
   const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
   const auto by_key_head = [&](const Expr& x) {
-    return reshape(x, joined(axes_between(keys, 0, keys.rank() - 2),
-                             {group * shape[-2], type_of(x).shape[-1]}));
+    return reshape(x, joined(leading_axes(keys, 2), {group * shape[-2], type_of(x).shape[-1]}));
   };
   const Expr scaled = scale ? widened(query) * *scale : widened(query) * settings.scale;
   Expr scores = reshape(matmul(by_key_head(scaled), transpose(widened(key))), shape);
@@ -106,6 +103,7 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
 
   Expr weights;
   if (bias && mask && shape.size() > 0) {
+    // A query that may look nowhere gives zeros, where its softmax would give NaN.
     static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
     const Expr best =
         type_of(*bias).shape.rank() == 0 ? *bias : max(detach(*bias), -1, {.keep_dims = true});
@@ -116,8 +114,7 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
   }
   if (stream) weights = drop_by_stream(weights, *stream, settings.dropout);
   const Expr y = matmul(by_key_head(weights), widened(value));
-  return cast(reshape(y, joined(axes_between(shape, 0, shape.rank() - 1), {type_of(y).shape[-1]})),
-              dtype);
+  return cast(reshape(y, joined(leading_axes(shape, 1), {type_of(y).shape[-1]})), dtype);
 }
 
 /// `offset` is the first position, and pair i turns by exp(i * decay) for each position. Both are
@@ -131,12 +128,12 @@ Expr rotated(const Operand& x, const Operand& offset, const Operand& decay, bool
   Expr rows = x;
   if (interleaved) {
     angles = unsqueeze(angles, -1);
-    rows = reshape(x, joined(axes_between(type.shape, 0, type.shape.rank() - 1), {pairs, 2}));
+    rows = reshape(x, joined(leading_axes(type.shape, 1), {pairs, 2}));
   }
   const DType wide = compute_type(type.dtype);
   const Expr cosine = cast(cos(angles), wide), sine = cast(sin(angles), wide);
   const std::int64_t half = interleaved ? 1 : pairs;
-  const auto halves = split_last_axis<2>(rows, {half, half});
+  const std::vector<Expr> halves = split(rows, {half, half}, -1);
   const Expr a = widened(halves[0]), b = widened(halves[1]);
   const Expr first = cast(a * cosine - b * sine, type.dtype);
   return reshape(concatenate({first, cast(b * cosine + a * sine, type.dtype)}, -1), type.shape);
@@ -158,7 +155,8 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   if (settings.causal != 0 && options.offset != 0) offset = static_cast<double>(options.offset);
   const bool suits_kernel = options.fused && !options.mask && !offset;
   const bool fuses_alone = suits_kernel && gains_from_fusing(query, key, value, settings);
-  // A given scale is data, unless it is sure to go to the kernel, which takes it as a setting.
+  // A given scale is an operand, so that changing it needs no new plan. The exception is a call
+  // that is sure to reach the fused kernel, which takes the scale as a setting.
   if (options.scale && !fuses_alone) scale = std::exchange(settings.scale, Fixed(1));
   std::optional<Expr> stream;
   if (dropout > 0) stream = recorder.random_stream(type.device, query.where);

@@ -1,7 +1,8 @@
 // Attention by a device's own kernel.
 #include "nodes/attention/fused_attention.h"
 
-#include "nodes/rules/definition.h"
+#include "devices/base/rounding.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb::detail {
 namespace {
@@ -40,12 +41,12 @@ struct AttentionCall {
                                 node.attributes().as<AttentionSettings>())) {
     for (std::size_t i = 0; i < 3; ++i) {
       View& x = operands[i] = node.input(i);
-      bool serves =
+      bool is_readable =
           !x.is_constant() && x.access == Access::direct && x.is_aligned() && x.stride(3) == 1;
       for (int axis = 0; axis < 3; ++axis) {
-        serves &= x.shape[axis] == 1 || (x.stride(axis) > 0 && x.stride(axis) % 8 == 0);
+        is_readable &= x.shape[axis] == 1 || (x.stride(axis) > 0 && x.stride(axis) % 8 == 0);
       }
-      if (!serves) x = by_positions(node, x);
+      if (!is_readable) x = by_positions(node, x);
       const std::int64_t position = x.shape[2] == 1 ? x.shape[3] : x.stride(2);
       const std::int64_t head = x.shape[1] == 1 ? position * x.shape[2] : x.stride(1);
       const std::int64_t span = std::max(position * x.shape[2], head * x.shape[1]);
@@ -129,23 +130,19 @@ constexpr Op fused_attention_op{
 
 /// As [batch, heads, positions, width].
 Shape in_four_axes(const Shape& shape, std::int64_t positions) {
-  return {axes_between(shape, 0, shape.rank() - 3).size(), shape[-3], positions, shape[-1]};
+  return {leading_axes(shape, 3).size(), shape[-3], positions, shape[-1]};
 }
 
-/// Zeros follow its own positions.
+/// x in the four axes of `shape`, with zeros after its own positions.
 Expr padded_to(const Expr& x, const Shape& shape) {
-  const Type type = type_of(x);
-  Expr own = reshape(x, in_four_axes(type.shape, type.shape[-2]));
-  if (shape[2] == type.shape[-2]) return own;
-  Tape& tape = Tape::of(handle_of(x), "attention", {});
-  const Type rest{in_four_axes(type.shape, shape[2] - type.shape[-2]), type.dtype, type.device};
-  return concatenate({own, fill(tape, tape.catalog().intern(rest), 0)}, 2);
+  const Shape& own = type_of(x).shape;
+  return pad_axis(reshape(x, in_four_axes(own, own[-2])), 2, 0, shape[2] - own[-2]);
 }
 
-/// The shapes in which the kernel takes q and k. No real query sees the keys that are added, and
-/// with them many lengths share one kernel.
+/// The shapes in which the kernel takes q and k. Lengths are padded to whole tiles so that many
+/// share one kernel, but keys only where the causal mask hides the padding from every real query.
 std::pair<Shape, Shape> kernel_shapes(const Shape& q, const Shape& k, bool causal) {
-  const std::int64_t queries = (q[-2] + Attention::tile - 1) / Attention::tile * Attention::tile;
+  const std::int64_t queries = divide_up(q[-2], Attention::tile) * Attention::tile;
   return {in_four_axes(q, queries), in_four_axes(k, causal && k[-2] == q[-2] ? queries : k[-2])};
 }
 
@@ -156,7 +153,7 @@ bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
   const Type& type = type_of(query);
   const Shape &q = type.shape, &k = type_of(key).shape;
   if (q.rank() < 3 || k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile ||
-      static_cast<double>(axes_between(q, 0, q.rank() - 1).size()) * static_cast<double>(k[-2]) <
+      static_cast<double>(leading_axes(q, 1).size()) * static_cast<double>(k[-2]) <
           least_fused_scores) {
     return false;
   }
@@ -168,12 +165,9 @@ bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
 
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                      const std::optional<Expr>& stream, const AttentionSettings& settings) {
-  const Type& type = type_of(query);
-  const Shape& q = type.shape;
+  const Shape& q = type_of(query).shape;
   const auto [whole_q, whole_k] = kernel_shapes(q, type_of(key).shape, settings.causal != 0);
-  Tape& tape = Tape::of(handle_of(query), "attention", {});
-  const Expr seeds =
-      stream ? *stream : fill(tape, tape.catalog().intern({{2}, DType::i64, type.device}), 0);
+  const Expr seeds = stream ? *stream : constant_for(query, 0, {2}, DType::i64);
   const Expr y =
       record(fused_attention_op,
              {padded_to(query, whole_q), padded_to(key, whole_k), padded_to(value, whole_k), seeds},

@@ -31,8 +31,6 @@ class GradientChecker {
       : scope_(scope),
         options_(options),
         checked_(scope, DType::f64, DType::f64, options.seed),
-        copies_(checked_.copies),
-        graph_(checked_.graph),
         tape_(recorder_of(graph_).tape()) {
     for (const Parameter& copy : copies_.parameters()) {
       sources_.push_back({copy.name(), {handle_of(graph_.parameter(copy)).index}});
@@ -208,8 +206,8 @@ class GradientChecker {
   const Scope& scope_;
   const GradientCheckOptions& options_;
   CheckedGraph checked_;
-  Model& copies_;
-  Graph& graph_;
+  Model& copies_ = checked_.copies;
+  Graph& graph_ = checked_.graph;
   Tape& tape_;
   std::vector<GradientSource> sources_;  ///< parameters first
   GradientReport report_;

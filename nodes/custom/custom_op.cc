@@ -5,6 +5,7 @@
 #include "framework/graph/recorder.h"
 #include "framework/graph/tracer.h"
 #include "nodes/custom/custom_definition.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 namespace detail {

@@ -74,8 +74,7 @@ std::optional<std::pair<NodeId, Expr>> detail::through_relu(const Expr& x, const
 Expr leaky_relu(Operand x, double slope) {
   static constexpr Binary op{
       "leaky_relu", [](Scalar a, Scalar k) { return select(0 < a, a, k * a); },
-      [](auto& a, auto& k, auto&, auto& dy) { return where(less(zero_for(a), a), dy, dy * k); },
-      nullptr};
+      [](auto& a, auto& k, auto&, auto& dy) { return where(less(zero_for(a), a), dy, dy * k); }};
   return record(op, {x, scalar_like(x, slope, op.name)});
 }
 
@@ -86,8 +85,7 @@ Expr elu(Operand x, double alpha) {
                                // y + k would cancel far to the left.
                                const Expr slope = k * exp(left_of_zero(a, a));
                                return relu_gradient(a, dy) + left_of_zero(a, dy * slope);
-                             },
-                             nullptr};
+                             }};
   return record(op, {x, scalar_like(x, alpha, op.name)});
 }
 

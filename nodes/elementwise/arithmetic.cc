@@ -1,7 +1,7 @@
 // Elementwise arithmetic.
 #include <numbers>
 
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -43,7 +43,7 @@ Expr with_number(const Binary& op, double a, const Operand& b) {
   return record(op, {{scalar_like(b, a, op.name), b.where}, b});
 }
 
-/// The share of dy for a candidate in a maximum or minimum: none, half for a tie, or all.
+/// The share of dy for one operand of a maximum or minimum: none if it lost, half if it tied.
 Expr share(const Expr& lost, const Expr& tied, const Expr& dy) {
   return unless(lost, dy * (1 - 0.5 * tied));
 }

@@ -37,7 +37,7 @@ constexpr Op uniform_op{
         },
     .batch = Batching::same_op};
 
-/// With the shape and device of x, in f32 at least.
+/// Uniform draws with the shape and device of x, in f32 at least.
 Expr wide_uniform(const Operand& x, const char* action) {
   Type type = floating_type(x, action);
   type.dtype = compute_type(type.dtype);
@@ -46,15 +46,13 @@ Expr wide_uniform(const Operand& x, const char* action) {
                 Attributes::of(std::int64_t{tape.catalog().intern(type)}));
 }
 
-/// The same with 48 bits, as far as the type has them. Near 0 it has, so a rare event must be that
-/// of a small draw.
+/// The same with 48 bits. Floats hold all of those only near 0, so a rare event must be tested for
+/// as a small draw, not as one near 1.
 Expr fine_uniform(const Operand& x, const char* action) {
-  static constexpr Binary op{"rand",
-                             [](Scalar coarse, Scalar fine) {
+  static constexpr Binary op{"rand", [](Scalar coarse, Scalar fine) {
                                const Scalar u = coarse + fine * 0x1p-24;
                                return select(u < 1, u, coarse);
-                             },
-                             nullptr, nullptr};
+                             }};
   return record(op, {wide_uniform(x, action), wide_uniform(x, action)});
 }
 
@@ -156,10 +154,9 @@ Expr randn(Graph& graph, const Shape& shape, const InputOptions& options, Locati
 }
 
 Expr randn_like(Operand x) {
-  static constexpr Binary box_muller{
-      "randn",
-      [](Scalar u, Scalar v) { return sqrt(-2 * log1p(-u)) * cos(2 * std::numbers::pi * v); },
-      nullptr, nullptr};
+  static constexpr Binary box_muller{"randn", [](Scalar u, Scalar v) {
+                                       return sqrt(-2 * log1p(-u)) * cos(2 * std::numbers::pi * v);
+                                     }};
   const Tape::Site site(x, "randn");
   return cast(record(box_muller, {wide_uniform(x, "randn"), wide_uniform(x, "randn")}),
               type_of(x).dtype);
@@ -196,7 +193,7 @@ Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& 
   if (!options.replacement && count > 1)
     return topk(perturbed({scores, weights.where}, name), count).indices;
   if (count > 8 && shape[-1] > 64) return search_classes(scores, count, name);
-  const Shape copies = joined(axes_between(shape, 0, shape.rank() - 1), {count, shape[-1]});
+  const Shape copies = joined(leading_axes(shape, 1), {count, shape[-1]});
   return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
 }
 

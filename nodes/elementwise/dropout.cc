@@ -1,9 +1,6 @@
 // Dropout. The mask is never stored: the gradient draws it again from the same random stream.
 #include <ebb/activations.h>
 
-#include <bit>
-#include <cmath>
-
 #include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
 
@@ -14,7 +11,7 @@ using namespace detail;
 namespace {
 
 void lower_dropout(Lowering& node) {
-  const auto probability = std::bit_cast<double>(node.attributes()[0]);
+  const double probability = node.attributes().as<Fixed>();
   const View draws = node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
   const double scale = probability < 1 ? 1 / (1 - probability) : 0;
   // Draws are f32 values, so an f32 threshold gives the same mask in every precision.
@@ -40,13 +37,8 @@ Expr detail::drop_by_stream(Operand x, Operand stream, double probability) {
 }
 
 Expr dropout(Operand x, double probability) {
-  const Type& type = type_of(x, dropout_op.name);
-  if (std::isnan(probability) || probability < 0 || probability > 1) {
-    fail_at(x.where, "dropout: the probability must be in [0, 1], not {}", probability);
-  }
-  if (!is_floating(type.dtype)) {
-    fail_at(x.where, "dropout: needs a floating operand, not {}; cast it first", type.dtype);
-  }
+  require_fraction(dropout_op.name, "the probability", probability, x.where);
+  const Type& type = floating_type(x, dropout_op.name);
   Recorder& graph = recorder_of(x, dropout_op.name);
   if (!graph.training || probability == 0) return x;
   return drop_by_stream(x, graph.random_stream(type.device, x.where), probability);

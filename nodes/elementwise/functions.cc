@@ -266,8 +266,7 @@ Expr copysign(Operand magnitude, Operand sign) {
   // The reciprocal tells -0 from 0.
   static constexpr Binary op{
       "copysign", [](Scalar p, Scalar q) { return signed_as(q + 1 / q, abs(p)); },
-      [](auto& p, auto&, auto& y, auto& dy) { return dy * unless(equal(p, zero_for(p)), y / p); },
-      nullptr};
+      [](auto& p, auto&, auto& y, auto& dy) { return dy * unless(equal(p, zero_for(p)), y / p); }};
   return record(op, {magnitude, sign});
 }
 

@@ -7,35 +7,24 @@ namespace ebb {
 
 using namespace detail;
 
-namespace {
-
-template <class Kind>
-constexpr Kind as_surrogate(Kind op) {
-  op.traits |= Op::surrogate;
-  return op;
-}
-
-}  // namespace
-
 Expr scale_gradient(Operand x, double factor) {
-  static constexpr Binary op =
-      as_surrogate(Binary{"scale_gradient", [](Scalar a, Scalar) { return a; },
-                          [](auto&, auto& k, auto&, auto& dy) { return dy * k; }, nullptr});
+  static constexpr Binary op{"scale_gradient", [](Scalar a, Scalar) { return a; },
+                             [](auto&, auto& k, auto&, auto& dy) { return dy * k; }, nullptr,
+                             Op::surrogate};
   const Tape::Site site(x, op.name);
   const Expr wide = widened(x);
   return cast(record(op, {wide, scalar_like(wide, factor, op.name)}), type_of(x).dtype);
 }
 
 Expr flip_gradient(Operand x) {
-  static constexpr Unary op = as_surrogate(Unary{"flip_gradient", [](Scalar a) { return a; },
-                                                 [](auto&, auto&, auto& dy) { return -dy; }});
+  static constexpr Unary op{"flip_gradient", [](Scalar a) { return a; },
+                            [](auto&, auto&, auto& dy) { return -dy; }, Op::surrogate};
   return record(op, {x});
 }
 
 Expr straight_through(Operand hard, Operand soft) {
-  static constexpr Binary op =
-      as_surrogate(Binary{"straight_through", [](Scalar a, Scalar) { return a; }, nullptr,
-                          [](auto&, auto&, auto&, auto& dy) { return dy; }});
+  static constexpr Binary op{"straight_through", [](Scalar a, Scalar) { return a; }, nullptr,
+                             [](auto&, auto&, auto&, auto& dy) { return dy; }, Op::surrogate};
   return record(op, {hard, soft});
 }
 

@@ -13,30 +13,22 @@ namespace {
 
 void batch_broadcasting(Batching& node) {
   std::vector<Expr> operands(node.inputs());
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    operands[i] = node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
-  }
+  for (std::size_t i = 0; i < operands.size(); ++i) operands[i] = broadcasting_operand(node, i);
   node.give(record_list(node.op(), operands));
 }
 
-/// An op from one or two operands of any type to bool.
-struct Predicate : Op {
-  using Formula = Scalar (*)(Scalar a, Scalar b);
+void infer_predicate(Inference& node) {
+  node.require_one_type();
+  node.give(broadcast_inputs(node), DType::boolean);
+}
 
-  constexpr Predicate(const char* op_name, Formula test)
-      : Op{op_name, infer_predicate, nullptr, lower_predicate, batch_broadcasting}, formula(test) {}
-
-  static void infer_predicate(Inference& node) {
-    node.require_one_type();
-    node.give(broadcast_inputs(node), DType::boolean);
+/// An op from operands of any one type to bool. With one operand, the formula ignores its second.
+struct Predicate : Binary {
+  constexpr Predicate(const char* op_name, Value test) : Binary(op_name, test) {
+    infer = infer_predicate;
+    gradient = nullptr;
+    batch = batch_broadcasting;
   }
-  static void lower_predicate(Lowering& node) {
-    const Formula test = static_cast<const Predicate&>(node.op()).formula;
-    node.give(node.program(std::array{node.input(0), node.input(node.inputs() - 1)},
-                           [&](const Scalar* x) { return test(x[0], x[1]); }));
-  }
-
-  Formula formula;
 };
 
 constexpr Predicate is_less{"less", [](Scalar a, Scalar b) { return a < b; }};
@@ -54,13 +46,13 @@ Expr compare(const Predicate& op, const Operand& a, const Operand& b) {
   return record(op, {{cast(a, DType::i64), a.where}, {cast(b, DType::i64), b.where}});
 }
 
-/// The type of an integer x might not hold the number.
+/// An integer x is compared as i64 or f64, since its own type might not hold the number.
 Expr compare_with(const Predicate& op, const Operand& x, long double number) {
   const Tape::Site site(x, op.name);
   const DType dtype = type_of(x).dtype;
   if (is_floating(dtype)) return record(op, {x, scalar_like(x, number, op.name)});
   const bool in_range = number >= -0x1p63L && number < 0x1p63L;
-  // Rounding to f64 takes no integer past a fraction, nor to an infinity.
+  // For a fraction or an infinity f64 is enough: rounding never takes an integer past either.
   const Expr a = cast(x, in_range && number == std::trunc(number) ? DType::i64 : DType::f64);
   if (!in_range) number *= std::numeric_limits<long double>::infinity();
   return record(op, {a, scalar_like(a, number, op.name)});
@@ -172,7 +164,7 @@ Expr where(Operand condition, Operand a, Operand b) {
           },
       .batch = batch_broadcasting,
       .no_gradient = operand_bit(0)};
-  // A floating condition would have the choice made in its own type.
+  // A floating condition would make the program compute in floats, and so round integer choices.
   if (!is_floating(type_of(a, op.name).dtype) && is_floating(type_of(condition, op.name).dtype)) {
     return record(op, {{cast(condition, DType::boolean), condition.where}, a, b});
   }
@@ -196,8 +188,7 @@ Expr detail::at_least(Operand x, Operand low) {
   static constexpr Binary op{"clamp", [](Scalar a, Scalar bound) { return max(a, bound); },
                              [](auto& a, auto& bound, auto&, auto& dy) {
                                return where(less_equal(bound, a), dy, zero_for(dy));
-                             },
-                             nullptr};
+                             }};
   return record(op, {x, low});
 }
 
@@ -205,8 +196,7 @@ Expr detail::at_most(Operand x, Operand high) {
   static constexpr Binary op{"clamp", [](Scalar a, Scalar bound) { return min(a, bound); },
                              [](auto& a, auto& bound, auto&, auto& dy) {
                                return where(less_equal(a, bound), dy, zero_for(dy));
-                             },
-                             nullptr};
+                             }};
   return record(op, {x, high});
 }
 

@@ -5,8 +5,7 @@
 #include <cmath>
 
 #include "nodes/layers/layer_operands.h"
-#include "nodes/rules/definition.h"
-#include "nodes/rules/pieces.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -15,11 +14,6 @@ using namespace detail;
 namespace {
 
 constexpr const char* multihead_name = "MultiheadAttention";
-
-void require_probability(const char* layer, double probability) {
-  const bool valid = probability >= 0 && probability <= 1;
-  if (!valid) fail("{}: a dropout must be in [0, 1], not {}", layer, probability);
-}
 
 MultiheadAttentionOptions checked_heads(std::int64_t width, std::int64_t heads,
                                         MultiheadAttentionOptions options) {
@@ -31,12 +25,13 @@ MultiheadAttentionOptions checked_heads(std::int64_t width, std::int64_t heads,
   if (const std::int64_t key_heads = options.key_heads; key_heads < 0 || heads % key_heads != 0) {
     fail("{}: {} key heads do not divide {} heads", multihead_name, key_heads, heads);
   }
-  require_probability(multihead_name, options.dropout);
+  require_fraction(multihead_name, "a dropout", options.dropout);
   return options;
 }
 
 const TransformerBlockOptions& checked_block(const TransformerBlockOptions& options) {
-  require_probability("TransformerBlock", options.hidden_dropout.value_or(options.dropout));
+  require_fraction("TransformerBlock", "a dropout",
+                   options.hidden_dropout.value_or(options.dropout));
   const bool valid = options.activation && options.hidden >= 0 && options.epsilon >= 0;
   if (!valid) {
     fail("TransformerBlock: needs an activation, and a hidden width and an epsilon of at least 0");
@@ -44,7 +39,7 @@ const TransformerBlockOptions& checked_block(const TransformerBlockOptions& opti
   return options;
 }
 
-/// Its bias starts at zero.
+/// A linear layer whose bias starts at zero.
 Linear projection(const Scope& scope, const std::string& prefix, const Shape& shape,
                   const Initializer& initializer, bool with_bias) {
   const Parameter weight = scope.add(prefix + "weight", shape, initializer);
@@ -57,6 +52,18 @@ void require_sequence(const Operand& x, std::int64_t width) {
   if (shape.rank() < 2 || shape[-1] != width) {
     fail_at(x.where, "{}: needs [..., positions, {}], not {}", multihead_name, width, shape);
   }
+}
+
+/// split() without its vectors, since a warm step must not allocate.
+template <std::size_t Count>
+std::array<Expr, Count> split_last_axis(const Operand& x,
+                                        const std::array<std::int64_t, Count>& sizes) {
+  std::array<std::int64_t, Count + 1> settings{type_of(x).shape.rank() - 1};
+  for (std::size_t k = 0; k < Count; ++k) settings[k + 1] = sizes[k];
+  std::array<Expr, Count> pieces{record_split(x, settings)};
+  Tape& tape = Tape::of(handle_of(x), "split", x.where);
+  for (NodeId k = 1; k < Count; ++k) pieces[k] = tape.expr(handle_of(pieces[0]).index + k);
+  return pieces;
 }
 
 }  // namespace
@@ -123,8 +130,8 @@ Expr MultiheadAttention::attend(std::span<const Expr> projected,
                                 const AttendOptions& options) const {
   const auto by_heads = [&](const Expr& x) {
     const Shape& shape = type_of(x).shape;
-    const Shape rows = axes_between(shape, 0, shape.rank() - 1);
-    return transpose(reshape(x, joined(rows, {shape[-1] / head_width_, head_width_})), -3, -2);
+    const Shape heads{shape[-1] / head_width_, head_width_};
+    return transpose(reshape(x, joined(leading_axes(shape, 1), heads)), -3, -2);
   };
   KeyValueCache* cache = options.cache;
   const bool adds_keys = projected.size() > 1;

@@ -1,7 +1,7 @@
 // The layers that hold a norm's weights, and batch norm's running statistics.
 #include "nodes/layers/layer_operands.h"
 #include "nodes/reductions/standardize.h"
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -19,8 +19,7 @@ const NormLayerOptions& checked_groups(std::int64_t groups, std::int64_t channel
 }
 
 NormLayerOptions checked_momentum(const BatchNormOptions& options) {
-  const bool valid = options.momentum >= 0 && options.momentum <= 1;
-  if (!valid) fail("BatchNorm: the momentum must be in [0, 1], not {}", options.momentum);
+  require_fraction("BatchNorm", "the momentum", options.momentum);
   return {options.epsilon, options.affine};
 }
 

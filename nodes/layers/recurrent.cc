@@ -5,11 +5,11 @@
 #include <ebb/shaping.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "framework/ir/core_ops.h"
 #include "nodes/layers/layer_operands.h"
 #include "nodes/layers/recurrent_unit.h"
+#include "nodes/rules/checks.h"
 
 namespace ebb {
 namespace detail {
@@ -25,9 +25,7 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
     require_positive(name, "the number of layers", options.layers, where);
     for (const double probability :
          {options.dropout, options.input_dropout, options.hidden_dropout}) {
-      if (std::isnan(probability) || probability < 0 || probability > 1) {
-        fail_at(where, "{}: a dropout probability must be in [0, 1], not {}", name, probability);
-      }
+      require_fraction(name, "a dropout probability", probability, where);
     }
     const ParameterTransaction transaction(scope);
     RecurrentUnitOptions unit{kind, inputs, width, options.bias};

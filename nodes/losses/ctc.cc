@@ -2,15 +2,13 @@
 // the usual backward recurrence, follows from that.
 #include <ebb/cell.h>
 #include <ebb/functions.h>
-#include <ebb/gather.h>
+#include <ebb/losses.h>
 #include <ebb/rearranging.h>
 
 #include <limits>
 
 #include "framework/graph/recorder.h"
-#include "nodes/losses/loss_reduction.h"
 #include "nodes/rules/composing.h"
-#include "nodes/rules/indices.h"
 
 namespace ebb {
 

@@ -1,10 +1,10 @@
 // Losses that compare each element with its own target.
 #include <ebb/activations.h>
+#include <ebb/losses.h>
 
 #include <cmath>
 #include <numbers>
 
-#include "nodes/losses/loss_reduction.h"
 #include "nodes/rules/composing.h"
 
 namespace ebb {

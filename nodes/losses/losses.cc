@@ -2,11 +2,7 @@
 #include <ebb/activations.h>
 #include <ebb/losses.h>
 
-#include <cmath>
-
-#include "nodes/losses/loss_reduction.h"
 #include "nodes/rules/composing.h"
-#include "nodes/rules/indices.h"
 
 namespace ebb {
 
@@ -40,10 +36,7 @@ constexpr Op cross_entropy_op{
 
 void check_class_options(const Operand& scores, const ClassLossOptions& options,
                          const char* action) {
-  const double smoothing = options.label_smoothing;
-  if (std::isnan(smoothing) || smoothing < 0 || smoothing > 1) {
-    fail_at(scores.where, "{}: label_smoothing must be in [0, 1], not {}", action, smoothing);
-  }
+  require_fraction(action, "label_smoothing", options.label_smoothing, scores.where);
   if (!options.weight) return;
   const Shape &given = type_of({*options.weight, scores.where}, action).shape,
               &all = type_of(scores).shape;
@@ -86,7 +79,7 @@ Expr weighted_label_loss(const Operand& scores, const Operand& labels, bool raw,
   return cast(losses, type_of(scores).dtype);
 }
 
-/// The labels have been checked.
+/// weighted_label_loss() as one node, for labels that have been checked.
 Expr label_loss(const Operand& scores, const Operand& labels, bool raw,
                 const ClassLossOptions& options, const char* action) {
   check_class_options(scores, options, action);
@@ -132,6 +125,11 @@ Expr margin_loss(const Operand& scores, const Operand& labels, const Operand& ma
 }
 
 }  // namespace
+
+Expr detail::reduce_losses(const Expr& losses, Reduce reduction) {
+  if (reduction == Reduce::none || type_of(losses).shape.rank() == 0) return losses;
+  return reduction == Reduce::sum ? sum(losses) : mean(losses);
+}
 
 Expr cross_entropy(Operand scores, Operand labels, const ClassLossOptions& options) {
   const Shape& shape = type_of(scores, cross_entropy_name).shape;

@@ -51,8 +51,7 @@ View eliminated(Lowering& node) {
   const View both = node.allocate(shape, dtype), result = node.allocate(shape, dtype);
   node.copy(narrow(both, last, 0, size), node.input(0));
   if (columns > 0) node.copy(narrow(both, last, size, columns), node.input(1));
-  node.call(Elimination{dtype, axes_between(shape, 0, last - 1).size(), size, columns}, {both},
-            result);
+  node.call(Elimination{dtype, count_between(shape, 0, last - 1), size, columns}, {both}, result);
   return result;
 }
 
@@ -88,14 +87,13 @@ Expr solve_matrices(const Expr& a, const Expr& b) {
     const Expr x = record(solve_op, {a, flatten(columns, 1)});
     return move_axis(reshape(x, type_of(columns).shape), 0, right.rank() - 2);
   }
-  const Shape batch = broadcast_shapes(axes_between(left, 0, left.rank() - 2),
-                                       axes_between(right, 0, right.rank() - 2))
-                          .value_or(Shape{});
+  const Shape batch =
+      broadcast_shapes(leading_axes(left, 2), leading_axes(right, 2)).value_or(Shape{});
   return record(solve_op, {broadcast_to(a, joined(batch, {left[-2], left[-1]})),
                            broadcast_to(b, joined(batch, {right[-2], right[-1]}))});
 }
 
-/// [..., n] in f32 at least, whose product is the determinant. They pass no gradient.
+/// The pivots [..., n], in f32 at least, whose product is the determinant. They pass no gradient.
 Expr pivots(const Operand& matrices, const char* action) {
   static constexpr Op op{.name = "pivots",
                          .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
@@ -106,15 +104,15 @@ Expr pivots(const Operand& matrices, const char* action) {
   return diagonal(record(op, {widened(matrices)}));
 }
 
-/// The gradient of det. The determinant times the inverse is precise however near to singular a
-/// matrix is, so one that is singular is moved a little, in a direction with no pattern.
+/// The gradient of det, which is the determinant times the inverse. That is precise however near to
+/// singular a matrix is, so a singular one is first moved a little, in a direction with no pattern.
 Expr cofactors(const Expr& matrices) {
   const Expr wide = cast(matrices, DType::f64);
   const auto each = [](const Expr& number) { return unsqueeze(unsqueeze(number, -1), -1); };
   const std::int64_t size = type_of(wide).shape[-1];
   const Expr direction = reshape(sin(square(positions(wide, size * size) + 1)), {size, size});
   const Expr distance = clamp(sum(abs(detach(wide)), {-2, -1}), 1e-30) * 0x1p-46;
-  // The slope of that would be all rounding error, so there is none.
+  // For a moved matrix the second derivative would be all rounding error, so it is made NaN.
   const Expr is_singular = each(det(detach(wide)) == 0);
   const Expr regular = straight_through(wide + where(is_singular, each(distance), 0) * direction,
                                         wide * where(is_singular, NAN, ones_like(each(distance))));
@@ -157,11 +155,10 @@ Expr diagonal_sum(const Operand& matrices) {
 
 Expr solution(const Operand& a, const Operand& b) {
   const Shape &left = square_shape(a, "solve"), &given = shape_with_axes(b, 1, "solve");
-  const bool vectors = given.rank() == 1 || given == axes_between(left, 0, left.rank() - 1);
+  const bool vectors = given.rank() == 1 || given == leading_axes(left, 1);
   const Expr columns = vectors ? unsqueeze(b, -1) : Expr(b);
   const Shape& right = type_of(columns).shape;
-  if (right[-2] != left[-1] || !broadcast_shapes(axes_between(left, 0, left.rank() - 2),
-                                                 axes_between(right, 0, right.rank() - 2))) {
+  if (right[-2] != left[-1] || !broadcast_shapes(leading_axes(left, 2), leading_axes(right, 2))) {
     fail_at(a.where, "solve: the right side {} does not go with the matrices {}", given, left);
   }
   Expr x = solve_matrices(a, columns);

@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "nodes/rules/definition.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -30,7 +30,7 @@ std::optional<Product::Matrix> as_matrix(const View& view) {
   return {};
 }
 
-/// Gives the product of [batch, m, k] and [batch, k, n] the node's shape, and adds any bias.
+/// The product of [batch, m, k] and [batch, k, n], plus any bias, in the node's shape.
 View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) {
   Product product;
   product.dtype = a.dtype;
@@ -205,7 +205,7 @@ void linear_gradient(Backward& node) {
 void batch_linear(Batching& node) {
   const Expr x = node.batched(0);
   if (node.inputs() == 2) return node.give(linear(x, node.x(1)));
-  node.give(node.is_batched(2) ? linear(x, node.x(1)) + align_rows(node.x(2), node.y_shape().rank())
+  node.give(node.is_batched(2) ? linear(x, node.x(1)) + broadcasting_operand(node, 2)
                                : linear(x, node.x(1), node.x(2)));
 }
 

@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "nodes/reductions/standardize.h"
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -61,7 +61,7 @@ Expr over_groups(const Operand& x, std::int64_t count, const std::optional<Expr>
   }
   const Shape each{count, shape[1] / count, 1};
   const Expr grouped =
-      reshape(x, {shape[0], each[0], each[1], axes_between(shape, 2, shape.rank()).size()});
+      reshape(x, {shape[0], each[0], each[1], count_between(shape, 2, shape.rank())});
   return reshape(standardize(Norm::centered, grouped, axes_from(2, 4), reshape(factors, each),
                              reshape(terms, each), epsilon),
                  shape);
@@ -79,7 +79,7 @@ Expr rows_of_length(const Operand& direction, const Operand& length) {
     fail_at(direction.where, "weight_norm: the direction {} needs one length for each row, not {}",
             shape, given);
   }
-  const auto count = static_cast<double>(axes_between(shape, 1, shape.rank()).size());
+  const auto count = static_cast<double>(count_between(shape, 1, shape.rank()));
   const Expr rms = widened(flatten(length)) / std::sqrt(count);
   return standardize(Norm::rms, direction, axes_from(1, shape.rank()),
                      per_channel(direction, 0, rms, "weight_norm"), filled_beside(direction, {}, 0),
@@ -89,9 +89,7 @@ Expr rows_of_length(const Operand& direction, const Operand& length) {
 }  // namespace
 
 Expr detail::filled_beside(const Operand& x, const Shape& shape, double value) {
-  Tape& tape = Tape::of(handle_of(x), "norm", x.where);
-  const Type& type = type_of(x);
-  return fill(tape, tape.catalog().intern({shape, compute_type(type.dtype), type.device}), value);
+  return constant_for(x, value, shape, compute_type(type_of(x, "norm").dtype));
 }
 
 double detail::epsilon_of(const NormOptions& options, const char* action, Location where) {
@@ -108,9 +106,7 @@ Expr detail::per_channel(const Operand& x, int axis, const Expr& values, const c
     fail_at(x.where, "{}: the operand {} has its channels on axis {}, but the weights are {}",
             action, shape, axis, given);
   }
-  Shape column = given;
-  while (column.rank() < shape.rank() - axis) column.push_back(1);
-  return reshape(values, column);
+  return along_axis(values, axis, shape.rank());
 }
 
 Expr detail::standardize_channels(Norm norm, const Operand& x, int axis, const Expr& weight,

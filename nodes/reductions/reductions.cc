@@ -1,5 +1,5 @@
 // Reductions over any set of axes.
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -26,12 +26,6 @@ Shape reduced_shape(const Shape& shape, Settings settings) {
   return result;
 }
 
-std::int64_t reduced_count(const Shape& shape, std::int64_t axes) {
-  std::int64_t count = 1;
-  for (int axis = 0; axis < shape.rank(); ++axis) count *= has_axis(axes, axis) ? shape[axis] : 1;
-  return count;
-}
-
 constexpr bool gives_position(Kind kind) { return kind == Kind::argmax || kind == Kind::argmin; }
 
 template <Kind Which>
@@ -39,7 +33,7 @@ void infer(Inference& node) {
   node.require_floating();
   const Type& x = node.inputs[0];
   const auto settings = node.attributes.as<Settings>();
-  if (Which != Kind::sum && reduced_count(x.shape, settings.axes) == 0) {
+  if (Which != Kind::sum && count_along(x.shape, settings.axes) == 0) {
     fail("an axis to reduce is empty in the shape {}", x.shape);
   }
   node.give(reduced_shape(x.shape, settings), gives_position(Which) ? DType::i64 : x.dtype);
@@ -60,9 +54,9 @@ View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes
     while (first > 0 && joins(first - 1)) shape[--first] = 1;
     if (shape == x.shape) continue;
     const View y = node.allocate(shape, gives_position(kind) ? DType::i64 : wide);
-    const std::int64_t outer = axes_between(x.shape, 0, first).size();
-    const std::int64_t length = axes_between(x.shape, first, last).size();
-    const std::int64_t inner = axes_between(x.shape, last, shape.rank()).size();
+    const std::int64_t outer = count_between(x.shape, 0, first);
+    const std::int64_t length = count_between(x.shape, first, last);
+    const std::int64_t inner = count_between(x.shape, last, shape.rank());
     node.call(Reduction{kind, x.dtype, outer, length, inner}, {x}, y);
     x = y;
   }
@@ -72,16 +66,20 @@ View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes
 template <Kind Which>
 void lower(Lowering& node) {
   const std::int64_t axes = node.attributes().as<Settings>().axes;
-  const std::int64_t count = reduced_count(node.input().shape, axes);
+  const std::int64_t count = count_along(node.input().shape, axes);
   if (count == 0 || (count == 1 && gives_position(Which))) return node.give(node.constant(0));
   const View y = count == 1 ? node.input() : reduce_view(node, Which, node.input(), axes);
   node.give(node.reshape(y, node.type().shape));
 }
 
-void batch(Batching& node) {
-  auto settings = node.attributes().as<Settings>();
-  settings.axes <<= 1;
-  node.give(record(node.op(), {node.x()}, Attributes::of(settings)));
+template <Kind Which>
+constexpr Op reduction_op(const char* name, void (*gradient)(Backward&) = nullptr) {
+  return {.name = name,
+          .infer = infer<Which>,
+          .gradient = gradient,
+          .lower = lower<Which>,
+          .batch = batch_along_axes,
+          .traits = gives_position(Which) ? unsigned{Op::gives_positions} : 0U};
 }
 
 /// A result, or its gradient, with the reduced axes back in place.
@@ -89,13 +87,8 @@ Expr with_axes(const Backward& node, const Expr& y) {
   return reshape(y, reduced_shape(node.x_type().shape, {node.attributes().as<Settings>().axes, 1}));
 }
 
-constexpr Op sum_op{
-    .name = "sum",
-    .infer = infer<Kind::sum>,
-    .gradient =
-        [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); },
-    .lower = lower<Kind::sum>,
-    .batch = batch};
+constexpr Op sum_op = reduction_op<Kind::sum>(
+    "sum", [](Backward& b) { b.give(0, broadcast_to(with_axes(b, b.dy()), b.x_type().shape)); });
 
 void extreme_gradient(Backward& node) {
   const Settings settings{node.attributes().as<Settings>().axes, 1};
@@ -104,19 +97,10 @@ void extreme_gradient(Backward& node) {
   node.give(0, cast(winners * (widened(with_axes(node, node.dy())) / count), node.x_type().dtype));
 }
 
-constexpr Op max_op{"max", infer<Kind::max>, extreme_gradient, lower<Kind::max>, batch};
-constexpr Op min_op{"min", infer<Kind::min>, extreme_gradient, lower<Kind::min>, batch};
-
-template <Kind Which>
-constexpr Op position_op(const char* name) {
-  return {.name = name,
-          .infer = infer<Which>,
-          .lower = lower<Which>,
-          .batch = batch,
-          .traits = Op::gives_positions};
-}
-constexpr Op argmax_op = position_op<Kind::argmax>("argmax");
-constexpr Op argmin_op = position_op<Kind::argmin>("argmin");
+constexpr Op max_op = reduction_op<Kind::max>("max", extreme_gradient);
+constexpr Op min_op = reduction_op<Kind::min>("min", extreme_gradient);
+constexpr Op argmax_op = reduction_op<Kind::argmax>("argmax");
+constexpr Op argmin_op = reduction_op<Kind::argmin>("argmin");
 
 Settings some_axes(const Operand& x, const Axes& axes, ReduceOptions options, const char* action) {
   return {axis_mask(x, axes, action), options.keep_dims};
@@ -134,7 +118,7 @@ Expr reduce_all(const Op& op, const Operand& x) {
   return record(op, {x}, Attributes::of(all_axes(x, op.name)));
 }
 
-/// An empty operand keeps its shape, for the error to show.
+/// An empty operand is not flattened, so that the error shows the user's shape.
 Expr position_in_all(const Op& op, const Operand& x) {
   return reduce_all(op, {type_of(x, op.name).shape.size() == 0 ? Expr(x) : flatten(x), x.where});
 }
@@ -142,7 +126,7 @@ Expr position_in_all(const Op& op, const Operand& x) {
 Expr average(const Operand& x, const Settings& settings) {
   const Type& type = type_of(x);
   const Expr total = record(sum_op, {widened(x)}, Attributes::of(settings));
-  return cast(total / static_cast<double>(reduced_count(type.shape, settings.axes)), type.dtype);
+  return cast(total / static_cast<double>(count_along(type.shape, settings.axes)), type.dtype);
 }
 
 Expr finite_peak_of(const Expr& x, std::int64_t axes) {
@@ -154,10 +138,10 @@ Expr finite_peak_of(const Expr& x, std::int64_t axes) {
 Expr log_sum_exp(const Operand& x, const Settings& settings) {
   const Expr wide = widened(x);
   const Attributes attributes = Attributes::of(settings);
-  if (reduced_count(type_of(x).shape, settings.axes) == 0)
+  if (count_along(type_of(x).shape, settings.axes) == 0)
     return log(record(sum_op, {x}, attributes));
   const Expr shift = finite_peak_of(wide, settings.axes);
-  // The sum is 0 where all is masked, and a result that counts for nothing must pass no NaN back.
+  // The sum is 0 where all terms are masked. Unlike log, this passes back 0 there if dy is 0.
   static constexpr Unary logarithm{"log", [](Scalar a) { return log(a); },
                                    [](auto& a, auto&, auto& dy) { return weigh(dy, 1 / a); }};
   const Expr total = record(logarithm, {record(sum_op, {exp(wide - shift)}, attributes)});

@@ -1,18 +1,13 @@
 // Softmax and its logarithm.
 #include <ebb/activations.h>
 
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
 using namespace detail;
 
 namespace {
-
-void infer_softmax(Inference& node) {
-  node.require_floating();
-  node.give(node.inputs[0].shape);
-}
 
 void lower_softmax(Lowering& node, bool logarithm) {
   const auto axis = static_cast<int>(node.attributes()[0]);
@@ -23,16 +18,12 @@ void lower_softmax(Lowering& node, bool logarithm) {
   node.give(swap_axes(y, axis, last));
 }
 
-void batch_softmax(Batching& node) {
-  node.give(record(node.op(), {node.x()}, Attributes::of(node.attributes()[0] + 1)));
-}
-
 Expr sum_along(const Backward& node, const Expr& x) {
   return sum(x, node.attributes()[0], {.keep_dims = true});
 }
 
-/// A 16-bit result has lost the digits that the gradients' differences leave, so they start again
-/// from the operand, in f32.
+/// The gradients subtract nearly equal numbers, for which a 16-bit result has too few digits. They
+/// then compute the softmax again from the operand, in f32.
 bool is_rounded(const Backward& node) { return is_low_precision(node.x_type().dtype); }
 
 Expr wide_softmax(const Backward& node) {
@@ -54,19 +45,19 @@ void log_softmax_gradient(Backward& node) {
 
 Expr softmax(Operand x, int axis) {
   static constexpr Op op{.name = "softmax",
-                         .infer = infer_softmax,
+                         .infer = infer_elementwise,
                          .gradient = softmax_gradient,
                          .lower = [](Lowering& l) { lower_softmax(l, false); },
-                         .batch = batch_softmax};
+                         .batch = batch_along_axis};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 
 Expr log_softmax(Operand x, int axis) {
   static constexpr Op op{.name = "log_softmax",
-                         .infer = infer_softmax,
+                         .infer = infer_elementwise,
                          .gradient = log_softmax_gradient,
                          .lower = [](Lowering& l) { lower_softmax(l, true); },
-                         .batch = batch_softmax};
+                         .batch = batch_along_axis};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 

@@ -10,6 +10,7 @@ using namespace detail;
 
 namespace {
 
+/// The length comes first, since Op::gives_indices reads it there.
 struct SortSettings {
   std::int64_t length, count, descending, axis;
 };
@@ -43,7 +44,7 @@ constexpr Op sort_op{.name = "sort",
                          },
                      .traits = Op::gives_indices | Op::cannot_loop};
 
-/// With no count, all of the axis.
+/// The first `count` elements in sorted order along the axis, or with no count all of them.
 Sorted first_in_order(const Operand& x, std::optional<std::int64_t> count, int axis,
                       bool descending, const char* action) {
   const Tape::Site site(x, action);

@@ -1,15 +1,17 @@
-// The one op behind all norms. Only its sums pass over the operand by themselves; the rest fuses.
+// The one op behind all norms. A group is the elements that share one mean and one variance.
+// Only the sums over groups need kernels of their own; the rest is programs, which fuse.
 #include "nodes/reductions/standardize.h"
 
 #include <bit>
 
-#include "nodes/rules/elementwise_op.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb::detail {
 namespace {
 
 struct NormSettings {
-  std::int64_t axes, norm, epsilon_bits;
+  std::int64_t axes, norm;
+  Fixed epsilon;
   bool is(Norm kind) const { return norm == static_cast<std::int64_t>(kind); }
 };
 
@@ -20,13 +22,9 @@ Shape with_axes_kept(Shape shape, std::int64_t axes) {
   return shape;
 }
 
-double group_size(const Shape& shape, std::int64_t axes) {
-  return static_cast<double>(with_axes_kept(shape, ~axes).size());
-}
-
 /// Whether a weight that broadcasts to `rank` axes is the same throughout each group.
 bool is_uniform(const Shape& weight, int rank, std::int64_t axes) {
-  return group_size(weight, axes >> (rank - weight.rank())) == 1;
+  return count_along(weight, axes >> (rank - weight.rank())) == 1;
 }
 
 /// An operand's axes in an order that makes it [outer, length, inner], with each group along
@@ -41,6 +39,7 @@ struct Grouping {
     measure(x.shape, axes);
   }
 
+  /// Sets the three sizes. False if the group's axes are not neighbours in this order.
   bool measure(const Shape& shape, std::int64_t axes) {
     outer = length = inner = 1;
     for (const int axis : std::span(order).first(static_cast<std::size_t>(shape.rank()))) {
@@ -64,7 +63,7 @@ struct Grouping {
     return total;
   }
 
-  /// Of `formula` on the inputs, the first of which has the operand's shape.
+  /// Each group's sum of `formula` on the inputs, the first of which has the operand's shape.
   template <std::size_t Count, class Formula>
   View sum(Lowering& node, const std::array<View, Count>& inputs, const Formula& formula) const {
     const View terms = allocate(node, inputs[0].shape, compute_type(inputs[0].dtype));
@@ -93,15 +92,13 @@ struct Grouping {
   std::int64_t outer = 1, length = 1, inner = 1;
 };
 
-/// A map into a new row-major value of the compute type, shaped like the first input.
+/// A program into a new row-major value of the compute type, shaped like the first input.
 template <std::size_t Count, class Formula>
 View statistic_of(Lowering& node, const std::array<View, Count>& inputs, const Formula& formula) {
   const View result = node.allocate(inputs[0].shape, compute_type(inputs[0].dtype));
   node.program(result, inputs, formula);
   return result;
 }
-
-Expr centered_sums(const Expr& g, const Expr& x, const Expr& mean, std::int64_t axes);
 
 void centered_sums_gradient(Backward& node) {
   const Expr d0 = node.dy(0), d1 = node.dy(1), mean = node.x(2);
@@ -122,21 +119,13 @@ void lower_centered_sums(Lowering& node) {
                        [](const Scalar* v) { return v[0] * (v[1] - v[2]); }));
 }
 
-/// The first of two outputs: each group's sums of g and of g * (x - mean).
-Expr centered_sums(const Expr& g, const Expr& x, const Expr& mean, std::int64_t axes) {
-  static constexpr Op op{.name = "norm_gradient",
-                         .infer = [](Inference& node) { node.outputs.assign(2, node.inputs[2]); },
-                         .gradient = centered_sums_gradient,
-                         .lower = lower_centered_sums,
-                         .batch =
-                             [](Batching& node) {
-                               const Expr first =
-                                   centered_sums(node.batched(0), node.batched(1), node.batched(2),
-                                                 node.attributes()[0] << 1);
-                               for (const Expr& output : outputs_of(first)) node.give(output);
-                             }};
-  return record(op, {g, x, mean}, Attributes::of(axes));
-}
+/// Operands: g, x and each group's mean. Outputs: each group's sums of g and of g * (x - mean).
+constexpr Op centered_sums_op{
+    .name = "norm_gradient",
+    .infer = [](Inference& node) { node.outputs.assign(2, node.inputs[2]); },
+    .gradient = centered_sums_gradient,
+    .lower = lower_centered_sums,
+    .batch = batch_along_axes};
 
 /// Operands: g, x, each group's mean and scale, and a weight for each element of a group.
 void lower_affine_sums(Lowering& node) {
@@ -176,18 +165,16 @@ void affine_sums_gradient(Backward& node) {
   }
 }
 
+void infer_affine_sums(Inference& node) {
+  const Type& by_group = node.inputs[2];
+  const Type by_column{with_axes_kept(node.inputs[0].shape, ~node.attributes[0]), by_group.dtype,
+                       by_group.device};
+  node.outputs = {by_group, by_group, by_column, by_column};
+}
+
 /// All the sums of a layer norm's gradient, as Statistics::Kind::affine_sums lists them.
-constexpr Op affine_sums_op{.name = "norm_gradient",
-                            .infer =
-                                [](Inference& node) {
-                                  node.outputs.assign(2, node.inputs[2]);
-                                  const Shape column =
-                                      with_axes_kept(node.inputs[0].shape, ~node.attributes[0]);
-                                  for (int k = 0; k < 2; ++k)
-                                    node.give(column, node.inputs[2].dtype);
-                                },
-                            .gradient = affine_sums_gradient,
-                            .lower = lower_affine_sums};
+constexpr Op affine_sums_op{"norm_gradient", infer_affine_sums, affine_sums_gradient,
+                            lower_affine_sums};
 
 /// Whether a norm is large, over its last axes, and with a weight for each element of a group.
 bool takes_affine_sums(const Shape& x, const Shape& weight, std::int64_t axes) {
@@ -237,7 +224,7 @@ void lower_norm(Lowering& node) {
   const Grouping groups(x, settings.axes);
   const auto [mean, variance] = lower_moments(node, groups, !settings.is(Norm::rms));
   const View scale = statistic_of(node, std::array{variance}, [&](const Scalar* v) {
-    return 1 / sqrt(v[0] + std::bit_cast<double>(settings.epsilon_bits));
+    return 1 / sqrt(v[0] + double{settings.epsilon});
   });
   const Layout layout = node.layout_like({&x, 1}, x.shape);
   const View y = node.allocate(x.shape, x.dtype, layout);
@@ -286,14 +273,14 @@ void norm_gradient(Backward& node) {
       g = cast(wide * weight, type.dtype);
       give_sum(1, cast(wide * (widened(x) - mean) * scale, type.dtype));
     }
-    sums = outputs_of(centered_sums(g, x, mean, settings.axes));
+    sums = outputs_of(record(centered_sums_op, {g, x, mean}, Attributes::of(settings.axes)));
     give_sum(2, uniform && is_uniform(bias, type.shape.rank(), settings.axes) ? sums[0] : dy);
   }
   if (uniform) give_sum(1, sums[1] * scale);
   if (!node.wants(0)) return;
 
   if (uniform) sums = {sums[0] * weight, sums[1] * weight};
-  const double count = group_size(type.shape, settings.axes);
+  const auto count = static_cast<double>(count_along(type.shape, settings.axes));
   const Expr direct = uniform ? scale * weight : scale;
   const Expr slope = (sums[1] + node.dy(2)) * scale * scale * scale / count;
   if (settings.is(Norm::rms)) {
@@ -306,11 +293,9 @@ void norm_gradient(Backward& node) {
 void batch_norms(Batching& node) {
   auto settings = node.attributes().as<NormSettings>();
   settings.axes <<= 1;
-  const auto affine = [&](std::size_t i) {
-    return node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
-  };
-  const Expr first =
-      record(node.op(), {node.batched(0), affine(1), affine(2)}, Attributes::of(settings));
+  const Expr first = record(
+      node.op(), {node.batched(0), broadcasting_operand(node, 1), broadcasting_operand(node, 2)},
+      Attributes::of(settings));
   for (const Expr& output : outputs_of(first)) node.give(output);
 }
 
@@ -319,8 +304,7 @@ void batch_norms(Batching& node) {
 Expr standardize(Norm norm, const Operand& x, std::int64_t axes, const Expr& weight,
                  const Expr& bias, double epsilon) {
   static constexpr Op op{"norm", infer_norm, norm_gradient, lower_norm, batch_norms};
-  const NormSettings settings{axes, static_cast<std::int64_t>(norm),
-                              std::bit_cast<std::int64_t>(epsilon)};
+  const NormSettings settings{axes, static_cast<std::int64_t>(norm), Fixed(epsilon)};
   return record(op, {x, widened(weight), widened(bias)}, Attributes::of(settings));
 }
 

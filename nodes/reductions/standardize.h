@@ -3,8 +3,6 @@
 
 #include <ebb/norms.h>
 
-#include <vector>
-
 namespace ebb::detail {
 
 enum class Norm : std::uint8_t {

@@ -44,9 +44,7 @@ Expr spread_along(const Operand& x, const Axes& axes, const VarianceOptions& opt
     return cast(flat_at_zero_power(variance, to), type_of(a).dtype);
   };
   const Shape& shape = floating_type(x, action).shape;
-  axis_mask(x, axes, action);
-  double count = 1;
-  for (const std::int64_t axis : axes) count *= static_cast<double>(shape[static_cast<int>(axis)]);
+  const auto count = static_cast<double>(count_along(shape, axis_mask(x, axes, action)));
   return composite(action, body, x, std::max(count - options.correction, 0.0), axes,
                    options.keep_dims, power);
 }
@@ -115,6 +113,16 @@ struct ScanSettings {
   std::int64_t axis, backwards;
 };
 
+void lower_running_sum(Lowering& node) {
+  const auto [along, backwards] = node.attributes().as<ScanSettings>();
+  const auto axis = static_cast<int>(along);
+  const View x = node.dense(node.input()), y = node.allocate(x.shape, x.dtype);
+  const std::int64_t outer = count_between(x.shape, 0, axis);
+  const std::int64_t inner = count_between(x.shape, axis + 1, x.shape.rank());
+  node.call(Scan{x.dtype, backwards != 0, outer, x.shape[axis], inner}, {x}, y);
+  node.give(y);
+}
+
 Expr running_sum(const Operand& x, const ScanSettings& settings) {
   static constexpr Op op{
       .name = "cumsum",
@@ -123,22 +131,8 @@ Expr running_sum(const Operand& x, const ScanSettings& settings) {
           [](Backward& b) {
             b.give(0, running_sum(b.dy(), {b.attributes()[0], 1 - b.attributes()[1]}));
           },
-      .lower =
-          [](Lowering& node) {
-            const auto axis = static_cast<int>(node.attributes()[0]);
-            const View from = node.dense(node.input());
-            const View to = node.allocate(from.shape, from.dtype);
-            const Shape& shape = from.shape;
-            node.call(
-                Scan{from.dtype, node.attributes()[1] != 0, axes_between(shape, 0, axis).size(),
-                     shape[axis], axes_between(shape, axis + 1, shape.rank()).size()},
-                {from}, to);
-            node.give(to);
-          },
-      .batch =
-          [](Batching& b) {
-            b.give(running_sum(b.x(), {b.attributes()[0] + 1, b.attributes()[1]}));
-          },
+      .lower = lower_running_sum,
+      .batch = batch_along_axis,
       .traits = Op::cannot_loop};
   return record(op, {x}, Attributes::of(settings));
 }

@@ -3,6 +3,8 @@
 
 #include <numeric>
 
+#include "devices/base/rounding.h"
+
 namespace ebb::detail {
 namespace {
 
@@ -20,10 +22,11 @@ View listed_numbers(Lowering& node, std::int64_t count, std::int64_t step) {
   return node.integers(rows);
 }
 
-/// The host lists the numbers. A long run is the sums of two short lists.
+/// The host lists the numbers. Many are made as the sums of two short lists, to keep the plan
+/// small.
 void lower_positions(Lowering& node) {
   constexpr std::int64_t width = 4096;
-  const std::int64_t count = node.type().shape[0], lines = (count + width - 1) / width;
+  const std::int64_t count = node.type().shape[0], lines = divide_up(count, width);
   const View low = listed_numbers(node, std::min(count, width), 1);
   if (lines == 1) return node.give(node.program({&low, 1}, [](const Scalar* x) { return x[0]; }));
   const View high = node.reshape(listed_numbers(node, lines, width), {lines, 1});
@@ -32,29 +35,34 @@ void lower_positions(Lowering& node) {
   node.give(narrow(node.reshape(sums, {lines * width}), 0, 0, count));
 }
 
+/// Records the op on operands that all have the batch axis, with another first attribute.
+void batch_with_first_attribute(Batching& node, std::int64_t first) {
+  const Attributes each = node.attributes();
+  List<std::int64_t> words(each.size(), first);
+  for (std::size_t i = 1; i < words.size(); ++i) words[i] = each[i];
+  const Expr y = record_list(node.op(), node.all_batched(), std::span<const std::int64_t>(words));
+  for (const Expr& output : outputs_of(y)) node.give(output);
+}
+
 }  // namespace
 
-const Type& floating_type(const Operand& x, const char* action) {
-  const Type& type = type_of(x, action);
-  if (!is_floating(type.dtype)) {
-    fail_at(x.where, "{}: needs floating operands, not {}; cast them first", action, type.dtype);
-  }
-  return type;
+void batch_along_axis(Batching& node) {
+  batch_with_first_attribute(node, node.attributes()[0] + 1);
+}
+void batch_along_axes(Batching& node) {
+  batch_with_first_attribute(node, node.attributes()[0] << 1);
 }
 
-const Shape& shape_with_axes(const Operand& x, int least, const char* action) {
-  const Shape& shape = type_of(x, action).shape;
-  if (shape.rank() < least) {
-    fail_at(x.where, "{}: needs at least {} {}, not the shape {}", action, least,
-            least == 1 ? "axis" : "axes", shape);
-  }
-  return shape;
+Expr align_rows(Operand batch, int rank) {
+  const Shape& shape = type_of(batch).shape;
+  return reshape(batch, spliced(shape, 1, 1, with_ones({}, rank + 1 - shape.rank())));
 }
 
-Expr constant_for(const Operand& like, double value, const Shape& shape) {
+Expr constant_for(const Operand& like, double value, const Shape& shape,
+                  std::optional<DType> dtype) {
   Tape& tape = Tape::of(handle_of(like), "constant", like.where);
   const Type& type = type_of(like);
-  return fill(tape, tape.catalog().intern({shape, type.dtype, type.device}), value);
+  return fill(tape, tape.catalog().intern({shape, dtype.value_or(type.dtype), type.device}), value);
 }
 
 Expr positions(const Operand& like, std::int64_t count, DType dtype) {
@@ -65,9 +73,7 @@ Expr positions(const Operand& like, std::int64_t count, DType dtype) {
 }
 
 Expr along_axis(const Expr& vector, int axis, int rank) {
-  Shape shape = type_of(vector).shape;
-  for (int later = axis + 1; later < rank; ++later) shape.push_back(1);
-  return reshape(vector, shape);
+  return reshape(vector, with_ones(type_of(vector).shape, rank - axis - 1));
 }
 
 Expr move_axis(const Expr& x, int from, int to) {

@@ -1,25 +1,31 @@
-// Parts that ops are composed from. None checks its arguments, so gradient rules can use them.
+// Parts that ops are composed from. Few check their arguments: they are for rules and composites.
 #pragma once
 
 #include <ebb/logic.h>
+#include <ebb/losses.h>
 
 #include "nodes/rules/elementwise_op.h"
 
 namespace ebb::detail {
 
-/// An error unless x is floating. Gives its type.
-const Type& floating_type(const Operand& x, const char* action);
-/// An error unless x has that many axes or more. Gives its shape.
-const Shape& shape_with_axes(const Operand& x, int least, const char* action);
-
-/// A number that is part of the structure, with the type and device of `like`.
-Expr constant_for(const Operand& like, double value, const Shape& shape = {});
+/// A number that is part of the structure, on the device of `like` and by default of its type.
+Expr constant_for(const Operand& like, double value, const Shape& shape = {},
+                  std::optional<DType> dtype = {});
+inline Expr zero_for(const Operand& like) { return constant_for(like, 0); }
+/// A scalar i64 in the graph, and on the device, of x.
+Expr index_beside(const Operand& x, std::int64_t index, const char* action);
 /// 0, 1, ..., count - 1 on the device of `like`.
 Expr positions(const Operand& like, std::int64_t count, DType dtype = DType::f64);
-/// A vector as the shape that broadcasts along one axis of `rank`.
+/// A vector, reshaped to lie along `axis` when it broadcasts with a value of `rank` axes.
 Expr along_axis(const Expr& vector, int axis, int rank);
 /// Moves one axis, and keeps the order of the others.
 Expr move_axis(const Expr& x, int from, int to);
+/// Undoes a broadcast from `shape` by summing.
+Expr sum_to(Operand x, const Shape& shape);
+/// split(), where `settings` is the axis, from 0, and then the sizes. Gives the first piece.
+Expr record_split(const Operand& x, std::span<const std::int64_t> settings);
+/// The last step of every loss.
+Expr reduce_losses(const Expr& losses, Reduce reduction);
 
 /// The two sides of clamp(). The bound gets no gradient.
 Expr at_least(Operand x, Operand low);
@@ -33,11 +39,25 @@ Expr drop_by_stream(Operand x, Operand stream, double probability);
 Expr take(const Expr& x, int axis, const Expr& indices, int shared = 0);
 /// The same for indices with the shape of x, but for the axis.
 Expr take_along(const Expr& x, int axis, const Expr& indices);
+/// Adds the step of pick. The result has the shape of the node being lowered.
+View lower_pick(Lowering& node, const View& x, const View& indices);
+/// Rows of `length` zeros, each with one element set: the gradient of pick.
+Expr spread(Operand picked, Operand indices, std::int64_t length);
 
 /// Adds cells of a scalar `value`, by default 0, to an axis. A negative number crops.
 Expr pad_axis(Expr x, int axis, std::int64_t before, std::int64_t after,
               const std::optional<Expr>& value = {});
 /// The transpose of unfold: adds the windows up along an axis of `length`.
 Expr fold(const Expr& windows, int axis, std::int64_t length, std::int64_t step);
+
+// Batch rules for an op whose first attribute is an axis, or a mask of axes.
+void batch_along_axis(Batching& node);
+void batch_along_axes(Batching& node);
+/// Gives a batch axes of size 1 after its first, so that each row has `rank` axes to broadcast.
+Expr align_rows(Operand batch, int rank);
+/// Operand `i` of a batch, ready to broadcast to the batch of results.
+inline Expr broadcasting_operand(const Batching& node, std::size_t i) {
+  return node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
+}
 
 }  // namespace ebb::detail

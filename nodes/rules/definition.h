@@ -10,5 +10,6 @@
 #include "framework/ir/core_ops.h"
 #include "framework/ir/differentiate.h"
 #include "framework/ir/lowering.h"
-#include "nodes/rules/axes.h"
+#include "nodes/rules/checks.h"
 #include "nodes/rules/composite.h"
+#include "nodes/rules/shapes.h"

@@ -1,6 +1,8 @@
 // The shape rule, lowering and broadcast gradient that all elementwise ops share, and masks.
 #include "nodes/rules/elementwise_op.h"
 
+#include "nodes/rules/composing.h"
+
 namespace ebb::detail {
 
 Shape broadcast_inputs(const Inference& node) {
@@ -44,10 +46,7 @@ void Binary::lower_binary(Lowering& node) {
 }
 
 void Binary::batch_binary(Batching& node) {
-  const auto operand = [&](std::size_t i) {
-    return node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
-  };
-  node.give(record(node.op(), {operand(0), operand(1)}));
+  node.give(record(node.op(), {broadcasting_operand(node, 0), broadcasting_operand(node, 1)}));
 }
 
 Expr widened(Operand x) {
@@ -56,19 +55,17 @@ Expr widened(Operand x) {
 }
 
 Expr less(Operand a, Operand b) {
-  static constexpr Binary op{"less", [](Scalar x, Scalar y) { return x < y; }, nullptr, nullptr};
+  static constexpr Binary op{"less", [](Scalar x, Scalar y) { return x < y; }};
   return record(op, {a, b});
 }
 
 Expr less_equal(Operand a, Operand b) {
-  static constexpr Binary op{"less_equal", [](Scalar x, Scalar y) { return x <= y; }, nullptr,
-                             nullptr};
+  static constexpr Binary op{"less_equal", [](Scalar x, Scalar y) { return x <= y; }};
   return record(op, {a, b});
 }
 
 Expr equal(Operand a, Operand b) {
-  static constexpr Binary op{"equal", [](Scalar x, Scalar y) { return equal(x, y); }, nullptr,
-                             nullptr};
+  static constexpr Binary op{"equal", [](Scalar x, Scalar y) { return equal(x, y); }};
   return record(op, {a, b});
 }
 
@@ -89,12 +86,6 @@ Expr weigh(Operand weight, Operand x) {
                              },
                              [](auto& w, auto&, auto&, auto& dy) -> Expr { return weigh(dy, w); }};
   return record(op, {weight, x});
-}
-
-Expr zero_for(Operand x) {
-  Tape& tape = Tape::of(handle_of(x), "zero", x.where);
-  const Type& type = type_of(x);
-  return fill(tape, tape.catalog().intern({{}, type.dtype, type.device}), 0);
 }
 
 }  // namespace ebb::detail

@@ -16,9 +16,10 @@ struct Unary : Op {
 
   // Null is told by type, since under UBSan g++ cannot compare function pointers at compile time.
   template <class Rule>
-  constexpr Unary(const char* op_name, Value formula, Rule rule)
-      : Op{op_name, infer_elementwise, std::is_null_pointer_v<Rule> ? nullptr : differentiate,
-           lower_unary, Batching::same_op},
+  constexpr Unary(const char* op_name, Value formula, Rule rule, unsigned op_traits = 0)
+      : Op{op_name,     infer_elementwise, std::is_null_pointer_v<Rule> ? nullptr : differentiate,
+           lower_unary, Batching::same_op, 0,
+           0,           op_traits},
         value(formula),
         of_x(rule) {}
 
@@ -30,21 +31,23 @@ struct Unary : Op {
   static void lower_unary(Lowering& node);
 };
 
-/// An op of two operands that broadcast. A null gradient is zero. Gradients have the result's
-/// shape; summing them over broadcast axes is done here.
+/// An op of two operands that broadcast. A gradient that is null or left out is zero. Gradients
+/// have the result's shape; summing them over broadcast axes is done here.
 struct Binary : Op {
   using Value = Scalar (*)(Scalar a, Scalar b);
   using Gradient = Expr (*)(const Expr& a, const Expr& b, const Expr& y, const Expr& dy);
 
-  template <class RuleA, class RuleB>
-  constexpr Binary(const char* op_name, Value formula, RuleA rule_a, RuleB rule_b)
-      : Op{op_name,
-           infer_elementwise,
-           differentiate,
-           lower_binary,
-           batch_binary,
-           0,
-           (std::is_null_pointer_v<RuleA> ? 1U : 0U) | (std::is_null_pointer_v<RuleB> ? 2U : 0U)},
+  template <class RuleA = std::nullptr_t, class RuleB = std::nullptr_t>
+  constexpr Binary(const char* op_name, Value formula, RuleA rule_a = {}, RuleB rule_b = {},
+                   unsigned op_traits = 0)
+      : Op{.name = op_name,
+           .infer = infer_elementwise,
+           .gradient = differentiate,
+           .lower = lower_binary,
+           .batch = batch_binary,
+           .no_gradient = (std::is_null_pointer_v<RuleA> ? 1U : 0U) |
+                          (std::is_null_pointer_v<RuleB> ? 2U : 0U),
+           .traits = op_traits},
         value(formula),
         of_operand{rule_a, rule_b} {}
 
@@ -75,11 +78,9 @@ Expr weigh(Operand weight, Operand x);
 /// The greatest elements along the axes, which are kept, or 0 in place of one that is not finite.
 /// It passes no gradient: it is for shifting logarithms where any shift gives the same result.
 Expr finite_peak(Operand x, const Axes& axes);
-/// For an op whose result is elements `chosen` from x. If x is a relu that the gradient may skip,
-/// gives the relu's operand, and dy with the relu's gradient applied to just those elements.
+/// A shortcut for the gradient of max pooling, whose result is elements `chosen` from x. If x is a
+/// relu, gives its operand, and dy with the relu's gradient applied to just those few elements.
 std::optional<std::pair<NodeId, Expr>> through_relu(const Expr& x, const Expr& chosen,
                                                     const Expr& dy);
-/// A scalar 0 that goes with x.
-Expr zero_for(Operand x);
 
 }  // namespace ebb::detail

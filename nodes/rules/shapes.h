@@ -41,6 +41,16 @@ inline Shape with_ones(Shape shape, int count) {
   return shape;
 }
 
+/// A set of axes is a mask, with bit i for axis i.
+constexpr bool has_axis(std::int64_t mask, int axis) { return ((mask >> axis) & 1) != 0; }
+
+/// The number of elements in the axes of a mask.
+inline std::int64_t count_along(const Shape& shape, std::int64_t mask) {
+  std::int64_t count = 1;
+  for (int axis = 0; axis < shape.rank(); ++axis) count *= has_axis(mask, axis) ? shape[axis] : 1;
+  return count;
+}
+
 /// By NumPy's rule; nothing if they do not fit.
 inline std::optional<Shape> broadcast_shapes(const Shape& a, const Shape& b) {
   if (a.rank() < b.rank()) return broadcast_shapes(b, a);

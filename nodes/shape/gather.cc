@@ -3,7 +3,6 @@
 
 #include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
-#include "nodes/rules/indices.h"
 
 namespace ebb {
 
@@ -12,9 +11,9 @@ using namespace detail;
 namespace {
 
 struct TakeSettings {
-  std::int64_t axis, shared;
-  std::int64_t length;  ///< of the axis in the whole
-  std::int64_t adds;    ///< 0 from the whole to the part, 1 back
+  std::int64_t axis, shared;  ///< as for take()
+  std::int64_t length;        ///< of the axis that the indices point into
+  std::int64_t adds;          ///< 0 to gather, 1 to add the operand into zeros
 };
 
 Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& settings);
@@ -39,11 +38,11 @@ void lower_take(Lowering& node) {
   const DType moved = is_floating(given.dtype) ? given.dtype : bits;
   const View x = node.dense(given, size_of(given.dtype) == 1 ? moved : given.dtype, layout);
 
-  Shape outer = axes_between(x.shape, 0, axis),
-        lists = axes_between(x.shape, 0, static_cast<int>(s.shared));
-  std::int64_t inner = axes_between(x.shape, axis + 1, rank).size();
+  Shape outer = axes_between(x.shape, 0, axis);
+  std::int64_t inner = count_between(x.shape, axis + 1, rank);
   if (channels_last) inner *= std::exchange(outer[rank - 3], 1);
-  while (lists.rank() < axis) lists.push_back(1);
+  const auto shared = static_cast<int>(s.shared);
+  const Shape lists = with_ones(axes_between(x.shape, 0, shared), axis - shared);
   const std::int64_t count = node.input(1).shape[-1];
   const View indices = node.dense(
       broadcast(node.reshape(node.input(1), joined(lists, {count})), joined(outer, {count})));
@@ -58,7 +57,7 @@ void lower_take(Lowering& node) {
 void batch_take(Batching& node) {
   auto s = node.attributes().as<TakeSettings>();
   if (!node.is_batched(0) && s.axis == 0 && s.adds == 0) {
-    // All read one table, which must not be copied for each.
+    // All nodes of the batch read one table, which must not be copied for each.
     const Expr rows = take_or_add(node.x(0), flatten(node.x(1)), s);
     return node.give(reshape(rows, with_rows(node.rows(), node.y_shape())));
   }
@@ -101,20 +100,6 @@ std::int64_t checked_list(const Operand& x, int axis, const Operand& indices, co
 }
 
 }  // namespace
-
-const Shape& detail::check_indices_below(const Operand& x, const Operand& indices,
-                                         std::int64_t limit, const char* action) {
-  Tape& tape = Tape::of(handle_of(x), action, x.where);
-  const NodeId id = tape.id_of(handle_of(indices), action, x.where);
-  const Type& type = tape.type(id);
-  if (type.dtype != DType::i64 && type.dtype != DType::i32) {
-    fail_at(x.where,
-            "{}: each index must be i32 or i64, not {}; make the input from a vector of integers",
-            action, type.dtype);
-  }
-  tape.recorder()->check_indices(id, limit, action, x.where);
-  return type.shape;
-}
 
 Expr detail::take(const Expr& x, int axis, const Expr& indices, int shared) {
   return take_or_add(x, indices, {axis, shared, type_of(x).shape[axis], 0});

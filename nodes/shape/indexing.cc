@@ -2,8 +2,7 @@
 #include <ebb/indexing.h>
 
 #include "framework/graph/recorder.h"
-#include "nodes/rules/definition.h"
-#include "nodes/rules/indices.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -47,7 +46,7 @@ Expr pick_unchecked(Operand x, Operand indices) {
 
 Expr rows_unchecked(Operand table, Operand indices);
 
-/// A table of zeros with the rows added in. As a term of a parameter's gradient it is never made:
+/// A table of zeros with the rows added in. For a parameter's gradient that table is never made:
 /// the planner has the rows added straight to the gradient.
 Expr add_rows(Operand rows, Operand indices, TypeId table) {
   static constexpr Op op{
@@ -75,39 +74,10 @@ Expr rows_unchecked(Operand table, Operand indices) {
   return record(op, {table, indices});
 }
 
-/// The node of `indices`, which must be integers in the graph of x, as x must be floats.
-NodeId index_node(const Operand& x, const Operand& indices, const char* action, const char* name) {
-  Tape& tape = recorder_of(x, action).tape();
-  const DType values = tape.type(tape.id_of(handle_of(x), action, x.where)).dtype;
-  const NodeId id = tape.id_of(handle_of(indices), action, x.where);
-  const DType dtype = tape.type(id).dtype;
-  if (!is_floating(values)) {
-    fail_at(x.where, "{}: needs floating operands, not {}; cast them first", action, values);
-  }
-  if (dtype != DType::i64 && dtype != DType::i32) {
-    fail_at(x.where,
-            "{}: each {} must be i32 or i64, not {}; make the input from a vector of integers",
-            action, name, dtype);
-  }
-  return id;
-}
-
 }  // namespace
 
 Expr detail::index_beside(const Operand& x, std::int64_t index, const char* action) {
   return recorder_of(x, action).index(index, type_of(x).device, x.where);
-}
-
-void detail::check_one_for_each_row(const Operand& x, const Operand& indices, const char* action,
-                                    const char* rows_name, const char* index_name,
-                                    std::optional<std::int64_t> exempt) {
-  const NodeId id = index_node(x, indices, action, index_name);
-  const Shape &rows = type_of(x).shape, &given = type_of(indices).shape;
-  if (rows.rank() == 0 || given != axes_between(rows, 0, rows.rank() - 1)) {
-    fail_at(x.where, "{}: the {} {} need one {} for each row, but got {}", action, rows_name, rows,
-            index_name, given);
-  }
-  recorder_of(x, action).check_indices(id, rows[-1], action, x.where, exempt);
 }
 
 View detail::lower_pick(Lowering& node, const View& x, const View& indices) {
@@ -133,11 +103,10 @@ Expr pick(Operand x, Operand indices) {
 Expr pick(Operand x, Integer index) { return pick(x, index_beside(x, index, "pick")); }
 
 Expr embedding(Operand table, Operand indices) {
-  const NodeId id = index_node(table, indices, "embedding", "index");
-  const Shape& shape = type_of(table).shape;
+  const Shape& shape = floating_type(table, "embedding").shape;
   if (shape.rank() == 0)
     fail_at(table.where, "embedding: the table must have rows, not be a scalar");
-  recorder_of(table, "embedding").check_indices(id, shape[0], "embedding", table.where);
+  check_indices_below(table, indices, shape[0], "embedding");
   return rows_unchecked(table, indices);
 }
 

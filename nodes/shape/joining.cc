@@ -3,7 +3,6 @@
 #include <map>
 
 #include "nodes/rules/composing.h"
-#include "nodes/rules/pieces.h"
 
 namespace ebb {
 
@@ -21,16 +20,6 @@ List<Expr> output_gradients(const Backward& node) {
 
 void give_each(Backward& node, const List<Expr>& gradients) {
   for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
-}
-
-/// The rule for an op whose first attribute is an axis.
-void batch_along_axis(Batching& node) {
-  const Attributes each = node.attributes();
-  List<std::int64_t> settings(each.size());
-  for (std::size_t i = 0; i < settings.size(); ++i) settings[i] = each[i] + (i == 0 ? 1 : 0);
-  const Expr first =
-      record_list(node.op(), node.all_batched(), std::span<const std::int64_t>(settings));
-  for (const Expr& output : outputs_of(first)) node.give(output);
 }
 
 /// Attributes: the axis, then the sizes.
@@ -71,8 +60,7 @@ constexpr Op unstack_op{
     .infer =
         [](Inference& node) {
           const Shape& whole = node.inputs[0].shape;
-          for (std::int64_t k = 0; k < whole[0]; ++k)
-            node.give(axes_between(whole, 1, whole.rank()));
+          for (std::int64_t k = 0; k < whole[0]; ++k) node.give(without_rows(whole));
         },
     .gradient = [](Backward& b) { b.give(0, stack(output_gradients(b))); },
     .lower =
@@ -125,7 +113,7 @@ std::optional<View> rejoined(const Lowering& node, int axis) {
   return whole;
 }
 
-/// Each copy fuses with the map that makes its piece, which then writes straight into the whole.
+/// Each copy fuses with the program that makes its piece, which then writes into the whole.
 void lower_concatenate(Lowering& node) {
   const int axis = axis_of(node.attributes());
   if (const std::optional<View> view = rejoined(node, axis)) return node.give(*view);
@@ -161,7 +149,7 @@ void lower_stack(Lowering& node) {
   node.give(node.dense(node.table(rows, node.input().shape, Layout::row_major), node.type().dtype));
 }
 
-/// Only inside cells. Elsewhere the planner makes a stack the route that gathers its operands.
+/// Used only inside cells. Elsewhere the planner gathers the operands of a stack as a batch itself.
 void batch_stack(Batching& node) {
   List<Expr> pieces = node.all_batched();
   for (Expr& piece : pieces) piece = unsqueeze(piece, 1);
@@ -189,7 +177,8 @@ class SliceTerms final : public DeferredTerms {
     std::ranges::sort(pieces_, {}, [](const Piece& piece) {
       return std::tuple(piece.place.axis, piece.place.start, handle_of(piece.dy).index);
     });
-    // Each run is a term: pieces with zeros between them. They are kept by where they end.
+    // A run is a list of pieces that do not overlap, with zeros between them; it becomes one term.
+    // Runs are keyed by their axis and by where they end.
     using End = std::pair<std::int64_t, std::int64_t>;
     std::multimap<End, List<Expr>, std::less<>,
                   RecyclingAllocator<std::pair<const End, List<Expr>>>>
@@ -202,7 +191,7 @@ class SliceTerms final : public DeferredTerms {
         end = earliest->first.second;
         run = std::move(runs.extract(earliest).mapped());
       }
-      add_zeros(run, dy, place.axis, place.start - end);
+      add_zeros(run, dy, static_cast<int>(place.axis), place.start - end);
       run.push_back(dy);
       runs.emplace(std::pair(place.axis, place.stop), std::move(run));
     }
@@ -228,11 +217,8 @@ class SliceTerms final : public DeferredTerms {
     Expr dy;
   };
 
-  static void add_zeros(List<Expr>& run, const Expr& like, std::int64_t axis, std::int64_t length) {
-    if (length == 0) return;
-    Shape shape = type_of(like).shape;
-    shape[static_cast<int>(axis)] = length;
-    run.push_back(constant_for(like, 0, shape));
+  void add_zeros(List<Expr>& run, const Expr& like, int axis, std::int64_t length) const {
+    if (length > 0) run.push_back(constant_for(like, 0, spliced(whole_, axis, axis + 1, {length})));
   }
 
   Shape whole_;

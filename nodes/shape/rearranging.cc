@@ -40,29 +40,21 @@ constexpr Op unfold_op{
           windows.stride(axis) *= windows.shape[axis] == 1 ? 0 : step;
           node.give(windows);
         },
-    .batch =
-        [](Batching& node) {
-          auto settings = node.attributes().as<UnfoldSettings>();
-          ++settings.axis;
-          node.give(record(node.op(), {node.x()}, Attributes::of(settings)));
-        },
+    .batch = batch_along_axis,
     .traits = Op::is_view};
 
 Expr merge_with_next(const Expr& x, int axis) {
   const Shape& shape = type_of(x).shape;
-  return reshape(x, joined(joined(axes_between(shape, 0, axis), {shape[axis] * shape[axis + 1]}),
-                           axes_between(shape, axis + 2, shape.rank())));
+  return reshape(x, spliced(shape, axis, axis + 2, {shape[axis] * shape[axis + 1]}));
 }
 
-/// Copies along a new axis, just before `axis` or just after it, which then joins it.
+/// Repeats the whole of an axis, or `each` of its positions, by broadcasting along a new axis.
 Expr repeated(const Operand& x, int axis, std::int64_t count, bool each, const char* action) {
   if (count < 0) fail_at(x.where, "{}: cannot make {} copies", action, count);
   if (count == 1) return x;
   const int added = resolve_axis(x, each ? axis + 1 : axis, action, 1);
-  const Expr single = unsqueeze(x, added);
-  Shape shape = type_of(single).shape;
-  shape[added] = count;
-  return merge_with_next(broadcast_to(single, shape), axis);
+  const Shape shape = spliced(type_of(x).shape, added, added, {count});
+  return merge_with_next(broadcast_to(unsqueeze(x, added), shape), axis);
 }
 
 /// For the modes that copy cells of x.
@@ -95,8 +87,7 @@ Expr pad_by_copies(const Operand& x, int axis, std::int64_t before, std::int64_t
 Expr detail::pad_axis(Expr x, int axis, std::int64_t before, std::int64_t after,
                       const std::optional<Expr>& value) {
   const auto cells = [&](std::int64_t count) {
-    Shape shape = type_of(x).shape;
-    shape[axis] = count;
+    const Shape shape = spliced(type_of(x).shape, axis, axis + 1, {count});
     return value ? broadcast_to(*value, shape) : constant_for(x, 0, shape);
   };
   // An empty piece would keep the op out of batches.

@@ -1,7 +1,7 @@
 // Ops that show the same elements in another shape or order. They lower to views, not to copies.
 #include <algorithm>
 
-#include "nodes/rules/definition.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb {
 
@@ -83,15 +83,13 @@ Expr reshape(Operand x, const Shape& shape) {
 Expr flatten(Operand x, int first) {
   const Shape& shape = type_of(x, "flatten").shape;
   if (first != 0) first = resolve_axis(x, first, "flatten");
-  return reshape(
-      x, joined(axes_between(shape, 0, first), {axes_between(shape, first, shape.rank()).size()}));
+  const int rank = shape.rank();
+  return reshape(x, spliced(shape, first, rank, {count_between(shape, first, rank)}));
 }
 
 Expr unsqueeze(Operand x, int axis) {
   axis = resolve_axis(x, axis, "unsqueeze", 1);
-  const Shape& shape = type_of(x).shape;
-  return reshape(x, joined(joined(axes_between(shape, 0, axis), {1}),
-                           axes_between(shape, axis, shape.rank())));
+  return reshape(x, spliced(type_of(x).shape, axis, axis, {1}));
 }
 
 Expr squeeze(Operand x, int axis) {
@@ -99,8 +97,7 @@ Expr squeeze(Operand x, int axis) {
   const Shape& shape = type_of(x).shape;
   if (shape[axis] != 1)
     fail_at(x.where, "squeeze: the axis {} of {} is not of size 1", axis, shape);
-  return reshape(x,
-                 joined(axes_between(shape, 0, axis), axes_between(shape, axis + 1, shape.rank())));
+  return reshape(x, spliced(shape, axis, axis + 1));
 }
 
 Expr broadcast_to(Operand x, const Shape& shape) {

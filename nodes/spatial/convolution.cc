@@ -16,13 +16,15 @@ struct ConvolutionSettings {
 void infer_convolution(Inference& node) {
   node.require_floating();
   const auto s = node.attributes.as<ConvolutionSettings>();
-  const Shape& images = node.inputs[0].shape;
+  const Shape batch = leading_axes(node.inputs[0].shape, 3);
+  const auto& [height, width] = s.window;
   switch (static_cast<Convolution::Kind>(s.kind)) {
-    case Convolution::Kind::forward: return node.give(output_images(images, s.filters, s.window));
+    case Convolution::Kind::forward:
+      return node.give(joined(batch, {s.filters, height.output, width.output}));
     case Convolution::Kind::input_gradient:
-      return node.give(input_images(images, s.channels, s.window));
+      return node.give(joined(batch, {s.channels, height.input, width.input}));
     case Convolution::Kind::filter_gradient:
-      return node.give({s.filters, s.channels / s.groups, s.window[0].size, s.window[1].size});
+      return node.give({s.filters, s.channels / s.groups, height.size, width.size});
   }
 }
 
@@ -49,15 +51,14 @@ void batch_convolution(Batching& node) {
 
 void convolution_gradient(Backward& node);
 
-constexpr Op image_op{"conv2d",
-                      infer_convolution,
-                      convolution_gradient,
-                      lower_convolution,
-                      batch_convolution,
-                      operand_bit(1),
-                      0,
-                      Op::cannot_loop};
-/// It sums over its images, so those of several nodes cannot be joined.
+constexpr Op image_op{.name = "conv2d",
+                      .infer = infer_convolution,
+                      .gradient = convolution_gradient,
+                      .lower = lower_convolution,
+                      .batch = batch_convolution,
+                      .shared_operands = operand_bit(1),
+                      .traits = Op::cannot_loop};
+/// The filters' gradient sums over its images, so it has no batch rule: that would mix the nodes.
 constexpr Op filter_op{"conv2d", infer_convolution, convolution_gradient, lower_convolution};
 
 void convolution_gradient(Backward& node) {

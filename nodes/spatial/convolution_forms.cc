@@ -2,7 +2,7 @@
 // A line is an image of height 1. In a volume, the slices under a window become further channels.
 #include <ebb/rearranging.h>
 
-#include "nodes/spatial/spatial_axes.h"
+#include "nodes/spatial/window.h"
 
 namespace ebb {
 
@@ -13,39 +13,36 @@ namespace {
 /// Depth, height and width. Those that the operand lacks have one cell.
 using Volume = std::array<WindowAxis, 3>;
 
-WindowAxis& spatial_axis(Volume& volume, int count, int i) {
-  return volume.at(static_cast<std::size_t>(3 - count + i));
-}
-
 /// Checks what does not depend on the window, and gives the filters' shape.
 const Shape& checked_filters(const SpatialAxes& axes, const Operand& filters, std::int64_t groups,
-                             bool transposed, const char* action) {
-  const Shape& weight = type_of(filters, action).shape;
-  if (weight.rank() != axes.count() + 2) {
-    fail_at(filters.where, "{}: filters have {} axes, [{}, window...], not the shape {}", action,
-            axes.count() + 2,
+                             bool transposed) {
+  const Shape& weight = type_of(filters).shape;
+  if (weight.rank() != axes.count + 2) {
+    fail_at(filters.where, "{}: filters have {} axes, [{}, window...], not the shape {}",
+            axes.action, axes.count + 2,
             transposed ? "channels, outputs / groups" : "outputs, channels / groups", weight);
   }
   if (groups < 1 || weight[0] % groups != 0 || axes.channels() % groups != 0 ||
       weight[transposed ? 0 : 1] != axes.channels() / (transposed ? 1 : groups)) {
-    fail_at(filters.where, "{}: the filters {} do not fit the {} channels of {} in {} {}", action,
-            weight, axes.channels(), axes.shape(), groups, groups == 1 ? "group" : "groups");
+    fail_at(filters.where, "{}: the filters {} do not fit the {} channels of {} in {} {}",
+            axes.action, weight, axes.channels(), axes.shape, groups,
+            groups == 1 ? "group" : "groups");
   }
   return weight;
 }
 
 /// [batch, channels, depth, height, width].
 Expr as_volumes(const Operand& x, const SpatialAxes& axes) {
-  Shape shape{axes.first() == 2 ? axes.shape()[0] : 1, axes.channels(), 1, 1, 1};
-  for (int axis = -axes.count(); axis < 0; ++axis) shape[axis] = axes.shape()[axis];
+  Shape shape{axes.first() == 2 ? axes.shape[0] : 1, axes.channels(), 1, 1, 1};
+  for (int axis = -axes.count; axis < 0; ++axis) shape[axis] = axes.shape[axis];
   return reshape(x, shape);
 }
 
 /// Back to the axes that the operand had.
 Expr from_volumes(const Expr& y, const SpatialAxes& axes) {
   const Shape& shape = type_of(y).shape;
-  return reshape(y, joined(axes_between(shape, 2 - axes.first(), 2),
-                           axes_between(shape, 5 - axes.count(), 5)));
+  return reshape(
+      y, joined(axes_between(shape, 2 - axes.first(), 2), axes_between(shape, 5 - axes.count, 5)));
 }
 
 Expr image_filters(const Operand& filters, const Volume& volume) {
@@ -56,11 +53,11 @@ Expr image_filters(const Operand& filters, const Volume& volume) {
 Expr convolve(const Operand& x, const Operand& filters, int count, const ConvOptions& options,
               const char* action) {
   const SpatialAxes axes(x, count, action);
-  const Shape& weight = checked_filters(axes, filters, options.groups, false, action);
+  const Shape& weight = checked_filters(axes, filters, options.groups, false);
   Volume volume;
   for (int i = 0; i < count; ++i) {
-    spatial_axis(volume, count, i) =
-        axes.slide(i, weight[2 + i], options.stride, options.padding, options.dilation);
+    volume.at(3 - count + i) = axes.slide(
+        i, axes.window(i, weight[2 + i], options.stride, options.padding, options.dilation));
   }
   const auto& [depth, height, width] = volume;
   Expr slices = pad_axis(as_volumes(x, axes), 2, depth.before, depth.after);
@@ -79,23 +76,18 @@ Expr convolve(const Operand& x, const Operand& filters, int count, const ConvOpt
 
 /// The window of the convolution whose transpose this is, so that `output` is the operand's size.
 WindowAxis transposed_axis(const SpatialAxes& axes, int i, std::int64_t window,
-                           const ConvTransposeOptions& options, const char* action,
-                           Location where) {
-  WindowAxis axis{.output = axes.size(i),
-                  .size = axes.option(window, i, "window", 1),
-                  .stride = axes.option(options.stride, i, "stride", 1),
-                  .dilation = axes.option(options.dilation, i, "dilation", 1),
-                  .before = axes.option(options.padding, i, "padding", 0)};
-  axis.after = axis.before;
+                           const ConvTransposeOptions& options) {
+  WindowAxis axis = axes.window(i, window, options.stride, options.padding, options.dilation);
+  axis.output = axes.size(i);
   const std::int64_t extra = axes.option(options.output_padding, i, "output padding", 0);
   if (extra >= axis.stride) {
-    fail_at(where, "{}: the output padding {} must be less than the stride {}", action, extra,
-            axis.stride);
+    fail_at(axes.where, "{}: the output padding {} must be less than the stride {}", axes.action,
+            extra, axis.stride);
   }
   axis.input = (axis.output - 1) * axis.stride + span_of(axis) + extra - 2 * axis.before;
   if (axis.input < 1) {
-    fail_at(where, "{}: the padding {} leaves nothing of axis {} of {}", action, axis.before,
-            axes.first() + i, axes.shape());
+    fail_at(axes.where, "{}: the padding {} leaves nothing of axis {} of {}", axes.action,
+            axis.before, axes.first() + i, axes.shape);
   }
   return axis;
 }
@@ -103,11 +95,10 @@ WindowAxis transposed_axis(const SpatialAxes& axes, int i, std::int64_t window,
 Expr convolve(const Operand& x, const Operand& filters, int count,
               const ConvTransposeOptions& options, const char* action) {
   const SpatialAxes axes(x, count, action);
-  const Shape& weight = checked_filters(axes, filters, options.groups, true, action);
+  const Shape& weight = checked_filters(axes, filters, options.groups, true);
   Volume volume;
   for (int i = 0; i < count; ++i) {
-    spatial_axis(volume, count, i) =
-        transposed_axis(axes, i, weight[2 + i], options, action, x.where);
+    volume.at(3 - count + i) = transposed_axis(axes, i, weight[2 + i], options);
   }
   const auto& [depth, height, width] = volume;
   const Expr slices = transpose(as_volumes(x, axes), 1, 2);

@@ -1,8 +1,8 @@
 // A strided convolution of few channels, such as a network's first, as one of many.
 //
 // Tensor cores take channels eight at a time. The pixels under each row of a window become the
-// channels of one pixel, and the filters likewise. Zeros make both fit, and meet only each other,
-// so a pixel that is not finite reaches no further output.
+// channels of one pixel, and the filters likewise. Both are padded with zeros to a multiple of 8.
+// Zeros multiply only zeros, so a pixel that is not finite spoils no more outputs than before.
 #include <ebb/rearranging.h>
 
 #include <numeric>

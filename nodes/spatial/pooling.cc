@@ -21,7 +21,7 @@ View image_input(Lowering& node, std::size_t i) {
   return node.dense(node.input(i), Layout::channels_last);
 }
 
-/// Images as [..., height', width', cells of a window].
+/// The images cut into windows: [..., height', width', cells of a window].
 Expr pooling_windows(Expr images, const Window& window, double padding) {
   const int rank = type_of(images).shape.rank();
   for (int i = 0; i < 2; ++i) {
@@ -71,9 +71,8 @@ constexpr Op max_pool_op{
     .name = "max_pool2d",
     .infer =
         [](Inference& node) {
-          node.require_floating();
-          const Shape& shape = node.inputs[0].shape;
-          node.give(output_images(shape, shape[-3], node.attributes.as<Window>()));
+          const auto [height, width] = node.attributes.as<Window>();
+          node.give(joined(leading_axes(node.inputs[0].shape, 2), {height.output, width.output}));
         },
     .gradient =
         [](Backward& b) {

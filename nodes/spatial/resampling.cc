@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "nodes/spatial/spatial_axes.h"
+#include "nodes/spatial/window.h"
 
 namespace ebb {
 
@@ -13,38 +13,35 @@ using namespace detail;
 
 namespace {
 
-WindowAxis pooling_axis(const SpatialAxes& axes, int i, const MaxPoolOptions& options,
-                        const char* action, Location where) {
+WindowAxis pooling_axis(const SpatialAxes& axes, int i, const MaxPoolOptions& options) {
   const Sizes& stride = options.stride.count() == 0 ? options.window : options.stride;
-  const WindowAxis axis = axes.slide(i, options.window, stride, options.padding);
+  const WindowAxis axis = axes.slide(i, axes.window(i, options.window, stride, options.padding));
   if (axis.before >= axis.size) {
-    fail_at(where, "{}: the padding {} must be less than the window {}", action, axis.before,
-            axis.size);
+    fail_at(axes.where, "{}: the padding {} must be less than the window {}", axes.action,
+            axis.before, axis.size);
   }
   return axis;
 }
 
 /// Pools the last two axes of x, however many others it has.
 Expr max_pool_planes(const Expr& x, const WindowAxis& rows, const WindowAxis& columns) {
-  Shape shape = type_of(x).shape;
-  const std::int64_t batch = axes_between(shape, 0, shape.rank() - 3).size();
+  const Shape& shape = type_of(x).shape;
+  const std::int64_t batch = leading_axes(shape, 3).size();
   const Expr pooled = max_pool2d(reshape(x, {batch, shape[-3], shape[-2], shape[-1]}),
                                  {.window = {rows.size, columns.size},
                                   .stride = {rows.stride, columns.stride},
                                   .padding = {rows.before, columns.before}});
-  shape[-2] = rows.output;
-  shape[-1] = columns.output;
-  return reshape(pooled, shape);
+  return reshape(pooled, joined(leading_axes(shape, 2), {rows.output, columns.output}));
 }
 
 Expr max_pool_line(const Operand& x, const MaxPoolOptions& options) {
-  const WindowAxis axis = pooling_axis({x, 1, "max_pool1d"}, 0, options, "max_pool1d", x.where);
+  const WindowAxis axis = pooling_axis({x, 1, "max_pool1d"}, 0, options);
   return squeeze(max_pool_planes(unsqueeze(x, -2), {}, axis), -2);
 }
 
 Expr max_pool_volume(const Operand& x, const MaxPoolOptions& options) {
   const SpatialAxes axes(x, 3, "max_pool3d");
-  const auto window = [&](int i) { return pooling_axis(axes, i, options, "max_pool3d", x.where); };
+  const auto window = [&](int i) { return pooling_axis(axes, i, options); };
   const Expr planes = max_pool_planes(x, window(1), window(2));
   Shape shape = type_of(planes).shape;
   const std::int64_t area = shape[-2] * shape[-1];
@@ -57,7 +54,7 @@ Expr window_means(const Operand& x, int count, const MaxPoolOptions& options, bo
   const SpatialAxes axes(x, count, action);
   Expr y = widened(x);
   for (int i = 0; i < count; ++i) {
-    const WindowAxis window = pooling_axis(axes, i, options, action, x.where);
+    const WindowAxis window = pooling_axis(axes, i, options);
     const auto means = [&](const Expr& values, int axis) {
       const Expr padded = pad_axis(values, axis, window.before, window.after);
       return mean(unfold(padded, axis, window.size, window.stride), -1);
@@ -90,9 +87,7 @@ AdaptiveWindows adaptive_windows(const Expr& x, int axis, std::int64_t size) {
   };
   const Expr places = floor(edge(i)) + positions(x, longest), last = ceil(edge(i + 1)) - 1;
   const Expr cells = take(x, axis, cast(flatten(minimum(places, last)), DType::i64));
-  return {reshape(cells, joined(joined(axes_between(shape, 0, axis), {size, longest}),
-                                axes_between(shape, axis + 1, shape.rank()))),
-          places <= last};
+  return {reshape(cells, spliced(shape, axis, axis + 1, {size, longest})), places <= last};
 }
 
 Expr adaptive_mean(const Expr& x, int axis, std::int64_t size) {

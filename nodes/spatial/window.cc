@@ -1,70 +1,75 @@
-// The geometry that convolution and pooling share.
+// Checking the options of a window, and working out its output.
 #include "nodes/spatial/window.h"
 
 #include <algorithm>
 
 namespace ebb::detail {
-namespace {
 
-Shape images(Shape like, std::int64_t channels, std::int64_t height, std::int64_t width) {
-  like[-3] = channels;
-  like[-2] = height;
-  like[-1] = width;
-  return like;
+SpatialAxes::SpatialAxes(const Operand& x, int axes, const char* op_name)
+    : shape(floating_type(x, op_name).shape), count(axes), action(op_name), where(x.where) {
+  if (first() < 1 || first() > 2 || std::find(shape.end() - count, shape.end(), 0) != shape.end()) {
+    constexpr std::array names{"length", "height, width", "depth, height, width"};
+    fail_at(where,
+            "{0}: {1} is [channels, {2}] or [batch, channels, {2}] with at least one cell, not {3}",
+            action, count == 2 ? "an image" : "the operand", names.at(count - 1), shape);
+  }
 }
 
-}  // namespace
+std::int64_t SpatialAxes::checked(std::int64_t value, const char* name, std::int64_t least) const {
+  constexpr std::int64_t most = 1 << 24;
+  if (value >= least && value <= most) return value;
+  fail_at(where, "{}: the {} must be from {} to {}, not {}", action, name, least, most, value);
+}
+
+std::int64_t SpatialAxes::option(const Sizes& sizes, int i, const char* name,
+                                 std::int64_t least) const {
+  if (sizes.count() != 1 && sizes.count() != count) {
+    fail_at(where, "{}: the {} has {} numbers; give one, or one for each spatial axis", action,
+            name, sizes.count());
+  }
+  return checked(sizes[i], name, least);
+}
+
+WindowAxis SpatialAxes::window(int i, const Sizes& sizes, const Sizes& stride, const Sizes& padding,
+                               const Sizes& dilation) const {
+  return {.size = option(sizes, i, "window", 1),
+          .stride = option(stride, i, "stride", 1),
+          .dilation = option(dilation, i, "dilation", 1),
+          .before = option(padding, i, "padding", 0),
+          .after = padding[i]};
+}
+
+WindowAxis SpatialAxes::slide(int i, WindowAxis axis) const {
+  axis.input = size(i);
+  const std::int64_t padded = axis.before + axis.input + axis.after;
+  if (padded < span_of(axis)) {
+    const std::array names{"depth", "height", "width"};
+    fail_at(where, "{}: the window spans {} cells, but the {} of {} is only {} with padding",
+            action, span_of(axis), count == 1 ? "length" : names.at(3 - count + i), shape, padded);
+  }
+  axis.output = (padded - span_of(axis)) / axis.stride + 1;
+  return axis;
+}
 
 Window slide(const char* action, const Operand& image, Size2d size, Size2d stride, Size2d dilation,
              const Padding& padding) {
-  const Shape& shape = type_of(image, action).shape;
-  if ((shape.rank() != 3 && shape.rank() != 4) || shape[-2] == 0 || shape[-1] == 0) {
-    fail_at(image.where,
-            "{}: an image is [channels, height, width] or [batch, channels, height, "
-            "width] with at least one cell, not {}",
-            action, shape);
-  }
-  const auto checked = [&](const char* name, std::int64_t value, std::int64_t least) {
-    constexpr std::int64_t most = 1 << 24;
-    if (value < least || value > most) {
-      fail_at(image.where, "{}: the {} must be from {} to {}, not {}", action, name, least, most,
-              value);
-    }
-    return value;
-  };
+  const SpatialAxes axes(image, 2, action);
   Window window;
-  for (std::size_t i = 0; i < 2; ++i) {
-    WindowAxis& axis = window[i];
-    axis.input = shape[static_cast<int>(i) - 2];
-    axis.size = checked("window", size[i], 1);
-    axis.stride = checked("stride", stride[i], 1);
-    axis.dilation = checked("dilation", dilation[i], 1);
-    axis.before = checked("padding", padding.before(i), 0);
-    axis.after = checked("padding", padding.after(i), 0);
-    const std::int64_t span = span_of(axis);
+  for (int i = 0; i < 2; ++i) {
+    WindowAxis axis{.size = axes.checked(size[i], "window", 1),
+                    .stride = axes.checked(stride[i], "stride", 1),
+                    .dilation = axes.checked(dilation[i], "dilation", 1),
+                    .before = axes.checked(padding.before(i), "padding", 0),
+                    .after = axes.checked(padding.after(i), "padding", 0)};
     if (padding.is_same()) {
-      const std::int64_t last_start = (axis.input - 1) / axis.stride * axis.stride;
-      const std::int64_t total = std::max<std::int64_t>(last_start + span - axis.input, 0);
+      const std::int64_t input = axes.size(i), last_start = (input - 1) / axis.stride * axis.stride;
+      const std::int64_t total = std::max<std::int64_t>(last_start + span_of(axis) - input, 0);
       axis.before = total / 2;
       axis.after = total - axis.before;
     }
-    const std::int64_t padded = axis.before + axis.input + axis.after;
-    if (padded < span) {
-      fail_at(image.where,
-              "{}: the window spans {} cells, but the {} of {} is only {} with padding", action,
-              span, i == 0 ? "height" : "width", shape, padded);
-    }
-    axis.output = (padded - span) / axis.stride + 1;
+    window[i] = axes.slide(i, axis);
   }
   return window;
-}
-
-Shape input_images(const Shape& like, std::int64_t channels, const Window& window) {
-  return images(like, channels, window[0].input, window[1].input);
-}
-
-Shape output_images(const Shape& like, std::int64_t channels, const Window& window) {
-  return images(like, channels, window[0].output, window[1].output);
 }
 
 }  // namespace ebb::detail

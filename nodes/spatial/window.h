@@ -1,20 +1,46 @@
-// The geometry that convolution and pooling share.
+// How windows slide over the last 1, 2 or 3 axes of an operand, in convolution and pooling.
 #pragma once
 
 #include <ebb/convolution.h>
+#include <ebb/spatial.h>
 
 #include "devices/primitives/primitives.h"
-#include "nodes/rules/definition.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb::detail {
 
+/// The cells from the first that a window covers to its last.
+inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (axis.size - 1) + 1; }
+
+/// Checks an operand and its options. Errors name the op and the user's line.
+struct SpatialAxes {
+  SpatialAxes(const Operand& x, int axes, const char* op_name);
+
+  /// Of the first spatial axis in the operand.
+  int first() const { return shape.rank() - count; }
+  std::int64_t size(int i) const { return shape[first() + i]; }
+  std::int64_t channels() const { return shape[first() - 1]; }
+
+  std::int64_t checked(std::int64_t value, const char* name, std::int64_t least) const;
+  /// An option's number for spatial axis `i`.
+  std::int64_t option(const Sizes& sizes, int i, const char* name, std::int64_t least) const;
+  /// The options for that axis. `input` and `output` are left for the caller or slide() to set.
+  WindowAxis window(int i, const Sizes& sizes, const Sizes& stride, const Sizes& padding,
+                    const Sizes& dilation = 1) const;
+  WindowAxis slide(int i, WindowAxis axis) const;
+
+  const Shape& shape;
+  int count;
+  const char* action;
+  Location where;
+};
+
+/// Over an image's height and width.
 using Window = std::array<WindowAxis, 2>;
 
 /// Checks the options against the image and works out padding and output sizes.
 Window slide(const char* action, const Operand& image, Size2d size, Size2d stride, Size2d dilation,
              const Padding& padding);
-
-inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (axis.size - 1) + 1; }
 
 /// A convolution or its transpose, the input gradient, of operands that fit the window.
 Expr record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,
@@ -23,10 +49,6 @@ Expr record_convolution(Convolution::Kind kind, const Expr& images, const Expr& 
 /// The same forward convolution in a form that suits tensor cores, where that is faster.
 bool gains_from_folding(const Expr& images, std::int64_t groups, const Window& window);
 Expr folded_convolution(const Expr& images, const Expr& filters, const Window& window);
-
-/// The shape of the images that a window reads or gives, with `like`'s batch axis if it has one.
-Shape input_images(const Shape& like, std::int64_t channels, const Window& window);
-Shape output_images(const Shape& like, std::int64_t channels, const Window& window);
 
 /// For batch rules: operand `i` as one list of images, and a list of images as the results.
 inline Expr all_images(const Batching& node, std::size_t i) {
