@@ -38,6 +38,10 @@ void convert(const void* from, DType from_type, void* to, DType to_type, std::si
   });
 }
 
+double rounded_to(DType dtype, double value) {
+  return with_scalar_type(dtype, [&]<class T>(T) { return convert<double>(convert<T>(value)); });
+}
+
 bool holds(DType dtype, std::int64_t number) {
   if (dtype == DType::boolean || dtype == DType::i64) return true;
   const double stored = with_scalar_type(

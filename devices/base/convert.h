@@ -3,9 +3,6 @@
 
 #include <ebb/dtype.h>
 
-#include <cstddef>
-#include <cstdint>
-
 #include "devices/base/scalar_types.h"
 
 namespace ebb::detail {
@@ -30,9 +27,7 @@ EBB_HOST_DEVICE auto with_scalar_type(DType dtype, const Use& use) {
 void convert(const void* from, DType from_type, void* to, DType to_type, std::size_t count);
 
 /// The number that the type stores for `value`.
-inline double rounded_to(DType dtype, double value) {
-  return with_scalar_type(dtype, [&]<class T>(T) { return convert<double>(convert<T>(value)); });
-}
+double rounded_to(DType dtype, double value);
 
 /// Whether `dtype` stores the number exactly. bool always passes, as any value but 0 is true.
 bool holds(DType dtype, std::int64_t number);
