@@ -7,7 +7,7 @@
 #include "devices/base/blocked_signals.h"
 #include "devices/base/fail.h"
 #include "devices/base/log.h"
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "devices/context/device_choice.h"
 #include "devices/context/host.h"
 #include "devices/cpu/cpu_backend.h"

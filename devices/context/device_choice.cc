@@ -4,7 +4,7 @@
 #include <algorithm>
 
 #include "devices/base/fail.h"
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "devices/memory/pool_sizes.h"
 
 namespace ebb::detail {
@@ -14,9 +14,9 @@ using Kind = DeviceRequest::Kind;
 
 /// The N of "prefix:N".
 std::optional<int> number_after(std::string_view prefix, std::string_view text) {
-  const std::vector<std::string_view> parts = split(text, ':');
+  const std::vector<std::string_view> parts = split_and_trim(text, ':');
   if (parts.size() != 2 || parts[0] != prefix) return {};
-  return whole_number<int>(parts[1]);
+  return parse_count<int>(parts[1]);
 }
 
 std::string describe_gpu(const Machine& machine, int id) {
@@ -69,9 +69,9 @@ DeviceChoice choose_listed(const DeviceRequest& request, const Machine& machine)
 bool add_logical(DeviceRequest& request, int id, std::string_view text) {
   constexpr int most = 1023;
   const std::size_t dots = text.find("..");
-  const std::optional<int> first = whole_number<int>(text.substr(0, dots));
+  const std::optional<int> first = parse_count<int>(text.substr(0, dots));
   const std::optional<int> last =
-      dots == std::string_view::npos ? first : whole_number<int>(text.substr(dots + 2));
+      dots == std::string_view::npos ? first : parse_count<int>(text.substr(dots + 2));
   if (!first || !last || *first > *last || *last > most) return false;
   for (int logical = *first; logical <= *last; ++logical) {
     request.ids.push_back(id);
@@ -82,7 +82,7 @@ bool add_logical(DeviceRequest& request, int id, std::string_view text) {
 
 /// False if the name cannot be read.
 bool add_listed(DeviceRequest& request, std::string_view name) {
-  if (name.starts_with("cpu:")) return add_logical(request, cpu_id, trimmed(name.substr(4)));
+  if (name.starts_with("cpu:")) return add_logical(request, cpu_id, trim(name.substr(4)));
   const std::size_t dot = name.find('.');
   const std::optional<int> id = name == "cpu" ? cpu_id : number_after("gpu", name.substr(0, dot));
   if (!id) return false;
@@ -105,14 +105,14 @@ bool DeviceRequest::is_cpu_only() const {
 }
 
 DeviceRequest parse_device_request(std::string_view text) {
-  const std::string lower = lower_case(trimmed(text));
+  const std::string lower = lower_case(trim(text));
   DeviceRequest request{std::string(text), Kind::automatic, 1, {}};
   if (lower == "auto") return request;
   request.kind = Kind::freest;
   request.count = lower == "gpu" ? 1 : number_after("gpus", lower).value_or(0);
   if (request.count > 0) return request;
   request.kind = Kind::listed;
-  for (const std::string_view name : split(lower, ',')) {
+  for (const std::string_view name : split_and_trim(lower, ',')) {
     if (add_listed(request, name)) continue;
     fail(
         "device = \"{}\": cannot read \"{}\"; give \"auto\", \"cpu\", \"gpu\", \"gpu:0\", a "

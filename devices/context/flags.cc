@@ -5,7 +5,7 @@
 #include <limits>
 
 #include "devices/base/fail.h"
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "devices/context/device_choice.h"
 #include "devices/memory/pool_sizes.h"
 
@@ -16,7 +16,7 @@ using namespace detail;
 
 template <class T>
 T number(std::string_view flag, std::string_view value) {
-  if (const std::optional<T> parsed = whole_number<T>(trimmed(value))) return *parsed;
+  if (const std::optional<T> parsed = parse_count<T>(trim(value))) return *parsed;
   fail("{}: \"{}\" is not a number from 0 to {}", flag, value, std::numeric_limits<T>::max());
 }
 

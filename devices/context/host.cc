@@ -10,7 +10,7 @@
 #include <fstream>
 #include <thread>
 
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "devices/cpu/cpu_backend.h"
 
 namespace ebb::detail {
@@ -29,8 +29,8 @@ std::string field(const char* path, std::string_view key) {
   for (std::string line; std::getline(file, line);) {
     const std::string_view text = line;
     const std::size_t colon = text.find(':');
-    if (colon != std::string_view::npos && trimmed(text.substr(0, colon)) == key) {
-      return std::string(trimmed(text.substr(colon + 1)));
+    if (colon != std::string_view::npos && trim(text.substr(0, colon)) == key) {
+      return std::string(trim(text.substr(colon + 1)));
     }
   }
   return {};
@@ -41,9 +41,9 @@ std::optional<int> quota_in(const std::string& folder, bool version_two) {
   const std::string text = version_two ? first_line(folder + "/cpu.max")
                                        : first_line(folder + "/cpu.cfs_quota_us") + ' ' +
                                              first_line(folder + "/cpu.cfs_period_us");
-  const std::vector<std::string_view> parts = split(text, ' ');
-  const std::uint64_t quota = whole_number<std::uint32_t>(parts.front()).value_or(0);
-  const std::uint64_t period = whole_number<std::uint32_t>(parts.back()).value_or(0);
+  const std::vector<std::string_view> parts = split_and_trim(text, ' ');
+  const std::uint64_t quota = parse_count<std::uint32_t>(parts.front()).value_or(0);
+  const std::uint64_t period = parse_count<std::uint32_t>(parts.back()).value_or(0);
   if (quota == 0 || period == 0) return {};
   return static_cast<int>((quota + period - 1) / period);
 }
@@ -54,10 +54,10 @@ std::optional<int> cpu_quota(const std::string& root) {
   std::optional<int> tightest;
   std::ifstream groups(root + "/proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {
-    const std::vector<std::string_view> parts = split(line, ':');  // id, controllers, path
+    const std::vector<std::string_view> parts = split_and_trim(line, ':');  // id, controllers, path
     if (parts.size() < 3) continue;
     const bool version_two = parts[1].empty();
-    const std::vector<std::string_view> controllers = split(parts[1], ',');
+    const std::vector<std::string_view> controllers = split_and_trim(parts[1], ',');
     if (!version_two && std::count(controllers.begin(), controllers.end(), "cpu") == 0) continue;
     const std::string mount = root + (version_two ? "/sys/fs/cgroup" : "/sys/fs/cgroup/cpu");
     // A parent's quota binds too, and a container may see its own group only at the top.
@@ -81,7 +81,7 @@ int usable_cores() {
 DeviceInfo survey_cpu() {
   const auto memory = [](std::string_view key, int pages) {
     const std::string text = field("/proc/meminfo", key);  // "123 kB"
-    const auto kilobytes = whole_number<std::size_t>(split(text, ' ').front());
+    const auto kilobytes = parse_count<std::size_t>(split_and_trim(text, ' ').front());
     return kilobytes ? *kilobytes * 1024
                      : static_cast<std::size_t>(std::max(0L, sysconf(pages) * getpagesize()));
   };

@@ -4,25 +4,25 @@
 #include <cstdint>
 
 #include "devices/base/fail.h"
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 
 namespace ebb::detail {
 namespace {
 
 PoolLimits parse(std::string_view option, std::string_view text) {
-  if (trimmed(text).empty()) return {};
+  if (trim(text).empty()) return {};
   const auto reject = [&](const std::string& why) {
     fail(
         "{} = \"{}\": {}; give a total in MB, such as \"512\", or the sizes of the values, "
         "gradients, parameters and scratch pools, such as \"256,128,64,64\"",
         option, text, why);
   };
-  const std::vector<std::string_view> fields = split(text, ',');
+  const std::vector<std::string_view> fields = split_and_trim(text, ',');
   if (fields.size() != 1 && fields.size() != 4)
     reject(fmt::format("it has {} parts", fields.size()));
   PoolSizes sizes{};
   for (std::size_t i = 0; i < fields.size(); ++i) {
-    const auto megabytes = whole_number<std::uint32_t>(fields[i]);
+    const auto megabytes = parse_count<std::uint32_t>(fields[i]);
     if (!megabytes)
       reject(fmt::format("\"{}\" is not a number from 0 to {}", fields[i], UINT32_MAX));
     sizes[i] = std::size_t{*megabytes} << 20;

@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "devices/base/option_text.h"
 #include "framework/data/csv_layout.h"
 #include "framework/data/csv_numbers.h"
 #include "framework/files/fields.h"

@@ -7,7 +7,6 @@
 #include <iterator>
 
 #include "devices/base/fail.h"
-#include "devices/base/option_text.h"
 #include "framework/data/csv_numbers.h"
 #include "framework/files/fields.h"
 

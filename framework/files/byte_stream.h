@@ -3,10 +3,11 @@
 
 #include <algorithm>
 #include <memory>
+#include <vector>
 
 #include "framework/files/input_file.h"
 
-struct gzFile_s;
+struct z_stream_s;
 
 namespace ebb::detail {
 
@@ -21,7 +22,7 @@ class ByteStream {
   explicit ByteStream(std::string path) : ByteStream(InputFile(std::move(path))) {}
 
   /// The bytes in all, if that is known without reading them: not for gzip, nor for a pipe.
-  std::optional<std::uint64_t> size() const { return is_plain_ ? file_.size() : std::nullopt; }
+  std::optional<std::uint64_t> size() const { return gzip_ ? std::nullopt : file_.size(); }
 
   /// Reads on, and returns the count of bytes, which is short only at the end of the contents.
   /// Gzip that is cut short or corrupt is an error, and so is a file that was rewritten meanwhile.
@@ -52,11 +53,14 @@ class ByteStream {
   const InputFile& file() const { return file_; }
 
  private:
-  std::size_t read_once(std::span<std::byte> bytes);
+  std::size_t read_raw(std::span<std::byte> bytes);
+  bool has_input();
+  std::size_t unpack_some(std::span<std::byte> bytes);
 
   InputFile file_;
-  std::unique_ptr<gzFile_s, int (*)(gzFile_s*)> gzip_;
-  bool is_plain_ = false;
+  std::vector<std::byte> buffer_;
+  std::string_view pending_;          ///< the part of the buffer that is still to be used
+  std::shared_ptr<z_stream_s> gzip_;  ///< null if the file is plain
   std::uint64_t unpacked_ = 0;
 };
 

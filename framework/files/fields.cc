@@ -6,22 +6,6 @@
 
 namespace ebb::detail {
 
-std::string_view trim(std::string_view text) {
-  while (!text.empty() && is_space(text.front())) text.remove_prefix(1);
-  while (!text.empty() && is_space(text.back())) text.remove_suffix(1);
-  return text;
-}
-
-std::vector<std::string_view> split_at(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  while (true) {
-    const std::size_t end = text.find(separator);
-    pieces.push_back(text.substr(0, end));
-    if (end == std::string_view::npos) return pieces;
-    text.remove_prefix(end + 1);
-  }
-}
-
 std::vector<std::string_view> split_at_spaces(std::string_view text) {
   std::vector<std::string_view> pieces;
   for (text = trim(text); !text.empty(); text = trim(text.substr(pieces.back().size()))) {

@@ -1,41 +1,13 @@
 // Cutting a line of text into fields, and reading and writing them, whatever the locale.
 #pragma once
 
-#include <charconv>
-#include <cstdint>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <vector>
+#include "devices/base/text.h"
 
 namespace ebb::detail {
 
-/// Only ASCII spaces count: a no-break space is part of a word.
-constexpr bool is_space(char byte) {
-  return byte == ' ' || byte == '\t' || byte == '\f' || byte == '\v';
-}
-
-std::string_view trim(std::string_view text);
-
-/// The pieces between separators, empty ones included.
-std::vector<std::string_view> split_at(std::string_view text, char separator);
 /// The pieces between runs of spaces.
 std::vector<std::string_view> split_at_spaces(std::string_view text);
 
-/// Nothing unless all of `text` is a number that fits in a T.
-template <class T>
-std::optional<T> parse_number(std::string_view text) {
-  T value{};
-  const char* end = text.data() + text.size();
-  const std::from_chars_result result = std::from_chars(text.data(), end, value);
-  if (result.ec != std::errc() || result.ptr != end) return std::nullopt;
-  return value;
-}
-/// Nothing unless all of `text` is decimal digits, and their value fits.
-template <class T = std::int64_t>
-std::optional<T> parse_count(std::string_view text) {
-  return text.starts_with('-') ? std::nullopt : parse_number<T>(text);
-}
 /// The nearest float, which may be infinite or NaN. Nothing unless all of `text` is a number
 /// within the range of a double.
 std::optional<float> parse_float(std::string_view text);

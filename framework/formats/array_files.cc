@@ -5,7 +5,6 @@
 #include <cstring>
 #include <filesystem>
 
-#include "devices/base/option_text.h"
 #include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
 #include "framework/files/file_kind.h"

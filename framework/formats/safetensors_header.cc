@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <tuple>
 
-#include "devices/base/option_text.h"
 #include "devices/base/rounding.h"
 #include "framework/files/fields.h"
 #include "framework/formats/json_header.h"
@@ -110,7 +109,7 @@ std::string format_safetensors_header(std::span<const TensorEntry> entries,
 }
 
 SafetensorsHeader parse_safetensors_header(std::string_view text, std::uint64_t data_bytes) {
-  if (!trimmed(text).starts_with('{'))
+  if (!trim(text).starts_with('{'))
     fail("it is not a safetensors file: its header is no JSON object");
   JsonHeader json;
   SafetensorsHeader header;

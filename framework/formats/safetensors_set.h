@@ -4,7 +4,7 @@
 #include <deque>
 #include <set>
 
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "framework/files/file_beside.h"
 #include "framework/formats/safetensors.h"
 
@@ -13,7 +13,7 @@ namespace ebb::detail {
 /// Whether a file that begins with `start` is JSON, as model.safetensors.index.json is.
 inline bool is_safetensors_index(std::string_view start) {
   // The length that opens a safetensors file may look like anything, but ends in zeros.
-  return trimmed(start).starts_with('{') && start.find('\0') == std::string_view::npos;
+  return trim(start).starts_with('{') && start.find('\0') == std::string_view::npos;
 }
 
 /// A tensor, with the file that it is in.

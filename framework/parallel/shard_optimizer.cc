@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "devices/base/fail.h"
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "devices/primitives/update_rule.h"
 #include "framework/replicas/replica_state.h"
 #include "framework/training/optimizer_state.h"
@@ -35,8 +35,8 @@ void require_alike(ReplicaState& replica, const OptimizerState& optimizer) {
   const std::vector<std::string> texts =
       replica.gather_texts(describe_training(replica, optimizer));
   for (std::size_t rank = 1; rank < texts.size(); ++rank) {
-    const std::vector<std::string_view> first = split(texts[0], '\n'),
-                                        other = split(texts[rank], '\n');
+    const std::vector<std::string_view> first = split_at(texts[0], '\n'),
+                                        other = split_at(texts[rank], '\n');
     const auto [a, b] = std::mismatch(first.begin(), first.end(), other.begin(), other.end());
     if (a == first.end() || b == other.end()) continue;
     fail("shard: the replicas differ: replica 0 has {} where replica {} has {}", *a, rank, *b);

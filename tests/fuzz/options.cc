@@ -1,7 +1,7 @@
 // The fuzz target for the text of options. Each line of the input is one argument.
 #include <ebb/context.h>
 
-#include "devices/base/option_text.h"
+#include "devices/base/text.h"
 #include "devices/context/device_choice.h"
 #include "devices/memory/pool_sizes.h"
 #include "framework/files/input_file.h"
@@ -37,7 +37,7 @@ void fuzz_options(const std::string& path) {
   std::string text(file.size().value_or(0), ' ');
   file.read_at(0, std::as_writable_bytes(std::span(text)));
   std::vector<std::string> arguments{"program"};
-  for (const std::string_view line : detail::split(text, '\n')) {
+  for (const std::string_view line : detail::split_and_trim(text, '\n')) {
     arguments.emplace_back(line);
     unless_refused([&] { choose_by_text(line); });
     unless_refused([&] { detail::format_bytes(detail::parse_pool_sizes(line)[0]); });

@@ -100,10 +100,12 @@ TEST_CASE("a gzip file that is cut just where a read ends is an error") {
   }
 }
 
-TEST_CASE("bytes after the last gzip member are passed over, as gunzip does") {
+TEST_CASE("padding may follow the last gzip member, but data that would be lost may not") {
   const ScratchFolder folder;
   CHECK(read_all(folder.write("a", gzip("ebb") + std::string(512, '\0'))) == "ebb");
   CHECK(read_all(folder.write("a", gzip("ebb") + "\n")) == "ebb");
+  const std::string path = folder.write("a", gzip("a,1\n") + "\nb,2\n");
+  check_file_error(path, "other bytes follow", [&] { read_all(path); });
 }
 
 TEST_CASE("a file may grow while it is read, but not be rewritten") {
