@@ -69,28 +69,11 @@ Expr Linear::operator()(Operand x) const {
   return bias_ ? linear(x, weight, beside(x, *bias_, "linear")) : linear(x, weight);
 }
 
-Conv2d::Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
-               const Conv2dLayerOptions& options)
-    : options_{options.stride, options.padding, options.dilation, options.groups} {
-  require_counts("Conv2d", inputs, outputs, options.groups);
-  if (window[0] < 1 || window[1] < 1) {
-    fail("Conv2d: the window must be at least 1 by 1, not {} by {}", window[0], window[1]);
-  }
-  add_weights(scope, {outputs, inputs / options.groups, window[0], window[1]}, outputs,
-              options.bias, weight_, bias_);
-}
-
-Expr Conv2d::operator()(Operand image) const {
-  const Expr weight = beside(image, weight_, "conv2d");
-  return bias_ ? conv2d(image, weight, beside(image, *bias_, "conv2d"), options_)
-               : conv2d(image, weight, options_);
-}
-
 template <int Rank>
 ConvNd<Rank>::ConvNd(const Scope& scope, Integer inputs, Integer outputs, const Sizes& window,
                      const ConvLayerOptions& options)
     : options_{options.stride, options.padding, options.dilation, options.groups} {
-  const char* name = Rank == 1 ? "Conv1d" : "Conv3d";
+  const char* name = std::array{"Conv1d", "Conv2d", "Conv3d"}[Rank - 1];
   require_counts(name, inputs, outputs, options.groups);
   add_weights(scope, filter_shape(name, {outputs, inputs / options.groups}, window, Rank), outputs,
               options.bias, weight_, bias_);
@@ -98,14 +81,17 @@ ConvNd<Rank>::ConvNd(const Scope& scope, Integer inputs, Integer outputs, const 
 
 template <int Rank>
 Expr ConvNd<Rank>::operator()(Operand x) const {
-  const char* name = Rank == 1 ? "conv1d" : "conv3d";
+  const auto convolve = [&](const auto&... weights) {
+    if constexpr (Rank == 2) return conv2d(x, weights..., options_);
+    return Rank == 1 ? conv1d(x, weights..., options_) : conv3d(x, weights..., options_);
+  };
+  const char* name = std::array{"conv1d", "conv2d", "conv3d"}[Rank - 1];
   const Expr weight = beside(x, weight_, name);
-  if (!bias_) return Rank == 1 ? conv1d(x, weight, options_) : conv3d(x, weight, options_);
-  const Expr bias = beside(x, *bias_, name);
-  return Rank == 1 ? conv1d(x, weight, bias, options_) : conv3d(x, weight, bias, options_);
+  return bias_ ? convolve(weight, beside(x, *bias_, name)) : convolve(weight);
 }
 
 template class ConvNd<1>;
+template class ConvNd<2>;
 template class ConvNd<3>;
 
 ConvTranspose2d::ConvTranspose2d(const Scope& scope, Integer inputs, Integer outputs,

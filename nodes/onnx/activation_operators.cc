@@ -1,11 +1,4 @@
 // Activation functions, softmax and dropout.
-#include <ebb/activations.h>
-#include <ebb/arithmetic.h>
-#include <ebb/creation.h>
-#include <ebb/gather.h>
-#include <ebb/logic.h>
-#include <ebb/shaping.h>
-
 #include <cmath>
 #include <numbers>
 

@@ -1,9 +1,4 @@
 // Elementwise arithmetic, comparisons and casts. Integer arithmetic is exact, and on the host.
-#include <ebb/activations.h>
-#include <ebb/arithmetic.h>
-#include <ebb/functions.h>
-#include <ebb/logic.h>
-
 #include <cmath>
 
 #include "nodes/onnx/call.h"

@@ -1,10 +1,4 @@
 // Attention and rotary embeddings.
-#include <ebb/arithmetic.h>
-#include <ebb/attention.h>
-#include <ebb/logic.h>
-#include <ebb/products.h>
-#include <ebb/rearranging.h>
-
 #include <cmath>
 
 #include "nodes/onnx/call.h"

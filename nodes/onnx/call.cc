@@ -1,10 +1,6 @@
 // Moving values between host and device, and checked access to a node's inputs and attributes.
 #include "nodes/onnx/call.h"
 
-#include <ebb/creation.h>
-#include <ebb/gather.h>
-#include <ebb/shaping.h>
-
 #include <cmath>
 #include <numeric>
 

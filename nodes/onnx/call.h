@@ -1,6 +1,8 @@
 // What an operator sees of its node while a model is recorded, and the tables of operators.
 #pragma once
 
+#include <ebb/ebb.h>
+
 #include <algorithm>
 #include <initializer_list>
 #include <map>

@@ -29,7 +29,7 @@ struct Step {
 };
 
 /// All that a call needs of the file. The Source is not kept, since it holds a copy of each weight.
-struct Program {
+struct Network {
   struct Weight {
     int slot;
     Parameter parameter;
@@ -209,7 +209,7 @@ bool holds(const Scope& scope, const std::string& name) try {
 }
 
 /// The initializers that become parameters or buffers. The others go to the program's constants.
-std::vector<Candidate> choose_weights(Program& program, const Source& source,
+std::vector<Candidate> choose_weights(Network& network, const Source& source,
                                       const Selection& selection, const OnnxOptions& options) {
   const std::vector<Place> places = selection.places();
   std::vector<Candidate> weights;
@@ -223,16 +223,16 @@ std::vector<Candidate> choose_weights(Program& program, const Source& source,
     const bool may_train = is_floating(array->dtype()) && array->size() > 0 && use != Use::setting;
     each.trained = may_train && looks_learned(source, each);
     if (may_train && options.trainable) each.trained = options.trainable(name, each.trained);
-    if (may_train && !each.trained) program.frozen.push_back(name);
+    if (may_train && !each.trained) network.frozen.push_back(name);
     if (!may_train || (!each.trained && array->shape().rank() == 0)) {
-      program.constants.emplace_back(slot, array);
+      network.constants.emplace_back(slot, array);
       continue;
     }
     if (name.starts_with('.')) name.insert(name.begin(), '_');
     if (name.ends_with('.')) name += '_';
     while (!names.insert(name).second)
       name += fmt::format("_{}", slot);  // Branches may share names.
-    if (holds(program.scope, name)) {
+    if (holds(network.scope, name)) {
       fail("the scope already has '{}'; give another scope", shown(name));
     }
     each.name = name;
@@ -249,8 +249,8 @@ bool overflows_f16(const Array& array) {
   return saturated(largest, DType::f16) != largest;
 }
 
-void add_weights(Program& program, const Source& source, const std::vector<Candidate>& weights) {
-  const Scope& scope = program.scope;
+void add_weights(Network& network, const Source& source, const std::vector<Candidate>& weights) {
+  const Scope& scope = network.scope;
   for (const Candidate& each : weights) {
     const Array& array = *each.array;
     const int merged = source.slots[each.slot].parted_from;
@@ -259,7 +259,7 @@ void add_weights(Program& program, const Source& source, const std::vector<Candi
       imported = {.source = scope.prefix() + each.tied_to->name,
                   .tied = true,
                   .transposed = each.transposed};
-      program.ties.push_back({each.slot, each.tied_to->slot, each.name, array.dtype(), &imported});
+      network.ties.push_back({each.slot, each.tied_to->slot, each.name, array.dtype(), &imported});
       continue;
     }
     if (merged != absent) imported.source = scope.prefix() + source.slots[merged].name;
@@ -267,17 +267,17 @@ void add_weights(Program& program, const Source& source, const std::vector<Candi
                                     ? scope.add(each.name, array.shape(), init::constant(0))
                                     : scope.add_buffer(each.name, array.shape(), init::constant(0));
     parameter.set(array.values());
-    program.weights.push_back({each.slot, parameter, array.dtype(),
+    network.weights.push_back({each.slot, parameter, array.dtype(),
                                each.trained ? structure_of(source, each) : Structure(),
                                !each.trained && overflows_f16(array)});
   }
 }
 
-void record_weights(const Program& program, Recording& recording) {
+void record_weights(const Network& network, Recording& recording) {
   const auto recorded = [&](const Parameter& parameter, DType dtype) {
     return cast(recording.graph().parameter(parameter), recording.type_for(dtype));
   };
-  for (const auto& [slot, parameter, dtype, structure, saturates] : program.weights) {
+  for (const auto& [slot, parameter, dtype, structure, saturates] : network.weights) {
     Expr weight = recorded(parameter, dtype);
     if (saturates && is_low_precision(weight.dtype())) {
       const double largest = traits_of(weight.dtype()).highest;
@@ -285,9 +285,9 @@ void record_weights(const Program& program, Recording& recording) {
     }
     recording.slot(slot) = parameter.trainable() ? structure.imposed_on(weight) : weight;
   }
-  for (const auto& [slot, source, name, dtype, state] : program.ties) {
+  for (const auto& [slot, source, name, dtype, state] : network.ties) {
     const Expr first = recording.expr(recording.slot(source));
-    recording.slot(slot) = !state->tied        ? recorded(program.scope.parameter(name), dtype)
+    recording.slot(slot) = !state->tied        ? recorded(network.scope.parameter(name), dtype)
                            : state->transposed ? transpose(first)
                                                : first;
   }
@@ -348,13 +348,13 @@ OnnxFunction::OnnxFunction(const Scope& scope, const OnnxFile& file, const OnnxO
   using namespace detail::onnx;
   const Source& source = *file.source_;
   try {
-    Program program{scope,           source.label,  source.dialect,    source.slots.size(),
+    Network network{scope,           source.label,  source.dialect,    source.slots.size(),
                     source.elements, source.inputs, source.input_slots};
     Selection selection(source);
-    program.main = selection.select(source.bodies.back(), output_slots(source, options.outputs));
+    network.main = selection.select(source.bodies.back(), output_slots(source, options.outputs));
     selection.require_support();
-    add_weights(program, source, choose_weights(program, source, selection, options));
-    program_ = std::make_shared<Program>(std::move(program));
+    add_weights(network, source, choose_weights(network, source, selection, options));
+    network_ = std::make_shared<Network>(std::move(network));
   } catch (const Error& error) {
     detail::fail("cannot import {}: {}", source.label, error.what());
   } catch (const std::bad_alloc&) {
@@ -362,32 +362,32 @@ OnnxFunction::OnnxFunction(const Scope& scope, const OnnxFile& file, const OnnxO
   }
 }
 
-const std::vector<std::string>& OnnxFunction::frozen() const { return program_->frozen; }
+const std::vector<std::string>& OnnxFunction::frozen() const { return network_->frozen; }
 
 std::vector<Expr> OnnxFunction::operator()(Graph& graph, const std::vector<Expr>& inputs) const
     try {
   using namespace detail::onnx;
-  const Program& program = *program_;
-  if (inputs.size() != program.inputs.size()) {
-    detail::fail("the number of inputs is {}, not {}", program.inputs.size(), inputs.size());
+  const Network& network = *network_;
+  if (inputs.size() != network.inputs.size()) {
+    detail::fail("the number of inputs is {}, not {}", network.inputs.size(), inputs.size());
   }
   std::optional<Device> device;
   if (!inputs.empty()) device = inputs[0].device();
-  if (!program.weights.empty()) device = program.weights[0].parameter.device();
-  Recording recording(graph, device, program.slots, program.file_elements);
-  for (const auto& [slot, array] : program.constants) recording.slot(slot) = array;
-  record_weights(program, recording);
+  if (!network.weights.empty()) device = network.weights[0].parameter.device();
+  Recording recording(graph, device, network.slots, network.file_elements);
+  for (const auto& [slot, array] : network.constants) recording.slot(slot) = array;
+  record_weights(network, recording);
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    recording.slot(program.input_slots[i]) = checked_input(program.inputs[i], inputs[i], recording);
+    recording.slot(network.input_slots[i]) = checked_input(network.inputs[i], inputs[i], recording);
   }
-  record_steps(program.main, recording, program.dialect);
+  record_steps(network.main, recording, network.dialect);
   std::vector<Expr> outputs;
-  outputs.reserve(program.main.outputs.size());
-  for (const int slot : program.main.outputs)
+  outputs.reserve(network.main.outputs.size());
+  for (const int slot : network.main.outputs)
     outputs.push_back(recording.expr(recording.slot(slot)));
   return outputs;
 } catch (const Error& error) {
-  detail::fail("{}: {}", program_->label, error.what());
+  detail::fail("{}: {}", network_->label, error.what());
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("OnnxFunction");
 }

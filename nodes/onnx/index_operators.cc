@@ -1,10 +1,4 @@
 // Gathering and scattering. Indices are read on the host, where they are checked and wrapped.
-#include <ebb/arithmetic.h>
-#include <ebb/functions.h>
-#include <ebb/gather.h>
-#include <ebb/logic.h>
-#include <ebb/rearranging.h>
-
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {

@@ -1,11 +1,4 @@
 // Normalisation.
-#include <ebb/arithmetic.h>
-#include <ebb/functions.h>
-#include <ebb/logic.h>
-#include <ebb/norms.h>
-#include <ebb/rearranging.h>
-#include <ebb/statistics.h>
-
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {

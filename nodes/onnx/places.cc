@@ -8,11 +8,11 @@ namespace {
 
 /// What was last done to a value, by which a norm or a layer that is written out in several nodes
 /// is recognised. All but the first depend on the elements of the model's inputs.
-enum class Stage : std::uint8_t { constant, other, product, statistic, normalised, scaled };
+enum class Effect : std::uint8_t { constant, other, product, statistic, normalised, scaled };
 
 struct Facts {
   const Node* maker = nullptr;
-  Stage stage = Stage::constant;
+  Effect effect = Effect::constant;
   Place place = Place::elsewhere;
   bool to_sine = false, to_cosine = false;  ///< it is an angle, or a factor of one
   bool multiplies = false;  ///< it is a factor of a value that depends on the inputs
@@ -34,14 +34,14 @@ bool is_bound_from_zero(const SharedArray& array) {
   return array && array->size() == 1 && array->real(0) >= 0;
 }
 
-/// Finds the stages going forward through the nodes, and then the places going back.
+/// Finds the effects going forward through the nodes, and then the places going back.
 class Survey {
  public:
   Survey(const Source& source, std::span<const Node* const> nodes)
       : source_(source), facts_(source.slots.size()) {
-    for (const int slot : source.input_slots) facts_[slot].stage = Stage::other;
+    for (const int slot : source.input_slots) facts_[slot].effect = Effect::other;
     for (const Node* node : nodes) {
-      const Facts made{node, stage_after(*node)};
+      const Facts made{node, effect_of(*node)};
       for (const int slot : node->outputs) {
         if (slot != absent) facts_[slot] = made;
       }
@@ -52,20 +52,20 @@ class Survey {
   Place place(std::size_t slot) const { return facts_[slot].place; }
 
  private:
-  Stage stage(const Node& node, std::size_t i) const {
+  Effect effect(const Node& node, std::size_t i) const {
     const bool given = i < node.inputs.size() && node.inputs[i] != absent;
-    return given ? facts_[node.inputs[i]].stage : Stage::constant;
+    return given ? facts_[node.inputs[i]].effect : Effect::constant;
   }
 
-  Stage stage_after(const Node& node) const {
-    using enum Stage;
+  Effect effect_of(const Node& node) const {
+    using enum Effect;
     if (is_one_of(node.op, "Shape Size")) return constant;
-    if (node.op != "Concat" && rearranges(node, 0)) return stage(node, 0);
+    if (node.op != "Concat" && rearranges(node, 0)) return effect(node, 0);
     bool varies = node.op == "If";
-    for (std::size_t i = 0; i < node.inputs.size(); ++i) varies |= stage(node, i) != constant;
+    for (std::size_t i = 0; i < node.inputs.size(); ++i) varies |= effect(node, i) != constant;
     if (!varies) return constant;
-    const Stage low = std::min(stage(node, 0), stage(node, 1)),
-                high = std::max(stage(node, 0), stage(node, 1));
+    const Effect low = std::min(effect(node, 0), effect(node, 1)),
+                 high = std::max(effect(node, 0), effect(node, 1));
     if (is_product(node)) return low == constant && node.inputs.size() == 2 ? product : other;
     if (node.op.starts_with("Reduce") || node.op == "GlobalAveragePool") return statistic;
     if (is_one_of(node.op, "InstanceNormalization LpNormalization MeanVarianceNormalization")) {
@@ -110,7 +110,7 @@ class Survey {
   Place place_in_layer(const Node& node, std::size_t i) const {
     using enum Place;
     if (is_product(node)) {
-      const bool has_weight = std::min(stage(node, 0), stage(node, 1)) == Stage::constant;
+      const bool has_weight = std::min(effect(node, 0), effect(node, 1)) == Effect::constant;
       if (i == 2 && node.op != "Einsum") return has_weight ? bias : operand;
       return i == 0 && node.op.starts_with("Conv") ? elsewhere : weight;
     }
@@ -129,14 +129,14 @@ class Survey {
     if (result.to_sine && result.to_cosine && node.op != "Add") return fixed;
     // Rotary embeddings look their factors up.
     if (node.op == "Gather" && i == 0) return result.multiplies ? operand : table;
-    if (result.stage == Stage::constant) {
+    if (result.effect == Effect::constant) {
       if (is_one_of(node.op, "Add MatMul Mul Sub Sum") || (node.op == "Div" && i == 0)) {
         return result.place == fixed ? fixed : std::min(result.place, factor);
       }
     } else if (is_one_of(node.op, "Add Mul") && i < 2) {
-      const Stage other = stage(node, 1 - i);
-      if (node.op == "Mul") return other == Stage::normalised ? gain : operand;
-      return other == Stage::product || other == Stage::scaled ? bias : operand;
+      const Effect other = effect(node, 1 - i);
+      if (node.op == "Mul") return other == Effect::normalised ? gain : operand;
+      return other == Effect::product || other == Effect::scaled ? bias : operand;
     }
     return place_in_layer(node, i);
   }
@@ -157,7 +157,7 @@ class Survey {
       input.to_sine |= node.op == "Sin" || ((moves || is_factor) && result.to_sine);
       input.to_cosine |= node.op == "Cos" || ((moves || is_factor) && result.to_cosine);
       input.multiplies |=
-          moves ? result.multiplies : is_factor && stage(node, 1 - i) != Stage::constant;
+          moves ? result.multiplies : is_factor && effect(node, 1 - i) != Effect::constant;
     }
   }
 

@@ -1,10 +1,4 @@
 // Matrix products, and Einsum as a chain of them.
-#include <ebb/arithmetic.h>
-#include <ebb/linear_algebra.h>
-#include <ebb/products.h>
-#include <ebb/rearranging.h>
-#include <ebb/reductions.h>
-
 #include <sstream>
 
 #include "nodes/onnx/call.h"

@@ -1,9 +1,4 @@
 // RNN, GRU and LSTM, unrolled over the input's steps.
-#include <ebb/arithmetic.h>
-#include <ebb/logic.h>
-#include <ebb/products.h>
-#include <ebb/rearranging.h>
-
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {

@@ -1,11 +1,4 @@
 // Reductions, sorting and losses.
-#include <ebb/activations.h>
-#include <ebb/arithmetic.h>
-#include <ebb/losses.h>
-#include <ebb/rearranging.h>
-#include <ebb/sorting.h>
-#include <ebb/statistics.h>
-
 #include <limits>
 #include <numeric>
 

@@ -1,9 +1,4 @@
 // Resize and Upsample, one axis at a time: the host works out which cells count, and by how much.
-#include <ebb/arithmetic.h>
-#include <ebb/logic.h>
-#include <ebb/reductions.h>
-#include <ebb/shaping.h>
-
 #include <cmath>
 
 #include "nodes/onnx/call.h"

@@ -1,7 +1,4 @@
 // Constants, shapes and rearranging. What is known on the host and small stays there.
-#include <ebb/logic.h>
-#include <ebb/rearranging.h>
-
 #include <cmath>
 
 #include "nodes/onnx/call.h"

@@ -1,11 +1,4 @@
 // Convolution and pooling of [batch, channels, ...].
-#include <ebb/arithmetic.h>
-#include <ebb/convolution.h>
-#include <ebb/gather.h>
-#include <ebb/logic.h>
-#include <ebb/rearranging.h>
-#include <ebb/spatial.h>
-
 #include <limits>
 
 #include "nodes/onnx/call.h"
@@ -99,10 +92,11 @@ Integers padding_cells(const Slides& slides, std::int64_t sign) {
   return cells;
 }
 
-Sizes each(const Slides& slides, std::int64_t Slide::*member) {
-  if (slides.size() == 1) return slides[0].*member;
-  if (slides.size() == 2) return {slides[0].*member, slides[1].*member};
-  return {slides[0].*member, slides[1].*member, slides[2].*member};
+/// The given members of the first axis, then those of the second, and so on.
+Sizes each(const Slides& slides, auto... members) {
+  if (slides.size() == 1) return {slides[0].*members...};
+  if (slides.size() == 2) return {slides[0].*members..., slides[1].*members...};
+  return {slides[0].*members..., slides[1].*members..., slides[2].*members...};
 }
 
 Expr with_bias(const Call& call, const Expr& y) {
@@ -112,22 +106,15 @@ Expr with_bias(const Call& call, const Expr& y) {
 
 void record_conv(Call& call) {
   const Slides slides = padded_slides(call, true);
-  const std::int64_t groups = call.integer("group", 1);
-  if (slides.size() == 2) {
-    const Slide &h = slides[0], &w = slides[1];
-    const Conv2dOptions options{{h.stride, w.stride},
-                                {h.before, h.after, w.before, w.after},
-                                {h.dilation, w.dilation},
-                                groups};
-    return call.give(call.has_input(2) ? conv2d(call.x(), call.x(1), call.x(2), options)
-                                       : conv2d(call.x(), call.x(1), options));
-  }
-  const bool even = std::ranges::all_of(slides, [](const Slide& s) { return s.before == s.after; });
-  const Expr x = even ? call.x() : pad(call.x(), padding_cells(slides, 1));
-  const ConvOptions options{each(slides, &Slide::stride), even ? each(slides, &Slide::before) : 0,
-                            each(slides, &Slide::dilation), groups};
-  call.give(with_bias(
-      call, slides.size() == 1 ? conv1d(x, call.x(1), options) : conv3d(x, call.x(1), options)));
+  const ConvOptions options{each(slides, &Slide::stride),
+                            each(slides, &Slide::before, &Slide::after),
+                            each(slides, &Slide::dilation), call.integer("group", 1)};
+  const auto convolve = [&](const auto&... operands) {
+    if (slides.size() == 2) return conv2d(operands..., options);
+    return slides.size() == 1 ? conv1d(operands..., options) : conv3d(operands..., options);
+  };
+  call.give(call.has_input(2) ? convolve(call.x(), call.x(1), call.x(2))
+                              : convolve(call.x(), call.x(1)));
 }
 
 void record_conv_transpose(Call& call) {

@@ -105,14 +105,16 @@ Expr convolve_images(const Operand& image, const Operand& filters, const std::op
 }
 
 Expr record_conv2d(const Operand& image, const Operand& filters, const std::optional<Expr>& bias,
-                   const Conv2dOptions& options) {
+                   const ConvOptions& options) {
   const Shape& weight = type_of(filters, image_op.name).shape;
   if (weight.rank() != 4) {
     fail_at(image.where, "conv2d: filters are [outputs, channels / groups, height, width], not {}",
             weight);
   }
-  const Window window = slide(image_op.name, image, {weight[2], weight[3]}, options.stride,
-                              options.dilation, options.padding);
+  const SpatialAxes axes(image, 2, image_op.name);
+  Window window;
+  for (int i = 0; i < 2; ++i)
+    window[i] = axes.slide(i, weight[2 + i], options.stride, options.padding, options.dilation);
   return composite(image_op.name, convolve_images, image, filters, bias, options.groups, window);
 }
 
@@ -126,11 +128,11 @@ Expr detail::record_convolution(Convolution::Kind kind, const Expr& images, cons
   return record(image_op, {images, filters}, Attributes::of(settings));
 }
 
-Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options) {
+Expr conv2d(Operand image, Operand filters, const ConvOptions& options) {
   return record_conv2d(image, filters, {}, options);
 }
 
-Expr conv2d(Operand image, Operand filters, Operand bias, const Conv2dOptions& options) {
+Expr conv2d(Operand image, Operand filters, Operand bias, const ConvOptions& options) {
   return record_conv2d(image, filters, bias, options);
 }
 

@@ -56,8 +56,8 @@ Expr convolve(const Operand& x, const Operand& filters, int count, const ConvOpt
   const Shape& weight = checked_filters(axes, filters, options.groups, false);
   Volume volume;
   for (int i = 0; i < count; ++i) {
-    volume.at(3 - count + i) = axes.slide(
-        i, axes.window(i, weight[2 + i], options.stride, options.padding, options.dilation));
+    volume.at(3 - count + i) =
+        axes.slide(i, weight[2 + i], options.stride, options.padding, options.dilation);
   }
   const auto& [depth, height, width] = volume;
   Expr slices = pad_axis(as_volumes(x, axes), 2, depth.before, depth.after);
@@ -77,7 +77,8 @@ Expr convolve(const Operand& x, const Operand& filters, int count, const ConvOpt
 /// The window of the convolution whose transpose this is, so that `output` is the operand's size.
 WindowAxis transposed_axis(const SpatialAxes& axes, int i, std::int64_t window,
                            const ConvTransposeOptions& options) {
-  WindowAxis axis = axes.window(i, window, options.stride, options.padding, options.dilation);
+  const std::int64_t padding = axes.option(options.padding, i, "padding", 0);
+  WindowAxis axis = axes.window(i, window, options.stride, padding, options.dilation);
   axis.output = axes.size(i);
   const std::int64_t extra = axes.option(options.output_padding, i, "output padding", 0);
   if (extra >= axis.stride) {

@@ -1,10 +1,8 @@
 // Max pooling.
 #include <ebb/rearranging.h>
 
-#include <algorithm>
 #include <limits>
 
-#include "nodes/rules/composing.h"
 #include "nodes/spatial/window.h"
 
 namespace ebb {
@@ -96,15 +94,9 @@ constexpr Op max_pool_op{
 
 }  // namespace
 
-Expr max_pool2d(Operand image, const MaxPool2dOptions& options) {
-  const Size2d stride = options.stride.given() ? options.stride : options.window;
-  const Window window = slide(max_pool_op.name, image, options.window, stride, 1, options.padding);
-  for (const WindowAxis& axis : window) {
-    if (std::max(axis.before, axis.after) >= axis.size) {
-      fail_at(image.where, "max_pool2d: the padding {} must be less than the window {}",
-              std::max(axis.before, axis.after), axis.size);
-    }
-  }
+Expr max_pool2d(Operand image, const MaxPoolOptions& options) {
+  const SpatialAxes axes(image, 2, max_pool_op.name);
+  const Window window{axes.pool(0, options), axes.pool(1, options)};
   return record(max_pool_op, {image}, Attributes::of(window));
 }
 

@@ -13,35 +13,26 @@ using namespace detail;
 
 namespace {
 
-WindowAxis pooling_axis(const SpatialAxes& axes, int i, const MaxPoolOptions& options) {
-  const Sizes& stride = options.stride.count() == 0 ? options.window : options.stride;
-  const WindowAxis axis = axes.slide(i, axes.window(i, options.window, stride, options.padding));
-  if (axis.before >= axis.size) {
-    fail_at(axes.where, "{}: the padding {} must be less than the window {}", axes.action,
-            axis.before, axis.size);
-  }
-  return axis;
-}
-
 /// Pools the last two axes of x, however many others it has.
 Expr max_pool_planes(const Expr& x, const WindowAxis& rows, const WindowAxis& columns) {
   const Shape& shape = type_of(x).shape;
   const std::int64_t batch = leading_axes(shape, 3).size();
-  const Expr pooled = max_pool2d(reshape(x, {batch, shape[-3], shape[-2], shape[-1]}),
-                                 {.window = {rows.size, columns.size},
-                                  .stride = {rows.stride, columns.stride},
-                                  .padding = {rows.before, columns.before}});
+  const Expr pooled =
+      max_pool2d(reshape(x, {batch, shape[-3], shape[-2], shape[-1]}),
+                 {.window = {rows.size, columns.size},
+                  .stride = {rows.stride, columns.stride},
+                  .padding = {rows.before, rows.after, columns.before, columns.after}});
   return reshape(pooled, joined(leading_axes(shape, 2), {rows.output, columns.output}));
 }
 
 Expr max_pool_line(const Operand& x, const MaxPoolOptions& options) {
-  const WindowAxis axis = pooling_axis({x, 1, "max_pool1d"}, 0, options);
+  const WindowAxis axis = SpatialAxes(x, 1, "max_pool1d").pool(0, options);
   return squeeze(max_pool_planes(unsqueeze(x, -2), {}, axis), -2);
 }
 
 Expr max_pool_volume(const Operand& x, const MaxPoolOptions& options) {
   const SpatialAxes axes(x, 3, "max_pool3d");
-  const auto window = [&](int i) { return pooling_axis(axes, i, options); };
+  const auto window = [&](int i) { return axes.pool(i, options); };
   const Expr planes = max_pool_planes(x, window(1), window(2));
   Shape shape = type_of(planes).shape;
   const std::int64_t area = shape[-2] * shape[-1];
@@ -54,13 +45,13 @@ Expr window_means(const Operand& x, int count, const MaxPoolOptions& options, bo
   const SpatialAxes axes(x, count, action);
   Expr y = widened(x);
   for (int i = 0; i < count; ++i) {
-    const WindowAxis window = pooling_axis(axes, i, options);
+    const WindowAxis window = axes.pool(i, options);
     const auto means = [&](const Expr& values, int axis) {
       const Expr padded = pad_axis(values, axis, window.before, window.after);
       return mean(unfold(padded, axis, window.size, window.stride), -1);
     };
     y = means(y, axes.first() + i);
-    if (counts_padding || window.before == 0) continue;
+    if (counts_padding || window.before + window.after == 0) continue;
     y /= along_axis(means(constant_for(y, 1, {window.input}), 0), i, count);
   }
   return cast(y, type_of(x).dtype);

@@ -30,16 +30,28 @@ std::int64_t SpatialAxes::option(const Sizes& sizes, int i, const char* name,
   return checked(sizes[i], name, least);
 }
 
-WindowAxis SpatialAxes::window(int i, const Sizes& sizes, const Sizes& stride, const Sizes& padding,
-                               const Sizes& dilation) const {
-  return {.size = option(sizes, i, "window", 1),
-          .stride = option(stride, i, "stride", 1),
-          .dilation = option(dilation, i, "dilation", 1),
-          .before = option(padding, i, "padding", 0),
-          .after = padding[i]};
+WindowAxis SpatialAxes::window(int i, const Sizes& sizes, const Sizes& stride,
+                               const Padding& padding, const Sizes& dilation) const {
+  WindowAxis axis{.size = option(sizes, i, "window", 1),
+                  .stride = option(stride, i, "stride", 1),
+                  .dilation = option(dilation, i, "dilation", 1)};
+  if (padding.is_same()) {
+    const std::int64_t last_start = (size(i) - 1) / axis.stride * axis.stride;
+    const std::int64_t total = std::max<std::int64_t>(last_start + span_of(axis) - size(i), 0);
+    axis.before = total / 2;
+    axis.after = total - axis.before;
+  } else if (padding.count() == 2 * count) {
+    axis.before = checked(padding[2 * i], "padding", 0);
+    axis.after = checked(padding[2 * i + 1], "padding", 0);
+  } else {
+    axis.before = axis.after = option(padding, i, "padding", 0);
+  }
+  return axis;
 }
 
-WindowAxis SpatialAxes::slide(int i, WindowAxis axis) const {
+WindowAxis SpatialAxes::slide(int i, const Sizes& sizes, const Sizes& stride,
+                              const Padding& padding, const Sizes& dilation) const {
+  WindowAxis axis = window(i, sizes, stride, padding, dilation);
   axis.input = size(i);
   const std::int64_t padded = axis.before + axis.input + axis.after;
   if (padded < span_of(axis)) {
@@ -51,25 +63,12 @@ WindowAxis SpatialAxes::slide(int i, WindowAxis axis) const {
   return axis;
 }
 
-Window slide(const char* action, const Operand& image, Size2d size, Size2d stride, Size2d dilation,
-             const Padding& padding) {
-  const SpatialAxes axes(image, 2, action);
-  Window window;
-  for (int i = 0; i < 2; ++i) {
-    WindowAxis axis{.size = axes.checked(size[i], "window", 1),
-                    .stride = axes.checked(stride[i], "stride", 1),
-                    .dilation = axes.checked(dilation[i], "dilation", 1),
-                    .before = axes.checked(padding.before(i), "padding", 0),
-                    .after = axes.checked(padding.after(i), "padding", 0)};
-    if (padding.is_same()) {
-      const std::int64_t input = axes.size(i), last_start = (input - 1) / axis.stride * axis.stride;
-      const std::int64_t total = std::max<std::int64_t>(last_start + span_of(axis) - input, 0);
-      axis.before = total / 2;
-      axis.after = total - axis.before;
-    }
-    window[i] = axes.slide(i, axis);
-  }
-  return window;
+WindowAxis SpatialAxes::pool(int i, const MaxPoolOptions& options) const {
+  const Sizes& stride = options.stride.count() == 0 ? options.window : options.stride;
+  const WindowAxis axis = slide(i, options.window, stride, options.padding);
+  if (std::max(axis.before, axis.after) < axis.size) return axis;
+  fail_at(where, "{}: the padding {} must be less than the window {}", action,
+          std::max(axis.before, axis.after), axis.size);
 }
 
 }  // namespace ebb::detail

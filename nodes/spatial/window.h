@@ -1,7 +1,6 @@
 // How windows slide over the last 1, 2 or 3 axes of an operand, in convolution and pooling.
 #pragma once
 
-#include <ebb/convolution.h>
 #include <ebb/spatial.h>
 
 #include "devices/primitives/primitives.h"
@@ -24,10 +23,13 @@ struct SpatialAxes {
   std::int64_t checked(std::int64_t value, const char* name, std::int64_t least) const;
   /// An option's number for spatial axis `i`.
   std::int64_t option(const Sizes& sizes, int i, const char* name, std::int64_t least) const;
-  /// The options for that axis. `input` and `output` are left for the caller or slide() to set.
-  WindowAxis window(int i, const Sizes& sizes, const Sizes& stride, const Sizes& padding,
-                    const Sizes& dilation = 1) const;
-  WindowAxis slide(int i, WindowAxis axis) const;
+  /// The options for that axis, with `input` and `output` left for the caller to set.
+  WindowAxis window(int i, const Sizes& sizes, const Sizes& stride, const Padding& padding,
+                    const Sizes& dilation) const;
+  /// The same with those set, for a window that slides over the operand.
+  WindowAxis slide(int i, const Sizes& sizes, const Sizes& stride, const Padding& padding,
+                   const Sizes& dilation = 1) const;
+  WindowAxis pool(int i, const MaxPoolOptions& options) const;
 
   const Shape& shape;
   int count;
@@ -37,10 +39,6 @@ struct SpatialAxes {
 
 /// Over an image's height and width.
 using Window = std::array<WindowAxis, 2>;
-
-/// Checks the options against the image and works out padding and output sizes.
-Window slide(const char* action, const Operand& image, Size2d size, Size2d stride, Size2d dilation,
-             const Padding& padding);
 
 /// A convolution or its transpose, the input gradient, of operands that fit the window.
 Expr record_convolution(Convolution::Kind kind, const Expr& images, const Expr& filters,

@@ -27,7 +27,7 @@ struct Geometry {
   std::array<naive::Slide, 2> slides;
   Padding padding;
 
-  Size2d stride() const { return {slides[0].stride, slides[1].stride}; }
+  Sizes stride() const { return {slides[0].stride, slides[1].stride}; }
   std::string text() const {
     std::string text = padding.is_same() ? "same" : "explicit";
     for (std::size_t i = 0; i < 2; ++i) {
@@ -111,7 +111,7 @@ TEST_ON_DEVICES("conv2d and its gradients match the reference at every geometry"
                                 draws.array({filters, channels, g.window[0], g.window[1]})};
     if (turn % 2 == 0) operands.push_back(draws.array({filters}));
     INFO("turn ", turn, ": ", operands[0].shape, " by ", operands[1].shape, ", ", g.text());
-    const Conv2dOptions options{
+    const ConvOptions options{
         g.stride(), g.padding, {g.slides[0].dilation, g.slides[1].dilation}, groups};
     const auto op = [&](const std::vector<Expr>& x) {
       return x.size() > 2 ? conv2d(x[0], x[1], x[2], options) : conv2d(x[0], x[1], options);
@@ -148,6 +148,29 @@ TEST_ON_DEVICES("same padding puts the odd cell at the end") {
   const Expr row = graph.input({1, 1, 3}, {1, 2, 3});
   check_close(numbers(conv2d(row, graph.input({1, 1, 1, 2}, {10, 1}), {.padding = Padding::same})),
               {12, 23, 30}, 1e-6);
+}
+
+TEST_ON_DEVICES("lines and volumes take same and uneven padding, as images do") {
+  Graph graph(exact_context(device));
+  const Expr line = graph.input({1, 3}, {1, 2, 3}), filter = graph.input({1, 1, 2}, {10, 1});
+  check_close(numbers(conv1d(line, filter, {.padding = Padding::same})), {12, 23, 30}, 1e-6);
+  check_close(numbers(conv1d(line, filter, {.padding = {2, 0}})), {0, 1, 12, 23}, 1e-6);
+  check_close(numbers(max_pool1d(-line, {.padding = Padding::same})), {-1, -3}, 1e-6);
+  check_close(numbers(avg_pool1d(line, {.padding = {0, 1}})), {1.5, 1.5}, 1e-6);
+  check_close(numbers(avg_pool1d(line, {.padding = {0, 1}, .count_include_pad = false})), {1.5, 3},
+              1e-6);
+  for (int axis = 0; axis < 3; ++axis) {
+    CAPTURE(axis);
+    const auto along = [&](int size, int i) { return i == axis ? size : 1; };
+    const Expr volume = reshape(line, {1, along(3, 0), along(3, 1), along(3, 2)});
+    const Expr filters = reshape(filter, {1, 1, along(2, 0), along(2, 1), along(2, 2)});
+    check_close(numbers(conv3d(volume, filters, {.padding = Padding::same})), {12, 23, 30}, 1e-6);
+    const Padding before{axis == 0, 0, axis == 1, 0, axis == 2, 0};
+    check_close(numbers(conv3d(volume, filters, {.padding = before})), {1, 12, 23}, 1e-6);
+    const Sizes window{along(2, 0), along(2, 1), along(2, 2)};
+    check_close(numbers(max_pool3d(-volume, {.window = window, .padding = before})), {-1, -2},
+                1e-6);
+  }
 }
 
 }  // namespace ebb::test

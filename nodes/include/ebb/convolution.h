@@ -5,72 +5,64 @@
 
 namespace ebb {
 
-/// {height, width}, or one number for both.
-class Size2d {
+/// One number for each axis, as in {height, width}, or one for all. What none means is up to the
+/// option.
+class Sizes {
  public:
-  /// No size: what that means is up to the option.
-  constexpr Size2d() = default;
-  template <std::integral T>
-  constexpr Size2d(T both) : Size2d(both, both) {}
-  constexpr Size2d(Integer height, Integer width) : sizes_{height, width}, given_(true) {}
+  template <std::convertible_to<Integer>... Each>
+  constexpr Sizes(Each... each) : sizes_{Integer(each)...}, count_(sizeof...(each)) {}
 
-  constexpr bool given() const { return given_; }
-  constexpr std::int64_t operator[](std::size_t axis) const { return sizes_[axis]; }
+  int count() const { return static_cast<int>(count_); }
+  std::int64_t operator[](int axis) const { return sizes_.at(count_ == 1 ? 0 : axis); }
 
  private:
-  std::array<std::int64_t, 2> sizes_{};
-  bool given_ = false;
+  std::array<std::int64_t, 6> sizes_;
+  std::int64_t count_;
 };
 
-/// Padding::valid, Padding::same, one number for all sides, {height, width} for both sides of each
-/// axis, or {top, bottom, left, right}.
-class Padding {
+/// Padding::valid, Padding::same, one number for all sides, one for both sides of each axis, or two
+/// for each axis, as in {top, bottom, left, right}.
+class Padding : public Sizes {
  public:
   /// None.
   static const Padding valid;
   /// Enough for ceil(size / stride) outputs. If the total is odd, the extra cell goes at the end.
   static const Padding same;
 
-  constexpr Padding() = default;
-  template <std::integral T>
-  constexpr Padding(T all) : Padding(all, all) {}
-  constexpr Padding(Integer height, Integer width) : Padding(height, height, width, width) {}
-  constexpr Padding(Integer top, Integer bottom, Integer left, Integer right)
-      : cells_{top, bottom, left, right} {}
+  using Sizes::Sizes;
+  constexpr Padding() : Sizes(0) {}
+  constexpr Padding(const Sizes& cells) : Sizes(cells) {}
 
-  constexpr bool is_same() const { return same_; }
-  constexpr std::int64_t before(std::size_t axis) const { return cells_[2 * axis]; }
-  constexpr std::int64_t after(std::size_t axis) const { return cells_[2 * axis + 1]; }
+  bool is_same() const { return same_ != 0; }
 
  private:
   struct Same {};
-  constexpr explicit Padding(Same /*tag*/) : same_(true) {}
+  constexpr explicit Padding(Same /*tag*/) : same_(1) {}
 
-  std::array<std::int64_t, 4> cells_{};
-  bool same_ = false;
+  std::int64_t same_ = 0;  ///< a whole word, so that equal paddings have equal bytes
 };
 
 inline constexpr Padding Padding::valid{};
 inline constexpr Padding Padding::same{Same{}};
 
-struct Conv2dOptions {
-  Size2d stride = 1;
+struct ConvOptions {
+  Sizes stride = 1;
   Padding padding = Padding::valid;
-  Size2d dilation = 1;
+  Sizes dilation = 1;
   Integer groups = 1;
 };
 
 /// Cross-correlation with filters [outputs, channels / groups, height, width] and bias [outputs].
-Expr conv2d(Operand image, Operand filters, const Conv2dOptions& options = {});
-Expr conv2d(Operand image, Operand filters, Operand bias, const Conv2dOptions& options = {});
+Expr conv2d(Operand image, Operand filters, const ConvOptions& options = {});
+Expr conv2d(Operand image, Operand filters, Operand bias, const ConvOptions& options = {});
 
-struct MaxPool2dOptions {
-  Size2d window = 2;
-  Size2d stride = {};                ///< by default the window
+struct MaxPoolOptions {
+  Sizes window = 2;
+  Sizes stride = {};                 ///< by default the window
   Padding padding = Padding::valid;  ///< less than the window on each side
 };
 
 /// Padding never wins the maximum. Of tied cells, the first in row-major order gets the gradient.
-Expr max_pool2d(Operand image, const MaxPool2dOptions& options = {});
+Expr max_pool2d(Operand image, const MaxPoolOptions& options = {});
 
 }  // namespace ebb

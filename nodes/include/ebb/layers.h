@@ -1,7 +1,6 @@
 // Layers: parameters with PyTorch's names, shapes and first values, and the op that uses them.
 #pragma once
 
-#include <ebb/convolution.h>
 #include <ebb/model.h>
 #include <ebb/spatial.h>
 
@@ -36,29 +35,9 @@ class Linear : public detail::WeightedLayer {
   Expr operator()(Operand x) const;
 };
 
-struct Conv2dLayerOptions {
-  Size2d stride = 1;
-  Padding padding = Padding::valid;
-  Size2d dilation = 1;
-  Integer groups = 1;
-  bool bias = true;
-};
-
-/// Adds `weight` [outputs, inputs / groups, height, width] and `bias` [outputs] to the scope.
-class Conv2d : public detail::WeightedLayer {
- public:
-  Conv2d(const Scope& scope, Integer inputs, Integer outputs, Size2d window,
-         const Conv2dLayerOptions& options = {});
-
-  Expr operator()(Operand image) const;
-
- private:
-  Conv2dOptions options_;
-};
-
 struct ConvLayerOptions {
   Sizes stride = 1;
-  Sizes padding = 0;
+  Padding padding = Padding::valid;
   Sizes dilation = 1;
   Integer groups = 1;
   bool bias = true;
@@ -67,7 +46,7 @@ struct ConvLayerOptions {
 /// Adds `weight` [outputs, inputs / groups, window...] and `bias` [outputs] to the scope.
 template <int Rank>
 class ConvNd : public detail::WeightedLayer {
-  static_assert(Rank == 1 || Rank == 3, "for images, use Conv2d");
+  static_assert(Rank >= 1 && Rank <= 3);
 
  public:
   ConvNd(const Scope& scope, Integer inputs, Integer outputs, const Sizes& window,
@@ -80,6 +59,7 @@ class ConvNd : public detail::WeightedLayer {
 };
 
 using Conv1d = ConvNd<1>;
+using Conv2d = ConvNd<2>;
 using Conv3d = ConvNd<3>;
 
 struct ConvTransposeLayerOptions {

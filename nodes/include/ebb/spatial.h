@@ -2,32 +2,9 @@
 // [batch, channels, those axes]. conv2d and max_pool2d are in convolution.h.
 #pragma once
 
-#include <ebb/expr.h>
+#include <ebb/convolution.h>
 
 namespace ebb {
-
-/// One number for each axis, or one for all.
-class Sizes {
- public:
-  /// None: what that means is up to the option.
-  Sizes() = default;
-  template <std::integral T>
-  Sizes(T all) : sizes_{all} {}
-  Sizes(std::initializer_list<Integer> each) : sizes_(each) {}
-
-  int count() const { return sizes_.rank(); }
-  std::int64_t operator[](int axis) const { return sizes_[count() == 1 ? 0 : axis]; }
-
- private:
-  Shape sizes_;
-};
-
-struct ConvOptions {
-  Sizes stride = 1;
-  Sizes padding = 0;  ///< on both sides
-  Sizes dilation = 1;
-  Integer groups = 1;
-};
 
 /// Cross-correlation with filters [outputs, channels / groups, window...] and bias [outputs].
 Expr conv1d(Operand x, Operand filters, const ConvOptions& options = {});
@@ -54,19 +31,13 @@ Expr conv_transpose3d(Operand x, Operand filters, const ConvTransposeOptions& op
 Expr conv_transpose3d(Operand x, Operand filters, Operand bias,
                       const ConvTransposeOptions& options = {});
 
-struct MaxPoolOptions {
-  Sizes window = 2;
-  Sizes stride = {};  ///< by default the window
-  Sizes padding = 0;  ///< on both sides; less than the window
-};
-
 Expr max_pool1d(Operand x, const MaxPoolOptions& options = {});
 Expr max_pool3d(Operand x, const MaxPoolOptions& options = {});
 
 struct AvgPoolOptions {
   Sizes window = 2;
-  Sizes stride = {};  ///< by default the window
-  Sizes padding = 0;  ///< zeros on both sides; less than the window
+  Sizes stride = {};                 ///< by default the window
+  Padding padding = Padding::valid;  ///< zeros; less than the window on each side
   bool count_include_pad = true;
 };
 

@@ -105,7 +105,7 @@ TEST_CASE("the reference model gives DyNet's own outputs" *
   const auto pixels = expected["image"]["values"].get<std::vector<float>>();
   const Expr image = permute(graph.input({2, 6, 5}, pixels), {0, 2, 1});
   const auto pair = [](const nlohmann::json& sizes) {
-    return Size2d{sizes[0].get<int>(), sizes[1].get<int>()};
+    return Sizes{sizes[0].get<int>(), sizes[1].get<int>()};
   };
   const auto padding = [](const nlohmann::json& test) {
     return test["padding"] == "SAME" ? Padding::same : Padding::valid;

@@ -16,7 +16,7 @@
 namespace ebb {
 namespace detail::onnx {
 struct Source;
-struct Program;
+struct Network;
 }  // namespace detail::onnx
 
 struct OnnxInput {
@@ -81,7 +81,7 @@ class OnnxFunction {
   const std::vector<std::string>& frozen() const;
 
  private:
-  std::shared_ptr<const detail::onnx::Program> program_;
+  std::shared_ptr<const detail::onnx::Network> network_;
 };
 
 /// Reads a file that holds one TensorProto, as the .pb files of ONNX's test data do.
