@@ -1,5 +1,5 @@
 project('ebb', 'cpp',
-  version: '0.1.0',
+  version: '0.2.0',
   meson_version: '>=1.3',
   default_options: ['cpp_std=c++20', 'buildtype=release', 'warning_level=2', 'b_ndebug=if-release',
     # Parsing headers is most of a file's cost, so each target is compiled as one file. CONTRIBUTING.md

@@ -123,7 +123,9 @@ framework_library = static_library('ebb_framework',
   'training/schedule.cc',
   files_sources,
   include_directories: [root_include, devices_include, framework_include],
-  dependencies: [fmt, files_dependencies, files_libzip],
+  dependencies: [eigen, fmt, files_dependencies, files_libzip],
+  # A program that links Ebb statically may have another version of Eigen.
+  cpp_args: '-DEigen=ebb_eigen',
   # Level 3 makes this code no quicker, only slower to build.
   override_options: get_option('optimization') == '3' ? ['optimization=2'] : [],
   pic: true)

@@ -53,7 +53,7 @@ class CpuProduct final : public Kernel {
   std::size_t workspace_bytes() const override {
     return unpacked_.workspace_bytes(product_, pool_.threads());
   }
-  void reuse_weight(std::size_t /*stage*/, WeightCache& cache) override {
+  void reuse_weight(std::size_t /*statement*/, WeightCache& cache) override {
     constexpr std::int64_t fewest_rows = 3, most_rows = 96;
     if (product_.m < fewest_rows || product_.m > most_rows) return;
     Product all_uses = product_;

@@ -18,8 +18,8 @@ std::vector<std::string> cpu_instruction_sets();
 std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options,
                                           std::string_view instruction_set = {});
 
-/// A whole recurrence as one kernel. `alone` is a pool of one thread, for the stages of a thread
-/// that already has a share of the rows.
+/// A whole recurrence as one kernel. `alone` is a pool of one thread, for the statements of a
+/// thread that already has a share of the rows.
 std::unique_ptr<Kernel> make_cpu_loop(const Loop& loop, const Routines& routines, ThreadPool& pool,
                                       ThreadPool& alone);
 

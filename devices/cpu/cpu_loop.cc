@@ -1,4 +1,5 @@
-// Packs a loop's weights once, then takes blocks of rows through all stages while they are cached.
+// Packs a loop's weights once, then takes blocks of rows through all statements while they are
+// cached.
 #include <algorithm>
 #include <cstdlib>
 
@@ -18,7 +19,7 @@ constexpr std::int64_t fewest_block_rows = 24, most_block_rows = 96;
 /// Packed weights up to this size are cheap for every thread to read whole.
 constexpr std::size_t small_weights_bytes = 1 << 20;
 
-/// A stage that can be cut to any number of rows.
+/// A statement that can be cut to any number of rows.
 template <class Description>
 struct Resizable {
   Routine<Description> routine;
@@ -36,7 +37,7 @@ struct Resizable {
   }
 };
 
-struct Stage {
+struct Statement {
   std::variant<Resizable<TileProgram>, Resizable<Reduction>, Resizable<Product>, Resizable<Softmax>,
                Resizable<Indexing>>
       kernel;
@@ -49,22 +50,25 @@ struct Stage {
 };
 
 template <class Description>
-Stage make_stage(const Description& stage, std::int64_t rows, const Routines& routines) {
-  const auto size = outermost(stage);
-  return {Resizable<Description>{routines.find(stage), stage, size, stage.*size / rows}};
+Statement make_statement(const Description& statement, std::int64_t rows,
+                         const Routines& routines) {
+  const auto size = outermost(statement);
+  return {
+      Resizable<Description>{routines.find(statement), statement, size, statement.*size / rows}};
 }
-Stage make_stage(const Program& stage, std::int64_t rows, const Routines& routines) {
-  return {Resizable<TileProgram>{routines.find(stage), TileProgram(stage), nullptr,
-                                 stage.extents[0] / rows}};
+Statement make_statement(const Program& statement, std::int64_t rows, const Routines& routines) {
+  return {Resizable<TileProgram>{routines.find(statement), TileProgram(statement), nullptr,
+                                 statement.extents[0] / rows}};
 }
 
-/// A stage's work, as count_parts() takes it. Only products and programs are large enough to count.
-double work_in(const Loop::Stage& stage) {
-  if (const auto* product = std::get_if<Product>(&stage)) {
+/// A statement's work, as count_parts() takes it. Only products and programs are large enough to
+/// count.
+double work_in(const Loop::Statement& statement) {
+  if (const auto* product = std::get_if<Product>(&statement)) {
     return multiply_add_cost * static_cast<double>(product->batch * product->m * product->n) *
            static_cast<double>(product->k);
   }
-  const auto* program = std::get_if<Program>(&stage);
+  const auto* program = std::get_if<Program>(&statement);
   if (program == nullptr) return 0;
   auto work = static_cast<double>(program->code.size() + program->outputs.size()) / 2;
   for (const std::int64_t extent : program->extents) work *= static_cast<double>(extent);
@@ -80,32 +84,32 @@ Rows share(Rows rows, int parts, int part) {
 class CpuLoop final : public Kernel {
  public:
   CpuLoop(const Loop& loop, const Routines& routines, ThreadPool& pool, ThreadPool& alone)
-      : levels_(loop.levels), pool_(pool), alone_(alone), stages_(1) {
+      : levels_(loop.levels), pool_(pool), alone_(alone), statements_(1) {
     std::size_t bytes = 1;
-    stages_[0].reserve(loop.stages.size());
-    for (const Loop::Stage& source : loop.stages) {
-      const auto make = [&](const auto& one) { return make_stage(one, loop.rows, routines); };
-      Stage& stage = stages_[0].emplace_back(std::visit(make, source));
-      stage.steps = row_bytes(source, loop.rows);
-      bytes += stage.steps.back();
+    statements_[0].reserve(loop.statements.size());
+    for (const Loop::Statement& source : loop.statements) {
+      const auto make = [&](const auto& one) { return make_statement(one, loop.rows, routines); };
+      Statement& statement = statements_[0].emplace_back(std::visit(make, source));
+      statement.steps = row_bytes(source, loop.rows);
+      bytes += statement.steps.back();
       row_work_ += work_in(source) / static_cast<double>(loop.rows);
-      plan_packing(stage, routines);
+      plan_packing(statement, routines);
     }
     const auto fitting = static_cast<std::int64_t>(block_bytes / bytes);
     block_rows_ = std::clamp(fitting / fewest_block_rows * fewest_block_rows, fewest_block_rows,
                              most_block_rows);
     int parts = 1;
     for (const Loop::Level& level : levels_) parts = std::max(parts, parts_for(level));
-    for (Stage& stage : stages_[0]) plan_workspace(stage);
-    stages_.resize(parts, stages_[0]);
+    for (Statement& statement : statements_[0]) plan_workspace(statement);
+    statements_.resize(parts, statements_[0]);
   }
 
   std::size_t workspace_bytes() const override {
-    return packed_bytes_ + stages_.size() * own_bytes_;
+    return packed_bytes_ + statements_.size() * own_bytes_;
   }
 
-  void reuse_weight(std::size_t stage, WeightCache& cache) override {
-    stages_[0][stage].cache = &cache;
+  void reuse_weight(std::size_t statement, WeightCache& cache) override {
+    statements_[0][statement].cache = &cache;
   }
 
   void run(void* const* operands, void* workspace) override {
@@ -135,7 +139,7 @@ class CpuLoop final : public Kernel {
   struct Array {
     const std::byte* start;
     std::size_t step;
-    std::size_t stage;  ///< the first that uses it
+    std::size_t statement;  ///< the first that uses it
   };
   static constexpr std::size_t most_arrays = 48;
 
@@ -150,7 +154,8 @@ class CpuLoop final : public Kernel {
     return index < levels_.size() ? share(levels_[index], parts_for(levels_[index]), part) : Rows{};
   }
 
-  /// How many threads take rows of a level. If one does, each stage may still share its own work.
+  /// How many threads take rows of a level. If one does, each statement may still share its own
+  /// work.
   int parts_for(const Loop::Level& level) const {
     const std::int64_t fewest = packed_bytes_ <= small_weights_bytes ? 3 : fewest_block_rows;
     if (level.count < fewest * pool_.threads() && row_work_ > 4 * least_thread_work) return 1;
@@ -158,21 +163,21 @@ class CpuLoop final : public Kernel {
                        row_work_ * static_cast<double>(level.count));
   }
 
-  void plan_packing(Stage& stage, const Routines& routines) {
-    auto* product = std::get_if<Resizable<Product>>(&stage.kernel);
+  void plan_packing(Statement& statement, const Routines& routines) {
+    auto* product = std::get_if<Resizable<Product>>(&statement.kernel);
     if (product == nullptr) return;
     const TypedRoutines& typed = routines.of(product->description.dtype);
     const std::size_t bytes = typed.pack_right.workspace_bytes(product->description, 1);
     if (bytes == 0) return;
     product->routine = typed.packed_product;
-    stage.pack = typed.pack_right;
-    stage.packed_at = packed_bytes_;
-    stage.packed_bytes = bytes;
+    statement.pack = typed.pack_right;
+    statement.packed_at = packed_bytes_;
+    statement.packed_bytes = bytes;
     packed_bytes_ += round_up(bytes, 256);
   }
 
   /// What a routine needs does not grow steadily with its size, so every size is asked.
-  void plan_workspace(Stage& stage) {
+  void plan_workspace(Statement& statement) {
     const auto plan = [&](auto& kernel) {
       if (kernel.routine.workspace_bytes == nullptr) return;
       for (std::int64_t count = 1; count <= longest_block(); ++count) {
@@ -182,28 +187,28 @@ class CpuLoop final : public Kernel {
         }
       }
     };
-    std::visit(plan, stage.kernel);
+    std::visit(plan, statement.kernel);
   }
 
   void pack(void* const* operands, std::byte* memory) {
-    for (Stage& stage : stages_[0]) {
-      if (stage.pack.run != nullptr) {
-        const Product& product = std::get<Resizable<Product>>(stage.kernel).description;
+    for (Statement& statement : statements_[0]) {
+      if (statement.pack.run != nullptr) {
+        const Product& product = std::get<Resizable<Product>>(statement.kernel).description;
         const WeightCache::Copy copy =
-            stage.cache ? stage.cache->find(operands[1], product, stage.packed_bytes)
-                        : WeightCache::Copy{};
-        stage.packed = copy.memory ? copy.memory : memory + stage.packed_at;
-        if (!copy.is_current) stage.pack.run(product, {operands, stage.packed, pool_});
+            statement.cache ? statement.cache->find(operands[1], product, statement.packed_bytes)
+                            : WeightCache::Copy{};
+        statement.packed = copy.memory ? copy.memory : memory + statement.packed_at;
+        if (!copy.is_current) statement.pack.run(product, {operands, statement.packed, pool_});
       }
-      operands += stage.steps.size();
+      operands += statement.steps.size();
     }
   }
 
   /// Lists the arrays that the rows move through, with the slices of one array as one.
   void find_arrays(void* const* operands) {
     array_count_ = 0;
-    for (std::size_t stage = 0; stage < stages_[0].size(); ++stage) {
-      for (const std::size_t step : stages_[0][stage].steps) {
+    for (std::size_t statement = 0; statement < statements_[0].size(); ++statement) {
+      for (const std::size_t step : statements_[0][statement].steps) {
         const auto* start = static_cast<const std::byte*>(*operands++);
         const auto same = [&](const Array& array) {
           const auto apart =
@@ -212,19 +217,21 @@ class CpuLoop final : public Kernel {
         };
         if (step < 64 || array_count_ == most_arrays) continue;
         if (std::ranges::none_of(std::span(arrays_).first(array_count_), same)) {
-          arrays_[array_count_++] = {start, step, stage};
+          arrays_[array_count_++] = {start, step, statement};
         }
       }
     }
   }
 
-  /// Lists what `stage` should prefetch: the arrays of later stages in this block, and then those
-  /// of earlier stages in the next block.
-  void list_upcoming(const Block& block, std::size_t stage, Stretch* list) const {
+  /// Lists what `statement` should prefetch: the arrays of later statements in this block, and then
+  /// those of earlier statements in the next block.
+  void list_upcoming(const Block& block, std::size_t statement, Stretch* list) const {
     for (const bool later : {true, false}) {
       const Rows rows = later ? block.rows : block.next;
       for (const Array& array : std::span(arrays_).first(array_count_)) {
-        if (array.stage == stage || (array.stage > stage) != later || rows.count == 0) continue;
+        if (array.statement == statement || (array.statement > statement) != later ||
+            rows.count == 0)
+          continue;
         *list++ = {array.start + rows.first * array.step, rows.count * array.step};
       }
     }
@@ -235,27 +242,27 @@ class CpuLoop final : public Kernel {
     std::array<void*, Program::max_operands> moved;
     std::array<Stretch, most_arrays + 1> upcoming;
     void* const* operand = whole.operands;
-    for (std::size_t index = 0; index < stages_[0].size(); ++index) {
-      Stage& stage = stages_[block.part][index];
-      for (std::size_t i = 0; i < stage.steps.size(); ++i) {
-        moved[i] = static_cast<std::byte*>(*operand++) + block.rows.first * stage.steps[i];
+    for (std::size_t index = 0; index < statements_[0].size(); ++index) {
+      Statement& statement = statements_[block.part][index];
+      for (std::size_t i = 0; i < statement.steps.size(); ++i) {
+        moved[i] = static_cast<std::byte*>(*operand++) + block.rows.first * statement.steps[i];
       }
       auto* const memory = static_cast<std::byte*>(whole.workspace);
       Call call{moved.data(), memory + packed_bytes_ + block.part * own_bytes_, whole.pool};
-      if (stage.pack.run != nullptr) {
+      if (statement.pack.run != nullptr) {
         list_upcoming(block, index, upcoming.data());
-        call.workspace = stages_[0][index].packed;
+        call.workspace = statements_[0][index].packed;
         call.upcoming = upcoming.data();
       }
       const Rows rows = block.rows;
       std::visit([&](auto& kernel) { kernel.routine.run(kernel.for_rows(rows.count), call); },
-                 stage.kernel);
+                 statement.kernel);
     }
   }
 
   List<Loop::Level> levels_;
   ThreadPool &pool_, &alone_;
-  List<List<Stage>> stages_;  ///< a copy for each thread to resize
+  List<List<Statement>> statements_;  ///< a copy for each thread to resize
   std::array<Array, most_arrays> arrays_{};
   std::size_t array_count_ = 0;
   double row_work_ = 0;

@@ -46,7 +46,7 @@ kernel_sources = files(
   'simd/eigen_math.cc',
 )
 
-eigen = dependency('eigen3', include_type: 'system')
+eigen = dependency('eigen3', version: '>=3.4', include_type: 'system')
 kernel_flags = ['-DEIGEN_NO_DEBUG', '-U_GLIBCXX_ASSERTIONS']
 sanitized = get_option('b_sanitize') not in ['none', '']
 if sanitized

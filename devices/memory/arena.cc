@@ -25,11 +25,6 @@ struct Arena::State {
 
 Arena::Arena(const Device& device, Pool pool) : state_(std::make_shared<State>(device, pool)) {}
 
-Arena::State& Arena::state() const {
-  if (!state_) detail::fail("this arena was moved from; use the one that it was moved to");
-  return *state_;
-}
-
 const Device& Arena::device() const { return state().device; }
 
 void* Arena::allocate(std::size_t bytes, std::size_t alignment) {

@@ -39,9 +39,9 @@ class Kernel : public Recycled {
   /// False while a faster form is being compiled. A Replay made now would keep the slow one for
   /// good.
   virtual bool settled() { return true; }
-  /// Says that B of a product, or of that stage of a loop, is a parameter that is likely to be used
-  /// again before it changes. The cache outlives the kernel's runs.
-  virtual void reuse_weight(std::size_t /*stage*/, WeightCache& /*cache*/) {}
+  /// Says that B of a product, or of that statement of a loop, is a parameter that is likely to be
+  /// used again before it changes. The cache outlives the kernel's runs.
+  virtual void reuse_weight(std::size_t /*statement*/, WeightCache& /*cache*/) {}
 };
 
 /// Recorded runs of kernels, with their addresses. The kernels must outlive it.
@@ -162,7 +162,7 @@ class Backend {
   virtual void leave(std::uint64_t saved) noexcept = 0;
 };
 
-/// Runs a loop on any device, as one kernel for each stage and level.
+/// Runs a loop on any device, as one kernel for each statement and level.
 std::unique_ptr<Kernel> stepwise_loop(Backend& backend, const Loop& loop, const Scratch& scratch);
 
 struct BackendOptions {

@@ -1,4 +1,4 @@
-// Cutting a loop's stages into rows.
+// Cutting a loop's statements into rows.
 #include "devices/primitives/loop.h"
 
 #include "devices/base/philox.h"
@@ -6,8 +6,8 @@
 namespace ebb::detail {
 namespace {
 
-std::int64_t& outermost_size(Program& stage) { return stage.extents[0]; }
-std::int64_t& outermost_size(auto& stage) { return stage.*outermost(stage); }
+std::int64_t& outermost_size(Program& statement) { return statement.extents[0]; }
+std::int64_t& outermost_size(auto& statement) { return statement.*outermost(statement); }
 
 using Steps = List<std::size_t>;
 
@@ -15,11 +15,11 @@ std::size_t bytes(std::int64_t elements, DType dtype) {
   return static_cast<std::size_t>(elements) * size_of(dtype);
 }
 
-Steps steps(const Program& stage, std::int64_t rows) {
-  const std::int64_t each = stage.extents[0] / rows;
+Steps steps(const Program& statement, std::int64_t rows) {
+  const std::int64_t each = statement.extents[0] / rows;
   Steps result;
-  result.reserve(stage.inputs.size() + stage.outputs.size());
-  for (const Program::Input& input : stage.inputs) {
+  result.reserve(statement.inputs.size() + statement.outputs.size());
+  for (const Program::Input& input : statement.inputs) {
     if (input.access == Access::direct) {
       result.push_back(bytes(each * input.strides[0], input.dtype));
     } else {
@@ -28,47 +28,48 @@ Steps steps(const Program& stage, std::int64_t rows) {
       result.push_back(static_cast<std::size_t>(each) * entry);
     }
   }
-  for (const Program::Output& output : stage.outputs) {
+  for (const Program::Output& output : statement.outputs) {
     result.push_back(bytes(each * output.strides[0], output.dtype));
   }
   return result;
 }
 
-Steps steps(const Reduction& stage, std::int64_t rows) {
-  const std::int64_t results = stage.outer / rows * stage.inner;
-  return {bytes(results * stage.length, stage.dtype),
-          bytes(results, stage.gives_position() ? DType::i64 : stage.dtype)};
+Steps steps(const Reduction& statement, std::int64_t rows) {
+  const std::int64_t results = statement.outer / rows * statement.inner;
+  return {bytes(results * statement.length, statement.dtype),
+          bytes(results, statement.gives_position() ? DType::i64 : statement.dtype)};
 }
 
-Steps steps(const Product& stage, std::int64_t rows) {
-  if (stage.batch > 1) {
+Steps steps(const Product& statement, std::int64_t rows) {
+  if (statement.batch > 1) {
     const auto step = [&](const Product::Matrix& matrix) {
-      return bytes(stage.batch / rows * matrix.batch_stride, stage.dtype);
+      return bytes(statement.batch / rows * matrix.batch_stride, statement.dtype);
     };
-    return {step(stage.a), step(stage.b), step(stage.c)};
+    return {step(statement.a), step(statement.b), step(statement.c)};
   }
-  const std::int64_t each = stage.m / rows;
-  return {bytes(each * (stage.a.transposed ? 1 : stage.a.pitch), stage.dtype), 0,
-          bytes(each * stage.c.pitch, stage.dtype)};
+  const std::int64_t each = statement.m / rows;
+  return {bytes(each * (statement.a.transposed ? 1 : statement.a.pitch), statement.dtype), 0,
+          bytes(each * statement.c.pitch, statement.dtype)};
 }
 
-Steps steps(const Softmax& stage, std::int64_t rows) {
-  return Steps(2, bytes(stage.rows / rows * stage.length, stage.dtype));
+Steps steps(const Softmax& statement, std::int64_t rows) {
+  return Steps(2, bytes(statement.rows / rows * statement.length, statement.dtype));
 }
 
-Steps steps(const Indexing& stage, std::int64_t rows) {
-  const std::int64_t indices = stage.outer * stage.count / rows;
-  const std::size_t whole = bytes(stage.outer / rows * stage.length * stage.inner, stage.dtype);
-  const std::size_t picked = bytes(indices * stage.inner, stage.dtype);
-  if (stage.kind == Indexing::Kind::gather)
-    return {whole, bytes(indices, stage.index_type), picked};
-  return {picked, bytes(indices, stage.index_type), whole};
+Steps steps(const Indexing& statement, std::int64_t rows) {
+  const std::int64_t indices = statement.outer * statement.count / rows;
+  const std::size_t whole =
+      bytes(statement.outer / rows * statement.length * statement.inner, statement.dtype);
+  const std::size_t picked = bytes(indices * statement.inner, statement.dtype);
+  if (statement.kind == Indexing::Kind::gather)
+    return {whole, bytes(indices, statement.index_type), picked};
+  return {picked, bytes(indices, statement.index_type), whole};
 }
 
 }  // namespace
 
-Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t count) {
-  Loop::Stage part = stage;
+Loop::Statement for_rows(const Loop::Statement& statement, std::int64_t rows, std::int64_t count) {
+  Loop::Statement part = statement;
   if (auto* product = std::get_if<Product>(&part)) {
     for (const std::size_t step : steps(*product, rows)) product->aligned &= step % 16 == 0;
   }
@@ -78,8 +79,8 @@ Loop::Stage for_rows(const Loop::Stage& stage, std::int64_t rows, std::int64_t c
   return part;
 }
 
-List<std::size_t> row_bytes(const Loop::Stage& stage, std::int64_t rows) {
-  return std::visit([&](const auto& one) { return steps(one, rows); }, stage);
+List<std::size_t> row_bytes(const Loop::Statement& statement, std::int64_t rows) {
+  return std::visit([&](const auto& one) { return steps(one, rows); }, statement);
 }
 
 }  // namespace ebb::detail

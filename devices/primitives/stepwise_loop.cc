@@ -1,4 +1,4 @@
-// A loop as ordinary kernels: one for each stage and each size of level.
+// A loop as ordinary kernels: one for each statement and each size of level.
 #include <algorithm>
 
 #include "devices/primitives/backend.h"
@@ -9,15 +9,16 @@ namespace {
 class StepwiseLoop final : public Kernel {
  public:
   StepwiseLoop(Backend& backend, const Loop& loop, const Scratch& scratch) : levels_(loop.levels) {
-    for (const Loop::Stage& stage : loop.stages) steps_.push_back(row_bytes(stage, loop.rows));
+    for (const Loop::Statement& statement : loop.statements)
+      steps_.push_back(row_bytes(statement, loop.rows));
     for (const Loop::Level& level : levels_) {
       auto& kernels = kernels_[level.count];
       if (!kernels.empty()) continue;
-      for (const Loop::Stage& stage : loop.stages) {
+      for (const Loop::Statement& statement : loop.statements) {
         const auto prepare = [&](auto&& part) {
           return backend.prepare(std::forward<decltype(part)>(part), scratch);
         };
-        kernels.push_back(std::visit(prepare, for_rows(stage, loop.rows, level.count)));
+        kernels.push_back(std::visit(prepare, for_rows(statement, loop.rows, level.count)));
         workspace_bytes_ = std::max(workspace_bytes_, kernels.back()->workspace_bytes());
       }
     }
@@ -28,12 +29,12 @@ class StepwiseLoop final : public Kernel {
     for (const Loop::Level& level : levels_) {
       const auto& kernels = kernels_.at(level.count);
       void* const* operand = operands;
-      for (std::size_t stage = 0; stage < kernels.size(); ++stage) {
-        for (std::size_t i = 0; i < steps_[stage].size(); ++i) {
+      for (std::size_t statement = 0; statement < kernels.size(); ++statement) {
+        for (std::size_t i = 0; i < steps_[statement].size(); ++i) {
           moved[i] = static_cast<std::byte*>(*operand++) +
-                     static_cast<std::size_t>(level.first) * steps_[stage][i];
+                     static_cast<std::size_t>(level.first) * steps_[statement][i];
         }
-        kernels[stage]->run(moved.data(), workspace);
+        kernels[statement]->run(moved.data(), workspace);
       }
     }
   }
@@ -50,8 +51,8 @@ class StepwiseLoop final : public Kernel {
 
  private:
   List<Loop::Level> levels_;
-  List<List<std::size_t>> steps_;                             ///< by stage and operand
-  Map<std::int64_t, List<std::unique_ptr<Kernel>>> kernels_;  ///< by size and stage
+  List<List<std::size_t>> steps_;                             ///< by statement and operand
+  Map<std::int64_t, List<std::unique_ptr<Kernel>>> kernels_;  ///< by size and statement
   std::size_t workspace_bytes_ = 0;
 };
 

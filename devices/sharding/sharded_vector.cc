@@ -1,6 +1,4 @@
 // ShardedVector's lock, and the calls that replace its storage only once the new one is whole.
-
-#include "devices/base/fail.h"
 #include "devices/base/forks.h"
 #include "devices/memory/device_state.h"
 #include "devices/sharding/sharded_storage.h"
@@ -31,27 +29,19 @@ struct ShardedBytes::State {
 
 ShardedBytes::ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes,
                            std::size_t size, const ShardDistribution& distribution)
-    : state_(std::make_unique<State>(ShardedStorage(devices, element_bytes, size, distribution))) {
+    : state_(std::make_shared<State>(ShardedStorage(devices, element_bytes, size, distribution))) {
   distribution.check_size(size);
 }
 
 ShardedBytes::ShardedBytes(const ShardedBytes& other) { *this = other; }
-ShardedBytes::ShardedBytes(ShardedBytes&&) noexcept = default;
-ShardedBytes& ShardedBytes::operator=(ShardedBytes&&) noexcept = default;
-ShardedBytes::~ShardedBytes() = default;
 
 ShardedBytes& ShardedBytes::operator=(const ShardedBytes& other) {
   if (this == &other) return *this;
   State& source = other.state();
   const std::lock_guard lock(source.mutex);
-  if (!state_) state_ = std::make_unique<State>(source.blank(0));
+  if (!state_) state_ = std::make_shared<State>(source.blank(0));
   state_->replace(state_->blank(source.storage.size()), source.storage);
   return *this;
-}
-
-ShardedBytes::State& ShardedBytes::state() const {
-  if (!state_) fail("this ShardedVector has been moved from");
-  return *state_;
 }
 
 std::size_t ShardedBytes::size() const { return state().storage.size(); }

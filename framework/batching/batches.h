@@ -12,14 +12,14 @@ struct Batch {
   std::uint64_t weights = 0;  ///< of the first 64 operands, those known to be common to all
 };
 
-/// Batches that run as one loop. Each is a stage, and holds that op for all levels: a row of the
-/// loop is one op of each stage. The stages' outputs, in order, are the loop's values.
+/// Batches that run as one loop. Each is a statement, and holds that op for all levels: a row of
+/// the loop is one op of each statement. The statements' outputs, in order, are the loop's values.
 struct Recurrence {
   static constexpr std::uint32_t from_outside = ~std::uint32_t{0};
 
-  std::uint32_t first_batch = 0, stages = 0;
+  std::uint32_t first_batch = 0, statements = 0;
   List<Loop::Level> levels;  ///< a level needs only earlier levels
-  /// For each operand of each stage: the value in the same row, or `from_outside` of the level.
+  /// For each operand of each statement: the value in the same row, or `from_outside` of the level.
   List<std::uint32_t> operands;
   List<bool> exported;  ///< by value: whether anything but its own row uses it
 };
@@ -59,7 +59,7 @@ struct GroupedOps {
   std::span<const std::uint32_t> positions;  ///< by group: its place among the batches
 };
 
-/// Replaces the batches of each recurrence by its stages.
+/// Replaces the batches of each recurrence by its statements.
 void join_recurrences(const GroupedOps& ops, Batches& batches);
 
 }  // namespace ebb::detail

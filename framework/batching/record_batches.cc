@@ -32,7 +32,7 @@ class BatchRecorder {
     for (std::size_t i = 0; i < batches_.all.size();) {
       if (loop != batches_.recurrences.end() && loop->first_batch == i) {
         record_loop(*loop);
-        i += loop++->stages;
+        i += loop++->statements;
       } else {
         record_batch(batches_.all[i++]);
       }
@@ -217,12 +217,13 @@ class BatchRecorder {
     ++batched_graph_.batches;
   }
 
-  /// Calls `visit(ops, k, value)` for output k of each stage.
+  /// Calls `visit(ops, k, value)` for output k of each statement.
   template <class Visit>
   void for_each_value(const Recurrence& loop, const Visit& visit) {
     std::size_t value = 0;
-    for (const Batch& stage : std::span(batches_.all).subspan(loop.first_batch, loop.stages)) {
-      const std::span<const EntryId> ops = batches_.members_of(stage);
+    for (const Batch& statement :
+         std::span(batches_.all).subspan(loop.first_batch, loop.statements)) {
+      const std::span<const EntryId> ops = batches_.members_of(statement);
       for (EntryId k = 0; k < signature_of(ops[0]).outputs.size(); ++k) visit(ops, k, value++);
     }
   }
@@ -240,8 +241,9 @@ class BatchRecorder {
     routes_.in_recurrence = true;
     List<NodeId> values, exports;
     std::span<const std::uint32_t> rest = loop.operands;
-    for (const Batch& stage : std::span(batches_.all).subspan(loop.first_batch, loop.stages)) {
-      begin(stage);
+    for (const Batch& statement :
+         std::span(batches_.all).subspan(loop.first_batch, loop.statements)) {
+      begin(statement);
       const std::span<const std::uint32_t> inner = rest.first(entries_[ops_[0]].arity);
       rest = rest.subspan(inner.size());
       for (std::size_t i = 0; i < inner.size(); ++i) {
@@ -251,7 +253,8 @@ class BatchRecorder {
       }
       apply(false);
       for (const BatchValue& result : results_) {
-        values.push_back(result.batched ? result.node : routes_.repeat(result.node, stage.count));
+        values.push_back(result.batched ? result.node
+                                        : routes_.repeat(result.node, statement.count));
         if (loop.exported[values.size() - 1]) exports.push_back(values.back());
       }
     }
@@ -260,7 +263,7 @@ class BatchRecorder {
     for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
       settle(ops, k, {loop.exported[value] ? next++ : values[value], true});
     });
-    batched_graph_.batches += loop.levels.size() * loop.stages;
+    batched_graph_.batches += loop.levels.size() * loop.statements;
   }
 
   BatchedGraph::NodeFacts& facts_of(NodeId id) {

@@ -4,14 +4,13 @@
 // ops fall into rows: sets with one op of each batch that use each other, always in the same way,
 // and nothing else of that level. So a row is what a call of a cell would have been.
 #include <algorithm>
-#include <numeric>
 
 #include "framework/batching/batches.h"
 
 namespace ebb::detail {
 namespace {
 
-constexpr std::uint32_t max_stages = 96;
+constexpr std::uint32_t max_statements = 96;
 /// A recurrence reads through one index table for each use of a value within it.
 constexpr std::uint32_t max_recurrent_uses = 16;
 
@@ -53,10 +52,10 @@ class RecurrenceFinder {
     if (!class_of(at).worth_a_loop) return 0;
     std::uint32_t best = 0, longest = 0;
     for (std::uint32_t period = 1, tried = 0;
-         period <= max_stages && at + period < all_.size() && tried < 4; ++period) {
+         period <= max_statements && at + period < all_.size() && tried < 4; ++period) {
       if (all_[at + period].op_class != all_[at].op_class) continue;
       ++tried;
-      const std::uint32_t length = repeating_length(at, period, 3 * max_stages);
+      const std::uint32_t length = repeating_length(at, period, 3 * max_statements);
       if (best != 0 && (length < 3 * period || length <= longest)) continue;
       best = period;
       longest = length;
@@ -64,7 +63,7 @@ class RecurrenceFinder {
     return best;
   }
 
-  bool can_be_stages(std::uint32_t first, std::uint32_t count) const {
+  bool can_be_statements(std::uint32_t first, std::uint32_t count) const {
     const DeviceId device = ops_.catalog.type(signature_of(first).outputs[0]).device;
     for (std::uint32_t batch = first; batch < first + count; ++batch) {
       const Signature& signature = signature_of(batch);
@@ -89,7 +88,7 @@ class RecurrenceFinder {
     std::uint32_t begin = at;
     while (begin > done_ && at - begin < period && repeats(begin - 1)) --begin;
     if (end - begin < 2 * period) return at + 1;
-    if (!can_be_stages(at, period)) return end - period + 1;
+    if (!can_be_statements(at, period)) return end - period + 1;
 
     // Levels begin where the number of rows changes, or if it never does, with the heavy op.
     List<std::uint32_t> changes(period);
@@ -98,7 +97,7 @@ class RecurrenceFinder {
     }
     const auto phase =
         static_cast<std::uint32_t>(std::ranges::max_element(changes) - changes.begin());
-    stages_ = period;
+    statements_ = period;
     for (std::uint32_t first = begin + (at + phase - begin) % period; first + period <= end;) {
       first += period * std::max(join_levels(first, (end - first) / period), 1U);
     }
@@ -108,59 +107,60 @@ class RecurrenceFinder {
   /// Makes a loop of as many of those levels as are like the first. Gives their number.
   std::uint32_t join_levels(std::uint32_t first, std::uint32_t most) {
     Recurrence loop{
-        static_cast<std::uint32_t>(joined_.size()) + first - done_, stages_, {}, {}, {}};
+        static_cast<std::uint32_t>(joined_.size()) + first - done_, statements_, {}, {}, {}};
     first_values_.assign(1, 0);
-    for (std::uint32_t stage = 0; stage < stages_; ++stage) {
-      first_values_.push_back(first_values_.back() + class_of(first + stage).outputs);
+    for (std::uint32_t statement = 0; statement < statements_; ++statement) {
+      first_values_.push_back(first_values_.back() + class_of(first + statement).outputs);
     }
     rows_.clear();
     std::uint32_t count = 0, rows = 0;
-    for (; count < most && add_level(first + count * stages_, loop); ++count) {
-      loop.levels.push_back({rows, all_[first + count * stages_].count});
-      rows += all_[first + count * stages_].count;
+    for (; count < most && add_level(first + count * statements_, loop); ++count) {
+      loop.levels.push_back({rows, all_[first + count * statements_].count});
+      rows += all_[first + count * statements_].count;
     }
     // Two levels of plain ops are as quick without the tables of a loop.
-    const bool is_cell = stages_ == 1 && signature_of(first).op->has(Op::is_cell);
+    const bool is_cell = statements_ == 1 && signature_of(first).op->has(Op::is_cell);
     if (count < (is_cell ? 2 : 3) || !find_exports(first, rows, loop)) return count;
 
     joined_.insert(joined_.end(), all_.begin() + done_, all_.begin() + first);
-    done_ = first + count * stages_;
-    for (std::uint32_t stage = 0; stage < stages_; ++stage) {
-      Batch& batch = joined_.emplace_back(all_[first + stage]);
-      batch.first = all_[first].first + stage * rows;
+    done_ = first + count * statements_;
+    for (std::uint32_t statement = 0; statement < statements_; ++statement) {
+      Batch& batch = joined_.emplace_back(all_[first + statement]);
+      batch.first = all_[first].first + statement * rows;
       batch.count = rows;
       for (std::uint32_t row = 0; row < rows; ++row) {
-        batches_.members[batch.first + row] = rows_[std::size_t{row} * stages_ + stage];
+        batches_.members[batch.first + row] = rows_[std::size_t{row} * statements_ + statement];
       }
     }
     batches_.recurrences.push_back(std::move(loop));
     return count;
   }
 
-  /// The stage of the level at `first` that makes the entry, or a number beyond the stages.
-  std::uint32_t stage_of(EntryId id, std::uint32_t first) const {
+  /// The statement of the level at `first` that makes the entry, or a number beyond the statements.
+  std::uint32_t statement_of(EntryId id, std::uint32_t first) const {
     const std::uint32_t group = ops_.group_of[id];
     return group == no_group ? no_group : ops_.positions[group] - first;
   }
   std::uint32_t value_of(EntryId id, std::uint32_t first) const {
-    const std::uint32_t stage = stage_of(id, first);
-    return stage < stages_ ? first_values_[stage] + id - entries_[id].head
-                           : Recurrence::from_outside;
+    const std::uint32_t statement = statement_of(id, first);
+    return statement < statements_ ? first_values_[statement] + id - entries_[id].head
+                                   : Recurrence::from_outside;
   }
 
   /// Adds the rows of the level at `first` to `rows_`. False if it has none, or is unlike the loop.
   bool add_level(std::uint32_t first, Recurrence& loop) {
     const std::uint32_t count = all_[first].count;
-    for (std::uint32_t stage = 0; stage < stages_; ++stage) {
-      if (all_[first + stage].count != count) return false;
+    for (std::uint32_t statement = 0; statement < statements_; ++statement) {
+      if (all_[first + statement].count != count) return false;
       if (!loop.levels.empty()) continue;
-      for (const EntryId operand : entries_.operands(batches_.members[all_[first + stage].first])) {
+      for (const EntryId operand :
+           entries_.operands(batches_.members[all_[first + statement].first])) {
         loop.operands.push_back(value_of(operand, first));
       }
     }
     const std::span<const EntryId> level =
-        std::span(batches_.members).subspan(all_[first].first, std::size_t{count} * stages_);
-    if (stages_ == 1) {
+        std::span(batches_.members).subspan(all_[first].first, std::size_t{count} * statements_);
+    if (statements_ == 1) {
       rows_.insert(rows_.end(), level.begin(), level.end());
       return true;
     }
@@ -170,10 +170,11 @@ class RecurrenceFinder {
     const std::size_t start = rows_.size();
     rows_.resize(start + level.size(), unfilled);
     const EntryId* op = level.data();
-    for (std::uint32_t stage = 0; stage < stages_; ++stage) {
+    for (std::uint32_t statement = 0; statement < statements_; ++statement) {
       for (const EntryId* end = op + count; op != end; ++op) {
         const std::size_t row = root_of(labels_[*op]);
-        if (row >= count || std::exchange(rows_[start + row * stages_ + stage], *op) != unfilled) {
+        if (row >= count ||
+            std::exchange(rows_[start + row * statements_ + statement], *op) != unfilled) {
           return false;
         }
       }
@@ -181,13 +182,13 @@ class RecurrenceFinder {
     return true;
   }
 
-  /// Gives ops that use each other labels with one root. Those of the first stage count from 0.
+  /// Gives ops that use each other labels with one root. Those of the first statement count from 0.
   bool label_rows(std::uint32_t first, const Recurrence& loop) {
     labels_.resize(entries_.size());
     parents_.clear();
     const std::uint32_t* expected = loop.operands.data();
-    for (std::uint32_t stage = 0; stage < stages_; ++stage) {
-      for (const EntryId id : batches_.members_of(all_[first + stage])) {
+    for (std::uint32_t statement = 0; statement < statements_; ++statement) {
+      for (const EntryId id : batches_.members_of(all_[first + statement])) {
         std::uint32_t label = no_group;
         const std::span<const EntryId> operands = entries_.operands(id);
         for (std::size_t i = 0; i < operands.size(); ++i) {
@@ -200,7 +201,7 @@ class RecurrenceFinder {
         if (label == no_group) label = parents_.emplace_back(parents_.size());
         labels_[id] = label;
       }
-      expected += signature_of(first + stage).arity;
+      expected += signature_of(first + statement).arity;
     }
     return true;
   }
@@ -222,11 +223,11 @@ class RecurrenceFinder {
       if (value != Recurrence::from_outside) ++own_uses[value];
     }
     std::uint32_t most_uses = 0;
-    for (std::uint32_t stage = 0; stage < stages_; ++stage) {
-      for (std::uint32_t k = 0; k < class_of(first + stage).outputs; ++k) {
+    for (std::uint32_t statement = 0; statement < statements_; ++statement) {
+      for (std::uint32_t k = 0; k < class_of(first + statement).outputs; ++k) {
         std::uint32_t uses = 0;
         for (std::size_t row = 0; row < rows; ++row) {
-          uses = std::max(uses, ops_.classes.uses[rows_[row * stages_ + stage] + k]);
+          uses = std::max(uses, ops_.classes.uses[rows_[row * statements_ + statement] + k]);
         }
         uses -= own_uses[loop.exported.size()];
         loop.exported.push_back(uses > 0);
@@ -238,9 +239,9 @@ class RecurrenceFinder {
 
   bool has_few_uses_within(std::uint32_t first, std::uint32_t rows, const Recurrence& loop) {
     uses_.resize(entries_.size());
-    for (const EntryId id : std::span(rows_).first(std::size_t{rows} * stages_)) {
+    for (const EntryId id : std::span(rows_).first(std::size_t{rows} * statements_)) {
       for (const EntryId operand : entries_.operands(id)) {
-        const bool is_within = stage_of(operand, first) < loop.levels.size() * stages_;
+        const bool is_within = statement_of(operand, first) < loop.levels.size() * statements_;
         if (is_within && ++uses_[operand] > max_recurrent_uses) return false;
       }
     }
@@ -256,11 +257,11 @@ class RecurrenceFinder {
   List<std::uint32_t> uses_;  ///< by entry: within its loop
 
   // Of the loop being tried.
-  std::uint32_t stages_ = 0;
-  List<std::uint32_t> first_values_;  ///< by stage, and then the number of values
+  std::uint32_t statements_ = 0;
+  List<std::uint32_t> first_values_;  ///< by statement, and then the number of values
   List<std::uint32_t> labels_;        ///< by head
   List<std::uint32_t> parents_;       ///< by label
-  List<EntryId> rows_;                ///< by row and stage
+  List<EntryId> rows_;                ///< by row and statement
 };
 
 }  // namespace

@@ -92,7 +92,7 @@ void Checkpoint::add_number(const std::string& name, DType dtype, void* number) 
 
 void Checkpoint::add_array(const std::string& name, DType dtype,
                            const std::function<std::span<const std::byte>()>& elements,
-                           const std::function<RawArray(std::size_t count)>& allocate) {
+                           const std::function<Destination(std::size_t count)>& allocate) {
   const auto save = [=](Saving& saving, const std::string& own) {
     const std::span<const std::byte> bytes = elements();
     saving.add({own, dtype, {bytes.size() / size_of(dtype)}},
@@ -103,7 +103,7 @@ void Checkpoint::add_array(const std::string& name, DType dtype,
   const auto load = [=](Loading& loading, const std::string& own) {
     const FileTensor* entry = loading.find(own, std::nullopt, dtype);
     if (!entry) return;
-    RawArray fresh = allocate(entry->shape.size());
+    Destination fresh = allocate(entry->shape.size());
     loading.read(*entry, dtype, fresh.elements);
     loading.then(std::move(fresh.commit));
   };

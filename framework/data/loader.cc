@@ -174,15 +174,6 @@ Loader::Loader(Integer samples, Maker make, const LoaderOptions& options) {
   state_ = std::make_shared<State>(static_cast<std::size_t>(samples), std::move(make), options);
 }
 
-Loader::Loader(Loader&&) noexcept = default;
-Loader& Loader::operator=(Loader&&) noexcept = default;
-Loader::~Loader() = default;
-
-Loader::State& Loader::state() const {
-  if (!state_) detail::fail("this Loader has been moved from");
-  return *state_;
-}
-
 std::size_t Loader::batches() const { return state().batches(); }
 std::size_t Loader::epoch() const { return state().epoch(); }
 std::optional<Loader::Batch> Loader::next() { return state().next(); }

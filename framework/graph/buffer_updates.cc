@@ -36,18 +36,18 @@ void BufferUpdates::truncate(std::size_t count) noexcept {
   }
 }
 
-std::uint64_t BufferUpdates::batch() {
+std::uint64_t BufferUpdates::round() {
   static std::atomic<std::uint64_t> last;
-  if (batch_ == 0) batch_ = ++last;
-  return batch_;
+  if (round_ == 0) round_ = ++last;
+  return round_;
 }
 
 void BufferUpdates::join_step(std::span<ModelState* const> trained) {
-  for (ModelState* model : trained) model->journal.note_backward(batch());
+  for (ModelState* model : trained) model->journal.note_backward(round());
   for (const std::weak_ptr<ModelState>& model : models_) {
     const std::shared_ptr<ModelState> updated = model.lock();
     if (!updated) continue;
-    updated->journal.note_backward(batch());
+    updated->journal.note_backward(round());
     for (ModelState* other : trained) {
       if (other != updated.get()) other->journal.include(model);
     }
@@ -98,7 +98,7 @@ void BufferUpdates::launch() {
   for (const Pending& update : pending_) {
     ParameterState& buffer = state_of(update.buffer);
     buffer.model->updated(buffer);
-    std::byte* earlier = BufferJournal::keep_earlier(buffer, batch());
+    std::byte* earlier = BufferJournal::keep_earlier(buffer, round());
     if (update.value == no_node) {
       if (earlier) std::memcpy(earlier, buffer.values(), buffer.bytes());
       ++*reinterpret_cast<std::int64_t*>(buffer.values());

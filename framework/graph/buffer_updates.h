@@ -29,19 +29,19 @@ class BufferUpdates final : public BufferUpdater {
   void apply();
   void settle(bool for_good) override;
 
-  /// After a backward pass: has the next step of those models decide on the batch's updates.
+  /// After a backward pass: has the next step of those models decide on the round's updates.
   void join_step(std::span<ModelState* const> trained);
-  void end_batch() noexcept {
+  void end_round() noexcept {
     if (is_paused) return;
-    batch_ = 0;
+    round_ = 0;
     models_.clear();
   }
 
   bool is_paused = false;  ///< while set, all stay pending
 
  private:
-  /// The number, for a BufferJournal, of what has been recorded since the last end_batch().
-  std::uint64_t batch();
+  /// The number, for a BufferJournal, of what has been recorded since the last end_round().
+  std::uint64_t round();
   void launch();
 
   const Tape& tape_;
@@ -49,8 +49,8 @@ class BufferUpdates final : public BufferUpdater {
   Runner& runner_;
   std::vector<Pending> pending_;
   std::vector<Update::Range> ranges_;
-  std::vector<std::weak_ptr<ModelState>> models_;  ///< whose buffers the batch updates
-  std::uint64_t batch_ = 0;                        ///< 0 until it is asked for
+  std::vector<std::weak_ptr<ModelState>> models_;  ///< whose buffers the round updates
+  std::uint64_t round_ = 0;                        ///< 0 until it is asked for
 };
 
 }  // namespace ebb::detail

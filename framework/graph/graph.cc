@@ -44,15 +44,7 @@ Tensor Expr::to_tensor(Location where) const {
 }
 
 Graph::Graph(const Context& context, const GraphOptions& options)
-    : state_(std::make_unique<detail::GraphState>(context, options)) {}
-Graph::Graph(Graph&&) noexcept = default;
-Graph& Graph::operator=(Graph&&) noexcept = default;
-Graph::~Graph() = default;
-
-detail::GraphState& Graph::state() const {
-  if (!state_) detail::fail("this Graph has been moved from");
-  return *state_;
-}
+    : state_(std::make_shared<detail::GraphState>(context, options)) {}
 
 namespace {
 

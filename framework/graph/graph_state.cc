@@ -107,7 +107,7 @@ void GraphState::shrink_to(const Extent& extent) noexcept {
   rows.truncate(nodes);
   tape->truncate(extent.tape);
   bindings.truncate(extent.bindings);
-  buffer_updates.end_batch();
+  buffer_updates.end_round();
 
   // What the caches have gained since then serves no node that is left.
   const bool is_full = catalog.overgrown(nodes);

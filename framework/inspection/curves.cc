@@ -103,7 +103,7 @@ Curves::Curves(const std::string& folder) {
   if (error) fail("cannot create the folder '{}': {}", folder, error.message());
   // TensorBoard reads a folder's files in the order of their names.
   const double time = unix_time();
-  files_ = std::make_unique<Files>(
+  files_ = std::make_shared<Files>(
       Files{{folder + "/curves.csv", 0},
             {fmt::format("{}/events.out.tfevents.{:.6f}.{}", folder, time, ::getpid()), O_EXCL}});
   if (files_->table.size() == 0) files_->table.append("name,step,value,time\n");
@@ -112,13 +112,9 @@ Curves::Curves(const std::string& folder) {
       event_record(time, proto_field(file_version, Wire::sized, "brain.Event:2")));
 }
 
-Curves::Curves(Curves&&) noexcept = default;
-Curves& Curves::operator=(Curves&&) noexcept = default;
-Curves::~Curves() = default;
-
 void Curves::add(std::string_view name, std::int64_t step, double value) {
   using namespace detail;
-  if (!files_) fail("this Curves has been moved from");
+  const Files& files = files_.of("Curves");
   if (name.empty()) fail("Curves::add: a curve needs a name");
   // The numbers of fields in Summary.Value, Summary and Event.
   constexpr unsigned tag = 1, simple_value = 2, values = 1, event_step = 2, event_summary = 5;
@@ -126,10 +122,10 @@ void Curves::add(std::string_view name, std::int64_t step, double value) {
   const std::string point = proto_field(tag, Wire::sized, name) +
                             proto_field(simple_value, Wire::fixed32, little_endian(bits, 4));
   const double time = unix_time();
-  files_->events.append(event_record(
+  files.events.append(event_record(
       time, proto_field(event_step, Wire::varint, varint(static_cast<std::uint64_t>(step))) +
                 proto_field(event_summary, Wire::sized, proto_field(values, Wire::sized, point))));
-  files_->table.append(
+  files.table.append(
       fmt::format("{},{},{},{:.3f}\n", csv_field(std::string(name)), step, value, time));
 }
 

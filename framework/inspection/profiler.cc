@@ -1,5 +1,6 @@
 // A timeline as rows, as a table and as a Chrome trace.
 #include <ebb/profiler.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <ostream>
@@ -100,7 +101,7 @@ std::string Profiler::table(std::size_t max_rows) const {
   }
   return detail::text_table(lines, ">>>>>><<<<<<") +
          fmt::format("{} calls in {}; time and bytes are for one call\n",
-                     detail::with_commas(whole.calls), detail::with_prefix(whole.seconds, "s"));
+                     fmt::group_digits(whole.calls), detail::with_prefix(whole.seconds, "s"));
 }
 
 void Profiler::write_trace(const std::string& path) const {

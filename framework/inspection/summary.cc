@@ -1,5 +1,6 @@
 // A model as a table.
 #include <ebb/print.h>
+#include <fmt/format.h>
 
 #include "devices/base/fail.h"
 #include "framework/inspection/array_summary.h"
@@ -30,15 +31,15 @@ std::string summary(const Scope& scope) try {
       return summary.finite > 0 ? fmt::format("{:.3g}", number) : "-";
     };
     rows.push_back({parameter.name(), to_string(value.shape()), to_string(value.dtype()),
-                    value.device().name(), with_commas(count), measure(summary.mean),
-                    measure(summary.deviation()), remarks});
+                    value.device().name(), fmt::to_string(fmt::group_digits(count)),
+                    measure(summary.mean), measure(summary.deviation()), remarks});
     elements += count;
     trainable += parameter.trainable() ? count : 0;
     bytes += state_of(value).bytes;
   }
-  return text_table(rows, "<<<<>>><") + fmt::format("{} elements, {} of them trainable, in {}\n",
-                                                    with_commas(elements), with_commas(trainable),
-                                                    with_prefix(static_cast<double>(bytes), "B"));
+  return text_table(rows, "<<<<>>><") +
+         fmt::format("{} elements, {} of them trainable, in {}\n", fmt::group_digits(elements),
+                     fmt::group_digits(trainable), with_prefix(static_cast<double>(bytes), "B"));
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("summary");
 }

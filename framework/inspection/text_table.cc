@@ -45,10 +45,4 @@ std::string with_prefix(double value, std::string_view unit) {
   return fmt::format("{:.3g} {}{}", value, prefixes[prefix], unit);
 }
 
-std::string with_commas(unsigned long long count) {
-  std::string digits = std::to_string(count);
-  for (std::size_t end = digits.size(); end > 3; end -= 3) digits.insert(end - 3, 1, ',');
-  return digits;
-}
-
 }  // namespace ebb::detail

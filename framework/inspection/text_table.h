@@ -15,7 +15,4 @@ std::string text_table(const std::vector<TextRow>& rows, std::string_view alignm
 /// With three digits and a decimal prefix: "1.25 MB", "310 us".
 std::string with_prefix(double value, std::string_view unit);
 
-/// "1,234,567".
-std::string with_commas(unsigned long long count);
-
 }  // namespace ebb::detail

@@ -1,7 +1,6 @@
 // Arithmetic on strides.
 #include "framework/ir/view.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "framework/ir/op.h"

@@ -15,20 +15,20 @@ void BufferJournal::reserve(ParameterState& buffer) {
   buffer.journal.is_listed = true;
 }
 
-std::byte* BufferJournal::keep_earlier(ParameterState& buffer, std::uint64_t batch) noexcept {
+std::byte* BufferJournal::keep_earlier(ParameterState& buffer, std::uint64_t round) noexcept {
   Entry& entry = buffer.journal;
-  const bool is_same_batch = std::exchange(entry.batch, batch) == batch;
+  const bool is_same_round = std::exchange(entry.round, round) == round;
   if (entry.phase == JournalPhase::in_step) return nullptr;
-  if (entry.phase == JournalPhase::recorded && is_same_batch) return nullptr;
+  if (entry.phase == JournalPhase::recorded && is_same_round) return nullptr;
   entry.phase = JournalPhase::recorded;
   return buffer.gradient();
 }
 
-void BufferJournal::note_backward(std::uint64_t batch) noexcept {
-  backward_batch_ = batch;
+void BufferJournal::note_backward(std::uint64_t round) noexcept {
+  backward_round_ = round;
   for (ParameterState* buffer : buffers_) {
     Entry& entry = buffer->journal;
-    if (entry.batch == batch && entry.phase != JournalPhase::none)
+    if (entry.round == round && entry.phase != JournalPhase::none)
       entry.phase = JournalPhase::in_step;
   }
 }
@@ -55,7 +55,7 @@ void BufferJournal::accept(const Scope* scope) noexcept {
 void BufferJournal::refuse(const Scope& scope) {
   for (ParameterState* buffer : buffers_) {
     Entry& entry = buffer->journal;
-    const bool is_own = entry.phase == JournalPhase::passed && entry.batch == backward_batch_ &&
+    const bool is_own = entry.phase == JournalPhase::passed && entry.round == backward_round_ &&
                         contains(scope, *buffer);
     if (entry.phase != JournalPhase::in_step && !is_own) continue;
     buffer->backend().copy(buffer->values(), buffer->gradient(), buffer->bytes());

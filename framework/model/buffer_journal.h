@@ -15,7 +15,7 @@ namespace ebb::detail {
 class ModelState;
 struct ParameterState;
 
-/// A batch is what a graph records between two calls of clear(), and has a unique number. Its
+/// A round is what a graph records between two calls of clear(), and has a unique number. Its
 /// updates of buffers join a step once it has had a backward pass. Until then they are not undone.
 class BufferJournal {
  public:
@@ -23,20 +23,20 @@ class BufferJournal {
   struct Entry {
     enum class Phase : std::uint8_t {
       none,
-      recorded,  ///< its batch has had no backward pass
+      recorded,  ///< its round has had no backward pass
       in_step,   ///< the next step decides on it
       passed,    ///< a step of another scope has been taken, but its own may yet be refused
     };
     Phase phase = Phase::none;
     bool is_listed = false;
-    std::uint64_t batch = 0;
+    std::uint64_t round = 0;
   };
 
   /// After this, keep_earlier() cannot fail for the buffer.
   void reserve(ParameterState& buffer);
   /// Where the caller must store the buffer's values before it changes them. Null if it need not.
-  static std::byte* keep_earlier(ParameterState& buffer, std::uint64_t batch) noexcept;
-  void note_backward(std::uint64_t batch) noexcept;
+  static std::byte* keep_earlier(ParameterState& buffer, std::uint64_t round) noexcept;
+  void note_backward(std::uint64_t round) noexcept;
   /// Has this model's next step decide on another's updates too, such as a frozen backbone's.
   void include(const std::weak_ptr<ModelState>& other);
 
@@ -48,7 +48,7 @@ class BufferJournal {
  private:
   std::vector<ParameterState*> buffers_;
   std::vector<std::weak_ptr<ModelState>> included_;
-  std::uint64_t backward_batch_ = 0;  ///< the latest
+  std::uint64_t backward_round_ = 0;  ///< the latest
 };
 
 }  // namespace ebb::detail

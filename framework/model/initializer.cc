@@ -1,9 +1,8 @@
 // Drawing a parameter's first values, on the host so that all devices start alike.
+#include <Eigen/QR>
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <numeric>
-#include <vector>
 
 #include "devices/base/fail.h"
 #include "devices/base/philox.h"
@@ -66,23 +65,19 @@ void write_identity(const Shape& shape, std::size_t first, std::span<double> val
   }
 }
 
-/// By Gram and Schmidt's process, which makes normal draws uniform among orthogonal matrices.
-void orthonormalize(std::size_t rows, double gain, std::span<double> values) {
-  const std::size_t columns = values.size() / rows;
-  const std::size_t count = std::min(rows, columns), length = std::max(rows, columns);
-  std::vector<double> basis(values.begin(), values.end());
-  for (std::size_t i = 0; i < count; ++i) {
-    double* own = &basis[i * length];
-    for (const double* other = basis.data(); other != own; other += length) {
-      const double overlap = std::inner_product(own, own + length, other, 0.0);
-      for (std::size_t k = 0; k < length; ++k) own[k] -= overlap * other[k];
-    }
-    const double norm = std::sqrt(std::inner_product(own, own + length, own, 0.0));
-    for (std::size_t k = 0; k < length; ++k) {
-      own[k] /= norm;
-      values[rows <= columns ? i * columns + k : k * columns + i] = gain * own[k];
-    }
-  }
+/// With the signs that make R's diagonal positive, the Q of normal draws is uniform among
+/// orthogonal matrices.
+void orthonormalize(Eigen::Index rows, double gain, std::span<double> values) try {
+  const Eigen::Index columns = std::ssize(values) / rows;
+  const auto [count, length] = std::minmax(rows, columns);
+  const Eigen::HouseholderQR<Eigen::MatrixXd> qr(
+      Eigen::MatrixXd::Map(values.data(), length, count));
+  Eigen::MatrixXd q = qr.householderQ() * Eigen::MatrixXd::Identity(length, count);
+  q *= (gain * qr.matrixQR().diagonal().cwiseSign()).asDiagonal();
+  if (rows > columns) q.transposeInPlace();
+  std::copy_n(q.data(), q.size(), values.begin());
+} catch (const std::bad_alloc&) {
+  throw detail::OutOfMemory("init::orthogonal");
 }
 
 double checked_gain(const char* name, double gain) {

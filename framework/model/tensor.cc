@@ -1,4 +1,6 @@
 // Tensors, and the moving of typed elements between host and device.
+#include <ebb/buffer.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -47,8 +49,7 @@ TensorState::TensorState(const Device& on, const Shape& sizes, DType type)
 
 Tensor snapshot(const Device& device, const Shape& shape, DType dtype, const void* elements) {
   auto state = std::make_shared<TensorState>(device, shape, dtype);
-  if (state->bytes > 0)
-    state_of(device).backend().copy(state->block.data(), elements, state->bytes);
+  copy_bytes(device, state->block.data(), device, elements, state->bytes);
   return detail::PrivateAccess::make<Tensor>(std::move(state));
 }
 
@@ -120,7 +121,7 @@ Tensor::Tensor(const Device& device, const Shape& shape, Values values,
 
 Tensor Tensor::zeros(const Device& device, const Shape& shape, DType dtype) {
   auto state = std::make_shared<TensorState>(device, shape, dtype);
-  if (state->bytes > 0) detail::state_of(device).backend().zero(state->block.data(), state->bytes);
+  detail::zero_bytes(device, state->block.data(), state->bytes);
   return detail::PrivateAccess::make<Tensor>(std::move(state));
 }
 
@@ -145,10 +146,7 @@ Tensor Tensor::to(const Device& device) const {
   const TensorState& from = state();
   if (from.device == device) return *this;
   auto moved = std::make_shared<TensorState>(device, from.shape, from.dtype);
-  if (from.bytes > 0) {
-    transfer(detail::state_of(device), moved->block.data(), detail::state_of(from.device),
-             from.block.data(), from.bytes);
-  }
+  detail::copy_bytes(device, moved->block.data(), from.device, from.block.data(), from.bytes);
   moved->index_bound = from.index_bound;
   return detail::PrivateAccess::make<Tensor>(std::move(moved));
 }

@@ -40,23 +40,24 @@ class GradientSender {
 
   void start() {
     const std::lock_guard lock(mutex_);
-    stages_ = 0;
+    sections_ = 0;
     running_ = true;
     given_up_ = false;
     changed_.notify_all();
   }
 
-  /// Says that the backward pass has finished this many stages.
-  void advance(std::size_t stages) {
+  /// Says that the backward pass has finished this many sections.
+  void advance(std::size_t sections) {
     const std::lock_guard lock(mutex_);
-    stages_ = stages;
+    sections_ = sections;
     changed_.notify_all();
   }
 
-  /// Lets the job wait until that many stages have finished. Throws if the pass has been given up.
-  void await(std::size_t stages) {
+  /// Lets the job wait until that many sections have finished. Throws if the pass has been given
+  /// up.
+  void await(std::size_t sections) {
     std::unique_lock lock(mutex_);
-    changed_.wait(lock, [&] { return stages_ >= stages || given_up_; });
+    changed_.wait(lock, [&] { return sections_ >= sections || given_up_; });
     if (given_up_) fail("the backward pass was given up");
   }
 
@@ -97,7 +98,7 @@ class GradientSender {
   std::function<void()> job_;
   std::mutex mutex_;
   std::condition_variable changed_;
-  std::size_t stages_ = 0;
+  std::size_t sections_ = 0;
   bool running_ = false, given_up_ = false, stopping_ = false;
   std::exception_ptr error_;
   std::thread thread_;

@@ -137,30 +137,30 @@ class ShardedStepper final : public Stepper, private RunObserver {
 
  private:
   /// Cuts the backward pass after each bucket's last launch, so that the bucket can be sent early.
-  std::span<const std::size_t> stages(const Plan& plan, std::span<void* const> bases) override {
+  std::span<const std::size_t> sections(const Plan& plan, std::span<void* const> bases) override {
     find_last_launches(plan, bases);
-    stage_ends_.clear();
-    stage_of_bucket_.clear();
+    section_ends_.clear();
+    section_of_bucket_.clear();
     std::size_t end = 0;
     for (const ShardBucket& bucket : buckets_) {
       if (!bucket.is_table()) {
         for (const std::size_t slot : bucket.slots()) end = std::max(end, last_launches_[slot]);
       }
-      if (stage_ends_.empty() || stage_ends_.back() != end) stage_ends_.push_back(end);
-      stage_of_bucket_.push_back(stage_ends_.size() - 1);
+      if (section_ends_.empty() || section_ends_.back() != end) section_ends_.push_back(end);
+      section_of_bucket_.push_back(section_ends_.size() - 1);
     }
-    if (stage_ends_.empty() || end != plan.launches.size())
-      stage_ends_.push_back(plan.launches.size());
-    while (fences_.size() < stage_ends_.size())
+    if (section_ends_.empty() || end != plan.launches.size())
+      section_ends_.push_back(plan.launches.size());
+    while (fences_.size() < section_ends_.size())
       fences_.push_back(state_of(replica_->device()).backend().make_fence());
     reduced_ = true;
     sender_->start();
-    return stage_ends_;
+    return section_ends_;
   }
 
-  void stage_done(std::size_t stage) override {
-    if (fences_[stage]) fences_[stage]->place();
-    sender_->advance(stage + 1);
+  void section_done(std::size_t section) override {
+    if (fences_[section]) fences_[section]->place();
+    sender_->advance(section + 1);
   }
 
   void require_same_parameters() const {
@@ -251,10 +251,10 @@ class ShardedStepper final : public Stepper, private RunObserver {
       if (bucket.is_table() || !is_used(bucket)) continue;
       zero_unused(bucket);
       if (during_backward) {
-        const std::size_t stage = stage_of_bucket_[i];
-        sender_->await(stage + 1);
-        if (fences_[stage]) fences_[stage]->wait();
-        if (stage + 1 < stage_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
+        const std::size_t section = section_of_bucket_[i];
+        sender_->await(section + 1);
+        if (fences_[section]) fences_[section]->wait();
+        if (section + 1 < section_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
       }
       bucket.reduce(weight_);
     }
@@ -290,8 +290,8 @@ class ShardedStepper final : public Stepper, private RunObserver {
   // Of the current backward pass.
   std::vector<std::pair<void*, std::size_t>> base_uses_;
   std::vector<std::size_t> last_launches_;  ///< by slot: how many launches finish its gradient
-  std::vector<std::size_t> stage_ends_, stage_of_bucket_;
-  std::vector<std::unique_ptr<Fence>> fences_;  ///< by stage
+  std::vector<std::size_t> section_ends_, section_of_bucket_;
+  std::vector<std::unique_ptr<Fence>> fences_;  ///< by section
   std::optional<GradientSender> sender_;        ///< last, so that it stops first
 };
 

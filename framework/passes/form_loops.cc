@@ -120,13 +120,13 @@ void form_loops(LoweredGraph& lowered, bool will_fuse) {
 
 bool can_run_loops(const LoweredGraph& lowered) {
   if (lowered.loops.empty()) return true;
-  const auto is_stage = [](const auto& primitive) {
-    return std::is_convertible_v<decltype(primitive), Loop::Stage>;
+  const auto is_statement = [](const auto& primitive) {
+    return std::is_convertible_v<decltype(primitive), Loop::Statement>;
   };
   return std::ranges::all_of(lowered.steps, [&](const Step& step) {
     return step.loop == 0 || step.kind == Step::Kind::program ||
            (step.kind == Step::Kind::call &&
-            std::visit(is_stage, lowered.primitives[step.primitive]));
+            std::visit(is_statement, lowered.primitives[step.primitive]));
   });
 }
 

@@ -35,7 +35,8 @@ void split_programs(LoweredGraph& lowered);
 /// Marks the steps that each loop must run level by level, and moves the others out of it. With
 /// `will_fuse`, programs that only feed the loop's programs stay in it, where they cost no memory.
 void form_loops(LoweredGraph& lowered, bool will_fuse);
-/// False if a step of a loop cannot be a Loop::Stage. The request is then planned without loops.
+/// False if a step of a loop cannot be a Loop::Statement. The request is then planned without
+/// loops.
 bool can_run_loops(const LoweredGraph& lowered);
 
 /// Widens each call that is not legal to its compute type, with casts around it. False if there

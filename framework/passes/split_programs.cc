@@ -1,6 +1,5 @@
 // Cuts a program into pieces where only slices of its result are read, as with the gates of an
 // LSTM. Each piece then has its reader's shape, so they fuse and the whole is never stored.
-#include <algorithm>
 #include <utility>
 
 #include "framework/passes/passes.h"

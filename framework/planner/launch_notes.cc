@@ -113,15 +113,15 @@ class Annotator {
     return work;
   }
 
-  /// A loop takes its op and line from the stage with most arithmetic.
+  /// A loop takes its op and line from the statement with most arithmetic.
   Work describe_loop(std::span<const Step> steps) const {
     Work loop = describe(steps[0]);
     double bytes = 0, flops = 0;
     for (const Step& step : steps) {
-      const Work stage = describe(step);
-      bytes += stage.bytes;
-      flops += stage.flops;
-      if (stage.flops > loop.flops) loop = stage;
+      const Work statement = describe(step);
+      bytes += statement.bytes;
+      flops += statement.flops;
+      if (statement.flops > loop.flops) loop = statement;
     }
     std::int64_t rows = 0;
     const List<Loop::Level>& levels = lowered_.loops[steps[0].loop - 1].levels;

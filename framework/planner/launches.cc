@@ -145,17 +145,18 @@ class Launcher {
   Loop to_loop(std::span<const Step> steps) const {
     Loop loop{0, lowered_.loops[steps[0].loop - 1].levels, {}};
     for (const Loop::Level& level : loop.levels) loop.rows += level.count;
-    const auto to_stage = [](const auto& primitive) -> Loop::Stage {
-      if constexpr (std::is_convertible_v<decltype(primitive), Loop::Stage>) {
+    const auto to_statement = [](const auto& primitive) -> Loop::Statement {
+      if constexpr (std::is_convertible_v<decltype(primitive), Loop::Statement>) {
         return primitive;
       } else {
         fail("a loop was formed of a step that it cannot hold");
       }
     };
     for (const Step& step : steps) {
-      loop.stages.push_back(step.kind == Step::Kind::program
-                                ? to_program(lowered_, step)
-                                : std::visit(to_stage, lowered_.primitives[step.primitive]));
+      loop.statements.push_back(
+          step.kind == Step::Kind::program
+              ? to_program(lowered_, step)
+              : std::visit(to_statement, lowered_.primitives[step.primitive]));
     }
     return loop;
   }
@@ -208,10 +209,10 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
   }
   const Launch* launch = plan.launches.data();
   lowered.for_each_launch([&](std::span<const Step> steps) {
-    for (std::size_t stage = 0; stage < steps.size(); ++stage) {
-      const auto weight = weight_of(steps[stage]);
+    for (std::size_t statement = 0; statement < steps.size(); ++statement) {
+      const auto weight = weight_of(steps[statement]);
       if (weight && (is_read || steps[0].loop != 0 || uses[*weight] > 1))
-        launch->kernel->reuse_weight(stage, cache);
+        launch->kernel->reuse_weight(statement, cache);
     }
     ++launch;
   });

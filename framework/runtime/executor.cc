@@ -17,9 +17,9 @@ Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresse
 }
 
 void Executor::bind(std::span<void* const> bases) {
-  for (Stages* stages : {&whole_, &observed_}) {
-    stages->replays.clear();
-    stages->ends.clear();
+  for (Sections* sections : {&whole_, &observed_}) {
+    sections->replays.clear();
+    sections->ends.clear();
   }
   bases_.assign(bases.begin(), bases.end());
   const auto to_pointer = [&](const Address& address) { return resolve(bases, address); };
@@ -47,25 +47,25 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
         .upload(bases[Address::base_of(device, Address::frame)], tables_[device].data(),
                 plan_.devices[device].tables);
   }
-  Stages& stages = observer ? observed_ : whole_;
+  Sections& sections = observer ? observed_ : whole_;
   const std::size_t all = plan_.launches.size();
-  const std::span ends = observer ? observer->stages(plan_, bases_) : std::span(&all, 1);
-  if (!std::ranges::equal(ends, stages.ends)) {
-    stages.replays.clear();
-    stages.ends.assign(ends.begin(), ends.end());
-  } else if (may_replay && capturable_ && stages.replays.empty()) {
-    try_capture(devices, stages);
+  const std::span ends = observer ? observer->sections(plan_, bases_) : std::span(&all, 1);
+  if (!std::ranges::equal(ends, sections.ends)) {
+    sections.replays.clear();
+    sections.ends.assign(ends.begin(), ends.end());
+  } else if (may_replay && capturable_ && sections.replays.empty()) {
+    try_capture(devices, sections);
   }
-  for (std::size_t stage = 0, first = 0; stage < ends.size(); first = ends[stage++]) {
-    if (stages.replays.empty()) {
-      launch_range(devices, first, ends[stage]);
-    } else if (stages.replays[stage]) {
+  for (std::size_t section = 0, first = 0; section < ends.size(); first = ends[section++]) {
+    if (sections.replays.empty()) {
+      launch_range(devices, first, ends[section]);
+    } else if (sections.replays[section]) {
       const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
-      stages.replays[stage]->launch();
+      sections.replays[section]->launch();
     }
-    if (observer) observer->stage_done(stage);
+    if (observer) observer->section_done(section);
   }
-  return !stages.replays.empty();
+  return !sections.replays.empty();
 }
 
 void Executor::launch_range(std::span<const Device> devices, std::size_t first, std::size_t last) {
@@ -106,7 +106,7 @@ void Executor::launch_timed(std::span<const Device> devices, std::size_t first, 
   }
 }
 
-void Executor::try_capture(std::span<const Device> devices, Stages& stages) {
+void Executor::try_capture(std::span<const Device> devices, Sections& sections) {
   Backend& backend = state_of(devices[plan_.launches[0].device]).backend();
   capturable_ = backend.can_capture();
   if (!capturable_) return;
@@ -115,14 +115,15 @@ void Executor::try_capture(std::span<const Device> devices, Stages& stages) {
   bool is_settled = true;
   for (const Launch& launch : plan_.launches) is_settled &= launch.kernel->settled();
   if (!is_settled) return;
-  List<std::unique_ptr<Replay>> replays(stages.ends.size());
-  for (std::size_t stage = 0, first = 0; stage < replays.size(); first = stages.ends[stage++]) {
-    if (first == stages.ends[stage]) continue;
-    replays[stage] = record(devices, first, stages.ends[stage]);
-    capturable_ = replays[stage] != nullptr;
+  List<std::unique_ptr<Replay>> replays(sections.ends.size());
+  for (std::size_t section = 0, first = 0; section < replays.size();
+       first = sections.ends[section++]) {
+    if (first == sections.ends[section]) continue;
+    replays[section] = record(devices, first, sections.ends[section]);
+    capturable_ = replays[section] != nullptr;
     if (!capturable_) return;
   }
-  stages.replays = std::move(replays);
+  sections.replays = std::move(replays);
 }
 
 }  // namespace ebb::detail

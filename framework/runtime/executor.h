@@ -8,11 +8,11 @@ namespace ebb::detail {
 /// Follows a run as it goes.
 class RunObserver {
  public:
-  /// Called before the first launch. Returns, for each stage, the number of launches up to its
-  /// end. The last stage ends with the plan.
-  virtual std::span<const std::size_t> stages(const Plan& plan, std::span<void* const> bases) = 0;
-  /// The device has been given all launches of that stage.
-  virtual void stage_done(std::size_t stage) = 0;
+  /// Called before the first launch. Returns, for each section, the number of launches up to its
+  /// end. The last section ends with the plan.
+  virtual std::span<const std::size_t> sections(const Plan& plan, std::span<void* const> bases) = 0;
+  /// The device has been given all launches of that section.
+  virtual void section_done(std::size_t section) = 0;
 
  protected:
   ~RunObserver() = default;
@@ -34,15 +34,15 @@ class Executor {
 
  private:
   /// The launches in parts, so that an observer can act on the results of each while the next runs.
-  struct Stages {
+  struct Sections {
     List<std::size_t> ends;
-    List<std::unique_ptr<Replay>> replays;  ///< for `bases_`, or none; null for an empty stage
+    List<std::unique_ptr<Replay>> replays;  ///< for `bases_`, or none; null for an empty section
   };
 
   void bind(std::span<void* const> bases);
   void launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last);
   void launch_one(std::span<const Device> devices, const Launch& launch);
-  void try_capture(std::span<const Device> devices, Stages& stages);
+  void try_capture(std::span<const Device> devices, Sections& sections);
   std::unique_ptr<Replay> record(std::span<const Device> devices, std::size_t first,
                                  std::size_t last);
   void launch_range(std::span<const Device> devices, std::size_t first, std::size_t last);
@@ -53,7 +53,7 @@ class Executor {
   List<RawArray<std::uintptr_t>> tables_;  ///< by device
   bool capturable_;
   /// For runs without an observer, and with one. Declared last, so they die before the kernels.
-  Stages whole_, observed_;
+  Sections whole_, observed_;
 };
 
 }  // namespace ebb::detail

@@ -87,15 +87,6 @@ MovingAverage::MovingAverage(const Scope& scope, double decay)
   detail::fail("MovingAverage: decay must be in [0, 1], not {}", decay);
 }
 
-MovingAverage::MovingAverage(MovingAverage&&) noexcept = default;
-MovingAverage& MovingAverage::operator=(MovingAverage&&) noexcept = default;
-MovingAverage::~MovingAverage() = default;
-
-MovingAverage::State& MovingAverage::state() const {
-  if (!state_) detail::fail("this MovingAverage has been moved from");
-  return *state_;
-}
-
 void MovingAverage::update() {
   State& self = state();
   if (self.swapped) {

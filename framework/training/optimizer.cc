@@ -232,35 +232,22 @@ using detail::Update;
 Optimizer::Optimizer(const Scope& scope, const Update& settings)
     : state_(std::make_shared<OptimizerState>(scope, settings)) {}
 
-Optimizer::Optimizer(Optimizer&&) noexcept = default;
-Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
-Optimizer::~Optimizer() = default;
-
-OptimizerState& Optimizer::state() const {
-  if (!state_) detail::fail("this optimizer has been moved from");
-  return *state_;
-}
-
-bool Optimizer::step(const StepOptions& options) {
-  OptimizerState& optimizer = state();
-  try {
-    return detail::take_step(optimizer, options);
-  } catch (const std::exception& error) {
-    optimizer.stepper->interrupt(error.what());
-    throw;
-  }
+bool Optimizer::step(const StepOptions& options) try {
+  return detail::take_step(state(), options);
+} catch (const std::exception& error) {
+  state().stepper->interrupt(error.what());
+  throw;
 }
 
 bool Optimizer::minimize(Operand loss, const StepOptions& options) {
-  OptimizerState& optimizer = state();
   detail::check_step(options);
   try {
-    optimizer.stepper->backward(loss, options);
+    state().stepper->backward(loss, options);
+    return detail::take_step(state(), options);
   } catch (const std::exception& error) {
-    optimizer.stepper->interrupt(error.what());
+    state().stepper->interrupt(error.what());
     throw;
   }
-  return step(options);
 }
 
 void Optimizer::zero_grad() {

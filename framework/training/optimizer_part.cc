@@ -120,7 +120,7 @@ void load_optimizer(OptimizerState& optimizer, Loading& loading, const std::stri
 void Checkpoint::add(const std::string& name, Optimizer& optimizer) {
   detail::CheckpointPart part =
       watching_part(optimizer.state_, detail::save_optimizer, detail::load_optimizer);
-  part.replica = [watched = std::weak_ptr(optimizer.state_)] {
+  part.replica = [watched = std::weak_ptr<detail::OptimizerState>(optimizer.state_)] {
     const auto alive = watched.lock();
     return alive ? alive->stepper->replica() : nullptr;
   };

@@ -1,5 +1,4 @@
 // Comparisons, logic, and the ops that choose by a condition.
-#include <algorithm>
 #include <cmath>
 #include <limits>
 

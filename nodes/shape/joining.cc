@@ -1,4 +1,6 @@
 // Cutting values into pieces and joining them. Each is the other's gradient.
+#include <ebb/rearranging.h>
+
 #include <algorithm>
 #include <map>
 
@@ -18,7 +20,7 @@ List<Expr> output_gradients(const Backward& node) {
   return gradients;
 }
 
-void give_each(Backward& node, const List<Expr>& gradients) {
+void give_each(Backward& node, std::span<const Expr> gradients) {
   for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
 }
 
@@ -52,28 +54,6 @@ constexpr Op split_op{
           }
         },
     .batch = batch_along_axis,
-    .traits = Op::is_view};
-
-/// One output for each position along the first axis.
-constexpr Op unstack_op{
-    .name = "unstack",
-    .infer =
-        [](Inference& node) {
-          const Shape& whole = node.inputs[0].shape;
-          for (std::int64_t k = 0; k < whole[0]; ++k) node.give(without_rows(whole));
-        },
-    .gradient = [](Backward& b) { b.give(0, stack(output_gradients(b))); },
-    .lower =
-        [](Lowering& node) {
-          for (std::int64_t k = 0; k < node.input().shape[0]; ++k) {
-            node.give(node.reshape(narrow(node.input(), 0, k, 1), node.type().shape));
-          }
-        },
-    .batch =
-        [](Batching& node) {
-          for (const Expr& piece : chunk(node.x(), node.x_shape()[0], 1))
-            node.give(squeeze(piece, 1));
-        },
     .traits = Op::is_view};
 
 void infer_concatenate(Inference& node) {
@@ -299,13 +279,12 @@ Expr concatenate(Operands pieces, int axis) {
 }
 
 Expr stack(Operands pieces, int axis) {
-  static constexpr Op op{
-      .name = "stack",
-      .infer = infer_stack,
-      .gradient = [](Backward& b) { give_each(b, outputs_of(record(unstack_op, {b.dy()}))); },
-      .lower = lower_stack,
-      .batch = batch_stack,
-      .traits = Op::stacks};
+  static constexpr Op op{.name = "stack",
+                         .infer = infer_stack,
+                         .gradient = [](Backward& b) { give_each(b, unbind(b.dy(), 0)); },
+                         .lower = lower_stack,
+                         .batch = batch_stack,
+                         .traits = Op::stacks};
   axis = resolve_axis(first_of(pieces, op.name), axis, op.name, 1);
   Expr whole = record_list(op, pieces);
   for (int i = 0; i < axis; ++i) whole = transpose({whole, pieces.where}, i, i + 1);

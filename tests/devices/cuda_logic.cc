@@ -176,7 +176,7 @@ TEST_CASE("a loop's blocks hold all of its weights, and fit on the chip together
     for (const auto& [k, n] : {std::pair{1, 1}, {128, 512}, {512, 128}, {640, 256}, {37, 2101}}) {
       for (const DType dtype : {DType::f32, DType::f64}) {
         const LoopPlan plan = plan_loop(test::recurrence(dtype, k, n, 8, 5), chip).value();
-        const auto& product = std::get<ProductLayout>(plan.layout.stages[1]);
+        const auto& product = std::get<ProductLayout>(plan.layout.statements[1]);
         INFO(product.k, " to ", product.n);
         CHECK((plan.blocks <= chip.processors && plan.blocks % plan.layout.team == 0));
         CHECK(plan.layout.shared_bytes <= chip.shared_bytes);
@@ -188,12 +188,12 @@ TEST_CASE("a loop's blocks hold all of its weights, and fit on the chip together
   }
 }
 
-TEST_CASE("a loop is declined if it is too large or has a stage that is not covered") {
+TEST_CASE("a loop is declined if it is too large or has a statement that is not covered") {
   CHECK(!plan_loop(test::recurrence(DType::f32, 2048, 8192, 1, 40), large_chip));
   CHECK(!plan_loop(test::recurrence(DType::f32, 512, 2048, 2048, 40), large_chip));
   Loop loop = test::recurrence(DType::f32, 8, 8, 4, 4);
   CHECK(plan_loop(loop, large_chip));
-  loop.stages.emplace_back(Softmax{.rows = loop.rows, .length = 8});
+  loop.statements.emplace_back(Softmax{.rows = loop.rows, .length = 8});
   CHECK(!plan_loop(loop, large_chip));
 }
 

@@ -69,9 +69,9 @@ inline detail::Loop recurrence(DType dtype, std::int64_t k, std::int64_t n, std:
                    {}};
   };
   const Product::Matrix b{n > k, std::min(k, n)};
-  loop.stages = {squash(Access::table, k),
-                 Product{dtype, 1, loop.rows, n, k, {false, k}, b, {false, n}, false, true},
-                 squash(Access::direct, n)};
+  loop.statements = {squash(Access::table, k),
+                     Product{dtype, 1, loop.rows, n, k, {false, k}, b, {false, n}, false, true},
+                     squash(Access::direct, n)};
   return loop;
 }
 

@@ -25,7 +25,7 @@ struct Slice {
   Slice at(const Counts& rows) const { return {array, pitch, offset, rows}; }
 };
 
-/// An elementwise stage's values for one point: inputs in, outputs out.
+/// An elementwise statement's values for one point: inputs in, outputs out.
 struct Formula {
   List<Instruction> code;  ///< follows a load of each input
   std::vector<std::uint8_t> results;
@@ -49,7 +49,7 @@ const Formula gates{{{Opcode::sigmoid, 0},
                       return Values{memory, std::tanh(memory)};
                     }};
 
-/// A loop, its arrays, and what each stage does to one row of them in float64.
+/// A loop, its arrays, and what each statement does to one row of them in float64.
 class Recurrence {
  public:
   Recurrence(DType dtype, const Counts& counts, bool descending) : dtype_(dtype) {
@@ -86,27 +86,27 @@ class Recurrence {
 
   void map(std::int64_t width, const Formula& formula, const std::vector<Slice>& inputs,
            const std::vector<Slice>& outputs) {
-    Program stage;
-    stage.compute = dtype_;
-    stage.extents = width > 1 ? Shape{loop_.rows, width} : Shape{loop_.rows};
+    Program statement;
+    statement.compute = dtype_;
+    statement.extents = width > 1 ? Shape{loop_.rows, width} : Shape{loop_.rows};
     for (const Slice& in : inputs) {
       const Access access = in.random            ? Access::random_rows
                             : in.sources.empty() ? Access::direct
                                                  : Access::table;
-      stage.code.push_back({Opcode::load, static_cast<std::uint8_t>(stage.inputs.size())});
-      stage.inputs.push_back(
+      statement.code.push_back({Opcode::load, static_cast<std::uint8_t>(statement.inputs.size())});
+      statement.inputs.push_back(
           {dtype_, access, {access == Access::direct ? in.pitch : 0, width > 1}});
     }
-    stage.code.insert(stage.code.end(), formula.code.begin(), formula.code.end());
+    statement.code.insert(statement.code.end(), formula.code.begin(), formula.code.end());
     for (const Slice& out : outputs) {
       const bool in_place = out.array == inputs[0].array && inputs[0].sources.empty();
-      stage.outputs.push_back({dtype_,
-                               formula.results[stage.outputs.size()],
-                               static_cast<std::int8_t>(in_place ? 0 : -1),
-                               {out.pitch, width > 1}});
+      statement.outputs.push_back({dtype_,
+                                   formula.results[statement.outputs.size()],
+                                   static_cast<std::int8_t>(in_place ? 0 : -1),
+                                   {out.pitch, width > 1}});
     }
     operands_.insert(operands_.end(), inputs.begin(), inputs.end());
-    append(stage, outputs, [=, this](std::int64_t row) {
+    append(statement, outputs, [=, this](std::int64_t row) {
       Values x(inputs.size());
       for (std::int64_t column = 0; column < width; ++column) {
         for (std::size_t i = 0; i < x.size(); ++i) x[i] = load(inputs[i], row, column);
@@ -125,21 +125,21 @@ class Recurrence {
     const std::int64_t pitch = form.transposed ? k : n;
     const Slice b = {add(k * n * (form.batched ? loop_.rows : 1), 1 / std::sqrt(k)),
                      form.batched ? k * n : 0};
-    const Product stage{dtype_,
-                        form.batched ? loop_.rows : 1,
-                        form.batched ? form.m : form.m * loop_.rows,
-                        n,
-                        k,
-                        {false, a.pitch / form.m, form.batched ? a.pitch : 0},
-                        {form.transposed, pitch, b.pitch},
-                        {false, c.pitch / form.m, form.batched ? c.pitch : 0},
-                        form.accumulate,
-                        a.offset % 4 == 0 && c.offset % 4 == 0};
-    append(stage, {a, b, c}, [=, this](std::int64_t row) {
+    const Product statement{dtype_,
+                            form.batched ? loop_.rows : 1,
+                            form.batched ? form.m : form.m * loop_.rows,
+                            n,
+                            k,
+                            {false, a.pitch / form.m, form.batched ? a.pitch : 0},
+                            {form.transposed, pitch, b.pitch},
+                            {false, c.pitch / form.m, form.batched ? c.pitch : 0},
+                            form.accumulate,
+                            a.offset % 4 == 0 && c.offset % 4 == 0};
+    append(statement, {a, b, c}, [=, this](std::int64_t row) {
       for (std::int64_t i = 0; i < form.m * n; ++i) {
-        const double* left = at(a, row) + i / n * stage.a.pitch;
+        const double* left = at(a, row) + i / n * statement.a.pitch;
         const double* right = at(b, row) + i % n * (form.transposed ? k : 1);
-        double& result = at(c, row)[i / n * stage.c.pitch + i % n];
+        double& result = at(c, row)[i / n * statement.c.pitch + i % n];
         double sum = form.accumulate ? result : 0;
         for (std::int64_t l = 0; l < k; ++l) sum += left[l] * right[form.transposed ? l : l * n];
         result = sum;
@@ -205,9 +205,9 @@ class Recurrence {
     arrays_.push_back({dtype_, random_.values(dtype_, count, -scale, scale)});
     return arrays_.size() - 1;
   }
-  void append(const Loop::Stage& stage, const std::vector<Slice>& operands,
+  void append(const Loop::Statement& statement, const std::vector<Slice>& operands,
               std::function<void(std::int64_t)> reference) {
-    loop_.stages.push_back(stage);
+    loop_.statements.push_back(statement);
     operands_.insert(operands_.end(), operands.begin(), operands.end());
     references_.push_back(std::move(reference));
   }
@@ -357,16 +357,16 @@ TEST_ON_BACKENDS("loops: products chain, accumulate and take several rows for ea
   }
 }
 
-TEST_ON_BACKENDS("loops: a wide elementwise stage need not be aligned") {
+TEST_ON_BACKENDS("loops: a wide elementwise statement need not be aligned") {
   for (const std::int64_t shift : {0, 1}) {
     Recurrence loop(DType::f32, {4, 300, 2}, false);
     const Slice h = loop.array(1204), x = loop.array(1204);
     loop.map(1200, squash, {h.at(loop.earlier_rows()), x.from(shift)}, {h});
-    loop.check(rig, fmt::format("one stage, shifted by {}", shift));
+    loop.check(rig, fmt::format("one statement, shifted by {}", shift));
   }
 }
 
-TEST_ON_BACKENDS("loops: every kind of stage can take part") {
+TEST_ON_BACKENDS("loops: every kind of statement can take part") {
   for (const DType dtype : real_types) {
     Recurrence loop(dtype, {6, 1, 40, 3}, dtype == DType::f64);
     const Slice h = loop.array(10), x = loop.array(10), scores = loop.array(14);
@@ -379,7 +379,7 @@ TEST_ON_BACKENDS("loops: every kind of stage can take part") {
     loop.gather(weights, 14, picked);
     loop.map(1, squash, {picked, top.at(loop.earlier_rows())}, {picked});
     loop.multiply(weights, 14, h, 10, {});
-    loop.check(rig, "every kind of stage");
+    loop.check(rig, "every kind of statement");
   }
 }
 

@@ -1,5 +1,6 @@
 // `ebb inspect`: what a file of arrays, or a table, holds.
 #include <ebb/csv.h>
+#include <fmt/format.h>
 
 #include <algorithm>
 #include <cmath>
@@ -94,7 +95,7 @@ void print_items(const detail::ArrayFileInfo& info, const std::vector<Item>& ite
     elements += static_cast<std::uint64_t>(item.shape.size());
   }
   std::cout << detail::text_table(rows, "<<<>>>>>")
-            << fmt::format("{}: {} elements\n", info.format, detail::with_commas(elements));
+            << fmt::format("{}: {} elements\n", info.format, fmt::group_digits(elements));
   for (const auto& [key, value] : info.metadata) {
     const bool is_long = value.size() > 200;
     std::cout << printable(key + ": " + (is_long ? detail::excerpt(value) : value)) << '\n';

@@ -27,12 +27,15 @@ using Index = std::int64_t;
 
 #if defined(__AVX512F__)
 inline constexpr int vector_bytes = 64, vector_registers = 32;
+#define EBB_INTRINSIC(name) _mm512_##name
 #elif defined(__AVX2__)
 inline constexpr int vector_bytes = 32, vector_registers = 16;
+#define EBB_INTRINSIC(name) _mm256_##name
 #elif defined(__aarch64__)
 inline constexpr int vector_bytes = 16, vector_registers = 32;
 #else
 inline constexpr int vector_bytes = 16, vector_registers = 16;
+#define EBB_INTRINSIC(name) _mm_##name
 #endif
 
 template <class T>
@@ -141,13 +144,9 @@ EBB_INLINE void with_constant(Index count, const Visit& visit) {
 /// a * b + c, in one instruction where there is one.
 template <class V>
 EBB_INLINE V multiply_add(V a, V b, V c) {
-  [[maybe_unused]] constexpr bool single = sizeof(a[0]) == 4;
-#if defined(__AVX512F__)
-  if constexpr (single) return _mm512_fmadd_ps(a, b, c);
-  if constexpr (!single) return _mm512_fmadd_pd(a, b, c);
-#elif defined(__AVX2__)
-  if constexpr (single) return _mm256_fmadd_ps(a, b, c);
-  if constexpr (!single) return _mm256_fmadd_pd(a, b, c);
+#if defined(__AVX2__)
+  if constexpr (sizeof(a[0]) == 4) return EBB_INTRINSIC(fmadd_ps)(a, b, c);
+  if constexpr (sizeof(a[0]) == 8) return EBB_INTRINSIC(fmadd_pd)(a, b, c);
 #else
   return a * b + c;
 #endif
@@ -168,16 +167,9 @@ EBB_INLINE V rounded(V x) {
 
 template <class V>
 EBB_INLINE V sqrt(V x) {
-  [[maybe_unused]] constexpr bool single = sizeof(x[0]) == 4;
-#if defined(__AVX512F__)
-  if constexpr (single) return _mm512_sqrt_ps(x);
-  if constexpr (!single) return _mm512_sqrt_pd(x);
-#elif defined(__AVX2__)
-  if constexpr (single) return _mm256_sqrt_ps(x);
-  if constexpr (!single) return _mm256_sqrt_pd(x);
-#elif defined(__SSE2__)
-  if constexpr (single) return _mm_sqrt_ps(x);
-  if constexpr (!single) return _mm_sqrt_pd(x);
+#if defined(__SSE2__)
+  if constexpr (sizeof(x[0]) == 4) return EBB_INTRINSIC(sqrt_ps)(x);
+  if constexpr (sizeof(x[0]) == 8) return EBB_INTRINSIC(sqrt_pd)(x);
 #else
   return generate<ElementOf<V>>([x](int lane) { return std::sqrt(x[lane]); });
 #endif
@@ -185,12 +177,9 @@ EBB_INLINE V sqrt(V x) {
 
 /// The full products of the low 32 bits of each lane.
 EBB_INLINE Vector<std::uint64_t> multiply_halves(Vector<std::uint64_t> a, Vector<std::uint64_t> b) {
-#if defined(__AVX512F__)
-  return Vector<std::uint64_t>(_mm512_mul_epu32(__m512i(a), __m512i(b)));
-#elif defined(__AVX2__)
-  return Vector<std::uint64_t>(_mm256_mul_epu32(__m256i(a), __m256i(b)));
-#elif defined(__SSE2__)
-  return Vector<std::uint64_t>(_mm_mul_epu32(__m128i(a), __m128i(b)));
+#if defined(__SSE2__)
+  return Vector<std::uint64_t>(
+      EBB_INTRINSIC(mul_epu32)(Vector<long long>(a), Vector<long long>(b)));
 #else
   return (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF);
 #endif
@@ -204,23 +193,15 @@ EBB_INLINE Mask<V> is_nan(V x) {
 /// a > b ? a : b, which compilers fail to make one instruction when a is a constant.
 template <class V>
 EBB_INLINE V greater_or_second(V a, V b) {
-#if defined(__AVX512F__)
-  if constexpr (sizeof(a[0]) == 4) return _mm512_max_ps(a, b);
-#elif defined(__AVX2__)
-  if constexpr (sizeof(a[0]) == 4) return _mm256_max_ps(a, b);
-#elif defined(__SSE2__)
-  if constexpr (sizeof(a[0]) == 4) return _mm_max_ps(a, b);
+#if defined(__SSE2__)
+  if constexpr (sizeof(a[0]) == 4) return EBB_INTRINSIC(max_ps)(a, b);
 #endif
   return a > b ? a : b;
 }
 template <class V>
 EBB_INLINE V lesser_or_second(V a, V b) {
-#if defined(__AVX512F__)
-  if constexpr (sizeof(a[0]) == 4) return _mm512_min_ps(a, b);
-#elif defined(__AVX2__)
-  if constexpr (sizeof(a[0]) == 4) return _mm256_min_ps(a, b);
-#elif defined(__SSE2__)
-  if constexpr (sizeof(a[0]) == 4) return _mm_min_ps(a, b);
+#if defined(__SSE2__)
+  if constexpr (sizeof(a[0]) == 4) return EBB_INTRINSIC(min_ps)(a, b);
 #endif
   return a < b ? a : b;
 }

@@ -1,7 +1,7 @@
 // The parts of a kernel that runs a whole loop.
 //
 // Blocks form teams, as few to a team as can hold the weights between them, each a slice of the
-// columns. The teams share out each level's rows, and a team takes its rows through all stages.
+// columns. The teams share out each level's rows, and a team takes its rows through all statements.
 #pragma once
 
 #include "devices/cuda/kernels/scalar.cuh"
@@ -54,7 +54,7 @@ __device__ __forceinline__ void meet(int counter, int rank, int blocks) {
   __syncthreads();
 }
 
-/// A program's stage on one block's rows of one level. The functions are kernel_source.h's.
+/// A program's statement on one block's rows of one level. The functions are kernel_source.h's.
 template <auto look_up, auto work, int operands>
 class Program {
  public:
@@ -79,7 +79,7 @@ class Program {
   Word entries_[operands] = {};
 };
 
-/// A product stage, with a block's slice of B on chip. The parameters are a ProductLayout's.
+/// A product statement, with a block's slice of B on chip. The parameters are a ProductLayout's.
 /// Words: the addresses of A, B and C; A's two strides; the pitches of B and C; m for one row.
 template <class T, int n, int k, int groups, int parts, int steps, int held, bool transposed,
           bool quads, bool accumulate>

@@ -28,26 +28,26 @@ int scratch_bytes(const ProductLayout& product) {
          quad_bytes(product);
 }
 
-bool covers(const Loop::Stage& stage) {
-  if (const auto* product = std::get_if<Product>(&stage)) {
+bool covers(const Loop::Statement& statement) {
+  if (const auto* product = std::get_if<Product>(&statement)) {
     return product->batch == 1 && product->m < max_count &&
            std::max(product->n, product->k) <= max_width;
   }
-  const auto* program = std::get_if<Program>(&stage);
+  const auto* program = std::get_if<Program>(&statement);
   return program != nullptr && program->extents.size() < max_count;
 }
 
-void add_stage(const Program& program, std::int64_t rows, LoopPlan& plan) {
+void add_statement(const Program& program, std::int64_t rows, LoopPlan& plan) {
   // Four points to a thread make fewer passes over the row, but need more registers.
   const std::int64_t points = program.extents.size() / rows;
   const bool widens = points > threads && points % 4 == 0 && program.operand_count() <= 8;
   const ProgramLayout layout(program, widens ? 4 : 1);
   append_words(program, layout, plan.words);
   plan.words.push_back(points / layout.width);
-  plan.layout.stages.emplace_back(layout);
+  plan.layout.statements.emplace_back(layout);
 }
 
-void add_stage(const Product& product, std::int64_t rows, LoopPlan& plan) {
+void add_statement(const Product& product, std::int64_t rows, LoopPlan& plan) {
   const auto& [transposed, pitch, unused] = product.a;
   for (const std::int64_t word :
        std::array<std::int64_t, 8>{0, 0, 0, transposed ? 1 : pitch, transposed ? pitch : 1,
@@ -55,7 +55,7 @@ void add_stage(const Product& product, std::int64_t rows, LoopPlan& plan) {
     plan.words.push_back(word);
   }
   const std::int64_t line = product.b.transposed ? product.k : product.n;
-  plan.layout.stages.emplace_back(
+  plan.layout.statements.emplace_back(
       ProductLayout{.n = static_cast<int>(product.n),
                     .k = static_cast<int>(product.k),
                     .dtype = product.dtype,
@@ -69,8 +69,8 @@ bool divide_weights(LoopLayout& layout, const Chip& chip) {
   int registers = register_bytes;
   std::int64_t stored = 0;
   int scratch = 0;
-  for (auto& stage : layout.stages) {
-    auto* product = std::get_if<ProductLayout>(&stage);
+  for (auto& statement : layout.statements) {
+    auto* product = std::get_if<ProductLayout>(&statement);
     if (product == nullptr) continue;
     product->groups = divide_up(divide_up(product->n, 4), layout.team);
     if (product->groups > threads) return false;
@@ -86,7 +86,7 @@ bool divide_weights(LoopLayout& layout, const Chip& chip) {
   return stored + scratch <= chip.shared_bytes;
 }
 
-/// Rough microseconds on an H200 for one stage, on the rows that a team has of one level.
+/// Rough microseconds on an H200 for one statement, on the rows that a team has of one level.
 double time_in_loop(const ProgramLayout& program, std::int64_t points, std::int64_t rows,
                     int team) {
   return 0.5 * double(divide_up(divide_up(rows, team) * points, threads * program.width));
@@ -100,26 +100,26 @@ double time_in_loop(const ProductLayout& product, std::int64_t m, std::int64_t r
 bool beats_stepwise(const Loop& loop, const LoopPlan& plan) {
   const int team = plan.layout.team;
   double whole = 0;
-  double stepwise = 5 * double(loop.levels.size() * loop.stages.size());
-  for (std::size_t index = 0; index < loop.stages.size(); ++index) {
-    const auto* product = std::get_if<Product>(&loop.stages[index]);
+  double stepwise = 5 * double(loop.levels.size() * loop.statements.size());
+  for (std::size_t index = 0; index < loop.statements.size(); ++index) {
+    const auto* product = std::get_if<Product>(&loop.statements[index]);
     const std::int64_t size =
-        product != nullptr ? product->m : std::get<Program>(loop.stages[index]).extents.size();
+        product != nullptr ? product->m : std::get<Program>(loop.statements[index]).extents.size();
     stepwise += product != nullptr ? multiply_adds(*product) / 1e8 : double(size) / 2e5;
     for (const Loop::Level& level : loop.levels) {
       const std::int64_t rows = divide_up(level.count, plan.blocks / team);
-      const auto time = [&](const auto& stage) {
-        return time_in_loop(stage, size / loop.rows, rows, team);
+      const auto time = [&](const auto& statement) {
+        return time_in_loop(statement, size / loop.rows, rows, team);
       };
-      whole += std::visit(time, plan.layout.stages[index]);
+      whole += std::visit(time, plan.layout.statements[index]);
     }
   }
   return whole < stepwise;
 }
 
 bool reads_tables(const LoopLayout& layout) {
-  return std::ranges::any_of(layout.stages, [](const auto& stage) {
-    const auto* program = std::get_if<ProgramLayout>(&stage);
+  return std::ranges::any_of(layout.statements, [](const auto& statement) {
+    const auto* program = std::get_if<ProgramLayout>(&statement);
     return program != nullptr && std::ranges::count(program->operands, Access::table,
                                                     &ProgramLayout::Operand::access) > 0;
   });
@@ -127,51 +127,53 @@ bool reads_tables(const LoopLayout& layout) {
 
 /// The kernel's pieces, in the order of its text.
 struct Pieces {
-  std::string functions, products, programs, stages;
+  std::string functions, products, programs, statements;
   int stored = 0;  ///< bytes of shared memory that weights take
 };
 
-void write_stage(const LoopLayout& layout, std::size_t index, Pieces& text) {
+void write_statement(const LoopLayout& layout, std::size_t index, Pieces& text) {
   const int start = layout.starts[index];
-  const auto* product = std::get_if<ProductLayout>(&layout.stages[index]);
+  const auto* product = std::get_if<ProductLayout>(&layout.statements[index]);
   if (index > 0) {
     // Between products, each row stays with one block.
     const bool whole_team =
-        product != nullptr || std::holds_alternative<ProductLayout>(layout.stages[index - 1]);
-    text.stages += whole_team ? "    meet(team, member, team_size);\n" : "    __syncthreads();\n";
+        product != nullptr || std::holds_alternative<ProductLayout>(layout.statements[index - 1]);
+    text.statements +=
+        whole_team ? "    meet(team, member, team_size);\n" : "    __syncthreads();\n";
   }
   if (product == nullptr) {
-    const auto& program = std::get<ProgramLayout>(layout.stages[index]);
+    const auto& program = std::get<ProgramLayout>(layout.statements[index]);
     text.functions += program_functions(program, fmt::format("work{}", index));
     text.programs += fmt::format(
-        "    Program<work{0}_look_up, work{0}, {1}> stage{0}(a.word + {2}, a.word[{3}], own);\n",
+        "    Program<work{0}_look_up, work{0}, {1}> statement{0}(a.word + {2}, a.word[{3}], "
+        "own);\n",
         index, program.operand_count(), start, layout.starts[index + 1] - 1);
-    text.stages += fmt::format("    stage{}.run();\n", index);
+    text.statements += fmt::format("    statement{}.run();\n", index);
     return;
   }
   text.products += fmt::format(
-      "  Product<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}> stage{}(a.word + {}, member, chip + "
+      "  Product<{}, {}, {}, {}, {}, {}, {}, {}, {}, {}> statement{}(a.word + {}, member, chip + "
       "{});\n",
       to_string(product->dtype), product->n, product->k, product->groups, product->parts,
       product->steps, product->held, product->transposed, product->quads, product->accumulate,
       index, start, text.stored);
-  text.stages += fmt::format("    stage{}.run(rows, scratch);\n", index);
+  text.statements += fmt::format("    statement{}.run(rows, scratch);\n", index);
   text.stored += stored_bytes(*product);
 }
 
 }  // namespace
 
 std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip) {
-  if (!std::ranges::all_of(loop.stages, covers)) return std::nullopt;
+  if (!std::ranges::all_of(loop.statements, covers)) return std::nullopt;
   LoopPlan plan;
   LoopLayout& layout = plan.layout;
-  layout.stages.reserve(loop.stages.size());
-  for (const Loop::Stage& stage : loop.stages) {
+  layout.statements.reserve(loop.statements.size());
+  for (const Loop::Statement& statement : loop.statements) {
     layout.starts.push_back(static_cast<int>(plan.words.size()));
-    if (const auto* product = std::get_if<Product>(&stage)) {
-      add_stage(*product, loop.rows, plan);
+    if (const auto* product = std::get_if<Product>(&statement)) {
+      add_statement(*product, loop.rows, plan);
     } else {
-      add_stage(std::get<Program>(stage), loop.rows, plan);
+      add_statement(std::get<Program>(statement), loop.rows, plan);
     }
   }
   layout.starts.push_back(static_cast<int>(plan.words.size()));
@@ -193,12 +195,12 @@ std::uint64_t level_word(const Loop::Level& level) { return level.first | level.
 std::string key_of(const LoopLayout& layout) {
   static_assert(std::has_unique_object_representations_v<ProductLayout>);
   std::string key = "loop " + std::to_string(layout.team);
-  key.reserve(layout.stages.size() * sizeof(ProgramLayout));
-  for (const auto& stage : layout.stages) {
-    if (const auto* product = std::get_if<ProductLayout>(&stage)) {
+  key.reserve(layout.statements.size() * sizeof(ProgramLayout));
+  for (const auto& statement : layout.statements) {
+    if (const auto* product = std::get_if<ProductLayout>(&statement)) {
       key.append("*").append(reinterpret_cast<const char*>(product), sizeof *product);
     } else {
-      std::get<ProgramLayout>(stage).append_to(key.append("+"));
+      std::get<ProgramLayout>(statement).append_to(key.append("+"));
     }
   }
   return key;
@@ -206,8 +208,8 @@ std::string key_of(const LoopLayout& layout) {
 
 std::string loop_source(const LoopLayout& layout) {
   Pieces text;
-  for (std::size_t index = 0; index < layout.stages.size(); ++index) {
-    write_stage(layout, index, text);
+  for (std::size_t index = 0; index < layout.statements.size(); ++index) {
+    write_statement(layout, index, text);
   }
   // Without tables no row reads another, and the barrier only guards the scratch memory.
   const char* barrier =
@@ -232,7 +234,8 @@ extern "C" __global__ void __launch_bounds__(threads, 1) {3}(const __grid_consta
 }}
 )",
                      text.functions, layout.starts.back(), LoopLayout::max_levels, entry_name,
-                     text.stored, layout.team, text.products, text.programs, barrier, text.stages);
+                     text.stored, layout.team, text.products, text.programs, barrier,
+                     text.statements);
 }
 
 }  // namespace ebb::detail::gpu

@@ -24,15 +24,15 @@ struct LoopLayout {
   static constexpr int threads = 256, tile_rows = 4, max_blocks = 1024;  // as in loop.cuh
   static constexpr int max_levels = 64;                                  ///< in one launch
 
-  std::vector<std::variant<ProgramLayout, ProductLayout>> stages;
+  std::vector<std::variant<ProgramLayout, ProductLayout>> statements;
   int team = 1;  ///< blocks
   int shared_bytes = 0;
-  std::vector<int> starts;  ///< of each stage's words, and then of the levels'
+  std::vector<int> starts;  ///< of each statement's words, and then of the levels'
 };
 
 struct LoopPlan {
   LoopLayout layout;
-  /// Each stage's words start with blanks for its operands. The last are blanks for a number of
+  /// Each statement's words start with blanks for its operands. The last are blanks for a number of
   /// levels and for that many level_word()s.
   Words words;
   int blocks = 1;
@@ -43,8 +43,8 @@ struct Chip {
   int shared_bytes = 0;  ///< the most that a block can have
 };
 
-/// Nothing if a stage is of a kind that is not covered, if the weights do not fit on the chip, or
-/// if separate kernels should be faster.
+/// Nothing if a statement is of a kind that is not covered, if the weights do not fit on the chip,
+/// or if separate kernels should be faster.
 std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip);
 
 std::uint64_t level_word(const Loop::Level& level);

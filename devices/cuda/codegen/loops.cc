@@ -25,9 +25,9 @@ class LoopKernel final : public Kernel {
       return stepwise_->run(operands, workspace);
     }
     const LoopLayout& layout = plan_.layout;
-    for (std::size_t stage = 0; stage < layout.stages.size(); ++stage) {
-      std::uint64_t* words = &plan_.words[layout.starts[stage]];
-      if (const auto* program = std::get_if<ProgramLayout>(&layout.stages[stage])) {
+    for (std::size_t statement = 0; statement < layout.statements.size(); ++statement) {
+      std::uint64_t* words = &plan_.words[layout.starts[statement]];
+      if (const auto* program = std::get_if<ProgramLayout>(&layout.statements[statement])) {
         program->bind(operands, words);
         operands += program->operand_count();
       } else {

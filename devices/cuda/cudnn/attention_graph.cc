@@ -1,7 +1,6 @@
 // Attention, as the graphs of small operations that cuDNN recognises and runs as one kernel.
 //
 // cuDNN matches patterns, so each step here must stay as it is, even a product with 1.
-#include <cmath>
 #include <limits>
 
 #include "devices/cuda/cudnn/attention_support.h"

@@ -1,6 +1,5 @@
 // Convolution as a product with patches gathered into shared memory. It serves the cases that cuDNN
 // does not, and beats it when a patch is too short for tensor cores.
-#include <algorithm>
 
 #include "devices/cuda/kernels/launch.cuh"
 

@@ -1,8 +1,6 @@
 // Launching precompiled kernels.
 #pragma once
 
-#include <type_traits>
-
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/kernels/scalar.cuh"
 #include "devices/cuda/runtime/geometry.h"

@@ -97,28 +97,19 @@ __device__ Winners<T, width> search(const Layout& layout, const Pack<T, width>* 
   return best;
 }
 
-template <class T, int width>
-__global__ void pool(Layout layout, const Pack<T, width>* x, Pack<T, width>* y) {
+/// Notes each window's maximum, or else the cell that has it. The gradient wants those cells, so
+/// that no window is searched once for each cell in it.
+template <class T, int width, class Result>
+__global__ void pool(Layout layout, const Pack<T, width>* x, Pack<Result, width>* y) {
   await_earlier_kernels();
   if (thread_index() >= layout.outputs) return;
   const int at = thread_index();
   const Place place(layout, at);
   for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
-    y[image * layout.outputs + at] = converted<T>(
-        search(layout, x + image * layout.inputs + place.pack, place.row, place.column).values);
-  }
-}
-
-/// Notes the cell that wins each window, so that none is searched once for each cell in it.
-template <class T, int width>
-__global__ void find_winners(Layout layout, const Pack<T, width>* x, Pack<int, width>* winners) {
-  await_earlier_kernels();
-  if (thread_index() >= layout.outputs) return;
-  const int at = thread_index();
-  const Place place(layout, at);
-  for (std::int64_t image = blockIdx.y; image < layout.batch; image += gridDim.y) {
-    winners[image * layout.outputs + at] =
-        search(layout, x + image * layout.inputs + place.pack, place.row, place.column).cells;
+    const auto best =
+        search(layout, x + image * layout.inputs + place.pack, place.row, place.column);
+    y[image * layout.outputs + at] =
+        is_same_type<Result, int> ? converted<Result>(best.cells) : converted<Result>(best.values);
   }
 }
 
@@ -200,14 +191,14 @@ std::unique_ptr<Kernel> make_packed(Stream& stream, const Pooling& pooling) {
       forward || tiled ? 0 : pooling.batch * windows.outputs * sizeof(Pack<int, width>);
   return kernel_from(bytes, [=, &stream](void* const* operands, void* workspace) {
     if (forward) {
-      return launch_early(stream, pool<T, width>, grid, block_size, windows, operands[0],
+      return launch_early(stream, pool<T, width, T>, grid, block_size, windows, operands[0],
                           operands[1]);
     }
     if (tiled) {
       return launch_early(stream, unpool_tiles<T, width>, grid, block_size, windows, operands[0],
                           operands[2], operands[3]);
     }
-    launch_early(stream, find_winners<T, width>, grid, block_size, windows, operands[0], workspace);
+    launch_early(stream, pool<T, width, int>, grid, block_size, windows, operands[0], workspace);
     launch_early(stream, unpool<T, width>, dim3(blocks_for(cells.inputs), grid.y), block_size,
                  cells, workspace, operands[2], operands[3]);
   });

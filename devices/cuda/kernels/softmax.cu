@@ -1,5 +1,4 @@
 // Softmax and its logarithm. A row belongs to part of a warp, a warp or a block, by its length.
-#include <algorithm>
 #include <cmath>
 
 #include "devices/cuda/kernels/block_reduction.cuh"

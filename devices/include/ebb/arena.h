@@ -2,15 +2,16 @@
 #pragma once
 
 #include <ebb/device.h>
+#include <ebb/owned.h>
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 
 namespace ebb {
 
 /// A lease of one of a device's pools, for one thread at a time. What it gives never moves.
 /// Reverting keeps the memory for the next allocations; destruction returns it to the pool.
+/// When an arena is moved, its marks follow the memory.
 class Arena {
   struct State;
 
@@ -25,9 +26,6 @@ class Arena {
   };
 
   explicit Arena(const Device& device, Pool pool = Pool::scratch);
-  /// Marks follow the memory. Using an arena that was moved from is an error.
-  Arena(Arena&&) noexcept = default;
-  Arena& operator=(Arena&&) noexcept = default;
 
   const Device& device() const;
 
@@ -40,10 +38,9 @@ class Arena {
   void clear();
 
  private:
-  State& state() const;
+  State& state() const { return state_.of("Arena"); }
 
-  std::shared_ptr<State>
-      state_;  ///< shared only so that marks can tell their arena from a later one
+  detail::Owned<State> state_;
 };
 
 }  // namespace ebb

@@ -58,7 +58,7 @@ struct ContextOptions {
 class Context {
  public:
   explicit Context(const ContextOptions& options = {});
-  // Moving copies, so that no context is ever empty.
+  // A move makes a copy, so that no context is ever empty.
   Context(const Context&) = default;
   Context& operator=(const Context&) = default;
 

@@ -24,7 +24,7 @@ struct PoolUsage {
 /// Copies refer to the same device, and keep it alive. Get one from a Context.
 class Device {
  public:
-  // Moving copies, so that no handle is ever empty.
+  // A move makes a copy, so that no handle is ever empty.
   Device(const Device&) = default;
   Device& operator=(const Device&) = default;
 

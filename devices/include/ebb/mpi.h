@@ -14,7 +14,7 @@
 namespace ebb {
 
 /// Talks over a duplicate of a communicator, so its messages never meet the host program's.
-class MpiCommunicator final : public Communicator {
+class MpiCommunicator : public Communicator {
  public:
   /// Every rank of `communicator` must call this, after MPI_Init.
   explicit MpiCommunicator(MPI_Comm communicator, double time_limit = 600) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ebb/buffer.h>
+#include <ebb/owned.h>
 
 #include <functional>
 #include <span>
@@ -72,27 +73,30 @@ namespace detail {
 /// The part of ShardedVector that does not depend on the element type. Sizes count elements.
 class ShardedBytes {
  public:
-  ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes, std::size_t size,
-               const ShardDistribution& distribution);
-  ShardedBytes(const ShardedBytes& other);
-  ShardedBytes(ShardedBytes&& other) noexcept;
-  ShardedBytes& operator=(const ShardedBytes& other);
-  ShardedBytes& operator=(ShardedBytes&& other) noexcept;
-  ~ShardedBytes();
-
   std::size_t size() const;
   std::vector<Device> devices() const;
   std::size_t shard_count() const;
   ShardDistribution distribution() const;
+  /// Moves no data.
   ShardExtent extent(std::size_t shard) const;
   AccessRights host_rights() const;
   AccessRights shard_rights(std::size_t shard) const;
   TransferCounts transfers() const;
+  void reshard(const ShardDistribution& distribution) { reshard(devices(), distribution); }
+  void reshard(const std::vector<Device>& devices, const ShardDistribution& distribution);
+  /// Keeps the elements that still fit and zeroes the new ones.
+  void resize(std::size_t size);
+
+ protected:
+  ShardedBytes(const std::vector<Device>& devices, std::size_t element_bytes, std::size_t size,
+               const ShardDistribution& distribution);
+  ShardedBytes(const ShardedBytes& other);
+  ShardedBytes(ShardedBytes&& other) noexcept = default;
+  ShardedBytes& operator=(const ShardedBytes& other);
+  ShardedBytes& operator=(ShardedBytes&& other) noexcept = default;
 
   void* open_host(AccessRights rights) const;
   Shard<std::byte> open_shard(std::size_t shard, AccessRights rights) const;
-  void reshard(const std::vector<Device>& devices, const ShardDistribution& distribution);
-  void resize(std::size_t size);
   void fill(const void* value);
   void assign(const void* values, std::size_t size);
   void scatter(const Device& source, const void* from, std::size_t size);
@@ -102,9 +106,9 @@ class ShardedBytes {
 
  private:
   struct State;
-  State& state() const;
+  State& state() const { return state_.of("ShardedVector"); }
 
-  std::unique_ptr<State> state_;
+  Owned<State> state_;
 };
 
 }  // namespace detail
@@ -116,7 +120,7 @@ class ShardedBytes {
 /// threads may use const methods at once, or write different shards if those do not overlap.
 /// A call that throws leaves the elements as they were.
 template <class T>
-class ShardedVector {
+class ShardedVector : public detail::ShardedBytes {
   static_assert(std::is_trivially_copyable_v<T>, "a device copies elements as bytes");
   static_assert(!std::is_same_v<T, bool>, "std::vector<bool> is not an array; use std::uint8_t");
   static_assert(alignof(T) <= alignof(std::max_align_t));
@@ -125,7 +129,7 @@ class ShardedVector {
   /// `size` elements whose bytes are zero.
   explicit ShardedVector(const std::vector<Device>& devices, std::size_t size = 0,
                          const ShardDistribution& distribution = ShardDistribution::even())
-      : bytes_(devices, sizeof(T), size, distribution) {}
+      : ShardedBytes(devices, sizeof(T), size, distribution) {}
   ShardedVector(const std::vector<Device>& devices, const std::vector<T>& values,
                 const ShardDistribution& distribution = ShardDistribution::even())
       : ShardedVector(devices, values.size(), distribution) {
@@ -138,24 +142,15 @@ class ShardedVector {
   // Copy assignment, from a vector of any distribution too, keeps this one's devices and
   // distribution. Moving takes the other's, after which that one can only be assigned to.
   ShardedVector& operator=(const std::vector<T>& values) {
-    bytes_.assign(values.data(), values.size());
+    assign(values.data(), values.size());
     return *this;
   }
   ShardedVector& operator=(std::initializer_list<T> values) {
-    bytes_.assign(values.begin(), values.size());
+    assign(values.begin(), values.size());
     return *this;
   }
 
-  std::size_t size() const { return bytes_.size(); }
   bool empty() const { return size() == 0; }
-  std::vector<Device> devices() const { return bytes_.devices(); }
-  std::size_t shard_count() const { return bytes_.shard_count(); }
-  ShardDistribution distribution() const { return bytes_.distribution(); }
-  /// Moves no data.
-  ShardExtent extent(std::size_t shard) const { return bytes_.extent(shard); }
-  AccessRights host_rights() const { return bytes_.host_rights(); }
-  AccessRights shard_rights(std::size_t shard) const { return bytes_.shard_rights(shard); }
-  TransferCounts transfers() const { return bytes_.transfers(); }
 
   // Addresses stay the same until the vector is resharded, resized or assigned to.
   std::span<const T> host() const { return open_host<const T>(AccessRights::read); }
@@ -178,25 +173,19 @@ class ShardedVector {
     visit_shards(*this, work);
   }
 
-  void reshard(const ShardDistribution& distribution) { bytes_.reshard(devices(), distribution); }
-  void reshard(const std::vector<Device>& devices, const ShardDistribution& distribution) {
-    bytes_.reshard(devices, distribution);
-  }
-  /// Keeps the elements that still fit and zeroes the new ones.
-  void resize(std::size_t size) { bytes_.resize(size); }
   /// Moves no data: each side is filled when it is next asked for.
-  void fill(const T& value) { bytes_.fill(&value); }
+  void fill(const T& value) { ShardedBytes::fill(&value); }
 
   /// Takes the size and the elements of a buffer on any device.
   template <class Allocator>
   void scatter(const Buffer<T, Allocator>& from) {
-    bytes_.scatter(from.device(), from.data(), from.size());
+    ShardedBytes::scatter(from.device(), from.data(), from.size());
   }
   /// Gives a buffer on any device this size and these elements.
   template <class Allocator>
   void gather(Buffer<T, Allocator>& to) const {
     to.resize(size());
-    bytes_.gather(to.device(), to.data());
+    ShardedBytes::gather(to.device(), to.data());
   }
   std::vector<T> to_vector() const {
     const std::span<const T> values = host();
@@ -206,11 +195,11 @@ class ShardedVector {
  private:
   template <class Element>
   std::span<Element> open_host(AccessRights rights) const {
-    return {static_cast<Element*>(bytes_.open_host(rights)), size()};
+    return {static_cast<Element*>(ShardedBytes::open_host(rights)), size()};
   }
   template <class Element>
   Shard<Element> open_shard(std::size_t index, AccessRights rights) const {
-    const Shard<std::byte> raw = bytes_.open_shard(index, rights);
+    const Shard<std::byte> raw = ShardedBytes::open_shard(index, rights);
     return {raw, index, raw.device, {reinterpret_cast<Element*>(raw.span.data()), raw.size}};
   }
   static void visit_shards(auto& vector, const auto& work) {
@@ -221,11 +210,8 @@ class ShardedVector {
     }
     // Opening a replicated shard to write takes ownership from those before it.
     for (auto& shard : shards) static_cast<ShardExtent&>(shard) = vector.extent(shard.index);
-    for (const auto& shard : shards)
-      detail::ShardedBytes::run_on(shard.device, [&] { work(shard); });
+    for (const auto& shard : shards) run_on(shard.device, [&] { work(shard); });
   }
-
-  detail::ShardedBytes bytes_;
 };
 
 }  // namespace ebb

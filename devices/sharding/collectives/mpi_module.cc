@@ -25,21 +25,11 @@ void finalize_at_exit(int status, void* rank_process) {
   if (status == 0 && finalized == 0 && unfinished_worlds() == 0) MPI_Finalize();
 }
 
-class World final : public Communicator {
- public:
-  explicit World(double time_limit) : world_(MPI_COMM_WORLD, time_limit) {}
+struct World final : MpiCommunicator {
+  explicit World(double time_limit) : MpiCommunicator(MPI_COMM_WORLD, time_limit) {}
   ~World() override {
-    if (!world_.broken()) --unfinished_worlds();
+    if (!broken()) --unfinished_worlds();
   }
-
-  int rank() const override { return world_.rank(); }
-  int size() const override { return world_.size(); }
-  void reduce_scatter(const Collective& collective) override { world_.reduce_scatter(collective); }
-  void all_gather(const Collective& collective) override { world_.all_gather(collective); }
-  bool allows_other_threads() const override { return world_.allows_other_threads(); }
-
- private:
-  MpiCommunicator world_;
 };
 
 std::unique_ptr<Communicator> open_world(double time_limit) {

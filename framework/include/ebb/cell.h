@@ -64,7 +64,7 @@ class Cell {
   } catch (const std::bad_alloc&) {
     throw detail::OutOfMemory("cell");
   }
-  // Moving copies, so that no cell is ever empty.
+  // A move makes a copy, so that no cell is ever empty.
   Cell(const Cell&) = default;
   Cell& operator=(const Cell&) = default;
 

@@ -76,7 +76,7 @@ class Checkpoint {
 
   /// Puts what has been read in its place, and cannot fail.
   using Commit = std::function<void()>;
-  struct RawArray {
+  struct Destination {
     void* elements;
     Commit commit;
   };
@@ -89,7 +89,7 @@ class Checkpoint {
   void add_list(const std::string& name, List& list) {
     const auto allocate = [&list](std::size_t count) {
       const auto fresh = std::make_shared<List>(count, T{});
-      return RawArray{fresh->data(), [&list, fresh] { list.swap(*fresh); }};
+      return Destination{fresh->data(), [&list, fresh] { list.swap(*fresh); }};
     };
     add_array(
         name, stored_as<T>(), [&list] { return std::as_bytes(std::span(list)); }, allocate);
@@ -99,7 +99,7 @@ class Checkpoint {
   void add_number(const std::string& name, DType dtype, void* number);
   void add_array(const std::string& name, DType dtype,
                  const std::function<std::span<const std::byte>()>& elements,
-                 const std::function<RawArray(std::size_t count)>& allocate);
+                 const std::function<Destination(std::size_t count)>& allocate);
   void add_streamed(const std::string& name, const std::function<void(std::ostream&)>& write,
                     const std::function<Commit(std::istream&)>& read);
 

@@ -26,7 +26,7 @@ struct CsvOptions {
   /// numbers.
   std::vector<std::string> categorical = {};
   std::optional<bool> totals = {};  ///< whether the last row holds totals, and is left out
-  /// Whether a row of empty fields is a row of missing values, or is skipped.
+  /// Whether a row of empty fields, or a first row of dashes, holds missing values or is skipped.
   std::optional<bool> empty_rows = {};
   /// Columns that hold numbers even where they look like codes, as 007 does.
   std::vector<std::string> numeric = {};

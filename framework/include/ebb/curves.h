@@ -1,8 +1,9 @@
 // Training curves, for TensorBoard and as CSV.
 #pragma once
 
+#include <ebb/owned.h>
+
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <string_view>
 
@@ -14,9 +15,6 @@ class Curves {
  public:
   /// Creates the folder if need be.
   explicit Curves(const std::string& folder);
-  Curves(Curves&& other) noexcept;
-  Curves& operator=(Curves&& other) noexcept;
-  ~Curves();
 
   /// Adds a point, which other programs can read at once. TensorBoard groups names by what comes
   /// before a slash, as in "train/loss", and keeps values as f32.
@@ -24,7 +22,7 @@ class Curves {
 
  private:
   struct Files;
-  std::unique_ptr<Files> files_;
+  detail::Owned<Files> files_;
 };
 
 }  // namespace ebb

@@ -4,10 +4,10 @@
 #include <ebb/context.h>
 #include <ebb/expr.h>
 #include <ebb/model.h>
+#include <ebb/owned.h>
 
 #include <cstdint>
 #include <iosfwd>
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -107,9 +107,6 @@ class Mark {
 class Graph {
  public:
   explicit Graph(const Context& context, const GraphOptions& options = {});
-  Graph(Graph&& other) noexcept;
-  Graph& operator=(Graph&& other) noexcept;
-  ~Graph();
 
   /// Copies `values`, in row-major order.
   Expr input(const Shape& shape, Values values, const InputOptions& options = {},
@@ -166,11 +163,11 @@ class Graph {
 
  private:
   friend struct detail::PrivateAccess;
-  detail::GraphState& state() const;
+  detail::GraphState& state() const { return state_.of("Graph"); }
 
   Expr wrap_values(const Shape& shape, const Values& values, Location where);
 
-  std::unique_ptr<detail::GraphState> state_;
+  detail::Owned<detail::GraphState> state_;
 };
 
 }  // namespace ebb

@@ -1,6 +1,7 @@
 // Shuffles a data set into batches, and makes them on other threads before they are needed.
 #pragma once
 
+#include <ebb/owned.h>
 #include <ebb/tensor.h>
 
 #include <functional>
@@ -17,7 +18,8 @@ struct LoaderOptions {
   Integer prefetch = 2;  ///< the batches that each thread may be ahead by
 };
 
-/// The batches, and their order, depend on the seed but not on the threads.
+/// The batches, and their order, depend on the seed but not on the threads. Destruction waits for
+/// the batches that are being made.
 class Loader {
  public:
   using Batch = std::vector<Tensor>;
@@ -26,10 +28,6 @@ class Loader {
   using Maker = std::function<Batch(std::span<const std::size_t> samples, std::uint64_t seed)>;
 
   Loader(Integer samples, Maker make, const LoaderOptions& options = {});
-  Loader(Loader&& other) noexcept;
-  Loader& operator=(Loader&& other) noexcept;
-  /// Waits for the batches that are being made.
-  ~Loader();
 
   /// In one epoch.
   std::size_t batches() const;
@@ -42,9 +40,9 @@ class Loader {
  private:
   friend class Checkpoint;
   class State;
-  State& state() const;
+  State& state() const { return state_.of("Loader"); }
 
-  std::shared_ptr<State> state_;  ///< only watched by checkpoints
+  detail::Owned<State> state_;
 };
 
 }  // namespace ebb

@@ -69,7 +69,7 @@ struct BufferOptions {
 /// The parameters of a model whose names start with one prefix, those added later included.
 class Scope {
  public:
-  // Moving copies, so that no scope is ever empty.
+  // A move makes a copy, so that no scope is ever empty.
   Scope(const Scope&) = default;
   Scope& operator=(const Scope&) = default;
 

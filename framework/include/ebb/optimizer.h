@@ -3,10 +3,10 @@
 
 #include <ebb/expr.h>
 #include <ebb/model.h>
+#include <ebb/owned.h>
 #include <ebb/schedule.h>
 #include <ebb/tensor_files.h>
 
-#include <memory>
 #include <utility>
 
 namespace ebb {
@@ -39,9 +39,9 @@ struct GroupOptions {
 /// Trains the parameters of one scope, those added later included.
 class Optimizer {
  public:
-  Optimizer(Optimizer&& other) noexcept;
-  Optimizer& operator=(Optimizer&& other) noexcept;
-  virtual ~Optimizer();
+  Optimizer(Optimizer&&) noexcept = default;
+  Optimizer& operator=(Optimizer&&) noexcept = default;
+  virtual ~Optimizer() = default;
 
   /// Updates each parameter that has got a gradient, then zeroes the gradients. Other parameters
   /// are left alone, momentum and weight decay included. False if the step was refused.
@@ -78,9 +78,9 @@ class Optimizer {
  private:
   friend struct detail::PrivateAccess;
   friend class Checkpoint;
-  detail::OptimizerState& state() const;
+  detail::OptimizerState& state() const { return state_.of("Optimizer"); }
 
-  std::shared_ptr<detail::OptimizerState> state_;  ///< only watched by checkpoints
+  detail::Owned<detail::OptimizerState> state_;
 };
 
 struct SGDOptions {
@@ -167,9 +167,6 @@ class RMSProp : public Optimizer {
 class MovingAverage {
  public:
   explicit MovingAverage(const Scope& scope, double decay = 0.999);
-  MovingAverage(MovingAverage&& other) noexcept;
-  MovingAverage& operator=(MovingAverage&& other) noexcept;
-  ~MovingAverage();
 
   /// average = decay * average + (1 - decay) * value. A parameter's first update copies it.
   void update();
@@ -180,9 +177,9 @@ class MovingAverage {
  private:
   friend class Checkpoint;
   struct State;
-  State& state() const;
+  State& state() const { return state_.of("MovingAverage"); }
 
-  std::shared_ptr<State> state_;  ///< only watched by checkpoints
+  detail::Owned<State> state_;
 };
 
 }  // namespace ebb

@@ -16,7 +16,7 @@ class Publisher {
  public:
   /// Publishes the present values.
   explicit Publisher(const Model& model);
-  // Moving copies, so that no publisher is ever empty.
+  // A move makes a copy, so that no publisher is ever empty.
   Publisher(const Publisher&) = default;
   Publisher& operator=(const Publisher&) = default;
 

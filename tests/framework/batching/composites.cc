@@ -26,6 +26,17 @@ TEST_CASE("a composite is one node, besides the numbers that it is given") {
   CHECK(nodes_of([&] { interpolate(x, {4, 4}); }) == 0);
 }
 
+TEST_CASE("grad passes through a composite, to any order") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  // The gradient of logsumexp is the softmax p, and that of p[0] is p[0] (e[0] - p).
+  const Expr x = graph.input({2}, {0.0, std::log(3)});
+  const Expr slope = grad(logsumexp(x), x), curvature = grad(select(slope, 0, 0), x);
+  CHECK(select(slope, 0, 1).item() == doctest::Approx(0.75));
+  CHECK(select(curvature, 0, 0).item() == doctest::Approx(0.1875));
+  CHECK(select(curvature, 0, 1).item() == doctest::Approx(-0.1875));
+}
+
 TEST_CASE("reports and errors name a composite, at the line of each call") {
   const Context context = context_on("cpu");
   Graph graph(context);

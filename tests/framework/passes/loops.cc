@@ -49,7 +49,7 @@ r6: f32 [3, 2] = softmax(t3 [3, 2])
 )");
 }
 
-TEST_CASE("a loop cannot run with a primitive that is no stage of one") {
+TEST_CASE("a loop cannot run with a primitive that is no statement of one") {
   Builder g;
   const View start = g.external({2}), t1 = g.temporary({2, 2}), h = g.result({2, 2});
   const View earlier = g.table({start, row_of(h, 0)});
