@@ -6,7 +6,9 @@
 #include <ebb/shape.h>
 #include <ebb/tensor.h>
 
+#include <cstddef>
 #include <cstdint>
+#include <cstring>
 #include <initializer_list>
 #include <span>
 #include <utility>
@@ -38,17 +40,22 @@ struct CellResults;
 
 struct Handle {
   Handle() = default;
-  Handle(Anchor* owner, std::uint32_t place, std::uint32_t age)
-      : anchor(owner), index(place), generation(age) {}
-  // Field by field, since a processor stalls on one wide load of several fresh stores. It also has
-  // an Operand passed where it is made, and not copied again.
-  Handle(const Handle& other) noexcept : Handle(other.anchor, other.index, other.generation) {}
+  // A processor stalls on one wide load of several fresh stores, and compilers merge loads. So the
+  // two numbers are always stored as one word, and no more than a word is copied at once.
+  Handle(Anchor* owner, std::uint32_t place, std::uint32_t age) : anchor(owner) {
+    set_numbers(place | std::uint64_t{age} << 32);
+  }
+  /// Not being trivial, it also has an Operand passed where it is made, and not copied again.
+  Handle(const Handle& other) noexcept { *this = other; }
   // NOLINTNEXTLINE(modernize-use-equals-default, cert-oop54-cpp, *-self-assignment)
   Handle& operator=(const Handle& other) noexcept {
     anchor = other.anchor;
-    index = other.index;
-    generation = other.generation;
+    set_numbers(other.index | std::uint64_t{other.generation} << 32);
     return *this;
+  }
+  void set_numbers(std::uint64_t both) noexcept {
+    static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__);
+    std::memcpy(reinterpret_cast<char*>(this) + offsetof(Handle, index), &both, sizeof both);
   }
   ~Handle() = default;
 
