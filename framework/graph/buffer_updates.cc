@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <atomic>
 #include <cstring>
-#include <ranges>
 
 namespace ebb::detail {
 
@@ -16,7 +15,7 @@ void BufferUpdates::add(const Pending& update) {
   ranges_.reserve(pending_.capacity());
   buffer.model->journal.reserve(buffer);
   const auto is_its = [&](const auto& model) { return model.lock().get() == buffer.model; };
-  if (std::ranges::none_of(models_ | std::views::reverse, is_its))
+  if (std::none_of(models_.rbegin(), models_.rend(), is_its))
     models_.push_back(buffer.model->weak_from_this());
   pending_.push_back(update);
   buffer.awaits_update = true;

@@ -2,7 +2,6 @@
 #include "framework/graph/cells.h"
 
 #include <algorithm>
-#include <ranges>
 
 #include "framework/graph/graph_state.h"
 #include "framework/graph/tracer.h"
@@ -85,8 +84,7 @@ void Cells::gather_arguments(const CellCall& call) {
 Trace& Cells::trace_for(const CellCall& call) {
   const auto type_of = [&](NodeId id) { return tape_[id].type; };
   Trace* known =
-      traces.find(call.function.get(), recorder_.training,
-                  std::span(operands_.data(), arguments_) | std::views::transform(type_of));
+      traces.find(call.function.get(), recorder_.training, {operands_.data(), arguments_}, type_of);
   return known ? *known : make_trace(call);
 }
 

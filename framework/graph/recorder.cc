@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <ranges>
 
 #include "devices/base/convert.h"
 #include "framework/graph/graph_state.h"
@@ -94,8 +93,8 @@ DType Recorder::cast_type(DType asked) const {
 }
 
 ParameterState& Recorder::stand_in_for(ParameterState& parameter) {
-  for (const auto& overlay : overlays_ | std::views::reverse) {
-    if (ParameterState* other = overlay->stand_in(parameter)) return *other;
+  for (auto overlay = overlays_.rbegin(); overlay != overlays_.rend(); ++overlay) {
+    if (ParameterState* other = (*overlay)->stand_in(parameter)) return *other;
   }
   return parameter;
 }

@@ -11,14 +11,14 @@ class TraceCache {
  public:
   std::size_t size() const { return traces_.size(); }
 
-  /// Null if there is none. `argument_types` is a range of TypeId.
-  template <class Types>
-  Trace* find(const void* function, bool training, const Types& argument_types) const {
+  /// Null if there is none. `type_of` gives the TypeId of an argument.
+  Trace* find(const void* function, bool training, std::span<const NodeId> arguments,
+              const auto& type_of) const {
     const std::uint32_t found =
-        index_.find(hash_of(function, argument_types), [&](std::uint32_t number) {
+        index_.find(hash_of(function, arguments, type_of), [&](std::uint32_t number) {
           const Trace& known = *traces_[number];
           return known.address == function && known.training == training &&
-                 std::ranges::equal(known.argument_types, argument_types) &&
+                 std::ranges::equal(known.argument_types, arguments, {}, {}, type_of) &&
                  !known.function.expired();
         });
     return found == HashIndex::absent ? nullptr : traces_[found].get();
@@ -30,13 +30,14 @@ class TraceCache {
   void trim(std::size_t used, bool drops_all) noexcept;
 
  private:
-  template <class Types>
-  static Hash hash_of(const void* function, const Types& argument_types) {
+  static Hash hash_of(const void* function, const auto& arguments, const auto& type_of) {
     Hash hash(reinterpret_cast<std::uintptr_t>(function));
-    for (const TypeId type : argument_types) hash.add(type);
+    for (const auto argument : arguments) hash.add(type_of(argument));
     return hash;
   }
-  static Hash hash_of(const Trace& trace) { return hash_of(trace.address, trace.argument_types); }
+  static Hash hash_of(const Trace& trace) {
+    return hash_of(trace.address, trace.argument_types, std::identity());
+  }
 
   std::vector<std::unique_ptr<Trace>> traces_;
   LastingHashIndex index_;

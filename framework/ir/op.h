@@ -62,7 +62,7 @@ class Attributes {
   /// The words from `first` on.
   template <class T>
   T as(std::size_t first = 0) const {
-    std::array<std::byte, sizeof(T)> bytes;
+    std::array<std::byte, sizeof(T)> bytes;  // NOLINT(bugprone-sizeof-expression): T may point
     std::memcpy(bytes.data(), static_cast<const char*>(data_) + 8 * first, bytes.size());
     return std::bit_cast<T>(bytes);
   }

@@ -5,6 +5,7 @@
 //   }
 #pragma once
 
+#include <algorithm>
 #include <array>
 #include <bit>
 #include <optional>
@@ -61,8 +62,8 @@ class ArgumentWriter {
       operands_[arity_++] = tape_.id_of(handle_of(argument), name_, first_.where);
     } else if constexpr (!std::is_empty_v<T>) {
       static_assert(std::has_unique_object_representations_v<T>, "settings are compared as bytes");
-      const auto bytes = std::bit_cast<std::array<std::byte, sizeof(T)>>(argument);
-      std::memcpy(&words_[size_], bytes.data(), bytes.size());
+      std::ranges::copy(std::as_bytes(std::span(&argument, 1)),
+                        reinterpret_cast<std::byte*>(&words_[size_]));
       size_ += words_in<T>;
     }
   }
@@ -91,7 +92,7 @@ class ArgumentReader {
     if constexpr (IsOptional<T>) {
       using Value = typename T::value_type;
       std::optional<std::conditional_t<BecomesOperand<Value>, Expr, Value>> argument;
-      if (read<bool>()) argument = read<Value>();
+      if (call_.attributes.as<bool>(word_++)) argument = read<Value>();
       return argument;
     } else if constexpr (BecomesOperand<T>) {
       return Operand(call_.tape.expr(call_.operands[operand_++]), call_.where);

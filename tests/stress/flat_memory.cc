@@ -123,7 +123,8 @@ TEST_CASE("reverts keep the caches bounded while shapes, cells and marks are eve
     // A signature of 100 KB, and a trace of about as much.
     stack(std::vector(12'000, graph.zeros({step})));
     const auto once = cell([](const Expr& x) { return select(stack(std::vector(2000, x)), 0, 0); });
-    if (sum(once(twice(total))).item() != 12 + 4 * (step / 100)) FAIL("a wrong sum");
+    const int hundreds = step / 100;
+    if (sum(once(twice(total))).item() != 12 + 4 * hundreds) FAIL("a wrong sum");
     graph.revert(mark);
     if (heap_bytes() > before + (48 << 20)) FAIL("after ", step, " reverts: ", heap_bytes());
   }

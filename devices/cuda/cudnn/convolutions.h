@@ -69,7 +69,9 @@ class Convolutions {
          .dtype = convolution.dtype,
          .tf32 = tf32_ && convolution.dtype == DType::f32 && work >= tf32_threshold,
          .nondeterministic = !deterministic_ && work >= least_tuned_work,
-         .workspace_limit = std::max<std::size_t>(2 * bytes, 64 << 20)});
+         .workspace_limit = std::max<std::size_t>(2 * bytes, 64 << 20),
+         // It spreads a bad pixel as Winograd's method does, but has no note that says so.
+         .barred = convolution.kind == Convolution::Kind::filter_gradient ? 17 : -1});
   }
 
   Contest propose(const Convolution& convolution, std::size_t needed) {

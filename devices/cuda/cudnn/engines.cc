@@ -104,6 +104,8 @@ struct Notes {
                                                                 CUDNN_TYPE_NUMERICAL_NOTE, 32);
     behavior = engines.at(0).read<cudnnBackendBehaviorNote_t>(CUDNN_ATTR_ENGINE_BEHAVIOR_NOTE,
                                                               CUDNN_TYPE_BEHAVIOR_NOTE, 32);
+    index =
+        engines[0].read<std::int64_t>(CUDNN_ATTR_ENGINE_GLOBAL_INDEX, CUDNN_TYPE_INT64, 1).at(0);
   }
 
   bool has(cudnnBackendNumericalNote_t note) const {
@@ -126,11 +128,12 @@ struct Notes {
     // Tensor cores take f32 as TF32.
     const bool rounds = demands.dtype == DType::f32 && has(CUDNN_NUMERICAL_NOTE_TENSOR_CORE);
     // Engines that compile a kernel take about half a second for each shape.
-    return (demands.tf32 || !rounds) &&
+    return index != demands.barred && (demands.tf32 || !rounds) &&
            (demands.nondeterministic || !has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)) &&
            !has(CUDNN_BEHAVIOR_NOTE_RUNTIME_COMPILATION);
   }
 
+  std::int64_t index = 0;
   std::vector<cudnnBackendNumericalNote_t> numerical;
   std::vector<cudnnBackendBehaviorNote_t> behavior;
 };

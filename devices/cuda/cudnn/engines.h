@@ -12,7 +12,8 @@ struct EngineDemands {
   bool tf32 = false;
   bool nondeterministic = false;  ///< whether to take engines whose results vary
   std::size_t workspace_limit = 0;
-  bool any = false;  ///< whether to take an engine whatever cuDNN notes about it
+  std::int64_t barred = -1;  ///< the index of an engine never to take
+  bool any = false;          ///< whether to take an engine whatever cuDNN notes about it
 };
 
 /// Use it under the stream's lock. It outlives its candidates and their kernels.

@@ -2,6 +2,7 @@
 #include "devices/cuda/tuning/tuning.h"
 
 #include <ebb/error.h>
+#include <ebb/version.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -56,8 +57,9 @@ double time_kernel(Stream& stream, Kernel& kernel, void* const* operands, void* 
 }  // namespace
 
 std::string Tuner::name_on_disk(const Key& key) const {
-  std::string name = fmt::format("{} on sm_{} with {} processors:", subject_,
-                                 stream_.architecture(), stream_.processors());
+  std::string name =
+      fmt::format("Ebb {}.{}, {} on sm_{} with {} processors:", EBB_VERSION_MAJOR,
+                  EBB_VERSION_MINOR, subject_, stream_.architecture(), stream_.processors());
   for (const std::int64_t field : key) name += fmt::format(" {}", field);
   return name;
 }

@@ -114,7 +114,8 @@ TEST_EVERYWHERE("cells that draw, and their higher derivatives, agree with f64 i
     CAPTURE(seed);
     const TypedRun reference(context, seed, {DType::f64, Passes::none()}, false);
     for (const auto& [dtype, tolerance] : types) {
-      INFO(to_string(dtype));
+      const std::string name = to_string(dtype);
+      INFO(name);
       CHECK(largest_error(TypedRun(context, seed, {dtype}, true), reference) < tolerance);
       CHECK(largest_error(TypedRun(context, seed, {dtype}, false), reference) < tolerance);
     }

@@ -215,8 +215,8 @@ TEST_ON_DEVICES("the many uses of any 16-bit value add up their gradients in f32
     const Parameter p = Model(context).add("p", {1}, init::constant(1));
     Graph graph(context, {DType::bf16, passes});
     const Expr x = graph.input({1}, {1}), shared = graph.parameter(p) * x;
-    std::vector<Expr> uses;
-    for (int i = 0; i < 640; ++i) uses.push_back(cast(abs(shared), DType::f32));
+    std::vector<Expr> uses(640);
+    for (Expr& use : uses) use = cast(abs(shared), DType::f32);
     const Expr loss = sum(uses);
     graph.backward(loss);
     check_close(numbers(p.gradient()), {640});
