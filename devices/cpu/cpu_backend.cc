@@ -127,12 +127,8 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Kernel> bind(const Product& product) {
     return std::make_unique<CpuProduct>(product, routines_, pool_);
   }
-  static std::unique_ptr<Kernel> bind(const Statistics& /*statistics*/) {
-    fail("cpu: has no kernel for statistics; use reductions");
-  }
-  static std::unique_ptr<Kernel> bind(const Attention& /*attention*/) {
-    fail("cpu: has no kernel for attention; use products and softmax");
-  }
+  static std::unique_ptr<Kernel> bind(const Statistics&) { fail("cpu: offers no statistics"); }
+  static std::unique_ptr<Kernel> bind(const Attention&) { fail("cpu: offers no attention"); }
 
   const Routines& routines_;
   ThreadPool pool_;

@@ -84,24 +84,11 @@ Slides padded_slides(const Call& call, bool has_filters) {
 }
 
 /// For pad(), which starts with the last axis.
-Integers padding_cells(const Slides& slides, std::int64_t sign) {
-  Integers cells;
-  for (auto s = slides.rbegin(); s != slides.rend(); ++s) {
-    cells.insert(cells.end(), {sign * s->before, sign * s->after});
-  }
-  return cells;
-}
-
 /// The given members of the first axis, then those of the second, and so on.
 Sizes each(const Slides& slides, auto... members) {
   if (slides.size() == 1) return {slides[0].*members...};
   if (slides.size() == 2) return {slides[0].*members..., slides[1].*members...};
   return {slides[0].*members..., slides[1].*members..., slides[2].*members...};
-}
-
-Expr with_bias(const Call& call, const Expr& y) {
-  if (!call.has_input(2)) return y;
-  return y + reshape(call.x(2), with_ones({y.shape()[1]}, y.shape().rank() - 2));
 }
 
 void record_conv(Call& call) {
@@ -138,7 +125,11 @@ void record_conv_transpose(Call& call) {
   const Expr whole = count == 1   ? conv_transpose1d(call.x(), call.x(1), options)
                      : count == 2 ? conv_transpose2d(call.x(), call.x(1), options)
                                   : conv_transpose3d(call.x(), call.x(1), options);
-  call.give(with_bias(call, pad(whole, padding_cells(slides, -1))));
+  Integers cuts;
+  for (const Slide& s : slides) cuts.insert(cuts.begin(), {-s.before, -s.after});
+  const Expr y = pad(whole, cuts);
+  const Shape column = with_ones({y.shape()[1]}, static_cast<int>(count));
+  call.give(call.has_input(2) ? y + reshape(call.x(2), column) : y);
 }
 
 /// The windows along one axis, with their cells on a new last axis.

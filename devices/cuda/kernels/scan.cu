@@ -43,22 +43,19 @@ __global__ void scan_by_blocks(Scan shape, const T* __restrict__ x, T* __restric
   }
 }
 
-template <class T>
-std::unique_ptr<Kernel> make_scan(Stream& stream, const Scan& shape) {
-  const std::int64_t lines = shape.outer * shape.inner;
-  const bool by_blocks = shape.length > 128 && (shape.inner < 32 || lines < 1024);
-  return kernel_from(0, [=, &stream](void* const* operands, void*) {
-    launch(stream, by_blocks ? scan_by_blocks<T> : scan_by_threads<T>,
-           by_blocks ? static_cast<unsigned>(lines) : blocks_for(lines), block_size, shape,
-           operands[0], operands[1]);
-  });
-}
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan) {
-  return scan.dtype == DType::f64 ? make_scan<double>(stream, scan)
-                                  : make_scan<float>(stream, scan);
+  const std::int64_t lines = scan.outer * scan.inner;
+  const bool by_blocks = scan.length > 128 && (scan.inner < 32 || lines < 1024);
+  const unsigned blocks = by_blocks ? static_cast<unsigned>(lines) : blocks_for(lines);
+  return kernel_from(0, [=, &stream](void* const* operands, void*) {
+    const auto run = [&]<class T>(T) {
+      launch(stream, by_blocks ? scan_by_blocks<T> : scan_by_threads<T>, blocks, block_size, scan,
+             operands[0], operands[1]);
+    };
+    scan.dtype == DType::f64 ? run(double{}) : run(float{});
+  });
 }
 
 }  // namespace ebb::detail::gpu

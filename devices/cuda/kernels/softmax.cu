@@ -35,21 +35,17 @@ __global__ void __launch_bounds__(1024) normalize_rows(Softmax shape, const T* x
   }
 }
 
-template <class T>
-std::unique_ptr<Kernel> make_typed(Stream& stream, const Softmax& softmax) {
-  const int lanes = softmax_lanes(softmax, stream.processors());
-  const dim3 block(lanes, lanes <= 32 ? 128 / lanes : 1);
-  return kernel_from(0, [=, &stream](void* const* operands, void*) {
-    launch_early(stream, normalize_rows<T>, divide_up(softmax.rows, block.y), block, softmax,
-                 operands[0], operands[1]);
-  });
-}
-
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax) {
-  return softmax.dtype == DType::f32 ? make_typed<float>(stream, softmax)
-                                     : make_typed<double>(stream, softmax);
+  const int lanes = softmax_lanes(softmax, stream.processors());
+  const dim3 block(lanes, lanes <= 32 ? 128 / lanes : 1), grid(divide_up(softmax.rows, block.y));
+  return kernel_from(0, [=, &stream](void* const* operands, void*) {
+    const auto run = [&](auto kernel) {
+      launch_early(stream, kernel, grid, block, softmax, operands[0], operands[1]);
+    };
+    softmax.dtype == DType::f32 ? run(normalize_rows<float>) : run(normalize_rows<double>);
+  });
 }
 
 }  // namespace ebb::detail::gpu
