@@ -74,6 +74,8 @@ std::ostream& operator<<(std::ostream& out, const Shape& shape);
 
 }  // namespace ebb
 
-/// As a range, a shape has one element for each axis, so `size()` must not be taken for its length.
+/// @cond
+// As a range, a shape has one element for each axis, so `size()` must not be taken for its length.
 template <>
 inline constexpr bool std::ranges::disable_sized_range<ebb::Shape> = true;
+/// @endcond
