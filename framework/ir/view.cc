@@ -1,6 +1,7 @@
 // Arithmetic on strides.
 #include "framework/ir/view.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "framework/ir/op.h"

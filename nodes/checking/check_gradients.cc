@@ -11,6 +11,7 @@
 
 #include "nodes/checking/checked_graph.h"
 #include "nodes/checking/narrowing.h"
+#include "nodes/rules/definition.h"
 
 namespace ebb {
 namespace detail {

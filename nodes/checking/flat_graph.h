@@ -1,6 +1,8 @@
 // A recorded loss with its cells opened, of which parts can be recorded again on other values.
 #pragma once
 
+#include <ebb/graph.h>
+
 #include <map>
 #include <set>
 

@@ -1,9 +1,12 @@
 // Small products, and the ops that rest on elimination.
+#include <ebb/creation.h>
 #include <ebb/functions.h>
 #include <ebb/gradient_flow.h>
 #include <ebb/linear_algebra.h>
 #include <ebb/rearranging.h>
 #include <ebb/statistics.h>
+
+#include <cmath>
 
 #include "nodes/rules/composing.h"
 

@@ -1,5 +1,6 @@
 // Buffers, and when batch norm's running statistics change.
 #include "tests/framework/files/scratch_folder.h"
+#include "tests/framework/simulated_gpu.h"
 #include "tests/nodes/layers/layer_checks.h"
 
 namespace ebb::test {
