@@ -9,9 +9,9 @@
 #include "devices/base/fail.h"
 #include "devices/base/forks.h"
 #include "devices/base/modules.h"
-#include "devices/base/private_access.h"
 #include "devices/context/device_choice.h"
 #include "devices/context/host.h"
+#include "devices/memory/device_state.h"
 #include "devices/sharding/collectives/modules.h"
 #include "framework/replicas/replica_state.h"
 
