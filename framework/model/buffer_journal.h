@@ -1,4 +1,4 @@
-// What a model's buffers were before the batches of the present step, so that a step that is
+// What a model's buffers were before the rounds of the present step, so that a step that is
 // refused leaves no trace in them.
 #pragma once
 
@@ -42,7 +42,7 @@ class BufferJournal {
 
   /// Keeps the step's updates. Those outside `scope`, which may be null, can still be refused.
   void accept(const Scope* scope) noexcept;
-  /// Restores the buffers that the step's batches have updated.
+  /// Restores the buffers that the step's rounds have updated.
   void refuse(const Scope& scope);
 
  private:

@@ -208,7 +208,7 @@ bool holds(const Scope& scope, const std::string& name) try {
   return false;
 }
 
-/// The initializers that become parameters or buffers. The others go to the program's constants.
+/// The initializers that become parameters or buffers. The others go to the network's constants.
 std::vector<Candidate> choose_weights(Network& network, const Source& source,
                                       const Selection& selection, const OnnxOptions& options) {
   const std::vector<Place> places = selection.places();

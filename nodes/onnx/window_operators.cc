@@ -83,7 +83,6 @@ Slides padded_slides(const Call& call, bool has_filters) {
   return slides;
 }
 
-/// For pad(), which starts with the last axis.
 /// The given members of the first axis, then those of the second, and so on.
 Sizes each(const Slides& slides, auto... members) {
   if (slides.size() == 1) return {slides[0].*members...};
@@ -125,7 +124,7 @@ void record_conv_transpose(Call& call) {
   const Expr whole = count == 1   ? conv_transpose1d(call.x(), call.x(1), options)
                      : count == 2 ? conv_transpose2d(call.x(), call.x(1), options)
                                   : conv_transpose3d(call.x(), call.x(1), options);
-  Integers cuts;
+  Integers cuts;  // for pad(), which starts with the last axis
   for (const Slide& s : slides) cuts.insert(cuts.begin(), {-s.before, -s.after});
   const Expr y = pad(whole, cuts);
   const Shape column = with_ones({y.shape()[1]}, static_cast<int>(count));
