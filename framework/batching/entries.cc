@@ -40,12 +40,17 @@ const Entries::CellPart& Entries::part_of_cell(const Catalog& catalog, Signature
   const std::uint32_t number = std::ranges::equal(implied, reached)
                                    ? first_cell_part + static_cast<std::uint32_t>(parts_.size())
                                    : part_of_cell(catalog, signature, implied).number;
+  std::uint64_t lookups = 0;
+  for (std::size_t i = 0; i < trace.lookups.size(); ++i) {
+    if (values[trace.lookups[i].result]) lookups |= operand_bit(i);
+  }
   part_index_.add(hash);
   return parts_.emplace_back(
       CellPart{signature,
                {reached.begin(), reached.end()},
                {values.begin(), values.begin() + catalog.signature(signature).arity},
-               number});
+               number,
+               lookups});
 }
 
 /// Exactly, because a batch must not mix nodes that get a gradient with nodes that get none: zero

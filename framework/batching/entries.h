@@ -28,6 +28,11 @@ class Entries {
     const std::uint32_t part = active_part(head);
     return part < first_cell_part ? part != 0 : parts_[part - first_cell_part].outputs[k] != 0;
   }
+  /// Those of an active op's lookups that lie in that part.
+  std::uint64_t reached_lookups(EntryId head) const {
+    const std::uint32_t part = active_part(head);
+    return part < first_cell_part ? ~std::uint64_t{0} : parts_[part - first_cell_part].lookups;
+  }
   /// Whether the values of all the op's outputs are there already.
   bool is_stored(EntryId head) const {
     for (EntryId id = head; id < size() && all_[id].head == head; ++id) {
@@ -58,6 +63,7 @@ class Entries {
     List<std::uint32_t> outputs, operands;  ///< 1 where there is a gradient
     /// Its own, or that of the part that also has the outputs from which these are computed.
     std::uint32_t number = 0;
+    std::uint64_t lookups = 0;
   };
   static constexpr std::uint32_t first_cell_part = 2;
 

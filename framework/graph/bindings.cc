@@ -7,21 +7,45 @@
 
 namespace ebb::detail {
 
+namespace {
+
+Hash hash_of(const ModelState& model) { return Hash(reinterpret_cast<std::uintptr_t>(&model)); }
+
+std::size_t hint_place(const ParameterState& parameter) {
+  return 2 * parameter.index + (parameter.trainable ? 1 : 0);
+}
+
+}  // namespace
+
+std::uint32_t Bindings::place_of(const ModelState& model) const {
+  return model_index_.find(
+      hash_of(model), [&](std::uint32_t place) { return models_[place].model.get() == &model; });
+}
+
 Bindings::BoundModel& Bindings::slot_of(ModelState& model) {
-  for (BoundModel& slot : models()) {
-    if (slot.model.get() == &model) return slot;
-  }
+  if (const std::uint32_t place = place_of(model); place != HashIndex::absent)
+    return models_[place];
   if (model_count_ == models_.size()) models_.emplace_back();
+  unheard_.reserve(models_.capacity());
+  unheard_.push_back(model_index_.add(hash_of(model)));
   BoundModel& slot = models_[model_count_++];
   slot.model = model.shared_from_this();
   slot.version = model.version();
   return slot;
 }
 
+ParameterBinding* Bindings::find(const ParameterState& parameter) {
+  const std::uint32_t place = place_of(*parameter.model);
+  if (place == HashIndex::absent) return nullptr;
+  const std::vector<std::uint32_t>& hints = models_[place].hints;
+  const std::size_t at = hint_place(parameter);
+  return at < hints.size() ? if_current(hints[at], parameter) : nullptr;
+}
+
 ParameterBinding& Bindings::bind(ParameterState& parameter, DType precision, Location where) {
   std::vector<std::uint32_t>& hints = slot_of(*parameter.model).hints;
   if (hints.size() <= 2 * parameter.index) hints.resize(2 * parameter.index + 2);
-  std::uint32_t& hint = hints[2 * parameter.index + (parameter.trainable ? 1 : 0)];
+  std::uint32_t& hint = hints[hint_place(parameter)];
   if (!if_current(hint, parameter)) hint = add(parameter, precision, where);
   return bindings_[recent_[parameter.index % recent_.size()] = hint];
 }
@@ -42,12 +66,23 @@ std::uint32_t Bindings::add(ParameterState& parameter, DType precision, Location
   return current_.emplace_back(tape_[id].operands);
 }
 
-void Bindings::notice_updates() {
-  bool updated = false;
-  for (BoundModel& slot : models()) {
-    updated |= std::exchange(slot.version, slot.model->version()) != slot.model->version();
+/// Follows at most `budget` edges back from the node, and gives up if there are more.
+bool Bindings::is_surely_current(NodeId id, Node::Flag flag, std::size_t budget) {
+  for (frontier_.assign(1, id); !frontier_.empty();) {
+    id = frontier_.back();
+    frontier_.pop_back();
+    const Node& node = tape_[id];
+    if (flag == Node::expired && node.has(Node::held)) continue;
+    if (node.has(Node::parameter) && of(id).version != of(id).parameter->version) return false;
+    if (node.arity > budget) return false;
+    budget -= node.arity;
+    frontier_.insert(frontier_.end(), tape_.operands(id).begin(), tape_.operands(id).end());
   }
-  if (!updated) return;
+  return true;
+}
+
+void Bindings::notice_updates() {
+  if (!std::exchange(has_updates_, false)) return;
   std::erase_if(current_, [&](std::uint32_t place) {
     const ParameterBinding& binding = bindings_[place];
     if (binding.version == binding.parameter->version) return false;
@@ -76,6 +111,13 @@ void Bindings::propagate() {
 }
 
 void Bindings::check(NodeId id, Node::Flag flag, const char* action, Location where) {
+  // A node with few ancestors is quicker to check by those than by all models or parameters.
+  constexpr std::size_t few = 64;
+  if (model_count_ > few && is_surely_current(id, flag, model_count_)) return;
+  for (BoundModel& slot : models()) {
+    has_updates_ |= std::exchange(slot.version, slot.model->version()) != slot.model->version();
+  }
+  if (has_updates_ && current_.size() > few && is_surely_current(id, flag, current_.size())) return;
   notice_updates();
   propagate();
   if (!tape_[id].has(flag)) return;
@@ -93,7 +135,8 @@ void Bindings::check(NodeId id, Node::Flag flag, const char* action, Location wh
 }
 
 void Bindings::listen(UpdateListener& listener) {
-  for (BoundModel& slot : models()) {
+  for (; !unheard_.empty(); unheard_.pop_back()) {
+    BoundModel& slot = models_[unheard_.back()];
     if (slot.model->is_snapshot) continue;
     slot.model->listen(listener);
     slot.listener = &listener;
@@ -108,11 +151,13 @@ void Bindings::truncate(std::size_t count) noexcept {
 
 void Bindings::clear() noexcept {
   for (BoundModel& slot : models()) {
-    if (slot.listener) slot.model->forget(*slot.listener);
-    slot.model.reset();
-    slot.listener = nullptr;
+    if (slot.listener) slot.model->forget(*std::exchange(slot.listener, nullptr));
   }
-  model_count_ = 0;
+  for (; model_count_ > 0; models_[model_count_].model.reset()) {
+    model_index_.remove_last(hash_of(*models_[--model_count_].model));
+  }
+  unheard_.clear();
+  has_updates_ = false;
   bindings_.clear();
   current_.clear();
   checked_.reset();

@@ -33,13 +33,9 @@ class Bindings {
   std::span<const ParameterBinding> all() const { return bindings_; }
   /// Of a node that has the flag Node::parameter.
   const ParameterBinding& of(NodeId id) const { return bindings_[tape_[id].operands]; }
-  /// Visits those that no update has outdated.
-  template <class Visit>
-  void for_each_current(const Visit& visit) {
-    notice_updates();
-    for (const std::uint32_t place : current_) visit(bindings_[place]);
-  }
-  /// The parameter as it is now, if bind() has given it lately; or null.
+  /// The parameter as it is now, or null.
+  ParameterBinding* find(const ParameterState& parameter);
+  /// The same, but only if bind() has given it lately.
   ParameterBinding* find_recent(const ParameterState& parameter) {
     return if_current(recent_[parameter.index % recent_.size()], parameter);
   }
@@ -50,6 +46,8 @@ class Bindings {
   void check(NodeId id, Node::Flag flag, const char* action, Location where);
   /// Has the listener called before any of the bound models is next updated.
   void listen(UpdateListener& listener);
+  /// The model has made that call, and makes no other until listen() is called again.
+  void note_call(const ModelState& model) { unheard_.push_back(place_of(model)); }
 
   /// Call these after truncating the tape.
   void truncate(std::size_t count) noexcept;
@@ -74,7 +72,10 @@ class Bindings {
     return is_current ? &known : nullptr;
   }
   std::uint32_t add(ParameterState& parameter, DType precision, Location where);
+  /// In `models_`, or HashIndex::absent.
+  std::uint32_t place_of(const ModelState& model) const;
   BoundModel& slot_of(ModelState& model);
+  bool is_surely_current(NodeId id, Node::Flag flag, std::size_t budget);
   void notice_updates();
   void propagate();
 
@@ -82,7 +83,11 @@ class Bindings {
   std::vector<ParameterBinding> bindings_;
   std::vector<std::uint32_t> current_;  ///< the places of those not known to be outdated
   std::vector<BoundModel> models_;      ///< the spare ones keep their storage
-  std::size_t model_count_ = 0;
+  std::uint32_t model_count_ = 0;
+  LastingHashIndex model_index_;
+  std::vector<std::uint32_t> unheard_;       ///< the places of the models that have no listener
+  std::vector<NodeId> frontier_;             ///< a member only so that its storage serves again
+  bool has_updates_ = false;                 ///< that notice_updates() has yet to look at
   std::array<std::uint32_t, 256> recent_{};  ///< like `hints`, but shared by all models
   /// Nodes before this one have their flags right. Unset while no parameter is outdated.
   std::optional<NodeId> checked_;

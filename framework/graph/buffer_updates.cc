@@ -68,9 +68,9 @@ void BufferUpdates::apply() {
   if (pending_.empty() || is_paused) return;
   if (tape_.is_suspended()) refuse_in_cell("updating running statistics", pending_[0].where);
   // What was recorded with a buffer goes on seeing it as it was.
-  bindings_.for_each_current([&](const ParameterBinding& binding) {
-    if (binding.parameter->awaits_update) runner_.hold(binding.node);
-  });
+  for (const Pending& update : pending_) {
+    if (const auto* binding = bindings_.find(state_of(update.buffer))) runner_.hold(binding->node);
+  }
   runner_.compute_held();
   runner_.history.has_failed = true;
   for (const Pending& update : pending_) state_of(update.buffer).model->call_listeners();

@@ -111,13 +111,17 @@ Trace& Cells::trace_for(const CellCall& call) {
   throw OutOfMemory("cell");
 }
 
-/// A cell that another calls becomes part of that one's body.
+/// A cell that another calls becomes part of that one's body. Each argument gets a node of its own,
+/// so that `grad` takes them to be independent here too.
 [[gnu::noinline]] CellResults Cells::call_inline(const CellCall& call) {
   Tape& tape = recorder_.tape();
   const std::vector arguments(operands_.data(), operands_.data() + arguments_);
   std::vector<NodeId> outputs;
-  for (const Expr& output :
-       call_body(call, [&](std::size_t i) { return tape.expr(arguments[i]); })) {
+  const auto own_node = [&](std::size_t i) {
+    const bool has_gradient = is_floating(tape.type(arguments[i]).dtype);
+    return tape.expr(has_gradient ? record_junction(tape, {&arguments[i], 1}) : arguments[i]);
+  };
+  for (const Expr& output : call_body(call, own_node)) {
     outputs.push_back(tape.id_of(handle_of(output), "cell", call.where));
   }
   if (outputs.empty()) fail_at(call.where, "cell: the function must give at least one expression");
@@ -144,12 +148,10 @@ CellResults Cells::call(const CellCall& call) {
                         ? tape_.append(*trace.signature, operands, call.where)
                         : tape_.record(trace, operands, Attributes::of(trace.serial), call.where);
   trace.signature = tape_[id].signature;
-  for (const Trace::Lookup& lookup : trace.lookups) {
-    if (lookup.row) {
-      recorder_.note_row(id, state_of(lookup.parameter), *lookup.row);
-    } else {
-      recorder_.note_rows(id, state_of(lookup.parameter), operands_[lookup.argument], call.where);
-    }
+  for (std::uint32_t number = 0; const Trace::Lookup& lookup : trace.lookups) {
+    const RowUses::Use use{id, &state_of(lookup.parameter), lookup.row.value_or(0), number++};
+    lookup.row ? recorder_.note_row(use)
+               : recorder_.note_rows(use, operands_[lookup.argument], call.where);
   }
   return {handle_of(tape_.expr(id)), static_cast<std::uint32_t>(trace.outputs.size())};
 }

@@ -16,15 +16,20 @@ using GradientSums = std::map<NodeId, NodeId>;  ///< by source, if any term arri
 /// A sum of two terms or more is in f32 at least.
 GradientSums sum_gradients(Tape& tape, std::span<const Seed> seeds,
                            std::span<const NodeId> sources) {
-  const auto wide = [&](NodeId id) {
-    return tape.expr(is_low_precision(tape.type(id).dtype) ? cast_node(tape, id, DType::f32) : id);
-  };
+  std::vector<NodeId> all(sources.begin(), sources.end());
+  std::map<NodeId, NodeId> owners;  // of twins
+  for (const NodeId source : sources) {
+    const NodeId twin = tape.recorder()->twin_of(source);
+    if (twin != no_node) owners[all.emplace_back(twin)] = source;
+  }
   GradientSums sums;
-  differentiate(tape, seeds, sources, [&](NodeId source, NodeId term) {
+  differentiate(tape, seeds, all, [&](NodeId source, NodeId term) {
+    if (owners.contains(source)) source = owners[source];
     const auto [sum, is_first] = sums.try_emplace(source, term);
     if (is_first) return;
-    const Expr earlier = wide(sum->second);
-    sum->second = handle_of(add_terms(earlier, wide(term))).index;
+    const DType wide = compute_type(tape.type(source).dtype);
+    const Expr earlier = cast_exactly(tape.expr(sum->second), wide);
+    sum->second = handle_of(add_terms(earlier, cast_exactly(tape.expr(term), wide))).index;
   });
   for (auto& [source, sum] : sums) sum = cast_node(tape, sum, tape.type(source).dtype);
   return sums;

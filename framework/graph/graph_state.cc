@@ -41,8 +41,7 @@ void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObs
   if (only) require_parameters(*only, "backward");
   for (const auto& overlay : recorder.overlays()) overlay->check_backward(only, where);
   BackwardLock lock(locked_models_, where);
-  const Request& request = runner.backward(loss, only, lock, observer);
-  rows.mark_touched(request.lookups, only);
+  runner.backward(loss, only, lock, observer);
   (*tape)[loss].set(Node::held);
   try {
     buffer_updates.apply();

@@ -38,7 +38,7 @@ class GraphState {
   StoredValues values{*tape};
   Bindings bindings{*tape};
   RowUses rows{*tape};
-  Runner runner{*tape, values, bindings, options.passes};
+  Runner runner{*tape, values, bindings, rows, options.passes};
   BufferUpdates buffer_updates{*tape, bindings, runner};
   Recorder recorder{*this};
   Cells cells{recorder};

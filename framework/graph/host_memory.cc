@@ -39,8 +39,9 @@ Expr wrap_input(GraphState& graph, const Device* device, const Shape& shape, DTy
       count > 0 ? const_cast<void*>(data) : graph.values.on(type.device).allocate_input(0);
 
   const Expr x = graph.recorder.stored_input(type_id, value, no_index_bound, where);
-  if (count > 0) graph.runner.wrapped.add(handle_of(x).index);
-  return graph.recorder.in_precision(x, where);
+  Expr shown = graph.recorder.in_precision(x, where);
+  if (count > 0) graph.runner.wrapped.add(handle_of(x).index, handle_of(shown).index);
+  return shown;
 }
 
 /// With a `host_type`, `to` is host memory of that type; otherwise it is like the node's own.

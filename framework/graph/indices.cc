@@ -106,12 +106,13 @@ Expr Recorder::look_up(const Parameter& table, const Operand& indices,
   Tape& tape = this->tape();
   const NodeId chooser = tape.id_of(handle_of(indices), "embedding", indices.where);
   // Inside a cell, rows that no argument or number names cannot be listed, so all count as touched.
-  const bool listed =
-      !parameter.sparse || !tracer_ || tracer_->note_lookup(table, tape.origin(chooser));
-  const Expr result =
-      rows({tape.expr(bind(parameter, listed, indices.where)), indices.where}, indices);
+  const bool is_traced = parameter.sparse && tracer_;
+  const auto lookup = is_traced ? tracer_->lookup(table, tape.origin(chooser)) : std::nullopt;
+  const NodeId weights = bind(parameter, !is_traced || lookup, indices.where);
+  const Expr result = rows({tape.expr(weights), indices.where}, indices);
+  if (lookup) tracer_->add(*lookup, handle_of(result).index);
   if (parameter.sparse && !tracer_)
-    note_rows(handle_of(result).index, parameter, chooser, indices.where);
+    note_rows({handle_of(result).index, &parameter}, chooser, indices.where);
   return in_precision(result, indices.where);
 }
 
@@ -120,13 +121,15 @@ Expr Recorder::look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Ope
   const Expr weights = tape_.expr(bind(table, true, where));
   const Expr result =
       rows({weights, where}, index(row, tape_.type(handle_of(weights).index).device, where));
-  if (table.sparse) note_row(handle_of(result).index, table, row);
+  if (table.sparse) note_row({handle_of(result).index, &table, row});
   return in_precision(result, where);
 }
 
-void Recorder::note_rows(NodeId user, ParameterState& table, NodeId indices, Location where) {
-  for_each_index(indices, "embedding", where,
-                 [&](std::int64_t row) { note_row(user, table, row); });
+void Recorder::note_rows(RowUses::Use use, NodeId indices, Location where) {
+  for_each_index(indices, "embedding", where, [&](std::int64_t row) {
+    use.row = row;
+    note_row(use);
+  });
 }
 
 }  // namespace ebb::detail

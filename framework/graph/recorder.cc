@@ -124,9 +124,14 @@ Expr Recorder::master(ParameterState& parameter, Location where) {
 NodeId Recorder::master_of(NodeId id) const {
   if (tracer_ || !is_cast(tape_, id)) return id;
   const NodeId operand = tape_.operands(id)[0];
+  if (tape_[id].has(Node::sealed)) return operand;
   if (!tape_[operand].has(Node::parameter)) return id;
   const ParameterBinding& binding = bindings_.of(operand);
   return binding.converted == id && binding.used_unconverted ? binding.node : id;
+}
+
+NodeId Recorder::twin_of(NodeId id) const {
+  return tracer_ ? tracer_->unconverted_twin(id) : no_node;
 }
 
 void Recorder::keep(NodeId id, Location where) {

@@ -59,8 +59,11 @@ class Recorder {
   /// The same, but not rounded to 16 bits, whatever the graph's precision.
   Expr master(ParameterState& parameter, Location where);
   /// The node whose gradient is the whole of this one's. For a parameter in the graph's precision,
-  /// that is the parameter itself once a lookup or a norm has used it unconverted.
+  /// that is the parameter itself once a lookup or a norm has used it unconverted. For a wrapped
+  /// input it is the memory, once later ops convert that anew.
   NodeId master_of(NodeId id) const;
+  /// In a cell, where those two are operands of their own: the unconverted one, or no_node.
+  NodeId twin_of(NodeId id) const;
 
   /// Keeps the value readable after updates.
   void keep(NodeId id, Location where);
@@ -91,10 +94,10 @@ class Recorder {
   /// The same for one row, which is in range, outside any cell. `rows` need check nothing.
   Expr look_up(ParameterState& table, std::int64_t row, Expr (*rows)(Operand, Operand),
                Location where);
-  /// Notes that `user` uses the rows of the table that an integer node names, or one row.
-  void note_rows(NodeId user, ParameterState& table, NodeId indices, Location where);
-  void note_row(NodeId user, ParameterState& table, std::int64_t row) {
-    if (overlays_.empty() || &stand_in_for(table) == &table) rows_.add({user, &table, row});
+  /// Notes a use for each of the rows that an integer node names, or for one row.
+  void note_rows(RowUses::Use use, NodeId indices, Location where);
+  void note_row(const RowUses::Use& use) {
+    if (overlays_.empty() || &stand_in_for(*use.parameter) == use.parameter) rows_.add(use);
   }
 
   void add_overlay(std::unique_ptr<Overlay> overlay);

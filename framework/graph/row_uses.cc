@@ -20,12 +20,13 @@ void RowUses::share(NodeId earlier, NodeId user, const ParameterState& parameter
   }
 }
 
-void RowUses::mark_touched(std::span<const NodeId> users, const Scope* only) const {
+void RowUses::mark_touched(const Plan& plan, const Request& request) const {
   std::span<const Use> found(uses_);
-  for (const NodeId user : users) {
-    found = of(user, found.data());
+  for (const auto [user, reached] : plan.lookups) {
+    found = of(request.nodes[user], found.data());
     for (const Use& use : found) {
-      if (use.parameter->has_gradient && (!only || contains(*only, *use.parameter))) {
+      if ((reached & operand_bit(use.lookup)) && use.parameter->has_gradient &&
+          (!request.only || contains(*request.only, *use.parameter))) {
         use.parameter->touched.add(use.row, use.parameter->shape[0]);
       }
     }

@@ -1,8 +1,8 @@
 // Which rows of sparse parameters a graph's nodes use, so that an update visits only those.
 #pragma once
 
-#include "framework/ir/tape.h"
 #include "framework/model/model_state.h"
+#include "framework/planner/plan.h"
 
 namespace ebb::detail {
 
@@ -12,7 +12,8 @@ class RowUses {
   struct Use {
     NodeId user;
     ParameterState* parameter;
-    std::int64_t row;
+    std::int64_t row = 0;
+    std::uint32_t lookup = 0;  ///< its number, among those of a cell
   };
 
   explicit RowUses(Tape& tape) : tape_(tape) {}
@@ -24,8 +25,8 @@ class RowUses {
   }
   /// Has `user` use the rows of the parameter that `earlier` does.
   void share(NodeId earlier, NodeId user, const ParameterState& parameter);
-  /// After a backward pass through the users. `only` may be null.
-  void mark_touched(std::span<const NodeId> users, const Scope* only) const;
+  /// After a backward pass.
+  void mark_touched(const Plan& plan, const Request& request) const;
   void truncate(NodeId nodes) noexcept {
     while (!uses_.empty() && uses_.back().user >= nodes) uses_.pop_back();
   }

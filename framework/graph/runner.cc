@@ -1,18 +1,21 @@
 // How a graph computes: from targets to a request, to a plan, to stored values.
 #include "framework/graph/runner.h"
 
+#include <algorithm>
 #include <bit>
 
 #include "devices/base/log.h"
 
 namespace ebb::detail {
 
-Runner::Runner(Tape& tape, StoredValues& values, Bindings& bindings, const Passes& passes)
+Runner::Runner(Tape& tape, StoredValues& values, Bindings& bindings, const RowUses& rows,
+               const Passes& passes)
     : wrapped(tape),
       packed_weights(bindings),
       tape_(tape),
       values_(values),
       bindings_(bindings),
+      rows_(rows),
       passes_(passes),
       positions_before_run_(tape.catalog().devices().size()) {}
 
@@ -48,10 +51,11 @@ void Runner::compute_held() {
 }
 
 void Runner::compute_with_held(bool keeps_all) {
-  std::erase_if(held_, [&](NodeId id) { return !awaits_result(tape_[id]); });
-  targets_.insert(targets_.end(), held_.begin(), held_.end());
-  if (targets_.empty()) return;
-  run_read(targets_, keeps_all);
+  const auto first = std::ssize(targets_);
+  std::ranges::copy_if(held_, std::back_inserter(targets_),
+                       [&](NodeId id) { return awaits_result(tape_[id]); });
+  std::sort(targets_.begin() + first, targets_.end());
+  if (!targets_.empty()) run_read(targets_, keeps_all);
   held_.clear();
 }
 
@@ -59,20 +63,19 @@ void Runner::hold(NodeId id) {
   Node& node = tape_[id];
   if (!node.has(Node::held) && awaits_result(node)) {
     held_.push_back(id);
+    std::ranges::push_heap(held_);
     bindings_.listen(*this);
   }
   node.set(Node::held);
 }
 
-const Request& Runner::backward(NodeId loss, const Scope* only, BackwardLock& lock,
-                                RunObserver* observer) {
+void Runner::backward(NodeId loss, const Scope* only, BackwardLock& lock, RunObserver* observer) {
   history.has_failed = true;
   if (inspector) inspector(tape_, {&loss, 1}, true, only);
   const Request& request = select_to_run([&]() -> auto& {
     return selector_.backward(tape_, loss, bindings_.all(), only, lock);
   });
   run(request, observer);
-  return request;
 }
 
 std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& lock,
@@ -168,7 +171,7 @@ void Runner::mark_computed() noexcept {
 void Runner::truncate(NodeId nodes) noexcept {
   if (nodes == 0) computed_.clear();
   mark_computed();
-  std::erase_if(held_, [&](NodeId id) { return id >= nodes || !awaits_result(tape_[id]); });
+  for (; !held_.empty() && held_[0] >= nodes; held_.pop_back()) std::ranges::pop_heap(held_);
   wrapped.truncate(nodes);
 }
 
@@ -179,6 +182,7 @@ void Runner::note_effects(const Plan& plan, const Request& request) {
     binding.parameter->gradient_is_clear = false;
     binding.parameter->touched.all |= binding.used_whole;
   }
+  rows_.mark_touched(plan, request);
   computed_.assign(plan.computed.begin(), plan.computed.end());
   request_nodes_ = request.nodes;
   for (const Plan::Result& result : plan.results) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "framework/graph/packed_weights.h"
+#include "framework/graph/row_uses.h"
 #include "framework/graph/selector.h"
 #include "framework/graph/wrapped_inputs.h"
 #include "framework/runtime/plan_cache.h"
@@ -21,7 +22,8 @@ class Runner final : UpdateListener {
   using Inspector = void (*)(const Tape& tape, std::span<const NodeId> targets, bool is_backward,
                              const Scope* only);
 
-  Runner(Tape& tape, StoredValues& values, Bindings& bindings, const Passes& passes);
+  Runner(Tape& tape, StoredValues& values, Bindings& bindings, const RowUses& rows,
+         const Passes& passes);
 
   /// Stores the node's value, and all that reaches memory on the way.
   void compute(NodeId id);
@@ -31,8 +33,7 @@ class Runner final : UpdateListener {
   void hold(NodeId id);
   void compute_held();
   /// Adds to the gradients. `only` and `observer` may be null.
-  const Request& backward(NodeId loss, const Scope* only, BackwardLock& lock,
-                          RunObserver* observer);
+  void backward(NodeId loss, const Scope* only, BackwardLock& lock, RunObserver* observer);
   /// The kernels that a read of the node, or a backward pass from it, would run now. `stages` may
   /// be null, or gets the text of the planner's stages.
   std::vector<LaunchNote> preview(NodeId id, bool backward, BackwardLock& lock,
@@ -52,7 +53,10 @@ class Runner final : UpdateListener {
 
  private:
   Inquiry inquiry(std::string* stages) const;
-  void before_update() override { compute_held(); }
+  void before_update(ModelState& model) override {
+    compute_held();
+    bindings_.note_call(model);
+  }
   /// Computes `targets_` and `held_`.
   void compute_with_held(bool keeps_all);
   void run_read(std::span<const NodeId> targets, bool keeps_all);
@@ -65,11 +69,12 @@ class Runner final : UpdateListener {
   Tape& tape_;
   StoredValues& values_;
   Bindings& bindings_;
+  const RowUses& rows_;
   Passes passes_;
   Selector selector_;
   PlanCache plans_;
   bool profiled_ = false;     ///< the cached plans have notes
-  std::vector<NodeId> held_;  ///< perhaps not stored yet
+  std::vector<NodeId> held_;  ///< perhaps not stored yet; a heap, so that the latest go quickly
   /// What mark_computed() has yet to mark: entries of the last request, and that one's nodes.
   std::vector<EntryId> computed_;
   std::span<const NodeId> request_nodes_;

@@ -6,14 +6,15 @@
 namespace ebb::detail {
 
 BackwardLock::~BackwardLock() {
-  for (ModelState* model : models_) model->in_backward.clear(std::memory_order_release);
+  for (ModelState* model : models_) model->backward_lock.store(nullptr, std::memory_order_release);
   models_.clear();
 }
 
 void BackwardLock::claim(ModelState& model) {
-  if (std::ranges::find(models_, &model) != models_.end()) return;
+  if (model.backward_lock.load(std::memory_order_relaxed) == this) return;
   models_.push_back(&model);
-  if (!model.in_backward.test_and_set(std::memory_order_acquire)) return;
+  const void* nobody = nullptr;
+  if (model.backward_lock.compare_exchange_strong(nobody, this, std::memory_order_acquire)) return;
   models_.pop_back();
   fail_at(where_,
           "backward: another thread is adding to the same model's gradients; let one "
@@ -106,16 +107,14 @@ class Selector::Walk {
         inherited &= Entry::varies;
     }
     const EntryId first = selector_.heads_[head_count_++] = entry_count_;
-    add_entry(head, {inherited, 0, id, first, op.first_edge, op.next});
+    const std::uint32_t own = tape_[head].has(Node::looks_up) ? Entry::looks_up : 0U;
+    add_entry(head, {inherited | own, 0, id, first, op.first_edge, op.next});
     for (NodeId k = 1; k < signature.outputs.size(); ++k) {
       add_entry(head + k, {inherited, 0, id, first});
     }
     for (std::size_t k = 0; !signature.is_plain && k < signature.outputs.size(); ++k) {
       if (is_floating(tape_.catalog().type(signature.outputs[k]).dtype)) continue;
       entries_[first + k].flags &= ~Entry::flows;
-    }
-    if (tape_[head].has(Node::looks_up) && on_gradient_path(head)) {
-      selector_.request_.lookups.push_back(head);
     }
   }
 
@@ -167,7 +166,7 @@ class Selector::Walk {
   std::uint32_t bind_gradient(NodeId id) {
     if (!on_gradient_path(id)) return 0;
     ParameterState& parameter = *gradients_->bindings[tape_[id].operands].parameter;
-    if (gradients_->only && !contains(*gradients_->only, parameter)) return 0;
+    if (const Scope* only = selector_.request_.only; only && !contains(*only, parameter)) return 0;
     gradients_->lock.claim(*parameter.model);
     if (parameter.sparse) parameter.touched.reserve(parameter.shape[0]);
     selector_.bindings_[binding_count_++] = parameter.gradient();
@@ -187,7 +186,6 @@ class Selector::Walk {
 
 void Selector::begin(const Tape& tape) {
   request_.notable.clear();
-  request_.lookups.clear();
   request_.has_cuts = request_.keeps_all = false;
   if (++epoch_ == 0) {
     visits_.assign(visits_.size(), {});
@@ -221,7 +219,8 @@ const Request& Selector::backward(const Tape& tape, NodeId loss,
                                   BackwardLock& lock) {
   begin(tape);
   if (tape.has_cuts()) mark_gradient_paths(tape, loss);
-  const Gradients gradients{bindings, only, lock};
+  request_.only = only;
+  const Gradients gradients{bindings, lock};
   return walk(tape, {&loss, 1}, &gradients);
 }
 

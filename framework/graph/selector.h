@@ -54,7 +54,6 @@ class Selector {
   /// What only a backward pass has.
   struct Gradients {
     std::span<const ParameterBinding> bindings;
-    const Scope* only = nullptr;
     BackwardLock& lock;
   };
 

@@ -26,14 +26,28 @@ Tracer::~Tracer() {
   recorder_.current_ = &outer_tape_;
 }
 
-Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location where) {
-  for (std::size_t i = 0; i < trace_.hidden.size() && operand.parameter; ++i) {
+NodeId Tracer::find_parameter(const Parameter& parameter, bool for_lookup) const {
+  for (std::size_t i = 0; i < trace_.hidden.size(); ++i) {
     const Trace::Hidden& known = trace_.hidden[i];
-    if (known.parameter && &state_of(*known.parameter) == &state_of(*operand.parameter) &&
-        known.for_lookup == operand.for_lookup) {
-      return tape_->expr(leaves_[trace_.argument_types.size() + i]);
+    if (known.parameter && &state_of(*known.parameter) == &state_of(parameter) &&
+        known.for_lookup == for_lookup) {
+      return leaves_[trace_.argument_types.size() + i];
     }
   }
+  return no_node;
+}
+
+NodeId Tracer::unconverted_twin(NodeId id) const {
+  const auto leaf = std::ranges::lower_bound(leaves_, id);
+  if (is_argument(id) || leaf == leaves_.end() || *leaf != id) return no_node;
+  const Trace::Hidden& own = trace_.hidden[leaf - leaves_.begin() - trace_.argument_types.size()];
+  return own.parameter && !own.for_lookup ? find_parameter(*own.parameter, true) : no_node;
+}
+
+Expr Tracer::hidden(const Trace::Hidden& operand, const Type& type, Location where) {
+  const NodeId known =
+      operand.parameter ? find_parameter(*operand.parameter, operand.for_lookup) : no_node;
+  if (known != no_node) return tape_->expr(known);
   const NodeId id = record_leaf(*tape_, tape_->catalog().intern(type), where);
   (*tape_)[id].set(Node::trainable, operand.parameter && operand.parameter->trainable());
   trace_.hidden.push_back(operand);
@@ -52,15 +66,16 @@ void Tracer::require_index(NodeId id, std::int64_t limit, const char* action, Lo
   trace_.index_uses.push_back({id, limit, action, where, exempt});
 }
 
-bool Tracer::note_lookup(const Parameter& parameter, NodeId indices) {
-  if (is_argument(indices)) {
-    trace_.lookups.push_back({indices, parameter});
-    return true;
-  }
+std::optional<Trace::Lookup> Tracer::lookup(const Parameter& parameter, NodeId indices) const {
+  if (is_argument(indices)) return Trace::Lookup{indices, parameter};
   const double row = fill_value(*tape_, indices).value_or(-1);
-  if (row < 0 || row >= static_cast<double>(parameter.shape()[0])) return false;
-  trace_.lookups.push_back({0, parameter, static_cast<std::int64_t>(row)});
-  return true;
+  if (row < 0 || row >= static_cast<double>(parameter.shape()[0])) return {};
+  return Trace::Lookup{0, parameter, static_cast<std::int64_t>(row)};
+}
+
+void Tracer::add(Trace::Lookup lookup, NodeId result) {
+  lookup.result = result;
+  trace_.lookups.push_back(std::move(lookup));
 }
 
 void Tracer::finish(std::span<const Expr> outputs) {

@@ -7,8 +7,8 @@
 
 namespace ebb::detail {
 
-void WrappedInputs::add(NodeId input) {
-  inputs_.push_back({input, tape_[input].value});
+void WrappedInputs::add(NodeId input, NodeId shown) {
+  inputs_.push_back({input, shown, tape_[input].value});
   tape_[input].set(Node::wrapped);
 }
 
@@ -27,6 +27,10 @@ NodeId WrappedInputs::redirect(NodeId sealed, Location where) {
             "grad: this op has read a large wrapped input, which may have been refilled since; "
             "call grad before reading the op's result, or use graph.input");
   }
+  if (is_cast(tape_, sealed)) {
+    const Expr memory = tape_.expr(redirect(tape_.operands(sealed)[0], where));
+    return handle_of(cast_exactly({memory, where}, tape_.type(sealed).dtype)).index;
+  }
   // A revert may have given the successor's number to another node.
   const NodeId known = input_of(sealed).successor;
   if (known < tape_.size() && tape_[known].has(Node::wrapped) && !tape_[known].has(Node::sealed) &&
@@ -36,7 +40,7 @@ NodeId WrappedInputs::redirect(NodeId sealed, Location where) {
   // It is a view of the sealed node, so that gradients reach that, but has a value of its own.
   const NodeId id = handle_of(reshape_to({tape_.expr(sealed), where}, tape_[sealed].type)).index;
   tape_[id].value = input_of(sealed).memory;
-  add(id);
+  add(id, id);
   return input_of(sealed).successor = id;
 }
 
@@ -80,6 +84,7 @@ bool WrappedInputs::seal(const Request& request, StoredValues& values,
       changed = true;
     }
     node.set(Node::sealed);
+    tape_[input.shown].set(Node::sealed);
   });
   return changed;
 }

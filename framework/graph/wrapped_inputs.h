@@ -17,7 +17,8 @@ class WrappedInputs final : Tape::Redirection {
   explicit WrappedInputs(Tape& tape) : tape_(tape) { tape.redirection = this; }
 
   bool empty() const { return inputs_.empty(); }
-  void add(NodeId input);
+  /// `shown` is the node that the user has: the input, or its cast to the graph's precision.
+  void add(NodeId input, NodeId shown);
   /// Forgets all but the first `nodes` nodes.
   void truncate(NodeId nodes) noexcept;
 
@@ -30,7 +31,7 @@ class WrappedInputs final : Tape::Redirection {
 
  private:
   struct Input {
-    NodeId node;
+    NodeId node, shown;
     void* memory;
     NodeId successor = no_node;       ///< the latest node that redirect() made for it
     std::size_t cost_of_keeping = 0;  ///< within seal()

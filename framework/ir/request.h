@@ -1,6 +1,8 @@
 // The part of a graph that one read or backward pass needs, described without any address.
 #pragma once
 
+#include <ebb/model.h>
+
 #include "framework/ir/tape.h"
 
 namespace ebb::detail {
@@ -17,11 +19,12 @@ struct Entry {
     wanted = 1 << 4,         ///< must be a result, in row-major order
     again = 1 << 5,          ///< is likely to be needed again, so it is kept if it is computed
     parameter = 1 << 6,
-    gradient = 1 << 7,  ///< a parameter whose gradient is the binding after its value
-    adds = 1 << 8,      ///< and that gradient's memory holds its value already
-    varies = 1 << 9,    ///< it depends on more than parameters and numbers written in expressions
-    flows = 1 << 10,    ///< a gradient would flow from here to a parameter that is to get one
-    wrapped = 1 << 11,  ///< the stored value is the host program's memory
+    gradient = 1 << 7,   ///< a parameter whose gradient is the binding after its value
+    adds = 1 << 8,       ///< and that gradient's memory holds its value already
+    varies = 1 << 9,     ///< it depends on more than parameters and numbers written in expressions
+    flows = 1 << 10,     ///< a gradient would flow from here to a parameter that is to get one
+    wrapped = 1 << 11,   ///< the stored value is the host program's memory
+    looks_up = 1 << 12,  ///< it uses rows of a sparse parameter
   };
 
   std::uint32_t flags = 0;
@@ -52,7 +55,7 @@ struct Request {
   // What a run needs besides.
   std::span<void* const> bindings;
   std::span<const NodeId> nodes;  ///< by entry
-  List<NodeId> lookups;           ///< of rows of sparse parameters, with a gradient through them
+  const Scope* only = nullptr;    ///< if set, no other parameter gets a gradient
 
   bool is_backward() const { return loss != no_loss; }
 };

@@ -46,6 +46,9 @@ void derive_masks(Trace& trace, const Catalog& catalog) {
   mark_backwards(trace, catalog, shared, [](const Signature& step, std::size_t i, bool is_shared) {
     return is_shared || (step.op->shared_operands & operand_bit(i));
   });
+  std::erase_if(trace.lookups, [&](const Trace::Lookup& lookup) {
+    return lookup.result == no_node || !flows[lookup.result];
+  });
   trace.no_gradient = ~std::uint64_t{0};
   for (std::size_t i = 0; i < trace.argument_types.size() + trace.hidden.size(); ++i) {
     if (shared[i]) trace.shared_operands |= operand_bit(i);
@@ -83,6 +86,7 @@ void list_steps(Trace& trace, const Tape& tape, std::span<const NodeId> operands
     step.where = tape.location(id);
     step.part_of = tape.part_of(id);
   }
+  for (Trace::Lookup& lookup : trace.lookups) lookup.result = number[lookup.result];
   for (const NodeId output : outputs) {
     trace.outputs.push_back(number[source[output]]);
     trace.output_types.push_back(tape[output].type);

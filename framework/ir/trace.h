@@ -35,6 +35,7 @@ struct Trace : Op {
     std::uint32_t argument = 0;
     Parameter parameter;
     std::optional<std::int64_t> row = {};
+    std::uint32_t result = 0;  ///< a value; until define_op(), a node
   };
 
   // What it was traced for. A cell's attribute is its serial, as addresses are used again.

@@ -147,7 +147,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
     call_listeners();
   }
   /// In place of begin_update() for a BufferUpdater, which that would call again.
-  void call_listeners() { listeners_.call_all(); }
+  void call_listeners() { listeners_.call_all(*this); }
   void updated(ParameterState& parameter) { parameter.version = ++version_; }
   /// In place of updated(), for values that replicas must copy and never average.
   void replaced(ParameterState& parameter) {
@@ -160,8 +160,8 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   void forget(UpdateListener& listener) noexcept { listeners_.remove(listener); }
 
   bool is_snapshot = false;  ///< a Publisher's copy, never updated while a graph uses it
-  /// Set while a graph adds to the gradients.
-  std::atomic_flag in_backward;
+  /// The lock of the graph that is adding to the gradients, or null.
+  std::atomic<const void*> backward_lock = nullptr;
   std::map<std::string, ImportedName> imported;
   BufferUpdater* buffer_updater = nullptr;  ///< one at a time, so that updates keep their order
   BufferJournal journal;

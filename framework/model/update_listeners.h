@@ -9,10 +9,12 @@
 
 namespace ebb::detail {
 
+class ModelState;
+
 /// A graph with values that it must compute before the parameters that they need change.
 class UpdateListener {
  public:
-  virtual void before_update() = 0;
+  virtual void before_update(ModelState& model) = 0;
 
  protected:
   ~UpdateListener() = default;
@@ -21,6 +23,9 @@ class UpdateListener {
 /// A linked list of slots, which listeners take and free with atomic operations.
 class UpdateListeners {
  public:
+  UpdateListeners() = default;
+  UpdateListeners(const UpdateListeners&) = delete;
+  UpdateListeners& operator=(const UpdateListeners&) = delete;
   ~UpdateListeners() {
     for (Slot* slot = first_; slot;) delete std::exchange(slot, slot->next);
   }
@@ -49,14 +54,14 @@ class UpdateListeners {
   }
 
   /// Calls and removes each. One that throws stays.
-  void call_all() {
+  void call_all(ModelState& model) {
     const auto end_call = [](Slot* slot) { slot->in_call = false; };
     for (Slot* slot = first_; slot; slot = slot->next) {
       if (slot->listener == nullptr) continue;
       slot->in_call = true;
       const std::unique_ptr<Slot, decltype(end_call)> call(slot, end_call);
       UpdateListener* listener = slot->listener;
-      if (listener) listener->before_update();
+      if (listener) listener->before_update(model);
       slot->listener.compare_exchange_strong(listener, nullptr);
     }
   }

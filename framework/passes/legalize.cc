@@ -22,6 +22,12 @@ auto& type_in(auto& primitive) {
   return std::visit(field, primitive);
 }
 
+bool is_optional(const Primitive& primitive) {
+  const auto* product = std::get_if<Product>(&primitive);
+  return (product && product->biased) || std::holds_alternative<Statistics>(primitive) ||
+         std::holds_alternative<Attention>(primitive);
+}
+
 /// The same elements of a buffer that holds them in the compute type.
 View widened_view(View view, BufferId buffer) {
   view.buffer = buffer;
@@ -184,25 +190,22 @@ bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& pr
   for (const StepOperand& operand : lowered.operands_of(step)) {
     if (is_low_precision(operand.view.dtype) && operand.view.dtype != own) return false;
   }
-  const auto* product = std::get_if<Product>(&primitive);
-  const bool is_optional = (product && product->biased) ||
-                           std::holds_alternative<Statistics>(primitive) ||
-                           std::holds_alternative<Attention>(primitive);
-  if (!is_optional && own == compute_type(own)) return true;
+  if (!is_optional(primitive) && own == compute_type(own)) return true;
   return step.loop == 0 && state_of(lowered.legal_on[step.device]).backend().offers(primitive);
 }
 
-bool legalize(LoweredGraph& lowered, std::span<const Device> devices) {
+bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps_narrow) {
   lowered.legal_on = devices;
   List<const Step*> calls;
   for (const Step& step : lowered.steps) {
     if (step.kind != Step::Kind::call) continue;
     Primitive& primitive = lowered.primitives[step.primitive];
     const DType own = type_in(primitive);
-    if (own == compute_type(own) || is_legal(lowered, step, primitive)) continue;
+    const bool may_stay = keeps_narrow || is_optional(primitive);
+    if (own == compute_type(own) || (may_stay && is_legal(lowered, step, primitive))) continue;
     // A device's Statistics can read the 16-bit terms of a sum as they are.
     if (const auto* sum = std::get_if<Reduction>(&primitive);
-        sum && sum->kind == Reduction::Kind::sum) {
+        keeps_narrow && sum && sum->kind == Reduction::Kind::sum) {
       const Statistics direct{Statistics::Kind::sum, own, sum->outer, sum->length, sum->inner};
       if (is_legal(lowered, step, direct)) {
         primitive = direct;

@@ -28,15 +28,15 @@ constexpr Pass table[] = {
      alone<eliminate_common_reductions>},
     {"elide_copies", with_fusion<&Passes::copy_elision>, alone<elide_copies>},
     {"split_programs", with_fusion<&Passes::program_splitting>, alone<split_programs>},
-    {"form_loops", always,
+    {"form_loops", [](const PassContext& context) { return context.passes.loops; },
      [](LoweredGraph& lowered, const PassContext& context) {
        form_loops(lowered, with_fusion<&Passes::program_fusion>(context));
      }},
     {"legalize", always,
      [](LoweredGraph& lowered, const PassContext& context) {
        // The cast of a product's result may be read in slices too.
-       if (legalize(lowered, context.devices) && with_fusion<&Passes::program_splitting>(context))
-         split_programs(lowered);
+       const bool has_widened = legalize(lowered, context.devices, context.passes.narrow_kernels);
+       if (has_widened && with_fusion<&Passes::program_splitting>(context)) split_programs(lowered);
      }},
     {"duplicate_producers", in_backward<&Passes::producer_duplication>, alone<duplicate_producers>},
     {"fuse_programs", with_fusion<&Passes::program_fusion>, alone<fuse_programs>},

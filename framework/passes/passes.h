@@ -39,9 +39,9 @@ void form_loops(LoweredGraph& lowered, bool will_fuse);
 /// loops.
 bool can_run_loops(const LoweredGraph& lowered);
 
-/// Widens each call that is not legal to its compute type, with casts around it. False if there
-/// was none.
-bool legalize(LoweredGraph& lowered, std::span<const Device> devices);
+/// Widens each call that is not legal to its compute type, with casts around it. Without
+/// `keeps_narrow`, so it does with any other that every device runs then. False if there was none.
+bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps_narrow = true);
 /// Whether the device in `lowered.legal_on` runs the primitive on the step's operands. A loop holds
 /// nothing that a device has to offer.
 bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& primitive);

@@ -146,6 +146,8 @@ class Planner {
     for (const EntryId head : entries_.heads) {
       if (!entries_.is_active(head)) continue;
       plan_.differentiated += graph_.catalog().signature(entries_[head].signature).outputs.size();
+      if (entries_[head].has(Entry::looks_up))
+        plan_.lookups.push_back({head, entries_.reached_lookups(head)});
     }
     kept_.list(placement, plan_);
   }
@@ -167,7 +169,7 @@ class Planner {
 
 Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
                WeightCache& weights, const Inquiry& inquiry) {
-  for (bool with_loops = true;; with_loops = false) {
+  for (bool with_loops = passes.loops;; with_loops = false) {
     if (auto plan = Planner(graph, request, passes, weights, with_loops).run(inquiry))
       return *std::move(plan);
   }

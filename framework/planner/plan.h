@@ -54,6 +54,11 @@ struct Plan {
     Address address;
     Layout layout = Layout::row_major;
   };
+  /// An op that passes a gradient to rows of sparse parameters.
+  struct Lookups {
+    std::uint32_t entry = 0;
+    std::uint64_t reached = 0;  ///< those of its lookups that do, as a mask like operand_bit()
+  };
 
   List<Needs> devices;
   List<Launch> launches;
@@ -67,6 +72,7 @@ struct Plan {
   List<Result> results;
   List<std::uint32_t> computed;   ///< those that it computes, whether it keeps them or not
   List<std::uint32_t> gradients;  ///< the parameters that get one
+  List<Lookups> lookups;
   std::size_t differentiated = 0;
   std::shared_ptr<const PlanSummary> summary;
   std::vector<LaunchNote> notes;  ///< by launch, if they were asked for

@@ -71,7 +71,8 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
   constexpr std::size_t max_plans = 256;
   constexpr std::size_t max_bytes = 32 << 20;
   std::size_t bytes = 64 * request.entries.size() + request.edges.size_bytes() +
-                      128 * plan.addresses.size() + 512 * plan.launches.size();
+                      16 * plan.lookups.size() + 128 * plan.addresses.size() +
+                      512 * plan.launches.size();
   for (const Plan::Needs& needs : plan.devices) bytes += 4 * needs.tables;
   const bool has_recurred = is_selective();
   while (!known_.empty() && (known_.size() == max_plans || bytes_ + bytes > max_bytes)) {

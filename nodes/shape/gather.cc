@@ -99,6 +99,21 @@ std::int64_t checked_list(const Operand& x, int axis, const Operand& indices, co
   return list[0];
 }
 
+constexpr const char* scatter_name = "scatter_add";
+
+Expr scattered(const Operand& x, int axis, const Operand& indices, const Operand& source) {
+  const Shape &whole = type_of(x).shape, &shape = type_of(indices).shape;
+  covered_by(x, shape, axis, scatter_name);
+  const int last = whole.rank() - 1;
+  Expr sums = take_or_add(move_axis(covered_by(source, shape, -1, scatter_name), axis, last),
+                          move_axis(indices, axis, last), {last, last, whole[axis], 1});
+  sums = move_axis(sums, last, axis);
+  for (int other = 0; other <= last; ++other) {
+    if (other != axis) sums = pad_axis(sums, other, 0, whole[other] - shape[other]);
+  }
+  return x + sums;
+}
+
 }  // namespace
 
 Expr detail::take(const Expr& x, int axis, const Expr& indices, int shared) {
@@ -112,27 +127,18 @@ Expr detail::take_along(const Expr& x, int axis, const Expr& indices) {
 }
 
 Expr gather(Operand x, int axis, Operand indices) {
-  const Tape::Site site(x, "gather");
   axis = resolve_axis(x, axis, "gather");
-  const Shape& shape = check_indices_below(x, indices, type_of(x).shape[axis], "gather");
-  return take_along(covered_by(x, shape, axis, "gather"), axis, indices);
+  check_indices_below(x, indices, type_of(x).shape[axis], "gather");
+  const auto body = [](Operand a, int along, Operand places) {
+    return take_along(covered_by(a, type_of(places).shape, along, "gather"), along, places);
+  };
+  return composite("gather", body, x, axis, indices);
 }
 
 Expr scatter_add(Operand x, int axis, Operand indices, Operand source) {
-  constexpr const char* name = "scatter_add";
-  const Tape::Site site(x, name);
-  axis = resolve_axis(x, axis, name);
-  const Shape& whole = floating_type(x, name).shape;
-  const Shape& shape = check_indices_below(x, indices, whole[axis], name);
-  covered_by(x, shape, axis, name);
-  const int last = whole.rank() - 1;
-  Expr sums = take_or_add(move_axis(covered_by(source, shape, -1, name), axis, last),
-                          move_axis(indices, axis, last), {last, last, whole[axis], 1});
-  sums = move_axis(sums, last, axis);
-  for (int other = 0; other <= last; ++other) {
-    if (other != axis) sums = pad_axis(sums, other, 0, whole[other] - shape[other]);
-  }
-  return x + sums;
+  axis = resolve_axis(x, axis, scatter_name);
+  check_indices_below(x, indices, floating_type(x, scatter_name).shape[axis], scatter_name);
+  return composite(scatter_name, scattered, x, axis, indices, source);
 }
 
 Expr index_select(Operand x, int axis, Operand indices) {
@@ -143,7 +149,6 @@ Expr index_select(Operand x, int axis, Operand indices) {
 }
 
 Expr index_add(Operand x, int axis, Operand indices, Operand source) {
-  const Tape::Site site(x, "index_add");
   axis = resolve_axis(x, axis, "index_add");
   Shape expected = floating_type(x, "index_add").shape;
   const std::int64_t length =
@@ -151,14 +156,20 @@ Expr index_add(Operand x, int axis, Operand indices, Operand source) {
   if (type_of(source, "index_add").shape != expected) {
     fail_at(x.where, "index_add: the source must be {}, not {}", expected, type_of(source).shape);
   }
-  return x + take_or_add(source, indices, {axis, 0, length, 1});
+  const auto body = [](Operand a, Operand rows, Operand places, const TakeSettings& settings) {
+    return a + take_or_add(rows, places, settings);
+  };
+  return composite("index_add", body, x, source, indices, TakeSettings{axis, 0, length, 1});
 }
 
 Expr one_hot(Operand indices, std::int64_t classes, DType dtype) {
-  const Tape::Site site(indices, "one_hot");
   if (classes < 1) fail_at(indices.where, "one_hot: needs at least one class, not {}", classes);
   check_indices_below(indices, indices, classes, "one_hot");
-  return cast(unsqueeze(indices, -1) == positions(indices, classes, type_of(indices).dtype), dtype);
+  const auto body = [](Operand places, std::int64_t count, DType type) {
+    return cast(unsqueeze(places, -1) == positions(places, count, type_of(places).dtype), type);
+  };
+  return composite("one_hot", body, indices, classes,
+                   recorder_of(indices, "one_hot").cast_type(dtype));
 }
 
 }  // namespace ebb

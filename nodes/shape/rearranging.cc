@@ -82,6 +82,38 @@ Expr pad_by_copies(const Operand& x, int axis, std::int64_t before, std::int64_t
   return take(x, axis, cast(from, DType::i64));
 }
 
+/// The cells before and after each axis, from the last axis back.
+using PadCells = std::array<std::int64_t, 2 * std::size_t{max_rank}>;
+
+Expr padded(const Operand& x, const PadCells& cells, PadMode mode,
+            const std::optional<Expr>& value) {
+  const Shape& shape = type_of(x).shape;
+  Expr y = x;
+  for (std::size_t i = 0; i < 2 * static_cast<std::size_t>(shape.rank()); i += 2) {
+    const int axis = shape.rank() - 1 - static_cast<int>(i / 2);
+    const std::int64_t before = cells[i], after = cells[i + 1], size = shape[axis];
+    if (before == 0 && after == 0) continue;
+    if (std::min(before, after) < -size || std::max(before, after) > (std::int64_t{1} << 40) ||
+        before + after < -size) {
+      fail_at(x.where, "pad: cannot add {} and {} cells to axis {} of {}", before, after, axis,
+              shape);
+    }
+    y = value ? pad_axis(y, axis, before, after, value)
+              : pad_by_copies({y, x.where}, axis, before, after, mode);
+  }
+  return y;
+}
+
+Expr tiled(const Operand& x, const Shape& counts) {
+  Expr y = x;
+  while (type_of(y).shape.rank() < counts.rank()) y = unsqueeze(y, 0);
+  const int first = type_of(y).shape.rank() - counts.rank();
+  for (int i = counts.rank() - 1; i >= 0; --i) {
+    y = repeated({y, x.where}, first + i, counts[i], false, "tile");
+  }
+  return y;
+}
+
 }  // namespace
 
 Expr detail::pad_axis(Expr x, int axis, std::int64_t before, std::int64_t after,
@@ -164,73 +196,55 @@ Expr diagonal(Operand x, std::int64_t offset) {
 }
 
 Expr diag_embed(Operand x) {
-  const Tape::Site site(x, "diag_embed");
-  const Expr places = positions(x, shape_with_axes(x, 1, "diag_embed")[-1]);
-  return where(unsqueeze(places, 1) == places, unsqueeze(x, -1), zero_for(x));
+  const auto body = [](Operand a) {
+    const Expr places = positions(a, shape_with_axes(a, 1, "diag_embed")[-1]);
+    return where(unsqueeze(places, 1) == places, unsqueeze(a, -1), zero_for(a));
+  };
+  return composite("diag_embed", body, x);
 }
 
 Expr pad(Operand x, const std::vector<std::int64_t>& cells, const PadOptions& options) {
-  const Tape::Site site(x, "pad");
-  const Shape& shape = type_of(x).shape;
+  const Shape& shape = type_of(x, "pad").shape;
   if (cells.size() % 2 != 0 || std::ssize(cells) / 2 > shape.rank()) {
     fail_at(x.where, "pad: needs two numbers for each of the last axes of {}, not {} numbers",
             shape, cells.size());
   }
-  Expr y = x;
-  for (std::size_t i = 0; i < cells.size(); i += 2) {
-    const int axis = shape.rank() - 1 - static_cast<int>(i / 2);
-    const std::int64_t before = cells[i], after = cells[i + 1], size = shape[axis];
-    if (std::min(before, after) < -size || std::max(before, after) > (std::int64_t{1} << 40) ||
-        before + after < -size) {
-      fail_at(x.where, "pad: cannot add {} and {} cells to axis {} of {}", before, after, axis,
-              shape);
-    }
-    if (options.mode == PadMode::constant) {
-      y = pad_axis(y, axis, before, after, scalar_like(x, options.value, "pad"));
-    } else if (before != 0 || after != 0) {
-      y = pad_by_copies({y, x.where}, axis, before, after, options.mode);
-    }
-  }
-  return y;
+  PadCells padding{};
+  std::ranges::copy(cells, padding.begin());
+  std::optional<Expr> value;
+  if (options.mode == PadMode::constant) value = scalar_like(x, options.value, "pad");
+  return composite("pad", padded, x, padding, options.mode, value);
 }
 
 Expr flip(Operand x, const Axes& axes) {
-  const Tape::Site site(x, "flip");
-  const std::int64_t mask = axis_mask(x, axes, "flip");
-  const Shape& shape = type_of(x).shape;
-  Expr y = x;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    if (!has_axis(mask, axis) || shape[axis] < 2) continue;
-    const auto last = static_cast<double>(shape[axis] - 1);
-    y = take(y, axis, cast(last - positions(x, shape[axis]), DType::i64));
-  }
-  return y;
+  const auto body = [](Operand a, std::int64_t mask) {
+    const Shape& shape = type_of(a).shape;
+    Expr y = a;
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (!has_axis(mask, axis) || shape[axis] < 2) continue;
+      const auto last = static_cast<double>(shape[axis] - 1);
+      y = take(y, axis, cast(last - positions(a, shape[axis]), DType::i64));
+    }
+    return y;
+  };
+  return composite("flip", body, x, axis_mask(x, axes, "flip"));
 }
 
 Expr roll(Operand x, std::int64_t shift, int axis) {
-  const Tape::Site site(x, "roll");
-  const std::int64_t size = type_of(x).shape[resolve_axis(x, axis, "roll")];
+  const std::int64_t size = type_of(x, "roll").shape[resolve_axis(x, axis, "roll")];
   if (size == 0 || shift % size == 0) return x;
-  const std::int64_t moved = (shift % size + size) % size;
-  const std::vector<Expr> pieces = split(x, {size - moved, moved}, axis);
-  return concatenate({pieces[1], pieces[0]}, axis);
+  const auto body = [](Operand a, std::int64_t moved, int along) {
+    const std::vector<Expr> pieces = split(a, {type_of(a).shape[along] - moved, moved}, along);
+    return concatenate({pieces[1], pieces[0]}, along);
+  };
+  return composite("roll", body, x, (shift % size + size) % size, axis);
 }
 
-Expr tile(Operand x, const Shape& counts) {
-  const Tape::Site site(x, "tile");
-  Expr y = x;
-  while (type_of(y).shape.rank() < counts.rank()) y = unsqueeze(y, 0);
-  const int first = type_of(y).shape.rank() - counts.rank();
-  for (int i = counts.rank() - 1; i >= 0; --i) {
-    y = repeated({y, x.where}, first + i, counts[i], false, "tile");
-  }
-  return y;
-}
+Expr tile(Operand x, const Shape& counts) { return composite("tile", tiled, x, counts); }
 
 Expr repeat_interleave(Operand x, std::int64_t count, int axis) {
   constexpr const char* name = "repeat_interleave";
-  const Tape::Site site(x, name);
-  return repeated(x, resolve_axis(x, axis, name), count, true, name);
+  return composite(name, repeated, x, resolve_axis(x, axis, name), count, true, name);
 }
 
 }  // namespace ebb

@@ -176,4 +176,28 @@ TEST_CASE("indices at the end of a long chain of views are still known, also aft
   CHECK_ERROR(embedding(table, turned(bad)), "the index 3");
 }
 
+TEST_CASE("among many models, an update outdates just what depends on it and was not kept") {
+  const Context context = context_on("cpu");
+  Graph graph(context);
+  std::vector<Parameter> weights;
+  std::vector<Expr> kept, dropped;
+  for (int i = 0; i < 200; ++i) {
+    weights.push_back(add_parameter(Model(context), "w", {1.0 * i}));
+    kept.push_back(graph.parameter(weights.back()) + 1);
+    dropped.push_back(graph.parameter(weights.back()) + 2);
+  }
+  for (int i = 0; i < 200; ++i) {
+    graph.keep(kept[i]);
+    weights[i].set({-1});
+    CHECK(kept[i].item() == i + 1);
+    CHECK((kept[i] * graph.parameter(weights[i])).item() == -(i + 1));
+    if (i % 50 == 0) CHECK_ERROR(dropped[i].item(), "has been updated");
+    if (i % 50 == 1) CHECK_ERROR(graph.backward(sum(kept[i])), "has been updated");
+    const Expr again = graph.parameter(weights[0]) * 2;
+    graph.keep(again);
+    weights[0].set({-1});
+    CHECK(again.item() == -2);
+  }
+}
+
 }  // namespace ebb::test

@@ -35,6 +35,9 @@ struct Passes {
   bool producer_duplication = true;   ///< A large, cheap value is computed by each of its readers.
   bool rematerialization = true;  ///< A few such values are dropped while memory is at its peak.
 
+  bool loops = true;           ///< A recurrence that `batching` finds runs as one loop.
+  bool narrow_kernels = true;  ///< Products and the like run in 16 bits where a device offers that.
+
   /// Checks the planner's own work after each pass, and throws if it is wrong. A debug build of Ebb
   /// does so anyway, as does any with EBB_VERIFY=1 in the environment.
   bool verify = false;

@@ -185,4 +185,62 @@ TEST_EVERYWHERE("grad through chained cells draws the masks that their values di
   }
 }
 
+TEST_EVERYWHERE("grad in a cell counts a parameter's lookups, beside its other uses") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Embedding words(model, 3, 2);
+  for (const DType dtype : {DType::f32, DType::bf16, DType::f64}) {
+    for (const double whole : {0, 4}) {
+      const auto slope = cell([&](Graph& g, const Expr& word, const Expr& x) {
+        const Expr table = g.parameter(words.weight()), row = sum(words(word) * x);
+        return grad(whole == 0 ? row : row + whole * sum(table), table);
+      });
+      Graph graph(context, {.precision = dtype});
+      check_values(slope(graph, 1, graph.input({2}, {2, 3})),
+                   {whole, whole, whole + 2, whole + 3, whole, whole}, 0);
+    }
+  }
+}
+
+TEST_CASE("grad in a cell holds the other arguments fixed, even in another cell") {
+  Graph graph(context_on("cpu"));
+  const auto by_first = cell([](const Expr& a, const Expr& b) { return grad(a * b, a); });
+  const auto outer = cell([&](const Expr& a) { return by_first(a, 2 * a); });
+  const Expr x = graph.input({}, {3});
+  CHECK(by_first(x, 2 * x).item() == 6);
+  CHECK(outer(x).item() == 6);
+  CHECK(grad(outer(x), x).item() == 2);
+}
+
+TEST_EVERYWHERE("a sparse row that only a cell's unused result needs is not updated") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Embedding words(model, 5, 1, {.sparse = true});
+  const auto both = cell([&](const Expr& used, const Expr& idle, const Expr& passed) {
+    return std::pair{words(used) + detach(words(idle)), words(idle) * passed};
+  });
+  for (const Passes& passes : {Passes{}, Passes::none()}) {
+    words.weight().set({8, 8, 8, 8, 8});
+    Graph graph(context, {.passes = passes});
+    const auto index = [&](int row) { return graph.input({}, std::vector{row}); };
+    graph.backward(sum(both(index(0), index(1), words(graph, 2)).first));
+    SGD(model, {.learning_rate = 1, .weight_decay = 0.5}).step();
+    check_values(words.weight().value(), {3, 8, 8, 8, 8});
+  }
+}
+
+TEST_CASE("with loops switched off, a recurrence runs level by level to the same result") {
+  const auto step = cell([](const Expr& h) { return 2 * h + 1; });
+  std::vector<std::uint64_t> kernels;
+  for (const bool loops : {true, false}) {
+    Graph graph(context_on("cpu"), {.passes = {.fusion = false, .loops = loops}});
+    Expr h = graph.input({1}, {0});
+    for (int t = 0; t < 20; ++t) h = step(h);
+    CHECK(h.item() == (1 << 20) - 1);
+    kernels.push_back(graph.statistics().kernels_run);
+  }
+  CHECK(kernels[0] < 10);
+  CHECK(kernels[1] >= 40);
+}
+
 }  // namespace ebb::test

@@ -21,6 +21,12 @@ TEST_CASE("a composite is one node, besides the numbers that it is given") {
   CHECK(nodes_of([&] { conv2d(x, filters, bias); }) == 1);
   CHECK(nodes_of([&] { interpolate(x, {7, 7}, {.mode = Interpolation::linear}); }) == 1);
   CHECK(nodes_of([&] { scaled_dot_product_attention(x, x, x, {.causal = true}); }) == 1);
+  CHECK(nodes_of([&] { flip(x, {0, 2}); }) == 1);
+  CHECK(nodes_of([&] { roll(x, 1, 1); }) == 1);
+  CHECK(nodes_of([&] { tile(x, {2, 1, 3}); }) == 1);
+  CHECK(nodes_of([&] { pad(x, {1, 2, 0, 1}, {.mode = PadMode::reflect}); }) == 1);
+  CHECK(nodes_of([&] { one_hot(labels, 3); }) == 1);
+  CHECK(nodes_of([&] { gather(labels, 0, labels); }) == 1);
   CHECK(nodes_of([&] { normalize(x, -1, 0.125); }) == 2);
   CHECK(nodes_of([&] { x * 0.25; }) == 2);
   CHECK(nodes_of([&] { interpolate(x, {4, 4}); }) == 0);

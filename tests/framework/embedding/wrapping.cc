@@ -382,6 +382,21 @@ TEST_CASE("wrapped memory keeps its type unless the graph has a precision") {
   CHECK_NOTHROW(exp(plain.wrap({0}, none)).evaluate_into(none));
 }
 
+TEST_CASE("in a graph with a precision too, later ops see refilled memory") {
+  for (const std::int64_t size : {2, 100'000}) {
+    Graph graph(context_on("cpu"), {.precision = DType::f64});
+    std::vector<float> memory(size, 1);
+    const Expr x = graph.wrap({size}, memory), first = mean(3 * x);
+    CHECK(first.item() == 3);
+    std::ranges::fill(memory, 2);
+    const Expr second = mean(5 * x);
+    CHECK(second.item() == 10);
+    std::ranges::fill(memory, 4);
+    CHECK((first + second + mean(x)).item() == 17);
+    if (size == 2) check_values(grad(first + second, x), {4, 4});
+  }
+}
+
 TEST_CASE("memory that does not fit what is wrapped or written is an error") {
   const Context context = context_on("cpu");
   Graph graph(context);

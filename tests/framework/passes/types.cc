@@ -148,6 +148,19 @@ loop of 3 levels:
 )");
 }
 
+TEST_CASE("without narrow kernels, a call is widened though its device offers its type") {
+  NarrowGraph g;
+  const View x = g.given({2, 2});
+  g.product(g.kept({2, 2}), x, x);
+  g.offer();
+  CHECK(g.after([&](LoweredGraph& lowered) { legalize(lowered, g.context.devices(), false); }) ==
+        R"(
+t2: f32 [4] = b0
+t3: f32 [2, 2] = product(t2 [2, 2], t2 [2, 2])
+r1: bf16 [2, 2] = t3
+)");
+}
+
 TEST_CASE("the verifier finds a call that its device does not run") {
   NarrowGraph g;
   const View x = g.given({2, 2});
