@@ -28,7 +28,8 @@ void BufferJournal::note_backward(std::uint64_t round) noexcept {
   backward_round_ = round;
   for (ParameterState* buffer : buffers_) {
     Entry& entry = buffer->journal;
-    if (entry.round == round && entry.phase != JournalPhase::none)
+    if (entry.round == round && entry.phase != JournalPhase::none &&
+        entry.phase != JournalPhase::undone)
       entry.phase = JournalPhase::in_step;
   }
 }
@@ -39,35 +40,33 @@ void BufferJournal::include(const std::weak_ptr<ModelState>& other) {
   included_.push_back(other);
 }
 
-void BufferJournal::accept(const Scope* scope) noexcept {
-  for (ParameterState* buffer : buffers_) {
-    JournalPhase& phase = buffer->journal.phase;
-    if (phase != JournalPhase::in_step) continue;
-    phase = scope && contains(*scope, *buffer) ? JournalPhase::none : JournalPhase::passed;
-  }
-  while (!included_.empty()) {
-    const std::shared_ptr<ModelState> other = included_.back().lock();
-    included_.pop_back();
-    if (other) other->journal.accept(scope);
-  }
-}
-
-void BufferJournal::refuse(const Scope& scope) {
+void BufferJournal::decide(const Scope* scope, bool is_refused) {
+  const JournalPhase verdict = is_refused ? JournalPhase::undone : JournalPhase::passed;
   for (ParameterState* buffer : buffers_) {
     Entry& entry = buffer->journal;
-    const bool is_own = entry.phase == JournalPhase::passed && entry.round == backward_round_ &&
-                        contains(scope, *buffer);
-    if (entry.phase != JournalPhase::in_step && !is_own) continue;
-    buffer->backend().copy(buffer->values(), buffer->gradient(), buffer->bytes());
-    buffer->model->updated(*buffer);
-    entry.phase = JournalPhase::none;
+    const bool is_own = scope && contains(*scope, *buffer);
+    const bool is_open = entry.round == backward_round_ && (entry.phase == JournalPhase::passed ||
+                                                            entry.phase == JournalPhase::undone);
+    if (entry.phase != JournalPhase::in_step && !(is_own && is_open)) continue;
+    if (is_refused && !is_own) {
+      if (!entry.updated.data()) entry.updated = Block(buffer->device(), buffer->bytes());
+      buffer->backend().copy(entry.updated.data(), buffer->values(), buffer->bytes());
+    }
+    if (is_refused != (entry.phase == JournalPhase::undone)) {
+      buffer->backend().copy(buffer->values(),
+                             is_refused ? buffer->gradient() : entry.updated.data(),
+                             buffer->bytes());
+      buffer->model->updated(*buffer);
+    }
+    entry.phase = is_own ? JournalPhase::none : verdict;
+    entry.round = backward_round_;
   }
   while (!included_.empty()) {
     const std::shared_ptr<ModelState> other = included_.back().lock();
     included_.pop_back();
     if (!other) continue;
-    other->begin_update();
-    other->journal.refuse(scope);
+    if (is_refused) other->begin_update();
+    other->journal.decide(scope, is_refused);
   }
 }
 

@@ -6,6 +6,8 @@
 #include <memory>
 #include <vector>
 
+#include "devices/memory/device_state.h"
+
 namespace ebb {
 class Scope;
 }
@@ -26,10 +28,12 @@ class BufferJournal {
       recorded,  ///< its round has had no backward pass
       in_step,   ///< the next step decides on it
       passed,    ///< a step of another scope has been taken, but its own may yet be refused
+      undone,    ///< a step of another scope has been refused, but its own may yet be taken
     };
     Phase phase = Phase::none;
     bool is_listed = false;
-    std::uint64_t round = 0;
+    std::uint64_t round = 0;  ///< of its latest update, or of the step that passed or undid it
+    Block updated = {};       ///< the values that have been undone
   };
 
   /// After this, keep_earlier() cannot fail for the buffer.
@@ -40,12 +44,16 @@ class BufferJournal {
   /// Has this model's next step decide on another's updates too, such as a frozen backbone's.
   void include(const std::weak_ptr<ModelState>& other);
 
-  /// Keeps the step's updates. Those outside `scope`, which may be null, can still be refused.
-  void accept(const Scope* scope) noexcept;
+  /// Keeps the step's updates. `scope` may be null.
+  void accept(const Scope* scope) { decide(scope, false); }
   /// Restores the buffers that the step's rounds have updated.
-  void refuse(const Scope& scope);
+  void refuse(const Scope& scope) { decide(&scope, true); }
 
  private:
+  /// This is final for the buffers in `scope`. For any other, a step of its own scope on the same
+  /// round overrules it.
+  void decide(const Scope* scope, bool is_refused);
+
   std::vector<ParameterState*> buffers_;
   std::vector<std::weak_ptr<ModelState>> included_;
   std::uint64_t backward_round_ = 0;  ///< the latest

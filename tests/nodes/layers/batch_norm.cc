@@ -190,6 +190,35 @@ TEST_CASE(
   CHECK(mean_of(second) == second_mean);
 }
 
+TEST_CASE("each of two optimizers decides on its own statistics, whichever is refused") {
+  const Context context = context_on("cpu");
+  const StepOptions guarded{.refuse_non_finite = true};
+  for (int choices = 0; choices < 16; ++choices) {
+    INFO(choices);
+    const bool first_is_good = choices & 1, second_is_good = choices & 2;
+    const bool has_one_pass = choices & 4, has_one_model = choices & 8;
+    const Model model(context), other = has_one_model ? model : Model(context);
+    const BatchNorm first(model.scope("first"), 1), second(other.scope("second"), 1);
+    SGD of_first(model.scope("first")), of_second(other.scope("second"));
+    Graph graph(context);
+    const Expr x = graph.input({2, 1}, {9, 11});
+    const Expr first_loss = sum(first(x)) * (first_is_good ? 1 : INFINITY);
+    const Expr second_loss = sum(second(x)) * (second_is_good ? 1 : INFINITY);
+    if (has_one_pass) graph.backward(first_loss + second_loss);
+    CHECK((has_one_pass ? of_first.step(guarded) : of_first.minimize(first_loss, guarded)) ==
+          first_is_good);
+    CHECK((has_one_pass ? of_second.step(guarded) : of_second.minimize(second_loss, guarded)) ==
+          second_is_good);
+    graph.clear();
+    // Later steps leave the decisions as they are.
+    of_first.step();
+    of_second.step();
+    check_close(numbers(first.running_mean().value()), {first_is_good ? 1.0 : 0.0}, 1e-6);
+    check_close(numbers(second.running_mean().value()), {second_is_good ? 1.0 : 0.0}, 1e-6);
+    CHECK(other.parameter("second.num_batches_tracked").value().item() == (second_is_good ? 1 : 0));
+  }
+}
+
 TEST_CASE("a graph can be cleared after a batch that does not fit") {
   const Context context({.device = "cpu", .threads = 1, .memory_limit = "8"});
   const Model model(context);
