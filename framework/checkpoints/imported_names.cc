@@ -84,6 +84,7 @@ bool Loading::untie() {
     tie = {};
   }
   report_ = {};
+  replaced_.clear();
   changes_.clear();
   pieces_.clear();
   return true;

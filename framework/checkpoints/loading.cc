@@ -33,6 +33,7 @@ Loading::Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& op
       options_(options),
       replica_(replica),
       threads_(state_of(context.device("cpu")).backend().threads()),
+      extent_(wanted == FileContent::model ? TornBy::model : TornBy::checkpoint),
       target_(wanted == FileContent::model ? "model" : "checkpoint") {
   const bool is_ours = value_of(file.metadata(), "format") == "ebb";
   if (is_ours) check_format_version(file);
@@ -142,14 +143,14 @@ void Loading::copy(const FileTensor& tensor, const Device& device, DType dtype, 
 
 void Loading::take_values(const std::string& prefix, const Scope& scope) {
   require_parameters(scope, "load");
-  models_.push_back(&state_of(scope));
   match_imported(prefix, scope);
   for (ParameterState* parameter : with_buffers(scope)) {
     const std::string name = prefix + parameter->name_within(scope);
     // An imported scalar that was not trained was a constant, which is not saved.
     if (!has(name) && parameter->shape.rank() == 0 && is_imported(*parameter)) continue;
-    if (take_like(name, *parameter, parameter->values()))
-      then([parameter] { parameter->model->replaced(*parameter); });
+    // Not values(), which refuses a parameter that is torn.
+    if (take_like(name, *parameter, parameter->bucket->values.data() + parameter->offset))
+      replaced_.push_back(parameter);
   }
 }
 
@@ -159,6 +160,10 @@ void Loading::apply() const {
   constexpr std::size_t half = piece_elements * sizeof(double);
   // With its buffers taken first, a lack of memory still changes nothing.
   ParallelRead threads(threads_, bytes, 2 * half);
+  for (ParameterState* parameter : replaced_) {
+    parameter->model->replaced(*parameter);
+    parameter->torn_by = std::max(parameter->torn_by, extent_);
+  }
   for (const std::function<void()>& change : changes_) change();
   threads.run(pieces_.size(), [&](std::size_t number, std::byte* buffer) {
     const auto& [tensor, device, dtype, to, first, count] = pieces_[number];
@@ -181,9 +186,12 @@ LoadReport Loading::finish() {
   if (!problems_.empty())
     fail("load: {} does not fit the {}:{}", file_.file().path(), target_, problems_);
   file_.check_held();
-  for (ModelState* model : models_) model->begin_update();
+  for (ParameterState* parameter : replaced_) parameter->model->begin_update();
   apply();
   file_.release();
+  for (ParameterState* parameter : replaced_) {
+    if (parameter->torn_by == extent_) parameter->torn_by = TornBy::nothing;
+  }
   return std::move(report_);
 }
 

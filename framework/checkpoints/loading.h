@@ -9,7 +9,8 @@
 namespace ebb::detail {
 
 /// A load in two phases. Callers first claim the file's tensors and queue changes, which alters
-/// nothing. finish() then makes all the changes, or throws and makes none.
+/// nothing. finish() then makes all the changes, or throws and makes none. If the file fails while
+/// it is being copied into place, the parameters are left torn, and refuse to be used.
 class Loading {
  public:
   /// Checks the file's version and its checksum, and holds its contents against writers. The
@@ -90,12 +91,13 @@ class Loading {
   const LoadOptions& options_;
   const ReplicaState* replica_;
   int threads_;
+  TornBy extent_;
   const char* target_;                              ///< for errors
   std::map<std::string, const FileTensor*> names_;  ///< after the options' prefix and renaming
   std::set<const FileTensor*> claimed_;
   LoadReport report_;
   std::string problems_;
-  std::vector<ModelState*> models_;
+  std::vector<ParameterState*> replaced_;
   std::vector<std::function<void()>> changes_;
   std::vector<Piece> pieces_;
   std::vector<std::pair<Scope, std::string>> untied_;  ///< the weights for untie()

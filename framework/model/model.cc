@@ -26,6 +26,14 @@ std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
 
 }  // namespace
 
+std::byte* ParameterState::values() const {
+  if (torn_by == TornBy::nothing) return bucket->values.data() + offset;
+  fail(
+      "\"{}\" cannot be used, since a load failed midway and left it half replaced; load a {} "
+      "again",
+      name, torn_by == TornBy::model ? "model" : "checkpoint");
+}
+
 std::byte* ParameterState::gradient() const {
   if (!bucket->gradients.data()) bucket->gradients = Block(device(), bucket->values.size());
   return bucket->gradients.data() + offset;

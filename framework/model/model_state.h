@@ -14,6 +14,8 @@
 
 namespace ebb::detail {
 
+class ModelAgreement;
+
 /// In bytes. Each parameter is padded to a multiple of it.
 inline constexpr std::size_t parameter_alignment = 256;
 
@@ -55,6 +57,9 @@ class TouchedRows {
   std::vector<bool> listed_;
 };
 
+/// What a load was reading when it failed midway. Only a load of as much again repairs that.
+enum class TornBy : std::uint8_t { nothing, model, checkpoint };
+
 struct ParameterState {
   ModelState* model = nullptr;
   std::size_t index = 0;  ///< within the model
@@ -74,6 +79,7 @@ struct ParameterState {
   bool sparse = false;  ///< optimizers update only the touched rows
   TouchedRows touched = {};
   std::uint64_t replaced_version = 0;  ///< when it was last overwritten by set() or load()
+  TornBy torn_by = TornBy::nothing;
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
   // Of a buffer.
@@ -92,7 +98,8 @@ struct ParameterState {
   /// Its name without the prefix of a scope that contains it.
   std::string name_within(const Scope& scope) const { return name.substr(scope.prefix().size()); }
   std::size_t bytes() const { return count * size_of(dtype); }
-  std::byte* values() const { return bucket->values.data() + offset; }
+  /// An error if a load has torn them.
+  std::byte* values() const;
   std::byte* gradient() const;
 };
 
@@ -149,7 +156,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   /// In place of begin_update() for a BufferUpdater, which that would call again.
   void call_listeners() { listeners_.call_all(); }
   void updated(ParameterState& parameter) { parameter.version = ++version_; }
-  /// In place of updated(), for values that replicas must copy and never average.
+  /// In place of updated(), for values that do not follow from the earlier ones.
   void replaced(ParameterState& parameter) {
     updated(parameter);
     parameter.replaced_version = parameter.version;
@@ -165,6 +172,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   std::map<std::string, ImportedName> imported;
   BufferUpdater* buffer_updater = nullptr;  ///< one at a time, so that updates keep their order
   BufferJournal journal;
+  std::weak_ptr<ModelAgreement> agreement;  ///< while it has a sharded optimizer
 
  private:
   Bucket& bucket_for(const Device& device, std::size_t bytes, bool for_buffer);

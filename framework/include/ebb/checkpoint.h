@@ -110,7 +110,7 @@ class Checkpoint {
 /// Writes one safetensors file. After any failure the old file is whole.
 void save(const std::string& path, const Checkpoint& checkpoint);
 
-/// Replaces all that the checkpoint lists. After a failure nothing has changed. The options' prefix
+/// Replaces all that the checkpoint lists. It fails as a model's load does. The options' prefix
 /// applies to the first model's names alone.
 LoadReport load(const std::string& path, const Checkpoint& checkpoint,
                 const LoadOptions& options = {});

@@ -32,7 +32,8 @@ void save(const std::string& path, const Scope& scope);
 
 /// Replaces the values of the same, from a model's file, a checkpoint's or an index of shards.
 /// Without options the file must hold exactly their names and shapes, in any floating type. After a
-/// failure nothing has changed. A writer at work on the file gives one version whole, or a failure.
+/// failure nothing has changed, or, if the disk failed midway, the parameters refuse any use until
+/// they are loaded again. A writer at work on the file gives one version whole, or a failure.
 LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& options = {});
 /// The same from the contents of such a file.
 LoadReport load(std::span<const std::byte> contents, const Scope& scope,

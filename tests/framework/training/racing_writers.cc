@@ -3,6 +3,7 @@
 
 #include <thread>
 
+#include "framework/checkpoints/loading.h"
 #include "framework/files/descriptor.h"
 #include "framework/files/read_lease.h"
 #include "tests/framework/files/scratch_folder.h"
@@ -120,6 +121,46 @@ TEST_CASE("a file that is rewritten after its header was read changes nothing") 
     };
     CHECK_ERROR(load(path, run.model, {.rename = meddle}), path, "being written");
     CHECK(run.values() == std::set{0.0F});
+  }
+}
+
+TEST_CASE("a model whose file fails while it is read into place refuses use until it is loaded") {
+  using detail::FileContent;
+  const ScratchFolder folder;
+  const std::string path = folder.path("large.safetensors");
+  UniformRun run(4'500'000);
+  run.file(2, true, path);
+  const detail::Descriptor empty(::open(folder.write("empty", "").c_str(), O_RDONLY));
+  if (detail::ReadLease(empty).answer() == detail::ReadLease::Answer::unavailable) {
+    MESSAGE("skipped: the temporary folder's file system has no leases");
+    return;
+  }
+  const Context& context = detail::state_of(run.model).context();
+  const Parameter a = run.model.parameter("a");
+  for (const FileContent content : {FileContent::model, FileContent::checkpoint}) {
+    run.fill(1);
+    Graph graph(context);
+    graph.backward(sum(graph.parameter(a)));
+    {
+      detail::SafetensorsSet file(path);
+      const LoadOptions options{.allow_unexpected = true};
+      detail::Loading loading(file, content, options, context, nullptr);
+      loading.take_values("", run.model);
+      // The contents vanish just before they are copied.
+      loading.then([&] { ::dup2(empty.get(), file.file().descriptor().get()); });
+      CHECK_ERROR(loading.finish(), path, "cut short");
+    }
+    CHECK_ERROR(a.value(), "\"a\"", "failed midway");
+    CHECK_ERROR(graph.parameter(a), "failed midway");
+    CHECK_ERROR(SGD(run.model).step(), "failed midway");
+    CHECK_ERROR(save(folder.path("torn"), run.model), "failed midway");
+    load(path, run.model);
+    if (content == FileContent::checkpoint) {
+      CHECK_ERROR(a.value(), "load a checkpoint");
+      load(path, run.checkpoint);
+    }
+    CHECK(run.values() == std::set{2.0F});
+    CHECK(max(graph.parameter(a)).item() == 2);
   }
 }
 
