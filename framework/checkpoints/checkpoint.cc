@@ -1,6 +1,5 @@
 // A checkpoint's list of parts, and the save and the load of a model with such parts or alone.
 #include "framework/checkpoints/part.h"
-#include "framework/replicas/model_agreement.h"
 
 namespace ebb {
 namespace {
@@ -41,23 +40,13 @@ void save_file(const std::string& path, FileContent content, const Scope& model,
 LoadReport load_file(const auto& source, FileContent content, const Scope& model, Parts parts,
                      const LoadOptions& options) try {
   detail::SafetensorsSet file(source);
-  const detail::ReplicaState* replica = replica_of(parts);
-  detail::Loading loading(file, content, options, detail::state_of(model).context(), replica);
+  detail::Loading loading(file, content, options, detail::state_of(model).context(),
+                          replica_of(parts));
   do {
     loading.take_values("", model);
     for (const CheckpointPart& part : parts) part.load(loading, part.name);
   } while (loading.untie());
-  // Every replica loads the same values. Were they taken for one replica's own, the next step
-  // would copy its running statistics to the others instead of averaging them.
-  std::vector<std::pair<std::shared_ptr<detail::ModelAgreement>, std::uint64_t>> agreements;
-  if (replica) {
-    for (const auto& [sharded, agreement] : replica->models) {
-      if (!agreement.expired()) agreements.emplace_back(agreement.lock(), sharded->version());
-    }
-  }
-  LoadReport report = loading.finish();
-  for (const auto& [agreement, version] : agreements) agreement->replaced_alike_since(version);
-  return report;
+  return loading.finish();
 } catch (const std::bad_alloc&) {
   throw detail::OutOfMemory("load");
 }

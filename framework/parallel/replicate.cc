@@ -155,13 +155,10 @@ Sampler Replica::sampler(Integer samples, const SamplerOptions& options) const {
   return Sampler(samples, options, rank(), size());
 }
 
-double Replica::sum(double value) const try {
-  const auto all = state_->announce({.kind = detail::Announcement::Kind::sum, .number = value});
-  state_->end_exchange();
+double Replica::sum(double value) const {
+  const auto all =
+      state_->exchange({.kind = detail::Announcement::Kind::sum, .number = value}, [] {});
   return std::accumulate(all.begin(), all.end(), 0.0);
-} catch (const std::exception& error) {
-  state_->interrupt(error.what());
-  throw;
 }
 
 }  // namespace ebb

@@ -52,11 +52,10 @@ class ShardedStepper final : public Stepper, private RunObserver {
     for (std::size_t i = 0; i < buckets_.size(); ++i) {
       for (const std::size_t slot : buckets_[i].slots()) bucket_of_slot_[slot] = i;
     }
-    agreement_->reconcile(std::vector<double>(replica_->size()));
-    agreement_->take_in_parameters();
+    agreement_->share_values();
   }
 
-  void backward(const Operand& loss, const StepOptions& options) override {
+  void backward(const Operand& loss, const StepOptions& options) override try {
     if (std::int64_t{options.samples} == 0 || !replica_->allows_other_threads())
       return run_backward(loss, optimizer_.scope);
     prepare(options);
@@ -69,6 +68,9 @@ class ShardedStepper final : public Stepper, private RunObserver {
       throw;
     }
     sender_->finish();
+  } catch (const std::exception& error) {
+    interrupt(error.what());
+    throw;
   }
 
   double collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) override {
@@ -92,6 +94,8 @@ class ShardedStepper final : public Stepper, private RunObserver {
   }
 
   void finish(bool updated) override {
+    // A replica with no batch of its own has the others' statistics, which they have taken back.
+    if (!updated) agreement_->reconcile(samples_);
     for (ShardBucket& bucket : buckets_) {
       for (const std::size_t index : bucket.slots()) {
         if (!used_anywhere_[index]) continue;

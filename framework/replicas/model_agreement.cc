@@ -1,15 +1,18 @@
 // Keeping the replicas of a model equal through changes that no sharded optimizer made.
 #include "framework/replicas/model_agreement.h"
 
+#include <ebb/buffer.h>
+
+#include <algorithm>
 #include <utility>
+
+#include "devices/base/fail.h"
 
 namespace ebb::detail {
 
 std::shared_ptr<ModelAgreement> ModelAgreement::of(ReplicaState& replica, ModelState& model) {
-  std::erase_if(replica.models, [](const auto& entry) { return entry.second.expired(); });
-  std::shared_ptr<ModelAgreement> agreement = replica.models[&model].lock();
-  if (!agreement) agreement = std::make_shared<ModelAgreement>(replica, model);
-  replica.models[&model] = agreement;
+  std::shared_ptr<ModelAgreement> agreement = model.agreement.lock();
+  if (!agreement) model.agreement = agreement = std::make_shared<ModelAgreement>(replica, model);
   return agreement;
 }
 
@@ -18,13 +21,12 @@ void ModelAgreement::updated(ParameterState& parameter) {
   versions_[parameter.index] = parameter.version;
 }
 
-void ModelAgreement::replaced_alike_since(std::uint64_t version) {
-  for (std::size_t i = 0; i < versions_.size(); ++i) {
-    if (model_.parameters()[i].replaced_version > version) updated(model_.parameters()[i]);
+void ModelAgreement::share_values() {
+  for (const ParameterState* changed : merge_statistics(std::vector<double>(replica_.size()))) {
+    const int setter = first_rank(changed->index, &Change::replaced);
+    replica_.broadcast(
+        *changed, setter < replica_.size() ? setter : first_rank(changed->index, &Change::updated));
   }
-}
-
-void ModelAgreement::take_in_parameters() {
   while (versions_.size() < model_.parameters().size()) {
     ParameterState& parameter = model_.parameters()[versions_.size()];
     versions_.push_back(0);
@@ -34,41 +36,73 @@ void ModelAgreement::take_in_parameters() {
 }
 
 void ModelAgreement::reconcile(std::span<const double> samples) {
-  changes_.assign(versions_.size(), Change::none);
+  const std::vector<ParameterState*> changed = merge_statistics(samples);
+  std::vector<std::size_t> own, all;
+  for (const ParameterState* parameter : changed) {
+    std::string bytes(parameter->bytes(), '\0');
+    download_bytes(parameter->device(), bytes.data(), parameter->values(), bytes.size());
+    own.push_back(std::hash<std::string>()(bytes));
+  }
+  replica_.gather<std::size_t>(own, all);
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i] == all[i % own.size()]) continue;
+    fail(
+        "step: replicas 0 and {} have different values of \"{}\"; set or load the same values on "
+        "every replica, or call shard on all of them after the change",
+        i / own.size(), changed[i % own.size()]->name);
+  }
+}
+
+int ModelAgreement::first_rank(std::size_t parameter, bool Change::*kind) const {
+  int rank = 0;
+  while (rank < replica_.size() && !(change_on(rank, parameter).*kind)) ++rank;
+  return rank;
+}
+
+/// A buffer that has been updated, from values that all the replicas or none had replaced.
+bool ModelAgreement::is_running_statistic(std::size_t parameter) const {
+  for (int rank = 1; rank < replica_.size(); ++rank) {
+    if (change_on(rank, parameter).replaced != change_on(0, parameter).replaced) return false;
+  }
+  return model_.parameters()[parameter].is_buffer() &&
+         first_rank(parameter, &Change::updated) < replica_.size();
+}
+
+std::vector<ParameterState*> ModelAgreement::merge_statistics(std::span<const double> samples) {
+  changes_.clear();
   for (std::size_t i = 0; i < versions_.size(); ++i) {
     const ParameterState& parameter = model_.parameters()[i];
-    if (parameter.version != versions_[i])
-      changes_[i] = parameter.replaced_version > versions_[i] ? Change::replaced : Change::updated;
+    changes_.push_back({parameter.replaced_version > versions_[i],
+                        parameter.version > std::max(parameter.replaced_version, versions_[i])});
   }
   replica_.gather<Change>(changes_, all_changes_);
 
+  std::vector<ParameterState*> others;
   averaged_.clear();
   for (std::size_t i = 0; i < versions_.size(); ++i) {
-    int first = 0;
-    for (int rank = 1; rank < replica_.size(); ++rank) {
-      if (change_on(rank, i) > change_on(first, i)) first = rank;
-    }
-    const Change change = change_on(first, i);
-    if (change == Change::none) continue;
+    const int updater = first_rank(i, &Change::updated);
+    if (std::min(updater, first_rank(i, &Change::replaced)) == replica_.size()) continue;
     ParameterState& parameter = model_.parameters()[i];
     updated(parameter);
     const bool real = parameter.dtype == DType::f32 || parameter.dtype == DType::f64;
-    if (change == Change::updated && parameter.is_buffer() && real &&
-        parameter.device() == replica_.device()) {
+    if (!is_running_statistic(i)) {
+      others.push_back(&parameter);
+    } else if (real && parameter.device() == replica_.device()) {
       averaged_.push_back(&parameter);
     } else {
-      replica_.broadcast(parameter, first);
+      replica_.broadcast(parameter, updater);
     }
   }
   for (const DType dtype : {DType::f32, DType::f64}) average(dtype, samples);
+  return others;
 }
 
 /// This replica's weight in a buffer's mean. Weights are equal if none that changed it had samples.
 double ModelAgreement::own_weight(std::size_t parameter, std::span<const double> samples) const {
-  if (change_on(replica_.rank(), parameter) == Change::none) return 0;
+  if (!change_on(replica_.rank(), parameter).updated) return 0;
   double total = 0, changers = 0;
   for (int rank = 0; rank < replica_.size(); ++rank) {
-    if (change_on(rank, parameter) == Change::none) continue;
+    if (!change_on(rank, parameter).updated) continue;
     total += samples[rank];
     ++changers;
   }

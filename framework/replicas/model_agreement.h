@@ -12,24 +12,30 @@ class ModelAgreement {
   static std::shared_ptr<ModelAgreement> of(ReplicaState& replica, ModelState& model);
   ModelAgreement(ReplicaState& replica, ModelState& model) : replica_(replica), model_(model) {}
 
-  /// Gives parameters that are new since the last call the first replica's values.
-  void take_in_parameters();
-  /// Makes changed values equal again. Floating buffers on the device, such as running statistics,
-  /// get their mean, weighted by each replica's `samples`. All else, and whatever was overwritten,
-  /// gets the values of the lowest rank that changed it.
+  /// Gives new parameters the first replica's values, and changed ones those of the first replica
+  /// that changed them. Running statistics get their mean.
+  void share_values();
+  /// For a step. Running statistics get their mean, weighted by each replica's `samples`. Any other
+  /// values that differ are an error, since the gradients have been computed from them.
   void reconcile(std::span<const double> samples);
   /// Notes a change that has been made alike on every replica.
   void updated(ParameterState& parameter);
-  /// Calls updated() for all that has been replaced since the model had `version`. No exchange.
-  void replaced_alike_since(std::uint64_t version);
 
  private:
-  /// Where replicas report different kinds of change, the later kind in this list wins.
-  enum class Change : std::uint8_t { none, updated, replaced };
+  /// What a replica has done to a parameter since it was last the same everywhere.
+  struct Change {
+    bool replaced = false;
+    bool updated = false;  ///< after any replacement
+  };
 
   Change change_on(int rank, std::size_t parameter) const {
     return all_changes_[rank * versions_.size() + parameter];
   }
+  /// The replicas' count if none made a change of that kind.
+  int first_rank(std::size_t parameter, bool Change::*kind) const;
+  bool is_running_statistic(std::size_t parameter) const;
+  /// Makes the running statistics equal, and lists all else that any replica has changed.
+  std::vector<ParameterState*> merge_statistics(std::span<const double> samples);
   double own_weight(std::size_t parameter, std::span<const double> samples) const;
   void average(DType dtype, std::span<const double> samples);
 

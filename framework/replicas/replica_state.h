@@ -5,14 +5,11 @@
 #include <ebb/sharded_vector.h>
 
 #include <array>
-#include <map>
 
 #include "devices/base/forks.h"
 #include "devices/sharding/collectives/team.h"
 
 namespace ebb::detail {
-
-class ModelAgreement;
 
 /// The header of every exchange. Its size is fixed, so replicas that are making different calls
 /// can still exchange it, and find that out.
@@ -58,11 +55,12 @@ class ReplicaState {
   void end_exchange() { in_exchange_ = false; }
   /// Call this after an exception. If an exchange is half done, no other can follow.
   void interrupt(const char* reason);
-  /// A whole exchange: announces it, calls `body`, and ends or interrupts it.
-  void exchange(const Announcement& own, const auto& body) try {
+  /// A whole exchange: announces it, calls `body`, and ends or interrupts it. Returns the numbers.
+  std::span<const double> exchange(const Announcement& own, const auto& body) try {
     announce(own);
     body();
     end_exchange();
+    return numbers_;
   } catch (const std::exception& error) {
     interrupt(error.what());
     throw;
@@ -91,7 +89,6 @@ class ReplicaState {
 
   ReplicaTraffic traffic;
   std::uint64_t optimizers = 0;  ///< that have been sharded
-  std::map<const ModelState*, std::weak_ptr<ModelAgreement>> models;
 
  private:
   void gather_bytes(const void* own, std::size_t bytes, void* all);

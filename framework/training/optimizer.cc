@@ -241,13 +241,8 @@ bool Optimizer::step(const StepOptions& options) try {
 
 bool Optimizer::minimize(Operand loss, const StepOptions& options) {
   detail::check_step(options);
-  try {
-    state().stepper->backward(loss, options);
-    return detail::take_step(state(), options);
-  } catch (const std::exception& error) {
-    state().stepper->interrupt(error.what());
-    throw;
-  }
+  state().stepper->backward(loss, options);
+  return step(options);
 }
 
 void Optimizer::zero_grad() {

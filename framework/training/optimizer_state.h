@@ -51,7 +51,7 @@ class Stepper {
   virtual double total(double part) { return part; }
   /// Ends a step whose pieces have been updated, or else refused, and zeroes the gradients.
   virtual void finish(bool updated) = 0;
-  /// Called when one of the above, or the update, has thrown.
+  /// Called when a step has thrown, between collect() and the end of finish().
   virtual void interrupt(const char* /*reason*/) {}
 
   /// Null unless it is sharded.

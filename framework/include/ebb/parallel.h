@@ -47,6 +47,7 @@ class Replica {
   /// size() of the optimizer's state. Steps then use the mean of the replicas' gradients, weighted
   /// by StepOptions::samples. Add all parameters first, or else call this again. In a later call, a
   /// parameter that has been set or loaded since gets the values of the first replica that did so.
+  /// Without that call, a step throws if the replicas' values differ.
   void shard(Optimizer& optimizer) const;
   Sampler sampler(Integer samples, const SamplerOptions& options = {}) const;
   /// The sum of what each replica passes.

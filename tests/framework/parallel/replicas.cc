@@ -121,6 +121,7 @@ TEST_ON_DEVICES("replicas start alike, draw their own random numbers and share l
     CHECK_ERROR(optimizer.step(), "\"late\"", "shard");
     replica.shard(optimizer);
     if (replica.rank() == 2) w.set(Numbers(64, w.value().to_vector()[0] + 1));
+    replica.shard(optimizer);
     Graph graph(replica.context());
     optimizer.minimize(sum(graph.parameter(late)));
     check_close({numbers(w.value())[63], late.value().item()}, {6, 1}, 1e-6);
@@ -155,7 +156,7 @@ TEST_ON_DEVICES("running statistics are averaged by the replicas' samples") {
   check_all_equal(on_replicas(device, 3, body), {0.4, 1.6, 1.22, 0.9, 0.6, 2, 1}, 1e-6);
 }
 
-TEST_ON_DEVICES("a buffer that is loaded, set or initialized is copied and not averaged") {
+TEST_ON_DEVICES("shard copies a buffer that has been loaded, set or initialized") {
   const testing::ScratchFolder folder;
   const auto body = [&](const Replica& replica) {
     const Model model(replica.context());
@@ -171,6 +172,7 @@ TEST_ON_DEVICES("a buffer that is loaded, set or initialized is copied and not a
     Numbers means;
     // The replicas' batches have the means 0, 100 and 200.
     const auto step = [&] {
+      replica.shard(optimizer);
       const float middle = 100.F * static_cast<float>(replica.rank());
       optimizer.minimize(sum(norm(graph.input({2, 1}, {middle - 1, middle + 1}))), {.samples = 2});
       graph.clear();
@@ -189,7 +191,7 @@ TEST_ON_DEVICES("a buffer that is loaded, set or initialized is copied and not a
     CHECK(numbers(table.value()) == whole);
     return means;
   };
-  check_all_equal(on_replicas(device, 3, body), {100, 19, 65, 68.5}, 1e-5);
+  check_all_equal(on_replicas(device, 3, body), {100, 19, 55, 59.5}, 1e-5);
 }
 
 TEST_ON_DEVICES("values set on all replicas, or on one before shard, give one device's step") {
@@ -207,6 +209,64 @@ TEST_ON_DEVICES("values set on all replicas, or on one before shard, give one de
     };
     check_all_equal(on_replicas(device, 2, body), {1}, 0);
   }
+}
+
+TEST_ON_DEVICES("a step refuses values that differ among the replicas, and updates nothing") {
+  using Change = std::function<void(const Model& model, int rank)>;
+  const std::vector<std::pair<std::string, Change>> changes{
+      {"w",
+       [](const Model& model, int rank) {
+         if (rank == 1) model.parameter("w").set({2.F});
+       }},
+      {"w", [](const Model& model, int rank) { model.parameter("w").set(Numbers(1, rank)); }},
+      {"w", [](const Model& model, int) { model.parameter("w").initialize(init::normal()); }},
+      {"mask",
+       [](const Model& model, int rank) {
+         if (rank == 0) model.parameter("mask").set({0.F});
+       }},
+      {"norm.running_mean", [](const Model& model, int rank) {
+         if (rank == 0) model.parameter("norm.running_mean").set({7.F});
+       }}};
+  for (const auto& change : changes) {
+    const auto body = [&](const Replica& replica) {
+      const Model model(replica.context());
+      const Parameter w = model.add("w", {1}, init::constant(50));
+      const Parameter mask = model.add_buffer("mask", {1}, init::constant(1));
+      const BatchNorm norm(model.scope("norm"), 1);
+      SGD optimizer(model);
+      replica.shard(optimizer);
+      change.second(model, replica.rank());
+      const Numbers before = all_values(model);
+      Graph graph(replica.context());
+      const Expr x = norm(graph.input({2, 1}, {1, 3}));
+      CHECK_ERROR(optimizer.minimize(sum(x + graph.parameter(w) * graph.parameter(mask))),
+                  "different values of \"" + change.first, "shard");
+      CHECK(all_values(model) == before);
+    };
+    CHECK_ERROR(replicate(logical(device, 2), body), "replicas 0 and 1");
+  }
+}
+
+TEST_ON_DEVICES("statistics that all replicas have set are averaged, and taken back on all") {
+  const auto body = [](const Replica& replica) {
+    const Model model(replica.context());
+    const BatchNorm norm(model.scope("norm"), 1);
+    SGD optimizer(model);
+    replica.shard(optimizer);
+    norm.running_mean().set({10.F});
+    Graph graph(replica.context());
+    // The replicas' batches have the means 0, 100 and 200.
+    const float middle = 100.F * static_cast<float>(replica.rank());
+    const auto loss = [&] { return sum(norm(graph.input({2, 1}, {middle - 1, middle + 1}))); };
+    optimizer.minimize(loss());
+    graph.clear();
+    CHECK_FALSE((replica.rank() == 0
+                     ? optimizer.step({.samples = 0, .refuse_non_finite = true})
+                     : optimizer.minimize(loss() * infinity, {.refuse_non_finite = true})));
+    return Numbers{norm.running_mean().value().item(),
+                   model.parameter("norm.num_batches_tracked").value().item()};
+  };
+  check_all_equal(on_replicas(device, 3, body), {19, 1}, 1e-6);
 }
 
 TEST_ON_DEVICES("passes with uneven shares accumulate to the mean over all their samples") {
