@@ -68,6 +68,12 @@ Expr reflected_digamma(const Operand& x) {
   return cast(positive_digamma(where(reflected, 1 - a, a)) - where(reflected, pole, 0), dtype);
 }
 
+/// The slope of y = logaddexp(own, other) in `own`. It is 0 if both are -inf, since y stays so.
+Expr share_in_sum(const Expr& own, const Expr& other, const Expr& y) {
+  return sigmoid(
+      own - unless(equal(y, constant_for(y, -std::numeric_limits<double>::infinity())), other));
+}
+
 }  // namespace
 
 Expr reciprocal(Operand x) {
@@ -132,8 +138,8 @@ Expr logaddexp(Operand a, Operand b) {
       [](Scalar p, Scalar q) {
         return max(p, q) + log1p(select(equal(p, q), 1, exp(-abs(p - q))));
       },
-      [](auto& p, auto& q, auto&, auto& dy) { return weigh(dy, sigmoid(p - q)); },
-      [](auto& p, auto& q, auto&, auto& dy) { return weigh(dy, sigmoid(q - p)); }};
+      [](auto& p, auto& q, auto& y, auto& dy) { return weigh(dy, share_in_sum(p, q, y)); },
+      [](auto& p, auto& q, auto& y, auto& dy) { return weigh(dy, share_in_sum(q, p, y)); }};
   return record(op, {a, b});
 }
 

@@ -20,8 +20,8 @@ namespace {
 
 constexpr const char* crf_name = "CRF";
 
-/// Replaces -inf with a number whose exp is 0 as well. If nothing leads to some tag, the second
-/// derivatives of its logsumexp would otherwise be NaN.
+/// Replaces -inf with a number whose exp is 0 as well. If nothing leads to some tag, its logsumexp
+/// would otherwise be -inf, which anomaly mode reports.
 Expr floored(const Expr& x) { return maximum(x, constant_for(x, -1e30)); }
 
 /// The parameter in the graph of x, in f32 at least.

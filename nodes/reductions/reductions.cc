@@ -141,9 +141,12 @@ Expr log_sum_exp(const Operand& x, const Settings& settings) {
   if (count_along(type_of(x).shape, settings.axes) == 0)
     return log(record(sum_op, {x}, attributes));
   const Expr shift = finite_peak_of(wide, settings.axes);
-  // The sum is 0 where all terms are masked. Unlike log, this passes back 0 there if dy is 0.
+  // The sum is 0 where all terms are masked. The result stays -inf there, so its slope is 0.
   static constexpr Unary logarithm{"log", [](Scalar a) { return log(a); },
-                                   [](auto& a, auto&, auto& dy) { return weigh(dy, 1 / a); }};
+                                   [](auto& a, auto&, auto& dy) {
+                                     const Expr masked = equal(a, zero_for(a));
+                                     return unless(masked, dy) / (a + masked);
+                                   }};
   const Expr total = record(logarithm, {record(sum_op, {exp(wide - shift)}, attributes)});
   return cast(total + reshape(shift, type_of(total).shape), type_of(x).dtype);
 }

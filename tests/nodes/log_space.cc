@@ -77,6 +77,25 @@ TEST_ON_DEVICES("a sum of masked logarithms adds nothing to a further one") {
   check_loss(logsumexp(logaddexp(select(x, 1, 0), select(x, 1, 1))), x, ln2, {0.5, 0.5, 0, 0});
 }
 
+TEST_ON_DEVICES("a sum of masked logarithms alone has first and second derivatives of 0") {
+  Graph graph(exact_context(device));
+  const Expr x = graph.input({3, 2}, {0, 0, masked, masked, 5, masked});
+  const Expr of_first = graph.input({3, 2}, {1, 0, 1, 0, 1, 0});
+  for (const Expr& sums : {logsumexp(x, 1), logaddexp(select(x, 1, 0), select(x, 1, 1))}) {
+    CHECK(numbers(sums)[1] == masked);
+    const Expr slopes = grad(sum(sums), x);
+    check_close(numbers(slopes), {0.5, 0.5, 0, 0, 1, 0}, 1e-6);
+    check_close(numbers(grad(sum(slopes * of_first), x)), {0.25, -0.25, 0, 0, 0, 0}, 1e-6);
+    // The sum of exp(sums) is that of exp(x), which is its own derivative.
+    const Expr once = grad(sum(exp(sums)), x);
+    check_close(numbers(grad(sum(once), x)), {1, 1, 0, 0, std::exp(5), 0}, 1e-4);
+  }
+  graph.clear();
+  graph.set_anomaly_mode(true);
+  const Expr finite = graph.input({2}, {0, 0});
+  check_loss(logaddexp(select(finite, 0, 0), select(finite, 0, 1)), finite, ln2, {0.5, 0.5});
+}
+
 TEST_ON_DEVICES("ctc_loss keeps its gradient's digits over thousands of frames") {
   // If all classes are alike, so are the n (n + 1) / 2 runs of frames that one label can fill.
   constexpr int frames = 2000;
