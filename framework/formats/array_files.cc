@@ -124,6 +124,8 @@ void take_or_excuse(const InputFile& file, const std::string& name,
   HostArray array;
   try {
     array = read();
+  } catch (const FileError&) {
+    throw;  // The fault is the disk's or the whole file's.
   } catch (const Error& error) {
     if (excuse && excuse(name, error.what())) return;
     file.reject("{}: {}; any other arrays can be read by name", excerpt(name), error.what());

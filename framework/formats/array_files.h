@@ -54,7 +54,7 @@ void write_npz_file(const std::string& path, std::span<const HostArray> arrays);
 /// gets "#2" after it, and so on.
 void read_dynet_file(const std::string& path, const TakeArray& take);
 
-/// Hands `take` the array that `read` gives. If `read` throws, that is an error unless excused.
+/// Hands `take` the array that `read` gives. Any error but a FileError may be excused.
 void take_or_excuse(const InputFile& file, const std::string& name,
                     const std::function<HostArray()>& read, const TakeArray& take,
                     const ExcuseArray& excuse);

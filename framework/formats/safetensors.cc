@@ -207,7 +207,7 @@ void SafetensorsReader::read(std::size_t entry, std::size_t offset,
   try {
     if (type->widen) type->widen(bytes);
   } catch (const Error& error) {
-    file_.reject("'{}': {}", tensor.name, error.what());
+    fail("'{}' in '{}': {}", tensor.name, file_.path(), error.what());
   }
 }
 

@@ -5,6 +5,8 @@
 #include <set>
 
 #include "devices/base/fail.h"
+#include "devices/base/log.h"
+#include "framework/files/fields.h"
 #include "framework/formats/array_files.h"
 #include "framework/model/tensor_state.h"
 
@@ -38,9 +40,16 @@ void write_npy(const std::string& path, const Tensor& tensor) {
 
 TensorMap read_tensors(const std::string& path, const Device& device) {
   TensorMap tensors;
-  detail::read_array_file(path, [&](const detail::HostArray& array) {
+  std::string left_out;
+  const auto take = [&](const detail::HostArray& array) {
     tensors[array.name] = tensor_from_array(array, device);
+  };
+  detail::read_array_file(path, take, [&](const std::string& name, const std::string& reason) {
+    left_out = fmt::format("cannot read '{}': {}: {}", path, detail::excerpt(name), reason);
+    detail::tell(detail::state_of(device).log(), LogLevel::warning, "{}", left_out);
+    return true;
   });
+  if (tensors.empty() && !left_out.empty()) throw Error(left_out);
   return tensors;
 }
 

@@ -17,10 +17,10 @@ Tensor read_npy(const std::string& path, const Device& device);
 void write_npy(const std::string& path, const Tensor& tensor);
 
 /// Reads .npz, .npy, safetensors, an index of safetensors files or a DyNet text model, whichever
-/// the content is. Integers and 8-bit floats that Ebb lacks are widened.
+/// the content is. Integers and 8-bit floats that Ebb lacks are widened. Entries that Ebb cannot
+/// hold, such as strings, are left out and logged; a file with no others is an error.
 TensorMap read_tensors(const std::string& path, const Device& device);
-/// Only those with these names, which must all be there. The file's other arrays may be of types
-/// that Ebb cannot hold, such as strings or complex numbers.
+/// Only those with these names, which must all be there and readable.
 TensorMap read_tensors(const std::string& path, const Device& device,
                        const std::vector<std::string>& names);
 /// Replaces the file atomically. Its extension, .npz or .safetensors, chooses the format.

@@ -217,7 +217,7 @@ TEST_CASE("a .npz file with all its sizes and offsets in ZIP64 fields is read") 
   CHECK(tensors.at("x").to_vector() == std::vector<float>{3, 7});
 }
 
-TEST_CASE("the numbers of an .npz that also holds strings are read by name") {
+TEST_CASE("the numbers of an .npz that also holds strings are read") {
   const ScratchFolder folder;
   const std::string path =
       zip_of(folder.path("a.npz"), {{"labels.npy", npy_of("'|S1'", "(2,)", "ab")},
@@ -229,7 +229,17 @@ TEST_CASE("the numbers of an .npz that also holds strings are read by name") {
   CHECK(read_tensors(path, numpy_cpu(), {"y", "x"}).at("y").item() == 5);
   check_file_error(path, "labels", [&] { read_tensors(path, numpy_cpu(), {"x", "labels"}); });
   check_file_error(path, "no tensor named 'z'", [&] { read_tensors(path, numpy_cpu(), {"z"}); });
-  check_file_error(path, "can be read by name", [&] { read_tensors(path, numpy_cpu()); });
+
+  std::string warnings;
+  const Context context(
+      {.device = "cpu", .threads = 1, .log = [&](LogLevel level, std::string_view message) {
+         if (level == LogLevel::warning) warnings += message;
+       }});
+  const TensorMap all = read_tensors(path, context.device());
+  CHECK((all.size() == 2 && all.at("y").item() == 5));
+  CHECK(warnings.find("'labels'") != std::string::npos);
+  zip_of(path, {{"labels.npy", npy_of("'|S1'", "(2,)", "ab")}});
+  check_file_error(path, "'labels'", [&] { read_tensors(path, numpy_cpu()); });
 }
 
 TEST_CASE("a member of an .npz that is no array, or is corrupt, does not block the others") {
@@ -240,6 +250,8 @@ TEST_CASE("a member of an .npz that is no array, or is corrupt, does not block t
   std::string damaged = contents_of(folder.path("a.npz"));
   damaged[damaged.find("12345678")] = '0';
   CHECK(read_tensors(folder.write("b.npz", damaged), numpy_cpu(), {"x"}).at("x").item() == 5);
+  CHECK(read_tensors(folder.path("a.npz"), numpy_cpu()).size() == 1);
+  CHECK_THROWS_AS(read_tensors(folder.path("b.npz"), numpy_cpu()), Error);
 }
 
 TEST_CASE("a .npz file that cannot be written whole leaves the old one") {

@@ -266,7 +266,9 @@ TEST_CASE("a tensor that Ebb cannot hold is an error only for whoever asks for i
         folder.write("a", file_of('{' + odd + ',' + tensor("w", "[1]", "[8,9]", "F8_E5M2") + '}',
                                   length_field(UINT64_MAX) + '\x44'));
     CHECK(read_tensors(path, context.device(), {"w"}).at("w").item() == 4);
-    check_file_error(path, reason, [&] { read_tensors(path, context.device()); });
+    const TensorMap all = read_tensors(path, context.device());
+    CHECK((all.size() == 1 && all.at("w").item() == 4));
+    check_file_error(path, reason, [&] { read_tensors(path, context.device(), {"odd"}); });
     const Model model(context);
     const Parameter w = model.add("w", {1}, init::constant(0));
     CHECK(load(path, model, {.allow_unexpected = true}).unexpected == std::vector{"odd"s});
