@@ -52,6 +52,7 @@ std::vector<ExtraFlag> TableFlags::list() {
           {"--decimal", "'.' or ','", &decimal},
           {"--header", "Whether the first row has the columns' names: true or false", &header},
           {"--totals", "Whether the last row holds totals: true or false", &totals},
+          {"--empty-rows", "Whether rows of empty fields are kept: true or false", &empty_rows},
           {"--skip-lines", "The number of lines above the table", &skip_lines},
           {"--encoding", "Of a file that is not UTF-8, such as CP1252", &encoding},
           {"--missing", "More words that stand for a missing value", &missing},
@@ -64,6 +65,7 @@ ebb::CsvOptions TableFlags::options() const {
   if (!decimal.empty()) options.decimal = one_character("--decimal", decimal);
   if (!header.empty()) options.header = true_or_false("--header", header);
   if (!totals.empty()) options.totals = true_or_false("--totals", totals);
+  if (!empty_rows.empty()) options.empty_rows = true_or_false("--empty-rows", empty_rows);
   if (!skip_lines.empty()) {
     if (skip_lines.size() > 9 || skip_lines.find_first_not_of("0123456789") != std::string::npos) {
       throw ebb::Error("--skip-lines takes a count, not '" + skip_lines + "'");

@@ -12,7 +12,7 @@ namespace example {
 
 /// What is empty was not given.
 struct TableFlags {
-  std::string target, separator, decimal, header, totals, skip_lines, encoding;
+  std::string target, separator, decimal, header, totals, empty_rows, skip_lines, encoding;
   std::vector<std::string> missing, categorical;
 
   std::vector<ExtraFlag> list();

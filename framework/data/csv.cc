@@ -115,17 +115,14 @@ class ColumnReader {
       double& value = table_.columns[column].values.emplace_back(NAN);
       if (is_missing_number(field, options_)) continue;
       const CsvNumber number(field);
-      if (!number.is_number() && layout_.header && &row == layout_.rows.data()) {
-        reject(row, column,
-               fmt::format("is not a number, as most of the column is; if line {0} is a title, set "
-                           "skip_lines to {0}, or else list the word as missing or the column as "
-                           "categorical",
-                           layout_.header->line));
-      }
       if (!number.is_number()) {
+        const bool is_first = layout_.header && &row == layout_.rows.data();
         reject(row, column,
                "is not a number, as most of the column is; correct it, list it as missing, or list "
-               "the column as categorical");
+               "the column as categorical" +
+                   (is_first ? fmt::format("; if line {0} is a title, set skip_lines to {0}",
+                                           layout_.header->line)
+                             : ""));
       }
       if (mark == '\0' && has_comma_of_r(row, column)) mark = ',';
       // Spaces between thousands go with decimal commas.
@@ -134,6 +131,10 @@ class ColumnReader {
                "may be one number or several; set decimal if it is one, separator to ' ' if they "
                "are columns, or list the column as categorical");
       }
+      // pandas and R put text in quotes for its comma, and a spreadsheet puts a number so.
+      if (mark == ',' && !options_.decimal && records_.is_quoted(row, column) && !number.with_point)
+        reject(row, column,
+               "may be a number or a list; set decimal to ',', or list the column as categorical");
       // A lone point is a decimal one, except with the semicolons that go with decimal commas.
       if (mark == '\0' && number.with_point != number.with_comma &&
           (separator_ == ';' || field.find(',') != std::string_view::npos)) {
@@ -166,8 +167,6 @@ class ColumnReader {
                                             : fmt::format("separated by '{}'", separator_);
     text += layout_.header ? fmt::format(", header on line {}", layout_.header->line)
                            : fmt::format(", no header, rows from line {}", layout_.rows[0].line);
-    if (layout_.totals)
-      text += fmt::format(", without the totals on line {}", layout_.totals->line);
     if (const auto empty = std::ranges::count(layout_.rows, 0, &Record::used))
       text += fmt::format(", empty rows: {}", empty);
     for (std::size_t i = 0; i < surveys.size(); ++i) {

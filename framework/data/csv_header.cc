@@ -1,9 +1,7 @@
 // A first row is a header if it differs from the rest as names do from values, or has the form
 // that pandas or R gives one.
 #include <algorithm>
-#include <cmath>
 #include <set>
-#include <utility>
 
 #include "devices/base/fail.h"
 #include "framework/data/csv_layout.h"
@@ -32,7 +30,7 @@ class HeaderFinder {
 
   bool find() const {
     if (below_.empty()) {
-      if (has_default_names() || has_years()) doubt(numbers_[0]);
+      if (!numbers_.empty() && may_be_named_by_numbers()) doubt(numbers_[0]);
       return numbers_.empty();
     }
     if (quotes_only_names() || opens_with_index() || is_named_by_numbers()) return true;
@@ -44,7 +42,11 @@ class HeaderFinder {
       if (may_be_named_by_numbers()) doubt(values[0]);
       return false;
     }
-    if (!names_words()) return false;
+    // Among words alone, a number or a word that comes again below may be a value.
+    for (std::size_t i = 0; i < columns_.size(); ++i) {
+      if (name(i).empty()) continue;
+      if (CsvNumber(name(i)).is_number() || values_below(i).contains(name(i))) doubt(i);
+    }
     // The line may be a row whose numbers are all missing.
     if (!has_empty_corner() && std::ranges::any_of(columns_, &Sample::is_numeric)) doubt(0);
     return true;
@@ -119,9 +121,6 @@ class HeaderFinder {
     return start;
   }
 
-  bool has_default_names() const {
-    return numbers_.size() == columns_.size() && count_start(first_) == 0;
-  }
   bool has_years() const {
     const std::int64_t start = count_start(first_).value_or(0);
     return numbers_.size() >= 2 && start >= 1800 && start <= 2200;
@@ -129,8 +128,9 @@ class HeaderFinder {
 
   /// Whether the first row is pandas' 0, 1, 2, or years, and the rows below are of another kind.
   bool is_named_by_numbers() const {
-    if (!has_default_names() && !has_years() && (numbers_.size() < 2 || count_start(first_) != 0))
-      return false;
+    const bool counts_from_0 =
+        count_start(first_) == 0 && (numbers_.size() >= 2 || columns_.size() == 1);
+    if (!counts_from_0 && !has_years()) return false;
     const bool is_long = numbers_.size() >= 6 && !count_start(below_[0]);
     return is_long || std::ranges::any_of(numbers_, [&](std::size_t i) {
              const Sample& column = columns_[i];
@@ -139,61 +139,23 @@ class HeaderFinder {
            });
   }
 
-  /// Whether the record's numbers in the columns `numbers_` rise by equal steps.
-  bool rises_evenly(const Record& record) const {
-    const auto number = [&](std::size_t i) {
-      return CsvNumber(records_.field(record, numbers_[i])).with_point.value_or(NAN);
-    };
-    if (numbers_.size() < 3) return false;
-    const double step = number(1) - number(0);
-    for (std::size_t i = 2; i < numbers_.size(); ++i) {
-      if (!(std::abs(number(i) - number(i - 1) - step) < 1e-6 * step)) return false;
-    }
-    return true;
-  }
-
-  /// Whether the first row has rising whole numbers, such as wavelengths, above fractions.
-  bool has_wholes_over_fractions() const {
-    std::optional<std::int64_t> last;
-    bool stands_out = false;
-    for (const std::size_t i : numbers_) {
-      const std::optional<std::int64_t> before = std::exchange(last, parse_count(name(i)));
-      if (last <= before) return false;
-      const Sample& column = columns_[i];
-      stands_out |= column.is_fractional() && (column.numbers >= 5 || column.point_zero > 0);
-    }
-    return stands_out || (std::ranges::all_of(columns_, &Sample::is_fractional) && last >= 10);
-  }
-
+  /// Names differ from each other and from the words below them. Numbers serve as names if they are
+  /// whole, as years are, or if they rise, as wavelengths and quantiles do.
   bool may_be_named_by_numbers() const {
-    if (has_default_names() || (has_empty_corner() && !columns_[0].is_fractional())) return true;
-    if (has_years() && !count_start(below_[0])) return true;
-    if (rises_evenly(first_) && !rises_evenly(below_[0])) return true;
-    if (numbers_.size() < columns_.size()) return false;
-    const auto has_only_words = [](const Sample& column) {
-      return column.words > 0 && column.numbers == 0;
-    };
-    return std::ranges::any_of(columns_, has_only_words) || has_wholes_over_fractions();
-  }
-
-  /// Among words alone, a value that comes again below is no name, and one that stands alone above
-  /// values that repeat probably is.
-  bool names_words() const {
-    std::optional<std::size_t> recurring;
-    bool stands_out = false;
-    for (std::size_t column = 0; column < columns_.size(); ++column) {
-      if (name(column).empty()) continue;
-      const std::set<std::string_view> below = values_below(column);
-      if (below.contains(name(column))) {
-        recurring = column;
-      } else if (CsvNumber(name(column)).is_number()) {
-        doubt(column);
-      } else {
-        stands_out |= below.size() < below_.size();
-      }
+    if (has_empty_corner() && !columns_[0].is_fractional()) return true;
+    std::set<std::string_view> names;
+    for (std::size_t i = 0; i < columns_.size(); ++i) {
+      if (name(i).empty()) continue;
+      if (!names.insert(name(i)).second) return false;
+      if (!CsvNumber(name(i)).is_number() && values_below(i).contains(name(i))) return false;
     }
-    if (recurring && stands_out) doubt(*recurring);
-    return !recurring;
+    const auto is_whole = [&](std::size_t i) { return parse_count(name(i)).has_value(); };
+    const auto value = [&](std::size_t i) {
+      const CsvNumber number(name(i));
+      return number.with_point ? number.with_point : number.with_comma;
+    };
+    return std::ranges::all_of(numbers_, is_whole) ||
+           (numbers_.size() >= 3 && std::ranges::is_sorted(numbers_, {}, value));
   }
 
   const CsvRecords& records_;

@@ -3,7 +3,6 @@
 #include "framework/data/csv_layout.h"
 
 #include <algorithm>
-#include <cmath>
 #include <iterator>
 
 #include "devices/base/fail.h"
@@ -29,33 +28,23 @@ class LayoutFinder {
   CsvLayout find() {
     if (rows_.empty()) fail("it has no rows");
     CsvLayout layout{width_};
-    if (ends_with_totals()) {
-      layout.totals = &rows_.back();
-      rows_ = rows_.first(rows_.size() - 1);
-    }
+    if (!options_.totals) refuse_doubtful_totals();
+    if (options_.totals == true && rows_.size() > 1) rows_ = rows_.first(rows_.size() - 1);
     if (!options_.skip_lines) refuse_doubtful_comment();
-    const Record* doubtful = options_.skip_lines ? nullptr : skip_titles();
-    const Record* title = rows_.data() != records_.all().data() ? rows_.data() - 1 : nullptr;
+    const Record* title = options_.skip_lines ? nullptr : skip_titles();
     layout.has_row_names = starts_with_short_header();
     for (const Record& row : rows_.subspan(layout.has_row_names)) require_width(row);
-    if (title) refuse_doubtful_name(*title);
+    if (title) refuse_doubtful_title(*title);
     const bool has_header =
         layout.has_row_names ||
         (options_.header ? *options_.header
                          : starts_with_header(records_, rows_, width_, options_));
-    if (doubtful && (!has_header || may_head_words(*doubtful))) {
-      fail(
-          "line {} has {} fields and the rows have {}; if it is a title, set skip_lines to {}, and "
-          "if not to 0",
-          doubtful->line, doubtful->used, width_, doubtful->line);
-    }
     layout.header = has_header ? rows_.data() : nullptr;
     std::span<const Record> filled = rows_.subspan(has_header);
     if (has_header && starts_with_units(filled)) filled = filled.subspan(1);
     std::ranges::merge(filled, empty_rows(layout), std::back_inserter(layout.rows), {},
                        &Record::line, &Record::line);
     if (layout.rows.empty()) fail("it has a header on line {} but no rows", rows_[0].line);
-    if (title && !has_header) refuse_doubtful_commas();
     return layout;
   }
 
@@ -70,38 +59,15 @@ class LayoutFinder {
          record.size > width_ ? "; put quotes around a field that holds the separator" : "");
   }
 
-  /// Whether the last row's number in that column is about the sum of those above it.
-  bool adds_up(std::size_t column) const {
-    return std::ranges::any_of(
-        std::array{&CsvNumber::with_point, &CsvNumber::with_comma}, [&](const auto reading) {
-          const auto value = [&](const Record& row) {
-            return CsvNumber(records_.field(row, column)).*reading;
-          };
-          double sum = 0;
-          for (const Record& row : rows_.first(rows_.size() - 1)) sum += value(row).value_or(0);
-          return sum != 0 &&
-                 std::abs(value(rows_.back()).value_or(NAN) - sum) <= 0.01 * std::abs(sum);
-        });
-  }
-
-  /// Whether the last row holds totals. If other rows start with its word too, that is a category.
-  bool ends_with_totals() const {
-    if (options_.totals) return *options_.totals && rows_.size() > 1;
-    const Record& last = rows_.back();
-    const std::string_view first = records_.field(last, 0);
+  /// A last row may be totals, or a row with their name. If others have it too, it is a category.
+  void refuse_doubtful_totals() const {
+    const std::string_view first = records_.field(rows_.back(), 0);
     const std::string word = lower_case(first.substr(0, first.find_last_not_of(':') + 1));
     const auto has_it = [&](const Record& row) { return records_.field(row, 0) == first; };
-    if ((word != "total" && word != "totals" && word != "grand total" && word != "sum") ||
-        width_ < 2 || rows_.size() < 3 || std::ranges::count_if(rows_, has_it) > 1) {
-      return false;
-    }
-    for (std::size_t column = 1; column < last.used; ++column) {
-      if (adds_up(column)) return true;
-    }
-    fail(
-        "line {}, column 1: {} may start a row or the totals, though these do not add up; set "
-        "totals to true or false",
-        last.line, excerpt(first));
+    if (word != "total" && word != "totals" && word != "grand total" && word != "sum") return;
+    if (width_ < 2 || rows_.size() < 3 || std::ranges::count_if(rows_, has_it) > 1) return;
+    fail("line {}, column 1: {} may start a row or the totals; set totals to true or false",
+         rows_.back().line, excerpt(first));
   }
 
   /// scikit-learn's files open with the numbers of rows and features, and the classes' names.
@@ -132,29 +98,22 @@ class LayoutFinder {
     // It may be a title instead, and between commas the extra field may be a number's decimals.
     return width_ > 2 && !records_.field(names, 0).starts_with('#') && !has_number(names, 0) &&
            has_number(row, 1) &&
-           !starts_with_header(records_, rows_.subspan(1), width_, options_) &&
            (records_.separator() != ',' ||
             records_.field(row, width_ - 1).find('.') != std::string_view::npos);
   }
 
-  /// A skipped line of one field may be the header: of a single column whose values hold the
-  /// separator, or of R's two columns. A number in the table rules that out, and so does a gap.
-  void refuse_doubtful_name(const Record& title) const {
-    if (title.size > 1 || records_.field(title, 0).starts_with('#')) return;
-    if (options_.separator && (width_ != 2 || options_.header == false)) return;
+  /// A skipped line may be a damaged row, or the header of R's or of a lone column whose values
+  /// hold the separator. It is a title if a header of words follows, above numbers, or if a gap
+  /// does.
+  void refuse_doubtful_title(const Record& title) const {
+    const auto holds_number = [&](const Record& row) { return has_number(row, 0); };
+    if (!holds_number(rows_[0]) && std::ranges::any_of(rows_, holds_number)) return;
     const std::size_t row_spacing = rows_.size() > 1 ? rows_[1].line - rows_[0].line : 1;
-    if (rows_[0].line - title.line > row_spacing) return;
-    if (std::ranges::any_of(rows_, [&](const Record& row) { return has_number(row, 0); })) return;
+    if (!holds_number(title) && rows_[0].line - title.line > row_spacing) return;
     fail(
-        "line {0} may be a title or a column's name, as only words follow it; if it is a title, "
-        "set skip_lines to {0}, and if not, {1}",
-        title.line, options_.separator ? "to 0" : "set separator to '\\n' to read one column");
-  }
-
-  /// Whether a skipped line may be a header of R's, one field short, above a table of words.
-  bool may_head_words(const Record& title) const {
-    return !options_.header && title.size + 1 == width_ && title.line + 1 == rows_[0].line &&
-           !has_number(rows_.back(), 0);
+        "line {0} has {1} fields and the rows have {2}; if it is a title, set skip_lines to {0}, "
+        "and if not to 0, or set separator to '\\n' to read one column",
+        title.line, title.used, width_);
   }
 
   /// In a lone column a comment has the width of a row. NumPy's "# name" above numbers is a header.
@@ -180,21 +139,9 @@ class LayoutFinder {
         rows[0].line);
   }
 
-  /// "x", "1,5", "2,25" is one column with decimal commas, or else two under a title.
-  void refuse_doubtful_commas() const {
-    if (options_.separator || records_.separator() != ',' || width_ != 2) return;
-    for (const Record& row : rows_) {
-      if (!parse_count(records_.field(row, 1))) return;
-    }
-    fail(
-        "line {}, column 1: the comma may separate two columns or be a decimal comma; set "
-        "separator to ',' or ';'",
-        rows_[0].line);
-  }
-
-  /// Drops the titles from `rows_`. Returns one that may be a damaged header or row, or null.
+  /// Drops the titles from `rows_`. Returns the last that is no comment, or null.
   const Record* skip_titles() {
-    const Record* doubtful = nullptr;
+    const Record* title = nullptr;
     for (; rows_.size() > 1; rows_ = rows_.subspan(1)) {
       if (starts_with_short_header()) break;
       if (starts_with_counts()) {
@@ -208,9 +155,9 @@ class LayoutFinder {
       // A spreadsheet pads a title with separators.
       const bool is_padded = 2 * record.used <= width_ && is_text(first);
       if (fits(record) && !is_padded) break;
-      if (!is_comment && (record.used > 1 || !is_text(first) || fits(record))) doubtful = &record;
+      if (!is_comment) title = &record;
     }
-    return doubtful;
+    return title;
   }
 
   /// Whether a spreadsheet wrote the file: it has totals, or separators pad a line above the rows.
@@ -219,7 +166,7 @@ class LayoutFinder {
       return layout.header && record.line <= layout.header->line && record.size >= width_ &&
              record.used < record.size && record.size > 1;
     };
-    return layout.totals || std::ranges::any_of(records_.all(), pads_top) ||
+    return options_.totals == true || std::ranges::any_of(records_.all(), pads_top) ||
            std::ranges::any_of(records_.blanks(), pads_top);
   }
 
@@ -227,22 +174,25 @@ class LayoutFinder {
     return layout.header && records_.is_all_quoted(*layout.header);
   }
 
-  /// Whether pandas or R could have written an empty row here. Beside one, pandas writes 7 as 7.0;
-  /// a file that has NA says so for a missing value; and a row's label is never empty.
-  bool may_have_empty_rows(const CsvLayout& layout) const {
+  /// Whether the empty rows at the end are pandas' or R's. A file that has NA says so for a missing
+  /// value, and a row's label is never empty. Beside an empty row, pandas writes 7 as 7.0 unless
+  /// the column has a type for whole numbers, so a plain 7 leaves it in doubt.
+  bool ends_with_missing_values(const CsvLayout& layout) const {
     if (layout.has_row_names || (layout.header && records_.field(*layout.header, 0).empty()))
       return false;
-    for (std::size_t column = 0; column < width_; ++column) {
-      bool has_whole = false, has_text = false;
-      for (const Record& row : rows_.subspan(layout.header ? 1 : 0)) {
+    bool has_whole = false;
+    for (const Record& row : rows_.subspan(layout.header ? 1 : 0)) {
+      for (std::size_t column = 0; column < width_; ++column) {
         const std::string_view field = records_.field(row, column);
         if (field == "NA" && !records_.is_quoted(row, column)) return false;
         has_whole |= parse_count(field).has_value();
-        has_text = has_text || is_code(field) || is_text(field);
       }
-      if (has_whole && !has_text && !is_from_r(layout)) return false;
     }
-    return true;
+    if (!has_whole || is_from_r(layout)) return true;
+    fail(
+        "the empty fields after line {} may be missing values or a spreadsheet's padding; set "
+        "empty_rows to true to keep them, or to false",
+        rows_.back().line);
   }
 
   /// In a table of one column a blank line is a missing value, unless the file has another way to
@@ -262,10 +212,11 @@ class LayoutFinder {
   std::vector<Record> empty_rows(const CsvLayout& layout) const {
     if (records_.blanks().empty() || !options_.empty_rows.value_or(!is_sheet(layout))) return {};
     const auto is_padding = [&](const Record& blank) {
-      return blank.size > 1 && blank.line > rows_.back().line;
+      return blank.size > 1 && blank.size >= width_ && blank.line > rows_.back().line;
     };
-    const bool keeps_last =
-        std::ranges::any_of(records_.blanks(), is_padding) && may_have_empty_rows(layout);
+    const bool keeps_last = !options_.empty_rows &&
+                            std::ranges::any_of(records_.blanks(), is_padding) &&
+                            ends_with_missing_values(layout);
     const bool keeps_lines = has_blank_values();
     const auto is_row = [&](const Record& blank) {
       const bool is_last = blank.line > rows_.back().line;

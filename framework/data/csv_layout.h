@@ -10,9 +10,8 @@ namespace ebb::detail {
 struct CsvLayout {
   std::size_t width = 0;
   const CsvRecords::Record* header = nullptr;
-  bool has_row_names = false;                  ///< The header lacks a field for the first column.
-  std::vector<CsvRecords::Record> rows = {};   ///< at least one, each with `width` fields
-  const CsvRecords::Record* totals = nullptr;  ///< a last row that is left out
+  bool has_row_names = false;                 ///< The header lacks a field for the first column.
+  std::vector<CsvRecords::Record> rows = {};  ///< at least one, each with `width` fields
 };
 
 /// Errors give only a reason; see naming_file().

@@ -61,12 +61,11 @@ TEST_CASE("a table reads alike in every dialect") {
            "kind;mass;n\ncat;4,5;1\nowl;#N/A;2.000\ncat;-0,25;3\n",
            "kind|mass|n\ncat|4,5|1\nowl|-|2 000\ncat|\u22120,25|3\n",
            "sep=;\nkind;mass;n\ncat;4.5;1\nowl;?;2e3\ncat;-.25;+3\n",
-           "\"kind\",\"mass\",\"n\"\n\"cat\",\"4,5\",1\nowl,\"\",2000\ncat,\"-0,25\",3\n",
+           "\"kind\",\"mass\",\"n\"\n\"cat\",\"4.5\",1\nowl,\"\",2000\ncat,\"-0.25\",3\n",
            "kind , mass , n\n cat , $4.50 , 1\n \"owl\" , , \"2,000\"\ncat,(25%),3\n",
            "Animals\nBy Ann, 2024\n\nkind,mass,n\ncat,4.5,1\nowl,,2000\ncat,-0.25,3\n",
            "Animals,,\n,,\nkind,mass,n\ncat,4.5,1\n,,\nowl,,2000\ncat,-0.25,3\n,,\n",
            "kind,mass,n\ncat,4.5,1,\nowl,,2000,\ncat,-0.25,3,\n",
-           "kind,mass,n\ncat,4.5,1\nowl,,2000\ncat,-0.25,3\nTotal:,4.25,2004\n",
            "kind,mass,n,,\ncat,4.5,1,,\nowl,,2000,,\ncat,-0.25,3,,\n",
        }) {
     INFO(text);
@@ -83,14 +82,16 @@ TEST_CASE("quoted fields hold separators, quotes and lines") {
 
 TEST_CASE("a first row is a header only if it differs from the rest") {
   CHECK(csv_as_read("1,5;2,5\n3,5;4\n") == "column_1: 1.5 3.5; column_2: 2.5 4; ");
-  CHECK(csv_as_read("Title\nx,1.5\ny,2\n") == "column_1: 'x' 'y'; column_2: 1.5 2; ");
-  CHECK(csv_as_read("1,2,3\n4,5,6\n7,8,9\n1,1,1\n").starts_with("column_1: 1 4 7 1;"));
+  CHECK(csv_as_read("Title\n\nx,1.5\ny,2\n") == "column_1: 'x' 'y'; column_2: 1.5 2; ");
+  CHECK(csv_as_read("1,2,1\n4,5,6\n7,8,9\n1,1,1\n").starts_with("column_1: 1 4 7 1;"));
+  CHECK(csv_as_read("x,1\ny,2\nx,3\n") == "column_1: 'x' 'y' 'x'; column_2: 1 2 3; ");
   CHECK(csv_as_read("a,b\nx,y\n") == "a: 'x'; b: 'y'; ");
-  CHECK(csv_as_read("x,u\ny,u\n") == "column_1: 'x' 'y'; column_2: 'u' 'u'; ");
+  check_csv_refused("x,u\ny,u\n", "line 1, column 2: 'u' may be");
+  check_csv_refused("word\nant\nword\n", "line 1, column 1: 'word' may be");
   CHECK(csv_as_read(",v\n0,5\n1,6\n") == "column_1: 0 1; v: 5 6; ");
   CHECK(csv_as_read("v\n1\n2\n") == "v: 1 2; ");
-  CHECK(csv_as_read("Title\n2,2.0,yes\n1,2,0\n3,4,1\n") ==
-        "column_1: 1 3; column_2: 2 4; column_3: 0 1; ");
+  CHECK(csv_as_read("Title\n2,2.0,yes\n1.5,2,0\n3,4,1\n") ==
+        "column_1: 1.5 3; column_2: 2 4; column_3: 0 1; ");
 
   const std::string years = "land,2019,2020\na,5,1\nb,6,1\nc,7,2\n";
   check_csv_refused(years, "line 1, column 2: '2019' may be a column's name or a value");
@@ -102,9 +103,9 @@ TEST_CASE("no row is dropped or shifted in silence") {
   check_csv_refused("a,b,c\n1,2,3\n4,5\n6,7,8\n", "line 3, column 3: the line has 2 fields");
   check_csv_refused("a;b\n1,5;2,5\n1,5;2,5;3\n1,5;2,5\n",
                     "line 3, column 3: the line has 3 fields");
-  check_csv_refused("1,2\n4,5,7\n6,7,8\n", "line 1 has 2 fields and the rows have 3");
-  check_csv_refused("a,b\nx,4,5\ny,6,7\n", "set skip_lines to 1");
-  CHECK(csv_as_read("a,b\nx,4,5\ny,6,7\n", {.skip_lines = 1}).starts_with("column_1: 'x' 'y';"));
+  check_csv_refused("1,2\n4,5,4\n6,7,8\n", "line 1 has 2 fields and the rows have 3");
+  check_csv_refused("a,b\nx,4,4\ny,6,7\n", "set skip_lines to 1");
+  CHECK(csv_as_read("a,b\nx,4,4\ny,6,7\n", {.skip_lines = 1}).starts_with("column_1: 'x' 'y';"));
   CHECK(csv_as_read("a,b\nsum,1\nmean,2\nsum,3\n").ends_with("b: 1 2 3; "));
   check_csv_refused("a,b\n", "a header on line 1 but no rows");
   check_csv_refused("", "it is empty");
@@ -113,12 +114,13 @@ TEST_CASE("no row is dropped or shifted in silence") {
 }
 
 TEST_CASE("a first or last line that may or may not be a row is an error, until an option says") {
-  check_csv_refused("a,,,\nb,1,2,3\nc,4,5,6\n", "set skip_lines to 1, and if not to 0");
-  CHECK(csv_as_read("a,,,\nb,1,2,3\nc,4,5,6\n", {.header = false, .skip_lines = 0})
+  check_csv_refused("a,,,\nb,1,2,1\nc,4,5,6\n", "set skip_lines to 1, and if not to 0");
+  CHECK(csv_as_read("a,,,\nb,1,2,1\nc,4,5,6\n", {.header = false, .skip_lines = 0})
             .starts_with("column_1: 'a' 'b'"));
   check_csv_refused("a,NA,NA\nb,1,2\nc,4,5\n", "line 1, column 1: 'a' may be");
   const std::string counts = "word,count\nthe,10\nof,8\nsum,3\n";
   check_csv_refused(counts, "line 4, column 1: 'sum' may start a row or the totals");
+  check_csv_refused("word,count\nthe,10\nof,8\nSum,18\n", "set totals to true or false");
   CHECK(csv_as_read(counts, {.totals = false}).ends_with("count: 10 8 3; "));
   CHECK(csv_as_read(counts, {.totals = true}).ends_with("count: 10 8; "));
   check_csv_refused("0,1\n0.5,0.6\n0.1,0.2\n.4,.5\n", "line 1, column 1: '0' may be");
@@ -132,20 +134,20 @@ TEST_CASE("a first or last line that may or may not be a row is an error, until 
 
 TEST_CASE("one name above rows of words is an error, until an option says if it is a title") {
   const std::string text = "t\na;b\nc;d\n";
-  check_csv_refused(text, "line 1 may be a title or a column's name");
-  check_csv_refused(text, "set skip_lines to 1, and if not, set separator to '\\n'");
+  check_csv_refused(text, "if it is a title, set skip_lines to 1");
+  check_csv_refused(text, "set separator to '\\n'");
   CHECK(csv_as_read(text, {.skip_lines = 1}) == "a: 'c'; b: 'd'; ");
   CHECK(csv_as_read(text, {.separator = '\n'}) == "t: 'a;b' 'c;d'; ");
   CHECK_THROWS_WITH(csv_as_read(text, {.header = true}), doctest::Contains("skip_lines to 1"));
-  CHECK_THROWS_WITH(csv_as_read(text, {.separator = ';'}), doctest::Contains("if not, to 0"));
+  CHECK_THROWS_WITH(csv_as_read(text, {.separator = ';'}), doctest::Contains("if not to 0"));
   CHECK(csv_as_read(text, {.separator = ';', .skip_lines = 0}) ==
         "column_1: 'a' 'c'; t: 'b' 'd'; ");
   for (const char* other : {"t\na,b,c\nd,e,f\n", "t\na;b\na;d\n", "t\n\na;b\n\nc;d\n"})
-    check_csv_refused(other, "line 1 may be a title or a column's name");
+    check_csv_refused(other, "if it is a title, set skip_lines to 1");
   for (const char* titled : {"t\n\na;b\nc;d\n", "# t\na;b\nc;d\n"})
     CHECK(csv_as_read(titled) == "a: 'c'; b: 'd'; ");
   CHECK(csv_as_read("t\na;b\nc;1\nd;NA\n") == "a: 'c' 'd'; b: 1 nan; ");
-  CHECK(csv_as_read("sep=;\nt\na;b;c\nd;e;f\n") == "a: 'd'; b: 'e'; c: 'f'; ");
+  CHECK(csv_as_read("sep=;\nt\n\na;b;c\nd;e;f\n") == "a: 'd'; b: 'e'; c: 'f'; ");
 }
 
 TEST_CASE("a line of units, a comment or a fence does not become a row in silence") {
@@ -168,7 +170,12 @@ TEST_CASE("a number that can be read in two ways is an error, unless others sett
   CHECK(csv_as_read("a,b\nx,1.234\n") == "a: 'x'; b: 1.234; ");
   CHECK(csv_as_read("a;b\n0,5;1,234\n") == "a: 0.5; b: 1.234; ");
   check_csv_refused("a;b\nx;1,5\nx;2,5\nx;3.5\n", "line 4, column 2 ('b'): '3.5' does not fit");
-  check_csv_refused("v\n1,5\n2,25\n", "may separate two columns or be a decimal comma");
+  const std::string pairs = "id,pair\n1,\"10,20\"\n2,\"3,4\"\n";
+  check_csv_refused(pairs, "line 2, column 2 ('pair'): '10,20' may be a number or a list");
+  check_csv_refused("\"n\";\"pair\"\n0,5;\"10,20\"\n", "may be a number or a list");
+  CHECK(csv_as_read(pairs, {.decimal = ','}).ends_with("pair: 10.2 3.4; "));
+  CHECK(csv_as_read(pairs, {.categorical = {"pair"}}).ends_with("pair: '10,20' '3,4'; "));
+  check_csv_refused("v\n1,5\n2,25\n", "to read one column");
   CHECK(csv_as_read("v\n1,5\n2,25\n", {.separator = ';'}) == "v: 1.5 2.25; ");
 }
 
@@ -184,8 +191,8 @@ TEST_CASE("a word among numbers is an error, until an option explains it") {
 TEST_CASE("a row of missing values stays a row") {
   CHECK(csv_as_read("p,q\n,\n0.5,w\n,\n\n,\n") == "p: nan 0.5 nan nan; q: nan 'w' nan nan; ");
   CHECK(csv_as_read("# note\np\tq\n7.0\t8.0\n\t\n") == "p: 7 nan; q: 8 nan; ");
-  CHECK(csv_as_read(",\n7,8\n") == "column_1: nan 7; column_2: nan 8; ");
-  CHECK(csv_as_read("p,q\n7,0.5\nx,1.5\ny,2.5\n,\n") == "p: '7' 'x' 'y' nan; q: 0.5 1.5 2.5 nan; ");
+  CHECK(csv_as_read(",\n7.0,8.0\n") == "column_1: nan 7; column_2: nan 8; ");
+  CHECK(csv_as_read("p,q\nw,0.5\nx,1.5\ny,2.5\n,\n") == "p: 'w' 'x' 'y' nan; q: 0.5 1.5 2.5 nan; ");
   CHECK(csv_as_read("p,q\n,\n") == "p: nan; q: nan; ");
   CHECK(csv_as_read("p\n\"\"\n2.5\n\"\"\n\n") == "p: nan 2.5 nan; ");
   CHECK(csv_as_read("p\n4\n\n5\n\n") == "p: 4 nan 5; ");
@@ -196,11 +203,17 @@ TEST_CASE("a row of missing values stays a row") {
 }
 
 TEST_CASE("empty rows that neither pandas nor R would write are skipped") {
-  CHECK(csv_as_read("p,q\n7,0.5\n,\n,\n") == "p: 7; q: 0.5; ");
   CHECK(csv_as_read("p,q\nNA,0.5\n,\n") == "p: nan; q: 0.5; ");
   CHECK(csv_as_read(",q\nant,0.5\n,\n") == "column_1: 'ant'; q: 0.5; ");
   CHECK(csv_as_read("p\n0.5\n\n\"\"\n1.5\n") == "p: 0.5 nan 1.5; ");
   CHECK(csv_as_read("\"p\",\"q\"\n7,0.5\n,\n") == "p: 7 nan; q: 0.5 nan; ");
+}
+
+TEST_CASE("empty rows below whole numbers are an error, until an option says if they count") {
+  const std::string text = "p,q\n7,0.5\n,\n";
+  check_csv_refused(text, "the empty fields after line 2 may be missing values");
+  CHECK(csv_as_read(text, {.empty_rows = true}) == "p: 7 nan; q: 0.5 nan; ");
+  CHECK(csv_as_read(text, {.empty_rows = false}) == "p: 7; q: 0.5; ");
 }
 
 TEST_CASE("pandas' numbers for names, and its unnamed index, make a header") {
@@ -217,7 +230,8 @@ TEST_CASE("pandas' numbers for names, and its unnamed index, make a header") {
   CHECK(csv_as_read(",1.5\n2.5,3.5\n") == "column_1: nan 2.5; column_2: 1.5 3.5; ");
   for (const char* text :
        {"0\n7\n8\n", "0,1,2\n7,7,7\n", ",5,9\n31,7,8\n12,8,7\n", "400,450\n0.5,0.6\n",
-        "3,5\n7,1.0\n", "0.1,0.2,0.3\n7,9,8\n", "16,5\nant,7\n", "0\n\"\"\n", "2019,2020\n7,3\n"}) {
+        "3,5\n7,1.0\n", "0.1,0.2,0.3\n7,9,8\n", "16,5\nant,7\n", "0\n\"\"\n", "2019,2020\n7,3\n",
+        "17,3\n5,6\n7,8\n", "land,2019\na,5\nb,6\n", "0.05,0.5,0.95\n1.5,2.5,3.5\n"}) {
     check_csv_refused(text, "set header to true or false");
   }
 }
@@ -252,7 +266,7 @@ TEST_CASE("digits that a number would not give back are categories or an error")
   check_csv_refused(spaced, "'5 600 700' may be one number or several");
   check_csv_refused("p,q\n0.5,12 345\n", "'12 345' may be one number or several");
   CHECK(csv_as_read(spaced, {.decimal = '.'}) == "column_1: 5600700 8900100; ");
-  CHECK(csv_as_read(spaced, {.separator = ' '}).ends_with("column_3: 700 100; "));
+  CHECK(csv_as_read(spaced, {.separator = ' ', .header = false}).ends_with("column_3: 700 100; "));
   CHECK(csv_as_read("p\n5\u00a0600\n") == "p: 5600; ");
 }
 
