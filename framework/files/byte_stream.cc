@@ -59,14 +59,17 @@ std::size_t ByteStream::unpack_some(std::span<std::byte> bytes) {
 }
 
 std::size_t ByteStream::read(std::span<std::byte> bytes) {
-  std::size_t done = gzip_ ? 0 : pending_.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
-  pending_.remove_prefix(done);
-  if (!gzip_) done += read_raw(bytes.subspan(done));
-  while (gzip_ && done < bytes.size() && has_input()) done += unpack_some(bytes.subspan(done));
-  if (done == bytes.size()) return done;
-  if (gzip_ && gzip_->total_in > 0)
-    file_.reject("its gzip data is cut short; copy or download it again");
-  file_.check_unchanged_or_grown();
+  std::size_t done = 0;
+  if (gzip_) {
+    while (done < bytes.size() && has_input()) done += unpack_some(bytes.subspan(done));
+    if (done < bytes.size() && gzip_->total_in > 0)
+      file_.reject("its gzip data is cut short; copy or download it again");
+  } else {
+    done = pending_.copy(reinterpret_cast<char*>(bytes.data()), bytes.size());
+    pending_.remove_prefix(done);
+    done += read_raw(bytes.subspan(done));
+  }
+  if (done < bytes.size()) file_.check_unchanged_or_grown();
   return done;
 }
 

@@ -58,7 +58,11 @@ double ArraySummary::deviation() const {
 ArraySummary summarize(const Device& device, const void* elements, DType dtype, std::size_t count) {
   ArraySummary summary;
   Backend& backend = state_of(device).backend();
-  const std::size_t piece = backend.is_host() ? 1 << 12 : 1 << 20;
+  if (backend.is_host()) {
+    summary.add(elements, dtype, count);
+    return summary;
+  }
+  constexpr std::size_t piece = 1 << 20;
   std::vector<std::byte> bytes(std::min(piece, count) * size_of(dtype));
   for (std::size_t done = 0; done < count; done += piece) {
     const std::size_t length = std::min(piece, count - done);
