@@ -19,11 +19,12 @@ inline std::string_view trim(std::string_view text) {
   return text;
 }
 
-/// The pieces between separators, empty ones included, so there is at least one.
-inline std::vector<std::string_view> split_at(std::string_view text, char separator) {
+/// The pieces between separators, empty ones included, so there is at least one. `separators` is
+/// one character, or a string of several.
+std::vector<std::string_view> split_at(std::string_view text, const auto& separators) {
   std::vector<std::string_view> pieces;
   while (true) {
-    const std::size_t end = text.find(separator);
+    const std::size_t end = text.find_first_of(separators);
     pieces.push_back(text.substr(0, end));
     if (end == std::string_view::npos) return pieces;
     text.remove_prefix(end + 1);

@@ -1,6 +1,8 @@
 // How a layer checks its sizes and operands, and finds its parameters in their graph.
 #pragma once
 
+#include <ebb/spatial.h>
+
 #include "framework/graph/recorder.h"
 
 namespace ebb::detail {
@@ -8,6 +10,12 @@ namespace ebb::detail {
 /// The parameter in the graph of x.
 inline Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
   return recorder_of(x, action).parameter(state_of(parameter), x.where);
+}
+
+/// conv1d, conv2d or conv3d.
+Expr conv_nd(std::size_t axes, const auto&... arguments) {
+  if (axes == 2) return conv2d(arguments...);
+  return axes == 1 ? conv1d(arguments...) : conv3d(arguments...);
 }
 
 inline void require_positive(const char* layer, const char* what, std::int64_t size,

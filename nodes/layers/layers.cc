@@ -81,13 +81,10 @@ ConvNd<Rank>::ConvNd(const Scope& scope, Integer inputs, Integer outputs, const 
 
 template <int Rank>
 Expr ConvNd<Rank>::operator()(Operand x) const {
-  const auto convolve = [&](const auto&... weights) {
-    if constexpr (Rank == 2) return conv2d(x, weights..., options_);
-    return Rank == 1 ? conv1d(x, weights..., options_) : conv3d(x, weights..., options_);
-  };
   const char* name = std::array{"conv1d", "conv2d", "conv3d"}[Rank - 1];
   const Expr weight = beside(x, weight_, name);
-  return bias_ ? convolve(weight, beside(x, *bias_, name)) : convolve(weight);
+  return bias_ ? conv_nd(Rank, x, weight, beside(x, *bias_, name), options_)
+               : conv_nd(Rank, x, weight, options_);
 }
 
 template class ConvNd<1>;

@@ -3,19 +3,12 @@
 
 #include <algorithm>
 
+#include "devices/base/text.h"
+
 namespace ebb::detail::onnx {
 namespace {
 
 using Words = std::vector<std::string_view>;
-
-Words split_at(std::string_view text, std::string_view separators) {
-  Words words;
-  for (std::size_t start = 0, end = 0; start < text.size(); start = end + 1) {
-    end = std::min(text.find_first_of(separators, start), text.size());
-    if (end > start) words.push_back(text.substr(start, end - start));
-  }
-  return words;
-}
 
 Origin origin_of_kind(std::string_view kind) {
   if (kind == "PARAMETER") return Origin::parameter;
@@ -25,8 +18,9 @@ Origin origin_of_kind(std::string_view kind) {
 /// The module's parameters, buffers and other tensors.
 struct Members {
   explicit Members(std::string_view signature) {
-    for (const std::string_view line : split_at(signature, "\n")) {
-      const Words words = split_at(line, ": '");
+    for (const std::string_view line : split_at(signature, '\n')) {
+      Words words = split_at(line, ": '");
+      std::erase(words, "");
       if (words.size() < 4 || words[2] != "target=") continue;
       origins[words[3]] = origin_of_kind(words[1]);
       names[words[0]] = words[3];
@@ -61,6 +55,7 @@ bool set_origin(Slot& slot, const PytorchNotes::OfValue& note, const Members& me
     return true;
   }
   Words sources = split_at(note.folded_from, "[]', ");
+  std::erase(sources, "");
   if (sources.empty() || members.origins.empty()) return false;
   slot.is_computed = sources.size() > 1;
   std::erase_if(sources, [&](std::string_view name) { return !members.origins.contains(name); });

@@ -1,6 +1,7 @@
 // Convolution and pooling of [batch, channels, ...].
 #include <limits>
 
+#include "nodes/layers/layer_operands.h"
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {
@@ -95,12 +96,8 @@ void record_conv(Call& call) {
   const ConvOptions options{each(slides, &Slide::stride),
                             each(slides, &Slide::before, &Slide::after),
                             each(slides, &Slide::dilation), call.integer("group", 1)};
-  const auto convolve = [&](const auto&... operands) {
-    if (slides.size() == 2) return conv2d(operands..., options);
-    return slides.size() == 1 ? conv1d(operands..., options) : conv3d(operands..., options);
-  };
-  call.give(call.has_input(2) ? convolve(call.x(), call.x(1), call.x(2))
-                              : convolve(call.x(), call.x(1)));
+  call.give(call.has_input(2) ? conv_nd(slides.size(), call.x(), call.x(1), call.x(2), options)
+                              : conv_nd(slides.size(), call.x(), call.x(1), options));
 }
 
 void record_conv_transpose(Call& call) {
