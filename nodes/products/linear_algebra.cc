@@ -4,6 +4,7 @@
 #include <ebb/gradient_flow.h>
 #include <ebb/linear_algebra.h>
 #include <ebb/rearranging.h>
+#include <ebb/sorting.h>
 #include <ebb/statistics.h>
 
 #include <cmath>
@@ -107,19 +108,44 @@ Expr pivots(const Operand& matrices, const char* action) {
   return diagonal(record(op, {widened(matrices)}));
 }
 
+/// One number for each matrix, lined up with its elements.
+Expr for_each_matrix(const Expr& numbers) { return unsqueeze(unsqueeze(numbers, -1), -1); }
+
+Expr magnitude_of(const Expr& matrices) {
+  return for_each_matrix(clamp(max(abs(detach(matrices)), {-2, -1}), 1e-25));
+}
+
+Expr cofactors(const Expr& matrices);
+
+/// The derivative of the cofactors along `direction`, by a central difference. That of the formula
+/// with the inverse is all rounding error near a singular matrix.
+Expr cofactors_slope(const Expr& x, const Expr& direction) {
+  // The difference is exact up to 3 by 3. Beyond that, its error grows with the step over the third
+  // smallest pivot, and this step balances that against rounding.
+  const Expr sizes = sort(abs(pivots(detach(x), "det"))).values, noise = magnitude_of(x) * 0x1p-52;
+  const Expr third = select(sizes, -1, std::min<std::int64_t>(type_of(x).shape[-1] - 1, 2));
+  const Expr step = cbrt(noise * square(for_each_matrix(third) + noise)) / magnitude_of(direction);
+  return (cofactors(x + step * direction) - cofactors(x - step * direction)) / (2 * step);
+}
+
 /// The gradient of det, which is the determinant times the inverse. That is precise however near to
 /// singular a matrix is, so a singular one is first moved a little, in a direction with no pattern.
 Expr cofactors(const Expr& matrices) {
-  const Expr wide = cast(matrices, DType::f64);
-  const auto each = [](const Expr& number) { return unsqueeze(unsqueeze(number, -1), -1); };
+  static constexpr Op op{
+      .name = "cofactors",
+      .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+      .gradient = [](Backward& b) { b.give(1, cofactors_slope(b.x(1), b.dy())); },
+      .lower = [](Lowering& node) { node.give(node.input()); },
+      .batch = Batching::same_op,
+      .no_gradient = operand_bit(0),
+      .traits = Op::cannot_loop};
+  const Expr wide = cast(matrices, DType::f64), fixed = detach(wide);
   const std::int64_t size = type_of(wide).shape[-1];
   const Expr direction = reshape(sin(square(positions(wide, size * size) + 1)), {size, size});
-  const Expr distance = clamp(sum(abs(detach(wide)), {-2, -1}), 1e-30) * 0x1p-46;
-  // For a moved matrix the second derivative would be all rounding error, so it is made NaN.
-  const Expr is_singular = each(det(detach(wide)) == 0);
-  const Expr regular = straight_through(wide + where(is_singular, each(distance), 0) * direction,
-                                        wide * where(is_singular, NAN, ones_like(each(distance))));
-  return cast(each(det(regular)) * transpose(inverse(regular)), type_of(matrices).dtype);
+  const Expr distance = clamp(sum(abs(fixed), {-2, -1}), 1e-30) * 0x1p-46;
+  const Expr regular = fixed + for_each_matrix(where(det(fixed) == 0, distance, 0)) * direction;
+  const Expr value = for_each_matrix(det(regular)) * transpose(inverse(regular));
+  return cast(record(op, {value, wide}), type_of(matrices).dtype);
 }
 
 /// Gives a determinant, or its logarithm, the gradient that it has with respect to the matrices.
@@ -129,7 +155,7 @@ Expr as_determinant(const Expr& value, const Operand& matrices, bool logarithm) 
       .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
       .gradient =
           [](Backward& b) {
-            const Expr x = b.x(1), dy = unsqueeze(unsqueeze(b.dy(), -1), -1);
+            const Expr x = b.x(1), dy = for_each_matrix(b.dy());
             b.give(1, dy * (b.attributes()[0] != 0 ? transpose(inverse(x)) : cofactors(x)));
           },
       .lower = [](Lowering& node) { node.give(node.input()); },

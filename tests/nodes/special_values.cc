@@ -111,13 +111,13 @@ TEST_ON_DEVICES("the gradient of det at a singular matrix is its cofactors") {
       },
       Numbers(9, 2), {0}, Numbers(9, 0));
 
-  // No second derivative is better than a wrong one, and a regular matrix beside it keeps its own.
-  Graph graph(context);
-  const Expr a = graph.input({2, 2, 2}, {1, 2, 2, 4, 1, 2, 3, 4});
-  const Numbers second = numbers(grad(sum(select(select(grad(sum(det(a)), a), 1, 0), 1, 0)), a));
-  CHECK(std::isnan(second[0]));
-  CHECK(second[4] == doctest::Approx(0));
-  CHECK(second[7] == doctest::Approx(1));
+  // The first cofactor is e i - f h. The second matrix is singular but for rounding.
+  Graph graph(context, {.precision = DType::f64});
+  for (const Numbers& m : {Numbers(9, 2), Numbers{.1, .2, .3, .4, .5, .6, .7, .8, .9}}) {
+    const Expr a = graph.input({3, 3}, m, {.dtype = DType::f64});
+    check_close(numbers(grad(select(flatten(grad(det(a), a)), 0, 0), a)),
+                {0, 0, 0, 0, m[8], -m[7], 0, -m[5], m[4]}, 1e-9);
+  }
 }
 
 TEST_ON_DEVICES("circular padding crops before it wraps") {
