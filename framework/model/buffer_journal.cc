@@ -1,6 +1,7 @@
 // Saving and restoring buffers. A buffer has no gradient, so that memory holds its earlier values.
 #include "framework/model/buffer_journal.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "framework/model/model_state.h"
@@ -35,8 +36,14 @@ void BufferJournal::note_backward(std::uint64_t round) noexcept {
 }
 
 void BufferJournal::include(const std::weak_ptr<ModelState>& other) {
-  std::erase_if(included_,
-                [&](const auto& one) { return one.expired() || one.lock() == other.lock(); });
+  // Repeats go only when the list is full, so that adding does not have to search it.
+  if (included_.size() == included_.capacity()) {
+    std::erase_if(included_, [](const auto& one) { return one.expired(); });
+    std::ranges::sort(included_, std::owner_less());
+    const auto is_same = [](const auto& a, const auto& b) { return !a.owner_before(b); };
+    included_.erase(std::unique(included_.begin(), included_.end(), is_same), included_.end());
+    included_.reserve(2 * included_.size());
+  }
   included_.push_back(other);
 }
 
