@@ -26,6 +26,7 @@ devices_sources = files(
   'memory/pool_sizes.cc',
   'memory/stack.cc',
   'primitives/loop.cc',
+  'primitives/phases.cc',
   'primitives/stepwise_loop.cc',
   'primitives/update_rule.cc',
   'sharding/collectives/team.cc',

@@ -97,6 +97,7 @@ class CpuBackend final : public Backend {
   int threads() const override { return pool_.threads(); }
   void work_alone() override { pool_.work_alone(); }
 
+  bool fuses(const RowShape& shape) override { return gains_from_phases(shape, pool_.threads()); }
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
     return std::visit([this](const auto& one) { return this->bind(one); }, primitive);
   }
@@ -127,7 +128,10 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Kernel> bind(const Product& product) {
     return std::make_unique<CpuProduct>(product, routines_, pool_);
   }
-  static std::unique_ptr<Kernel> bind(const Statistics&) { fail("cpu: offers no statistics"); }
+  std::unique_ptr<Kernel> bind(const Program& program) {
+    if (program.row_axes > 0) return make_cpu_phases(program, routines_, pool_, alone_);
+    return std::make_unique<CpuKernel<TileProgram>>(program, routines_.find(program), pool_);
+  }
   static std::unique_ptr<Kernel> bind(const Attention&) { fail("cpu: offers no attention"); }
 
   const Routines& routines_;

@@ -23,4 +23,10 @@ std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options,
 std::unique_ptr<Kernel> make_cpu_loop(const Loop& loop, const Routines& routines, ThreadPool& pool,
                                       ThreadPool& alone);
 
+/// As Backend::fuses.
+bool gains_from_phases(const RowShape& shape, int threads);
+/// For a program with reductions, of any shape in which no input numbers the rows.
+std::unique_ptr<Kernel> make_cpu_phases(const Program& program, const Routines& routines,
+                                        ThreadPool& pool, ThreadPool& alone);
+
 }  // namespace ebb::detail

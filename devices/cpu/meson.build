@@ -78,6 +78,7 @@ endforeach
 cpu_sources = files(
   'cpu_backend.cc',
   'cpu_loop.cc',
+  'cpu_phases.cc',
   'scan.cc',
   'sort.cc',
   'thread_pool.cc',

@@ -126,7 +126,7 @@ void describe_operands(const Program& source, const PerValue& last_reader, const
   }
   std::uint8_t count = 0;
   for (const auto& input : source.inputs) {
-    const bool in_place = input.dtype == source.compute && !is_random(input.access);
+    const bool in_place = input.dtype == source.compute && is_stored(input.access);
     program.operands[count] = {input.dtype, input.access, in_place, count};
     ++count;
   }
@@ -149,7 +149,7 @@ void describe_operands(const Program& source, const PerValue& last_reader, const
 int find_transposed_axis(const Program& source) {
   const int last = source.extents.rank() - 1;
   for (const auto& input : source.inputs) {
-    if (is_random(input.access) || input.strides[last] <= 1) continue;
+    if (!is_stored(input.access) || input.strides[last] <= 1) continue;
     for (int axis = 0; axis < last; ++axis) {
       if (input.strides[axis] == 1) return axis;
     }

@@ -3,6 +3,7 @@
 
 #include "devices/base/forks.h"
 #include "devices/cuda/codegen/generated_kernels.h"
+#include "devices/cuda/codegen/row_source.h"
 #include "devices/cuda/cublas/products.h"
 #include "devices/cuda/cudnn/attentions.h"
 #include "devices/cuda/cudnn/convolutions.h"
@@ -21,6 +22,7 @@ class CudaBackend final : public Backend {
   CudaBackend(int gpu, const BackendOptions& options)
       : stream_(gpu, static_cast<cudaStream_t>(options.stream)),
         deterministic_(options.deterministic),
+        tf32_(options.tf32),
         parts_(std::make_unique<Parts>(stream_, options)) {}
   ~CudaBackend() override {
     if (is_forked_child()) abandon(parts_);
@@ -76,7 +78,6 @@ class CudaBackend final : public Backend {
   void retire(const std::function<void()>& dispose) noexcept override { stream_.retire(dispose); }
 
   bool offers(const Primitive& primitive) override {
-    if (const auto* sums = std::get_if<Statistics>(&primitive)) return can_sum(*sums);
     if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
     if (const auto* attention = std::get_if<Attention>(&primitive)) {
       // Its gradient adds with atomics.
@@ -89,6 +90,12 @@ class CudaBackend final : public Backend {
       return !product->biased || can_add_bias(*product);
     }
     return std::holds_alternative<Pooling>(primitive);
+  }
+  bool fuses(const RowShape& shape) override { return fuses_rows(shape, stream_.processors()); }
+  std::int64_t granule(const Product& product) override {
+    const bool has_tensor_cores =
+        is_low_precision(product.dtype) || (tf32_ && product.dtype == DType::f32);
+    return has_tensor_cores && stream_.architecture() >= 80 ? tensor_core_granule(product) : 1;
   }
   std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) override {
     refuse_forked_child();
@@ -167,7 +174,7 @@ class CudaBackend final : public Backend {
   }
 
   Stream stream_;
-  bool deterministic_;
+  bool deterministic_, tf32_;
   std::unique_ptr<Parts> parts_;
 };
 

@@ -9,6 +9,8 @@ foreach header : [
   'base/philox.h',
   'base/scalar_types.h',
   'cuda/codegen/loop.cuh',
+  'cuda/codegen/row_walk.cuh',
+  'cuda/kernels/block_reduction.cuh',
   'cuda/kernels/scalar.cuh',
   'primitives/opcodes.h',
 ]
@@ -22,6 +24,8 @@ configure_file(input: 'kernel_headers.h.in', output: 'kernel_headers.h',
 cuda_logic = static_library('ebb_cuda_logic',
   'codegen/kernel_source.cc',
   'codegen/loop_source.cc',
+  'codegen/row_layout.cc',
+  'codegen/row_source.cc',
   'runtime/geometry.cc',
   dependencies: devices,
   gnu_symbol_visibility: 'hidden',
@@ -85,6 +89,8 @@ endif
 kernel_objects = []
 foreach source : [
   'codegen/interpreter.cu',
+  'codegen/partial_sums.cu',
+  'kernels/depthwise.cu',
   'kernels/direct_convolution.cu',
   'kernels/elimination.cu',
   'kernels/indexing.cu',
@@ -95,7 +101,6 @@ foreach source : [
   'kernels/small_product.cu',
   'kernels/softmax.cu',
   'kernels/sort.cu',
-  'kernels/statistics.cu',
   'kernels/sweep.cu',
   'kernels/update.cu',
 ]

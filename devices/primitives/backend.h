@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "devices/primitives/loop.h"
+#include "devices/primitives/phases.h"
 #include "devices/primitives/primitives.h"
 
 namespace ebb::detail {
@@ -132,6 +133,10 @@ class Backend {
 
   /// Whether the device runs an optional primitive, or one in a 16-bit type, outside loops.
   virtual bool offers(const Primitive& /*primitive*/) { return false; }
+  /// Whether it runs a program with reductions of that shape, and faster than the parts.
+  virtual bool fuses(const RowShape& /*shape*/) { return false; }
+  /// The product is worth padding, so that the lines of its matrices are multiples of this.
+  virtual std::int64_t granule(const Product& /*product*/) { return 1; }
   /// Picks, tunes or compiles an implementation. What is costly to find is cached, within a bound.
   virtual std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) = 0;
   /// A kernel for a whole loop, or null if the device has nothing better than stepwise_loop().

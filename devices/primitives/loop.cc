@@ -22,6 +22,8 @@ Steps steps(const Program& statement, std::int64_t rows) {
   for (const Program::Input& input : statement.inputs) {
     if (input.access == Access::direct) {
       result.push_back(bytes(each * input.strides[0], input.dtype));
+    } else if (input.access == Access::position) {
+      result.push_back(0);
     } else {
       const std::size_t entry =
           input.access == Access::table ? sizeof(void*) : sizeof(RandomStream);

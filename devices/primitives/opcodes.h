@@ -48,10 +48,22 @@ namespace ebb::detail {
 enum class Opcode : std::uint8_t {
   load,      ///< the program's inputs[a], converted to its compute type
   constant,  ///< its constants[a]
+  // Of a over a row (Program::row_axes). An extreme is NaN if any element is.
+  row_sum,
+  row_max,
+  row_min,
+  column_sum,  ///< of a over Program::summed_axes; only an output may use it
 #define EBB_ROW(name, ...) name,
   EBB_OPCODES(EBB_ROW)
 #undef EBB_ROW
 };
+
+EBB_HOST_DEVICE constexpr bool reduces_row(Opcode opcode) {
+  return opcode == Opcode::row_sum || opcode == Opcode::row_max || opcode == Opcode::row_min;
+}
+EBB_HOST_DEVICE constexpr bool is_reduction(Opcode opcode) {
+  return reduces_row(opcode) || opcode == Opcode::column_sum;
+}
 
 struct OpcodeTraits {
   const char* name;
@@ -62,11 +74,12 @@ struct OpcodeTraits {
 
 #ifndef __CUDACC_RTC__
 /// In the order of Opcode.
-inline constexpr OpcodeTraits opcode_table[] = {{"load", 0, true, true},
-                                                {"constant", 0, true, true},
+inline constexpr OpcodeTraits opcode_table[] = {
+    {"load", 0, true, true},      {"constant", 0, true, true},  {"row_sum", 1, false, false},
+    {"row_max", 1, false, false}, {"row_min", 1, false, false}, {"column_sum", 1, false, false},
 #define EBB_ROW(name, arity, takes_integers, is_cheap, formula) \
   {#name, arity, takes_integers, is_cheap},
-                                                EBB_OPCODES(EBB_ROW)
+    EBB_OPCODES(EBB_ROW)
 #undef EBB_ROW
 };
 

@@ -49,10 +49,12 @@ struct Product {
   bool aligned = false;     ///< all pointers are multiples of 16
   /// Optional (Backend::offers). Adds a vector of n to each row. It is the operand before C.
   bool biased = false;
+  bool wide = false;  ///< C is f32 where `dtype` has 16 bits. Never with a bias.
   bool operator==(const Product&) const = default;
 };
 
-/// Along rows. -inf is a legal mask. Operands: [rows, length], [rows, length].
+/// Along rows, for a loop, whose programs hold no reductions. -inf is a legal mask.
+/// Operands: [rows, length], [rows, length].
 struct Softmax {
   DType dtype = DType::f32;
   bool logarithm = false;
@@ -145,34 +147,14 @@ struct Elimination {
   bool operator==(const Elimination&) const = default;
 };
 
-/// Optional (Backend::offers). Sums along `length` of [outer, length, inner], in one pass. `dtype`
-/// is f32, bf16 or f16, and the mean and results are f32. Pointers are multiples of 16.
-struct Statistics {
-  enum class Kind : std::uint8_t {
-    sum,      ///< Operands: x, [outer, inner].
-    moments,  ///< The mean and the biased variance. Operands: x, twice [outer, inner].
-    /// Of g and of g * (x - mean). Operands: g, x, mean [outer, inner], twice [outer, inner].
-    centered_sums,
-    /// For an inner size of 1, with d = x - mean. Along each row, of g * weight and g * weight * d;
-    /// then down each column, of g and g * d * scale. Operands: g, x, mean [outer], scale [outer],
-    /// weight [length] in f32, twice [outer], twice [length].
-    affine_sums,
-  };
-  Kind kind = Kind::sum;
-  DType dtype = DType::f32;
-  std::int64_t outer = 1, length = 1, inner = 1;
-  bool backwards = false;  ///< a hint, as for Program
-  bool operator==(const Statistics&) const = default;
-};
-
-/// Optional (Backend::offers). y = dropout(softmax(scale * q transpose(k))) v in bf16 or f16, with
-/// no scores in memory. y and all gradients are [batch, positions, heads, width], and `logs`, the
-/// softmax's log-sums, is f32 [batch, heads, queries]. Pointers are multiples of 16.
+/// Optional (Backend::offers). y = dropout(softmax(scale * q transpose(k) + mask)) v in bf16 or
+/// f16, with no scores in memory. y and all gradients are [batch, positions, heads, width], and
+/// `logs`, the softmax's log-sums, is f32 [batch, heads, queries]. Pointers are multiples of 16.
 struct Attention {
-  static constexpr std::int64_t tile = 128;  ///< divides `queries`
+  static constexpr std::int64_t tile = 128;  ///< the queries or keys that a kernel takes at a time
   enum class Kind : std::uint8_t {
-    forward,   ///< Operands: q, k, v, seeds, y, logs.
-    gradient,  ///< Operands: q, k, v, seeds, y, logs, dy, dq, dk, dv.
+    forward,   ///< Operands: q, k, v, seeds, mask, y, logs.
+    gradient,  ///< Operands: q, k, v, seeds, mask, y, logs, dy, dq, dk, dv.
   };
   Kind kind = Kind::forward;
   DType dtype = DType::bf16;
@@ -182,6 +164,9 @@ struct Attention {
   std::array<std::array<std::int64_t, 3>, 3> strides{};
   /// `seeds` is four i64 that choose the mask. Without dropout it is not read.
   double scale = 1, dropout = 0;
+  /// The mask is dense, with these three sizes and then `keys`, which `tile` divides. Each is 1 or
+  /// that of the scores. It leaves each query a key. With sizes of 0 there is none to read.
+  std::array<std::int64_t, 3> mask{};
   /// If so, dq, dk and dv are the thirds of one [batch, positions, 3, heads, width]. That is the
   /// gradient of one projection for q, k and v, which then needs no copy.
   bool interleaves() const { return queries == keys && heads == key_heads; }
@@ -189,7 +174,7 @@ struct Attention {
 };
 
 using Primitive = std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling,
-                               Sort, Scan, Elimination, Statistics, Attention>;
+                               Sort, Scan, Elimination, Attention>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

@@ -1,4 +1,5 @@
 // The program primitive: a few scalar instructions, run once for each point of an iteration space.
+// Some may reduce along rows or down columns (phases.h).
 #pragma once
 
 #include <ebb/dtype.h>
@@ -33,10 +34,16 @@ enum class Access : std::uint8_t {
   random,
   /// The same with a RandomStream for each index along axis 0, side by side. strides[0] is 0.
   random_rows,
+  /// Nothing. The value is `offset` itself, which the compute type must hold exactly.
+  position,
 };
 
 constexpr bool is_random(Access access) {
   return access == Access::random || access == Access::random_rows;
+}
+/// Whether its elements lie in memory.
+constexpr bool is_stored(Access access) {
+  return access == Access::direct || access == Access::table;
 }
 /// Whether each index along axis 0 has an array or a stream of its own.
 constexpr bool has_own_rows(Access access) {
@@ -68,7 +75,7 @@ struct Program {
   DType compute = DType::f32;
   /// At least one axis. Axes are ordered by the first output's strides, largest first, and
   /// neighbours are merged wherever all operands allow. But axis 0 stays first, and apart, in a
-  /// Loop and if an input is a table or has random rows.
+  /// Loop and if an input is a table or has random rows. With reductions, the order is as below.
   Shape extents;
   List<Input> inputs;
   List<Output> outputs;
@@ -76,6 +83,16 @@ struct Program {
   List<double> constants;
   /// A hint to go from the last point to the first, since the last are likely to be in a cache.
   bool backwards = false;
+
+  // For a program with reductions, which a device takes only if Backend::fuses says so. It has no
+  // input with rows of its own, and its operands and reductions are at most `max_operands`.
+  /// So many of the last axes make a row, of at least two points. An output with one element for
+  /// each row has strides of 0 along them.
+  std::uint8_t row_axes = 0;
+  /// So many axes before those are what column sums run over. An output of such a sum has the
+  /// compute type and strides of 0 along them, and is dense along the rest.
+  std::uint8_t summed_axes = 0;
+  bool aligned = false;  ///< each operand whose last stride is 1 starts at a multiple of 16 bytes
 
   std::size_t operand_count() const { return inputs.size() + outputs.size(); }
   bool is_within_limits() const {

@@ -53,6 +53,7 @@ struct Step {
   Kind kind = Kind::program;
   DeviceId device = 0;
   DType compute = DType::f32;
+  std::uint8_t row_axes = 0, summed_axes = 0;  ///< as a Program's, once fusion has added reductions
   std::uint32_t first_operand = 0, inputs = 0, outputs = 0;
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
@@ -147,6 +148,11 @@ struct LoweredGraph {
   List<std::uint32_t> count_reads() const;
   /// By buffer.
   List<Lifetime> find_lifetimes() const;
+  /// Null unless the step calls one.
+  const Reduction* reduction_of(const Step& step) const {
+    return step.kind == Step::Kind::call ? std::get_if<Reduction>(&primitives[step.primitive])
+                                         : nullptr;
+  }
   /// Whether the step is a call that adds to its output.
   bool accumulates(const Step& step) const;
   /// Whether the view is all of its buffer, in one of the two layouts.

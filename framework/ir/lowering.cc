@@ -82,7 +82,15 @@ void Lowering::give(const View& view) {
   const NodeId id = next_output_++;
   if (bound_[id]) return;
   const DType dtype = tape_.type(id).dtype;
-  views_[id] = view.dtype == dtype ? view : dense(view, dtype, layout_like({&view, 1}, view.shape));
+  views_[id] = view;
+  if (view.dtype == dtype) return;
+  // A wider copy is not shared with other ops, so that it fuses with its reader and is never
+  // stored.
+  if (size_of(dtype) <= size_of(view.dtype) && (view.shape.rank() < 4 || layout_of(view))) {
+    views_[id] = dense(view, dtype, layout_like({&view, 1}, view.shape));
+  } else {
+    copy(views_[id] = allocate_like({&view, 1}, view.shape, dtype), view);
+  }
 }
 
 BufferId Lowering::add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t first) {
@@ -101,6 +109,29 @@ View Lowering::binding(std::uint32_t slot) const {
 View Lowering::allocate(const Shape& shape, DType dtype, Layout layout) {
   const BufferId buffer = add_buffer(Storage::Kind::temporary, Type{shape, dtype}.bytes());
   return dense_view(buffer, shape, dtype, layout);
+}
+
+View Lowering::allocate_like(std::span<const View> inputs, const Shape& shape, DType dtype) {
+  const auto decides = [&](const View& input) { return input.shape == shape && layout_of(input); };
+  if (shape.rank() < 4 || std::ranges::any_of(inputs, decides))
+    return allocate(shape, dtype, layout_like(inputs, shape));
+  // An input that is a slice, or is broadcast, still tells the order of the axes along which it
+  // moves.
+  for (const View& input : inputs) {
+    if (input.shape != shape || input.is_constant() || input.access != Access::direct) continue;
+    Permutation order = identity_permutation;
+    const Permutation by_stride = memory_order(input);
+    const auto moves = [&](int axis) { return input.stride(axis) != 0; };
+    const auto* next = by_stride.begin();
+    for (int axis = 0; axis < shape.rank(); ++axis) {
+      if (!moves(axis)) continue;
+      next = std::find_if(next, by_stride.end(), moves);
+      order[static_cast<std::size_t>(axis)] = *next++;
+    }
+    if (order == identity_permutation || (order[0] != 0 && !loop_ends_.empty())) continue;
+    return permute(allocate(permute(input, order).shape, dtype), inverse(order));
+  }
+  return allocate(shape, dtype);
 }
 
 View Lowering::constant(double value) const {
@@ -122,9 +153,21 @@ View Lowering::dense(const View& view, DType dtype, Layout layout) {
   return result;
 }
 
-bool Lowering::offers(const Primitive& primitive) const {
-  if (!loop_ends_.empty() && node_ < loop_ends_[node_]) return false;
-  return state_of(tape_.catalog().devices()[device_]).backend().offers(primitive);
+Backend& Lowering::backend() const {
+  return state_of(tape_.catalog().devices()[device_]).backend();
+}
+
+View Lowering::padded(const View& view, std::int64_t lines, std::int64_t length) {
+  const Shape shape{view.shape[0], lines, length};
+  Copy& last = padded_[view.buffer];
+  if (last.from == view && last.to.shape == shape) return last.to;
+  const View whole = allocate(shape, view.dtype), given = narrow(whole, 1, 0, view.shape[1]);
+  last = {view, whole};
+  copy(narrow(given, 2, 0, view.shape[2]), view);
+  const View zero{.dtype = view.dtype, .shape = {}};
+  copy(narrow(given, 2, view.shape[2], length - view.shape[2]), zero);
+  copy(narrow(whole, 1, view.shape[1], lines - view.shape[1]), zero);
+  return whole;
 }
 
 View Lowering::dense_value(NodeId id, Layout layout) {
@@ -135,6 +178,16 @@ View Lowering::dense_value(NodeId id, Layout layout) {
 
 View Lowering::reshape(const View& view, const Shape& shape) {
   if (const std::optional<View> result = try_reshape(view, shape)) return *result;
+  // A copy keeps channels last if they are, as when an image is resized by repeating its cells.
+  if (shape.rank() >= 4 && !may_loop()) {
+    const auto same =
+        try_reshape(dense_view(0, shape, view.dtype, Layout::channels_last), view.shape);
+    if (same && innermost_axis(*same) == innermost_axis(view)) {
+      const View result = allocate(shape, view.dtype, Layout::channels_last);
+      copy(*try_reshape(result, view.shape), view);
+      return result;
+    }
+  }
   const View copied = dense(view);
   return dense_view(copied.buffer, shape, view.dtype, Layout::row_major);
 }
@@ -180,6 +233,12 @@ View Lowering::draws(const View& streams, const Shape& shape, DType dtype) {
   result.offset = static_cast<std::int64_t>(source.byte_offset() / size_of(dtype));
   result.access = by_rows ? Access::random_rows : Access::random;
   if (by_rows) result.stride(0) = 0;
+  return result;
+}
+
+View Lowering::positions(std::int64_t count, DType dtype) {
+  View result = dense_view(add_buffer(Storage::Kind::table, 0), {count}, dtype, Layout::row_major);
+  result.access = Access::position;
   return result;
 }
 

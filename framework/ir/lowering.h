@@ -51,6 +51,9 @@ class Lowering {
 
   // Views.
   View allocate(const Shape& shape, DType dtype, Layout layout = Layout::row_major);
+  /// Laid out like the first input of that shape that decides, as a chain of ops should keep one
+  /// order of axes.
+  View allocate_like(std::span<const View> inputs, const Shape& shape, DType dtype);
   /// Of the first output's type and shape.
   View constant(double value) const;
   /// The view itself, or else a copy that is dense, aligned and of that type.
@@ -60,7 +63,13 @@ class Lowering {
   }
   /// Whether the current node may call an optional primitive: its device offers that, and the node
   /// will not be in a loop. Types need no asking, since legalize() casts where it must.
-  bool offers(const Primitive& primitive) const;
+  bool offers(const Primitive& primitive) const {
+    return !may_loop() && backend().offers(primitive);
+  }
+  bool may_loop() const { return !loop_ends_.empty() && node_ < loop_ends_[node_]; }
+  Backend& backend() const;
+  /// A dense copy of [batch, lines, length] with zeros after it, to make up the given sizes.
+  View padded(const View& view, std::int64_t lines, std::int64_t length);
   /// A node's value, dense. It is copied once at most, however many routes take rows of it.
   View dense_value(NodeId id, Layout layout);
   /// Copies only if it must.
@@ -79,6 +88,8 @@ class Lowering {
   /// Uniform numbers from a random stream, or from one for each row, numbered in row-major order
   /// whatever the layout in memory. Only program() can take the result.
   View draws(const View& streams, const Shape& shape, DType dtype);
+  /// The numbers from 0 up, which `dtype` holds exactly. Only program() can take the result.
+  View positions(std::int64_t count, DType dtype);
   /// The view, of the first input's device, on the current one.
   View transfer(const View& view);
 
@@ -94,7 +105,7 @@ class Lowering {
   /// The same into a new buffer of the first output's type, laid out like the inputs.
   template <class Formula>
   View program(std::span<const View> inputs, const Formula& formula) {
-    const View output = allocate(type().shape, type().dtype, layout_like(inputs, type().shape));
+    const View output = allocate_like(inputs, type().shape, type().dtype);
     program(output, inputs, formula);
     return output;
   }
@@ -115,7 +126,7 @@ class Lowering {
   /// Runs a kernel that is no primitive. It gets the inputs' addresses and then the output's.
   void call(KernelMaker maker, std::span<const View> inputs, const View& output);
 
-  /// Channels last if the first input that decides is so, as a chain of ops should keep one layout.
+  /// Channels last if the first input that decides is so.
   Layout layout_like(std::span<const View> inputs, const Shape& shape) const;
 
  private:
@@ -144,6 +155,7 @@ class Lowering {
   BufferId zeros_ = View::no_buffer;  ///< the latest
   List<std::uint32_t> last_copy_;     ///< by buffer, counting from 1
   Map<std::pair<NodeId, Layout>, View> dense_values_;
+  Map<BufferId, Copy> padded_;  ///< the latest of each buffer
 };
 
 }  // namespace ebb::detail

@@ -57,6 +57,23 @@ Permutation memory_order(const View& view) {
   return order;
 }
 
+int innermost_axis(const View& view) {
+  int best = -1;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.stride(axis) != 0 && (best < 0 || view.stride(axis) < view.stride(best))) best = axis;
+  }
+  return best;
+}
+
+std::size_t distinct_bytes(const View& view) {
+  std::size_t bytes = is_stored(view.access) ? size_of(view.dtype) : 0;
+  for (int axis = 0; axis < view.shape.rank(); ++axis) {
+    if (view.stride(axis) != 0 || (axis == 0 && view.access == Access::table))
+      bytes *= static_cast<std::size_t>(view.shape[axis]);
+  }
+  return bytes;
+}
+
 View broadcast(const View& view, const Shape& shape) {
   View result = view;
   result.shape = shape;
@@ -119,6 +136,40 @@ std::optional<View> try_reshape(const View& view, const Shape& shape) {
     result.stride(axis) = step;
     step *= shape[axis];
     run /= shape[axis];
+  }
+  return result;
+}
+
+std::optional<View> compose(const View& operand, const View& whole, const View& part) {
+  // A run is axes of the buffer, from the innermost out, along which the operand is evenly spaced.
+  struct Run {
+    std::int64_t unit, size, stride, last = 0;
+  };
+  List<Run> runs;
+  const Permutation order = memory_order(whole);
+  for (auto place = static_cast<std::size_t>(whole.shape.rank()); place-- > 0;) {
+    const int axis = order[place];
+    if (whole.shape[axis] == 1) continue;
+    if (!runs.empty() && operand.stride(axis) == runs.back().stride * runs.back().size) {
+      runs.back().size *= whole.shape[axis];
+    } else {
+      runs.push_back({whole.stride(axis), whole.shape[axis], operand.stride(axis)});
+    }
+  }
+  View result = operand;
+  result.shape = part.shape;
+  result.strides = {};
+  for (Run& run : runs)
+    result.offset += (run.last = part.offset / run.unit % run.size) * run.stride;
+  for (int axis = 0; axis < part.shape.rank(); ++axis) {
+    const std::int64_t stride = part.stride(axis);
+    if (stride == 0) continue;
+    const auto run =
+        std::ranges::find_if(runs, [&](const Run& one) { return stride < one.unit * one.size; });
+    if (run == runs.end() || stride % run->unit != 0) return {};
+    run->last += stride / run->unit * (part.shape[axis] - 1);
+    if (run->last >= run->size) return {};
+    result.stride(axis) = stride / run->unit * run->stride;
   }
   return result;
 }

@@ -48,6 +48,16 @@ std::optional<Layout> layout_of(const View& view);
 /// The axes from the largest stride to the smallest, those of size 1 first.
 Permutation memory_order(const View& view);
 
+/// The axis with the least stride that is not 0, or -1.
+int innermost_axis(const View& view);
+/// An element that is broadcast counts once, and one that is not in memory not at all.
+std::size_t distinct_bytes(const View& view);
+/// Whether it lies in one array, and is not broadcast.
+inline bool has_each_point(const View& view) {
+  return view.access == Access::direct &&
+         distinct_bytes(view) == static_cast<std::size_t>(view.shape.size()) * size_of(view.dtype);
+}
+
 /// By NumPy's rule. The shapes must fit.
 View broadcast(const View& view, const Shape& shape);
 /// Axis i of the result is axis order[i] of the view.
@@ -58,5 +68,8 @@ View narrow(View view, int axis, std::int64_t start, std::int64_t length);
 View row_of(const View& view, std::int64_t row);
 /// Nothing if no strides can give the elements in the new shape.
 std::optional<View> try_reshape(const View& view, const Shape& shape);
+/// `operand` has the shape of `whole`, which is all of a buffer, dense in some order. Gives its
+/// elements at the places that `part` has in that buffer, if strides can.
+std::optional<View> compose(const View& operand, const View& whole, const View& part);
 
 }  // namespace ebb::detail

@@ -8,10 +8,7 @@ namespace {
 constexpr std::size_t least_shared_bytes = 1 << 18;
 
 bool is_large_reduction(const LoweredGraph& lowered, const Step& step) {
-  if (step.kind != Step::Kind::call ||
-      !std::holds_alternative<Reduction>(lowered.primitives[step.primitive])) {
-    return false;
-  }
+  if (!lowered.reduction_of(step)) return false;
   const View &input = lowered.inputs(step)[0].view, &output = lowered.outputs(step)[0].view;
   return Type{input.shape, compute_type(input.dtype)}.bytes() >= least_shared_bytes &&
          lowered.is_whole(output) && lowered.buffers[output.buffer].kind != Storage::Kind::external;

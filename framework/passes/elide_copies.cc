@@ -26,11 +26,23 @@ bool* accumulate_flag(Primitive& primitive) {
                                                                    : nullptr;
 }
 
+/// Whether a copy casts the result of the step at `place` to a temporary in f32, and that step is a
+/// product which could write f32 itself.
+bool widens_product(const LoweredGraph& lowered, const Step& copy, std::uint32_t place) {
+  if (place == no_step) return false;
+  const auto* product = std::get_if<Product>(&lowered.primitives[lowered.steps[place].primitive]);
+  const View& to = lowered.outputs(copy)[0].view;
+  return product && !product->biased && is_low_precision(product->dtype) &&
+         to.dtype == DType::f32 && lowered.is_whole(to) &&
+         lowered.buffers[to.buffer].kind == Storage::Kind::temporary;
+}
+
 }  // namespace
 
 void elide_copies(LoweredGraph& lowered) {
   const List<std::uint32_t> reads = lowered.count_reads();
   List<std::uint32_t> producer(lowered.buffers.size(), no_step);
+  List<Step*> casts(lowered.buffers.size());  // by buffer: its writer, if widens_product()
 
   for (std::uint32_t i = 0; i < lowered.steps.size(); ++i) {
     Step& step = lowered.steps[i];
@@ -42,10 +54,19 @@ void elide_copies(LoweredGraph& lowered) {
     const Effect effect = effect_of(lowered, step);
     if (effect == Effect::other) continue;
 
-    const View& from = lowered.inputs(step).back().view;
+    View from = lowered.inputs(step).back().view;
+    // A product in 16 bits can write f32. That is for a gradient alone, which is stored so anyway.
+    Step* const cast = casts[from.buffer];
+    const bool skips_cast = cast && reads[from.buffer] == 1 &&
+                            from == lowered.outputs(*cast)[0].view &&
+                            lowered.buffers[to.buffer].kind == Storage::Kind::external;
+    if (skips_cast) from = lowered.inputs(*cast)[0].view;
+    if (effect == Effect::copy && widens_product(lowered, step, producer[from.buffer]) &&
+        !skips_cast)
+      casts[to.buffer] = &step;
     if (producer[from.buffer] == no_step || reads[from.buffer] != 1 ||
         lowered.buffers[from.buffer].kind != Storage::Kind::temporary || !lowered.is_whole(from) ||
-        to.dtype != from.dtype || to.strides != from.strides || !to.is_aligned()) {
+        (to.dtype != from.dtype && !skips_cast) || to.strides != from.strides || !to.is_aligned()) {
       continue;
     }
     Step& call = lowered.steps[producer[from.buffer]];
@@ -53,6 +74,10 @@ void elide_copies(LoweredGraph& lowered) {
       bool* accumulate = accumulate_flag(lowered.primitives[call.primitive]);
       if (!accumulate) continue;
       *accumulate = true;
+    }
+    if (skips_cast) {
+      std::get<Product>(lowered.primitives[call.primitive]).wide = true;
+      cast->outputs = 0;
     }
     std::uint32_t result = call.first_operand + call.inputs;
     while (lowered.operands[result].view.buffer != from.buffer) ++result;

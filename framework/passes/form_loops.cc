@@ -33,12 +33,13 @@ void note_read_in_loop(const LoweredGraph& lowered, const Step& step, List<Buffe
 /// Whether a step that could be hoisted would fuse with all its readers if it stayed.
 bool fuses_into_loop(const LoweredGraph& lowered, const Step& step, const BufferFacts& written) {
   const View& output = lowered.outputs(step)[0].view;
-  const auto is_one_stream = [](const StepOperand& input) {
-    return input.view.access == Access::random;
+  // A level's program counts its points from 0 again.
+  const auto counts_points = [](const StepOperand& input) {
+    return input.view.access == Access::random || input.view.access == Access::position;
   };
   return step.kind == Step::Kind::program && written.other_reads == 0 && written.read_as &&
          *written.read_as == output.shape && output.shape[0] > 1 && is_dense(output) &&
-         lowered.is_whole(output) && std::ranges::none_of(lowered.inputs(step), is_one_stream);
+         lowered.is_whole(output) && std::ranges::none_of(lowered.inputs(step), counts_points);
 }
 
 void form_loop(LoweredGraph& lowered, std::uint32_t number, bool will_fuse,

@@ -1,49 +1,32 @@
-// Elementwise fusion.
+// Fusion of programs and reductions.
 //
 // A program is not emitted at once but held in an open group, which later programs may join. A
 // group is closed, and becomes one step, when something that cannot join needs its results. So open
 // groups depend only on emitted steps, never on each other, and any of them can be merged. Small
-// ones are, even if they are unrelated, since their cost is that of a launch.
+// ones are, even if they are unrelated, since their cost is that of a launch. So are reductions of
+// the same value, which then read it once.
 #include <algorithm>
-#include <bit>
 
+#include "devices/memory/device_state.h"
 #include "framework/passes/passes.h"
+#include "framework/passes/program_group.h"
 
 namespace ebb::detail {
 namespace {
 
-struct Group {
-  DeviceId device = 0;
-  DType compute = DType::f32;
-  Shape shape;
-  std::uint32_t node = 0;
-  /// `value` is the instruction that loads, or that is stored.
-  List<StepOperand> loads, stores;
-  List<ScalarInstruction> code;
-  List<std::uint8_t> constants;  ///< their places in the code
+struct OpenGroup : Group {
+  const Step* call = nullptr;  ///< the Reduction that it is, while nothing has joined that
 
-  bool is_small() const { return shape.size() <= 1 << 15; }
-  std::uint8_t append(const ScalarInstruction& instruction) {
-    code.push_back(instruction);
-    return static_cast<std::uint8_t>(code.size() - 1);
-  }
+  bool is_small() const { return loop == 0 && !reduces() && shape.size() <= 1 << 15; }
 };
 
-/// What merging some groups would need, to compare with the limits of a Program.
-struct Demand {
-  std::size_t instructions = 0, operands = 0, constants = 0;
-
-  Demand& add(const Group& group) {
-    instructions += group.code.size();
-    operands += group.loads.size() + group.stores.size();
-    constants += group.constants.size();
-    return *this;
+template <class Move>
+void move_views(Group& group, const Move& move) {
+  for (List<StepOperand>* operands : {&group.loads, &group.stores}) {
+    for (StepOperand& operand : *operands) operand.view = move(operand.view);
   }
-  bool fits() const {
-    return instructions <= Program::max_instructions && operands <= Program::max_operands &&
-           constants <= Program::max_constants;
-  }
-};
+  group.shape = group.stores[0].view.shape;
+}
 
 /// False, with the group as it was, if its views cannot all have that shape.
 bool reshape_group(Group& group, const Shape& shape) {
@@ -55,33 +38,29 @@ bool reshape_group(Group& group, const Shape& shape) {
       !std::ranges::all_of(group.stores, can_reshape)) {
     return false;
   }
-  for (List<StepOperand>* operands : {&group.loads, &group.stores}) {
-    for (StepOperand& operand : *operands) operand.view = *try_reshape(operand.view, shape);
-  }
+  move_views(group, [&](const View& view) { return *try_reshape(view, shape); });
   return true;
 }
 
-template <class Range>
-auto* find_view(Range& operands, const View& view) {
-  const auto found = std::ranges::find(operands, view, &StepOperand::view);
-  return found == operands.end() ? nullptr : &*found;
+bool has_input(const Group& group, bool (*is_of_kind)(Access)) {
+  return std::ranges::any_of(group.loads,
+                             [&](const StepOperand& load) { return is_of_kind(load.view.access); });
 }
 
 class Fuser {
  public:
-  explicit Fuser(LoweredGraph& lowered)
-      : lowered_(lowered), reads_(lowered.count_reads()), writer_(lowered.buffers.size()) {}
+  Fuser(LoweredGraph& lowered, std::span<const Device> devices)
+      : lowered_(lowered),
+        devices_(devices),
+        reads_(lowered.count_reads()),
+        writer_(lowered.buffers.size()) {}
 
   void run() {
     fused_.operands.reserve(lowered_.operands.size());
     for (const Step& step : lowered_.steps) {
       if (step.loop != loop_) close_all();
       loop_ = step.loop;
-      if (step.kind == Step::Kind::program) {
-        add_program(step);
-      } else {
-        add_other(step);
-      }
+      can_be_program(lowered_, step, devices_) ? add_program(step) : add_other(step);
     }
     close_all();
     lowered_.steps = std::move(fused_.steps);
@@ -90,31 +69,49 @@ class Fuser {
   }
 
  private:
-  void add_other(Step step) {
+  void add_other(const Step& step) {
     lowered_.for_each_read(step, [&](BufferId buffer) { close(writer_[buffer]); });
-    const std::span<const StepOperand> operands = lowered_.operands_of(step);
     for (const StepOperand& output : lowered_.outputs(step)) close(writer_[output.view.buffer]);
-    for (Group* group : small_) {
+    const auto close_unread = [&](OpenGroup* const& group) {
       if (group && !is_awaited(*group)) close(group);
-    }
+    };
+    std::ranges::for_each(reducing_, close_unread);
+    std::ranges::for_each(small_, close_unread);
+    emit_call(step);
+  }
+
+  void emit_call(Step step) {
+    const std::span<const StepOperand> operands = lowered_.operands_of(step);
     step.first_operand = static_cast<std::uint32_t>(fused_.operands.size());
     fused_.operands.insert(fused_.operands.end(), operands.begin(), operands.end());
     fused_.steps.push_back(step);
   }
 
   void add_program(const Step& step) {
-    const StepOperand& output = lowered_.outputs(step)[0];
-    close_incompatible(step, output.view);
-    while (!gather_partners(step, output.view)) close(partners_.back());
-
-    Group& group = partners_.empty() ? open(step, output.view.shape) : *partners_.back();
-    for (Group* other : partners_) {
-      if (other == &group) continue;
-      splice(group, other->code, other->loads, other->stores);
-      recycle(*other);
+    for (const StepOperand& input : lowered_.inputs(step)) {
+      for (const BufferId target : lowered_.targets_of(input.view.buffer)) close(writer_[target]);
     }
-    splice(group, lowered_.code_of(step), lowered_.inputs(step), {&output, 1});
+    if (spare_.empty()) spare_.push_back(&groups_.emplace_back());
+    OpenGroup* const fresh = current_ = spare_.back();
+    spare_.pop_back();
+    fresh->assign(lowered_, step);
+    fresh->call = step.kind == Step::Kind::call ? &step : nullptr;
+    while (OpenGroup* partner = next_partner(step)) {
+      if (!join(*partner)) close(partner);
+    }
+    if (step.kind == Step::Kind::call) join_reduction_of_same_value();
+
+    OpenGroup& group = *std::exchange(current_, nullptr);
     group.node = step.node;
+    writer_[lowered_.outputs(step)[0].view.buffer] = &group;
+    const auto place = std::ranges::find(small_, nullptr);
+    if (&group == fresh && group.is_small() && place != small_.end()) *place = &group;
+    if (!group.is_small()) std::ranges::replace(small_, &group, nullptr);
+    if (step.kind == Step::Kind::call && std::ranges::count(reducing_, &group) == 0) {
+      if (reducing_[0] && !is_awaited(*reducing_[0])) close(reducing_[0]);
+      std::shift_left(reducing_.begin(), reducing_.end(), 1);
+      reducing_.back() = &group;
+    }
 
     // This may have been the last reader of an earlier result, which then needs no store.
     for (const StepOperand& input : lowered_.inputs(step)) --reads_[input.view.buffer];
@@ -127,8 +124,151 @@ class Fuser {
       return true;
     });
     // If nothing will read the group's results, leaving it open would only keep its inputs alive.
-    // A small group stays open until the next call all the same, as others may merge with it.
-    if (!is_awaited(group) && std::ranges::find(small_, &group) == small_.end()) close(&group);
+    // One that others may merge with stays open until the next call all the same.
+    if (!is_awaited(group) &&
+        std::ranges::count(small_, &group) + std::ranges::count(reducing_, &group) == 0)
+      close(&group);
+  }
+
+  /// An open group that must run before the step. Those that reduce come first, since they fix
+  /// which axes are rows. Of the rest, the largest comes last, so that its code is not copied.
+  OpenGroup* next_partner(const Step& step) const {
+    const auto rank = [](const Group* group) {
+      return std::pair(!group->reduces(), group->code.size());
+    };
+    OpenGroup* best = nullptr;
+    for (const StepOperand& operand : lowered_.operands_of(step)) {
+      OpenGroup* group = writer_[operand.view.buffer];
+      if (group && group != current_ && (!best || rank(group) < rank(best))) best = group;
+    }
+    return best;
+  }
+
+  void join_reduction_of_same_value() {
+    for (OpenGroup* other : std::array(reducing_)) {
+      if (other && other != current_ && find_link(*other, *current_).first) join(*other);
+    }
+  }
+
+  /// Appends the current group to another, which becomes the current one. False if it cannot.
+  bool join(OpenGroup& earlier) {
+    OpenGroup& later = *current_;
+    if (earlier.device != later.device || earlier.compute != later.compute ||
+        !earlier.has_room_for(later)) {
+      return false;
+    }
+    if (!matches(earlier, later) && !align(earlier, later)) return false;
+    absorb(earlier, later);
+    current_ = &earlier;
+    return true;
+  }
+
+  /// Whether two plain groups can be one in the earlier one's shape, which the later then takes.
+  bool matches(const Group& earlier, Group& later) const {
+    if (earlier.reduces() || later.reduces()) return false;
+    const auto same = [](const View& view) -> const View& { return view; };
+    if (earlier.shape == later.shape) return passes_on(earlier, same, later, same);
+    const auto reshaped = [&](const View& view) { return try_reshape(view, earlier.shape); };
+    return earlier.shape.size() == later.shape.size() && find_link(earlier, later).first &&
+           passes_on(earlier, same, later, reshaped) && reshape_group(later, earlier.shape);
+  }
+
+  void absorb(OpenGroup& group, OpenGroup& other) {
+    group.splice(other);
+    group.call = nullptr;
+    for (const StepOperand& store : other.stores) {
+      if (writer_[store.view.buffer] == &other) writer_[store.view.buffer] = &group;
+    }
+    if (std::ranges::count(reducing_, &group) == 0) std::ranges::replace(reducing_, &other, &group);
+    recycle(other);
+  }
+
+  /// Whether all that `later` reads from `earlier` is the value for the very same point, once the
+  /// views of each have been moved.
+  bool passes_on(const Group& earlier, const auto& move_earlier, const Group& later,
+                 const auto& move_later) const {
+    return std::ranges::all_of(later.loads, [&](const StepOperand& load) {
+      if (writer_[load.view.buffer] != &earlier) return true;
+      return std::ranges::any_of(earlier.stores, [&](const StepOperand& store) {
+        return store.view.buffer == load.view.buffer && earlier.can_pass_on(store) &&
+               move_earlier(store.view) == move_later(load.view);
+      });
+    });
+  }
+
+  /// A view of each group on one buffer, to align them by; or nulls. Best is one with an element
+  /// for each point, since it leaves no doubt which axes belong together.
+  static std::pair<const View*, const View*> find_link(const Group& earlier, const Group& later) {
+    std::pair<const View*, const View*> best;
+    int best_rank = 0;
+    for (const List<StepOperand>* operands : {&earlier.stores, &earlier.loads}) {
+      const bool is_store = operands == &earlier.stores;
+      for (const StepOperand& own : *operands) {
+        for (const StepOperand& load : later.loads) {
+          if (own.view.buffer != load.view.buffer) continue;
+          const bool is_full = has_each_point(own.view) && has_each_point(load.view) &&
+                               earlier.shape.size() == later.shape.size();
+          const int rank = (is_full ? 2 : 0) + (is_store ? 1 : 0);
+          if (rank > best_rank) best = {&own.view, &load.view};
+          best_rank = std::max(best_rank, rank);
+        }
+      }
+    }
+    return best;
+  }
+
+  /// Moves two groups to common coordinates in which they can be one. False, with both as they
+  /// were, if there are none, or their device would not run the whole.
+  bool align(Group& earlier, Group& later) const {
+    const auto [of_earlier, of_later] = find_link(earlier, later);
+    if (!of_earlier || loop_ != 0 || has_input(earlier, has_own_rows) ||
+        has_input(later, has_own_rows))
+      return false;
+    const auto rank = [](const Group& group) {
+      return std::pair(group.summed_axes > 0, group.reduces());
+    };
+    const bool earlier_leads = rank(earlier) > rank(later);
+    Group &leader = earlier_leads ? earlier : later, &follower = earlier_leads ? later : earlier;
+    const auto alignment = earlier_leads ? Alignment::find(*of_earlier, *of_later)
+                                         : Alignment::find(*of_later, *of_earlier);
+    const auto axes = alignment ? alignment->divide(leader, follower) : std::nullopt;
+    if (!axes) return false;
+    const auto mover = [&](const Group& group) {
+      return [&, leads = &group == &leader](const View& view) {
+        return leads ? alignment->of_leader(view) : alignment->of_follower(view);
+      };
+    };
+    if (!passes_on(earlier, mover(earlier), later, mover(later))) return false;
+
+    RowShape shape(leader.compute, alignment->shape(), axes->first, axes->second);
+    for (const Group* group : {&leader, &follower})
+      count_work(*group, mover(*group), axes->first, shape);
+    // A plain program on one value for each row can only go with reductions along the rows.
+    const auto is_computed = [](Access access) { return !is_stored(access); };
+    if (alignment->broadcasts() &&
+        (follower.reduces() || shape.row_reductions == 0 || has_input(follower, is_computed))) {
+      return false;
+    }
+    if (leader.reduces() && !state_of(devices_[leader.device]).backend().fuses(shape)) return false;
+    for (Group* group : {&leader, &follower}) {
+      move_views(*group, mover(*group));
+      group->row_axes = static_cast<std::uint8_t>(axes->first);
+      group->summed_axes = static_cast<std::uint8_t>(axes->second);
+    }
+    return true;
+  }
+
+  static void count_work(const Group& group, const auto& move, int row_axes, RowShape& shape) {
+    shape.row_reductions +=
+        static_cast<int>(std::ranges::count_if(group.code, reduces_row, &Instruction::opcode));
+    for (const StepOperand& store : group.stores)
+      shape.column_sums += group.is_column_sum(store) ? 1 : 0;
+    for (const StepOperand& load : group.loads) {
+      if (is_stored(load.view.access)) continue;
+      const View view = move(load.view);
+      for (int axis = 0; axis < view.shape.rank() - row_axes; ++axis)
+        shape.numbers_rows |= view.stride(axis) != 0;
+    }
   }
 
   /// Whether a step that is yet to come reads one of the group's results.
@@ -137,174 +277,59 @@ class Fuser {
         group.stores, [&](const StepOperand& store) { return reads_[store.view.buffer] > 0; });
   }
 
-  /// Closes the groups that must run before the step but cannot take it in.
-  void close_incompatible(const Step& step, const View& output) {
-    const auto compatible = [&](const Group& group) {
-      return group.device == step.device && group.compute == step.compute &&
-             group.shape == output.shape;
-    };
-    for (const StepOperand& input : lowered_.inputs(step)) {
-      for (const BufferId target : lowered_.targets_of(input.view.buffer)) close(writer_[target]);
-      Group* group = writer_[input.view.buffer];
-      // A value can be passed on in a register if it is for the same element, and if storing it
-      // would not have changed it, except by rounding to 16 bits.
-      const bool rounds = step.compute == DType::f32 && is_low_precision(input.view.dtype);
-      if (group && !(compatible(*group) && (input.view.dtype == step.compute || rounds) &&
-                     find_view(group->stores, input.view))) {
-        close(group);
-      }
-    }
-    if (Group* group = writer_[output.buffer]; group && !compatible(*group)) close(group);
-  }
-
-  /// Lists the open groups that the step must join, the largest last. False if all would not fit.
-  bool gather_partners(const Step& step, const View& output) {
-    partners_.clear();
-    const auto note = [&](BufferId buffer) {
-      Group* group = writer_[buffer];
-      if (group && std::ranges::find(partners_, group) == partners_.end())
-        partners_.push_back(group);
-    };
-    for (const StepOperand& input : lowered_.inputs(step)) note(input.view.buffer);
-    note(output.buffer);
-    std::ranges::sort(partners_, {}, [](const Group* group) { return group->code.size(); });
-
-    const auto constants = static_cast<std::size_t>(
-        std::ranges::count(lowered_.code_of(step), Opcode::constant, &Instruction::opcode));
-    Demand demand{step.instructions, step.inputs + 1, constants};
-    for (const Group* group : partners_) demand.add(*group);
-    return demand.fits();
-  }
-
-  /// Appends code to the group's. Loads and constants that it has already are not added again.
-  void splice(Group& group, std::span<const ScalarInstruction> code,
-              std::span<const StepOperand> loads, std::span<const StepOperand> stores) {
-    std::array<std::uint8_t, Program::max_instructions> place{};
-    for (std::size_t i = 0; i < code.size(); ++i) {
-      ScalarInstruction instruction = code[i];
-      const int arguments = arity(instruction.opcode);
-      if (instruction.opcode == Opcode::load) {
-        place[i] = load(group, loads[instruction.a].view);
-      } else if (instruction.opcode == Opcode::constant) {
-        place[i] = constant(group, instruction);
-      } else {
-        instruction.a = place[instruction.a];
-        if (arguments > 1) instruction.b = place[instruction.b];
-        if (arguments > 2) instruction.c = place[instruction.c];
-        place[i] = group.append(instruction);
-      }
-    }
-    for (const StepOperand& store : stores) {
-      StepOperand* slot = find_view(group.stores, store.view);
-      if (!slot) slot = &group.stores.emplace_back(store);
-      slot->value = place[store.value];
-      writer_[store.view.buffer] = &group;
-    }
-  }
-
-  static std::uint8_t load(Group& group, const View& view) {
-    const StepOperand* known = find_view(group.stores, view);
-    if (known && is_low_precision(view.dtype)) {
-      const ScalarInstruction& value = group.code[known->value];
-      const bool is_copy =
-          value.opcode == Opcode::load && group.loads[value.a].view.dtype == view.dtype;
-      if (is_copy) return known->value;
-      const Opcode round = view.dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
-      return group.append({{round, known->value}});
-    }
-    if (!known) known = find_view(group.loads, view);
-    if (known) return known->value;
-    const auto index = static_cast<std::uint8_t>(group.loads.size());
-    group.loads.push_back({view, group.append({{Opcode::load, index}})});
-    return group.loads.back().value;
-  }
-
-  static std::uint8_t constant(Group& group, const ScalarInstruction& instruction) {
-    for (const std::uint8_t known : group.constants) {
-      if (std::bit_cast<std::uint64_t>(group.code[known].constant) ==
-          std::bit_cast<std::uint64_t>(instruction.constant)) {
-        return known;
-      }
-    }
-    return group.constants.emplace_back(group.append(instruction));
-  }
-
-  Group& open(const Step& step, const Shape& shape) {
-    if (spare_.empty()) spare_.push_back(&groups_.emplace_back());
-    Group& group = *spare_.back();
-    spare_.pop_back();
-    group.device = step.device;
-    group.compute = step.compute;
-    group.shape = shape;
-    const auto place = std::ranges::find(small_, nullptr);
-    if (loop_ == 0 && group.is_small() && place != small_.end()) *place = &group;
-    return group;
-  }
-
-  void take_in_small_groups(Group& group) {
-    for (Group* other : small_) {
-      if (other && other != &group && other->device == group.device &&
-          other->compute == group.compute && Demand().add(group).add(*other).fits() &&
-          reshape_group(*other, group.shape)) {
-        splice(group, other->code, other->loads, other->stores);
-        recycle(*other);
+  void take_in_small_groups(OpenGroup& group) {
+    for (OpenGroup* other : small_) {
+      if (other && other != &group && other != current_ && !other->stores.empty() &&
+          other->device == group.device && other->compute == group.compute &&
+          group.has_room_for(*other) && reshape_group(*other, group.shape)) {
+        absorb(group, *other);
       }
     }
   }
 
-  void close(Group* group) {
+  void close(OpenGroup* group) {
     if (!group) return;
-    if (!group->stores.empty()) {
-      take_in_small_groups(*group);
-      emit(*group);
+    if (!group->stores.empty() && group->call) {
+      emit_call(*group->call);
+    } else if (!group->stores.empty()) {
+      if (!group->reduces()) take_in_small_groups(*group);
+      fused_.steps.push_back(group->write(fused_));
     }
     for (const StepOperand& store : group->stores) writer_[store.view.buffer] = nullptr;
     recycle(*group);
   }
 
   void close_all() {
-    for (Group& group : groups_) {
+    for (OpenGroup& group : groups_) {
       if (!group.code.empty()) close(&group);
     }
   }
 
-  void emit(const Group& group) {
-    const auto size = [](const auto& list) { return static_cast<std::uint32_t>(list.size()); };
-    fused_.steps.push_back({.device = group.device,
-                            .compute = group.compute,
-                            .first_operand = size(fused_.operands),
-                            .inputs = size(group.loads),
-                            .outputs = size(group.stores),
-                            .first_instruction = size(fused_.code),
-                            .instructions = size(group.code),
-                            .loop = loop_,
-                            .node = group.node});
-    fused_.operands.insert(fused_.operands.end(), group.loads.begin(), group.loads.end());
-    fused_.operands.insert(fused_.operands.end(), group.stores.begin(), group.stores.end());
-    fused_.code.insert(fused_.code.end(), group.code.begin(), group.code.end());
-  }
-
-  void recycle(Group& group) {
-    group.loads.clear();
-    group.stores.clear();
-    group.code.clear();
-    group.constants.clear();
+  void recycle(OpenGroup& group) {
+    group.clear();
     std::ranges::replace(small_, &group, nullptr);
+    std::ranges::replace(reducing_, &group, nullptr);
     spare_.push_back(&group);
   }
 
   LoweredGraph& lowered_;
+  std::span<const Device> devices_;
   LoweredGraph fused_;
   std::uint32_t loop_ = 0;
   List<std::uint32_t> reads_;  ///< by buffer: the reads that may yet need it in memory
-  List<Group*> writer_;        ///< by buffer: the open group that stores to it
-  Deque<Group> groups_;
-  List<Group*> spare_, partners_;
-  std::array<Group*, 8> small_{};  ///< small open groups outside loops; null in free places
+  List<OpenGroup*> writer_;    ///< by buffer: the open group that stores to it
+  Deque<OpenGroup> groups_;
+  List<OpenGroup*> spare_;
+  OpenGroup* current_ = nullptr;  ///< has the step that is being added
+  // Open groups outside loops, with null in free places.
+  std::array<OpenGroup*, 8> small_{};
+  std::array<OpenGroup*, 4> reducing_{};  ///< the latest
 };
 
 }  // namespace
 
-void fuse_programs(LoweredGraph& lowered) { Fuser(lowered).run(); }
+void fuse_programs(LoweredGraph& lowered, std::span<const Device> devices) {
+  Fuser(lowered, devices).run();
+}
 
 }  // namespace ebb::detail

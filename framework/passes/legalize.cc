@@ -24,8 +24,7 @@ auto& type_in(auto& primitive) {
 
 bool is_optional(const Primitive& primitive) {
   const auto* product = std::get_if<Product>(&primitive);
-  return (product && product->biased) || std::holds_alternative<Statistics>(primitive) ||
-         std::holds_alternative<Attention>(primitive);
+  return (product && product->biased) || std::holds_alternative<Attention>(primitive);
 }
 
 /// The same elements of a buffer that holds them in the compute type.
@@ -102,6 +101,7 @@ class Widener {
     const DType own = std::exchange(type_in(primitive), compute_type(type_in(primitive)));
     auto* product = std::get_if<Product>(&primitive);
     if (product) product->aligned = true;
+    if (product) product->wide = false;
     for (std::uint32_t i = 0; i < call.inputs; ++i) {
       const View narrow = lowered_.inputs(call)[i].view;
       if (narrow.dtype != own) continue;
@@ -191,7 +191,17 @@ bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& pr
     if (is_low_precision(operand.view.dtype) && operand.view.dtype != own) return false;
   }
   if (!is_optional(primitive) && own == compute_type(own)) return true;
-  return step.loop == 0 && state_of(lowered.legal_on[step.device]).backend().offers(primitive);
+  // A loop's own kernel is quicker than a launch for each level, unless a level is large.
+  constexpr std::int64_t least_narrow_work = 1 << 25;
+  const auto* product = std::get_if<Product>(&primitive);
+  if (step.loop != 0) {
+    const auto levels = std::ssize(lowered.loops[step.loop - 1].levels);
+    if (!product || product->biased ||
+        product->batch * product->m / levels * product->n * product->k < least_narrow_work) {
+      return false;
+    }
+  }
+  return state_of(lowered.legal_on[step.device]).backend().offers(primitive);
 }
 
 bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps_narrow) {
@@ -203,15 +213,6 @@ bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps
     const DType own = type_in(primitive);
     const bool may_stay = keeps_narrow || is_optional(primitive);
     if (own == compute_type(own) || (may_stay && is_legal(lowered, step, primitive))) continue;
-    // A device's Statistics can read the 16-bit terms of a sum as they are.
-    if (const auto* sum = std::get_if<Reduction>(&primitive);
-        keeps_narrow && sum && sum->kind == Reduction::Kind::sum) {
-      const Statistics direct{Statistics::Kind::sum, own, sum->outer, sum->length, sum->inner};
-      if (is_legal(lowered, step, direct)) {
-        primitive = direct;
-        continue;
-      }
-    }
     calls.push_back(&step);
   }
   if (!calls.empty()) Widener(lowered).run(calls);

@@ -38,8 +38,16 @@ constexpr Pass table[] = {
        const bool has_widened = legalize(lowered, context.devices, context.passes.narrow_kernels);
        if (has_widened && with_fusion<&Passes::program_splitting>(context)) split_programs(lowered);
      }},
-    {"duplicate_producers", in_backward<&Passes::producer_duplication>, alone<duplicate_producers>},
-    {"fuse_programs", with_fusion<&Passes::program_fusion>, alone<fuse_programs>},
+    {"postpone_small_steps", with_fusion<&Passes::reduction_fusion>, alone<postpone_small_steps>},
+    {"fuse_programs", with_fusion<&Passes::program_fusion>,
+     [](LoweredGraph& lowered, const PassContext& context) {
+       fuse_programs(lowered,
+                     context.passes.reduction_fusion ? context.devices : std::span<const Device>());
+     }},
+    {"duplicate_producers", in_backward<&Passes::producer_duplication>,
+     [](LoweredGraph& lowered, const PassContext& context) {
+       duplicate_producers(lowered, context.devices, context.passes.reduction_fusion);
+     }},
     {"rematerialize", in_backward<&Passes::rematerialization>, alone<rematerialize>},
 };
 

@@ -42,15 +42,21 @@ bool can_run_loops(const LoweredGraph& lowered);
 /// Widens each call that is not legal to its compute type, with casts around it. Without
 /// `keeps_narrow`, so it does with any other that every device runs then. False if there was none.
 bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps_narrow = true);
-/// Whether the device in `lowered.legal_on` runs the primitive on the step's operands. A loop holds
-/// nothing that a device has to offer.
+/// Whether the device in `lowered.legal_on` runs the primitive on the step's operands. Of all that
+/// a device has to offer, a loop holds only large products.
 bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& primitive);
 
-/// Gives each reader of a large, cheap program a copy of that program to fuse with.
-void duplicate_producers(LoweredGraph& lowered);
+/// Has the small steps that read a reduction's result wait until their own results are needed.
+void postpone_small_steps(LoweredGraph& lowered);
 
-/// Merges programs over the same shape that feed each other, and stores only what is read later.
-void fuse_programs(LoweredGraph& lowered);
+/// Merges programs that feed each other point by point, and stores only what is read later. With
+/// `devices`, it also takes in the reductions that they run in programs.
+void fuse_programs(LoweredGraph& lowered, std::span<const Device> devices = {});
+
+/// Has programs compute a large, cheap value themselves, where they then read no more than before.
+/// With `may_reduce`, a reduction becomes a program for that.
+void duplicate_producers(LoweredGraph& lowered, std::span<const Device> devices,
+                         bool may_reduce = true);
 
 /// Drops a few large, cheap values while memory is at its peak, and computes them again afterwards.
 void rematerialize(LoweredGraph& lowered);

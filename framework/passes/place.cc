@@ -169,17 +169,22 @@ class Placer {
 
   /// An input that dies here and that the step reads only at the element that it is writing.
   const View* overwritable(const Step& step, const View& output) const {
-    if (!reuse_ || step.kind != Step::Kind::program || step.loop != 0 || !lowered_.is_whole(output))
+    if (!reuse_ || step.kind != Step::Kind::program || step.loop != 0 || !has_each_point(output))
       return nullptr;
     for (const StepOperand& operand : lowered_.inputs(step)) {
       const View& input = operand.view;
-      if (!live_[input.buffer] || last_use(input.buffer) != &step || input.dtype != output.dtype ||
-          input.strides != output.strides || !lowered_.is_whole(input)) {
+      if (input.access != Access::direct || !live_[input.buffer] ||
+          last_use(input.buffer) != &step || input.dtype != output.dtype ||
+          input.strides != output.strides || input.offset != output.offset ||
+          lowered_.buffers[input.buffer].bytes != lowered_.buffers[output.buffer].bytes) {
         continue;
       }
       int uses = 0;
       for_each_use(step, [&](BufferId buffer) { uses += buffer == input.buffer; });
-      if (uses == 1) return &input;
+      // Another store to the output's buffer might land on elements that have yet to be read.
+      for (const StepOperand& other : lowered_.outputs(step))
+        uses += other.view.buffer == output.buffer;
+      if (uses == 2) return &input;
     }
     return nullptr;
   }

@@ -13,9 +13,9 @@ std::string kernel_name(const LoweredGraph& lowered, const Step& step) {
   if (step.kind != Step::Kind::call)
     return step.kind == Step::Kind::transfer ? "transfer" : "custom kernel";
   const Primitive& primitive = lowered.primitives[step.primitive];
-  constexpr std::array names{"program", "reduction",   "product",    "softmax",
-                             "gather",  "convolution", "pooling",    "sort",
-                             "scan",    "elimination", "statistics", "attention"};
+  constexpr std::array names{"program", "reduction",   "product",  "softmax",
+                             "gather",  "convolution", "pooling",  "sort",
+                             "scan",    "elimination", "attention"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   const auto* indexing = std::get_if<Indexing>(&primitive);
   if (indexing && indexing->kind == Indexing::Kind::scatter_add) return "scatter-add";
@@ -49,7 +49,8 @@ std::string Printer::operand(const View& view) const {
     return fmt::format("rows({})", abridged(rows.size(), address));
   }
   std::string text = buffer(view.buffer);
-  if (view.access != Access::direct) return fmt::format("random({})", text);
+  if (is_random(view.access)) return fmt::format("random({})", text);
+  if (view.access == Access::position) text = "position";
   if (view.offset != 0) text += fmt::format("+{}", view.offset);
   if (is_dense(view)) return text;
   const auto* strides = view.strides.data();

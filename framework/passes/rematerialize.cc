@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "framework/passes/passes.h"
+#include "framework/passes/program_group.h"
 
 namespace ebb::detail {
 namespace {
@@ -28,8 +29,7 @@ class Rematerializer {
   void run() {
     std::size_t wanted = find_peak() / saved_share;
     List<Step> producers;
-    std::copy_if(lowered_.steps.begin(), lowered_.steps.begin() + peak_,
-                 std::back_inserter(producers), [&](const Step& step) { return can_drop(step); });
+    for (const Step& step : std::span(lowered_.steps).first(peak_)) list_producers(step, producers);
     std::ranges::sort(producers, std::greater(), [&](const Step& step) {
       return std::pair(lowered_.buffers[result_of(step)].bytes, next_read_[result_of(step)]);
     });
@@ -70,10 +70,20 @@ class Rematerializer {
     return static_cast<std::size_t>(changes[peak_]);
   }
 
+  /// Lists a step for each of a program's results that can be dropped.
+  void list_producers(const Step& step, List<Step>& producers) {
+    for (std::uint32_t k = 0; k < step.outputs && step.kind == Step::Kind::program; ++k) {
+      if (distinct_bytes(lowered_.outputs(step)[k].view) < least_dropped_bytes) continue;
+      const std::optional<Group> part = Group(lowered_, step).slice(lowered_, k);
+      if (part && has_each_point(part->stores[0].view) &&
+          !can_drop(producers.emplace_back(part->write(lowered_))))
+        producers.pop_back();
+    }
+  }
+
   /// Whether the step's result is alive but unread at the peak, and is cheap to compute again:
   /// from about its own size in inputs, nearly all of which stay alive until then anyway.
   bool can_drop(const Step& step) const {
-    if (step.kind != Step::Kind::program || step.outputs != 1) return false;
     const Storage& result = lowered_.buffers[result_of(step)];
     const std::uint32_t next_read = next_read_[result_of(step)];
     if (result.bytes < least_dropped_bytes || result.kind != Storage::Kind::temporary ||

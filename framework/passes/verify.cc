@@ -122,6 +122,10 @@ class GraphVerifier : Reporter {
       constants += instruction.opcode == Opcode::constant;
       require(step.compute != DType::i64 || takes_integers(instruction.opcode),
               "has an instruction that takes no integers");
+      require(!is_reduction(instruction.opcode) || (step.row_axes > 0 && step.loop == 0),
+              "has a reduction, but no rows");
+      for (const std::uint8_t argument : arguments_of(instruction))
+        require(lowered_.code_of(step)[argument].opcode != Opcode::column_sum, "uses a column sum");
     }
     require(step.instructions <= Program::max_instructions && constants <= Program::max_constants &&
                 step.inputs + step.outputs <= Program::max_operands,
@@ -176,7 +180,9 @@ class GraphVerifier : Reporter {
     require(view.access == Access::direct && buffer.kind != Storage::Kind::table &&
                 !buffer.is_parameter,
             "writes {}, which may only be read", id);
-    const auto bytes = static_cast<std::size_t>(view.shape.size()) * size_of(view.dtype);
+    const std::size_t bytes =
+        step_->row_axes > 0 ? distinct_bytes(view)
+                            : static_cast<std::size_t>(view.shape.size()) * size_of(view.dtype);
     written_[id] += bytes;
     // Only the terms of a gradient write elements again, and each must add to the earlier ones.
     const bool adds = buffer.kind == Storage::Kind::external &&

@@ -86,8 +86,13 @@ void KeptValues::keep_needed() {
     // Reading one output of an op such as split puts all its outputs in the request. Where they are
     // many, a stored copy of each is cheaper than listing them all in every later request.
     constexpr std::size_t few_outputs = 16;
-    if (value.again && !request_.is_backward() &&
-        batched_graph_.tape->signature(id).outputs.size() > few_outputs) {
+    const bool is_one_of_many =
+        !request_.is_backward() && batched_graph_.tape->signature(id).outputs.size() > few_outputs;
+    // An op's own result is copied too, if it is padded or in an order that cannot be stored.
+    const bool is_own = !view.is_constant() && std::ranges::none_of(operands, [&](NodeId operand) {
+      return lowering_.view(operand).buffer == view.buffer;
+    }) && lowered_.buffers[view.buffer].kind == Storage::Kind::temporary;
+    if (value.again && (is_one_of_many || is_own)) {
       keep_copy(id);
     } else if (value.again) {
       shorten_chain(id, view);
@@ -96,18 +101,18 @@ void KeptValues::keep_needed() {
 }
 
 void KeptValues::keep_written() {
-  // Fusion may have dropped the stores of some pieces of a concatenation, so this counts elements.
-  List<std::int64_t> written(lowered_.buffers.size());
+  // Fusion may have dropped the stores of some pieces of a concatenation, so this counts bytes.
+  List<std::size_t> written(lowered_.buffers.size());
   for (const Step& step : lowered_.steps) {
     for (const StepOperand& output : lowered_.outputs(step)) {
-      written[output.view.buffer] += output.view.shape.size();
+      written[output.view.buffer] += distinct_bytes(output.view);
     }
   }
   for (NodeId id = 0; id < values_.size(); ++id) {
     Value& value = values_[id];
     const View& view = lowering_.view(id);
     if (batched_graph_.facts[id].placed && value.computed && value.buffer == View::no_buffer &&
-        !view.is_constant() && written[view.buffer] == view.shape.size()) {
+        !view.is_constant() && written[view.buffer] == lowered_.buffers[view.buffer].bytes) {
       keep(id, view);
     }
   }

@@ -12,16 +12,7 @@ namespace {
 
 double elements_in(const View& view) { return static_cast<double>(view.shape.size()); }
 
-/// An element that is broadcast counts once.
-double bytes_touched(const View& view) {
-  if (view.access != Access::direct && view.access != Access::table) return 0;
-  auto bytes = static_cast<double>(size_of(view.dtype));
-  for (int axis = 0; axis < view.shape.rank(); ++axis) {
-    const bool moves = view.stride(axis) != 0 || (axis == 0 && view.access == Access::table);
-    if (moves) bytes *= static_cast<double>(view.shape[axis]);
-  }
-  return bytes;
-}
+double bytes_touched(const View& view) { return static_cast<double>(distinct_bytes(view)); }
 
 /// Sets the flops of a call.
 struct CallCost {

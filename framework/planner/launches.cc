@@ -118,13 +118,8 @@ class Launcher {
     }
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call) {
-      const Primitive& primitive = lowered_.primitives[step.primitive];
-      const auto* given = std::get_if<Statistics>(&primitive);
-      const bool backwards = goes_backwards(step, given != nullptr);
-      if (!given) return backend.prepare(primitive, borrow);
-      Statistics sums = *given;
-      sums.backwards = backwards;
-      return backend.prepare(sums, borrow);
+      goes_backwards(step, false);
+      return backend.prepare(lowered_.primitives[step.primitive], borrow);
     }
     Program program = to_program(lowered_, step);
     program.backwards = goes_backwards(step, true);
@@ -162,11 +157,11 @@ class Launcher {
   }
 
   static void note_overwrites(Program& program, std::span<const Address> addresses) {
-    const auto inputs = addresses.first(program.inputs.size());
     for (std::size_t k = 0; k < program.outputs.size(); ++k) {
-      const auto same = std::ranges::find(inputs, addresses[inputs.size() + k]);
-      if (same != inputs.end()) {
-        program.outputs[k].overwrites = static_cast<std::int8_t>(same - inputs.begin());
+      for (std::size_t i = 0; i < program.inputs.size(); ++i) {
+        if (program.inputs[i].access == Access::direct &&
+            addresses[i] == addresses[program.inputs.size() + k])
+          program.outputs[k].overwrites = static_cast<std::int8_t>(i);
       }
     }
   }

@@ -78,18 +78,46 @@ std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
   return bias;
 }
 
+/// The queries that may look nowhere. They give zeros, where their softmax would give NaN.
+Expr blind_queries(const Expr& bias) {
+  static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
+  const bool is_scalar = type_of(bias).shape.rank() == 0;
+  return record(is_hidden, {is_scalar ? bias : max(detach(bias), -1, {.keep_dims = true})});
+}
+
+/// What the fused kernel is asked for. It adds a mask only if its own causal one is not enough.
+struct KernelMasks {
+  KernelMasks(const Shape& scores, const std::optional<Expr>& mask, bool has_offset,
+              const AttentionSettings& given)
+      : settings(given) {
+    if (mask || has_offset) shape = mask ? type_of(*mask).shape : Shape{};
+    if (shape && given.causal != 0) shape = broadcast_shapes(*shape, {scores[-2], scores[-1]});
+    if (has_offset) settings.causal = 0;
+  }
+
+  AttentionSettings settings;
+  std::optional<Shape> shape;
+};
+
 /// The body of the composite. A `scale` that is given as data takes the place of the settings'.
 Expr attention_body(const Operand& query, const Operand& key, const Operand& value,
                     const std::optional<Expr>& mask, const std::optional<Expr>& scale,
                     const std::optional<Expr>& offset, const std::optional<Expr>& stream,
                     const AttentionSettings& settings, bool may_fuse) {
   const DType dtype = type_of(query).dtype;
-  if (may_fuse && gains_from_fusing(query, key, value, settings)) {
-    return fused_attention(scale ? cast(widened(query) * *scale, dtype) : Expr(query), key, value,
-                           stream, settings);
-  }
   Shape shape = type_of(query).shape;
   shape[-1] = type_of(key).shape[-2];
+  const KernelMasks kernel(shape, mask, offset.has_value(), settings);
+  if (may_fuse && gains_from_fusing(query, key, value, kernel.shape, kernel.settings)) {
+    const Expr scaled = scale ? cast(widened(query) * *scale, dtype) : Expr(query);
+    const auto bias =
+        kernel.shape ? score_bias(query, shape, mask, settings.causal != 0, offset) : std::nullopt;
+    if (!bias || !mask) return fused_attention(scaled, key, value, bias, stream, kernel.settings);
+    const Expr blind = blind_queries(*bias);
+    const Expr y =
+        fused_attention(scaled, key, value, unless(blind, *bias), stream, kernel.settings);
+    return unless(cast(blind, dtype), y);
+  }
   // The queries of all the heads that share a key head are the rows of one product.
   const Shape& keys = type_of(key).shape;
   const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
@@ -103,11 +131,7 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
 
   Expr weights;
   if (bias && mask && shape.size() > 0) {
-    // A query that may look nowhere gives zeros, where its softmax would give NaN.
-    static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
-    const Expr best =
-        type_of(*bias).shape.rank() == 0 ? *bias : max(detach(*bias), -1, {.keep_dims = true});
-    const Expr blind = record(is_hidden, {best});
+    const Expr blind = blind_queries(*bias);
     weights = unless(blind, softmax(unless(blind, scores)));
   } else {
     weights = softmax(scores);
@@ -153,8 +177,12 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
                              Fixed(options.scale.value_or(1 / std::sqrt(width))), Fixed(dropout)};
   std::optional<double> scale, offset;
   if (settings.causal != 0 && options.offset != 0) offset = static_cast<double>(options.offset);
-  const bool suits_kernel = options.fused && !options.mask && !offset;
-  const bool fuses_alone = suits_kernel && gains_from_fusing(query, key, value, settings);
+  // The kernel would round a floating mask, and give it no gradient.
+  const bool suits_kernel =
+      options.fused && (!options.mask || type_of(*options.mask).dtype == DType::boolean);
+  const KernelMasks kernel(scores, options.mask, offset.has_value(), settings);
+  const bool fuses_alone =
+      suits_kernel && gains_from_fusing(query, key, value, kernel.shape, kernel.settings);
   // A given scale is an operand, so that changing it needs no new plan. The exception is a call
   // that is sure to reach the fused kernel, which takes the scale as a setting.
   if (options.scale && !fuses_alone) scale = std::exchange(settings.scale, Fixed(1));

@@ -1,6 +1,8 @@
 // Attention by a device's own kernel.
 #include "nodes/attention/fused_attention.h"
 
+#include <cmath>
+
 #include "devices/base/rounding.h"
 #include "nodes/rules/composing.h"
 
@@ -10,8 +12,9 @@ namespace {
 /// With fewer scores than this, compiling a kernel for each shape would not pay.
 constexpr double least_fused_scores = 1 << 20;
 
-/// For q and k of four axes.
-Attention attention_for(const Shape& q, const Shape& k, DType dtype, AttentionSettings settings) {
+/// For q, k and a mask of four axes. A mask of no axes stands for none.
+Attention attention_for(const Shape& q, const Shape& k, const Shape& mask, DType dtype,
+                        AttentionSettings settings) {
   return {.dtype = dtype,
           .causal = settings.causal != 0,
           .batch = q[0],
@@ -21,7 +24,9 @@ Attention attention_for(const Shape& q, const Shape& k, DType dtype, AttentionSe
           .keys = k[2],
           .width = q[3],
           .scale = settings.scale,
-          .dropout = settings.dropout};
+          .dropout = settings.dropout,
+          .mask = mask.rank() == 0 ? std::array<std::int64_t, 3>{}
+                                   : std::array{mask[0], mask[1], mask[2]}};
 }
 
 /// [batch, heads, positions, width], with the positions outside the heads in memory.
@@ -34,11 +39,11 @@ View allocate_by_positions(Lowering& node, const Shape& shape, DType dtype) {
   return swap_axes(node.allocate({shape[0], shape[2], shape[1], shape[3]}, dtype), 1, 2);
 }
 
-/// The primitive with its first four operands, from the node's q, k, v and random stream.
+/// The primitive with its first five operands, from the node's.
 struct AttentionCall {
   explicit AttentionCall(Lowering& node)
-      : primitive(attention_for(node.input(0).shape, node.input(1).shape, node.input(0).dtype,
-                                node.attributes().as<AttentionSettings>())) {
+      : primitive(attention_for(node.input(0).shape, node.input(1).shape, node.input(4).shape,
+                                node.input(0).dtype, node.attributes().as<AttentionSettings>())) {
     for (std::size_t i = 0; i < 3; ++i) {
       View& x = operands[i] = node.input(i);
       bool is_readable =
@@ -53,6 +58,7 @@ struct AttentionCall {
       primitive.strides[i] = {x.shape[0] == 1 ? span : x.stride(0), head, position};
     }
     operands[3] = primitive.dropout == 0 ? operands[0] : seeds(node);
+    operands[4] = primitive.mask[0] == 0 ? operands[0] : node.dense(node.input(4));
   }
 
   static View seeds(Lowering& node) {
@@ -63,15 +69,15 @@ struct AttentionCall {
   }
 
   Attention primitive;
-  std::array<View, 4> operands;
+  std::array<View, 5> operands;
 };
 
 void lower_fused_attention(Lowering& node) {
   const AttentionCall call(node);
-  const auto& [q, k, v, seeds] = call.operands;
+  const auto& [q, k, v, seeds, mask] = call.operands;
   const View y = allocate_by_positions(node, q.shape, q.dtype);
   const View logs = node.allocate(node.type(1).shape, DType::f32);
-  node.call(call.primitive, {q, k, v, seeds}, {y, logs});
+  node.call(call.primitive, {q, k, v, seeds, mask}, {y, logs});
   node.give(y);
   node.give(logs);
 }
@@ -79,9 +85,9 @@ void lower_fused_attention(Lowering& node) {
 void lower_fused_attention_gradient(Lowering& node) {
   AttentionCall call(node);
   call.primitive.kind = Attention::Kind::gradient;
-  const auto& [q, k, v, seeds] = call.operands;
-  const View y = by_positions(node, node.input(4)), dy = by_positions(node, node.input(6));
-  const View logs = node.dense(node.input(5), DType::f32);
+  const auto& [q, k, v, seeds, mask] = call.operands;
+  const View y = by_positions(node, node.input(5)), dy = by_positions(node, node.input(7));
+  const View logs = node.dense(node.input(6), DType::f32);
   std::array<View, 3> slopes;
   if (call.primitive.interleaves()) {
     const std::int64_t heads = q.shape[1];
@@ -92,7 +98,7 @@ void lower_fused_attention_gradient(Lowering& node) {
     for (int i = 0; i < 3; ++i)
       slopes[i] = allocate_by_positions(node, node.type(i).shape, q.dtype);
   }
-  node.call(call.primitive, {q, k, v, seeds, y, logs, dy}, {slopes[0], slopes[1], slopes[2]});
+  node.call(call.primitive, {q, k, v, seeds, mask, y, logs, dy}, {slopes[0], slopes[1], slopes[2]});
   for (const View& slope : slopes) node.give(slope);
 }
 
@@ -109,7 +115,7 @@ constexpr Op fused_gradient_op{
         },
     .lower = lower_fused_attention_gradient};
 
-/// Operands: q, k, v and a random stream, or anything if there is no dropout.
+/// Operands: q, k, v, a random stream and a mask. Without dropout or a mask, those are any scalars.
 constexpr Op fused_attention_op{
     .name = "attention",
     .infer =
@@ -119,13 +125,13 @@ constexpr Op fused_attention_op{
         },
     .gradient =
         [](Backward& b) {
-          const std::array operands{b.x(0), b.x(1), b.x(2), b.x(3), b.y(0), b.y(1), b.dy()};
+          const std::array operands{b.x(0), b.x(1), b.x(2), b.x(3), b.x(4), b.y(0), b.y(1), b.dy()};
           const List<Expr> slopes =
               outputs_of(record_list(fused_gradient_op, operands, b.attributes()));
           for (std::size_t i = 0; i < 3; ++i) b.give(i, slopes[i]);
         },
     .lower = lower_fused_attention,
-    .no_gradient = operand_bit(3),
+    .no_gradient = operand_bit(3) | operand_bit(4),
     .traits = Op::cannot_loop};
 
 /// As [batch, heads, positions, width].
@@ -139,17 +145,30 @@ Expr padded_to(const Expr& x, const Shape& shape) {
   return pad_axis(reshape(x, in_four_axes(own, own[-2])), 2, 0, shape[2] - own[-2]);
 }
 
-/// The shapes in which the kernel takes q and k. Lengths are padded to whole tiles so that many
-/// share one kernel, but keys only where the causal mask hides the padding from every real query.
-std::pair<Shape, Shape> kernel_shapes(const Shape& q, const Shape& k, bool causal) {
-  const std::int64_t queries = divide_up(q[-2], Attention::tile) * Attention::tile;
-  return {in_four_axes(q, queries), in_four_axes(k, causal && k[-2] == q[-2] ? queries : k[-2])};
-}
+/// The shapes in which the kernel takes its operands. Lengths are padded to whole tiles so that
+/// many share one kernel, but only if a mask can hide the keys' padding from every real query.
+struct KernelShapes {
+  KernelShapes(const Shape& q, const Shape& k, const std::optional<Shape>& given, bool causal) {
+    const bool hides = given || (causal && k[-2] == q[-2]);
+    // Where the keys' count already needs a kernel of its own, the same count of queries can too.
+    query = in_four_axes(q, hides || k[-2] != q[-2] ? round_up(q[-2], Attention::tile) : q[-2]);
+    key = in_four_axes(k, hides ? round_up(k[-2], Attention::tile) : k[-2]);
+    if (!given) return;
+    const Shape own = joined(with_ones({}, q.rank() - given->rank()), *given);
+    const Shape samples =
+        leading_axes(own, 3).size() > 1 ? leading_axes(q, 3) : leading_axes(own, 3);
+    spread_mask = joined(samples, {own[-3], own[-2], k[-2]});
+    mask = {samples.size(), own[-3], own[-2] > 1 ? query[2] : 1, key[2]};
+  }
+
+  Shape query, key, mask;
+  Shape spread_mask;  ///< what the given mask is broadcast to, before it is padded
+};
 
 }  // namespace
 
 bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
-                       const AttentionSettings& settings) {
+                       const std::optional<Shape>& mask, const AttentionSettings& settings) {
   const Type& type = type_of(query);
   const Shape &q = type.shape, &k = type_of(key).shape;
   if (q.rank() < 3 || k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile ||
@@ -157,22 +176,29 @@ bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
           least_fused_scores) {
     return false;
   }
-  const auto [whole_q, whole_k] = kernel_shapes(q, k, settings.causal != 0);
+  const KernelShapes shapes(q, k, mask, settings.causal != 0);
   return state_of(query.device())
       .backend()
-      .offers(attention_for(whole_q, whole_k, type.dtype, settings));
+      .offers(attention_for(shapes.query, shapes.key, shapes.mask, type.dtype, settings));
 }
 
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
-                     const std::optional<Expr>& stream, const AttentionSettings& settings) {
-  const Shape& q = type_of(query).shape;
-  const auto [whole_q, whole_k] = kernel_shapes(q, type_of(key).shape, settings.causal != 0);
-  const Expr seeds = stream ? *stream : constant_for(query, 0, {2}, DType::i64);
-  const Expr y =
-      record(fused_attention_op,
-             {padded_to(query, whole_q), padded_to(key, whole_k), padded_to(value, whole_k), seeds},
-             Attributes::of(settings));
-  return reshape(whole_q[2] == q[-2] ? y : slice(y, 2, 0, q[-2]), q);
+                     const std::optional<Expr>& mask, const std::optional<Expr>& stream,
+                     const AttentionSettings& settings) {
+  const Shape q = type_of(query).shape, k = type_of(key).shape;
+  const KernelShapes shapes(q, k, mask ? std::optional(type_of(*mask).shape) : std::nullopt,
+                            settings.causal != 0);
+  Expr added = zero_for(query);
+  if (mask) {
+    added =
+        padded_to(broadcast_to(cast(*mask, type_of(query).dtype), shapes.spread_mask), shapes.mask);
+    added = pad_axis(added, 3, 0, shapes.key[2] - k[-2], constant_for(query, -HUGE_VAL));
+  }
+  const std::array operands{padded_to(query, shapes.query), padded_to(key, shapes.key),
+                            padded_to(value, shapes.key),
+                            stream ? *stream : constant_for(query, 0, {}, DType::i64), added};
+  const Expr y = record_list(fused_attention_op, operands, Attributes::of(settings));
+  return reshape(shapes.query[2] == q[-2] ? y : slice(y, 2, 0, q[-2]), q);
 }
 
 }  // namespace ebb::detail

@@ -12,6 +12,18 @@ namespace {
 
 constexpr const char* cross_entropy_name = "cross_entropy";
 
+/// The label's score is found by a sum, which joins the softmax's own pass over the row.
+void lower_cross_entropy(Lowering& node) {
+  const View x = lower_widened(node, node.input());
+  const int last = x.shape.rank() - 1;
+  const View selected = lower_selection(node, x, node.input(1), x.shape[last], x.dtype);
+  const View score = lower_reduction(node, Reduction::Kind::sum, selected, std::int64_t{1} << last);
+  const SoftmaxParts parts(node, x, last);
+  const View losses = lower_wide(node, std::array{parts.total, score, parts.peak},
+                                 [](const Scalar* v) { return log(v[0]) - (v[1] - v[2]); });
+  node.give(node.reshape(losses, node.type().shape));
+}
+
 /// One node rather than three, as per-sample code records one for every word.
 constexpr Op cross_entropy_op{
     .name = cross_entropy_name,
@@ -24,14 +36,7 @@ constexpr Op cross_entropy_op{
           const Expr expected = weigh(weights, softmax(widened(b.x())));
           b.give(0, cast(expected - spread(dy, b.x(1), b.x_type().shape[-1]), b.x_type().dtype));
         },
-    .lower =
-        [](Lowering& node) {
-          const View x = node.dense(node.input());
-          const View logs = node.allocate(x.shape, compute_type(x.dtype));
-          node.call(Softmax{x.dtype, true, node.type().shape.size(), x.shape[-1]}, {x}, logs);
-          const View picked = lower_pick(node, logs, node.input(1));
-          node.give(node.program({&picked, 1}, [](const Scalar* log) { return -log[0]; }));
-        },
+    .lower = lower_cross_entropy,
     .batch = Batching::same_op};
 
 void check_class_options(const Operand& scores, const ClassLossOptions& options,
@@ -59,14 +64,14 @@ Expr weighted_label_loss(const Operand& scores, const Operand& labels, bool raw,
                          std::optional<std::int64_t> ignore_index, Reduce reduction) {
   if (weights) weights = widened(*weights);
   const Shape& rows = type_of(labels).shape;
-  const Expr x = widened(scores), logs = raw && smoothing ? log_softmax(x) : x;
-  Expr losses = raw && !smoothing
-                    ? record(cross_entropy_op, {x, labels})
-                    : -squeeze(take(logs, rows.rank(), unsqueeze(labels, -1), rows.rank()), -1);
-  Expr counted =
-      weights ? reshape(take(*weights, 0, flatten(labels)), rows) : constant_for(x, 1, rows);
+  Expr counted = weights ? reshape(take(*weights, 0, flatten(labels)), rows)
+                         : constant_for(scores, 1, rows, compute_type(type_of(scores).dtype));
+  const Expr x = widened(scores);
+  Expr losses = raw ? record(cross_entropy_op, {x, labels})
+                    : -squeeze(take(x, rows.rank(), unsqueeze(labels, -1), rows.rank()), -1);
   if (weights) losses = weigh(counted, losses);
   if (kept && smoothing) {
+    const Expr logs = raw ? log_softmax(x) : x;
     losses = weigh(*kept, losses) - *smoothing * mean(weights ? weigh(*weights, logs) : logs, -1);
   }
   if (ignore_index) {

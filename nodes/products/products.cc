@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "devices/base/rounding.h"
+#include "devices/primitives/backend.h"
 #include "nodes/rules/composing.h"
 
 namespace ebb {
@@ -30,33 +32,57 @@ std::optional<Product::Matrix> as_matrix(const View& view) {
   return {};
 }
 
+/// Pads the sizes that are the length of a matrix's lines, if the device gains from that.
+void pad_product(Lowering& node, Product& product, View& a, View& b) {
+  const std::int64_t granule = node.backend().granule(product);
+  // A loop divides `m` into its rows.
+  if (granule == 1 || product.batch > 1 ||
+      (product.a.transposed && product.m % granule != 0 && node.may_loop()))
+    return;
+  product.n = round_up(product.n, granule);
+  if (product.a.transposed) product.m = round_up(product.m, granule);
+  if (!product.a.transposed || product.b.transposed) product.k = round_up(product.k, granule);
+  const auto pad = [&](View& view, Product::Matrix& matrix, std::int64_t rows,
+                       std::int64_t columns) {
+    if (view.shape == Shape{1, rows, columns} && matrix.pitch % granule == 0) return;
+    view = matrix.transposed ? swap_axes(node.padded(swap_axes(view, 1, 2), columns, rows), 1, 2)
+                             : node.padded(view, rows, columns);
+    matrix = {matrix.transposed, matrix.transposed ? rows : columns, 0};
+  };
+  pad(a, product.a, product.m, product.k);
+  pad(b, product.b, product.k, product.n);
+}
+
 /// The product of [batch, m, k] and [batch, k, n], plus any bias, in the node's shape.
 View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) {
-  Product product;
-  product.dtype = a.dtype;
+  const Shape own{a.shape[0], a.shape[1], b.shape[2]};
   const auto prepare = [&](View& view) {
     if (const auto matrix = as_matrix(view)) return *matrix;
     view = node.dense(view);
     return Product::Matrix{false, view.shape[2], view.stride(0)};
   };
-  product.batch = a.shape[0];
-  product.m = a.shape[1];
-  product.n = b.shape[2];
-  product.k = a.shape[2];
-  product.a = prepare(a);
-  product.b = prepare(b);
+  Product product{a.dtype, own[0], own[1], own[2], a.shape[2], prepare(a), prepare(b), {}};
+  pad_product(node, product, a, b);
   product.c = {false, product.n, product.m * product.n};
   product.aligned = a.is_aligned() && b.is_aligned();
-  const View c = node.allocate(node.type().shape, a.dtype);
+  const Shape all{product.batch, product.m, product.n};
+  const View c = node.allocate(all == own ? node.type().shape : all, a.dtype);
   Product biased = product;
   biased.biased = true;
-  if (bias && node.offers(biased)) {
-    node.call(biased, {a, b, node.dense(*bias, a.dtype)}, c);
-    return c;
+  const bool adds_bias = bias && node.offers(biased);
+  if (adds_bias) {
+    const View terms = product.n == own[2]
+                           ? node.dense(*bias)
+                           : node.padded(broadcast(*bias, {1, 1, own[2]}), 1, product.n);
+    node.call(biased, {a, b, terms}, c);
+  } else {
+    node.call(product, {a, b}, c);
   }
-  node.call(product, {a, b}, c);
-  if (!bias) return c;
-  return node.program(std::array{c, *bias}, [](const Scalar* x) { return x[0] + x[1]; });
+  const View y =
+      all == own ? c
+                 : node.reshape(narrow(narrow(c, 1, 0, own[1]), 2, 0, own[2]), node.type().shape);
+  if (!bias || adds_bias) return y;
+  return node.program(std::array{y, *bias}, [](const Scalar* x) { return x[0] + x[1]; });
 }
 
 void infer_matmul(Inference& node) {

@@ -1,4 +1,6 @@
 // Reductions over any set of axes.
+#include <numeric>
+
 #include "nodes/rules/composing.h"
 
 namespace ebb {
@@ -39,28 +41,22 @@ void infer(Inference& node) {
   node.give(reduced_shape(x.shape, settings), gives_position(Which) ? DType::i64 : x.dtype);
 }
 
-/// Works in the order of memory, so that a transposed or channels-last operand needs no copy. Each
-/// run of neighbouring axes takes one call.
-View reduce_view(Lowering& node, Kind kind, const View& input, std::int64_t axes) {
-  const Permutation order = memory_order(input);
-  const DType wide = compute_type(input.dtype);
-  View x = node.dense(permute(input, order));
-  const auto joins = [&](int axis) {
-    return x.shape[axis] == 1 || has_axis(axes, order[static_cast<std::size_t>(axis)]);
-  };
-  for (int last = x.shape.rank(); last > 0; --last) {
-    int first = last;
-    Shape shape = x.shape;
-    while (first > 0 && joins(first - 1)) shape[--first] = 1;
-    if (shape == x.shape) continue;
-    const View y = node.allocate(shape, gives_position(kind) ? DType::i64 : wide);
-    const std::int64_t outer = count_between(x.shape, 0, first);
-    const std::int64_t length = count_between(x.shape, first, last);
-    const std::int64_t inner = count_between(x.shape, last, shape.rank());
-    node.call(Reduction{kind, x.dtype, outer, length, inner}, {x}, y);
-    x = y;
+/// A few elements are combined by one program, which reads them where they lie.
+View reduce_few(Lowering& node, Kind kind, const View& x, std::int64_t axes) {
+  List<View> terms{x};
+  for (int axis = 0; axis < x.shape.rank(); ++axis) {
+    if (!has_axis(axes, axis)) continue;
+    for (const View& term : std::exchange(terms, {})) {
+      for (std::int64_t i = 0; i < x.shape[axis]; ++i) terms.push_back(narrow(term, axis, i, 1));
+    }
   }
-  return permute(x, inverse(order));
+  const View y = node.allocate_like(terms, terms[0].shape, compute_type(x.dtype));
+  node.program(y, terms, [&](const Scalar* v) {
+    return std::accumulate(v + 1, v + terms.size(), v[0], [&](Scalar a, Scalar b) {
+      return kind == Kind::sum ? a + b : kind == Kind::max ? max(a, b) : min(a, b);
+    });
+  });
+  return y;
 }
 
 template <Kind Which>
@@ -68,8 +64,7 @@ void lower(Lowering& node) {
   const std::int64_t axes = node.attributes().as<Settings>().axes;
   const std::int64_t count = count_along(node.input().shape, axes);
   if (count == 0 || (count == 1 && gives_position(Which))) return node.give(node.constant(0));
-  const View y = count == 1 ? node.input() : reduce_view(node, Which, node.input(), axes);
-  node.give(node.reshape(y, node.type().shape));
+  node.give(node.reshape(lower_reduction(node, Which, node.input(), axes), node.type().shape));
 }
 
 template <Kind Which>
@@ -170,6 +165,39 @@ Expr reduce_list(const Operands& terms, const char* action,
 }
 
 }  // namespace
+
+/// Works in the order of memory, so that a transposed or channels-last operand needs no copy. Each
+/// run of neighbouring axes takes one call. The longest goes first, as it leaves the least to do.
+View detail::lower_reduction(Lowering& node, Kind kind, const View& input, std::int64_t axes) {
+  const std::int64_t count = count_along(input.shape, axes);
+  if (count == 1) return input;
+  if (count > 0 && count <= 4 && input.shape.size() >= 4096 && !gives_position(kind))
+    return reduce_few(node, kind, input, axes);
+  const Permutation order = memory_order(input);
+  View x = node.dense(permute(input, order));
+  const int rank = x.shape.rank();
+  const auto joins = [&](int axis) {
+    return x.shape[axis] == 1 || has_axis(axes, order[static_cast<std::size_t>(axis)]);
+  };
+  while (true) {
+    int first = 0, last = 0;
+    for (int start = 0, end = 0; start < rank; start = ++end) {
+      while (end < rank && joins(end)) ++end;
+      const std::int64_t length = count_between(x.shape, start, end);
+      if (length == 1 || (last > 0 && length < count_between(x.shape, first, last))) continue;
+      first = start;
+      last = end;
+    }
+    if (last == 0) return permute(x, inverse(order));
+    const Reduction reduction{kind, x.dtype, count_between(x.shape, 0, first),
+                              count_between(x.shape, first, last),
+                              count_between(x.shape, last, rank)};
+    const View y = node.allocate(spliced(x.shape, first, last, with_ones({}, last - first)),
+                                 gives_position(kind) ? DType::i64 : compute_type(x.dtype));
+    node.call(reduction, {x}, y);
+    x = y;
+  }
+}
 
 Expr detail::finite_peak(Operand x, const Axes& axes) {
   return finite_peak_of(x, axis_mask(x, axes, max_op.name));

@@ -11,6 +11,15 @@ namespace {
 
 void lower_softmax(Lowering& node, bool logarithm) {
   const auto axis = static_cast<int>(node.attributes()[0]);
+  if (!node.may_loop()) {
+    const SoftmaxParts parts(node, lower_widened(node, node.input()), axis);
+    const View by_row = lower_wide(node, std::array{parts.total}, [&](const Scalar* total) {
+      return logarithm ? log(total[0]) : 1 / total[0];
+    });
+    return node.give(
+        node.program(std::array{logarithm ? parts.shifted : parts.powers, by_row},
+                     [&](const Scalar* v) { return logarithm ? v[0] - v[1] : v[0] * v[1]; }));
+  }
   const int last = node.input().shape.rank() - 1;
   const View x = node.dense(swap_axes(node.input(), axis, last));
   const View y = node.allocate(x.shape, compute_type(x.dtype));
@@ -42,6 +51,12 @@ void log_softmax_gradient(Backward& node) {
 }
 
 }  // namespace
+
+detail::SoftmaxParts::SoftmaxParts(Lowering& node, const View& x, int axis)
+    : peak(lower_reduction(node, Reduction::Kind::max, x, std::int64_t{1} << axis)),
+      shifted(lower_wide(node, std::array{x, peak}, [](const Scalar* v) { return v[0] - v[1]; })),
+      powers(lower_wide(node, std::array{shifted}, [](const Scalar* v) { return exp(v[0]); })),
+      total(lower_reduction(node, Reduction::Kind::sum, powers, std::int64_t{1} << axis)) {}
 
 Expr softmax(Operand x, int axis) {
   static constexpr Op op{.name = "softmax",

@@ -3,8 +3,6 @@
 
 #include <numeric>
 
-#include "devices/base/rounding.h"
-
 namespace ebb::detail {
 namespace {
 
@@ -14,25 +12,9 @@ void infer_positions(Inference& node) {
   if (count > std::int64_t{1} << 34) fail("an axis of {} is too long; the most is 2^34", count);
 }
 
-View listed_numbers(Lowering& node, std::int64_t count, std::int64_t step) {
-  List<Row> rows(static_cast<std::size_t>(count), {View::no_buffer});
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    rows[i].byte_offset = i * static_cast<std::size_t>(step);
-  }
-  return node.integers(rows);
-}
-
-/// The host lists the numbers. Many are made as the sums of two short lists, to keep the plan
-/// small.
 void lower_positions(Lowering& node) {
-  constexpr std::int64_t width = 4096;
-  const std::int64_t count = node.type().shape[0], lines = divide_up(count, width);
-  const View low = listed_numbers(node, std::min(count, width), 1);
-  if (lines == 1) return node.give(node.program({&low, 1}, [](const Scalar* x) { return x[0]; }));
-  const View high = node.reshape(listed_numbers(node, lines, width), {lines, 1});
-  const View sums = node.allocate({lines, width}, DType::f64);
-  node.program(sums, std::array{high, low}, [](const Scalar* x) { return x[0] + x[1]; });
-  node.give(narrow(node.reshape(sums, {lines * width}), 0, 0, count));
+  const View numbers = node.positions(node.type().shape[0], DType::f64);
+  node.give(node.program({&numbers, 1}, [](const Scalar* x) { return x[0]; }));
 }
 
 /// Records the op on operands that all have the batch axis, with another first attribute.

@@ -24,6 +24,25 @@ Expr move_axis(const Expr& x, int from, int to);
 Expr sum_to(Operand x, const Shape& shape);
 /// split(), where `settings` is the axis, from 0, and then the sizes. Gives the first piece.
 Expr record_split(const Operand& x, std::span<const std::int64_t> settings);
+/// Adds the steps of a reduction over the axes in a mask. The result keeps them, with a size of 1.
+View lower_reduction(Lowering& node, Reduction::Kind kind, const View& x, std::int64_t axes);
+/// Adds a program whose result has the compute type, and the shape and layout of the first input.
+template <std::size_t Count, class Formula>
+View lower_wide(Lowering& node, const std::array<View, Count>& inputs, const Formula& formula) {
+  const View result = node.allocate_like(inputs, inputs[0].shape, compute_type(inputs[0].dtype));
+  node.program(result, inputs, formula);
+  return result;
+}
+/// The view, or a copy in the compute type. Several steps then read it in the same way.
+inline View lower_widened(Lowering& node, const View& x) {
+  const bool is_ready = x.dtype == compute_type(x.dtype) && layout_of(x);
+  return is_ready ? x : lower_wide(node, std::array{x}, [](const Scalar* v) { return v[0]; });
+}
+/// The steps that a softmax starts with: x less its greatest element, exp of that, and its sum.
+struct SoftmaxParts {
+  SoftmaxParts(Lowering& node, const View& x, int axis);
+  View peak, shifted, powers, total;
+};
 /// The last step of every loss.
 Expr reduce_losses(const Expr& losses, Reduce reduction);
 
@@ -39,8 +58,10 @@ Expr drop_by_stream(Operand x, Operand stream, double probability);
 Expr take(const Expr& x, int axis, const Expr& indices, int shared = 0);
 /// The same for indices with the shape of x, but for the axis.
 Expr take_along(const Expr& x, int axis, const Expr& indices);
-/// Adds the step of pick. The result has the shape of the node being lowered.
-View lower_pick(Lowering& node, const View& x, const View& indices);
+/// Adds the step that keeps, in each row of `length` elements, only the one at its index. `x`
+/// broadcasts to those rows.
+View lower_selection(Lowering& node, const View& x, const View& indices, std::int64_t length,
+                     DType dtype);
 /// Rows of `length` zeros, each with one element set: the gradient of pick.
 Expr spread(Operand picked, Operand indices, std::int64_t length);
 

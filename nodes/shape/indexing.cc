@@ -20,9 +20,12 @@ View add_indexing(Lowering& node, Indexing primitive, const View& values, const 
 }
 
 void lower_spread(Lowering& node) {
-  const Indexing primitive{.kind = Indexing::Kind::scatter_add,
-                           .outer = node.input(1).shape.size(),
-                           .length = node.type().shape[-1]};
+  const View picked = node.reshape(node.input(0), with_ones(node.input(0).shape, 1));
+  node.give(lower_selection(node, picked, node.input(1), node.type().shape[-1], node.type().dtype));
+}
+
+void lower_pick(Lowering& node) {
+  const Indexing primitive{.outer = node.input(1).shape.size(), .length = node.input(0).shape[-1]};
   node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
 }
 
@@ -39,7 +42,7 @@ Expr pick_unchecked(Operand x, Operand indices) {
       .name = "pick",
       .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
       .gradient = [](Backward& b) { b.give(0, spread(b.dy(), b.x(1), b.x_type().shape[-1])); },
-      .lower = [](Lowering& l) { l.give(lower_pick(l, l.input(0), l.input(1))); },
+      .lower = lower_pick,
       .batch = Batching::same_op};
   return record(op, {x, indices});
 }
@@ -80,8 +83,14 @@ Expr detail::index_beside(const Operand& x, std::int64_t index, const char* acti
   return recorder_of(x, action).index(index, type_of(x).device, x.where);
 }
 
-View detail::lower_pick(Lowering& node, const View& x, const View& indices) {
-  return add_indexing(node, {.outer = indices.shape.size(), .length = x.shape[-1]}, x, indices);
+View detail::lower_selection(Lowering& node, const View& x, const View& indices,
+                             std::int64_t length, DType dtype) {
+  const DType exact = length > 1 << 24 ? DType::f64 : compute_type(dtype);
+  const View column = node.reshape(node.dense(indices, exact), with_ones(indices.shape, 1));
+  const View y = node.allocate_like({&x, 1}, joined(indices.shape, {length}), dtype);
+  node.program(y, std::array{x, column, node.positions(length, exact)},
+               [](const Scalar* v) { return select(equal(v[1], v[2]), v[0], 0); });
+  return y;
 }
 
 Expr detail::spread(Operand picked, Operand indices, std::int64_t length) {

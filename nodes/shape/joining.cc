@@ -97,8 +97,12 @@ std::optional<View> rejoined(const Lowering& node, int axis) {
 void lower_concatenate(Lowering& node) {
   const int axis = axis_of(node.attributes());
   if (const std::optional<View> view = rejoined(node, axis)) return node.give(*view);
-  const Layout layout = node.layout_like({&node.input(), 1}, node.input().shape);
-  const View whole = node.allocate(node.type().shape, node.type().dtype, layout);
+  View model = node.input();  // Only the order of its strides counts.
+  const bool is_dense_piece = layout_of(model).has_value();
+  const Layout layout = node.layout_like({&model, 1}, model.shape);
+  model.shape = node.type().shape;
+  const View whole = is_dense_piece ? node.allocate(model.shape, model.dtype, layout)
+                                    : node.allocate_like({&model, 1}, model.shape, model.dtype);
   std::int64_t start = 0;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
     const View& piece = node.input(i);

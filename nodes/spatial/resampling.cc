@@ -3,6 +3,7 @@
 #include <ebb/rearranging.h>
 
 #include <algorithm>
+#include <bit>
 #include <numeric>
 
 #include "nodes/spatial/window.h"
@@ -122,6 +123,11 @@ Expr pool_globally(const Operand& image, bool takes_maximum, const char* action)
 
 Expr resize_nearest(const Expr& x, int axis, std::int64_t size) {
   const std::int64_t length = type_of(x).shape[axis];
+  // For a power of two the scale below is exact, and a gradient of sums is faster than a scatter.
+  if (size % length == 0 && std::has_single_bit(static_cast<std::uint64_t>(size / length)) &&
+      type_of(x).shape.rank() < max_rank - 1) {
+    return repeat_interleave(x, size / length, axis);
+  }
   // In f32, which decides the cell at a border as PyTorch does.
   const float scale = static_cast<float>(length) / static_cast<float>(size);
   const Expr from = cast(positions(x, size, DType::f32) * scale, DType::f64);

@@ -3,7 +3,9 @@
 #include <unistd.h>
 
 #include "devices/base/fail.h"
+#include "devices/base/rounding.h"
 #include "devices/cuda/codegen/loop_source.h"
+#include "devices/cuda/codegen/row_source.h"
 #include "devices/cuda/codegen/runtime_compiler.h"
 #include "tests/devices/cuda_programs.h"
 
@@ -36,6 +38,32 @@ TEST_CASE("loops compile, for one block and for teams, with products and without
   CHECK(compiles(test::recurrence(DType::f32, 128, 512, 32, 40)));
   CHECK(compiles(test::recurrence(DType::f64, 641, 255, 8, 5)));
   CHECK(compiles(Loop{2, {{0, 1}, {1, 1}}, {test::every_operand(DType::f32, 2, 8)}}));
+}
+
+TEST_CASE("programs with reductions compile, for short, ragged and long rows and for columns") {
+  for (const std::int64_t columns : {3, 768, 1001, 50'257}) {
+    for (const Opcode second : {Opcode::row_sum, Opcode::column_sum}) {
+      const std::int64_t pitch = round_up(columns, 8);
+      const bool sums_columns = second == Opcode::column_sum;
+      const Program program{
+          .extents = {200, columns},
+          .inputs = {{DType::bf16, Access::direct, {pitch, 1}},
+                     {DType::f32, columns == 768 ? Access::random : Access::position, {0, 1}}},
+          .outputs = {{DType::bf16, 4, -1, {pitch, 1}},
+                      {DType::f32, 5, -1, sums_columns ? Strides{0, 1} : Strides{1, 0}}},
+          .code = {{Opcode::load, 0},
+                   {Opcode::load, 1},
+                   {sums_columns && columns > 4096 ? Opcode::exp : Opcode::row_max, 0},
+                   {Opcode::subtract, 0, 2},
+                   {Opcode::multiply, 3, 1},
+                   {second, 4}},
+          .constants = {},
+          .row_axes = 1,
+          .summed_axes = sums_columns,
+          .aligned = true};
+      CHECK(compiles(row_source(RowLayout(program, 108))));
+    }
+  }
 }
 
 TEST_CASE("a GPU that is newer than NVRTC gets PTX") {

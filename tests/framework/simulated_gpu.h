@@ -42,9 +42,11 @@ class SimulatedGpu final : public detail::Backend {
       const bool is_narrow = detail::is_low_precision(product->dtype);
       return run_optional && (product->biased || (is_narrow && multiplies_in_16_bits));
     }
-    return run_optional && (std::holds_alternative<detail::Statistics>(primitive) ||
-                            std::holds_alternative<detail::Attention>(primitive));
+    return run_optional && std::holds_alternative<detail::Attention>(primitive);
   }
+  /// Of any size, so that small tests reach those programs too.
+  bool fuses(const detail::RowShape& shape) override { return !shape.numbers_rows; }
+  std::int64_t granule(const detail::Product& /*product*/) override { return product_granule; }
   std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,
                                           const detail::Scratch& scratch) override {
     if (offers(primitive)) return std::make_unique<Optional>(*this, primitive);
@@ -76,6 +78,7 @@ class SimulatedGpu final : public detail::Backend {
   bool kernels_settled = true, capture_fails = false, multiplies_in_16_bits = false;
   /// If set, it runs the optional primitives, which cannot be replayed.
   std::function<void(const detail::Primitive&, void* const* operands)> run_optional;
+  std::int64_t product_granule = 1;
   int captures = 0, direct_runs = 0, runs_out_of_order = 0;
 
  private:

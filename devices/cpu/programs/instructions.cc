@@ -89,7 +89,7 @@ EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
                          std::make_integer_sequence<int, Pair::firsts * Pair::seconds>{});
       }
       return;
-    case Opcode::constant: return;
+    default: return;
   }
 }
 

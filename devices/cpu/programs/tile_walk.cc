@@ -220,7 +220,7 @@ class TileWalk {
   void read_block(int input, const void* array, T* to, Index rows, Index columns) const {
     const TileProgram::Operand& operand = program_.operands[input];
     const Index offset = offsets_[input], pitch = row_stride(input), stride = column_stride(input);
-    if (!is_random(operand.access) && operand.dtype == program_.compute) {
+    if (is_stored(operand.access) && operand.dtype == program_.compute) {
       return copy_block<T>({static_cast<const T*>(array) + offset, pitch, stride}, {to, columns, 1},
                            rows, columns);
     }
@@ -232,6 +232,11 @@ class TileWalk {
       const Index first = offset + row * pitch;
       if (is_random(operand.access)) {
         draw_uniform(*static_cast<const RandomStream*>(array), first, stride, to, columns);
+      } else if (operand.access == Access::position) {
+        // A tile is short, and a processor converts 32-bit integers a vector at a time.
+        const auto start = static_cast<T>(first), step = static_cast<T>(stride);
+        for (int i = 0; i < static_cast<int>(columns); ++i)
+          to[i] = start + static_cast<T>(i) * step;
       } else {
         convert_strided(static_cast<const std::byte*>(array) + first * size_of(operand.dtype),
                         operand.dtype, stride, reinterpret_cast<std::byte*>(to), program_.compute,

@@ -1,6 +1,8 @@
 // Kernels for programs: interpreted at first, and compiled once that is worth it.
+#include <optional>
+
 #include "devices/cuda/codegen/generated_kernels.h"
-#include "devices/cuda/codegen/kernel_source.h"
+#include "devices/cuda/codegen/row_source.h"
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/runtime/geometry.h"
 
@@ -16,31 +18,39 @@ class FusedKernel final : public Kernel {
       : stream_(stream),
         queue_(queue),
         program_(program),
-        layout_(program),
-        blocks_(divide_up(program.extents.size() / layout_.width, fused_block)) {
-    std::string key = "program";
-    layout_.append_to(key);
-    job_ = queue.job_for(key, [layout = layout_] { return program_source(layout); });
-    if (program.extents.size() >= large_points) queue.submit(job_);
+        rows_(program.row_axes > 0 ? std::optional(RowLayout(program, stream.processors()))
+                                   : std::nullopt),
+        layout_(rows_ ? rows_->program : ProgramLayout(program)) {
     append_words(program, layout_, words_);
+    std::string key = rows_ ? "rows" : "program";
+    if (rows_) {
+      rows_->append_to(key);
+      job_ = queue.job_for(key, [rows = *rows_] { return row_source(rows); });
+      std::ranges::copy(rows_->grid(), std::back_inserter(words_));
+      words_.emplace_back();
+      blocks_ = rows_->blocks();
+      block_ = dim3(rows_->lanes, rows_->teams);
+    } else {
+      layout_.append_to(key);
+      job_ = queue.job_for(key, [layout = layout_] { return program_source(layout); });
+      blocks_ = divide_up(program.extents.size() / layout_.width, fused_block);
+    }
+    if (program.extents.size() >= large_points) queue.submit(job_);
   }
 
-  void run(void* const* operands, void* /*workspace*/) override {
-    CUfunction function = function_of(*job_);
-    if (function == nullptr) {
+  void run(void* const* operands, void* workspace) override {
+    if (CUfunction function = function_of(*job_)) {
+      layout_.bind(operands, words_.data());
+      if (rows_) words_.back() = reinterpret_cast<std::uintptr_t>(workspace);
+      launch(function);
+    } else {
       queue_.note_run(job_);
-      return interpret(stream_, program_, operands);
+      interpret(stream_, program_, rows_ ? &*rows_ : nullptr, operands, workspace);
     }
-    layout_.bind(operands, words_.data());
-    void* argument = words_.data();
-    CUlaunchAttribute early{};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
-    // The grid, the block, the bytes of shared memory, the stream and the attributes.
-    CUlaunchConfig configuration{blocks_, 1, 1, fused_block, 1, 1, 0, stream_.get(), &early, 0};
-    if (stream_.launches_early()) configuration.numAttrs = 1;
-    check(driver().launch(&configuration, function, &argument, nullptr), "cuLaunchKernelEx");
+    if (workspace_bytes() > 0) add_partial_sums(stream_, program_, *rows_, operands, workspace);
   }
+
+  std::size_t workspace_bytes() const override { return rows_ ? rows_->workspace_bytes() : 0; }
 
   bool settled() override {
     queue_.submit(job_);
@@ -50,11 +60,24 @@ class FusedKernel final : public Kernel {
   }
 
  private:
+  void launch(CUfunction function) {
+    void* argument = words_.data();
+    CUlaunchAttribute early{};
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+    // The grid, the block, the bytes of shared memory, the stream and the attributes.
+    CUlaunchConfig configuration{blocks_, 1, 1, block_.x, block_.y, 1, 0, stream_.get(), &early, 0};
+    if (stream_.launches_early()) configuration.numAttrs = 1;
+    check(driver().launch(&configuration, function, &argument, nullptr), "cuLaunchKernelEx");
+  }
+
   Stream& stream_;
   CompileQueue& queue_;
   Program program_;
+  std::optional<RowLayout> rows_;
   ProgramLayout layout_;
-  unsigned blocks_;
+  unsigned blocks_ = 1;
+  dim3 block_{fused_block};
   std::shared_ptr<CompileJob> job_;
   Words words_;
 };

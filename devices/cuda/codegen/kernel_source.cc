@@ -8,6 +8,7 @@
 
 #include "devices/base/convert.h"
 #include "devices/base/fail.h"
+#include "devices/cuda/codegen/source_writer.h"
 #include "devices/cuda/runtime/geometry.h"
 
 namespace ebb::detail::gpu {
@@ -16,18 +17,6 @@ namespace {
 using Operand = ProgramLayout::Operand;
 
 constexpr std::size_t widest_access = 16;  ///< in bytes
-
-/// Where append_words() puts each kind of word.
-struct Places {
-  explicit Places(const ProgramLayout& layout)
-      : aligned(layout.operand_count()),
-        threads(aligned + 1),
-        divisors(threads + 1),
-        strides(divisors + 3 * (layout.rank - 1)),
-        constants(strides + layout.operand_count() * layout.rank),
-        end(constants + layout.constants) {}
-  int aligned, threads, divisors, strides, constants, end;
-};
 
 const Strides& strides_of(const Program& program, std::size_t operand) {
   return operand < program.inputs.size() ? program.inputs[operand].strides
@@ -39,9 +28,11 @@ const Strides& strides_of(const Program& program, std::size_t operand) {
 /// may be wider.
 bool wants_eight(const Program& program) {
   const auto is_short = [](const auto& operand) { return is_low_precision(operand.dtype); };
-  const auto is_direct = [](const auto& input) { return input.access == Access::direct; };
+  const auto is_direct = [](const auto& input) {
+    return input.access == Access::direct || input.access == Access::position;
+  };
   const auto is_gapped = [&](const auto& input) {
-    return 8 * size_of(input.dtype) > widest_access &&
+    return 8 * size_of(input.dtype) > widest_access && is_stored(input.access) &&
            input.strides[program.extents.rank() - 1] != 0;
   };
   return std::ranges::count_if(program.inputs, is_gapped) <= 1 && program.extents[-1] % 8 == 0 &&
@@ -51,6 +42,7 @@ bool wants_eight(const Program& program) {
 }
 
 int width_of(const Program& program, int widest) {
+  if (program.row_axes > 0) return widest;
   if (widest >= 8 && wants_eight(program)) return 8;
   const bool along_rows =
       program.extents.rank() == 1 &&
@@ -80,15 +72,9 @@ std::int64_t classify(const Shape& extents, const Strides& strides, int width, O
   return reach;
 }
 
-/// The name in scalar.cuh.
-std::string type_name(DType dtype) {
-  return dtype == DType::boolean ? "boolean" : to_string(dtype);
-}
-
-class Writer {
+class Writer : SourceWriter {
  public:
-  explicit Writer(const ProgramLayout& layout)
-      : layout_(layout), places_(layout), last_(layout.rank - 1) {}
+  explicit Writer(const ProgramLayout& layout) : SourceWriter(layout) {}
 
   std::string write_look_up() && {
     write_coordinates();
@@ -111,17 +97,6 @@ class Writer {
   }
 
  private:
-  template <class... Arguments>
-  void line(fmt::format_string<const Arguments&...> format, const Arguments&... arguments) {
-    body_ += "  " + fmt::vformat(format, fmt::make_format_args(arguments...)) + '\n';
-  }
-
-  void for_lanes(const std::string& statement) {
-    line("#pragma unroll\n  for (int lane = 0; lane < {}; ++lane) {}", +layout_.width, statement);
-  }
-
-  static std::string number(int place) { return fmt::format("Index(word[{}])", place); }
-
   /// Defines i0, i1 and so on. The compiler drops those that no operand needs.
   void write_coordinates() {
     line("using Index = {};", layout_.narrow ? "unsigned" : "Word");
@@ -139,29 +114,20 @@ class Writer {
     line("const Index i0 = rest0;");
   }
 
-  std::string stride(int index, int axis) const {
-    const Operand& operand = layout_.operands[index];
-    if ((operand.axes >> axis & 1) == 0) return "0";
-    if (axis == last_ && operand.neighbours) return "1";
-    return number(places_.strides + index * layout_.rank + axis);
-  }
-
   /// Defines an operand's address p, the offset `at` of the thread's first point, and its values x.
   void declare(int index) {
     const Operand& operand = layout_.operands[index];
     std::string address =
         fmt::format("{}[{}]", operand.access == Access::table ? "entries" : "word", index);
     if (operand.access == Access::random_rows) address += " + sizeof(RandomStream) * i0";
-    const std::string type = type_name(operand.dtype);
-    line("auto* const p{} = global<{}>({});", index,
-         is_random(operand.access) ? "RandomStream" : type, address);
+    line("auto* const p{} = global<{}>({});", index, pointee(index), address);
 
     std::string offset = operand.dense ? fmt::format("rest{}", last_) : "0";
     for (int axis = 0; axis <= last_ && !operand.dense; ++axis) {
       offset += fmt::format(" + i{} * {}", axis, stride(index, axis));
     }
     line("const Index at{} = {};", index, offset);
-    line("Pack<{}, {}> x{};", is_random(operand.access) ? "f32" : type, +layout_.width, index);
+    line("{} x{};", pack_type(index), index);
   }
 
   void write_move(int index, bool aligned) {
@@ -170,10 +136,8 @@ class Writer {
     const auto move = [&](const std::string& value, const std::string& memory) {
       return index < layout_.inputs ? value + " = " + memory + ";" : memory + " = " + value + ";";
     };
-    if (is_random(operand.access) && operand.quads) {
-      line("x{0} = uniform_quad(*p{0}, at{0} / 4);", index);
-    } else if (is_random(operand.access)) {
-      for_lanes(fmt::format("x{0}.lane[lane] = uniform_at(*p{0}, {1});", index, offset));
+    if (!is_stored(operand.access)) {
+      write_computed(index, fmt::format("x{}", index), fmt::format("at{}", index));
     } else if (aligned) {
       line("{}",
            move(fmt::format("x{}", index), fmt::format("*(decltype(x{0})*)(p{0} + at{0})", index)));
@@ -197,17 +161,6 @@ class Writer {
     line("}}");
   }
 
-  std::string expression(const Instruction& instruction) const {
-    const int a = instruction.a;
-    if (instruction.opcode == Opcode::load) return fmt::format("convert<T>(x{}.lane[lane])", a);
-    if (instruction.opcode == Opcode::constant) {
-      return fmt::format("from_bits<T>(word[{}])", places_.constants + a);
-    }
-    const Instruction full = with_three_arguments(instruction);
-    return fmt::format("apply(Opcode::{}, v{}, v{}, v{})", traits_of(full.opcode).name, a, +full.b,
-                       +full.c);
-  }
-
   void write_code() {
     for_lanes("{");
     for (int index = 0; index < layout_.instructions; ++index) {
@@ -219,11 +172,6 @@ class Writer {
     }
     line("}}");
   }
-
-  const ProgramLayout& layout_;
-  Places places_;
-  int last_;
-  std::string body_;
 };
 
 }  // namespace
@@ -279,7 +227,7 @@ void append_words(const Program& program, const ProgramLayout& layout, Words& wo
   const auto word = words.end() - places.end;
   word[places.threads] = program.extents.size() / layout.width;
   for (int axis = 1; axis < layout.rank; ++axis) {
-    const Divisor divisor(layout.narrow ? program.extents[axis] : 1);
+    const Divisor divisor(std::min(program.extents[axis], std::int64_t{1} << 31));
     const int place = places.divisors + 3 * (axis - 1);
     word[place] = program.extents[axis];
     word[place + 1] = divisor.multiplier;

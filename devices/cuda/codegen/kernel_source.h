@@ -28,7 +28,8 @@ struct ProgramLayout {
     std::uint8_t alignment_mask = 0;
   };
 
-  /// A thread takes 1, 4 or 8 points as the program allows, but no more than `widest`.
+  /// A thread takes 1, 4 or 8 points as the program allows, but no more than `widest`. With
+  /// reductions it takes just so many.
   explicit ProgramLayout(const Program& program, int widest = 8);
   int operand_count() const { return inputs + outputs; }
   /// Fills in the blanks that append_words() left, from `words` on.

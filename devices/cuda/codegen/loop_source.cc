@@ -30,7 +30,7 @@ int scratch_bytes(const ProductLayout& product) {
 
 bool covers(const Loop::Statement& statement) {
   if (const auto* product = std::get_if<Product>(&statement)) {
-    return product->batch == 1 && product->m < max_count &&
+    return !is_low_precision(product->dtype) && product->batch == 1 && product->m < max_count &&
            std::max(product->n, product->k) <= max_width;
   }
   const auto* program = std::get_if<Program>(&statement);

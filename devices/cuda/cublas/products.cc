@@ -46,11 +46,12 @@ std::array<Stored, 3> matrices_of(const Product& product) {
 
 using Layout = Owned<cublasLtMatrixLayout_t, cublasLtMatrixLayoutDestroy>;
 
-Layout make_layout(const Product& product, const Stored& matrix) {
+Layout make_layout(const Product& product, const Stored& matrix, bool is_wide = false) {
   Layout layout;
-  check_cublas(cublasLtMatrixLayoutCreate(OutPointer(layout), type_of(product), matrix.length,
-                                          matrix.lines, matrix.pitch),
-               "cublasLtMatrixLayoutCreate");
+  check_cublas(
+      cublasLtMatrixLayoutCreate(OutPointer(layout), is_wide ? CUDA_R_32F : type_of(product),
+                                 matrix.length, matrix.lines, matrix.pitch),
+      "cublasLtMatrixLayoutCreate");
   const auto set = [raw = layout.get()](cublasLtMatrixLayoutAttribute_t name, auto value) {
     check_cublas(cublasLtMatrixLayoutSetAttribute(raw, name, &value, sizeof value),
                  "cublasLtMatrixLayoutSetAttribute");
@@ -81,7 +82,7 @@ struct Problem {
     const auto matrices = matrices_of(product);
     b = make_layout(product, matrices[0]);
     a = make_layout(product, matrices[1]);
-    c = make_layout(product, matrices[2]);
+    c = make_layout(product, matrices[2], product.wide);
   }
 
   void set(cublasLtMatmulDescAttributes_t name, auto value) const {
@@ -159,9 +160,9 @@ std::int64_t Product::*rows_of(const Product& product) {
 Tuner::Key key_of(Product product, std::int64_t rows) {
   const bool batched = product.batch > 1;
   product.*rows_of(product) = rows;
-  const auto& [dtype, batch, m, n, k, a, b, c, accumulate, aligned, biased] = product;
-  Tuner::Key key{static_cast<int>(dtype), batch, m, n, k, accumulate, aligned, biased};
-  key.reserve(18);
+  const auto& [dtype, batch, m, n, k, a, b, c, accumulate, aligned, biased, wide] = product;
+  Tuner::Key key{static_cast<int>(dtype), batch, m, n, k, accumulate, aligned, biased, wide};
+  key.reserve(19);
   for (const Product::Matrix& matrix : {a, b, c}) {
     key.insert(key.end(), {matrix.transposed, matrix.pitch, batched ? matrix.batch_stride : 0});
   }
@@ -244,7 +245,7 @@ std::unique_ptr<Kernel> Products::prepare_untimed(const Product& product, std::i
 Contest Products::propose(const Product& product) {
   const auto problem = std::make_shared<const Problem>(product, tf32_);
   const auto [b, a, c] = matrices_of(product);
-  Contest contest{{}, product.dtype, {a.count, b.count, c.count}};
+  Contest contest{{}, product.dtype, {a.count, b.count, c.count * (product.wide ? 2 : 1)}};
   if (product.biased) contest.operand_counts.insert(contest.operand_counts.end() - 1, product.n);
   const int count = multiply_adds(product) >= tuning_threshold ? 8 : 1;
   for (const cublasLtMatmulHeuristicResult_t& choice : guess(handle(), *problem, count)) {

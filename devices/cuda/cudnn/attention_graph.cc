@@ -2,6 +2,7 @@
 //
 // cuDNN matches patterns, so each step here must stay as it is, even a product with 1.
 #include <limits>
+#include <utility>
 
 #include "devices/cuda/cudnn/attention_support.h"
 #include "devices/cuda/cudnn/operations.h"
@@ -188,7 +189,7 @@ class AttentionWriter : public GraphWriter {
     const Value powers = pointwise(CUDNN_POINTWISE_EXP, {subtract(scores, peak)});
     const Value total = reduce(CUDNN_REDUCE_TENSOR_ADD, powers, unstored(rows_));
     const Value logarithm = pointwise(CUDNN_POINTWISE_LOG, {total});
-    pointwise(CUDNN_POINTWISE_ADD, {peak, logarithm}, operand(rows_, 5));
+    pointwise(CUDNN_POINTWISE_ADD, {peak, logarithm}, operand(rows_, 6));
     Value weights = unstored(scores_.as(type_));
     if (a_.dropout == 0) {
       pointwise(CUDNN_POINTWISE_DIV, {powers, total}, weights);
@@ -197,21 +198,21 @@ class AttentionWriter : public GraphWriter {
       const Value kept = multiply(all, dropout_mask());
       pointwise(CUDNN_POINTWISE_MUL, {kept, number(1 / (1 - a_.dropout))}, weights);
     }
-    product(weights, operand(given(2), 2), operand(packed(0), 4));
+    product(weights, operand(given(2), 2), operand(packed(0), 5));
   }
 
   void write_gradient() {
     const bool drops = a_.dropout != 0;
     const Value mask = drops ? dropout_mask() : Value{};
     const Value boost = drops ? number(1 / (1 - a_.dropout)) : Value{};
-    const Value dy = operand(packed(0), 6), scale = number(a_.scale);
+    const Value dy = operand(packed(0), 7), scale = number(a_.scale);
     const Value alignment =
-        reduce(CUDNN_REDUCE_TENSOR_ADD, multiply(dy, operand(packed(0), 4)), unstored(rows_));
+        reduce(CUDNN_REDUCE_TENSOR_ADD, multiply(dy, operand(packed(0), 5)), unstored(rows_));
     const Value row_sums =
         pointwise(CUDNN_POINTWISE_MUL, {alignment, number(1 - a_.dropout)}, scratch(rows_));
 
     const Value weights =
-        pointwise(CUDNN_POINTWISE_EXP, {masked(subtract(scaled_scores(scale), operand(rows_, 5)))});
+        pointwise(CUDNN_POINTWISE_EXP, {masked(subtract(scaled_scores(scale), operand(rows_, 6)))});
 
     give_over_queries(drops ? multiply(multiply(weights, mask), boost) : weights, dy, 2);
 
@@ -244,7 +245,7 @@ class AttentionWriter : public GraphWriter {
       layout.strides[0] *= 3;
       layout.strides[2] *= 3;
     }
-    return operand(layout, 7 + i);
+    return operand(layout, 8 + i);
   }
   TensorLayout given(int i) const {
     const auto [batch, head, position] = a_.strides[i];
@@ -254,8 +255,12 @@ class AttentionWriter : public GraphWriter {
   Value multiply(const Value& a, const Value& b) { return pointwise(CUDNN_POINTWISE_MUL, {a, b}); }
   Value subtract(const Value& a, const Value& b) { return pointwise(CUDNN_POINTWISE_SUB, {a, b}); }
   Value scaled_scores(const Value& scale) {
-    return multiply(product(q_, k_transposed_, unstored(scores_), {queries_end_, keys_end_}),
-                    scale);
+    const Value scores =
+        multiply(product(q_, k_transposed_, unstored(scores_), {queries_end_, keys_end_}), scale);
+    if (a_.mask[0] == 0) return scores;
+    TensorLayout mask = TensorLayout::dense({a_.mask[0], a_.mask[1], a_.mask[2], a_.keys}, type_);
+    if (std::exchange(mask.sizes[2], a_.queries) == 1) mask.strides[2] = 0;
+    return pointwise(CUDNN_POINTWISE_ADD, {scores, operand(mask, 4)});
   }
 
   Value index(const Value& scores, int axis) {

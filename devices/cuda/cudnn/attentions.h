@@ -59,7 +59,7 @@ class Attentions {
 
  private:
   /// All but the kind and the strides.
-  using Settings = std::array<std::int64_t, 10>;
+  using Settings = std::array<std::int64_t, 13>;
   static Settings settings_of(const Attention& a) {
     return {static_cast<int>(a.dtype),
             a.causal,
@@ -69,6 +69,9 @@ class Attentions {
             a.queries,
             a.keys,
             a.width,
+            a.mask[0],
+            a.mask[1],
+            a.mask[2],
             std::bit_cast<std::int64_t>(a.scale),
             std::bit_cast<std::int64_t>(a.dropout)};
   }

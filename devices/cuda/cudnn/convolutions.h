@@ -1,4 +1,4 @@
-// Convolutions: the choice between cuDNN's engines and the direct kernel.
+// Convolutions: the choice between cuDNN's engines and Ebb's own kernels.
 #pragma once
 
 #include <fmt/core.h>
@@ -24,12 +24,14 @@ class Convolutions {
 
   std::unique_ptr<Kernel> prepare(const Convolution& convolution, const Scratch& scratch) {
     check_limits(convolution);
+    if (is_depthwise(convolution)) return make_depthwise(stream_, convolution);
     return tuner_.choose(key_of(convolution), scratch,
                          [&](std::size_t needed) { return propose(convolution, needed); });
   }
 
-  /// Whether cuDNN takes it. For 16-bit types there is no other way.
+  /// Whether it runs in 16 bits, which the direct kernel does not.
   bool has_engine(const Convolution& convolution) {
+    if (is_depthwise(convolution)) return true;
     const Stream::Lock lock(stream_);
     const Tuner::Key key = key_of(convolution);
     if (const bool* known = has_engine_.find(key)) return *known;

@@ -21,20 +21,26 @@ std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
 }
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
-bool can_sum(const Statistics& statistics);
-std::unique_ptr<Kernel> make_kernel(Stream& stream, const Statistics& statistics);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
 /// For a product that is_small().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
 /// The direct kernel, for any convolution that passes check_limits().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
+/// For one that is_depthwise() too.
+std::unique_ptr<Kernel> make_depthwise(Stream& stream, const Convolution& convolution);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);
 
-void interpret(Stream& stream, const Program& program, void* const* operands);
+struct RowLayout;
+/// `rows` is null for a program without reductions.
+void interpret(Stream& stream, const Program& program, const RowLayout* rows, void* const* operands,
+               void* workspace);
+/// Finishes the column sums that a program's blocks have left in the workspace.
+void add_partial_sums(Stream& stream, const Program& program, const RowLayout& rows,
+                      void* const* operands, const void* workspace);
 void apply_update(Stream& stream, const Update& update);
 void apply_sweep(Stream& stream, const FlatSweep& sweep);
 

@@ -80,6 +80,30 @@ bool is_small(const Product& product, int processors, int chunks) {
   return divide_up(tiles, processors) <= chunks / divide_up(product.k, small_chunk);
 }
 
+std::int64_t tensor_core_granule(const Product& product) {
+  const bool is_thick = std::min({product.m, product.n, product.k}) >= 128;
+  return is_thick && multiply_adds(product) >= 0x1p28 ? 16 / size_of(product.dtype) : 1;
+}
+
+bool is_depthwise(const Convolution& convolution) {
+  const auto& [rows, columns] = convolution.axes;
+  const double pixels = static_cast<double>(convolution.batch) *
+                        std::max(rows.input * columns.input, rows.output * columns.output);
+  return convolution.groups == convolution.channels &&
+         convolution.filters == convolution.channels && convolution.dtype != DType::f64 &&
+         convolution.channels * size_of(convolution.dtype) % 16 == 0 &&
+         rows.size * columns.size <= 81 && pixels < 0x1p30;
+}
+
+int depthwise_tile(int packs) {
+  if (packs <= 16) return packs;
+  int best = 16;
+  for (int tile = 15; tile >= 6; --tile) {
+    if (round_up(packs, tile) < round_up(packs, best)) best = tile;
+  }
+  return best;
+}
+
 std::int64_t bucket_of(std::int64_t size) {
   const auto exact = static_cast<std::size_t>(size);
   return static_cast<std::int64_t>(

@@ -43,8 +43,18 @@ inline constexpr int small_tile = 32, small_chunk = 128;
 /// that the host needs to call cuBLASLt.
 bool is_small(const Product& product, int processors, int chunks = 8);
 
+/// As Backend::granule. cuBLASLt's best kernels need lines of a multiple of 16 bytes, and the
+/// others are up to seven times slower. A thin product would not earn the copies back.
+std::int64_t tensor_core_granule(const Product& product);
+
 /// Rounds a size up to three significant bits, so that similar sizes share one choice of algorithm.
 std::int64_t bucket_of(std::int64_t size);
+
+/// Whether each channel has one filter of its own, of a size that Ebb's depthwise kernels take.
+bool is_depthwise(const Convolution& convolution);
+/// How many of a pixel's packs of channels a block of those kernels takes: up to 16, and with few
+/// threads left idle in the last block.
+int depthwise_tile(int packs);
 
 /// Kernels index within an image or the filters in 32 bits. These throw if that would not do.
 void check_limits(const Convolution& convolution);

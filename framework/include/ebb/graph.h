@@ -35,7 +35,8 @@ struct Passes {
   bool producer_duplication = true;   ///< A large, cheap value is computed by each of its readers.
   bool rematerialization = true;  ///< A few such values are dropped while memory is at its peak.
 
-  bool loops = true;           ///< A recurrence that `batching` finds runs as one loop.
+  bool reduction_fusion = true;  ///< With `program_fusion`, sums and extremes join those kernels.
+  bool loops = true;             ///< A recurrence that `batching` finds runs as one loop.
   bool narrow_kernels = true;  ///< Products and the like run in 16 bits where a device offers that.
 
   /// Checks the planner's own work after each pass, and throws if it is wrong. A debug build of Ebb

@@ -3,6 +3,8 @@
 
 #include <doctest/doctest.h>
 
+#include <numeric>
+
 #include "framework/passes/print.h"
 
 namespace ebb::test {
@@ -63,6 +65,14 @@ struct Builder : LoweredGraph {
   void softmax(const View& y, const View& x) {
     call(Softmax{x.dtype, false, x.shape.size() / x.shape[-1], x.shape[-1]}, {x}, {y});
   }
+  /// Along one axis, which `y` keeps.
+  void sum(const View& y, const View& x, int axis) {
+    const auto size = [](std::int64_t a, std::int64_t b) { return a * b; };
+    const std::int64_t outer =
+        std::accumulate(x.shape.begin(), x.shape.begin() + axis, std::int64_t{1}, size);
+    call(Reduction{Reduction::Kind::sum, x.dtype, outer, x.shape[axis], y.shape.size() / outer},
+         {x}, {y});
+  }
   void product(const View& c, const View& a, const View& b) {
     const std::int64_t m = a.shape[0], n = b.shape[1], k = a.shape[1];
     call(Product{a.dtype, 1, m, n, k, {false, k}, {false, n}, {false, n}}, {a, b}, {c});
@@ -100,6 +110,8 @@ struct Builder : LoweredGraph {
     return steps.back();
   }
 };
+
+inline void fuse_plainly(LoweredGraph& lowered) { fuse_programs(lowered); }
 
 namespace formula {
 inline constexpr auto plus = [](Scalar a, Scalar b) { return a + b; };

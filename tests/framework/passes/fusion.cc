@@ -85,7 +85,7 @@ TEST_CASE("a chain of programs becomes one, which stores only what is read later
   g.program(t4, formula::times, t2, t3);
   g.softmax(g.result({2, 3}), t4);
   g.softmax(g.result({2, 3}), t3);
-  CHECK(g.after(fuse_programs) == R"(
+  CHECK(g.after(fuse_plainly) == R"(
 t3: f32 [2, 3], t4: f32 [2, 3] = s1, multiply(s0, s1) where s0 = add(b0, b1{0, 1}), s1 = maximum(s0, 0)
 r5: f32 [2, 3] = softmax(t4 [2, 3])
 r6: f32 [2, 3] = softmax(t3 [2, 3])
@@ -96,8 +96,16 @@ TEST_CASE("programs do not fuse if one reads other elements than the last wrote"
   Builder g;
   const View b0 = g.external({2, 2}), t1 = g.temporary({2, 2});
   g.program(t1, formula::exponential, b0);
-  g.program(g.result({2, 2}), formula::sine, swap_axes(t1, 0, 1));
-  CHECK_FALSE(g.is_changed_by(fuse_programs));
+  g.program(g.result({2, 2}), formula::plus, t1, swap_axes(t1, 0, 1));
+  CHECK_FALSE(g.is_changed_by(fuse_plainly));
+}
+
+TEST_CASE("programs fuse through a transpose and a reshape") {
+  Builder g;
+  const View b0 = g.external({2, 3}), t1 = g.temporary({2, 3, 4});
+  g.program(t1, formula::exponential, *try_reshape(b0, {2, 3, 1}));
+  g.program(g.result({4, 6}), formula::sine, swap_axes(*try_reshape(t1, {6, 4}), 0, 1));
+  CHECK(g.after(fuse_plainly) == "\nr2: f32 [4, 2, 3] = sin(exp(b0{0, 3, 1}))\n");
 }
 
 TEST_CASE("a 16-bit value that fusion no longer stores is still rounded") {
@@ -105,7 +113,7 @@ TEST_CASE("a 16-bit value that fusion no longer stores is still rounded") {
   const View b0 = g.external({4}), t1 = g.buffer(Storage::Kind::temporary, {4}, DType::bf16);
   g.program(t1, formula::exponential, b0);
   g.program(g.result({4}), formula::sine, t1);
-  CHECK(g.after(fuse_programs) == "\nr2: f32 [4] = sin(round_bf16(exp(b0)))\n");
+  CHECK(g.after(fuse_plainly) == "\nr2: f32 [4] = sin(round_bf16(exp(b0)))\n");
 }
 
 TEST_CASE("unrelated programs merge only if they are small") {
@@ -116,8 +124,8 @@ TEST_CASE("unrelated programs merge only if they are small") {
     g.program(g.result(b1.shape), formula::sine, b1);
     return g;
   };
-  CHECK(build(6).after(fuse_programs) == "\nr2: f32 [6], r3: f32 [6] = exp(b0), sin(b1)\n");
-  CHECK_FALSE(build(1 << 16).is_changed_by(fuse_programs));
+  CHECK(build(6).after(fuse_plainly) == "\nr2: f32 [6], r3: f32 [6] = exp(b0), sin(b1)\n");
+  CHECK_FALSE(build(1 << 16).is_changed_by(fuse_plainly));
 }
 
 TEST_CASE("a chain that is too long for one program becomes as few as will hold it") {
@@ -127,7 +135,7 @@ TEST_CASE("a chain that is too long for one program becomes as few as will hold 
     const View y = i < 199 ? g.temporary({4}) : g.result({4});
     g.program(y, formula::sine, std::exchange(x, y));
   }
-  g.after(fuse_programs);
+  g.after(fuse_plainly);
   CHECK(g.steps.size() == 2);
   CHECK(std::ranges::count(g.code, Opcode::sin, &Instruction::opcode) == 200);
 }

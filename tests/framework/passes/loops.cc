@@ -41,7 +41,7 @@ r6: f32 [3, 2] = softmax(t3 [3, 2])
 TEST_CASE("a program that only feeds a loop stays in it, to fuse there") {
   Builder g = recurrence();
   g.after([](LoweredGraph& lowered) { form_loops(lowered, true); });
-  CHECK(g.after(fuse_programs) == R"(
+  CHECK(g.after(fuse_plainly) == R"(
 t4: f32 [3, 2] = product(b0 [3, 2], b1 [2, 2])
 loop of 3 levels:
   t3: f32 [3, 2], r7: f32 [3, 2] = rows(b2, r7, r7+2), sin(add(rows(b2, r7, r7+2), maximum(t4, 0)))

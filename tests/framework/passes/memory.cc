@@ -10,7 +10,31 @@ std::string placed(const Builder& g, bool reuse, bool for_overlap = false) {
   return '\n' + Printer{g}.placement(placement);
 }
 
+void duplicate_on_cpu(LoweredGraph& lowered) {
+  duplicate_producers(lowered, Context({.device = "cpu"}).devices());
+}
+
 }  // namespace
+
+TEST_CASE("a value that is stored only for a later program is computed from what that reads") {
+  Builder g;
+  const Shape shape{512, 256};
+  const View b0 = g.external(shape), b1 = g.external({256}), t2 = g.temporary(shape);
+  const View t3 = g.temporary(shape), t4 = g.temporary(shape);
+  g.program(t2, formula::times, b0, b1);
+  g.program(t3, formula::relu, t2);
+  g.softmax(t4, t3);
+  const auto half = [](const View& view) { return narrow(view, 1, 128, 128); };
+  g.program(
+      g.result({512, 128}), [](Scalar a, Scalar b, Scalar c) { return a * b + c; }, half(t4),
+      half(t2), half(b0));
+  fuse_programs(g);
+  CHECK(g.after(duplicate_on_cpu) == R"(
+t3: f32 [512, 256] = maximum(multiply(b0, b1{0, 1}), 0)
+t4: f32 [512, 256] = softmax(t3 [512, 256])
+r5: f32 [512, 128] = add(multiply(t4+128{256, 1}, multiply(b0+128{256, 1}, b1+128{0, 1})), b0+128{256, 1})
+)");
+}
 
 TEST_CASE("each reader of a large sum with a bias gets its own copy of that sum") {
   Builder g;
@@ -20,16 +44,14 @@ TEST_CASE("each reader of a large sum with a bias gets its own copy of that sum"
   g.program(g.result(shape), formula::sine, t2);
   SUBCASE("if all are programs") {
     g.program(g.result(shape), formula::times, t2, t2);
-    CHECK(g.after(duplicate_producers) == R"(
-t5: f32 [512, 128] = add(b0, b1{0, 1})
-r3: f32 [512, 128] = sin(t5)
-t6: f32 [512, 128] = add(b0, b1{0, 1})
-r4: f32 [512, 128] = multiply(t6, t6)
+    CHECK(g.after(duplicate_on_cpu) == R"(
+r3: f32 [512, 128] = sin(add(b0, b1{0, 1}))
+r4: f32 [512, 128] = multiply(s0, s0) where s0 = add(b0, b1{0, 1})
 )");
   }
   SUBCASE("but not if a call needs it in memory") {
     g.softmax(g.result(shape), t2);
-    CHECK_FALSE(g.is_changed_by(duplicate_producers));
+    CHECK_FALSE(g.is_changed_by(duplicate_on_cpu));
   }
 }
 
@@ -48,7 +70,7 @@ TEST_CASE("a producer is not duplicated if it is small, costly or reads much") {
               g.external({512, 128}));
   }
   for (int i = 0; i < 2; ++i) g.program(g.result(value.shape), formula::sine, value);
-  CHECK_FALSE(g.is_changed_by(duplicate_producers));
+  CHECK_FALSE(g.is_changed_by(duplicate_on_cpu));
 }
 
 TEST_CASE("a cheap value that waits through the peak is computed again before its next reader") {

@@ -11,7 +11,7 @@ struct NarrowGraph : Builder {
   View made(const Shape& shape) { return buffer(Storage::Kind::temporary, shape, DType::bf16); }
   View kept(const Shape& shape) { return buffer(Storage::Kind::result, shape, DType::bf16); }
 
-  /// Products in 16 bits, and Statistics.
+  /// Products in 16 bits.
   void offer() {
     auto& gpu = static_cast<SimulatedGpu&>(state_of(context.device()).backend());
     gpu.multiplies_in_16_bits = true;
@@ -63,7 +63,7 @@ TEST_CASE("calls share one cast of a value, transposed or not, and it fuses with
   g.call(Product{DType::bf16, 1, 2, 2, 2, {false, 2}, {true, 2}, {false, 2}},
          {t1, swap_axes(t1, 0, 1)}, {y});
   g.legalized();
-  CHECK(g.after(fuse_programs) == R"(
+  CHECK(g.after(fuse_plainly) == R"(
 t3: f32 [2, 2] = round_bf16(sin(b0))
 t4: f32 [2, 2] = product(t3 [2, 2], t3{1, 2} [2, 2])
 r2: bf16 [2, 2] = t4
@@ -111,19 +111,6 @@ TEST_CASE("a widened product is rounded before another op reads it, but not with
   }
 }
 
-TEST_CASE("a sum reads 16-bit terms as they are on a device that offers statistics") {
-  NarrowGraph g;
-  const View x = g.given({8});
-  g.call(Reduction{Reduction::Kind::sum, DType::bf16, 1, 8, 1}, {x}, {g.result({1})});
-  g.call(Reduction{Reduction::Kind::max, DType::bf16, 1, 8, 1}, {x}, {g.result({1})});
-  g.offer();
-  CHECK(g.legalized() == R"(
-r1: f32 [1] = statistics(b0 [8])
-t3: f32 [8] = b0
-r2: f32 [1] = reduction(t3 [8])
-)");
-}
-
 TEST_CASE("only the calls in a loop are widened for it, and its weights are cast before it") {
   NarrowGraph g;
   const View x = g.given({3, 2}), w = g.given({2, 2}), start = g.given({2});
@@ -138,7 +125,7 @@ TEST_CASE("only the calls in a loop are widened for it, and its weights are cast
   g.offer();
   form_loops(g, true);
   g.legalized();
-  CHECK(g.after(fuse_programs) == R"(
+  CHECK(g.after(fuse_plainly) == R"(
 t4: bf16 [3, 2] = product(b0 [3, 2], b1 [2, 2])
 t9: f32 [4] = b1
 loop of 3 levels:
@@ -175,11 +162,11 @@ TEST_CASE("a call with several results stays in place when one is written to its
   Builder g;
   const View x = g.external({2, 4}), gradient = g.external({2});
   const View t2 = g.temporary({2}), t3 = g.temporary({2});
-  g.call(Statistics{Statistics::Kind::moments, DType::f32, 2, 4, 1}, {x}, {t2, t3});
+  g.call(Attention{}, {x}, {t2, t3});
   g.program(g.result({2}), formula::sine, t2);
   g.copy(gradient, t3);
   CHECK(g.after(elide_copies) == R"(
-t2: f32 [2], b1: f32 [2] = statistics(b0 [2, 4])
+t2: f32 [2], b1: f32 [2] = attention(b0 [2, 4])
 r4: f32 [2] = sin(t2)
 )");
 }

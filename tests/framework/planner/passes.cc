@@ -113,7 +113,7 @@ TEST_EVERYWHERE("biases that are added together share one sum of their gradient"
     inputs.push_back(static_cast<double>(i % width + row) / -512);
   }
   Numbers by_column(width), by_row(rows);
-  Graph graph(context);
+  Graph graph(context, {.passes = {.reduction_fusion = false}});
   const Profiler profiler(context);
   // The second pass adds to the gradients.
   for (int pass = 0; pass < 2; ++pass) {
@@ -204,7 +204,8 @@ TEST_EVERYWHERE("a reused plan sees new inputs, scalars, labels, masks and learn
   const Model model(context);
   const Parameter w = model.add("w", {32}, init::normal());
   SGD optimizer(model);
-  Graph graph(context);
+  // As one kernel, the step would not be worth replaying.
+  Graph graph(context, {.passes = {.reduction_fusion = false}});
   Numbers weights = w.value().to_vector<double>(), last_mask;
   // A GPU replays only once its kernels are compiled, which happens in the background.
   const auto waits = [&] { return device != "cpu" && graph.statistics().replays < 10; };

@@ -9,7 +9,6 @@ namespace ebb::test {
 namespace {
 
 using detail::Attention;
-using detail::Statistics;
 
 Numbers fetch_all(const void* from, DType dtype, std::int64_t count) {
   CHECK(reinterpret_cast<std::uintptr_t>(from) % 16 == 0);
@@ -21,44 +20,6 @@ Numbers fetch_all(const void* from, DType dtype, std::int64_t count) {
 void store_all(const Numbers& values, DType dtype, void* to) {
   CHECK(reinterpret_cast<std::uintptr_t>(to) % 16 == 0);
   detail::convert(values.data(), DType::f64, to, dtype, values.size());
-}
-
-void run_affine_sums(const Statistics& s, void* const* operands) {
-  const Numbers g = fetch_all(operands[0], s.dtype, s.outer * s.length);
-  const Numbers x = fetch_all(operands[1], s.dtype, s.outer * s.length);
-  const Numbers mean = fetch_all(operands[2], DType::f32, s.outer);
-  const Numbers scale = fetch_all(operands[3], DType::f32, s.outer);
-  const Numbers weight = fetch_all(operands[4], DType::f32, s.length);
-  std::array sums{Numbers(s.outer), Numbers(s.outer), Numbers(s.length), Numbers(s.length)};
-  for (std::int64_t i = 0; i < s.outer * s.length; ++i) {
-    const std::int64_t row = i / s.length, column = i % s.length;
-    sums[0][row] += g[i] * weight[column];
-    sums[1][row] += g[i] * weight[column] * (x[i] - mean[row]);
-    sums[2][column] += g[i];
-    sums[3][column] += g[i] * (x[i] - mean[row]) * scale[row];
-  }
-  for (int k = 0; k < 4; ++k) store_all(sums[k], DType::f32, operands[5 + k]);
-}
-
-void run_defined(const Statistics& s, void* const* operands) {
-  if (s.kind == Statistics::Kind::affine_sums) return run_affine_sums(s, operands);
-  const bool paired = s.kind == Statistics::Kind::centered_sums;
-  const std::int64_t groups = s.outer * s.inner, count = groups * s.length;
-  const Numbers first = fetch_all(operands[0], s.dtype, count);
-  const Numbers x = paired ? fetch_all(operands[1], s.dtype, count) : first;
-  const auto group_of = [&](std::int64_t i) {
-    return i / s.inner / s.length * s.inner + i % s.inner;
-  };
-  const double divisor = s.kind == Statistics::Kind::moments ? static_cast<double>(s.length) : 1;
-  Numbers sums(groups), products(groups);
-  for (std::int64_t i = 0; i < count; ++i) sums[group_of(i)] += first[i] / divisor;
-  const Numbers mean = paired ? fetch_all(operands[2], DType::f32, groups) : sums;
-  for (std::int64_t i = 0; i < count; ++i) {
-    const double distance = x[i] - mean[group_of(i)];
-    products[group_of(i)] += (paired ? first[i] : distance) * distance / divisor;
-  }
-  store_all(sums, DType::f32, operands[paired ? 3 : 1]);
-  if (s.kind != Statistics::Kind::sum) store_all(products, DType::f32, operands[paired ? 4 : 2]);
 }
 
 /// For a batch of 1.
@@ -75,12 +36,11 @@ void run_defined(const detail::Product& p, void* const* operands) {
     c[i] = bias[i % p.n];
     for (std::int64_t k = 0; k < p.k; ++k) c[i] += a[at(p.a, i / p.n, k)] * b[at(p.b, k, i % p.n)];
   }
-  store_all(c, p.dtype, operands[p.biased ? 3 : 2]);
+  store_all(c, p.wide ? DType::f32 : p.dtype, operands[p.biased ? 3 : 2]);
 }
 
 /// Without dropout, and for a width of 1, which keeps it quick.
 void run_defined(const Attention& a, void* const* operands) {
-  REQUIRE(a.queries % Attention::tile == 0);
   const auto given = [&](int i, std::int64_t batch, std::int64_t head, std::int64_t position) {
     return batch * a.strides[i][0] + head * a.strides[i][1] + position * a.strides[i][2];
   };
@@ -94,7 +54,9 @@ void run_defined(const Attention& a, void* const* operands) {
   const auto saved = [&](int i, DType dtype) {
     return forward ? Numbers(rows) : fetch_all(operands[i], dtype, rows);
   };
-  Numbers y = saved(4, a.dtype), logs = saved(5, DType::f32), dy = saved(6, a.dtype);
+  Numbers y = saved(5, a.dtype), logs = saved(6, DType::f32), dy = saved(7, a.dtype);
+  const auto [samples, heads, queries] = a.mask;
+  const Numbers mask = fetch_all(operands[4], a.dtype, samples * heads * queries * a.keys);
   Numbers dq(rows), dk(a.batch * a.key_heads * a.keys), dv(dk.size());
   for (std::int64_t row = 0; row < rows; ++row) {
     const std::int64_t i = row % a.queries, head = row / a.queries % a.heads;
@@ -104,7 +66,12 @@ void run_defined(const Attention& a, void* const* operands) {
     double total = 0;
     for (std::int64_t j = 0; j < a.keys && (!a.causal || j <= i); ++j) {
       const double key = k[given(1, batch, shared, j)], value = v[given(2, batch, shared, j)];
-      const double weight = std::exp(query * key - logs[row]);
+      const double added =
+          mask.empty()
+              ? 0
+              : mask[((batch % samples * heads + head % heads) * queries + i % queries) * a.keys +
+                     j];
+      const double weight = std::exp(query * key + added - logs[row]);
       const double slope = weight * dy[own] * (value - y[own]);
       const std::int64_t other = (batch * a.keys + j) * a.key_heads + shared;
       total += weight;
@@ -117,15 +84,15 @@ void run_defined(const Attention& a, void* const* operands) {
     logs[row] = std::log(total);
   }
   if (forward) {
-    store_all(y, a.dtype, operands[4]);
-    return store_all(logs, DType::f32, operands[5]);
+    store_all(y, a.dtype, operands[5]);
+    return store_all(logs, DType::f32, operands[6]);
   }
   for (int i = 0; i < 3; ++i) {
     const Numbers& slopes = i == 0 ? dq : i == 1 ? dk : dv;
     const std::int64_t run = a.interleaves() ? a.heads : std::ssize(slopes);
     for (std::int64_t first = 0; first < std::ssize(slopes); first += run) {
       store_all(Numbers(slopes.begin() + first, slopes.begin() + first + run), a.dtype,
-                static_cast<std::byte*>(operands[7 + i]) + 3 * first * size_of(a.dtype));
+                static_cast<std::byte*>(operands[8 + i]) + 3 * first * size_of(a.dtype));
     }
   }
 }
@@ -150,7 +117,6 @@ void check_offered(DType dtype, double tolerance, int least_runs,
   auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(offering.device()).backend());
   gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
     ++runs;
-    if (const auto* sums = std::get_if<Statistics>(&primitive)) return run_defined(*sums, operands);
     if (const auto* product = std::get_if<detail::Product>(&primitive)) {
       return run_defined(*product, operands);
     }
@@ -167,9 +133,9 @@ Expr wave_parameter(Graph& graph, const Model& model, const Shape& shape) {
   return graph.parameter(added);
 }
 
-TEST_CASE("norms and sums give the same through a device's own statistics") {
+TEST_CASE("small norms and sums give the same in programs with reductions") {
   for (const auto& [dtype, tolerance] : {std::pair(DType::f32, 1e-5), {DType::f16, 0x1p-8}}) {
-    check_offered(dtype, tolerance, 8, [](Graph& graph, const Model& model) {
+    check_offered(dtype, tolerance, 0, [](Graph& graph, const Model& model) {
       const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
       const Expr image = add({2, 3, 9, 4}), scale = add({4}), shift = add({4}), weight = add({9});
       const Expr x = permute(image, {0, 3, 1, 2});
@@ -207,12 +173,6 @@ Numbers norm_derivatives(const Context& context, DType dtype, const Shape& shape
 
 TEST_EVERYWHERE("a large layer norm has the derivatives of its formula") {
   const Context context = context_on(device);
-  if (device == "simulated") {
-    auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
-    gpu.run_optional = [](const detail::Primitive& primitive, void* const* operands) {
-      run_defined(std::get<Statistics>(primitive), operands);
-    };
-  }
   for (const Shape& shape : {Shape{3, 67, 392}, Shape{33, 2048}}) {
     for (const auto& [dtype, tolerance] : {std::pair(DType::f32, 1e-4), {DType::f16, 0x1p-6}}) {
       const bool twice = dtype == DType::f32;
@@ -259,6 +219,61 @@ TEST_EVERYWHERE("a strided convolution of few channels gives in f16 what it does
   }
 }
 
+TEST_ON_DEVICES("depthwise convolutions of any window and stride give what they do in f64") {
+  struct Case {
+    std::int64_t channels, height, width;
+    ConvOptions options;
+  };
+  for (Case one : {Case{96, 3, 3, {.padding = 1}},
+                   {144, 3, 3, {.stride = 2, .padding = 1}},
+                   {8, 5, 5, {.padding = 2}},
+                   {136, 5, 5, {.stride = 2}},
+                   {40, 7, 7, {.padding = 3}},
+                   {24, 1, 9, {.stride = {1, 2}, .padding = {0, 4}}},
+                   {16, 3, 3, {.padding = 3, .dilation = 2}},
+                   {32, 4, 2, {.stride = 3, .padding = 1, .dilation = {2, 3}}}}) {
+    one.options.groups = one.channels;
+    const auto build = [&](Graph& graph, const Model& model) {
+      const Expr image = wave_parameter(graph, model, {3, one.channels, 19, 14});
+      return conv2d(image, wave_parameter(graph, model, {one.channels, 1, one.height, one.width}),
+                    one.options);
+    };
+    INFO(one.channels, " channels");
+    const Numbers exact = scaled_results(context_on("cpu"), DType::f64, build);
+    check_close(scaled_results(context_on(device), DType::f32, build), exact, 1e-4);
+    check_close(scaled_results(context_on(device), DType::f16, build), exact, 0x1p-6);
+  }
+}
+
+TEST_ON_DEVICES("large attention with masks gives in 16 bits what it does in f64") {
+  for (const int form : {0, 1, 2}) {
+    const auto build = [&](Graph& graph, const Model& model) {
+      const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+      const Expr first = graph.input({4, 1, 1, 1}, std::vector{0, 5, 200, 260});
+      AttentionOptions options{.causal = form > 0};
+      if (form < 2) options.mask = arange(graph, 260, {.dtype = DType::i32}) >= first;
+      if (form == 2) options.offset = 3;
+      const Expr q = add({4, 4, 260, 16}), k = add({4, 2, 260, 16});
+      return scaled_dot_product_attention(q, k, add({4, 2, 260, 16}), options);
+    };
+    INFO("form ", form);
+    const Numbers exact = scaled_results(context_on("cpu"), DType::f64, build);
+    check_close(scaled_results(context_on(device), DType::f16, build), exact, 0x1p-6);
+    check_close(scaled_results(context_on(device), DType::bf16, build), exact, 0x1p-3);
+  }
+}
+
+TEST_ON_DEVICES("large products and recurrences of odd sizes give in 16 bits what they do in f64") {
+  const auto build = [](Graph& graph, const Model& model) {
+    const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+    const LSTM lstm(model.scope("lstm"), 301, 301);
+    const Expr states = stack(lstm(unbind(add({4, 100, 301}))).outputs);
+    return linear(states, add({2501, 301}), add({2501}));
+  };
+  check_close(scaled_results(context_on(device), DType::f16, build),
+              scaled_results(context_on("cpu"), DType::f64, build), 0x1p-6);
+}
+
 TEST_CASE("a folded convolution names the user's line if its filters are of another graph") {
   const Context context = context_on("simulated");
   Graph graph(context, {.precision = DType::f16}), other(context, {.precision = DType::f16});
@@ -285,6 +300,21 @@ TEST_CASE("attention gives the same through a device's own kernel, padded and wi
       const Expr q = transpose(wave_parameter(graph, model, {2, 1, 370, 4, 1}), -3, -2);
       const std::vector<Expr> pair = chunk(wave_parameter(graph, model, {2, 1, 4, 370, 1}), 2, -3);
       return scaled_dot_product_attention(q, pair[0], pair[1], {.causal = causal, .scale = 3});
+    });
+  }
+}
+
+TEST_CASE("masks and offsets reach the attention kernel, and a query that sees nothing gives 0") {
+  for (const int form : {0, 1, 2}) {
+    check_offered(DType::f16, 0x1p-7, 2, [&](Graph& graph, const Model& model) {
+      const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+      const Expr hidden = graph.input({3, 1, 1, 1}, std::vector{0, 150, 400}) >
+                          arange(graph, 400, {.dtype = DType::i32});
+      AttentionOptions options{.causal = form > 0};
+      if (form < 2) options.mask = logical_not(hidden);
+      if (form == 2) options.offset = 40;
+      const Expr q = add({3, 3, 300, 1}), k = add({3, 1, 400, 1});
+      return scaled_dot_product_attention(q, k, add({3, 1, 400, 1}), options);
     });
   }
 }
@@ -365,17 +395,12 @@ TEST_EVERYWHERE("a model with an LSTM gives in 16 bits what it does in f64") {
   check_close(scaled_results(context_on(device), DType::f16, tag_sequence), exact, 0x1p-7);
 }
 
-TEST_CASE("products and norms beside an LSTM stay in bf16, and only those of its loop do not") {
+TEST_CASE("products beside an LSTM stay in bf16, and only those of its loop do not") {
   const Context context = context_on("simulated");
   auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
   std::multiset<std::array<std::int64_t, 3>> products;
-  int norms = 0;
   gpu.multiplies_in_16_bits = true;
   gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
-    if (const auto* sums = std::get_if<Statistics>(&primitive)) {
-      norms += sums->dtype == DType::bf16 && sums->kind != Statistics::Kind::sum;
-      return run_defined(*sums, operands);
-    }
     const auto& product = std::get<detail::Product>(primitive);
     CHECK(product.dtype == DType::bf16);
     products.insert({product.m, product.k, product.n});
@@ -383,7 +408,6 @@ TEST_CASE("products and norms beside an LSTM stay in bf16, and only those of its
   };
   check_close(scaled_results(context, DType::bf16, tag_sequence),
               scaled_results(context_on("cpu"), DType::f64, tag_sequence), 0x1p-4);
-  CHECK(norms == 2);
   // As rows, inner size and columns, for the 48 rows of all positions.
   CHECK(products == decltype(products){{48, 24, 16},
                                        {48, 16, 32},
@@ -396,14 +420,42 @@ TEST_CASE("products and norms beside an LSTM stay in bf16, and only those of its
                                        {16, 48, 24}});
 }
 
-TEST_CASE("a cell with a norm and a bias is one loop on a device that offers both") {
+TEST_CASE("products that a device has padded give the same, whichever sizes are odd") {
+  for (const Shape& size : {Shape{5, 7, 3}, Shape{8, 9, 16}, Shape{16, 8, 13}, Shape{3, 8, 8}}) {
+    const auto build = [&](Graph& graph, const Model& model) {
+      const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+      const Expr y =
+          linear(sin(add({2, size[0], size[1]})), add({size[2], size[1]}), add({size[2]}));
+      return matmul(transpose(reshape(y, {2 * size[0], size[2]})), add({2 * size[0], 5}));
+    };
+    const Context context = context_on("simulated");
+    auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
+    gpu.product_granule = 8;
+    gpu.multiplies_in_16_bits = true;
+    int runs = 0;
+    gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
+      const auto& product = std::get<detail::Product>(primitive);
+      runs += std::gcd(std::gcd(product.a.pitch, product.b.pitch), product.n) % 8 == 0 ? 1 : -100;
+      run_defined(product, operands);
+    };
+    check_close(scaled_results(context, DType::f16, build),
+                scaled_results(context_on("cpu"), DType::f64, build), 0x1p-7);
+    CHECK(runs == 6);
+  }
+}
+
+TEST_CASE("a recurrence with padded products gives the same") {
+  const Context context = context_on("simulated");
+  static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend()).product_granule = 7;
+  check_close(scaled_results(context, DType::f32, tag_sequence),
+              scaled_results(context_on("cpu"), DType::f64, tag_sequence), 1e-5);
+}
+
+TEST_CASE("a cell with a norm and a bias is one loop on a device that fuses both") {
   const auto kernels = [](int length) {
     const Context context = context_on("simulated");
     auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
-    gpu.run_optional = [](const detail::Primitive& primitive, void* const* operands) {
-      CHECK(std::get<Statistics>(primitive).kind == Statistics::Kind::sum);
-      run_defined(std::get<Statistics>(primitive), operands);
-    };
+    gpu.run_optional = [](const detail::Primitive&, void* const*) { FAIL("a loop holds none"); };
     const Model model(context);
     const Linear layer(model, 8, 8);
     const auto step = cell([&](const Expr& h, const Expr& x) { return layer_norm(layer(h) + x); });
