@@ -63,7 +63,11 @@ class StageWriter {
       if (!is_reduction(one.opcode)) continue;
       ++room;
       reduced[i] = add_temporary();
-      if (for_points[one.a] == 0 && !is_readable(one.a)) for_points[one.a] = add_temporary();
+      if (for_points[one.a] != 0 || is_readable(one.a)) continue;
+      for_points[one.a] = output_holding(one.a);
+      if (for_points[one.a] != 0) continue;
+      ++room;
+      for_points[one.a] = add_temporary();
     }
     room = std::ptrdiff_t{Program::max_operands} - room;
     for (std::size_t i = 0; i < program_.code.size(); ++i) {
@@ -89,6 +93,19 @@ class StageWriter {
     return input.access == Access::direct && input.dtype == program_.compute &&
            in_block(input.strides, false) == dense(false) &&
            std::ranges::count(program_.outputs, one.a, &Program::Output::overwrites) == 0;
+  }
+
+  /// The place of an output from which later stages can read the value, or 0.
+  int output_holding(std::size_t value) const {
+    for (auto place = std::ssize(program_.inputs); const Program::Output& one : program_.outputs) {
+      if (one.value == value && one.dtype == program_.compute &&
+          in_block(one.strides, false) == dense(false) &&
+          is_stored_in(one, phases_.first[value], false)) {
+        return static_cast<int>(place);
+      }
+      ++place;
+    }
+    return 0;
   }
 
   Strides in_block(const Strides& strides, bool for_row) const {
@@ -141,7 +158,7 @@ class StageWriter {
       given[i] = is_result ||
                  (own_place != 0 && phases_.first[i] <= phase && !(is_now && own_level == for_row));
       const int place = (for_row ? reduced : for_points)[i];
-      if (!is_now || place == 0 || (for_row && is_result)) continue;
+      if (!is_now || place < int{Program::max_operands} || (for_row && is_result)) continue;
       stage.outputs.push_back({program_.compute, static_cast<std::uint8_t>(i), -1, dense(for_row)});
       outputs.push_back(place);
     }
@@ -158,7 +175,9 @@ class StageWriter {
     add_arguments(program_.code, given, needed);
     copy_code(needed, given, for_row, stage, inputs);
     inputs.insert(inputs.end(), outputs.begin(), outputs.end());
-    stages.push_back({TileProgram(stage), std::move(inputs)});
+    TileProgram tiles(stage);
+    tiles.streams = phase == 0 && !for_row && TileProgram::is_streamed(program_);
+    stages.push_back({std::move(tiles), std::move(inputs)});
   }
 
   /// Gives the stage its instructions and inputs, and renumbers what its outputs refer to.

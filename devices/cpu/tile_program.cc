@@ -261,6 +261,7 @@ TileProgram::TileProgram(const Program& source)
   flat = is_flat(*this);
   choose_tile(transposed_axis >= 0, *this);
   by_rows = goes_by_rows(*this);
+  streams = is_streamed(source);
 }
 
 }  // namespace ebb::detail

@@ -45,6 +45,9 @@ struct TileProgram {
     std::uint8_t place;
   };
 
+  static bool is_streamed(const Program& program) {
+    return program.extents.size() * size_of(program.compute) > (2 << 20);
+  }
   /// The stride of an operand along an axis.
   std::int64_t stride(int operand, int axis) const { return strides[operand * rank + axis]; }
 
@@ -56,6 +59,8 @@ struct TileProgram {
   bool flat = false;
   /// Whether there are two axes, and every input is used where it lies, a part of a row at a time.
   bool by_rows = false;
+  /// Whether the inputs are too large for the nearer caches, and so are fetched ahead.
+  bool streams = false;
   std::int64_t tile_rows = 1, tile_columns = 1;
   std::array<std::int64_t, max_rank> extents{};
   List<std::int64_t> strides;

@@ -2,6 +2,8 @@
 #include "framework/passes/program_group.h"
 
 #include <bit>
+#include <cmath>
+#include <utility>
 
 #include "devices/memory/device_state.h"
 
@@ -10,6 +12,25 @@ namespace {
 
 Opcode rounding_to(DType dtype) {
   return dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
+}
+
+/// Whether storing the value in that 16-bit type is known to leave it as it is.
+bool is_exact(const Group& group, std::uint8_t value, DType dtype, int depth = 4) {
+  const ScalarInstruction& one = group.code[value];
+  const auto holds = [&](std::uint8_t argument) {
+    return depth > 0 && is_exact(group, argument, dtype, depth - 1);
+  };
+  switch (one.opcode) {
+    case Opcode::load: return group.loads[one.a].view.dtype == dtype;
+    case Opcode::constant: return std::abs(one.constant) <= 256 && std::fmod(one.constant, 1) == 0;
+    case Opcode::less:
+    case Opcode::less_equal:
+    case Opcode::equal: return true;
+    case Opcode::minimum:
+    case Opcode::maximum: return holds(one.a) && holds(one.b);
+    case Opcode::select: return holds(one.b) && holds(one.c);
+    default: return one.opcode == rounding_to(dtype);
+  }
 }
 
 }  // namespace
@@ -84,11 +105,12 @@ Step Group::write(LoweredGraph& lowered) const {
 }
 
 bool Group::has_room_for(const Group& other) const {
+  // A device may pass on both a reduction's argument and its result as operands.
   const auto operands = [](const Group& group) {
-    return group.loads.size() + group.stores.size() + static_cast<std::size_t>(group.reductions);
+    return std::ssize(group.loads) + std::ssize(group.stores) + 2 * group.reductions;
   };
   return code.size() + other.code.size() <= Program::max_instructions &&
-         operands(*this) + operands(other) <= Program::max_operands &&
+         std::cmp_less_equal(operands(*this) + operands(other), Program::max_operands) &&
          constants.size() + other.constants.size() <= Program::max_constants;
 }
 
@@ -137,11 +159,8 @@ std::uint8_t Group::append(const ScalarInstruction& instruction) {
 
 std::uint8_t Group::load(const View& view) {
   const StepOperand* known = find_view(stores, view);
-  if (known && is_low_precision(view.dtype)) {
-    const ScalarInstruction& value = code[known->value];
-    const bool is_copy = value.opcode == Opcode::load && loads[value.a].view.dtype == view.dtype;
-    return is_copy ? known->value : append({{rounding_to(view.dtype), known->value}});
-  }
+  if (known && is_low_precision(view.dtype) && !is_exact(*this, known->value, view.dtype))
+    return append({{rounding_to(view.dtype), known->value}});
   if (!known) known = find_view(loads, view);
   if (known) return known->value;
   const auto index = static_cast<std::uint8_t>(loads.size());
@@ -171,8 +190,10 @@ std::optional<Group> Group::slice(const LoweredGraph& lowered, std::size_t store
     }
     // What follows from a value in 16 bits reads the instruction that rounds it.
     const Instruction rounding{rounding_to(other.view.dtype), other.value};
+    const bool is_rounded =
+        other.view.dtype != compute && !is_exact(*this, other.value, other.view.dtype);
     for (std::size_t i = 0; i < code.size(); ++i) {
-      const bool is_stored = other.view.dtype == compute ? i == other.value : rounding == code[i];
+      const bool is_stored = is_rounded ? rounding == code[i] : i == other.value;
       if (!is_stored || arity(code[i].opcode) == 0) continue;
       cut[i] = {{Opcode::load, static_cast<std::uint8_t>(inputs.size())}};
     }

@@ -117,9 +117,8 @@ Expr magnitude_of(const Expr& matrices) {
 
 Expr cofactors(const Expr& matrices);
 
-/// The derivative of the cofactors along `direction`, by a central difference. That of the formula
-/// with the inverse is all rounding error near a singular matrix.
-Expr cofactors_slope(const Expr& x, const Expr& direction) {
+/// The derivative of the cofactors along `direction`, by a central difference.
+Expr cofactors_difference(const Expr& x, const Expr& direction) {
   // The difference is exact up to 3 by 3. Beyond that, its error grows with the step over the third
   // smallest pivot, and this step balances that against rounding.
   const Expr sizes = sort(abs(pivots(detach(x), "det"))).values, noise = magnitude_of(x) * 0x1p-52;
@@ -128,13 +127,25 @@ Expr cofactors_slope(const Expr& x, const Expr& direction) {
   return (cofactors(x + step * direction) - cofactors(x - step * direction)) / (2 * step);
 }
 
+/// The same by the formula, for each element whose two terms do not cancel. Near a singular matrix
+/// they leave only rounding error, while the difference blurs elements far below the largest.
+Expr cofactors_slope(const Expr& x, const Expr& of_x, const Expr& direction) {
+  const auto terms = [](const Expr& c, const Expr& d, double sign) {
+    return for_each_matrix(sum(c * d, {-2, -1})) * c + sign * matmul(c, matmul(transpose(d), c));
+  };
+  const Expr difference = cofactors_difference(x, direction), whole = for_each_matrix(det(x));
+  const Expr holds =
+      terms(abs(of_x), abs(direction), 1) < abs(whole) * magnitude_of(difference) * 0x1p16;
+  return where(holds, terms(of_x, direction, -1) / where(holds, whole, 1), difference);
+}
+
 /// The gradient of det, which is the determinant times the inverse. That is precise however near to
 /// singular a matrix is, so a singular one is first moved a little, in a direction with no pattern.
 Expr cofactors(const Expr& matrices) {
   static constexpr Op op{
       .name = "cofactors",
       .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
-      .gradient = [](Backward& b) { b.give(1, cofactors_slope(b.x(1), b.dy())); },
+      .gradient = [](Backward& b) { b.give(1, cofactors_slope(b.x(1), b.y(), b.dy())); },
       .lower = [](Lowering& node) { node.give(node.input()); },
       .batch = Batching::same_op,
       .no_gradient = operand_bit(0),

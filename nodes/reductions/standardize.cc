@@ -3,6 +3,7 @@
 #include "nodes/reductions/standardize.h"
 
 #include <algorithm>
+#include <cmath>
 #include <functional>
 
 #include "nodes/rules/composing.h"
@@ -56,16 +57,24 @@ bool has_groups_in_rows(const View& x, std::int64_t axes) {
   return std::is_partitioned(first, order.begin() + x.shape.rank(), std::not_fn(is_summed));
 }
 
-/// A number near each group's mean: the median of three elements, which no one outlier can move.
+/// A number near each group's mean: the median of three medians of three elements, which fewer than
+/// four outliers cannot move. They lie at no common distance, so that they are different pixels
+/// even if a batch's images are one axis.
 View lower_center(Lowering& node, const View& x, std::int64_t axes) {
-  std::array samples{x, x, x};
-  for (int axis = 0; axis < x.shape.rank(); ++axis) {
-    for (int i = 0; i < 3 && has_axis(axes, axis); ++i)
-      samples[i] = narrow(samples[i], axis, x.shape[axis] * (2 * i + 1) / 6, 1);
-  }
-  return lower_wide(node, samples, [](const Scalar* v) {
-    return max(min(v[0], v[1]), min(max(v[0], v[1]), v[2]));
-  });
+  const auto sample = [&](int i) {
+    View one = x;
+    for (int axis = 0; axis < x.shape.rank(); ++axis) {
+      const double place = std::fmod(i * std::sqrt(axis + 0.5), 1) * double(x.shape[axis]);
+      if (has_axis(axes, axis)) one = narrow(one, axis, static_cast<std::int64_t>(place), 1);
+    }
+    return one;
+  };
+  const auto median = [&](const auto& of, int i) {
+    return lower_wide(node, std::array{of(i), of(i + 1), of(i + 2)}, [](const Scalar* v) {
+      return max(min(v[0], v[1]), min(max(v[0], v[1]), v[2]));
+    });
+  };
+  return median([&](int i) { return median(sample, 3 * i + 1); }, 0);
 }
 
 /// Each group's mean, or 0 for RMS norm, and the mean square of the distance from that.

@@ -161,8 +161,9 @@ class Generator {
       program_.constants.push_back(random_.pick({0.0, 1.0, 2.0, 0.5, -3.0, 0.1, 1 / 3.0}));
       return;
     }
-    const auto opcode = random_.one_in(3) ? random_.pick({Opcode::add, Opcode::multiply})
-                                          : Opcode(random_.integer(2, int(Opcode::select)));
+    const auto opcode = random_.one_in(3)
+                            ? random_.pick({Opcode::add, Opcode::multiply})
+                            : Opcode(random_.integer(int(Opcode::negate), int(Opcode::select)));
     std::array<std::int64_t, 3> arguments{};
     for (int i = 0; i < arity(opcode); ++i) arguments[i] = earlier();
     append(program_, opcode, arguments[0], arguments[1], arguments[2]);

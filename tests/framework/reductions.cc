@@ -1,5 +1,6 @@
 // Programs that hold reductions: that they form, and that they give what the separate ops do.
 #include <random>
+#include <thread>
 
 #include "tests/framework/expectations.h"
 
@@ -52,7 +53,22 @@ Expr random_step(std::mt19937& generator, Graph& graph, const Model& model, cons
     case 7: return tanh(x * weight({shape[-1]}) + weight({shape[-2], 1}));
     case 8: return transpose(x, below(shape.rank()), below(shape.rank())) * 0.75;
     case 9: return reshape(sin(x), {shape[0] * shape[1], shape.size() / shape[0] / shape[1]}) + 1;
-    default: return shape[-1] % 2 == 0 ? x * 2 : slice(x, -1, 1, shape[-1]);
+    default: return shape[-1] % 2 == 0 || shape[-1] == 1 ? x * 2 : slice(x, -1, 1, shape[-1]);
+  }
+}
+
+void check_chain(const std::vector<Numbers>& actual, const std::vector<Numbers>& expected,
+                 double tolerance) {
+  REQUIRE(actual.size() == expected.size());
+  for (std::size_t k = 0; k < actual.size(); ++k) {
+    // A gradient that should cancel is judged by the size of its terms, which is about 1 in all.
+    double error = 0, size = k > 1 ? 1e-4 : 0;
+    for (std::size_t i = 0; i < actual[k].size(); ++i) {
+      error += std::pow(actual[k][i] - expected[k][i], 2);
+      size += std::pow(expected[k][i], 2);
+    }
+    INFO("result ", k);
+    CHECK(std::sqrt(error) <= tolerance * std::sqrt(size));
   }
 }
 
@@ -78,29 +94,19 @@ std::vector<Numbers> run_chain(const Context& context, unsigned seed, const Grap
       results.push_back(one.gradient().to_vector<double>());
     return results;
   };
-  const std::vector<Numbers> first = run();
-  // A plan is replayed once all its kernels have been compiled.
-  for (int tries = 0; settles && graph.statistics().replays == 0; ++tries) {
-    REQUIRE(tries < 100'000);
-    graph.backward(loss);
+  std::vector<Numbers> first = run();
+  if (!settles) return first;
+  // From the third run on, the plan stays the same. It is replayed once all its kernels have been
+  // compiled, unless it has too few.
+  run();
+  std::vector<Numbers> interpreted = run();
+  for (int tries = 0; graph.statistics().replays == 0 && tries < 300; ++tries) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(10));
+    run();
   }
-  if (settles) CHECK((run() == first));
+  INFO(backward_plan_to_text(loss));
+  check_chain(run(), interpreted, 0);
   return first;
-}
-
-void check_chain(const std::vector<Numbers>& actual, const std::vector<Numbers>& expected,
-                 double tolerance) {
-  REQUIRE(actual.size() == expected.size());
-  for (std::size_t k = 0; k < actual.size(); ++k) {
-    // A gradient that should cancel is judged by the size of its terms, which is about 1 in all.
-    double error = 0, size = k > 1 ? 1e-4 : 0;
-    for (std::size_t i = 0; i < actual[k].size(); ++i) {
-      error += std::pow(actual[k][i] - expected[k][i], 2);
-      size += std::pow(expected[k][i], 2);
-    }
-    INFO("result ", k);
-    CHECK(std::sqrt(error) <= tolerance * std::sqrt(size));
-  }
 }
 
 }  // namespace
@@ -177,17 +183,27 @@ TEST_EVERYWHERE("cross-entropy and its gradient are one pass, with smoothing and
   CHECK(slopes[classes + 8] * (rows - 1) * classes == doctest::Approx(0.75).epsilon(0.01));
 }
 
-TEST_EVERYWHERE("a batch norm's variance survives a large mean, and an outlier at any place") {
+TEST_EVERYWHERE("a batch norm's variance survives a large mean, and an outlier in each image") {
   constexpr std::int64_t count = 6 << 14;
   Graph graph(context_on(device));
-  for (const std::int64_t place : {0L, count / 6, count / 2, count * 5 / 6}) {
+  for (const std::int64_t images : {1, 2, 6, 16, 18}) {
     std::vector<float> values(2 * count);
     for (std::int64_t i = 0; i < count; ++i) values[2 * i] = i % 2 == 0 ? 4095 : 4097;
-    values[2 * place + 1] = 1234.5F;
+    for (std::int64_t i = 0; i < images; ++i) values[2 * (count * i / images) + 1] = 1234.567F;
     const Expr y = batch_norm(graph.input({count, 2}, values), graph.input({2}, {1, 1}),
                               graph.input({2}, {0, 0}), {.epsilon = 0});
-    check_values(select(y, 0, place), {-1, std::sqrt(count - 1)});
+    check_values(select(y, 0, 0), {-1, std::sqrt(double{count} / double(images) - 1)});
   }
+}
+
+TEST_EVERYWHERE("a formula may hold more reductions than one program can") {
+  Graph graph(context_on(device));
+  Expr x = graph.input({256, 256}, Numbers(256L * 256, 1)), total = x;
+  for (int i = 0; i < 40; ++i) {
+    x = cos(x);
+    total = total + x / sum(x, -1, {.keep_dims = true});
+  }
+  check_values(total, Numbers(256L * 256, 1 + 40.0 / 256));
 }
 
 }  // namespace ebb::test

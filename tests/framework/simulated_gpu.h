@@ -44,8 +44,10 @@ class SimulatedGpu final : public detail::Backend {
     }
     return run_optional && std::holds_alternative<detail::Attention>(primitive);
   }
-  /// Of any size, so that small tests reach those programs too.
-  bool fuses(const detail::RowShape& shape) override { return !shape.numbers_rows; }
+  /// However small, so that small tests reach those programs too.
+  bool fuses(const detail::RowShape& shape) override {
+    return !shape.numbers_rows && shape.columns <= 1 << 18;
+  }
   std::int64_t granule(const detail::Product& /*product*/) override { return product_granule; }
   std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,
                                           const detail::Scratch& scratch) override {

@@ -118,6 +118,12 @@ TEST_ON_DEVICES("the gradient of det at a singular matrix is its cofactors") {
     check_close(numbers(grad(select(flatten(grad(det(a), a)), 0, 0), a)),
                 {0, 0, 0, 0, m[8], -m[7], 0, -m[5], m[4]}, 1e-9);
   }
+
+  // The last cofactor of a diagonal matrix is the product of the others, however unlike they are.
+  const Expr diagonal_of = graph.input({4}, {1e12, 3, 5, 1e-6}, {.dtype = DType::f64});
+  const Expr a = diag_embed(diagonal_of);
+  const Numbers slopes = numbers(grad(select(flatten(grad(det(a), a)), 0, 15), diagonal_of));
+  check_close({slopes[0] / 15, slopes[1] / 5e12, slopes[2] / 3e12}, {1, 1, 1}, 1e-9);
 }
 
 TEST_ON_DEVICES("circular padding crops before it wraps") {

@@ -63,7 +63,6 @@ class TileWalk {
   }
 
   void run(Span tiles) {
-    streaming_ = tiles.size() * capacity_ * sizeof(T) > (2 << 20);
     if constexpr (std::is_floating_point_v<T>) {
       if (program_.by_rows) return run_by_rows(tiles);
     }
@@ -148,7 +147,7 @@ class TileWalk {
         (is_table(i) ? tables : copied) |= std::uint64_t{1} << i;
         continue;
       }
-      if (streaming_ && i < program_.input_count && strides[2 * i] == width)
+      if (program_.streams && i < program_.input_count && strides[2 * i] == width)
         streamed |= std::uint64_t{1} << i;
       places_[operand.place] = at(i);
       moves[0][operand.place] = full;
@@ -179,7 +178,7 @@ class TileWalk {
     for (int i = 0; i < program_.input_count; ++i) {
       T* memory = in_place(i);
       places_[i] = memory ? memory : gather(i);
-      if (memory && streaming_) fetch_ahead(memory);
+      if (memory && program_.streams) fetch_ahead(memory);
     }
     std::uint64_t unstored = 0;
     for (int i = program_.input_count; i < program_.operand_count; ++i) {
@@ -275,7 +274,6 @@ class TileWalk {
   void* const* operands_;
   int row_axis_, column_axis_;
   Index capacity_;
-  bool streaming_ = false;  ///< the operands are too large for the nearer caches
   Index rows_ = 0, columns_ = 0;
   Index position_[max_rank] = {};
   Index offsets_[Program::max_operands] = {};

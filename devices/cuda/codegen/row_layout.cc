@@ -12,7 +12,9 @@ namespace {
 
 constexpr std::int64_t most_held_lanes = 512, most_held_points = 32;
 /// Sums are in f32, which stays accurate while no thread adds more terms than this in a run.
-constexpr std::int64_t most_terms = 1024;
+constexpr std::int64_t most_terms = 256;
+/// What a thread that adds up columns loads before it waits, to keep the memory busy.
+constexpr int bytes_in_flight = 64;
 
 /// The points that a thread moves at once: 16 bytes of the narrowest type, if all rows allow.
 int pack_width(const Program& program) {
@@ -35,6 +37,17 @@ int pack_width(const Program& program) {
       (std::ranges::any_of(program.inputs, is_short) ||
        std::ranges::any_of(program.outputs, is_short));
   return wants_eight && allows(8) ? 8 : allows(4) ? 4 : 1;
+}
+
+/// For one point, of the inputs that differ from row to row and from column to column.
+int moving_bytes(const Program& program) {
+  const int last_summed = program.extents.rank() - program.row_axes - 1;
+  std::size_t bytes = 0;
+  for (const Program::Input& input : program.inputs) {
+    if (input.strides[last_summed] != 0 && !is_same_along_row(program, input.strides))
+      bytes += size_of(input.dtype);
+  }
+  return static_cast<int>(bytes);
 }
 
 int within_warp(std::int64_t packs) {
@@ -64,8 +77,8 @@ RowLayout::RowLayout(const Program& source, int processors)
   const RowShape& shape = phases.shape;
   const std::int64_t all = divide_up(shape.columns, program.width);
   if (shape.row_reductions == 0) {
-    lanes = within_warp(all);
-    tiles = divide_up(all, lanes);
+    tiles = divide_up(all, 32);
+    lanes = static_cast<int>(divide_up(all, tiles));
   } else {
     const std::int64_t most =
         (shape.column_sums > 0 ? max_summed_points : most_held_points) / program.width;
@@ -74,13 +87,16 @@ RowLayout::RowLayout(const Program& source, int processors)
     lanes = streamed ? 1024 : all <= 32 ? within_warp(all) : static_cast<int>(needed);
     packs = static_cast<int>(divide_up(all, lanes));
   }
-  teams =
-      static_cast<int>(std::bit_floor(std::max(1U, (shape.column_sums > 0 ? 384U : 256U) / lanes)));
+  teams = std::max(1, (shape.column_sums > 0 ? 384 : 256) / lanes);
+  if (shape.row_reductions > 0) teams = static_cast<int>(std::bit_floor(unsigned(teams)));
   parts = divide_up(shape.length, teams);
   if (streamed) parts = std::min<std::int64_t>(parts, processors);
   if (shape.column_sums == 0) return;
   // The blocks all run at once, and each has enough rows to be worth its partial sums.
-  const std::int64_t running = std::max(1, 768 / (lanes * teams)) * std::int64_t{processors};
+  together = std::max(1, 768 / (lanes * teams));
+  depth =
+      std::clamp(bytes_in_flight / std::max(1, moving_bytes(source) * program.width * packs), 1, 4);
+  const std::int64_t running = together * std::int64_t{processors};
   const std::int64_t worthwhile = parts <= 8 ? 1 : divide_up(parts, 4);
   parts =
       std::max(std::min(running / (shape.outer * tiles), worthwhile), divide_up(parts, most_terms));
@@ -88,8 +104,8 @@ RowLayout::RowLayout(const Program& source, int processors)
 
 void RowLayout::append_to(std::string& key) const {
   program.append_to(key);
-  key += fmt::format("{} {} {} {} {} {}", row_axes, summed_axes, lanes, teams, streamed ? 0 : packs,
-                     phases.shape.columns % program.width == 0);
+  key += fmt::format("{} {} {} {} {} {} {}", row_axes, summed_axes, lanes, teams, depth,
+                     streamed ? 0 : packs, phases.shape.columns % program.width == 0);
 }
 
 std::array<std::uint64_t, 4> RowLayout::grid() const {

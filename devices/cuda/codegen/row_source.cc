@@ -25,16 +25,18 @@ class RowWriter : SourceWriter {
       line("auto* const p{} = global<{}>(word[{}]);", index, pointee(index), index);
       if (is_column_sum(index)) line("T sum{}[{}][{}] = {{}};", index, rows_.packs, +layout_.width);
     }
-    hold(true, "walk.start");
-    line("for (unsigned first = walk.start; first < walk.length; first += walk.step) {{");
-    hold(false, "first");
+    hold(true);
+    line("for (unsigned top = walk.start; top < walk.length; top += {} * walk.step) {{",
+         rows_.depth);
+    hold(false);
+    for_rows();
     for (int phase = 0; phase <= phases_.last; ++phase) write_phase(phase);
     for (int index = layout_.inputs; index < layout_.operand_count(); ++index) {
       if (!is_for_row(index)) continue;
       line("if (walk.has_row(first) && threadIdx.x == 0) p{}[{}] = convert<{}>(v{});", index,
            down(index, "first"), pointee(index), +layout_.operands[index].value);
     }
-    line("{}}}", loops_ ? "" : "break; ");
+    line("}} {}}}", loops_ ? "" : "break; ");
     write_column_sums();
     return std::move(body_);
   }
@@ -68,11 +70,15 @@ class RowWriter : SourceWriter {
     return offset(index, 0, first_row_axis_, "walk.row(" + first + ")");
   }
   /// Of the thread's pack number k.
-  std::string at(int index, const std::string& first) const {
+  std::string at(int index, const std::string& first = "first") const {
     return down(index, first) + " + " +
            offset(index, first_row_axis_, layout_.rank, "walk.readable_column(k)");
   }
 
+  void for_rows() {
+    line("#pragma unroll\n  for (int turn = 0; turn < {}; ++turn) {{", rows_.depth);
+    line("const unsigned first = top + turn * walk.step;");
+  }
   void for_packs() {
     if (rows_.streamed) {
       line("#pragma unroll 4\n  for (int k = 0; walk.column(k) < walk.columns; ++k) {{");
@@ -82,35 +88,39 @@ class RowWriter : SourceWriter {
     line("const int points = walk.points<{}>(k);", ragged_);
   }
 
-  void write_load(int index, const std::string& to, const std::string& first) {
+  void write_load(int index, const std::string& to) {
     const Operand& operand = layout_.operands[index];
-    if (operand.access != Access::direct) return write_computed(index, to, at(index, first));
+    if (operand.access != Access::direct) return write_computed(index, to, at(index));
     // An aligned access of 16 bytes stays in the page of its first point, so it may pass the row's
     // end.
     const bool packed = operand.quads && (!ragged_ || layout_.width * size_of(operand.dtype) <= 16);
     line("{} = load_points<{}, {}>(p{} + ({}), Index({}), {});", to, +layout_.width, packed, index,
-         at(index, first), stride(index, last_),
-         ragged_ ? "points" : std::to_string(layout_.width));
+         at(index), stride(index, last_), ragged_ ? "points" : std::to_string(layout_.width));
   }
 
-  void write_prefetch(int index, int ahead) {
+  /// Asks for the block's next row, which the first phase would wait for.
+  void write_prefetch(int index) {
     if (!layout_.operands[index].quads || layout_.operands[index].access != Access::direct ||
         is_same_in_all_rows(index)) {
       return;
     }
-    line("prefetch(p{} + ({}));", index, at(index, fmt::format("first + {} * walk.step", ahead)));
+    line("prefetch(p{} + ({}));", index, at(index, "first + walk.step"));
   }
 
   /// Loads the held inputs: either those that are the same in all rows, or the others.
-  void hold(bool lasting, const std::string& first) {
+  void hold(bool lasting) {
     for (int index = 0; index < layout_.inputs; ++index) {
       if (!is_held(index) || is_same_in_all_rows(index) != lasting) continue;
-      line("{} held{}[{}];", pack_type(index), index, rows_.packs);
+      line("{} held{}[{}][{}];", pack_type(index), index, lasting ? 1 : rows_.depth, rows_.packs);
+      if (lasting) line("{{ const unsigned first = walk.start;");
+      if (!lasting) for_rows();
       for_packs();
-      write_load(index, fmt::format("held{}[k]", index), first);
-      if (loops_) write_prefetch(index, 2);
-      line("}}");
+      write_load(index, held(index));
+      line("}} }}");
     }
+  }
+  std::string held(int index) const {
+    return fmt::format("held{}[{}][k]", index, is_same_in_all_rows(index) ? "0" : "turn");
   }
 
   void write_phase(int phase) {
@@ -153,9 +163,9 @@ class RowWriter : SourceWriter {
       if (!needed[i] || layout_.code[i].opcode != Opcode::load) continue;
       const int index = layout_.code[i].a;
       line("{} x{};", pack_type(index), index);
-      if (is_held(index)) line("x{0} = held{0}[k];", index);
-      if (!is_held(index)) write_load(index, fmt::format("x{}", index), "first");
-      if (rows_.streamed && stores) write_prefetch(index, 1);
+      if (is_held(index)) line("x{} = {};", index, held(index));
+      if (!is_held(index)) write_load(index, fmt::format("x{}", index));
+      if (rows_.streamed && stores) write_prefetch(index);
     }
     for (const int index : outputs) line("{} x{};", pack_type(index), index);
     for_lanes("{");
@@ -174,7 +184,7 @@ class RowWriter : SourceWriter {
         for_lanes(fmt::format("sum{0}[k][lane] += x{0}.lane[lane];", index));
       } else {
         line("store_points<{0}>(x{1}, p{1} + ({2}), Index({3}), points);",
-             layout_.operands[index].quads, index, at(index, "first"), stride(index, last_));
+             layout_.operands[index].quads, index, at(index), stride(index, last_));
       }
     }
     line("}} }}");
@@ -206,7 +216,6 @@ class RowWriter : SourceWriter {
 
 std::string row_source(const RowLayout& layout) {
   const int threads = layout.lanes * layout.teams;
-  const int together = layout.phases.shape.column_sums > 0 ? std::max(1, 768 / threads) : 1;
   return fmt::format(R"(#include "devices/cuda/codegen/row_walk.cuh"
 using namespace ebb::detail;
 using namespace ebb::detail::gpu;
@@ -216,7 +225,7 @@ extern "C" __global__ void __launch_bounds__({}, {}) {}(const __grid_constant__ 
   await_earlier_kernels();
 {}}}
 )",
-                     Places(layout.program).end + 5, threads, together, entry_name,
+                     Places(layout.program).end + 5, threads, layout.together, entry_name,
                      RowWriter(layout).write());
 }
 

@@ -26,6 +26,8 @@ struct RowLayout {
   int row_axes, summed_axes;
   int lanes = 1, teams = 1;
   int packs = 1;          ///< of a row, for each thread
+  int depth = 1;          ///< the rows that a thread loads before it computes the first
+  int together = 1;       ///< the blocks that a processor must be able to run at once
   bool streamed = false;  ///< they are too many for registers, so each phase reads them again
   std::int64_t tiles = 1, parts = 1;
 };

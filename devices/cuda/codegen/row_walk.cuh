@@ -78,9 +78,10 @@ struct RowWalk {
     float* const to =
         is_split ? partials + (Word(share) * sums + sum) * columns : output + Word(outer) * columns;
     for (unsigned i = threadIdx.y * lanes + threadIdx.x; i < count; i += lanes * teams) {
-      float total = 0;
+      double total = 0;
+#pragma unroll 8
       for (unsigned team = 0; team < teams; ++team) total += all[team * count + i];
-      if (first + i < columns) to[first + i] = total;
+      if (first + i < columns) to[first + i] = float(total);
     }
     __syncthreads();
   }

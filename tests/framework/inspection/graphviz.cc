@@ -43,7 +43,7 @@ TEST_CASE("of a large graph only the end is drawn, with no arrow from the rest")
   const Context context = context_on("cpu");
   Graph graph(context);
   Expr x = graph.input({2}, {1, 2});
-  for (int i = 0; i < 20; ++i) x = softmax(x);
+  for (int i = 0; i < 20; ++i) x = cumsum(x, 0);
   for (const std::string& text :
        {graph_to_dot(x, {.max_nodes = 5}), plan_to_dot(x, {.max_nodes = 5})}) {
     CHECK(occurrences(text, "fillcolor") == 5);

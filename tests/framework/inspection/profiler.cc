@@ -137,12 +137,12 @@ TEST_ON_DEVICES("graphs on several threads share one profile") {
   const Profiler profiler(context);
   const auto work = [&] {
     Graph graph(context);
-    for (int i = 0; i < 50; ++i) softmax(graph.input({2}, {1, 2})).to_vector();
+    for (int i = 0; i < 50; ++i) sum(graph.input({2}, {1, 2})).to_vector();
   };
   std::thread other(work);
   work();
   other.join();
-  CHECK(only_row(profiler, "softmax").calls == 100);
+  CHECK(only_row(profiler, "sum").calls == 100);
 }
 
 }  // namespace ebb::test

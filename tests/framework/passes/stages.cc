@@ -54,6 +54,17 @@ TEST_CASE("each switch takes its own pass out of the plan, and no other") {
   CHECK(running(passes) == 0b111111);
 }
 
+TEST_CASE("with its switch off, a reduction stays out of the programs") {
+  const Context context = context_on("cpu");
+  const Parameter w = Model(context).add("w", {512, 256}, init::constant(1));
+  for (const bool fuses : {false, true}) {
+    Graph graph(context, {.passes = {.reduction_fusion = fuses}});
+    const std::string text = plan_to_text(sum(exp(graph.parameter(w)), 1));
+    CHECK(has(text, "row_sum(exp(") == fuses);
+    CHECK(has(text, "== postpone_small_steps") == fuses);
+  }
+}
+
 TEST_CASE("a user's names are shown as text, whatever they hold") {
   const Context context = context_on("cpu");
   const Parameter w = add_parameter(Model(context), "größe {0} \"%s\"", {1, 2});
