@@ -64,6 +64,17 @@ Expr exponent_gradient(const Expr& a, const Expr& b, const Expr& y, const Expr& 
 constexpr Binary pow_op{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient,
                         exponent_gradient};
 
+/// By repeated squaring, which for a small exponent is many times as fast as the general method.
+Expr whole_power(const Operand& base, std::int64_t exponent) {
+  Expr factor = exponent < 0 ? 1 / widened(base) : widened(base);
+  std::optional<Expr> product;
+  for (auto rest = std::abs(exponent); rest > 0; rest /= 2) {
+    if (rest % 2 == 1) product = product ? *product * factor : factor;
+    if (rest > 1) factor = square(factor);
+  }
+  return cast(*product, type_of(base).dtype);
+}
+
 }  // namespace
 
 Expr operator+(Operand a, Operand b) { return record(add, {a, b}); }
@@ -88,7 +99,9 @@ Expr operator-(Operand x) {
 Expr pow(Operand base, Operand exponent) { return record(pow_op, {base, exponent}); }
 
 Expr pow(Operand base, double exponent) {
-  return exponent == 2 ? composite("pow", square, base) : with_number(pow_op, base, exponent);
+  if (exponent == 0 || std::abs(exponent) > 8 || exponent != std::trunc(exponent))
+    return with_number(pow_op, base, exponent);
+  return composite("pow", whole_power, base, static_cast<std::int64_t>(exponent));
 }
 
 Expr maximum(Operand a, Operand b) {

@@ -80,7 +80,10 @@ std::vector<Numbers> run_chain(const Context& context, unsigned seed, const Grap
   const Model model(context, {.dtype = options.precision == DType::f64 ? DType::f64 : DType::f32});
   Graph graph(context, options);
   std::mt19937 generator(seed);
-  Expr x = graph.parameter(add_drawn(model, generator, shapes[seed % shapes.size()]));
+  // A GPU fuses the column sums of the larger ones only.
+  Shape shape = shapes[seed % shapes.size()];
+  if (seed / 16 % 2 == 1) shape[0] *= 4;
+  Expr x = graph.parameter(add_drawn(model, generator, shape));
   for (int step = 0; step < 4; ++step) x = random_step(generator, graph, model, x);
   const Expr wide = cast(x, model.parameters()[0].dtype());
   const Expr loss = mean(sin(wide + graph.input(x.shape(), drawn(generator, x.shape().size()),
@@ -114,7 +117,8 @@ std::vector<Numbers> run_chain(const Context& context, unsigned seed, const Grap
 TEST_EVERYWHERE("random chains of reductions, views and weights give what the reference does") {
   const Context context = context_on(device), host({.device = "cpu", .threads = 2});
   const unsigned first = from_environment("EBB_FIRST_SEED", 0);
-  for (unsigned seed = first; seed < first + from_environment("EBB_CHAINS", 16); ++seed) {
+  for (unsigned seed = first;
+       seed < first + from_environment("EBB_CHAINS", device == "gpu" ? 32 : 16); ++seed) {
     INFO("seed ", seed);
     const Context& own = device == "cpu" ? host : context;
     const bool is_narrow = seed / 8 % 2 == 1;
@@ -126,7 +130,7 @@ TEST_EVERYWHERE("random chains of reductions, views and weights give what the re
 }
 
 TEST_EVERYWHERE("a norm written with plain ops is one pass forward and one backward") {
-  constexpr std::int64_t rows = 512, width = 256;
+  constexpr std::int64_t rows = 1024, width = 256;
   const Context context = context_on(device);
   const Model model(context);
   std::mt19937 generator(1);

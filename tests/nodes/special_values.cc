@@ -126,6 +126,21 @@ TEST_ON_DEVICES("the gradient of det at a singular matrix is its cofactors") {
   check_close({slopes[0] / 15, slopes[1] / 5e12, slopes[2] / 3e12}, {1, 1, 1}, 1e-9);
 }
 
+TEST_ON_DEVICES("a whole power has the sign, the size and the slope of any other") {
+  Graph graph(exact_context(device));
+  const Numbers bases{-1.5, -0.75, 0.875, 1.25};
+  const Expr x = graph.input({4}, bases);
+  for (int exponent = -9; exponent <= 9; ++exponent) {
+    Numbers powers, slopes;
+    for (const double base : bases) {
+      powers.push_back(std::pow(base, exponent));
+      slopes.push_back(exponent * std::pow(base, exponent - 1));
+    }
+    check_close(numbers(pow(x, exponent)), powers, 1e-6);
+    check_close(numbers(grad(sum(pow(x, exponent)), x)), slopes, 1e-6);
+  }
+}
+
 TEST_ON_DEVICES("circular padding crops before it wraps") {
   Graph graph(exact_context(device));
   const Expr x = graph.input({5}, {0, 1, 2, 3, 4});

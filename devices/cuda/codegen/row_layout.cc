@@ -61,6 +61,8 @@ bool fuses_rows(const RowShape& shape, int processors) {
       shape.column_sums > RowLayout::max_column_sums) {
     return false;
   }
+  // A small sum is quicker beside the steps that need the program's other results than before them.
+  if (shape.column_sums > 0 && shape.rows() * shape.columns < 1 << 18) return false;
   // A block would be mostly idle.
   if (shape.outer > 1 && shape.length * shape.columns < 256) return false;
   if (shape.row_reductions == 0) return true;

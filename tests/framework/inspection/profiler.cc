@@ -142,7 +142,7 @@ TEST_ON_DEVICES("graphs on several threads share one profile") {
   std::thread other(work);
   work();
   other.join();
-  CHECK(only_row(profiler, "sum").calls == 100);
+  CHECK(only_row(profiler, "reduction").calls == 100);
 }
 
 }  // namespace ebb::test
