@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from statistics import mean
 
 LAUNCH_MS, SYNC_MS = 0.005, 0.0012
+# Their work is not counted.
+COMMON = ("gpt2", "llama", "vit", "masked", "mobilenet", "unet", "narrow-mlp", "lstm-lm", "ragged")
 
 
 @dataclass
@@ -129,6 +131,7 @@ WORK = {
     "small-vgg": small_vgg(),
     "char-gpt": char_gpt(),
     "resnet50": resnet50(),
+    **{name: Work("bf16") for name in COMMON},
 }
 
 

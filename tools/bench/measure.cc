@@ -35,9 +35,11 @@ class Session {
         model_(context_),
         loss_(workload.build(context_, model_)),
         optimizer_(model_),
-        graph_(context_, {workload.precision, passes}) {}
+        graph_(context_, {workload.precision_on(context_.device()), passes}) {}
 
-  void use(ebb::Passes passes) { graph_ = ebb::Graph(context_, {workload_.precision, passes}); }
+  void use(ebb::DType precision, ebb::Passes passes) {
+    graph_ = ebb::Graph(context_, {precision, passes});
+  }
 
   bool on_gpu() const { return context_.device().is_gpu(); }
 
@@ -46,7 +48,7 @@ class Session {
     context_.device().synchronize();
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < count; ++i) {
-      graph_.backward(loss_(graph_));
+      record();
       if (workload_.optimizes) optimizer_.step();
       graph_.clear();
     }
@@ -63,7 +65,7 @@ class Session {
     for (double total = 0; total < 5000;) {
       const double before = background_milliseconds();
       double spent = 0;
-      for (int steps = 0; spent < 300 || (on_gpu() && steps < 40); steps += 2) {
+      for (int steps = 0; spent < 300 || (on_gpu() && steps < 40 && spent < 2500); steps += 2) {
         last = time(2);
         spent += 2 * last;
       }
@@ -83,9 +85,7 @@ class Session {
   /// Of one step, without an update.
   Results results() {
     optimizer_.zero_grad();
-    const ebb::Expr loss = loss_(graph_);
-    graph_.backward(loss);
-    Results all{{loss.item()}};
+    Results all{{record().item()}};
     for (const ebb::Parameter& parameter : model_.parameters()) {
       all.push_back(parameter.gradient().to_vector<double>());
     }
@@ -117,6 +117,12 @@ class Session {
   }
 
  private:
+  ebb::Expr record() {
+    const ebb::Expr loss = loss_(graph_);
+    if (workload_.generated_tokens == 0) graph_.backward(loss);
+    return loss;
+  }
+
   const Workload& workload_;
   ebb::Context context_;
   ebb::Model model_;
@@ -125,34 +131,40 @@ class Session {
   ebb::Graph graph_;
 };
 
-double relative_distance(const std::vector<double>& got, const std::vector<double>& expected) {
-  double distance = 0, size = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    distance += (got[i] - expected[i]) * (got[i] - expected[i]);
-    size += expected[i] * expected[i];
-  }
-  return distance == 0 ? 0 : std::sqrt(distance / size);
+double distance(const std::vector<double>& got, const std::vector<double>& expected) {
+  double squares = 0;
+  for (std::size_t i = 0; i < got.size(); ++i) squares += std::pow(got[i] - expected[i], 2);
+  return std::sqrt(squares);
 }
 
+/// Beyond the tolerance, each result may be three times as far off as its `peer` is.
 void compare(const Workload& workload, const Results& got, const Results& expected,
-             double tolerance) {
+             double tolerance, const Results* peer = nullptr) {
   for (std::size_t i = 0; i < got.size(); ++i) {
-    const double distance = relative_distance(got[i], expected[i]);
-    if (distance < tolerance) continue;
+    const double size = distance(expected[i], std::vector<double>(expected[i].size()));
+    const double error = distance(got[i], expected[i]);
+    if (error <= tolerance * size || (peer && error <= 3 * distance((*peer)[i], expected[i])))
+      continue;
     throw ebb::Error(fmt::format("{} ({}): {} is {:.2g} away from the reference executor's",
                                  workload.name, workload.mode, i == 0 ? "the loss" : "a gradient",
-                                 distance));
+                                 error / size));
   }
 }
 
-/// In 16 bits, kernels that add in another order soon give other roundings, which a deep network
-/// magnifies. So both executors get one context, and with it the same tuned kernels.
-void check_small(Workload workload, const ebb::ContextOptions& options) {
+/// A deep network magnifies roundings, and fused sums add in another order. So the truth comes from
+/// a wider type, and the reference executor in the workload's own type shows how near one can get.
+void check_small(Workload workload, ebb::ContextOptions options) {
+  using enum ebb::DType;
   workload.build = workload.build_small;
+  options.tf32 = false;
   Session session(workload, options, ebb::Passes::none());
+  const Results rounded = session.results();
+  const ebb::DType own = session.on_gpu() ? workload.gpu_precision.value_or(f32) : f32;
+  session.use(own == f32 ? f64 : f32, ebb::Passes::none());
   const Results expected = session.results();
-  session.use({});
-  for (int run = 0; run < 3; ++run) compare(workload, session.results(), expected, 0x1p-5);
+  session.use(own, {});
+  for (int run = 0; run < 3; ++run)
+    compare(workload, session.results(), expected, own == f32 ? 1e-3 : 0x1p-7, &rounded);
 }
 
 /// Without TF32: two contexts may tune their way to kernels that round differently, and a relu or
@@ -184,7 +196,7 @@ void report_times(const Workload& workload, Session& session, double first) {
   const auto report = [&](const std::string& mode) {
     const int count = std::max(1, static_cast<int>(200 / session.warm_up()));
     std::array<double, 5> times{};
-    for (double& time : times) time = session.time(count);
+    for (double& time : times) time = session.time(count) / std::max(1, workload.generated_tokens);
     std::ranges::sort(times);
     fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "min": {:.4f}, "max": {:.4f}, )"
                R"("first_ms": {:.2f}, "peak_mb": {:.2f}, "allocations": {}}})"

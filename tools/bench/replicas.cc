@@ -15,7 +15,7 @@ struct Trainer {
         model(context),
         loss(workload.build(context, model)),
         optimizer(model),
-        graph(context, {.precision = workload.precision}) {}
+        graph(context, {.precision = workload.precision_on(context.device())}) {}
 
   /// Takes the first step, and returns how much the optimizer allocated for it.
   double optimizer_megabytes() {

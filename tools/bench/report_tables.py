@@ -20,6 +20,17 @@ HEADLINES = {
     "char-gpt": "GPT",
     "resnet50": "ResNet-50",
 }
+COMMON_HEADLINES = {
+    "gpt2": "GPT-2",
+    "llama": "Llama",
+    "vit": "ViT",
+    "masked": "Masked encoder",
+    "mobilenet": "MobileNetV2",
+    "unet": "U-Net",
+    "narrow-mlp": "Narrow MLP",
+    "lstm-lm": "LSTM language model",
+    "ragged": "Encoder, a sentence at a time",
+}
 
 
 def figure(value: float | None, digits: int = 3) -> str:
@@ -76,7 +87,7 @@ def two_threads_cell(timing: Json) -> str:
 
 def floor_cell(results: Json) -> str:
     floor = results.get("floor")
-    return f"{figure(floor['ms'], 2)} {floor['bound'][0].upper()}" if floor else "none"
+    return f"{figure(floor['ms'], 2)} {floor['bound'][0].upper()}" if floor else ""
 
 
 def cells_of(name: str, results: Json, variant: str, gpu: bool) -> dict[str, str]:
@@ -184,5 +195,8 @@ def headline_table(runs: list[Json]) -> str:
             return ""
         return ratio_cell(speed_up(run["workloads"][name])) or "**failed**"
 
-    rows = ([run["label"], *(cell(run, name) for name in HEADLINES)] for run in runs)
-    return table(["", *HEADLINES.values()], rows)
+    def table_of(titles: dict[str, str]) -> str:
+        rows = ([run["label"], *(cell(run, name) for name in titles)] for run in runs)
+        return table(["", *titles.values()], (row for row in rows if any(row[1:])))
+
+    return f"{table_of(COMMON_HEADLINES)}\n\n{table_of(HEADLINES)}"

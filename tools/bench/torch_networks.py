@@ -8,18 +8,21 @@ from torch.nn import functional
 class Block(nn.Module):
     """Calls the attention kernel directly, which nn.TransformerEncoderLayer wraps in copies."""
 
-    def __init__(self) -> None:
+    def __init__(self, width: int, heads: int, causal: bool = True) -> None:
         super().__init__()
-        self.project = nn.Sequential(nn.LayerNorm(384), nn.Linear(384, 3 * 384))
-        self.merge = nn.Linear(384, 384)
+        self.heads, self.causal = heads, causal
+        self.project = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.merge = nn.Linear(width, width)
         self.feed = nn.Sequential(
-            nn.LayerNorm(384), nn.Linear(384, 4 * 384), nn.GELU(), nn.Linear(4 * 384, 384)
+            nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        heads = self.project(x).unflatten(-1, (18, 64)).split(6, -2)
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        heads = self.project(x).unflatten(-1, (3 * self.heads, -1)).split(self.heads, -2)
         query, key, value = (each.transpose(1, 2) for each in heads)
-        seen = functional.scaled_dot_product_attention(query, key, value, is_causal=True)
+        seen = functional.scaled_dot_product_attention(
+            query, key, value, mask, is_causal=self.causal
+        )
         x = x + self.merge(seen.transpose(1, 2).flatten(-2))
         return x + self.feed(x)
 
@@ -29,15 +32,17 @@ class CharGpt(nn.Module):
         super().__init__()
         self.tokens = nn.Embedding(65, 384)
         self.places = nn.Parameter(torch.zeros(256, 384))
-        blocks = [Block() for _ in range(6)]
+        blocks = [Block(384, 6) for _ in range(6)]
         self.body = nn.Sequential(*blocks, nn.LayerNorm(384), nn.Linear(384, 65), nn.Flatten(0, 1))
 
     def forward(self, text: torch.Tensor) -> torch.Tensor:
         return self.body(self.tokens(text) + self.places)
 
 
-def normed_conv(inputs: int, outputs: int, window: int, stride: int = 1) -> nn.Module:
-    conv = nn.Conv2d(inputs, outputs, window, stride, window // 2, bias=False)
+def normed_conv(
+    inputs: int, outputs: int, window: int, stride: int = 1, groups: int = 1
+) -> nn.Module:
+    conv = nn.Conv2d(inputs, outputs, window, stride, window // 2, groups=groups, bias=False)
     return nn.Sequential(conv, nn.BatchNorm2d(outputs))
 
 

@@ -110,7 +110,9 @@ def survey(device: str, names: list[str]) -> dict[str, Any]:
     """The versions, and the rates that the floors of these workloads need."""
     gpu = device == "cuda"
     types = {"f32": torch.float32, "bf16": torch.bfloat16}
-    precisions = sorted({WORK[name].precision for name in names})
+    precisions = sorted(
+        {WORK[name].precision if gpu else "f32" for name in names if WORK[name].flops}
+    )
     return {
         "versions": {
             "pytorch": str(torch.__version__),

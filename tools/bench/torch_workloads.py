@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_common_models import COMMON_MODELS
 from torch_networks import CharGpt, normed_conv, resnet50_layers
 from torch_per_sample import build_gru_words, build_tagger, build_tree_lstm
 
@@ -25,10 +26,33 @@ def build_chain(device: str, _mode: str) -> Step:
     return step
 
 
+def training_step(
+    network: nn.Module, loss: Callable[[], torch.Tensor], device: str, mode: str, large: bool
+) -> Step:
+    """A large network is in bf16 on a GPU."""
+    gpu = device == "cuda"
+    adam = torch.optim.Adam(network.parameters(), fused=True, capturable=gpu)
+
+    def mixed_loss() -> torch.Tensor:
+        with torch.autocast(device, torch.bfloat16, cache_enabled=False):
+            return loss()
+
+    forward = mixed_loss if large and gpu else loss
+    if mode == "compile":
+        forward = torch.compile(forward, dynamic=False)
+
+    def step() -> None:
+        adam.zero_grad()
+        forward().backward()
+        adam.step()
+
+    return step
+
+
 def classifier(
     layers: Callable[[], list[nn.Module]], shape: list[int], classes: int = 10, large: bool = False
 ) -> Build:
-    """Trains on one fixed batch of images, or of texts. A large one is in bf16, and for GPUs."""
+    """Trains on one fixed batch of images, or of texts."""
 
     def build(device: str, mode: str) -> Step:
         layout = torch.channels_last
@@ -39,22 +63,19 @@ def classifier(
         else:
             inputs = torch.randint(classes, shape, device=device)
             labels = torch.randint(classes, shape, device=device).flatten()
-        adam = torch.optim.Adam(network.parameters(), fused=True, capturable=device == "cuda")
 
-        def plain_loss() -> torch.Tensor:
-            if not large:
-                return functional.cross_entropy(network(inputs), labels)
-            with torch.autocast(device, torch.bfloat16, cache_enabled=False):
-                return functional.cross_entropy(network(inputs), labels)
+        def loss() -> torch.Tensor:
+            return functional.cross_entropy(network(inputs), labels)
 
-        loss = torch.compile(plain_loss, dynamic=False) if mode == "compile" else plain_loss
+        return training_step(network, loss, device, mode, large)
 
-        def step() -> None:
-            adam.zero_grad()
-            loss().backward()
-            adam.step()
+    return build
 
-        return step
+
+def common(make: Callable[[bool], nn.Module]) -> Build:
+    def build(device: str, mode: str) -> Step:
+        model = make(device == "cuda").to(device, memory_format=torch.channels_last)
+        return training_step(model, model, device, mode, large=True)
 
     return build
 
@@ -88,4 +109,5 @@ WORKLOADS: dict[str, Build] = {
     "small-vgg": classifier(small_vgg_layers, [48, 3, 32, 32], 100),
     "char-gpt": classifier(lambda: [CharGpt()], [64, 256], 65, large=True),
     "resnet50": classifier(resnet50_layers, [128, 3, 224, 224], 1000, large=True),
+    **{name: common(make) for name, make in COMMON_MODELS.items()},
 }

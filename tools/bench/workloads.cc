@@ -1,20 +1,12 @@
 // The benchmark workloads. tools/bench/torch_workloads.py has the same ones for PyTorch.
 #include "workloads.h"
 
-#include <random>
-
+#include "common_models.h"
 #include "networks.h"
 #include "per_sample.h"
 
 namespace bench {
 namespace {
-
-ebb::Tensor random_labels(const ebb::Context& context, std::size_t count, int classes) {
-  std::mt19937 random(1);
-  std::vector<int> labels(count);
-  for (int& label : labels) label = std::uniform_int_distribution(0, classes - 1)(random);
-  return {context.device(), {count}, labels};
-}
 
 Loss chain(const ebb::Context& /*context*/, const ebb::Model& model) {
   return [parameter = model.add("start", {8}, ebb::init::normal())](ebb::Graph& graph) {
@@ -28,7 +20,7 @@ Loss chain(const ebb::Context& /*context*/, const ebb::Model& model) {
 Loss mlp(const ebb::Context& context, const ebb::Model& model) {
   const ebb::Linear hidden(model.scope("hidden"), 784, 256), output(model.scope("output"), 256, 10);
   const ebb::Tensor image = ebb::Tensor::normal(context.device(), {1, 1, 28, 28});
-  const ebb::Tensor label = random_labels(context, 1, 10);
+  const ebb::Tensor label = random_symbols(context, {1}, 10, 1);
   return [=](ebb::Graph& graph) {
     return cross_entropy(output(relu(hidden(flatten(graph.input(image), 1)))), graph.input(label));
   };
@@ -40,7 +32,7 @@ Loss cnn(const ebb::Context& context, const ebb::Model& model) {
   const ebb::Linear hidden(model.scope("hidden"), 3136, 1024);
   const ebb::Linear output(model.scope("output"), 1024, 10);
   const ebb::Tensor images = ebb::Tensor::normal(context.device(), {128, 1, 28, 28});
-  const ebb::Tensor labels = random_labels(context, 128, 10);
+  const ebb::Tensor labels = random_symbols(context, {128}, 10, 1);
   return [=](ebb::Graph& graph) {
     ebb::Expr x = max_pool2d(relu(conv1(graph.input(images))));
     x = max_pool2d(relu(conv2(x)));
@@ -62,16 +54,14 @@ Loss small_vgg(const ebb::Context& context, const ebb::Model& model) {
   }
   const ebb::Linear output(model.scope("output"), 96 * 8 * 8, 100);
   const ebb::Tensor images = ebb::Tensor::normal(context.device(), {48, 3, 32, 32});
-  const ebb::Tensor labels = random_labels(context, 48, 100);
+  const ebb::Tensor labels = random_symbols(context, {48}, 100, 1);
   return [=](ebb::Graph& graph) {
     return cross_entropy(output(flatten(body(graph.input(images)), 1)), graph.input(labels));
   };
 }
 
-}  // namespace
-
-const std::vector<Workload>& workloads() {
-  static const std::vector<Workload> all{
+std::vector<Workload> list_workloads() {
+  std::vector<Workload> all{
       {.name = "chain", .build = chain, .optimizes = false},
       {.name = "mlp-1", .build = mlp, .retime_after = 2000},
       {.name = "cnn-128", .build = cnn},
@@ -85,12 +75,20 @@ const std::vector<Workload>& workloads() {
       {.name = "small-vgg", .build = small_vgg},
       {.name = "char-gpt",
        .build = char_gpt<64>,
-       .precision = ebb::DType::bf16,
+       .gpu_precision = ebb::DType::bf16,
        .build_small = char_gpt<8>},
       {.name = "resnet50",
        .build = resnet50<128>,
-       .precision = ebb::DType::bf16,
+       .gpu_precision = ebb::DType::bf16,
        .build_small = resnet50<4>}};
+  for (Workload& workload : common_models()) all.push_back(std::move(workload));
+  return all;
+}
+
+}  // namespace
+
+const std::vector<Workload>& workloads() {
+  static const std::vector<Workload> all = list_workloads();
   return all;
 }
 

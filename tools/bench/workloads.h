@@ -24,10 +24,16 @@ struct Workload {
   std::string mode = "ebb";
   /// Whether each step draws new samples. They must depend only on the number of the step.
   bool varies = false;
-  std::optional<ebb::DType> precision = {};
+  /// If not 0, a step trains nothing, and times are for each of this many tokens.
+  int generated_tokens = 0;
+  std::optional<ebb::DType> gpu_precision = {};
   /// For a workload that is too large for the reference executor's memory: the same on a few
   /// samples. On a CPU, such a workload runs only if it is named.
   Loss (*build_small)(const ebb::Context& context, const ebb::Model& model) = nullptr;
+
+  std::optional<ebb::DType> precision_on(const ebb::Device& device) const {
+    return device.is_gpu() ? gpu_precision : std::nullopt;
+  }
 };
 
 const std::vector<Workload>& workloads();
