@@ -1,5 +1,7 @@
 // Convolution and its two gradients. All three are linear in each operand, and each one's
 // gradients are the other two, so they can be differentiated any number of times.
+#include <algorithm>
+
 #include "nodes/spatial/window.h"
 
 namespace ebb {
@@ -82,6 +84,29 @@ void convolution_gradient(Backward& node) {
   }
 }
 
+/// Whether the windows tile an image of few channels. Tensor cores would get those one cell at a
+/// time.
+bool cuts_patches(const Shape& weight, std::int64_t groups, const Window& window) {
+  return groups == 1 && weight[1] <= 4 && std::ranges::all_of(window, [](const WindowAxis& axis) {
+           return axis.size >= 8 && axis.stride == axis.size && axis.dilation == 1 &&
+                  axis.before == 0 && axis.input == axis.output * axis.size;
+         });
+}
+
+/// Such a convolution is one product of the patches.
+Expr patch_product(const Operand& image, const Operand& filters, const Window& window) {
+  const Shape &shape = type_of(image).shape, &weight = type_of(filters).shape;
+  const auto& [height, width] = window;
+  const std::int64_t batch = batch_size(shape), cells = weight[1] * height.size * width.size;
+  const Expr patches = permute(
+      reshape(image, {batch, weight[1], height.output, height.size, width.output, width.size}),
+      {0, 2, 4, 1, 3, 5});
+  const Expr maps = linear(reshape(patches, {batch, height.output, width.output, cells}),
+                           reshape(filters, {weight[0], cells}));
+  return reshape(permute(maps, {0, 3, 1, 2}),
+                 joined(leading_axes(shape, 3), {weight[0], height.output, width.output}));
+}
+
 Expr convolve_images(const Operand& image, const Operand& filters, const std::optional<Expr>& bias,
                      std::int64_t groups, const Window& window) {
   const Shape &shape = type_of(image).shape, &weight = type_of(filters).shape;
@@ -93,7 +118,8 @@ Expr convolve_images(const Operand& image, const Operand& filters, const std::op
     fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
             weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
   }
-  Expr maps = weight[0] > 0 && gains_from_folding(image, groups, window)
+  Expr maps = cuts_patches(weight, groups, window) ? patch_product(image, filters, window)
+              : weight[0] > 0 && gains_from_folding(image, groups, window)
                   ? folded_convolution(image, filters, window)
                   : record_convolution(Convolution::Kind::forward, image, filters, groups, window);
   if (!bias) return maps;

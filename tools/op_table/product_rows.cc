@@ -62,6 +62,9 @@ Rows product_rows() {
                      {.stride = {1, 2}, .padding = {1, 0, 0, 2}, .dilation = {2, 1}, .groups = 2});
      },
      [](Arrays a) { return naive::conv2d(a, {1, 1, 0, 2}, {2, 0, 2, 1}, 2).value; }},
+    {"conv2d, patches", {any({2, 8, 18}), any({1, 2, 8, 9})},
+     [](Exprs x) { return conv2d(x[0], x[1], {.stride = {8, 9}}); },
+     [](Arrays a) { return naive::conv2d(a, {8, 0, 0, 1}, {9, 0, 0, 1}, 1).value; }},
     {"conv2d", {any({0, 3, 4, 5}), small_filters, any({2})},
      [](Exprs x) { return conv2d(x[0], x[1], x[2]); },
      [](Arrays a) { return naive::conv2d(a).value; }},
