@@ -39,7 +39,7 @@ void BufferJournal::include(const std::weak_ptr<ModelState>& other) {
   // Repeats go only when the list is full, so that adding does not have to search it.
   if (included_.size() == included_.capacity()) {
     std::erase_if(included_, [](const auto& one) { return one.expired(); });
-    std::ranges::sort(included_, std::owner_less());
+    std::ranges::sort(included_, std::owner_less<>());
     const auto is_same = [](const auto& a, const auto& b) { return !a.owner_before(b); };
     included_.erase(std::unique(included_.begin(), included_.end(), is_same), included_.end());
     included_.reserve(2 * included_.size());

@@ -146,7 +146,9 @@ class Fuser {
 
   void join_reduction_of_same_value() {
     for (OpenGroup* other : std::array(reducing_)) {
-      if (other && other != current_ && find_link(*other, *current_).first) join(*other);
+      if (other && other != current_ && !other->stores.empty() &&
+          find_link(*other, *current_).first)
+        join(*other);
     }
   }
 

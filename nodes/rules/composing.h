@@ -25,7 +25,7 @@ Expr sum_to(Operand x, const Shape& shape);
 /// split(), where `settings` is the axis, from 0, and then the sizes. Gives the first piece.
 Expr record_split(const Operand& x, std::span<const std::int64_t> settings);
 /// Adds the steps of a reduction over the axes in a mask. The result keeps them, with a size of 1.
-View lower_reduction(Lowering& node, Reduction::Kind kind, const View& x, std::int64_t axes);
+View lower_reduction(Lowering& node, Reduction::Kind kind, const View& input, std::int64_t axes);
 /// Adds a program whose result has the compute type, and the shape and layout of the first input.
 template <std::size_t Count, class Formula>
 View lower_wide(Lowering& node, const std::array<View, Count>& inputs, const Formula& formula) {

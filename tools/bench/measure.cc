@@ -118,7 +118,7 @@ class Session {
 
  private:
   ebb::Expr record() {
-    const ebb::Expr loss = loss_(graph_);
+    ebb::Expr loss = loss_(graph_);
     if (workload_.generated_tokens == 0) graph_.backward(loss);
     return loss;
   }

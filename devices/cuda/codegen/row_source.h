@@ -13,7 +13,7 @@ struct RowLayout {
   /// The most that a thread adds up: for outputs that are column sums, and points of each.
   static constexpr int max_column_sums = 6, max_summed_points = 8;
 
-  RowLayout(const Program& program, int processors);
+  RowLayout(const Program& source, int processors);
   void append_to(std::string& key) const;
   std::int64_t blocks() const { return phases.shape.outer * parts * tiles; }
   /// The length, the columns, the tiles and the parts.

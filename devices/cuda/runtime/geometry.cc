@@ -81,8 +81,15 @@ bool is_small(const Product& product, int processors, int chunks) {
 }
 
 std::int64_t tensor_core_granule(const Product& product) {
-  const bool is_thick = std::min({product.m, product.n, product.k}) >= 128;
-  return is_thick && multiply_adds(product) >= 0x1p28 ? 16 / size_of(product.dtype) : 1;
+  const std::int64_t granule = 16 / size_of(product.dtype);
+  std::array sizes{product.m, product.n, product.k};
+  std::ranges::sort(sizes);
+  if (sizes[0] >= 128) return multiply_adds(product) >= 0x1p28 ? granule : 1;
+  // A thin product only reads its largest matrix once, so that must not need a copy.
+  const bool gains = is_low_precision(product.dtype) && sizes[0] > 1 &&
+                     sizes[1] * sizes[2] >= 1 << 22 && sizes[1] % granule == 0 &&
+                     sizes[2] % granule == 0;
+  return gains ? granule : 1;
 }
 
 bool is_depthwise(const Convolution& convolution) {

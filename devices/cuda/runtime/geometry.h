@@ -44,7 +44,7 @@ inline constexpr int small_tile = 32, small_chunk = 128;
 bool is_small(const Product& product, int processors, int chunks = 8);
 
 /// As Backend::granule. cuBLASLt's best kernels need lines of a multiple of 16 bytes, and the
-/// others are up to seven times slower. A thin product would not earn the copies back.
+/// others are up to seven times slower. A small product would not earn the copies back.
 std::int64_t tensor_core_granule(const Product& product);
 
 /// Rounds a size up to three significant bits, so that similar sizes share one choice of algorithm.
