@@ -1,7 +1,6 @@
 // Updates of buffers, such as running statistics.
 #include "framework/graph/buffer_updates.h"
 
-#include <algorithm>
 #include <atomic>
 #include <cstring>
 
@@ -14,9 +13,9 @@ void BufferUpdates::add(const Pending& update) {
   if (pending_.size() == pending_.capacity()) pending_.reserve(2 * pending_.size() + 16);
   ranges_.reserve(pending_.capacity());
   buffer.model->journal.reserve(buffer);
-  const auto is_its = [&](const auto& model) { return model.lock().get() == buffer.model; };
-  if (std::none_of(models_.rbegin(), models_.rend(), is_its))
+  if (buffer.model->journal.listed_round != round())
     models_.push_back(buffer.model->weak_from_this());
+  buffer.model->journal.listed_round = round();
   pending_.push_back(update);
   buffer.awaits_update = true;
   buffer.model->buffer_updater = this;
@@ -42,14 +41,15 @@ std::uint64_t BufferUpdates::round() {
 }
 
 void BufferUpdates::join_step(std::span<ModelState* const> trained) {
-  for (ModelState* model : trained) model->journal.note_backward(round());
+  for (ModelState* model : trained) {
+    model->journal.note_backward(round());
+    if (model != trained[0] && !models_.empty()) model->journal.follow(trained[0]->journal);
+  }
   for (const std::weak_ptr<ModelState>& model : models_) {
     const std::shared_ptr<ModelState> updated = model.lock();
     if (!updated) continue;
     updated->journal.note_backward(round());
-    for (ModelState* other : trained) {
-      if (other != updated.get()) other->journal.include(model);
-    }
+    if (!trained.empty()) trained[0]->journal.include(model);
   }
 }
 

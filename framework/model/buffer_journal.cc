@@ -8,7 +8,24 @@
 
 namespace ebb::detail {
 
+namespace {
+
 using JournalPhase = BufferJournal::Entry::Phase;
+
+/// Repeats go only when the list is full, so that adding does not have to search it.
+template <class Pointer>
+void add_once(std::vector<Pointer>& list, const Pointer& added) {
+  if (list.size() == list.capacity()) {
+    std::erase_if(list, [](const Pointer& one) { return one.use_count() == 0; });
+    std::ranges::sort(list, std::owner_less<>());
+    const auto is_same = [](const Pointer& a, const Pointer& b) { return !a.owner_before(b); };
+    list.erase(std::unique(list.begin(), list.end(), is_same), list.end());
+    list.reserve(2 * list.size());
+  }
+  list.push_back(added);
+}
+
+}  // namespace
 
 void BufferJournal::reserve(ParameterState& buffer) {
   buffer.gradient();
@@ -35,19 +52,25 @@ void BufferJournal::note_backward(std::uint64_t round) noexcept {
   }
 }
 
-void BufferJournal::include(const std::weak_ptr<ModelState>& other) {
-  // Repeats go only when the list is full, so that adding does not have to search it.
-  if (included_.size() == included_.capacity()) {
-    std::erase_if(included_, [](const auto& one) { return one.expired(); });
-    std::ranges::sort(included_, std::owner_less<>());
-    const auto is_same = [](const auto& a, const auto& b) { return !a.owner_before(b); };
-    included_.erase(std::unique(included_.begin(), included_.end(), is_same), included_.end());
-    included_.reserve(2 * included_.size());
-  }
-  included_.push_back(other);
-}
+void BufferJournal::include(const std::weak_ptr<ModelState>& other) { add_once(*included_, other); }
+
+void BufferJournal::follow(const BufferJournal& leader) { add_once(followed_, leader.included_); }
 
 void BufferJournal::decide(const Scope* scope, bool is_refused) {
+  const auto decide_all = [&](Models& models) {
+    for (; !models.empty(); models.pop_back()) {
+      const std::shared_ptr<ModelState> other = models.back().lock();
+      if (!other || &other->journal == this) continue;
+      if (is_refused) other->begin_update();
+      other->journal.decide_own(scope, is_refused);
+    }
+  };
+  decide_own(scope, is_refused);
+  decide_all(*included_);
+  for (; !followed_.empty(); followed_.pop_back()) decide_all(*followed_.back());
+}
+
+void BufferJournal::decide_own(const Scope* scope, bool is_refused) {
   const JournalPhase verdict = is_refused ? JournalPhase::undone : JournalPhase::passed;
   for (ParameterState* buffer : buffers_) {
     Entry& entry = buffer->journal;
@@ -67,13 +90,6 @@ void BufferJournal::decide(const Scope* scope, bool is_refused) {
     }
     entry.phase = is_own ? JournalPhase::none : verdict;
     entry.round = backward_round_;
-  }
-  while (!included_.empty()) {
-    const std::shared_ptr<ModelState> other = included_.back().lock();
-    included_.pop_back();
-    if (!other) continue;
-    if (is_refused) other->begin_update();
-    other->journal.decide(scope, is_refused);
   }
 }
 

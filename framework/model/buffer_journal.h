@@ -36,6 +36,8 @@ class BufferJournal {
     Block updated = {};       ///< the values that have been undone
   };
 
+  std::uint64_t listed_round = 0;  ///< the latest in which a graph noted that it updates the model
+
   /// After this, keep_earlier() cannot fail for the buffer.
   void reserve(ParameterState& buffer);
   /// Where the caller must store the buffer's values before it changes them. Null if it need not.
@@ -43,6 +45,8 @@ class BufferJournal {
   void note_backward(std::uint64_t round) noexcept;
   /// Has this model's next step decide on another's updates too, such as a frozen backbone's.
   void include(const std::weak_ptr<ModelState>& other);
+  /// The same for all that `leader` includes. They share its list, and the first step empties it.
+  void follow(const BufferJournal& leader);
 
   /// Keeps the step's updates. `scope` may be null.
   void accept(const Scope* scope) { decide(scope, false); }
@@ -50,12 +54,16 @@ class BufferJournal {
   void refuse(const Scope& scope) { decide(&scope, true); }
 
  private:
+  using Models = std::vector<std::weak_ptr<ModelState>>;
+
+  void decide(const Scope* scope, bool is_refused);
   /// This is final for the buffers in `scope`. For any other, a step of its own scope on the same
   /// round overrules it.
-  void decide(const Scope* scope, bool is_refused);
+  void decide_own(const Scope* scope, bool is_refused);
 
   std::vector<ParameterState*> buffers_;
-  std::vector<std::weak_ptr<ModelState>> included_;
+  std::shared_ptr<Models> included_ = std::make_shared<Models>();
+  std::vector<std::shared_ptr<Models>> followed_;
   std::uint64_t backward_round_ = 0;  ///< the latest
 };
 

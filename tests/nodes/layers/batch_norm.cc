@@ -219,6 +219,36 @@ TEST_CASE("each of two optimizers decides on its own statistics, whichever is re
   }
 }
 
+TEST_CASE("any of many trained models takes back a frozen one's statistics, though others end") {
+  const Context context = context_on("cpu");
+  const Model backbone(context);
+  const BatchNorm frozen(backbone, 1);
+  backbone.set_trainable(false);
+  constexpr int count = 40;
+  for (const int survivor : {0, 1, count - 1}) {
+    std::optional<SGD> optimizer;
+    std::optional<BatchNorm> own;
+    {
+      Graph graph(context);
+      const Expr hidden = frozen(graph.input({2, 1}, {9, 11}));
+      std::vector<Expr> losses;
+      for (int i = 0; i < count; ++i) {
+        const Model head(context);
+        const BatchNorm norm(head, 1);
+        losses.push_back(sum(norm(hidden + 10)) * INFINITY);
+        if (i != survivor) continue;
+        optimizer.emplace(head);
+        own = norm;
+      }
+      graph.backward(sum(losses));
+    }
+    CHECK(frozen.running_mean().value().item() == doctest::Approx(1));
+    CHECK_FALSE(optimizer.value().step({.refuse_non_finite = true}));
+    CHECK(frozen.running_mean().value().item() == 0);
+    CHECK(own.value().running_mean().value().item() == 0);
+  }
+}
+
 TEST_CASE("a graph can be cleared after a batch that does not fit") {
   const Context context({.device = "cpu", .threads = 1, .memory_limit = "8"});
   const Model model(context);
