@@ -25,6 +25,7 @@ const std::vector<Function> functions{
     {"tanh", Opcode::tanh, [](long double x) { return std::tanh(x); }, 6},
     {"sigmoid", Opcode::sigmoid, [](long double x) { return 1 / (1 + std::exp(-x)); }, 4},
     {"erf", Opcode::erf, [](long double x) { return std::erf(x); }, 7},
+    {"erfc", Opcode::erfc, [](long double x) { return std::erfc(x); }, 5},
     {"sin", Opcode::sin, [](long double x) { return std::sin(x); }, 4},
     {"cos", Opcode::cos, [](long double x) { return std::cos(x); }, 4}};
 
@@ -46,14 +47,14 @@ std::vector<T> arguments() {
 }
 
 template <class T>
-std::vector<T> evaluate(Backend& backend, Opcode opcode, std::vector<T> values) {
+std::vector<T> evaluate(Backend& backend, Opcode opcode, std::vector<T> values, double second = 0) {
   constexpr DType dtype = dtype_of<T>();
   const Program program{.compute = dtype,
                         .extents = {values.size()},
                         .inputs = {{.dtype = dtype, .strides = {1}}},
-                        .outputs = {{.dtype = dtype, .value = 1, .overwrites = 0, .strides = {1}}},
-                        .code = {{Opcode::load}, {opcode}},
-                        .constants = {}};
+                        .outputs = {{.dtype = dtype, .value = 2, .overwrites = 0, .strides = {1}}},
+                        .code = {{Opcode::load}, {Opcode::constant}, {opcode, 0, 1}},
+                        .constants = {second}};
   const auto kernel = backend.prepare(program, {});
   void* const operands[] = {values.data(), values.data()};
   const Backend::Use use(backend);
@@ -92,6 +93,32 @@ TEST_CASE_TEMPLATE("elementary functions are within a few ulp everywhere", T, fl
       }
       INFO(set, ": ", function.name, "(", x[at], ") = ", y[at]);
       CHECK(worst <= function.ulps);
+    }
+  }
+}
+
+TEST_CASE("functions of two floats are within one ulp everywhere, and remainders are exact") {
+  using Limits = std::numeric_limits<float>;
+  const std::vector<float> x = arguments<float>();
+  const auto exact = [](Opcode opcode, long double a, long double b) {
+    return opcode == Opcode::pow    ? std::pow(a, b)
+           : opcode == Opcode::fmod ? std::fmod(a, b)
+                                    : std::atan2(a, b);
+  };
+  for (const std::string& set : cpu_instruction_sets()) {
+    const auto backend = make_cpu_backend({}, set);
+    for (const Opcode opcode : {Opcode::pow, Opcode::fmod, Opcode::atan2}) {
+      for (const float y : {0.0F, -0.0F, 1.0F, -3.0F, 0.3F, -7.7F, 1e-20F, 2e9F, Limits::infinity(),
+                            -Limits::infinity(), Limits::quiet_NaN()}) {
+        const std::vector<float> z = evaluate(*backend, opcode, x, y);
+        double worst = 0;
+        for (std::size_t i = 0; i < x.size(); ++i) {
+          if (std::fpclassify(x[i]) != FP_SUBNORMAL)
+            worst = std::max(worst, error_of(z[i], exact(opcode, x[i], y)));
+        }
+        INFO(set, ": ", std::string(traits_of(opcode).name), " with ", y);
+        CHECK(worst <= (opcode == Opcode::fmod ? 0 : 1));
+      }
     }
   }
 }

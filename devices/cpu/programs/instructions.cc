@@ -2,42 +2,11 @@
 #include "devices/cpu/programs/instructions.h"
 
 #include "devices/base/half.h"
-#include "devices/cpu/simd/vector_math.h"
+#include "devices/cpu/simd/rare_math.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-/// For functions too rare to be worth a vector form.
-template <class V>
-[[gnu::noinline]] V by_lanes(double (*function)(double, double), V a, V b) {
-  for (int lane = 0; lane < lanes<ElementOf<V>>; ++lane) {
-    a[lane] = static_cast<ElementOf<V>>(function(a[lane], b[lane]));
-  }
-  return a;
-}
-
-// The functions in the opcodes' formulas that simd/ lacks.
-
-template <class V>
-EBB_INLINE V erfc(V a) {
-  return by_lanes([](double x, double /*unused*/) { return ::erfc(x); }, a, a);
-}
-template <class V>
-EBB_INLINE V lgamma(V a) {
-  const auto one = [](double x, double /*unused*/) {
-    int sign = 0;  // Plain lgamma writes it to a global.
-    return ::lgamma_r(x, &sign);
-  };
-  return by_lanes(one, a, a);
-}
-template <class V>
-EBB_INLINE V atan2(V a, V b) {
-  return by_lanes(::atan2, a, b);
-}
-template <class V>
-EBB_INLINE V fmod(V a, V b) {
-  return by_lanes(::fmod, a, b);
-}
 template <class V>
 EBB_INLINE V truth(Mask<V> condition) {
   return condition ? broadcast(ElementOf<V>{1}) : V{};

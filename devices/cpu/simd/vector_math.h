@@ -179,13 +179,4 @@ EBB_INLINE V erf(V x) {
   }
 }
 
-/// Lane by lane, since <cmath>'s many special cases are worth more here than speed.
-template <class V>
-EBB_INLINE V pow(V x, V y) {
-  return generate<ElementOf<V>>([x, y](int lane) {
-    if constexpr (is_single<V>) return ::powf(x[lane], y[lane]);
-    if constexpr (!is_single<V>) return ::pow(x[lane], y[lane]);
-  });
-}
-
 }  // namespace ebb::detail::EBB_ISA
