@@ -89,11 +89,11 @@ endif
 kernel_objects = []
 foreach source : [
   'codegen/interpreter.cu',
-  'codegen/partial_sums.cu',
   'kernels/depthwise.cu',
   'kernels/direct_convolution.cu',
   'kernels/elimination.cu',
   'kernels/indexing.cu',
+  'kernels/partial_sums.cu',
   'kernels/pooling.cu',
   'kernels/random.cu',
   'kernels/reduction.cu',

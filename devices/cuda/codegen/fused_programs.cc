@@ -47,7 +47,7 @@ class FusedKernel final : public Kernel {
       queue_.note_run(job_);
       interpret(stream_, program_, rows_ ? &*rows_ : nullptr, operands, workspace);
     }
-    if (workspace_bytes() > 0) add_partial_sums(stream_, program_, *rows_, operands, workspace);
+    if (rows_ && rows_->workspace_bytes() > 0) finish_sums(*rows_, operands, workspace);
   }
 
   std::size_t workspace_bytes() const override { return rows_ ? rows_->workspace_bytes() : 0; }
@@ -60,6 +60,17 @@ class FusedKernel final : public Kernel {
   }
 
  private:
+  void finish_sums(const RowLayout& rows, void* const* operands, const void* workspace) {
+    static_assert(RowLayout::max_column_sums <= SumOutputs::most);
+    SumOutputs sums;
+    for (std::size_t k = 0; k < program_.outputs.size(); ++k) {
+      if (program_.code[program_.outputs[k].value].opcode == Opcode::column_sum)
+        sums.address[sums.count++] = operands[program_.inputs.size() + k];
+    }
+    add_partial_sums(stream_, sums, workspace, rows.phases.shape.outer, rows.parts,
+                     rows.phases.shape.columns);
+  }
+
   void launch(CUfunction function) {
     void* argument = words_.data();
     CUlaunchAttribute early{};

@@ -70,20 +70,12 @@ struct RowWalk {
   /// most.
   __device__ __forceinline__ void store_column_sums(const float* own, unsigned k, float* output,
                                                     float* partials, int sum, int sums) const {
-    __shared__ float all[512 * 8];
-    const unsigned count = lanes * width, first = (tile + k) * count;
-    for (unsigned i = 0; i < width; ++i)
-      all[threadIdx.y * count + threadIdx.x * width + i] = own[i];
-    __syncthreads();
+    const unsigned first = (tile + k) * lanes * width;
     float* const to =
         is_split ? partials + (Word(share) * sums + sum) * columns : output + Word(outer) * columns;
-    for (unsigned i = threadIdx.y * lanes + threadIdx.x; i < count; i += lanes * teams) {
-      double total = 0;
-#pragma unroll 8
-      for (unsigned team = 0; team < teams; ++team) total += all[team * count + i];
-      if (first + i < columns) to[first + i] = float(total);
-    }
-    __syncthreads();
+    sum_columns<512>(own, width, lanes, teams, [&](unsigned i, float total) {
+      if (first + i < columns) to[first + i] = total;
+    });
   }
 
   unsigned length, columns, lanes, teams, width;

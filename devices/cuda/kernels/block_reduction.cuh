@@ -72,6 +72,25 @@ __device__ T reduce_block(const BlockPlace& at, T value, Combine combine, bool t
   return load(0);
 }
 
+/// Adds up, over the `lanes` rows of a block, the `width` neighbouring numbers that each thread
+/// has. Then calls store(column, total) once for each. Unlike reduce_block(), it takes any shape of
+/// block with up to `threads` threads, and all threads share the adding. The whole block calls it.
+template <int threads, class Store>
+__device__ __forceinline__ void sum_columns(const float* own, unsigned width, unsigned across,
+                                            unsigned lanes, const Store& store) {
+  __shared__ float all[threads * 8];
+  const unsigned count = across * width;
+  for (unsigned i = 0; i < width; ++i) all[threadIdx.y * count + threadIdx.x * width + i] = own[i];
+  __syncthreads();
+  for (unsigned i = threadIdx.y * across + threadIdx.x; i < count; i += across * lanes) {
+    double total = 0;
+#pragma unroll 8
+    for (unsigned lane = 0; lane < lanes; ++lane) total += all[lane * count + i];
+    store(i, float(total));
+  }
+  __syncthreads();
+}
+
 /// The `combine` that adds numbers, or packs of them.
 struct Add {
   template <class T>

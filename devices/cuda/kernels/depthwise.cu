@@ -212,34 +212,16 @@ __global__ void __launch_bounds__(block_size, 2)
       for (int k = 0; k < count; ++k) totals[own][k] += v.lane[k] * slopes[pixel].lane[k];
     });
   }
-  __shared__ float all[block_size * count];
-  const int channels = blockDim.x * count, taps = rows.size * columns.size;
+  const int taps = rows.size * columns.size;
   parts += (Word(blockIdx.y) * layout.packs + tile) * count * taps + tap;
 #pragma unroll
   for (int own = 0; own < width; ++own) {
-    for (int k = 0; k < count; ++k)
-      all[threadIdx.y * channels + threadIdx.x * count + k] = totals[own][k];
-    __syncthreads();
-    const int channel = threadIdx.y * blockDim.x + threadIdx.x;
-    if (channel < min(channels, (layout.packs - tile) * count)) {
-      float total = 0;
-      for (int lane = 0; lane < blockDim.y; ++lane) total += all[lane * channels + channel];
-      parts[channel * taps + own] = total;
-    }
-    __syncthreads();
+    sum_columns<block_size>(totals[own], count, blockDim.x, blockDim.y,
+                            [&](int channel, float total) {
+                              if (channel < (layout.packs - tile) * count)
+                                parts[channel * taps + own] = total;
+                            });
   }
-}
-
-/// A warp for each weight.
-template <class T>
-__global__ void add_runs(const float* parts, int runs, int weights, T* dw) {
-  const std::int64_t weight = thread_index() / 32;
-  if (weight >= weights) return;
-  float total = 0;
-  for (int run = threadIdx.x % 32; run < runs; run += 32)
-    total += parts[Word(run) * weights + weight];
-  total = reduce_warp(total, Add{});
-  if (threadIdx.x % 32 == 0) dw[weight] = convert<T>(total);
 }
 
 /// The kernels for one kind of window's row.
@@ -304,13 +286,13 @@ std::unique_ptr<Kernel> make_typed_depthwise(Stream& stream, const Convolution& 
   if (convolution.kind == Convolution::Kind::filter_gradient) {
     const unsigned together = tiles * taps / kernels.width, weights = convolution.channels * taps;
     const unsigned runs = runs_for(4 * stream.processors() / together, 1 << 14);
-    return kernel_from(std::size_t{runs} * weights * sizeof(float),
-                       [=, &stream](void* const* operands, void* parts) {
-                         launch(stream, kernels.correlate, dim3(together, runs), block, layout,
-                                operands[0], operands[1], parts);
-                         launch(stream, add_runs<T>, blocks_for(32 * std::int64_t{weights}),
-                                block_size, parts, runs, weights, operands[2]);
-                       });
+    return kernel_from(
+        std::size_t{runs} * weights * sizeof(float),
+        [=, &stream](void* const* operands, void* parts) {
+          launch(stream, kernels.correlate, dim3(together, runs), block, layout, operands[0],
+                 operands[1], parts);
+          add_partial_sums(stream, {convolution.dtype, 1, {operands[2]}}, parts, 1, runs, weights);
+        });
   }
   auto kernel = kernels.convolve;
   const auto halves = [](const DepthAxis& axis) { return axis.stride == 2 && axis.dilation == 1; };

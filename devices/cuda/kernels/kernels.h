@@ -38,9 +38,15 @@ struct RowLayout;
 /// `rows` is null for a program without reductions.
 void interpret(Stream& stream, const Program& program, const RowLayout* rows, void* const* operands,
                void* workspace);
-/// Finishes the column sums that a program's blocks have left in the workspace.
-void add_partial_sums(Stream& stream, const Program& program, const RowLayout& rows,
-                      void* const* operands, const void* workspace);
+struct SumOutputs {
+  static constexpr int most = 8;
+  DType dtype = DType::f32;
+  unsigned count = 0;
+  void* address[most] = {};  ///< each is [outer, columns]
+};
+/// Finishes column sums that blocks have left as f32 [outer, parts, outputs, columns].
+void add_partial_sums(Stream& stream, const SumOutputs& outputs, const void* partials,
+                      std::int64_t outer, std::int64_t parts, std::int64_t columns);
 void apply_update(Stream& stream, const Update& update);
 void apply_sweep(Stream& stream, const FlatSweep& sweep);
 
