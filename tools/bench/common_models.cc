@@ -1,6 +1,7 @@
 // torch_common_models.py has the same models for PyTorch.
 #include "common_models.h"
 
+#include "later_models.h"
 #include "networks.h"
 #include "transformers.h"
 
@@ -42,7 +43,7 @@ Loss mobilenet(bool full, const ebb::Context& context, const ebb::Model& model) 
   }
   body.push_back(normed_conv(model.scope("last"), inputs, 1280, 1, 1));
   body.push_back(relu6);
-  return image_classifier(full ? 128 : 8, body, 1280, context, model);
+  return image_classifier(full ? 128 : 8, without_graph(body), 1280, context, model);
 }
 
 Loss unet(bool full, const ebb::Context& context, const ebb::Model& model) {
@@ -124,6 +125,9 @@ std::vector<Workload> common_models() {
           common<unet>("unet"),
           common<narrow_mlp>("narrow-mlp"),
           common<lstm_lm>("lstm-lm"),
+          common<convnext>("convnext"),
+          common<swin>("swin"),
+          common<whisper>("whisper"),
           common<ragged, true>("ragged"),
           generation};
 }

@@ -6,6 +6,7 @@ import re
 import resource
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -73,6 +74,18 @@ class Build:
                 again = self.bench("--first-step", name, variant, threads, cache)
                 timings[variant]["warm_first_ms"] = again[0].get("first_ms")
         return timings
+
+    def sweep(self, pattern: str, threads: int, duration: float) -> list[dict[str, Any]]:
+        """On a GPU, a first round fills the kernel cache on all cores."""
+        flags = [pattern, "--device", self.device, "--threads", str(threads)]
+        count = len(os.sched_getaffinity(0)) // 2 if self.device == "gpu" else 0
+        with TemporaryDirectory() as cache, ThreadPoolExecutor(count + 1) as pool:
+
+            def run(*more: object) -> list[dict[str, Any]]:
+                return self.run("ebb-sweep", *flags, *map(str, more), cache=cache)
+
+            list(pool.map(lambda i: run("--share", i, count), range(count)))
+            return run("--duration", duration)
 
     def settings(self) -> dict[str, Any]:
         def introspect(topic: str) -> Any:

@@ -6,7 +6,10 @@ from statistics import mean
 
 LAUNCH_MS, SYNC_MS = 0.005, 0.0012
 # Their work is not counted.
-COMMON = ("gpt2", "llama", "vit", "masked", "mobilenet", "unet", "narrow-mlp", "lstm-lm", "ragged")
+COMMON = (
+    *("gpt2", "llama", "vit", "masked", "mobilenet", "unet", "narrow-mlp", "lstm-lm"),
+    *("convnext", "swin", "whisper", "ragged"),
+)
 
 
 @dataclass

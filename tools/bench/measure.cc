@@ -4,27 +4,17 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 #include <cstdio>
-#include <ctime>
 
 #include "heap_count.h"
+#include "timing.h"
 
 namespace bench {
 namespace {
 
 /// The loss and then each gradient.
 using Results = std::vector<std::vector<double>>;
-
-/// The processor time that this process's other threads have used.
-double background_milliseconds() {
-  timespec all{}, own{};
-  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &own);
-  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &all);
-  return 1e3 * static_cast<double>(all.tv_sec - own.tv_sec) +
-         1e-6 * static_cast<double>(all.tv_nsec - own.tv_nsec);
-}
 
 /// A workload on a context of its own, so that its memory and first step owe nothing to another's.
 class Session {
@@ -35,7 +25,12 @@ class Session {
         model_(context_),
         loss_(workload.build(context_, model_)),
         optimizer_(model_),
-        graph_(context_, {workload.precision_on(context_.device()), passes}) {}
+        graph_(context_, {workload.precision_on(context_.device()), passes}),
+        timer_(context_.device(), [this] {
+          record();
+          if (workload_.optimizes) optimizer_.step();
+          graph_.clear();
+        }) {}
 
   void use(ebb::DType precision, ebb::Passes passes) {
     graph_ = ebb::Graph(context_, {precision, passes});
@@ -43,37 +38,8 @@ class Session {
 
   bool on_gpu() const { return context_.device().is_gpu(); }
 
-  /// Milliseconds for each of `count` steps, with the device drained at both ends.
-  double time(int count) {
-    context_.device().synchronize();
-    const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < count; ++i) {
-      record();
-      if (workload_.optimizes) optimizer_.step();
-      graph_.clear();
-    }
-    context_.device().synchronize();
-    const std::chrono::duration<double, std::milli> spent =
-        std::chrono::steady_clock::now() - start;
-    return spent.count() / count;
-  }
-
-  /// Runs until clocks have risen and, on a GPU, no kernel has been compiled in the background for
-  /// long enough to record and choose a replay. Returns the last step's time.
-  double warm_up() {
-    double last = time(3);
-    for (double total = 0; total < 5000;) {
-      const double before = background_milliseconds();
-      double spent = 0;
-      for (int steps = 0; spent < 300 || (on_gpu() && steps < 40 && spent < 2500); steps += 2) {
-        last = time(2);
-        spent += 2 * last;
-      }
-      if (!on_gpu() || background_milliseconds() - before < spent / 20) break;
-      total += spent;
-    }
-    return last;
-  }
+  const StepTimer& timer() const { return timer_; }
+  double time(int count) const { return timer_.time(count); }
 
   /// In a step, on average, as JSON.
   std::string allocations() {
@@ -129,6 +95,7 @@ class Session {
   Loss loss_;
   ebb::Adam optimizer_;
   ebb::Graph graph_;
+  StepTimer timer_;
 };
 
 double distance(const std::vector<double>& got, const std::vector<double>& expected) {
@@ -187,17 +154,15 @@ void check_whole(const Workload& workload, ebb::ContextOptions options) {
   compare_runs(session);
   if (!session.on_gpu()) return;
   // Those runs may have ended before any kernel was compiled. The next find them on disk.
-  session.warm_up();
+  session.timer().warm_up();
   Session compiled(workload, options);
   compare_runs(compiled);
 }
 
 void report_times(const Workload& workload, Session& session, double first) {
   const auto report = [&](const std::string& mode) {
-    const int count = std::max(1, static_cast<int>(200 / session.warm_up()));
-    std::array<double, 5> times{};
-    for (double& time : times) time = session.time(count) / std::max(1, workload.generated_tokens);
-    std::ranges::sort(times);
+    std::array<double, 5> times = session.timer().five_runs();
+    for (double& time : times) time /= std::max(1, workload.generated_tokens);
     fmt::print(R"({{"workload": "{}", "mode": "{}", "ms": {:.4f}, "min": {:.4f}, "max": {:.4f}, )"
                R"("first_ms": {:.2f}, "peak_mb": {:.2f}, "allocations": {}}})"
                "\n",
@@ -221,7 +186,7 @@ void check(const Workload& workload, const ebb::ContextOptions& options) {
 void profile(const Workload& workload, const ebb::ContextOptions& options) {
   constexpr int steps = 10;
   Session session(workload, options);
-  session.warm_up();
+  session.timer().warm_up();
   const double each = session.time(steps);
   fmt::print("{} ({}): {} steps, of {:.3f} ms each when not profiled\n{}", workload.name,
              workload.mode, steps, each, session.profile(steps));

@@ -1,8 +1,11 @@
 owns_malloc = ('-fsanitize' not in ' '.join(get_option('cpp_args'))
                and get_option('b_sanitize') == 'none' and compiler.has_function('__libc_malloc'))
-executable('ebb-bench', 'common_models.cc', 'main.cc', 'measure.cc', 'networks.cc',
+bench_parts = static_library('bench_parts', 'networks.cc', 'timing.cc', dependencies: [ebb, fmt])
+executable('ebb-bench', 'common_models.cc', 'later_models.cc', 'main.cc', 'measure.cc',
   'per_sample.cc', 'replicas.cc', 'transformers.cc', 'workloads.cc',
   owns_malloc ? 'heap_count.cc' : 'no_heap_count.cc',
-  dependencies: [ebb, cli11, fmt])
+  link_with: bench_parts, dependencies: [ebb, cli11, fmt])
+executable('ebb-sweep', 'sweep.cc', 'sweep_rows.cc', link_with: bench_parts,
+  dependencies: [ebb, cli11, fmt], override_options: ['optimization=1'])
 executable('ebb-checkpoint-bench', 'checkpoint.cc', dependencies: [ebb, fmt])
 executable('ebb-footprint', 'footprint.cc', dependencies: ebb)

@@ -48,13 +48,14 @@ ebb::Expr wide_cross_entropy(const ebb::Expr& scores, const ebb::Expr& labels) {
   return cross_entropy(cast(scores, ebb::DType::f32), labels);
 }
 
-Loss image_classifier(int batch, const ebb::Sequential& body, int features,
-                      const ebb::Context& context, const ebb::Model& model) {
+Loss image_classifier(int batch, const Body& body, int features, const ebb::Context& context,
+                      const ebb::Model& model) {
   const ebb::Linear output(model.scope("output"), features, 1000);
   const ebb::Tensor images = ebb::Tensor::normal(context.device(), {batch, 3, 224, 224});
   const ebb::Tensor labels = random_symbols(context, {batch}, 1000, 1);
   return [=](ebb::Graph& graph) {
-    return wide_cross_entropy(output(mean(body(graph.input(images)), {2, 3})), graph.input(labels));
+    return wide_cross_entropy(output(mean(body(graph, graph.input(images)), {2, 3})),
+                              graph.input(labels));
   };
 }
 
@@ -85,7 +86,7 @@ Loss resnet50_for(int batch, const ebb::Context& context, const ebb::Model& mode
     }
     width *= 2;
   }
-  return image_classifier(batch, body, inputs, context, model);
+  return image_classifier(batch, without_graph(body), inputs, context, model);
 }
 
 }  // namespace bench

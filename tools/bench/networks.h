@@ -13,9 +13,13 @@ std::vector<ebb::TransformerBlock> transformer_blocks(const ebb::Model& model, i
                                                       int heads, bool causal);
 /// In f32, as PyTorch's autocast computes it.
 ebb::Expr wide_cross_entropy(const ebb::Expr& scores, const ebb::Expr& labels);
+using Body = std::function<ebb::Expr(ebb::Graph&, const ebb::Expr&)>;
+inline Body without_graph(const ebb::Sequential& layers) {
+  return [=](ebb::Graph& /*graph*/, const ebb::Expr& x) { return layers(x); };
+}
 /// Sorts images of 224 by 224 into 1,000 classes, by the means of the body's features.
-Loss image_classifier(int batch, const ebb::Sequential& body, int features,
-                      const ebb::Context& context, const ebb::Model& model);
+Loss image_classifier(int batch, const Body& body, int features, const ebb::Context& context,
+                      const ebb::Model& model);
 
 Loss char_gpt_for(int batch, const ebb::Context& context, const ebb::Model& model);
 Loss resnet50_for(int batch, const ebb::Context& context, const ebb::Model& model);

@@ -29,6 +29,9 @@ COMMON_HEADLINES = {
     "unet": "U-Net",
     "narrow-mlp": "Narrow MLP",
     "lstm-lm": "LSTM language model",
+    "convnext": "ConvNeXt-T",
+    "swin": "Swin-T",
+    "whisper": "Whisper-tiny",
     "ragged": "Encoder, a sentence at a time",
 }
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 import torch
 from torch import nn
 from torch.nn import functional
+from torch_later_models import Whisper, convnext, swin
 from torch_networks import normed_conv
 from torch_transformers import Encoder, Vit, gpt2, llama
 
@@ -103,5 +104,8 @@ COMMON_MODELS: dict[str, Callable[[bool], nn.Module]] = {
     "unet": UNet,
     "narrow-mlp": NarrowMlp,
     "lstm-lm": LstmLanguageModel,
+    "convnext": convnext,
+    "swin": swin,
+    "whisper": Whisper,
     "ragged": Encoder,
 }

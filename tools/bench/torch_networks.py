@@ -17,13 +17,16 @@ class Block(nn.Module):
             nn.LayerNorm(width), nn.Linear(width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)
         )
 
-    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+    def attend(self, x: torch.Tensor, mask: torch.Tensor | None) -> torch.Tensor:
         heads = self.project(x).unflatten(-1, (3 * self.heads, -1)).split(self.heads, -2)
         query, key, value = (each.transpose(1, 2) for each in heads)
         seen = functional.scaled_dot_product_attention(
             query, key, value, mask, is_causal=self.causal
         )
-        x = x + self.merge(seen.transpose(1, 2).flatten(-2))
+        return x + self.merge(seen.transpose(1, 2).flatten(-2))
+
+    def forward(self, x: torch.Tensor, mask: torch.Tensor | None = None) -> torch.Tensor:
+        x = self.attend(x, mask)
         return x + self.feed(x)
 
 
