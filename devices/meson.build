@@ -28,6 +28,7 @@ devices_sources = files(
   'primitives/loop.cc',
   'primitives/phases.cc',
   'primitives/stepwise_loop.cc',
+  'primitives/tiled_attention.cc',
   'primitives/update_rule.cc',
   'sharding/collectives/team.cc',
   'sharding/collectives/transport.cc',

@@ -15,6 +15,16 @@ void run_scan(const Scan& scan, const Call& call) {
   const auto work = static_cast<double>(4 * scan.length * std::min(scan.inner, strip));
   for_each_item(call.pool, scan.outer * strips, work, [&](std::int64_t item, int /*part*/) {
     const std::int64_t first = item % strips * strip, width = std::min(strip, scan.inner - first);
+    if (scan.inner == 1) {  // The total then stays in a register.
+      const T* x = static_cast<const T*>(call.operands[0]) + item * scan.length;
+      T* y = static_cast<T*>(call.operands[1]) + item * scan.length;
+      double total = 0;
+      for (std::int64_t step = 0; step < scan.length; ++step) {
+        const std::int64_t along = scan.backwards ? scan.length - 1 - step : step;
+        y[along] = static_cast<T>(total += x[along]);
+      }
+      return;
+    }
     double totals[strip];
     std::fill_n(totals, width, 0.0);
     for (std::int64_t step = 0; step < scan.length; ++step) {

@@ -149,7 +149,7 @@ void describe_operands(const Program& source, const PerValue& last_reader, const
 int find_transposed_axis(const Program& source) {
   const int last = source.extents.rank() - 1;
   for (const auto& input : source.inputs) {
-    if (!is_stored(input.access) || input.strides[last] <= 1) continue;
+    if (input.access == Access::position || input.strides[last] <= 1) continue;
     for (int axis = 0; axis < last; ++axis) {
       if (input.strides[axis] == 1) return axis;
     }
@@ -216,7 +216,7 @@ bool has_separate_rows(const TileProgram& program) {
 void choose_tile(bool transposing, TileProgram& program) {
   constexpr std::int64_t granule = TileProgram::granule;
   // Small tiles keep a program's places in L1, and let loads from memory overlap the arithmetic.
-  const std::int64_t preferred_bytes = transposing ? 4096 : 1024;
+  const std::int64_t preferred_bytes = transposing ? TileProgram::largest_tile_bytes : 1024;
   const std::int64_t bytes =
       std::min(preferred_bytes, TileProgram::arena_bytes / std::max(program.place_count, 1));
   const std::int64_t capacity = bytes / std::int64_t(size_of(program.compute)) / granule * granule;

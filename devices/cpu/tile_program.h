@@ -21,6 +21,7 @@ struct TileProgram {
       Program::max_instructions + Program::max_operands + Program::max_constants;
   /// The stack that the places of one thread share.
   static constexpr std::int64_t arena_bytes = 48 << 10;
+  static constexpr std::int64_t largest_tile_bytes = 4096;
   /// A multiple of the elements in any vector.
   static constexpr std::int64_t granule = 16;
 

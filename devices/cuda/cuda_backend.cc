@@ -89,7 +89,8 @@ class CudaBackend final : public Backend {
     if (const auto* product = std::get_if<Product>(&primitive)) {
       return !product->biased || can_add_bias(*product);
     }
-    return std::holds_alternative<Pooling>(primitive);
+    return std::holds_alternative<Pooling>(primitive) ||
+           std::holds_alternative<Indexing>(primitive);
   }
   bool fuses(const RowShape& shape) override { return fuses_rows(shape, stream_.processors()); }
   std::int64_t granule(const Product& product) override {

@@ -170,6 +170,10 @@ class Backend {
 /// Runs a loop on any device, as one kernel for each statement and level.
 std::unique_ptr<Kernel> stepwise_loop(Backend& backend, const Loop& loop, const Scratch& scratch);
 
+/// Runs attention in f32 or f64 on any device, as products and softmaxes of tiles.
+std::unique_ptr<Kernel> tiled_attention(Backend& backend, const Attention& attention,
+                                        const Scratch& scratch);
+
 struct BackendOptions {
   int threads = 1;  ///< on a CPU, counting the caller's
   bool tf32 = true;

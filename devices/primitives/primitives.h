@@ -3,7 +3,7 @@
 // Unless one says otherwise: `dtype` is f32 or f64, every extent is at least 1, operands are dense
 // and row-major, pointers are aligned to an element, and a result overlaps no other operand and is
 // overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the results last.
-// A device may offer Product, Convolution and Pooling in bf16 and f16 too, with sums taken in f32.
+// A device may offer Product, Convolution, Pooling and Indexing in 16 bits too, with sums in f32.
 // An op may ask for any primitive in its own type; the planner casts where a device lacks that.
 // The results of Reduction and Softmax have the compute type even then.
 #pragma once
@@ -76,6 +76,8 @@ struct Indexing {
   std::int64_t outer = 1, length = 1, inner = 1, count = 1;
   /// For scatter_add: adds to `whole`, at a cost that does not grow with `length`.
   bool accumulate = false;
+  /// So many neighbouring outer positions share one list of indices. In a loop it is 1.
+  std::int64_t sharers = 1;
   bool operator==(const Indexing&) const = default;
 };
 
@@ -147,9 +149,11 @@ struct Elimination {
   bool operator==(const Elimination&) const = default;
 };
 
-/// Optional (Backend::offers). y = dropout(softmax(scale * q transpose(k) + mask)) v in bf16 or
-/// f16, with no scores in memory. y and all gradients are [batch, positions, heads, width], and
-/// `logs`, the softmax's log-sums, is f32 [batch, heads, queries]. Pointers are multiples of 16.
+/// y = dropout(softmax(scale * q transpose(k) + mask)) v, without all scores in memory. In bf16 and
+/// f16 it is optional (Backend::offers). Other types have no dropout, and tiled_attention() runs
+/// them. y and all gradients are [batch, positions, heads, width]. `logs` is f32 [batch, heads,
+/// queries], in which a kernel may leave the softmax's log-sums for its gradient. Pointers are
+/// multiples of 16.
 struct Attention {
   static constexpr std::int64_t tile = 128;  ///< the queries or keys that a kernel takes at a time
   enum class Kind : std::uint8_t {
@@ -160,12 +164,13 @@ struct Attention {
   DType dtype = DType::bf16;
   bool causal = false;  ///< query i sees the keys up to i
   std::int64_t batch = 1, heads = 1, key_heads = 1, queries = tile, keys = 1, width = 8;
-  /// Of q, k and v: along batch, heads and positions. Multiples of 8, and not 0.
+  /// Of q, k and v: along batch, heads and positions. Multiples of 8 if `width` is, and not 0.
   std::array<std::array<std::int64_t, 3>, 3> strides{};
   /// `seeds` is four i64 that choose the mask. Without dropout it is not read.
   double scale = 1, dropout = 0;
-  /// The mask is dense, with these three sizes and then `keys`, which `tile` divides. Each is 1 or
-  /// that of the scores. It leaves each query a key. With sizes of 0 there is none to read.
+  /// The mask is dense, with these three sizes and then `keys`, which in 16 bits `tile` divides.
+  /// Each is 1 or that of the scores. It leaves each query a key. With sizes of 0 there is none to
+  /// read.
   std::array<std::int64_t, 3> mask{};
   /// If so, dq, dk and dv are the thirds of one [batch, positions, 3, heads, width]. That is the
   /// gradient of one projection for q, k and v, which then needs no copy.

@@ -86,7 +86,7 @@ void Lowering::give(const View& view) {
   if (view.dtype == dtype) return;
   // A wider copy is not shared with other ops, so that it fuses with its reader and is never
   // stored.
-  if (size_of(dtype) <= size_of(view.dtype) && (view.shape.rank() < 4 || layout_of(view))) {
+  if (size_of(dtype) <= size_of(view.dtype) && (!keeps_order(view.shape) || layout_of(view))) {
     views_[id] = dense(view, dtype, layout_like({&view, 1}, view.shape));
   } else {
     copy(views_[id] = allocate_like({&view, 1}, view.shape, dtype), view);
@@ -111,9 +111,13 @@ View Lowering::allocate(const Shape& shape, DType dtype, Layout layout) {
   return dense_view(buffer, shape, dtype, layout);
 }
 
+bool Lowering::keeps_order(const Shape& shape) const {
+  return shape.rank() >= 4 || (shape.size() >= 1 << 12 && !may_loop());
+}
+
 View Lowering::allocate_like(std::span<const View> inputs, const Shape& shape, DType dtype) {
   const auto decides = [&](const View& input) { return input.shape == shape && layout_of(input); };
-  if (shape.rank() < 4 || std::ranges::any_of(inputs, decides))
+  if (!keeps_order(shape) || std::ranges::any_of(inputs, decides))
     return allocate(shape, dtype, layout_like(inputs, shape));
   // An input that is a slice, or is broadcast, still tells the order of the axes along which it
   // moves.
@@ -128,7 +132,7 @@ View Lowering::allocate_like(std::span<const View> inputs, const Shape& shape, D
       next = std::find_if(next, by_stride.end(), moves);
       order[static_cast<std::size_t>(axis)] = *next++;
     }
-    if (order == identity_permutation || (order[0] != 0 && !loop_ends_.empty())) continue;
+    if (order == identity_permutation || (order[0] != 0 && may_loop())) continue;
     return permute(allocate(permute(input, order).shape, dtype), inverse(order));
   }
   return allocate(shape, dtype);

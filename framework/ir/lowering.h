@@ -130,6 +130,8 @@ class Lowering {
   Layout layout_like(std::span<const View> inputs, const Shape& shape) const;
 
  private:
+  /// Whether a value may take any order of axes from its inputs. Small ones transpose for nothing.
+  bool keeps_order(const Shape& shape) const;
   BufferId add_buffer(Storage::Kind kind, std::size_t bytes, std::size_t first = 0);
   Step& add_step(Step::Kind kind, std::span<const View> inputs, std::span<const View> outputs);
   std::array<Scalar, 4> begin_program(ScalarWriter& writer, const View& output,

@@ -14,7 +14,7 @@ Opcode rounding_to(DType dtype) {
   return dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
 }
 
-/// Whether storing the value in that 16-bit type is known to leave it as it is.
+/// Whether storing the value in that 16-bit type, or as a bool, is known to leave it as it is.
 bool is_exact(const Group& group, std::uint8_t value, DType dtype, int depth = 4) {
   const ScalarInstruction& one = group.code[value];
   const auto holds = [&](std::uint8_t argument) {
@@ -22,14 +22,17 @@ bool is_exact(const Group& group, std::uint8_t value, DType dtype, int depth = 4
   };
   switch (one.opcode) {
     case Opcode::load: return group.loads[one.a].view.dtype == dtype;
-    case Opcode::constant: return std::abs(one.constant) <= 256 && std::fmod(one.constant, 1) == 0;
+    case Opcode::constant:
+      if (dtype == DType::boolean)
+        return one.constant == 1 || (one.constant == 0 && !std::signbit(one.constant));
+      return std::abs(one.constant) <= 256 && std::fmod(one.constant, 1) == 0;
     case Opcode::less:
     case Opcode::less_equal:
     case Opcode::equal: return true;
     case Opcode::minimum:
     case Opcode::maximum: return holds(one.a) && holds(one.b);
     case Opcode::select: return holds(one.b) && holds(one.c);
-    default: return one.opcode == rounding_to(dtype);
+    default: return dtype != DType::boolean && one.opcode == rounding_to(dtype);
   }
 }
 
@@ -102,6 +105,13 @@ Step Group::write(LoweredGraph& lowered) const {
   lowered.operands.insert(lowered.operands.end(), stores.begin(), stores.end());
   lowered.code.insert(lowered.code.end(), code.begin(), code.end());
   return step;
+}
+
+bool Group::can_pass_on(const StepOperand& store) const {
+  const DType dtype = store.view.dtype;
+  if (dtype == DType::boolean) return is_exact(*this, store.value, dtype);
+  return !is_column_sum(store) &&
+         (dtype == compute || (compute == DType::f32 && is_low_precision(dtype)));
 }
 
 bool Group::has_room_for(const Group& other) const {

@@ -32,12 +32,7 @@ struct Group {
   }
   /// Whether a step that loads the view could be given the stored value in its place. Storing
   /// must not change it, except by rounding to 16 bits.
-  bool can_pass_on(const StepOperand& store) const {
-    const DType dtype = store.view.dtype;
-    return !is_column_sum(store) &&
-           (dtype == compute || (compute == DType::f32 && is_low_precision(dtype)));
-  }
-
+  bool can_pass_on(const StepOperand& store) const;
   /// Whether the two together are within the limits of a Program.
   bool has_room_for(const Group& other) const;
   /// Appends a group of the same shape, which gets the values that this one stores. What this one

@@ -119,7 +119,11 @@ class Launcher {
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call) {
       goes_backwards(step, false);
-      return backend.prepare(lowered_.primitives[step.primitive], borrow);
+      const Primitive& primitive = lowered_.primitives[step.primitive];
+      const auto* attention = std::get_if<Attention>(&primitive);
+      return attention && !is_low_precision(attention->dtype)
+                 ? tiled_attention(backend, *attention, borrow)
+                 : backend.prepare(primitive, borrow);
     }
     Program program = to_program(lowered_, step);
     program.backwards = goes_backwards(step, true);

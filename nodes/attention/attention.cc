@@ -78,11 +78,27 @@ std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
   return bias;
 }
 
+/// For each query, the most that is added to any of its scores.
+Expr peak_of(const Expr& bias) {
+  return type_of(bias).shape.rank() == 0 ? detach(bias)
+                                         : max(detach(bias), -1, {.keep_dims = true});
+}
+
 /// The queries that may look nowhere. They give zeros, where their softmax would give NaN.
-Expr blind_queries(const Expr& bias) {
+Expr blind_queries(const Expr& peak) {
   static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
-  const bool is_scalar = type_of(bias).shape.rank() == 0;
-  return record(is_hidden, {is_scalar ? bias : max(detach(bias), -1, {.keep_dims = true})});
+  return record(is_hidden, {peak});
+}
+
+/// A kernel keeps each query's log-sum, whose digits a row of huge numbers would round away.
+Expr near_zero(const Expr& bias, const Expr& peak) {
+  static constexpr Unary if_far{"mask", [](Scalar x) { return select(abs(x) < 1024, 0, x); },
+                                nullptr};
+  return bias - record(if_far, {peak});
+}
+
+bool is_floating_mask(const std::optional<Expr>& mask) {
+  return mask && is_floating(type_of(*mask).dtype);
 }
 
 /// What the fused kernel is asked for. It adds a mask only if its own causal one is not enough.
@@ -93,6 +109,12 @@ struct KernelMasks {
     if (mask || has_offset) shape = mask ? type_of(*mask).shape : Shape{};
     if (shape && given.causal != 0) shape = broadcast_shapes(*shape, {scores[-2], scores[-1]});
     if (has_offset) settings.causal = 0;
+  }
+
+  std::optional<DType> type_for(const Expr& query, const Expr& key, const Expr& value,
+                                const std::optional<Expr>& mask) const {
+    const bool is_exact = !is_floating_mask(mask) || type_of(*mask).dtype == type_of(query).dtype;
+    return fused_type(query, key, value, shape, is_exact, settings);
   }
 
   AttentionSettings settings;
@@ -108,36 +130,36 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
   Shape shape = type_of(query).shape;
   shape[-1] = type_of(key).shape[-2];
   const KernelMasks kernel(shape, mask, offset.has_value(), settings);
-  if (may_fuse && gains_from_fusing(query, key, value, kernel.shape, kernel.settings)) {
-    const Expr scaled = scale ? cast(widened(query) * *scale, dtype) : Expr(query);
+  if (const auto type = may_fuse ? kernel.type_for(query, key, value, mask) : std::nullopt) {
+    const auto attend = [&](const std::optional<Expr>& bias) {
+      const Expr scaled = scale ? widened(query) * *scale : Expr(query);
+      return cast(fused_attention(cast(scaled, *type), cast(key, *type), cast(value, *type), bias,
+                                  stream, kernel.settings),
+                  dtype);
+    };
     const auto bias =
         kernel.shape ? score_bias(query, shape, mask, settings.causal != 0, offset) : std::nullopt;
-    if (!bias || !mask) return fused_attention(scaled, key, value, bias, stream, kernel.settings);
-    const Expr blind = blind_queries(*bias);
-    const Expr y =
-        fused_attention(scaled, key, value, unless(blind, *bias), stream, kernel.settings);
-    return unless(cast(blind, dtype), y);
+    if (!bias || !mask) return attend(bias);
+    const Expr peak = peak_of(*bias), blind = blind_queries(peak);
+    const bool has_logs = is_floating_mask(mask) && is_low_precision(*type);
+    return unless(cast(blind, dtype),
+                  attend(unless(blind, has_logs ? near_zero(*bias, peak) : *bias)));
   }
-  // The queries of all the heads that share a key head are the rows of one product.
-  const Shape& keys = type_of(key).shape;
-  const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
-  const auto by_key_head = [&](const Expr& x) {
-    return reshape(x, joined(leading_axes(keys, 2), {group * shape[-2], type_of(x).shape[-1]}));
-  };
+
   const Expr scaled = scale ? widened(query) * *scale : widened(query) * settings.scale;
-  Expr scores = reshape(matmul(by_key_head(scaled), transpose(widened(key))), shape);
+  Expr scores = reshape(matmul(by_key_head(scaled, key), transpose(widened(key))), shape);
   const std::optional<Expr> bias = score_bias(query, shape, mask, settings.causal != 0, offset);
   if (bias) scores += *bias;
 
   Expr weights;
   if (bias && mask && shape.size() > 0) {
-    const Expr blind = blind_queries(*bias);
+    const Expr blind = blind_queries(peak_of(*bias));
     weights = unless(blind, softmax(unless(blind, scores)));
   } else {
     weights = softmax(scores);
   }
   if (stream) weights = drop_by_stream(weights, *stream, settings.dropout);
-  const Expr y = matmul(by_key_head(weights), widened(value));
+  const Expr y = matmul(by_key_head(weights, key), widened(value));
   return cast(reshape(y, joined(leading_axes(shape, 1), {type_of(y).shape[-1]})), dtype);
 }
 
@@ -177,12 +199,10 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
                              Fixed(options.scale.value_or(1 / std::sqrt(width))), Fixed(dropout)};
   std::optional<double> scale, offset;
   if (settings.causal != 0 && options.offset != 0) offset = static_cast<double>(options.offset);
-  // The kernel would round a floating mask, and give it no gradient.
-  const bool suits_kernel =
-      options.fused && (!options.mask || type_of(*options.mask).dtype == DType::boolean);
+  // A mask's gradient would need the kernel's own draws.
+  const bool suits_kernel = options.fused && (dropout == 0 || !is_floating_mask(options.mask));
   const KernelMasks kernel(scores, options.mask, offset.has_value(), settings);
-  const bool fuses_alone =
-      suits_kernel && gains_from_fusing(query, key, value, kernel.shape, kernel.settings);
+  const bool fuses_alone = suits_kernel && kernel.type_for(query, key, value, options.mask);
   // A given scale is an operand, so that changing it needs no new plan. The exception is a call
   // that is sure to reach the fused kernel, which takes the scale as a setting.
   if (options.scale && !fuses_alone) scale = std::exchange(settings.scale, Fixed(1));

@@ -1,5 +1,9 @@
-// Attention by a device's own kernel.
+// Attention as one primitive, which does not keep the scores.
 #include "nodes/attention/fused_attention.h"
+
+#include <ebb/activations.h>
+#include <ebb/logic.h>
+#include <ebb/products.h>
 
 #include <cmath>
 
@@ -102,37 +106,103 @@ void lower_fused_attention_gradient(Lowering& node) {
   for (const View& slope : slopes) node.give(slope);
 }
 
+/// The gradient of the scores by plain ops, for what the primitive does not give: a mask's
+/// gradient, and second derivatives. Values with a row for each query are arranged by_key_head().
+struct PlainGradient {
+  /// The node's first operands are the attention's.
+  PlainGradient(const Backward& node, const Expr& result_gradient)
+      : settings(node.attributes().as<AttentionSettings>()),
+        k(widened(node.x(1))),
+        v(widened(node.x(2))),
+        q(by_key_head(widened(node.x(0)), k)),
+        dy(by_key_head(widened(result_gradient), k)),
+        scores_shape(joined(leading_axes(node.x_type(0).shape, 1), {type_of(k).shape[2]})) {
+    Expr scores = reshape(pairs(q, k) * settings.scale, scores_shape);
+    if (node.x_type(4).shape.rank() > 0) scores += widened(node.x(4));
+    if (settings.causal != 0) {
+      const Expr places = unsqueeze(positions(q, scores_shape[2]), 1);
+      scores = where(positions(q, scores_shape[3]) <= places, scores, -HUGE_VAL);
+    }
+    weights = by_key_head(softmax(scores), k);
+    of_weights = pairs(dy, v);
+    of_scores = weights * centered(of_weights);
+  }
+
+  static Expr pairs(const Expr& a, const Expr& b) { return matmul(a, transpose(b)); }
+  Expr expected(const Expr& x) const { return sum(weights * x, -1, {.keep_dims = true}); }
+  Expr centered(const Expr& x) const { return x - expected(x); }
+  static void give(Backward& node, std::size_t i, const Expr& wide) {
+    node.give(i, cast(reshape(wide, node.x_type(i).shape), node.x_type(i).dtype));
+  }
+  void give_mask(Backward& node, const Expr& slopes) const {
+    if (node.wants(4)) give(node, 4, sum_to(reshape(slopes, scores_shape), node.x_type(4).shape));
+  }
+
+  AttentionSettings settings;
+  Expr k, v, q, dy;
+  Shape scores_shape;
+  Expr weights, of_weights, of_scores;
+};
+
+/// Takes y and the log-sums as the functions of q, k and v that they are.
+void second_derivative(Backward& node) {
+  if (node.attributes().as<AttentionSettings>().dropout != 0) {
+    fail_at(node.where(),
+            "scaled_dot_product_attention: with dropout, the fused kernel's gradient cannot be "
+            "differentiated again; pass {{.fused = false}}");
+  }
+  const PlainGradient g(node, node.x(7));
+  const double scale = g.settings.scale;
+  const Expr to_dq = by_key_head(widened(node.dy(0)), g.k), to_dk = widened(node.dy(1));
+  const Expr to_dv = widened(node.dy(2));
+  const Expr to_ds = (PlainGradient::pairs(to_dq, g.k) + PlainGradient::pairs(g.q, to_dk)) * scale;
+  const Expr to_dp = g.weights * g.centered(to_ds);
+  const Expr to_weights = PlainGradient::pairs(g.dy, to_dv) + to_ds * g.centered(g.of_weights) -
+                          g.expected(to_ds) * g.of_weights;
+  const Expr to_scores = g.weights * g.centered(to_weights);
+  PlainGradient::give(node, 0, (matmul(g.of_scores, to_dk) + matmul(to_scores, g.k)) * scale);
+  PlainGradient::give(
+      node, 1, (matmul(transpose(g.of_scores), to_dq) + matmul(transpose(to_scores), g.q)) * scale);
+  PlainGradient::give(node, 2, matmul(transpose(to_dp), g.dy));
+  PlainGradient::give(node, 7, matmul(g.weights, to_dv) + matmul(to_dp, g.v));
+  g.give_mask(node, to_scores);
+}
+
 /// Operands: those of the attention, its two outputs, and the first one's gradient.
 constexpr Op fused_gradient_op{
     .name = "attention_gradient",
     .infer =
         [](Inference& node) { node.outputs.assign(node.inputs.begin(), node.inputs.begin() + 3); },
-    .gradient =
-        [](Backward& node) {
-          fail_at(node.where(),
-                  "scaled_dot_product_attention: the fused kernel's gradient cannot be "
-                  "differentiated again; pass {{.fused = false}}");
-        },
-    .lower = lower_fused_attention_gradient};
+    .gradient = second_derivative,
+    .lower = lower_fused_attention_gradient,
+    .no_gradient = operand_bit(3) | operand_bit(5) | operand_bit(6)};
+
+void fused_attention_gradient(Backward& node) {
+  if (node.wants(4)) {
+    const PlainGradient g(node, node.dy());
+    PlainGradient::give(node, 0, matmul(g.of_scores, g.k) * g.settings.scale);
+    PlainGradient::give(node, 1, matmul(transpose(g.of_scores), g.q) * g.settings.scale);
+    PlainGradient::give(node, 2, matmul(transpose(g.weights), g.dy));
+    return g.give_mask(node, g.of_scores);
+  }
+  const std::array operands{node.x(0), node.x(1), node.x(2), node.x(3),
+                            node.x(4), node.y(0), node.y(1), node.dy()};
+  const List<Expr> slopes = outputs_of(record_list(fused_gradient_op, operands, node.attributes()));
+  for (std::size_t i = 0; i < 3; ++i) node.give(i, slopes[i]);
+}
 
 /// Operands: q, k, v, a random stream and a mask. Without dropout or a mask, those are any scalars.
-constexpr Op fused_attention_op{
-    .name = "attention",
-    .infer =
-        [](Inference& node) {
-          node.give(node.inputs[0].shape);
-          node.give(axes_between(node.inputs[0].shape, 0, 3), DType::f32);
-        },
-    .gradient =
-        [](Backward& b) {
-          const std::array operands{b.x(0), b.x(1), b.x(2), b.x(3), b.x(4), b.y(0), b.y(1), b.dy()};
-          const List<Expr> slopes =
-              outputs_of(record_list(fused_gradient_op, operands, b.attributes()));
-          for (std::size_t i = 0; i < 3; ++i) b.give(i, slopes[i]);
-        },
-    .lower = lower_fused_attention,
-    .no_gradient = operand_bit(3) | operand_bit(4),
-    .traits = Op::cannot_loop};
+constexpr Op fused_attention_op{.name = "attention",
+                                .infer =
+                                    [](Inference& node) {
+                                      node.give(node.inputs[0].shape);
+                                      node.give(axes_between(node.inputs[0].shape, 0, 3),
+                                                DType::f32);
+                                    },
+                                .gradient = fused_attention_gradient,
+                                .lower = lower_fused_attention,
+                                .no_gradient = operand_bit(3),
+                                .traits = Op::cannot_loop};
 
 /// As [batch, heads, positions, width].
 Shape in_four_axes(const Shape& shape, std::int64_t positions) {
@@ -145,14 +215,17 @@ Expr padded_to(const Expr& x, const Shape& shape) {
   return pad_axis(reshape(x, in_four_axes(own, own[-2])), 2, 0, shape[2] - own[-2]);
 }
 
-/// The shapes in which the kernel takes its operands. Lengths are padded to whole tiles so that
-/// many share one kernel, but only if a mask can hide the keys' padding from every real query.
+/// The shapes in which the kernel takes its operands. In 16 bits, lengths are padded to whole tiles
+/// so that many share one kernel, but only if a mask can hide the keys' padding from every real
+/// query.
 struct KernelShapes {
-  KernelShapes(const Shape& q, const Shape& k, const std::optional<Shape>& given, bool causal) {
+  KernelShapes(const Shape& q, const Shape& k, const std::optional<Shape>& given, bool causal,
+               DType dtype) {
+    const std::int64_t tile = is_low_precision(dtype) ? Attention::tile : 1;
     const bool hides = given || (causal && k[-2] == q[-2]);
     // Where the keys' count already needs a kernel of its own, the same count of queries can too.
-    query = in_four_axes(q, hides || k[-2] != q[-2] ? round_up(q[-2], Attention::tile) : q[-2]);
-    key = in_four_axes(k, hides ? round_up(k[-2], Attention::tile) : k[-2]);
+    query = in_four_axes(q, hides || k[-2] != q[-2] ? round_up(q[-2], tile) : q[-2]);
+    key = in_four_axes(k, hides ? round_up(k[-2], tile) : k[-2]);
     if (!given) return;
     const Shape own = joined(with_ones({}, q.rank() - given->rank()), *given);
     const Shape samples =
@@ -167,19 +240,30 @@ struct KernelShapes {
 
 }  // namespace
 
-bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
-                       const std::optional<Shape>& mask, const AttentionSettings& settings) {
+Expr by_key_head(const Expr& x, const Expr& key) {
+  const Shape &shape = type_of(x).shape, &keys = type_of(key).shape;
+  const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
+  return reshape(x, joined(leading_axes(keys, 2), {group * shape[-2], shape[-1]}));
+}
+
+std::optional<DType> fused_type(const Expr& query, const Expr& key, const Expr& value,
+                                const std::optional<Shape>& mask, bool is_exact,
+                                const AttentionSettings& settings) {
   const Type& type = type_of(query);
   const Shape &q = type.shape, &k = type_of(key).shape;
-  if (q.rank() < 3 || k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile ||
-      static_cast<double>(leading_axes(q, 1).size()) * static_cast<double>(k[-2]) <
-          least_fused_scores) {
-    return false;
+  if (q.rank() < 3 || k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile)
+    return {};
+  Backend& backend = state_of(query.device()).backend();
+  const KernelShapes shapes(q, k, mask, settings.causal != 0, type.dtype);
+  const double scores = static_cast<double>(leading_axes(q, 1).size()) * static_cast<double>(k[-2]);
+  if (is_exact && is_low_precision(type.dtype) && scores >= least_fused_scores &&
+      backend.offers(attention_for(shapes.query, shapes.key, shapes.mask, type.dtype, settings))) {
+    return type.dtype;
   }
-  const KernelShapes shapes(q, k, mask, settings.causal != 0);
-  return state_of(query.device())
-      .backend()
-      .offers(attention_for(shapes.query, shapes.key, shapes.mask, type.dtype, settings));
+  // Tiles compute the weights twice, but on a CPU they soon leave out enough causal ones to pay.
+  const std::int64_t least_keys = backend.is_host() && settings.causal != 0 ? 256 : 512;
+  if (settings.dropout != 0 || k[-2] < least_keys) return {};
+  return compute_type(type.dtype);
 }
 
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
@@ -187,7 +271,7 @@ Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                      const AttentionSettings& settings) {
   const Shape q = type_of(query).shape, k = type_of(key).shape;
   const KernelShapes shapes(q, k, mask ? std::optional(type_of(*mask).shape) : std::nullopt,
-                            settings.causal != 0);
+                            settings.causal != 0, type_of(query).dtype);
   Expr added = zero_for(query);
   if (mask) {
     added =

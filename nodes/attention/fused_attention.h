@@ -1,4 +1,4 @@
-// Attention by a device's own kernel.
+// Attention as one primitive, which does not keep the scores.
 #pragma once
 
 #include "nodes/rules/composite.h"
@@ -11,13 +11,20 @@ struct AttentionSettings {
   Fixed scale, dropout;
 };
 
-/// Whether the device has a kernel for these checked operands, and they are large enough for it.
-/// `mask` is the shape of what is added to the scores.
-bool gains_from_fusing(const Expr& query, const Expr& key, const Expr& value,
-                       const std::optional<Shape>& mask, const AttentionSettings& settings);
-/// `mask` is 0 or -inf, and leaves each query a key. `stream` is the random stream of the dropout.
+/// The type in which the primitive should take these checked operands: their own for a device's
+/// kernel, or a wider one for tiles. Nothing if they are too short to gain, or need what neither
+/// has. `mask` is the shape of what is added to the scores, and `is_exact` says that their type
+/// holds it.
+std::optional<DType> fused_type(const Expr& query, const Expr& key, const Expr& value,
+                                const std::optional<Shape>& mask, bool is_exact,
+                                const AttentionSettings& settings);
+/// `mask` leaves each query a key. `stream` is the random stream of the dropout.
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                      const std::optional<Expr>& mask, const std::optional<Expr>& stream,
                      const AttentionSettings& settings);
+
+/// x, which is [..., heads, queries, any], with the heads that share one of `key`'s as more
+/// queries.
+Expr by_key_head(const Expr& x, const Expr& key);
 
 }  // namespace ebb::detail

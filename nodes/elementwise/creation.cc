@@ -192,7 +192,7 @@ Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& 
       where(is_out, -std::numeric_limits<double>::infinity(), log(unless(is_out, wide) + is_out));
   if (!options.replacement && count > 1)
     return topk(perturbed({scores, weights.where}, name), count).indices;
-  if (count > 8 && shape[-1] > 64) return search_classes(scores, count, name);
+  if (count > 1 && count * shape[-1] > 512) return search_classes(scores, count, name);
   const Shape copies = joined(leading_axes(shape, 1), {count, shape[-1]});
   return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
 }

@@ -35,7 +35,8 @@ constexpr Predicate is_at_most{"less_equal", [](Scalar a, Scalar b) { return a <
 constexpr Predicate is_greater{"greater", [](Scalar a, Scalar b) { return b < a; }};
 constexpr Predicate is_at_least{"greater_equal", [](Scalar a, Scalar b) { return b <= a; }};
 constexpr Predicate is_equal{"equal", [](Scalar a, Scalar b) { return equal(a, b); }};
-constexpr Predicate is_unequal{"not_equal", [](Scalar a, Scalar b) { return 1 - equal(a, b); }};
+constexpr Predicate is_unequal{"not_equal",
+                               [](Scalar a, Scalar b) { return equal(equal(a, b), 0); }};
 
 /// Ops give positions as i64, while labels are often i32 or u8, so integer types may differ.
 Expr compare(const Predicate& op, const Operand& a, const Operand& b) {
@@ -75,8 +76,10 @@ void where_gradient(Backward& node) {
 Expr triangle(const Operand& x, std::int64_t diagonal, bool upper, const char* action) {
   const auto body = [](Operand a, Operand edge, bool keeps_above, const char* name) {
     const Shape& shape = shape_with_axes(a, 2, name);
-    const Expr above = positions(a, shape[-1]) - unsqueeze(positions(a, shape[-2]), 1);
-    return where(keeps_above ? above >= edge : above <= edge, a, zero_for(a));
+    const DType exact = shape[-1] + shape[-2] < 1 << 24 ? DType::f32 : DType::f64;
+    const Expr ends = unsqueeze(cast(positions(a, shape[-2]) + edge, exact), 1);
+    const Expr columns = positions(a, shape[-1], exact);
+    return where(keeps_above ? columns >= ends : columns <= ends, a, zero_for(a));
   };
   const Expr edge = number_beside(x, DType::f64, static_cast<double>(diagonal), action);
   return composite(action, body, x, edge, upper, action);
@@ -119,13 +122,13 @@ Expr logical_not(Operand x) {
 }
 
 Expr isnan(Operand x) {
-  static constexpr Predicate op{"isnan", [](Scalar a, Scalar) { return 1 - equal(a, a); }};
+  static constexpr Predicate op{"isnan", [](Scalar a, Scalar) { return equal(equal(a, a), 0); }};
   return record(op, {x});
 }
 
 Expr isinf(Operand x) {
-  static constexpr Predicate op{"isinf",
-                                [](Scalar a, Scalar) { return equal(a, a) - is_finite(a); }};
+  static constexpr Predicate op{
+      "isinf", [](Scalar a, Scalar) { return select(is_finite(a), 0, equal(a, a)); }};
   return record(op, {x});
 }
 

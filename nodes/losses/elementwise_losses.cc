@@ -43,12 +43,18 @@ Expr huber(const Operand& x, const Operand& target, const HuberLossOptions& opti
   if (!std::isfinite(options.delta) || options.delta <= 0) {
     fail_at(x.where, "{}: delta must be positive and finite, not {}", action, options.delta);
   }
-  const auto formula = [](Operand a, Operand t, Operand low, Operand high, Operand factor) {
-    const Expr error = a - t, near = at_most(at_least(error, low), high);
-    return near * (error - 0.5 * near) * factor;
+  const auto formula = [](Operand a, Operand t, Operand delta, Operand factor) {
+    static constexpr Binary op{"huber_loss",
+                               [](Scalar error, Scalar limit) {
+                                 const Scalar near = min(abs(error), limit);
+                                 return near * (abs(error) - 0.5 * near);
+                               },
+                               [](auto& error, auto& limit, auto&, auto& dy) {
+                                 return dy * at_most(at_least(error, -limit), limit);
+                               }};
+    return record(op, {a - t, delta}) * factor;
   };
-  return pairwise_loss(action, options.reduction, formula, x, target, -options.delta, options.delta,
-                       scale);
+  return pairwise_loss(action, options.reduction, formula, x, target, options.delta, scale);
 }
 
 Expr weighted(const Expr& x, const std::optional<Expr>& weight) {

@@ -25,33 +25,37 @@ void infer_take(Inference& node) {
   node.give(shape);
 }
 
+/// Works in the order of memory where it can, so that an image's channels stay last and move
+/// together.
 void lower_take(Lowering& node) {
   const auto s = node.attributes().as<TakeSettings>();
-  const View& given = node.input(0);
-  const int axis = static_cast<int>(s.axis), rank = given.shape.rank();
-  // Along an image's height or width, channels that are last stay last and move together.
-  const bool channels_last = s.shared <= rank - 3 && axis >= rank - 2 &&
-                             node.layout_like({&given, 1}, given.shape) == Layout::channels_last;
-  const Layout layout = channels_last ? Layout::channels_last : Layout::row_major;
+  const int rank = node.input().shape.rank(), shared = static_cast<int>(s.shared);
+  const int fixed = std::max(shared, node.may_loop() ? 1 : 0);
+  const Permutation place = inverse(memory_order(node.input()));
+  Permutation order = identity_permutation;
+  std::ranges::sort(order.begin() + fixed, order.begin() + rank, {},
+                    [&](int axis) { return place[axis]; });
+  if (!is_dense(permute(node.input(), order))) order = identity_permutation;
+  const View given = permute(node.input(), order);
+  const int axis = inverse(order)[s.axis];
   // A gather only moves bits, so wide integers pass as the floats of their size.
   const DType bits = size_of(given.dtype) == 8 ? DType::f64 : DType::f32;
   const DType moved = is_floating(given.dtype) ? given.dtype : bits;
-  const View x = node.dense(given, size_of(given.dtype) == 1 ? moved : given.dtype, layout);
+  const View x = node.dense(given, size_of(given.dtype) == 1 ? moved : given.dtype);
 
-  Shape outer = axes_between(x.shape, 0, axis);
-  std::int64_t inner = count_between(x.shape, axis + 1, rank);
-  if (channels_last) inner *= std::exchange(outer[rank - 3], 1);
-  const auto shared = static_cast<int>(s.shared);
-  const Shape lists = with_ones(axes_between(x.shape, 0, shared), axis - shared);
-  const std::int64_t count = node.input(1).shape[-1];
-  const View indices = node.dense(
-      broadcast(node.reshape(node.input(1), joined(lists, {count})), joined(outer, {count})));
-
-  const View y = node.allocate(node.type().shape, x.dtype, layout);
+  const std::int64_t lists = count_between(x.shape, 0, shared), count = node.input(1).shape[-1];
+  const std::int64_t sharers = count_between(x.shape, shared, axis);
+  const std::int64_t copies = node.may_loop() ? sharers : 1;
+  const View indices =
+      node.dense(broadcast(node.reshape(node.input(1), {lists, 1, count}), {lists, copies, count}));
+  const View y =
+      node.allocate(spliced(x.shape, axis, axis + 1, {node.type().shape[s.axis]}), x.dtype);
   const auto kind = s.adds != 0 ? Indexing::Kind::scatter_add : Indexing::Kind::gather;
-  node.call(Indexing{kind, moved, indices.dtype, outer.size(), s.length, inner, count},
-            {x, indices}, y);
-  node.give(y);
+  node.call(
+      Indexing{kind, moved, indices.dtype, lists * sharers, s.length,
+               count_between(x.shape, axis + 1, rank), count, false, node.may_loop() ? 1 : sharers},
+      {x, indices}, y);
+  node.give(permute(y, inverse(order)));
 }
 
 void batch_take(Batching& node) {

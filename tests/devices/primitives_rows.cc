@@ -100,19 +100,25 @@ Case indexing_case(Random& random, const Indexing& p, bool strays) {
   const bool gather = p.kind == Indexing::Kind::gather;
   const std::int64_t whole = p.outer * p.length * p.inner, picked = p.outer * p.count * p.inner;
   const Values source = random.values(p.dtype, gather ? whole : picked);
-  Values indices(p.outer * p.count), result(gather ? picked : whole), tolerance(result.size());
+  Values indices(p.outer / p.sharers * p.count), result(gather ? picked : whole),
+      tolerance(result.size());
+  // Cut to 32 bits, the far one would be in range.
+  const std::int64_t far = std::int64_t{1} << (p.index_type == DType::i64 ? 32 : 30);
+  for (double& index : indices) {
+    index = static_cast<double>(strays && random.one_in(3)
+                                    ? random.pick<std::int64_t>({-1, p.length, far, -far})
+                                    : random.integer(0, p.length - 1));
+  }
   for (std::int64_t j = 0; j < p.outer * p.count; ++j) {
-    // Cut to 32 bits, the far one would be in range.
-    const std::int64_t far = std::int64_t{1} << (p.index_type == DType::i64 ? 32 : 30);
-    const std::int64_t index = strays && random.one_in(3)
-                                   ? random.pick<std::int64_t>({-1, p.length, far, -far})
-                                   : random.integer(0, p.length - 1);
-    indices[j] = static_cast<double>(index);
+    const auto index =
+        static_cast<std::int64_t>(indices[j / p.count / p.sharers * p.count + j % p.count]);
     for (std::int64_t i = 0; index >= 0 && index < p.length && i < p.inner; ++i) {
       const std::int64_t in_whole = (j / p.count * p.length + index) * p.inner + i;
       const std::int64_t in_picked = j * p.inner + i;
       result[gather ? in_picked : in_whole] += source[gather ? in_whole : in_picked];
-      if (!gather) tolerance[in_whole] += 4 * epsilon(p.dtype) * std::abs(source[in_picked]);
+      if (!gather)
+        tolerance[in_whole] += std::max(4 * epsilon(p.dtype), traits_of(p.dtype).rounding_unit) *
+                               std::abs(source[in_picked]);
     }
   }
   const std::size_t shift = random.integer(0, 1);
@@ -208,6 +214,21 @@ TEST_ON_BACKENDS("gather and scatter_add follow their indices and ignore those o
                               inner,
                               count};
       rig.check(indexing_case(random, indexing, random.one_in(2)));
+    }
+  }
+}
+
+TEST_ON_BACKENDS("gather and scatter_add share lists of indices") {
+  Random random(8);
+  for (const auto& [outer, length, inner, count, sharers] :
+       {std::array{6, 7, 5, 3, 2}, {12, 48, 1, 96, 12}, {6, 30, 16, 75, 3}, {4, 300, 3, 3000, 2}}) {
+    for (const DType dtype : {DType::f32, DType::f64, DType::bf16, DType::f16}) {
+      for (const auto kind : {Indexing::Kind::gather, Indexing::Kind::scatter_add}) {
+        const Indexing indexing{kind,  dtype, DType::i32, outer,  length,
+                                inner, count, false,      sharers};
+        if (rig.is_gpu() || !is_low_precision(dtype))
+          rig.check(indexing_case(random, indexing, random.one_in(2)));
+      }
     }
   }
 }

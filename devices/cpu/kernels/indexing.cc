@@ -7,70 +7,81 @@
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-Index index_at(const Indexing& indexing, const void* indices, Index position) {
-  if (indexing.index_type == DType::i32) return static_cast<const std::int32_t*>(indices)[position];
-  return static_cast<const std::int64_t*>(indices)[position];
-}
-
 /// Starts on the row of a table that a later pick names, since such rows are seldom cached.
-template <class T>
-EBB_INLINE void fetch_later_row(const Indexing& indexing, const void* indices, Index pick,
-                                const T* whole) {
+template <class T, class I>
+EBB_INLINE void fetch_later_row(const Indexing& indexing, const I* list, Index pick,
+                                const T* table) {
   constexpr Index distance = 4;
-  if (indexing.outer > 1 || pick + distance >= indexing.count) return;
-  const Index index = index_at(indexing, indices, pick + distance);
-  if (index < 0 || index >= indexing.length) return;
-  fetch_row(whole + index * indexing.inner, indexing.inner);
+  if (pick + distance >= indexing.count) return;
+  const Index index = list[pick + distance];
+  if (index >= 0 && index < indexing.length)
+    fetch_row(table + index * indexing.inner, indexing.inner);
 }
 
-template <class T>
+template <class T, class I>
 void gather(const Indexing& indexing, const Call& call) {
-  const T* whole = static_cast<const T*>(call.operands[0]);
-  T* picked = static_cast<T*>(call.operands[2]);
-  const Index inner = indexing.inner, picks = indexing.outer * indexing.count;
-  parallel_for(call.pool, picks, 1, 1.0 * picks * inner, [&](Span span) {
-    for (Index pick = span.begin; pick < span.end; ++pick) {
-      const Index index = index_at(indexing, call.operands[1], pick);
-      fetch_later_row(indexing, call.operands[1], pick, whole);
-      if (index < 0 || index >= indexing.length) {
-        fill(picked + pick * inner, inner, T{});
-      } else {
-        const Index row = pick / indexing.count * indexing.length + index;
-        copy_row(whole + row * inner, picked + pick * inner, inner);
-      }
-    }
-  });
+  const Index inner = indexing.inner, length = indexing.length, count = indexing.count;
+  parallel_for(
+      call.pool, indexing.outer * count, 1, 1.0 * indexing.outer * count * inner, [&](Span span) {
+        for (Index outer = span.begin / count; outer * count < span.end; ++outer) {
+          const T* table = static_cast<const T*>(call.operands[0]) + outer * length * inner;
+          const I* list =
+              static_cast<const I*>(call.operands[1]) + outer / indexing.sharers * count;
+          T* picked = static_cast<T*>(call.operands[2]) + outer * count * inner;
+          const Index end = lesser(count, span.end - outer * count);
+          for (Index pick = greater(0, span.begin - outer * count); pick < end; ++pick) {
+            const Index index = list[pick];
+            if (index < 0 || index >= length) {
+              fill(picked + pick * inner, inner, T{});
+            } else if (inner == 1) {
+              picked[pick] = table[index];
+            } else {
+              fetch_later_row(indexing, list, pick, table);
+              copy_row(table + index * inner, picked + pick * inner, inner);
+            }
+          }
+        }
+      });
 }
 
 /// Each thread owns some rows of the result, so every sum is taken in the order of the indices.
-template <class T>
+template <class T, class I>
 void scatter_add(const Indexing& indexing, const Call& call) {
-  const T* picked = static_cast<const T*>(call.operands[0]);
-  T* whole = static_cast<T*>(call.operands[2]);
-  const Index inner = indexing.inner, length = indexing.length;
-  const Index cleared = indexing.accumulate ? 0 : length;
-  const double work = 1.0 * indexing.outer * (cleared + indexing.count) * inner;
+  const Index inner = indexing.inner, length = indexing.length, count = indexing.count;
+  const double work = 1.0 * indexing.outer * ((indexing.accumulate ? 0 : length) + count) * inner;
   parallel_for(call.pool, indexing.outer * length, 1, work, [&](Span rows) {
-    if (!indexing.accumulate) fill(whole + rows.begin * inner, rows.size() * inner, T{});
     for (Index outer = rows.begin / length; outer * length < rows.end; ++outer) {
-      for (Index pick = outer * indexing.count; pick < (outer + 1) * indexing.count; ++pick) {
-        const Index index = index_at(indexing, call.operands[1], pick);
-        if (index < 0 || index >= length) continue;
-        const Index row = outer * length + index;
-        if (row < rows.begin || row >= rows.end) continue;
-        fetch_later_row<T>(indexing, call.operands[1], pick, whole);
-        add_row(picked + pick * inner, whole + row * inner, inner);
+      const T* picked = static_cast<const T*>(call.operands[0]) + outer * count * inner;
+      const I* list = static_cast<const I*>(call.operands[1]) + outer / indexing.sharers * count;
+      T* table = static_cast<T*>(call.operands[2]) + outer * length * inner;
+      const Span own{greater(0, rows.begin - outer * length),
+                     lesser(length, rows.end - outer * length)};
+      if (!indexing.accumulate) fill(table + own.begin * inner, own.size() * inner, T{});
+      for (Index pick = 0; pick < count; ++pick) {
+        const Index index = list[pick];
+        if (index < own.begin || index >= own.end) continue;
+        if (inner == 1) {
+          table[index] += picked[pick];
+        } else {
+          fetch_later_row<T>(indexing, list, pick, table);
+          add_row(picked + pick * inner, table + index * inner, inner);
+        }
       }
     }
   });
+}
+
+template <class T, class I>
+void run_with(const Indexing& indexing, const Call& call) {
+  (indexing.kind == Indexing::Kind::gather ? gather<T, I> : scatter_add<T, I>)(indexing, call);
 }
 
 }  // namespace
 
 template <class T>
 void run_indexing(const Indexing& indexing, const Call& call) {
-  if (indexing.kind == Indexing::Kind::gather) return gather<T>(indexing, call);
-  scatter_add<T>(indexing, call);
+  (indexing.index_type == DType::i32 ? run_with<T, std::int32_t> : run_with<T, Index>)(indexing,
+                                                                                       call);
 }
 
 template void run_indexing<float>(const Indexing&, const Call&);

@@ -223,6 +223,15 @@ class TileWalk {
       return copy_block<T>({static_cast<const T*>(array) + offset, pitch, stride}, {to, columns, 1},
                            rows, columns);
     }
+    if (is_random(operand.access) && pitch == 1 && stride > 1 && rows > 1) {
+      // Neighbouring draws come together, so they are made down the columns.
+      T turned[TileProgram::largest_tile_bytes / sizeof(T)];
+      for (Index column = 0; column < columns; ++column) {
+        draw_uniform(*static_cast<const RandomStream*>(array), offset + column * stride, 1,
+                     turned + column * rows, rows);
+      }
+      return copy_block<T>({turned, 1, rows}, {to, columns, 1}, rows, columns);
+    }
     if (pitch == columns * stride) {
       columns *= rows;
       rows = 1;
@@ -232,10 +241,10 @@ class TileWalk {
       if (is_random(operand.access)) {
         draw_uniform(*static_cast<const RandomStream*>(array), first, stride, to, columns);
       } else if (operand.access == Access::position) {
-        // A tile is short, and a processor converts 32-bit integers a vector at a time.
-        const auto start = static_cast<T>(first), step = static_cast<T>(stride);
-        for (int i = 0; i < static_cast<int>(columns); ++i)
-          to[i] = start + static_cast<T>(i) * step;
+        const auto lane = generate<T>([](int i) { return static_cast<T>(i); });
+        for_each_vector<T>(columns, [&](Index i, auto count) {
+          store(to + i, lane * static_cast<T>(stride) + static_cast<T>(first + i * stride), count);
+        });
       } else {
         convert_strided(static_cast<const std::byte*>(array) + first * size_of(operand.dtype),
                         operand.dtype, stride, reinterpret_cast<std::byte*>(to), program_.compute,

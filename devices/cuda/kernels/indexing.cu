@@ -1,4 +1,7 @@
 // Gather, and a scatter that adds in the order of the indices, with no atomics.
+#include <thrust/binary_search.h>
+#include <thrust/execution_policy.h>
+
 #include <algorithm>
 #include <bit>
 
@@ -10,7 +13,18 @@ namespace {
 
 using Row = std::uint64_t;
 
+template <class T>
+__device__ double wide(T x) {
+  return convert<double>(x);
+}
+template <class T>
+__device__ T narrow(double x) {
+  return convert<T>(x);
+}
+
+/// The index for a row of `picked`.
 __device__ std::int64_t index_at(const Indexing& shape, const void* indices, std::int64_t at) {
+  if (shape.sharers > 1) at = at / (shape.count * shape.sharers) * shape.count + at % shape.count;
   return shape.index_type == DType::i64 ? static_cast<const std::int64_t*>(indices)[at]
                                         : static_cast<const std::int32_t*>(indices)[at];
 }
@@ -42,9 +56,9 @@ __global__ void scatter_by_scan(Indexing shape, const T* picked, const void* ind
   const std::int64_t first = at / shape.inner / shape.length * shape.count;
   double total = 0;
   for (std::int64_t row = first; row < first + shape.count; ++row) {
-    if (index_at(shape, indices, row) == index) total += picked[row * shape.inner + column];
+    if (index_at(shape, indices, row) == index) total += wide(picked[row * shape.inner + column]);
   }
-  whole[at] = total;
+  whole[at] = narrow<T>(total);
 }
 
 /// Up to this many indices in each list, comparing them all is faster than sorting.
@@ -84,12 +98,12 @@ __global__ void add_matches(Indexing shape, const T* picked, const void* indices
   T* sums = whole + (row / shape.count * shape.length + index) * shape.inner;
   for (std::int64_t column = blockIdx.y * blockDim.x + threadIdx.x; column < shape.inner;
        column += gridDim.y * blockDim.x) {
-    double total = sums[column];
+    double total = wide(sums[column]);
 #pragma unroll 8
     for (int match = 0; match < match_count; ++match) {
-      total += picked[(first + matches[match]) * shape.inner + column];
+      total += wide(picked[(first + matches[match]) * shape.inner + column]);
     }
-    sums[column] = total;
+    sums[column] = narrow<T>(total);
   }
 }
 
@@ -119,12 +133,49 @@ __global__ void sum_runs(Indexing shape, const T* picked, const Row* targets, co
   std::int64_t last = start + step / 2;
   for (step /= 4; step > 0; step /= 2) last += in_run(last + step) ? step : 0;
 
-  double total = whole[target * shape.inner + column];
+  double total = wide(whole[target * shape.inner + column]);
 #pragma unroll 16
   for (std::int64_t pair = start; pair <= last; ++pair) {
-    total += picked[sources[pair] * shape.inner + column];
+    total += wide(picked[sources[pair] * shape.inner + column]);
   }
-  whole[target * shape.inner + column] = total;
+  whole[target * shape.inner + column] = narrow<T>(total);
+}
+
+/// starts[t] is the first of the sorted pairs whose target is at least t.
+__global__ void find_starts(const Row* targets, std::int64_t pairs, std::int64_t count,
+                            Row* starts) {
+  const std::int64_t target = thread_index();
+  if (target < count)
+    starts[target] =
+        thrust::lower_bound(thrust::seq, targets, targets + pairs, Row(target)) - targets;
+}
+
+/// Where lists are shared, only those are sorted. Each pack of the result then sums its own run.
+template <class T, int width>
+__global__ void sum_shared_runs(Indexing shape, const Pack<T, width>* picked, const Row* starts,
+                                const Row* sources, Pack<T, width>* whole) {
+  using Wide = std::conditional_t<sizeof(T) == 2, float, double>;
+  const std::int64_t at = thread_index(), packs = shape.inner / width, row = at / packs;
+  const std::int64_t outer = row / shape.length, list = outer / shape.sharers;
+  if (outer >= shape.outer) return;
+  starts += list * shape.length + row % shape.length;
+  picked += (outer - list) * shape.count * packs + at % packs;
+  Pack<T, width> own = shape.accumulate ? whole[at] : Pack<T, width>{};
+  Wide totals[width];
+  for (int k = 0; k < width; ++k) totals[k] = convert<Wide>(own.lane[k]);
+  for (Row pair = starts[0]; pair < starts[1]; ++pair) {
+    own = picked[sources[pair] * packs];
+    for (int k = 0; k < width; ++k) totals[k] += convert<Wide>(own.lane[k]);
+  }
+  for (int k = 0; k < width; ++k) own.lane[k] = convert<T>(totals[k]);
+  whole[at] = own;
+}
+
+/// Whether the values can move 16 bytes at a time.
+template <class T>
+bool is_packed(const Indexing& shape, void* const* operands) {
+  const auto bits = [&](int i) { return reinterpret_cast<std::uintptr_t>(operands[i]); };
+  return ((shape.inner * sizeof(T)) | bits(0) | bits(2)) % 16 == 0;
 }
 
 void start_sums(Stream& stream, const Indexing& shape, void* whole) {
@@ -146,17 +197,33 @@ std::unique_ptr<Kernel> make_matching_scatter(Stream& stream, const Indexing& sh
 
 template <class T>
 std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& shape) {
-  const std::int64_t pairs = shape.outer * shape.count;
-  const int key_bits = std::bit_width(Row(shape.outer * shape.length));
+  Indexing listed = shape;
+  listed.outer /= std::exchange(listed.sharers, 1);
+  const std::int64_t pairs = listed.outer * shape.count, targets = listed.outer * shape.length;
+  const int key_bits = std::bit_width(Row(targets));
   const PairSort sort(stream, pairs, key_bits);
-  return kernel_from(sort.workspace_bytes(), [=, &stream](void* const* operands, void* workspace) {
+  const std::size_t sort_bytes = round_up(sort.workspace_bytes(), 256);
+  const std::size_t bytes = sort_bytes + (shape.sharers > 1 ? (targets + 1) * sizeof(Row) : 0);
+  return kernel_from(bytes, [=, &stream](void* const* operands, void* workspace) {
     PairSort::Lists lists = sort.lists_in(workspace);
-    launch(stream, list_pairs, blocks_for(pairs), block_size, shape, operands[1], lists.keys,
+    launch(stream, list_pairs, blocks_for(pairs), block_size, listed, operands[1], lists.keys,
            lists.values);
     sort.run(lists, key_bits);
-    start_sums(stream, shape, operands[2]);
-    launch(stream, sum_runs<T>, blocks_for(pairs * shape.inner), block_size, shape, operands[0],
-           lists.keys, lists.values, operands[2]);
+    if (shape.sharers == 1) {
+      start_sums(stream, shape, operands[2]);
+      return launch(stream, sum_runs<T>, blocks_for(pairs * shape.inner), block_size, shape,
+                    operands[0], lists.keys, lists.values, operands[2]);
+    }
+    void* const starts = static_cast<std::byte*>(workspace) + sort_bytes;
+    launch(stream, find_starts, blocks_for(targets + 1), block_size, lists.keys, pairs, targets + 1,
+           starts);
+    const auto sum = [&](auto kernel, int width) {
+      launch(stream, kernel, blocks_for(shape.outer * shape.length * shape.inner / width),
+             block_size, shape, operands[0], starts, lists.values, operands[2]);
+    };
+    constexpr int width = 16 / sizeof(T);
+    is_packed<T>(shape, operands) ? sum(sum_shared_runs<T, width>, width)
+                                  : sum(sum_shared_runs<T, 1>, 1);
   });
 }
 
@@ -164,15 +231,14 @@ template <class T>
 std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const bool gathers = shape.kind == Indexing::Kind::gather;
   if (!gathers && !scatter_scans(shape)) {
-    return shape.count <= max_matched && shape.outer * shape.count <= 1 << 16
+    return shape.sharers == 1 && shape.count <= max_matched && shape.outer * shape.count <= 1 << 16
                ? make_matching_scatter<T>(stream, shape)
                : make_sorting_scatter<T>(stream, shape);
   }
   const std::int64_t results = shape.outer * (gathers ? shape.count : shape.length) * shape.inner;
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
     constexpr int width = 16 / sizeof(T);
-    const auto bits = [&](int i) { return reinterpret_cast<std::uintptr_t>(operands[i]); };
-    if (gathers && shape.inner % width == 0 && (bits(0) | bits(2)) % 16 == 0) {
+    if (gathers && is_packed<T>(shape, operands)) {
       Indexing packed = shape;
       packed.inner /= width;
       return launch_early(stream, gather<Pack<T, width>>, blocks_for(results / width), block_size,
@@ -186,6 +252,8 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing) {
+  if (indexing.dtype == DType::bf16) return make_typed<bf16>(stream, indexing);
+  if (indexing.dtype == DType::f16) return make_typed<f16>(stream, indexing);
   return indexing.dtype == DType::f32 ? make_typed<float>(stream, indexing)
                                       : make_typed<double>(stream, indexing);
 }

@@ -283,9 +283,17 @@ TEST_CASE("fused attention agrees with composed attention [gpu]" * doctest::skip
     check_results(results_in(model, {c.dtype}, [&](Graph& g) { return attend(g, true); }),
                   results_in(model, {c.dtype}, [&](Graph& g) { return attend(g, false); }),
                   c.dtype == DType::f16 ? 0x1p-9 : 0x1p-6);
+    const auto slope = [&](Graph& graph, bool fused) {
+      return grad(sum(square(attend(graph, fused))), graph.parameter(q));
+    };
+    check_results(results_in(model, {c.dtype}, [&](Graph& g) { return slope(g, true); }),
+                  results_in(model, {c.dtype}, [&](Graph& g) { return slope(g, false); }),
+                  c.dtype == DType::f16 ? 0x1p-8 : 0x1p-5);
     Graph graph(context, {c.dtype});
-    const Expr x = graph.parameter(q), slope = grad(sum(square(attend(graph, true))), x);
-    CHECK_ERROR(grad(sum(slope), x), "fused = false");
+    const Expr x = graph.parameter(q), heads = transpose(x, 1, 2);
+    const Expr dropped =
+        scaled_dot_product_attention(tile(heads, {1, 1, 2, 1}), heads, heads, {.dropout = 0.5});
+    CHECK_ERROR(grad(sum(grad(sum(square(dropped)), x)), x), "fused = false");
   }
 }
 

@@ -263,6 +263,68 @@ TEST_ON_DEVICES("large attention with masks gives in 16 bits what it does in f64
   }
 }
 
+/// Long attention with one of several kinds of mask, or its gradient.
+Expr long_attention(Graph& graph, const Model& model, int form, bool fused) {
+  const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+  // Samples or key heads may be the more, and queries or keys.
+  const std::int64_t batch = form % 2 == 0 ? 3 : 1, key_heads = 2, width = form % 3 == 0 ? 8 : 3;
+  const std::int64_t queries = form == 1 ? 530 : form == 2 ? 515 : 150, keys = 515;
+  const std::int64_t heads = form == 2 ? key_heads : 2 * key_heads;
+  AttentionOptions options{.causal = form % 4 != 0, .fused = fused};
+  const Expr q = transpose(add({batch, queries, heads, width}), 1, 2);
+  const Expr k = add({batch, key_heads, keys, width}), v = add({batch, key_heads, keys, width});
+  if (form == 4) options.mask = wave_input(graph, {batch, 1, 1, keys}, 1) > 0;
+  if (form == 5) options.mask = wave_input(graph, {heads, queries, keys}, 2) * 3;
+  if (form == 6 || form == 7) options.mask = add({heads, 1, keys});
+  if (form == 8) options.scale = 2;
+  const Expr y = scaled_dot_product_attention(q, k, v, options);
+  if (form < 7) return y;
+  const std::vector<Expr> slopes = grad(weighted_sum(graph, sin(y)), std::vector{q, k, v});
+  return concatenate({flatten(slopes[0]), flatten(slopes[1]), flatten(slopes[2])});
+}
+
+TEST_EVERYWHERE("long attention gives by tiles what it does composed, with two derivatives") {
+  for (int form = 0; form < 9; ++form) {
+    INFO("form ", form);
+    const auto results = [&](const std::string& on, DType dtype, bool fused) {
+      return scaled_results(context_on(on), dtype, [&](Graph& graph, const Model& model) {
+        return long_attention(graph, model, form, fused);
+      });
+    };
+    const Numbers exact = results("cpu", DType::f64, false);
+    check_close(results(device, DType::f64, true), exact, 1e-10);
+    check_close(results(device, DType::f32, true), exact, 2e-4);
+  }
+}
+
+TEST_ON_DEVICES("attention's memory grows with the length, not with its square") {
+  const auto peak = [&](std::int64_t length) {
+    const Context context = context_on(device);
+    const Model model(context);
+    Graph graph(context);
+    const Expr x = wave_parameter(graph, model, {1, length, 4});
+    graph.backward(sum(scaled_dot_product_attention(x, x, x, {.causal = true})));
+    const auto of = [&](Pool pool) { return context.device().usage(pool).peak; };
+    return of(Pool::values) + of(Pool::gradients) + of(Pool::scratch);
+  };
+  // All the scores would take 256 MB.
+  CHECK(peak(8192) < (device == "gpu" ? 128U : 16U) << 20);
+}
+
+TEST_CASE("a floating mask that lowers a whole row by a huge number leaves gradients right [gpu]" *
+          doctest::skip(!has_gpu())) {
+  const auto build = [&](Graph& graph, const Model& model) {
+    const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+    const Expr q = add({4, 4, 256, 16}), k = add({4, 4, 256, 16}), v = add({4, 4, 256, 16});
+    const Expr rows = graph.input({4, 1, 1, 1}, {0.0, -0x1p30, 0.0, 0.0});
+    const Expr mask = rows + floor(wave_input(graph, {4, 1, 256, 256}, 0)) *
+                                 graph.input({4, 1, 1, 1}, {1.0, 0.0, 2.0, 0x1p30});
+    return scaled_dot_product_attention(q, k, v, {.mask = mask});
+  };
+  check_close(scaled_results(context_on("gpu"), DType::bf16, build),
+              scaled_results(context_on("cpu"), DType::f64, build), 0x1p-3);
+}
+
 TEST_ON_DEVICES("large products and recurrences of odd sizes give in 16 bits what they do in f64") {
   const auto build = [](Graph& graph, const Model& model) {
     const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
@@ -347,7 +409,7 @@ TEST_CASE("attention with dropout takes the kernel by one sample's size, whateve
     if (const auto* call = std::get_if<Attention>(&primitive)) batches.push_back(call->batch);
   };
   const auto batches_for = [&](int samples, int heads, double dropout) {
-    Graph graph(context, {.passes = {.replay = false}});
+    Graph graph(context, {.precision = DType::f16, .passes = {.replay = false}});
     std::vector<Expr> results;
     for (int sample = 0; sample < samples; ++sample) {
       const Expr x = graph.input({heads, 256, 1}, std::vector<float>(heads * 256UL));

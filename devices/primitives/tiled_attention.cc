@@ -1,0 +1,255 @@
+// Attention as ordinary kernels, on one tile of the scores at a time.
+//
+// A tile is some queries with all the keys that they see, so its softmax is a plain one. It spans a
+// few *lanes*, which are samples or key heads, whichever there are more of. The gradient computes
+// each tile's weights again.
+#include <algorithm>
+#include <limits>
+#include <numeric>
+
+#include "devices/base/rounding.h"
+#include "devices/primitives/backend.h"
+
+namespace ebb::detail {
+namespace {
+
+/// The operands, and then the parts of the workspace.
+enum Slot : std::uint8_t {
+  q,
+  k,
+  v,
+  seeds,
+  mask,
+  y,
+  logs,
+  dy,
+  dq,
+  dk,
+  dv,
+  scores,
+  weights,
+  rows_of_width,
+  row_sums,
+  slot_count
+};
+
+/// [lanes, rows, columns] of a slot, in elements.
+struct Part {
+  Slot slot;
+  std::int64_t offset, rows, columns, lane_stride, pitch;
+  bool is_transposed = false;
+
+  Part transposed() const { return {slot, offset, columns, rows, lane_stride, pitch, true}; }
+  Strides strides() const { return {lane_stride, pitch, columns > 1 ? 1 : 0}; }
+  Product::Matrix matrix() const { return {is_transposed, pitch, lane_stride}; }
+};
+
+class TiledAttention final : public Kernel {
+ public:
+  TiledAttention(Backend& backend, const Attention& attention, const Scratch& scratch)
+      : a_(attention), backend_(backend), scratch_(&scratch), group_(a_.heads / a_.key_heads) {
+    set_strides();
+    const std::int64_t block = choose_tile();
+    // The last queries see all keys, so they go first and overwrite the keys' gradients.
+    for (std::int64_t member = 0; member < group_; ++member) {
+      for (std::int64_t first = (a_.queries - 1) / block * block; first >= 0; first -= block)
+        add_tile(member, first, std::min(block, a_.queries - first));
+    }
+  }
+
+  void run(void* const* operands, void* workspace) override {
+    std::array<std::byte*, slot_count> bases{};
+    auto* rest = static_cast<std::byte*>(workspace);
+    for (int slot = scores; slot < slot_count; rest += own_bytes_[slot++]) bases[slot] = rest;
+    if (!is_gradient()) backend_.zero(operands[logs], a_.batch * a_.heads * a_.queries * 4);
+    for (std::int64_t batch = 0; batch < a_.batch; batch += by_heads() ? 1 : lanes_) {
+      for (std::int64_t head = 0; head < a_.key_heads; head += by_heads() ? lanes_ : 1) {
+        for (int slot = 0; slot <= (is_gradient() ? dv : y); ++slot) {
+          const std::int64_t offset = batch * strides_[slot].batch + head * strides_[slot].key_head;
+          bases[slot] = static_cast<std::byte*>(operands[slot]) + offset * size_of(a_.dtype);
+        }
+        for (const auto& [kernel, parts] : calls_) {
+          std::array<void*, 4> own{};
+          for (std::size_t i = 0; i < parts.size(); ++i)
+            own[i] = bases[parts[i].slot] + parts[i].offset * size_of(a_.dtype);
+          kernel->run(own.data(), rest);
+        }
+      }
+    }
+  }
+
+  std::size_t workspace_bytes() const override {
+    return std::reduce(own_bytes_.begin(), own_bytes_.end(), kernel_bytes_);
+  }
+
+  bool settled() override {
+    bool all = true;
+    for (const auto& [primitive, kernel] : kernels_) all &= kernel->settled();
+    return all;
+  }
+
+ private:
+  /// A member is one of the heads that share a key head.
+  struct OperandStrides {
+    std::int64_t batch = 0, key_head = 0, member = 0, position = 0;
+  };
+
+  bool is_gradient() const { return a_.kind == Attention::Kind::gradient; }
+  bool by_heads() const { return a_.key_heads >= a_.batch; }
+
+  void set_strides() {
+    const auto set = [&](Slot slot, const std::array<std::int64_t, 3>& own) {
+      const bool is_shared = slot == k || slot == v || slot == dk || slot == dv;
+      strides_[slot] = {own[0], is_shared ? own[1] : group_ * own[1], is_shared ? 0 : own[1],
+                        own[2]};
+    };
+    for (const Slot slot : {q, k, v}) set(slot, a_.strides[slot]);
+    for (const Slot slot : {y, dy, dq, dk, dv}) {
+      const std::int64_t pitch = (slot >= dk ? a_.key_heads : a_.heads) * a_.width *
+                                 (slot >= dq && a_.interleaves() ? 3 : 1);
+      set(slot, {(slot >= dk ? a_.keys : a_.queries) * pitch, a_.width, pitch});
+    }
+    const auto [samples, heads, queries] = a_.mask;
+    set(mask, {samples > 1 ? heads * queries * a_.keys : 0, heads > 1 ? queries * a_.keys : 0,
+               queries > 1 ? a_.keys : 0});
+  }
+
+  /// Sets the lanes of a tile, and gives its queries. A CPU's tile stays in the threads' caches.
+  std::int64_t choose_tile() {
+    const std::int64_t threads = backend_.is_host() ? backend_.threads() : 0;
+    const std::int64_t room = threads > 0 ? threads << 16 : 1 << 23;
+    const std::int64_t all = std::max(a_.batch, a_.key_heads);
+    const std::int64_t busy = threads > 0 ? std::min(threads, all) : all;
+    std::int64_t block = std::max<std::int64_t>(room / (busy * a_.keys) / 64 * 64, 128);
+    // Under a causal mask, smaller blocks leave out more of the keys.
+    if (a_.causal)
+      block = std::min<std::int64_t>(block, round_up(divide_up(a_.queries, 8), threads ? 64 : 128));
+    block = std::min(block, a_.queries);
+    lanes_ = std::clamp(room / (block * a_.keys), threads > 0 ? busy : 1, all);
+    while (all % lanes_ != 0) --lanes_;
+    return block;
+  }
+
+  Part of_operand(Slot slot, std::int64_t member, std::int64_t first, std::int64_t rows,
+                  std::int64_t columns) const {
+    const OperandStrides& own = strides_[slot];
+    return {slot,    member * own.member + first * own.position, rows,
+            columns, by_heads() ? own.key_head : own.batch,      own.position};
+  }
+
+  Part temporary(Slot slot, std::int64_t rows, std::int64_t columns) {
+    const std::size_t bytes = round_up(lanes_ * rows * columns * size_of(a_.dtype), 256);
+    own_bytes_[slot] = std::max(own_bytes_[slot], bytes);
+    return {slot, 0, rows, columns, rows * columns, columns};
+  }
+
+  void add_tile(std::int64_t member, std::int64_t first, std::int64_t count) {
+    using enum Opcode;
+    const bool is_last = first + count == a_.queries;
+    const std::int64_t seen = a_.causal && !is_last ? std::min(a_.keys, first + count) : a_.keys;
+    const auto queries = [&](Slot slot) {
+      return of_operand(slot, member, first, count, a_.width);
+    };
+    const auto keys = [&](Slot slot) { return of_operand(slot, member, 0, seen, a_.width); };
+    const Part s = temporary(scores, count, seen), p = temporary(weights, count, seen);
+    const Part narrow = temporary(rows_of_width, count, a_.width);
+
+    add_program(narrow, {queries(q)}, {{load, 0}, {constant}, {multiply, 0, 1}}, a_.scale);
+    add_product(s, narrow, keys(k).transposed());
+    if (a_.mask[0] != 0) {
+      add_program(s, {s, of_operand(mask, member, first, count, seen)},
+                  {{load, 0}, {load, 1}, {add, 0, 1}});
+    }
+    if (a_.causal && first + 1 < seen) hide_later_keys(s, first);
+    add_call(Softmax{a_.dtype, false, lanes_ * count, seen}, {s, p});
+    if (!is_gradient()) return add_product(queries(y), p, keys(v));
+
+    const bool accumulates = member > 0 || !is_last;
+    const Part sums = temporary(row_sums, count, 1);
+    add_product(keys(dv), p.transposed(), queries(dy), accumulates);
+    add_program(narrow, {queries(dy), queries(y)}, {{load, 0}, {load, 1}, {multiply, 0, 1}});
+    add_call(Reduction{Reduction::Kind::sum, a_.dtype, lanes_ * count, a_.width}, {narrow, sums});
+    add_product(s, queries(dy), keys(v).transposed());
+    add_program(s, {s, sums, p},
+                {{load, 0},
+                 {load, 1},
+                 {load, 2},
+                 {constant},
+                 {subtract, 0, 1},
+                 {multiply, 4, 2},
+                 {multiply, 5, 3}},
+                a_.scale);
+    add_product(queries(dq), s, keys(k));
+    add_product(keys(dk), s.transposed(), queries(q), accumulates);
+  }
+
+  /// `first` is the position of the tile's first query.
+  void hide_later_keys(Part s, std::int64_t first) {
+    using enum Opcode;
+    s.offset += first;
+    s.columns -= first;
+    Program program = program_for(
+        s, {s},
+        {{load, 0}, {load, 1}, {load, 2}, {constant}, {less_equal, 2, 1}, {select, 4, 0, 3}},
+        -std::numeric_limits<double>::infinity());
+    program.inputs.push_back({a_.dtype, Access::position, {0, 1, 0}});
+    program.inputs.push_back({a_.dtype, Access::position, {0, 0, 1}});
+    add_call(program, {s, s, s, s});
+  }
+
+  /// It stores the last instruction's value, and works in place if `to` is its first input.
+  Program program_for(const Part& to, std::initializer_list<Part> inputs, List<Instruction> code,
+                      double constant) const {
+    Program program{a_.dtype, {lanes_, to.rows, to.columns}, {}, {}, std::move(code), {constant}};
+    for (const Part& input : inputs)
+      program.inputs.push_back({a_.dtype, Access::direct, input.strides()});
+    program.outputs.push_back({a_.dtype, static_cast<std::uint8_t>(program.code.size() - 1),
+                               static_cast<std::int8_t>(inputs.begin()->slot == to.slot ? 0 : -1),
+                               to.strides()});
+    return program;
+  }
+
+  void add_program(const Part& to, std::initializer_list<Part> inputs, List<Instruction> code,
+                   double constant = 0) {
+    List<Part> parts(inputs);
+    parts.push_back(to);
+    add_call(program_for(to, inputs, std::move(code), constant), std::move(parts));
+  }
+
+  void add_product(const Part& to, const Part& left, const Part& right, bool accumulates = false) {
+    // Operands and their strides are aligned if the width is.
+    add_call(Product{a_.dtype, lanes_, to.rows, to.columns, left.columns, left.matrix(),
+                     right.matrix(), to.matrix(), accumulates, a_.width % 4 == 0},
+             {left, right, to});
+  }
+
+  void add_call(const Primitive& primitive, List<Part> parts) {
+    auto known = std::ranges::find(kernels_, primitive, &Prepared::first);
+    if (known == kernels_.end()) {
+      known = kernels_.emplace(known, primitive, backend_.prepare(primitive, *scratch_));
+      kernel_bytes_ = std::max(kernel_bytes_, known->second->workspace_bytes());
+    }
+    calls_.emplace_back(known->second.get(), std::move(parts));
+  }
+
+  using Prepared = std::pair<Primitive, std::unique_ptr<Kernel>>;
+
+  Attention a_;
+  Backend& backend_;
+  const Scratch* scratch_;  ///< only while it is being made
+  std::int64_t group_, lanes_ = 1;
+  std::array<OperandStrides, scores> strides_{};
+  std::array<std::size_t, slot_count> own_bytes_{};
+  std::size_t kernel_bytes_ = 0;
+  List<Prepared> kernels_;
+  List<std::pair<Kernel*, List<Part>>> calls_;  ///< for one set of lanes
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> tiled_attention(Backend& backend, const Attention& attention,
+                                        const Scratch& scratch) {
+  return std::make_unique<TiledAttention>(backend, attention, scratch);
+}
+
+}  // namespace ebb::detail
