@@ -10,6 +10,7 @@
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/kernels/random_generator.h"
 #include "devices/cuda/module.h"
+#include "devices/cuda/runtime/geometry.h"
 #include "devices/cuda/runtime/stopwatch.h"
 #include "devices/cuda/runtime/upload_ring.h"
 #include "devices/cuda/runtime/virtual_memory.h"
@@ -80,6 +81,10 @@ class CudaBackend final : public Backend {
   bool offers(const Primitive& primitive) override {
     if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
     if (const auto* attention = std::get_if<Attention>(&primitive)) {
+      if (attention->is_short) {
+        const Use use(*this);
+        return runs_short_attention(stream_, *attention);
+      }
       // Its gradient adds with atomics.
       return !deterministic_ && parts_->attentions.has_engines(*attention);
     }
@@ -87,10 +92,11 @@ class CudaBackend final : public Backend {
       return parts_->convolutions.has_engine(*convolution);
     }
     if (const auto* product = std::get_if<Product>(&primitive)) {
-      return !product->biased || can_add_bias(*product);
+      return !product->has_epilogue() || takes_epilogue(*product);
     }
-    return std::holds_alternative<Pooling>(primitive) ||
-           std::holds_alternative<Indexing>(primitive);
+    if (const auto* indexing = std::get_if<Indexing>(&primitive))
+      return !scatters_by_warps(*indexing);
+    return std::holds_alternative<Pooling>(primitive);
   }
   bool fuses(const RowShape& shape) override { return fuses_rows(shape, stream_.processors()); }
   std::int64_t granule(const Product& product) override {
@@ -167,7 +173,9 @@ class CudaBackend final : public Backend {
     } else if constexpr (std::is_same_v<What, Convolution>) {
       return parts_->convolutions.prepare(what, scratch);
     } else if constexpr (std::is_same_v<What, Attention>) {
-      return parts_->attentions.prepare(what);
+      if (!what.is_short) return parts_->attentions.prepare(what);
+      const Use use(*this);
+      return make_kernel(stream_, what);
     } else {
       const Use use(*this);
       return make_kernel(stream_, what);

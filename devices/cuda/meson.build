@@ -98,6 +98,7 @@ foreach source : [
   'kernels/random.cu',
   'kernels/reduction.cu',
   'kernels/scan.cu',
+  'kernels/short_attention.cu',
   'kernels/small_product.cu',
   'kernels/softmax.cu',
   'kernels/sort.cu',

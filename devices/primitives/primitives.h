@@ -47,9 +47,13 @@ struct Product {
   Matrix a, b, c;
   bool accumulate = false;  ///< adds to C
   bool aligned = false;     ///< all pointers are multiples of 16
-  /// Optional (Backend::offers). Adds a vector of n to each row. It is the operand before C.
+  /// Optional (Backend::offers). Adds a vector of n to each row. It is the operand after B.
   bool biased = false;
-  bool wide = false;  ///< C is f32 where `dtype` has 16 bits. Never with a bias.
+  bool wide = false;          ///< C is f32 where `dtype` has 16 bits. Never with an epilogue.
+  bool has_residual = false;  ///< Optional. Adds the operand before C, which lies as C does.
+  bool rectified = false;     ///< Optional. Stores the maximum of the sum and 0, which keeps NaN.
+
+  bool has_epilogue() const { return biased || has_residual || rectified; }
   bool operator==(const Product&) const = default;
 };
 
@@ -158,7 +162,7 @@ struct Attention {
   static constexpr std::int64_t tile = 128;  ///< the queries or keys that a kernel takes at a time
   enum class Kind : std::uint8_t {
     forward,   ///< Operands: q, k, v, seeds, mask, y, logs.
-    gradient,  ///< Operands: q, k, v, seeds, mask, y, logs, dy, dq, dk, dv.
+    gradient,  ///< Operands: q, k, v, seeds, mask, y, logs, dy, dq, dk, dv, and perhaps ds.
   };
   Kind kind = Kind::forward;
   DType dtype = DType::bf16;
@@ -172,9 +176,29 @@ struct Attention {
   /// Each is 1 or that of the scores. It leaves each query a key. With sizes of 0 there is none to
   /// read.
   std::array<std::int64_t, 3> mask{};
+  /// A form in 16 bits for at most `tile` queries and keys, with no dropout and no shared heads.
+  /// Its mask may have any count of keys, leave a query none, and repeat along the batch.
+  bool is_short = false;
+  /// For a short gradient: `ds` is that of the masked scores, [batch, heads, queries, keys].
+  bool gives_scores = false;
+
   /// If so, dq, dk and dv are the thirds of one [batch, positions, 3, heads, width]. That is the
   /// gradient of one projection for q, k and v, which then needs no copy.
   bool interleaves() const { return queries == keys && heads == key_heads; }
+  /// As `strides`, for the operand at that place. It means nothing for the seeds and the logs.
+  std::array<std::int64_t, 3> strides_of(int operand) const {
+    constexpr int mask_place = 4, dq = 8, ds = 11;
+    if (operand < 3) return strides[operand];
+    if (operand == mask_place || operand == ds) {
+      const auto [samples, own_heads, rows] =
+          operand == ds ? std::array{batch, heads, queries} : mask;
+      return {samples > 1 ? own_heads * rows * keys : 0, own_heads > 1 ? rows * keys : 0,
+              rows > 1 ? keys : 0};
+    }
+    const std::int64_t pitch =
+        (operand > dq ? key_heads : heads) * width * (operand >= dq && interleaves() ? 3 : 1);
+    return {(operand > dq ? keys : queries) * pitch, width, pitch};
+  }
   bool operator==(const Attention&) const = default;
 };
 

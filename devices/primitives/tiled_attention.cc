@@ -98,20 +98,11 @@ class TiledAttention final : public Kernel {
   bool by_heads() const { return a_.key_heads >= a_.batch; }
 
   void set_strides() {
-    const auto set = [&](Slot slot, const std::array<std::int64_t, 3>& own) {
+    for (const Slot slot : {q, k, v, mask, y, dy, dq, dk, dv}) {
+      const auto [batch, head, position] = a_.strides_of(slot);
       const bool is_shared = slot == k || slot == v || slot == dk || slot == dv;
-      strides_[slot] = {own[0], is_shared ? own[1] : group_ * own[1], is_shared ? 0 : own[1],
-                        own[2]};
-    };
-    for (const Slot slot : {q, k, v}) set(slot, a_.strides[slot]);
-    for (const Slot slot : {y, dy, dq, dk, dv}) {
-      const std::int64_t pitch = (slot >= dk ? a_.key_heads : a_.heads) * a_.width *
-                                 (slot >= dq && a_.interleaves() ? 3 : 1);
-      set(slot, {(slot >= dk ? a_.keys : a_.queries) * pitch, a_.width, pitch});
+      strides_[slot] = {batch, is_shared ? head : group_ * head, is_shared ? 0 : head, position};
     }
-    const auto [samples, heads, queries] = a_.mask;
-    set(mask, {samples > 1 ? heads * queries * a_.keys : 0, heads > 1 ? queries * a_.keys : 0,
-               queries > 1 ? a_.keys : 0});
   }
 
   /// Sets the lanes of a tile, and gives its queries. A CPU's tile stays in the threads' caches.

@@ -49,7 +49,8 @@ void BufferUpdates::join_step(std::span<ModelState* const> trained) {
     const std::shared_ptr<ModelState> updated = model.lock();
     if (!updated) continue;
     updated->journal.note_backward(round());
-    if (!trained.empty()) trained[0]->journal.include(model);
+    if (trained.size() > 1 || (trained.size() == 1 && trained[0] != updated.get()))
+      trained[0]->journal.include(model);
   }
 }
 

@@ -1,4 +1,4 @@
-// Has primitives write straight to where their results would be copied or added.
+// Has primitives and concatenations write straight to where their results would be copied or added.
 #include "framework/passes/passes.h"
 
 namespace ebb::detail {
@@ -32,15 +32,50 @@ bool widens_product(const LoweredGraph& lowered, const Step& copy, std::uint32_t
   if (place == no_step) return false;
   const auto* product = std::get_if<Product>(&lowered.primitives[lowered.steps[place].primitive]);
   const View& to = lowered.outputs(copy)[0].view;
-  return product && !product->biased && is_low_precision(product->dtype) &&
+  return product && !product->has_epilogue() && is_low_precision(product->dtype) &&
          to.dtype == DType::f32 && lowered.is_whole(to) &&
          lowered.buffers[to.buffer].kind == Storage::Kind::temporary;
+}
+
+/// Where programs write a large buffer in pieces, and that is only copied, has them write the copy.
+/// Fusion does as much for a buffer with one writer.
+void write_pieces_in_place(LoweredGraph& lowered, const List<std::uint32_t>& reads) {
+  constexpr std::size_t least_bytes = 1 << 16;
+  Map<BufferId, List<View*>> pieces;
+  for (Step& step : lowered.steps) {
+    View& to = lowered.operands[step.first_operand + step.inputs].view;
+    const Storage& target = lowered.buffers[to.buffer];
+    if (step.kind != Step::Kind::program || target.bytes < least_bytes ||
+        target.kind == Storage::Kind::external) {
+      continue;
+    }
+    List<View*>& of_target = pieces[to.buffer];
+    of_target.push_back(&to);
+    if (effect_of(lowered, step) != Effect::copy) continue;
+    const View& from = lowered.inputs(step)[0].view;
+    const List<View*>& parts = pieces[from.buffer];
+    if (parts.size() < 2 || reads[from.buffer] != 1 || from.dtype != to.dtype ||
+        lowered.buffers[from.buffer].kind != Storage::Kind::temporary ||
+        !lowered.is_whole(permute(from, memory_order(from)))) {
+      continue;
+    }
+    List<View> moved;
+    for (const View* part : parts) {
+      if (const std::optional<View> view = compose(to, from, *part)) moved.push_back(*view);
+    }
+    if (moved.size() < parts.size()) continue;
+    of_target.pop_back();
+    for (std::size_t i = 0; i < parts.size(); ++i) *of_target.emplace_back(parts[i]) = moved[i];
+    step.outputs = 0;
+  }
+  std::erase_if(lowered.steps, [](const Step& step) { return step.outputs == 0; });
 }
 
 }  // namespace
 
 void elide_copies(LoweredGraph& lowered) {
   const List<std::uint32_t> reads = lowered.count_reads();
+  if (lowered.loops.empty()) write_pieces_in_place(lowered, reads);
   List<std::uint32_t> producer(lowered.buffers.size(), no_step);
   List<Step*> casts(lowered.buffers.size());  // by buffer: its writer, if widens_product()
 

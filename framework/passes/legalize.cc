@@ -25,7 +25,7 @@ auto& type_in(auto& primitive) {
 bool is_optional(const Primitive& primitive) {
   const auto* product = std::get_if<Product>(&primitive);
   const auto* attention = std::get_if<Attention>(&primitive);
-  return (product && product->biased) || (attention && is_low_precision(attention->dtype));
+  return (product && product->has_epilogue()) || (attention && is_low_precision(attention->dtype));
 }
 
 /// The same elements of a buffer that holds them in the compute type.

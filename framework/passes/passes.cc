@@ -38,6 +38,7 @@ constexpr Pass table[] = {
        const bool has_widened = legalize(lowered, context.devices, context.passes.narrow_kernels);
        if (has_widened && with_fusion<&Passes::program_splitting>(context)) split_programs(lowered);
      }},
+    {"fuse_epilogues", with_fusion<&Passes::epilogues>, alone<fuse_epilogues>},
     {"postpone_small_steps", with_fusion<&Passes::reduction_fusion>, alone<postpone_small_steps>},
     {"fuse_programs", with_fusion<&Passes::program_fusion>,
      [](LoweredGraph& lowered, const PassContext& context) {
@@ -48,6 +49,7 @@ constexpr Pass table[] = {
      [](LoweredGraph& lowered, const PassContext& context) {
        duplicate_producers(lowered, context.devices, context.passes.reduction_fusion);
      }},
+    {"merge_siblings", with_fusion<&Passes::sibling_fusion>, alone<merge_siblings>},
     {"rematerialize", in_backward<&Passes::rematerialization>, alone<rematerialize>},
 };
 

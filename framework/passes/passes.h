@@ -26,7 +26,8 @@ std::span<const Pass> all_passes();
 /// Where a large reduction equals an earlier one, copies that one's result.
 void eliminate_common_reductions(LoweredGraph& lowered);
 
-/// Where a primitive's result is only copied or added to somewhere else, has it written there.
+/// Where a primitive's result, or a concatenation, is only copied or added to somewhere else, has
+/// it written there.
 void elide_copies(LoweredGraph& lowered);
 
 /// Cuts a program into the slices of its result that other programs read, so that they can fuse.
@@ -46,6 +47,9 @@ bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps
 /// a device has to offer, a loop holds only large products.
 bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& primitive);
 
+/// Has a product add a residual and apply a relu itself, where its device offers that.
+void fuse_epilogues(LoweredGraph& lowered);
+
 /// Has the small steps that read a reduction's result wait until their own results are needed.
 void postpone_small_steps(LoweredGraph& lowered);
 
@@ -57,6 +61,9 @@ void fuse_programs(LoweredGraph& lowered, std::span<const Device> devices = {});
 /// With `may_reduce`, a reduction becomes a program for that.
 void duplicate_producers(LoweredGraph& lowered, std::span<const Device> devices,
                          bool may_reduce = true);
+
+/// Merges large programs that read the same value and lie near each other.
+void merge_siblings(LoweredGraph& lowered);
 
 /// Drops a few large, cheap values while memory is at its peak, and computes them again afterwards.
 void rematerialize(LoweredGraph& lowered);

@@ -17,6 +17,8 @@ std::string kernel_name(const LoweredGraph& lowered, const Step& step) {
                              "gather",  "convolution", "pooling",  "sort",
                              "scan",    "elimination", "attention"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
+  const auto* product = std::get_if<Product>(&primitive);
+  if (product && product->rectified) return "product with relu";
   const auto* indexing = std::get_if<Indexing>(&primitive);
   if (indexing && indexing->kind == Indexing::Kind::scatter_add) return "scatter-add";
   const auto* convolution = std::get_if<Convolution>(&primitive);

@@ -12,7 +12,7 @@ namespace ebb::detail {
 namespace {
 
 /// A smaller value saves too little memory to be worth the time.
-constexpr std::size_t least_dropped_bytes = 32 << 20;
+constexpr std::size_t least_dropped_bytes = 24 << 20;
 /// The pass stops once it has saved a twelfth of the peak, which costs about 1% of a step's time.
 constexpr std::size_t saved_share = 12;
 

@@ -78,18 +78,6 @@ std::optional<Expr> score_bias(const Expr& query, const Shape& scores,
   return bias;
 }
 
-/// For each query, the most that is added to any of its scores.
-Expr peak_of(const Expr& bias) {
-  return type_of(bias).shape.rank() == 0 ? detach(bias)
-                                         : max(detach(bias), -1, {.keep_dims = true});
-}
-
-/// The queries that may look nowhere. They give zeros, where their softmax would give NaN.
-Expr blind_queries(const Expr& peak) {
-  static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
-  return record(is_hidden, {peak});
-}
-
 /// A kernel keeps each query's log-sum, whose digits a row of huge numbers would round away.
 Expr near_zero(const Expr& bias, const Expr& peak) {
   static constexpr Unary if_far{"mask", [](Scalar x) { return select(abs(x) < 1024, 0, x); },
@@ -111,10 +99,10 @@ struct KernelMasks {
     if (has_offset) settings.causal = 0;
   }
 
-  std::optional<DType> type_for(const Expr& query, const Expr& key, const Expr& value,
-                                const std::optional<Expr>& mask) const {
+  std::optional<FusedForm> form_for(const Expr& query, const Expr& key, const Expr& value,
+                                    const std::optional<Expr>& mask) const {
     const bool is_exact = !is_floating_mask(mask) || type_of(*mask).dtype == type_of(query).dtype;
-    return fused_type(query, key, value, shape, is_exact, settings);
+    return fused_form(query, key, value, shape, is_exact, settings);
   }
 
   AttentionSettings settings;
@@ -129,19 +117,22 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
   const DType dtype = type_of(query).dtype;
   Shape shape = type_of(query).shape;
   shape[-1] = type_of(key).shape[-2];
-  const KernelMasks kernel(shape, mask, offset.has_value(), settings);
-  if (const auto type = may_fuse ? kernel.type_for(query, key, value, mask) : std::nullopt) {
+  KernelMasks kernel(shape, mask, offset.has_value(), settings);
+  if (const auto form = may_fuse ? kernel.form_for(query, key, value, mask) : std::nullopt) {
+    const DType type = form->dtype;
+    kernel.settings.is_short = form->is_short;
     const auto attend = [&](const std::optional<Expr>& bias) {
       const Expr scaled = scale ? widened(query) * *scale : Expr(query);
-      return cast(fused_attention(cast(scaled, *type), cast(key, *type), cast(value, *type), bias,
+      return cast(fused_attention(cast(scaled, type), cast(key, type), cast(value, type), bias,
                                   stream, kernel.settings),
                   dtype);
     };
+    const bool joins_causal = settings.causal != 0 && (offset || !form->is_short);
     const auto bias =
-        kernel.shape ? score_bias(query, shape, mask, settings.causal != 0, offset) : std::nullopt;
-    if (!bias || !mask) return attend(bias);
+        kernel.shape ? score_bias(query, shape, mask, joins_causal, offset) : std::nullopt;
+    if (!bias || !mask || form->is_short) return attend(bias);
     const Expr peak = peak_of(*bias), blind = blind_queries(peak);
-    const bool has_logs = is_floating_mask(mask) && is_low_precision(*type);
+    const bool has_logs = is_floating_mask(mask) && is_low_precision(type);
     return unless(cast(blind, dtype),
                   attend(unless(blind, has_logs ? near_zero(*bias, peak) : *bias)));
   }
@@ -151,13 +142,9 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
   const std::optional<Expr> bias = score_bias(query, shape, mask, settings.causal != 0, offset);
   if (bias) scores += *bias;
 
-  Expr weights;
-  if (bias && mask && shape.size() > 0) {
-    const Expr blind = blind_queries(peak_of(*bias));
-    weights = unless(blind, softmax(unless(blind, scores)));
-  } else {
-    weights = softmax(scores);
-  }
+  Expr weights = bias && mask && shape.size() > 0
+                     ? softmax_unless(blind_queries(peak_of(*bias)), scores)
+                     : softmax(scores);
   if (stream) weights = drop_by_stream(weights, *stream, settings.dropout);
   const Expr y = matmul(by_key_head(weights, key), widened(value));
   return cast(reshape(y, joined(leading_axes(shape, 1), {type_of(y).shape[-1]})), dtype);
@@ -202,7 +189,7 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   // A mask's gradient would need the kernel's own draws.
   const bool suits_kernel = options.fused && (dropout == 0 || !is_floating_mask(options.mask));
   const KernelMasks kernel(scores, options.mask, offset.has_value(), settings);
-  const bool fuses_alone = suits_kernel && kernel.type_for(query, key, value, options.mask);
+  const bool fuses_alone = suits_kernel && kernel.form_for(query, key, value, options.mask);
   // A given scale is an operand, so that changing it needs no new plan. The exception is a call
   // that is sure to reach the fused kernel, which takes the scale as a setting.
   if (options.scale && !fuses_alone) scale = std::exchange(settings.scale, Fixed(1));

@@ -1,7 +1,6 @@
 // Attention as one primitive, which does not keep the scores.
 #include "nodes/attention/fused_attention.h"
 
-#include <ebb/activations.h>
 #include <ebb/logic.h>
 #include <ebb/products.h>
 
@@ -30,7 +29,9 @@ Attention attention_for(const Shape& q, const Shape& k, const Shape& mask, DType
           .scale = settings.scale,
           .dropout = settings.dropout,
           .mask = mask.rank() == 0 ? std::array<std::int64_t, 3>{}
-                                   : std::array{mask[0], mask[1], mask[2]}};
+                                   : std::array{mask[0], mask[1], mask[2]},
+          .is_short = settings.is_short != 0,
+          .gives_scores = settings.gives_scores != 0};
 }
 
 /// [batch, heads, positions, width], with the positions outside the heads in memory.
@@ -92,7 +93,7 @@ void lower_fused_attention_gradient(Lowering& node) {
   const auto& [q, k, v, seeds, mask] = call.operands;
   const View y = by_positions(node, node.input(5)), dy = by_positions(node, node.input(7));
   const View logs = node.dense(node.input(6), DType::f32);
-  std::array<View, 3> slopes;
+  List<View> slopes(3);
   if (call.primitive.interleaves()) {
     const std::int64_t heads = q.shape[1];
     const View all =
@@ -102,8 +103,28 @@ void lower_fused_attention_gradient(Lowering& node) {
     for (int i = 0; i < 3; ++i)
       slopes[i] = allocate_by_positions(node, node.type(i).shape, q.dtype);
   }
-  node.call(call.primitive, {q, k, v, seeds, mask, y, logs, dy}, {slopes[0], slopes[1], slopes[2]});
+  const auto inputs = {q, k, v, seeds, mask, y, logs, dy};
+  if (call.primitive.gives_scores) {
+    slopes.push_back(node.allocate(node.type(3).shape, q.dtype));
+    node.call(call.primitive, inputs, {slopes[0], slopes[1], slopes[2], slopes[3]});
+  } else {
+    node.call(call.primitive, inputs, {slopes[0], slopes[1], slopes[2]});
+  }
   for (const View& slope : slopes) node.give(slope);
+}
+
+/// Scores as [repeats, samples, ...], where the samples are those of the node's mask.
+Expr by_mask(const Backward& node, const Expr& scores) {
+  const Shape &q = node.x_type(0).shape, &mask = node.x_type(4).shape;
+  return reshape(scores, {q[0] / mask[0], mask[0], q[1], q[2], mask[3]});
+}
+
+void give_wide(Backward& node, std::size_t i, const Expr& wide) {
+  node.give(i, cast(reshape(wide, node.x_type(i).shape), node.x_type(i).dtype));
+}
+
+void give_mask(Backward& node, const Expr& of_scores) {
+  if (node.wants(4)) give_wide(node, 4, sum_to(by_mask(node, of_scores), node.x_type(4).shape));
 }
 
 /// The gradient of the scores by plain ops, for what the primitive does not give: a mask's
@@ -118,12 +139,13 @@ struct PlainGradient {
         dy(by_key_head(widened(result_gradient), k)),
         scores_shape(joined(leading_axes(node.x_type(0).shape, 1), {type_of(k).shape[2]})) {
     Expr scores = reshape(pairs(q, k) * settings.scale, scores_shape);
-    if (node.x_type(4).shape.rank() > 0) scores += widened(node.x(4));
+    if (node.x_type(4).shape.rank() > 0)
+      scores = reshape(by_mask(node, scores) + widened(node.x(4)), scores_shape);
     if (settings.causal != 0) {
       const Expr places = unsqueeze(positions(q, scores_shape[2]), 1);
       scores = where(positions(q, scores_shape[3]) <= places, scores, -HUGE_VAL);
     }
-    weights = by_key_head(softmax(scores), k);
+    weights = by_key_head(softmax_unless(blind_queries(peak_of(scores)), scores), k);
     of_weights = pairs(dy, v);
     of_scores = weights * centered(of_weights);
   }
@@ -131,12 +153,6 @@ struct PlainGradient {
   static Expr pairs(const Expr& a, const Expr& b) { return matmul(a, transpose(b)); }
   Expr expected(const Expr& x) const { return sum(weights * x, -1, {.keep_dims = true}); }
   Expr centered(const Expr& x) const { return x - expected(x); }
-  static void give(Backward& node, std::size_t i, const Expr& wide) {
-    node.give(i, cast(reshape(wide, node.x_type(i).shape), node.x_type(i).dtype));
-  }
-  void give_mask(Backward& node, const Expr& slopes) const {
-    if (node.wants(4)) give(node, 4, sum_to(reshape(slopes, scores_shape), node.x_type(4).shape));
-  }
 
   AttentionSettings settings;
   Expr k, v, q, dy;
@@ -155,40 +171,49 @@ void second_derivative(Backward& node) {
   const double scale = g.settings.scale;
   const Expr to_dq = by_key_head(widened(node.dy(0)), g.k), to_dk = widened(node.dy(1));
   const Expr to_dv = widened(node.dy(2));
-  const Expr to_ds = (PlainGradient::pairs(to_dq, g.k) + PlainGradient::pairs(g.q, to_dk)) * scale;
+  Expr to_ds = (PlainGradient::pairs(to_dq, g.k) + PlainGradient::pairs(g.q, to_dk)) * scale;
+  if (node.outputs() > 3) to_ds += widened(node.dy(3));
   const Expr to_dp = g.weights * g.centered(to_ds);
   const Expr to_weights = PlainGradient::pairs(g.dy, to_dv) + to_ds * g.centered(g.of_weights) -
                           g.expected(to_ds) * g.of_weights;
   const Expr to_scores = g.weights * g.centered(to_weights);
-  PlainGradient::give(node, 0, (matmul(g.of_scores, to_dk) + matmul(to_scores, g.k)) * scale);
-  PlainGradient::give(
-      node, 1, (matmul(transpose(g.of_scores), to_dq) + matmul(transpose(to_scores), g.q)) * scale);
-  PlainGradient::give(node, 2, matmul(transpose(to_dp), g.dy));
-  PlainGradient::give(node, 7, matmul(g.weights, to_dv) + matmul(to_dp, g.v));
-  g.give_mask(node, to_scores);
+  give_wide(node, 0, (matmul(g.of_scores, to_dk) + matmul(to_scores, g.k)) * scale);
+  give_wide(node, 1,
+            (matmul(transpose(g.of_scores), to_dq) + matmul(transpose(to_scores), g.q)) * scale);
+  give_wide(node, 2, matmul(transpose(to_dp), g.dy));
+  give_wide(node, 7, matmul(g.weights, to_dv) + matmul(to_dp, g.v));
+  give_mask(node, to_scores);
 }
 
 /// Operands: those of the attention, its two outputs, and the first one's gradient.
 constexpr Op fused_gradient_op{
     .name = "attention_gradient",
     .infer =
-        [](Inference& node) { node.outputs.assign(node.inputs.begin(), node.inputs.begin() + 3); },
+        [](Inference& node) {
+          node.outputs.assign(node.inputs.begin(), node.inputs.begin() + 3);
+          if (node.attributes.as<AttentionSettings>().gives_scores != 0)
+            node.give(joined(leading_axes(node.inputs[0].shape, 1), {node.inputs[1].shape[2]}));
+        },
     .gradient = second_derivative,
     .lower = lower_fused_attention_gradient,
     .no_gradient = operand_bit(3) | operand_bit(5) | operand_bit(6)};
 
 void fused_attention_gradient(Backward& node) {
-  if (node.wants(4)) {
+  auto settings = node.attributes().as<AttentionSettings>();
+  settings.gives_scores = node.wants(4);
+  if (node.wants(4) && settings.is_short == 0) {
     const PlainGradient g(node, node.dy());
-    PlainGradient::give(node, 0, matmul(g.of_scores, g.k) * g.settings.scale);
-    PlainGradient::give(node, 1, matmul(transpose(g.of_scores), g.q) * g.settings.scale);
-    PlainGradient::give(node, 2, matmul(transpose(g.weights), g.dy));
-    return g.give_mask(node, g.of_scores);
+    give_wide(node, 0, matmul(g.of_scores, g.k) * g.settings.scale);
+    give_wide(node, 1, matmul(transpose(g.of_scores), g.q) * g.settings.scale);
+    give_wide(node, 2, matmul(transpose(g.weights), g.dy));
+    return give_mask(node, g.of_scores);
   }
   const std::array operands{node.x(0), node.x(1), node.x(2), node.x(3),
                             node.x(4), node.y(0), node.y(1), node.dy()};
-  const List<Expr> slopes = outputs_of(record_list(fused_gradient_op, operands, node.attributes()));
+  const List<Expr> slopes =
+      outputs_of(record_list(fused_gradient_op, operands, Attributes::of(settings)));
   for (std::size_t i = 0; i < 3; ++i) node.give(i, slopes[i]);
+  if (slopes.size() > 3) give_mask(node, slopes[3]);
 }
 
 /// Operands: q, k, v, a random stream and a mask. Without dropout or a mask, those are any scalars.
@@ -219,17 +244,21 @@ Expr padded_to(const Expr& x, const Shape& shape) {
 /// so that many share one kernel, but only if a mask can hide the keys' padding from every real
 /// query.
 struct KernelShapes {
-  KernelShapes(const Shape& q, const Shape& k, const std::optional<Shape>& given, bool causal,
-               DType dtype) {
-    const std::int64_t tile = is_low_precision(dtype) ? Attention::tile : 1;
-    const bool hides = given || (causal && k[-2] == q[-2]);
+  KernelShapes(const Shape& q, const Shape& k, const std::optional<Shape>& given,
+               const AttentionSettings& settings, DType dtype) {
+    const std::int64_t tile =
+        is_low_precision(dtype) && settings.is_short == 0 ? Attention::tile : 1;
+    const bool hides = given || (settings.causal != 0 && k[-2] == q[-2]);
     // Where the keys' count already needs a kernel of its own, the same count of queries can too.
     query = in_four_axes(q, hides || k[-2] != q[-2] ? round_up(q[-2], tile) : q[-2]);
     key = in_four_axes(k, hides ? round_up(k[-2], tile) : k[-2]);
     if (!given) return;
     const Shape own = joined(with_ones({}, q.rank() - given->rank()), *given);
-    const Shape samples =
-        leading_axes(own, 3).size() > 1 ? leading_axes(q, 3) : leading_axes(own, 3);
+    // The mask is spread over the samples, but for those first ones along which it may repeat.
+    Shape samples = leading_axes(q, 3);
+    const bool may_repeat = settings.is_short != 0 || leading_axes(own, 3).size() == 1;
+    for (int axis = 0; may_repeat && axis < samples.rank() && own[axis] == 1; ++axis)
+      samples[axis] = 1;
     spread_mask = joined(samples, {own[-3], own[-2], k[-2]});
     mask = {samples.size(), own[-3], own[-2] > 1 ? query[2] : 1, key[2]};
   }
@@ -240,30 +269,47 @@ struct KernelShapes {
 
 }  // namespace
 
+Expr peak_of(const Expr& bias) {
+  return type_of(bias).shape.rank() == 0 ? detach(bias)
+                                         : max(detach(bias), -1, {.keep_dims = true});
+}
+
+Expr blind_queries(const Expr& peak) {
+  static constexpr Unary is_hidden{"mask", [](Scalar x) { return equal(x, -HUGE_VAL); }, nullptr};
+  return record(is_hidden, {peak});
+}
+
 Expr by_key_head(const Expr& x, const Expr& key) {
   const Shape &shape = type_of(x).shape, &keys = type_of(key).shape;
   const std::int64_t group = keys.rank() > 2 && keys[-3] > 0 ? shape[-3] / keys[-3] : 1;
   return reshape(x, joined(leading_axes(keys, 2), {group * shape[-2], shape[-1]}));
 }
 
-std::optional<DType> fused_type(const Expr& query, const Expr& key, const Expr& value,
-                                const std::optional<Shape>& mask, bool is_exact,
-                                const AttentionSettings& settings) {
+std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Expr& value,
+                                    const std::optional<Shape>& mask, bool is_exact,
+                                    AttentionSettings settings) {
   const Type& type = type_of(query);
   const Shape &q = type.shape, &k = type_of(key).shape;
   if (q.rank() < 3 || k != type_of(value).shape || q.size() == 0 || 4 * q[-2] < Attention::tile)
     return {};
   Backend& backend = state_of(query.device()).backend();
-  const KernelShapes shapes(q, k, mask, settings.causal != 0, type.dtype);
+  const auto is_offered = [&](bool is_short) {
+    settings.is_short = is_short;
+    const KernelShapes shapes(q, k, mask, settings, type.dtype);
+    return backend.offers(
+        attention_for(shapes.query, shapes.key, shapes.mask, type.dtype, settings));
+  };
   const double scores = static_cast<double>(leading_axes(q, 1).size()) * static_cast<double>(k[-2]);
-  if (is_exact && is_low_precision(type.dtype) && scores >= least_fused_scores &&
-      backend.offers(attention_for(shapes.query, shapes.key, shapes.mask, type.dtype, settings))) {
-    return type.dtype;
+  if (is_exact && is_low_precision(type.dtype) && scores >= least_fused_scores) {
+    const bool is_short =
+        std::max(q[-2], k[-2]) <= Attention::tile && q[-3] == k[-3] && settings.dropout == 0;
+    if (is_short && is_offered(true)) return FusedForm{type.dtype, true};
+    if (is_offered(false)) return FusedForm{type.dtype};
   }
   // Tiles compute the weights twice, but on a CPU they soon leave out enough causal ones to pay.
   const std::int64_t least_keys = backend.is_host() && settings.causal != 0 ? 256 : 512;
   if (settings.dropout != 0 || k[-2] < least_keys) return {};
-  return compute_type(type.dtype);
+  return FusedForm{compute_type(type.dtype)};
 }
 
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
@@ -271,7 +317,7 @@ Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                      const AttentionSettings& settings) {
   const Shape q = type_of(query).shape, k = type_of(key).shape;
   const KernelShapes shapes(q, k, mask ? std::optional(type_of(*mask).shape) : std::nullopt,
-                            settings.causal != 0, type_of(query).dtype);
+                            settings, type_of(query).dtype);
   Expr added = zero_for(query);
   if (mask) {
     added =

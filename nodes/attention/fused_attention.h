@@ -1,7 +1,10 @@
 // Attention as one primitive, which does not keep the scores.
 #pragma once
 
+#include <ebb/activations.h>
+
 #include "nodes/rules/composite.h"
+#include "nodes/rules/elementwise_op.h"
 
 namespace ebb::detail {
 
@@ -9,19 +12,32 @@ namespace ebb::detail {
 struct AttentionSettings {
   std::int64_t causal;
   Fixed scale, dropout;
+  std::int64_t is_short = 0, gives_scores = 0;  ///< as an Attention's
 };
 
-/// The type in which the primitive should take these checked operands: their own for a device's
-/// kernel, or a wider one for tiles. Nothing if they are too short to gain, or need what neither
-/// has. `mask` is the shape of what is added to the scores, and `is_exact` says that their type
-/// holds it.
-std::optional<DType> fused_type(const Expr& query, const Expr& key, const Expr& value,
-                                const std::optional<Shape>& mask, bool is_exact,
-                                const AttentionSettings& settings);
-/// `mask` leaves each query a key. `stream` is the random stream of the dropout.
+struct FusedForm {
+  DType dtype;  ///< the operands' own for a device's kernel, or a wider one for tiles
+  bool is_short = false;
+};
+
+/// How the primitive should take these checked operands. Nothing if they are too few to gain, or
+/// need what no form has. `mask` is the shape of what is added to the scores, and `is_exact` says
+/// that their type holds it.
+std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Expr& value,
+                                    const std::optional<Shape>& mask, bool is_exact,
+                                    AttentionSettings settings);
+/// `mask` leaves each query a key, unless the form is short. `stream` is that of the dropout.
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                      const std::optional<Expr>& mask, const std::optional<Expr>& stream,
                      const AttentionSettings& settings);
+
+/// For each query, the most that is added to any of its scores.
+Expr peak_of(const Expr& bias);
+/// 1 for the queries that may look nowhere. They give zeros, where their softmax would give NaN.
+Expr blind_queries(const Expr& peak);
+inline Expr softmax_unless(const Expr& blind, const Expr& scores) {
+  return unless(blind, softmax(unless(blind, scores)));
+}
 
 /// x, which is [..., heads, queries, any], with the heads that share one of `key`'s as more
 /// queries.

@@ -88,7 +88,7 @@ void convolution_gradient(Backward& node) {
 /// time.
 bool cuts_patches(const Shape& weight, std::int64_t groups, const Window& window) {
   return groups == 1 && weight[1] <= 4 && std::ranges::all_of(window, [](const WindowAxis& axis) {
-           return axis.size >= 8 && axis.stride == axis.size && axis.dilation == 1 &&
+           return axis.size >= 4 && axis.stride == axis.size && axis.dilation == 1 &&
                   axis.before == 0 && axis.input == axis.output * axis.size;
          });
 }
@@ -118,7 +118,14 @@ Expr convolve_images(const Operand& image, const Operand& filters, const std::op
     fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
             weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
   }
-  Expr maps = cuts_patches(weight, groups, window) ? patch_product(image, filters, window)
+  // With a copy of each channel for each of its filters, the depthwise kernels serve.
+  const bool multiplies_depth =
+      weight[1] == 1 && groups > 1 && weight[0] > groups && shape.rank() < max_rank;
+  Expr maps = multiplies_depth
+                  ? record_convolution(Convolution::Kind::forward,
+                                       repeat_interleave(image, weight[0] / groups, -3), filters,
+                                       weight[0], window)
+              : cuts_patches(weight, groups, window) ? patch_product(image, filters, window)
               : weight[0] > 0 && gains_from_folding(image, groups, window)
                   ? folded_convolution(image, filters, window)
                   : record_convolution(Convolution::Kind::forward, image, filters, groups, window);

@@ -298,6 +298,23 @@ TEST_ON_BACKENDS("elementwise: i64 programs keep all 64 bits") {
               output(DType::i64, Values(source.size(), program.constants[0]))}});
 }
 
+TEST_ON_BACKENDS("elementwise: large operands may lie transposed") {
+  for (const auto& [rows, columns] : {std::pair(512, 528), {490, 602}, {601, 460}, {97, 2711}}) {
+    Values source(2 * rows * columns), turned(source.size());
+    std::iota(source.begin(), source.end(), 0);
+    for (std::size_t i = 0; i < source.size(); ++i)
+      turned[i] =
+          source[i / (rows * columns) * rows * columns + i % columns * rows + i / columns % rows];
+    Program program = over_vectors(DType::f32, 1, DType::f32, 1);
+    program.extents = {2, rows, columns};
+    program.inputs[0].strides = {rows * columns, 1, rows};
+    program.outputs = {{DType::f32, 0, -1, {rows * columns, columns, 1}}};
+    rig.check({fmt::format("Program: transposes [{}, {}]", rows, columns),
+               program,
+               {input(DType::f32, source), output(DType::f32, turned)}});
+  }
+}
+
 TEST_ON_BACKENDS("elementwise: random inputs draw the stream's numbers") {
   for (const DType dtype : real_types) {
     for (const int length : {1, 6, 70001}) {

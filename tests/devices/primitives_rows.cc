@@ -194,15 +194,16 @@ TEST_ON_BACKENDS("softmax is stable and takes -inf as a mask") {
 }
 
 TEST_ON_BACKENDS("gather and scatter_add follow their indices and ignore those out of range") {
-  constexpr std::array<std::array<int, 4>, 9> sizes{{{1, 1, 1, 1},
-                                                     {128, 10, 1, 1},
-                                                     {3, 7, 5, 11},
-                                                     {1, 1000, 128, 700},
-                                                     {1, 3, 33, 2000},
-                                                     {1, 50000, 1, 3000},
-                                                     {70001, 3, 1, 2},
-                                                     {2, 4, 4099, 3},
-                                                     {5, 40, 1, 300}}};
+  constexpr std::array<std::array<int, 4>, 10> sizes{{{1, 1, 1, 1},
+                                                      {70, 300, 1, 203},
+                                                      {128, 10, 1, 1},
+                                                      {3, 7, 5, 11},
+                                                      {1, 1000, 128, 700},
+                                                      {1, 3, 33, 2000},
+                                                      {1, 50000, 1, 3000},
+                                                      {70001, 3, 1, 2},
+                                                      {2, 4, 4099, 3},
+                                                      {5, 40, 1, 300}}};
   Random random(7);
   for (const auto& [outer, length, inner, count] : sizes) {
     for (int i = 0; i < 8; ++i) {

@@ -45,7 +45,9 @@ inline Passes parts_of_fusion(unsigned bits) {
           .program_splitting = bit(2),
           .program_fusion = bit(3),
           .producer_duplication = bit(4),
-          .rematerialization = bit(5)};
+          .rematerialization = bit(5),
+          .sibling_fusion = bit(6),
+          .epilogues = bit(7)};
 }
 
 /// The sum of one measure over the four pools.

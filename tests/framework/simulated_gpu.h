@@ -40,7 +40,7 @@ class SimulatedGpu final : public detail::Backend {
   bool offers(const detail::Primitive& primitive) override {
     if (const auto* product = std::get_if<detail::Product>(&primitive)) {
       const bool is_narrow = detail::is_low_precision(product->dtype);
-      return run_optional && (product->biased || (is_narrow && multiplies_in_16_bits));
+      return run_optional && (product->has_epilogue() || (is_narrow && multiplies_in_16_bits));
     }
     return run_optional && std::holds_alternative<detail::Attention>(primitive);
   }

@@ -97,7 +97,7 @@ class FusedKernel final : public Kernel {
 
 std::unique_ptr<Kernel> make_fused_kernel(Stream& stream, CompileQueue& queue,
                                           const Program& program) {
-  return std::make_unique<FusedKernel>(stream, queue, program);
+  return std::make_unique<FusedKernel>(stream, queue, in_tiles(program));
 }
 
 }  // namespace ebb::detail::gpu

@@ -176,6 +176,43 @@ class Writer : SourceWriter {
 
 }  // namespace
 
+Program in_tiles(Program program) {
+  const int last = program.extents.rank() - 1;
+  if (program.row_axes > 0 || last + 3 > max_rank || program.extents.size() < 1 << 18 ||
+      std::ranges::any_of(program.inputs, has_own_rows, &Program::Input::access)) {
+    return program;
+  }
+  const auto inner_axis = [&](const Strides& strides) {
+    return static_cast<int>(std::find(&strides[0], &strides[last], 1) - &strides[0]);
+  };
+  int turned = last;
+  for (std::size_t index = 0; index < program.operand_count() && turned == last; ++index) {
+    if (strides_of(program, index)[last] > 1) turned = inner_axis(strides_of(program, index));
+  }
+  if (turned == last) return program;
+  // The greatest divisor of an axis in a range, or else the whole of a short one.
+  const auto side = [&](int axis, std::int64_t least, std::int64_t most) {
+    while (most >= least && program.extents[axis] % most != 0) --most;
+    return most >= least ? most : program.extents[axis];
+  };
+  const std::int64_t rows = side(turned, 6, 32);
+  const std::int64_t columns = program.extents[last] % 16 == 0 ? 16 : side(last, 4, 8);
+  if (columns > 32) return program;
+  const auto cut = [&](Strides& strides) {
+    strides[last + 1] = strides[turned];
+    strides[last + 2] = strides[last];
+    strides[turned] *= rows;
+    strides[last] *= columns;
+  };
+  for (Program::Input& input : program.inputs) cut(input.strides);
+  for (Program::Output& output : program.outputs) cut(output.strides);
+  program.extents[turned] /= rows;
+  program.extents[last] /= columns;
+  program.extents.push_back(rows);
+  program.extents.push_back(columns);
+  return program;
+}
+
 ProgramLayout::ProgramLayout(const Program& program, int widest)
     : compute(program.compute),
       rank(program.extents.rank()),

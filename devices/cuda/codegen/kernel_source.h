@@ -68,4 +68,8 @@ inline Instruction with_three_arguments(Instruction instruction) {
 /// A constant in the compute type, in the low bits of a word.
 std::uint64_t constant_bits(double constant, DType compute);
 
+/// The same points in another order, if a large operand lies transposed: a warp then has a small
+/// rectangle of them, and uses whole sectors of memory on both sides.
+Program in_tiles(Program program);
+
 }  // namespace ebb::detail::gpu

@@ -76,8 +76,11 @@ struct Problem {
     };
     set(CUBLASLT_MATMUL_DESC_TRANSA, order(product.b));
     set(CUBLASLT_MATMUL_DESC_TRANSB, order(product.a));
-    if (product.biased) {
-      set(CUBLASLT_MATMUL_DESC_EPILOGUE, std::uint32_t{CUBLASLT_EPILOGUE_BIAS});
+    if (product.biased || product.rectified) {
+      set(CUBLASLT_MATMUL_DESC_EPILOGUE,
+          std::uint32_t{!product.rectified ? CUBLASLT_EPILOGUE_BIAS
+                        : product.biased   ? CUBLASLT_EPILOGUE_RELU_BIAS
+                                           : CUBLASLT_EPILOGUE_RELU});
     }
     const auto matrices = matrices_of(product);
     b = make_layout(product, matrices[0]);
@@ -95,12 +98,13 @@ struct Problem {
   void multiply(cublasLtHandle_t handle, const cublasLtMatmulHeuristicResult_t& choice,
                 cudaStream_t stream, void* const* operands, void* workspace) const {
     const T alpha = 1;
-    const T beta = product.accumulate ? 1 : 0;
-    void* result = operands[product.biased ? 3 : 2];
+    const T beta = product.accumulate || product.has_residual ? 1 : 0;
+    void* const added = operands[product.biased ? 3 : 2];
+    void* const result = operands[2 + product.biased + product.has_residual];
     // Kernels share the problem, but the stream's lock lets only one run at a time.
     if (product.biased) set(CUBLASLT_MATMUL_DESC_BIAS_POINTER, operands[2]);
     check_cublas(cublasLtMatmul(handle, operation.get(), &alpha, operands[1], b.get(), operands[0],
-                                a.get(), &beta, result, c.get(), result, c.get(), &choice.algo,
+                                a.get(), &beta, added, c.get(), result, c.get(), &choice.algo,
                                 workspace, choice.workspaceSize, stream),
                  "cublasLtMatmul");
   }
@@ -160,9 +164,20 @@ std::int64_t Product::*rows_of(const Product& product) {
 Tuner::Key key_of(Product product, std::int64_t rows) {
   const bool batched = product.batch > 1;
   product.*rows_of(product) = rows;
-  const auto& [dtype, batch, m, n, k, a, b, c, accumulate, aligned, biased, wide] = product;
-  Tuner::Key key{static_cast<int>(dtype), batch, m, n, k, accumulate, aligned, biased, wide};
-  key.reserve(19);
+  const auto& [dtype, batch, m, n, k, a, b, c, accumulate, aligned, biased, wide, residual,
+               rectified] = product;
+  Tuner::Key key{static_cast<int>(dtype),
+                 batch,
+                 m,
+                 n,
+                 k,
+                 accumulate,
+                 aligned,
+                 biased,
+                 wide,
+                 residual,
+                 rectified};
+  key.reserve(21);
   for (const Product::Matrix& matrix : {a, b, c}) {
     key.insert(key.end(), {matrix.transposed, matrix.pitch, batched ? matrix.batch_stride : 0});
   }
@@ -198,7 +213,7 @@ Products::Products(Stream& stream, const BackendOptions& options)
       deterministic_(options.deterministic),
       tuner_(stream, fmt::format("cuBLASLt {}, TF32 {}", cublasLtGetVersion(), tf32_)) {}
 
-bool can_add_bias(const Product& product) {
+bool takes_epilogue(const Product& product) {
   return is_low_precision(product.dtype) && product.batch == 1 && product.aligned &&
          !product.a.transposed && multiply_adds(product) >= tuning_threshold &&
          std::gcd(std::gcd(product.n, product.k), std::gcd(product.a.pitch, product.b.pitch)) % 8 ==
@@ -247,6 +262,7 @@ Contest Products::propose(const Product& product) {
   const auto [b, a, c] = matrices_of(product);
   Contest contest{{}, product.dtype, {a.count, b.count, c.count * (product.wide ? 2 : 1)}};
   if (product.biased) contest.operand_counts.insert(contest.operand_counts.end() - 1, product.n);
+  if (product.has_residual) contest.operand_counts.push_back(c.count);
   const int count = multiply_adds(product) >= tuning_threshold ? 8 : 1;
   for (const cublasLtMatmulHeuristicResult_t& choice : guess(handle(), *problem, count)) {
     contest.candidates.push_back({[this, problem, choice] {

@@ -7,8 +7,8 @@
 
 namespace ebb::detail::gpu {
 
-/// Whether cuBLASLt's fast kernels can add a bias to it as they store.
-bool can_add_bias(const Product& product);
+/// Whether cuBLASLt's fast kernels can run its epilogue as they store.
+bool takes_epilogue(const Product& product);
 
 class Products {
  public:

@@ -107,6 +107,28 @@ __global__ void add_matches(Indexing shape, const T* picked, const void* indices
   }
 }
 
+/// For many lists of single elements. A warp adds 32 of its list at a time, and of those with one
+/// index, the first adds all.
+template <class T>
+__global__ void add_by_warps(Indexing shape, const T* picked, const void* indices, T* whole) {
+  const std::int64_t outer = thread_index() / 32;
+  if (outer >= shape.outer) return;
+  const unsigned lane = threadIdx.x % 32;
+  for (std::int64_t first = 0; first < shape.count; first += 32) {
+    const std::int64_t at = outer * shape.count + first + lane;
+    const std::int64_t index = first + lane < shape.count ? index_at(shape, indices, at) : -1;
+    const unsigned same = __match_any_sync(~0U, index);
+    if (index >= 0 && index < shape.length && __ffs(same) == lane + 1) {
+      T& sum = whole[outer * shape.length + index];
+      double total = wide(sum);
+      for (unsigned rest = same; rest != 0; rest &= rest - 1)
+        total += wide(picked[at - lane + __ffs(rest) - 1]);
+      sum = narrow<T>(total);
+    }
+    __syncwarp();
+  }
+}
+
 __global__ void list_pairs(Indexing shape, const void* indices, Row* targets, Row* sources) {
   const std::int64_t row = thread_index();
   if (row >= shape.outer * shape.count) return;
@@ -230,6 +252,13 @@ std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& sha
 template <class T>
 std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const bool gathers = shape.kind == Indexing::Kind::gather;
+  if (scatters_by_warps(shape)) {
+    return kernel_from(0, [=, &stream](void* const* operands, void*) {
+      start_sums(stream, shape, operands[2]);
+      launch(stream, add_by_warps<T>, blocks_for(32 * shape.outer), block_size, shape, operands[0],
+             operands[1], operands[2]);
+    });
+  }
   if (!gathers && !scatter_scans(shape)) {
     return shape.sharers == 1 && shape.count <= max_matched && shape.outer * shape.count <= 1 << 16
                ? make_matching_scatter<T>(stream, shape)

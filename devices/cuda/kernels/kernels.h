@@ -34,6 +34,10 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);
 
+/// For an attention that `is_short`.
+bool runs_short_attention(Stream& stream, const Attention& attention);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Attention& attention);
+
 struct RowLayout;
 /// `rows` is null for a program without reductions.
 void interpret(Stream& stream, const Program& program, const RowLayout* rows, void* const* operands,

@@ -73,6 +73,11 @@ bool scatter_scans(const Indexing& indexing) {
   return indexing.count <= 4 || (indexing.count <= 64 && results <= (1 << 25) / indexing.count);
 }
 
+bool scatters_by_warps(const Indexing& indexing) {
+  return indexing.kind == Indexing::Kind::scatter_add && !scatter_scans(indexing) &&
+         indexing.inner == 1 && indexing.sharers == 1 && indexing.count <= 64 * indexing.outer;
+}
+
 bool is_small(const Product& product, int processors, int chunks) {
   if (product.dtype != DType::f32 || product.batch > 1) return false;
   const std::int64_t tiles = divide_up(product.m, small_tile) * divide_up(product.n, small_tile);

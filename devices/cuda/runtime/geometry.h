@@ -36,6 +36,8 @@ int softmax_lanes(const Softmax& softmax, int processors);
 
 /// Whether a scatter is best done by each element of the result scanning all its indices.
 bool scatter_scans(const Indexing& indexing);
+/// Whether it gives each list to a warp instead. That rounds many times, so not in 16 bits.
+bool scatters_by_warps(const Indexing& indexing);
 
 /// Ebb's own kernel for products makes square tiles of C, taking a chunk of k at a time.
 inline constexpr int small_tile = 32, small_chunk = 128;

@@ -36,7 +36,10 @@ struct Passes {
   bool rematerialization = true;  ///< A few such values are dropped while memory is at its peak.
 
   bool reduction_fusion = true;  ///< With `program_fusion`, sums and extremes join those kernels.
-  bool loops = true;             ///< A recurrence that `batching` finds runs as one loop.
+  bool sibling_fusion = true;    ///< Large kernels that read the same value become one.
+  bool epilogues =
+      true;           ///< A product adds a residual and applies a relu, where a device offers that.
+  bool loops = true;  ///< A recurrence that `batching` finds runs as one loop.
   bool narrow_kernels = true;  ///< Products and the like run in 16 bits where a device offers that.
 
   /// Checks the planner's own work after each pass, and throws if it is wrong. A debug build of Ebb

@@ -51,6 +51,50 @@ TEST_CASE("a copy stays if the call cannot do its work") {
   CHECK_FALSE(g.is_changed_by(elide_copies));
 }
 
+TEST_CASE("the pieces of a large value that is only copied are written to the copy") {
+  Builder g;
+  const View b0 = g.external({256, 32}), t1 = g.temporary({256, 64}), r2 = g.result({128, 256});
+  g.program(narrow(t1, 1, 0, 32), formula::relu, b0);
+  g.program(narrow(t1, 1, 32, 32), formula::sine, b0);
+  g.copy(narrow(r2, 0, 64, 64), swap_axes(t1, 0, 1));
+  g.copy(narrow(r2, 0, 0, 64),
+         narrow(broadcast(row_of(swap_axes(b0, 0, 1), 0), {64, 256}), 0, 0, 64));
+  SUBCASE("with no other reader") {
+    CHECK(g.after(elide_copies) == R"(
+r2+16384{1, 256}: f32 [256, 32] = maximum(b0, 0)
+r2+24576{1, 256}: f32 [256, 32] = sin(b0)
+r2: f32 [64, 256] = b0{0, 32}
+)");
+  }
+  SUBCASE("with one") {
+    g.softmax(g.result({256, 64}), t1);
+    CHECK_FALSE(g.is_changed_by(elide_copies));
+  }
+}
+
+TEST_CASE("large programs that read one value become one, unless a step between feeds the later") {
+  Builder g;
+  const Shape shape{512, 512};
+  const View b0 = g.external(shape), t1 = g.temporary(shape), t2 = g.temporary(shape),
+             t3 = g.temporary(shape);
+  g.program(t1, formula::relu, b0);
+  g.softmax(t2, t1);
+  SUBCASE("it is free") {
+    g.program(t3, formula::sine, b0);
+    g.product(g.result(shape), t2, t3);
+    CHECK(g.after(merge_siblings) == R"(
+t1: f32 [512, 512], t3: f32 [512, 512] = maximum(b0, 0), sin(b0)
+t2: f32 [512, 512] = softmax(t1 [512, 512])
+r4: f32 [512, 512] = product(t2 [512, 512], t3 [512, 512])
+)");
+  }
+  SUBCASE("it is fed") {
+    g.program(t3, formula::times, b0, t2);
+    g.softmax(g.result(shape), t3);
+    CHECK_FALSE(g.is_changed_by(merge_siblings));
+  }
+}
+
 TEST_CASE("a program is cut into the slices that other programs read") {
   Builder g;
   const View b0 = g.external({2, 8}), t1 = g.temporary({2, 8});

@@ -37,21 +37,22 @@ TEST_CASE("each switch takes its own pass out of the plan, and no other") {
     const std::string text = backward ? backward_plan_to_text(loss) : plan_to_text(loss);
     CHECK(graph.statistics().kernels_run == 0);
     unsigned bits = 0, bit = 1;
-    for (const char* pass : {"eliminate_common_reductions", "elide_copies", "split_programs",
-                             "fuse_programs", "duplicate_producers", "rematerialize"}) {
+    for (const char* pass :
+         {"eliminate_common_reductions", "elide_copies", "split_programs", "fuse_programs",
+          "duplicate_producers", "rematerialize", "merge_siblings", "fuse_epilogues"}) {
       if (has(text, std::string("== ") + pass)) bits |= bit;
       bit *= 2;
     }
     return bits;
   };
-  for (unsigned bits = 0; bits < 64; ++bits) CHECK(running(parts_of_fusion(bits)) == bits);
+  for (unsigned bits = 0; bits < 256; ++bits) CHECK(running(parts_of_fusion(bits)) == bits);
   CHECK(running({.fusion = false}) == 0);
-  CHECK(running({.placement = false}) == 0b1111);
-  CHECK(running({}, false) == 0b1111);
+  CHECK(running({.placement = false}) == 0b11001111);
+  CHECK(running({}, false) == 0b11001111);
   Passes passes = Passes::none();
   CHECK(running(passes) == 0);
   passes.fusion = passes.placement = true;
-  CHECK(running(passes) == 0b111111);
+  CHECK(running(passes) == 0b11111111);
 }
 
 TEST_CASE("with its switch off, a reduction stays out of the programs") {

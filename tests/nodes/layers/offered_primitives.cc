@@ -24,19 +24,23 @@ void store_all(const Numbers& values, DType dtype, void* to) {
 
 /// For a batch of 1.
 void run_defined(const detail::Product& p, void* const* operands) {
-  REQUIRE((p.batch == 1 && !p.accumulate));
+  REQUIRE(p.batch == 1);
   const auto at = [](const detail::Product::Matrix& matrix, std::int64_t i, std::int64_t j) {
     return matrix.transposed ? j * matrix.pitch + i : i * matrix.pitch + j;
   };
   const Numbers a = fetch_all(operands[0], p.dtype, at(p.a, p.m - 1, p.k - 1) + 1);
   const Numbers b = fetch_all(operands[1], p.dtype, at(p.b, p.k - 1, p.n - 1) + 1);
   const Numbers bias = p.biased ? fetch_all(operands[2], p.dtype, p.n) : Numbers(p.n);
-  Numbers c(p.m * p.n);
+  const int added = p.biased ? 3 : 2;
+  const DType stored = p.wide ? DType::f32 : p.dtype;
+  Numbers c = p.has_residual || p.accumulate ? fetch_all(operands[added], stored, p.m * p.n)
+                                             : Numbers(p.m * p.n);
   for (std::int64_t i = 0; i < p.m * p.n; ++i) {
-    c[i] = bias[i % p.n];
+    c[i] += bias[i % p.n];
     for (std::int64_t k = 0; k < p.k; ++k) c[i] += a[at(p.a, i / p.n, k)] * b[at(p.b, k, i % p.n)];
+    if (p.rectified && c[i] < 0) c[i] = 0;
   }
-  store_all(c, p.wide ? DType::f32 : p.dtype, operands[p.biased ? 3 : 2]);
+  store_all(c, stored, operands[added + p.has_residual]);
 }
 
 /// Without dropout, and for a width of 1, which keeps it quick.
@@ -57,7 +61,7 @@ void run_defined(const Attention& a, void* const* operands) {
   Numbers y = saved(5, a.dtype), logs = saved(6, DType::f32), dy = saved(7, a.dtype);
   const auto [samples, heads, queries] = a.mask;
   const Numbers mask = fetch_all(operands[4], a.dtype, samples * heads * queries * a.keys);
-  Numbers dq(rows), dk(a.batch * a.key_heads * a.keys), dv(dk.size());
+  Numbers dq(rows), dk(a.batch * a.key_heads * a.keys), dv(dk.size()), ds(rows * a.keys);
   for (std::int64_t row = 0; row < rows; ++row) {
     const std::int64_t i = row % a.queries, head = row / a.queries % a.heads;
     const std::int64_t batch = row / a.queries / a.heads, shared = head / (a.heads / a.key_heads);
@@ -75,11 +79,13 @@ void run_defined(const Attention& a, void* const* operands) {
       const double slope = weight * dy[own] * (value - y[own]);
       const std::int64_t other = (batch * a.keys + j) * a.key_heads + shared;
       total += weight;
+      ds[row * a.keys + j] = slope;
       if (forward) y[own] += weight * value;
       dq[own] += slope * a.scale * key;
       dk[other] += slope * query;
       dv[other] += weight * dy[own];
     }
+    if (total == 0 && a.is_short) continue;
     y[own] /= total;
     logs[row] = std::log(total);
   }
@@ -87,6 +93,7 @@ void run_defined(const Attention& a, void* const* operands) {
     store_all(y, a.dtype, operands[5]);
     return store_all(logs, DType::f32, operands[6]);
   }
+  if (a.gives_scores) store_all(ds, a.dtype, operands[11]);
   for (int i = 0; i < 3; ++i) {
     const Numbers& slopes = i == 0 ? dq : i == 1 ? dk : dv;
     const std::int64_t run = a.interleaves() ? a.heads : std::ssize(slopes);
@@ -378,6 +385,102 @@ TEST_CASE("masks and offsets reach the attention kernel, and a query that sees n
       const Expr q = add({3, 3, 300, 1}), k = add({3, 1, 400, 1});
       return scaled_dot_product_attention(q, k, add({3, 1, 400, 1}), options);
     });
+  }
+}
+
+/// Many windows of a few positions, with one of several kinds of mask, or their gradient.
+Expr short_attention(Graph& graph, const Model& model, int form, std::int64_t width) {
+  const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+  const std::int64_t queries = form % 2 == 0 ? 49 : 101, keys = form == 1   ? 128
+                                                                : form == 2 ? 37
+                                                                            : queries;
+  const std::int64_t batch = (1 << 16) / (queries * keys) + 1;
+  const Expr q = transpose(add({batch, 2, queries, 8, width}), 2, 3);
+  const Expr k = add({batch, 2, 8, keys, width}), v = add({batch, 2, 8, keys, width});
+  AttentionOptions options{.causal = form == 1 || form == 3};
+  if (form == 0 || form == 4) options.mask = add({2, 8, queries, keys});
+  if (form == 2) options.mask = add({8, 1, keys});
+  if (form == 3) options.mask = wave_input(graph, {batch, 1, 1, 1, keys}, 0) > 0.5;
+  const Expr y = scaled_dot_product_attention(q, k, v, options);
+  if (form < 4) return y;
+  const std::vector<Expr> slopes = grad(sum(square(y)), std::vector{q, options.mask.value()});
+  return concatenate({flatten(slopes[0]), flatten(slopes[1])});
+}
+
+TEST_CASE("short attention reaches its kernel unpadded, and its mask gets a gradient") {
+  const Context context = context_on("simulated");
+  int runs = 0;
+  static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend()).run_optional =
+      [&](const detail::Primitive& primitive, void* const* operands) {
+        runs += std::get<Attention>(primitive).is_short ? 1 : -100;
+        run_defined(std::get<Attention>(primitive), operands);
+      };
+  for (int form = 0; form < 5; ++form) {
+    INFO("form ", form);
+    const auto build = [&](Graph& graph, const Model& model) {
+      return short_attention(graph, model, form, 1);
+    };
+    check_close(scaled_results(context, DType::f16, build),
+                scaled_results(context_on("cpu"), DType::f64, build), 0x1p-6);
+    CHECK(std::exchange(runs, 0) >= 2);
+  }
+}
+
+TEST_CASE("short attention gives in 16 bits what it does in f64 [gpu]" *
+          doctest::skip(!has_gpu())) {
+  for (int form = 0; form < 5; ++form) {
+    for (const int width : {8, 32, 56}) {
+      INFO("form ", form, ", width ", width);
+      const auto build = [&](Graph& graph, const Model& model) {
+        return short_attention(graph, model, form, width);
+      };
+      const Numbers exact = scaled_results(context_on("cpu"), DType::f64, build);
+      check_close(scaled_results(context_on("gpu"), DType::f16, build), exact, 0x1p-6);
+      if (width == 32)
+        check_close(scaled_results(context_on("gpu"), DType::bf16, build), exact, 0x1p-3);
+    }
+  }
+}
+
+Expr residual_block(Graph& graph, const Model& model, std::int64_t rows, std::int64_t width) {
+  const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
+  const Expr x = add({rows, width}), w = add({width, width}) / static_cast<double>(width),
+             b = add({width});
+  const Expr hidden = x + linear(relu(linear(x, w, b + 0.125)), w);
+  return relu(linear(hidden, w, b + 0.125) + hidden);
+}
+
+TEST_CASE("products take a residual and a relu as their epilogue where a device offers that") {
+  const Context context = context_on("simulated");
+  auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
+  gpu.multiplies_in_16_bits = true;
+  std::vector<std::pair<bool, bool>> epilogues;
+  gpu.run_optional = [&](const detail::Primitive& primitive, void* const* operands) {
+    const auto& product = std::get<detail::Product>(primitive);
+    epilogues.emplace_back(product.has_residual, product.rectified);
+    run_defined(product, operands);
+  };
+  const auto build = [](Graph& graph, const Model& model) {
+    return residual_block(graph, model, 5, 8);
+  };
+  check_close(scaled_results(context, DType::f16, build),
+              scaled_results(context_on("cpu"), DType::f64, build), 0x1p-7);
+  epilogues.resize(3);
+  CHECK(epilogues == decltype(epilogues){{false, true}, {true, false}, {true, true}});
+}
+
+TEST_CASE("epilogues give what separate kernels do, NaN too [gpu]" * doctest::skip(!has_gpu())) {
+  for (const auto& [rows, width] : {std::pair(1 << 15, 64), {1024, 512}}) {
+    const auto results = [&, rows = rows, width = width](bool epilogues) {
+      const Context context = context_on("gpu");
+      const Model model(context);
+      Graph graph(context, {.precision = DType::f16, .passes = {.epilogues = epilogues}});
+      const Expr y = residual_block(graph, model, rows, width);
+      const Expr spoilt = masked_fill(y, unsqueeze(arange(graph, rows), 1) == 70, NAN);
+      const Expr weight = wave_parameter(graph, model, {width, width}) / width;
+      return numbers(concatenate({relu(linear(spoilt, weight)), relu(linear(y, weight) + spoilt)}));
+    };
+    check_close(results(true), results(false), 0x1p-8);
   }
 }
 
