@@ -74,7 +74,9 @@ class CpuProduct final : public Kernel {
 class CpuBackend final : public Backend {
  public:
   CpuBackend(const BackendOptions& options, const Routines& routines)
-      : routines_(routines), pool_(options.threads) {}
+      : routines_(routines), pool_(options.threads) {
+    if (pool_.threads() > 1) one_thread_ = std::make_unique<CpuBackend>(BackendOptions{}, routines);
+  }
 
   bool is_host() const override { return true; }
 
@@ -95,6 +97,10 @@ class CpuBackend final : public Backend {
   }
   void synchronize() override {}
   int threads() const override { return pool_.threads(); }
+  Backend* one_thread() override { return one_thread_ ? one_thread_.get() : this; }
+  void on_each_thread(const std::function<void(int)>& work) override {
+    pool_.run(pool_.threads(), work);
+  }
   void work_alone() override { pool_.work_alone(); }
 
   bool fuses(const RowShape& shape) override { return gains_from_phases(shape, pool_.threads()); }
@@ -137,6 +143,7 @@ class CpuBackend final : public Backend {
   const Routines& routines_;
   ThreadPool pool_;
   ThreadPool alone_{1};
+  std::unique_ptr<CpuBackend> one_thread_;  ///< null if this is that
 };
 
 }  // namespace

@@ -92,6 +92,8 @@ class CudaBackend final : public Backend {
       return parts_->convolutions.has_engine(*convolution);
     }
     if (const auto* product = std::get_if<Product>(&primitive)) {
+      // cuBLAS does not say whether its relu keeps NaN. The tests show that it does on these cards.
+      if (product->rectified && stream_.architecture() != 90) return false;
       return !product->has_epilogue() || takes_epilogue(*product);
     }
     if (const auto* indexing = std::get_if<Indexing>(&primitive))

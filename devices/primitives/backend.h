@@ -128,6 +128,11 @@ class Backend {
   virtual void retire(const std::function<void()>& dispose) noexcept { dispose(); }
   /// How many of the host's threads it computes on, counting the caller's.
   virtual int threads() const { return 1; }
+  /// For work in many small pieces: the same device as seen by one of its threads. Its kernels stay
+  /// on the thread that runs them, and several threads may run one at once. Null if there is none.
+  virtual Backend* one_thread() { return nullptr; }
+  /// Calls work(thread) for each of threads(), side by side. It must not throw.
+  virtual void on_each_thread(const std::function<void(int thread)>& work) { work(0); }
   /// From here on, this process computes on the callers' threads only.
   virtual void work_alone() {}
 

@@ -2,7 +2,7 @@
 //
 // A tile is some queries with all the keys that they see, so its softmax is a plain one. It spans a
 // few *lanes*, which are samples or key heads, whichever there are more of. The gradient computes
-// each tile's weights again.
+// each tile's weights again. A CPU's threads take tiles of their own, if there are enough.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -47,7 +47,13 @@ struct Part {
 class TiledAttention final : public Kernel {
  public:
   TiledAttention(Backend& backend, const Attention& attention, const Scratch& scratch)
-      : a_(attention), backend_(backend), scratch_(&scratch), group_(a_.heads / a_.key_heads) {
+      : a_(attention),
+        backend_(backend),
+        runner_(&backend),
+        scratch_(&scratch),
+        group_(a_.heads / a_.key_heads) {
+    if (4 * a_.batch * a_.key_heads >= 3 * backend.threads() && backend.one_thread())
+      runner_ = backend.one_thread();
     set_strides();
     const std::int64_t block = choose_tile();
     // The last queries see all keys, so they go first and overwrite the keys' gradients.
@@ -58,29 +64,15 @@ class TiledAttention final : public Kernel {
   }
 
   void run(void* const* operands, void* workspace) override {
-    std::array<std::byte*, slot_count> bases{};
-    auto* rest = static_cast<std::byte*>(workspace);
-    for (int slot = scores; slot < slot_count; rest += own_bytes_[slot++]) bases[slot] = rest;
     if (!is_gradient()) backend_.zero(operands[logs], a_.batch * a_.heads * a_.queries * 4);
-    for (std::int64_t batch = 0; batch < a_.batch; batch += by_heads() ? 1 : lanes_) {
-      for (std::int64_t head = 0; head < a_.key_heads; head += by_heads() ? lanes_ : 1) {
-        for (int slot = 0; slot <= (is_gradient() ? dv : y); ++slot) {
-          const std::int64_t offset = batch * strides_[slot].batch + head * strides_[slot].key_head;
-          bases[slot] = static_cast<std::byte*>(operands[slot]) + offset * size_of(a_.dtype);
-        }
-        for (const auto& [kernel, parts] : calls_) {
-          std::array<void*, 4> own{};
-          for (std::size_t i = 0; i < parts.size(); ++i)
-            own[i] = bases[parts[i].slot] + parts[i].offset * size_of(a_.dtype);
-          kernel->run(own.data(), rest);
-        }
-      }
-    }
+    const std::pair given(operands, static_cast<std::byte*>(workspace));
+    if (teams() == 1) return run_share(0, operands, given.second);
+    backend_.on_each_thread([this, &given](int team) {
+      run_share(team, given.first, given.second + team * team_bytes());
+    });
   }
 
-  std::size_t workspace_bytes() const override {
-    return std::reduce(own_bytes_.begin(), own_bytes_.end(), kernel_bytes_);
-  }
+  std::size_t workspace_bytes() const override { return teams() * team_bytes(); }
 
   bool settled() override {
     bool all = true;
@@ -97,6 +89,33 @@ class TiledAttention final : public Kernel {
   bool is_gradient() const { return a_.kind == Attention::Kind::gradient; }
   bool by_heads() const { return a_.key_heads >= a_.batch; }
 
+  int teams() const { return backend_.threads() / runner_->threads(); }
+  std::size_t team_bytes() const {
+    return std::reduce(own_bytes_.begin(), own_bytes_.end(), round_up(kernel_bytes_, 256));
+  }
+
+  void run_share(int team, void* const* operands, std::byte* workspace) const {
+    std::array<std::byte*, slot_count> bases{};
+    for (int slot = scores; slot < slot_count; workspace += own_bytes_[slot++])
+      bases[slot] = workspace;
+    const std::int64_t sets = a_.batch * a_.key_heads / lanes_;
+    for (std::int64_t set = sets * team / teams(); set < sets * (team + 1) / teams(); ++set) {
+      const std::int64_t first = set * lanes_, along = by_heads() ? a_.key_heads : a_.batch;
+      const std::int64_t batch = by_heads() ? first / along : first % along;
+      const std::int64_t head = by_heads() ? first % along : first / along;
+      for (int slot = 0; slot <= (is_gradient() ? dv : y); ++slot) {
+        const std::int64_t offset = batch * strides_[slot].batch + head * strides_[slot].key_head;
+        bases[slot] = static_cast<std::byte*>(operands[slot]) + offset * size_of(a_.dtype);
+      }
+      for (const auto& [kernel, parts] : calls_) {
+        std::array<void*, 4> own{};
+        for (std::size_t i = 0; i < parts.size(); ++i)
+          own[i] = bases[parts[i].slot] + parts[i].offset * size_of(a_.dtype);
+        kernel->run(own.data(), workspace);
+      }
+    }
+  }
+
   void set_strides() {
     for (const Slot slot : {q, k, v, mask, y, dy, dq, dk, dv}) {
       const auto [batch, head, position] = a_.strides_of(slot);
@@ -107,7 +126,7 @@ class TiledAttention final : public Kernel {
 
   /// Sets the lanes of a tile, and gives its queries. A CPU's tile stays in the threads' caches.
   std::int64_t choose_tile() {
-    const std::int64_t threads = backend_.is_host() ? backend_.threads() : 0;
+    const std::int64_t threads = backend_.is_host() ? runner_->threads() : 0;
     const std::int64_t room = threads > 0 ? threads << 16 : 1 << 23;
     const std::int64_t all = std::max(a_.batch, a_.key_heads);
     const std::int64_t busy = threads > 0 ? std::min(threads, all) : all;
@@ -116,7 +135,7 @@ class TiledAttention final : public Kernel {
     if (a_.causal)
       block = std::min<std::int64_t>(block, round_up(divide_up(a_.queries, 8), threads ? 64 : 128));
     block = std::min(block, a_.queries);
-    lanes_ = std::clamp(room / (block * a_.keys), threads > 0 ? busy : 1, all);
+    lanes_ = threads > 0 ? busy : std::clamp<std::int64_t>(room / (block * a_.keys), 1, all);
     while (all % lanes_ != 0) --lanes_;
     return block;
   }
@@ -217,7 +236,7 @@ class TiledAttention final : public Kernel {
   void add_call(const Primitive& primitive, List<Part> parts) {
     auto known = std::ranges::find(kernels_, primitive, &Prepared::first);
     if (known == kernels_.end()) {
-      known = kernels_.emplace(known, primitive, backend_.prepare(primitive, *scratch_));
+      known = kernels_.emplace(known, primitive, runner_->prepare(primitive, *scratch_));
       kernel_bytes_ = std::max(kernel_bytes_, known->second->workspace_bytes());
     }
     calls_.emplace_back(known->second.get(), std::move(parts));
@@ -227,6 +246,7 @@ class TiledAttention final : public Kernel {
 
   Attention a_;
   Backend& backend_;
+  Backend* runner_;         ///< of the kernels
   const Scratch* scratch_;  ///< only while it is being made
   std::int64_t group_, lanes_ = 1;
   std::array<OperandStrides, scores> strides_{};

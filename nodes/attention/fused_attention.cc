@@ -306,8 +306,8 @@ std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Ex
     if (is_short && is_offered(true)) return FusedForm{type.dtype, true};
     if (is_offered(false)) return FusedForm{type.dtype};
   }
-  // Tiles compute the weights twice, but on a CPU they soon leave out enough causal ones to pay.
-  const std::int64_t least_keys = backend.is_host() && settings.causal != 0 ? 256 : 512;
+  // Tiles compute the weights twice, but on a CPU they stay in its caches.
+  const std::int64_t least_keys = backend.is_host() ? 96 : 512;
   if (settings.dropout != 0 || k[-2] < least_keys) return {};
   return FusedForm{compute_type(type.dtype)};
 }

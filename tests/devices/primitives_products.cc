@@ -118,6 +118,18 @@ TEST_ON_BACKENDS("large and skinny products agree with the naive sum") {
   }
 }
 
+TEST_ON_BACKENDS("products of small results and long sums, which threads cut along k") {
+  Random random(6);
+  for (const auto& [m, n] : {std::pair(64, 64), {3, 70}, {70, 3}, {1, 40}}) {
+    for (int i = 0; i < 8; ++i) {
+      Product p = dense(real_types[i % 2], m, n, 9001, i / 2);
+      p.c.pitch += i % 3;
+      p.accumulate = random.one_in(2);
+      rig.check(make_case(random, p, 4 * epsilon(p.dtype)));
+    }
+  }
+}
+
 TEST_ON_BACKENDS("products stay right as their number of rows changes") {
   Random random(5);
   for (int i = 0; i < (rig.is_gpu() ? 16 : 2); ++i) {

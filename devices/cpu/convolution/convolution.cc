@@ -6,8 +6,41 @@
 namespace ebb::detail::EBB_ISA {
 namespace {
 
+/// For a window of one cell that meets each pixel once. The filters' gradient swaps its operands.
+Product product_of_pixels(const Convolution& shape) {
+  const Index pixels = shape.batch * shape.axes[0].input * shape.axes[1].input;
+  const Index channels = shape.channels, filters = shape.filters;
+  const Product::Matrix of_channels{false, channels}, of_filters{false, filters};
+  switch (shape.kind) {
+    case Convolution::Kind::forward:
+      return {shape.dtype, 1, pixels, filters, channels, of_channels, {true, channels}, of_filters};
+    case Convolution::Kind::input_gradient:
+      return {shape.dtype, 1, pixels, channels, filters, of_filters, of_channels, of_channels};
+    default:
+      return {shape.dtype, 1, filters, channels, pixels, {true, filters}, of_channels, of_channels};
+  }
+}
+
+template <class T>
+Routine<Convolution> pointwise_convolution() {
+  return {
+      [](const Convolution& shape, const Call& call) {
+        const int swaps = shape.kind == Convolution::Kind::filter_gradient ? 1 : 0;
+        void* const operands[] = {call.operands[swaps], call.operands[1 - swaps], call.operands[2]};
+        run_product<T>(product_of_pixels(shape), {operands, call.workspace, call.pool});
+      },
+      [](const Convolution& shape, int threads) {
+        return product_workspace<T>(product_of_pixels(shape), threads);
+      }};
+}
+
 template <class T>
 Routine<Convolution> choose_method(const Convolution& shape, int threads) {
+  const auto is_pointwise = [](const WindowAxis& axis) {
+    return axis.size == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
+  };
+  if (shape.groups == 1 && is_pointwise(shape.axes[0]) && is_pointwise(shape.axes[1]))
+    return pointwise_convolution<T>();
   if (shape.groups > 1 && shape.groups == shape.channels && shape.groups == shape.filters) {
     return depthwise_convolution<T>();
   }

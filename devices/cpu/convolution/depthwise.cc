@@ -1,121 +1,247 @@
 // Convolutions in which each channel has one filter of its own, with channels across the lanes.
 #include "devices/cpu/convolution/convolution.h"
 #include "devices/cpu/convolution/window.h"
+#include "devices/cpu/products/register_tile.h"
 #include "devices/cpu/simd/block_copy.h"
+#include "devices/cpu/simd/prefetch.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-/// The pixels of one row of y, and of x, that one tap connects.
-struct TapRow {
-  Index tap, x, y;  ///< the first of each, as offsets into [tap, channel], x and y
-  Index count, x_step, y_step;
+/// What one tap gives to a run of evenly spaced pixels.
+struct Tap {
+  Index source, weights;  ///< offsets, the first for pixel 0 of the run
+  Span pixels;            ///< those that it reaches
 };
 
-template <class Visit>
-EBB_INLINE void for_each_tap(const Convolution& shape, Index image, Index row, const Visit& visit) {
-  const auto& [height, width] = shape.axes;
-  const Span taps = real_taps(height, row);
-  for (Index across = 0; across < width.size; ++across) {
-    const Span outputs = real_outputs(width, across);
-    for (Index down = taps.begin; down < taps.end && outputs.size() > 0; ++down) {
-      const Index line = image * height.input + cell_under(height, row, down);
-      const Index cell = line * width.input + cell_under(width, outputs.begin, across);
-      const Index pixel = (image * height.output + row) * width.output + outputs.begin;
-      visit(TapRow{(down * width.size + across) * shape.channels, cell * shape.channels,
-                   pixel * shape.channels, outputs.size(), width.stride * shape.channels,
-                   shape.channels});
+struct PixelRun {
+  const Tap* taps;
+  Index tap_count, pixels, source_step, target_step;
+};
+
+/// Asks for the next rows of two images, as the processor would not: the work goes across channels.
+struct RowsAhead {
+  EBB_INLINE void step() {
+    first.step();
+    second.step();
+  }
+  Prefetch first, second;
+};
+
+constexpr int strip = 4;  ///< the pixels whose sums are in registers together
+
+/// Sums all taps for a strip of pixels from `first`, in `vectors` vectors of `some` channels each.
+template <class T, int vectors, class Count>
+EBB_INLINE void sum_strip(const PixelRun& run, Index first, const T* from, const T* weights, T* to,
+                          Count some) {
+  Vector<T> sums[strip][vectors] = {};
+  for (const Tap* tap = run.taps; tap < run.taps + run.tap_count; ++tap) {
+    Vector<T> factors[vectors];
+    EBB_UNROLL for (int j = 0; j < vectors; ++j) factors[j] =
+        load(weights + tap->weights + j * lanes<T>, some);
+    const Index start = tap->source + first * run.source_step;
+    const auto add = [&](int i) {
+      EBB_UNROLL for (int j = 0; j < vectors; ++j) {
+        const T* source = from + (start + i * run.source_step + j * lanes<T>);
+        sums[i][j] = multiply_add(load(source, some), factors[j], sums[i][j]);
+      }
+    };
+    if (first >= tap->pixels.begin && first + strip <= tap->pixels.end) {
+      EBB_UNROLL for (int i = 0; i < strip; ++i) add(i);
+      continue;
+    }
+    EBB_UNROLL for (int i = 0; i < strip; ++i) {
+      if (first + i >= tap->pixels.begin && first + i < tap->pixels.end) add(i);
+    }
+  }
+  EBB_UNROLL for (int i = 0; i < strip; ++i) {
+    EBB_UNROLL for (int j = 0; j < vectors; ++j) {
+      if (first + i < run.pixels)
+        store(to + (first + i) * run.target_step + j * lanes<T>, sums[i][j], some);
     }
   }
 }
 
-/// to[pixel] += from[pixel] * weights, for `count` pixels that are a step apart.
+/// Calls visit(first channel, vectors, channels in each), with up to `most` vectors as a constant.
+template <class T, int most, class Visit>
+EBB_INLINE void for_each_group(Index channels, const Visit& visit) {
+  constexpr std::integral_constant<Index, lanes<T>> whole;
+  Index c = 0;
+  for (; c + most * whole <= channels; c += most * whole)
+    visit(c, std::integral_constant<int, most>{}, whole);
+  for_each_vector<T>(channels - c, [&](Index i, auto some) {
+    visit(c + i, std::integral_constant<int, 1>{}, some);
+  });
+}
+
 template <class T>
-void add_weighted(const T* from, Index from_step, const T* weights, T* to, Index to_step,
-                  Index count, Index channels) {
-  for (Index i = 0; i < count; ++i, from += from_step, to += to_step) {
-    for_each_vector<T>(channels, [=](Index c, auto some) {
-      const Vector<T> sum = load(to + c, some);
-      store(to + c, multiply_add(load(from + c, some), load(weights + c, some), sum), some);
+[[gnu::flatten]] void sum_run(const PixelRun& run, const T* from, const T* weights, T* to,
+                              Index channels, RowsAhead& ahead) {
+  for (Index first = 0; first < run.pixels; first += strip) {
+    for_each_group<T, tile_vectors>(channels, [&](Index c, auto vectors, auto some) {
+      ahead.step();
+      sum_strip<T, vectors>(run, first, from + c, weights + c, to + c, some);
     });
   }
 }
 
 Index count_taps(const Convolution& shape) { return shape.axes[0].size * shape.axes[1].size; }
 
+/// The output whose window has that tap on that input cell, or else `none`. It may be out of range.
+constexpr Index none = Index{1} << 40;
+Index output_over(const WindowAxis& axis, Index input, Index tap) {
+  const Index start = input + axis.before - tap * axis.dilation;
+  return start % axis.stride == 0 ? start / axis.stride : none;
+}
+
+/// For a row of y; or for the pixels of a row of dx that are a stride apart, from `column` on.
+PixelRun list_taps(const Convolution& shape, Index row, Index column, Tap* taps) {
+  const auto& [height, width] = shape.axes;
+  const bool is_forward = shape.kind == Convolution::Kind::forward;
+  const Index channels = shape.channels, step = is_forward ? width.stride : 1;
+  const Index lines = is_forward ? height.input : height.output;
+  const Index length = is_forward ? width.input : width.output;
+  PixelRun run{taps, 0, is_forward ? width.output : divide_up(width.input - column, width.stride),
+               step * channels, width.stride / step * channels};
+  for (Index down = 0; down < height.size; ++down) {
+    const Index line = is_forward ? cell_under(height, row, down) : output_over(height, row, down);
+    for (Index across = 0; across < width.size && line >= 0 && line < lines; ++across) {
+      const Index cell =
+          is_forward ? cell_under(width, 0, across) : output_over(width, column, across);
+      if (cell == none) continue;
+      taps[run.tap_count++] = {(line * length + cell) * channels,
+                               (down * width.size + across) * channels,
+                               steps_inside(cell, step, run.pixels, length)};
+    }
+  }
+  return run;
+}
+
+/// For the weights as [tap, channel], or a thread's sums for them; and for a thread's list of taps.
+template <class T>
+std::size_t share_bytes(const Convolution& shape) {
+  return round_up(count_taps(shape) * (shape.channels * sizeof(T) + sizeof(Tap)), 64);
+}
+
+template <class T>
+T* share_of(const Convolution& shape, const Call& call, int part) {
+  return reinterpret_cast<T*>(static_cast<std::byte*>(call.workspace) +
+                              part * share_bytes<T>(shape));
+}
+
+double work_of_row(const Convolution& shape, Index rows) {
+  return convolution_work(shape) / multiply_add_cost / 2 / static_cast<double>(shape.batch * rows);
+}
+
+/// The rows of x and of y that are first used after row `row` of y, to be fetched in `steps` steps.
+template <class T>
+RowsAhead rows_after(const Convolution& shape, const T* x, const T* y, Index row, Index steps) {
+  const auto& [height, width] = shape.axes;
+  const Index next = greater(0, cell_under(height, row, height.size - 1) + 1);
+  const Index x_line = width.input * shape.channels, y_line = width.output * shape.channels;
+  if (next >= height.input || row + 1 >= height.output) return {};
+  return {{x + next * x_line, lesser(height.stride, height.input - next), x_line, x_line, steps},
+          {y + (row + 1) * y_line, 1, y_line, y_line, steps}};
+}
+
 template <class T>
 void apply_filters(const Convolution& shape, const Call& call) {
-  const T* from = static_cast<const T*>(call.operands[0]);
-  T* to = static_cast<T*>(call.operands[2]);
-  T* weights = static_cast<T*>(call.workspace);
-  const Index channels = shape.channels, rows = shape.axes[0].output;
-  copy_block<T>({static_cast<const T*>(call.operands[1]), 1, count_taps(shape)},
-                {weights, channels, 1}, count_taps(shape), channels);
-  const double work = convolution_work(shape) / multiply_add_cost;
-  if (shape.kind == Convolution::Kind::forward) {
-    const Index line = shape.axes[1].output * channels;
-    return parallel_for(call.pool, shape.batch * rows, 1, work, [&](Span span) {
-      for (Index i = span.begin; i < span.end; ++i) {
-        fill(to + i * line, line, T{});
-        for_each_tap(shape, i / rows, i % rows, [&](const TapRow& run) {
-          add_weighted(from + run.x, run.x_step, weights + run.tap, to + run.y, run.y_step,
-                       run.count, channels);
-        });
-      }
-    });
-  }
-  const Index image_size = shape.axes[0].input * shape.axes[1].input * channels;
-  parallel_for(call.pool, shape.batch, 1, work, [&](Span images) {
-    for (Index i = images.begin * rows; i < images.end * rows; ++i) {
-      if (i % rows == 0) fill(to + i / rows * image_size, image_size, T{});
-      for_each_tap(shape, i / rows, i % rows, [&](const TapRow& run) {
-        add_weighted(from + run.y, run.y_step, weights + run.tap, to + run.x, run.x_step, run.count,
-                     channels);
-      });
+  const auto& [height, width] = shape.axes;
+  const bool is_forward = shape.kind == Convolution::Kind::forward;
+  const Index channels = shape.channels, taps = count_taps(shape);
+  const Index rows = is_forward ? height.output : height.input,
+              length = is_forward ? width.output : width.input;
+  const Index source_size = is_forward ? height.input * width.input : height.output * width.output;
+  T* weights = share_of<T>(shape, call, 0);
+  copy_block<T>({static_cast<const T*>(call.operands[1]), 1, taps}, {weights, channels, 1}, taps,
+                channels);
+  for_each_item(call.pool, shape.batch * rows, work_of_row(shape, rows), [&](Index line, int part) {
+    Tap* list = reinterpret_cast<Tap*>(share_of<T>(shape, call, part + 1)) - taps;
+    const T* from = static_cast<const T*>(call.operands[0]) + line / rows * source_size * channels;
+    T* to = static_cast<T*>(call.operands[2]) + line / rows * rows * length * channels;
+    const Index row = line % rows, steps = divide_up(length * channels, strip * panel_width<T>);
+    RowsAhead ahead =
+        is_forward ? rows_after(shape, from, to, row, steps)
+        : row % height.stride == 0
+            ? rows_after<T>(shape, to, from, (row + height.before) / height.stride, steps)
+            : RowsAhead{};
+    for (Index column = 0; column < (is_forward ? 1 : lesser(width.stride, length)); ++column) {
+      sum_run(list_taps(shape, row, column, list), from, weights,
+              to + (row * length + column) * channels, channels, ahead);
     }
   });
 }
 
-/// Adds one row's products to a tap's sums, in `vectors` vectors of `some` channels each.
-template <class T, int vectors>
-EBB_INLINE void correlate(const TapRow& run, const T* x, const T* dy, T* sums, Index some) {
-  Vector<T> row[vectors] = {};
-  for (Index i = 0; i < run.count; ++i) {
+/// Adds one row's products to the sums of `taps` taps, which lie one below the other.
+template <class T, int taps, int vectors, class Count>
+EBB_INLINE void correlate(const Convolution& shape, const T* x, const T* dy, Index pixels, T* sums,
+                          Count some, RowsAhead& ahead) {
+  const auto& [height, width] = shape.axes;
+  const Index channels = shape.channels, below = height.dilation * width.input * channels;
+  Vector<T> row[taps][vectors] = {};
+  for (Index i = 0; i < pixels; ++i, x += width.stride * channels, dy += channels) {
+    if (i % 4 == 0) ahead.step();
     EBB_UNROLL for (int j = 0; j < vectors; ++j) {
-      row[j] = multiply_add(load(x + run.x + i * run.x_step + j * lanes<T>, some),
-                            load(dy + run.y + i * run.y_step + j * lanes<T>, some), row[j]);
+      const Vector<T> slope = load(dy + j * lanes<T>, some);
+      EBB_UNROLL for (int k = 0; k < taps; ++k) row[k][j] =
+          multiply_add(load(x + k * below + j * lanes<T>, some), slope, row[k][j]);
     }
   }
-  EBB_UNROLL for (int j = 0; j < vectors; ++j) {
-    T* sum = sums + run.tap + j * lanes<T>;
-    store(sum, load(sum, some) + row[j], some);
+  EBB_UNROLL for (int k = 0; k < taps; ++k) {
+    EBB_UNROLL for (int j = 0; j < vectors; ++j) {
+      T* sum = sums + k * width.size * channels + j * lanes<T>;
+      store(sum, load(sum, some) + row[k][j], some);
+    }
   }
 }
 
-/// Threads share the channels.
+template <class T>
+[[gnu::flatten]] void learn_from_row(const Convolution& shape, const T* x, const T* dy, Index row,
+                                     T* sums) {
+  const auto& [height, width] = shape.axes;
+  const Span downs = real_taps(height, row);
+  RowsAhead ahead = rows_after(
+      shape, x, dy, row, width.size * divide_up(width.output * shape.channels, 4 * panel_width<T>));
+  dy += row * width.output * shape.channels;
+  for (Index across = 0; across < width.size; ++across) {
+    const Span pixels = real_outputs(width, across);
+    for (Index down = downs.begin; down < downs.end && pixels.size() > 0; down += 3) {
+      const Index cell = cell_under(height, row, down) * shape.axes[1].input +
+                         cell_under(width, pixels.begin, across);
+      const Index tap = down * width.size + across, channels = shape.channels;
+      with_constant<3>(downs.end - down, [&](auto taps) {
+        for_each_group<T, tile_vectors>(channels, [&](Index c, auto vectors, auto some) {
+          correlate<T, taps, vectors>(shape, x + cell * channels + c,
+                                      dy + pixels.begin * channels + c, pixels.size(),
+                                      sums + tap * channels + c, some, ahead);
+        });
+      });
+    }
+  }
+}
+
+/// Threads share the rows, and each has sums of its own.
 template <class T>
 void learn_filters(const Convolution& shape, const Call& call) {
-  const T* x = static_cast<const T*>(call.operands[0]);
-  const T* dy = static_cast<const T*>(call.operands[1]);
-  T* sums = static_cast<T*>(call.workspace);
-  const Index rows = shape.axes[0].output, taps = count_taps(shape);
-  fill(sums, taps * shape.channels, T{});
-  const double work = convolution_work(shape) / multiply_add_cost;
-  parallel_for(call.pool, shape.channels, whole_lines<T>(1), work, [&](Span channels) {
-    for (Index i = 0; i < shape.batch * rows; ++i) {
-      for_each_tap(shape, i / rows, i % rows, [&](const TapRow& run) {
-        Index c = channels.begin;
-        for (; c + 4 * lanes<T> <= channels.end; c += 4 * lanes<T>) {
-          correlate<T, 4>(run, x + c, dy + c, sums + c, lanes<T>);
-        }
-        for (; c < channels.end; c += lanes<T>) {
-          correlate<T, 1>(run, x + c, dy + c, sums + c, channels.end - c);
-        }
-      });
+  const Index rows = shape.axes[0].output, lines = shape.batch * rows, channels = shape.channels;
+  const Index taps = count_taps(shape),
+              image = shape.axes[0].input * shape.axes[1].input * channels;
+  const int parts = count_parts(call.pool.threads(), lines, work_of_row(shape, rows) * lines);
+  call.pool.run(parts, [&](int part) {
+    T* sums = share_of<T>(shape, call, part);
+    fill(sums, taps * channels, T{});
+    const Span own = share(lines, parts, part);
+    for (Index line = own.begin; line < own.end; ++line) {
+      learn_from_row(shape, static_cast<const T*>(call.operands[0]) + line / rows * image,
+                     static_cast<const T*>(call.operands[1]) +
+                         line / rows * rows * shape.axes[1].output * channels,
+                     line % rows, sums);
     }
   });
-  copy_block<T>({sums, 1, shape.channels}, {static_cast<T*>(call.operands[2]), taps, 1},
-                shape.channels, taps);
+  T* sums = share_of<T>(shape, call, 0);
+  for (int part = 1; part < parts; ++part)
+    add_row(share_of<T>(shape, call, part), sums, taps * channels);
+  copy_block<T>({sums, 1, channels}, {static_cast<T*>(call.operands[2]), taps, 1}, channels, taps);
 }
 
 }  // namespace
@@ -127,9 +253,7 @@ Routine<Convolution> depthwise_convolution() {
               return learn_filters<T>(shape, call);
             apply_filters<T>(shape, call);
           },
-          [](const Convolution& shape, int /*threads*/) -> std::size_t {
-            return count_taps(shape) * shape.channels * sizeof(T);
-          }};
+          [](const Convolution& shape, int threads) { return threads * share_bytes<T>(shape); }};
 }
 
 template Routine<Convolution> depthwise_convolution<float>();

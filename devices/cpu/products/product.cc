@@ -13,12 +13,18 @@ constexpr Index band_rows = 8 * tile_rows;
 /// The rows of c that are summed in the workspace when they are not contiguous.
 constexpr Index staged_rows = 22 * band_rows;
 
+/// Threads get rows in multiples of this.
+constexpr Index row_unit = 16;
+
 struct Plan {
   Method method = Method::tiles;
   bool transposed = false;  ///< computes cᵀ = bᵀ aᵀ
   int parts = 1;
+  Index cuts_m = 1, cuts_n = 1, cuts_k = 1;  ///< of each matrix, after any transposing
   Index block_k = 0, block_n = 0;
   Index panels_size = 0, band_size = 0, stage_size = 0;  ///< each thread's elements of workspace
+
+  Index partial_size = 0;  ///< for each cut of k
 
   Index workspace_size() const { return panels_size + band_size + stage_size; }
 };
@@ -82,6 +88,32 @@ bool suits_unpacked(const Matrices<T>& product) {
          product.n % lanes<T> == 0 && product.m <= 8 * tile_rows;
 }
 
+/// Finds the grid of `parts` cells whose largest takes least time. Cutting k costs a sum at the
+/// end, but is all that serves a small c, such as a narrow layer's gradient.
+template <class T>
+void choose_cuts(const Matrices<T>& product, bool may_cut_k, Plan& plan) {
+  double least = std::numeric_limits<double>::infinity();
+  for (Index along_k = 1; along_k <= (may_cut_k ? plan.parts : 1); ++along_k) {
+    for (Index along_m = 1; along_m * along_k <= plan.parts; ++along_m) {
+      const Index along_n = plan.parts / (along_m * along_k);
+      Matrices<T> cell = product;
+      cell.m = share(product.m, along_m, 0, row_unit).size();
+      cell.n = share(product.n, along_n, 0, panel_width<T>).size();
+      cell.k = divide_up(product.k, along_k);
+      // What another thread has just written comes from far away.
+      const double fetched = static_cast<double>(cell.k * (cell.m + cell.n));
+      const double summed = along_k > 1 ? 8.0 * along_k * product.m * product.n : 0;
+      const double cost = tiled_cost(cell) + (4 * fetched + summed) / lanes<T>;
+      if (cost >= least) continue;
+      least = cost;
+      plan.cuts_m = along_m;
+      plan.cuts_n = along_n;
+      plan.cuts_k = along_k;
+    }
+  }
+  if (plan.cuts_k > 1) plan.partial_size = whole_lines<T>(product.m * product.n);
+}
+
 template <class T>
 Plan make_plan(const Product& description, int threads) {
   const auto product = describe<T>(description, nullptr, nullptr, nullptr);
@@ -91,7 +123,9 @@ Plan make_plan(const Product& description, int threads) {
   // as the optimizer's update of that matrix. Otherwise the matrix would move between their caches.
   const double passes = lesser(lesser(m, n), k) == 1 ? 1 : 0.5;
   const double work = multiply_add_cost * m * n * k + passes * (m * k + k * n + m * n);
-  const Index pieces = description.batch * divide_up(greater(m, n), panel_width<T>);
+  const bool may_cut_k = description.batch == 1 && k >= 8 * deepest_panel<T>;
+  const Index pieces =
+      description.batch * divide_up(greater(greater(m, n), may_cut_k ? k : 1), panel_width<T>);
   plan.parts = count_parts(threads, pieces, description.batch * work);
 
   const bool contiguous_sums = product.a.column_stride == 1 && product.b.row_stride == 1;
@@ -106,8 +140,19 @@ Plan make_plan(const Product& description, int threads) {
     plan.transposed = !suits_unpacked(product);
   } else {
     plan.transposed = tiled_cost(product.transposed()) < tiled_cost(product);
-    choose_blocks(plan.transposed ? product.transposed() : product, plan);
   }
+  Matrices<T> turned = plan.transposed ? product.transposed() : product;
+  if (description.batch % plan.parts != 0 && description.batch <= 8 * plan.parts) {
+    // A c that takes more time to write than to compute is cut into whole rows, as the kernels that
+    // read it next will cut it.
+    if (k < 16 && turned.m >= row_unit * plan.parts) {
+      plan.cuts_m = plan.parts;
+    } else {
+      choose_cuts(turned, may_cut_k, plan);
+    }
+  }
+  turned.n = share(turned.n, plan.cuts_n, 0, panel_width<T>).size();
+  if (plan.method == Method::tiles) choose_blocks(turned, plan);
   return plan;
 }
 
@@ -228,14 +273,21 @@ void multiply_by_tiles(const Matrices<T>& product, const Plan& plan, T* workspac
   }
 }
 
-/// One of `parts` shares of a product, cut across its longer side. A c that takes more time to
-/// write than to compute is cut into whole rows, as the kernels that read it next will cut it.
+/// Cell `cell` of the plan's grid. Those after the first along k write to `partial` instead of c.
 template <class T>
-Matrices<T> share_of(const Matrices<T>& product, Index parts, Index part) {
-  if (product.m > product.n || (product.k < 16 && product.m >= 16 * parts)) {
-    return product.part(share(product.m, parts, part, 16), {0, product.n});
+Matrices<T> cell_of(Matrices<T> product, const Plan& plan, Index cell, T* partial) {
+  const Index along_k = cell / (plan.cuts_m * plan.cuts_n);
+  const Span terms = share(product.k, plan.cuts_k, along_k);
+  product.a = product.a.from(0, terms.begin);
+  product.b = product.b.from(terms.begin, 0);
+  product.k = terms.size();
+  if (along_k > 0) {
+    const bool is_by_rows = product.c.column_stride == 1;
+    product.c = {partial, is_by_rows ? product.n : 1, is_by_rows ? 1 : product.m};
+    product.accumulate = false;
   }
-  return product.part({0, product.m}, share(product.n, parts, part, panel_width<T>));
+  return product.part(share(product.m, plan.cuts_m, cell / plan.cuts_n % plan.cuts_m, row_unit),
+                      share(product.n, plan.cuts_n, cell % plan.cuts_n, panel_width<T>));
 }
 
 }  // namespace
@@ -243,14 +295,14 @@ Matrices<T> share_of(const Matrices<T>& product, Index parts, Index part) {
 template <class T>
 std::size_t product_workspace(const Product& product, int threads) {
   const Plan plan = make_plan<T>(product, threads);
-  return plan.parts * plan.workspace_size() * sizeof(T);
+  return (plan.parts * plan.workspace_size() + plan.cuts_k * plan.partial_size) * sizeof(T);
 }
 
 template <class T>
 void run_product(const Product& product, const Call& call) {
   const Plan plan = make_plan<T>(product, call.pool.threads());
-  const Index cuts =
-      product.batch % plan.parts == 0 || product.batch > 8 * plan.parts ? 1 : plan.parts;
+  const Index cuts = plan.cuts_m * plan.cuts_n * plan.cuts_k;
+  T* const partials = static_cast<T*>(call.workspace) + plan.parts * plan.workspace_size();
   call.pool.run(plan.parts, [&](int part) {
     const Span pieces = share(product.batch * cuts, plan.parts, part);
     for (Index piece = pieces.begin; piece < pieces.end; ++piece) {
@@ -260,7 +312,8 @@ void run_product(const Product& product, const Call& call) {
                    static_cast<const T*>(call.operands[1]) + item * product.b.batch_stride,
                    static_cast<T*>(call.operands[2]) + item * product.c.batch_stride);
       const Matrices<T> own =
-          share_of(plan.transposed ? whole.transposed() : whole, cuts, piece % cuts);
+          cell_of(plan.transposed ? whole.transposed() : whole, plan, piece % cuts,
+                  partials + piece / (plan.cuts_m * plan.cuts_n) * plan.partial_size);
       if (own.m == 0 || own.n == 0) continue;
       switch (plan.method) {
         case Method::dots: multiply_by_dots(own); break;
@@ -272,6 +325,12 @@ void run_product(const Product& product, const Call& call) {
       }
     }
   });
+  for (Index cut = 1; cut < plan.cuts_k; ++cut) {
+    for (Index row = 0; row < product.m; ++row) {
+      add_row(partials + cut * plan.partial_size + row * product.n,
+              static_cast<T*>(call.operands[2]) + row * product.c.pitch, product.n);
+    }
+  }
 }
 
 template std::size_t product_workspace<float>(const Product&, int);

@@ -66,7 +66,8 @@ class SourceWriter {
     const Operand& operand = layout_.operands[index];
     const std::string step = "lane * " + stride(index, last_);
     if (operand.access == Access::position) {
-      for_lanes(fmt::format("{}.lane[lane] = T({}) + T({});", to, at, step));
+      for_lanes(
+          fmt::format("{}.lane[lane] = T({}) + T(lane) * T({});", to, at, stride(index, last_)));
     } else if (operand.quads) {
       line("{} = uniform_quad(*p{}, ({}) / 4);", to, index, at);
     } else {

@@ -71,6 +71,12 @@ template <class T>
 __device__ inline T maximum(T a, T b) {
   return a != a || a > b ? a : b;
 }
+#if __CUDA_ARCH__ >= 800
+__device__ inline float maximum(float a, float b) {
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+#endif
 template <class T>
 __device__ inline T truth(bool condition) {
   return condition;

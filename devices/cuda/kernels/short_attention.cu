@@ -69,14 +69,22 @@ template <class T, int length, int width>
 __device__ __forceinline__ WarpSums<length> find_weights(const ShortCall& call,
                                                          const HeadMemory<T, length, width>& head) {
   auto p = multiply<false, true>(head.q, head.k);
-  const T* mask = call.addresses[call.mask] ? call.head_of<T>(call.mask) : nullptr;
-  const int pitch = call.strides[call.mask].position;
-  p.for_each([&](int j, int k) {
-    const int row = p.row(k), key = p.column(j, k);
-    const bool is_seen = key < call.keys && row < call.queries && (!call.causal || key <= row);
-    const float added = mask && is_seen ? convert<float>(mask[row * pitch + key]) : 0;
-    p.sum[j][k] = is_seen ? p.sum[j][k] * call.scale + added : -INFINITY;
-  });
+  p.for_each([&](int j, int k) { p.sum[j][k] *= call.scale; });
+  if (call.addresses[call.mask]) {
+    const T* rows[2];
+    for (int k = 0; k < 2; ++k)
+      rows[k] = call.head_of<T>(call.mask) +
+                min(p.row(2 * k), call.queries - 1) * call.strides[call.mask].position;
+    p.for_each([&](int j, int k) {
+      if (p.column(j, k) < call.keys) p.sum[j][k] += convert<float>(rows[k / 2][p.column(j, k)]);
+    });
+  }
+  if (call.causal || call.keys < length) {
+    p.for_each([&](int j, int k) {
+      const int end = call.causal ? min(call.keys, p.row(k) + 1) : call.keys;
+      if (p.column(j, k) >= end) p.sum[j][k] = -INFINITY;
+    });
+  }
   const auto own = [&](int j, int k) { return p.sum[j][k]; };
   auto peaks = reduce_rows<length>(-INFINITY, own, [](float a, float b) { return fmaxf(a, b); });
   for (float& peak : peaks.lane) peak = peak == -INFINITY ? 0 : peak;
@@ -88,7 +96,7 @@ __device__ __forceinline__ WarpSums<length> find_weights(const ShortCall& call,
 }
 
 template <class T, int length, int width, bool is_gradient>
-__global__ void __launch_bounds__(2 * length)
+__global__ void __launch_bounds__(2 * length, 256 / length)
     attend_shortly(const __grid_constant__ ShortCall call) {
   extern __shared__ uint4 shared_bytes[];
   auto& head = *reinterpret_cast<HeadMemory<T, length, width>*>(shared_bytes);
@@ -101,20 +109,27 @@ __global__ void __launch_bounds__(2 * length)
   load_head(call, call.v, call.keys, head.v);
   if (is_gradient) load_head(call, call.dy, call.queries, head.dy);
   __syncthreads();
-  auto p = find_weights(call, head);
-  p.store(&head.weights.at[0][0], length + 8, length, length);
+  find_weights(call, head).store(&head.weights.at[0][0], length + 8, length, length);
   if constexpr (!is_gradient) {
     __syncwarp();
     store(multiply<false, false>(head.weights, head.v), call.y, call.queries, 1);
   } else {
-    const auto dp = multiply<false, true>(head.dy, head.v);
-    const auto means = reduce_rows<length>(
-        0, [&](int j, int k) { return p.sum[j][k] * dp.sum[j][k]; }, Add{});
-    p.for_each([&](int j, int k) { p.sum[j][k] *= dp.sum[j][k] - means.lane[k / 2]; });
+    // The weights are read again, so that only one matrix at a time takes registers.
+    auto ds = multiply<false, true>(head.dy, head.v);
+    const auto weight = [&](int j, int k) {
+      const T* pair = &head.weights.at[ds.row(k)][ds.column(j, 0)];
+      return convert<float>(reinterpret_cast<const Pack<T, 2>*>(pair)->lane[k % 2]);
+    };
+    auto means = reduce_rows<length>(
+        0, [&](int j, int k) { return weight(j, k) * ds.sum[j][k]; }, Add{});
+    const auto totals = reduce_rows<length>(0, weight, Add{});  // 1, but for their rounding
+    for (int k = 0; k < 2; ++k) means.lane[k] /= totals.lane[k] == 0 ? 1 : totals.lane[k];
+    ds.for_each(
+        [&](int j, int k) { ds.sum[j][k] = weight(j, k) * (ds.sum[j][k] - means.lane[k / 2]); });
     __syncthreads();
     store(multiply<true, false>(head.weights, head.dy), call.dv, call.keys, 1);
     __syncthreads();
-    p.store(&head.weights.at[0][0], length + 8, length, length);
+    ds.store(&head.weights.at[0][0], length + 8, length, length);
     __syncthreads();
     store(multiply<false, false>(head.weights, head.k), call.dq, call.queries, call.scale);
     store(multiply<true, false>(head.weights, head.q), call.dk, call.keys, call.scale);

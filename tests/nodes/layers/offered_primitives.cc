@@ -304,6 +304,19 @@ TEST_EVERYWHERE("long attention gives by tiles what it does composed, with two d
   }
 }
 
+TEST_CASE("threads that take tiles of attention, or share each, give what one does") {
+  for (const int form : {2, 4, 5}) {
+    const auto build = [&](Graph& graph, const Model& model) {
+      return long_attention(graph, model, form, true);
+    };
+    const Numbers alone = scaled_results(context_on("cpu"), DType::f64, build);
+    for (const int threads : {2, 5}) {
+      check_close(scaled_results(Context({.device = "cpu", .threads = threads}), DType::f64, build),
+                  alone, 1e-12);
+    }
+  }
+}
+
 TEST_ON_DEVICES("attention's memory grows with the length, not with its square") {
   const auto peak = [&](std::int64_t length) {
     const Context context = context_on(device);
@@ -470,7 +483,8 @@ TEST_CASE("products take a residual and a relu as their epilogue where a device 
 }
 
 TEST_CASE("epilogues give what separate kernels do, NaN too [gpu]" * doctest::skip(!has_gpu())) {
-  for (const auto& [rows, width] : {std::pair(1 << 15, 64), {1024, 512}}) {
+  for (const auto& [rows, width] :
+       {std::pair(1 << 15, 64), {1024, 512}, {1 << 15, 72}, {128, 2048}}) {
     const auto results = [&, rows = rows, width = width](bool epilogues) {
       const Context context = context_on("gpu");
       const Model model(context);
