@@ -4,6 +4,7 @@
 #include <cstring>
 #include <variant>
 
+#include "devices/base/convert.h"
 #include "devices/base/fail.h"
 #include "devices/base/host_memory.h"
 #include "devices/cpu/float_mode.h"
@@ -91,6 +92,9 @@ class CpuBackend final : public Backend {
   void download(void* to, const void* from, std::size_t bytes) override { copy(to, from, bytes); }
   void copy(void* to, const void* from, std::size_t bytes) override {
     if (bytes != 0) std::memcpy(to, from, bytes);
+  }
+  void copy_narrowed(void* to, DType dtype, const void* from, std::int64_t count) override {
+    convert(from, DType::f32, to, dtype, count);
   }
   void zero(void* to, std::size_t bytes) override {
     if (bytes != 0) std::memset(to, 0, bytes);

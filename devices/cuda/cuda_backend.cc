@@ -62,6 +62,11 @@ class CudaBackend final : public Backend {
     const Use use(*this);
     transfer(to, from, bytes, cudaMemcpyDeviceToDevice);
   }
+  void copy_narrowed(void* to, DType dtype, const void* from, std::int64_t count) override {
+    const Use use(*this);
+    gpu::copy_narrowed(stream_, to, dtype, from, count);
+  }
+
   void zero(void* to, std::size_t bytes) override {
     const Use use(*this);
     if (bytes > 0) check(cudaMemsetAsync(to, 0, bytes, stream_.get()), "cudaMemsetAsync");

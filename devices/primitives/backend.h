@@ -117,6 +117,8 @@ class Backend {
   virtual void download(void* to, const void* from, std::size_t bytes) = 0;
   /// Within the device. The ranges do not overlap.
   virtual void copy(void* to, const void* from, std::size_t bytes) = 0;
+  /// The same for `count` numbers in f32, which it rounds to a 16-bit type. Both are aligned to 16.
+  virtual void copy_narrowed(void* to, DType dtype, const void* from, std::int64_t count) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
   /// Null if the device does all work before the call that gives it returns.

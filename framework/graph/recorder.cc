@@ -50,10 +50,17 @@ Expr Recorder::input(const Type& type, const Values& values, Location where) {
 Expr Recorder::input(const Tensor& tensor, Location where) {
   require_outside_cell("input", where);
   const TensorState& from = state_of(tensor);
-  const Type type{from.shape, from.dtype, graph_.catalog.id_of(from.device)};
+  const DType precision = options_.precision.value_or(from.dtype);
+  const bool narrows = from.dtype == DType::f32 && from.bytes > 0 && is_low_precision(precision);
+  const Type type{from.shape, narrows ? precision : from.dtype, graph_.catalog.id_of(from.device)};
   // A copy, so that a step has the same addresses whichever tensor it is given.
-  void* value = graph_.values.on(type.device).allocate_input(from.bytes);
-  if (from.bytes > 0) state_of(from.device).backend().copy(value, from.block.data(), from.bytes);
+  void* value = graph_.values.on(type.device).allocate_input(type.bytes());
+  Backend& backend = state_of(from.device).backend();
+  if (narrows) {
+    backend.copy_narrowed(value, type.dtype, from.block.data(), from.shape.size());
+  } else if (from.bytes > 0) {
+    backend.copy(value, from.block.data(), from.bytes);
+  }
   return in_precision(stored_input(graph_.catalog.intern(type), value, from.index_bound, where),
                       where);
 }

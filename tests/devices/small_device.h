@@ -64,6 +64,9 @@ class SmallBackend final : public detail::Backend {
     if (broken) throw Error("the device is broken");
     host_->copy(to, from, bytes);
   }
+  void copy_narrowed(void* to, DType dtype, const void* from, std::int64_t count) override {
+    host_->copy_narrowed(to, dtype, from, count);
+  }
   void zero(void* to, std::size_t bytes) override { host_->zero(to, bytes); }
   void synchronize() override {}
   std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,

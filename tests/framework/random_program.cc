@@ -18,7 +18,7 @@ std::array<Passes, 8> pass_sets(unsigned seed) {
           Passes{.plan_reuse = false},
           Passes{.replay = false},
           Passes{.batching = false},
-          parts_of_fusion(seed % 63)};
+          parts_of_fusion(seed % 255)};
 }
 
 const char* scope_of(std::size_t weight) { return weight % 2 == 0 ? "even" : "odd"; }

@@ -29,6 +29,9 @@ class SimulatedGpu final : public detail::Backend {
       FAIL_CHECK("a copy during a capture");
     host_->copy(to, from, bytes);
   }
+  void copy_narrowed(void* to, DType dtype, const void* from, std::int64_t count) override {
+    host_->copy_narrowed(to, dtype, from, count);
+  }
   void zero(void* to, std::size_t bytes) override { host_->zero(to, bytes); }
   void synchronize() override {}
   void update(const detail::Update& update) override { host_->update(update); }

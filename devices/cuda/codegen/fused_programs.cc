@@ -14,14 +14,14 @@ constexpr std::int64_t large_points = 1 << 18;
 
 class FusedKernel final : public Kernel {
  public:
-  FusedKernel(Stream& stream, CompileQueue& queue, const Program& program)
+  FusedKernel(Stream& stream, CompileQueue& queue, Program given)
       : stream_(stream),
         queue_(queue),
-        program_(program),
-        rows_(program.row_axes > 0 ? std::optional(RowLayout(program, stream.processors()))
-                                   : std::nullopt),
-        layout_(rows_ ? rows_->program : ProgramLayout(program)) {
-    append_words(program, layout_, words_);
+        program_(std::move(given)),
+        rows_(program_.row_axes > 0 ? std::optional(RowLayout(program_, stream.processors()))
+                                    : std::nullopt),
+        layout_(rows_ ? rows_->program : ProgramLayout(program_)) {
+    append_words(program_, layout_, words_);
     std::string key = rows_ ? "rows" : "program";
     if (rows_) {
       rows_->append_to(key);
@@ -33,9 +33,9 @@ class FusedKernel final : public Kernel {
     } else {
       layout_.append_to(key);
       job_ = queue.job_for(key, [layout = layout_] { return program_source(layout); });
-      blocks_ = divide_up(program.extents.size() / layout_.width, fused_block);
+      blocks_ = divide_up(program_.extents.size() / layout_.width, fused_block);
     }
-    if (program.extents.size() >= large_points) queue.submit(job_);
+    if (program_.extents.size() >= large_points) queue.submit(job_);
   }
 
   void run(void* const* operands, void* workspace) override {

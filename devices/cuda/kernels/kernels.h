@@ -53,6 +53,7 @@ void add_partial_sums(Stream& stream, const SumOutputs& outputs, const void* par
                       std::int64_t outer, std::int64_t parts, std::int64_t columns);
 void apply_update(Stream& stream, const Update& update);
 void apply_sweep(Stream& stream, const FlatSweep& sweep);
+void copy_narrowed(Stream& stream, void* to, DType dtype, const void* from, std::int64_t count);
 
 /// Copies cuRAND's numbers, moving uniform ones from its (0, 1] to [0, 1).
 void copy_drawn(Stream& stream, const RandomFill& fill, const void* from, void* to);

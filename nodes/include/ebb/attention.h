@@ -16,8 +16,8 @@ struct AttentionOptions {
   std::optional<Expr> mask = {};
   double dropout = 0;                ///< of the weights, while the graph is training
   std::optional<double> scale = {};  ///< by default 1 / sqrt(width)
-  /// Whether large 16-bit operands may go to a GPU's fused kernel. That has no second derivative,
-  /// and draws other dropout masks.
+  /// Whether large operands may go to a kernel that does not keep the scores. With dropout, that
+  /// draws other masks and has no second derivative.
   bool fused = true;
 };
 

@@ -145,7 +145,7 @@ TEST_EVERYWHERE("batched samples and cells agree with the reference executor") {
     const Passes some{
         .fusion = seed % 3 != 0, .placement = seed % 3 != 1, .batching = seed % 3 != 2};
     compare(Run(context, seed, some, true), reference, "cells with a pass off");
-    compare(Run(context, seed, parts_of_fusion(seed % 63), seed % 2 == 0), reference,
+    compare(Run(context, seed, parts_of_fusion(seed % 255), seed % 2 == 0), reference,
             "parts of fusion");
     kernels += batched.statistics().kernels_run;
     reference_kernels += reference.statistics().kernels_run;

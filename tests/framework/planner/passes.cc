@@ -156,9 +156,9 @@ TEST_EVERYWHERE("any one part of fusion may be off, or alone, where values are l
   differentiate(Passes::none());
   const Numbers of_bias = first.gradient().to_vector<double>(),
                 of_w = w.gradient().to_vector<double>();
-  for (unsigned part = 0; part < 12; ++part) {
+  for (unsigned part = 0; part < 16; ++part) {
     CAPTURE(part);
-    differentiate(parts_of_fusion(part < 6 ? 1U << part : ~(1U << (part - 6))));
+    differentiate(parts_of_fusion(part < 8 ? 1U << part : ~(1U << (part - 8))));
     check_values(first.gradient(), of_bias, 1e-12);
     check_values(second.gradient(), of_bias, 1e-12);
     check_values(w.gradient(), of_w, 1e-12);

@@ -69,6 +69,26 @@ TEST_ON_DEVICES("fused 16-bit arithmetic rounds after each op, as the reference 
   }
 }
 
+TEST_ON_DEVICES("a tensor enters a 16-bit graph rounded to nearest even, whatever its length") {
+  const Context context = exact_context(device);
+  const Numbers given{1 + 0x1p-8, 1 + 0x3p-8, -3, 65520, 0x1p-30, infinity, not_a_number};
+  const Numbers in_bf16{1, 1 + 0x1p-6, -3, 65536, 0x1p-30, infinity, not_a_number};
+  const Numbers in_f16{1 + 0x1p-8, 1 + 0x3p-8, -3, infinity, 0, infinity, not_a_number};
+  for (const DType dtype : {DType::bf16, DType::f16}) {
+    for (const int count : {0, 1, 4, 7, 2053}) {
+      Numbers values(count), expected(count);
+      for (int i = 0; i < count; ++i) {
+        values[i] = given[i % 7];
+        expected[i] = (dtype == DType::bf16 ? in_bf16 : in_f16)[i % 7];
+      }
+      Graph graph(context, {dtype});
+      const Expr x = graph.input(Tensor(context.device(), {count}, values));
+      CHECK(x.dtype() == dtype);
+      check_close(numbers(x), expected, 0);
+    }
+  }
+}
+
 TEST_ON_DEVICES("16-bit products, convolutions, pooling and norms stay near their f64 results") {
   const Context context = exact_context(device);
   constexpr std::int64_t size = 24;
