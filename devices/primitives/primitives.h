@@ -153,6 +153,11 @@ struct Elimination {
   bool operator==(const Elimination&) const = default;
 };
 
+/// The order of an Attention's operands.
+struct AttentionSlots {
+  enum Slot : std::uint8_t { q, k, v, seeds, mask, y, logs, dy, dq, dk, dv, ds, slots };
+};
+
 /// y = dropout(softmax(scale * q transpose(k) + mask)) v, without all scores in memory. In bf16 and
 /// f16 it is optional (Backend::offers). Other types have no dropout, and tiled_attention() runs
 /// them. y and all gradients are [batch, positions, heads, width]. `logs` is f32 [batch, heads,
@@ -161,8 +166,8 @@ struct Elimination {
 struct Attention {
   static constexpr std::int64_t tile = 128;  ///< the queries or keys that a kernel takes at a time
   enum class Kind : std::uint8_t {
-    forward,   ///< Operands: q, k, v, seeds, mask, y, logs.
-    gradient,  ///< Operands: q, k, v, seeds, mask, y, logs, dy, dq, dk, dv, and perhaps ds.
+    forward,   ///< Operands: those of AttentionSlots, up to `logs`.
+    gradient,  ///< Operands: all of them, but `ds` only if `gives_scores`.
   };
   Kind kind = Kind::forward;
   DType dtype = DType::bf16;
@@ -187,9 +192,9 @@ struct Attention {
   bool interleaves() const { return queries == keys && heads == key_heads; }
   /// As `strides`, for the operand at that place. It means nothing for the seeds and the logs.
   std::array<std::int64_t, 3> strides_of(int operand) const {
-    constexpr int mask_place = 4, dq = 8, ds = 11;
-    if (operand < 3) return strides[operand];
-    if (operand == mask_place || operand == ds) {
+    constexpr int dq = AttentionSlots::dq, ds = AttentionSlots::ds;
+    if (operand <= AttentionSlots::v) return strides[operand];
+    if (operand == AttentionSlots::mask || operand == ds) {
       const auto [samples, own_heads, rows] =
           operand == ds ? std::array{batch, heads, queries} : mask;
       return {samples > 1 ? own_heads * rows * keys : 0, own_heads > 1 ? rows * keys : 0,

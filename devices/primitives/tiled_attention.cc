@@ -13,25 +13,11 @@
 namespace ebb::detail {
 namespace {
 
-/// The operands, and then the parts of the workspace.
-enum Slot : std::uint8_t {
-  q,
-  k,
-  v,
-  seeds,
-  mask,
-  y,
-  logs,
-  dy,
-  dq,
-  dk,
-  dv,
-  scores,
-  weights,
-  rows_of_width,
-  row_sums,
-  slot_count
-};
+using enum AttentionSlots::Slot;
+/// An operand, or one of these parts of the workspace.
+using Slot = int;
+constexpr Slot scores = ds, weights = ds + 1, rows_of_width = ds + 2, row_sums = ds + 3,
+               slot_count = ds + 4;
 
 /// [lanes, rows, columns] of a slot, in elements.
 struct Part {

@@ -41,16 +41,16 @@ std::uint64_t BufferUpdates::round() {
 }
 
 void BufferUpdates::join_step(std::span<ModelState* const> trained) {
-  for (ModelState* model : trained) {
-    model->journal.note_backward(round());
-    if (model != trained[0] && !models_.empty()) model->journal.follow(trained[0]->journal);
-  }
   for (const std::weak_ptr<ModelState>& model : models_) {
     const std::shared_ptr<ModelState> updated = model.lock();
     if (!updated) continue;
     updated->journal.note_backward(round());
     if (trained.size() > 1 || (trained.size() == 1 && trained[0] != updated.get()))
       trained[0]->journal.include(model);
+  }
+  for (ModelState* model : trained) {
+    model->journal.note_backward(round());
+    if (model != trained[0] && !models_.empty()) model->journal.follow(trained[0]->journal);
   }
 }
 

@@ -144,6 +144,10 @@ struct LoweredGraph {
       visit(std::span(first, end));
     }
   }
+  /// A pass marks a step as replaced by leaving it no outputs.
+  void drop_replaced_steps() {
+    std::erase_if(steps, [](const Step& step) { return step.outputs == 0; });
+  }
   /// For each buffer, how many operands read it, directly or through a table.
   List<std::uint32_t> count_reads() const;
   /// By buffer.

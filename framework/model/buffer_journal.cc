@@ -52,9 +52,16 @@ void BufferJournal::note_backward(std::uint64_t round) noexcept {
   }
 }
 
-void BufferJournal::include(const std::weak_ptr<ModelState>& other) { add_once(*included_, other); }
+void BufferJournal::include(const std::weak_ptr<ModelState>& other) {
+  // Those who followed the list before a step emptied it have no part in later rounds.
+  if (included_->empty() && included_.use_count() > 1) included_ = std::make_shared<Models>();
+  add_once(*included_, other);
+}
 
-void BufferJournal::follow(const BufferJournal& leader) { add_once(followed_, leader.included_); }
+void BufferJournal::follow(const BufferJournal& leader) {
+  if (!followed_.empty() && followed_.back()->empty()) followed_.pop_back();
+  add_once(followed_, leader.included_);
+}
 
 void BufferJournal::decide(const Scope* scope, bool is_refused) {
   const auto decide_all = [&](Models& models) {

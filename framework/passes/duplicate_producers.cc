@@ -29,7 +29,7 @@ class Duplicator {
           std::ranges::any_of(lowered_.outputs(step), is_wanted))
         drop_stores(step);
     }
-    std::erase_if(lowered_.steps, [](const Step& step) { return step.outputs == 0; });
+    lowered_.drop_replaced_steps();
   }
 
  private:

@@ -27,13 +27,13 @@ bool* accumulate_flag(Primitive& primitive) {
 }
 
 /// Whether a copy casts the result of the step at `place` to a temporary in f32, and that step is a
-/// product which could write f32 itself.
+/// product which could write f32 itself. For a vector, cuBLASLt would take many times as long.
 bool widens_product(const LoweredGraph& lowered, const Step& copy, std::uint32_t place) {
   if (place == no_step) return false;
   const auto* product = std::get_if<Product>(&lowered.primitives[lowered.steps[place].primitive]);
   const View& to = lowered.outputs(copy)[0].view;
   return product && !product->has_epilogue() && is_low_precision(product->dtype) &&
-         to.dtype == DType::f32 && lowered.is_whole(to) &&
+         product->m > 1 && product->n > 1 && to.dtype == DType::f32 && lowered.is_whole(to) &&
          lowered.buffers[to.buffer].kind == Storage::Kind::temporary;
 }
 
@@ -42,20 +42,22 @@ bool widens_product(const LoweredGraph& lowered, const Step& copy, std::uint32_t
 void write_pieces_in_place(LoweredGraph& lowered, const List<std::uint32_t>& reads) {
   constexpr std::size_t least_bytes = 1 << 16;
   Map<BufferId, List<View*>> pieces;
-  for (Step& step : lowered.steps) {
+  for (const Step& step : lowered.steps) {
     View& to = lowered.operands[step.first_operand + step.inputs].view;
     const Storage& target = lowered.buffers[to.buffer];
-    if (step.kind != Step::Kind::program || target.bytes < least_bytes ||
-        target.kind == Storage::Kind::external) {
-      continue;
+    if (step.kind == Step::Kind::program && target.bytes >= least_bytes &&
+        target.kind == Storage::Kind::temporary && reads[to.buffer] == 1) {
+      pieces[to.buffer].push_back(&to);
     }
-    List<View*>& of_target = pieces[to.buffer];
-    of_target.push_back(&to);
-    if (effect_of(lowered, step) != Effect::copy) continue;
-    const View& from = lowered.inputs(step)[0].view;
+  }
+  if (pieces.empty()) return;
+  // From the last, so that each piece of a chain of copies moves once, straight to its end.
+  for (auto step = lowered.steps.rbegin(); step != lowered.steps.rend(); ++step) {
+    if (effect_of(lowered, *step) != Effect::copy) continue;
+    const View &from = lowered.inputs(*step)[0].view, &to = lowered.outputs(*step)[0].view;
     const List<View*>& parts = pieces[from.buffer];
-    if (parts.size() < 2 || reads[from.buffer] != 1 || from.dtype != to.dtype ||
-        lowered.buffers[from.buffer].kind != Storage::Kind::temporary ||
+    if (parts.size() < 2 || from.dtype != to.dtype ||
+        lowered.buffers[to.buffer].kind == Storage::Kind::external ||
         !lowered.is_whole(permute(from, memory_order(from)))) {
       continue;
     }
@@ -64,11 +66,10 @@ void write_pieces_in_place(LoweredGraph& lowered, const List<std::uint32_t>& rea
       if (const std::optional<View> view = compose(to, from, *part)) moved.push_back(*view);
     }
     if (moved.size() < parts.size()) continue;
-    of_target.pop_back();
-    for (std::size_t i = 0; i < parts.size(); ++i) *of_target.emplace_back(parts[i]) = moved[i];
-    step.outputs = 0;
+    for (std::size_t i = 0; i < parts.size(); ++i) *parts[i] = moved[i];
+    step->outputs = 0;
   }
-  std::erase_if(lowered.steps, [](const Step& step) { return step.outputs == 0; });
+  lowered.drop_replaced_steps();
 }
 
 }  // namespace
@@ -125,8 +126,7 @@ void elide_copies(LoweredGraph& lowered) {
     step = call;
     call.outputs = 0;
   }
-  // The steps that are left with no outputs have been replaced.
-  std::erase_if(lowered.steps, [](const Step& step) { return step.outputs == 0; });
+  lowered.drop_replaced_steps();
 }
 
 }  // namespace ebb::detail

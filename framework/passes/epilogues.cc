@@ -69,7 +69,7 @@ void fuse_epilogues(LoweredGraph& lowered) {
       }
     }
   }
-  std::erase_if(lowered.steps, [](const Step& step) { return step.outputs == 0; });
+  lowered.drop_replaced_steps();
 }
 
 }  // namespace ebb::detail

@@ -68,7 +68,7 @@ void merge_siblings(LoweredGraph& lowered) {
       break;
     }
   }
-  std::erase_if(steps, [](const Step& step) { return step.outputs == 0; });
+  lowered.drop_replaced_steps();
 }
 
 }  // namespace ebb::detail

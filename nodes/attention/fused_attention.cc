@@ -51,8 +51,8 @@ struct AttentionCall {
                                 node.input(0).dtype, node.attributes().as<AttentionSettings>())) {
     for (std::size_t i = 0; i < 3; ++i) {
       View& x = operands[i] = node.input(i);
-      bool is_readable =
-          !x.is_constant() && x.access == Access::direct && x.is_aligned() && x.stride(3) == 1;
+      bool is_readable = !x.is_constant() && x.access == Access::direct && x.is_aligned() &&
+                         x.stride(3) == 1 && (x.shape[2] == 1 || x.stride(2) >= x.shape[3]);
       for (int axis = 0; axis < 3; ++axis) {
         is_readable &= x.shape[axis] == 1 || (x.stride(axis) > 0 && x.stride(axis) % 8 == 0);
       }

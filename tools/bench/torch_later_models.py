@@ -76,7 +76,9 @@ class SwinBlock(nn.Module):
             mask = (mask + self.apart[:, None]).repeat(batch, 1, 1, 1)
             y = y.roll((-self.shift, -self.shift), (1, 2))
         y = y.reshape(batch, across, 7, across, 7, -1).transpose(2, 3).flatten(0, 2).flatten(1, 2)
-        query, key, value = self.project(y).unflatten(-1, (3, self.heads, 32)).permute(2, 0, 3, 1, 4)
+        query, key, value = (
+            self.project(y).unflatten(-1, (3, self.heads, 32)).permute(2, 0, 3, 1, 4)
+        )
         y = functional.scaled_dot_product_attention(query, key, value, mask.contiguous())
         y = self.merge(y.transpose(1, 2).flatten(-2))
         y = y.view(batch, across, across, 7, 7, -1).transpose(2, 3).reshape(x.shape)
@@ -87,7 +89,9 @@ class SwinBlock(nn.Module):
 class MergePatches(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
-        self.narrow = nn.Sequential(nn.LayerNorm(2 * width), nn.Linear(2 * width, width, bias=False))
+        self.narrow = nn.Sequential(
+            nn.LayerNorm(2 * width), nn.Linear(2 * width, width, bias=False)
+        )
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         side = x.shape[1] // 2

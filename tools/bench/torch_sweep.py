@@ -52,7 +52,9 @@ def operand(shape: list[int], kind: int, limit: int, device: str) -> torch.Tenso
     """`kind` is a SweepOperand::Kind."""
     if kind == 2:
         return torch.randint(limit, shape, device=device)
-    return torch.rand(shape, device=device) * 0.8 + 0.1 if kind else torch.randn(shape, device=device)
+    return (
+        torch.rand(shape, device=device) * 0.8 + 0.1 if kind else torch.randn(shape, device=device)
+    )
 
 
 def time_case(case: Case, device: str) -> float:

@@ -13,15 +13,6 @@ namespace {
 
 using Row = std::uint64_t;
 
-template <class T>
-__device__ double wide(T x) {
-  return convert<double>(x);
-}
-template <class T>
-__device__ T narrow(double x) {
-  return convert<T>(x);
-}
-
 /// The index for a row of `picked`.
 __device__ std::int64_t index_at(const Indexing& shape, const void* indices, std::int64_t at) {
   if (shape.sharers > 1) at = at / (shape.count * shape.sharers) * shape.count + at % shape.count;
@@ -56,9 +47,10 @@ __global__ void scatter_by_scan(Indexing shape, const T* picked, const void* ind
   const std::int64_t first = at / shape.inner / shape.length * shape.count;
   double total = 0;
   for (std::int64_t row = first; row < first + shape.count; ++row) {
-    if (index_at(shape, indices, row) == index) total += wide(picked[row * shape.inner + column]);
+    if (index_at(shape, indices, row) == index)
+      total += convert<double>(picked[row * shape.inner + column]);
   }
-  whole[at] = narrow<T>(total);
+  whole[at] = convert<T>(total);
 }
 
 /// Up to this many indices in each list, comparing them all is faster than sorting.
@@ -98,12 +90,12 @@ __global__ void add_matches(Indexing shape, const T* picked, const void* indices
   T* sums = whole + (row / shape.count * shape.length + index) * shape.inner;
   for (std::int64_t column = blockIdx.y * blockDim.x + threadIdx.x; column < shape.inner;
        column += gridDim.y * blockDim.x) {
-    double total = wide(sums[column]);
+    double total = convert<double>(sums[column]);
 #pragma unroll 8
     for (int match = 0; match < match_count; ++match) {
-      total += wide(picked[(first + matches[match]) * shape.inner + column]);
+      total += convert<double>(picked[(first + matches[match]) * shape.inner + column]);
     }
-    sums[column] = narrow<T>(total);
+    sums[column] = convert<T>(total);
   }
 }
 
@@ -120,10 +112,10 @@ __global__ void add_by_warps(Indexing shape, const T* picked, const void* indice
     const unsigned same = __match_any_sync(~0U, index);
     if (index >= 0 && index < shape.length && __ffs(same) == lane + 1) {
       T& sum = whole[outer * shape.length + index];
-      double total = wide(sum);
+      double total = convert<double>(sum);
       for (unsigned rest = same; rest != 0; rest &= rest - 1)
-        total += wide(picked[at - lane + __ffs(rest) - 1]);
-      sum = narrow<T>(total);
+        total += convert<double>(picked[at - lane + __ffs(rest) - 1]);
+      sum = convert<T>(total);
     }
     __syncwarp();
   }
@@ -155,12 +147,12 @@ __global__ void sum_runs(Indexing shape, const T* picked, const Row* targets, co
   std::int64_t last = start + step / 2;
   for (step /= 4; step > 0; step /= 2) last += in_run(last + step) ? step : 0;
 
-  double total = wide(whole[target * shape.inner + column]);
+  double total = convert<double>(whole[target * shape.inner + column]);
 #pragma unroll 16
   for (std::int64_t pair = start; pair <= last; ++pair) {
-    total += wide(picked[sources[pair] * shape.inner + column]);
+    total += convert<double>(picked[sources[pair] * shape.inner + column]);
   }
-  whole[target * shape.inner + column] = narrow<T>(total);
+  whole[target * shape.inner + column] = convert<T>(total);
 }
 
 /// starts[t] is the first of the sorted pairs whose target is at least t.
@@ -252,12 +244,14 @@ std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& sha
 template <class T>
 std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const bool gathers = shape.kind == Indexing::Kind::gather;
-  if (scatters_by_warps(shape)) {
-    return kernel_from(0, [=, &stream](void* const* operands, void*) {
-      start_sums(stream, shape, operands[2]);
-      launch(stream, add_by_warps<T>, blocks_for(32 * shape.outer), block_size, shape, operands[0],
-             operands[1], operands[2]);
-    });
+  if constexpr (std::is_floating_point_v<T>) {  // In 16 bits it would round every 32 terms.
+    if (scatters_by_warps(shape)) {
+      return kernel_from(0, [=, &stream](void* const* operands, void*) {
+        start_sums(stream, shape, operands[2]);
+        launch(stream, add_by_warps<T>, blocks_for(32 * shape.outer), block_size, shape,
+               operands[0], operands[1], operands[2]);
+      });
+    }
   }
   if (!gathers && !scatter_scans(shape)) {
     return shape.sharers == 1 && shape.count <= max_matched && shape.outer * shape.count <= 1 << 16

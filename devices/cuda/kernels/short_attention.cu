@@ -14,9 +14,7 @@ struct HeadStrides {
 };
 
 /// An Attention, with the addresses and strides of its operands in their order.
-struct ShortCall {
-  enum Slot { q, k, v, seeds, mask, y, logs, dy, dq, dk, dv, ds, slots };
-
+struct ShortCall : AttentionSlots {
   template <class T>
   __device__ T* head_of(Slot slot) const {
     const unsigned sample = blockIdx.x / heads;
@@ -182,8 +180,15 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Attention& a) {
   check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              kernel.shared_bytes),
         "cudaFuncSetAttribute");
-  ShortCall blank{{},          {},           int(a.heads),   int(a.queries),
-                  int(a.keys), int(a.width), int(a.mask[0]), float(a.scale),
+  ShortCall blank{{},
+                  {},
+                  {},
+                  int(a.heads),
+                  int(a.queries),
+                  int(a.keys),
+                  int(a.width),
+                  int(a.mask[0]),
+                  float(a.scale),
                   a.causal};
   for (int slot = 0; slot < ShortCall::slots; ++slot) {
     const auto [batch, head, position] = a.strides_of(slot);

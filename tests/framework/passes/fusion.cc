@@ -72,6 +72,27 @@ r2: f32 [64, 256] = b0{0, 32}
   }
 }
 
+TEST_CASE("each piece of a chain of concatenations is written to the last") {
+  Builder g;
+  const View b0 = g.external({1 << 14}), t1 = g.temporary({2 << 14}), t2 = g.temporary({3 << 14});
+  const View r3 = g.result({4 << 14});
+  const auto piece = [](const View& of, int first, int count) {
+    return narrow(of, 0, first << 14, count << 14);
+  };
+  g.program(piece(t1, 0, 1), formula::relu, b0);
+  g.program(piece(t1, 1, 1), formula::sine, b0);
+  g.copy(piece(t2, 0, 1), b0);
+  g.copy(piece(t2, 1, 2), t1);
+  g.copy(piece(r3, 0, 3), t2);
+  g.program(piece(r3, 3, 1), formula::exponential, b0);
+  CHECK(g.after(elide_copies) == R"(
+r3+16384: f32 [16384] = maximum(b0, 0)
+r3+32768: f32 [16384] = sin(b0)
+r3: f32 [16384] = b0
+r3+49152: f32 [16384] = exp(b0)
+)");
+}
+
 TEST_CASE("large programs that read one value become one, unless a step between feeds the later") {
   Builder g;
   const Shape shape{512, 512};

@@ -56,6 +56,25 @@ r3: bf16 [3, 2] = t5
   }
 }
 
+TEST_CASE("a product takes in a residual and a relu") {
+  NarrowGraph g;
+  const View x = g.given({3, 2}), w = g.given({2, 2}), t2 = g.made({3, 2}), t3 = g.made({3, 2});
+  g.product(t2, x, w);
+  g.program(t3, formula::plus, x, t2);
+  g.program(g.kept({3, 2}), formula::relu, t3);
+  g.legal_on = g.context.devices();
+  g.offer();
+  SUBCASE("with no other reader") {
+    CHECK(g.after(fuse_epilogues) == R"(
+r4: bf16 [3, 2] = product with relu(b0 [3, 2], b1 [2, 2], b0 [3, 2])
+)");
+  }
+  SUBCASE("but not if the plain product is read too") {
+    g.program(g.kept({3, 2}), formula::sine, t2);
+    CHECK_FALSE(g.is_changed_by(fuse_epilogues));
+  }
+}
+
 TEST_CASE("calls share one cast of a value, transposed or not, and it fuses with the value") {
   NarrowGraph g;
   const View x = g.given({2, 2}), t1 = g.made({2, 2}), y = g.kept({2, 2});

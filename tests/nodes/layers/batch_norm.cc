@@ -190,6 +190,26 @@ TEST_CASE(
   CHECK(mean_of(second) == second_mean);
 }
 
+TEST_CASE("a refused step leaves the statistics of later batches in which its model had no part") {
+  const Context context = context_on("cpu");
+  for (const bool other_is_first : {false, true}) {
+    const Model model(context), other(context), backbone(context);
+    const BatchNorm own(model, 1), frozen(backbone, 1, {.affine = false});
+    const Linear head(other, 1, 1);
+    SGD of_model(model), of_other(other);
+    Graph graph(context);
+    const auto batch = [&] { return graph.input({2, 1}, {9, 11}); };
+    graph.backward(sum(other_is_first ? own(head(batch())) : head(own(batch()))));
+    of_model.step();
+    graph.clear();
+    graph.backward(sum(own(frozen(batch()))));
+    graph.clear();
+    CHECK_FALSE(of_other.minimize(sum(head(batch())) * INFINITY, {.refuse_non_finite = true}));
+    of_model.step();
+    CHECK(frozen.running_mean().value().item() == doctest::Approx(1));
+  }
+}
+
 TEST_CASE("each of two optimizers decides on its own statistics, whichever is refused") {
   const Context context = context_on("cpu");
   const StepOptions guarded{.refuse_non_finite = true};

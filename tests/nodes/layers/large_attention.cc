@@ -149,6 +149,17 @@ TEST_ON_DEVICES("attention with very low scores has the gradient of the weights 
       {{50, 50, 16, true, 1, 0.25}, {100, 192, 64, false, 2, 0.1}, {256, 77, 64, true, 1, 0.5}});
 }
 
+TEST_ON_DEVICES("attention reads positions that overlap in memory") {
+  const AttentionCase c{.queries = 512, .keys = 512, .width = 16};
+  Graph graph(exact_context(device));
+  const Expr x = unfold(graph.input({1, 4, 513 * 8L}, wave(513 * 32L, 0)), -1, 16, 8);
+  const Numbers y = last_heads(scaled_dot_product_attention(x, x, x, {.scale = c.scale}), 1);
+  const Numbers head = last_heads(x, 1);
+  const Numbers right =
+      attention_by_definition(c, {head, head, head, head}, Numbers(512 * 512L, 1)).y;
+  for (std::size_t i = 0; i < y.size(); ++i) REQUIRE(std::abs(y[i] - right[i]) < 1e-5);
+}
+
 TEST_ON_DEVICES("causal attention is right with a scale that is negative or 0") {
   for (const double scale : {-0.125, 0.0})
     check_low_scores(device, {{128, 128, 8, true, 1, 0, scale}});
