@@ -47,7 +47,7 @@ class Stored {
   }
 
   Expr operator()(ebb::Graph& graph) const {
-    const Expr x = graph.parameter(parameter);
+    Expr x = graph.parameter(parameter);
     if (!is_permuted_) return x;
     return x.shape().rank() == 4 ? permute(x, {0, 3, 1, 2}) : transpose(x);
   }

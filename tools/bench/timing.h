@@ -10,8 +10,8 @@ namespace bench {
 
 class StepTimer {
  public:
-  StepTimer(ebb::Device device, std::function<void()> step)
-      : device_(std::move(device)), step_(std::move(step)) {}
+  StepTimer(const ebb::Device& device, std::function<void()> step)
+      : device_(device), step_(std::move(step)) {}
 
   /// Milliseconds for each of `count` steps, with the device drained at both ends.
   double time(int count) const;

@@ -146,7 +146,7 @@ RowsAhead rows_after(const Convolution& shape, const T* x, const T* y, Index row
 
 template <class T>
 void apply_filters(const Convolution& shape, const Call& call) {
-  const auto& [height, width] = shape.axes;
+  const auto &height = shape.axes[0], &width = shape.axes[1];
   const bool is_forward = shape.kind == Convolution::Kind::forward;
   const Index channels = shape.channels, taps = count_taps(shape);
   const Index rows = is_forward ? height.output : height.input,

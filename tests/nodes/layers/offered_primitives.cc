@@ -284,7 +284,7 @@ Expr long_attention(Graph& graph, const Model& model, int form, bool fused) {
   if (form == 5) options.mask = wave_input(graph, {heads, queries, keys}, 2) * 3;
   if (form == 6 || form == 7) options.mask = add({heads, 1, keys});
   if (form == 8) options.scale = 2;
-  const Expr y = scaled_dot_product_attention(q, k, v, options);
+  Expr y = scaled_dot_product_attention(q, k, v, options);
   if (form < 7) return y;
   const std::vector<Expr> slopes = grad(weighted_sum(graph, sin(y)), std::vector{q, k, v});
   return concatenate({flatten(slopes[0]), flatten(slopes[1]), flatten(slopes[2])});
@@ -414,7 +414,7 @@ Expr short_attention(Graph& graph, const Model& model, int form, std::int64_t wi
   if (form == 0 || form == 4) options.mask = add({2, 8, queries, keys});
   if (form == 2) options.mask = add({8, 1, keys});
   if (form == 3) options.mask = wave_input(graph, {batch, 1, 1, 1, keys}, 0) > 0.5;
-  const Expr y = scaled_dot_product_attention(q, k, v, options);
+  Expr y = scaled_dot_product_attention(q, k, v, options);
   if (form < 4) return y;
   const std::vector<Expr> slopes = grad(sum(square(y)), std::vector{q, options.mask.value()});
   return concatenate({flatten(slopes[0]), flatten(slopes[1])});
