@@ -105,9 +105,12 @@ Expr pool_each_axis(const Operand& x, int count, const Sizes& size, AxisPooling 
                     const char* action) {
   const SpatialAxes axes(x, count, action);
   Expr y = widened(x);
-  // The last axis goes first, so that ties are settled in row-major order.
-  for (int i = count - 1; i >= 0; --i)
+  for (int step = 0; step < count; ++step) {
+    // Outer axes shrink the image by whole rows, but ties are settled in row-major order only if
+    // the last axis goes first.
+    const int i = along == adaptive_maximum ? count - 1 - step : step;
     y = along(y, axes.first() + i, axes.option(size, i, "size", 1));
+  }
   return cast(y, type_of(x).dtype);
 }
 

@@ -18,7 +18,8 @@ EBB_INLINE void fetch_later_row(const Indexing& indexing, const I* list, Index p
     fetch_row(table + index * indexing.inner, indexing.inner);
 }
 
-template <class T, class I>
+/// `is_single` says that a row is one element.
+template <class T, class I, bool is_single>
 void gather(const Indexing& indexing, const Call& call) {
   const Index inner = indexing.inner, length = indexing.length, count = indexing.count;
   parallel_for(
@@ -31,10 +32,11 @@ void gather(const Indexing& indexing, const Call& call) {
           const Index end = lesser(count, span.end - outer * count);
           for (Index pick = greater(0, span.begin - outer * count); pick < end; ++pick) {
             const Index index = list[pick];
-            if (index < 0 || index >= length) {
+            const bool is_outside = index < 0 || index >= length;
+            if constexpr (is_single) {
+              picked[pick] = is_outside ? T{} : table[index];
+            } else if (is_outside) {
               fill(picked + pick * inner, inner, T{});
-            } else if (inner == 1) {
-              picked[pick] = table[index];
             } else {
               fetch_later_row(indexing, list, pick, table);
               copy_row(table + index * inner, picked + pick * inner, inner);
@@ -45,7 +47,7 @@ void gather(const Indexing& indexing, const Call& call) {
 }
 
 /// Each thread owns some rows of the result, so every sum is taken in the order of the indices.
-template <class T, class I>
+template <class T, class I, bool is_single>
 void scatter_add(const Indexing& indexing, const Call& call) {
   const Index inner = indexing.inner, length = indexing.length, count = indexing.count;
   const double work = 1.0 * indexing.outer * ((indexing.accumulate ? 0 : length) + count) * inner;
@@ -60,7 +62,7 @@ void scatter_add(const Indexing& indexing, const Call& call) {
       for (Index pick = 0; pick < count; ++pick) {
         const Index index = list[pick];
         if (index < own.begin || index >= own.end) continue;
-        if (inner == 1) {
+        if constexpr (is_single) {
           table[index] += picked[pick];
         } else {
           fetch_later_row<T>(indexing, list, pick, table);
@@ -73,7 +75,10 @@ void scatter_add(const Indexing& indexing, const Call& call) {
 
 template <class T, class I>
 void run_with(const Indexing& indexing, const Call& call) {
-  (indexing.kind == Indexing::Kind::gather ? gather<T, I> : scatter_add<T, I>)(indexing, call);
+  const bool gathers = indexing.kind == Indexing::Kind::gather;
+  if (indexing.inner == 1)
+    return (gathers ? gather<T, I, true> : scatter_add<T, I, true>)(indexing, call);
+  (gathers ? gather<T, I, false> : scatter_add<T, I, false>)(indexing, call);
 }
 
 }  // namespace
