@@ -107,6 +107,22 @@ Expr patch_product(const Operand& image, const Operand& filters, const Window& w
                  joined(leading_axes(shape, 3), {weight[0], height.output, width.output}));
 }
 
+Expr convolve_by_best_method(const Operand& image, const Operand& filters, std::int64_t groups,
+                             const Window& window) {
+  constexpr auto forward = Convolution::Kind::forward;
+  const Shape& weight = type_of(filters).shape;
+  // With a copy of each channel for each of its filters, the depthwise kernels serve.
+  if (weight[1] == 1 && groups > 1 && weight[0] > groups &&
+      type_of(image).shape.rank() < max_rank) {
+    return record_convolution(forward, repeat_interleave(image, weight[0] / groups, -3), filters,
+                              weight[0], window);
+  }
+  if (cuts_patches(weight, groups, window)) return patch_product(image, filters, window);
+  if (weight[0] > 0 && gains_from_folding(image, groups, window))
+    return folded_convolution(image, filters, window);
+  return record_convolution(forward, image, filters, groups, window);
+}
+
 Expr convolve_images(const Operand& image, const Operand& filters, const std::optional<Expr>& bias,
                      std::int64_t groups, const Window& window) {
   const Shape &shape = type_of(image).shape, &weight = type_of(filters).shape;
@@ -118,17 +134,7 @@ Expr convolve_images(const Operand& image, const Operand& filters, const std::op
     fail_at(image.where, "conv2d: the filters {} take {} channels, but the image {} has {}{}",
             weight, weight[1], shape, shape[-3] / groups, groups > 1 ? " in each group" : "");
   }
-  // With a copy of each channel for each of its filters, the depthwise kernels serve.
-  const bool multiplies_depth =
-      weight[1] == 1 && groups > 1 && weight[0] > groups && shape.rank() < max_rank;
-  Expr maps = multiplies_depth
-                  ? record_convolution(Convolution::Kind::forward,
-                                       repeat_interleave(image, weight[0] / groups, -3), filters,
-                                       weight[0], window)
-              : cuts_patches(weight, groups, window) ? patch_product(image, filters, window)
-              : weight[0] > 0 && gains_from_folding(image, groups, window)
-                  ? folded_convolution(image, filters, window)
-                  : record_convolution(Convolution::Kind::forward, image, filters, groups, window);
+  Expr maps = convolve_by_best_method(image, filters, groups, window);
   if (!bias) return maps;
   if (const Shape& given = type_of(*bias).shape; given != Shape{weight[0]}) {
     fail_at(image.where, "conv2d: the filters {} need a bias [{}], not {}", weight, weight[0],
