@@ -1,4 +1,5 @@
 test('layers', executable('layers_test',
+  'attention_forms.cc',
   'bad_pixels.cc',
   'batch_norm.cc',
   'crf.cc',
