@@ -19,6 +19,7 @@ executable('seq2seq', 'seq2seq.cc', link_with: example_support, dependencies: [e
 
 treebank_support = static_library('treebank_support', 'support/training.cc', 'support/treebanks.cc',
   link_with: example_support, dependencies: [ebb, fmt])
+executable('parser', 'parser.cc', link_with: treebank_support, dependencies: [ebb, fmt])
 executable('tagger', 'tagger.cc', link_with: treebank_support, dependencies: [ebb, fmt])
 executable('tree_lstm', 'tree_lstm.cc', link_with: treebank_support, dependencies: [ebb, fmt])
 

@@ -1,18 +1,12 @@
 // A part-of-speech tagger with BiLSTMs over characters and words, written for one sentence.
 #include <ebb/ebb.h>
-#include <fmt/core.h>
 
-#include "support/training.h"
-#include "support/treebanks.h"
+#include "support/treebank_program.h"
 
 namespace {
 
-struct Lexicon {
-  ebb::Vocabulary words, characters;
-};
-
 struct Network {
-  Network(const ebb::Model& model, const Lexicon& known)
+  Network(const ebb::Model& model, const example::Lexicon& known)
       : lexicon(known),
         words(model.scope("words"), known.words.size(), 64,
               {.sparse = true, .initializer = ebb::init::normal(0, 0.1)}),
@@ -44,48 +38,14 @@ struct Network {
     return predictions;
   }
 
-  const Lexicon& lexicon;
+  const example::Lexicon& lexicon;
   ebb::Embedding words, characters;
   ebb::LSTM spelling, context;
   ebb::Linear output;
 };
 
-/// What comes only once counts as unknown, so that training meets unknown words too.
-Lexicon lexicon_of(const std::vector<ebb::ConlluSentence>& sentences) {
-  ebb::Vocabulary words({.unknown = "<unk>"}), characters({.unknown = "<unk>"});
-  for (const ebb::ConlluSentence& sentence : sentences) {
-    for (const ebb::ConlluWord& word : sentence.words) {
-      words.add(example::lowercase(word.form));
-      for (const std::string_view each : example::characters_of(word.form)) characters.add(each);
-    }
-  }
-  return {words.pruned(2), characters.pruned(2)};
-}
-
 void program(const example::Flags& flags) {
-  example::Setup setup(flags);
-  std::vector<ebb::ConlluSentence> training;
-  if (flags.epochs > 0 || flags.load.empty()) training = example::read_tagged(flags.data, "train");
-  const std::vector<ebb::ConlluSentence> dev = example::read_tagged(flags.data, "dev");
-  const std::vector<ebb::ConlluSentence> test = example::read_tagged(flags.data, "test");
-
-  Lexicon lexicon = lexicon_of(training);
-  if (!flags.load.empty()) {
-    ebb::load(flags.load + ".words", lexicon.words);
-    ebb::load(flags.load + ".characters", lexicon.characters);
-  }
-  const Network network(setup.model, lexicon);
-  setup.load();
-
-  example::train(setup, {network, training}, {network, dev},
-                 {.batch_size = 32, .learning_rate = 8e-3});
-  setup.save();
-  if (!flags.save.empty()) {
-    ebb::save(flags.save + ".words", lexicon.words);
-    ebb::save(flags.save + ".characters", lexicon.characters);
-  }
-  fmt::print("dev_accuracy={:.4f}\n", example::accuracy(setup.graph, {network, dev}));
-  fmt::print("test_accuracy={:.4f}\n", example::accuracy(setup.graph, {network, test}));
+  example::train_on_treebank<Network>(flags, {.batch_size = 32, .learning_rate = 8e-3});
 }
 
 }  // namespace

@@ -107,8 +107,16 @@ class CpuBackend final : public Backend {
   }
   void work_alone() override { pool_.work_alone(); }
 
+  bool offers(const Primitive& primitive) override {
+    const auto* attention = std::get_if<Attention>(&primitive);
+    // Beyond this, a head's scores leave the cache.
+    return attention && attention->samples > 0 && attention->longest <= 512 &&
+           !is_low_precision(attention->dtype);
+  }
   bool fuses(const RowShape& shape) override { return gains_from_phases(shape, pool_.threads()); }
-  std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& /*scratch*/) override {
+  std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) override {
+    const auto* attention = std::get_if<Attention>(&primitive);
+    if (attention && attention->samples == 0) return tiled_attention(*this, *attention, scratch);
     return std::visit([this](const auto& one) { return this->bind(one); }, primitive);
   }
   std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& /*scratch*/) override {
@@ -142,7 +150,6 @@ class CpuBackend final : public Backend {
     if (program.row_axes > 0) return make_cpu_phases(program, routines_, pool_, alone_);
     return std::make_unique<CpuKernel<TileProgram>>(program, routines_.find(program), pool_);
   }
-  static std::unique_ptr<Kernel> bind(const Attention&) { fail("cpu: offers no attention"); }
 
   const Routines& routines_;
   ThreadPool pool_;

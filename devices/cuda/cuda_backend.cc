@@ -86,6 +86,7 @@ class CudaBackend final : public Backend {
   bool offers(const Primitive& primitive) override {
     if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
     if (const auto* attention = std::get_if<Attention>(&primitive)) {
+      if (!is_low_precision(attention->dtype) || (attention->samples > 0 && !attention->is_short)) return false;
       if (attention->is_short) {
         const Use use(*this);
         return runs_short_attention(stream_, *attention);
@@ -102,8 +103,9 @@ class CudaBackend final : public Backend {
       return !product->has_epilogue() || takes_epilogue(*product);
     }
     if (const auto* indexing = std::get_if<Indexing>(&primitive))
-      return !scatters_by_warps(*indexing);
-    return std::holds_alternative<Pooling>(primitive);
+      return indexing->kind != Indexing::Kind::scatter_max && !scatters_by_warps(*indexing);
+    return std::holds_alternative<Pooling>(primitive) || std::holds_alternative<Segments>(primitive) ||
+           std::holds_alternative<RaggedProduct>(primitive);
   }
   bool fuses(const RowShape& shape) override { return fuses_rows(shape, stream_.processors()); }
   std::int64_t granule(const Product& product) override {
@@ -180,6 +182,7 @@ class CudaBackend final : public Backend {
     } else if constexpr (std::is_same_v<What, Convolution>) {
       return parts_->convolutions.prepare(what, scratch);
     } else if constexpr (std::is_same_v<What, Attention>) {
+      if (!is_low_precision(what.dtype)) return tiled_attention(*this, what, scratch);
       if (!what.is_short) return parts_->attentions.prepare(what);
       const Use use(*this);
       return make_kernel(stream_, what);

@@ -95,6 +95,7 @@ foreach source : [
   'kernels/indexing.cu',
   'kernels/partial_sums.cu',
   'kernels/pooling.cu',
+  'kernels/ragged.cu',
   'kernels/random.cu',
   'kernels/reduction.cu',
   'kernels/scan.cu',

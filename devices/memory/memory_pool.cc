@@ -21,9 +21,11 @@ constexpr std::array pool_names{"values", "gradients", "parameters", "scratch"};
 
 const char* name_of(Pool pool) { return pool_names.at(static_cast<std::size_t>(pool)); }
 
-const char* advice_for(Pool pool) {
+/// Only where that could free as much as is asked for.
+const char* advice_for(Pool pool, std::size_t used, std::size_t bytes) {
+  if (used < bytes) return nullptr;
   if (pool == Pool::parameters) return "free the parameters and tensors that are no longer needed";
-  return pool == Pool::scratch ? "use smaller batches" : "call graph.clear() between steps";
+  return pool == Pool::values ? "call graph.clear() between steps" : nullptr;
 }
 
 /// Adds to a counter unless that would take it past `limit`.
@@ -209,19 +211,21 @@ void MemoryPool::release_all_idle() {
 }
 
 void MemoryPool::over_limit(std::size_t bytes, bool total) const {
-  fail("{}: the {} pool needs {} more but {} limited to {}, with {} in use; {} or raise the limit",
+  const char* advice = advice_for(kind_, used_, bytes);
+  fail("{}: the {} pool needs {} more but {} limited to {}, with {} in use; {}{}raise the limit",
        device_.name, name_of(kind_), format_bytes(bytes), total ? "the four pools are" : "is",
        format_bytes(total ? *device_.limits.total : limit_),
-       format_bytes(total ? device_.used : used_), advice_for(kind_));
+       format_bytes(total ? device_.used : used_), advice ? advice : "", advice ? " or " : "");
 }
 
 void MemoryPool::exhausted(std::size_t bytes) const {
   std::size_t held = 0;
   for (const auto& pool : device_.pools) held += pool->reserved_;
-  fail("{}: the {} pool needs {} more but the {} is out of memory, with {} in its pools; {}",
+  const char* advice = prefilled_ > 0 && peak_ == 0 ? "ask for less starting memory" : advice_for(kind_, used_, bytes);
+  fail("{}: the {} pool needs {} more but the {} is out of memory, with {} in its pools{}{}",
        device_.name, name_of(kind_), format_bytes(bytes),
        device_.allocator.allocate ? "allocator" : "device", format_bytes(held),
-       prefilled_ > 0 && peak_ == 0 ? "ask for less starting memory" : advice_for(kind_));
+       advice ? "; " : "", advice ? advice : "");
 }
 
 }  // namespace ebb::detail

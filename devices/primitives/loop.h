@@ -21,6 +21,7 @@ struct Loop {
   using Statement = std::variant<Program, Reduction, Product, Softmax, Indexing>;
   struct Level {
     std::int64_t first = 0, count = 0;
+    bool operator==(const Level&) const = default;
   };
 
   std::int64_t rows = 0;  ///< at least 2

@@ -3,7 +3,8 @@
 // Unless one says otherwise: `dtype` is f32 or f64, every extent is at least 1, operands are dense
 // and row-major, pointers are aligned to an element, and a result overlaps no other operand and is
 // overwritten whatever it held. "Operands" lists the pointers that a kernel gets, the results last.
-// A device may offer Product, Convolution, Pooling and Indexing in 16 bits too, with sums in f32.
+// A device may offer products, Convolution, Pooling, Indexing and Segments in 16 bits too, with
+// sums in f32.
 // An op may ask for any primitive in its own type; the planner casts where a device lacks that.
 // The results of Reduction and Softmax have the compute type even then.
 #pragma once
@@ -73,6 +74,7 @@ struct Indexing {
   enum class Kind : std::uint8_t {
     gather,       ///< Operands: whole, indices, picked.
     scatter_add,  ///< Operands: picked, indices, whole. Sums from zero, in an order that is fixed.
+    scatter_max,  ///< The same for the greatest, from -inf. It is NaN if any element is.
   };
   Kind kind = Kind::gather;
   DType dtype = DType::f32;
@@ -83,6 +85,43 @@ struct Indexing {
   /// So many neighbouring outer positions share one list of indices. In a loop it is 1.
   std::int64_t sharers = 1;
   bool operator==(const Indexing&) const = default;
+};
+
+/// Pairs long [outer, rows, inner] with short [outer, count, inner]. Segment s is the rows from
+/// offsets[s] up to offsets[s + 1], of count + 1 numbers in i64 that start at 0. Only the last
+/// segments may be empty, and rows may be left over after them.
+struct Segments {
+  enum class Kind : std::uint8_t {
+    sum,     ///< Operands: long, offsets, short. An empty segment gives 0.
+    max,     ///< The same. It is NaN if any element is.
+    spread,  ///< Operands: short, offsets, long. Rows that are left over get 0.
+    /// Operands: a RandomStream for each segment, offsets, long. A segment's elements are numbered
+    /// as [outer, its rows, inner]. Rows that are left over repeat the last one.
+    draw,
+  };
+  Kind kind = Kind::sum;
+  DType dtype = DType::f32;
+  std::int64_t outer = 1, rows = 1, inner = 1, count = 1;
+  bool reduces() const { return kind == Kind::sum || kind == Kind::max; }
+  bool operator==(const Segments&) const = default;
+};
+
+/// Products whose sizes are data. Operands: A, B, `count` Members, C.
+struct RaggedProduct {
+  /// In elements. A matrix of several rows and columns has a stride of 1 along one of those.
+  struct Matrix {
+    std::int64_t offset, batch_stride, row_stride, column_stride;
+  };
+  /// `batch` times C[m, n] = A[m, k] B[k, n]. With sizes of 0 it does nothing.
+  struct Member {
+    std::int64_t m, n, k;
+    Matrix a, b, c;
+  };
+  DType dtype = DType::f32;
+  std::int64_t count = 1, batch = 1;
+  std::int64_t longest = 1;  ///< no member has a greater size
+  std::int64_t cleared = 0;  ///< so many of C's elements are 0 unless a member writes them
+  bool operator==(const RaggedProduct&) const = default;
 };
 
 /// How a window slides along one axis of an image. With span = dilation * (size - 1) + 1,
@@ -186,12 +225,17 @@ struct Attention {
   bool is_short = false;
   /// For a short gradient: `ds` is that of the masked scores, [batch, heads, queries, keys].
   bool gives_scores = false;
+  /// If not 0, so many samples lie end to end in a batch of 1, each with at most `longest` queries
+  /// and keys. There is no mask or dropout, and `seeds` has offsets as for Segments: those of the
+  /// queries, and then those of the keys. Positions that are left over repeat the last one in y,
+  /// and get a gradient of 0. This form is optional in any type.
+  std::int64_t samples = 0, longest = 0;
 
   /// If so, dq, dk and dv are the thirds of one [batch, positions, 3, heads, width]. That is the
   /// gradient of one projection for q, k and v, which then needs no copy.
   bool interleaves() const { return queries == keys && heads == key_heads; }
   /// As `strides`, for the operand at that place. It means nothing for the seeds and the logs.
-  std::array<std::int64_t, 3> strides_of(int operand) const {
+  [[gnu::always_inline]] std::array<std::int64_t, 3> strides_of(int operand) const {
     constexpr int dq = AttentionSlots::dq, ds = AttentionSlots::ds;
     if (operand <= AttentionSlots::v) return strides[operand];
     if (operand == AttentionSlots::mask || operand == ds) {
@@ -208,7 +252,7 @@ struct Attention {
 };
 
 using Primitive = std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling,
-                               Sort, Scan, Elimination, Attention>;
+                               Sort, Scan, Elimination, Attention, Segments, RaggedProduct>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

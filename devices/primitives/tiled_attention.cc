@@ -50,7 +50,6 @@ class TiledAttention final : public Kernel {
   }
 
   void run(void* const* operands, void* workspace) override {
-    if (!is_gradient()) backend_.zero(operands[logs], a_.batch * a_.heads * a_.queries * 4);
     const std::pair given(operands, static_cast<std::byte*>(workspace));
     if (teams() == 1) return run_share(0, operands, given.second);
     backend_.on_each_thread([this, &given](int team) {

@@ -53,16 +53,16 @@ double accuracy(ebb::Graph& graph, const Task& task) {
   graph.set_training(false);
   double right = 0, total = 0;
   for (std::size_t first = 0; first < task.size; first += batch_size) {
-    std::vector<ebb::Expr> scores;
+    std::vector<ebb::Expr> best;
     std::vector<int> labels;
     for (std::size_t sample = first; sample < std::min(first + batch_size, task.size); ++sample) {
       for (const Prediction& prediction : task.predict(graph, sample)) {
-        scores.push_back(prediction.scores);
+        best.push_back(argmax(prediction.scores));
         labels.push_back(prediction.label);
       }
     }
     // One read for them all: a read of each would evaluate each on its own.
-    const std::vector<int> guesses = argmax(stack(scores), 1).to_vector<int>();
+    const std::vector<int> guesses = stack(best).to_vector<int>();
     for (std::size_t i = 0; i < labels.size(); ++i) right += guesses[i] == labels[i];
     total += static_cast<double>(labels.size());
     graph.clear();

@@ -52,6 +52,33 @@ void find_needed(const Request& request, BatchedGraph& batched_graph) {
   }
 }
 
+/// A value that is computed a second time is usually kept. A read that is to spare memory keeps
+/// only those that new ops read.
+void find_notable(const Request& request, BatchedGraph& batched_graph) {
+  const Entries& entries = batched_graph.entries;
+  const bool is_sparing = !request.keeps_all && !request.is_backward();
+  List<bool> is_newly_read(is_sparing ? entries.size() : 0);
+  for (const EntryId head : entries.heads.first(is_sparing ? entries.heads.size() : 0)) {
+    const Entry& op = entries[head];
+    if (op.has(Entry::again)) continue;
+    for (const EntryId id : request.edges.subspan(op.first_operand, op.arity)) is_newly_read[id] = true;
+  }
+  for (const EntryId id : request.notable) {
+    BatchedGraph::NodeFacts& facts = batched_graph.facts[batched_graph.places[id].source];
+    facts.wanted |= entries[id].has(Entry::wanted);
+    facts.again |= entries[id].has(Entry::again) && (!is_sparing || is_newly_read[id]);
+  }
+}
+
+/// A CPU pays for each row of padding, and a GPU mostly for each new plan.
+std::uint32_t fineness_for(const Catalog& catalog, const Entries& entries, const Batches& batches) {
+  const auto is_opaque = [&](const Batch& batch) {
+    return catalog.signature(entries[batches.members[batch.first]].signature).op->has(Op::is_opaque);
+  };
+  if (!batches.is_irregular || std::ranges::any_of(batches.all, is_opaque)) return 0;
+  return catalog.devices()[0].is_gpu() ? 8 : 64;
+}
+
 }  // namespace
 
 BatchedGraph::BatchedGraph(Catalog& catalog, const Request& request)
@@ -60,15 +87,17 @@ BatchedGraph::BatchedGraph(Catalog& catalog, const Request& request)
       routes(std::make_unique<Routes>(*tape)),
       places(entries.size()) {}
 
-BatchedGraph make_batched_graph(const Tape& graph, const Request& request, bool batching,
-                                bool with_loops) {
-  BatchedGraph batched_graph(graph.catalog(), request);
-  Batches batches = batching ? find_batches(graph.catalog(), batched_graph.entries, with_loops)
-                             : no_batches(batched_graph.entries);
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes) {
+  Catalog& catalog = graph.catalog();
+  BatchedGraph batched_graph(catalog, request);
+  Batches batches = passes.batching ? find_batches(catalog, batched_graph.entries, passes.loops)
+                                    : no_batches(batched_graph.entries);
+  if (passes.plan_reuse) batched_graph.routes->fineness = fineness_for(catalog, batched_graph.entries, batches);
   record_batches(graph, request, batches, batched_graph);
   batched_graph.notes = std::move(batches.notes);
-  if (request.is_backward()) add_gradient(request, batched_graph, batching);
+  if (request.is_backward()) add_gradient(request, batched_graph, passes.batching);
   find_needed(request, batched_graph);
+  find_notable(request, batched_graph);
   return batched_graph;
 }
 

@@ -1,22 +1,12 @@
 // A request as a tape of batches, with its gradient recorded after it.
 #pragma once
 
+#include <ebb/graph.h>
+
 #include "framework/batching/batches.h"
-#include "framework/ir/routes.h"
+#include "framework/ir/places.h"
 
 namespace ebb::detail {
-
-/// Where an entry's value is: a node of the batched graph or one of its rows, or for a leaf that
-/// only routes read, a binding.
-struct Place {
-  Link::Kind kind = Link::Kind::binding;
-  std::uint32_t source = 0;
-  std::int32_t row = whole_value;
-
-  NodeId node() const { return kind == Link::Kind::node ? source : no_node; }
-  Link link(std::uint32_t to) const { return {kind, source, row, to}; }
-  bool operator==(const Place&) const = default;
-};
 
 struct BatchedGraph {
   /// One term of a parameter's gradient.
@@ -32,6 +22,7 @@ struct BatchedGraph {
     bool placed = false;   ///< it holds entries
     bool batched = false;  ///< as its rows
     bool cell_output = false;
+    bool wanted = false, again = false;  ///< as for one of its entries
   };
 
   BatchedGraph(Catalog& catalog, const Request& request);
@@ -49,8 +40,8 @@ struct BatchedGraph {
   List<BatchNote> notes;
 };
 
-BatchedGraph make_batched_graph(const Tape& graph, const Request& request, bool batching,
-                                bool with_loops);
+/// `passes.plan_reuse` allows padding.
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes);
 
 /// Records the batches onto the batched graph's tape, and fills in its places. The loss, each
 /// wanted entry and each parameter with a gradient gets a node; the loss, one of its own.

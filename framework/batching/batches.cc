@@ -60,11 +60,27 @@ class Batcher {
     add_notes(order);
     if (with_loops)
       join_recurrences({catalog_, entries_, classes_, group_of_, positions}, batches_);
+    batches_.is_irregular = is_irregular();
     batches_.repeats = std::move(classes_.repeats);
+    batches_.uses = std::move(classes_.uses);
     return std::move(batches_);
   }
 
  private:
+  bool is_irregular() {
+    const auto is_uneven = [](const Recurrence& loop) { return loop.levels[0].count != loop.levels.back().count; };
+    const auto has_many_sizes = [&](const Batch& batch) {
+      if (!batch.mixed || classes_.all[batch.op_class].invariant) return false;
+      Set<std::uint64_t> sizes;
+      for (const EntryId id : batches_.members_of(batch)) {
+        sizes.insert(std::uint64_t{entries_[id].type} << 32 | entries_[id].arity);
+        if (sizes.size() == least_packed_sizes) return true;
+      }
+      return false;
+    };
+    return std::ranges::any_of(batches_.recurrences, is_uneven) || std::ranges::any_of(batches_.all, has_many_sizes);
+  }
+
   void find_cycles() {
     last_groups_.assign(classes_.patterns.size(), no_group);
     for (ClassId id = 0; id < classes_.all.size(); ++id) {
@@ -131,7 +147,7 @@ class Batcher {
     for (const std::uint32_t id : order) {
       const OpGroup& group = groups_[id];
       positions[id] = static_cast<std::uint32_t>(batches_.all.size());
-      batches_.all.push_back({next[id] = total, group.size, group.op_class});
+      batches_.all.push_back({next[id] = total, group.size, group.op_class, 0, classes_.all[group.op_class].mixed});
       for (const std::uint32_t position : classes_.all[group.op_class].weights) {
         if (position < 64) batches_.all.back().weights |= std::uint64_t{1} << position;
       }
@@ -155,7 +171,7 @@ class Batcher {
       if (note.batches++ == 0) {
         note.example = op_class.example;
         first_tick[group.op_class] = group.time.tick;
-        note.reason = "no other node has the same op, shapes and weights";
+        if (group.size == 1) note.reason = "they differ in their options, weights or numbers of axes";
       } else if (group.time.tick != first_tick[group.op_class]) {
         note.reason = "they depend on each other";
       } else if (note.batches == 2) {
@@ -164,7 +180,6 @@ class Batcher {
       if (op_class.obstacle) note.reason = op_class.obstacle;
       note.ops += group.size;
     }
-    std::erase_if(notes, [](const BatchNote& note) { return note.batches == 1 && note.ops > 1; });
   }
 
   const Catalog& catalog_;

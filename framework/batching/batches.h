@@ -6,10 +6,14 @@
 
 namespace ebb::detail {
 
+/// With fewer different sizes than this, a batch for each costs no more than packing them.
+inline constexpr std::size_t least_packed_sizes = 3;
+
 struct Batch {
   std::uint32_t first = 0, count = 0;  ///< among the members
   ClassId op_class = Classes::none;
   std::uint64_t weights = 0;  ///< of the first 64 operands, those known to be common to all
+  bool mixed = false;         ///< its ops may differ in their signatures
 };
 
 /// Batches that run as one loop. Each is a statement, and holds that op for all levels: a row of
@@ -24,11 +28,11 @@ struct Recurrence {
   List<bool> exported;  ///< by value: whether anything but its own row uses it
 };
 
-/// Ops of one kind that did not all run as one batch.
+/// How the ops of a class ran.
 struct BatchNote {
   EntryId example = 0;
   std::uint32_t ops = 0, batches = 0;
-  const char* reason = nullptr;
+  const char* reason = nullptr;  ///< why not as one batch or loop
 };
 
 struct Batches {
@@ -41,6 +45,9 @@ struct Batches {
   List<Recurrence> recurrences;
   List<Repeat> repeats;
   List<BatchNote> notes;
+  List<std::uint32_t> uses;  ///< by entry; empty without batching
+  /// Samples differ in their sizes or steps, so the next request is likely to differ from this one.
+  bool is_irregular = false;
 };
 
 /// Also points the entries' operands at the originals.

@@ -10,6 +10,8 @@ namespace {
 /// All that an op's class can depend on in one operand: the very entry if that may be a weight, and
 /// otherwise just the class and the output that it comes from.
 using Token = std::uint32_t;
+/// So many patterns that differ only in their signatures are searched for a sibling.
+constexpr std::uint32_t most_relatives = 16;
 constexpr Token plain_leaf = 0, entry_token = Token{1} << 31;
 
 class Classifier {
@@ -26,9 +28,10 @@ class Classifier {
     for (const EntryId operand : entries_.edges()) ++classes_.uses[operand];
     if (entries_.loss != Request::no_loss) ++classes_.uses[entries_.loss];
     for (EntryId id = 0; id < entries_.size(); ++id) {
-      if (may_be_weight(id)) tokens_[id] = entry_token + id;
+      if (!entries_[id].has(Entry::varies) && may_be_weight(id)) tokens_[id] = entry_token + id;
     }
     for (Classes::Member& member : classes_.members) member.pattern = assign(member.head);
+    leave_few_invariants_alone();
     return std::move(classes_);
   }
 
@@ -44,9 +47,10 @@ class Classifier {
     Token first_token = 0;
   };
   struct PatternKey {
-    std::uint64_t head = 0;       ///< the signature and the flags
+    std::uint64_t head = 0;       ///< the flags and the first op's signature
     std::size_t first_token = 0;  ///< among `pattern_tokens_`
     std::uint32_t successor = HashIndex::absent;
+    bool multiplies = false;
   };
 
   void list_originals() {
@@ -97,11 +101,26 @@ class Classifier {
   /// Whether a batch should share this very operand, rather than gather one for each op.
   bool is_weight(EntryId head, std::size_t position) const {
     const Op& op = *catalog_.signature(entries_[head].signature).op;
-    if (!entries_[head].has(Entry::varies) || op.has(Op::stacks)) return false;
+    if (op.takes_list()) return false;
     const EntryId operand = entries_.operands(head)[position];
-    return (op.shared_operands & operand_bit(position)) != 0 ||
-           (may_be_weight(operand) &&
-            (!entries_[operand].has(Entry::varies) || op.has(Op::multiplies)));
+    if ((op.shared_operands & operand_bit(position)) != 0) return true;
+    if (!may_be_weight(operand)) return false;
+    if (entries_[operand].has(Entry::varies)) return op.has(Op::multiplies);
+    // Small parameters that are used once, such as one for each word, are like inputs.
+    return entries_[head].has(Entry::varies) || op.has(Op::is_view) || classes_.uses[operand] >= 4 ||
+           catalog_.bytes(entries_[operand].type) >= 1 << 14;
+  }
+
+  /// What a few layers do to their own weights is better left where it is needed.
+  void leave_few_invariants_alone() {
+    constexpr std::uint32_t least_batch = 8;
+    if (std::ranges::none_of(classes_.all, &OpClass::invariant)) return;
+    List<std::uint32_t> sizes(classes_.all.size());
+    for (const Classes::Member member : classes_.members) ++sizes[class_of_[member.head]];
+    for (ClassId id = 0; id < sizes.size(); ++id) {
+      if (classes_.all[id].invariant && sizes[id] < least_batch)
+        classes_.all[id].obstacle = "it depends only on parameters and constants";
+    }
   }
 
   /// An op that is cut off must not share a batch with one that has no path to a parameter: the
@@ -112,28 +131,49 @@ class Classifier {
            (stored ? 4U : 0U) | entries_.active_part(id) << 3;
   }
 
+  Token token_of(EntryId head, std::size_t position, bool multiplies) const {
+    const EntryId operand = entries_.operands(head)[position];
+    return multiplies && is_weight(head, position) ? entry_token + operand : tokens_[operand];
+  }
+
+  bool has_tokens(EntryId id, const PatternKey& key) const {
+    const Token* expected = pattern_tokens_.data() + key.first_token;
+    const std::span<const EntryId> operands = entries_.operands(id);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if ((key.multiplies ? token_of(id, i, true) : tokens_[operands[i]]) != expected[i]) return false;
+    }
+    return true;
+  }
+
+  /// Whether the op does for its sample what one with another signature does for its own.
+  bool is_sibling(EntryId id, SignatureId other) const {
+    const Signature &own = catalog_.signature(entries_[id].signature), &first = catalog_.signature(other);
+    if (own.kin != first.kin || own.arity != first.arity) return false;
+    const auto types_of = [](const Signature& one) { return one.words.first(one.arity); };
+    if (own.arity == 0) return own.outputs[0] != first.outputs[0];
+    // On operands of the same sizes, other attributes mean another job, but for taking many rows.
+    return !std::ranges::equal(types_of(own), types_of(first)) ||
+           (own.op->has(Op::slices) && own.attributes[0] == 0 && classes_.uses[entries_.operands(id)[0]] >= 8);
+  }
+
+  bool fits(EntryId id, std::uint64_t head, std::uint32_t pattern) const {
+    const PatternKey& key = keys_[pattern];
+    return (key.head == head || (key.head >> 32 == head >> 32 && is_sibling(id, static_cast<SignatureId>(key.head)))) &&
+           has_tokens(id, key);
+  }
+
   /// Gives the op's pattern.
   std::uint32_t assign(EntryId id) {
-    const std::span<const EntryId> operands = entries_.operands(id);
-    const Token* const tokens = tokens_.data();
     const std::uint64_t head = std::uint64_t{flags_of(id)} << 32 | entries_[id].signature;
-    const auto matches = [&](std::uint32_t other) {
-      if (keys_[other].head != head) return false;
-      const Token* expected = pattern_tokens_.data() + keys_[other].first_token;
-      return std::ranges::all_of(operands,
-                                 [&](EntryId operand) { return tokens[operand] == *expected++; });
-    };
     // Per-sample code repeats itself, so what followed the last pattern before is likely to again.
     std::uint32_t found = keys_.empty() ? HashIndex::absent : keys_[last_].successor;
-    if (found == HashIndex::absent || !matches(found)) [[unlikely]] {
-      Hash hash(head + (head >> 20));
-      for (const EntryId operand : operands) hash.add(tokens[operand]);
-      found = pattern_index_.find(hash, matches);
-      if (found == HashIndex::absent) found = add_pattern(id);
+    if (found == HashIndex::absent || !fits(id, head, found)) [[unlikely]] {
+      found = find_pattern(id, head);
       keys_[last_].successor = found;
     }
     last_ = found;
     const ClassId own = classes_.patterns[found].op_class;
+    if (keys_[found].head != head) classes_.all[own].mixed = true;
     for (std::uint32_t k = 0; k < classes_.all[own].outputs; ++k) {
       class_of_[id + k] = own;
       if (tokens_[id + k] == plain_leaf) tokens_[id + k] = kinds_[own].first_token + k;
@@ -141,19 +181,35 @@ class Classifier {
     return found;
   }
 
-  [[gnu::noinline]] std::uint32_t add_pattern(EntryId id) {
+  Hash hash_of_pattern(EntryId id, std::uint64_t head) const {
+    const Signature& signature = catalog_.signature(entries_[id].signature);
+    Hash hash(signature.kin, head >> 32);
+    for (std::size_t i = 0; i < signature.arity; ++i) hash.add(token_of(id, i, signature.op->has(Op::multiplies)));
+    return hash;
+  }
+
+  std::uint32_t find_pattern(EntryId id, std::uint64_t head) {
+    const Hash hash = hash_of_pattern(id, head);
+    // Of an operand's many slices, each has its own hash too, so that no search is long.
+    const auto exact = Hash(hash.value(), entries_[id].signature);
+    const auto matches = [&](std::uint32_t number) { return fits(id, head, number / 2); };
+    std::uint32_t found = pattern_index_.find(exact, matches);
+    if (found == HashIndex::absent) found = pattern_index_.find(hash, matches);
+    return found == HashIndex::absent ? add_pattern(id, head) : found / 2;
+  }
+
+  [[gnu::noinline]] std::uint32_t add_pattern(EntryId id, std::uint64_t head) {
     const std::span<const EntryId> operands = entries_.operands(id);
-    const std::uint64_t head = std::uint64_t{flags_of(id)} << 32 | entries_[id].signature;
+    const bool multiplies = catalog_.signature(entries_[id].signature).op->has(Op::multiplies);
     Classes::Pattern pattern{find_class(id), {}};
-    keys_.push_back({head, pattern_tokens_.size()});
-    Hash hash(head + (head >> 20));
+    keys_.push_back({head, pattern_tokens_.size(), HashIndex::absent, multiplies});
     List<ClassId>& needs = classes_.needs[pattern.op_class];
-    for (std::uint32_t i = 0; i < operands.size(); ++i) {
+    for (std::uint32_t i = 0; i < operands.size() && !multiplies; ++i) {
       // What an op must share gets a token of its own now, so that no other can pass for it.
       if (is_weight(id, i)) tokens_[operands[i]] = entry_token + operands[i];
     }
     for (std::uint32_t i = 0; i < operands.size(); ++i) {
-      hash.add(pattern_tokens_.emplace_back(tokens_[operands[i]]));
+      pattern_tokens_.push_back(token_of(id, i, multiplies));
       const ClassId need = class_of_[operands[i]];
       if (need == Classes::none) continue;
       if (needs.empty() || needs.back() != need) needs.push_back(need);
@@ -161,7 +217,12 @@ class Classifier {
         pattern.awaited.push_back(i);
     }
     classes_.patterns.push_back(std::move(pattern));
-    return pattern_index_.add(hash);
+
+    const Hash hash = hash_of_pattern(id, head), exact(hash.value(), entries_[id].signature);
+    std::uint32_t relatives = 0;
+    pattern_index_.find(hash, [&](std::uint32_t /*number*/) { return ++relatives == most_relatives; });
+    pattern_index_.add(relatives < most_relatives ? hash : exact);
+    return pattern_index_.add(exact) / 2;
   }
 
   ClassId find_class(EntryId id) {
@@ -169,7 +230,7 @@ class Classifier {
     const Signature& signature = catalog_.signature(entries_[id].signature);
     OpClass op_class{.example = id, .invariant = !entries_[id].has(Entry::varies)};
     Kind kind{entries_[id].signature, flags_of(id), 0, next_token_};
-    Hash hash(kind.signature, kind.flags);
+    Hash hash(kind.flags);
     for (std::uint32_t i = 0; i < operands.size(); ++i) {
       const ClassId source = class_of_[operands[i]];
       if (source != Classes::none) kind.anchor = std::max(kind.anchor, kinds_[source].anchor);
@@ -177,8 +238,11 @@ class Classifier {
       op_class.weights.push_back(i);
       hash.add(operands[i]);
     }
-    op_class.heavy =
-        !op_class.weights.empty() || (!op_class.invariant && signature.op->has(Op::is_cell));
+    op_class.heavy = !op_class.invariant && (!op_class.weights.empty() || signature.op->has(Op::is_cell));
+    // A weight says which job an op does, and so do the sources of a list.
+    const bool by_kin = signature.op->takes_list() || (op_class.heavy && !op_class.weights.empty() && !signature.op->has(Op::is_view));
+    if (by_kin) kind.signature = signature.kin;
+    hash.add(kind.signature);
     hash.add(op_class.heavy ? 0 : kind.anchor);
     const ClassId found = class_index_.find(hash, [&](ClassId other) {
       const std::span<const EntryId> others = entries_.operands(classes_.all[other].example);
@@ -188,7 +252,10 @@ class Classifier {
              std::ranges::all_of(op_class.weights,
                                  [&](std::uint32_t i) { return operands[i] == others[i]; });
     });
-    if (found != HashIndex::absent) return found;
+    if (found != HashIndex::absent) {
+      classes_.all[found].mixed |= entries_[classes_.all[found].example].signature != entries_[id].signature;
+      return found;
+    }
 
     describe(signature, op_class);
     if (op_class.heavy) kind.anchor = static_cast<std::uint32_t>(kinds_.size()) + 1;
@@ -202,15 +269,14 @@ class Classifier {
   void describe(const Signature& signature, OpClass& op_class) const {
     const Op& op = *signature.op;
     op_class.outputs = static_cast<std::uint32_t>(signature.outputs.size());
-    op_class.obstacle =
-        op_class.invariant ? "it depends only on parameters and constants" : signature.obstacle;
+    op_class.obstacle = signature.obstacle;
     op_class.large = catalog_.bytes(signature.outputs[0]) >= 1 << 18;
     const auto is_fixed = [&](std::uint32_t i) {
       return !entries_[entries_.operands(op_class.example)[i]].has(Entry::varies);
     };
     const bool multiplies = op.has(Op::multiplies) || op.shared_operands != 0;
-    op_class.worth_a_loop = (op_class.heavy && op.has(Op::is_cell)) ||
-                            (multiplies && std::ranges::any_of(op_class.weights, is_fixed));
+    op_class.worth_a_loop = op_class.heavy && (op.has(Op::is_cell) ||
+                            (multiplies && std::ranges::any_of(op_class.weights, is_fixed)));
   }
 
   const Catalog& catalog_;
@@ -218,7 +284,8 @@ class Classifier {
   List<Token> tokens_;      ///< by entry
   List<ClassId> class_of_;  ///< by entry
   Token next_token_ = plain_leaf + 1;
-  HashIndex class_index_, pattern_index_;
+  HashIndex class_index_;
+  HashIndex pattern_index_;  ///< two numbers for each: by its kin, and by its signature
   List<Kind> kinds_;       ///< by class
   List<PatternKey> keys_;  ///< by pattern
   List<Token> pattern_tokens_;

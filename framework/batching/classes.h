@@ -1,4 +1,7 @@
 // Sorts a request's ops into classes: the ops that could run as one batch if none needed another.
+//
+// Ops of different sizes share a class if they have the same weights, or if their operands come from
+// the same classes. So the samples' values keep together, but apart from others of the same op.
 #pragma once
 
 #include "framework/batching/entries.h"
@@ -23,6 +26,8 @@ struct OpClass {
   bool worth_a_loop = false;
   /// A light op gains less from a batch than gathering such operands would cost.
   bool large = false;
+  /// Its ops may have different signatures, of one kin.
+  bool mixed = false;
 };
 
 /// An invariant value that an earlier entry has too. So a weight is the same weight even if each

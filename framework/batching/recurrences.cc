@@ -34,7 +34,7 @@ class RecurrenceFinder {
     return ops_.classes.all[all_[batch].op_class];
   }
   const Signature& signature_of(std::uint32_t batch) const {
-    return ops_.catalog.signature(entries_[class_of(batch).example].signature);
+    return ops_.catalog.signature(entries_[batches_.members[all_[batch].first]].signature);
   }
 
   /// How far the classes from `at` on repeat with that period, up to `limit` batches.
@@ -69,7 +69,7 @@ class RecurrenceFinder {
       const Signature& signature = signature_of(batch);
       const Op& op = *signature.op;
       if (class_of(batch).obstacle || op.has(Op::cannot_loop) ||
-          (count > 1 && class_of(batch).large) || (op.has(Op::stacks) && signature.arity > 8)) {
+          (count > 1 && class_of(batch).large) || (op.takes_list() && signature.arity > 8)) {
         return false;
       }
       for (const TypeId type : signature.outputs) {
@@ -120,7 +120,7 @@ class RecurrenceFinder {
     }
     // Two levels of plain ops are as quick without the tables of a loop.
     const bool is_cell = statements_ == 1 && signature_of(first).op->has(Op::is_cell);
-    if (count < (is_cell ? 2 : 3) || !find_exports(first, rows, loop)) return count;
+    if (count < (is_cell ? 2 : 3) || !can_be_statements(first, statements_) || !find_exports(first, rows, loop)) return count;
 
     joined_.insert(joined_.end(), all_.begin() + done_, all_.begin() + first);
     done_ = first + count * statements_;
@@ -147,11 +147,20 @@ class RecurrenceFinder {
                                    : Recurrence::from_outside;
   }
 
+  /// Whether all ops of the batch have that of the first op of `model`.
+  bool has_one_signature(std::uint32_t batch, std::size_t model) const {
+    const SignatureId expected = entries_[batches_.members[all_[model].first]].signature;
+    return !all_[batch].mixed || std::ranges::all_of(batches_.members_of(all_[batch]), [&](EntryId id) {
+      return entries_[id].signature == expected;
+    });
+  }
+
   /// Adds the rows of the level at `first` to `rows_`. False if it has none, or is unlike the loop.
   bool add_level(std::uint32_t first, Recurrence& loop) {
     const std::uint32_t count = all_[first].count;
     for (std::uint32_t statement = 0; statement < statements_; ++statement) {
       if (all_[first + statement].count != count) return false;
+      if (!has_one_signature(first + statement, first + statement - statements_ * loop.levels.size())) return false;
       if (!loop.levels.empty()) continue;
       for (const EntryId operand :
            entries_.operands(batches_.members[all_[first + statement].first])) {

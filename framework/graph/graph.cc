@@ -23,10 +23,12 @@ std::size_t Expr::count(Location where) const {
 
 void Expr::read(void* to, DType dtype, Location where) const {
   const Tape& tape = Tape::of(handle_, "read", where);
-  const void* value = tape.recorder()->graph().evaluate(handle_.index, "read", where);
+  detail::GraphState& graph = tape.recorder()->graph();
+  const void* value = graph.read(handle_.index, where);
+  const void* fetched = graph.samples.on_host(handle_.index);
   const detail::Type& type = tape.type(handle_.index);
-  detail::read_elements(tape.catalog().devices()[type.device], value, type.dtype, to, dtype,
-                        count(where));
+  detail::read_elements(fetched ? graph.context.device("cpu") : tape.catalog().devices()[type.device],
+                        fetched ? fetched : value, type.dtype, to, dtype, count(where));
 }
 
 double Expr::item(Location where) const {
@@ -39,7 +41,7 @@ double Expr::item(Location where) const {
 }
 
 Tensor Expr::to_tensor(Location where) const {
-  const void* value = graph_of(handle_, "read", where).evaluate(handle_.index, "read", where);
+  const void* value = graph_of(handle_, "read", where).read(handle_.index, where);
   return detail::snapshot(device(), shape(), dtype(), value);
 }
 
@@ -95,6 +97,12 @@ void Graph::backward(Operand loss, const BackwardOptions& options) {
 void Graph::keep(Operand value) {
   state().recorder.keep(
       state().recorder.tape().id_of(detail::handle_of(value), "keep", value.where), value.where);
+}
+
+void Graph::run_samples(std::int64_t count, void (*call)(void*, std::int64_t), void* work, Location where) {
+  state().recorder.require_outside_cell("for_each_sample", where);
+  if (count < 0) detail::fail_at(where, "for_each_sample: cannot have {} samples", count);
+  state().samples.run(count, call, work);
 }
 
 Mark Graph::mark() {

@@ -35,6 +35,12 @@ const void* GraphState::evaluate(NodeId id, const char* action, Location where) 
   return (*tape)[id].value;
 }
 
+const void* GraphState::read(NodeId id, Location where) {
+  recorder.require_outside_cell("read", where);
+  samples.await(id);
+  return evaluate(id, "read", where);
+}
+
 void GraphState::backward(NodeId loss, const Scope* only, Location where, RunObserver* observer) {
   recorder.require_outside_cell("backward", where);
   recorder.check_differentiable(loss, "backward", where);
@@ -75,6 +81,7 @@ std::uint64_t GraphState::mark() {
 
 bool GraphState::revert(std::uint64_t serial) {
   recorder.require_outside_cell("revert", {});
+  samples.require_outside("revert", {});
   const auto mark = std::ranges::lower_bound(marks_, serial, {}, &Extent::serial);
   if (mark == marks_.end() || mark->serial != serial) return false;
   buffer_updates.settle(true);
@@ -91,6 +98,7 @@ void GraphState::keep_marks(std::size_t count) noexcept {
 
 void GraphState::clear() {
   recorder.require_outside_cell("clear", {});
+  samples.require_outside("clear", {});
   buffer_updates.settle(true);
   values.clear();
   shrink_to(empty_);

@@ -3,6 +3,7 @@
 
 #include "framework/graph/buffer_updates.h"
 #include "framework/graph/cells.h"
+#include "framework/graph/samples.h"
 
 namespace ebb::detail {
 
@@ -17,6 +18,8 @@ class GraphState {
   void check_readable(NodeId id, const char* action, Location where);
   /// The node's elements on its device, in row-major order.
   const void* evaluate(NodeId id, const char* action, Location where);
+  /// The same for a user's read, which may wait for other samples.
+  const void* read(NodeId id, Location where);
   void backward(NodeId loss, const Scope* only, Location where, RunObserver* observer = nullptr);
   /// Runner::preview, after the checks of a read or a backward pass.
   std::vector<LaunchNote> preview(NodeId id, bool backward, const char* action, Location where,
@@ -42,6 +45,7 @@ class GraphState {
   BufferUpdates buffer_updates{*tape, bindings, runner};
   Recorder recorder{*this};
   Cells cells{recorder};
+  Samples samples{*this};
 
  private:
   /// How far the graph had grown at a mark.

@@ -58,6 +58,7 @@ void evaluate_to_memory(const Handle& handle, void* to, std::optional<DType> hos
 
   // Kernels could write to the caller's memory, but a later read would then compute the value
   // again, from wrapped inputs that may have changed. And a new address would end a GPU's replay.
+  graph.samples.await(id);
   graph.runner.compute_sparingly(id);
   const void* value = (*graph.tape)[id].value;
   if (bytes > 0 && (value != to || to_type != type.dtype)) {

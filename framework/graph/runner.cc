@@ -5,8 +5,20 @@
 #include <bit>
 
 #include "devices/base/log.h"
+#include "framework/planner/report.h"
 
 namespace ebb::detail {
+namespace {
+
+[[noreturn]] void refuse_run(const Error& error, const Plan& plan, const Request& request) {
+  const bool keeps_much = request.keeps_all && plan.results.size() > 2 &&
+      std::ranges::any_of(plan.devices, [](const Plan::Needs& needs) { return needs.results > needs.frame; });
+  const char* advice = keeps_much ? ". This read keeps the values on its way, and evaluate_into() would not"
+                       : plan.summary->batches < plan.summary->nodes ? ". Fewer samples in a step would need less" : "";
+  fail("{}. The largest values are {}{}", error.what(), plan.summary->costs->largest_values(), advice);
+}
+
+}  // namespace
 
 Runner::Runner(Tape& tape, StoredValues& values, Bindings& bindings, const RowUses& rows,
                const Passes& passes)
@@ -36,6 +48,12 @@ void Runner::run_read(std::span<const NodeId> targets, bool keeps_all) {
 void Runner::compute(NodeId id) {
   if (awaits_result(tape_[id])) return run_read({&id, 1}, true);
   values_.on(tape_.type(id).device).flush();
+}
+
+void Runner::compute(std::span<const NodeId> ids) {
+  targets_.clear();
+  std::ranges::copy_if(ids, std::back_inserter(targets_), [&](NodeId id) { return awaits_result(tape_[id]); });
+  if (!targets_.empty()) run_read(targets_, true);
 }
 
 /// The held values go in the same run, since a later one would have to start again.
@@ -83,7 +101,7 @@ std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& 
   mark_computed();
   const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock)
                                     : selector_.read(tape_, {&id, 1});
-  return make_plan(tape_, request, passes_, packed_weights, inquiry(stages)).notes;
+  return Draft(tape_, request, passes_).make_plan(passes_, packed_weights, inquiry(stages)).notes;
 }
 
 Inquiry Runner::inquiry(std::string* stages) const {
@@ -92,31 +110,38 @@ Inquiry Runner::inquiry(std::string* stages) const {
 
 void Runner::run(const Request& request, RunObserver* observer) try {
   const Recycler::Use recycling(tape_.catalog().recycler());
-  const DeviceState& device = state_of(tape_.catalog().devices()[0]);
-  Timeline* timeline = device.timeline;
+  Timeline* timeline = state_of(tape_.catalog().devices()[0]).timeline;
   if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
-  Executor* known = plans_.find(request);
-  history.reused_plan = known != nullptr;
-  if (known) {
-    ++history.statistics.plans_reused;
-    return launch(*known, request, observer);
-  }
-  Passes passes = passes_;
-  const bool is_kept = passes.plan_reuse && plans_.admits(request);
-  passes.replay &= is_kept;
-  Plan plan = timed_on_host(timeline, "planning", [&] {
-    return make_plan(tape_, request, passes, packed_weights,
-                     profiled_ ? inquiry(nullptr) : Inquiry{});
-  });
-  ++history.statistics.plans_built;
-  tell(device.log(), LogLevel::debug, "planned {} kernels for {} of {} values",
-       plan.launches.size(), request.is_backward() ? "a backward pass" : "a read",
-       request.entries.size());
-  if (is_kept) return launch(plans_.add(request, std::move(plan)), request, observer);
-  Executor once(std::move(plan));
-  launch(once, request, observer);
+  Executor* executor = plans_.find(request);
+  history.reused_plan = true;
+  std::optional<Executor> once;
+  if (!executor) executor = timed_on_host(timeline, "planning", [&] { return &plan(request, once); });
+  ++(history.reused_plan ? history.statistics.plans_reused : history.statistics.plans_built);
+  launch(*executor, request, observer);
 } catch (const std::bad_alloc&) {
   throw OutOfMemory(request.is_backward() ? "backward" : "read");
+}
+
+Executor& Runner::plan(const Request& request, std::optional<Executor>& once) {
+  Draft draft(tape_, request, passes_);
+  if (Executor* known = plans_.refit(request, draft, packed_weights)) return *known;
+  history.reused_plan = false;
+  Passes passes = passes_;
+  const bool is_kept = passes.plan_reuse && plans_.admits(request, draft);
+  passes.replay &= is_kept;
+  Plan plan = draft.make_plan(passes, packed_weights, profiled_ ? inquiry(nullptr) : Inquiry{});
+  tell(state_of(tape_.catalog().devices()[0]).log(), LogLevel::debug, "planned {} kernels for {} of {} values",
+       plan.launches.size(), request.is_backward() ? "a backward pass" : "a read",
+       request.entries.size());
+  return is_kept ? plans_.add(request, draft, std::move(plan)) : once.emplace(std::move(plan));
+}
+
+void Runner::add_bindings(const Plan::Refitting& refitting, const Request& request) {
+  const std::size_t first = bases_.size();
+  if (refitting.is_refitted) bases_.resize(first + refitting.bindings);
+  for (std::size_t i = 0; i < refitting.slots.size(); ++i)
+    bases_[first + refitting.own_slots[i]] = request.bindings[refitting.slots[i]];
+  bases_.insert(bases_.end(), request.bindings.begin(), request.bindings.end());
 }
 
 /// All memory is taken before any kernel runs, so a request that does not fit changes nothing.
@@ -126,7 +151,7 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
   values_.reserve(plan.results.size());
   // Rounded up, or each batch that is the largest so far would allocate.
   computed_.reserve(std::bit_ceil(plan.computed.size()));
-  bases_.reserve(std::bit_ceil(3 * devices.size() + request.bindings.size()));
+  bases_.reserve(std::bit_ceil(3 * devices.size() + plan.refitting.bindings + request.bindings.size()));
 
   const auto free_temporaries = [&] {
     for (std::size_t device = 0; device < devices.size(); ++device) {
@@ -135,7 +160,13 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
     }
   };
   const auto take = [&](Stack& stack, std::size_t bytes) {
-    bases_.push_back(bytes > 0 ? stack.allocate(bytes) : nullptr);
+    try {
+      bases_.push_back(bytes > 0 ? stack.allocate(bytes) : nullptr);
+    } catch (const OutOfMemory&) {
+      throw;
+    } catch (const Error& error) {
+      refuse_run(error, plan, request);
+    }
   };
   for (std::size_t device = 0; device < devices.size(); ++device) {
     values_.on(device).flush();
@@ -149,8 +180,14 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
       take(memory.values, plan.devices[device].results);
       take(memory.scratch, plan.devices[device].workspace);
     }
-    bases_.insert(bases_.end(), request.bindings.begin(), request.bindings.end());
+    add_bindings(plan.refitting, request);
+    // Results lie after inputs whose sizes change, so a replay puts small ones elsewhere first.
+    const std::size_t bytes = plan.devices[0].results;
+    const bool is_staged = executor.needs_fixed_results() && devices[0].is_gpu() && bytes - 1 < 1 << 20;
+    void* const results = bases_[Address::results];
+    if (is_staged) bases_[Address::results] = values_.on(0).scratch.allocate(bytes);
     if (executor.run(devices, bases_, passes_.replay, observer)) ++history.statistics.replays;
+    if (is_staged) state_of(devices[0]).backend().copy(results, std::exchange(bases_[Address::results], results), bytes);
   } catch (...) {
     free_temporaries();
     for (std::size_t device = 0; device < devices.size(); ++device) {

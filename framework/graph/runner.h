@@ -27,6 +27,8 @@ class Runner final : UpdateListener {
 
   /// Stores the node's value, and all that reaches memory on the way.
   void compute(NodeId id);
+  /// The same for several nodes, as one request.
+  void compute(std::span<const NodeId> ids);
   /// Stores only the node's value and the held ones.
   void compute_sparingly(NodeId id);
   /// Has the value computed with the first request that needs it, or else just before an update.
@@ -63,6 +65,9 @@ class Runner final : UpdateListener {
   template <class Select>
   const Request& select_to_run(const Select& select);
   void run(const Request& request, RunObserver* observer = nullptr);
+  /// Refits a plan or makes one. `once` holds it if the cache does not.
+  Executor& plan(const Request& request, std::optional<Executor>& once);
+  void add_bindings(const Plan::Refitting& refitting, const Request& request);
   void launch(Executor& executor, const Request& request, RunObserver* observer);
   void note_effects(const Plan& plan, const Request& request);
 

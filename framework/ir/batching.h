@@ -5,11 +5,15 @@
 
 namespace ebb::detail {
 
+/// Bit i stands for axis i.
+using AxisSet = std::uint8_t;
+
 /// An operand or a result of a batch of ops.
 struct BatchValue {
   NodeId node = no_node;
   /// If so, the node has a first axis with a row for each op. If not, all share it as it is.
   bool batched = false;
+  AxisSet axes = 0;  ///< if any, the node is a pack (places.h)
 };
 
 /// A batch rule records, with other ops, what many ops of one signature give. At least one operand

@@ -14,7 +14,8 @@ const char* obstacle_to_batching(const Inference& node) {
     return node.op.has(Op::is_cell) ? "an op in the cell cannot be batched"
                                     : "a part of the op cannot be batched";
   }
-  if (!node.op.batch && !node.op.is_trace()) return "the op has no rule for batches";
+  const bool needs_rule = !node.inputs.empty() || !node.op.pack;
+  if (!node.op.batch && !node.op.is_trace() && needs_rule) return "the op has no rule for batches";
   for (const List<Type>* types : {&node.inputs, &node.outputs}) {
     for (const Type& type : *types) {
       if (type.shape.rank() == max_rank) return "there is no axis left for the batch";
@@ -30,6 +31,29 @@ bool has_plain_gradient(const Inference& node) {
     if (is_floating(node.inputs[i].dtype) && (node.op.no_gradient & operand_bit(i))) return false;
   }
   return node.op.gradient && std::ranges::all_of(node.outputs, is_floating, &Type::dtype);
+}
+
+List<std::int64_t> kin_words(const Catalog& catalog, const Signature& signature) {
+  const Op& op = *signature.op;
+  List<std::int64_t> words{reinterpret_cast<std::intptr_t>(op.family ? op.family : &op)};
+  if (op.takes_list()) return {words[0], signature.operand_type(0)};
+  const auto add_type = [&](TypeId id) {
+    const Type& type = catalog.type(id);
+    words.push_back(type.shape.rank() << 16 | type.device << 8 | static_cast<int>(type.dtype));
+  };
+  words.insert(words.end(), {signature.arity, std::ssize(signature.outputs)});
+  for (std::size_t i = 0; i < signature.arity; ++i) add_type(signature.operand_type(i));
+  std::ranges::for_each(signature.outputs, add_type);
+  for (std::size_t i = 0; i < signature.attributes.size(); ++i) {
+    if (!(op.size_attributes & operand_bit(i))) words.push_back(signature.attributes[i]);
+  }
+  return words;
+}
+
+Hash hash_of_words(std::span<const std::int64_t> words) {
+  Hash hash;
+  for (const std::int64_t word : words) hash.add(word ^ word >> 32);
+  return hash;
 }
 
 /// About what a type or a signature takes besides its own words.
@@ -134,12 +158,35 @@ SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, st
   if (signatures_.size() == signatures_.capacity())
     signatures_.reserve(2 * signatures_.size() + 16);
   const SignatureId added = signature_index_.add(hash);
+  try {
+    signature.kin = find_kin(signature);
+  } catch (...) {
+    signature_index_.remove_last(hash);
+    throw;
+  }
   words_ += signature.words.size() + overhead_words;
   signatures_.push_back(signature);
   return added;
 }
 
+SignatureId Catalog::find_kin(const Signature& signature) {
+  const auto own = static_cast<SignatureId>(signatures_.size());
+  const Op& op = *signature.op;
+  if (signature.obstacle || !(op.pack || op.family || op.takes_list())) return own;
+  const List<std::int64_t> words = kin_words(*this, signature);
+  const std::uint32_t known = kin_index_.find(hash_of_words(words), [&](std::uint32_t other) {
+    return std::ranges::equal(kins_[other].words, words);
+  });
+  if (known != HashIndex::absent) return kins_[known].first;
+  const Kin kin{keep<std::int64_t>(words), own};
+  if (kins_.size() == kins_.capacity()) kins_.reserve(2 * kins_.size() + 16);
+  kin_index_.add(hash_of_words(words));
+  return kins_.emplace_back(kin).first;
+}
+
 void Catalog::truncate(const Extent& extent) noexcept {
+  for (; !kins_.empty() && kins_.back().first >= extent.signatures; kins_.pop_back())
+    kin_index_.remove_last(hash_of_words(kins_.back().words));
   for (; signatures_.size() > extent.signatures; signatures_.pop_back()) {
     const Signature& last = signatures_.back();
     signature_index_.remove_last(hash_of(last.op, last.attributes, last.arity,

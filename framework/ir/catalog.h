@@ -27,6 +27,8 @@ struct Signature {
   /// Why nodes with this signature cannot be batched, or null.
   const char* obstacle = nullptr;
   std::span<const std::int64_t> words = {};  ///< the operands' types, and then the attributes
+  /// The first signature that differs from this one at most in sizes, so that they may share a pack.
+  SignatureId kin = 0;
 
   TypeId operand_type(std::size_t i) const { return static_cast<TypeId>(words[i]); }
 };
@@ -130,13 +132,20 @@ class Catalog {
   SignatureId add_signature(Hash hash, const Op& op, Attributes given, std::size_t arity,
                             const void* context, TypeId (*operand_type)(const void*, std::size_t));
   SignatureId add_leaf_signature(TypeId type);
+  /// Adds a kin if the signature, which is about to be added, is the first of it.
+  SignatureId find_kin(const Signature& signature);
   /// A copy that stays where it is for as long as the catalog lasts.
   template <class T>
   std::span<const T> keep(std::span<const T> values);
 
   Recycler* recycler_;
   std::vector<Device> devices_;
-  LastingHashIndex type_index_, signature_index_;
+  LastingHashIndex type_index_, signature_index_, kin_index_;
+  struct Kin {
+    std::span<const std::int64_t> words;  ///< all that its signatures have in common
+    SignatureId first;
+  };
+  std::vector<Kin> kins_;
   std::size_t words_ = 0;  ///< a measure of the memory held
   struct KnownType {
     const Type* type;

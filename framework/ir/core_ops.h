@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "framework/ir/tape.h"
+#include "framework/ir/view.h"
 
 namespace ebb::detail {
 
@@ -31,6 +32,9 @@ inline NodeId cast_node(Tape& tape, NodeId id, DType dtype) {
 
 /// The same elements with the shape of `type`.
 Expr reshape_to(Operand x, TypeId type);
+
+/// Axis i of the result is axis order[i] of x.
+Expr reorder(const Operand& x, const Permutation& order);
 
 /// The sum of two terms of one gradient.
 Expr add_terms(Operand a, Operand b);

@@ -6,117 +6,88 @@
 namespace ebb::detail {
 namespace {
 
+using Method = RouteForm::Method;
+
 /// Up to this many terms in a row, each gets a table of its own and the sum fuses with its readers.
 constexpr std::uint32_t max_tables = 4;
 
-/// Until connect_loops(), a back link's row has this plus its source for a buffer, and its row for
-/// an offset.
-constexpr BufferId first_open_buffer = BufferId{1} << 31;
+/// False for a link back to a gradient that there is none of.
+bool is_connected(const Route& route, const Link& link) {
+  return link.kind != Link::Kind::back || route.feedback->sources[link.source] != no_node;
+}
+
+/// How far apart the rows of one value are that the route takes in turn. Those need no copy.
+std::optional<std::uint32_t> even_step(const Route& route, std::size_t rows) {
+  const List<Link>& links = route.links;
+  if (links.size() != rows || route.feedback || route.copies) return {};
+  if (links[0].kind == Link::Kind::binding && links[0].row != whole_value) return {};
+  const std::int64_t step = rows > 1 ? links[1].row - links[0].row : 0;
+  for (std::uint32_t i = 0; i < rows; ++i) {
+    if (links[i].to != i || links[i].kind != links[0].kind || links[i].source != links[0].source ||
+        links[i].row != links[0].row + step * i || step < 0) {
+      return {};
+    }
+  }
+  return step;
+}
+
+TableRecipe::Source source_rows(const View& source, bool whole) {
+  const auto pitch = static_cast<std::size_t>(whole ? 0 : source.stride(0));
+  return {source.buffer, source.byte_offset(), pitch * size_of(source.dtype)};
+}
 
 class RouteLowering {
  public:
   explicit RouteLowering(Lowering& node)
       : node_(node),
         route_(*static_cast<const Route*>(node.payload())),
-        links_(route_.links),
         type_(node.type()),
-        rows_(route_.whole ? 1 : static_cast<std::size_t>(type_.shape[0])),
+        form_(form_of(route_, type_)),
         row_shape_(route_.whole ? type_.shape : without_rows(type_.shape)) {}
 
   View run() {
-    if (const std::optional<View> view = as_view()) return *view;
-    const bool all_connected = std::ranges::none_of(route_.back_sources, [&](std::uint32_t slot) {
-      return route_.feedback->sources[slot] == no_node;
-    });
-    if (!all_connected) {
-      std::ranges::copy_if(links_, std::back_inserter(connected_), [&](const Link& link) {
-        return link.kind != Link::Kind::back || route_.feedback->sources[link.source] != no_node;
-      });
-      links_ = connected_;
+    switch (form_.method) {
+      case Method::zeros: return node_.constant(0);
+      case Method::view: return as_view();
+      case Method::values: return sum_values();
+      case Method::tables: return sum_tables();
+      default: return route_.whole ? sum_all() : scatter();
     }
-    if (route_.one_for_each && !route_.whole) return sum_tables(1);
-    terms_.resize(rows_);
-    std::uint32_t most = 0;
-    for (const Link& link : links_) most = std::max(most, ++terms_[link.to]);
-    if (most == 0) return node_.constant(0);
-    if (route_.whole) return most > max_tables ? sum_all() : sum_values();
-    return most > max_tables && !route_.feedback ? scatter() : sum_tables(most);
   }
 
  private:
-  /// Where a source's rows lie, each dense in `layout_`.
-  struct Rows {
-    BufferId buffer = 0;
-    std::size_t first = 0, pitch = 0;  ///< bytes
-  };
-
   View value_of(const Link& link) const {
     if (link.kind == Link::Kind::binding) return node_.binding(link.source);
     const View& source = node_.view(link.source);
     return link.row == whole_value ? source : row_of(source, link.row);
   }
 
-  /// Evenly spaced rows of one value need no copy.
-  std::optional<View> as_view() const {
-    const List<Link>& links = route_.links;
-    if (links.size() != rows_ || route_.feedback) return {};
-    if (route_.whole) return value_of(links[0]);
-    const std::int64_t step = rows_ > 1 ? links[1].row - links[0].row : 0;
-    for (std::uint32_t i = 0; i < rows_; ++i) {
-      if (links[i].to != i || links[i].kind != links[0].kind ||
-          links[i].source != links[0].source || links[i].row != links[0].row + step * i ||
-          step < 0) {
-        return {};
-      }
-    }
-    View view = broadcast(value_of(links[0]), type_.shape);
-    if (step > 0) view.stride(0) = step * node_.view(links[0].source).stride(0);
+  View as_view() const {
+    View view = broadcast(value_of(route_.links[0]), type_.shape);
+    if (form_.count > 0) view.stride(0) = form_.count * node_.view(route_.links[0].source).stride(0);
     return view;
   }
 
-  Rows rows_of(NodeId id, bool whole) {
-    View source = node_.view(id);
-    if (!is_dense(whole ? source : row_of(source, 0), layout_)) {
-      source = node_.dense_value(id, layout_);
+  /// Makes the rows of all sources dense in that layout. Gives the first of the new rows.
+  std::size_t add_recipe(std::size_t rows, Layout layout) {
+    TableRecipe& recipe = node_.add_recipe(rows);
+    recipe.form = form_;
+    recipe.row_bytes = Type{row_shape_, type_.dtype}.bytes();
+    for (const Link& link : route_.node_sources) {
+      const bool whole = link.row == whole_value;
+      View source = node_.view(link.source);
+      if (!is_dense(whole ? source : row_of(source, 0), layout))
+        source = node_.dense_value(link.source, layout);
+      targets_.push_back(recipe.sources.emplace_back(source_rows(source, whole)).buffer);
     }
-    const std::int64_t pitch = whole ? 0 : source.stride(0);
-    return {source.buffer, source.byte_offset(),
-            static_cast<std::size_t>(pitch) * size_of(source.dtype)};
-  }
-
-  /// Calls `visit(link, row)` with where each link's source lies.
-  template <class Visit>
-  void for_each_address(const Visit& visit) {
-    Link run{Link::Kind::binding};
-    Rows rows;
-    for (const Link link : links_) {
-      if (link.kind == Link::Kind::binding) {
-        const bool serves = node_.binding_layout(link.source) == layout_;
-        visit(link, serves ? Row{link.source, 0} : copy_of(link.source));
-        continue;
-      }
-      if (link.kind != run.kind || link.source != run.source) {
-        run = link;
-        rows = link.kind == Link::Kind::back ? Rows{first_open_buffer + link.source, 0, 1}
-                                             : rows_of(link);
-      }
-      // A whole value has no pitch.
-      visit(link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link.row) * rows.pitch});
+    if (form_.has_gaps) targets_.push_back(recipe.zeros = node_.zeros(recipe.row_bytes));
+    if (!route_.has_bindings || row_shape_.rank() < 3) return recipe.first;
+    for (const Link& link : route_.links) {
+      if (link.kind != Link::Kind::binding || node_.binding_layout(link.source) == layout) continue;
+      const View copy = node_.dense(node_.binding(link.source), type_.dtype, layout);
+      recipe.copies[link.source] = {targets_.emplace_back(copy.buffer), copy.byte_offset()};
     }
-  }
-
-  [[gnu::noinline]] Row copy_of(std::uint32_t binding) {
-    const View value = node_.dense(node_.binding(binding), type_.dtype, layout_);
-    return {targets_.emplace_back(value.buffer), value.byte_offset()};
-  }
-
-  [[gnu::noinline]] Rows rows_of(Link link) {
-    const auto [place, is_new] = sources_.try_emplace(link.source);
-    if (is_new) {
-      place->second = rows_of(link.source, link.row == whole_value);
-      targets_.push_back(place->second.buffer);
-    }
-    return place->second;
+    return recipe.first;
   }
 
   View sum_values() {
@@ -125,35 +96,21 @@ class RouteLowering {
     return sum;
   }
 
-  [[gnu::noinline]] View sum_tables(std::uint32_t count) {
-    if (!route_.feedback && row_shape_.rank() >= 3) {
-      layout_ = layout_of(value_of(route_.links[0])).value_or(Layout::row_major);
-    }
-    const std::size_t first = node_.rows().size();
-    node_.rows().resize(first + count * rows_);
-    Row* const rows = &node_.rows()[first];
-    if (links_.size() < count * rows_) {
-      const BufferId zeros =
-          targets_.emplace_back(node_.zeros(Type{row_shape_, type_.dtype}.bytes()));
-      for (Row& row : std::span(rows, count * rows_)) row.buffer = zeros;
-    }
-    if (count == 1) {
-      for_each_address([rows](Link link, Row row) { rows[link.to] = row; });
-    } else {
-      std::ranges::fill(terms_, 0);
-      for_each_address([rows, terms = terms_.data(), count = rows_](Link link, Row row) {
-        rows[terms[link.to]++ * count + link.to] = row;
-      });
-    }
+  View sum_tables() {
+    Layout layout = Layout::row_major;
+    if (form_.follows_first_link) layout = layout_of(value_of(route_.links[0])).value_or(layout);
+    const std::size_t first = add_recipe(std::size_t{form_.count} * form_.rows, layout);
+    const auto table = [&](std::size_t k) {
+      const View one = node_.table(first + k * form_.rows, form_.rows, targets_, row_shape_, layout);
+      if (k == 0) node_.last_recipe().first_table = one.buffer;
+      return one;
+    };
     List<View> tables;
-    for (std::size_t k = 0; k < count; ++k) {
-      tables.push_back(node_.table(first + k * rows_, rows_, targets_, row_shape_, layout_));
-      if (route_.feedback) node_.open_tables()[route_.feedback].push_back(tables.back().buffer);
-    }
-    View sum = node_.allocate(type_.shape, type_.dtype, layout_);
+    for (std::size_t k = 0; k < form_.count; ++k) tables.push_back(table(k));
+    View sum = node_.allocate(tables[0].shape, type_.dtype, layout);
     node_.copy(sum, tables[0]);
-    for (std::size_t k = 1; k < count; ++k) sum = add(sum, tables[k]);
-    return sum;
+    for (std::size_t k = 1; k < form_.count; ++k) sum = add(sum, tables[k]);
+    return route_.whole ? row_of(sum, 0) : sum;
   }
 
   View add(const View& a, const View& b) {
@@ -161,87 +118,160 @@ class RouteLowering {
   }
 
   /// All terms side by side.
-  View gather_terms() {
-    const std::size_t first = node_.rows().size();
-    node_.rows().resize(first + links_.size());
-    Row* next = &node_.rows()[first];
-    for_each_address([&next](Link /*link*/, Row row) { *next++ = row; });
-    return node_.dense(
-        node_.table(first, links_.size(), targets_, {row_shape_.size()}, Layout::row_major));
+  View gather_terms(std::size_t first) {
+    return node_.dense(node_.table(first, form_.count, targets_, {row_shape_.size()}, Layout::row_major));
   }
 
   View sum_all() {
-    const View terms = gather_terms(), sum = node_.allocate(type_.shape, compute_type(terms.dtype));
+    const View terms = gather_terms(add_recipe(form_.count, Layout::row_major));
+    const View sum = node_.allocate(type_.shape, compute_type(terms.dtype));
     node_.call(Reduction{Reduction::Kind::sum, terms.dtype, 1, terms.shape[0], terms.shape[1]},
                {terms}, sum);
     return sum;
   }
 
   View scatter() {
-    const View terms = gather_terms(), sum = node_.allocate(type_.shape, terms.dtype);
-    List<Row> targets;
-    targets.reserve(route_.links.size());
-    for (const Link& link : route_.links) targets.push_back({View::no_buffer, link.to});
+    const std::size_t first = add_recipe(2 * std::size_t{form_.count}, Layout::row_major);
+    const View terms = gather_terms(first), sum = node_.allocate(type_.shape, terms.dtype);
     node_.call(Indexing{Indexing::Kind::scatter_add, terms.dtype, DType::i64, 1, type_.shape[0],
                         terms.shape[1], terms.shape[0]},
-               {terms, node_.integers(targets)}, sum);
+               {terms, node_.integers(first + form_.count, form_.count)}, sum);
     return sum;
   }
 
   Lowering& node_;
   const Route& route_;
-  std::span<const Link> links_;  ///< but for those back to a gradient that there is none of
-  List<Link> connected_;
-  List<std::uint32_t> terms_;  ///< by row
-  List<BufferId> targets_;
   const Type& type_;
-  std::size_t rows_;
+  RouteForm form_;
   Shape row_shape_;
-  Layout layout_ = Layout::row_major;
-  Map<NodeId, Rows> sources_;
+  List<BufferId> targets_;
 };
+
+/// Calls `visit(link, row)` with where each link's source lies.
+template <class Visit>
+void for_each_address(const Route& route, const TableRecipe& recipe, BufferId first_binding,
+                      const Visit& visit) {
+  Link run{Link::Kind::binding};
+  TableRecipe::Source rows;
+  for (const Link link : route.links) {
+    if (link.kind == Link::Kind::binding) {
+      const auto copy = recipe.copies.find(link.source);
+      const auto row = static_cast<std::size_t>(std::max(link.row, 0));
+      visit(link, copy != recipe.copies.end() ? copy->second : Row{first_binding + link.source, row * recipe.row_bytes});
+      continue;
+    }
+    if (link.kind != run.kind || link.source != run.source) {
+      run = link;
+      const auto node = std::ranges::lower_bound(route.node_sources, link.source, {}, &Link::source);
+      rows = link.kind == Link::Kind::back ? recipe.back_sources[link.source]
+                                           : recipe.sources[node - route.node_sources.begin()];
+    }
+    if (rows.buffer == View::no_buffer) continue;
+    // A whole value has no pitch.
+    visit(link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link.row) * rows.pitch});
+  }
+}
+
+void fill_route(const Route& route, const TableRecipe& recipe, BufferId first_binding, Row* rows) {
+  const RouteForm& form = recipe.form;
+  const std::size_t size = form.method == Method::tables ? form.rows : 1;
+  if (form.has_gaps) std::fill_n(rows, form.count * size, Row{recipe.zeros});
+  const auto for_each = [&](const auto& visit) { for_each_address(route, recipe, first_binding, visit); };
+  if (form.method == Method::tables && form.count == 1)
+    return for_each([rows](Link link, Row row) { rows[link.to] = row; });
+  if (form.method == Method::tables) {
+    List<std::uint32_t> terms(size);
+    return for_each([&](Link link, Row row) { rows[terms[link.to]++ * size + link.to] = row; });
+  }
+  for_each([&rows](Link /*link*/, Row row) { *rows++ = row; });
+}
 
 void note_once(List<BufferId>& list, BufferId buffer) {
   if (std::ranges::find(list, buffer) == list.end()) list.push_back(buffer);
 }
 
-/// Points a table's open rows at the feedback's sources, and adds both to the loop.
-void close_table(BufferId table, const Feedback& feedback, const Lowering& lowering,
-                 LoweredGraph& lowered, LoweredLoop& loop) {
-  const std::span<const BufferId> known = lowered.targets_of(table);
+/// Points the recipe at the feedback's sources, and adds those and its tables to the loop.
+void close_tables(TableRecipe& recipe, const Route& route, const Lowering& lowering,
+                  LoweredGraph& lowered, LoweredLoop& loop) {
+  const std::span<const BufferId> known = lowered.targets_of(recipe.first_table);
   List<BufferId> targets(known.begin(), known.end());
-  BufferId open = 0, buffer = 0;
-  std::size_t first = 0, pitch = 0;
-  for (Row& row : std::span(lowered.rows)
-                      .subspan(lowered.buffers[table].first, lowered.rows_of(table).size())) {
-    if (row.buffer < first_open_buffer) continue;
-    if (row.buffer != open) {
-      open = row.buffer;
-      const View& source = lowering.view(feedback.sources[open - first_open_buffer]);
-      buffer = source.buffer;
-      first = source.byte_offset();
-      pitch = static_cast<std::size_t>(source.stride(0)) * size_of(source.dtype);
-      note_once(loop.sources, buffer);
-      note_once(targets, buffer);
-    }
-    row = {buffer, first + row.byte_offset * pitch};
+  recipe.back_sources.resize(route.feedback->sources.size());
+  for (const std::uint32_t slot : route.back_sources) {
+    const NodeId source = route.feedback->sources[slot];
+    if (source == no_node) continue;
+    recipe.back_sources[slot] = source_rows(lowering.view(source), false);
+    note_once(loop.sources, lowering.view(source).buffer);
+    note_once(targets, lowering.view(source).buffer);
   }
-  lowered.set_targets(table, targets);
-  loop.tables.push_back(table);
+  for (std::uint32_t k = 0; k < recipe.form.count; ++k)
+    lowered.set_targets(loop.tables.emplace_back(recipe.first_table + k), targets);
 }
 
 }  // namespace
 
+RouteForm form_of(const Route& route, const Type& type) {
+  const auto rows = static_cast<std::uint32_t>(route.whole ? 1 : type.shape[0]);
+  if (const auto step = even_step(route, rows)) return {Method::view, rows, *step};
+  const bool pads = route.owner->fineness > 0;
+  // Where sizes change, a table's layout must not follow from whichever binding comes first.
+  const bool follows = !route.feedback && !route.whole && type.shape.rank() > 3 && !route.links.empty() &&
+      !(route.has_bindings && (pads || route.links[0].row != whole_value));
+  if (route.one_for_each || route.copies) return {Method::tables, rows, 1, false, follows};
+  List<std::uint32_t> terms(rows);
+  std::uint32_t most = 0, all = 0;
+  for (const Link& link : route.links) {
+    if (!is_connected(route, link)) continue;
+    most = std::max(most, ++terms[link.to]);
+    ++all;
+  }
+  if (most == 0) return {Method::zeros};
+  if (most <= max_tables && route.whole) return {Method::values};
+  if (most <= max_tables || route.feedback)
+    return {Method::tables, rows, most, pads || all < most * rows, follows};
+  return {Method::terms, rows, static_cast<std::uint32_t>(route.owner->capacity(all)), pads};
+}
+
 void lower_route(Lowering& node) { node.give(RouteLowering(node).run()); }
 
-void connect_loops(const Routes& routes, Lowering& lowering, LoweredGraph& lowered) {
+void lower_numbers(Lowering& node) {
+  const auto count = static_cast<std::size_t>(node.type().shape[0]);
+  View view = node.integers(node.add_recipe(count).first, count);
+  view.dtype = node.type().dtype;
+  node.give(view);
+}
+
+void connect_loops(const Tape& tape, const Routes& routes, const Lowering& lowering,
+                   LoweredGraph& lowered) {
+  List<List<TableRecipe*>> readers(routes.feedbacks().size());
+  for (TableRecipe& recipe : lowered.recipes) {
+    const Route* route = Routes::route_of(tape, recipe.node);
+    if (route && route->feedback) readers[route->feedback->number].push_back(&recipe);
+  }
   for (const Feedback& feedback : routes.feedbacks()) {
-    const auto found = lowering.open_tables().find(&feedback);
-    if (found == lowering.open_tables().end()) continue;
+    if (readers[feedback.number].empty()) continue;
     LoweredLoop& loop = lowered.loops.emplace_back();
+    loop.feedback = feedback.number;
     loop.levels = feedback.levels;
-    for (const BufferId table : found->second)
-      close_table(table, feedback, lowering, lowered, loop);
+    for (TableRecipe* recipe : readers[feedback.number])
+      close_tables(*recipe, *Routes::route_of(tape, recipe->node), lowering, lowered, loop);
+  }
+}
+
+void fill_tables(const Tape& tape, std::span<const TableRecipe> recipes, BufferId first_binding,
+                 std::span<Row> rows) {
+  for (const TableRecipe& recipe : recipes) {
+    Row* next = &rows[recipe.first];
+    const Route* route = Routes::route_of(tape, recipe.node);
+    if (!route) {
+      for (const std::int64_t word : Routes::numbers_of(tape, recipe.node)->words)
+        *next++ = {View::no_buffer, static_cast<std::size_t>(word)};
+      continue;
+    }
+    fill_route(*route, recipe, first_binding, next);
+    if (recipe.form.method != Method::terms || route->whole) continue;
+    next += recipe.form.count;
+    for (std::size_t i = 0; i < recipe.form.count; ++i)
+      next[i] = {View::no_buffer, i < route->links.size() ? route->links[i].to : recipe.form.rows};
   }
 }
 

@@ -38,6 +38,36 @@ struct Row {
   std::size_t byte_offset = 0;
 };
 
+/// All that the lowering of a route decides by, besides its sources.
+struct RouteForm {
+  enum class Method : std::uint8_t {
+    zeros,
+    view,    ///< of rows that are `count` apart, from that of the first link on
+    values,  ///< the sum of the links, which are few
+    tables,  ///< the sum of `count` tables
+    terms,   ///< a table of `count` terms, which are then added to their rows
+  };
+  Method method = Method::zeros;
+  std::uint32_t rows = 0, count = 0;
+  bool has_gaps = false;            ///< some rows of the tables may have no link
+  bool follows_first_link = false;  ///< in its layout
+};
+
+/// How to fill the tables of a route, or of numbers.
+struct TableRecipe {
+  struct Source {
+    BufferId buffer = View::no_buffer;
+    std::size_t first = 0, pitch = 0;  ///< bytes
+  };
+  std::uint32_t node = 0;
+  std::size_t first = 0;  ///< among the rows
+  RouteForm form = {};
+  BufferId first_table = 0, zeros = 0;
+  std::size_t row_bytes = 0;
+  List<Source> sources = {}, back_sources = {};  ///< as the route's nodes, and its feedback's
+  Map<std::uint32_t, Row> copies = {};  ///< of the bindings that have another layout
+};
+
 struct StepOperand {
   View view;
   std::uint8_t value = 0;  ///< for a program's output, the instruction that it stores
@@ -69,6 +99,7 @@ struct LoweredLoop {
   List<Loop::Level> levels;
   /// The tables through which a level reads earlier ones, and the buffers that they point into.
   List<BufferId> tables, sources;
+  std::uint32_t feedback = 0;  ///< its number
 };
 
 /// The steps that use a buffer, by their positions.
@@ -86,6 +117,7 @@ struct LoweredGraph {
   List<ScalarInstruction> code;
   List<Primitive> primitives;
   List<Row> rows;  ///< the plan takes them over
+  List<TableRecipe> recipes;
   List<KernelMaker> kernel_makers;
   List<BufferId> targets;
   List<LoweredLoop> loops;

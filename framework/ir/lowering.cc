@@ -196,11 +196,14 @@ View Lowering::reshape(const View& view, const Shape& shape) {
   return dense_view(copied.buffer, shape, view.dtype, Layout::row_major);
 }
 
-View Lowering::integers(std::span<const Row> rows) {
-  const BufferId buffer =
-      add_buffer(Storage::Kind::table, rows.size() * sizeof(void*), lowered_.rows.size());
-  lowered_.rows.insert(lowered_.rows.end(), rows.begin(), rows.end());
-  return dense_view(buffer, {rows.size()}, DType::i64, Layout::row_major);
+View Lowering::integers(std::size_t first, std::size_t count) {
+  const BufferId buffer = add_buffer(Storage::Kind::table, count * sizeof(void*), first);
+  return dense_view(buffer, {count}, DType::i64, Layout::row_major);
+}
+
+TableRecipe& Lowering::add_recipe(std::size_t rows) {
+  lowered_.rows.resize(lowered_.rows.size() + rows);
+  return lowered_.recipes.emplace_back(TableRecipe{node_, lowered_.rows.size() - rows});
 }
 
 View Lowering::table(std::span<const Row> rows, const Shape& row_shape, Layout layout) {

@@ -33,8 +33,6 @@ class Lowering {
     return bindings_[slot].is_parameter || bindings_[slot].is_wrapped;
   }
   Layout binding_layout(std::uint32_t slot) const { return bindings_[slot].layout; }
-  /// Tables with rows that point at nodes yet to be lowered, by the feedback that they belong to.
-  Map<const void*, List<BufferId>>& open_tables() { return open_tables_; }
 
   // The current node.
   const Op& op() const { return *tape_.signature(node_).op; }
@@ -77,14 +75,16 @@ class Lowering {
   /// Dense values of the node's element type as the rows of a new first axis, read in place through
   /// an index table. Only program(), copy() and dense() can take the result.
   View table(std::span<const Row> rows, const Shape& row_shape, Layout layout);
-  /// The same for rows that the caller adds to the lowered graph. They point only into `targets`.
+  /// The same for rows of a recipe. They point only into `targets`.
   View table(std::size_t first, std::size_t count, std::span<const BufferId> targets,
              const Shape& row_shape, Layout layout);
-  List<Row>& rows() { return lowered_.rows; }
+  /// Adds that many rows, which fill_tables() fills for the current node.
+  TableRecipe& add_recipe(std::size_t rows);
+  TableRecipe& last_recipe() { return lowered_.recipes.back(); }
   /// Holds at least that many zero bytes.
   BufferId zeros(std::size_t bytes);
   /// The rows' offsets, as a vector of i64.
-  View integers(std::span<const Row> rows);
+  View integers(std::size_t first, std::size_t count);
   /// Uniform numbers from a random stream, or from one for each row, numbered in row-major order
   /// whatever the layout in memory. Only program() can take the result.
   View draws(const View& streams, const Shape& shape, DType dtype);
@@ -143,7 +143,6 @@ class Lowering {
   List<Binding> bindings_;
   /// By node: where the latest loop that it depends on ends. Empty if there are no loops.
   List<NodeId> loop_ends_;
-  Map<const void*, List<BufferId>> open_tables_;
   List<View> views_;
   List<bool> bound_;
   NodeId node_ = 0, next_output_ = 0;

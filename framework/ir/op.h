@@ -24,6 +24,7 @@ class Backward;
 class Batching;
 class Catalog;
 class Lowering;
+class Packing;
 struct Expansion;
 
 using DeviceId = std::uint8_t;  ///< a position in the graph's list of devices
@@ -111,6 +112,9 @@ struct Op {
     cannot_batch = 1 << 10,         ///< a Trace with an op that cannot
     surrogate = 1 << 11,            ///< its gradient is, by design, not the derivative of its value
     hides_first_operand = 1 << 12,  ///< the user did not write it, so messages count from the next
+    adds = 1 << 13,                 ///< its result is the sum of its operands
+    slices = 1 << 14,  ///< its result is a range of the axis that is its first attribute
+    is_opaque = 1 << 15,  ///< its gradient is a user's, which need not be 0 where its result's is
   };
 
   const char* name = nullptr;
@@ -132,8 +136,16 @@ struct Op {
   /// So many of a composite's first operands may have any leading axes. A batch of those is
   /// expanded as one call, so that the rule makes its choices by the size of the whole batch.
   std::uint32_t open_ended_operands = 0;
+  /// Written with other ops, for a batch whose shapes differ. False if it has no way for those.
+  bool (*pack)(Packing&) = nullptr;
+  /// The attributes that may differ within such a batch, as a mask like operand_bit().
+  std::uint64_t size_attributes = 0;
+  /// Traces of one function have the same.
+  const void* family = nullptr;
 
   bool has(Trait trait) const { return (traits & trait) != 0; }
+  /// Whether it takes any number of operands of one type, which the planner gathers by a route.
+  bool takes_list() const { return (traits & (stacks | adds)) != 0; }
   bool is_trace() const { return (traits & (is_cell | is_composite)) != 0; }
 };
 

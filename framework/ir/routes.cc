@@ -1,6 +1,7 @@
 // Recording and differentiating routes and junctions.
 #include "framework/ir/routes.h"
 
+#include "devices/base/rounding.h"
 #include "framework/ir/batching.h"
 #include "framework/ir/core_ops.h"
 #include "framework/ir/differentiate.h"
@@ -24,6 +25,10 @@ class RowTerms final : public DeferredTerms {
   Route route_;
 };
 
+std::span<const Link> real_links(const Route& route) {
+  return std::span(route.links).first(route.links.size() - route.padding);
+}
+
 void route_gradient(Backward& node) {
   const Route& route = *static_cast<const Route*>(node.payload());
   NodeId dy = handle_of(node.dy()).index;
@@ -32,7 +37,7 @@ void route_gradient(Backward& node) {
   }
   NodeId source = no_node;
   List<Link>* terms = nullptr;
-  for (const Link& link : route.links) {
+  for (const Link& link : real_links(route)) {
     if (link.kind != Link::Kind::node) continue;
     const bool whole = link.row == whole_value;
     if (link.source != source) {
@@ -53,6 +58,8 @@ void route_gradient(Backward& node) {
 constexpr Op route_op{
     .name = "route", .infer = infer_given_type, .gradient = route_gradient, .lower = lower_route};
 
+constexpr Op numbers_op{.name = "numbers", .infer = infer_given_type, .lower = lower_numbers};
+
 /// What later levels send back to output `k` of a recurrence, or no_node.
 NodeId returning_gradient(Backward& node, Feedback& forward, std::uint32_t k) {
   Route back;
@@ -60,7 +67,7 @@ NodeId returning_gradient(Backward& node, Feedback& forward, std::uint32_t k) {
   for (const Route* reader : forward.readers) {
     if (std::ranges::find(reader->back_sources, k) == reader->back_sources.end()) continue;
     back.links.reserve(back.links.size() + reader->links.size());
-    for (const Link& link : reader->links) {
+    for (const Link& link : real_links(*reader)) {
       if (link.kind != Link::Kind::back || link.source != k) continue;
       back.links.push_back({Link::Kind::back, reader->reader, static_cast<std::int32_t>(link.to),
                             static_cast<std::uint32_t>(link.row)});
@@ -115,22 +122,26 @@ NodeId Routes::add(TypeId type, Route route, NodeId also) {
     kept.reader = static_cast<std::uint32_t>(kept.feedback->readers.size());
     kept.feedback->readers.push_back(&kept);
   }
-  operands_.clear();
-  if (also != no_node) operands_.push_back(also);
   if (listed_.size() < tape_.size()) listed_.resize(2 * std::size_t{tape_.size()});
   const auto differs = [](const Link& a, const Link& b) {
     return a.kind != b.kind || a.source != b.source;
   };
   for (auto link = kept.links.begin(); link != kept.links.end(); ++link) {
     if (link != kept.links.begin() && !differs(link[-1], *link)) continue;
-    if (link->kind == Link::Kind::node) {
-      if (std::exchange(listed_[link->source], routes_.size()) == routes_.size()) continue;
-      operands_.push_back(link->source);
-    } else if (link->kind == Link::Kind::back &&
-               std::ranges::find(kept.back_sources, link->source) == kept.back_sources.end()) {
+    if (link->kind == Link::Kind::binding) {
+      kept.has_bindings = true;
+    } else if (link->kind == Link::Kind::node) {
+      if (std::exchange(listed_[link->source], routes_.size()) != routes_.size())
+        kept.node_sources.push_back(*link);
+    } else if (std::ranges::find(kept.back_sources, link->source) == kept.back_sources.end()) {
       kept.back_sources.push_back(link->source);
     }
   }
+  std::ranges::sort(kept.node_sources, {}, &Link::source);
+  std::ranges::sort(kept.back_sources);
+  operands_.clear();
+  if (also != no_node) operands_.push_back(also);
+  for (const Link& link : kept.node_sources) operands_.push_back(link.source);
   const std::int64_t attribute = type;
   const SignatureId signature =
       tape_.catalog().intern(route_op, Attributes::of(attribute), 0, [](std::size_t) { return 0; });
@@ -154,6 +165,29 @@ NodeId Routes::constant(SignatureId signature, std::span<const NodeId> operands)
   return head;
 }
 
+NodeId Routes::numbers(List<std::int64_t> words, DeviceId device, DType dtype) {
+  const std::int64_t type = tape_.catalog().intern({{words.size()}, dtype, device});
+  Hash hash(type);
+  for (std::size_t i = 0; i < words.size(); i += 1 + words.size() / 16) hash.add(words[i]);
+  const std::uint32_t known = number_index_.find(hash, [&](std::uint32_t other) {
+    return tape_[number_nodes_[other]].type == type && numbers_[other].words == words;
+  });
+  if (known != HashIndex::absent) return number_nodes_[known];
+  link_count_ += words.size();
+  const NodeId id = number_nodes_.emplace_back(tape_.record(numbers_op, {}, Attributes::of(type), {}));
+  tape_[id].value = &numbers_.emplace_back(Numbers{this, std::move(words)});
+  number_index_.add(hash);
+  return id;
+}
+
+std::int64_t Routes::capacity(std::int64_t rows) const {
+  // Fewer rows than that are most often the samples, whose number stays the same.
+  constexpr std::int64_t few_rows = 64;
+  if (fineness == 0 || rows <= few_rows) return rows;
+  const auto step = static_cast<std::int64_t>(std::bit_floor(std::uint64_t(rows)) / fineness);
+  return round_up(rows, std::max<std::int64_t>(step, 8));
+}
+
 TypeId Routes::batch_type(TypeId row, std::size_t rows) {
   Type type = tape_.catalog().type(row);
   type.shape = with_rows(rows, type.shape);
@@ -174,11 +208,17 @@ Feedback& Routes::add_feedback(std::span<const Loop::Level> levels) {
   forward.levels.assign(levels.begin(), levels.end());
   forward.gradient = &feedbacks_.emplace_back();
   forward.gradient->levels.assign(levels.rbegin(), levels.rend());
+  forward.number = static_cast<std::uint32_t>(feedbacks_.size()) - 2;
+  forward.gradient->number = forward.number + 1;
   return forward;
 }
 
 const Route* Routes::route_of(const Tape& tape, NodeId id) {
   return tape.signature(id).op == &route_op ? static_cast<const Route*>(tape[id].value) : nullptr;
+}
+
+const Numbers* Routes::numbers_of(const Tape& tape, NodeId id) {
+  return tape.signature(id).op == &numbers_op ? static_cast<const Numbers*>(tape[id].value) : nullptr;
 }
 
 NodeId record_junction(Tape& tape, std::span<const NodeId> values, Feedback* feedback) {

@@ -11,7 +11,7 @@ namespace ebb::detail {
 inline constexpr std::int32_t whole_value = -1;
 
 struct Link {
-  enum class Kind : std::uint32_t {
+  enum class Kind : std::uint8_t {
     node,     ///< `source` is an earlier node
     binding,  ///< `source` is one of the request's bindings
     back,     ///< `source` is a place in the route's `feedback`: a node that comes later
@@ -27,6 +27,7 @@ struct Route;
 /// One direction of a recurrence. Rows run level by level, so a route into the cell can read rows
 /// that the cell gave at earlier levels.
 struct Feedback {
+  std::uint32_t number = 0;  ///< its place among all
   List<Loop::Level> levels;
   List<NodeId> sources;      ///< no_node where there is none
   List<bool> gets_gradient;  ///< by source, in the forward direction
@@ -41,9 +42,20 @@ struct Route {
   List<Link> links = {};
   bool whole = false;         ///< the result is one row, with no batch axis
   bool one_for_each = false;  ///< it is known to have one link for each row
+  /// It copies even where a view would do, so that a plan does not depend on where a source lies.
+  bool copies = false;
+  std::uint32_t padding = 0;  ///< so many of the last links pass no gradient
   Feedback* feedback = nullptr;
   std::uint32_t reader = 0;               ///< its place among the feedback's readers
   List<std::uint32_t> back_sources = {};  ///< of its back links, each once
+  List<Link> node_sources = {};  ///< a link from each node, in the order of the nodes
+  bool has_bindings = false;
+};
+
+/// Numbers that follow from the sizes in a request. A plan holds them as data.
+struct Numbers {
+  Routes* owner = nullptr;
+  List<std::int64_t> words;
 };
 
 /// Records routes onto the planner's tape, and owns their links.
@@ -59,8 +71,17 @@ class Routes : public Recycled {
   /// An op whose operands all have the flag Node::constant, as its results will. It is recorded
   /// only once, so that the calls of a composite share what they make from sizes, such as a mask.
   NodeId constant(SignatureId signature, std::span<const NodeId> operands);
+  /// A vector of i64, or of the f64 with those bits. Equal ones are one node.
+  NodeId numbers(List<std::int64_t> words, DeviceId device, DType dtype = DType::i64);
   /// `rows` values of the type `row`.
   TypeId batch_type(TypeId row, std::size_t rows);
+
+  /// The rows that a batch has for so many, the rest being padding. Steps whose sizes differ a
+  /// little then have one plan. Padding repeats the last row in every value, so it is finite where
+  /// that is, and its gradient is 0.
+  std::int64_t capacity(std::int64_t rows) const;
+  /// The capacities from one power of two to the next, or 0 for no padding.
+  std::uint32_t fineness = 0;
 
   /// Levels are in the order of the forward pass.
   Feedback& add_feedback(std::span<const Loop::Level> levels);
@@ -73,6 +94,8 @@ class Routes : public Recycled {
 
   /// Null if the node is no route.
   static const Route* route_of(const Tape& tape, NodeId id);
+  /// Null unless numbers() made the node.
+  static const Numbers* numbers_of(const Tape& tape, NodeId id);
 
  private:
   Tape& tape_;
@@ -83,6 +106,9 @@ class Routes : public Recycled {
   List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
   List<NodeId> constants_;
   HashIndex constant_index_;
+  Deque<Numbers> numbers_;
+  List<NodeId> number_nodes_;
+  HashIndex number_index_;
 };
 
 /// The same values again, as the outputs of one op. With `feedback`, the values are batches, and

@@ -192,6 +192,16 @@ class Tape : public Anchor, public Recycled {
     Location outer_;
   };
 
+  /// The site in force, for code that takes turns with other code.
+  struct Credit {
+    Location where;
+    const char* action = nullptr;
+  };
+  void exchange(Credit& credit) {
+    std::swap(site_, credit.where);
+    std::swap(site_action_, credit.action);
+  }
+
  private:
   Tape(Catalog& catalog, Recorder* recorder) : catalog_(&catalog), recorder_(recorder) {}
   bool owns(const Handle& handle) const {

@@ -142,6 +142,10 @@ void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
   trace.infer = infer_trace;
   trace.gradient = trace_gradient;
   trace.traits = (trace.composite ? Op::is_composite : Op::is_cell) | Op::spans_devices;
+  trace.family = trace.composite ? trace.composite : trace.address;
+  trace.pack = trace.composite ? trace.composite->pack : nullptr;
+  // A composite's first attribute is its name, and its steps show whether the others matter.
+  trace.size_attributes = trace.composite ? ~operand_bit(0) : ~std::uint64_t{0};
   if (trace.recomputes) trace.traits |= Op::cannot_loop;
   const DeviceId device = catalog.type(trace.output_types[0]).device;
   const auto is_elsewhere = [&](TypeId type) { return catalog.type(type).device != device; };
@@ -151,6 +155,7 @@ void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
     if (signature.op->has(Op::cannot_loop) || is_elsewhere(signature.outputs[0])) {
       trace.traits |= Op::cannot_loop;
     }
+    trace.traits |= signature.op->traits & Op::is_opaque;
     if (signature.obstacle && signature.arity > 0) trace.traits |= Op::cannot_batch;
   }
   derive_masks(trace, catalog);

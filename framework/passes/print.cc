@@ -15,12 +15,13 @@ std::string kernel_name(const LoweredGraph& lowered, const Step& step) {
   const Primitive& primitive = lowered.primitives[step.primitive];
   constexpr std::array names{"program", "reduction",   "product",  "softmax",
                              "gather",  "convolution", "pooling",  "sort",
-                             "scan",    "elimination", "attention"};
+                             "scan",    "elimination", "attention", "segments", "ragged product"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   const auto* product = std::get_if<Product>(&primitive);
   if (product && product->rectified) return "product with relu";
   const auto* indexing = std::get_if<Indexing>(&primitive);
   if (indexing && indexing->kind == Indexing::Kind::scatter_add) return "scatter-add";
+  if (indexing && indexing->kind == Indexing::Kind::scatter_max) return "scatter-max";
   const auto* convolution = std::get_if<Convolution>(&primitive);
   if (!convolution || convolution->kind == Convolution::Kind::forward)
     return names.at(primitive.index());

@@ -13,7 +13,7 @@ bool KeptValues::keep(NodeId id, const View& view) {
     return false;
   const std::optional<Layout> layout =
       layout_of(batched_graph_.facts[id].batched ? row_of(view, 0) : view);
-  if (!layout || (value.wanted && layout != Layout::row_major)) return false;
+  if (!layout || (batched_graph_.facts[id].wanted && layout != Layout::row_major)) return false;
   lowered_.buffers[view.buffer].kind = Storage::Kind::result;
   value.buffer = view.buffer;
   value.layout = *layout;
@@ -47,33 +47,14 @@ void KeptValues::shorten_chain(NodeId id, const View& view) {
   if (value.buffer != View::no_buffer) value.views = 0;
 }
 
-/// By entry: whether an op that has not been computed before reads it.
-List<bool> KeptValues::find_newly_read() const {
-  List<bool> is_read(entries_.size());
-  for (const EntryId head : entries_.heads) {
-    const Entry& op = entries_[head];
-    if (op.has(Entry::again)) continue;
-    for (const EntryId id : request_.edges.subspan(op.first_operand, op.arity)) is_read[id] = true;
-  }
-  return is_read;
-}
-
 void KeptValues::keep_needed() {
-  // A value that is computed a second time is usually kept. A read that is to spare memory keeps
-  // only those that new ops read.
-  const bool is_sparing = !request_.keeps_all && !request_.is_backward();
-  const List<bool> is_newly_read = is_sparing ? find_newly_read() : List<bool>();
-  for (const EntryId id : request_.notable) {
-    Value& value = values_[batched_graph_.places[id].source];
-    value.wanted |= entries_[id].has(Entry::wanted);
-    value.again |= entries_[id].has(Entry::again) && (!is_sparing || is_newly_read[id]);
-  }
   for (NodeId id = 0; id < values_.size(); ++id) {
     Value& value = values_[id];
     const View& view = lowering_.view(id);
-    if (value.wanted && !keep(id, view)) keep_copy(id);
+    const BatchedGraph::NodeFacts& facts = batched_graph_.facts[id];
+    if (facts.wanted && !keep(id, view)) keep_copy(id);
     const std::span<const NodeId> operands = batched_graph_.tape->operands(id);
-    if (value.computed && operands.size() == 1 && !value.wanted &&
+    if (value.computed && operands.size() == 1 && !facts.wanted &&
         lowering_.view(operands[0]).buffer == view.buffer) {
       value.views = values_[operands[0]].views + 1;
     }
@@ -81,8 +62,8 @@ void KeptValues::keep_needed() {
     // several continuations share what precedes a mark. A cell's outputs are kept too, since they
     // are the state that its next call will need.
     const bool likely =
-        value.again || (batched_graph_.facts[id].cell_output && !request_.is_backward());
-    if (!likely || !value.computed || value.wanted || keep(id, view)) continue;
+        facts.again || (facts.cell_output && !request_.is_backward());
+    if (!likely || !value.computed || facts.wanted || keep(id, view)) continue;
     // Reading one output of an op such as split puts all its outputs in the request. Where they are
     // many, a stored copy of each is cheaper than listing them all in every later request.
     constexpr std::size_t few_outputs = 16;
@@ -92,9 +73,9 @@ void KeptValues::keep_needed() {
     const bool is_own = !view.is_constant() && std::ranges::none_of(operands, [&](NodeId operand) {
       return lowering_.view(operand).buffer == view.buffer;
     }) && lowered_.buffers[view.buffer].kind == Storage::Kind::temporary;
-    if (value.again && (is_one_of_many || is_own)) {
+    if (facts.again && (is_one_of_many || is_own)) {
       keep_copy(id);
-    } else if (value.again) {
+    } else if (facts.again) {
       shorten_chain(id, view);
     }
   }
@@ -118,24 +99,37 @@ void KeptValues::keep_written() {
   }
 }
 
-void KeptValues::list(const Placement& placement, Plan& plan) const {
-  const Catalog& catalog = batched_graph_.tape->catalog();
-  plan.computed.resize(entries_.size());
+List<Plan::Outcome> KeptValues::outcomes(const Placement& placement) const {
+  List<Plan::Outcome> all;
+  all.reserve(values_.size());
+  for (const Value& value : values_) {
+    const bool kept = value.buffer != View::no_buffer;
+    all.push_back({value.computed, kept, value.layout,
+                   kept ? address_of(lowered_, placement, {value.buffer, value.byte_offset}) : Address{}});
+  }
+  return all;
+}
+
+void list_results(const Request& request, const BatchedGraph& batched_graph, Plan& plan) {
+  const Catalog& catalog = batched_graph.tape->catalog();
+  const std::span<const Entry> entries = request.entries;
+  const std::span<const Place> places = batched_graph.places;
+  const std::span<const Plan::Outcome> outcomes = plan.refitting.outcomes;
+  plan.results.clear();
+  plan.computed.resize(entries.size());
   std::uint32_t* computed = plan.computed.data();
-  const std::span<const Entry> entries = request_.entries;
-  const std::span<const Place> places = batched_graph_.places;
-  const std::span<const Value> values = values_;
   for (EntryId id = 0; id < entries.size(); ++id) {
     const Place& place = places[id];
     if (place.kind != Link::Kind::node) continue;
     const Entry& entry = entries[id];
-    const Value& value = values[place.source];
-    if (value.computed && !entry.has(Entry::stored)) *computed++ = id;
-    if (value.buffer == View::no_buffer) continue;
-    if (entry.has(Entry::stored) && !entry.has(Entry::wanted)) continue;
-    const auto row = static_cast<std::size_t>(std::max(place.row, 0));
-    const Row start{value.buffer, value.byte_offset + row * catalog.bytes(entry.type)};
-    plan.results.push_back({id, address_of(lowered_, placement, start), value.layout});
+    const Plan::Outcome& outcome = outcomes[place.source];
+    if (outcome.computed && !entry.has(Entry::stored)) *computed++ = id;
+    if (!outcome.kept || (entry.has(Entry::stored) && !entry.has(Entry::wanted))) continue;
+    const Shape& shape = catalog.type(entry.type).shape;
+    if (place.axes != 0 && (outcome.layout != Layout::row_major || !lies_in_order(shape, place.axes))) continue;
+    Address start = outcome.address;
+    if (place.row > 0) start.offset += place.row * (catalog.bytes(entry.type) / rows_in(shape, place.axes));
+    plan.results.push_back({id, start, outcome.layout});
   }
   plan.computed.resize(static_cast<std::size_t>(computed - plan.computed.data()));
 }

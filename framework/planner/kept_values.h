@@ -13,7 +13,6 @@ class KeptValues {
              LoweredGraph& lowered)
       : request_(request),
         batched_graph_(batched_graph),
-        entries_(batched_graph.entries),
         lowering_(lowering),
         lowered_(lowered),
         values_(batched_graph.tape->size()) {}
@@ -23,14 +22,13 @@ class KeptValues {
   void keep_needed();
   /// After the passes: keeps all that reaches memory anyway.
   void keep_written();
-  /// Fills in the plan's `computed` and `results`.
-  void list(const Placement& placement, Plan& plan) const;
+  /// By node.
+  List<Plan::Outcome> outcomes(const Placement& placement) const;
 
  private:
   /// What becomes of one of the batched graph's nodes.
   struct Value {
     bool computed = false;
-    bool wanted = false, again = false;  ///< as for an Entry
     std::uint32_t views = 0;  ///< the length of the chain of views from a value in memory to it
     /// If kept: where it lies, and the layout of each entry.
     BufferId buffer = View::no_buffer;
@@ -41,14 +39,15 @@ class KeptValues {
   bool keep(NodeId id, const View& view);
   void keep_copy(NodeId id);
   void shorten_chain(NodeId id, const View& view);
-  List<bool> find_newly_read() const;
 
   const Request& request_;
   const BatchedGraph& batched_graph_;
-  const Entries& entries_;
   Lowering& lowering_;
   LoweredGraph& lowered_;
   List<Value> values_;  ///< by node
 };
+
+/// Fills in the plan's `computed` and `results`, from its outcomes.
+void list_results(const Request& request, const BatchedGraph& batched_graph, Plan& plan);
 
 }  // namespace ebb::detail

@@ -154,6 +154,7 @@ Work origin_of(const BatchedGraph& batched_graph, NodeId node) {
   const Tape& tape = *batched_graph.tape;
   Work work{"", tape.called(node), file_and_line(tape.location(node))};
   // Routes and the outputs of cells only bring values together.
+  if (Routes::route_of(tape, node) && work.op != "route") work.op = "batching for " + work.op;
   if (work.op == "route" || work.op == "cell") work.op = "batching";
   const EntryId loss = batched_graph.entries.loss;
   work.backward = loss != Request::no_loss && node > batched_graph.places[loss].node();

@@ -6,6 +6,29 @@
 namespace ebb::detail {
 namespace {
 
+/// A Scratch for one kernel.
+class Lender {
+ public:
+  Lender(const Device& device, Pool pool) : pool_(state_of(device).pool(pool)) {}
+  void* operator()(std::size_t bytes) {
+    if (!stack_) stack_.emplace(pool_);
+    try {
+      return stack_->allocate(bytes);
+    } catch (const Error&) {
+      return nullptr;  // The back end then chooses without timing.
+    }
+  }
+
+ private:
+  MemoryPool& pool_;
+  std::optional<Stack> stack_;
+};
+
+std::unique_ptr<Kernel> prepare_loop(Backend& backend, const Loop& loop, const Scratch& scratch) {
+  std::unique_ptr<Kernel> whole = backend.prepare_loop(loop, scratch);
+  return whole ? std::move(whole) : stepwise_loop(backend, loop, scratch);
+}
+
 class Launcher {
  public:
   Launcher(const LoweredGraph& lowered, const Placement& placement, std::span<const Device> devices,
@@ -99,31 +122,18 @@ class Launcher {
 
   std::unique_ptr<Kernel> prepare(std::span<const Step> steps, std::span<const Address> addresses) {
     const Step& step = steps[0];
-    DeviceState& device = state_of(devices_[step.device]);
-    std::optional<Stack> stack;
-    const Scratch borrow = [&stack,
-                            pool = &device.pool(options_.lender)](std::size_t bytes) -> void* {
-      if (!stack) stack.emplace(*pool);
-      try {
-        return stack->allocate(bytes);
-      } catch (const Error&) {
-        return nullptr;  // The back end then chooses without timing.
-      }
-    };
-    Backend& backend = device.backend();
+    Lender lender(devices_[step.device], options_.lender);
+    const Scratch borrow = std::ref(lender);
+    Backend& backend = state_of(devices_[step.device]).backend();
     if (step.loop != 0) {
-      const Loop loop = to_loop(steps);
-      std::unique_ptr<Kernel> whole = backend.prepare_loop(loop, borrow);
-      return whole ? std::move(whole) : stepwise_loop(backend, loop, borrow);
+      List<Plan::LoopLaunch>& loops = plan_.refitting.loops;
+      loops.push_back({plan_.launches.size(), lowered_.loops[step.loop - 1].feedback, to_loop(steps)});
+      return prepare_loop(backend, loops.back().loop, borrow);
     }
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call) {
       goes_backwards(step, false);
-      const Primitive& primitive = lowered_.primitives[step.primitive];
-      const auto* attention = std::get_if<Attention>(&primitive);
-      return attention && !is_low_precision(attention->dtype)
-                 ? tiled_attention(backend, *attention, borrow)
-                 : backend.prepare(primitive, borrow);
+      return backend.prepare(lowered_.primitives[step.primitive], borrow);
     }
     Program program = to_program(lowered_, step);
     program.backwards = goes_backwards(step, true);
@@ -192,7 +202,7 @@ Address address_of(const LoweredGraph& lowered, const Placement& placement, cons
 }
 
 void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache,
-                   const Plan& plan) {
+                   Plan& plan) {
   // The key of a product's weight: twice the parameter's buffer, plus 1 if it is transposed.
   const auto weight_of = [&](const Step& step) -> std::optional<std::uint64_t> {
     if (step.kind != Step::Kind::call) return {};
@@ -207,14 +217,33 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
     if (const auto weight = weight_of(step)) ++uses[*weight];
   }
   const Launch* launch = plan.launches.data();
+  Plan::LoopLaunch* loop = plan.refitting.loops.data();
   lowered.for_each_launch([&](std::span<const Step> steps) {
+    const bool is_loop = steps[0].loop != 0;
     for (std::size_t statement = 0; statement < steps.size(); ++statement) {
       const auto weight = weight_of(steps[statement]);
-      if (weight && (is_read || steps[0].loop != 0 || uses[*weight] > 1))
-        launch->kernel->reuse_weight(statement, cache);
+      if (!weight || !(is_read || is_loop || uses[*weight] > 1)) continue;
+      launch->kernel->reuse_weight(statement, cache);
+      if (is_loop) loop->reused_weights.push_back(statement);
     }
     ++launch;
+    if (is_loop) ++loop;
   });
+}
+
+void set_levels(const Routes& routes, std::span<const Device> devices, Pool lender, WeightCache& cache, Plan& plan) {
+  for (Plan::LoopLaunch& own : plan.refitting.loops) {
+    const List<Loop::Level>& levels = routes.feedbacks()[own.feedback].levels;
+    if (own.loop.levels == levels) continue;
+    Launch& launch = plan.launches[own.launch];
+    Lender scratch(devices[launch.device], lender);
+    own.loop.levels = levels;
+    launch.kernel = prepare_loop(state_of(devices[launch.device]).backend(), own.loop, std::ref(scratch));
+    for (const std::size_t statement : own.reused_weights) launch.kernel->reuse_weight(statement, cache);
+    launch.workspace_offset = 0;
+    std::size_t& workspace = plan.devices[launch.device].workspace;
+    workspace = std::max(workspace, launch.kernel->workspace_bytes());
+  }
 }
 
 void add_launches(const LoweredGraph& lowered, const Placement& placement,

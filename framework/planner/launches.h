@@ -1,6 +1,7 @@
 // The last stage of planning: from placed steps to prepared kernels and their addresses.
 #pragma once
 
+#include "framework/ir/routes.h"
 #include "framework/planner/plan.h"
 
 namespace ebb::detail {
@@ -19,6 +20,9 @@ void add_launches(const LoweredGraph& lowered, const Placement& placement,
 
 /// Tells the plan's kernels of the parameters that they are likely to multiply by again before an
 /// update: those of loops, those that the plan uses twice in one form and, with `is_read`, all.
-void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache, const Plan& plan);
+void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache, Plan& plan);
+
+/// Prepares those of the plan's loops anew whose levels are not the feedbacks'.
+void set_levels(const Routes& routes, std::span<const Device> devices, Pool lender, WeightCache& cache, Plan& plan);
 
 }  // namespace ebb::detail

@@ -60,6 +60,30 @@ struct Plan {
     std::uint64_t reached = 0;  ///< those of its lookups that do, as a mask like operand_bit()
   };
 
+  /// What a run does with one of the batched graph's nodes.
+  struct Outcome {
+    bool computed = false, kept = false;
+    Layout layout = Layout::row_major;  ///< of each of its entries
+    Address address;
+  };
+  struct LoopLaunch {
+    std::size_t launch = 0;
+    std::uint32_t feedback = 0;
+    Loop loop;
+    List<std::size_t> reused_weights = {};  ///< statements, as for Kernel::reuse_weight
+  };
+  /// What it takes to serve another request with the same outline (outline.h).
+  struct Refitting {
+    List<TableRecipe> recipes;
+    List<Outcome> outcomes;
+    List<LoopLaunch> loops;
+    std::size_t buffers = 0, bindings = 0;  ///< of the first request
+    /// The bindings that launches use directly: in the first request, and in the latest if that is
+    /// another. Its bindings then come after the first one's, as bases and as buffers.
+    List<std::uint32_t> own_slots, slots;
+    bool is_refitted = false;
+  };
+
   List<Needs> devices;
   List<Launch> launches;
   List<Address> addresses;  ///< the launches' operands
@@ -67,6 +91,7 @@ struct Plan {
   List<Table> tables;
   List<Row> rows;
   List<Address> buffers;  ///< where each starts, if there are rows
+  Refitting refitting;  ///< empty unless the plan has an outline
 
   // What a run does, in terms of the request's entries.
   List<Result> results;
@@ -84,10 +109,5 @@ struct Inquiry {
   std::function<std::string(NodeId)> parameter_name = {};
   std::string* stages = nullptr;  ///< if set too, gets the text of each stage
 };
-
-/// Batches, differentiates, lowers, fuses and places a request, and prepares its kernels. `graph`
-/// serves only for its catalog and for the user's lines.
-Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
-               WeightCache& weights, const Inquiry& inquiry = {});
 
 }  // namespace ebb::detail

@@ -5,10 +5,9 @@
 
 namespace ebb::detail {
 
-Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresses.size()) {
+Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresses.size()), workspaces_(plan_.devices.size()) {
   for (const Plan::Needs& needs : plan_.devices)
     tables_.emplace_back().reserve(needs.tables / sizeof(void*));
-  starts_.resize(plan_.buffers.size() + 1);
   // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
   capturable_ = plan_.notes.empty() && plan_.launches.size() > 2 &&
                 std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
@@ -16,14 +15,28 @@ Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresse
                 });
 }
 
-void Executor::bind(std::span<void* const> bases) {
+bool Executor::needs_fixed_results() const {
+  return capturable_ && !plan_.refitting.outcomes.empty() && plan_.refitting.loops.empty();
+}
+
+void Executor::forget_replays() {
   for (Sections* sections : {&whole_, &observed_}) {
     sections->replays.clear();
     sections->ends.clear();
   }
+}
+
+void Executor::bind(std::span<void* const> bases) {
+  starts_.assign(plan_.buffers.size() + 1, 0);
   bases_.assign(bases.begin(), bases.end());
-  const auto to_pointer = [&](const Address& address) { return resolve(bases, address); };
-  std::ranges::transform(plan_.addresses, pointers_.begin(), to_pointer);
+  // A replay holds addresses, but not what the tables hold.
+  bool has_moved = false;
+  const auto set = [&](void*& pointer, const Address& address) {
+    has_moved |= std::exchange(pointer, resolve(bases, address)) != resolve(bases, address);
+  };
+  for (std::size_t i = 0; i < pointers_.size(); ++i) set(pointers_[i], plan_.addresses[i]);
+  for (std::size_t i = 0; i < workspaces_.size(); ++i) set(workspaces_[i], {Address::base_of(i, Address::workspace)});
+  if (has_moved) forget_replays();
   std::ranges::transform(plan_.buffers, starts_.begin(), [&](const Address& address) {
     return reinterpret_cast<std::uintptr_t>(bases[address.base]) + address.offset;
   });

@@ -23,6 +23,15 @@ class Executor {
   explicit Executor(Plan plan);
 
   const Plan& plan() const { return plan_; }
+  /// Has `change` refit the plan.
+  template <class Change>
+  void refit(const Change& change) {
+    bases_.clear();
+    if (!plan_.refitting.loops.empty()) forget_replays();
+    change(plan_);
+  }
+  /// Whether the runs should all have the same address for their results, to be copied from there.
+  bool needs_fixed_results() const;
   /// `bases` are as Address describes. Allocates nothing, except to make a recording.
   /// Returns whether it ran as a replay.
   bool run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay,
@@ -36,9 +45,10 @@ class Executor {
   /// The launches in parts, so that an observer can act on the results of each while the next runs.
   struct Sections {
     List<std::size_t> ends;
-    List<std::unique_ptr<Replay>> replays;  ///< for `bases_`, or none; null for an empty section
+    List<std::unique_ptr<Replay>> replays;  ///< for `pointers_`, or none; null for an empty section
   };
 
+  void forget_replays();
   void bind(std::span<void* const> bases);
   void launch_timed(std::span<const Device> devices, std::size_t first, std::size_t last);
   void launch_one(std::span<const Device> devices, const Launch& launch);
@@ -48,7 +58,7 @@ class Executor {
   void launch_range(std::span<const Device> devices, std::size_t first, std::size_t last);
 
   Plan plan_;
-  List<void*> bases_, pointers_;
+  List<void*> bases_, pointers_, workspaces_;
   List<std::uintptr_t> starts_;  ///< of the buffers, and then 0 for rows that hold numbers
   List<RawArray<std::uintptr_t>> tables_;  ///< by device
   bool capturable_;

@@ -13,8 +13,11 @@ bool have_same_bytes(const List<T>& a, std::span<const T> b) {
 }
 
 /// Hashes only some entries, since a collision merely admits a plan that may not be used again.
-std::uint32_t rough_hash(const Request& request) {
-  Hash hash(request.entries.size(), request.edges.size());
+std::uint32_t rough_hash(const Request& request, std::span<const std::uint32_t> outline) {
+  Hash hash(outline.size());
+  for (const std::uint32_t word : outline) hash.add(word);
+  if (!outline.empty()) return hash.value();
+  hash = Hash(request.entries.size(), request.edges.size());
   for (std::size_t i = 0; i < request.entries.size(); i += 1 + request.entries.size() / 64) {
     hash.add(request.entries[i].signature + request.entries[i].type);
   }
@@ -36,10 +39,30 @@ Executor* PlanCache::find(const Request& request) {
            have_same_bytes(known->entries, request.entries) &&
            have_same_bytes(known->edges, request.edges);
   });
-  if (found == known_.end()) return nullptr;
+  return found == known_.end() ? nullptr : &move_to_front(found).executor;
+}
+
+PlanCache::Known& PlanCache::move_to_front(List<std::unique_ptr<Known>>::iterator found) {
   (*found)->has_recurred = true;
   std::rotate(known_.begin(), found, found + 1);
-  return &known_.front()->executor;
+  return *known_.front();
+}
+
+Executor* PlanCache::refit(const Request& request, const Draft& draft, WeightCache& weights) {
+  const auto found = std::ranges::find(known_, draft.outline(), &Known::outline);
+  if (draft.outline().empty() || found == known_.end()) return nullptr;
+  Known& known = move_to_front(found);
+  try {
+    known.executor.refit([&](Plan& plan) { draft.refit(plan, weights); });
+    known.entries.assign(request.entries.begin(), request.entries.end());
+    known.edges.assign(request.edges.begin(), request.edges.end());
+    known.loss = request.loss;
+  } catch (...) {
+    bytes_ -= known.bytes;
+    known_.erase(known_.begin());
+    throw;
+  }
+  return &known.executor;
 }
 
 bool PlanCache::is_selective() const {
@@ -51,9 +74,9 @@ bool PlanCache::is_selective() const {
   return count >= 32 || (count > 1 && bytes >= 8 << 20);
 }
 
-bool PlanCache::admits(const Request& request) {
+bool PlanCache::admits(const Request& request, const Draft& draft) {
   if (!is_selective()) return true;
-  const std::uint32_t hash = rough_hash(request);
+  const std::uint32_t hash = rough_hash(request, draft.outline());
   if (std::ranges::find(refused_, hash) != refused_.end()) return true;
   refused_[refusals_++ % refused_.size()] = hash;
   // Now and then the oldest plan that served only once is dropped, or a program's first plans would
@@ -67,7 +90,7 @@ bool PlanCache::admits(const Request& request) {
   return false;
 }
 
-Executor& PlanCache::add(const Request& request, Plan plan) {
+Executor& PlanCache::add(const Request& request, const Draft& draft, Plan plan) {
   constexpr std::size_t max_plans = 256;
   constexpr std::size_t max_bytes = 32 << 20;
   std::size_t bytes = 64 * request.entries.size() + request.edges.size_bytes() +
@@ -84,7 +107,7 @@ Executor& PlanCache::add(const Request& request, Plan plan) {
                                               {request.entries.begin(), request.entries.end()},
                                               {request.edges.begin(), request.edges.end()},
                                               request.loss,
-                                              request.keeps_all,
+                                              request.keeps_all, draft.outline(),
                                               bytes,
                                               Executor(std::move(plan)),
                                               has_recurred}));

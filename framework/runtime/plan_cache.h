@@ -1,6 +1,7 @@
-// The plans of recent requests, found by their whole structure.
+// The plans of recent requests, found by their whole structure or else by their outline.
 #pragma once
 
+#include "framework/planner/planner.h"
 #include "framework/runtime/executor.h"
 
 namespace ebb::detail {
@@ -9,10 +10,12 @@ namespace ebb::detail {
 class PlanCache {
  public:
   Executor* find(const Request& request);
-  /// Whether a request that find() lacked is likely enough to come again. Where shapes never
+  /// The plan with the draft's outline, refitted for its request. Null if there is none.
+  Executor* refit(const Request& request, const Draft& draft, WeightCache& weights);
+  /// Whether a request that the cache lacked is likely enough to come again. Where shapes never
   /// repeat, copying each request and holding its plan would only push live data out of the caches.
-  bool admits(const Request& request);
-  Executor& add(const Request& request, Plan plan);
+  bool admits(const Request& request, const Draft& draft);
+  Executor& add(const Request& request, const Draft& draft, Plan plan);
   void clear();
 
  private:
@@ -21,11 +24,13 @@ class PlanCache {
     List<EntryId> edges;
     EntryId loss;
     bool keeps_all;
+    List<std::uint32_t> outline;
     std::size_t bytes;  ///< an estimate
     Executor executor;
     bool has_recurred;  ///< its request has come more than once
   };
 
+  Known& move_to_front(List<std::unique_ptr<Known>>::iterator found);
   /// Whether so many plans have served only once that a new request must come twice to get in.
   bool is_selective() const;
 

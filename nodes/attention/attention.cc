@@ -197,6 +197,12 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   if (dropout > 0) stream = recorder.random_stream(type.device, query.where);
   // The kernel draws other dropout masks, and those must not depend on what shares the batch.
   const bool may_fuse = stream ? fuses_alone : suits_kernel;
+  if (!options.mask && !scale && !offset && !stream && may_fuse) {
+    const auto body = [](Operand q, Operand k, Operand v, const AttentionSettings& own) {
+      return attention_body(q, k, v, {}, {}, {}, {}, own, true);
+    };
+    return composite<3, pack_attention>(attention_name, body, query, key, value, settings);
+  }
   return composite<3>(attention_name, attention_body, query, key, value, options.mask, scale,
                       offset, stream, settings, may_fuse);
 }

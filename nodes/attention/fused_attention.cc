@@ -8,6 +8,7 @@
 
 #include "devices/base/rounding.h"
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb::detail {
 namespace {
@@ -31,7 +32,9 @@ Attention attention_for(const Shape& q, const Shape& k, const Shape& mask, DType
           .mask = mask.rank() == 0 ? std::array<std::int64_t, 3>{}
                                    : std::array{mask[0], mask[1], mask[2]},
           .is_short = settings.is_short != 0,
-          .gives_scores = settings.gives_scores != 0};
+          .gives_scores = settings.gives_scores != 0,
+.samples = settings.samples,
+.longest = settings.longest};
 }
 
 /// [batch, heads, positions, width], with the positions outside the heads in memory.
@@ -62,7 +65,7 @@ struct AttentionCall {
       const std::int64_t span = std::max(position * x.shape[2], head * x.shape[1]);
       primitive.strides[i] = {x.shape[0] == 1 ? span : x.stride(0), head, position};
     }
-    operands[3] = primitive.dropout == 0 ? operands[0] : seeds(node);
+    operands[3] = primitive.samples > 0 ? node.input(3) : primitive.dropout == 0 ? operands[0] : seeds(node);
     operands[4] = primitive.mask[0] == 0 ? operands[0] : node.dense(node.input(4));
   }
 
@@ -329,6 +332,47 @@ Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                             stream ? *stream : constant_for(query, 0, {}, DType::i64), added};
   const Expr y = record_list(fused_attention_op, operands, Attributes::of(settings));
   return reshape(shapes.query[2] == q[-2] ? y : slice(y, 2, 0, q[-2]), q);
+}
+
+bool pack_attention(Packing& node) {
+  const Shape &q = node.x_shape(0), &k = node.x_shape(1);
+  const AxisSet along = axis_bit(q.rank() - 2);
+  if (((node.x_axes(0) | node.x_axes(1) | node.x_axes(2)) & ~along) != 0 || node.is_shared(1) ||
+      k != node.x_shape(2) || leading_axes(q, 3).size() > 1) {
+    return false;
+  }
+  auto settings = node.attributes().as<AttentionSettings>(1);
+  std::array<List<std::int64_t>, 2> lengths;
+  bool has_open_keys = false;
+  for (std::size_t member = 0; member < node.members(); ++member) {
+    const auto own = node.attributes(member).as<AttentionSettings>(1);
+    if (own.scale != settings.scale) return false;
+    for (std::size_t i = 0; i < 2; ++i)
+      settings.longest = std::max(settings.longest, lengths[i].emplace_back(node.x_shape(i, member)[-2]));
+    // With one key, a causal mask has been left out.
+    settings.causal |= own.causal;
+    has_open_keys |= own.causal == 0 && lengths[1].back() > 1;
+  }
+  if (settings.causal != 0 && has_open_keys) return false;
+  settings.samples = node.routes().capacity(std::ssize(lengths[0]));
+  settings.longest = std::max<std::int64_t>(std::bit_ceil(std::uint64_t(settings.longest)), 64);
+
+  const auto heads_of = [](const Shape& shape) { return shape.rank() > 2 ? shape[-3] : 1; };
+  Backend& backend = state_of(node.tape().catalog().devices()[node.x_type().device]).backend();
+  const DType own = node.x_type().dtype, dtype = backend.is_host() ? compute_type(own) : own;
+  settings.is_short = is_low_precision(dtype) && settings.longest <= Attention::tile && heads_of(q) == heads_of(k);
+  if (!backend.offers(attention_for({1, heads_of(q), 1, q[-1]}, {1, heads_of(k), 1, k[-1]}, {}, dtype, settings))) return false;
+
+  const auto line_of = [&](std::size_t i) {
+    const Expr rows = cast(node.x_over(i, along), dtype);
+    return transpose(reshape(rows, {1, type_of(rows).shape[0], heads_of(node.x_shape(i)), q[-1]}), 1, 2);
+  };
+  List<std::int64_t> offsets = offsets_for(node, lengths[0]);
+  std::ranges::copy(offsets_for(node, lengths[1]), std::back_inserter(offsets));
+  const Expr query = line_of(0);
+  const std::array operands{query, line_of(1), line_of(2), node.numbers(std::move(offsets)), zero_for(query)};
+  const Expr y = transpose(record_list(fused_attention_op, operands, Attributes::of(settings)), 1, 2);
+  return node.give_pack(cast(reshape(y, with_rows(type_of(y).shape[1], row_shape(q, along))), own), along);
 }
 
 }  // namespace ebb::detail

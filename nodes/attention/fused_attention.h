@@ -12,7 +12,7 @@ namespace ebb::detail {
 struct AttentionSettings {
   std::int64_t causal;
   Fixed scale, dropout;
-  std::int64_t is_short = 0, gives_scores = 0;  ///< as an Attention's
+  std::int64_t is_short = 0, gives_scores = 0, samples = 0, longest = 0;  ///< as an Attention's
 };
 
 struct FusedForm {
@@ -30,6 +30,9 @@ std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Ex
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,
                      const std::optional<Expr>& mask, const std::optional<Expr>& stream,
                      const AttentionSettings& settings);
+
+/// The pack rule for q, k and v alone. The composite's first setting is its AttentionSettings.
+bool pack_attention(Packing& node);
 
 /// For each query, the most that is added to any of its scores.
 Expr peak_of(const Expr& bias);

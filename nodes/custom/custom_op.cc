@@ -148,6 +148,7 @@ std::shared_ptr<Op> make_custom_instance(const std::shared_ptr<const CustomDefin
   auto op = std::make_shared<CustomInstance>();
   static_cast<Op&>(*op) = {definition->name.c_str(), infer_custom, differentiate_custom,
                            lower_custom, batch_custom};
+  op->traits |= Op::is_opaque;
   if (!definition->can_loop) op->traits |= Op::cannot_loop;
   if (definition->surrogate) op->traits |= Op::surrogate;
   if (definition->value) op->traits |= Op::hides_first_operand;

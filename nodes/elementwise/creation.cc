@@ -13,12 +13,22 @@
 
 #include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
 using namespace detail;
 
 namespace {
+
+bool pack_uniform(Packing& node) {
+  static constexpr Op op{.name = "rand", .infer = infer_given_type, .lower = [](Lowering& l) {
+    l.give(lower_ragged_draws(l, l.input(0), l.input(1), l.attributes()[1]));
+  }};
+  const std::optional<std::int64_t> outer = positions_before(node.y_shape(), node.y_axes());
+  const std::int64_t type = node.tape().catalog().intern({node.y_pack_shape(), node.y_type().dtype, node.y_type().device});
+  return outer && node.give(record(op, {node.x_over(0, 0), result_offsets(node)}, Attributes::of(std::array{type, *outer})));
+}
 
 /// The operand is a random stream or, in a batch, one for each row. Attribute: one row's type.
 constexpr Op uniform_op{
@@ -35,7 +45,9 @@ constexpr Op uniform_op{
           const View draws = node.draws(node.input(), node.type().shape, node.type().dtype);
           node.give(node.program({&draws, 1}, [](const Scalar* u) { return u[0]; }));
         },
-    .batch = Batching::same_op};
+    .batch = Batching::same_op,
+    .pack = pack_uniform,
+    .size_attributes = 1};
 
 /// Uniform draws with the shape and device of x, in f32 at least.
 Expr wide_uniform(const Operand& x, const char* action) {
@@ -73,8 +85,8 @@ Expr perturbed(const Operand& scores, const char* action) {
   return wide - finite_peak(wide, -1) + noise;
 }
 
-/// `count` classes for each row of scores, with replacement, by a binary search of the running sums
-/// of their probabilities. Unlike a greatest perturbed score, a draw takes no pass over the row.
+/// `count` classes for each row of scores, with replacement, by a search of the running sums
+/// of their probabilities. Unlike a greatest perturbed score, a draw stores nothing for each class.
 Expr search_classes(const Expr& scores, std::int64_t count, const char* action) {
   static constexpr Op as_classes{
       .name = "multinomial",
@@ -89,7 +101,11 @@ Expr search_classes(const Expr& scores, std::int64_t count, const char* action) 
   const Expr sums = cumsum(exp(wide - peak), last), total = slice(sums, last, -1, classes);
   Expr found = constant_for(wide, 0, shape);
   const Expr target = fine_uniform(found, action) * total;
-  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); step > 0; step /= 2) {
+  if (count <= 8) {
+    const Expr below = less_equal(unsqueeze(slice(sums, last, 0, -1), -2), unsqueeze(target, -1));
+    found = sum(below, -1);
+  }
+  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); count > 8 && step > 0; step /= 2) {
     const Expr next =
         clamp(found + static_cast<double>(step), {}, static_cast<double>(classes - 1));
     found = where(take_along(sums, last, cast(next - 1, DType::i64)) <= target, next, found);
@@ -192,7 +208,7 @@ Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& 
       where(is_out, -std::numeric_limits<double>::infinity(), log(unless(is_out, wide) + is_out));
   if (!options.replacement && count > 1)
     return topk(perturbed({scores, weights.where}, name), count).indices;
-  if (count > 1 && count * shape[-1] > 512) return search_classes(scores, count, name);
+  if (count * shape[-1] > 512) return search_classes(scores, count, name);
   const Shape copies = joined(leading_axes(shape, 1), {count, shape[-1]});
   return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
 }

@@ -3,6 +3,7 @@
 
 #include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -12,7 +13,8 @@ namespace {
 
 void lower_dropout(Lowering& node) {
   const double probability = node.attributes().as<Fixed>();
-  const View draws = node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
+  const View draws = node.inputs() > 2 ? lower_ragged_draws(node, node.input(1), node.input(2), node.attributes()[1])
+     : node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
   const double scale = probability < 1 ? 1 / (1 - probability) : 0;
   // Draws are f32 values, so an f32 threshold gives the same mask in every precision.
   const double threshold = static_cast<float>(probability);
@@ -21,14 +23,25 @@ void lower_dropout(Lowering& node) {
   }));
 }
 
+void dropout_gradient(Backward& node) {
+  List<Expr> operands{node.dy()};
+  for (std::size_t i = 1; i < node.inputs(); ++i) operands.push_back(node.x(i));
+  node.give(0, record_list(node.op(), operands, node.attributes()));
+}
+
+bool pack_dropout(Packing& node) {
+  const std::optional<std::int64_t> outer = positions_before(node.x_shape(), node.x_axes());
+  return outer && node.give(record(node.op(), {node.x(), node.x_over(1, 0), result_offsets(node)},
+                                   Attributes::of(std::array{node.attributes()[0], *outer})));
+}
+
+/// Operands: x and a stream. A pack has its offsets too, and as an attribute its positions_before().
 constexpr Op dropout_op{.name = "dropout",
                         .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
-                        .gradient =
-                            [](Backward& b) {
-                              b.give(0, record(b.op(), {b.dy(), b.x(1)}, b.attributes()));
-                            },
+                        .gradient = dropout_gradient,
                         .lower = lower_dropout,
-                        .batch = Batching::same_op};
+                        .batch = Batching::same_op,
+                        .pack = pack_dropout};
 
 }  // namespace
 

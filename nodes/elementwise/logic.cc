@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -165,7 +166,8 @@ Expr where(Operand condition, Operand a, Operand b) {
                              [](const Scalar* x) { return select(x[2], x[0], x[1]); }));
           },
       .batch = batch_broadcasting,
-      .no_gradient = operand_bit(0)};
+      .no_gradient = operand_bit(0),
+.pack = pack_broadcasting};
   // A floating condition would make the program compute in floats, and so round integer choices.
   if (!is_floating(type_of(a, op.name).dtype) && is_floating(type_of(condition, op.name).dtype)) {
     return record(op, {{cast(condition, DType::boolean), condition.where}, a, b});

@@ -3,6 +3,7 @@
 #include <ebb/losses.h>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -24,6 +25,21 @@ void lower_cross_entropy(Lowering& node) {
   node.give(node.reshape(losses, node.type().shape));
 }
 
+void batch_cross_entropy(Batching& node) {
+  if (node.is_batched(0)) return Batching::same_op(node);
+  const int last = node.x_shape().rank() - 1;
+  const Expr picked = take_from_shared(log_softmax(widened(node.x())), last, unsqueeze(node.x(1), -1), last);
+  node.give(cast(-squeeze(picked, -1), type_of(node.x()).dtype));
+}
+
+bool pack_cross_entropy(Packing& node) {
+  if (node.x_axes() == node.y_axes()) return Packing::by_rows(node);
+  const AxisSet all = axes_before(node.x_shape().rank());
+  const Segmenting classes(node, axis_bit(node.x_shape().rank() - 1));
+  if (node.x_axes() != all || !classes.is_worthwhile()) return false;
+  return give_taken(node, cast(-pack_softmax(classes, node.x(), true), node.x_type().dtype), all, all >> 1);
+}
+
 /// One node rather than three, as per-sample code records one for every word.
 constexpr Op cross_entropy_op{
     .name = cross_entropy_name,
@@ -37,7 +53,8 @@ constexpr Op cross_entropy_op{
           b.give(0, cast(expected - spread(dy, b.x(1), b.x_type().shape[-1]), b.x_type().dtype));
         },
     .lower = lower_cross_entropy,
-    .batch = Batching::same_op};
+    .batch = batch_cross_entropy,
+    .pack = pack_cross_entropy};
 
 void check_class_options(const Operand& scores, const ClassLossOptions& options,
                          const char* action) {

@@ -5,6 +5,7 @@
 
 #include "devices/base/rounding.h"
 #include "devices/primitives/backend.h"
+#include "nodes/products/ragged_product.h"
 #include "nodes/rules/composing.h"
 
 namespace ebb {
@@ -177,17 +178,33 @@ void matmul_gradient(Backward& node) {
   }
 }
 
+/// [rows, ..., m, k] times [..., k, n]. The rows join m, so that b is not copied for each.
+Expr rows_times_shared(const Expr& a, const Expr& b) {
+  const Shape& shape = type_of(a).shape;
+  const int rank = shape.rank();
+  const Expr y = matmul(reshape(move_axis(a, 0, rank - 3), joined(axes_between(shape, 1, rank - 2), {-1, shape[-1]})), b);
+  const Shape& product = type_of(y).shape;
+  return move_axis(reshape(y, joined(leading_axes(product, 2), {shape[0], shape[-2], product[-1]})), rank - 3, 0);
+}
+
 /// A shared matrix stays one matrix, on the right, so that the batch is one product.
 void batch_matmul(Batching& node) {
   const Shape left = as_left(node.x_shape(0)), right = as_right(node.x_shape(1));
   const auto matrices = [&](std::size_t i, const Shape& shape) {
     return reshape(node.x(i), node.is_batched(i) ? with_rows(node.rows(), shape) : shape);
   };
+  const Shape lead = leading_axes(node.x_shape(node.is_batched(0) ? 1 : 0), 2);
   Expr y;
-  if (!node.is_batched(0) && left.rank() == 2) {
-    const Expr a = matrices(0, left);
-    y = node.x_shape(1).rank() == 1 ? linear(node.x(1), a)
-                                    : transpose(linear(transpose(node.x(1)), a));
+  if (!node.is_batched(0) && right.rank() == 2) {
+    const Expr a = reshape(node.x(0), as_rows(left));
+    y = node.x_shape(1).rank() == 1 ? linear(node.x(1), a) : transpose(linear(transpose(node.x(1)), a));
+  } else if (!node.is_batched(1) && left.rank() == 2 && right.rank() > 2) {
+    const Expr rows = linear(matrices(0, left), reshape(transpose(node.x(1)), {-1, right[-2]}));
+    y = transpose(reshape(rows, {node.rows(), left[0], lead.size(), right[-1]}), 1, 2);
+  } else if (node.is_batched(0) != node.is_batched(1) && lead.size() > 1 && !node.routes().in_recurrence) {
+    const bool on_left = node.is_batched(0);
+    const Expr own = align_rows(matrices(on_left ? 0 : 1, on_left ? left : right), std::max(left.rank(), right.rank()));
+    y = on_left ? rows_times_shared(own, node.x(1)) : transpose(rows_times_shared(transpose(own), transpose(node.x(0))));
   } else {
     const auto operand = [&](std::size_t i, const Shape& shape) {
       const Expr x = matrices(i, shape);
@@ -235,8 +252,8 @@ void batch_linear(Batching& node) {
                                : linear(x, node.x(1), node.x(2)));
 }
 
-constexpr Op linear_op{"linear",     infer_linear, linear_gradient,
-                       lower_linear, batch_linear, operand_bit(1)};
+constexpr Op linear_op{.name = "linear", .infer = infer_linear, .gradient = linear_gradient,
+                       .lower = lower_linear, .batch = batch_linear, .shared_operands = operand_bit(1), .pack = Packing::by_rows};
 
 }  // namespace
 
@@ -246,7 +263,8 @@ Expr matmul(Operand a, Operand b) {
                          .gradient = matmul_gradient,
                          .lower = lower_matmul,
                          .batch = batch_matmul,
-                         .traits = Op::multiplies};
+                         .traits = Op::multiplies,
+.pack = pack_matmul};
   return record(op, {a, b});
 }
 

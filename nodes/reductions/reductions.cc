@@ -1,7 +1,9 @@
 // Reductions over any set of axes.
+#include <cmath>
 #include <numeric>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -67,6 +69,31 @@ void lower(Lowering& node) {
   node.give(node.reshape(lower_reduction(node, Which, node.input(), axes), node.type().shape));
 }
 
+/// The first place in each segment that holds its peak, or a NaN.
+Expr first_at_peak(const Segmenting& segments, const Expr& rows) {
+  const Expr is_peak = logical_or(rows == segments.spread(segments.max(rows)), isnan(rows));
+  const Expr places = along_axis(segments.positions(), 0, type_of(rows).shape.rank());
+  return -segments.max(where(is_peak, -places, -HUGE_VAL));
+}
+
+template <Kind Which>
+bool pack(Packing& node) {
+  const auto axes = static_cast<AxisSet>(node.attributes().as<Settings>().axes);
+  const AxisSet along = axes & node.x_axes(), whole = axes & ~along;
+  if (along == 0) return Packing::by_rows(node);
+  const Segmenting segments(node, along);
+  // In two stages, an extreme's gradient would be shared otherwise among equal elements.
+  if (!segments.is_worthwhile() || (Which != Kind::sum && rows_in(node.x_shape(), whole) > 1)) return false;
+  Expr rows = widened(node.x());
+  rows = segments.together(sum_to(rows, row_shape(type_of(rows).shape, whole << 1)));
+  const bool is_least = Which == Kind::min || Which == Kind::argmin;
+  if (is_least) rows = -rows;
+  const Expr y = Which == Kind::sum ? segments.sum(rows)
+                 : gives_position(Which) ? first_at_peak(segments, detach(rows))
+                 : is_least ? -segments.max(rows) : segments.max(rows);
+  return node.give(reshape(cast(y, node.y_type().dtype), node.y_pack_shape()));
+}
+
 template <Kind Which>
 constexpr Op reduction_op(const char* name, void (*gradient)(Backward&) = nullptr) {
   return {.name = name,
@@ -74,7 +101,8 @@ constexpr Op reduction_op(const char* name, void (*gradient)(Backward&) = nullpt
           .gradient = gradient,
           .lower = lower<Which>,
           .batch = batch_along_axes,
-          .traits = gives_position(Which) ? unsigned{Op::gives_positions} : 0U};
+          .traits = gives_position(Which) ? unsigned{Op::gives_positions} : 0U,
+.pack = pack<Which>};
 }
 
 /// A result, or its gradient, with the reduced axes back in place.
@@ -146,8 +174,25 @@ Expr log_sum_exp(const Operand& x, const Settings& settings) {
   return cast(total + reshape(shift, type_of(total).shape), type_of(x).dtype);
 }
 
-Expr reduce_list(const Operands& terms, const char* action,
-                 Expr (*along)(Operand, const Axes&, const ReduceOptions&)) {
+/// Unlike a sum of a stack, it has no value whose size is the number of terms.
+constexpr Op add_all_op{
+    .name = "sum",
+    .infer = [](Inference& node) {
+      node.require_one_type();
+      node.give(node.inputs[0].shape);
+    },
+    .gradient = [](Backward& b) {
+      for (std::size_t i = 0; i < b.inputs(); ++i) b.give(i, b.dy());
+    },
+    .lower = [](Lowering& l) { l.give(row_of(lower_reduction(l, Kind::sum, lower_stacked(l), 1), 0)); },
+    .batch = [](Batching& b) {
+      const List<Expr> terms = b.all_batched();
+      b.give(std::accumulate(terms.begin() + 1, terms.end(), terms[0], add_terms));
+    },
+    .traits = Op::adds};
+
+Expr reduce_list(const Operands& terms, const char* action, bool averages) {
+  const auto along = [&](const Expr& all) { return averages ? mean(all, 0) : sum(all, 0); };
   if (terms.values.empty()) fail_at(terms.where, "{}: the list is empty", action);
   const Tape::Site site({terms.values[0], terms.where}, action);
   const Shape& shape = type_of(terms.values[0]).shape;
@@ -157,11 +202,18 @@ Expr reduce_list(const Operands& terms, const char* action,
       fail_at(terms.where, "{}: the shapes {} and {} differ", action, shape, other);
     }
   }
-  if (shape.rank() < max_rank) return along(stack(terms), 0, {});
+  const Type& type = type_of(terms.values[0]);
+  const Recorder* recorder = Tape::of(handle_of(terms.values[0]), action, terms.where).recorder();
+  const bool is_wide = is_floating(type.dtype) && !is_low_precision(type.dtype);
+  if (is_wide && shape.rank() < max_rank && recorder && !recorder->is_tracing()) {
+    const Expr total = record_list(add_all_op, terms);
+    return averages ? total / static_cast<double>(terms.values.size()) : total;
+  }
+  if (shape.rank() < max_rank) return along(stack(terms));
   // There is no axis left to stack along.
   std::vector<Expr> rows(terms.values.size());
   for (std::size_t i = 0; i < rows.size(); ++i) rows[i] = flatten(terms.values[i]);
-  return reshape(along(stack(rows), 0, {}), shape);
+  return reshape(along(stack(rows)), shape);
 }
 
 }  // namespace
@@ -254,7 +306,7 @@ Expr logsumexp(Operand x, const Axes& axes, const ReduceOptions& options) {
   return composite("logsumexp", log_sum_exp, x, some_axes(x, axes, options, "logsumexp"));
 }
 
-Expr sum(Operands terms) { return reduce_list(terms, "sum", sum); }
-Expr mean(Operands terms) { return reduce_list(terms, "mean", mean); }
+Expr sum(Operands terms) { return reduce_list(terms, "sum", false); }
+Expr mean(Operands terms) { return reduce_list(terms, "mean", true); }
 
 }  // namespace ebb

@@ -2,6 +2,7 @@
 #include <ebb/activations.h>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -50,6 +51,13 @@ void log_softmax_gradient(Backward& node) {
   node.give(0, cast(dy - weigh(total, shares), node.x_type().dtype));
 }
 
+template <bool Logarithm>
+bool pack_along_axis(Packing& node) {
+  if (pack_across_axis(node)) return true;
+  const Segmenting segments(node, axis_bit(static_cast<int>(node.attributes()[0])));
+  return segments.is_worthwhile() && node.give(cast(pack_softmax(segments, node.x(), Logarithm), node.x_type().dtype));
+}
+
 }  // namespace
 
 detail::SoftmaxParts::SoftmaxParts(Lowering& node, const View& x, int axis)
@@ -63,7 +71,8 @@ Expr softmax(Operand x, int axis) {
                          .infer = infer_elementwise,
                          .gradient = softmax_gradient,
                          .lower = [](Lowering& l) { lower_softmax(l, false); },
-                         .batch = batch_along_axis};
+                         .batch = batch_along_axis,
+.pack = pack_along_axis<false>};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 
@@ -72,7 +81,8 @@ Expr log_softmax(Operand x, int axis) {
                          .infer = infer_elementwise,
                          .gradient = log_softmax_gradient,
                          .lower = [](Lowering& l) { lower_softmax(l, true); },
-                         .batch = batch_along_axis};
+                         .batch = batch_along_axis,
+.pack = pack_along_axis<true>};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 

@@ -7,6 +7,7 @@
 #include <functional>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb::detail {
 namespace {
@@ -176,11 +177,15 @@ void batch_norms(Batching& node) {
   for (const Expr& output : outputs_of(first)) node.give(output);
 }
 
+bool pack_norms(Packing& node) {
+  return (node.x_axes() & node.attributes().as<NormSettings>().axes) == 0 && pack_broadcasting(node);
+}
+
 }  // namespace
 
 Expr standardize(Norm norm, const Operand& x, std::int64_t axes, const Expr& weight,
                  const Expr& bias, double epsilon) {
-  static constexpr Op op{"norm", infer_norm, norm_gradient, lower_norm, batch_norms};
+  static constexpr Op op{.name = "norm", .infer = infer_norm, .gradient = norm_gradient, .lower = lower_norm, .batch = batch_norms, .pack = pack_norms};
   const NormSettings settings{axes, static_cast<std::int64_t>(norm), Fixed(epsilon)};
   return record(op, {x, widened(weight), widened(bias)}, Attributes::of(settings));
 }

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -133,7 +134,8 @@ Expr running_sum(const Operand& x, const ScanSettings& settings) {
           },
       .lower = lower_running_sum,
       .batch = batch_along_axis,
-      .traits = Op::cannot_loop};
+      .traits = Op::cannot_loop,
+.pack = pack_across_axis};
   return record(op, {x}, Attributes::of(settings));
 }
 

@@ -24,6 +24,8 @@ Expr move_axis(const Expr& x, int from, int to);
 Expr sum_to(Operand x, const Shape& shape);
 /// split(), where `settings` is the axis, from 0, and then the sizes. Gives the first piece.
 Expr record_split(const Operand& x, std::span<const std::int64_t> settings);
+/// The inputs as rows, by one kernel for any number of them.
+View lower_stacked(Lowering& node);
 /// Adds the steps of a reduction over the axes in a mask. The result keeps them, with a size of 1.
 View lower_reduction(Lowering& node, Reduction::Kind kind, const View& input, std::int64_t axes);
 /// Adds a program whose result has the compute type, and the shape and layout of the first input.
@@ -56,7 +58,11 @@ Expr drop_by_stream(Operand x, Operand stream, double probability);
 /// The given positions of an axis of x. Indices are [count], with the first `shared` axes of x
 /// before that. One that is out of range gives 0.
 Expr take(const Expr& x, int axis, const Expr& indices, int shared = 0);
-/// The same for indices with the shape of x, but for the axis.
+/// take() for a batch of indices, all into one x, which is not copied for each.
+Expr take_from_shared(const Expr& x, int axis, const Expr& indices, int shared);
+/// Adds `starts` to the indices that are below `lengths` and not negative. Others become -1.
+Expr shift_indices(const Expr& indices, const Expr& starts, const Expr& lengths);
+/// take() for indices with the shape of x, but for the axis.
 Expr take_along(const Expr& x, int axis, const Expr& indices);
 /// Adds the step that keeps, in each row of `length` elements, only the one at its index. `x`
 /// broadcasts to those rows.

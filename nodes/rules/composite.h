@@ -123,14 +123,16 @@ Expr expand_with_arguments(const Expansion& call) {
 /// Expressions become the node's operands. So does a double, which reaches the body as a scalar in
 /// the compute type of x, and may therefore change at every step. Each other argument is a setting,
 /// which is part of the structure. Any may be optional. `OpenEnded` is Op::open_ended_operands.
-template <std::uint32_t OpenEnded = 0, class Body, class... Arguments>
+/// `Pack` is tried on members of different sizes before their steps are packed one by one.
+template <std::uint32_t OpenEnded = 0, bool (*Pack)(Packing&) = nullptr, class Body, class... Arguments>
 Expr composite(const char* name, Body body, const Operand& x, const Arguments&... arguments) {
   static_assert(std::is_empty_v<Body> || std::is_pointer_v<Body>, "the body may capture nothing");
   static constexpr Op op{.name = "composite",
                          .infer = Catalog::infer_key,
                          .traits = Op::spans_devices,
                          .expand = expand_with_arguments<Body, std::decay_t<const Arguments>...>,
-                         .open_ended_operands = OpenEnded};
+                         .open_ended_operands = OpenEnded,
+.pack = Pack};
   ArgumentWriter<1 + sizeof...(Arguments), (2 + ... + words_in<std::decay_t<const Arguments>>)>
       writer(name, x);
   writer.write(name);

@@ -2,6 +2,7 @@
 #include "nodes/rules/elementwise_op.h"
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb::detail {
 

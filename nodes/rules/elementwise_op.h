@@ -1,7 +1,7 @@
 // Elementwise ops, each given by one formula for all devices and a gradient written with ops.
 #pragma once
 
-#include "nodes/rules/definition.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb::detail {
 
@@ -17,9 +17,8 @@ struct Unary : Op {
   // Null is told by type, since under UBSan g++ cannot compare function pointers at compile time.
   template <class Rule>
   constexpr Unary(const char* op_name, Value formula, Rule rule, unsigned op_traits = 0)
-      : Op{op_name,     infer_elementwise, std::is_null_pointer_v<Rule> ? nullptr : differentiate,
-           lower_unary, Batching::same_op, 0,
-           0,           op_traits},
+      : Op{.name = op_name, .infer = infer_elementwise, .gradient = std::is_null_pointer_v<Rule> ? nullptr : differentiate,
+           .lower = lower_unary, .batch = Batching::same_op, .traits = op_traits, .pack = Packing::by_rows},
         value(formula),
         of_x(rule) {}
 
@@ -47,7 +46,8 @@ struct Binary : Op {
            .batch = batch_binary,
            .no_gradient = (std::is_null_pointer_v<RuleA> ? 1U : 0U) |
                           (std::is_null_pointer_v<RuleB> ? 2U : 0U),
-           .traits = op_traits},
+           .traits = op_traits,
+.pack = pack_broadcasting},
         value(formula),
         of_operand{rule_a, rule_b} {}
 

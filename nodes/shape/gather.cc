@@ -3,6 +3,7 @@
 
 #include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -13,7 +14,7 @@ namespace {
 struct TakeSettings {
   std::int64_t axis, shared;  ///< as for take()
   std::int64_t length;        ///< of the axis that the indices point into
-  std::int64_t adds;          ///< 0 to gather, 1 to add the operand into zeros
+  std::int64_t kind;          ///< of Indexing: 0 to gather, 1 to add into zeros, 2 for the greatest
 };
 
 Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& settings);
@@ -21,7 +22,7 @@ Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& setting
 void infer_take(Inference& node) {
   const auto s = node.attributes.as<TakeSettings>();
   Shape shape = node.inputs[0].shape;
-  shape[static_cast<int>(s.axis)] = s.adds != 0 ? s.length : node.inputs[1].shape[-1];
+  shape[static_cast<int>(s.axis)] = s.kind != 0 ? s.length : node.inputs[1].shape[-1];
   node.give(shape);
 }
 
@@ -50,7 +51,7 @@ void lower_take(Lowering& node) {
       node.dense(broadcast(node.reshape(node.input(1), {lists, 1, count}), {lists, copies, count}));
   const View y =
       node.allocate(spliced(x.shape, axis, axis + 1, {node.type().shape[s.axis]}), x.dtype);
-  const auto kind = s.adds != 0 ? Indexing::Kind::scatter_add : Indexing::Kind::gather;
+  const auto kind = static_cast<Indexing::Kind>(s.kind);
   node.call(
       Indexing{kind, moved, indices.dtype, lists * sharers, s.length,
                count_between(x.shape, axis + 1, rank), count, false, node.may_loop() ? 1 : sharers},
@@ -60,27 +61,53 @@ void lower_take(Lowering& node) {
 
 void batch_take(Batching& node) {
   auto s = node.attributes().as<TakeSettings>();
-  if (!node.is_batched(0) && s.axis == 0 && s.adds == 0) {
-    // All nodes of the batch read one table, which must not be copied for each.
-    const Expr rows = take_or_add(node.x(0), flatten(node.x(1)), s);
-    return node.give(reshape(rows, with_rows(node.rows(), node.y_shape())));
-  }
+  if (!node.is_batched(0) && s.kind == 0)
+    return node.give(take_from_shared(node.x(0), static_cast<int>(s.axis), node.x(1), static_cast<int>(s.shared)));
   const bool one_list = !node.is_batched(1) && s.shared == 0;
   ++s.axis;
   s.shared += one_list ? 0 : 1;
   node.give(take_or_add(node.batched(0), one_list ? node.x(1) : node.batched(1), s));
 }
 
+bool pack_take(Packing& node) {
+  const auto s = node.attributes().as<TakeSettings>();
+  const auto axis = static_cast<int>(s.axis);
+  const bool is_by_rows = node.has_same_attributes() && !(node.x_axes() & axis_bit(axis)) &&
+      (s.shared == 0 ? node.is_shared(1) || (node.is_shared(0) && s.kind == 0)
+                     : node.x_axes(0) == node.x_axes(1) && node.x_axes() == node.y_axes());
+  if (is_by_rows) return Packing::by_rows(node);
+  const AxisSet axes = axes_before(static_cast<int>(s.shared)) | axis_bit(axis);
+  if ((node.x_axes() & ~axes) != 0) return false;
+  if (s.kind == 0) return give_taken(node, node.x_over(0, axes), axes, axes);
+  std::int64_t rows = 0;
+  for (std::size_t member = 0; member < node.members(); ++member) rows += rows_in(node.y_shape(0, member), axes);
+  const Expr sums = take_or_add(node.x_over(0, axes), row_indices(node, axes, false), {0, 0, node.routes().capacity(rows), s.kind});
+  return node.give_pack(repeat_last_row(node, sums, rows), axes);
+}
+
+/// Equal elements share it.
+void greatest_rows_gradient(Backward& node) {
+  const Expr segments = node.x(1);
+  const auto [axis, shared, length, kind] = node.attributes().as<TakeSettings>();
+  const TakeSettings back{axis, shared, length, 0}, sums{axis, shared, length, 1};
+  const Expr winners = equal(node.x(), take_or_add(node.y(), segments, back));
+  const Expr shares = node.dy() / at_least(take_or_add(winners, segments, sums), constant_for(winners, 1));
+  node.give(0, winners * take_or_add(shares, segments, back));
+}
+
+constexpr Op take_op(const char* name, void (*gradient)(Backward&)) {
+  return {.name = name, .infer = infer_take, .gradient = gradient, .lower = lower_take, .batch = batch_take,
+          .pack = pack_take, .size_attributes = operand_bit(2)};
+}
+
 Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& settings) {
   static constexpr auto reverse = [](Backward& b) {
     auto s = b.attributes().as<TakeSettings>();
-    s.adds = 1 - s.adds;
+    s.kind = 1 - s.kind;
     b.give(0, take_or_add(b.dy(), b.x(1), s));
   };
-  static constexpr Op gather_op{"gather", infer_take, reverse, lower_take, batch_take};
-  static constexpr Op scatter_op{"scatter_add", infer_take, reverse, lower_take, batch_take};
-  return record(settings.adds != 0 ? scatter_op : gather_op, {x, indices},
-                Attributes::of(settings));
+  static constexpr std::array ops{take_op("gather", reverse), take_op("scatter_add", reverse), take_op("segment_max", greatest_rows_gradient)};
+  return record(ops.at(settings.kind), {x, indices}, Attributes::of(settings));
 }
 
 /// The corner of x that the indices cover, with all of the axis `whole`.
@@ -118,10 +145,51 @@ Expr scattered(const Operand& x, int axis, const Operand& indices, const Operand
   return x + sums;
 }
 
+/// Checks the operands of an op on segments, and gives the settings of a scatter.
+TakeSettings checked_segments(const Operand& x, const Operand& segments, std::int64_t count, const char* action) {
+  floating_type(x, action);
+  const Shape& shape = shape_with_axes(x, 1, action);
+  if (count < 0) fail_at(x.where, "{}: cannot have {} segments", action, count);
+  if (const Shape& list = check_indices_below(x, segments, count, action); list != Shape{shape[0]})
+    fail_at(x.where, "{}: the rows of {} need the segments [{}], not {}", action, shape, shape[0], list);
+  return {0, 0, count, 1};
+}
+
+Expr greatest_rows(const Expr& x, const Expr& segments, const TakeSettings& sums) {
+  return take_or_add(x, segments, {0, 0, sums.length, 2});
+}
+
 }  // namespace
 
 Expr detail::take(const Expr& x, int axis, const Expr& indices, int shared) {
   return take_or_add(x, indices, {axis, shared, type_of(x).shape[axis], 0});
+}
+
+Expr detail::take_from_shared(const Expr& x, int axis, const Expr& indices, int shared) {
+  const Shape &shape = type_of(x).shape, &listed = type_of(indices).shape;
+  const Expr table = move_axis(x, axis, shared);
+  const Shape row = axes_between(type_of(table).shape, shared + 1, shape.rank());
+  const std::int64_t lists = count_between(shape, 0, shared);
+  Expr places = indices;
+  if (lists > 1) {
+    const auto length = static_cast<double>(shape[axis]);
+    const Expr starts = unsqueeze(cast(positions(x, lists) * length, DType::i64), 1);
+    places = shift_indices(reshape(indices, {listed[0], lists, listed[-1]}), starts, constant_for(starts, length));
+  }
+  const Expr rows = take(reshape(table, joined({lists * shape[axis]}, row)), 0, flatten(places));
+  return move_axis(reshape(rows, joined(listed, row)), shared + 1, axis + 1);
+}
+
+Expr detail::shift_indices(const Expr& indices, const Expr& starts, const Expr& lengths) {
+  static constexpr Op op{.name = "gather",
+      .infer = [](Inference& node) { node.give(broadcast_inputs(node), DType::i64); },
+      .lower = [](Lowering& l) {
+        // Integers have no sum but a difference.
+        l.give(l.program([](const Scalar* x) {
+          return select(x[0] < 0, -1, select(x[0] < x[2], x[0] - (0 - x[1]), -1));
+        }));
+      }};
+  return record(op, {indices, starts, lengths});
 }
 
 Expr detail::take_along(const Expr& x, int axis, const Expr& indices) {
@@ -164,6 +232,24 @@ Expr index_add(Operand x, int axis, Operand indices, Operand source) {
     return a + take_or_add(rows, places, settings);
   };
   return composite("index_add", body, x, source, indices, TakeSettings{axis, 0, length, 1});
+}
+
+Expr segment_max(Operand x, Operand segments, std::int64_t count) {
+  const auto body = [](Operand a, Operand places, const TakeSettings& sums) {
+    const Shape ones = with_ones(type_of(places).shape, type_of(a).shape.rank() - 1);
+    const Expr sizes = take_or_add(constant_for(a, 1, ones, DType::f32), places, sums);
+    const Expr peaks = where(sizes > 0, greatest_rows(widened(a), places, sums), 0);
+    return cast(peaks, type_of(a).dtype);
+  };
+  return composite("segment_max", body, x, segments, checked_segments(x, segments, count, "segment_max"));
+}
+
+Expr segment_softmax(Operand x, Operand segments, std::int64_t count) {
+  const auto body = [](Operand a, Operand places, const TakeSettings& sums) {
+    const Expr wide = widened(a), powers = exp(wide - take(greatest_rows(detach(wide), places, sums), 0, places));
+    return cast(powers / take(take_or_add(powers, places, sums), 0, places), type_of(a).dtype);
+  };
+  return composite("segment_softmax", body, x, segments, checked_segments(x, segments, count, "segment_softmax"));
 }
 
 Expr one_hot(Operand indices, std::int64_t classes, DType dtype) {

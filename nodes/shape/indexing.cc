@@ -3,6 +3,7 @@
 
 #include "framework/graph/recorder.h"
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -37,13 +38,25 @@ void lower_rows(Lowering& node, Indexing::Kind kind, const Shape& table) {
   node.give(add_indexing(node, primitive, node.input(0), node.input(1)));
 }
 
+void batch_pick(Batching& node) {
+  if (node.is_batched(0)) return Batching::same_op(node);
+  node.give(squeeze(take_from_shared(node.x(0), node.x_shape().rank() - 1, unsqueeze(node.x(1), -1), node.x_shape().rank() - 1), -1));
+}
+
+bool pack_pick(Packing& node) {
+  const AxisSet all = axes_before(node.x_shape().rank());
+  if (node.x_axes() == node.y_axes()) return Packing::by_rows(node);
+  return give_taken(node, node.x_over(0, all), all, all >> 1);
+}
+
 Expr pick_unchecked(Operand x, Operand indices) {
   static constexpr Op op{
       .name = "pick",
       .infer = [](Inference& node) { node.give(node.inputs[1].shape); },
       .gradient = [](Backward& b) { b.give(0, spread(b.dy(), b.x(1), b.x_type().shape[-1])); },
       .lower = lower_pick,
-      .batch = Batching::same_op};
+      .batch = batch_pick,
+      .pack = pack_pick};
   return record(op, {x, indices});
 }
 
@@ -73,7 +86,8 @@ Expr rows_unchecked(Operand table, Operand indices) {
           },
       .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::gather, l.input().shape); },
       .batch = [](Batching& b) { b.give(rows_unchecked(b.x(0), b.x(1))); },
-      .shared_operands = operand_bit(0)};
+      .shared_operands = operand_bit(0),
+.pack = Packing::by_rows};
   return record(op, {table, indices});
 }
 

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -22,6 +23,58 @@ List<Expr> output_gradients(const Backward& node) {
 
 void give_each(Backward& node, std::span<const Expr> gradients) {
   for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
+}
+
+/// Adds the rows of a range along an axis of a member's operand, at one position of the axes before.
+void add_range(List<RowRun>& runs, const Packing& node, std::size_t i, std::size_t member, AxisSet axes,
+               std::int64_t outer, std::int64_t start, std::int64_t length) {
+  const int axis = axis_of(node.attributes());
+  const Shape& shape = node.x_shape(i, member);
+  const std::int64_t inner = rows_in(shape, axes & ~axes_before(axis + 1));
+  runs.push_back({node.place_of(i, member, axes).after((outer * shape[axis] + start) * inner), length * inner});
+}
+
+/// Gives output k, which starts at `start_of(member)`.
+bool give_slices(Packing& node, std::size_t k, const auto& start_of) {
+  const int axis = axis_of(node.attributes());
+  const AxisSet axes = node.x_axes() | axis_bit(axis);
+  List<RowRun> runs;
+  for (std::size_t member = 0; member < node.members(); ++member) {
+    const Shape& shape = node.y_shape(k, member);
+    for (std::int64_t outer = 0; outer < rows_in(shape, axes & axes_before(axis)); ++outer)
+      add_range(runs, node, 0, member, axes, outer, start_of(member), shape[axis]);
+  }
+  return node.give_rows(runs, axes);
+}
+
+bool pack_slice(Packing& node) {
+  if (node.has_same_attributes() && pack_across_axis(node)) return true;
+  return give_slices(node, 0, [&](std::size_t member) { return node.attributes(member)[1]; });
+}
+
+bool pack_split(Packing& node) {
+  if (node.has_same_attributes()) return Packing::by_rows(node);
+  List<std::int64_t> starts(node.members());
+  for (std::size_t k = 0; k < node.outputs(); ++k) {
+    if (!give_slices(node, k, [&](std::size_t member) { return starts[member]; })) return false;
+    for (std::size_t member = 0; member < starts.size(); ++member) starts[member] += node.attributes(member)[1 + k];
+  }
+  return true;
+}
+
+bool pack_concatenate(Packing& node) {
+  const int axis = axis_of(node.attributes());
+  AxisSet axes = 0;
+  for (std::size_t i = 0; i < node.inputs(); ++i) axes |= node.x_axes(i);
+  if (!(axes & axis_bit(axis))) return Packing::by_rows(node);
+  List<RowRun> runs;
+  for (std::size_t member = 0; member < node.members(); ++member) {
+    for (std::int64_t outer = 0; outer < rows_in(node.y_shape(0, member), axes & axes_before(axis)); ++outer) {
+      for (std::size_t i = 0; i < node.inputs(); ++i)
+        add_range(runs, node, i, member, axes, outer, 0, node.x_shape(i, member)[axis]);
+    }
+  }
+  return node.give_rows(runs, axes);
 }
 
 /// Attributes: the axis, then the sizes.
@@ -54,7 +107,9 @@ constexpr Op split_op{
           }
         },
     .batch = batch_along_axis,
-    .traits = Op::is_view};
+    .traits = Op::is_view,
+    .pack = pack_split,
+    .size_attributes = ~operand_bit(0)};
 
 void infer_concatenate(Inference& node) {
   node.require_one_type();
@@ -120,17 +175,6 @@ void infer_stack(Inference& node) {
     }
   }
   node.give(joined({node.inputs.size()}, node.inputs[0].shape));
-}
-
-/// One kernel for any number of pieces, through an index table.
-void lower_stack(Lowering& node) {
-  List<Row> rows(node.inputs());
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    const View& given = node.input(i);
-    const View piece = is_dense(given) ? given : node.dense(given);
-    rows[i] = {piece.buffer, piece.byte_offset()};
-  }
-  node.give(node.dense(node.table(rows, node.input().shape, Layout::row_major), node.type().dtype));
 }
 
 /// Used only inside cells. Elsewhere the planner gathers the operands of a stack as a batch itself.
@@ -241,7 +285,9 @@ Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
             node.give(narrow(node.input(), static_cast<int>(along), from, to - from));
           },
       .batch = batch_along_axis,
-      .traits = Op::is_view};
+      .traits = Op::is_view | Op::slices,
+      .pack = pack_slice,
+      .size_attributes = ~operand_bit(0)};
   axis = resolve_axis(x, axis, op.name);
   const Shape& shape = type_of(x).shape;
   const SliceSettings settings{axis, start < 0 ? start + shape[axis] : start,
@@ -251,6 +297,16 @@ Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
             axis, shape);
   }
   return record(op, {x}, Attributes::of(settings));
+}
+
+View detail::lower_stacked(Lowering& node) {
+  List<Row> rows(node.inputs());
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    const View& given = node.input(i);
+    const View piece = is_dense(given) ? given : node.dense(given);
+    rows[i] = {piece.buffer, piece.byte_offset()};
+  }
+  return node.dense(node.table(rows, node.input().shape, Layout::row_major), node.type().dtype);
 }
 
 Expr detail::record_split(const Operand& x, std::span<const std::int64_t> settings) {
@@ -276,8 +332,8 @@ std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
 }
 
 Expr concatenate(Operands pieces, int axis) {
-  static constexpr Op op{"concatenate", infer_concatenate, concatenate_gradient, lower_concatenate,
-                         batch_along_axis};
+  static constexpr Op op{.name = "concatenate", .infer = infer_concatenate, .gradient = concatenate_gradient, .lower = lower_concatenate,
+                         .batch = batch_along_axis, .pack = pack_concatenate};
   const std::int64_t resolved = resolve_axis(first_of(pieces, op.name), axis, op.name);
   return record_list(op, pieces, Attributes::of(resolved));
 }
@@ -286,7 +342,7 @@ Expr stack(Operands pieces, int axis) {
   static constexpr Op op{.name = "stack",
                          .infer = infer_stack,
                          .gradient = [](Backward& b) { give_each(b, unbind(b.dy(), 0)); },
-                         .lower = lower_stack,
+                         .lower = [](Lowering& l) { l.give(lower_stacked(l)); },
                          .batch = batch_stack,
                          .traits = Op::stacks};
   axis = resolve_axis(first_of(pieces, op.name), axis, op.name, 1);

@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -41,7 +42,8 @@ constexpr Op unfold_op{
           node.give(windows);
         },
     .batch = batch_along_axis,
-    .traits = Op::is_view};
+    .traits = Op::is_view,
+    .pack = pack_across_axis};
 
 Expr merge_with_next(const Expr& x, int axis) {
   const Shape& shape = type_of(x).shape;
@@ -179,7 +181,10 @@ std::vector<Expr> unbind(Operand x, int axis) {
   const Tape::Site site(x, "unbind");
   const std::int64_t count = type_of(x).shape[resolve_axis(x, axis, "unbind")];
   if (count == 0) return {};
-  std::vector<Expr> pieces = chunk(x, count, axis);
+  // Slices batch with those of a value of another length, which the pieces of a split do not.
+  const bool slices = axis == 0 && Tape::of(handle_of(x), "unbind", x.where).recorder();
+  std::vector<Expr> pieces = slices ? std::vector<Expr>() : chunk(x, count, axis);
+  for (std::int64_t i = 0; slices && i < count; ++i) pieces.push_back(slice(x, 0, i, i + 1));
   for (Expr& piece : pieces) piece = squeeze(piece, axis);
   return pieces;
 }

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "nodes/rules/composing.h"
+#include "nodes/rules/ragged.h"
 
 namespace ebb {
 
@@ -41,29 +42,45 @@ void infer_broadcast(Inference& node) {
   node.give(shape);
 }
 
-Expr reorder(const Operand& x, const Permutation& order) {
-  static constexpr Op op{
-      .name = "permute",
-      .infer =
-          [](Inference& node) {
-            const Shape& from = node.inputs[0].shape;
-            node.give(permute(View{.shape = from}, node.attributes.as<Permutation>()).shape);
-          },
-      .gradient =
-          [](Backward& b) {
-            b.give(0, reorder(b.dy(), inverse(b.attributes().as<Permutation>())));
-          },
-      .lower = [](Lowering& l) { l.give(permute(l.input(), l.attributes().as<Permutation>())); },
-      .batch =
-          [](Batching& b) {
-            const auto each = b.attributes().as<Permutation>();
-            Permutation shifted{};
-            std::transform(each.begin(), each.end() - 1, shifted.begin() + 1,
-                           [](int axis) { return axis + 1; });
-            b.give(reorder(b.x(), shifted));
-          },
-      .traits = Op::keeps_elements | Op::is_view};
-  return record(op, {x}, Attributes::of(order));
+/// The sizes of the runs of axes that are, in turn, not among `axes` and among them.
+List<std::int64_t> runs_of(const Shape& shape, AxisSet axes) {
+  List<std::int64_t> runs{1};
+  for (int axis = 0; axis < shape.rank(); ++axis) {
+    const bool differs = (axes & axis_bit(axis)) != 0;
+    if (!differs && shape[axis] == 1) continue;
+    if (differs != (runs.size() % 2 == 0)) runs.push_back(1);
+    runs.back() *= shape[axis];
+  }
+  return runs;
+}
+
+/// It leaves the rows as they are, or else needs them to lie in order on both sides.
+bool pack_reshape(Packing& node) {
+  const AxisSet from = node.x_axes(), to = node.y_axes();
+  if (from == 0 || to == 0) return false;
+  // With one axis on each side, what holds for one member holds for all.
+  const std::size_t checked = std::has_single_bit(from) && std::has_single_bit(to) ? 1 : node.members();
+  bool keeps_rows = true;
+  for (std::size_t member = 0; member < checked; ++member)
+    keeps_rows &= runs_of(node.x_shape(0, member), from) == runs_of(node.y_shape(0, member), to);
+  if (keeps_rows) {
+    const Expr x = node.x();
+    return node.give(reshape(x, with_rows(type_of(x).shape[0], row_shape(node.y_shape(), to))));
+  }
+  const Shape row = row_shape(node.y_shape(), to);
+  if (!lies_in_order(node.x_shape(), from) || !lies_in_order(node.y_shape(), to) ||
+      row_shape(node.x_shape(), from).size() % row.size() != 0) {
+    return false;
+  }
+  const RowRun all{Place{Link::Kind::node, to, handle_of(reshape(node.x(), joined({-1}, row))).index, 0}, node.y_rows()};
+  return node.give_rows({&all, 1}, to);
+}
+
+bool pack_broadcast(Packing& node) {
+  const std::optional<BatchValue> x = broadcast_rows(node, 0);
+  if (!x) return false;
+  const Expr rows = node.tape().expr(x->node);
+  return node.give(broadcast_to(x->batched ? align_rows(rows, node.y_shape().rank()) : rows, node.y_pack_shape()));
 }
 
 }  // namespace
@@ -75,7 +92,9 @@ Expr reshape(Operand x, const Shape& shape) {
       .gradient = [](Backward& b) { b.give(0, reshape(b.dy(), b.x_type().shape)); },
       .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); },
       .batch = [](Batching& b) { b.give(reshape(b.x(), with_rows(b.rows(), b.y_shape()))); },
-      .traits = Op::keeps_elements | Op::is_view};
+      .traits = Op::keeps_elements | Op::is_view,
+.pack = pack_reshape,
+.size_attributes = ~std::uint64_t{0}};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }
@@ -110,7 +129,9 @@ Expr broadcast_to(Operand x, const Shape& shape) {
           [](Batching& b) {
             b.give(broadcast_to(align_rows(b.x(), b.y_shape().rank()),
                                 with_rows(b.rows(), b.y_shape())));
-          }};
+          },
+.pack = pack_broadcast,
+.size_attributes = ~std::uint64_t{0}};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }

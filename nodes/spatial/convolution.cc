@@ -2,6 +2,7 @@
 // gradients are the other two, so they can be differentiated any number of times.
 #include <algorithm>
 
+#include "devices/base/rounding.h"
 #include "nodes/spatial/window.h"
 
 namespace ebb {
@@ -51,6 +52,37 @@ void batch_convolution(Batching& node) {
   give_images(node, record(node.op(), {all_images(node, 0), node.x(1)}, node.attributes()));
 }
 
+/// Images that differ along one axis lie along it in one line, with zeros between them.
+bool pack_convolution(Packing& node) {
+  auto settings = node.attributes().as<ConvolutionSettings>();
+  const AxisSet axes = node.x_axes();
+  const int axis = std::countr_zero(axes), spatial = axis - (node.x_shape().rank() - 2);
+  if (settings.kind != 0 || !std::has_single_bit(axes) || spatial < 0 || !node.is_shared(1)) return false;
+  WindowAxis& line = settings.window.at(spatial);
+  List<RowRun> cells, outputs;
+  std::int64_t length = 0;
+  for (std::size_t member = 0; member < node.members(); ++member) {
+    const Window window = node.attributes(member).as<ConvolutionSettings>().window;
+    if (window.at(1 - spatial) != settings.window.at(1 - spatial)) return false;
+    const WindowAxis& own = window.at(spatial);
+    const std::int64_t slot = round_up(own.before + own.input + own.after, own.stride);
+    cells.insert(cells.end(), {{{}, own.before}, {node.place_of(0, member, axes), own.input}, {{}, slot - own.before - own.input}});
+    outputs.push_back({Place{Link::Kind::node, axes, 0, 0}.after(length / own.stride), own.output});
+    length += slot;
+  }
+  const Expr rows = node.gather(cells, node.x_type(), axes);
+  line.input = type_of(rows).shape[0];
+  line.before = line.after = 0;
+  line.output = (line.input - span_of(line)) / line.stride + 1;
+  const Expr maps = record(node.op(), {squeeze(transpose(rows, 0, axis + 1), 0), node.x(1)}, Attributes::of(settings));
+  const NodeId source = handle_of(transpose(unsqueeze(maps, 0), 0, axis + 1)).index;
+  for (RowRun& run : outputs) run.first->source = source;
+  return node.give_rows(outputs, axes);
+}
+
+/// Of each of the window's axes: its input, its output and its padding.
+constexpr std::uint64_t window_sizes = 0b1100011'1100011'0000;
+
 void convolution_gradient(Backward& node);
 
 constexpr Op image_op{.name = "conv2d",
@@ -59,7 +91,9 @@ constexpr Op image_op{.name = "conv2d",
                       .lower = lower_convolution,
                       .batch = batch_convolution,
                       .shared_operands = operand_bit(1),
-                      .traits = Op::cannot_loop};
+                      .traits = Op::cannot_loop,
+.pack = pack_convolution,
+.size_attributes = window_sizes};
 /// The filters' gradient sums over its images, so it has no batch rule: that would mix the nodes.
 constexpr Op filter_op{"conv2d", infer_convolution, convolution_gradient, lower_convolution};
 

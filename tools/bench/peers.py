@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-PER_SAMPLE = ("tree-lstm", "tagger", "gru-words")
+PER_SAMPLE = ("tree-lstm", "tagger", "gru-words", "gat", "transitions")
 
 
 def modes_of(name: str, gpu: bool) -> tuple[str, ...]:

@@ -18,6 +18,8 @@ Loss plain_tree_lstm(const ebb::Context& context, const ebb::Model& model);
 Loss plain_tagger(const ebb::Context& context, const ebb::Model& model);
 
 /// Two layers of GRUs that predict each next word.
+Loss gat(const ebb::Context& context, const ebb::Model& model);
+Loss transitions(const ebb::Context& context, const ebb::Model& model);
 Loss gru_words(const ebb::Context& context, const ebb::Model& model);
 
 }  // namespace bench

@@ -114,3 +114,88 @@ def build_gru_words(device: str, _mode: str) -> Callable[[], None]:
         adam.step()
 
     return step
+
+
+class GraphAttention(nn.Module):
+    def __init__(self, inputs: int) -> None:
+        super().__init__()
+        self.project = nn.Linear(inputs, WIDTH)
+        self.source = nn.Parameter(0.1 * torch.randn(4, WIDTH // 4))
+        self.target = nn.Parameter(0.1 * torch.randn(4, WIDTH // 4))
+
+    def forward(self, x: torch.Tensor, sources: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+        h = self.project(x).view(-1, 4, WIDTH // 4)
+        scores = (h * self.source).sum(-1).index_select(0, sources)
+        scores = scores + (h * self.target).sum(-1).index_select(0, targets)
+        scores = functional.leaky_relu(scores, 0.2)
+        zeros = h.new_zeros(h.shape[:2])
+        places = targets[:, None].expand_as(scores)
+        peaks = zeros.scatter_reduce(0, places, scores.detach(), "amax", include_self=False)
+        powers = (scores - peaks.index_select(0, targets)).exp()
+        weights = powers / zeros.index_add(0, targets, powers).index_select(0, targets)
+        messages = weights[..., None] * h.index_select(0, sources)
+        return functional.elu(torch.zeros_like(h).index_add_(0, targets, messages).flatten(1))
+
+
+def build_gat(device: str, _mode: str) -> Callable[[], None]:
+    """A step's graphs are joined into one."""
+    layers: list[nn.Module] = [GraphAttention(inputs) for inputs in (32, WIDTH, WIDTH)]
+    classify = nn.Linear(WIDTH, SENTIMENTS)
+    adam = fused_adam([*layers, classify], device)
+    draws = random.Random(1)
+    molecules = []
+    for nodes in (draws.randint(10, 60) for _ in range(512)):
+        sources = torch.cat([torch.arange(nodes), torch.randint(nodes, (3 * nodes,))])
+        edges = torch.stack([sources, torch.arange(nodes).repeat(4)])
+        molecules.append((torch.randn(nodes, 32), edges))
+
+    def step() -> None:
+        features, edges = zip(*draws.choices(molecules, k=SAMPLES), strict=True)
+        sizes = torch.tensor([len(one) for one in features])
+        joined = torch.cat(edges, 1) + (sizes.cumsum(0) - sizes).repeat_interleave(4 * sizes)
+        x, (sources, targets), owners, counts = (
+            one.to(device, non_blocking=True)
+            for one in (torch.cat(features), joined, torch.repeat_interleave(sizes), sizes)
+        )
+        for layer in layers:
+            x = layer(x, sources, targets)
+        means = x.new_zeros(SAMPLES, WIDTH).index_add_(0, owners, x) / counts[:, None]
+        adam.zero_grad()
+        functional.cross_entropy(classify(means), counts % SENTIMENTS, reduction="sum").backward()
+        adam.step()
+
+    return step
+
+
+def build_transitions(device: str, _mode: str) -> Callable[[], None]:
+    """The parsers that have not ended take each action together."""
+    embed, hidden, act = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(3 * WIDTH, WIDTH), nn.Linear(WIDTH, 3)
+    adam = fused_adam([embed, hidden, act], device)
+    draws = random.Random(1)
+
+    def scores_of(states: list[tuple[int, int, int]]) -> torch.Tensor:
+        words = torch.tensor(states).to(device, non_blocking=True)
+        return act(hidden(embed(words).flatten(1)).tanh())
+
+    def step() -> None:
+        lengths = [draws.randint(5, 40) for _ in range(SAMPLES)]
+        parsers = [([0, 0], [0, *draws.choices(range(1, VOCABULARY), k=n)]) for n in lengths]
+        seen = []
+        while parsers:
+            states = [(stack[-2], stack[-1], buffer[-1]) for stack, buffer in parsers]
+            seen += states
+            with torch.no_grad():
+                actions = scores_of(states).argmax(1).tolist()
+            for (stack, buffer), best in zip(parsers, actions, strict=True):
+                if len(buffer) > 1 and (best == 0 or len(stack) < 4):
+                    stack.append(buffer.pop())
+                else:
+                    del stack[-2 if best == 1 else -1]
+            parsers = [one for one in parsers if len(one[1]) > 1 or len(one[0]) > 3]
+        # One pass over all states is quicker than a backward pass through each action.
+        labels = torch.tensor([(top + ahead) % 3 for _, top, ahead in seen]).to(device)
+        adam.zero_grad()
+        functional.cross_entropy(scores_of(seen), labels, reduction="sum").backward()
+        adam.step()
+
+    return step

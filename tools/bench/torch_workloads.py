@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 from torch_common_models import COMMON_MODELS
 from torch_networks import CharGpt, normed_conv, resnet50_layers
-from torch_per_sample import build_gru_words, build_tagger, build_tree_lstm
+from torch_per_sample import build_gat, build_gru_words, build_tagger, build_transitions, build_tree_lstm
 
 Step = Callable[[], object]
 # Takes a device and a mode, and gives a function that does one whole step.
@@ -106,6 +106,8 @@ WORKLOADS: dict[str, Build] = {
     "tree-lstm": build_tree_lstm,
     "tagger": build_tagger,
     "gru-words": build_gru_words,
+    "gat": build_gat,
+    "transitions": build_transitions,
     "small-vgg": classifier(small_vgg_layers, [48, 3, 32, 32], 100),
     "char-gpt": classifier(lambda: [CharGpt()], [64, 256], 65, large=True),
     "resnet50": classifier(resnet50_layers, [128, 3, 224, 224], 1000, large=True),

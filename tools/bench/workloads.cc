@@ -72,6 +72,8 @@ std::vector<Workload> list_workloads() {
       {.name = "tagger", .build = dense_tagger, .mode = "ebb-dense", .varies = true},
       {.name = "tagger", .build = plain_tagger, .mode = "ebb-plain", .varies = true},
       {.name = "gru-words", .build = gru_words, .varies = true},
+      {.name = "gat", .build = gat, .varies = true},
+      {.name = "transitions", .build = transitions, .varies = true},
       {.name = "small-vgg", .build = small_vgg},
       {.name = "char-gpt",
        .build = char_gpt<64>,

@@ -3,6 +3,7 @@
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
 #include "devices/cpu/simd/prefetch.h"
+#include "devices/cpu/simd/row_reduction.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
@@ -47,8 +48,8 @@ void gather(const Indexing& indexing, const Call& call) {
 }
 
 /// Each thread owns some rows of the result, so every sum is taken in the order of the indices.
-template <class T, class I, bool is_single>
-void scatter_add(const Indexing& indexing, const Call& call) {
+template <class T, class I, bool is_single, class Combine = Sum>
+void scatter(const Indexing& indexing, const Call& call) {
   const Index inner = indexing.inner, length = indexing.length, count = indexing.count;
   const double work = 1.0 * indexing.outer * ((indexing.accumulate ? 0 : length) + count) * inner;
   parallel_for(call.pool, indexing.outer * length, 1, work, [&](Span rows) {
@@ -58,7 +59,7 @@ void scatter_add(const Indexing& indexing, const Call& call) {
       T* table = static_cast<T*>(call.operands[2]) + outer * length * inner;
       const Span own{greater(0, rows.begin - outer * length),
                      lesser(length, rows.end - outer * length)};
-      if (!indexing.accumulate) fill(table + own.begin * inner, own.size() * inner, T{});
+      if (!indexing.accumulate) fill(table + own.begin * inner, own.size() * inner, T(Combine::identity));
       for (Index pick = 0; pick < count; ++pick) {
         const Index index = list[pick];
         if (index < own.begin || index >= own.end) continue;
@@ -66,7 +67,10 @@ void scatter_add(const Indexing& indexing, const Call& call) {
           table[index] += picked[pick];
         } else {
           fetch_later_row<T>(indexing, list, pick, table);
-          add_row(picked + pick * inner, table + index * inner, inner);
+          T* const to = table + index * inner;
+          for_each_vector<T>(inner, [=](Index i, auto size) {
+            store(to + i, Combine{}(load(to + i, size), load(picked + pick * inner + i, size)), size);
+          });
         }
       }
     }
@@ -75,10 +79,11 @@ void scatter_add(const Indexing& indexing, const Call& call) {
 
 template <class T, class I>
 void run_with(const Indexing& indexing, const Call& call) {
+  if (indexing.kind == Indexing::Kind::scatter_max) return scatter<T, I, false, Maximum>(indexing, call);
   const bool gathers = indexing.kind == Indexing::Kind::gather;
   if (indexing.inner == 1)
-    return (gathers ? gather<T, I, true> : scatter_add<T, I, true>)(indexing, call);
-  (gathers ? gather<T, I, false> : scatter_add<T, I, false>)(indexing, call);
+    return (gathers ? gather<T, I, true> : scatter<T, I, true>)(indexing, call);
+  (gathers ? gather<T, I, false> : scatter<T, I, false>)(indexing, call);
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 #include "devices/cpu/simd/vector_math.h"
 
 namespace ebb::detail::EBB_ISA {
-namespace {
 
 template <class T>
 void softmax_row(const T* x, T* y, Index length, bool logarithm) {
@@ -25,8 +24,6 @@ void softmax_row(const T* x, T* y, Index length, bool logarithm) {
   }
 }
 
-}  // namespace
-
 template <class T>
 void run_softmax(const Softmax& softmax, const Call& call) {
   const T* x = static_cast<const T*>(call.operands[0]);
@@ -39,6 +36,8 @@ void run_softmax(const Softmax& softmax, const Call& call) {
   });
 }
 
+template void softmax_row(const float*, float*, Index, bool);
+template void softmax_row(const double*, double*, Index, bool);
 template void run_softmax<float>(const Softmax&, const Call&);
 template void run_softmax<double>(const Softmax&, const Call&);
 

@@ -290,7 +290,40 @@ Matrices<T> cell_of(Matrices<T> product, const Plan& plan, Index cell, T* partia
                       share(product.n, plan.cuts_n, cell % plan.cuts_n, panel_width<T>));
 }
 
+template <class T>
+void multiply_as_planned(const Matrices<T>& product, const Plan& plan, T* workspace) {
+  switch (plan.method) {
+    case Method::dots: return multiply_by_dots(product);
+    case Method::rows: return multiply_by_rows(product);
+    case Method::unpacked_tiles: return multiply_unpacked(product);
+    case Method::tiles: return multiply_by_tiles(product, plan, workspace);
+  }
+}
+
+Product::Matrix stored_as(const RaggedProduct::Matrix& matrix, Index columns) {
+  const bool transposed = columns > 1 && matrix.column_stride != 1;
+  return {transposed, transposed ? matrix.column_stride : matrix.row_stride};
+}
+
 }  // namespace
+
+template <class T>
+std::size_t any_product_workspace(Index longest) {
+  const Index depth = whole_lines<T>(lesser(longest, deepest_panel<T>));
+  const Index width = round_up(lesser(longest, 1024), panel_width<T>);
+  return whole_lines<T>((depth + lesser(longest, staged_rows)) * width) + band_rows * depth + 64;
+}
+
+template <class T>
+void multiply_member(const RaggedProduct::Member& member, const T* a, const T* b, T* c,
+                     bool accumulate, T* workspace) {
+  const Product product{.m = member.m, .n = member.n, .k = member.k,
+                        .a = stored_as(member.a, member.k), .b = stored_as(member.b, member.n),
+                        .c = stored_as(member.c, member.n), .accumulate = accumulate};
+  const Plan plan = make_plan<T>(product, 1);
+  const Matrices<T> whole = describe(product, a + member.a.offset, b + member.b.offset, c + member.c.offset);
+  multiply_as_planned(plan.transposed ? whole.transposed() : whole, plan, workspace);
+}
 
 template <class T>
 std::size_t product_workspace(const Product& product, int threads) {
@@ -315,14 +348,7 @@ void run_product(const Product& product, const Call& call) {
           cell_of(plan.transposed ? whole.transposed() : whole, plan, piece % cuts,
                   partials + piece / (plan.cuts_m * plan.cuts_n) * plan.partial_size);
       if (own.m == 0 || own.n == 0) continue;
-      switch (plan.method) {
-        case Method::dots: multiply_by_dots(own); break;
-        case Method::rows: multiply_by_rows(own); break;
-        case Method::unpacked_tiles: multiply_unpacked(own); break;
-        case Method::tiles:
-          multiply_by_tiles(own, plan,
-                            static_cast<T*>(call.workspace) + part * plan.workspace_size());
-      }
+      multiply_as_planned(own, plan, static_cast<T*>(call.workspace) + part * plan.workspace_size());
     }
   });
   for (Index cut = 1; cut < plan.cuts_k; ++cut) {
@@ -333,6 +359,10 @@ void run_product(const Product& product, const Call& call) {
   }
 }
 
+template std::size_t any_product_workspace<float>(Index);
+template std::size_t any_product_workspace<double>(Index);
+template void multiply_member(const RaggedProduct::Member&, const float*, const float*, float*, bool, float*);
+template void multiply_member(const RaggedProduct::Member&, const double*, const double*, double*, bool, double*);
 template std::size_t product_workspace<float>(const Product&, int);
 template std::size_t product_workspace<double>(const Product&, int);
 template void run_product<float>(const Product&, const Call&);

@@ -21,6 +21,24 @@ void run_product(const Product& product, const Call& call);
 template <class T>
 std::size_t product_workspace(const Product& product, int threads);
 
+/// The elements that multiply_member() needs for any sizes up to `longest`.
+template <class T>
+std::size_t any_product_workspace(Index longest);
+/// One of a member's products, on the caller's thread.
+template <class T>
+void multiply_member(const RaggedProduct::Member& member, const T* a, const T* b, T* c,
+                     bool accumulate, T* workspace);
+
+template <class T>
+void run_ragged_product(const RaggedProduct& product, const Call& call);
+template <class T>
+std::size_t ragged_product_workspace(const RaggedProduct& product, int threads);
+/// For an attention with `samples`.
+template <class T>
+void run_ragged_attention(const Attention& attention, const Call& call);
+template <class T>
+std::size_t ragged_attention_workspace(const Attention& attention, int threads);
+
 template <class T>
 void pack_right(const Product& product, const Call& call);
 template <class T>
@@ -40,6 +58,10 @@ std::size_t elimination_workspace(const Elimination& shape, int threads);
 
 template <class T>
 void run_softmax(const Softmax& softmax, const Call& call);
+template <class T>
+void softmax_row(const T* x, T* y, Index length, bool logarithm);
+template <class T>
+void run_segments(const Segments& segments, const Call& call);
 template <class T>
 void run_indexing(const Indexing& indexing, const Call& call);
 template <class T>

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cuda/atomic>
 
 #include "devices/cuda/kernels/launch.cuh"
 #include "devices/cuda/kernels/pair_sort.h"
@@ -185,11 +186,24 @@ __global__ void sum_shared_runs(Indexing shape, const Pack<T, width>* picked, co
   whole[at] = own;
 }
 
-/// Whether the values can move 16 bytes at a time.
 template <class T>
-bool is_packed(const Indexing& shape, void* const* operands) {
-  const auto bits = [&](int i) { return reinterpret_cast<std::uintptr_t>(operands[i]); };
-  return ((shape.inner * sizeof(T)) | bits(0) | bits(2)) % 16 == 0;
+__global__ void start_maxima(std::int64_t count, T* whole) {
+  if (thread_index() < count) whole[thread_index()] = -INFINITY;
+}
+
+/// A maximum does not depend on the order, so atomics serve.
+template <class T>
+__global__ void raise_maxima(Indexing shape, const T* picked, const void* indices, T* whole) {
+  const std::int64_t at = thread_index();
+  if (at >= shape.outer * shape.count * shape.inner) return;
+  const std::int64_t row = paired_row(shape, indices, at / shape.inner);
+  if (row == shape.outer * shape.length) return;
+  cuda::atomic_ref<T, cuda::thread_scope_device> peak(whole[row * shape.inner + at % shape.inner]);
+  constexpr auto relaxed = cuda::memory_order_relaxed;
+  const T own = picked[at];
+  for (T seen = peak.load(relaxed); seen == seen && !(own <= seen);) {
+    if (peak.compare_exchange_weak(seen, own, relaxed)) return;
+  }
 }
 
 void start_sums(Stream& stream, const Indexing& shape, void* whole) {
@@ -236,7 +250,7 @@ std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& sha
              block_size, shape, operands[0], starts, lists.values, operands[2]);
     };
     constexpr int width = 16 / sizeof(T);
-    is_packed<T>(shape, operands) ? sum(sum_shared_runs<T, width>, width)
+    moves_in_packs<T>(shape.inner, operands[0], operands[2]) ? sum(sum_shared_runs<T, width>, width)
                                   : sum(sum_shared_runs<T, 1>, 1);
   });
 }
@@ -245,6 +259,14 @@ template <class T>
 std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const bool gathers = shape.kind == Indexing::Kind::gather;
   if constexpr (std::is_floating_point_v<T>) {  // In 16 bits it would round every 32 terms.
+    if (shape.kind == Indexing::Kind::scatter_max) {
+      return kernel_from(0, [=, &stream](void* const* operands, void*) {
+        const std::int64_t results = shape.outer * shape.length * shape.inner;
+        launch(stream, start_maxima<T>, blocks_for(results), block_size, results, operands[2]);
+        launch(stream, raise_maxima<T>, blocks_for(shape.outer * shape.count * shape.inner), block_size, shape,
+               operands[0], operands[1], operands[2]);
+      });
+    }
     if (scatters_by_warps(shape)) {
       return kernel_from(0, [=, &stream](void* const* operands, void*) {
         start_sums(stream, shape, operands[2]);
@@ -261,7 +283,7 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const std::int64_t results = shape.outer * (gathers ? shape.count : shape.length) * shape.inner;
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
     constexpr int width = 16 / sizeof(T);
-    if (gathers && is_packed<T>(shape, operands)) {
+    if (gathers && moves_in_packs<T>(shape.inner, operands[0], operands[2])) {
       Indexing packed = shape;
       packed.inner /= width;
       return launch_early(stream, gather<Pack<T, width>>, blocks_for(results / width), block_size,
@@ -275,10 +297,7 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing) {
-  if (indexing.dtype == DType::bf16) return make_typed<bf16>(stream, indexing);
-  if (indexing.dtype == DType::f16) return make_typed<f16>(stream, indexing);
-  return indexing.dtype == DType::f32 ? make_typed<float>(stream, indexing)
-                                      : make_typed<double>(stream, indexing);
+  return with_floating_type(indexing.dtype, [&]<class T>(T) { return make_typed<T>(stream, indexing); });
 }
 
 }  // namespace ebb::detail::gpu

@@ -23,6 +23,8 @@ std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Segments& segments);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const RaggedProduct& product);
 /// For a product that is_small().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
 /// The direct kernel, for any convolution that passes check_limits().

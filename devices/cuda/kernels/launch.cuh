@@ -16,6 +16,21 @@ __device__ inline std::int64_t thread_index() {
   return static_cast<std::int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
+/// Gives work(T{}) for the floating type that `dtype` names.
+template <class Work>
+auto with_floating_type(DType dtype, const Work& work) {
+  if (dtype == DType::bf16) return work(bf16{});
+  if (dtype == DType::f16) return work(f16{});
+  return dtype == DType::f32 ? work(float{}) : work(double{});
+}
+
+/// Whether rows of that many elements can move 16 bytes at a time between the two arrays.
+template <class T>
+bool moves_in_packs(std::int64_t length, const void* from, const void* to) {
+  const auto bits = [](const void* array) { return reinterpret_cast<std::uintptr_t>(array); };
+  return ((length * sizeof(T)) | bits(from) | bits(to)) % 16 == 0;
+}
+
 /// Casts untyped operands to the kernel's pointer types.
 template <class... Parameters, class... Arguments>
 void launch(const Stream& stream, void (*kernel)(Parameters...), dim3 grid, dim3 block,

@@ -14,19 +14,54 @@ struct HeadStrides {
 };
 
 /// An Attention, with the addresses and strides of its operands in their order.
-struct ShortCall : AttentionSlots {
-  template <class T>
-  __device__ T* head_of(Slot slot) const {
-    const unsigned sample = blockIdx.x / heads;
-    return static_cast<T*>(addresses[slot]) + blockIdx.x % heads * strides[slot].head +
-           (slot == mask ? sample % mask_samples : sample) * strides[slot].batch;
-  }
-
+struct ShortArguments : AttentionSlots {
   void* addresses[slots];  ///< null for a mask or scores' gradient that there is not
   HeadStrides strides[slots];
-  int heads, queries, keys, width, mask_samples;
+  int heads, queries, keys, width, mask_samples, samples;
   float scale;
   bool causal;
+};
+
+/// The part of that which a block has.
+struct ShortCall : AttentionSlots {
+  __device__ explicit ShortCall(const ShortArguments& given)
+      : all(given), sample(blockIdx.x / all.heads), queries(all.queries), keys(all.keys) {
+    if (all.samples == 0) return;
+    const auto* offsets = static_cast<const std::int64_t*>(all.addresses[seeds]);
+    const std::int64_t *own = offsets + sample, *of_keys = own + all.samples + 1;
+    first_query = own[0];
+    first_key = of_keys[0];
+    queries = own[1] - first_query;
+    keys = of_keys[1] - first_key;
+    is_last = own[1] == offsets[all.samples];
+    sample = 0;
+  }
+
+  __device__ static bool is_by_key(Slot slot) { return slot == k || slot == v || slot == dk || slot == dv; }
+  __device__ std::int64_t pitch(Slot slot) const { return all.strides[slot].position; }
+  template <class T>
+  __device__ T* head_of(Slot slot) const {
+    return static_cast<T*>(all.addresses[slot]) + blockIdx.x % all.heads * all.strides[slot].head +
+           (slot == mask ? sample % all.mask_samples : sample) * all.strides[slot].batch +
+           (is_by_key(slot) ? first_key : first_query) * pitch(slot);
+  }
+
+  /// Fills the positions after the last sample: those of y with the one before, and others with 0.
+  template <class T>
+  __device__ void fill_left_over(Slot slot) const {
+    const int own = is_by_key(slot) ? keys : queries, packs = all.width / 8;
+    const int rows = (is_by_key(slot) ? all.keys - first_key : all.queries - first_query) - own;
+    T* const last = head_of<T>(slot) + (own - 1) * pitch(slot);
+    for (int i = threadIdx.x; i < rows * packs; i += blockDim.x) {
+      reinterpret_cast<uint4*>(last + (1 + i / packs) * pitch(slot))[i % packs] =
+          slot == y ? reinterpret_cast<const uint4*>(last)[i % packs] : uint4{};
+    }
+  }
+
+  const ShortArguments& all;
+  unsigned sample;
+  int queries, keys, first_query = 0, first_key = 0;
+  bool is_last = false;
 };
 
 template <class T, int length, int width>
@@ -45,8 +80,8 @@ __device__ void load_head(const ShortCall& call, ShortCall::Slot slot, int posit
     const int i = turn * 2 * length + threadIdx.x, row = i / (width / 8),
               column = i % (width / 8) * 8;
     uint4 pack{};
-    if (row < positions && column < call.width)
-      pack = *reinterpret_cast<const uint4*>(from + row * call.strides[slot].position + column);
+    if (row < positions && column < call.all.width)
+      pack = *reinterpret_cast<const uint4*>(from + row * call.pitch(slot) + column);
     *reinterpret_cast<uint4*>(&to.at[row][column]) = pack;
   }
 }
@@ -67,19 +102,19 @@ template <class T, int length, int width>
 __device__ __forceinline__ WarpSums<length> find_weights(const ShortCall& call,
                                                          const HeadMemory<T, length, width>& head) {
   auto p = multiply<false, true>(head.q, head.k);
-  p.for_each([&](int j, int k) { p.sum[j][k] *= call.scale; });
-  if (call.addresses[call.mask]) {
+  p.for_each([&](int j, int k) { p.sum[j][k] *= call.all.scale; });
+  if (call.all.addresses[call.mask]) {
     const T* rows[2];
     for (int k = 0; k < 2; ++k)
       rows[k] = call.head_of<T>(call.mask) +
-                min(p.row(2 * k), call.queries - 1) * call.strides[call.mask].position;
+                min(p.row(2 * k), call.queries - 1) * call.pitch(call.mask);
     p.for_each([&](int j, int k) {
       if (p.column(j, k) < call.keys) p.sum[j][k] += convert<float>(rows[k / 2][p.column(j, k)]);
     });
   }
-  if (call.causal || call.keys < length) {
+  if (call.all.causal || call.keys < length) {
     p.for_each([&](int j, int k) {
-      const int end = call.causal ? min(call.keys, p.row(k) + 1) : call.keys;
+      const int end = call.all.causal ? min(call.keys, p.row(k) + 1) : call.keys;
       if (p.column(j, k) >= end) p.sum[j][k] = -INFINITY;
     });
   }
@@ -95,12 +130,14 @@ __device__ __forceinline__ WarpSums<length> find_weights(const ShortCall& call,
 
 template <class T, int length, int width, bool is_gradient>
 __global__ void __launch_bounds__(2 * length, 256 / length)
-    attend_shortly(const __grid_constant__ ShortCall call) {
+    attend_shortly(const __grid_constant__ ShortArguments arguments) {
+  const ShortCall call(arguments);
+  if (call.queries == 0) return;
   extern __shared__ uint4 shared_bytes[];
   auto& head = *reinterpret_cast<HeadMemory<T, length, width>*>(shared_bytes);
   const auto store = [&](const WarpSums<width>& sums, ShortCall::Slot slot, int rows,
                          float factor) {
-    sums.store(call.head_of<T>(slot), call.strides[slot].position, rows, call.width, factor);
+    sums.store(call.head_of<T>(slot), call.pitch(slot), rows, call.all.width, factor);
   };
   load_head(call, call.q, call.queries, head.q);
   load_head(call, call.k, call.keys, head.k);
@@ -111,6 +148,9 @@ __global__ void __launch_bounds__(2 * length, 256 / length)
   if constexpr (!is_gradient) {
     __syncwarp();
     store(multiply<false, false>(head.weights, head.v), call.y, call.queries, 1);
+    if (!call.is_last) return;
+    __syncthreads();
+    call.fill_left_over<T>(call.y);
   } else {
     // The weights are read again, so that only one matrix at a time takes registers.
     auto ds = multiply<false, true>(head.dy, head.v);
@@ -129,9 +169,14 @@ __global__ void __launch_bounds__(2 * length, 256 / length)
     __syncthreads();
     ds.store(&head.weights.at[0][0], length + 8, length, length);
     __syncthreads();
-    store(multiply<false, false>(head.weights, head.k), call.dq, call.queries, call.scale);
-    store(multiply<true, false>(head.weights, head.q), call.dk, call.keys, call.scale);
-    if (!call.addresses[call.ds]) return;
+    store(multiply<false, false>(head.weights, head.k), call.dq, call.queries, call.all.scale);
+    store(multiply<true, false>(head.weights, head.q), call.dk, call.keys, call.all.scale);
+    if (call.is_last) {
+      call.fill_left_over<T>(call.dq);
+      call.fill_left_over<T>(call.dk);
+      call.fill_left_over<T>(call.dv);
+    }
+    if (!call.all.addresses[call.ds]) return;
     T* const to = call.head_of<T>(call.ds);
     for (int row = threadIdx.x / 32; row < call.queries; row += length / 16) {
       for (int key = threadIdx.x % 32; key < call.keys; key += 32)
@@ -150,7 +195,7 @@ struct ShortKernel {
 
   template <class T>
   static ShortKernel typed(const Attention& a, bool is_gradient) {
-    if (std::max(a.queries, a.keys) <= 64)
+    if ((a.samples > 0 ? a.longest : std::max(a.queries, a.keys)) <= 64)
       return a.width <= 32 ? sized<T, 64, 32>(is_gradient) : sized<T, 64, 64>(is_gradient);
     return a.width <= 32 ? sized<T, 128, 32>(is_gradient) : sized<T, 128, 64>(is_gradient);
   }
@@ -159,7 +204,7 @@ struct ShortKernel {
     return a.dtype == DType::bf16 ? typed<bf16>(a, is_gradient) : typed<f16>(a, is_gradient);
   }
 
-  void (*function)(ShortCall);
+  void (*function)(ShortArguments);
   unsigned threads;
   std::size_t shared_bytes;
 };
@@ -180,7 +225,7 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Attention& a) {
   check(cudaFuncSetAttribute(kernel.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
                              kernel.shared_bytes),
         "cudaFuncSetAttribute");
-  ShortCall blank{{},
+  ShortArguments blank{{},
                   {},
                   {},
                   int(a.heads),
@@ -188,20 +233,21 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Attention& a) {
                   int(a.keys),
                   int(a.width),
                   int(a.mask[0]),
+int(a.samples),
                   float(a.scale),
                   a.causal};
-  for (int slot = 0; slot < ShortCall::slots; ++slot) {
+  for (int slot = 0; slot < ShortArguments::slots; ++slot) {
     const auto [batch, head, position] = a.strides_of(slot);
     blank.strides[slot] = {batch, head, position};
   }
-  const int count = !is_gradient     ? ShortCall::dy
-                    : a.gives_scores ? ShortCall::slots
-                                     : ShortCall::ds;
+  const int count = !is_gradient     ? ShortArguments::dy
+                    : a.gives_scores ? ShortArguments::slots
+                                     : ShortArguments::ds;
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
-    ShortCall call = blank;
+    ShortArguments call = blank;
     std::copy_n(operands, count, call.addresses);
     if (a.mask[0] == 0) call.addresses[call.mask] = nullptr;
-    const cudaLaunchConfig_t configuration{unsigned(a.batch * a.heads), kernel.threads,
+    const cudaLaunchConfig_t configuration{unsigned(std::max(a.batch, a.samples) * a.heads), kernel.threads,
                                            kernel.shared_bytes, stream.get()};
     check(cudaLaunchKernelEx(&configuration, kernel.function, call), "cudaLaunchKernelEx");
   });

@@ -6,6 +6,7 @@
 #include <ebb/model.h>
 #include <ebb/owned.h>
 
+#include <concepts>
 #include <cstdint>
 #include <iosfwd>
 #include <optional>
@@ -84,19 +85,23 @@ struct GraphStatistics {
 
 /// How the latest read or backward pass ran.
 struct PlanReport {
-  /// Nodes of one op and line that did not all run as one batch.
+  /// Nodes of one op and line that cost more than one batch in place would.
   struct Unbatched {
     std::string op;
     Location where;
     std::uint64_t nodes = 0, batches = 0;
     std::string reason;
+    std::uint64_t kernels = 0;  ///< gradients included
+    std::uint64_t bytes = 0;    ///< that those read and write
+    std::uint64_t copied_bytes = 0;  ///< of which so many only to bring values together
+    double seconds = 0;              ///< an estimate, from the kernels and the bytes
   };
 
   std::uint64_t nodes = 0;           ///< ops, without inputs and values that were there already
   std::uint64_t batches = 0;         ///< that they ran as; a recurrence counts one for each level
   std::uint64_t kernels = 0;         ///< gradients included; the loop of a recurrence is one
   bool reused = false;               ///< the plan came from the cache
-  std::vector<Unbatched> unbatched;  ///< those with most batches first
+  std::vector<Unbatched> unbatched;  ///< those that take longest first
 };
 
 std::ostream& operator<<(std::ostream& out, const PlanReport& report);
@@ -144,6 +149,14 @@ class Graph {
   /// values already read do.
   void keep(Operand value);
 
+  /// Calls `work(i)` for each i from 0 up to `count`, taking turns on this thread. A call waits when
+  /// it reads a value, until all others wait or have ended; then their values are computed as one
+  /// batch. If a call throws, the others are unwound, and then this throws the same.
+  template <std::invocable<std::int64_t> Work>
+  void for_each_sample(Integer count, Work work, Location where = Location::here()) {
+    run_samples(count, [](void* own, std::int64_t i) { (*static_cast<Work*>(own))(i); }, &work, where);
+  }
+
   Mark mark();
   /// Forgets what was recorded after the mark, later marks included. Older values stay computed.
   void revert(const Mark& mark, Location where = Location::here());
@@ -172,6 +185,7 @@ class Graph {
   friend struct detail::PrivateAccess;
   detail::GraphState& state() const { return state_.of("Graph"); }
 
+  void run_samples(std::int64_t count, void (*call)(void*, std::int64_t), void* work, Location where);
   Expr wrap_values(const Shape& shape, const Values& values, Location where);
 
   detail::Owned<detail::GraphState> state_;

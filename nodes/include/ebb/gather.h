@@ -18,6 +18,12 @@ Expr index_select(Operand x, int axis, Operand indices);
 /// x, with source[i, j, k] added at [i, indices[j], k] for axis 1.
 Expr index_add(Operand x, int axis, Operand indices, Operand source);
 
+/// [count, ...]: the greatest of the rows of x that are in each segment, or 0 if it has none.
+/// `segments` has one index for each row, in any order.
+Expr segment_max(Operand x, Operand segments, std::int64_t count);
+/// A softmax along the first axis, over the rows of each segment.
+Expr segment_softmax(Operand x, Operand segments, std::int64_t count);
+
 /// [...] to [..., classes].
 Expr one_hot(Operand indices, std::int64_t classes, DType dtype = DType::i64);
 

@@ -1,5 +1,5 @@
 // The planner: takes a request through every stage.
-#include "framework/planner/plan.h"
+#include "framework/planner/planner.h"
 
 #include <cstdlib>
 
@@ -48,15 +48,35 @@ bool verifies_by_default() {
   return verifies;
 }
 
+/// Tuning borrows the memory that the frame will have.
+Pool lender_for(const Request& request) { return request.is_backward() ? Pool::gradients : Pool::scratch; }
+
+/// Fills in what a run does, in terms of the request's entries.
+void list_effects(const Request& request, const BatchedGraph& batched_graph, Plan& plan) {
+  const Entries& entries = batched_graph.entries;
+  const Catalog& catalog = batched_graph.tape->catalog();
+  plan.gradients.clear();
+  for (const BatchedGraph::Term& term : batched_graph.terms) plan.gradients.push_back(term.parameter);
+  std::ranges::sort(plan.gradients);
+  plan.gradients.erase(std::ranges::unique(plan.gradients).begin(), plan.gradients.end());
+  plan.differentiated = 0;
+  plan.lookups.clear();
+  for (const EntryId head : entries.heads) {
+    if (!entries.is_active(head)) continue;
+    plan.differentiated += catalog.signature(entries[head].signature).outputs.size();
+    if (entries[head].has(Entry::looks_up)) plan.lookups.push_back({head, entries.reached_lookups(head)});
+  }
+  list_results(request, batched_graph, plan);
+}
+
 class Planner {
  public:
-  Planner(const Tape& graph, const Request& request, const Passes& passes, WeightCache& weights,
-          bool with_loops)
+  Planner(const Tape& graph, const Request& request, const BatchedGraph& batched_graph, const Passes& passes, WeightCache& weights)
       : graph_(graph),
         request_(request),
         passes_(passes),
         weights_(weights),
-        batched_graph_(make_batched_graph(graph, request, passes.batching, with_loops)),
+        batched_graph_(batched_graph),
         entries_(batched_graph_.entries),
         lowering_(*batched_graph_.tape, lowered_, bindings_of(request),
                   !batched_graph_.routes->feedbacks().empty()),
@@ -76,7 +96,8 @@ class Planner {
 
     lowered_.rows.reserve(batched_graph_.routes->link_count() * 3 / 2);
     lower_nodes();
-    connect_loops(*batched_graph_.routes, lowering_, lowered_);
+    connect_loops(*batched_graph_.tape, *batched_graph_.routes, lowering_, lowered_);
+    fill_tables(*batched_graph_.tape, lowered_.recipes, 0, lowered_.rows);
     kept_.keep_needed();
     finish_stage("lower");
     const std::vector<Device>& devices = graph_.catalog().devices();
@@ -96,15 +117,16 @@ class Planner {
     if (verifies) verify(lowered_, placement);
     if (text) text->add(placement);
 
-    list_effects(placement);
-    // Tuning borrows the memory that the frame will have.
-    const Pool lender = request_.is_backward() ? Pool::gradients : Pool::scratch;
-    add_launches(lowered_, placement, devices, {lender, may_overlap}, plan_);
+    plan_.refitting.outcomes = kept_.outcomes(placement);
+    list_effects(request_, batched_graph_, plan_);
+    add_launches(lowered_, placement, devices, {lender_for(request_), may_overlap}, plan_);
     if (passes_.batching) offer_weights(lowered_, !request_.is_backward(), weights_, plan_);
     if (inquiry.parameter_name) plan_.notes = note_launches(batched_graph_, lowered_, names);
     plan_.rows = std::move(lowered_.rows);
+    plan_.refitting.recipes = std::move(lowered_.recipes);
     plan_.summary = std::allocate_shared<PlanSummary>(
-        RecyclingAllocator<PlanSummary>(), graph_, request_, batched_graph_, plan_.launches.size());
+        RecyclingAllocator<PlanSummary>(), graph_, request_, batched_graph_, plan_.launches.size(),
+std::allocate_shared<PlanCosts>(RecyclingAllocator<PlanCosts>(), batched_graph_, lowered_));
     return std::move(plan_);
   }
 
@@ -117,9 +139,11 @@ class Planner {
       bool runs = false;
       for (NodeId id = head; id < end; ++id) {
         const BatchedGraph::NodeFacts& facts = batched_graph_.facts[id];
-        if (facts.needed && facts.stored_as != no_node)
+        if (facts.needed && facts.stored_as != no_node) {
+          lower_early(facts.stored_as);
           lowering_.bind(id, lowering_.view(facts.stored_as));
-        runs |= facts.needed && facts.stored_as == no_node;
+        }
+        runs |= facts.needed && facts.stored_as == no_node && !lowered_early_.contains(id);
       }
       if (runs) lowering_.lower(head);
       for (; head < end; ++head) {
@@ -128,6 +152,11 @@ class Planner {
       for (; term != batched_graph_.terms.end() && term->ready <= head; ++term)
         add_to_gradient(*term);
     }
+  }
+
+  /// A route of stored values needs nothing before it.
+  void lower_early(NodeId route) {
+    if (lowered_early_.insert(route).second) lowering_.lower(route);
   }
 
   void add_to_gradient(const BatchedGraph::Term& term) {
@@ -141,38 +170,57 @@ class Planner {
                       [](const Scalar* x) { return x[0] + x[1]; });
   }
 
-  void list_effects(const Placement& placement) {
-    plan_.gradients.assign(gradients_.begin(), gradients_.end());
-    for (const EntryId head : entries_.heads) {
-      if (!entries_.is_active(head)) continue;
-      plan_.differentiated += graph_.catalog().signature(entries_[head].signature).outputs.size();
-      if (entries_[head].has(Entry::looks_up))
-        plan_.lookups.push_back({head, entries_.reached_lookups(head)});
-    }
-    kept_.list(placement, plan_);
-  }
-
   const Tape& graph_;
   const Request& request_;
   const Passes& passes_;
   WeightCache& weights_;
-  BatchedGraph batched_graph_;
+  const BatchedGraph& batched_graph_;
   const Entries& entries_;
   LoweredGraph lowered_;
   Lowering lowering_;
   KeptValues kept_;
   Set<EntryId> gradients_;
+  Set<NodeId> lowered_early_;
   Plan plan_;
 };
 
 }  // namespace
 
-Plan make_plan(const Tape& graph, const Request& request, const Passes& passes,
-               WeightCache& weights, const Inquiry& inquiry) {
-  for (bool with_loops = passes.loops;; with_loops = false) {
-    if (auto plan = Planner(graph, request, passes, weights, with_loops).run(inquiry))
-      return *std::move(plan);
+Draft::Draft(const Tape& graph, const Request& request, const Passes& passes)
+    : graph_(graph),
+      request_(request),
+      batched_graph_(make_batched_graph(graph, request, passes)),
+      outline_(outline_of(request, *batched_graph_)) {}
+
+Plan Draft::make_plan(const Passes& passes, WeightCache& weights, const Inquiry& inquiry) {
+  std::optional<Plan> plan = Planner(graph_, request_, *batched_graph_, passes, weights).run(inquiry);
+  if (!plan) {
+    Passes without_loops = passes;
+    without_loops.loops = false;
+    outline_ = {};
+    batched_graph_.emplace(make_batched_graph(graph_, request_, without_loops));
+    return make_plan(passes, weights, inquiry);
   }
+  Plan::Refitting& refitting = plan->refitting;
+  refitting.buffers = plan->buffers.size();
+  refitting.bindings = request_.bindings.size();
+  refitting.own_slots = outline_.slots;
+  if (outline_.words.empty()) refitting = {};
+  return *std::move(plan);
+}
+
+void Draft::refit(Plan& plan, WeightCache& weights) const {
+  const std::vector<Device>& devices = graph_.catalog().devices();
+  Plan::Refitting& refitting = plan.refitting;
+  refitting.is_refitted = true;
+  refitting.slots = outline_.slots;
+  plan.buffers.resize(refitting.buffers + request_.bindings.size());
+  auto base = Address::base_of(devices.size(), Address::frame) + static_cast<std::uint32_t>(refitting.bindings);
+  for (Address& start : std::span(plan.buffers).subspan(refitting.buffers)) start = {base++};
+  fill_tables(*batched_graph_->tape, refitting.recipes, static_cast<BufferId>(refitting.buffers), plan.rows);
+  list_effects(request_, *batched_graph_, plan);
+  plan.summary = std::allocate_shared<PlanSummary>(RecyclingAllocator<PlanSummary>(), graph_, request_, *batched_graph_, plan.launches.size(), plan.summary->costs);
+  set_levels(*batched_graph_->routes, devices, lender_for(request_), weights, plan);
 }
 
 }  // namespace ebb::detail
