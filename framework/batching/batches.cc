@@ -29,6 +29,7 @@ struct OpGroup {
   Time time;
   std::int64_t source = 0;
   ClassId op_class = 0;
+  std::uint32_t number = 0;  ///< among those of its class
   std::uint32_t size = 0;
 };
 
@@ -123,10 +124,12 @@ class Batcher {
     if (op_class.obstacle || (!op_class.heavy && op_class.large && !latest)) {
       source = -2 - std::int64_t{id};
     } else if (!op_class.heavy && latest) {
+      // Many groups of one class are more likely samples than jobs, so those merge.
+      const bool follows_group = in_cycle || op_class.large || (!may_part_[latest->op_class] && latest->number < 4);
       const std::int64_t which =
-          in_cycle || op_class.large ? group_of_[latest_operand] : latest->op_class;
+          follows_group ? group_of_[latest_operand] : latest->op_class;
       const std::int64_t output = latest_operand - entries_[latest_operand].head;
-      source = (which << 32) + 2 * output + (in_cycle ? 1 : 0);
+      source = (which << 32) + 2 * output + (follows_group ? 1 : 0);
     }
 
     const Hash hash(own, tick + (tick >> 16), source + (source >> 16));
@@ -135,7 +138,7 @@ class Batcher {
       return group.op_class == own && group.time.tick == tick && group.source == source;
     });
     if (found != HashIndex::absent) return found;
-    groups_.push_back({{components_[own], tick}, source, own});
+    groups_.push_back({{components_[own], tick}, source, own, group_counts_[own]++});
     return index_.add(hash);
   }
 
@@ -189,6 +192,7 @@ class Batcher {
   List<std::uint32_t> group_of_;    ///< by entry
   /// By class: whether ops of one pattern may belong to different groups.
   List<std::uint32_t> may_part_;
+  List<std::uint32_t> group_counts_ = List<std::uint32_t>(classes_.all.size());
   List<std::uint32_t> last_groups_;  ///< by pattern
   HashIndex index_;
   List<OpGroup> groups_;

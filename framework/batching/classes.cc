@@ -20,6 +20,7 @@ class Classifier {
       : catalog_(catalog),
         entries_(entries),
         tokens_(entries.size()),
+        from_parameters_(entries.size()),
         class_of_(entries.size(), Classes::none) {}
 
   Classes run() {
@@ -28,7 +29,9 @@ class Classifier {
     for (const EntryId operand : entries_.edges()) ++classes_.uses[operand];
     if (entries_.loss != Request::no_loss) ++classes_.uses[entries_.loss];
     for (EntryId id = 0; id < entries_.size(); ++id) {
-      if (!entries_[id].has(Entry::varies) && may_be_weight(id)) tokens_[id] = entry_token + id;
+      if (entries_[id].has(Entry::varies)) continue;
+      from_parameters_[id] = is_from_parameters(id);
+      if (from_parameters_[id] && may_be_weight(id)) tokens_[id] = entry_token + id;
     }
     for (Classes::Member& member : classes_.members) member.pattern = assign(member.head);
     leave_few_invariants_alone();
@@ -49,6 +52,8 @@ class Classifier {
   struct PatternKey {
     std::uint64_t head = 0;       ///< the flags and the first op's signature
     std::size_t first_token = 0;  ///< among `pattern_tokens_`
+    EntryId example = 0;
+    Token first_output = 0;
     std::uint32_t successor = HashIndex::absent;
     bool multiplies = false;
   };
@@ -93,6 +98,16 @@ class Classifier {
     if (!original.empty()) entries_.redirect(original);
   }
 
+  /// Constants, and slices of a table, are a sample's own even if others of its size have the same.
+  bool is_from_parameters(EntryId id) const {
+    const Entry& head = entries_[entries_[id].head];
+    if (head.has(Entry::leaf)) return true;
+    return !catalog_.signature(head.signature).op->has(Op::slices) &&
+           std::ranges::any_of(entries_.operands(entries_[id].head), [&](EntryId operand) {
+             return from_parameters_[operand] && (entries_[operand].has(Entry::parameter) || catalog_.bytes(entries_[operand].type) > 8);
+           });
+  }
+
   bool may_be_weight(EntryId id) const {
     return entries_[id].has(Entry::parameter) ||
            (classes_.uses[id] >= 4 && catalog_.bytes(entries_[id].type) >= 1 << 14);
@@ -105,7 +120,7 @@ class Classifier {
     const EntryId operand = entries_.operands(head)[position];
     if ((op.shared_operands & operand_bit(position)) != 0) return true;
     if (!may_be_weight(operand)) return false;
-    if (entries_[operand].has(Entry::varies)) return op.has(Op::multiplies);
+    if (!from_parameters_[operand]) return op.has(Op::multiplies);
     // Small parameters that are used once, such as one for each word, are like inputs.
     return entries_[head].has(Entry::varies) || op.has(Op::is_view) || classes_.uses[operand] >= 4 ||
            catalog_.bytes(entries_[operand].type) >= 1 << 14;
@@ -145,21 +160,22 @@ class Classifier {
     return true;
   }
 
-  /// Whether the op does for its sample what one with another signature does for its own.
-  bool is_sibling(EntryId id, SignatureId other) const {
-    const Signature &own = catalog_.signature(entries_[id].signature), &first = catalog_.signature(other);
+  /// Whether the op does for its sample what the example, which has another signature, does for its
+  /// own. With operands of the same sizes, that is a guess.
+  bool is_sibling(EntryId id, EntryId example, bool guesses) const {
+    const Signature &own = catalog_.signature(entries_[id].signature), &first = catalog_.signature(entries_[example].signature);
     if (own.kin != first.kin || own.arity != first.arity) return false;
     const auto types_of = [](const Signature& one) { return one.words.first(one.arity); };
     if (own.arity == 0) return own.outputs[0] != first.outputs[0];
-    // On operands of the same sizes, other attributes mean another job, but for taking many rows.
-    return !std::ranges::equal(types_of(own), types_of(first)) ||
-           (own.op->has(Op::slices) && own.attributes[0] == 0 && classes_.uses[entries_.operands(id)[0]] >= 8);
+    if (!std::ranges::equal(types_of(own), types_of(first))) return true;
+    const EntryId operand = entries_.operands(id)[0];
+    if (own.op->has(Op::slices)) return own.attributes[0] == 0 && classes_.uses[operand] >= 8;
+    return guesses && own.outputs[0] != first.outputs[0] && operand != entries_.operands(example)[0];
   }
 
-  bool fits(EntryId id, std::uint64_t head, std::uint32_t pattern) const {
+  bool fits(EntryId id, std::uint64_t head, std::uint32_t pattern, bool guesses = false) const {
     const PatternKey& key = keys_[pattern];
-    return (key.head == head || (key.head >> 32 == head >> 32 && is_sibling(id, static_cast<SignatureId>(key.head)))) &&
-           has_tokens(id, key);
+    return (key.head == head || (key.head >> 32 == head >> 32 && is_sibling(id, key.example, guesses))) && has_tokens(id, key);
   }
 
   /// Gives the op's pattern.
@@ -176,7 +192,7 @@ class Classifier {
     if (keys_[found].head != head) classes_.all[own].mixed = true;
     for (std::uint32_t k = 0; k < classes_.all[own].outputs; ++k) {
       class_of_[id + k] = own;
-      if (tokens_[id + k] == plain_leaf) tokens_[id + k] = kinds_[own].first_token + k;
+      if (tokens_[id + k] == plain_leaf) tokens_[id + k] = keys_[found].first_output + k;
     }
     return found;
   }
@@ -192,7 +208,7 @@ class Classifier {
     const Hash hash = hash_of_pattern(id, head);
     // Of an operand's many slices, each has its own hash too, so that no search is long.
     const auto exact = Hash(hash.value(), entries_[id].signature);
-    const auto matches = [&](std::uint32_t number) { return fits(id, head, number / 2); };
+    const auto matches = [&](std::uint32_t number) { return fits(id, head, number / 2, true); };
     std::uint32_t found = pattern_index_.find(exact, matches);
     if (found == HashIndex::absent) found = pattern_index_.find(hash, matches);
     return found == HashIndex::absent ? add_pattern(id, head) : found / 2;
@@ -200,9 +216,13 @@ class Classifier {
 
   [[gnu::noinline]] std::uint32_t add_pattern(EntryId id, std::uint64_t head) {
     const std::span<const EntryId> operands = entries_.operands(id);
-    const bool multiplies = catalog_.signature(entries_[id].signature).op->has(Op::multiplies);
+    const Op& op = *catalog_.signature(entries_[id].signature).op;
+    const bool multiplies = op.has(Op::multiplies);
     Classes::Pattern pattern{find_class(id), {}};
-    keys_.push_back({head, pattern_tokens_.size(), HashIndex::absent, multiplies});
+    // Views of different values, such as queries and keys, stay apart.
+    const std::uint32_t outputs = classes_.all[pattern.op_class].outputs;
+    const Token output = op.has(Op::is_view) ? std::exchange(next_token_, next_token_ + outputs) : kinds_[pattern.op_class].first_token;
+    keys_.push_back({head, pattern_tokens_.size(), id, output, HashIndex::absent, multiplies});
     List<ClassId>& needs = classes_.needs[pattern.op_class];
     for (std::uint32_t i = 0; i < operands.size() && !multiplies; ++i) {
       // What an op must share gets a token of its own now, so that no other can pass for it.
@@ -269,7 +289,7 @@ class Classifier {
   void describe(const Signature& signature, OpClass& op_class) const {
     const Op& op = *signature.op;
     op_class.outputs = static_cast<std::uint32_t>(signature.outputs.size());
-    op_class.obstacle = signature.obstacle;
+    op_class.obstacle = signature.runs_alone() ? signature.obstacle : nullptr;
     op_class.large = catalog_.bytes(signature.outputs[0]) >= 1 << 18;
     const auto is_fixed = [&](std::uint32_t i) {
       return !entries_[entries_.operands(op_class.example)[i]].has(Entry::varies);
@@ -282,6 +302,7 @@ class Classifier {
   const Catalog& catalog_;
   Entries& entries_;
   List<Token> tokens_;      ///< by entry
+  List<bool> from_parameters_;  ///< by entry
   List<ClassId> class_of_;  ///< by entry
   Token next_token_ = plain_leaf + 1;
   HashIndex class_index_;

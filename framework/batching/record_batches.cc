@@ -303,6 +303,11 @@ class BatchRecorder {
 
   void record_batch(std::span<EntryId> ops, bool is_mixed) {
     is_mixed = is_mixed && std::ranges::any_of(ops, [&](EntryId id) { return entries_[id].signature != entries_[ops[0]].signature; });
+    if (const char* obstacle = signature_of(ops[0]).obstacle; obstacle && !is_mixed && ops.size() > 1) {
+      parting_ = obstacle;
+      for (EntryId& id : ops) record_batch({&id, 1}, false);
+      return;
+    }
     if (ops.size() > 1) {
       const std::span<EntryId> rest = record_sharers(ops, is_mixed);
       if (rest.size() < ops.size()) return rest.empty() ? void() : record_batch(rest, is_mixed);

@@ -68,7 +68,7 @@ class RecurrenceFinder {
     for (std::uint32_t batch = first; batch < first + count; ++batch) {
       const Signature& signature = signature_of(batch);
       const Op& op = *signature.op;
-      if (class_of(batch).obstacle || op.has(Op::cannot_loop) ||
+      if (class_of(batch).obstacle || signature.obstacle || op.has(Op::cannot_loop) ||
           (count > 1 && class_of(batch).large) || (op.takes_list() && signature.arity > 8)) {
         return false;
       }

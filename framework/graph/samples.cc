@@ -148,7 +148,7 @@ const void* Samples::on_host(NodeId id) const {
 }
 
 void Samples::require_outside(const char* action, Location where) const {
-  if (running_) fail_at(where, "{}: not possible inside for_each_sample, whose samples share the graph; do it before or after", action);
+  if (running_ && !is_paused) fail_at(where, "{}: not possible inside for_each_sample, whose samples share the graph; do it before or after", action);
 }
 
 }  // namespace ebb::detail

@@ -22,8 +22,10 @@ class Samples {
   void require_outside(const char* action, Location where) const;
   /// Within a sample, waits for the others, and has the node computed with what they read.
   void await(NodeId id) {
-    if (running_) [[unlikely]] wait_for(id);
+    if (running_ && !is_paused) [[unlikely]] wait_for(id);
   }
+  /// While set, reads do not wait, and the caller may revert to a mark of its own.
+  bool is_paused = false;
   /// The value of a GPU's node, if that has just come to the host with the others.
   const void* on_host(NodeId id) const;
 

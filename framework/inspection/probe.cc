@@ -15,7 +15,7 @@ Probe::Probe(GraphState& graph)
       marks_(graph.mark_count()),
       mark_(graph.mark()) {
   graph.runner.inspector = nullptr;
-  graph.buffer_updates.is_paused = true;
+  graph.buffer_updates.is_paused = graph.samples.is_paused = true;
 }
 
 Probe::~Probe() {
@@ -23,7 +23,7 @@ Probe::~Probe() {
   graph_.keep_marks(marks_);
   graph_.runner.history = history_;
   graph_.runner.inspector = inspector_;
-  graph_.buffer_updates.is_paused = false;
+  graph_.buffer_updates.is_paused = graph_.samples.is_paused = false;
 }
 
 NodeId Probe::enter(const Array& array) {

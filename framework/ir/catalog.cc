@@ -10,10 +10,6 @@ namespace ebb::detail {
 namespace {
 
 const char* obstacle_to_batching(const Inference& node) {
-  if (node.op.has(Op::cannot_batch)) {
-    return node.op.has(Op::is_cell) ? "an op in the cell cannot be batched"
-                                    : "a part of the op cannot be batched";
-  }
   const bool needs_rule = !node.inputs.empty() || !node.op.pack;
   if (!node.op.batch && !node.op.is_trace() && needs_rule) return "the op has no rule for batches";
   for (const List<Type>* types : {&node.inputs, &node.outputs}) {
@@ -22,7 +18,8 @@ const char* obstacle_to_batching(const Inference& node) {
       if (type.shape.size() == 0) return "a value is empty";
     }
   }
-  return nullptr;
+  if (!node.op.has(Op::cannot_batch)) return nullptr;
+  return node.op.has(Op::is_cell) ? "an op in the cell cannot be batched" : unbatchable_part;
 }
 
 bool has_plain_gradient(const Inference& node) {
@@ -172,7 +169,7 @@ SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, st
 SignatureId Catalog::find_kin(const Signature& signature) {
   const auto own = static_cast<SignatureId>(signatures_.size());
   const Op& op = *signature.op;
-  if (signature.obstacle || !(op.pack || op.family || op.takes_list())) return own;
+  if (signature.runs_alone() || !(op.pack || op.family || op.takes_list())) return own;
   const List<std::int64_t> words = kin_words(*this, signature);
   const std::uint32_t known = kin_index_.find(hash_of_words(words), [&](std::uint32_t other) {
     return std::ranges::equal(kins_[other].words, words);

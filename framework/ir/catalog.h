@@ -15,6 +15,8 @@ namespace ebb::detail {
 
 using SignatureId = std::uint32_t;
 
+inline constexpr char unbatchable_part[] = "a part of the op cannot be batched";
+
 /// An op with its attributes and operand types. Nodes that share one do the same work.
 struct Signature {
   const Op* op = nullptr;
@@ -30,6 +32,8 @@ struct Signature {
   /// The first signature that differs from this one at most in sizes, so that they may share a pack.
   SignatureId kin = 0;
 
+  /// A composite's own pack rule does not need its parts.
+  bool runs_alone() const { return obstacle && !(obstacle == unbatchable_part && op->pack); }
   TypeId operand_type(std::size_t i) const { return static_cast<TypeId>(words[i]); }
 };
 

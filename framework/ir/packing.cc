@@ -53,6 +53,7 @@ bool Packing::apply(Gatherer& gatherer, std::span<const SignatureId> members,
 }
 
 bool Packing::apply_alike() {
+  if (signature(0).obstacle && inputs() > 0) return false;
   List<BatchValue> operands;
   for (std::size_t i = 0; i < inputs(); ++i) operands.push_back({handle_of(x(i)).index, !is_shared(i)});
   for (std::size_t i = 0; i < inputs(); ++i) {

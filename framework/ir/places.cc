@@ -132,6 +132,11 @@ NodeId Gatherer::gather(std::span<const RowRun> runs, TypeId row, std::int64_t g
   const auto capacity = static_cast<std::size_t>(routes_.capacity(rows / group) * group);
   const TypeId all = routes_.batch_type(row, capacity);
   if (is_all_of(source, all, rows) && (group == 1 || std::cmp_equal(capacity, rows))) return source;
+  const Hash hash(all, runs[0].first.value_or(Place()).source, runs.back().first.value_or(Place()).row);
+  const std::uint32_t known = gathered_index_.find(hash, [&](std::uint32_t other) {
+    return tape_[gathered_[other].node].type == all && std::ranges::equal(gathered_[other].runs, runs);
+  });
+  if (known != HashIndex::absent && group == 1) return gathered_[known].node;
   Route route{.one_for_each = !has_zeros};
   route.links.reserve(capacity);
   std::uint32_t to = 0;
@@ -139,7 +144,11 @@ NodeId Gatherer::gather(std::span<const RowRun> runs, TypeId row, std::int64_t g
     for (std::uint32_t i = 0; first && i < count; ++i) route.links.push_back(first->after(i).link(to + i));
     to += static_cast<std::uint32_t>(count);
   }
-  return add_padded(all, std::move(route), group);
+  const NodeId node = add_padded(all, std::move(route), group);
+  if (group > 1) return node;
+  gathered_.push_back({{runs.begin(), runs.end()}, node});
+  gathered_index_.add(hash);
+  return node;
 }
 
 }  // namespace ebb::detail

@@ -60,6 +60,7 @@ struct Place {
 struct RowRun {
   std::optional<Place> first;
   std::int64_t count = 0;
+  bool operator==(const RowRun&) const = default;
 };
 
 class Gatherer {
@@ -82,7 +83,7 @@ class Gatherer {
   /// are all of that in order. Routes::add has the meaning of `also`, which is for back links.
   NodeId gather(std::span<const Place> places, TypeId type, std::int64_t capacity, std::int64_t group = 1,
                 Feedback* feedback = nullptr, NodeId also = no_node);
-  /// The same for runs of rows. Its capacity counts groups of rows.
+  /// The same for runs of rows. Its capacity counts groups of rows. The same runs are copied once.
   NodeId gather(std::span<const RowRun> runs, TypeId row, std::int64_t group = 1);
 
  private:
@@ -95,6 +96,12 @@ class Gatherer {
   List<std::int64_t> real_rows_;  ///< by node
   Map<std::tuple<Link::Kind, std::uint32_t, std::int32_t, AxisSet, TypeId>, NodeId> wholes_;
   Map<std::pair<NodeId, AxisSet>, NodeId> repacked_;
+  struct Gathered {
+    List<RowRun> runs;
+    NodeId node;
+  };
+  List<Gathered> gathered_;
+  HashIndex gathered_index_;
 };
 
 /// [groups * rows_in(shape, axes), row] as [groups, shape].

@@ -181,11 +181,11 @@ NodeId Routes::numbers(List<std::int64_t> words, DeviceId device, DType dtype) {
 }
 
 std::int64_t Routes::capacity(std::int64_t rows) const {
-  // Fewer rows than that are most often the samples, whose number stays the same.
-  constexpr std::int64_t few_rows = 64;
-  if (fineness == 0 || rows <= few_rows) return rows;
+  // Such rows are most often the samples, whose number stays the same.
+  if (fineness == 0 || rows <= 64 || std::has_single_bit(std::uint64_t(rows))) return rows;
+  // Others always get some padding, since a batch with none would have a plan of its own.
   const auto step = static_cast<std::int64_t>(std::bit_floor(std::uint64_t(rows)) / fineness);
-  return round_up(rows, std::max<std::int64_t>(step, 8));
+  return round_up(rows + 1, std::max<std::int64_t>(step, 8));
 }
 
 TypeId Routes::batch_type(TypeId row, std::size_t rows) {

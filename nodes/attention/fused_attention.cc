@@ -3,6 +3,7 @@
 
 #include <ebb/logic.h>
 #include <ebb/products.h>
+#include <ebb/rearranging.h>
 
 #include <cmath>
 
@@ -360,12 +361,15 @@ bool pack_attention(Packing& node) {
   const auto heads_of = [](const Shape& shape) { return shape.rank() > 2 ? shape[-3] : 1; };
   Backend& backend = state_of(node.tape().catalog().devices()[node.x_type().device]).backend();
   const DType own = node.x_type().dtype, dtype = backend.is_host() ? compute_type(own) : own;
-  settings.is_short = is_low_precision(dtype) && settings.longest <= Attention::tile && heads_of(q) == heads_of(k);
-  if (!backend.offers(attention_for({1, heads_of(q), 1, q[-1]}, {1, heads_of(k), 1, k[-1]}, {}, dtype, settings))) return false;
+  settings.is_short = is_low_precision(dtype) && settings.longest <= Attention::tile;
+  // The short kernel has no shared heads.
+  const std::int64_t copies = settings.is_short != 0 ? heads_of(q) / heads_of(k) : 1;
+  if (!backend.offers(attention_for({1, heads_of(q), 1, q[-1]}, {1, heads_of(k) * copies, 1, k[-1]}, {}, dtype, settings))) return false;
 
   const auto line_of = [&](std::size_t i) {
     const Expr rows = cast(node.x_over(i, along), dtype);
-    return transpose(reshape(rows, {1, type_of(rows).shape[0], heads_of(node.x_shape(i)), q[-1]}), 1, 2);
+    const Expr line = reshape(rows, {1, type_of(rows).shape[0], heads_of(node.x_shape(i)), q[-1]});
+    return transpose(repeat_interleave(line, i == 0 ? 1 : copies, 2), 1, 2);
   };
   List<std::int64_t> offsets = offsets_for(node, lengths[0]);
   std::ranges::copy(offsets_for(node, lengths[1]), std::back_inserter(offsets));

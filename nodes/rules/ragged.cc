@@ -184,8 +184,8 @@ Expr row_indices(const Packing& node, AxisSet axes, bool to_gather) {
     lengths.resize(starts.size(), table[axis]);
   }
   // Padding gathers what the last row does, and adds nothing.
-  if (!to_gather) lengths.resize(node.routes().capacity(std::ssize(lengths)));
-  return shift_indices(flatten(node.x_over(1, all)), node.numbers_by_row(std::move(starts)), node.numbers_by_row(std::move(lengths)));
+  lengths.resize(node.routes().capacity(std::ssize(lengths)), to_gather ? lengths.back() : 0);
+  return shift_indices(flatten(node.x_over(1, all)), node.numbers_by_row(std::move(starts)), node.numbers(std::move(lengths)));
 }
 
 bool give_taken(Packing& node, const Expr& table, AxisSet axes, AxisSet result_axes) {

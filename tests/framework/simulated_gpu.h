@@ -94,6 +94,7 @@ class SimulatedGpu final : public detail::Backend {
     if (const auto* pooling = std::get_if<detail::Pooling>(&primitive)) {
       return pooling->kind == detail::Pooling::Kind::forward ? 2 : 4;
     }
+    if (std::holds_alternative<detail::RaggedProduct>(primitive)) return 4;
     const bool has_one_input = std::holds_alternative<detail::Reduction>(primitive) ||
                                std::holds_alternative<detail::Softmax>(primitive) ||
                                std::holds_alternative<detail::Sort>(primitive) ||
