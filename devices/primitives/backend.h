@@ -43,6 +43,9 @@ class Kernel : public Recycled {
   /// Says that B of a product, or of that statement of a loop, is a parameter that is likely to be
   /// used again before it changes. The cache outlives the kernel's runs.
   virtual void reuse_weight(std::size_t /*statement*/, WeightCache& /*cache*/) {}
+  /// Makes a loop's kernel what preparing the same loop with other levels would give. False if it
+  /// must be prepared anew.
+  virtual bool take_levels(const Loop& /*loop*/) { return false; }
 };
 
 /// Recorded runs of kernels, with their addresses. The kernels must outlive it.

@@ -31,6 +31,10 @@ struct OpGroup {
   ClassId op_class = 0;
   std::uint32_t number = 0;  ///< among those of its class
   std::uint32_t size = 0;
+  /// What the op after its latest one was like, and that op's group.
+  struct Follower {
+    std::uint32_t pattern = no_group, source = 0, output = 0, group = 0;
+  } next = {};
 };
 
 class Batcher {
@@ -95,25 +99,37 @@ class Batcher {
   void assign(EntryId id, std::uint32_t pattern) {
     const ClassId own = classes_.patterns[pattern].op_class;
     std::uint32_t& last = last_groups_[pattern];
-    if (last == no_group || may_part_[own]) last = find_group(id, classes_.patterns[pattern]);
-    const std::uint32_t found = last;
+    if (last == no_group || may_part_[own]) last = group_for(id, pattern);
+    const std::uint32_t found = previous_ = last;
     ++groups_[found].size;
     for (std::uint32_t k = 0; k < classes_.all[own].outputs; ++k) group_of_[id + k] = found;
   }
 
-  std::uint32_t find_group(EntryId id, const Classes::Pattern& pattern) {
-    const ClassId own = pattern.op_class;
-    const OpClass& op_class = classes_.all[own];
+  std::uint32_t group_for(EntryId id, std::uint32_t pattern) {
     // The operand that is ready last.
-    const OpGroup* latest = nullptr;
-    EntryId latest_operand = 0;
+    std::uint32_t source = no_group;
+    EntryId operand = 0;
     const EntryId* const operands = entries_.operands(id).data();
-    for (const std::uint32_t position : pattern.awaited) {
-      const OpGroup& group = groups_[group_of_[operands[position]]];
-      if (latest && !(latest->time < group.time)) continue;
-      latest = &group;
-      latest_operand = operands[position];
+    for (const std::uint32_t position : classes_.patterns[pattern].awaited) {
+      const std::uint32_t group = group_of_[operands[position]];
+      if (source != no_group && !(groups_[source].time < groups_[group].time)) continue;
+      source = group;
+      operand = operands[position];
     }
+    const ClassId own = classes_.patterns[pattern].op_class;
+    const std::uint32_t output = operand - entries_[operand].head;
+    if (source == no_group || classes_.all[own].obstacle) return find_group(id, own, source, output);
+    // Each sample goes through the groups in much the same order.
+    const OpGroup::Follower& known = groups_[previous_].next;
+    if (known.pattern == pattern && known.source == source && known.output == output) return known.group;
+    const std::uint32_t found = find_group(id, own, source, output);
+    groups_[previous_].next = {pattern, source, output, found};
+    return found;
+  }
+
+  [[gnu::noinline]] std::uint32_t find_group(EntryId id, ClassId own, std::uint32_t latest_group, std::int64_t output) {
+    const OpClass& op_class = classes_.all[own];
+    const OpGroup* latest = latest_group == no_group ? nullptr : &groups_[latest_group];
     const bool in_cycle = latest && latest->time.component == components_[own];
     const std::uint64_t after = in_cycle ? latest->time.tick : 0;
     const std::uint64_t tick = 1 + (op_class.heavy ? after | 0xFFFF'FFFF : after);
@@ -127,8 +143,7 @@ class Batcher {
       // Many groups of one class are more likely samples than jobs, so those merge.
       const bool follows_group = in_cycle || op_class.large || (!may_part_[latest->op_class] && latest->number < 4);
       const std::int64_t which =
-          follows_group ? group_of_[latest_operand] : latest->op_class;
-      const std::int64_t output = latest_operand - entries_[latest_operand].head;
+          follows_group ? latest_group : latest->op_class;
       source = (which << 32) + 2 * output + (follows_group ? 1 : 0);
     }
 
@@ -194,6 +209,7 @@ class Batcher {
   List<std::uint32_t> may_part_;
   List<std::uint32_t> group_counts_ = List<std::uint32_t>(classes_.all.size());
   List<std::uint32_t> last_groups_;  ///< by pattern
+  std::uint32_t previous_ = 0;  ///< the group of the last op
   HashIndex index_;
   List<OpGroup> groups_;
   Batches batches_;

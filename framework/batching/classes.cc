@@ -24,10 +24,9 @@ class Classifier {
         class_of_(entries.size(), Classes::none) {}
 
   Classes run() {
+    count_uses();
     list_originals();
-    classes_.uses.resize(entries_.size());
-    for (const EntryId operand : entries_.edges()) ++classes_.uses[operand];
-    if (entries_.loss != Request::no_loss) ++classes_.uses[entries_.loss];
+    if (!classes_.repeats.empty()) count_uses();
     for (EntryId id = 0; id < entries_.size(); ++id) {
       if (entries_[id].has(Entry::varies)) continue;
       from_parameters_[id] = is_from_parameters(id);
@@ -58,9 +57,22 @@ class Classifier {
     bool multiplies = false;
   };
 
+  void count_uses() {
+    classes_.uses.assign(entries_.size(), 0);
+    for (const EntryId operand : entries_.edges()) ++classes_.uses[operand];
+    if (entries_.loss != Request::no_loss) ++classes_.uses[entries_.loss];
+  }
+
+  /// Whether other samples may well do the same to a large value that they share.
+  bool may_repeat(EntryId id, EntryId first_operand) const {
+    const std::size_t uses = classes_.uses[first_operand];
+    return uses >= 3 && uses * catalog_.bytes(entries_[first_operand].type) >= 1 << 15 &&
+           !entries_[first_operand].has(Entry::parameter) && !catalog_.signature(entries_[id].signature).op->has(Op::is_opaque);
+  }
+
   void list_originals() {
     HashIndex index;
-    List<EntryId> invariants;
+    List<EntryId> candidates;
     List<EntryId> original;  // empty while there is no repeat
     const auto resolve = [&](EntryId id) { return original.empty() ? id : original[id]; };
     classes_.members.resize(entries_.heads.size());
@@ -68,13 +80,13 @@ class Classifier {
     for (const EntryId id : entries_.heads) {
       const Entry& entry = entries_[id];
       next++->head = id;
-      if (entry.has(Entry::varies)) [[likely]] {
+      if (entry.has(Entry::varies) && !may_repeat(id, resolve(entries_.operands(id)[0]))) [[likely]] {
         continue;
       }
       Hash hash(entry.signature);
       for (const EntryId operand : entries_.operands(id)) hash.add(resolve(operand));
       const std::uint32_t known = index.find(hash, [&](std::uint32_t number) {
-        const EntryId other = invariants[number];
+        const EntryId other = candidates[number];
         return entries_[other].signature == entry.signature &&
                entries_.active_part(other) == entries_.active_part(id) &&
                std::ranges::equal(entries_.operands(other), entries_.operands(id), {}, resolve,
@@ -82,7 +94,8 @@ class Classifier {
       });
       if (known == HashIndex::absent) {
         index.add(hash);
-        invariants.push_back(id);
+        candidates.push_back(id);
+        if (!entry.has(Entry::varies)) invariants_.push_back(id);
         continue;
       }
       --next;
@@ -91,7 +104,8 @@ class Classifier {
         std::iota(original.begin(), original.end(), 0);
       }
       for (EntryId k = 0; k < catalog_.signature(entry.signature).outputs.size(); ++k) {
-        classes_.repeats.push_back({id + k, original[id + k] = invariants[known] + k});
+        classes_.repeats.push_back({id + k, original[id + k] = candidates[known] + k});
+        classes_.uses[candidates[known] + k] += classes_.uses[id + k];
       }
     }
     classes_.members.resize(static_cast<std::size_t>(next - classes_.members.data()));
@@ -129,9 +143,8 @@ class Classifier {
   /// What a few layers do to their own weights is better left where it is needed.
   void leave_few_invariants_alone() {
     constexpr std::uint32_t least_batch = 8;
-    if (std::ranges::none_of(classes_.all, &OpClass::invariant)) return;
     List<std::uint32_t> sizes(classes_.all.size());
-    for (const Classes::Member member : classes_.members) ++sizes[class_of_[member.head]];
+    for (const EntryId id : invariants_) ++sizes[class_of_[id]];
     for (ClassId id = 0; id < sizes.size(); ++id) {
       if (classes_.all[id].invariant && sizes[id] < least_batch)
         classes_.all[id].obstacle = "it depends only on parameters and constants";
@@ -303,6 +316,7 @@ class Classifier {
   Entries& entries_;
   List<Token> tokens_;      ///< by entry
   List<bool> from_parameters_;  ///< by entry
+  List<EntryId> invariants_;  ///< ops, but for repeats
   List<ClassId> class_of_;  ///< by entry
   Token next_token_ = plain_leaf + 1;
   HashIndex class_index_;

@@ -30,8 +30,8 @@ struct OpClass {
   bool mixed = false;
 };
 
-/// An invariant value that an earlier entry has too. So a weight is the same weight even if each
-/// sample transposes or scales it anew.
+/// A value that an earlier entry has too. So a weight, or a large value that samples share, is the
+/// same even if each of them transposes or scales it anew.
 struct Repeat {
   EntryId entry = 0, original = 0;
 };

@@ -1,6 +1,7 @@
 // Records batches onto the planner's tape, with the routes that bring each its operands.
 #include <algorithm>
 
+#include "devices/memory/device_state.h"
 #include "framework/batching/batched_graph.h"
 #include "framework/ir/core_ops.h"
 #include "framework/ir/packing.h"
@@ -283,6 +284,25 @@ class BatchRecorder {
     return ops;
   }
 
+  /// Null if the ops should be a batch.
+  const char* why_alone(std::span<const EntryId> ops, bool is_mixed) const {
+    const Signature& signature = signature_of(ops[0]);
+    if (signature.obstacle && !is_mixed) return signature.obstacle;
+    const Catalog& catalog = tape_.catalog();
+    const Device& device = catalog.devices()[catalog.type(signature.outputs[0]).device];
+    if (signature.op->takes_list() || signature.op->has(Op::slices)) return nullptr;
+    // What a kernel of its own costs, as the bytes that could be copied meanwhile. An op with
+    // weights also gains by reading those once.
+    const std::size_t worth = device.is_gpu() ? 1 << 22 : weights_ != 0 ? 1 << 17 : 1 << 14;
+    std::size_t copied = 0;
+    for (std::size_t i = 0; i < std::min<std::size_t>(signature.arity, 64); ++i) {
+      const EntryId first = entries_.operands(ops.front())[i], last = entries_.operands(ops.back())[i];
+      if (first == last || places_[first].row != whole_value) continue;
+      for (const EntryId id : ops) copied += catalog.bytes(entries_[entries_.operands(id)[i]].type);
+    }
+    return copied / ops.size() > worth * state_of(device).backend().threads() ? "each is large enough to run alone" : nullptr;
+  }
+
   /// Ops that cannot be one pack: those of each set of like traces, or else of each signature.
   void record_apart(std::span<EntryId> ops) {
     const auto signature = [&](EntryId id) { return entries_[id].signature; };
@@ -303,14 +323,14 @@ class BatchRecorder {
 
   void record_batch(std::span<EntryId> ops, bool is_mixed) {
     is_mixed = is_mixed && std::ranges::any_of(ops, [&](EntryId id) { return entries_[id].signature != entries_[ops[0]].signature; });
-    if (const char* obstacle = signature_of(ops[0]).obstacle; obstacle && !is_mixed && ops.size() > 1) {
-      parting_ = obstacle;
-      for (EntryId& id : ops) record_batch({&id, 1}, false);
-      return;
-    }
     if (ops.size() > 1) {
       const std::span<EntryId> rest = record_sharers(ops, is_mixed);
       if (rest.size() < ops.size()) return rest.empty() ? void() : record_batch(rest, is_mixed);
+      if (const char* reason = why_alone(ops, is_mixed)) {
+        parting_ = reason;
+        for (EntryId& id : ops) record_batch({&id, 1}, false);
+        return;
+      }
     }
     begin(ops);
     if (ops_.size() > 1) follow_source();

@@ -137,9 +137,19 @@ Expr Packing::x(std::size_t i) const {
 }
 
 Expr Packing::x_over(std::size_t i, AxisSet axes) const {
-  List<RowRun> runs(members());
-  for (std::size_t member = 0; member < members(); ++member)
-    runs[member] = {place_of(i, member, axes), rows_in(x_shape(i, member), axes)};
+  const std::span<const Place> places = operands_.subspan(i * members(), members());
+  List<RowRun> runs;
+  runs.reserve(members());
+  for (std::size_t member = 0; member < members(); ++member) {
+    const Place place = places[member].axes == axes ? places[member] : place_of(i, member, axes);
+    const std::int64_t count = rows_in(x_shape(i, member), axes);
+    // Most often they all make one run.
+    if (member > 0 && place.row > 0 && runs.back().first->row >= 0 && runs.back().first->after(runs.back().count) == place) {
+      runs.back().count += count;
+    } else {
+      runs.push_back({place, count});
+    }
+  }
   return gather(runs, x_type(i), axes);
 }
 

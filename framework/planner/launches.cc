@@ -236,8 +236,9 @@ void set_levels(const Routes& routes, std::span<const Device> devices, Pool lend
     const List<Loop::Level>& levels = routes.feedbacks()[own.feedback].levels;
     if (own.loop.levels == levels) continue;
     Launch& launch = plan.launches[own.launch];
-    Lender scratch(devices[launch.device], lender);
     own.loop.levels = levels;
+    if (launch.kernel->take_levels(own.loop)) continue;
+    Lender scratch(devices[launch.device], lender);
     launch.kernel = prepare_loop(state_of(devices[launch.device]).backend(), own.loop, std::ref(scratch));
     for (const std::size_t statement : own.reused_weights) launch.kernel->reuse_weight(statement, cache);
     launch.workspace_offset = 0;

@@ -54,9 +54,14 @@ Executor* PlanCache::refit(const Request& request, const Draft& draft, WeightCac
   Known& known = move_to_front(found);
   try {
     known.executor.refit([&](Plan& plan) { draft.refit(plan, weights); });
-    known.entries.assign(request.entries.begin(), request.entries.end());
-    known.edges.assign(request.edges.begin(), request.edges.end());
-    known.loss = request.loss;
+    // The copy pays only if the very same request comes again.
+    const std::uint32_t hash = rough_hash(request, {});
+    known.entries.clear();
+    if (std::exchange(known.last_hash, hash) == hash) {
+      known.edges.assign(request.edges.begin(), request.edges.end());
+      known.entries.assign(request.entries.begin(), request.entries.end());
+      known.loss = request.loss;
+    }
   } catch (...) {
     bytes_ -= known.bytes;
     known_.erase(known_.begin());

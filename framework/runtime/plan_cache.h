@@ -28,6 +28,7 @@ class PlanCache {
     std::size_t bytes;  ///< an estimate
     Executor executor;
     bool has_recurred;  ///< its request has come more than once
+    std::uint32_t last_hash = 0;  ///< of the request that it was last refitted for
   };
 
   Known& move_to_front(List<std::unique_ptr<Known>>::iterator found);

@@ -124,13 +124,16 @@ bool pack_matmul(Packing& node) {
     members.push_back({m, n, k, sides[0].add(m, k, batch), sides[1].add(k, n, batch), sides[2].add(m, n, batch)});
     longest = std::max({longest, m, n, k});
   }
+  // Alone, each member's pairs stay in a CPU's cache, and their rows fuse.
+  const bool on_cpu = !node.tape().catalog().devices()[node.y_type().device].is_gpu();
+  if (on_cpu && sides[2].is_turned() && result.size() > 2048 * std::ssize(members)) return false;
   const std::int64_t width = result.size() / result[0];
   const Type type{sides[2].is_turned() ? Shape{width, result[0]} : Shape{result[0], width}, node.y_type().dtype, node.y_type().device};
   const ProductSettings settings{node.tape().catalog().intern(type), batch,
                                  std::max<std::int64_t>(std::bit_ceil(std::uint64_t(longest)), 256), node.routes().fineness};
   const Expr c = ragged_product(operands[0], operands[1], members, node.routes(), settings);
   const bool turned = sides[2].is_turned();
-  return node.give(repeat_last_row(node, reshape(turned ? transpose(c) : c, result), sides[2].used, turned));
+  return node.give(repeat_last_row(node, reshape(turned ? transpose(c) : c, result), sides[2].used));
 }
 
 }  // namespace ebb::detail

@@ -84,9 +84,13 @@ List<std::int64_t> offsets_for(const Packing& node, std::span<const std::int64_t
   return offsets;
 }
 
-Expr repeat_last_row(const Packing& node, const Expr& pack, std::int64_t rows, bool rows_last) {
-  if (type_of(pack).shape[0] == rows) return pack;
-  return spread_rows(node, pack, List<std::int64_t>(static_cast<std::size_t>(rows), 1), rows_last);
+Expr repeat_last_row(const Packing& node, const Expr& pack, std::int64_t rows) {
+  const Shape& shape = type_of(pack).shape;
+  if (shape[0] == rows) return pack;
+  const Expr last = node.numbers({rows - 1});
+  const DType exact = shape[0] > 1 << 24 ? DType::f64 : DType::f32;
+  const Expr is_real = along_axis(positions(pack, shape[0], exact) <= cast(last, exact), 0, shape.rank());
+  return where(is_real, pack, take(detach(pack), 0, last));
 }
 
 std::optional<BatchValue> broadcast_rows(const Packing& node, std::size_t i) {

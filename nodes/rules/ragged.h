@@ -17,7 +17,7 @@ bool pack_across_axis(Packing& node);
 /// The members' first rows in a pack, then the end; with padding, as a Segments primitive needs.
 List<std::int64_t> offsets_for(const Packing& node, std::span<const std::int64_t> lengths);
 /// The pack with its padding set, after a step that has written only so many rows.
-Expr repeat_last_row(const Packing& node, const Expr& pack, std::int64_t rows, bool rows_last = false);
+Expr repeat_last_row(const Packing& node, const Expr& pack, std::int64_t rows);
 
 /// The rows of the first operand that differ only along some axes, as segments.
 class Segmenting {

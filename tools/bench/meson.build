@@ -9,3 +9,5 @@ executable('ebb-sweep', 'sweep.cc', 'sweep_rows.cc', link_with: bench_parts,
   dependencies: [ebb, cli11, fmt], override_options: ['optimization=1'])
 executable('ebb-checkpoint-bench', 'checkpoint.cc', dependencies: [ebb, fmt])
 executable('ebb-footprint', 'footprint.cc', dependencies: ebb)
+executable('ebb-batching-search', 'batching_search.cc', link_with: bench_parts,
+  dependencies: [ebb, cli11, fmt], override_options: ['optimization=1'])

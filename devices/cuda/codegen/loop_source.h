@@ -46,6 +46,8 @@ struct Chip {
 /// Nothing if a statement is of a kind that is not covered, if the weights do not fit on the chip,
 /// or if separate kernels should be faster.
 std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip);
+/// Sets the blocks for the loop's levels. False if separate kernels would then be faster.
+bool fit_levels(const Loop& loop, int processors, LoopPlan& plan);
 
 std::uint64_t level_word(const Loop::Level& level);
 /// Equal keys mean equal sources.

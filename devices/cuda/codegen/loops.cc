@@ -52,6 +52,11 @@ class LoopKernel final : public Kernel {
     return stepwise_ ? stepwise_->workspace_bytes() : 0;
   }
 
+  bool take_levels(const Loop& loop) override {
+    levels_ = loop.levels;
+    return !stepwise_ && fit_levels(loop, stream_.processors(), plan_);
+  }
+
   bool settled() override {
     queue_.submit(job_);
     if (!job_->done) return false;

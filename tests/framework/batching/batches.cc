@@ -75,7 +75,7 @@ TEST_CASE("a weight is shared however each sample refers to it") {
     ys.push_back(sum(matmul(scaled, graph.input({4}, Numbers(4, i)))));
   }
   graph.backward(sum(ys));
-  CHECK(graph.report().batches == 6);
+  CHECK(graph.report().batches == 5);
   check_values(w.gradient(), Numbers(16, 0.5 * 49 * 50 / 2));
 }
 
