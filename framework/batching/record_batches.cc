@@ -291,9 +291,11 @@ class BatchRecorder {
     const Catalog& catalog = tape_.catalog();
     const Device& device = catalog.devices()[catalog.type(signature.outputs[0]).device];
     if (signature.op->takes_list() || signature.op->has(Op::slices)) return nullptr;
+    std::size_t weights = 0;
+    for (std::uint64_t rest = weights_; rest != 0; rest &= rest - 1) weights += catalog.bytes(signature.operand_type(std::countr_zero(rest)));
     // What a kernel of its own costs, as the bytes that could be copied meanwhile. An op with
     // weights also gains by reading those once.
-    const std::size_t worth = device.is_gpu() ? 1 << 22 : weights_ != 0 ? 1 << 17 : 1 << 14;
+    const std::size_t worth = device.is_gpu() ? 1 << 22 : std::min<std::size_t>((1 << 14) + weights, 1 << 17);
     std::size_t copied = 0;
     for (std::size_t i = 0; i < std::min<std::size_t>(signature.arity, 64); ++i) {
       const EntryId first = entries_.operands(ops.front())[i], last = entries_.operands(ops.back())[i];

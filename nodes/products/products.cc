@@ -133,7 +133,9 @@ class ProductTerms final : public DeferredTerms {
     left_.push_back(a);
     right_.push_back(b);
     bytes_ += type_of(a).bytes() + type_of(b).bytes();
-    return bytes_ > (16U << 20);
+    // A CPU gains little more once the factors outweigh the gradient.
+    const auto gradient = static_cast<std::size_t>(type_of(a).shape[1] * type_of(b).shape[1]) * size_of(type_of(a).dtype);
+    return bytes_ > (a.device().is_gpu() ? most_bytes : std::min(8 * gradient + (1 << 18), most_bytes));
   }
   Expr take() {
     const auto all = [](const List<Expr>& parts) {
@@ -148,6 +150,7 @@ class ProductTerms final : public DeferredTerms {
   }
 
  private:
+  static constexpr std::size_t most_bytes = 16 << 20;
   List<Expr> left_, right_;
   std::size_t bytes_ = 0;
 };

@@ -126,7 +126,7 @@ bool pack_matmul(Packing& node) {
   }
   // Alone, each member's pairs stay in a CPU's cache, and their rows fuse.
   const bool on_cpu = !node.tape().catalog().devices()[node.y_type().device].is_gpu();
-  if (on_cpu && sides[2].is_turned() && result.size() > 2048 * std::ssize(members)) return false;
+  if (on_cpu && sides[2].is_turned() && result.size() > 1024 * std::ssize(members)) return false;
   const std::int64_t width = result.size() / result[0];
   const Type type{sides[2].is_turned() ? Shape{width, result[0]} : Shape{result[0], width}, node.y_type().dtype, node.y_type().device};
   const ProductSettings settings{node.tape().catalog().intern(type), batch,

@@ -159,7 +159,7 @@ TEST_ON_DEVICES("a warm step that sorts, scans and solves allocates nothing") {
   CHECK((replays > 0) == context.device().is_gpu());
 }
 
-TEST_CASE("a warm step on new trees allocates nothing, though it is planned anew") {
+TEST_CASE("a warm step on new trees allocates nothing, and reuses its plan") {
   const Context context({.device = "cpu", .threads = 1});
   const Model model(context);
   const Embedding words(model.scope("words"), 50, 8, {.sparse = true});
@@ -188,11 +188,11 @@ TEST_CASE("a warm step on new trees allocates nothing, though it is planned anew
   const std::size_t plans = graph.statistics().plans_built, news_before = new_calls;
   train(50);
   const std::size_t news = new_calls - news_before;
-  CHECK(graph.statistics().plans_built == plans + 50);
+  CHECK(graph.statistics().plans_built == plans);
   CHECK(news == 0);
 }
 
-TEST_CASE("recording new sentences allocates nothing, and planning them seldom does") {
+TEST_CASE("recording new sentences allocates nothing, and their steps seldom do") {
   const Context context({.device = "cpu", .threads = 1});
   const Model model(context);
   const Embedding words(model.scope("words"), 50, 8, {.sparse = true});
@@ -230,10 +230,38 @@ TEST_CASE("recording new sentences allocates nothing, and planning them seldom d
 
   const std::size_t plans = graph.statistics().plans_built;
   const Counts counts = train(200);
-  CHECK(graph.statistics().plans_built == plans + 200);
+  CHECK(graph.statistics().plans_built <= plans + 4);
   CHECK(counts.news_in_recording == 0);
-  // The cached plans are replaced one by one, and now and then need more than any before them did.
-  CHECK(counts.steps_that_allocate <= 200 / 10);
+  // A number of words that has not come before needs a plan.
+  CHECK(counts.steps_that_allocate <= 4);
+}
+
+TEST_CASE("a warm step of a Transformer on new sentences allocates nothing") {
+  const Context context({.device = "cpu", .threads = 1});
+  const Model model(context);
+  const TransformerBlock block(model, 8, 2, {.dropout = 0});
+  Adam optimizer(model);
+  Graph graph(context);
+  std::mt19937 random(1);
+  const std::vector<float> numbers(8 * 16, 0.5F);
+  const auto train = [&](int steps) {
+    for (int step = 0; step < steps; ++step) {
+      std::array<Expr, 20> losses;
+      for (Expr& loss : losses) {
+        const std::size_t words = 4 + random() % 12;
+        loss = mean(block(graph.input({words, 8}, std::span(numbers).first(8 * words))));
+      }
+      graph.backward(sum(losses));
+      optimizer.step();
+      graph.clear();
+    }
+  };
+  train(1000);
+  const std::size_t plans = graph.statistics().plans_built, news_before = new_calls;
+  train(50);
+  CHECK(new_calls == news_before);
+  CHECK(graph.statistics().plans_built == plans);
+  CHECK(plans < 30);
 }
 
 TEST_CASE("a batch that is the largest so far seldom allocates") {

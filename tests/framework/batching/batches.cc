@@ -106,7 +106,7 @@ TEST_EVERYWHERE("batches survive pool growth, a mark and a revert") {
     slope += i / 2000.0 * (1 - std::pow(std::tanh(i / 4000.0), 2));
   }
   graph.backward(sum(sum(shuffled)));
-  CHECK(graph.report().batches == 5);
+  CHECK(graph.report().batches == 4);
   graph.revert(mark);
   const std::uint64_t evaluated = graph.statistics().nodes_evaluated;
   check_values(w.gradient(), Numbers(256, slope));
@@ -126,41 +126,111 @@ TEST_CASE("ten times the nodes takes at most twelve times the pool memory") {
   CHECK(peak(300) <= 12 * peak(30));
 }
 
-TEST_CASE("the report names what did not batch, where and why") {
-  const Context context = context_on("cpu");
-  Graph graph(context);
+TEST_CASE("the report names what did not batch, the costliest first, and nothing harmless") {
+  Graph graph(context_on("cpu"));
   const auto record = [&] {
     graph.clear();
     std::vector<Expr> ends;
-    for (int sample = 0; sample < 4; ++sample) {
-      Expr x = graph.input({2}, {1, 2});
-      for (int t = 0; t < 3; ++t) x = sin(x);
-      ends.push_back(exp(x));
+    for (const int size : {2, 3, 4, 5}) {
+      ends.push_back(sum(cumsum(graph.input({size}, Numbers(size, 1)), 0)));
+      ends.push_back(sum(exp(sort(graph.input({size, 100}, Numbers(size * 100, 1)), 0).values)));
     }
     return stack(ends).to_vector();
   };
   record();
   CHECK_FALSE(graph.report().reused);
   record();
+  const PlanReport report = graph.report();
+  REQUIRE(report.unbatched.size() == 2);
+  CHECK(report.unbatched[0].op == "sort");
+  CHECK(report.unbatched[0].bytes > 2 * 1400 * 4);
+  CHECK(report.unbatched[0].seconds > report.unbatched[1].seconds);
   std::ostringstream text;
-  text << graph.report();
-  CHECK(text.str().starts_with("17 nodes in 5 batches and "));
-  CHECK(text.str().find("the plan was reused\n  sin (batches.cc:") != std::string::npos);
-  CHECK(text.str().find("12 nodes in 3 batches: they depend on each other") != std::string::npos);
-  CHECK(text.str().find("exp") == std::string::npos);
+  text << report;
+  CHECK(text.str().find("the plan was reused\n  sort (batches.cc:") != std::string::npos);
+  CHECK(text.str().ends_with(": 4 nodes in 4 batches and 4 kernels, on 112 bytes: their sizes differ in a way that the op cannot pack\n"));
 }
 
-TEST_CASE("the report says when a line's nodes also differ in shape") {
-  Graph graph(context_on("cpu"));
-  std::vector<Expr> ends;
-  for (const int size : {2, 3, 4}) {
-    Expr x = graph.input({size}, Numbers(size, 1));
-    for (int t = 0; t < 2; ++t) x = sin(x);
-    ends.push_back(x);
+TEST_CASE("the report and the profiler charge a batch's copies to the line that needs them") {
+  const Context context = context_on("cpu");
+  const Linear layer(Model(context), 1000, 2);
+  Graph graph(context);
+  const Profiler profiler(context);
+  std::vector<Expr> ends(300);
+  const std::uint32_t line = Location::here().line + 1;
+  for (Expr& end : ends) end = layer(graph.input({1000}, Numbers(1000, 1)));
+  stack(ends).to_vector();
+  const PlanReport::Unbatched copies = graph.report().unbatched.at(0);
+  CHECK(copies.where.line == line);
+  CHECK(copies.copied_bytes == 2 * 300 * 4000);
+  CHECK(copies.reason == "their operands are copied into a batch");
+  CHECK(profiler.table().find("batching for linear") != std::string::npos);
+}
+
+TEST_CASE("a run that does not fit names its largest values, and advises only what would help") {
+  const Context context({.device = "cpu", .memory_limit = "8"});
+  const Parameter w = add_parameter(Model(context), "w", Numbers(4000, 1));
+  Graph graph(context);
+  const Expr column = unsqueeze(graph.parameter(w), 1);
+  const std::string line = std::to_string(Location::here().line + 1);
+  const Expr loss = sum(tanh(matmul(column, transpose(column))));
+  try {
+    graph.backward(loss);
+    FAIL("it fitted");
+  } catch (const Error& error) {
+    const std::string text = error.what();
+    CHECK(text.find("The largest values are 61 MB [4000, 4000] from matmul (batches.cc:" + line) != std::string::npos);
+    CHECK(text.find("clear()") == std::string::npos);
+    CHECK(text.find("samples") == std::string::npos);
   }
-  concatenate(ends).to_vector();
-  CHECK(graph.report().unbatched.at(0).reason ==
-        "they depend on each other, and shapes, options or weights make 3 kinds of them");
+}
+
+TEST_EVERYWHERE("a value that many nodes read a little of is not copied for each") {
+  using Use = Expr (*)(const Expr& table, const Expr& cube, const Expr& index, int i);
+  const std::array<Use, 9> uses{
+      [](auto& t, auto&, auto&, int i) { return select(t, 0, i % 200); },
+      [](auto& t, auto&, auto&, int i) { return select(t, 1, i % 64); },
+      [](auto& t, auto&, auto&, int i) { return pick(flatten(t), i); },
+      [](auto& t, auto&, auto&, int i) { return cross_entropy(flatten(t), i); },
+      [](auto& t, auto&, auto& index, int) { return index_select(t, 0, index); },
+      [](auto& t, auto&, auto& index, int) { return index_select(t, 1, index); },
+      [](auto& t, auto& cube, auto& index, int) { return matmul(cube, squeeze(index_select(t, 0, index), 0)); },
+      [](auto& t, auto& cube, auto& index, int) { return matmul(index_select(t, 0, index), cube); },
+      [](auto& t, auto& cube, auto& index, int) { return matmul(broadcast_to(index_select(t, 0, index), {4, 1, 64}), cube); }};
+  for (const Use& use : uses) {
+    INFO("use ", &use - uses.data());
+    const auto run = [&](const Passes& passes) {
+      const Context context = context_on(device);
+      const Model model(context);
+      const Parameter w = model.add("w", {200, 64}, init::normal()), cube = model.add("cube", {4, 64, 64}, init::normal(0, 0.1));
+      Graph graph(context, {DType::f64, passes});
+      const std::array tables{tanh(graph.parameter(w)), sin(graph.parameter(w) * graph.input({}, {2}))};
+      std::vector<Expr> terms(600);
+      for (int i = 0; i < 600; ++i)
+        terms[i] = mean(sin(use(tables.at(i % 2), graph.parameter(cube), graph.input({1}, std::vector{i % 64}), i)));
+      graph.backward(sum(terms));
+      return std::pair(w.gradient(), context.device().usage(Pool::gradients).peak);
+    };
+    const auto [gradient, bytes] = run({});
+    // A table for each would be 61 MB.
+    CHECK(bytes < 8 << 20);
+    check_values(gradient, run({.batching = false}).first.to_vector<double>(), 1e-4);
+  }
+}
+
+TEST_EVERYWHERE("work on many small parameters and constants alone batches") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter shared = add_parameter(model, "shared", {1, 2});
+  Graph graph(context);
+  std::vector<Expr> terms(200);
+  for (int i = 0; i < 200; ++i) {
+    const Parameter own = add_parameter(model, std::to_string(i).c_str(), {1.0 * i, 0});
+    terms[i] = sum(square(graph.parameter(own) - graph.parameter(shared) * i));
+  }
+  graph.backward(sum(terms));
+  CHECK(graph.report().batches == 5);
+  check_values(shared.gradient(), {0, 4 * 199 * 200 * 399 / 6});
 }
 
 TEST_CASE("components are the cycles, numbered after all that they lead to") {

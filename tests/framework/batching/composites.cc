@@ -43,18 +43,20 @@ TEST_CASE("grad passes through a composite, to any order") {
   CHECK(select(curvature, 0, 1).item() == doctest::Approx(-0.1875));
 }
 
-TEST_CASE("reports and errors name a composite, at the line of each call") {
+TEST_CASE("profiles and errors name a composite, at the line of each call") {
   const Context context = context_on("cpu");
   Graph graph(context);
   const Expr x = graph.input({2}, {0, 0});
   logsumexp(x);
   const auto [y, line] = std::pair(logsumexp(x), Location::here().line);
+  const Profiler profiler(context);
   CHECK(y.item() == doctest::Approx(std::log(2)));
-  const PlanReport report = graph.report();
-  CHECK(report.nodes == 1);
-  REQUIRE(report.unbatched.size() == 1);
-  CHECK(report.unbatched[0].op == "logsumexp");
-  CHECK(report.unbatched[0].where.line == line);
+  CHECK(graph.report().nodes == 1);
+  for (const ProfileRow& row : profiler.rows()) {
+    if (row.kernel == "planning") continue;
+    CHECK(row.op == "logsumexp");
+    CHECK(row.where == "composites.cc:" + std::to_string(line));
+  }
 
   // A trace that fails is not kept, so the second call fails in the same way.
   const Expr wide = cast(x, DType::f64);
