@@ -41,8 +41,10 @@ List<std::int64_t> kin_words(const Catalog& catalog, const Signature& signature)
   words.insert(words.end(), {signature.arity, std::ssize(signature.outputs)});
   for (std::size_t i = 0; i < signature.arity; ++i) add_type(signature.operand_type(i));
   std::ranges::for_each(signature.outputs, add_type);
+  // An op that cannot pack still has kin, so that the ops after it can.
+  const std::uint64_t sizes = op.pack || op.is_trace() ? op.size_attributes : ~std::uint64_t{0};
   for (std::size_t i = 0; i < signature.attributes.size(); ++i) {
-    if (!(op.size_attributes & operand_bit(i))) words.push_back(signature.attributes[i]);
+    if (!(sizes & operand_bit(i))) words.push_back(signature.attributes[i]);
   }
   return words;
 }
@@ -168,8 +170,7 @@ SignatureId Catalog::add_signature(Hash hash, const Op& op, Attributes given, st
 
 SignatureId Catalog::find_kin(const Signature& signature) {
   const auto own = static_cast<SignatureId>(signatures_.size());
-  const Op& op = *signature.op;
-  if (signature.runs_alone() || !(op.pack || op.family || op.takes_list())) return own;
+  if (signature.runs_alone()) return own;
   const List<std::int64_t> words = kin_words(*this, signature);
   const std::uint32_t known = kin_index_.find(hash_of_words(words), [&](std::uint32_t other) {
     return std::ranges::equal(kins_[other].words, words);

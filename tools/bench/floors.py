@@ -131,6 +131,8 @@ WORK = {
     "tree-lstm": tree_lstm(),
     "tagger": tagger(),
     "gru-words": gru_words(),
+    "gat": Work(),
+    "transitions": Work(),
     "small-vgg": small_vgg(),
     "char-gpt": char_gpt(),
     "resnet50": resnet50(),
