@@ -12,7 +12,8 @@ constexpr int width = 128;
 struct Network {
   Network(const ebb::Model& model, const example::Lexicon& known)
       : lexicon(known),
-        words(model.scope("words"), known.words.size(), 64, {.sparse = true, .initializer = ebb::init::normal(0, 0.1)}),
+        words(model.scope("words"), known.words.size(), 64,
+              {.sparse = true, .initializer = ebb::init::normal(0, 0.1)}),
         characters(model.scope("characters"), known.characters.size(), 32),
         spelling(model.scope("spelling"), 32, 64, 3, {.padding = 1}),
         root(model.add("root", {64 + 64}, ebb::init::normal())),
@@ -24,20 +25,26 @@ struct Network {
   /// A word's own vector, joined to the strongest features of its spelling.
   Expr encode(ebb::Graph& graph, const std::string& word) const {
     std::vector<int> letters;
-    for (const std::string_view each : example::characters_of(word)) letters.push_back(lexicon.characters.id(each));
+    for (const std::string_view each : example::characters_of(word))
+      letters.push_back(lexicon.characters.id(each));
     const Expr features = spelling(transpose(characters(graph.input({letters.size()}, letters))));
-    return ebb::concatenate({words(graph, lexicon.words.id(example::lowercase(word))), tanh(max(features, 1))});
+    return ebb::concatenate(
+        {words(graph, lexicon.words.id(example::lowercase(word))), tanh(max(features, 1))});
   }
 
   /// Each word chooses its head among the root and the words.
   example::Predictions operator()(ebb::Graph& graph, const ebb::ConlluSentence& sentence) const {
     std::vector<Expr> inputs{graph.parameter(root)};
-    for (const ebb::ConlluWord& word : sentence.words) inputs.push_back(dropout(encode(graph, word.form), 0.3));
+    for (const ebb::ConlluWord& word : sentence.words)
+      inputs.push_back(dropout(encode(graph, word.form), 0.3));
     const Expr states = dropout(stack(context(inputs).outputs), 0.3);
-    const Expr scores = matmul(biaffine(relu(as_dependent(states))), transpose(relu(as_head(states))));
+    const Expr scores =
+        matmul(biaffine(relu(as_dependent(states))), transpose(relu(as_head(states))));
     example::Predictions predictions;
     for (const ebb::ConlluWord& word : sentence.words) {
-      if (!word.head) throw std::runtime_error(fmt::format("the sentence at line {} has a word with no head", sentence.line));
+      if (!word.head)
+        throw std::runtime_error(
+            fmt::format("the sentence at line {} has a word with no head", sentence.line));
       predictions.push_back({select(scores, 0, std::ssize(predictions) + 1), *word.head});
     }
     return predictions;

@@ -41,7 +41,7 @@ struct Routine {
 struct TypedRoutines {
   std::tuple<Routine<TileProgram>, Routine<Reduction>, Routine<Product>, Routine<Softmax>,
              Routine<Indexing>, Routine<Convolution>, Routine<Pooling>, Routine<Elimination>,
- Routine<Segments>, Routine<RaggedProduct>, Routine<Attention>>
+             Routine<Segments>, Routine<RaggedProduct>, Routine<Attention>>
       by_primitive;
   /// Packs a product's B into the workspace. It asks for no workspace if packing would not pay.
   Routine<Product> pack_right;

@@ -86,7 +86,8 @@ class CudaBackend final : public Backend {
   bool offers(const Primitive& primitive) override {
     if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
     if (const auto* attention = std::get_if<Attention>(&primitive)) {
-      if (!is_low_precision(attention->dtype) || (attention->samples > 0 && !attention->is_short)) return false;
+      if (!is_low_precision(attention->dtype) || (attention->samples > 0 && !attention->is_short))
+        return false;
       if (attention->is_short) {
         const Use use(*this);
         return runs_short_attention(stream_, *attention);
@@ -104,7 +105,8 @@ class CudaBackend final : public Backend {
     }
     if (const auto* indexing = std::get_if<Indexing>(&primitive))
       return indexing->kind != Indexing::Kind::scatter_max && !scatters_by_warps(*indexing);
-    return std::holds_alternative<Pooling>(primitive) || std::holds_alternative<Segments>(primitive) ||
+    return std::holds_alternative<Pooling>(primitive) ||
+           std::holds_alternative<Segments>(primitive) ||
            std::holds_alternative<RaggedProduct>(primitive);
   }
   bool fuses(const RowShape& shape) override { return fuses_rows(shape, stream_.processors()); }

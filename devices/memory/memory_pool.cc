@@ -221,11 +221,12 @@ void MemoryPool::over_limit(std::size_t bytes, bool total) const {
 void MemoryPool::exhausted(std::size_t bytes) const {
   std::size_t held = 0;
   for (const auto& pool : device_.pools) held += pool->reserved_;
-  const char* advice = prefilled_ > 0 && peak_ == 0 ? "ask for less starting memory" : advice_for(kind_, used_, bytes);
+  const char* advice = prefilled_ > 0 && peak_ == 0 ? "ask for less starting memory"
+                                                    : advice_for(kind_, used_, bytes);
   fail("{}: the {} pool needs {} more but the {} is out of memory, with {} in its pools{}{}",
        device_.name, name_of(kind_), format_bytes(bytes),
-       device_.allocator.allocate ? "allocator" : "device", format_bytes(held),
-       advice ? "; " : "", advice ? advice : "");
+       device_.allocator.allocate ? "allocator" : "device", format_bytes(held), advice ? "; " : "",
+       advice ? advice : "");
 }
 
 }  // namespace ebb::detail

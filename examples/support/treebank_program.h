@@ -42,8 +42,7 @@ void train_on_treebank(const Flags& flags, const Schedule& schedule) {
   const Network network(setup.model, lexicon);
   setup.load();
 
-  train(setup, {network, training}, {network, dev},
-                 schedule);
+  train(setup, {network, training}, {network, dev}, schedule);
   setup.save();
   if (!flags.save.empty()) {
     ebb::save(flags.save + ".words", lexicon.words);

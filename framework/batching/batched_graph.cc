@@ -61,7 +61,8 @@ void find_notable(const Request& request, BatchedGraph& batched_graph) {
   for (const EntryId head : entries.heads.first(is_sparing ? entries.heads.size() : 0)) {
     const Entry& op = entries[head];
     if (op.has(Entry::again)) continue;
-    for (const EntryId id : request.edges.subspan(op.first_operand, op.arity)) is_newly_read[id] = true;
+    for (const EntryId id : request.edges.subspan(op.first_operand, op.arity))
+      is_newly_read[id] = true;
   }
   for (const EntryId id : request.notable) {
     BatchedGraph::NodeFacts& facts = batched_graph.facts[batched_graph.places[id].source];
@@ -73,7 +74,8 @@ void find_notable(const Request& request, BatchedGraph& batched_graph) {
 /// A CPU pays for each row of padding, and a GPU mostly for each new plan.
 std::uint32_t fineness_for(const Catalog& catalog, const Entries& entries, const Batches& batches) {
   const auto is_opaque = [&](const Batch& batch) {
-    return catalog.signature(entries[batches.members[batch.first]].signature).op->has(Op::is_opaque);
+    return catalog.signature(entries[batches.members[batch.first]].signature)
+        .op->has(Op::is_opaque);
   };
   if (!batches.is_irregular || std::ranges::any_of(batches.all, is_opaque)) return 0;
   return catalog.devices()[0].is_gpu() ? 8 : 64;
@@ -92,7 +94,8 @@ BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const
   BatchedGraph batched_graph(catalog, request);
   Batches batches = passes.batching ? find_batches(catalog, batched_graph.entries, passes.loops)
                                     : no_batches(batched_graph.entries);
-  if (passes.plan_reuse) batched_graph.routes->fineness = fineness_for(catalog, batched_graph.entries, batches);
+  if (passes.plan_reuse)
+    batched_graph.routes->fineness = fineness_for(catalog, batched_graph.entries, batches);
   record_batches(graph, request, batches, batched_graph);
   batched_graph.notes = std::move(batches.notes);
   if (request.is_backward()) add_gradient(request, batched_graph, passes.batching);

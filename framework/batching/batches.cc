@@ -73,7 +73,9 @@ class Batcher {
 
  private:
   bool is_irregular() {
-    const auto is_uneven = [](const Recurrence& loop) { return loop.levels[0].count != loop.levels.back().count; };
+    const auto is_uneven = [](const Recurrence& loop) {
+      return loop.levels[0].count != loop.levels.back().count;
+    };
     const auto has_many_sizes = [&](const Batch& batch) {
       if (!batch.mixed || classes_.all[batch.op_class].invariant) return false;
       Set<std::uint64_t> sizes;
@@ -83,7 +85,8 @@ class Batcher {
       }
       return false;
     };
-    return std::ranges::any_of(batches_.recurrences, is_uneven) || std::ranges::any_of(batches_.all, has_many_sizes);
+    return std::ranges::any_of(batches_.recurrences, is_uneven) ||
+           std::ranges::any_of(batches_.all, has_many_sizes);
   }
 
   void find_cycles() {
@@ -118,16 +121,19 @@ class Batcher {
     }
     const ClassId own = classes_.patterns[pattern].op_class;
     const std::uint32_t output = operand - entries_[operand].head;
-    if (source == no_group || classes_.all[own].obstacle) return find_group(id, own, source, output);
+    if (source == no_group || classes_.all[own].obstacle)
+      return find_group(id, own, source, output);
     // Each sample goes through the groups in much the same order.
     const OpGroup::Follower& known = groups_[previous_].next;
-    if (known.pattern == pattern && known.source == source && known.output == output) return known.group;
+    if (known.pattern == pattern && known.source == source && known.output == output)
+      return known.group;
     const std::uint32_t found = find_group(id, own, source, output);
     groups_[previous_].next = {pattern, source, output, found};
     return found;
   }
 
-  [[gnu::noinline]] std::uint32_t find_group(EntryId id, ClassId own, std::uint32_t latest_group, std::int64_t output) {
+  [[gnu::noinline]] std::uint32_t find_group(EntryId id, ClassId own, std::uint32_t latest_group,
+                                             std::int64_t output) {
     const OpClass& op_class = classes_.all[own];
     const OpGroup* latest = latest_group == no_group ? nullptr : &groups_[latest_group];
     const bool in_cycle = latest && latest->time.component == components_[own];
@@ -141,9 +147,9 @@ class Batcher {
       source = -2 - std::int64_t{id};
     } else if (!op_class.heavy && latest) {
       // Many groups of one class are more likely samples than jobs, so those merge.
-      const bool follows_group = in_cycle || op_class.large || (!may_part_[latest->op_class] && latest->number < 4);
-      const std::int64_t which =
-          follows_group ? latest_group : latest->op_class;
+      const bool follows_group =
+          in_cycle || op_class.large || (!may_part_[latest->op_class] && latest->number < 4);
+      const std::int64_t which = follows_group ? latest_group : latest->op_class;
       source = (which << 32) + 2 * output + (follows_group ? 1 : 0);
     }
 
@@ -165,7 +171,8 @@ class Batcher {
     for (const std::uint32_t id : order) {
       const OpGroup& group = groups_[id];
       positions[id] = static_cast<std::uint32_t>(batches_.all.size());
-      batches_.all.push_back({next[id] = total, group.size, group.op_class, 0, classes_.all[group.op_class].mixed});
+      batches_.all.push_back(
+          {next[id] = total, group.size, group.op_class, 0, classes_.all[group.op_class].mixed});
       for (const std::uint32_t position : classes_.all[group.op_class].weights) {
         if (position < 64) batches_.all.back().weights |= std::uint64_t{1} << position;
       }
@@ -189,7 +196,8 @@ class Batcher {
       if (note.batches++ == 0) {
         note.example = op_class.example;
         first_tick[group.op_class] = group.time.tick;
-        if (group.size == 1) note.reason = "they differ in their options, weights or numbers of axes";
+        if (group.size == 1)
+          note.reason = "they differ in their options, weights or numbers of axes";
       } else if (group.time.tick != first_tick[group.op_class]) {
         note.reason = "they depend on each other";
       } else if (note.batches == 2) {
@@ -209,7 +217,7 @@ class Batcher {
   List<std::uint32_t> may_part_;
   List<std::uint32_t> group_counts_ = List<std::uint32_t>(classes_.all.size());
   List<std::uint32_t> last_groups_;  ///< by pattern
-  std::uint32_t previous_ = 0;  ///< the group of the last op
+  std::uint32_t previous_ = 0;       ///< the group of the last op
   HashIndex index_;
   List<OpGroup> groups_;
   Batches batches_;

@@ -67,7 +67,8 @@ class Classifier {
   bool may_repeat(EntryId id, EntryId first_operand) const {
     const std::size_t uses = classes_.uses[first_operand];
     return uses >= 3 && uses * catalog_.bytes(entries_[first_operand].type) >= 1 << 15 &&
-           !entries_[first_operand].has(Entry::parameter) && !catalog_.signature(entries_[id].signature).op->has(Op::is_opaque);
+           !entries_[first_operand].has(Entry::parameter) &&
+           !catalog_.signature(entries_[id].signature).op->has(Op::is_opaque);
   }
 
   void list_originals() {
@@ -80,7 +81,8 @@ class Classifier {
     for (const EntryId id : entries_.heads) {
       const Entry& entry = entries_[id];
       next++->head = id;
-      if (entry.has(Entry::varies) && !may_repeat(id, resolve(entries_.operands(id)[0]))) [[likely]] {
+      if (entry.has(Entry::varies) && !may_repeat(id, resolve(entries_.operands(id)[0])))
+          [[likely]] {
         continue;
       }
       Hash hash(entry.signature);
@@ -118,7 +120,8 @@ class Classifier {
     if (head.has(Entry::leaf)) return true;
     return !catalog_.signature(head.signature).op->has(Op::slices) &&
            std::ranges::any_of(entries_.operands(entries_[id].head), [&](EntryId operand) {
-             return from_parameters_[operand] && (entries_[operand].has(Entry::parameter) || catalog_.bytes(entries_[operand].type) > 8);
+             return from_parameters_[operand] && (entries_[operand].has(Entry::parameter) ||
+                                                  catalog_.bytes(entries_[operand].type) > 8);
            });
   }
 
@@ -136,8 +139,8 @@ class Classifier {
     if (!may_be_weight(operand)) return false;
     if (!from_parameters_[operand]) return op.has(Op::multiplies);
     // Small parameters that are used once, such as one for each word, are like inputs.
-    return entries_[head].has(Entry::varies) || op.has(Op::is_view) || classes_.uses[operand] >= 4 ||
-           catalog_.bytes(entries_[operand].type) >= 1 << 14;
+    return entries_[head].has(Entry::varies) || op.has(Op::is_view) ||
+           classes_.uses[operand] >= 4 || catalog_.bytes(entries_[operand].type) >= 1 << 14;
   }
 
   /// What a few layers do to their own weights is better left where it is needed.
@@ -168,7 +171,8 @@ class Classifier {
     const Token* expected = pattern_tokens_.data() + key.first_token;
     const std::span<const EntryId> operands = entries_.operands(id);
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      if ((key.multiplies ? token_of(id, i, true) : tokens_[operands[i]]) != expected[i]) return false;
+      if ((key.multiplies ? token_of(id, i, true) : tokens_[operands[i]]) != expected[i])
+        return false;
     }
     return true;
   }
@@ -176,19 +180,23 @@ class Classifier {
   /// Whether the op does for its sample what the example, which has another signature, does for its
   /// own. With operands of the same sizes, that is a guess.
   bool is_sibling(EntryId id, EntryId example, bool guesses) const {
-    const Signature &own = catalog_.signature(entries_[id].signature), &first = catalog_.signature(entries_[example].signature);
+    const Signature &own = catalog_.signature(entries_[id].signature),
+                    &first = catalog_.signature(entries_[example].signature);
     if (own.kin != first.kin || own.arity != first.arity) return false;
     const auto types_of = [](const Signature& one) { return one.words.first(one.arity); };
     if (own.arity == 0) return own.outputs[0] != first.outputs[0];
     if (!std::ranges::equal(types_of(own), types_of(first))) return true;
     const EntryId operand = entries_.operands(id)[0];
     if (own.op->has(Op::slices)) return own.attributes[0] == 0 && classes_.uses[operand] >= 8;
-    return guesses && own.outputs[0] != first.outputs[0] && operand != entries_.operands(example)[0];
+    return guesses && own.outputs[0] != first.outputs[0] &&
+           operand != entries_.operands(example)[0];
   }
 
   bool fits(EntryId id, std::uint64_t head, std::uint32_t pattern, bool guesses = false) const {
     const PatternKey& key = keys_[pattern];
-    return (key.head == head || (key.head >> 32 == head >> 32 && is_sibling(id, key.example, guesses))) && has_tokens(id, key);
+    return (key.head == head ||
+            (key.head >> 32 == head >> 32 && is_sibling(id, key.example, guesses))) &&
+           has_tokens(id, key);
   }
 
   /// Gives the op's pattern.
@@ -213,7 +221,8 @@ class Classifier {
   Hash hash_of_pattern(EntryId id, std::uint64_t head) const {
     const Signature& signature = catalog_.signature(entries_[id].signature);
     Hash hash(signature.kin, head >> 32);
-    for (std::size_t i = 0; i < signature.arity; ++i) hash.add(token_of(id, i, signature.op->has(Op::multiplies)));
+    for (std::size_t i = 0; i < signature.arity; ++i)
+      hash.add(token_of(id, i, signature.op->has(Op::multiplies)));
     return hash;
   }
 
@@ -234,7 +243,8 @@ class Classifier {
     Classes::Pattern pattern{find_class(id), {}};
     // Views of different values, such as queries and keys, stay apart.
     const std::uint32_t outputs = classes_.all[pattern.op_class].outputs;
-    const Token output = op.has(Op::is_view) ? std::exchange(next_token_, next_token_ + outputs) : kinds_[pattern.op_class].first_token;
+    const Token output = op.has(Op::is_view) ? std::exchange(next_token_, next_token_ + outputs)
+                                             : kinds_[pattern.op_class].first_token;
     keys_.push_back({head, pattern_tokens_.size(), id, output, HashIndex::absent, multiplies});
     List<ClassId>& needs = classes_.needs[pattern.op_class];
     for (std::uint32_t i = 0; i < operands.size() && !multiplies; ++i) {
@@ -253,7 +263,8 @@ class Classifier {
 
     const Hash hash = hash_of_pattern(id, head), exact(hash.value(), entries_[id].signature);
     std::uint32_t relatives = 0;
-    pattern_index_.find(hash, [&](std::uint32_t /*number*/) { return ++relatives == most_relatives; });
+    pattern_index_.find(hash,
+                        [&](std::uint32_t /*number*/) { return ++relatives == most_relatives; });
     pattern_index_.add(relatives < most_relatives ? hash : exact);
     return pattern_index_.add(exact) / 2;
   }
@@ -271,9 +282,12 @@ class Classifier {
       op_class.weights.push_back(i);
       hash.add(operands[i]);
     }
-    op_class.heavy = !op_class.invariant && (!op_class.weights.empty() || signature.op->has(Op::is_cell));
+    op_class.heavy =
+        !op_class.invariant && (!op_class.weights.empty() || signature.op->has(Op::is_cell));
     // A weight says which job an op does, and so do the sources of a list.
-    const bool by_kin = signature.op->takes_list() || (op_class.heavy && !op_class.weights.empty() && !signature.op->has(Op::is_view));
+    const bool by_kin =
+        signature.op->takes_list() ||
+        (op_class.heavy && !op_class.weights.empty() && !signature.op->has(Op::is_view));
     if (by_kin) kind.signature = signature.kin;
     hash.add(kind.signature);
     hash.add(op_class.heavy ? 0 : kind.anchor);
@@ -286,7 +300,8 @@ class Classifier {
                                  [&](std::uint32_t i) { return operands[i] == others[i]; });
     });
     if (found != HashIndex::absent) {
-      classes_.all[found].mixed |= entries_[classes_.all[found].example].signature != entries_[id].signature;
+      classes_.all[found].mixed |=
+          entries_[classes_.all[found].example].signature != entries_[id].signature;
       return found;
     }
 
@@ -308,21 +323,22 @@ class Classifier {
       return !entries_[entries_.operands(op_class.example)[i]].has(Entry::varies);
     };
     const bool multiplies = op.has(Op::multiplies) || op.shared_operands != 0;
-    op_class.worth_a_loop = op_class.heavy && (op.has(Op::is_cell) ||
-                            (multiplies && std::ranges::any_of(op_class.weights, is_fixed)));
+    op_class.worth_a_loop =
+        op_class.heavy &&
+        (op.has(Op::is_cell) || (multiplies && std::ranges::any_of(op_class.weights, is_fixed)));
   }
 
   const Catalog& catalog_;
   Entries& entries_;
-  List<Token> tokens_;      ///< by entry
+  List<Token> tokens_;          ///< by entry
   List<bool> from_parameters_;  ///< by entry
-  List<EntryId> invariants_;  ///< ops, but for repeats
-  List<ClassId> class_of_;  ///< by entry
+  List<EntryId> invariants_;    ///< ops, but for repeats
+  List<ClassId> class_of_;      ///< by entry
   Token next_token_ = plain_leaf + 1;
   HashIndex class_index_;
   HashIndex pattern_index_;  ///< two numbers for each: by its kin, and by its signature
-  List<Kind> kinds_;       ///< by class
-  List<PatternKey> keys_;  ///< by pattern
+  List<Kind> kinds_;         ///< by class
+  List<PatternKey> keys_;    ///< by pattern
   List<Token> pattern_tokens_;
   std::uint32_t last_ = 0;  ///< pattern
   Classes classes_;

@@ -1,7 +1,8 @@
 // Sorts a request's ops into classes: the ops that could run as one batch if none needed another.
 //
-// Ops of different sizes share a class if they have the same weights, or if their operands come from
-// the same classes. So the samples' values keep together, but apart from others of the same op.
+// Ops of different sizes share a class if they have the same weights, or if their operands come
+// from the same classes. So the samples' values keep together, but apart from others of the same
+// op.
 #pragma once
 
 #include "framework/batching/entries.h"

@@ -1,8 +1,8 @@
 // Records batches onto the planner's tape, with the routes that bring each its operands.
 #include <algorithm>
 
-#include "devices/memory/device_state.h"
 #include "framework/batching/batched_graph.h"
+#include "framework/batching/parting.h"
 #include "framework/ir/core_ops.h"
 #include "framework/ir/packing.h"
 #include "framework/ir/trace.h"
@@ -67,7 +67,8 @@ class BatchRecorder {
     }
     for (const Repeat repeat : batches_.repeats) places_[repeat.entry] = places_[repeat.original];
     for (const EntryId id : request_.notable) {
-      if (entries_[id].has(Entry::wanted) && !lies_in_order(shape_of(id), places_[id].axes)) give_own_node(id);
+      if (entries_[id].has(Entry::wanted) && !lies_in_order(shape_of(id), places_[id].axes))
+        give_own_node(id);
     }
     if (request_.is_backward()) give_own_node(request_.loss);
   }
@@ -103,9 +104,11 @@ class BatchRecorder {
     const auto [known, is_new] = leaves_.try_emplace(id);
     if (!is_new) return known->second;
     // A replay has fixed addresses, but an input lies after others whose sizes change.
-    const bool moves = may_replay_ && !entry.has(Entry::parameter | Entry::channels_last | Entry::wanted) &&
+    const bool moves = may_replay_ &&
+                       !entry.has(Entry::parameter | Entry::channels_last | Entry::wanted) &&
                        tape_.catalog().bytes(entry.type) - 1 < 1 << 20;
-    known->second = routes_.add(entry.type, {.links = {place.link(0)}, .whole = true, .copies = moves});
+    known->second =
+        routes_.add(entry.type, {.links = {place.link(0)}, .whole = true, .copies = moves});
     if (!entry.has(Entry::varies | Entry::parameter)) tape_[known->second].set(Node::constant);
     return known->second;
   }
@@ -124,8 +127,11 @@ class BatchRecorder {
     for (std::size_t row = 0; row < ops_.size(); ++row) gathered_[row] = places_[lists_[row][i]];
     NodeId& earlier = batched_graph_.earlier_levels;
     const bool leads_back = feedback && entries_.is_active(ops_[0]);
-    if (leads_back && earlier == no_node) earlier = handle_of(fill(tape_, entries_[entries_.loss].type, 0)).index;
-    return {gatherer_.gather(gathered_, entries_[lists_[0][i]].type, rows_, 1, feedback, leads_back ? earlier : no_node), true};
+    if (leads_back && earlier == no_node)
+      earlier = handle_of(fill(tape_, entries_[entries_.loss].type, 0)).index;
+    return {gatherer_.gather(gathered_, entries_[lists_[0][i]].type, rows_, 1, feedback,
+                             leads_back ? earlier : no_node),
+            true};
   }
 
   /// Puts the ops in the order of their source's rows, so that it can often be used in place.
@@ -172,35 +178,45 @@ class BatchRecorder {
     if (signature_of(ops_[0]).op->has(Op::adds)) {
       Route route{.whole = ops_.size() == 1};
       for (std::uint32_t row = 0; row < rows_; ++row) {
-        const std::span<const EntryId> terms = entries_.operands(ops_[std::min<std::size_t>(row, ops_.size() - 1)]);
+        const std::span<const EntryId> terms =
+            entries_.operands(ops_[std::min<std::size_t>(row, ops_.size() - 1)]);
         for (const EntryId term : terms) route.links.push_back(place_of(term).link(row));
         if (row >= ops_.size()) route.padding += terms.size();
       }
       const bool batched = !route.whole;
-      return {routes_.add(batched ? routes_.batch_type(piece, rows_) : piece, std::move(route)), batched};
+      return {routes_.add(batched ? routes_.batch_type(piece, rows_) : piece, std::move(route)),
+              batched};
     }
     gathered_.clear();
     for (const EntryId id : ops_) {
       for (const EntryId each : entries_.operands(id)) gathered_.push_back(places_[each]);
     }
     const std::int64_t arity = entries_[ops_[0]].arity;
-    const std::int64_t capacity = is_mixed ? routes_.capacity(std::ssize(gathered_)) : rows_ * arity;
-    const Expr rows = tape_.expr(gatherer_.gather(gathered_, piece, capacity, is_mixed ? 1 : arity));
+    const std::int64_t capacity =
+        is_mixed ? routes_.capacity(std::ssize(gathered_)) : rows_ * arity;
+    const Expr rows =
+        tape_.expr(gatherer_.gather(gathered_, piece, capacity, is_mixed ? 1 : arity));
     if (ops_.size() == 1) return {handle_of(rows).index};
     Type all = tape_.catalog().type(entries_[ops_[0]].type);
-    all.shape = is_mixed ? with_rows(capacity, row_shape(all.shape, 1)) : with_rows(rows_, all.shape);
-    return {handle_of(reshape_to(rows, tape_.catalog().intern(all))).index, true, is_mixed ? axis_bit(0) : AxisSet{0}};
+    all.shape =
+        is_mixed ? with_rows(capacity, row_shape(all.shape, 1)) : with_rows(rows_, all.shape);
+    return {handle_of(reshape_to(rows, tape_.catalog().intern(all))).index, true,
+            is_mixed ? axis_bit(0) : AxisSet{0}};
   }
 
   /// The stored values of output k in the form of `result`, or no_node if they do not lie so.
   NodeId gather_stored(EntryId k, BatchValue result) {
-    const auto binding_of = [&](EntryId id) { return Place{Link::Kind::binding, 0, entries_[id + k].binding}; };
+    const auto binding_of = [&](EntryId id) {
+      return Place{Link::Kind::binding, 0, entries_[id + k].binding};
+    };
     if (!result.batched) return gatherer_.whole(binding_of(ops_[0]), entries_[ops_[0] + k].type);
     List<RowRun> runs;
     for (const EntryId id : ops_) {
-      if (result.axes != 0 && (entries_[id + k].has(Entry::channels_last) || !lies_in_order(shape_of(id + k), result.axes)))
+      if (result.axes != 0 && (entries_[id + k].has(Entry::channels_last) ||
+                               !lies_in_order(shape_of(id + k), result.axes)))
         return no_node;
-      runs.push_back({gatherer_.in_pack(binding_of(id), entries_[id + k].type, result.axes), rows_in(shape_of(id + k), result.axes)});
+      runs.push_back({gatherer_.in_pack(binding_of(id), entries_[id + k].type, result.axes),
+                      rows_in(shape_of(id + k), result.axes)});
     }
     Type row = tape_.catalog().type(entries_[ops_[0] + k].type);
     row.shape = row_shape(row.shape, result.axes);
@@ -222,11 +238,13 @@ class BatchRecorder {
     results_.clear();
     if (!op.has(Op::is_cell)) {
       const Tape::Site own = site();
-      return Batching::apply(tape_, &routes_, entries_[ops_[0]].signature, operands_, rows_, results_);
+      return Batching::apply(tape_, &routes_, entries_[ops_[0]].signature, operands_, rows_,
+                             results_);
     }
     const auto& trace = static_cast<const Trace&>(op);
-    const NodeId head = trace.recomputes ? expand_recomputed(trace, tape_, routes_, operands_, rows_)
-                                         : expand(trace, tape_, &routes_, operands_, rows_);
+    const NodeId head = trace.recomputes
+                            ? expand_recomputed(trace, tape_, routes_, operands_, rows_)
+                            : expand(trace, tape_, &routes_, operands_, rows_);
     const bool batched = std::ranges::any_of(operands_, &BatchValue::batched);
     for (NodeId k = 0; k < trace.outputs.size(); ++k) results_.push_back({head + k, batched});
   }
@@ -241,7 +259,8 @@ class BatchRecorder {
       const bool shared = is_shared(i);
       for (const EntryId* list : lists_) {
         const bool is_alone = shared || entries_[list[i]].has(Entry::channels_last);
-        gathered_.push_back(is_alone && places_[list[i]].axes == 0 ? Place::of(whole(list[i])) : places_[list[i]]);
+        gathered_.push_back(is_alone && places_[list[i]].axes == 0 ? Place::of(whole(list[i]))
+                                                                   : places_[list[i]]);
         reads_pack |= gathered_.back().axes != 0;
       }
     }
@@ -254,7 +273,6 @@ class BatchRecorder {
   /// Ops that each read a little of one large value become a batch of their own, which does not
   /// copy that for each. Gives the others.
   std::span<EntryId> record_sharers(std::span<EntryId> ops, bool is_mixed) {
-    constexpr std::size_t least_copies = 1 << 15;
     const Catalog& catalog = tape_.catalog();
     const Entry& first = entries_[ops[0]];
     const Op& op = *signature_of(ops[0]).op;
@@ -262,17 +280,13 @@ class BatchRecorder {
     for (std::size_t i = 0; i < std::min<std::size_t>(first.arity, 64) && ops.size() > 1; ++i) {
       const auto operand = [&](EntryId id) { return entries_.operands(id)[i]; };
       const auto bytes = [&](EntryId id) { return catalog.bytes(entries_[operand(id)].type); };
-      const auto is_much_used = [&](EntryId id) {
-        return batches_.uses[operand(id)] > 1 && batches_.uses[operand(id)] * bytes(id) >= least_copies;
-      };
-      if ((weights_ >> i & 1) != 0 || bytes(ops[0]) < 4 * catalog.bytes(entries_[ops[0]].type) ||
-          std::ranges::none_of(ops, is_much_used)) {
+      if ((weights_ >> i & 1) != 0 || !read_little_of_shared(batched_graph_, batches_, ops, i))
         continue;
-      }
       List<EntryId> rest, sorted(ops.begin(), ops.end());
       std::ranges::sort(sorted, {}, [&](EntryId id) { return std::pair(operand(id), id); });
       for_each_run(std::span(sorted), operand, [&](std::span<EntryId> run) {
-        if (run.size() == 1 || run.size() * bytes(run[0]) < least_copies) return void(rest.insert(rest.end(), run.begin(), run.end()));
+        if (run.size() == 1 || run.size() * bytes(run[0]) < least_shared_copies)
+          return void(rest.insert(rest.end(), run.begin(), run.end()));
         parting_ = "they read from different large values";
         const std::uint64_t others = std::exchange(weights_, weights_ | operand_bit(i));
         record_batch(run, is_mixed);
@@ -284,35 +298,17 @@ class BatchRecorder {
     return ops;
   }
 
-  /// Null if the ops should be a batch.
-  const char* why_alone(std::span<const EntryId> ops, bool is_mixed) const {
-    const Signature& signature = signature_of(ops[0]);
-    if (signature.obstacle && !is_mixed) return signature.obstacle;
-    const Catalog& catalog = tape_.catalog();
-    const Device& device = catalog.devices()[catalog.type(signature.outputs[0]).device];
-    if (signature.op->takes_list() || signature.op->has(Op::slices)) return nullptr;
-    std::size_t weights = 0;
-    for (std::uint64_t rest = weights_; rest != 0; rest &= rest - 1) weights += catalog.bytes(signature.operand_type(std::countr_zero(rest)));
-    // What a kernel of its own costs, as the bytes that could be copied meanwhile. An op with
-    // weights also gains by reading those once.
-    const std::size_t worth = device.is_gpu() ? 1 << 22 : std::min<std::size_t>((1 << 14) + weights, 1 << 17);
-    std::size_t copied = 0;
-    for (std::size_t i = 0; i < std::min<std::size_t>(signature.arity, 64); ++i) {
-      const EntryId first = entries_.operands(ops.front())[i], last = entries_.operands(ops.back())[i];
-      if (first == last || places_[first].row != whole_value) continue;
-      for (const EntryId id : ops) copied += catalog.bytes(entries_[entries_.operands(id)[i]].type);
-    }
-    return copied / ops.size() > worth * state_of(device).backend().threads() ? "each is large enough to run alone" : nullptr;
-  }
-
   /// Ops that cannot be one pack: those of each set of like traces, or else of each signature.
   void record_apart(std::span<EntryId> ops) {
     const auto signature = [&](EntryId id) { return entries_[id].signature; };
     std::ranges::sort(ops, {}, [&](EntryId id) { return std::pair(signature(id), id); });
     const SignatureId first = signature(ops[0]);
-    const auto is_like = [&](EntryId id) { return Packing::have_like_steps(tape_.catalog(), first, signature(id)); };
+    const auto is_like = [&](EntryId id) {
+      return Packing::have_like_steps(tape_.catalog(), first, signature(id));
+    };
     // Traces whose steps follow their sizes have no end of forms.
-    if (signature_of(ops[0]).op->is_trace() && forms_apart_ < 4 && !std::ranges::all_of(ops, is_like)) {
+    if (signature_of(ops[0]).op->is_trace() && forms_apart_ < 4 &&
+        !std::ranges::all_of(ops, is_like)) {
       const std::span<EntryId> others = std::ranges::partition(ops, is_like);
       record_batch(ops.first(ops.size() - others.size()), true);
       ++forms_apart_;
@@ -324,11 +320,13 @@ class BatchRecorder {
   }
 
   void record_batch(std::span<EntryId> ops, bool is_mixed) {
-    is_mixed = is_mixed && std::ranges::any_of(ops, [&](EntryId id) { return entries_[id].signature != entries_[ops[0]].signature; });
+    is_mixed = is_mixed && std::ranges::any_of(ops, [&](EntryId id) {
+                 return entries_[id].signature != entries_[ops[0]].signature;
+               });
     if (ops.size() > 1) {
       const std::span<EntryId> rest = record_sharers(ops, is_mixed);
       if (rest.size() < ops.size()) return rest.empty() ? void() : record_batch(rest, is_mixed);
-      if (const char* reason = why_alone(ops, is_mixed)) {
+      if (const char* reason = why_alone(batched_graph_, ops, weights_, is_mixed)) {
         parting_ = reason;
         for (EntryId& id : ops) record_batch({&id, 1}, false);
         return;
@@ -372,7 +370,8 @@ class BatchRecorder {
   /// What leaves a row goes through a junction, which is where later levels' gradients return.
   void record_loop(const Recurrence& loop) {
     List<Loop::Level> levels = loop.levels;
-    levels.back().count = routes_.capacity(batches_.all[loop.first_batch].count) - levels.back().first;
+    levels.back().count =
+        routes_.capacity(batches_.all[loop.first_batch].count) - levels.back().first;
     Feedback& feedback = routes_.add_feedback(levels);
     std::uint32_t slot = 0;
     for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
@@ -401,8 +400,7 @@ class BatchRecorder {
       apply();
       use_stored(first_new);
       for (const BatchValue& result : results_) {
-        values.push_back(result.batched ? result.node
-                                        : routes_.repeat(result.node, rows_));
+        values.push_back(result.batched ? result.node : routes_.repeat(result.node, rows_));
         if (loop.exported[values.size() - 1]) exports.push_back(values.back());
       }
     }
@@ -420,8 +418,10 @@ class BatchRecorder {
   }
 
   void settle(std::span<const EntryId> ops, EntryId k, BatchValue value) {
-    place_members(gatherer_, value, ops.size(), [&](std::size_t row) -> auto& { return shape_of(ops[row] + k); },
-                  [&](std::size_t row, Place place) { places_[ops[row] + k] = place; });
+    place_members(
+        gatherer_, value,
+        ops.size(), [&](std::size_t row) -> auto& { return shape_of(ops[row] + k); },
+        [&](std::size_t row, Place place) { places_[ops[row] + k] = place; });
     BatchedGraph::NodeFacts& facts = facts_of(value.node);
     facts.placed = true;
     facts.batched = value.batched;
@@ -439,7 +439,8 @@ class BatchRecorder {
   Gatherer gatherer_;
   List<Place>& places_;
   Map<EntryId, NodeId> leaves_;
-  const bool may_replay_ = routes_.fineness > 0 && batches_.recurrences.empty() && tape_.catalog().devices()[0].is_gpu();
+  const bool may_replay_ = routes_.fineness > 0 &&
+                           batches_.recurrences.empty() && tape_.catalog().devices()[0].is_gpu();
   int forms_apart_ = 0;
   const char* parting_ = nullptr;  ///< why the latest batch became several
 

@@ -120,7 +120,9 @@ class RecurrenceFinder {
     }
     // Two levels of plain ops are as quick without the tables of a loop.
     const bool is_cell = statements_ == 1 && signature_of(first).op->has(Op::is_cell);
-    if (count < (is_cell ? 2 : 3) || !can_be_statements(first, statements_) || !find_exports(first, rows, loop)) return count;
+    if (count < (is_cell ? 2 : 3) || !can_be_statements(first, statements_) ||
+        !find_exports(first, rows, loop))
+      return count;
 
     joined_.insert(joined_.end(), all_.begin() + done_, all_.begin() + first);
     done_ = first + count * statements_;
@@ -150,9 +152,9 @@ class RecurrenceFinder {
   /// Whether all ops of the batch have that of the first op of `model`.
   bool has_one_signature(std::uint32_t batch, std::size_t model) const {
     const SignatureId expected = entries_[batches_.members[all_[model].first]].signature;
-    return !all_[batch].mixed || std::ranges::all_of(batches_.members_of(all_[batch]), [&](EntryId id) {
-      return entries_[id].signature == expected;
-    });
+    return !all_[batch].mixed ||
+           std::ranges::all_of(batches_.members_of(all_[batch]),
+                               [&](EntryId id) { return entries_[id].signature == expected; });
   }
 
   /// Adds the rows of the level at `first` to `rows_`. False if it has none, or is unlike the loop.
@@ -160,7 +162,9 @@ class RecurrenceFinder {
     const std::uint32_t count = all_[first].count;
     for (std::uint32_t statement = 0; statement < statements_; ++statement) {
       if (all_[first + statement].count != count) return false;
-      if (!has_one_signature(first + statement, first + statement - statements_ * loop.levels.size())) return false;
+      if (!has_one_signature(first + statement,
+                             first + statement - statements_ * loop.levels.size()))
+        return false;
       if (!loop.levels.empty()) continue;
       for (const EntryId operand :
            entries_.operands(batches_.members[all_[first + statement].first])) {

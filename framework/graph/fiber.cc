@@ -12,8 +12,10 @@
 // Null unless the program has that sanitizer, which it may though Ebb was built without.
 // NOLINTBEGIN(*-reserved-identifier, cert-dcl37-c, cert-dcl51-cpp, readability-*)
 extern "C" {
-[[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* stack, std::size_t bytes);
-[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** stack, std::size_t* bytes);
+[[gnu::weak]] void __sanitizer_start_switch_fiber(void** saved, const void* stack,
+                                                  std::size_t bytes);
+[[gnu::weak]] void __sanitizer_finish_switch_fiber(void* saved, const void** stack,
+                                                   std::size_t* bytes);
 [[gnu::weak]] void* __tsan_get_current_fiber();
 [[gnu::weak]] void* __tsan_create_fiber(unsigned flags);
 [[gnu::weak]] void __tsan_destroy_fiber(void* fiber);
@@ -30,8 +32,10 @@ constexpr std::size_t guard_bytes = 1 << 16;
 }  // namespace
 
 Fiber::Fiber(void (*body)(void*), void* argument)
-    : body_(body), argument_(argument),
-      memory_(mmap(nullptr, guard_bytes + stack_bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0)) {
+    : body_(body),
+      argument_(argument),
+      memory_(mmap(nullptr, guard_bytes + stack_bytes, PROT_NONE,
+                   MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE | MAP_STACK, -1, 0)) {
   if (memory_ == MAP_FAILED) throw OutOfMemory("for_each_sample");
   void* const stack = static_cast<std::byte*>(memory_) + guard_bytes;
   if (!commit_host_memory(stack, stack_bytes)) {
@@ -46,7 +50,8 @@ Fiber::Fiber(void (*body)(void*), void* argument)
   own_.context.uc_stack = {.ss_sp = stack, .ss_flags = 0, .ss_size = stack_bytes};
   // The arguments must be ints.
   const auto self = reinterpret_cast<std::uintptr_t>(this);
-  makecontext(&own_.context, reinterpret_cast<void (*)()>(start), 2, unsigned(self >> 32), unsigned(self));
+  makecontext(&own_.context, reinterpret_cast<void (*)()>(start), 2, unsigned(self >> 32),
+              unsigned(self));
   // AddressSanitizer would clear its marks on the whole stack at each switch.
   own_.context.uc_stack = {};
 }
@@ -58,8 +63,10 @@ Fiber::~Fiber() {
 }
 
 void Fiber::start(unsigned high, unsigned low) {
-  auto* self = reinterpret_cast<Fiber*>(std::uintptr_t{high} << 32 | low);  // NOLINT(*-no-int-to-ptr)
-  if (__sanitizer_finish_switch_fiber) __sanitizer_finish_switch_fiber(nullptr, &self->caller_.stack, &self->caller_.bytes);
+  auto* self =
+      reinterpret_cast<Fiber*>(std::uintptr_t{high} << 32 | low);  // NOLINT(*-no-int-to-ptr)
+  if (__sanitizer_finish_switch_fiber)
+    __sanitizer_finish_switch_fiber(nullptr, &self->caller_.stack, &self->caller_.bytes);
   for (;; self->yield()) self->body_(self->argument_);
 }
 

@@ -27,8 +27,9 @@ void Expr::read(void* to, DType dtype, Location where) const {
   const void* value = graph.read(handle_.index, where);
   const void* fetched = graph.samples.on_host(handle_.index);
   const detail::Type& type = tape.type(handle_.index);
-  detail::read_elements(fetched ? graph.context.device("cpu") : tape.catalog().devices()[type.device],
-                        fetched ? fetched : value, type.dtype, to, dtype, count(where));
+  detail::read_elements(
+      fetched ? graph.context.device("cpu") : tape.catalog().devices()[type.device],
+      fetched ? fetched : value, type.dtype, to, dtype, count(where));
 }
 
 double Expr::item(Location where) const {
@@ -99,7 +100,8 @@ void Graph::keep(Operand value) {
       state().recorder.tape().id_of(detail::handle_of(value), "keep", value.where), value.where);
 }
 
-void Graph::run_samples(std::int64_t count, void (*call)(void*, std::int64_t), void* work, Location where) {
+void Graph::run_samples(std::int64_t count, void (*call)(void*, std::int64_t), void* work,
+                        Location where) {
   state().recorder.require_outside_cell("for_each_sample", where);
   if (count < 0) detail::fail_at(where, "for_each_sample: cannot have {} samples", count);
   state().samples.run(count, call, work);

@@ -12,10 +12,15 @@ namespace {
 
 [[noreturn]] void refuse_run(const Error& error, const Plan& plan, const Request& request) {
   const bool keeps_much = request.keeps_all && plan.results.size() > 2 &&
-      std::ranges::any_of(plan.devices, [](const Plan::Needs& needs) { return needs.results > needs.frame; });
-  const char* advice = keeps_much ? ". This read keeps the values on its way, and evaluate_into() would not"
-                       : plan.summary->batches < plan.summary->nodes ? ". Fewer samples in a step would need less" : "";
-  fail("{}. The largest values are {}{}", error.what(), plan.summary->costs->largest_values(), advice);
+                          std::ranges::any_of(plan.devices, [](const Plan::Needs& needs) {
+                            return needs.results > needs.frame;
+                          });
+  const char* advice =
+      keeps_much ? ". This read keeps the values on its way, and evaluate_into() would not"
+      : plan.summary->batches < plan.summary->nodes ? ". Fewer samples in a step would need less"
+                                                    : "";
+  fail("{}. The largest values are {}{}", error.what(), plan.summary->costs->largest_values(),
+       advice);
 }
 
 }  // namespace
@@ -52,7 +57,8 @@ void Runner::compute(NodeId id) {
 
 void Runner::compute(std::span<const NodeId> ids) {
   targets_.clear();
-  std::ranges::copy_if(ids, std::back_inserter(targets_), [&](NodeId id) { return awaits_result(tape_[id]); });
+  std::ranges::copy_if(ids, std::back_inserter(targets_),
+                       [&](NodeId id) { return awaits_result(tape_[id]); });
   if (!targets_.empty()) run_read(targets_, true);
 }
 
@@ -115,7 +121,8 @@ void Runner::run(const Request& request, RunObserver* observer) try {
   Executor* executor = plans_.find(request);
   history.reused_plan = true;
   std::optional<Executor> once;
-  if (!executor) executor = timed_on_host(timeline, "planning", [&] { return &plan(request, once); });
+  if (!executor)
+    executor = timed_on_host(timeline, "planning", [&] { return &plan(request, once); });
   ++(history.reused_plan ? history.statistics.plans_reused : history.statistics.plans_built);
   launch(*executor, request, observer);
 } catch (const std::bad_alloc&) {
@@ -130,9 +137,9 @@ Executor& Runner::plan(const Request& request, std::optional<Executor>& once) {
   const bool is_kept = passes.plan_reuse && plans_.admits(request, draft);
   passes.replay &= is_kept;
   Plan plan = draft.make_plan(passes, packed_weights, profiled_ ? inquiry(nullptr) : Inquiry{});
-  tell(state_of(tape_.catalog().devices()[0]).log(), LogLevel::debug, "planned {} kernels for {} of {} values",
-       plan.launches.size(), request.is_backward() ? "a backward pass" : "a read",
-       request.entries.size());
+  tell(state_of(tape_.catalog().devices()[0]).log(), LogLevel::debug,
+       "planned {} kernels for {} of {} values", plan.launches.size(),
+       request.is_backward() ? "a backward pass" : "a read", request.entries.size());
   return is_kept ? plans_.add(request, draft, std::move(plan)) : once.emplace(std::move(plan));
 }
 
@@ -151,7 +158,8 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
   values_.reserve(plan.results.size());
   // Rounded up, or each batch that is the largest so far would allocate.
   computed_.reserve(std::bit_ceil(plan.computed.size()));
-  bases_.reserve(std::bit_ceil(3 * devices.size() + plan.refitting.bindings + request.bindings.size()));
+  bases_.reserve(
+      std::bit_ceil(3 * devices.size() + plan.refitting.bindings + request.bindings.size()));
 
   const auto free_temporaries = [&] {
     for (std::size_t device = 0; device < devices.size(); ++device) {
@@ -183,11 +191,15 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
     add_bindings(plan.refitting, request);
     // Results lie after inputs whose sizes change, so a replay puts small ones elsewhere first.
     const std::size_t bytes = plan.devices[0].results;
-    const bool is_staged = executor.needs_fixed_results() && devices[0].is_gpu() && bytes - 1 < 1 << 20;
+    const bool is_staged =
+        executor.needs_fixed_results() && devices[0].is_gpu() && bytes - 1 < 1 << 20;
     void* const results = bases_[Address::results];
     if (is_staged) bases_[Address::results] = values_.on(0).scratch.allocate(bytes);
     if (executor.run(devices, bases_, passes_.replay, observer)) ++history.statistics.replays;
-    if (is_staged) state_of(devices[0]).backend().copy(results, std::exchange(bases_[Address::results], results), bytes);
+    if (is_staged)
+      state_of(devices[0])
+          .backend()
+          .copy(results, std::exchange(bases_[Address::results], results), bytes);
   } catch (...) {
     free_temporaries();
     for (std::size_t device = 0; device < devices.size(); ++device) {

@@ -2,6 +2,7 @@
 #include "framework/graph/samples.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "framework/graph/graph_state.h"
 
@@ -13,6 +14,10 @@ constexpr std::size_t most_tasks = 1024;
 
 /// Unwinds a sample once another has thrown. It is no std::exception, so that few handlers stop it.
 struct Cancelled {};
+
+/// Those whose sample this thread is in. It may be within a sample of another graph, which cannot
+/// give up its turn from there.
+thread_local const Samples* innermost = nullptr;
 
 }  // namespace
 
@@ -29,6 +34,10 @@ void Samples::run_task(void* task) {
 }
 
 void Samples::run(std::int64_t count, Call call, void* work) {
+  if (running_ && innermost != this) {
+    for (std::int64_t sample = 0; sample < count; ++sample) call(work, sample);
+    return;
+  }
   Family family{call, work, count, graph_.recorder.training};
   if (Task* const parent = running_) {
     family.outer = parent->family;
@@ -81,7 +90,9 @@ void Samples::resume(Task& task) {
     task.children = nullptr;
     running_ = &task;
     exchange_state();
+    const Samples* const outer = std::exchange(innermost, this);
     task.fiber.resume();
+    innermost = outer;
     exchange_state();
     running_ = nullptr;
     if (!task.children) break;
@@ -91,7 +102,8 @@ void Samples::resume(Task& task) {
 
 void Samples::wait_for(NodeId id) {
   // A destructor's read during unwinding cannot be cancelled.
-  if (!awaits_result((*graph_.tape)[id]) || std::uncaught_exceptions() > 0) return;
+  if (!awaits_result((*graph_.tape)[id]) || std::uncaught_exceptions() > 0 || innermost != this)
+    return;
   Task& task = *running_;
   if (!task.family->is_cancelled()) {
     task.awaited = id;
@@ -125,10 +137,13 @@ void Samples::serve() {
 void Samples::fetch() {
   constexpr std::size_t most_bytes = 1 << 16, widest_gap = 1 << 12;
   const Tape& tape = *graph_.tape;
-  const auto start_of = [&](const Task* task) { return static_cast<const std::byte*>(tape[task->awaited].value); };
+  const auto start_of = [&](const Task* task) {
+    return static_cast<const std::byte*>(tape[task->awaited].value);
+  };
   std::erase_if(readers_, [&](const Task* task) {
     const Type& type = tape.type(task->awaited);
-    return type.device != 0 || !graph_.catalog.devices()[0].is_gpu() || type.bytes() - 1 >= most_bytes;
+    return type.device != 0 || !graph_.catalog.devices()[0].is_gpu() ||
+           type.bytes() - 1 >= most_bytes;
   });
   std::ranges::sort(readers_, std::less(), start_of);
   fetched_.clear();
@@ -144,11 +159,17 @@ void Samples::fetch() {
 }
 
 const void* Samples::on_host(NodeId id) const {
-  return running_ && running_->awaited == id && running_->on_host > 0 ? &fetched_[running_->on_host - 1] : nullptr;
+  return running_ && running_->awaited == id && running_->on_host > 0
+             ? &fetched_[running_->on_host - 1]
+             : nullptr;
 }
 
 void Samples::require_outside(const char* action, Location where) const {
-  if (running_ && !is_paused) fail_at(where, "{}: not possible inside for_each_sample, whose samples share the graph; do it before or after", action);
+  if (running_ && !is_paused)
+    fail_at(where,
+            "{}: not possible inside for_each_sample, whose samples share the graph; do it before "
+            "or after",
+            action);
 }
 
 }  // namespace ebb::detail

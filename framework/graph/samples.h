@@ -22,7 +22,8 @@ class Samples {
   void require_outside(const char* action, Location where) const;
   /// Within a sample, waits for the others, and has the node computed with what they read.
   void await(NodeId id) {
-    if (running_ && !is_paused) [[unlikely]] wait_for(id);
+    if (running_ && !is_paused) [[unlikely]]
+      wait_for(id);
   }
   /// While set, reads do not wait, and the caller may revert to a mark of its own.
   bool is_paused = false;

@@ -29,7 +29,8 @@ struct Signature {
   /// Why nodes with this signature cannot be batched, or null.
   const char* obstacle = nullptr;
   std::span<const std::int64_t> words = {};  ///< the operands' types, and then the attributes
-  /// The first signature that differs from this one at most in sizes, so that they may share a pack.
+  /// The first signature that differs from this one at most in sizes, so that they may share a
+  /// pack.
   SignatureId kin = 0;
 
   /// A composite's own pack rule does not need its parts.

@@ -19,18 +19,22 @@ bool pack_fill(Packing& node) {
   Type type = node.y_type();
   if (type.shape.rank() > 0) {
     type.shape = node.y_pack_shape();
-    return node.give(fill(node.tape(), node.tape().catalog().intern(type), node.attributes().as<double>(1)));
+    return node.give(
+        fill(node.tape(), node.tape().catalog().intern(type), node.attributes().as<double>(1)));
   }
   List<std::int64_t> values(node.members());
-  for (std::size_t member = 0; member < values.size(); ++member) values[member] = node.attributes(member)[1];
+  for (std::size_t member = 0; member < values.size(); ++member)
+    values[member] = node.attributes(member)[1];
   return node.give(cast_exactly(node.numbers_by_row(std::move(values), DType::f64), type.dtype));
 }
 
 /// Attributes: the type and the value.
 constexpr Op fill_op_for(std::uint64_t size_attributes) {
-  return {.name = "fill", .infer = infer_given_type,
+  return {.name = "fill",
+          .infer = infer_given_type,
           .lower = [](Lowering& l) { l.give(l.constant(l.attributes().as<double>(1))); },
-          .pack = pack_fill, .size_attributes = size_attributes};
+          .pack = pack_fill,
+          .size_attributes = size_attributes};
 }
 constexpr Op fill_op = fill_op_for(operand_bit(0)), number_op = fill_op_for(operand_bit(1));
 
@@ -39,12 +43,15 @@ bool pack_permute(Packing& node) {
   const auto order = node.attributes().as<Permutation>();
   const AxisSet axes = node.x_axes();
   List<int> moved;
-  std::ranges::copy_if(order, std::back_inserter(moved), [&](int axis) { return axes & axis_bit(axis); });
+  std::ranges::copy_if(order, std::back_inserter(moved),
+                       [&](int axis) { return axes & axis_bit(axis); });
   if (std::ranges::is_sorted(moved)) return Packing::by_rows(node);
   List<RowRun> runs;
   for (std::size_t member = 0; member < node.members(); ++member) {
     const Place first = node.place_of(0, member, axes);
-    for_each_row(node.x_shape(0, member), axes, moved, [&](std::int64_t row) { runs.push_back({first.after(row), 1}); });
+    for_each_row(node.x_shape(0, member), axes, moved, [&](std::int64_t row) {
+      runs.push_back({first.after(row), 1});
+    });
   }
   const BatchValue rows{handle_of(node.gather(runs, node.x_type(), axes)).index, true};
   return node.give_by_rows({&rows, 1}, node.attributes());
@@ -76,7 +83,7 @@ Expr move_to(const Operand& x, DeviceId device) {
       .lower = [](Lowering& l) { l.give(l.transfer(l.input())); },
       .batch = Batching::same_op,
       .traits = Op::keeps_elements | Op::is_view | Op::cannot_loop,
-.pack = Packing::by_rows};
+      .pack = Packing::by_rows};
   if (type_of(x, op.name).device == device) return x;
   return record(op, {x}, Attributes::of(std::int64_t{device}));
 }
@@ -156,7 +163,7 @@ Expr reorder(const Operand& x, const Permutation& order) {
             b.give(reorder(b.x(), shifted));
           },
       .traits = Op::keeps_elements | Op::is_view,
-.pack = pack_permute};
+      .pack = pack_permute};
   return record(op, {x}, Attributes::of(order));
 }
 
@@ -184,7 +191,7 @@ Expr detach(Operand x) {
                          .lower = [](Lowering& l) { l.give(l.input()); },
                          .batch = Batching::same_op,
                          .traits = Op::keeps_elements,
-.pack = Packing::by_rows};
+                         .pack = Packing::by_rows};
   return record(op, {x});
 }
 

@@ -64,7 +64,8 @@ class RouteLowering {
 
   View as_view() const {
     View view = broadcast(value_of(route_.links[0]), type_.shape);
-    if (form_.count > 0) view.stride(0) = form_.count * node_.view(route_.links[0].source).stride(0);
+    if (form_.count > 0)
+      view.stride(0) = form_.count * node_.view(route_.links[0].source).stride(0);
     return view;
   }
 
@@ -101,7 +102,8 @@ class RouteLowering {
     if (form_.follows_first_link) layout = layout_of(value_of(route_.links[0])).value_or(layout);
     const std::size_t first = add_recipe(std::size_t{form_.count} * form_.rows, layout);
     const auto table = [&](std::size_t k) {
-      const View one = node_.table(first + k * form_.rows, form_.rows, targets_, row_shape_, layout);
+      const View one =
+          node_.table(first + k * form_.rows, form_.rows, targets_, row_shape_, layout);
       if (k == 0) node_.last_recipe().first_table = one.buffer;
       return one;
     };
@@ -119,7 +121,8 @@ class RouteLowering {
 
   /// All terms side by side.
   View gather_terms(std::size_t first) {
-    return node_.dense(node_.table(first, form_.count, targets_, {row_shape_.size()}, Layout::row_major));
+    return node_.dense(
+        node_.table(first, form_.count, targets_, {row_shape_.size()}, Layout::row_major));
   }
 
   View sum_all() {
@@ -157,12 +160,15 @@ void for_each_address(const Route& route, const TableRecipe& recipe, BufferId fi
     if (link.kind == Link::Kind::binding) {
       const auto copy = recipe.copies.find(link.source);
       const auto row = static_cast<std::size_t>(std::max(link.row, 0));
-      visit(link, copy != recipe.copies.end() ? copy->second : Row{first_binding + link.source, row * recipe.row_bytes});
+      visit(link, copy != recipe.copies.end()
+                      ? copy->second
+                      : Row{first_binding + link.source, row * recipe.row_bytes});
       continue;
     }
     if (link.kind != run.kind || link.source != run.source) {
       run = link;
-      const auto node = std::ranges::lower_bound(route.node_sources, link.source, {}, &Link::source);
+      const auto node =
+          std::ranges::lower_bound(route.node_sources, link.source, {}, &Link::source);
       rows = link.kind == Link::Kind::back ? recipe.back_sources[link.source]
                                            : recipe.sources[node - route.node_sources.begin()];
     }
@@ -176,7 +182,9 @@ void fill_route(const Route& route, const TableRecipe& recipe, BufferId first_bi
   const RouteForm& form = recipe.form;
   const std::size_t size = form.method == Method::tables ? form.rows : 1;
   if (form.has_gaps) std::fill_n(rows, form.count * size, Row{recipe.zeros});
-  const auto for_each = [&](const auto& visit) { for_each_address(route, recipe, first_binding, visit); };
+  const auto for_each = [&](const auto& visit) {
+    for_each_address(route, recipe, first_binding, visit);
+  };
   if (form.method == Method::tables && form.count == 1)
     return for_each([rows](Link link, Row row) { rows[link.to] = row; });
   if (form.method == Method::tables) {
@@ -214,8 +222,9 @@ RouteForm form_of(const Route& route, const Type& type) {
   if (const auto step = even_step(route, rows)) return {Method::view, rows, *step};
   const bool pads = route.owner->fineness > 0;
   // Where sizes change, a table's layout must not follow from whichever binding comes first.
-  const bool follows = !route.feedback && !route.whole && type.shape.rank() > 3 && !route.links.empty() &&
-      !(route.has_bindings && (pads || route.links[0].row != whole_value));
+  const bool follows = !route.feedback && !route.whole && type.shape.rank() > 3 &&
+                       !route.links.empty() &&
+                       !(route.has_bindings && (pads || route.links[0].row != whole_value));
   if (route.one_for_each || route.copies) return {Method::tables, rows, 1, false, follows};
   List<std::uint32_t> terms(rows);
   std::uint32_t most = 0, all = 0;

@@ -65,7 +65,7 @@ struct TableRecipe {
   BufferId first_table = 0, zeros = 0;
   std::size_t row_bytes = 0;
   List<Source> sources = {}, back_sources = {};  ///< as the route's nodes, and its feedback's
-  Map<std::uint32_t, Row> copies = {};  ///< of the bindings that have another layout
+  Map<std::uint32_t, Row> copies = {};           ///< of the bindings that have another layout
 };
 
 struct StepOperand {

@@ -113,7 +113,7 @@ struct Op {
     surrogate = 1 << 11,            ///< its gradient is, by design, not the derivative of its value
     hides_first_operand = 1 << 12,  ///< the user did not write it, so messages count from the next
     adds = 1 << 13,                 ///< its result is the sum of its operands
-    slices = 1 << 14,  ///< its result is a range of the axis that is its first attribute
+    slices = 1 << 14,     ///< its result is a range of the axis that is its first attribute
     is_opaque = 1 << 15,  ///< its gradient is a user's, which need not be 0 where its result's is
   };
 

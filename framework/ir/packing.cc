@@ -37,8 +37,10 @@ Packing::Packing(Gatherer& gatherer, std::span<const SignatureId> members,
   for (const SignatureId id : members) {
     const Signature& other = catalog_.signature(id);
     AxisSet* axes = axes_.data();
-    for (std::size_t i = 0; i < first.arity; ++i) compare(first.operand_type(i), other.operand_type(i), *axes++);
-    for (std::size_t k = 0; k < first.outputs.size(); ++k) compare(first.outputs[k], other.outputs[k], *axes++);
+    for (std::size_t i = 0; i < first.arity; ++i)
+      compare(first.operand_type(i), other.operand_type(i), *axes++);
+    for (std::size_t k = 0; k < first.outputs.size(); ++k)
+      compare(first.outputs[k], other.outputs[k], *axes++);
   }
 }
 
@@ -55,7 +57,8 @@ bool Packing::apply(Gatherer& gatherer, std::span<const SignatureId> members,
 bool Packing::apply_alike() {
   if (signature(0).obstacle && inputs() > 0) return false;
   List<BatchValue> operands;
-  for (std::size_t i = 0; i < inputs(); ++i) operands.push_back({handle_of(x(i)).index, !is_shared(i)});
+  for (std::size_t i = 0; i < inputs(); ++i)
+    operands.push_back({handle_of(x(i)).index, !is_shared(i)});
   for (std::size_t i = 0; i < inputs(); ++i) {
     if (operands[i].batched && (op().shared_operands & operand_bit(i))) return false;
   }
@@ -70,7 +73,8 @@ bool Packing::have_like_steps(const Catalog& catalog, SignatureId a, SignatureId
     return catalog.signature(one.signature).kin == catalog.signature(other.signature).kin &&
            one.operands == other.operands;
   };
-  return a == b || (first.outputs == second.outputs && std::ranges::equal(first.steps, second.steps, are_alike));
+  return a == b || (first.outputs == second.outputs &&
+                    std::ranges::equal(first.steps, second.steps, are_alike));
 }
 
 /// Opens all members' traces side by side.
@@ -79,7 +83,8 @@ bool Packing::apply_steps() {
   List<const Trace*> traces;
   traces.reserve(count);
   for (const SignatureId id : members_) {
-    if (traces.emplace_back(&trace_of(catalog_, id))->recomputes || !have_like_steps(catalog_, members_[0], id))
+    if (traces.emplace_back(&trace_of(catalog_, id))->recomputes ||
+        !have_like_steps(catalog_, members_[0], id))
       return false;
   }
   List<Place> places(operands_.begin(), operands_.end()), operands;
@@ -88,30 +93,39 @@ bool Packing::apply_steps() {
   for (std::size_t step = 0; step < traces[0]->steps.size(); ++step) {
     const Trace::Step& first = traces[0]->steps[step];
     const Tape::Site site(tape(), first.where, first.part_of);
-    for (std::size_t member = 0; member < count; ++member) members[member] = traces[member]->steps[step].signature;
+    for (std::size_t member = 0; member < count; ++member)
+      members[member] = traces[member]->steps[step].signature;
     operands.clear();
     for (const std::uint32_t value : first.operands)
       operands.insert(operands.end(), &places[value * count], &places[value * count] + count);
     const std::size_t known = values.size();
     // The planner gathers a list for the ops of a request only.
     const bool is_list = catalog_.signature(first.signature).op->takes_list();
-    if ((is_list && !are_equal(members)) || !apply(gatherer_, members, operands, values)) return false;
+    if ((is_list && !are_equal(members)) || !apply(gatherer_, members, operands, values))
+      return false;
     places.resize(values.size() * count);
     for (std::size_t value = known; value < values.size(); ++value) {
-      place_members(gatherer_, values[value], count,
-          [&](std::size_t member) -> auto& { return catalog_.type(catalog_.signature(members[member]).outputs[value - known]).shape; },
+      place_members(
+          gatherer_, values[value], count,
+          [&](std::size_t member) -> auto& {
+            return catalog_.type(catalog_.signature(members[member]).outputs[value - known]).shape;
+          },
           [&](std::size_t member, Place place) { places[value * count + member] = place; });
     }
   }
   for (const std::uint32_t output : traces[0]->outputs) {
     const bool is_operand = output < inputs();
-    results_.push_back(is_operand ? BatchValue{handle_of(x(output)).index, !is_shared(output), x_axes(output)} : values[output]);
+    results_.push_back(
+        is_operand ? BatchValue{handle_of(x(output)).index, !is_shared(output), x_axes(output)}
+                   : values[output]);
   }
   return true;
 }
 
 bool Packing::has_same_attributes() const {
-  const auto words_of = [&](SignatureId id) { return catalog_.signature(id).words.subspan(inputs()); };
+  const auto words_of = [&](SignatureId id) {
+    return catalog_.signature(id).words.subspan(inputs());
+  };
   return std::ranges::all_of(members_, [&](SignatureId id) {
     return std::ranges::equal(words_of(id), words_of(members_[0]));
   });
@@ -123,7 +137,8 @@ bool Packing::is_shared(std::size_t i) const {
 
 std::int64_t Packing::y_rows(std::size_t k) const {
   std::int64_t rows = 0;
-  for (std::size_t member = 0; member < members(); ++member) rows += rows_in(y_shape(k, member), y_axes(k));
+  for (std::size_t member = 0; member < members(); ++member)
+    rows += rows_in(y_shape(k, member), y_axes(k));
   return rows;
 }
 
@@ -144,7 +159,8 @@ Expr Packing::x_over(std::size_t i, AxisSet axes) const {
     const Place place = places[member].axes == axes ? places[member] : place_of(i, member, axes);
     const std::int64_t count = rows_in(x_shape(i, member), axes);
     // Most often they all make one run.
-    if (member > 0 && place.row > 0 && runs.back().first->row >= 0 && runs.back().first->after(runs.back().count) == place) {
+    if (member > 0 && place.row > 0 && runs.back().first->row >= 0 &&
+        runs.back().first->after(runs.back().count) == place) {
       runs.back().count += count;
     } else {
       runs.push_back({place, count});
@@ -153,7 +169,8 @@ Expr Packing::x_over(std::size_t i, AxisSet axes) const {
   return gather(runs, x_type(i), axes);
 }
 
-Expr Packing::gather(std::span<const RowRun> runs, Type type, AxisSet axes, std::int64_t group) const {
+Expr Packing::gather(std::span<const RowRun> runs, Type type, AxisSet axes,
+                     std::int64_t group) const {
   type.shape = row_shape(type.shape, axes);
   return tape().expr(gatherer_.gather(runs, catalog_.intern(type), group));
 }
@@ -186,11 +203,13 @@ bool Packing::give_rows(std::span<const RowRun> runs, AxisSet axes) {
   if (!can_give_over(axes)) return false;
   const Type& type = y_type(next_output());
   const AxisSet own = y_axes(next_output());
-  return give(from_rows(gather(runs, type, axes, group_over(axes)), row_shape(type.shape, own), axes & ~own));
+  return give(from_rows(gather(runs, type, axes, group_over(axes)), row_shape(type.shape, own),
+                        axes & ~own));
 }
 
 bool Packing::give_pack(const Expr& pack, AxisSet axes) {
-  const RowRun all{Place{Link::Kind::node, axes, handle_of(pack).index, 0}, y_rows(next_output()) * group_over(axes)};
+  const RowRun all{Place{Link::Kind::node, axes, handle_of(pack).index, 0},
+                   y_rows(next_output()) * group_over(axes)};
   gatherer_.note_rows(handle_of(pack).index, all.count);
   return give_rows({&all, 1}, axes);
 }
@@ -207,7 +226,8 @@ bool Packing::give_by_rows(std::span<const BatchValue> operands, Attributes attr
     }
     types.push_back(operand.batched ? catalog_.intern(type) : tape()[operand.node].type);
   }
-  const SignatureId row = catalog_.intern(op(), attributes, types.size(), [&](std::size_t i) { return types[i]; });
+  const SignatureId row =
+      catalog_.intern(op(), attributes, types.size(), [&](std::size_t i) { return types[i]; });
   Batching::apply(tape(), &routes(), row, operands, static_cast<std::uint32_t>(rows), results_);
   for (std::size_t k = 0; k < outputs(); ++k) results_[first_result_ + k].axes = y_axes(k);
   return true;
@@ -218,6 +238,12 @@ bool Packing::by_rows(Packing& node) {
   List<BatchValue> operands;
   for (std::size_t i = 0; i < node.inputs(); ++i) {
     if (node.x_axes(i) == 0 && !node.is_shared(i)) return false;
+    // An axis of 1 may broadcast in some members only.
+    for (std::size_t member = 0; node.x_axes(i) != 0 && member < node.members(); ++member) {
+      if (rows_in(node.x_shape(i, member), node.x_axes(i)) !=
+          rows_in(node.y_shape(0, member), node.y_axes()))
+        return false;
+    }
     operands.push_back({handle_of(node.x(i)).index, node.x_axes(i) != 0});
   }
   return node.give_by_rows(operands, node.attributes());

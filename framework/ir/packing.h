@@ -28,8 +28,12 @@ class Packing {
   const Type& y_type(std::size_t k = 0, std::size_t member = 0) const {
     return catalog_.type(signature(member).outputs[k]);
   }
-  const Shape& x_shape(std::size_t i = 0, std::size_t member = 0) const { return x_type(i, member).shape; }
-  const Shape& y_shape(std::size_t k = 0, std::size_t member = 0) const { return y_type(k, member).shape; }
+  const Shape& x_shape(std::size_t i = 0, std::size_t member = 0) const {
+    return x_type(i, member).shape;
+  }
+  const Shape& y_shape(std::size_t k = 0, std::size_t member = 0) const {
+    return y_type(k, member).shape;
+  }
   AxisSet x_axes(std::size_t i = 0) const { return axes_[i]; }
   AxisSet y_axes(std::size_t k = 0) const { return axes_[inputs() + k]; }
   /// Whether all members have the very same operand.
@@ -48,7 +52,8 @@ class Packing {
   Expr x_over(std::size_t i, AxisSet axes) const;
   /// Where a member's operand starts as rows of such a pack.
   Place place_of(std::size_t i, std::size_t member, AxisSet axes) const {
-    return gatherer_.in_pack(operands_[i * members() + member], signature(member).operand_type(i), axes);
+    return gatherer_.in_pack(operands_[i * members() + member], signature(member).operand_type(i),
+                             axes);
   }
   /// Rows of the shape that values of `type` have in a pack over those axes.
   Expr gather(std::span<const RowRun> runs, Type type, AxisSet axes, std::int64_t group = 1) const;
@@ -75,7 +80,9 @@ class Packing {
  private:
   Packing(Gatherer& gatherer, std::span<const SignatureId> members, std::span<const Place> operands,
           List<BatchValue>& results);
-  const Signature& signature(std::size_t member) const { return catalog_.signature(members_[member]); }
+  const Signature& signature(std::size_t member) const {
+    return catalog_.signature(members_[member]);
+  }
   std::size_t next_output() const { return results_.size() - first_result_; }
   /// So many rows over those axes are one of the next result's.
   std::int64_t group_over(AxisSet axes) const;
@@ -93,12 +100,13 @@ class Packing {
 
 /// Sets the places of a result, for members whose own have the shapes `shape_of(member)`.
 template <class ShapeOf, class Set>
-void place_members(Gatherer& gatherer, BatchValue value, std::size_t members, const ShapeOf& shape_of,
-                   const Set& set) {
+void place_members(Gatherer& gatherer, BatchValue value, std::size_t members,
+                   const ShapeOf& shape_of, const Set& set) {
   Place next{Link::Kind::node, value.axes, value.node, value.batched ? 0 : whole_value};
   for (std::size_t member = 0; member < members; ++member) {
     set(member, next);
-    if (value.batched) next = next.after(value.axes == 0 ? 1 : rows_in(shape_of(member), value.axes));
+    if (value.batched)
+      next = next.after(value.axes == 0 ? 1 : rows_in(shape_of(member), value.axes));
   }
   if (value.batched) gatherer.note_rows(value.node, next.row);
 }

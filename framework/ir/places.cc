@@ -49,16 +49,20 @@ Expr from_rows(const Expr& rows, const Shape& shape, AxisSet axes) {
 
 NodeId Gatherer::whole(Place place, TypeId type) {
   if (place.kind == Link::Kind::node && place.row == whole_value) return place.source;
-  const auto [known, is_new] = wholes_.try_emplace({place.kind, place.source, place.row, place.axes, type});
+  const auto [known, is_new] =
+      wholes_.try_emplace({place.kind, place.source, place.row, place.axes, type});
   if (!is_new) return known->second;
-  if (place.axes == 0) return known->second = routes_.add(type, {.links = {place.link(0)}, .whole = true});
+  if (place.axes == 0)
+    return known->second = routes_.add(type, {.links = {place.link(0)}, .whole = true});
   Type rows = tape_.catalog().type(type);
   const Shape shape = rows.shape;
   rows.shape = with_rows(rows_in(shape, place.axes), row_shape(shape, place.axes));
   Route route{.one_for_each = true};
-  for (std::uint32_t to = 0; to < rows.shape[0]; ++to) route.links.push_back(place.after(to).link(to));
+  for (std::uint32_t to = 0; to < rows.shape[0]; ++to)
+    route.links.push_back(place.after(to).link(to));
   const NodeId own = routes_.add(tape_.catalog().intern(rows), std::move(route));
-  return known->second = handle_of(reshaped(from_rows(tape_.expr(own), shape, place.axes), shape)).index;
+  return known->second =
+             handle_of(reshaped(from_rows(tape_.expr(own), shape, place.axes), shape)).index;
 }
 
 Place Gatherer::repack(Place place, TypeId type, AxisSet axes) {
@@ -75,7 +79,8 @@ Place Gatherer::repack(Place place, TypeId type, AxisSet axes) {
   if (is_new) {
     const Expr source = tape_.expr(place.source);
     const bool is_whole = place.row == whole_value;
-    known->second = handle_of(to_rows(is_whole ? reshaped(source, with_rows(1, shape)) : source, added)).index;
+    known->second =
+        handle_of(to_rows(is_whole ? reshaped(source, with_rows(1, shape)) : source, added)).index;
     note_rows(known->second, factor * (is_whole ? 1 : real_rows_[place.source]));
   }
   return Place{place.kind, axes, known->second, 0}.after(factor * std::max(place.row, 0));
@@ -101,12 +106,15 @@ NodeId Gatherer::add_padded(TypeId type, Route route, std::int64_t group, NodeId
   return routes_.add(type, std::move(route), also);
 }
 
-NodeId Gatherer::gather(std::span<const Place> places, TypeId type, std::int64_t capacity, std::int64_t group,
-                        Feedback* feedback, NodeId also) {
+NodeId Gatherer::gather(std::span<const Place> places, TypeId type, std::int64_t capacity,
+                        std::int64_t group, Feedback* feedback, NodeId also) {
   const TypeId all = routes_.batch_type(type, static_cast<std::size_t>(capacity));
   Place expected{Link::Kind::node, 0, places[0].node(), 0};
-  if (is_all_of(expected.source, all, std::ssize(places)) && (group == 1 || capacity == std::ssize(places)) &&
-      std::ranges::all_of(places, [&](Place place) { return place == std::exchange(expected, expected.after(1)); })) {
+  if (is_all_of(expected.source, all, std::ssize(places)) &&
+      (group == 1 || capacity == std::ssize(places)) &&
+      std::ranges::all_of(places, [&](Place place) {
+        return place == std::exchange(expected, expected.after(1));
+      })) {
     return expected.source;
   }
   Route route{.one_for_each = true};
@@ -132,16 +140,19 @@ NodeId Gatherer::gather(std::span<const RowRun> runs, TypeId row, std::int64_t g
   const auto capacity = static_cast<std::size_t>(routes_.capacity(rows / group) * group);
   const TypeId all = routes_.batch_type(row, capacity);
   if (is_all_of(source, all, rows) && (group == 1 || std::cmp_equal(capacity, rows))) return source;
-  const Hash hash(all, runs[0].first.value_or(Place()).source, runs.back().first.value_or(Place()).row);
+  const Hash hash(all, runs[0].first.value_or(Place()).source,
+                  runs.back().first.value_or(Place()).row);
   const std::uint32_t known = gathered_index_.find(hash, [&](std::uint32_t other) {
-    return tape_[gathered_[other].node].type == all && std::ranges::equal(gathered_[other].runs, runs);
+    return tape_[gathered_[other].node].type == all &&
+           std::ranges::equal(gathered_[other].runs, runs);
   });
   if (known != HashIndex::absent && group == 1) return gathered_[known].node;
   Route route{.one_for_each = !has_zeros};
   route.links.reserve(capacity);
   std::uint32_t to = 0;
   for (const auto& [first, count] : runs) {
-    for (std::uint32_t i = 0; first && i < count; ++i) route.links.push_back(first->after(i).link(to + i));
+    for (std::uint32_t i = 0; first && i < count; ++i)
+      route.links.push_back(first->after(i).link(to + i));
     to += static_cast<std::uint32_t>(count);
   }
   const NodeId node = add_padded(all, std::move(route), group);

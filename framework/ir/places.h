@@ -1,9 +1,9 @@
 // Where values lie on the planner's tape, and bringing them together as the operand of a batch.
 //
-// A *pack* holds values that differ in the sizes of some axes, end to end. Each position along those
-// axes is a row, in row-major order. A row has the values' shape, with 1 for those axes. So values
-// [heads, length, width] of any lengths make a pack [sum of the lengths, heads, 1, width]. An
-// ordinary batch is a pack over no axes.
+// A *pack* holds values that differ in the sizes of some axes, end to end. Each position along
+// those axes is a row, in row-major order. A row has the values' shape, with 1 for those axes. So
+// values [heads, length, width] of any lengths make a pack [sum of the lengths, heads, 1, width].
+// An ordinary batch is a pack over no axes.
 #pragma once
 
 #include "framework/ir/batching.h"
@@ -34,9 +34,11 @@ template <class Visit>
 void for_each_row(const Shape& shape, AxisSet axes, std::span<const int> order, const Visit& visit,
                   std::int64_t first = 0) {
   if (order.empty()) return visit(first);
-  const std::int64_t step = axes & axis_bit(order[0]) ? rows_in(shape, axes & ~axes_before(order[0] + 1)) : 0;
+  const std::int64_t step =
+      axes & axis_bit(order[0]) ? rows_in(shape, axes & ~axes_before(order[0] + 1)) : 0;
   for (std::int64_t i = 0, size = shape[order[0]]; i < size; ++i)
-    order.size() == 1 ? visit(first + i * step) : for_each_row(shape, axes, order.subspan(1), visit, first + i * step);
+    order.size() == 1 ? visit(first + i * step)
+                      : for_each_row(shape, axes, order.subspan(1), visit, first + i * step);
 }
 
 /// A node, its rows from `row` on, or a binding.
@@ -79,10 +81,11 @@ class Gatherer {
   /// Says that so many of the node's rows are no padding.
   void note_rows(NodeId node, std::int64_t rows);
 
-  /// A batch of values of one type, with its last `group` rows repeated up to `capacity`. It is their source itself if they
-  /// are all of that in order. Routes::add has the meaning of `also`, which is for back links.
-  NodeId gather(std::span<const Place> places, TypeId type, std::int64_t capacity, std::int64_t group = 1,
-                Feedback* feedback = nullptr, NodeId also = no_node);
+  /// A batch of values of one type, with its last `group` rows repeated up to `capacity`. It is
+  /// their source itself if they are all of that in order. Routes::add has the meaning of `also`,
+  /// which is for back links.
+  NodeId gather(std::span<const Place> places, TypeId type, std::int64_t capacity,
+                std::int64_t group = 1, Feedback* feedback = nullptr, NodeId also = no_node);
   /// The same for runs of rows. Its capacity counts groups of rows. The same runs are copied once.
   NodeId gather(std::span<const RowRun> runs, TypeId row, std::int64_t group = 1);
 

@@ -174,7 +174,8 @@ NodeId Routes::numbers(List<std::int64_t> words, DeviceId device, DType dtype) {
   });
   if (known != HashIndex::absent) return number_nodes_[known];
   link_count_ += words.size();
-  const NodeId id = number_nodes_.emplace_back(tape_.record(numbers_op, {}, Attributes::of(type), {}));
+  const NodeId id =
+      number_nodes_.emplace_back(tape_.record(numbers_op, {}, Attributes::of(type), {}));
   tape_[id].value = &numbers_.emplace_back(Numbers{this, std::move(words)});
   number_index_.add(hash);
   return id;
@@ -218,7 +219,8 @@ const Route* Routes::route_of(const Tape& tape, NodeId id) {
 }
 
 const Numbers* Routes::numbers_of(const Tape& tape, NodeId id) {
-  return tape.signature(id).op == &numbers_op ? static_cast<const Numbers*>(tape[id].value) : nullptr;
+  return tape.signature(id).op == &numbers_op ? static_cast<const Numbers*>(tape[id].value)
+                                              : nullptr;
 }
 
 NodeId record_junction(Tape& tape, std::span<const NodeId> values, Feedback* feedback) {

@@ -48,7 +48,7 @@ struct Route {
   Feedback* feedback = nullptr;
   std::uint32_t reader = 0;               ///< its place among the feedback's readers
   List<std::uint32_t> back_sources = {};  ///< of its back links, each once
-  List<Link> node_sources = {};  ///< a link from each node, in the order of the nodes
+  List<Link> node_sources = {};           ///< a link from each node, in the order of the nodes
   bool has_bindings = false;
 };
 

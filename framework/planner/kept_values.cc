@@ -61,8 +61,7 @@ void KeptValues::keep_needed() {
     // Keeping what is needed again makes reading a sequence step by step linear in time, and lets
     // several continuations share what precedes a mark. A cell's outputs are kept too, since they
     // are the state that its next call will need.
-    const bool likely =
-        facts.again || (facts.cell_output && !request_.is_backward());
+    const bool likely = facts.again || (facts.cell_output && !request_.is_backward());
     if (!likely || !value.computed || facts.wanted || keep(id, view)) continue;
     // Reading one output of an op such as split puts all its outputs in the request. Where they are
     // many, a stored copy of each is cheaper than listing them all in every later request.
@@ -104,8 +103,9 @@ List<Plan::Outcome> KeptValues::outcomes(const Placement& placement) const {
   all.reserve(values_.size());
   for (const Value& value : values_) {
     const bool kept = value.buffer != View::no_buffer;
-    all.push_back({value.computed, kept, value.layout,
-                   kept ? address_of(lowered_, placement, {value.buffer, value.byte_offset}) : Address{}});
+    all.push_back(
+        {value.computed, kept, value.layout,
+         kept ? address_of(lowered_, placement, {value.buffer, value.byte_offset}) : Address{}});
   }
   return all;
 }
@@ -126,9 +126,12 @@ void list_results(const Request& request, const BatchedGraph& batched_graph, Pla
     if (outcome.computed && !entry.has(Entry::stored)) *computed++ = id;
     if (!outcome.kept || (entry.has(Entry::stored) && !entry.has(Entry::wanted))) continue;
     const Shape& shape = catalog.type(entry.type).shape;
-    if (place.axes != 0 && (outcome.layout != Layout::row_major || !lies_in_order(shape, place.axes))) continue;
+    if (place.axes != 0 &&
+        (outcome.layout != Layout::row_major || !lies_in_order(shape, place.axes)))
+      continue;
     Address start = outcome.address;
-    if (place.row > 0) start.offset += place.row * (catalog.bytes(entry.type) / rows_in(shape, place.axes));
+    if (place.row > 0)
+      start.offset += place.row * (catalog.bytes(entry.type) / rows_in(shape, place.axes));
     plan.results.push_back({id, start, outcome.layout});
   }
   plan.computed.resize(static_cast<std::size_t>(computed - plan.computed.data()));

@@ -127,7 +127,8 @@ class Launcher {
     Backend& backend = state_of(devices_[step.device]).backend();
     if (step.loop != 0) {
       List<Plan::LoopLaunch>& loops = plan_.refitting.loops;
-      loops.push_back({plan_.launches.size(), lowered_.loops[step.loop - 1].feedback, to_loop(steps)});
+      loops.push_back(
+          {plan_.launches.size(), lowered_.loops[step.loop - 1].feedback, to_loop(steps)});
       return prepare_loop(backend, loops.back().loop, borrow);
     }
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
@@ -201,8 +202,7 @@ Address address_of(const LoweredGraph& lowered, const Placement& placement, cons
           placement.offsets[place.buffer] + place.byte_offset};
 }
 
-void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache,
-                   Plan& plan) {
+void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache, Plan& plan) {
   // The key of a product's weight: twice the parameter's buffer, plus 1 if it is transposed.
   const auto weight_of = [&](const Step& step) -> std::optional<std::uint64_t> {
     if (step.kind != Step::Kind::call) return {};
@@ -231,7 +231,8 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
   });
 }
 
-void set_levels(const Routes& routes, std::span<const Device> devices, Pool lender, WeightCache& cache, Plan& plan) {
+void set_levels(const Routes& routes, std::span<const Device> devices, Pool lender,
+                WeightCache& cache, Plan& plan) {
   for (Plan::LoopLaunch& own : plan.refitting.loops) {
     const List<Loop::Level>& levels = routes.feedbacks()[own.feedback].levels;
     if (own.loop.levels == levels) continue;
@@ -239,8 +240,10 @@ void set_levels(const Routes& routes, std::span<const Device> devices, Pool lend
     own.loop.levels = levels;
     if (launch.kernel->take_levels(own.loop)) continue;
     Lender scratch(devices[launch.device], lender);
-    launch.kernel = prepare_loop(state_of(devices[launch.device]).backend(), own.loop, std::ref(scratch));
-    for (const std::size_t statement : own.reused_weights) launch.kernel->reuse_weight(statement, cache);
+    launch.kernel =
+        prepare_loop(state_of(devices[launch.device]).backend(), own.loop, std::ref(scratch));
+    for (const std::size_t statement : own.reused_weights)
+      launch.kernel->reuse_weight(statement, cache);
     launch.workspace_offset = 0;
     std::size_t& workspace = plan.devices[launch.device].workspace;
     workspace = std::max(workspace, launch.kernel->workspace_bytes());

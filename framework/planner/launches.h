@@ -23,6 +23,7 @@ void add_launches(const LoweredGraph& lowered, const Placement& placement,
 void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache, Plan& plan);
 
 /// Prepares those of the plan's loops anew whose levels are not the feedbacks'.
-void set_levels(const Routes& routes, std::span<const Device> devices, Pool lender, WeightCache& cache, Plan& plan);
+void set_levels(const Routes& routes, std::span<const Device> devices, Pool lender,
+                WeightCache& cache, Plan& plan);
 
 }  // namespace ebb::detail

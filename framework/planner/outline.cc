@@ -9,7 +9,10 @@ namespace {
 class OutlineWriter {
  public:
   OutlineWriter(const Request& request, const BatchedGraph& batched_graph)
-      : request_(request), batched_graph_(batched_graph), tape_(*batched_graph.tape), bindings_(request.bindings.size()) {}
+      : request_(request),
+        batched_graph_(batched_graph),
+        tape_(*batched_graph.tape),
+        bindings_(request.bindings.size()) {}
 
   Outline run() {
     for (const Entry& entry : request_.entries) {
@@ -41,7 +44,8 @@ class OutlineWriter {
         tape_[id].arity << 8 | facts.needed << 5 | facts.placed << 4 | facts.batched << 3 |
             facts.cell_output << 2 | facts.wanted << 1 | facts.again);
     for (const NodeId operand : tape_.operands(id)) add(operand);
-    if (const Route* route = Routes::route_of(tape_, id); route && facts.needed) add_route(*route, tape_.type(id));
+    if (const Route* route = Routes::route_of(tape_, id); route && facts.needed)
+      add_route(*route, tape_.type(id));
   }
 
   void add_route(const Route& route, const Type& type) {
@@ -80,7 +84,8 @@ class OutlineWriter {
 }  // namespace
 
 Outline outline_of(const Request& request, const BatchedGraph& batched_graph) {
-  return batched_graph.routes->fineness == 0 ? Outline() : OutlineWriter(request, batched_graph).run();
+  return batched_graph.routes->fineness == 0 ? Outline()
+                                             : OutlineWriter(request, batched_graph).run();
 }
 
 }  // namespace ebb::detail

@@ -91,7 +91,7 @@ struct Plan {
   List<Table> tables;
   List<Row> rows;
   List<Address> buffers;  ///< where each starts, if there are rows
-  Refitting refitting;  ///< empty unless the plan has an outline
+  Refitting refitting;    ///< empty unless the plan has an outline
 
   // What a run does, in terms of the request's entries.
   List<Result> results;

@@ -30,11 +30,13 @@ PlanCosts::PlanCosts(const BatchedGraph& batched_graph, const LoweredGraph& lowe
   NodeId last = no_node;
   for (const Step& step : lowered.steps) {
     const NodeId id = step.node;
-    if (last == no_node || tape[id].line != tape[last].line || tape[id].file != tape[last].file || tape.called(id) != tape.called(last))
+    if (last == no_node || tape[id].line != tape[last].line || tape[id].file != tape[last].file ||
+        tape.called(id) != tape.called(last))
       costs.push_back({{tape, id}});
     last = id;
     std::size_t bytes = 0;
-    for (const StepOperand& operand : lowered.operands_of(step)) bytes += distinct_bytes(operand.view);
+    for (const StepOperand& operand : lowered.operands_of(step))
+      bytes += distinct_bytes(operand.view);
     const bool is_copy = Routes::route_of(tape, id) != nullptr;
     const Rates rates = tape.catalog().devices()[step.device].is_gpu() ? gpu_rates : cpu_rates;
     Cost& cost = costs.back();
@@ -42,12 +44,16 @@ PlanCosts::PlanCosts(const BatchedGraph& batched_graph, const LoweredGraph& lowe
     cost.kernels += kernels;
     cost.bytes += bytes;
     cost.copied_bytes += is_copy && step.loop == 0 ? bytes : 0;
-    cost.seconds += static_cast<double>(kernels) * rates.launch + static_cast<double>(bytes) * rates.byte;
+    cost.seconds +=
+        static_cast<double>(kernels) * rates.launch + static_cast<double>(bytes) * rates.byte;
 
     for (const StepOperand& output : lowered.outputs(step)) {
       const Storage& buffer = lowered.buffers[output.view.buffer];
-      const auto place = std::ranges::upper_bound(largest, buffer.bytes, std::greater(), &Value::bytes);
-      if (buffer.kind == Storage::Kind::external || output.view.offset != 0 || place - largest.begin() == most_values) continue;
+      const auto place =
+          std::ranges::upper_bound(largest, buffer.bytes, std::greater(), &Value::bytes);
+      if (buffer.kind == Storage::Kind::external || output.view.offset != 0 ||
+          place - largest.begin() == most_values)
+        continue;
       const bool is_gradient = loss != Request::no_loss && id > batched_graph.places[loss].node();
       largest.insert(place, {{tape, id}, output.view.shape, buffer.bytes, is_copy, is_gradient});
       if (largest.size() > most_values) largest.pop_back();
@@ -58,18 +64,26 @@ PlanCosts::PlanCosts(const BatchedGraph& batched_graph, const LoweredGraph& lowe
 std::string PlanCosts::largest_values() const {
   std::string text;
   for (const Value& value : largest) {
-    const char* role = value.is_gradient ? "the gradient of " : value.is_copy ? "a batch of operands for " : "";
-    text += fmt::format("{}{} {} from {}{}{}", text.empty() ? "" : ", ", format_bytes(value.bytes), value.shape, role,
-                        std::string_view(value.origin.op), suffix(value.origin.where));
+    const char* role = value.is_gradient ? "the gradient of "
+                       : value.is_copy   ? "a batch of operands for "
+                                         : "";
+    text += fmt::format("{}{} {} from {}{}{}", text.empty() ? "" : ", ", format_bytes(value.bytes),
+                        value.shape, role, std::string_view(value.origin.op),
+                        suffix(value.origin.where));
   }
   return text;
 }
 
-PlanSummary::PlanSummary(const Tape& graph, const Request& request, const BatchedGraph& batched_graph,
-                         std::size_t launches, std::shared_ptr<const PlanCosts> plan_costs)
-    : nodes(request.heads.size()), batches(batched_graph.batches), kernels(launches), costs(std::move(plan_costs)) {
+PlanSummary::PlanSummary(const Tape& graph, const Request& request,
+                         const BatchedGraph& batched_graph, std::size_t launches,
+                         std::shared_ptr<const PlanCosts> plan_costs)
+    : nodes(request.heads.size()),
+      batches(batched_graph.batches),
+      kernels(launches),
+      costs(std::move(plan_costs)) {
   notes.reserve(batched_graph.notes.size());
-  for (const BatchNote& note : batched_graph.notes) notes.push_back({note, {graph, request.nodes[note.example]}});
+  for (const BatchNote& note : batched_graph.notes)
+    notes.push_back({note, {graph, request.nodes[note.example]}});
 }
 
 PlanReport PlanSummary::report() const {
@@ -115,12 +129,17 @@ std::ostream& operator<<(std::ostream& out, const PlanReport& report) {
     return fmt::format("{} {}", count, count == 1 ? one : many);
   };
   out << fmt::format("{} in {} and {}; the plan was {}\n", counted(report.nodes, "node", "nodes"),
-                     counted(report.batches, "batch", "batches"), counted(report.kernels, "kernel", "kernels"), report.reused ? "reused" : "new");
+                     counted(report.batches, "batch", "batches"),
+                     counted(report.kernels, "kernel", "kernels"),
+                     report.reused ? "reused" : "new");
   for (const PlanReport::Unbatched& line : report.unbatched) {
-    out << fmt::format("  {}{}: {} in {} and {}, on {}{}: {}\n", line.op, detail::suffix(line.where),
-                       counted(line.nodes, "node", "nodes"), counted(line.batches, "batch", "batches"),
-                       counted(line.kernels, "kernel", "kernels"), detail::format_bytes(line.bytes),
-                       line.copied_bytes > 0 ? fmt::format(" ({} copied)", detail::format_bytes(line.copied_bytes)) : "", line.reason);
+    out << fmt::format(
+        "  {}{}: {} in {} and {}, on {}{}: {}\n", line.op, detail::suffix(line.where),
+        counted(line.nodes, "node", "nodes"), counted(line.batches, "batch", "batches"),
+        counted(line.kernels, "kernel", "kernels"), detail::format_bytes(line.bytes),
+        line.copied_bytes > 0 ? fmt::format(" ({} copied)", detail::format_bytes(line.copied_bytes))
+                              : "",
+        line.reason);
   }
   return out;
 }

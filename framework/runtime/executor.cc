@@ -5,7 +5,8 @@
 
 namespace ebb::detail {
 
-Executor::Executor(Plan plan) : plan_(std::move(plan)), pointers_(plan_.addresses.size()), workspaces_(plan_.devices.size()) {
+Executor::Executor(Plan plan)
+    : plan_(std::move(plan)), pointers_(plan_.addresses.size()), workspaces_(plan_.devices.size()) {
   for (const Plan::Needs& needs : plan_.devices)
     tables_.emplace_back().reserve(needs.tables / sizeof(void*));
   // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
@@ -35,7 +36,8 @@ void Executor::bind(std::span<void* const> bases) {
     has_moved |= std::exchange(pointer, resolve(bases, address)) != resolve(bases, address);
   };
   for (std::size_t i = 0; i < pointers_.size(); ++i) set(pointers_[i], plan_.addresses[i]);
-  for (std::size_t i = 0; i < workspaces_.size(); ++i) set(workspaces_[i], {Address::base_of(i, Address::workspace)});
+  for (std::size_t i = 0; i < workspaces_.size(); ++i)
+    set(workspaces_[i], {Address::base_of(i, Address::workspace)});
   if (has_moved) forget_replays();
   std::ranges::transform(plan_.buffers, starts_.begin(), [&](const Address& address) {
     return reinterpret_cast<std::uintptr_t>(bases[address.base]) + address.offset;

@@ -112,7 +112,8 @@ Executor& PlanCache::add(const Request& request, const Draft& draft, Plan plan) 
                                               {request.entries.begin(), request.entries.end()},
                                               {request.edges.begin(), request.edges.end()},
                                               request.loss,
-                                              request.keeps_all, draft.outline(),
+                                              request.keeps_all,
+                                              draft.outline(),
                                               bytes,
                                               Executor(std::move(plan)),
                                               has_recurred}));

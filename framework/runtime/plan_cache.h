@@ -27,7 +27,7 @@ class PlanCache {
     List<std::uint32_t> outline;
     std::size_t bytes;  ///< an estimate
     Executor executor;
-    bool has_recurred;  ///< its request has come more than once
+    bool has_recurred;            ///< its request has come more than once
     std::uint32_t last_hash = 0;  ///< of the request that it was last refitted for
   };
 

@@ -34,8 +34,8 @@ Attention attention_for(const Shape& q, const Shape& k, const Shape& mask, DType
                                    : std::array{mask[0], mask[1], mask[2]},
           .is_short = settings.is_short != 0,
           .gives_scores = settings.gives_scores != 0,
-.samples = settings.samples,
-.longest = settings.longest};
+          .samples = settings.samples,
+          .longest = settings.longest};
 }
 
 /// [batch, heads, positions, width], with the positions outside the heads in memory.
@@ -66,7 +66,9 @@ struct AttentionCall {
       const std::int64_t span = std::max(position * x.shape[2], head * x.shape[1]);
       primitive.strides[i] = {x.shape[0] == 1 ? span : x.stride(0), head, position};
     }
-    operands[3] = primitive.samples > 0 ? node.input(3) : primitive.dropout == 0 ? operands[0] : seeds(node);
+    operands[3] = primitive.samples > 0    ? node.input(3)
+                  : primitive.dropout == 0 ? operands[0]
+                                           : seeds(node);
     operands[4] = primitive.mask[0] == 0 ? operands[0] : node.dense(node.input(4));
   }
 
@@ -349,7 +351,8 @@ bool pack_attention(Packing& node) {
     const auto own = node.attributes(member).as<AttentionSettings>(1);
     if (own.scale != settings.scale) return false;
     for (std::size_t i = 0; i < 2; ++i)
-      settings.longest = std::max(settings.longest, lengths[i].emplace_back(node.x_shape(i, member)[-2]));
+      settings.longest =
+          std::max(settings.longest, lengths[i].emplace_back(node.x_shape(i, member)[-2]));
     // With one key, a causal mask has been left out.
     settings.causal |= own.causal;
     has_open_keys |= own.causal == 0 && lengths[1].back() > 1;
@@ -364,7 +367,9 @@ bool pack_attention(Packing& node) {
   settings.is_short = is_low_precision(dtype) && settings.longest <= Attention::tile;
   // The short kernel has no shared heads.
   const std::int64_t copies = settings.is_short != 0 ? heads_of(q) / heads_of(k) : 1;
-  if (!backend.offers(attention_for({1, heads_of(q), 1, q[-1]}, {1, heads_of(k) * copies, 1, k[-1]}, {}, dtype, settings))) return false;
+  if (!backend.offers(attention_for({1, heads_of(q), 1, q[-1]}, {1, heads_of(k) * copies, 1, k[-1]},
+                                    {}, dtype, settings)))
+    return false;
 
   const auto line_of = [&](std::size_t i) {
     const Expr rows = cast(node.x_over(i, along), dtype);
@@ -374,9 +379,12 @@ bool pack_attention(Packing& node) {
   List<std::int64_t> offsets = offsets_for(node, lengths[0]);
   std::ranges::copy(offsets_for(node, lengths[1]), std::back_inserter(offsets));
   const Expr query = line_of(0);
-  const std::array operands{query, line_of(1), line_of(2), node.numbers(std::move(offsets)), zero_for(query)};
-  const Expr y = transpose(record_list(fused_attention_op, operands, Attributes::of(settings)), 1, 2);
-  return node.give_pack(cast(reshape(y, with_rows(type_of(y).shape[1], row_shape(q, along))), own), along);
+  const std::array operands{query, line_of(1), line_of(2), node.numbers(std::move(offsets)),
+                            zero_for(query)};
+  const Expr y =
+      transpose(record_list(fused_attention_op, operands, Attributes::of(settings)), 1, 2);
+  return node.give_pack(cast(reshape(y, with_rows(type_of(y).shape[1], row_shape(q, along))), own),
+                        along);
 }
 
 }  // namespace ebb::detail

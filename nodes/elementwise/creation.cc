@@ -23,11 +23,13 @@ namespace {
 
 bool pack_uniform(Packing& node) {
   static constexpr Op op{.name = "rand", .infer = infer_given_type, .lower = [](Lowering& l) {
-    l.give(lower_ragged_draws(l, l.input(0), l.input(1), l.attributes()[1]));
-  }};
+                           l.give(lower_ragged_draws(l, l.input(0), l.input(1), l.attributes()[1]));
+                         }};
   const std::optional<std::int64_t> outer = positions_before(node.y_shape(), node.y_axes());
-  const std::int64_t type = node.tape().catalog().intern({node.y_pack_shape(), node.y_type().dtype, node.y_type().device});
-  return outer && node.give(record(op, {node.x_over(0, 0), result_offsets(node)}, Attributes::of(std::array{type, *outer})));
+  const std::int64_t type = node.tape().catalog().intern(
+      {node.y_pack_shape(), node.y_type().dtype, node.y_type().device});
+  return outer && node.give(record(op, {node.x_over(0, 0), result_offsets(node)},
+                                   Attributes::of(std::array{type, *outer})));
 }
 
 /// The operand is a random stream or, in a batch, one for each row. Attribute: one row's type.
@@ -105,7 +107,8 @@ Expr search_classes(const Expr& scores, std::int64_t count, const char* action) 
     const Expr below = less_equal(unsqueeze(slice(sums, last, 0, -1), -2), unsqueeze(target, -1));
     found = sum(below, -1);
   }
-  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); count > 8 && step > 0; step /= 2) {
+  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); count > 8 && step > 0;
+       step /= 2) {
     const Expr next =
         clamp(found + static_cast<double>(step), {}, static_cast<double>(classes - 1));
     found = where(take_along(sums, last, cast(next - 1, DType::i64)) <= target, next, found);

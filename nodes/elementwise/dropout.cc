@@ -13,8 +13,10 @@ namespace {
 
 void lower_dropout(Lowering& node) {
   const double probability = node.attributes().as<Fixed>();
-  const View draws = node.inputs() > 2 ? lower_ragged_draws(node, node.input(1), node.input(2), node.attributes()[1])
-     : node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
+  const View draws =
+      node.inputs() > 2
+          ? lower_ragged_draws(node, node.input(1), node.input(2), node.attributes()[1])
+          : node.draws(node.input(1), node.type().shape, compute_type(node.type().dtype));
   const double scale = probability < 1 ? 1 / (1 - probability) : 0;
   // Draws are f32 values, so an f32 threshold gives the same mask in every precision.
   const double threshold = static_cast<float>(probability);
@@ -35,7 +37,8 @@ bool pack_dropout(Packing& node) {
                                    Attributes::of(std::array{node.attributes()[0], *outer})));
 }
 
-/// Operands: x and a stream. A pack has its offsets too, and as an attribute its positions_before().
+/// Operands: x and a stream. A pack has its offsets too, and as an attribute its
+/// positions_before().
 constexpr Op dropout_op{.name = "dropout",
                         .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
                         .gradient = dropout_gradient,

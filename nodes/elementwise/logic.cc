@@ -167,7 +167,7 @@ Expr where(Operand condition, Operand a, Operand b) {
           },
       .batch = batch_broadcasting,
       .no_gradient = operand_bit(0),
-.pack = pack_broadcasting};
+      .pack = pack_broadcasting};
   // A floating condition would make the program compute in floats, and so round integer choices.
   if (!is_floating(type_of(a, op.name).dtype) && is_floating(type_of(condition, op.name).dtype)) {
     return record(op, {{cast(condition, DType::boolean), condition.where}, a, b});

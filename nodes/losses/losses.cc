@@ -28,7 +28,8 @@ void lower_cross_entropy(Lowering& node) {
 void batch_cross_entropy(Batching& node) {
   if (node.is_batched(0)) return Batching::same_op(node);
   const int last = node.x_shape().rank() - 1;
-  const Expr picked = take_from_shared(log_softmax(widened(node.x())), last, unsqueeze(node.x(1), -1), last);
+  const Expr picked =
+      take_from_shared(log_softmax(widened(node.x())), last, unsqueeze(node.x(1), -1), last);
   node.give(cast(-squeeze(picked, -1), type_of(node.x()).dtype));
 }
 
@@ -37,7 +38,8 @@ bool pack_cross_entropy(Packing& node) {
   const AxisSet all = axes_before(node.x_shape().rank());
   const Segmenting classes(node, axis_bit(node.x_shape().rank() - 1));
   if (node.x_axes() != all || !classes.is_worthwhile()) return false;
-  return give_taken(node, cast(-pack_softmax(classes, node.x(), true), node.x_type().dtype), all, all >> 1);
+  return give_taken(node, cast(-pack_softmax(classes, node.x(), true), node.x_type().dtype), all,
+                    all >> 1);
 }
 
 /// One node rather than three, as per-sample code records one for every word.

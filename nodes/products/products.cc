@@ -134,8 +134,10 @@ class ProductTerms final : public DeferredTerms {
     right_.push_back(b);
     bytes_ += type_of(a).bytes() + type_of(b).bytes();
     // A CPU gains little more once the factors outweigh the gradient.
-    const auto gradient = static_cast<std::size_t>(type_of(a).shape[1] * type_of(b).shape[1]) * size_of(type_of(a).dtype);
-    return bytes_ > (a.device().is_gpu() ? most_bytes : std::min(8 * gradient + (1 << 18), most_bytes));
+    const auto gradient = static_cast<std::size_t>(type_of(a).shape[1] * type_of(b).shape[1]) *
+                          size_of(type_of(a).dtype);
+    return bytes_ >
+           (a.device().is_gpu() ? most_bytes : std::min(8 * gradient + (1 << 18), most_bytes));
   }
   Expr take() {
     const auto all = [](const List<Expr>& parts) {
@@ -185,9 +187,12 @@ void matmul_gradient(Backward& node) {
 Expr rows_times_shared(const Expr& a, const Expr& b) {
   const Shape& shape = type_of(a).shape;
   const int rank = shape.rank();
-  const Expr y = matmul(reshape(move_axis(a, 0, rank - 3), joined(axes_between(shape, 1, rank - 2), {-1, shape[-1]})), b);
+  const Expr y = matmul(
+      reshape(move_axis(a, 0, rank - 3), joined(axes_between(shape, 1, rank - 2), {-1, shape[-1]})),
+      b);
   const Shape& product = type_of(y).shape;
-  return move_axis(reshape(y, joined(leading_axes(product, 2), {shape[0], shape[-2], product[-1]})), rank - 3, 0);
+  return move_axis(reshape(y, joined(leading_axes(product, 2), {shape[0], shape[-2], product[-1]})),
+                   rank - 3, 0);
 }
 
 /// A shared matrix stays one matrix, on the right, so that the batch is one product.
@@ -200,14 +205,18 @@ void batch_matmul(Batching& node) {
   Expr y;
   if (!node.is_batched(0) && right.rank() == 2) {
     const Expr a = reshape(node.x(0), as_rows(left));
-    y = node.x_shape(1).rank() == 1 ? linear(node.x(1), a) : transpose(linear(transpose(node.x(1)), a));
+    y = node.x_shape(1).rank() == 1 ? linear(node.x(1), a)
+                                    : transpose(linear(transpose(node.x(1)), a));
   } else if (!node.is_batched(1) && left.rank() == 2 && right.rank() > 2) {
     const Expr rows = linear(matrices(0, left), reshape(transpose(node.x(1)), {-1, right[-2]}));
     y = transpose(reshape(rows, {node.rows(), left[0], lead.size(), right[-1]}), 1, 2);
-  } else if (node.is_batched(0) != node.is_batched(1) && lead.size() > 1 && !node.routes().in_recurrence) {
+  } else if (node.is_batched(0) != node.is_batched(1) && lead.size() > 1 &&
+             !node.routes().in_recurrence) {
     const bool on_left = node.is_batched(0);
-    const Expr own = align_rows(matrices(on_left ? 0 : 1, on_left ? left : right), std::max(left.rank(), right.rank()));
-    y = on_left ? rows_times_shared(own, node.x(1)) : transpose(rows_times_shared(transpose(own), transpose(node.x(0))));
+    const Expr own = align_rows(matrices(on_left ? 0 : 1, on_left ? left : right),
+                                std::max(left.rank(), right.rank()));
+    y = on_left ? rows_times_shared(own, node.x(1))
+                : transpose(rows_times_shared(transpose(own), transpose(node.x(0))));
   } else {
     const auto operand = [&](std::size_t i, const Shape& shape) {
       const Expr x = matrices(i, shape);
@@ -255,8 +264,13 @@ void batch_linear(Batching& node) {
                                : linear(x, node.x(1), node.x(2)));
 }
 
-constexpr Op linear_op{.name = "linear", .infer = infer_linear, .gradient = linear_gradient,
-                       .lower = lower_linear, .batch = batch_linear, .shared_operands = operand_bit(1), .pack = Packing::by_rows};
+constexpr Op linear_op{.name = "linear",
+                       .infer = infer_linear,
+                       .gradient = linear_gradient,
+                       .lower = lower_linear,
+                       .batch = batch_linear,
+                       .shared_operands = operand_bit(1),
+                       .pack = Packing::by_rows};
 
 }  // namespace
 
@@ -267,7 +281,7 @@ Expr matmul(Operand a, Operand b) {
                          .lower = lower_matmul,
                          .batch = batch_matmul,
                          .traits = Op::multiplies,
-.pack = pack_matmul};
+                         .pack = pack_matmul};
   return record(op, {a, b});
 }
 

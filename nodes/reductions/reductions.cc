@@ -83,14 +83,16 @@ bool pack(Packing& node) {
   if (along == 0) return Packing::by_rows(node);
   const Segmenting segments(node, along);
   // In two stages, an extreme's gradient would be shared otherwise among equal elements.
-  if (!segments.is_worthwhile() || (Which != Kind::sum && rows_in(node.x_shape(), whole) > 1)) return false;
+  if (!segments.is_worthwhile() || (Which != Kind::sum && rows_in(node.x_shape(), whole) > 1))
+    return false;
   Expr rows = widened(node.x());
   rows = segments.together(sum_to(rows, row_shape(type_of(rows).shape, whole << 1)));
   const bool is_least = Which == Kind::min || Which == Kind::argmin;
   if (is_least) rows = -rows;
-  const Expr y = Which == Kind::sum ? segments.sum(rows)
+  const Expr y = Which == Kind::sum      ? segments.sum(rows)
                  : gives_position(Which) ? first_at_peak(segments, detach(rows))
-                 : is_least ? -segments.max(rows) : segments.max(rows);
+                 : is_least              ? -segments.max(rows)
+                                         : segments.max(rows);
   return node.give(reshape(cast(y, node.y_type().dtype), node.y_pack_shape()));
 }
 
@@ -102,7 +104,7 @@ constexpr Op reduction_op(const char* name, void (*gradient)(Backward&) = nullpt
           .lower = lower<Which>,
           .batch = batch_along_axes,
           .traits = gives_position(Which) ? unsigned{Op::gives_positions} : 0U,
-.pack = pack<Which>};
+          .pack = pack<Which>};
 }
 
 /// A result, or its gradient, with the reduced axes back in place.
@@ -177,18 +179,22 @@ Expr log_sum_exp(const Operand& x, const Settings& settings) {
 /// Unlike a sum of a stack, it has no value whose size is the number of terms.
 constexpr Op add_all_op{
     .name = "sum",
-    .infer = [](Inference& node) {
-      node.require_one_type();
-      node.give(node.inputs[0].shape);
-    },
-    .gradient = [](Backward& b) {
-      for (std::size_t i = 0; i < b.inputs(); ++i) b.give(i, b.dy());
-    },
-    .lower = [](Lowering& l) { l.give(row_of(lower_reduction(l, Kind::sum, lower_stacked(l), 1), 0)); },
-    .batch = [](Batching& b) {
-      const List<Expr> terms = b.all_batched();
-      b.give(std::accumulate(terms.begin() + 1, terms.end(), terms[0], add_terms));
-    },
+    .infer =
+        [](Inference& node) {
+          node.require_one_type();
+          node.give(node.inputs[0].shape);
+        },
+    .gradient =
+        [](Backward& b) {
+          for (std::size_t i = 0; i < b.inputs(); ++i) b.give(i, b.dy());
+        },
+    .lower =
+        [](Lowering& l) { l.give(row_of(lower_reduction(l, Kind::sum, lower_stacked(l), 1), 0)); },
+    .batch =
+        [](Batching& b) {
+          const List<Expr> terms = b.all_batched();
+          b.give(std::accumulate(terms.begin() + 1, terms.end(), terms[0], add_terms));
+        },
     .traits = Op::adds};
 
 Expr reduce_list(const Operands& terms, const char* action, bool averages) {

@@ -55,7 +55,8 @@ template <bool Logarithm>
 bool pack_along_axis(Packing& node) {
   if (pack_across_axis(node)) return true;
   const Segmenting segments(node, axis_bit(static_cast<int>(node.attributes()[0])));
-  return segments.is_worthwhile() && node.give(cast(pack_softmax(segments, node.x(), Logarithm), node.x_type().dtype));
+  return segments.is_worthwhile() &&
+         node.give(cast(pack_softmax(segments, node.x(), Logarithm), node.x_type().dtype));
 }
 
 }  // namespace
@@ -72,7 +73,7 @@ Expr softmax(Operand x, int axis) {
                          .gradient = softmax_gradient,
                          .lower = [](Lowering& l) { lower_softmax(l, false); },
                          .batch = batch_along_axis,
-.pack = pack_along_axis<false>};
+                         .pack = pack_along_axis<false>};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 
@@ -82,7 +83,7 @@ Expr log_softmax(Operand x, int axis) {
                          .gradient = log_softmax_gradient,
                          .lower = [](Lowering& l) { lower_softmax(l, true); },
                          .batch = batch_along_axis,
-.pack = pack_along_axis<true>};
+                         .pack = pack_along_axis<true>};
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 

@@ -178,14 +178,20 @@ void batch_norms(Batching& node) {
 }
 
 bool pack_norms(Packing& node) {
-  return (node.x_axes() & node.attributes().as<NormSettings>().axes) == 0 && pack_broadcasting(node);
+  return (node.x_axes() & node.attributes().as<NormSettings>().axes) == 0 &&
+         pack_broadcasting(node);
 }
 
 }  // namespace
 
 Expr standardize(Norm norm, const Operand& x, std::int64_t axes, const Expr& weight,
                  const Expr& bias, double epsilon) {
-  static constexpr Op op{.name = "norm", .infer = infer_norm, .gradient = norm_gradient, .lower = lower_norm, .batch = batch_norms, .pack = pack_norms};
+  static constexpr Op op{.name = "norm",
+                         .infer = infer_norm,
+                         .gradient = norm_gradient,
+                         .lower = lower_norm,
+                         .batch = batch_norms,
+                         .pack = pack_norms};
   const NormSettings settings{axes, static_cast<std::int64_t>(norm), Fixed(epsilon)};
   return record(op, {x, widened(weight), widened(bias)}, Attributes::of(settings));
 }

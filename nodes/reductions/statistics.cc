@@ -135,7 +135,7 @@ Expr running_sum(const Operand& x, const ScanSettings& settings) {
       .lower = lower_running_sum,
       .batch = batch_along_axis,
       .traits = Op::cannot_loop,
-.pack = pack_across_axis};
+      .pack = pack_across_axis};
   return record(op, {x}, Attributes::of(settings));
 }
 

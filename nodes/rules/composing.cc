@@ -23,9 +23,11 @@ bool pack_positions(Packing& node) {
   if (node.y_rows() > 1 << 20) return false;
   List<std::int64_t> words;
   for (std::size_t member = 0; member < node.members(); ++member) {
-    for (std::int64_t i = 0; i < node.y_shape(0, member)[0]; ++i) words.push_back(std::bit_cast<std::int64_t>(static_cast<double>(i)));
+    for (std::int64_t i = 0; i < node.y_shape(0, member)[0]; ++i)
+      words.push_back(std::bit_cast<std::int64_t>(static_cast<double>(i)));
   }
-  return node.give(unsqueeze(cast(node.numbers_by_row(std::move(words), DType::f64), node.y_type().dtype), 1));
+  return node.give(
+      unsqueeze(cast(node.numbers_by_row(std::move(words), DType::f64), node.y_type().dtype), 1));
 }
 
 /// Records the op on operands that all have the batch axis, with another first attribute.
@@ -59,7 +61,11 @@ Expr constant_for(const Operand& like, double value, const Shape& shape,
 }
 
 Expr positions(const Operand& like, std::int64_t count, DType dtype) {
-  static constexpr Op op{.name = "arange", .infer = infer_positions, .lower = lower_positions, .pack = pack_positions, .size_attributes = 1};
+  static constexpr Op op{.name = "arange",
+                         .infer = infer_positions,
+                         .lower = lower_positions,
+                         .pack = pack_positions,
+                         .size_attributes = 1};
   Tape& tape = Tape::of(handle_of(like), op.name, like.where);
   const std::int64_t type = tape.catalog().intern({{count}, dtype, type_of(like).device});
   return tape.expr(tape.record(op, {}, Attributes::of(type), like.where));

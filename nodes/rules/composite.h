@@ -124,7 +124,8 @@ Expr expand_with_arguments(const Expansion& call) {
 /// the compute type of x, and may therefore change at every step. Each other argument is a setting,
 /// which is part of the structure. Any may be optional. `OpenEnded` is Op::open_ended_operands.
 /// `Pack` is tried on members of different sizes before their steps are packed one by one.
-template <std::uint32_t OpenEnded = 0, bool (*Pack)(Packing&) = nullptr, class Body, class... Arguments>
+template <std::uint32_t OpenEnded = 0, bool (*Pack)(Packing&) = nullptr, class Body,
+          class... Arguments>
 Expr composite(const char* name, Body body, const Operand& x, const Arguments&... arguments) {
   static_assert(std::is_empty_v<Body> || std::is_pointer_v<Body>, "the body may capture nothing");
   static constexpr Op op{.name = "composite",
@@ -132,7 +133,7 @@ Expr composite(const char* name, Body body, const Operand& x, const Arguments&..
                          .traits = Op::spans_devices,
                          .expand = expand_with_arguments<Body, std::decay_t<const Arguments>...>,
                          .open_ended_operands = OpenEnded,
-.pack = Pack};
+                         .pack = Pack};
   ArgumentWriter<1 + sizeof...(Arguments), (2 + ... + words_in<std::decay_t<const Arguments>>)>
       writer(name, x);
   writer.write(name);

@@ -17,8 +17,13 @@ struct Unary : Op {
   // Null is told by type, since under UBSan g++ cannot compare function pointers at compile time.
   template <class Rule>
   constexpr Unary(const char* op_name, Value formula, Rule rule, unsigned op_traits = 0)
-      : Op{.name = op_name, .infer = infer_elementwise, .gradient = std::is_null_pointer_v<Rule> ? nullptr : differentiate,
-           .lower = lower_unary, .batch = Batching::same_op, .traits = op_traits, .pack = Packing::by_rows},
+      : Op{.name = op_name,
+           .infer = infer_elementwise,
+           .gradient = std::is_null_pointer_v<Rule> ? nullptr : differentiate,
+           .lower = lower_unary,
+           .batch = Batching::same_op,
+           .traits = op_traits,
+           .pack = Packing::by_rows},
         value(formula),
         of_x(rule) {}
 
@@ -47,7 +52,7 @@ struct Binary : Op {
            .no_gradient = (std::is_null_pointer_v<RuleA> ? 1U : 0U) |
                           (std::is_null_pointer_v<RuleB> ? 2U : 0U),
            .traits = op_traits,
-.pack = pack_broadcasting},
+           .pack = pack_broadcasting},
         value(formula),
         of_operand{rule_a, rule_b} {}
 

@@ -59,7 +59,8 @@ bool give_taken(Packing& node, const Expr& table, AxisSet axes, AxisSet result_a
 /// The positions along the axes before those of a pack. Nothing unless the axes follow each other.
 std::optional<std::int64_t> positions_before(const Shape& shape, AxisSet axes);
 /// Adds the step that draws a pack's numbers from each member's stream.
-View lower_ragged_draws(Lowering& node, const View& streams, const View& offsets, std::int64_t outer);
+View lower_ragged_draws(Lowering& node, const View& streams, const View& offsets,
+                        std::int64_t outer);
 /// offsets_for() the rows of the result.
 Expr result_offsets(const Packing& node);
 

@@ -62,7 +62,8 @@ void lower_take(Lowering& node) {
 void batch_take(Batching& node) {
   auto s = node.attributes().as<TakeSettings>();
   if (!node.is_batched(0) && s.kind == 0)
-    return node.give(take_from_shared(node.x(0), static_cast<int>(s.axis), node.x(1), static_cast<int>(s.shared)));
+    return node.give(take_from_shared(node.x(0), static_cast<int>(s.axis), node.x(1),
+                                      static_cast<int>(s.shared)));
   const bool one_list = !node.is_batched(1) && s.shared == 0;
   ++s.axis;
   s.shared += one_list ? 0 : 1;
@@ -72,16 +73,22 @@ void batch_take(Batching& node) {
 bool pack_take(Packing& node) {
   const auto s = node.attributes().as<TakeSettings>();
   const auto axis = static_cast<int>(s.axis);
-  const bool is_by_rows = node.has_same_attributes() && !(node.x_axes() & axis_bit(axis)) &&
+  const bool is_by_rows =
+      node.has_same_attributes() && !(node.x_axes() & axis_bit(axis)) &&
       (s.shared == 0 ? node.is_shared(1) || (node.is_shared(0) && s.kind == 0)
                      : node.x_axes(0) == node.x_axes(1) && node.x_axes() == node.y_axes());
   if (is_by_rows) return Packing::by_rows(node);
   const AxisSet axes = axes_before(static_cast<int>(s.shared)) | axis_bit(axis);
   if ((node.x_axes() & ~axes) != 0) return false;
+  // A pack would hold a shared table once for each member.
+  if (s.kind == 0 && node.is_shared(0) && node.x_shape(0).size() > 4 * node.y_shape().size())
+    return false;
   if (s.kind == 0) return give_taken(node, node.x_over(0, axes), axes, axes);
   std::int64_t rows = 0;
-  for (std::size_t member = 0; member < node.members(); ++member) rows += rows_in(node.y_shape(0, member), axes);
-  const Expr sums = take_or_add(node.x_over(0, axes), row_indices(node, axes, false), {0, 0, node.routes().capacity(rows), s.kind});
+  for (std::size_t member = 0; member < node.members(); ++member)
+    rows += rows_in(node.y_shape(0, member), axes);
+  const Expr sums = take_or_add(node.x_over(0, axes), row_indices(node, axes, false),
+                                {0, 0, node.routes().capacity(rows), s.kind});
   return node.give_pack(repeat_last_row(node, sums, rows), axes);
 }
 
@@ -91,13 +98,19 @@ void greatest_rows_gradient(Backward& node) {
   const auto [axis, shared, length, kind] = node.attributes().as<TakeSettings>();
   const TakeSettings back{axis, shared, length, 0}, sums{axis, shared, length, 1};
   const Expr winners = equal(node.x(), take_or_add(node.y(), segments, back));
-  const Expr shares = node.dy() / at_least(take_or_add(winners, segments, sums), constant_for(winners, 1));
+  const Expr shares =
+      node.dy() / at_least(take_or_add(winners, segments, sums), constant_for(winners, 1));
   node.give(0, winners * take_or_add(shares, segments, back));
 }
 
 constexpr Op take_op(const char* name, void (*gradient)(Backward&)) {
-  return {.name = name, .infer = infer_take, .gradient = gradient, .lower = lower_take, .batch = batch_take,
-          .pack = pack_take, .size_attributes = operand_bit(2)};
+  return {.name = name,
+          .infer = infer_take,
+          .gradient = gradient,
+          .lower = lower_take,
+          .batch = batch_take,
+          .pack = pack_take,
+          .size_attributes = operand_bit(2)};
 }
 
 Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& settings) {
@@ -106,7 +119,8 @@ Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& setting
     s.kind = 1 - s.kind;
     b.give(0, take_or_add(b.dy(), b.x(1), s));
   };
-  static constexpr std::array ops{take_op("gather", reverse), take_op("scatter_add", reverse), take_op("segment_max", greatest_rows_gradient)};
+  static constexpr std::array ops{take_op("gather", reverse), take_op("scatter_add", reverse),
+                                  take_op("segment_max", greatest_rows_gradient)};
   return record(ops.at(settings.kind), {x, indices}, Attributes::of(settings));
 }
 
@@ -146,12 +160,14 @@ Expr scattered(const Operand& x, int axis, const Operand& indices, const Operand
 }
 
 /// Checks the operands of an op on segments, and gives the settings of a scatter.
-TakeSettings checked_segments(const Operand& x, const Operand& segments, std::int64_t count, const char* action) {
+TakeSettings checked_segments(const Operand& x, const Operand& segments, std::int64_t count,
+                              const char* action) {
   floating_type(x, action);
   const Shape& shape = shape_with_axes(x, 1, action);
   if (count < 0) fail_at(x.where, "{}: cannot have {} segments", action, count);
   if (const Shape& list = check_indices_below(x, segments, count, action); list != Shape{shape[0]})
-    fail_at(x.where, "{}: the rows of {} need the segments [{}], not {}", action, shape, shape[0], list);
+    fail_at(x.where, "{}: the rows of {} need the segments [{}], not {}", action, shape, shape[0],
+            list);
   return {0, 0, count, 1};
 }
 
@@ -174,21 +190,24 @@ Expr detail::take_from_shared(const Expr& x, int axis, const Expr& indices, int 
   if (lists > 1) {
     const auto length = static_cast<double>(shape[axis]);
     const Expr starts = unsqueeze(cast(positions(x, lists) * length, DType::i64), 1);
-    places = shift_indices(reshape(indices, {listed[0], lists, listed[-1]}), starts, constant_for(starts, length));
+    places = shift_indices(reshape(indices, {listed[0], lists, listed[-1]}), starts,
+                           constant_for(starts, length));
   }
   const Expr rows = take(reshape(table, joined({lists * shape[axis]}, row)), 0, flatten(places));
   return move_axis(reshape(rows, joined(listed, row)), shared + 1, axis + 1);
 }
 
 Expr detail::shift_indices(const Expr& indices, const Expr& starts, const Expr& lengths) {
-  static constexpr Op op{.name = "gather",
+  static constexpr Op op{
+      .name = "gather",
       .infer = [](Inference& node) { node.give(broadcast_inputs(node), DType::i64); },
-      .lower = [](Lowering& l) {
-        // Integers have no sum but a difference.
-        l.give(l.program([](const Scalar* x) {
-          return select(x[0] < 0, -1, select(x[0] < x[2], x[0] - (0 - x[1]), -1));
-        }));
-      }};
+      .lower =
+          [](Lowering& l) {
+            // Integers have no sum but a difference.
+            l.give(l.program([](const Scalar* x) {
+              return select(x[0] < 0, -1, select(x[0] < x[2], x[0] - (0 - x[1]), -1));
+            }));
+          }};
   return record(op, {indices, starts, lengths});
 }
 
@@ -241,15 +260,18 @@ Expr segment_max(Operand x, Operand segments, std::int64_t count) {
     const Expr peaks = where(sizes > 0, greatest_rows(widened(a), places, sums), 0);
     return cast(peaks, type_of(a).dtype);
   };
-  return composite("segment_max", body, x, segments, checked_segments(x, segments, count, "segment_max"));
+  return composite("segment_max", body, x, segments,
+                   checked_segments(x, segments, count, "segment_max"));
 }
 
 Expr segment_softmax(Operand x, Operand segments, std::int64_t count) {
   const auto body = [](Operand a, Operand places, const TakeSettings& sums) {
-    const Expr wide = widened(a), powers = exp(wide - take(greatest_rows(detach(wide), places, sums), 0, places));
+    const Expr wide = widened(a),
+               powers = exp(wide - take(greatest_rows(detach(wide), places, sums), 0, places));
     return cast(powers / take(take_or_add(powers, places, sums), 0, places), type_of(a).dtype);
   };
-  return composite("segment_softmax", body, x, segments, checked_segments(x, segments, count, "segment_softmax"));
+  return composite("segment_softmax", body, x, segments,
+                   checked_segments(x, segments, count, "segment_softmax"));
 }
 
 Expr one_hot(Operand indices, std::int64_t classes, DType dtype) {

@@ -40,7 +40,9 @@ void lower_rows(Lowering& node, Indexing::Kind kind, const Shape& table) {
 
 void batch_pick(Batching& node) {
   if (node.is_batched(0)) return Batching::same_op(node);
-  node.give(squeeze(take_from_shared(node.x(0), node.x_shape().rank() - 1, unsqueeze(node.x(1), -1), node.x_shape().rank() - 1), -1));
+  node.give(squeeze(take_from_shared(node.x(0), node.x_shape().rank() - 1, unsqueeze(node.x(1), -1),
+                                     node.x_shape().rank() - 1),
+                    -1));
 }
 
 bool pack_pick(Packing& node) {
@@ -87,7 +89,7 @@ Expr rows_unchecked(Operand table, Operand indices) {
       .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::gather, l.input().shape); },
       .batch = [](Batching& b) { b.give(rows_unchecked(b.x(0), b.x(1))); },
       .shared_operands = operand_bit(0),
-.pack = Packing::by_rows};
+      .pack = Packing::by_rows};
   return record(op, {table, indices});
 }
 

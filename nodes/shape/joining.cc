@@ -25,13 +25,15 @@ void give_each(Backward& node, std::span<const Expr> gradients) {
   for (std::size_t i = 0; i < gradients.size(); ++i) node.give(i, gradients[i]);
 }
 
-/// Adds the rows of a range along an axis of a member's operand, at one position of the axes before.
-void add_range(List<RowRun>& runs, const Packing& node, std::size_t i, std::size_t member, AxisSet axes,
-               std::int64_t outer, std::int64_t start, std::int64_t length) {
+/// Adds the rows of a range along an axis of a member's operand, at one position of the axes
+/// before.
+void add_range(List<RowRun>& runs, const Packing& node, std::size_t i, std::size_t member,
+               AxisSet axes, std::int64_t outer, std::int64_t start, std::int64_t length) {
   const int axis = axis_of(node.attributes());
   const Shape& shape = node.x_shape(i, member);
   const std::int64_t inner = rows_in(shape, axes & ~axes_before(axis + 1));
-  runs.push_back({node.place_of(i, member, axes).after((outer * shape[axis] + start) * inner), length * inner});
+  runs.push_back({node.place_of(i, member, axes).after((outer * shape[axis] + start) * inner),
+                  length * inner});
 }
 
 /// Gives output k, which starts at `start_of(member)`.
@@ -57,7 +59,8 @@ bool pack_split(Packing& node) {
   List<std::int64_t> starts(node.members());
   for (std::size_t k = 0; k < node.outputs(); ++k) {
     if (!give_slices(node, k, [&](std::size_t member) { return starts[member]; })) return false;
-    for (std::size_t member = 0; member < starts.size(); ++member) starts[member] += node.attributes(member)[1 + k];
+    for (std::size_t member = 0; member < starts.size(); ++member)
+      starts[member] += node.attributes(member)[1 + k];
   }
   return true;
 }
@@ -69,7 +72,8 @@ bool pack_concatenate(Packing& node) {
   if (!(axes & axis_bit(axis))) return Packing::by_rows(node);
   List<RowRun> runs;
   for (std::size_t member = 0; member < node.members(); ++member) {
-    for (std::int64_t outer = 0; outer < rows_in(node.y_shape(0, member), axes & axes_before(axis)); ++outer) {
+    for (std::int64_t outer = 0; outer < rows_in(node.y_shape(0, member), axes & axes_before(axis));
+         ++outer) {
       for (std::size_t i = 0; i < node.inputs(); ++i)
         add_range(runs, node, i, member, axes, outer, 0, node.x_shape(i, member)[axis]);
     }
@@ -332,8 +336,12 @@ std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
 }
 
 Expr concatenate(Operands pieces, int axis) {
-  static constexpr Op op{.name = "concatenate", .infer = infer_concatenate, .gradient = concatenate_gradient, .lower = lower_concatenate,
-                         .batch = batch_along_axis, .pack = pack_concatenate};
+  static constexpr Op op{.name = "concatenate",
+                         .infer = infer_concatenate,
+                         .gradient = concatenate_gradient,
+                         .lower = lower_concatenate,
+                         .batch = batch_along_axis,
+                         .pack = pack_concatenate};
   const std::int64_t resolved = resolve_axis(first_of(pieces, op.name), axis, op.name);
   return record_list(op, pieces, Attributes::of(resolved));
 }

@@ -59,7 +59,8 @@ bool pack_reshape(Packing& node) {
   const AxisSet from = node.x_axes(), to = node.y_axes();
   if (from == 0 || to == 0) return false;
   // With one axis on each side, what holds for one member holds for all.
-  const std::size_t checked = std::has_single_bit(from) && std::has_single_bit(to) ? 1 : node.members();
+  const std::size_t checked =
+      std::has_single_bit(from) && std::has_single_bit(to) ? 1 : node.members();
   bool keeps_rows = true;
   for (std::size_t member = 0; member < checked; ++member)
     keeps_rows &= runs_of(node.x_shape(0, member), from) == runs_of(node.y_shape(0, member), to);
@@ -72,7 +73,9 @@ bool pack_reshape(Packing& node) {
       row_shape(node.x_shape(), from).size() % row.size() != 0) {
     return false;
   }
-  const RowRun all{Place{Link::Kind::node, to, handle_of(reshape(node.x(), joined({-1}, row))).index, 0}, node.y_rows()};
+  const RowRun all{
+      Place{Link::Kind::node, to, handle_of(reshape(node.x(), joined({-1}, row))).index, 0},
+      node.y_rows()};
   return node.give_rows({&all, 1}, to);
 }
 
@@ -80,7 +83,8 @@ bool pack_broadcast(Packing& node) {
   const std::optional<BatchValue> x = broadcast_rows(node, 0);
   if (!x) return false;
   const Expr rows = node.tape().expr(x->node);
-  return node.give(broadcast_to(x->batched ? align_rows(rows, node.y_shape().rank()) : rows, node.y_pack_shape()));
+  return node.give(broadcast_to(x->batched ? align_rows(rows, node.y_shape().rank()) : rows,
+                                node.y_pack_shape()));
 }
 
 }  // namespace
@@ -93,8 +97,8 @@ Expr reshape(Operand x, const Shape& shape) {
       .lower = [](Lowering& l) { l.give(l.reshape(l.input(), l.type().shape)); },
       .batch = [](Batching& b) { b.give(reshape(b.x(), with_rows(b.rows(), b.y_shape()))); },
       .traits = Op::keeps_elements | Op::is_view,
-.pack = pack_reshape,
-.size_attributes = ~std::uint64_t{0}};
+      .pack = pack_reshape,
+      .size_attributes = ~std::uint64_t{0}};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }
@@ -130,8 +134,8 @@ Expr broadcast_to(Operand x, const Shape& shape) {
             b.give(broadcast_to(align_rows(b.x(), b.y_shape().rank()),
                                 with_rows(b.rows(), b.y_shape())));
           },
-.pack = pack_broadcast,
-.size_attributes = ~std::uint64_t{0}};
+      .pack = pack_broadcast,
+      .size_attributes = ~std::uint64_t{0}};
   if (type_of(x, op.name).shape == shape) return x;
   return record(op, {x}, attributes_of(shape));
 }

@@ -57,7 +57,8 @@ bool pack_convolution(Packing& node) {
   auto settings = node.attributes().as<ConvolutionSettings>();
   const AxisSet axes = node.x_axes();
   const int axis = std::countr_zero(axes), spatial = axis - (node.x_shape().rank() - 2);
-  if (settings.kind != 0 || !std::has_single_bit(axes) || spatial < 0 || !node.is_shared(1)) return false;
+  if (settings.kind != 0 || !std::has_single_bit(axes) || spatial < 0 || !node.is_shared(1))
+    return false;
   WindowAxis& line = settings.window.at(spatial);
   List<RowRun> cells, outputs;
   std::int64_t length = 0;
@@ -66,7 +67,12 @@ bool pack_convolution(Packing& node) {
     if (window.at(1 - spatial) != settings.window.at(1 - spatial)) return false;
     const WindowAxis& own = window.at(spatial);
     const std::int64_t slot = round_up(own.before + own.input + own.after, own.stride);
-    cells.insert(cells.end(), {{{}, own.before}, {node.place_of(0, member, axes), own.input}, {{}, slot - own.before - own.input}});
+    // A window between two members must not meet a cell that none of their own reads.
+    const std::int64_t read = std::clamp<std::int64_t>(
+        (own.output - 1) * own.stride + span_of(own) - own.before, 0, own.input);
+    cells.insert(
+        cells.end(),
+        {{{}, own.before}, {node.place_of(0, member, axes), read}, {{}, slot - own.before - read}});
     outputs.push_back({Place{Link::Kind::node, axes, 0, 0}.after(length / own.stride), own.output});
     length += slot;
   }
@@ -74,7 +80,8 @@ bool pack_convolution(Packing& node) {
   line.input = type_of(rows).shape[0];
   line.before = line.after = 0;
   line.output = (line.input - span_of(line)) / line.stride + 1;
-  const Expr maps = record(node.op(), {squeeze(transpose(rows, 0, axis + 1), 0), node.x(1)}, Attributes::of(settings));
+  const Expr maps = record(node.op(), {squeeze(transpose(rows, 0, axis + 1), 0), node.x(1)},
+                           Attributes::of(settings));
   const NodeId source = handle_of(transpose(unsqueeze(maps, 0), 0, axis + 1)).index;
   for (RowRun& run : outputs) run.first->source = source;
   return node.give_rows(outputs, axes);
@@ -92,8 +99,8 @@ constexpr Op image_op{.name = "conv2d",
                       .batch = batch_convolution,
                       .shared_operands = operand_bit(1),
                       .traits = Op::cannot_loop,
-.pack = pack_convolution,
-.size_attributes = window_sizes};
+                      .pack = pack_convolution,
+                      .size_attributes = window_sizes};
 /// The filters' gradient sums over its images, so it has no batch rule: that would mix the nodes.
 constexpr Op filter_op{"conv2d", infer_convolution, convolution_gradient, lower_convolution};
 

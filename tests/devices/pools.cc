@@ -218,8 +218,11 @@ TEST_ON_DEVICES("a pool's limit applies to what is in use") {
   stack.allocate(3 * megabyte);
   CHECK(error_of([&] { stack.allocate(1229 * megabyte); }) ==
         on.name() +
-            ": the values pool needs 1.2 GB more but is limited to 4 MB, with 3 MB in use; raise the limit");
-  CHECK(error_of([&] { stack.allocate(2 * megabyte); }).ends_with("call graph.clear() between steps or raise the limit"));
+            ": the values pool needs 1.2 GB more but is limited to 4 MB, with 3 MB in use; raise "
+            "the limit");
+  CHECK(error_of([&] {
+          stack.allocate(2 * megabyte);
+        }).ends_with("call graph.clear() between steps or raise the limit"));
   stack.allocate(megabyte);
   CHECK_THROWS_AS(stack.allocate(1), Error);
   stack.rewind(0);

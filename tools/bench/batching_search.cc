@@ -34,11 +34,13 @@ struct Step {
   Expr (*apply)(Scene& s, const Expr& x);
 };
 
-#define STEP(formula)                                                     \
-  Step{#formula, []([[maybe_unused]] Scene& s, const Expr& x) -> Expr {   \
+#define STEP(formula)                                                \
+  Step {                                                             \
+#formula, []([[maybe_unused]] Scene& s, const Expr& x) -> Expr {   \
          [[maybe_unused]] const std::int64_t n = x.shape()[0], m = s.table.shape()[0]; \
          return formula;                                                  \
-       }}
+       } \
+  }
 
 const std::array steps{
     STEP(tanh(linear(x, s.weight))),
@@ -51,13 +53,13 @@ const std::array steps{
     STEP(x + select(x, 0, s.below(n))),
     STEP(x + select(s.table, 0, s.below(m))),
     STEP(x + mean(select(s.table, 1, s.below(s.width)))),
-    STEP(x * pick(flatten(s.table), s.below(m * s.width))),
-    STEP(x * cross_entropy(flatten(s.table), s.below(m * s.width))),
+    STEP(x* pick(flatten(s.table), s.below(m* s.width))),
+    STEP(x* cross_entropy(flatten(s.table), s.below(m* s.width))),
     STEP(x + index_select(s.table, 0, s.indices(n, m))),
-    STEP(x * mean(index_select(s.table, 1, s.indices(2, s.width)))),
+    STEP(x* mean(index_select(s.table, 1, s.indices(2, s.width)))),
     STEP(x + index_select(s.table, 0, multinomial(exp(tanh(select(s.table, 1, 0))), 1))),
     STEP(x + mean(s.table, 0)),
-    STEP(x * mean(s.table * mean(x, 0))),
+    STEP(x* mean(s.table* mean(x, 0))),
     STEP(index_add(x, 0, s.indices(n, n), index_select(x, 0, s.indices(n, n)))),
     STEP(segment_softmax(x, s.indices(n, n), n)),
     STEP(sum(matmul(x, s.cube), 0)),
@@ -86,10 +88,12 @@ struct Program {
       longest = between(1, 400);
       width = between(2, 512);
       table_rows = between(2, 2000);
-    } while (samples * (longest + 8) * (width + longest + table_rows) * (width + 16) > 1'500'000'000);
+    } while (samples * (longest + 8) * (width + longest + table_rows) * (width + 16) >
+             1'500'000'000);
     shortest = random() % 3 == 0 ? longest : between(1, static_cast<double>(longest));
     tables = random() % 2 == 0 ? 1 : between(1, static_cast<double>(samples));
-    for (auto count = 1 + random() % 3; count > 0; --count) chosen.push_back(&steps.at(random() % steps.size()));
+    for (auto count = 1 + random() % 3; count > 0; --count)
+      chosen.push_back(&steps.at(random() % steps.size()));
   }
 
   /// Milliseconds and MB.
@@ -97,15 +101,23 @@ struct Program {
     const ebb::Context context(options);
     const ebb::Model model(context);
     const auto small = ebb::init::normal(0, 1 / std::sqrt(width));
-    const ebb::Parameter weight = model.add("weight", {width, width}, small), cube = model.add("cube", {4, width, width}, small),
+    const ebb::Parameter weight = model.add("weight", {width, width}, small),
+                         cube = model.add("cube", {4, width, width}, small),
                          filters = model.add("filters", {width, width, 3}, small);
     ebb::Graph graph(context, {.passes = {.batching = batching}});
     const std::vector<float> numbers(std::max(longest, table_rows) * width, 0.5F);
     unsigned step = 0;
     const bench::StepTimer timer(context.device(), [&] {
-      Scene scene{graph, std::mt19937(step++), width, graph.parameter(weight), graph.parameter(cube), graph.parameter(filters), {}};
+      Scene scene{graph,
+                  std::mt19937(step++),
+                  width,
+                  graph.parameter(weight),
+                  graph.parameter(cube),
+                  graph.parameter(filters),
+                  {}};
       const auto matrix = [&](std::int64_t rows) {
-        return linear(graph.input({rows, width}, std::span(numbers).first(rows * width)), scene.weight);
+        return linear(graph.input({rows, width}, std::span(numbers).first(rows * width)),
+                      scene.weight);
       };
       std::vector<Expr> losses;
       for (std::int64_t i = 0; i < samples; ++i) {
@@ -132,7 +144,9 @@ struct Program {
 }  // namespace
 
 int main(int argc, char** argv) try {
-  CLI::App app("Lists generated programs that take over 1.2 times the time, or twice the memory, with batching.");
+  CLI::App app(
+      "Lists generated programs that take over 1.2 times the time, or twice the memory, with "
+      "batching.");
   ebb::ContextOptions options{.device = "cpu", .threads = 1};
   unsigned first = 0, count = 100;
   app.add_option("--device", options.device);
@@ -148,15 +162,20 @@ int main(int argc, char** argv) try {
     const auto [time_alone, size_alone] = program.measure(options, false);
     logs += std::log(time_alone / time);
     // Under 8 MB, memory is no concern.
-    const bool is_slower = time > 1.2 * time_alone, is_larger = size > std::max(2 * size_alone, 8.0);
+    const bool is_slower = time > 1.2 * time_alone,
+               is_larger = size > std::max(2 * size_alone, 8.0);
     slower += is_slower;
     larger += is_larger;
     if (!is_slower && !is_larger) continue;
-    fmt::print("seed {}: {:.2f} against {:.2f} ms, {:.1f} against {:.1f} MB; {} of [{} to {}, {}], {} tables of {}\n", seed, time,
-               time_alone, size, size_alone, program.samples, program.shortest, program.longest, program.width, program.tables, program.table_rows);
+    fmt::print(
+        "seed {}: {:.2f} against {:.2f} ms, {:.1f} against {:.1f} MB; {} of [{} to {}, {}], {} "
+        "tables of {}\n",
+        seed, time, time_alone, size, size_alone, program.samples, program.shortest,
+        program.longest, program.width, program.tables, program.table_rows);
     for (const Step* step : program.chosen) fmt::print("    {}\n", step->name);
   }
-  fmt::print("of {}: {} slower, {} larger; the geometric mean is {:.2f} times as fast\n", count, slower, larger, std::exp(logs / count));
+  fmt::print("of {}: {} slower, {} larger; the geometric mean is {:.2f} times as fast\n", count,
+             slower, larger, std::exp(logs / count));
   return slower + larger > 0 ? 1 : 0;
 } catch (const std::exception& error) {
   fmt::print(stderr, "{}\n", error.what());

@@ -120,7 +120,8 @@ constexpr int graph_features = 32, graph_heads = 4;
 
 /// Each node has a loop, and three edges from any nodes.
 struct Molecule {
-  explicit Molecule(std::mt19937& random) : nodes(draw(random, 10, 60)), features(nodes * graph_features) {
+  explicit Molecule(std::mt19937& random)
+      : nodes(draw(random, 10, 60)), features(nodes * graph_features) {
     for (float& feature : features) feature = std::normal_distribution<float>()(random);
     for (int edge = 0; edge < 4 * nodes; ++edge) {
       sources.push_back(edge < nodes ? edge : draw(random, 0, nodes - 1));
@@ -136,10 +137,12 @@ struct Molecule {
 struct GraphAttention {
   GraphAttention(const ebb::Scope& scope, int inputs)
       : project(scope.scope("project"), inputs, width),
-        as_source(scope.add("source", {graph_heads, width / graph_heads}, ebb::init::normal(0, 0.1))),
+        as_source(
+            scope.add("source", {graph_heads, width / graph_heads}, ebb::init::normal(0, 0.1))),
         as_target(scope.add("target", as_source.shape(), ebb::init::normal(0, 0.1))) {}
 
-  Expr operator()(ebb::Graph& graph, const Expr& x, const Expr& sources, const Expr& targets) const {
+  Expr operator()(ebb::Graph& graph, const Expr& x, const Expr& sources,
+                  const Expr& targets) const {
     const Expr h = reshape(project(x), {-1, graph_heads, width / graph_heads});
     const Expr scores = index_select(sum(h * graph.parameter(as_source), -1), 0, sources) +
                         index_select(sum(h * graph.parameter(as_target), -1), 0, targets);
@@ -158,14 +161,16 @@ Loss gat(const ebb::Context& /*context*/, const ebb::Model& model) {
   std::mt19937 random(1);
   std::vector<Molecule> molecules;
   while (molecules.size() < 512) molecules.emplace_back(random);
-  const std::array layers{GraphAttention(model.scope("0"), graph_features), GraphAttention(model.scope("1"), width),
+  const std::array layers{GraphAttention(model.scope("0"), graph_features),
+                          GraphAttention(model.scope("1"), width),
                           GraphAttention(model.scope("2"), width)};
   const ebb::Linear classify(model.scope("classify"), width, sentiments);
   return [=](ebb::Graph& graph) mutable {
     std::array<Expr, samples> losses;
     for (Expr& loss : losses) {
       const Molecule& one = molecules[draw(random, 0, 511)];
-      const Expr sources = graph.input({one.sources.size()}, one.sources), targets = graph.input({one.targets.size()}, one.targets);
+      const Expr sources = graph.input({one.sources.size()}, one.sources),
+                 targets = graph.input({one.targets.size()}, one.targets);
       Expr x = graph.input({one.nodes, graph_features}, one.features);
       for (const GraphAttention& layer : layers) x = layer(graph, x, sources, targets);
       loss = cross_entropy(classify(mean(x, 0)), one.nodes % sentiments);
@@ -176,7 +181,8 @@ Loss gat(const ebb::Context& /*context*/, const ebb::Model& model) {
 
 Loss transitions(const ebb::Context& /*context*/, const ebb::Model& model) {
   const ebb::Embedding words(model.scope("words"), vocabulary, width, {.sparse = true});
-  const ebb::Linear hidden(model.scope("hidden"), 3 * width, width), act(model.scope("act"), width, 3);
+  const ebb::Linear hidden(model.scope("hidden"), 3 * width, width),
+      act(model.scope("act"), width, 3);
   std::vector<Expr> losses;
   return [=, random = std::mt19937(1)](ebb::Graph& graph) mutable {
     losses.clear();
@@ -185,7 +191,8 @@ Loss transitions(const ebb::Context& /*context*/, const ebb::Model& model) {
       std::vector<int> buffer(static_cast<std::size_t>(draw(random, 5, 40)) + 1), stack{0, 0};
       for (int& word : std::span(buffer).subspan(1)) word = draw(random, 1, vocabulary - 1);
       while (buffer.size() > 1 || stack.size() > 3) {
-        const Expr state = words(graph.input({3}, std::array{stack.end()[-2], stack.back(), buffer.back()}));
+        const Expr state =
+            words(graph.input({3}, std::array{stack.end()[-2], stack.back(), buffer.back()}));
         const Expr scores = act(tanh(hidden(flatten(state))));
         losses.push_back(cross_entropy(scores, (stack.back() + buffer.back()) % 3));
         const auto best = static_cast<int>(argmax(scores).item());

@@ -123,7 +123,9 @@ class GraphAttention(nn.Module):
         self.source = nn.Parameter(0.1 * torch.randn(4, WIDTH // 4))
         self.target = nn.Parameter(0.1 * torch.randn(4, WIDTH // 4))
 
-    def forward(self, x: torch.Tensor, sources: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    def forward(
+        self, x: torch.Tensor, sources: torch.Tensor, targets: torch.Tensor
+    ) -> torch.Tensor:
         h = self.project(x).view(-1, 4, WIDTH // 4)
         scores = (h * self.source).sum(-1).index_select(0, sources)
         scores = scores + (h * self.target).sum(-1).index_select(0, targets)
@@ -169,7 +171,11 @@ def build_gat(device: str, _mode: str) -> Callable[[], None]:
 
 def build_transitions(device: str, _mode: str) -> Callable[[], None]:
     """The parsers that have not ended take each action together."""
-    embed, hidden, act = nn.Embedding(VOCABULARY, WIDTH), nn.Linear(3 * WIDTH, WIDTH), nn.Linear(WIDTH, 3)
+    embed, hidden, act = (
+        nn.Embedding(VOCABULARY, WIDTH),
+        nn.Linear(3 * WIDTH, WIDTH),
+        nn.Linear(WIDTH, 3),
+    )
     adam = fused_adam([embed, hidden, act], device)
     draws = random.Random(1)
 

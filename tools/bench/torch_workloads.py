@@ -7,7 +7,13 @@ from torch import nn
 from torch.nn import functional
 from torch_common_models import COMMON_MODELS
 from torch_networks import CharGpt, normed_conv, resnet50_layers
-from torch_per_sample import build_gat, build_gru_words, build_tagger, build_transitions, build_tree_lstm
+from torch_per_sample import (
+    build_gat,
+    build_gru_words,
+    build_tagger,
+    build_transitions,
+    build_tree_lstm,
+)
 
 Step = Callable[[], object]
 # Takes a device and a mode, and gives a function that does one whole step.

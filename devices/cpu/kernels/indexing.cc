@@ -59,7 +59,8 @@ void scatter(const Indexing& indexing, const Call& call) {
       T* table = static_cast<T*>(call.operands[2]) + outer * length * inner;
       const Span own{greater(0, rows.begin - outer * length),
                      lesser(length, rows.end - outer * length)};
-      if (!indexing.accumulate) fill(table + own.begin * inner, own.size() * inner, T(Combine::identity));
+      if (!indexing.accumulate)
+        fill(table + own.begin * inner, own.size() * inner, T(Combine::identity));
       for (Index pick = 0; pick < count; ++pick) {
         const Index index = list[pick];
         if (index < own.begin || index >= own.end) continue;
@@ -69,7 +70,8 @@ void scatter(const Indexing& indexing, const Call& call) {
           fetch_later_row<T>(indexing, list, pick, table);
           T* const to = table + index * inner;
           for_each_vector<T>(inner, [=](Index i, auto size) {
-            store(to + i, Combine{}(load(to + i, size), load(picked + pick * inner + i, size)), size);
+            store(to + i, Combine{}(load(to + i, size), load(picked + pick * inner + i, size)),
+                  size);
           });
         }
       }
@@ -79,7 +81,8 @@ void scatter(const Indexing& indexing, const Call& call) {
 
 template <class T, class I>
 void run_with(const Indexing& indexing, const Call& call) {
-  if (indexing.kind == Indexing::Kind::scatter_max) return scatter<T, I, false, Maximum>(indexing, call);
+  if (indexing.kind == Indexing::Kind::scatter_max)
+    return scatter<T, I, false, Maximum>(indexing, call);
   const bool gathers = indexing.kind == Indexing::Kind::gather;
   if (indexing.inner == 1)
     return (gathers ? gather<T, I, true> : scatter<T, I, true>)(indexing, call);

@@ -34,18 +34,20 @@ void run_segment(const Segments& shape, const Call& call, Index outer, Index seg
   const T* x = static_cast<const T*>(call.operands[0]);
   T* y = static_cast<T*>(call.operands[2]);
   if (shape.reduces()) {
-    const auto reduce = shape.kind == Segments::Kind::sum ? reduce_rows<Sum, T> : reduce_rows<Maximum, T>;
+    const auto reduce =
+        shape.kind == Segments::Kind::sum ? reduce_rows<Sum, T> : reduce_rows<Maximum, T>;
     return reduce(x + first_row, count, inner, y + own_row);
   }
   if (count == 0) return;
   T* const end = y + first_row + count * inner;
-  const Index left_over = offsets[segment + 1] == offsets[shape.count] ? shape.rows - offsets[shape.count] : 0;
+  const Index left_over =
+      offsets[segment + 1] == offsets[shape.count] ? shape.rows - offsets[shape.count] : 0;
   if (shape.kind == Segments::Kind::spread) {
     repeat_row(x + own_row, count, inner, y + first_row);
     return fill(end, left_over * inner, T{});
   }
-  draw_uniform(static_cast<const RandomStream*>(call.operands[0])[segment], outer * count * inner, 1,
-               y + first_row, count * inner);
+  draw_uniform(static_cast<const RandomStream*>(call.operands[0])[segment], outer * count * inner,
+               1, y + first_row, count * inner);
   repeat_row<T>(end - inner, left_over, inner, end);
 }
 
@@ -56,9 +58,9 @@ void run_segments(const Segments& segments, const Call& call) {
   const double cost = segments.kind == Segments::Kind::draw ? 4 : 1;
   parallel_for(call.pool, segments.outer * segments.count, 1,
                cost * segments.outer * segments.rows * segments.inner, [&](Span span) {
-    for (Index i = span.begin; i < span.end; ++i)
-      run_segment<T>(segments, call, i / segments.count, i % segments.count);
-  });
+                 for (Index i = span.begin; i < span.end; ++i)
+                   run_segment<T>(segments, call, i / segments.count, i % segments.count);
+               });
 }
 
 template void run_segments<float>(const Segments&, const Call&);

@@ -317,11 +317,16 @@ std::size_t any_product_workspace(Index longest) {
 template <class T>
 void multiply_member(const RaggedProduct::Member& member, const T* a, const T* b, T* c,
                      bool accumulate, T* workspace) {
-  const Product product{.m = member.m, .n = member.n, .k = member.k,
-                        .a = stored_as(member.a, member.k), .b = stored_as(member.b, member.n),
-                        .c = stored_as(member.c, member.n), .accumulate = accumulate};
+  const Product product{.m = member.m,
+                        .n = member.n,
+                        .k = member.k,
+                        .a = stored_as(member.a, member.k),
+                        .b = stored_as(member.b, member.n),
+                        .c = stored_as(member.c, member.n),
+                        .accumulate = accumulate};
   const Plan plan = make_plan<T>(product, 1);
-  const Matrices<T> whole = describe(product, a + member.a.offset, b + member.b.offset, c + member.c.offset);
+  const Matrices<T> whole =
+      describe(product, a + member.a.offset, b + member.b.offset, c + member.c.offset);
   multiply_as_planned(plan.transposed ? whole.transposed() : whole, plan, workspace);
 }
 
@@ -348,7 +353,8 @@ void run_product(const Product& product, const Call& call) {
           cell_of(plan.transposed ? whole.transposed() : whole, plan, piece % cuts,
                   partials + piece / (plan.cuts_m * plan.cuts_n) * plan.partial_size);
       if (own.m == 0 || own.n == 0) continue;
-      multiply_as_planned(own, plan, static_cast<T*>(call.workspace) + part * plan.workspace_size());
+      multiply_as_planned(own, plan,
+                          static_cast<T*>(call.workspace) + part * plan.workspace_size());
     }
   });
   for (Index cut = 1; cut < plan.cuts_k; ++cut) {
@@ -361,8 +367,10 @@ void run_product(const Product& product, const Call& call) {
 
 template std::size_t any_product_workspace<float>(Index);
 template std::size_t any_product_workspace<double>(Index);
-template void multiply_member(const RaggedProduct::Member&, const float*, const float*, float*, bool, float*);
-template void multiply_member(const RaggedProduct::Member&, const double*, const double*, double*, bool, double*);
+template void multiply_member(const RaggedProduct::Member&, const float*, const float*, float*,
+                              bool, float*);
+template void multiply_member(const RaggedProduct::Member&, const double*, const double*, double*,
+                              bool, double*);
 template std::size_t product_workspace<float>(const Product&, int);
 template std::size_t product_workspace<double>(const Product&, int);
 template void run_product<float>(const Product&, const Call&);

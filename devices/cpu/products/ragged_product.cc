@@ -38,7 +38,8 @@ std::size_t attention_size(const Attention& attention) {
 template <class T>
 class HeadAttention {
  public:
-  HeadAttention(const Attention& attention, const Call& call, Index sample, Index head, T* workspace)
+  HeadAttention(const Attention& attention, const Call& call, Index sample, Index head,
+                T* workspace)
       : a_(attention),
         operands_(call.operands),
         head_(head),
@@ -90,19 +91,19 @@ class HeadAttention {
 
   void multiply_pairs(int by_query, int by_key, T* pairs) const {
     multiply_member<T>({queries_.size(), keys_.size(), a_.width, by_rows(pitch_of(by_query)),
-                     by_columns(pitch_of(by_key)), by_rows(pitch_)},
-                    start_of(by_query), start_of(by_key), pairs, false, workspace_);
+                        by_columns(pitch_of(by_key)), by_rows(pitch_)},
+                       start_of(by_query), start_of(by_key), pairs, false, workspace_);
   }
   void sum_over_keys(const T* pairs, int from, int to) const {
-    multiply_member<T>({queries_.size(), a_.width, keys_.size(), by_rows(pitch_), by_rows(pitch_of(from)),
-                     by_rows(pitch_of(to))},
-                    pairs, start_of(from), start_of(to), false, workspace_);
+    multiply_member<T>({queries_.size(), a_.width, keys_.size(), by_rows(pitch_),
+                        by_rows(pitch_of(from)), by_rows(pitch_of(to))},
+                       pairs, start_of(from), start_of(to), false, workspace_);
   }
   /// The heads of a group add up.
   void sum_over_queries(const T* pairs, int from, int to) const {
     multiply_member<T>({keys_.size(), a_.width, queries_.size(), by_columns(pitch_),
-                     by_rows(pitch_of(from)), by_rows(pitch_of(to))},
-                    pairs, start_of(from), start_of(to), head_ % group() > 0, workspace_);
+                        by_rows(pitch_of(from)), by_rows(pitch_of(to))},
+                       pairs, start_of(from), start_of(to), head_ % group() > 0, workspace_);
   }
 
   void find_weights() const {
@@ -147,18 +148,19 @@ std::size_t ragged_product_workspace(const RaggedProduct& product, int threads) 
 
 template <class T>
 void run_ragged_product(const RaggedProduct& product, const Call& call) {
-  const auto *a = static_cast<const T*>(call.operands[0]), *b = static_cast<const T*>(call.operands[1]);
+  const auto *a = static_cast<const T*>(call.operands[0]),
+             *b = static_cast<const T*>(call.operands[1]);
   const auto* members = static_cast<const RaggedProduct::Member*>(call.operands[2]);
   T* const c = static_cast<T*>(call.operands[3]);
   fill(c, product.cleared, T{});
   share_tasks<T>(call, product.count, any_product_workspace<T>(product.longest),
                  [&](Index task, T* workspace) {
-    const RaggedProduct::Member& one = members[task];
-    for (Index i = 0; i < product.batch && one.m > 0; ++i) {
-      multiply_member(one, a + i * one.a.batch_stride, b + i * one.b.batch_stride,
-                      c + i * one.c.batch_stride, false, workspace);
-    }
-  });
+                   const RaggedProduct::Member& one = members[task];
+                   for (Index i = 0; i < product.batch && one.m > 0; ++i) {
+                     multiply_member(one, a + i * one.a.batch_stride, b + i * one.b.batch_stride,
+                                     c + i * one.c.batch_stride, false, workspace);
+                   }
+                 });
 }
 
 template <class T>
@@ -169,12 +171,13 @@ std::size_t ragged_attention_workspace(const Attention& attention, int threads) 
 template <class T>
 void run_ragged_attention(const Attention& attention, const Call& call) {
   const Index group = attention.heads / attention.key_heads;
-  share_tasks<T>(call, attention.samples * attention.key_heads, attention_size<T>(attention),
-                 [&](Index task, T* workspace) {
-    const Index first = task % attention.key_heads * group;
-    for (Index head = first; head < first + group; ++head)
-      HeadAttention<T>(attention, call, task / attention.key_heads, head, workspace).run();
-  });
+  share_tasks<T>(
+      call, attention.samples * attention.key_heads, attention_size<T>(attention),
+      [&](Index task, T* workspace) {
+        const Index first = task % attention.key_heads * group;
+        for (Index head = first; head < first + group; ++head)
+          HeadAttention<T>(attention, call, task / attention.key_heads, head, workspace).run();
+      });
 }
 
 template std::size_t ragged_product_workspace<float>(const RaggedProduct&, int);

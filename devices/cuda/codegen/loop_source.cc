@@ -183,7 +183,8 @@ std::optional<LoopPlan> plan_loop(const Loop& loop, const Chip& chip) {
   while (!divide_weights(layout, chip)) {
     if (++layout.team > processors) return std::nullopt;
   }
-  if (plan.words.size() > max_words || !fit_levels(loop, chip.processors, plan)) return std::nullopt;
+  if (plan.words.size() > max_words || !fit_levels(loop, chip.processors, plan))
+    return std::nullopt;
   return plan;
 }
 
@@ -191,7 +192,8 @@ bool fit_levels(const Loop& loop, int processors, LoopPlan& plan) {
   const int team = plan.layout.team;
   std::int64_t widest = 1;
   for (const Loop::Level& level : loop.levels) widest = std::max(widest, level.count);
-  plan.blocks = team * std::min<std::int64_t>(widest, std::min(processors, LoopLayout::max_blocks) / team);
+  plan.blocks =
+      team * std::min<std::int64_t>(widest, std::min(processors, LoopLayout::max_blocks) / team);
   return beats_stepwise(loop, plan);
 }
 

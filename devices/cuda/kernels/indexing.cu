@@ -251,7 +251,7 @@ std::unique_ptr<Kernel> make_sorting_scatter(Stream& stream, const Indexing& sha
     };
     constexpr int width = 16 / sizeof(T);
     moves_in_packs<T>(shape.inner, operands[0], operands[2]) ? sum(sum_shared_runs<T, width>, width)
-                                  : sum(sum_shared_runs<T, 1>, 1);
+                                                             : sum(sum_shared_runs<T, 1>, 1);
   });
 }
 
@@ -263,8 +263,8 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
       return kernel_from(0, [=, &stream](void* const* operands, void*) {
         const std::int64_t results = shape.outer * shape.length * shape.inner;
         launch(stream, start_maxima<T>, blocks_for(results), block_size, results, operands[2]);
-        launch(stream, raise_maxima<T>, blocks_for(shape.outer * shape.count * shape.inner), block_size, shape,
-               operands[0], operands[1], operands[2]);
+        launch(stream, raise_maxima<T>, blocks_for(shape.outer * shape.count * shape.inner),
+               block_size, shape, operands[0], operands[1], operands[2]);
       });
     }
     if (scatters_by_warps(shape)) {
@@ -297,7 +297,8 @@ std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
 }  // namespace
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing) {
-  return with_floating_type(indexing.dtype, [&]<class T>(T) { return make_typed<T>(stream, indexing); });
+  return with_floating_type(indexing.dtype,
+                            [&]<class T>(T) { return make_typed<T>(stream, indexing); });
 }
 
 }  // namespace ebb::detail::gpu

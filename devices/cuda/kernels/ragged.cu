@@ -41,12 +41,14 @@ __global__ void spread_segments(Segments shape, const T* x, const std::int64_t* 
   const std::int64_t at = thread_index(), line = at / shape.inner, outer = line / shape.rows;
   if (outer >= shape.outer) return;
   const std::int64_t segment = segment_of(shape, offsets, line % shape.rows);
-  y[at] = segment < shape.count ? x[(outer * shape.count + segment) * shape.inner + at % shape.inner] : T{};
+  y[at] = segment < shape.count
+              ? x[(outer * shape.count + segment) * shape.inner + at % shape.inner]
+              : T{};
 }
 
 template <class T>
-__global__ void draw_segments(Segments shape, const RandomStream* streams, const std::int64_t* offsets,
-                              T* y) {
+__global__ void draw_segments(Segments shape, const RandomStream* streams,
+                              const std::int64_t* offsets, T* y) {
   await_earlier_kernels();
   const std::int64_t at = thread_index(), line = at / shape.inner, outer = line / shape.rows;
   if (outer >= shape.outer) return;
@@ -65,9 +67,11 @@ void run_segments(Stream& stream, Segments shape, void* const* operands) {
   if (shape.kind == Segments::Kind::draw) return run(draw_segments<T>, shape.rows);
   if (shape.reduces()) {
     const bool by_warps = shape.inner < 8 && shape.rows >= 8 * shape.count;
-    return by_warps ? run(reduce_segments<T, 32>, 32 * shape.count) : run(reduce_segments<T, 1>, shape.count);
+    return by_warps ? run(reduce_segments<T, 32>, 32 * shape.count)
+                    : run(reduce_segments<T, 1>, shape.count);
   }
-  if (!moves_in_packs<T>(shape.inner, operands[0], operands[2])) return run(spread_segments<T>, shape.rows);
+  if (!moves_in_packs<T>(shape.inner, operands[0], operands[2]))
+    return run(spread_segments<T>, shape.rows);
   shape.inner /= 16 / sizeof(T);
   run(spread_segments<uint4>, shape.rows);
 }
@@ -82,13 +86,17 @@ __device__ void load_tile(const T* from, const RaggedProduct::Matrix& matrix, in
     const bool by_rows = matrix.column_stride == 1;
     const int i = by_rows ? line : threadIdx.x, j = by_rows ? threadIdx.x : line;
     const bool is_inside = top + i < rows && left + j < columns;
-    tile[i][j] = !is_inside ? 0 : convert<WideOf<T>>(from[(top + i) * matrix.row_stride + (left + j) * matrix.column_stride]);
+    tile[i][j] = !is_inside
+                     ? 0
+                     : convert<WideOf<T>>(
+                           from[(top + i) * matrix.row_stride + (left + j) * matrix.column_stride]);
   }
 }
 
 /// The blocks along x are the matrices, and those along y share the tiles of one.
 template <class T>
-__global__ void multiply_members(int batch, const T* a, const T* b, const RaggedProduct::Member* members, T* c) {
+__global__ void multiply_members(int batch, const T* a, const T* b,
+                                 const RaggedProduct::Member* members, T* c) {
   __shared__ WideOf<T> left[side][side + 1], right[side][side + 1];
   const RaggedProduct::Member own = members[blockIdx.x / batch];
   a += own.a.offset + blockIdx.x % batch * own.a.batch_stride;
@@ -120,21 +128,24 @@ __global__ void multiply_members(int batch, const T* a, const T* b, const Ragged
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Segments& segments) {
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
-    with_floating_type(segments.dtype, [&]<class T>(T) { run_segments<T>(stream, segments, operands); });
+    with_floating_type(segments.dtype,
+                       [&]<class T>(T) { run_segments<T>(stream, segments, operands); });
   });
 }
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const RaggedProduct& product) {
-  const std::int64_t matrices = product.count * product.batch, across = divide_up(product.longest, side);
-  const dim3 grid(matrices, std::min(across * across, divide_up(16 * stream.processors(), matrices)));
+  const std::int64_t matrices = product.count * product.batch,
+                     across = divide_up(product.longest, side);
+  const dim3 grid(matrices,
+                  std::min(across * across, divide_up(16 * stream.processors(), matrices)));
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
     if (product.cleared > 0) {
       check(cudaMemsetAsync(operands[3], 0, product.cleared * size_of(product.dtype), stream.get()),
             "cudaMemsetAsync");
     }
     with_floating_type(product.dtype, [&]<class T>(T) {
-      launch(stream, multiply_members<T>, grid, dim3(side, lines), product.batch, operands[0], operands[1],
-             operands[2], operands[3]);
+      launch(stream, multiply_members<T>, grid, dim3(side, lines), product.batch, operands[0],
+             operands[1], operands[2], operands[3]);
     });
   });
 }

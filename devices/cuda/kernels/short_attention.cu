@@ -37,7 +37,9 @@ struct ShortCall : AttentionSlots {
     sample = 0;
   }
 
-  __device__ static bool is_by_key(Slot slot) { return slot == k || slot == v || slot == dk || slot == dv; }
+  __device__ static bool is_by_key(Slot slot) {
+    return slot == k || slot == v || slot == dk || slot == dv;
+  }
   __device__ std::int64_t pitch(Slot slot) const { return all.strides[slot].position; }
   template <class T>
   __device__ T* head_of(Slot slot) const {
@@ -106,8 +108,8 @@ __device__ __forceinline__ WarpSums<length> find_weights(const ShortCall& call,
   if (call.all.addresses[call.mask]) {
     const T* rows[2];
     for (int k = 0; k < 2; ++k)
-      rows[k] = call.head_of<T>(call.mask) +
-                min(p.row(2 * k), call.queries - 1) * call.pitch(call.mask);
+      rows[k] =
+          call.head_of<T>(call.mask) + min(p.row(2 * k), call.queries - 1) * call.pitch(call.mask);
     p.for_each([&](int j, int k) {
       if (p.column(j, k) < call.keys) p.sum[j][k] += convert<float>(rows[k / 2][p.column(j, k)]);
     });
@@ -226,16 +228,16 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Attention& a) {
                              kernel.shared_bytes),
         "cudaFuncSetAttribute");
   ShortArguments blank{{},
-                  {},
-                  {},
-                  int(a.heads),
-                  int(a.queries),
-                  int(a.keys),
-                  int(a.width),
-                  int(a.mask[0]),
-int(a.samples),
-                  float(a.scale),
-                  a.causal};
+                       {},
+                       {},
+                       int(a.heads),
+                       int(a.queries),
+                       int(a.keys),
+                       int(a.width),
+                       int(a.mask[0]),
+                       int(a.samples),
+                       float(a.scale),
+                       a.causal};
   for (int slot = 0; slot < ShortArguments::slots; ++slot) {
     const auto [batch, head, position] = a.strides_of(slot);
     blank.strides[slot] = {batch, head, position};
@@ -247,8 +249,8 @@ int(a.samples),
     ShortArguments call = blank;
     std::copy_n(operands, count, call.addresses);
     if (a.mask[0] == 0) call.addresses[call.mask] = nullptr;
-    const cudaLaunchConfig_t configuration{unsigned(std::max(a.batch, a.samples) * a.heads), kernel.threads,
-                                           kernel.shared_bytes, stream.get()};
+    const cudaLaunchConfig_t configuration{unsigned(std::max(a.batch, a.samples) * a.heads),
+                                           kernel.threads, kernel.shared_bytes, stream.get()};
     check(cudaLaunchKernelEx(&configuration, kernel.function, call), "cudaLaunchKernelEx");
   });
 }

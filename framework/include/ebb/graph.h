@@ -91,8 +91,8 @@ struct PlanReport {
     Location where;
     std::uint64_t nodes = 0, batches = 0;
     std::string reason;
-    std::uint64_t kernels = 0;  ///< gradients included
-    std::uint64_t bytes = 0;    ///< that those read and write
+    std::uint64_t kernels = 0;       ///< gradients included
+    std::uint64_t bytes = 0;         ///< that those read and write
     std::uint64_t copied_bytes = 0;  ///< of which so many only to bring values together
     double seconds = 0;              ///< an estimate, from the kernels and the bytes
   };
@@ -149,12 +149,13 @@ class Graph {
   /// values already read do.
   void keep(Operand value);
 
-  /// Calls `work(i)` for each i from 0 up to `count`, taking turns on this thread. A call waits when
-  /// it reads a value, until all others wait or have ended; then their values are computed as one
-  /// batch. If a call throws, the others are unwound, and then this throws the same.
+  /// Calls `work(i)` for each i from 0 up to `count`, taking turns on this thread. A call waits
+  /// when it reads a value, until all others wait or have ended; then their values are computed as
+  /// one batch. If a call throws, the others are unwound, and then this throws the same.
   template <std::invocable<std::int64_t> Work>
   void for_each_sample(Integer count, Work work, Location where = Location::here()) {
-    run_samples(count, [](void* own, std::int64_t i) { (*static_cast<Work*>(own))(i); }, &work, where);
+    run_samples(
+        count, [](void* own, std::int64_t i) { (*static_cast<Work*>(own))(i); }, &work, where);
   }
 
   Mark mark();
@@ -185,7 +186,8 @@ class Graph {
   friend struct detail::PrivateAccess;
   detail::GraphState& state() const { return state_.of("Graph"); }
 
-  void run_samples(std::int64_t count, void (*call)(void*, std::int64_t), void* work, Location where);
+  void run_samples(std::int64_t count, void (*call)(void*, std::int64_t), void* work,
+                   Location where);
   Expr wrap_values(const Shape& shape, const Values& values, Location where);
 
   detail::Owned<detail::GraphState> state_;

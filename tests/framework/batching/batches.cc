@@ -148,7 +148,9 @@ TEST_CASE("the report names what did not batch, the costliest first, and nothing
   std::ostringstream text;
   text << report;
   CHECK(text.str().find("the plan was reused\n  sort (batches.cc:") != std::string::npos);
-  CHECK(text.str().ends_with(": 4 nodes in 4 batches and 4 kernels, on 112 bytes: their sizes differ in a way that the op cannot pack\n"));
+  CHECK(
+      text.str().ends_with(": 4 nodes in 4 batches and 4 kernels, on 112 bytes: their sizes differ "
+                           "in a way that the op cannot pack\n"));
 }
 
 TEST_CASE("the report and the profiler charge a batch's copies to the line that needs them") {
@@ -179,7 +181,8 @@ TEST_CASE("a run that does not fit names its largest values, and advises only wh
     FAIL("it fitted");
   } catch (const Error& error) {
     const std::string text = error.what();
-    CHECK(text.find("The largest values are 61 MB [4000, 4000] from matmul (batches.cc:" + line) != std::string::npos);
+    CHECK(text.find("The largest values are 61 MB [4000, 4000] from matmul (batches.cc:" + line) !=
+          std::string::npos);
     CHECK(text.find("clear()") == std::string::npos);
     CHECK(text.find("samples") == std::string::npos);
   }
@@ -194,20 +197,27 @@ TEST_EVERYWHERE("a value that many nodes read a little of is not copied for each
       [](auto& t, auto&, auto&, int i) { return cross_entropy(flatten(t), i); },
       [](auto& t, auto&, auto& index, int) { return index_select(t, 0, index); },
       [](auto& t, auto&, auto& index, int) { return index_select(t, 1, index); },
-      [](auto& t, auto& cube, auto& index, int) { return matmul(cube, squeeze(index_select(t, 0, index), 0)); },
+      [](auto& t, auto& cube, auto& index, int) {
+        return matmul(cube, squeeze(index_select(t, 0, index), 0));
+      },
       [](auto& t, auto& cube, auto& index, int) { return matmul(index_select(t, 0, index), cube); },
-      [](auto& t, auto& cube, auto& index, int) { return matmul(broadcast_to(index_select(t, 0, index), {4, 1, 64}), cube); }};
+      [](auto& t, auto& cube, auto& index, int) {
+        return matmul(broadcast_to(index_select(t, 0, index), {4, 1, 64}), cube);
+      }};
   for (const Use& use : uses) {
     INFO("use ", &use - uses.data());
     const auto run = [&](const Passes& passes) {
       const Context context = context_on(device);
       const Model model(context);
-      const Parameter w = model.add("w", {200, 64}, init::normal()), cube = model.add("cube", {4, 64, 64}, init::normal(0, 0.1));
+      const Parameter w = model.add("w", {200, 64}, init::normal()),
+                      cube = model.add("cube", {4, 64, 64}, init::normal(0, 0.1));
       Graph graph(context, {DType::f64, passes});
-      const std::array tables{tanh(graph.parameter(w)), sin(graph.parameter(w) * graph.input({}, {2}))};
+      const std::array tables{tanh(graph.parameter(w)),
+                              sin(graph.parameter(w) * graph.input({}, {2}))};
       std::vector<Expr> terms(600);
       for (int i = 0; i < 600; ++i)
-        terms[i] = mean(sin(use(tables.at(i % 2), graph.parameter(cube), graph.input({1}, std::vector{i % 64}), i)));
+        terms[i] = mean(sin(use(tables.at(i % 2), graph.parameter(cube),
+                                graph.input({1}, std::vector{i % 64}), i)));
       graph.backward(sum(terms));
       return std::pair(w.gradient(), context.device().usage(Pool::gradients).peak);
     };

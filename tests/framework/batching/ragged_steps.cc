@@ -11,7 +11,8 @@ RaggedWeights::RaggedWeights(const Model& model)
       filters(model.add("filters", {6, 3, 3}, init::normal(0, 0.3))),
       cube(model.add("cube", {2, 6, 6}, init::normal(0, 0.3))),
       block(model.scope("block"), 6, 2, {.dropout = 0}),
-      causal_block(model.scope("causal"), 6, 3, {.dropout = 0, .causal = true, .key_heads = 1, .rotary = RotaryOptions{}}),
+      causal_block(model.scope("causal"), 6, 3,
+                   {.dropout = 0, .causal = true, .key_heads = 1, .rotary = RotaryOptions{}}),
       dropping_block(model.scope("dropping"), 6, 2, {.dropout = 0.2}) {}
 
 Expr RaggedSample::indices(std::int64_t count, std::int64_t limit) const {
@@ -26,11 +27,11 @@ Expr RaggedSample::numbers(const Shape& shape) const {
   return graph.input(shape, all);
 }
 
-#define STEP(formula)                                                       \
-  []([[maybe_unused]] const RaggedSample& s, const Expr& x) -> Expr {       \
-    [[maybe_unused]] const std::int64_t n = x.shape()[0];                   \
-    [[maybe_unused]] const RaggedWeights& w = s.weights;                    \
-    return formula;                                                         \
+#define STEP(formula)                                                 \
+  []([[maybe_unused]] const RaggedSample& s, const Expr& x) -> Expr { \
+    [[maybe_unused]] const std::int64_t n = x.shape()[0];             \
+    [[maybe_unused]] const RaggedWeights& w = s.weights;              \
+    return formula;                                                   \
   }
 
 const std::vector<RaggedStep>& ragged_steps() {
@@ -42,7 +43,8 @@ const std::vector<RaggedStep>& ragged_steps() {
       {"norms", STEP(layer_norm(x, s.graph.parameter(w.vector)) + rms_norm(x))},
       {"embedding", STEP(x * w.words(s.indices(n, 11)))},
       {"places", STEP(x + slice(s.graph.parameter(w.places), 0, 0, n))},
-      {"constants", STEP(x * unsqueeze(sin(arange(s.graph, n, {.dtype = x.dtype()})), 1) + s.graph.zeros({n, 6}) + ones_like(x))},
+      {"constants", STEP(x * unsqueeze(sin(arange(s.graph, n, {.dtype = x.dtype()})), 1) +
+                         s.graph.zeros({n, 6}) + ones_like(x))},
       {"where", STEP(where(x > 0, x, s.numbers({n, 1})))},
       {"dropout", STEP(dropout(x, 0.3) + transpose(dropout(transpose(x), 0.4)))},
       {"noise", STEP(x + 0.1 * randn_like(x))},
@@ -66,27 +68,40 @@ const std::vector<RaggedStep>& ragged_steps() {
       {"flatten", STEP(x * sum(tanh(flatten(x))) / 20)},
       {"index_select", STEP(index_select(x, 0, s.indices(n + 3, n)))},
       {"two rows", STEP(x + sum(index_select(x, 0, s.indices(2, n)), 0))},
-      {"index_add", STEP(index_add(x, 0, s.indices(2 * n, n), tanh(index_select(x, 0, s.indices(2 * n, n)))))},
-      {"into three rows", STEP(x * sum(square(index_add(s.numbers({3, 6}), 0, s.indices(n, 3), x)), 0) / 50)},
-      {"segments", STEP(segment_softmax(x, s.indices(n, n), n) + segment_max(x, s.indices(n, n), n))},
-      {"labels", STEP(x * cross_entropy(x, s.indices(n, 6)) + unsqueeze(pick(x, s.indices(n, 6)), 1))},
-      {"labels among words", STEP(x * cross_entropy(pairs(x), s.indices(n, n)) + unsqueeze(pick(pairs(x), s.indices(n, n)), 1))},
+      {"index_add",
+       STEP(index_add(x, 0, s.indices(2 * n, n), tanh(index_select(x, 0, s.indices(2 * n, n)))))},
+      {"into three rows",
+       STEP(x * sum(square(index_add(s.numbers({3, 6}), 0, s.indices(n, 3), x)), 0) / 50)},
+      {"segments",
+       STEP(segment_softmax(x, s.indices(n, n), n) + segment_max(x, s.indices(n, n), n))},
+      {"labels",
+       STEP(x * cross_entropy(x, s.indices(n, 6)) + unsqueeze(pick(x, s.indices(n, 6)), 1))},
+      {"labels among words", STEP(x * cross_entropy(pairs(x), s.indices(n, n)) +
+                                  unsqueeze(pick(pairs(x), s.indices(n, n)), 1))},
       {"one word", STEP(x * cross_entropy(sum(x, 1), n - 1))},
       {"pairs", STEP(matmul(softmax(pairs(x), 1), x) + matmul(transpose(softmax(pairs(x), 0)), x))},
       {"outer sum", STEP(matmul(tanh(sum(x, 1, {.keep_dims = true}) + mean(x, 1)), x) / 4)},
-      {"other length", STEP(matmul(tanh(matmul(x, transpose(s.numbers({n % 5 + 2, 6})))), s.numbers({n % 5 + 2, 6})))},
+      {"other length", STEP(matmul(tanh(matmul(x, transpose(s.numbers({n % 5 + 2, 6})))),
+                                   s.numbers({n % 5 + 2, 6})))},
       {"pooling by a vector", STEP(x + matmul(softmax(matmul(x, mean(x, 0)), 0), x))},
       {"covariance", STEP(matmul(x, matmul(transpose(x), x)) / 40)},
       {"heads", STEP(flatten(transpose(matmul(softmax(pairs(heads(x))), heads(x)), 0, 1), 1))},
-      {"biaffine", STEP(sum(matmul(tanh(matmul(matmul(x, s.graph.parameter(w.cube)), transpose(x))), x), 0) / 4)},
-      {"conv1d", STEP(transpose(conv1d(transpose(x), s.graph.parameter(w.filters), {.padding = 2, .dilation = 2, .groups = 2})))},
-      {"strided conv1d", STEP(transpose(conv1d(transpose(x), s.graph.parameter(w.filters), {.stride = 2, .padding = 3, .groups = 2})))},
+      {"biaffine",
+       STEP(sum(matmul(tanh(matmul(matmul(x, s.graph.parameter(w.cube)), transpose(x))), x), 0) /
+            4)},
+      {"conv1d", STEP(transpose(conv1d(transpose(x), s.graph.parameter(w.filters),
+                                       {.padding = 2, .dilation = 2, .groups = 2})))},
+      {"strided conv1d", STEP(transpose(conv1d(transpose(x), s.graph.parameter(w.filters),
+                                               {.stride = 2, .padding = 3, .groups = 2})))},
       {"attention", STEP(w.block(x))},
       {"causal attention", STEP(w.causal_block(x))},
       {"attention with dropout", STEP(w.dropping_block(x))},
-      {"cross attention", STEP(scaled_dot_product_attention(x, s.numbers({n % 4 + 2, 6}), s.numbers({n % 4 + 2, 6})))},
-      {"one query", STEP(x + scaled_dot_product_attention(mean(x, 0, {.keep_dims = true}), x, tanh(x)))},
-      {"masked attention", STEP(scaled_dot_product_attention(x, x, x, {.mask = s.numbers({n, n}) > -0.5}))},
+      {"cross attention",
+       STEP(scaled_dot_product_attention(x, s.numbers({n % 4 + 2, 6}), s.numbers({n % 4 + 2, 6})))},
+      {"one query",
+       STEP(x + scaled_dot_product_attention(mean(x, 0, {.keep_dims = true}), x, tanh(x)))},
+      {"masked attention",
+       STEP(scaled_dot_product_attention(x, x, x, {.mask = s.numbers({n, n}) > -0.5}))},
       {"cell", STEP(pooled(x))},
       {"sort", STEP(sort(x, 0).values), false},
   };

@@ -1,4 +1,5 @@
-// Functions of one sample, from [length, 6] to [any length, 6], that between them use every pack rule.
+// Functions of one sample, from [length, 6] to [any length, 6], that between them use every pack
+// rule.
 #pragma once
 
 #include <ebb/ebb.h>

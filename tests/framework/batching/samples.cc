@@ -20,7 +20,9 @@ struct Counted {
   int& live;
 };
 
-std::uint64_t runs_of(const Graph& graph) { return graph.statistics().plans_built + graph.statistics().plans_reused; }
+std::uint64_t runs_of(const Graph& graph) {
+  return graph.statistics().plans_built + graph.statistics().plans_reused;
+}
 
 }  // namespace
 
@@ -37,7 +39,8 @@ TEST_EVERYWHERE("samples may have samples, and be more than can take turns") {
   std::vector<double> sums(3);
   graph.for_each_sample(3, [&](std::int64_t i) {
     graph.for_each_sample(600, [&](std::int64_t j) {
-      const std::vector<float> both = (graph.input({2}, std::vector{i, j}, {.dtype = DType::f32}) * 2).to_vector();
+      const std::vector<float> both =
+          (graph.input({2}, std::vector{i, j}, {.dtype = DType::f32}) * 2).to_vector();
       sums[i] += both[0] + both[1];
     });
     sums[i] = (graph.input({}, {sums[i]}) + 1).item();
@@ -56,7 +59,8 @@ TEST_CASE("a sample's exception unwinds the others and reaches the caller") {
     ++ended;
   };
   CHECK_THROWS_WITH_AS(graph.for_each_sample(5, work), "the third", std::out_of_range);
-  CHECK_THROWS_AS(graph.for_each_sample(2, [&](std::int64_t) { graph.for_each_sample(5, work); }), std::out_of_range);
+  CHECK_THROWS_AS(graph.for_each_sample(2, [&](std::int64_t) { graph.for_each_sample(5, work); }),
+                  std::out_of_range);
   CHECK(live == 0);
   CHECK(ended == 0);
   graph.for_each_sample(2, work);
@@ -103,17 +107,35 @@ TEST_EVERYWHERE("gradients flow through what the samples recorded") {
   Graph graph(context);
   std::vector<Expr> ends(3);
   graph.for_each_sample(3, [&](std::int64_t i) {
-    for (ends[i] = graph.input({1}, {1.0 + 2.0 * static_cast<double>(i)}); ends[i].item() < 8;) ends[i] *= graph.parameter(w);
+    for (ends[i] = graph.input({1}, {1.0 + 2.0 * static_cast<double>(i)}); ends[i].item() < 8;)
+      ends[i] *= graph.parameter(w);
   });
   graph.backward(sum(sum(ends)));
   check_values(w.gradient(), {12 + 12 + 5});  // of w^3 + 3 w^2 + 5 w
 }
 
+TEST_CASE("a sample may hold samples of another graph, which use both") {
+  const Context context = context_on("cpu");
+  Graph outer(context), inner(context);
+  double total = 0;
+  outer.for_each_sample(2, [&](std::int64_t i) {
+    inner.for_each_sample(3, [&](std::int64_t j) {
+      const double own = (inner.zeros({1}) + static_cast<double>(j)).item();
+      outer.for_each_sample(2, [&](std::int64_t) {
+        total += (outer.zeros({1}) + own + static_cast<double>(10 * i)).item();
+      });
+    });
+  });
+  CHECK(total == 4 * 3 + 6 * 10);
+}
+
 TEST_CASE("samples cannot take the graph from under each other") {
   Graph graph(context_on("cpu"));
   const Mark mark = graph.mark();
-  CHECK_ERROR(graph.for_each_sample(1, [&](std::int64_t) { graph.clear(); }), "clear: not possible inside for_each_sample");
-  CHECK_ERROR(graph.for_each_sample(1, [&](std::int64_t) { graph.revert(mark); }), "revert: not possible inside");
+  CHECK_ERROR(graph.for_each_sample(1, [&](std::int64_t) { graph.clear(); }),
+              "clear: not possible inside for_each_sample");
+  CHECK_ERROR(graph.for_each_sample(1, [&](std::int64_t) { graph.revert(mark); }),
+              "revert: not possible inside");
   CHECK_ERROR(graph.for_each_sample(-1, [](std::int64_t) {}), "cannot have -1 samples");
 }
 
