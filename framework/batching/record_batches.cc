@@ -309,7 +309,7 @@ class BatchRecorder {
     // Traces whose steps follow their sizes have no end of forms.
     if (signature_of(ops[0]).op->is_trace() && forms_apart_ < 4 &&
         !std::ranges::all_of(ops, is_like)) {
-      const std::span<EntryId> others = std::ranges::partition(ops, is_like);
+      const std::span<EntryId> others(std::partition(ops.begin(), ops.end(), is_like), ops.end());
       record_batch(ops.first(ops.size() - others.size()), true);
       ++forms_apart_;
       record_batch(others, true);

@@ -49,29 +49,35 @@ bool verifies_by_default() {
 }
 
 /// Tuning borrows the memory that the frame will have.
-Pool lender_for(const Request& request) { return request.is_backward() ? Pool::gradients : Pool::scratch; }
+Pool lender_for(const Request& request) {
+  return request.is_backward() ? Pool::gradients : Pool::scratch;
+}
 
 /// Fills in what a run does, in terms of the request's entries.
 void list_effects(const Request& request, const BatchedGraph& batched_graph, Plan& plan) {
   const Entries& entries = batched_graph.entries;
   const Catalog& catalog = batched_graph.tape->catalog();
   plan.gradients.clear();
-  for (const BatchedGraph::Term& term : batched_graph.terms) plan.gradients.push_back(term.parameter);
+  for (const BatchedGraph::Term& term : batched_graph.terms)
+    plan.gradients.push_back(term.parameter);
   std::ranges::sort(plan.gradients);
-  plan.gradients.erase(std::ranges::unique(plan.gradients).begin(), plan.gradients.end());
+  plan.gradients.erase(std::unique(plan.gradients.begin(), plan.gradients.end()),
+                       plan.gradients.end());
   plan.differentiated = 0;
   plan.lookups.clear();
   for (const EntryId head : entries.heads) {
     if (!entries.is_active(head)) continue;
     plan.differentiated += catalog.signature(entries[head].signature).outputs.size();
-    if (entries[head].has(Entry::looks_up)) plan.lookups.push_back({head, entries.reached_lookups(head)});
+    if (entries[head].has(Entry::looks_up))
+      plan.lookups.push_back({head, entries.reached_lookups(head)});
   }
   list_results(request, batched_graph, plan);
 }
 
 class Planner {
  public:
-  Planner(const Tape& graph, const Request& request, const BatchedGraph& batched_graph, const Passes& passes, WeightCache& weights)
+  Planner(const Tape& graph, const Request& request, const BatchedGraph& batched_graph,
+          const Passes& passes, WeightCache& weights)
       : graph_(graph),
         request_(request),
         passes_(passes),
@@ -126,7 +132,7 @@ class Planner {
     plan_.refitting.recipes = std::move(lowered_.recipes);
     plan_.summary = std::allocate_shared<PlanSummary>(
         RecyclingAllocator<PlanSummary>(), graph_, request_, batched_graph_, plan_.launches.size(),
-std::allocate_shared<PlanCosts>(RecyclingAllocator<PlanCosts>(), batched_graph_, lowered_));
+        std::allocate_shared<PlanCosts>(RecyclingAllocator<PlanCosts>(), batched_graph_, lowered_));
     return std::move(plan_);
   }
 
@@ -193,7 +199,8 @@ Draft::Draft(const Tape& graph, const Request& request, const Passes& passes)
       outline_(outline_of(request, *batched_graph_)) {}
 
 Plan Draft::make_plan(const Passes& passes, WeightCache& weights, const Inquiry& inquiry) {
-  std::optional<Plan> plan = Planner(graph_, request_, *batched_graph_, passes, weights).run(inquiry);
+  std::optional<Plan> plan =
+      Planner(graph_, request_, *batched_graph_, passes, weights).run(inquiry);
   if (!plan) {
     Passes without_loops = passes;
     without_loops.loops = false;
@@ -215,11 +222,15 @@ void Draft::refit(Plan& plan, WeightCache& weights) const {
   refitting.is_refitted = true;
   refitting.slots = outline_.slots;
   plan.buffers.resize(refitting.buffers + request_.bindings.size());
-  auto base = Address::base_of(devices.size(), Address::frame) + static_cast<std::uint32_t>(refitting.bindings);
+  auto base = Address::base_of(devices.size(), Address::frame) +
+              static_cast<std::uint32_t>(refitting.bindings);
   for (Address& start : std::span(plan.buffers).subspan(refitting.buffers)) start = {base++};
-  fill_tables(*batched_graph_->tape, refitting.recipes, static_cast<BufferId>(refitting.buffers), plan.rows);
+  fill_tables(*batched_graph_->tape, refitting.recipes, static_cast<BufferId>(refitting.buffers),
+              plan.rows);
   list_effects(request_, *batched_graph_, plan);
-  plan.summary = std::allocate_shared<PlanSummary>(RecyclingAllocator<PlanSummary>(), graph_, request_, *batched_graph_, plan.launches.size(), plan.summary->costs);
+  plan.summary =
+      std::allocate_shared<PlanSummary>(RecyclingAllocator<PlanSummary>(), graph_, request_,
+                                        *batched_graph_, plan.launches.size(), plan.summary->costs);
   set_levels(*batched_graph_->routes, devices, lender_for(request_), weights, plan);
 }
 

@@ -240,7 +240,7 @@ TEST_EVERYWHERE("work on many small parameters and constants alone batches") {
   }
   graph.backward(sum(terms));
   CHECK(graph.report().batches == 5);
-  check_values(shared.gradient(), {0, 4 * 199 * 200 * 399 / 6});
+  check_values(shared.gradient(), {0, 4 * 199 * 200 * 399 / 6.0});
 }
 
 TEST_CASE("components are the cycles, numbered after all that they lead to") {

@@ -29,6 +29,7 @@ struct Trial {
   Numbers run(const Steps& steps, unsigned seed, int samples, int longest, bool reads) {
     const std::vector<Expr> results = record(steps, seed, samples, longest);
     std::vector<Expr> losses;
+    losses.reserve(results.size());
     for (const Expr& y : results) losses.push_back(mean(sin(y)));
     const Expr loss = sum(losses);
     Numbers all;
@@ -149,9 +150,9 @@ TEST_EVERYWHERE("attention over sentences in 16 bits equals that of each alone")
     Numbers all;
     for (unsigned step = 0; step < 12; ++step) {
       std::mt19937 random(step % 3);
-      std::vector<Expr> losses;
-      for (int i = 0; i < 9; ++i)
-        losses.push_back(mean(sin(4 * attend(randn(graph, {1 + random() % longest, 32})))));
+      std::vector<Expr> losses(9);
+      for (Expr& loss : losses)
+        loss = mean(sin(4 * attend(randn(graph, {1 + random() % longest, 32}))));
       optimizer.zero_grad();
       graph.backward(sum(losses));
       for (const Parameter& one : model.parameters())
