@@ -33,7 +33,8 @@ void Executor::bind(std::span<void* const> bases) {
   // A replay holds addresses, but not what the tables hold.
   bool has_moved = false;
   const auto set = [&](void*& pointer, const Address& address) {
-    has_moved |= std::exchange(pointer, resolve(bases, address)) != resolve(bases, address);
+    void* const now = resolve(bases, address);
+    has_moved |= std::exchange(pointer, now) != now;
   };
   for (std::size_t i = 0; i < pointers_.size(); ++i) set(pointers_[i], plan_.addresses[i]);
   for (std::size_t i = 0; i < workspaces_.size(); ++i)

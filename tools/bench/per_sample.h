@@ -17,9 +17,11 @@ Loss dense_tagger(const ebb::Context& context, const ebb::Model& model);
 Loss plain_tree_lstm(const ebb::Context& context, const ebb::Model& model);
 Loss plain_tagger(const ebb::Context& context, const ebb::Model& model);
 
-/// Two layers of GRUs that predict each next word.
+/// A graph attention network, written for one graph.
 Loss gat(const ebb::Context& context, const ebb::Model& model);
+/// A parser that reads each of its actions.
 Loss transitions(const ebb::Context& context, const ebb::Model& model);
+/// Two layers of GRUs that predict each next word.
 Loss gru_words(const ebb::Context& context, const ebb::Model& model);
 
 }  // namespace bench
