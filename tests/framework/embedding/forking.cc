@@ -16,6 +16,8 @@ namespace {
 
 /// As fork(), but a child that hangs is ended.
 pid_t fork_with_alarm() {
+  // A sanitizer's locks would stay taken in the child, and a thread takes them as it starts.
+  while (heap_bytes() == 0 && has_other_running_thread()) std::this_thread::yield();
   std::fflush(nullptr);
   const pid_t child = fork();
   if (child == 0) alarm(120);

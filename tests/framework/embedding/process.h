@@ -17,6 +17,17 @@ inline std::set<std::string> entries_of(const char* folder) {
   return names;
 }
 
+/// Whether a thread other than the caller's runs or is ready to.
+inline bool has_other_running_thread() {
+  int running = 0;
+  for (const std::string& task : entries_of("/proc/self/task")) {
+    std::string status;
+    std::getline(std::ifstream(task + "/stat"), status);
+    running += status.find(") R ") != std::string::npos;
+  }
+  return running > 1;
+}
+
 /// The mappings whose line holds `name`.
 inline int count_mappings(const std::string& name = "") {
   std::ifstream maps("/proc/self/maps");
