@@ -4,6 +4,7 @@ install_subdir('include/ebb', install_dir: get_option('includedir'))
 nodes_library = static_library('ebb_nodes',
   'attention/attention.cc',
   'attention/fused_attention.cc',
+  'attention/stores.cc',
   'checking/check_gradients.cc',
   'checking/derivatives.cc',
   'checking/differences.cc',

@@ -23,16 +23,24 @@ class CpuKernel final : public Kernel {
       : routine_(routine), pool_(pool), description_(source) {}
 
   void run(void* const* operands, void* workspace) override {
-    routine_.run(description_, {operands, workspace, pool_});
+    WeightCache::Copy copy;
+    if constexpr (std::is_same_v<Description, Convolution>) {
+      if (cache_)
+        copy = cache_->find(operands[1], description_,
+                            routine_.kept_bytes(description_, pool_.threads()));
+    }
+    routine_.run(description_, {operands, workspace, pool_, nullptr, copy.memory, copy.is_current});
   }
   std::size_t workspace_bytes() const override {
     return routine_.workspace_bytes ? routine_.workspace_bytes(description_, pool_.threads()) : 0;
   }
+  void reuse_weight(std::size_t /*statement*/, WeightCache& cache) override { cache_ = &cache; }
 
  private:
   Routine<Description> routine_;
   ThreadPool& pool_;
   Description description_;
+  WeightCache* cache_ = nullptr;
 };
 
 /// A product of few rows gains up to half its time from a weight that is packed already.
@@ -108,6 +116,12 @@ class CpuBackend final : public Backend {
   void work_alone() override { pool_.work_alone(); }
 
   bool offers(const Primitive& primitive) override {
+    if (const auto* shape = std::get_if<Convolution>(&primitive)) {
+      return shape->is_frozen && !is_low_precision(shape->dtype) &&
+             routines_.find(*shape).kept_bytes(*shape, pool_.threads()) > 0;
+    }
+    if (const auto* product = std::get_if<CodedProduct>(&primitive))
+      return product->dtype == DType::f32 && product->row.bytes() % 4 == 0;
     const auto* attention = std::get_if<Attention>(&primitive);
     // Beyond this, a head's scores leave the cache.
     return attention && attention->samples > 0 && attention->longest <= 512 &&

@@ -28,6 +28,9 @@ struct Call {
   ThreadPool& pool;
   /// Memory of later kernels, which a compute-bound kernel may prefetch. An empty Stretch ends it.
   const Stretch* upcoming = nullptr;
+  /// If set, where the kernel keeps its weights from run to run, and whether they are there.
+  void* kept_weights = nullptr;
+  bool are_weights_kept = false;
 };
 
 template <class Description>
@@ -35,6 +38,8 @@ struct Routine {
   void (*run)(const Description&, const Call&) = nullptr;
   /// Null if it needs none.
   std::size_t (*workspace_bytes)(const Description&, int threads) = nullptr;
+  /// For Call::kept_weights. Null if it keeps none.
+  std::size_t (*kept_bytes)(const Description&, int threads) = nullptr;
 };
 
 /// The kernels for one element type.
@@ -55,13 +60,19 @@ struct TypedRoutines {
 struct Routines {
   TypedRoutines f32, f64;
   Routine<TileProgram> integer_program;
+  std::tuple<Routine<CodedProduct>, Routine<Decoding>, Routine<Append>, Routine<StoredAttention>>
+      of_any_type;
 
   /// These fail for a type that has no kernels.
   const TypedRoutines& of(DType dtype) const;
   Routine<TileProgram> find(const Program& program) const;
   template <class Description>
   Routine<Description> find(const Description& primitive) const {
-    return std::get<Routine<Description>>(of(primitive.dtype).by_primitive);
+    if constexpr (keeps_its_types<Description>) {
+      return std::get<Routine<Description>>(of_any_type);
+    } else {
+      return std::get<Routine<Description>>(of(primitive.dtype).by_primitive);
+    }
   }
   /// These gain little from wider vectors, so all instruction sets share them.
   static Routine<Sort> find(const Sort& primitive);

@@ -84,6 +84,8 @@ class CudaBackend final : public Backend {
   void retire(const std::function<void()>& dispose) noexcept override { stream_.retire(dispose); }
 
   bool offers(const Primitive& primitive) override {
+    if (const auto* product = std::get_if<CodedProduct>(&primitive))
+      return streams_weights(*product);
     if (stream_.architecture() < 80) return false;  // The libraries have no bf16 for these.
     if (const auto* attention = std::get_if<Attention>(&primitive)) {
       if (!is_low_precision(attention->dtype) || (attention->samples > 0 && !attention->is_short))
@@ -96,7 +98,7 @@ class CudaBackend final : public Backend {
       return !deterministic_ && parts_->attentions.has_engines(*attention);
     }
     if (const auto* convolution = std::get_if<Convolution>(&primitive)) {
-      return parts_->convolutions.has_engine(*convolution);
+      return !convolution->is_frozen && parts_->convolutions.has_engine(*convolution);
     }
     if (const auto* product = std::get_if<Product>(&primitive)) {
       // cuBLAS does not say whether its relu keeps NaN. The tests show that it does on these cards.

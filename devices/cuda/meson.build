@@ -89,6 +89,7 @@ endif
 kernel_objects = []
 foreach source : [
   'codegen/interpreter.cu',
+  'kernels/coded.cu',
   'kernels/depthwise.cu',
   'kernels/direct_convolution.cu',
   'kernels/elimination.cu',
@@ -103,6 +104,7 @@ foreach source : [
   'kernels/small_product.cu',
   'kernels/softmax.cu',
   'kernels/sort.cu',
+  'kernels/stored_attention.cu',
   'kernels/sweep.cu',
   'kernels/update.cu',
 ]

@@ -16,14 +16,30 @@
 
 namespace ebb::detail {
 
-/// Where kernels keep copies of a product's B, in a layout of their own, from one run to the next.
+/// Where kernels keep copies of a product's B or a convolution's filters, in a layout of their own,
+/// from one run to the next.
 class WeightCache {
  public:
   struct Copy {
     std::byte* memory = nullptr;  ///< null if there is to be no copy
     bool is_current = false;      ///< if not, the caller must fill it
   };
-  virtual Copy find(const void* weight, const Product& product, std::size_t bytes) = 0;
+  /// With the size, all that a copy's layout depends on.
+  struct Form {
+    Form(const Product& product)
+        : dtype(product.dtype),
+          sizes{product.n, product.k, product.b.transposed, product.b.pitch} {}
+    Form(const Convolution& shape)
+        : dtype(shape.dtype),
+          is_filter(true),
+          sizes{shape.filters, shape.channels, shape.groups, shape.axes[0].size} {}
+    bool operator==(const Form&) const = default;
+
+    DType dtype;
+    bool is_filter = false;
+    std::array<std::int64_t, 4> sizes;
+  };
+  virtual Copy find(const void* weight, const Form& form, std::size_t bytes) = 0;
 
  protected:
   ~WeightCache() = default;
@@ -40,8 +56,8 @@ class Kernel : public Recycled {
   /// False while a faster form is being compiled. A Replay made now would keep the slow one for
   /// good.
   virtual bool settled() { return true; }
-  /// Says that B of a product, or of that statement of a loop, is a parameter that is likely to be
-  /// used again before it changes. The cache outlives the kernel's runs.
+  /// Says that the second operand, or that of a statement of a loop, is a parameter that is likely
+  /// to be used again before it changes. The cache outlives the kernel's runs.
   virtual void reuse_weight(std::size_t /*statement*/, WeightCache& /*cache*/) {}
   /// Makes a loop's kernel what preparing the same loop with other levels would give. False if it
   /// must be prepared anew.

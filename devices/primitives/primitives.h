@@ -16,6 +16,7 @@
 #include <span>
 #include <variant>
 
+#include "devices/primitives/coding.h"
 #include "devices/primitives/program.h"
 
 namespace ebb::detail {
@@ -56,6 +57,48 @@ struct Product {
 
   bool has_epilogue() const { return biased || has_residual || rectified; }
   bool operator==(const Product&) const = default;
+};
+
+/// C[m, n] = A[m, k] transpose(W), for n coded rows of k weights. `dtype` is that of A and C, and
+/// sums are in f32. Optional (Backend::offers). Pointers are multiples of 16. Operands: A, W, C.
+struct CodedProduct {
+  DType dtype = DType::f32;
+  CodedRow row;
+  std::int64_t m = 1, n = 1;
+  bool operator==(const CodedProduct&) const = default;
+};
+
+/// Gives `count` of a coded matrix's rows in any floating `dtype`: all, or those that i64 indices
+/// name. An index that is out of range gives zeros. Operands: the matrix, any indices, the rows.
+struct Decoding {
+  DType dtype = DType::f32;
+  CodedRow row;
+  std::int64_t rows = 1, count = 1;
+  bool is_indexed = false;
+  bool operator==(const Decoding&) const = default;
+};
+
+/// A store [outer, capacity, width] of any floating `dtype`, with `count` rows replaced from a
+/// position on, which is one f64. The result may be the store itself, and then no other row is
+/// touched. Operands: the position, the rows [outer, count, width], the store, the result.
+struct Append {
+  DType dtype = DType::f32;
+  std::int64_t outer = 1, capacity = 1, count = 1, width = 1;
+  bool starts = false;  ///< the store is zeros, and is not among the operands
+  bool operator==(const Append&) const = default;
+};
+
+/// Attention of a few queries to the first rows of two such stores, in any floating `dtype`: those
+/// before the position, and one more for each query. Each of `lines` has keys and values of its
+/// own, which `group` heads share. Operands: the position, q [lines, group, queries, width], the
+/// keys, the values, y.
+struct StoredAttention {
+  static constexpr std::int64_t widest = 256;
+  DType dtype = DType::f32;
+  bool causal = false;  ///< query i sees the keys up to the position plus i
+  std::int64_t lines = 1, group = 1, queries = 1, capacity = 1, width = 1;
+  double scale = 1;
+  bool operator==(const StoredAttention&) const = default;
 };
 
 /// Along rows, for a loop, whose programs hold no reductions. -inf is a legal mask.
@@ -146,6 +189,9 @@ struct Convolution {
   DType dtype = DType::f32;
   std::int64_t batch = 1, channels = 1, filters = 1, groups = 1;
   std::array<WindowAxis, 2> axes{};  ///< height, width
+  /// Optional, and forward only. w is a parameter that seldom changes, as it is stored: [filters,
+  /// channels / groups, window height, window width]. Kernel::reuse_weight() will be called.
+  bool is_frozen = false;
   bool operator==(const Convolution&) const = default;
 };
 
@@ -252,7 +298,14 @@ struct Attention {
 };
 
 using Primitive = std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling,
-                               Sort, Scan, Elimination, Attention, Segments, RaggedProduct>;
+                               Sort, Scan, Elimination, Attention, Segments, RaggedProduct,
+                               CodedProduct, Decoding, Append, StoredAttention>;
+
+/// These take operands of several types as they are, so the planner adds no casts for them.
+template <class What>
+inline constexpr bool keeps_its_types =
+    std::is_same_v<What, CodedProduct> || std::is_same_v<What, Decoding> ||
+    std::is_same_v<What, Append> || std::is_same_v<What, StoredAttention>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

@@ -65,7 +65,10 @@ void find_notable(const Request& request, BatchedGraph& batched_graph) {
       is_newly_read[id] = true;
   }
   for (const EntryId id : request.notable) {
+    if (batched_graph.places[id].kind != Link::Kind::node) continue;
     BatchedGraph::NodeFacts& facts = batched_graph.facts[batched_graph.places[id].source];
+    facts.live |= entries[id].has(Entry::live);
+    facts.store |= entries[id].has(Entry::store);
     facts.wanted |= entries[id].has(Entry::wanted);
     facts.again |= entries[id].has(Entry::again) && (!is_sparing || is_newly_read[id]);
   }

@@ -22,7 +22,7 @@ struct BatchedGraph {
     bool placed = false;   ///< it holds entries
     bool batched = false;  ///< as its rows
     bool cell_output = false;
-    bool wanted = false, again = false;  ///< as for one of its entries
+    bool wanted = false, again = false, live = false, store = false;  ///< as for one of its entries
   };
 
   BatchedGraph(Catalog& catalog, const Request& request);

@@ -16,7 +16,8 @@ detail::ReplicaState* replica_of(Parts parts) {
   return nullptr;
 }
 
-void save_file(const std::string& path, FileContent content, const Scope& model, Parts parts) try {
+void save_file(const std::string& path, FileContent content, const Scope& model, Parts parts,
+               std::optional<DType> dtype = {}) try {
   for (const detail::ParameterState* parameter : detail::with_buffers(model)) {
     const std::string name = parameter->name_within(model);
     if (content == FileContent::model || !name.starts_with(detail::checkpoint_prefix)) continue;
@@ -25,7 +26,7 @@ void save_file(const std::string& path, FileContent content, const Scope& model,
   }
   detail::Saving saving(replica_of(parts));
   try {
-    saving.add_values("", model);
+    saving.add_values("", model, dtype);
     for (const CheckpointPart& part : parts) part.save(saving, part.name);
     saving.write(path, content);
   } catch (const std::exception& error) {
@@ -82,8 +83,10 @@ void Checkpoint::add(const std::string& name, const Scope& model) {
                   }});
 }
 
-void save(const std::string& path, const Scope& scope) {
-  save_file(path, FileContent::model, scope, {});
+void save(const std::string& path, const Scope& scope, const SaveOptions& options) {
+  if (options.dtype && !is_floating(*options.dtype))
+    detail::fail("save: parameters are saved in a floating type, not {}", *options.dtype);
+  save_file(path, FileContent::model, scope, {}, options.dtype);
 }
 
 void save(const std::string& path, const Checkpoint& checkpoint) {

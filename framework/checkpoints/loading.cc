@@ -99,6 +99,8 @@ const FileTensor* Loading::find(const std::string& name, const std::optional<Sha
     if (options_.allow_misshaped) return nullptr;
     problems_ += fmt::format("\n  mis-shaped: {} is {} in the file and {} in the {}", name,
                              tensor->shape, shape ? to_string(*shape) : "a list", target_);
+    if (tensor->dtype == DType::u8 && tensor->shape.rank() == 2)
+      problems_ += "; if it was saved quantized, quantize the model to the same bits first";
     return nullptr;
   }
   if (is_floating(tensor->dtype) == is_floating(dtype)) return tensor;
@@ -148,10 +150,25 @@ void Loading::take_values(const std::string& prefix, const Scope& scope) {
     const std::string name = prefix + parameter->name_within(scope);
     // An imported scalar that was not trained was a constant, which is not saved.
     if (!has(name) && parameter->shape.rank() == 0 && is_imported(*parameter)) continue;
-    // Not values(), which refuses a parameter that is torn.
-    if (take_like(name, *parameter, parameter->bucket->values.data() + parameter->offset))
+    const bool encodes = parameter->quantized && has(name) && is_floating(names_.at(name)->dtype);
+    if (encodes ? take_to_encode(name, *parameter)
+                : take_like(name, *parameter, parameter->memory()))
       replaced_.push_back(parameter);
   }
+}
+
+bool Loading::take_to_encode(const std::string& name, const ParameterState& parameter) {
+  static_assert(widest_quantized <= piece_elements);
+  const FileTensor* tensor = find(name, parameter.shown_shape(), DType::f32);
+  const std::optional<CodedRow> row = parameter.coded_row();
+  if (!tensor || !row) return false;
+  const std::size_t width = row->columns, rows = parameter.shape[0], step = piece_elements / width;
+  for (std::size_t first = 0; first < rows; first += step) {
+    pieces_.push_back({tensor, parameter.device(), DType::f32,
+                       parameter.memory() + first * row->bytes(), first * width,
+                       std::min(step, rows - first) * width, row});
+  }
+  return true;
 }
 
 void Loading::apply() const {
@@ -162,17 +179,22 @@ void Loading::apply() const {
   ParallelRead threads(threads_, bytes, 2 * half);
   for (ParameterState* parameter : replaced_) {
     parameter->model->replaced(*parameter);
+    parameter->pending.reset();
     parameter->torn_by = std::max(parameter->torn_by, extent_);
   }
   for (const std::function<void()>& change : changes_) change();
   threads.run(pieces_.size(), [&](std::size_t number, std::byte* buffer) {
-    const auto& [tensor, device, dtype, to, first, count] = pieces_[number];
+    const auto& [tensor, device, dtype, to, first, count, coded] = pieces_[number];
     const DType stored = readable_as(tensor->dtype);
     Backend& backend = state_of(device).backend();
-    std::byte* on_host = backend.is_host() ? to : buffer;
+    std::byte* on_host = backend.is_host() && !coded ? to : buffer;
     std::byte* as_stored = stored == dtype ? on_host : buffer + half;
     tensor->read(first * size_of(stored), {as_stored, count * size_of(stored)});
     if (stored != dtype) convert(as_stored, stored, on_host, dtype, count);
+    if (coded) {
+      encode_rows(*coded, {reinterpret_cast<const float*>(on_host), count}, buffer + half);
+      return backend.upload(to, buffer + half, count / coded->columns * coded->bytes());
+    }
     if (on_host != to) backend.upload(to, on_host, count * size_of(dtype));
   });
 }

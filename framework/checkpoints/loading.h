@@ -80,7 +80,11 @@ class Loading {
     DType dtype;
     std::byte* to;
     std::size_t first, count;
+    std::optional<CodedRow> coded = {};  ///< how its rows are stored, if not as they are
   };
+
+  /// As take_like(), for floating values and a quantized parameter.
+  bool take_to_encode(const std::string& name, const ParameterState& parameter);
 
   /// Finds the tied weights that untie() must separate, and the file's names for untied ones.
   void match_imported(const std::string& prefix, const Scope& scope);

@@ -6,6 +6,7 @@
 
 #include "framework/formats/safetensors.h"
 #include "framework/model/model_state.h"
+#include "framework/model/tensor_state.h"
 #include "framework/replicas/replica_state.h"
 
 namespace ebb::detail {
@@ -77,11 +78,23 @@ class Saving {
     add_copy({std::move(name), dtype_of<T>(), {}}, &number);
   }
 
-  /// The parameters and buffers, under `prefix` and their names within the scope.
-  void add_values(const std::string& prefix, const Scope& scope) {
+  /// The parameters, in `dtype` if that is given, and the buffers, under `prefix` and their names
+  /// within the scope.
+  void add_values(const std::string& prefix, const Scope& scope, std::optional<DType> dtype = {}) {
     require_parameters(scope, "save");
-    for (const ParameterState* parameter : with_buffers(scope))
-      add_like(prefix + parameter->name_within(scope), *parameter, parameter->values());
+    for (const ParameterState* parameter : with_buffers(scope)) {
+      std::string name = prefix + parameter->name_within(scope);
+      if (!dtype || parameter->is_buffer()) {
+        add_like(std::move(name), *parameter, parameter->values());
+        continue;
+      }
+      add({std::move(name), *dtype, parameter->shape},
+          [parameter, to = *dtype](std::size_t offset, std::span<std::byte> chunk) {
+            read_elements(parameter->device(),
+                          parameter->values() + offset / size_of(to) * size_of(parameter->dtype),
+                          parameter->dtype, chunk.data(), to, chunk.size() / size_of(to));
+          });
+    }
   }
 
   /// If the first replica fails to write, all throw, and can go on training.

@@ -4,6 +4,7 @@
 #include <algorithm>
 
 #include "framework/ir/core_ops.h"
+#include "framework/ir/decoding.h"
 
 namespace ebb::detail {
 
@@ -61,7 +62,10 @@ std::uint32_t Bindings::add(ParameterState& parameter, DType precision, Location
   node.set(Node::parameter | Node::borrowed);
   node.set(Node::trainable, parameter.trainable);
   const Tape::Site site(tape_, where);
-  const NodeId converted = cast_node(tape_, id, precision);
+  const NodeId converted =
+      parameter.quantized
+          ? handle_of(decoded(tape_.expr(id), *parameter.coded_row(), precision)).index
+          : cast_node(tape_, id, precision);
   bindings_.push_back({&parameter, parameter.version, id, converted, parameter.trainable});
   return current_.emplace_back(tape_[id].operands);
 }

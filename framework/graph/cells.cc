@@ -139,6 +139,11 @@ CellResults Cells::call(const CellCall& call) {
   operands_.reserve(arguments_ + trace.hidden.size(), arguments_);
   NodeId* end = operands_.data() + arguments_;
   for (const Trace::Hidden& hidden : trace.hidden) {
+    if (hidden.parameter && state_of(*hidden.parameter).quantized && !hidden.is_quantized)
+        [[unlikely]] {
+      trace.function.reset();  // So it is not found again.
+      return this->call(call);
+    }
     *end++ = hidden.parameter
                  ? recorder_.bind(state_of(*hidden.parameter), hidden.for_lookup, call.where)
                  : handle_of(recorder_.random_stream(hidden.device, call.where)).index;

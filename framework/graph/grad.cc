@@ -6,6 +6,7 @@
 
 #include "framework/graph/graph_state.h"
 #include "framework/ir/core_ops.h"
+#include "framework/ir/decoding.h"
 
 namespace ebb {
 namespace detail {
@@ -64,6 +65,17 @@ GradientSums view_gradients(Tape& tape, std::span<const Seed> seeds,
   return sums;
 }
 
+/// Layers read a coded parameter as it is stored, so no gradient arrives at what shows it.
+void refuse_coded(const Tape& tape, NodeId id, Location where) {
+  if (tape[id].has(Node::varies)) return;
+  while (shown_by(tape, id) != no_node) id = shown_by(tape, id);
+  if (is_decoding(tape, id) && tape[id].arity == 1) id = tape.operands(id)[0];
+  if (!tape[id].has(Node::parameter)) return;
+  const ParameterState& parameter = *tape.recorder()->graph().bindings.of(id).parameter;
+  if (parameter.is_coded())
+    fail_at(where, "grad: \"{}\" is held in 16 bits or fewer, and has no gradient", parameter.name);
+}
+
 }  // namespace
 
 std::vector<Expr> gradients_from(Tape& tape, std::span<const Seed> seeds,
@@ -106,6 +118,7 @@ std::vector<Expr> grad(Operand y, const std::vector<Expr>& xs) {
     if (!is_floating(tape.type(id).dtype)) {
       fail_at(y.where, "grad: an expression of type {} has no gradient", tape.type(id).dtype);
     }
+    refuse_coded(tape, id, y.where);
   }
   const Seed seed{handle_of(y).index,
                   handle_of(fill(tape, tape[handle_of(y).index].type, 1)).index};

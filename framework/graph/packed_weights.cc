@@ -13,13 +13,12 @@ bool lies_in(const ParameterState& parameter, const void* weight) {
 
 }  // namespace
 
-WeightCache::Copy PackedWeights::find(const void* weight, const Product& product,
-                                      std::size_t bytes) {
-  const Product form{
-      .dtype = product.dtype, .n = product.n, .k = product.k, .a = {}, .b = product.b, .c = {}};
+WeightCache::Copy PackedWeights::find(const void* weight, const Form& form, std::size_t bytes) {
   for (auto slot = std::ranges::lower_bound(slots_, weight, {}, &Slot::weight);
        slot != slots_.end() && slot->weight == weight; ++slot) {
-    if (slot->form != form || slot->model.expired() || !lies_in(*slot->parameter, weight)) continue;
+    if (slot->form != form || slot->memory.size() != bytes || slot->model.expired() ||
+        !lies_in(*slot->parameter, weight))
+      continue;
     if (slot->parameter->shared) return {};
     const std::uint64_t version = slot->parameter->version;
     return {slot->memory.data(), std::exchange(slot->version, version) == version};
@@ -40,8 +39,9 @@ void PackedWeights::hand_over(const ModelState& before, ModelState& now) {
   std::ranges::sort(slots_, {}, &Slot::weight);
 }
 
-WeightCache::Copy PackedWeights::add(const void* weight, const Product& form, std::size_t bytes) {
-  constexpr std::size_t max_bytes = 64 << 20, max_copies = 256;
+WeightCache::Copy PackedWeights::add(const void* weight, const Form& form, std::size_t bytes) {
+  // Filters cost several times as much to prepare as a matrix does.
+  const std::size_t max_bytes = form.is_filter ? 512 << 20 : 64 << 20, max_copies = 512;
   std::erase_if(slots_, [](const Slot& slot) { return slot.model.expired(); });
   std::size_t total = bytes;
   for (const Slot& slot : slots_) total += slot.memory.size();

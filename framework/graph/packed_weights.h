@@ -1,4 +1,4 @@
-// A graph's copies of parameters in the layout that a CPU's products read.
+// A graph's copies of parameters in the layout that a CPU's products and convolutions read.
 #pragma once
 
 #include "devices/primitives/backend.h"
@@ -11,21 +11,21 @@ class PackedWeights final : public WeightCache {
  public:
   explicit PackedWeights(const Bindings& bindings) : bindings_(bindings) {}
 
-  Copy find(const void* weight, const Product& product, std::size_t bytes) override;
+  Copy find(const void* weight, const Form& form, std::size_t bytes) override;
   /// Reuses the memory of one snapshot's packed weights for the next's, without allocating.
   void hand_over(const ModelState& before, ModelState& now);
 
  private:
   struct Slot {
     const void* weight = nullptr;
-    Product form;  ///< only what the layout depends on
+    Form form;
     std::weak_ptr<ModelState> model;
     const ParameterState* parameter = nullptr;
     std::uint64_t version = 0;
     Block memory;
   };
 
-  Copy add(const void* weight, const Product& form, std::size_t bytes);
+  Copy add(const void* weight, const Form& form, std::size_t bytes);
 
   const Bindings& bindings_;
   std::vector<Slot> slots_;  ///< by address

@@ -106,17 +106,22 @@ ParameterState& Recorder::stand_in_for(ParameterState& parameter) {
   return parameter;
 }
 
+DType Recorder::shown_type(const ParameterState& parameter) const {
+  const DType own = parameter.is_coded() ? compute_type(parameter.shown_dtype()) : parameter.dtype;
+  // A buffer may hold integers, which keep their type.
+  return is_floating(own) ? options_.precision.value_or(own) : own;
+}
+
 [[gnu::noinline]] NodeId Recorder::bind_anew(ParameterState& parameter, bool for_lookup,
                                              Location where) {
   ParameterState& used = stand_in_for(parameter);
-  // A buffer may hold integers, which keep their type.
-  const DType dtype =
-      is_floating(used.dtype) ? options_.precision.value_or(used.dtype) : used.dtype;
+  const DType dtype = shown_type(used);
   if (tracer_) {
-    const Type type{used.shape, for_lookup ? used.dtype : dtype,
+    const Type type{for_lookup ? used.shape : used.shown_shape(), for_lookup ? used.dtype : dtype,
                     graph_.catalog.id_of(used.device())};
-    return handle_of(tracer_->hidden({parameter.model->handle(parameter), for_lookup}, type, where))
-        .index;
+    const Trace::Hidden operand{parameter.model->handle(parameter), for_lookup, 0,
+                                parameter.quantized.has_value()};
+    return handle_of(tracer_->hidden(operand, type, where)).index;
   }
   if (used.awaits_update) used.model->settle_buffers();
   return bindings_.bind(used, dtype, where).use(for_lookup);
@@ -124,7 +129,7 @@ ParameterState& Recorder::stand_in_for(ParameterState& parameter) {
 
 Expr Recorder::master(ParameterState& parameter, Location where) {
   const bool is_narrow = options_.precision && is_low_precision(*options_.precision);
-  const Expr value = tape().expr(bind(parameter, is_narrow, where));
+  const Expr value = tape().expr(bind(parameter, is_narrow && !parameter.quantized, where));
   return is_narrow ? cast({value, where}, DType::f32) : value;
 }
 
@@ -145,6 +150,11 @@ void Recorder::keep(NodeId id, Location where) {
   require_outside_cell("keep", where);
   bindings_.check(id, Node::expired, "keep", where);
   graph_.runner.hold(id);
+}
+
+void Recorder::add_store(NodeId id) {
+  tape_[stores_.emplace_back(id, tape_.operands(id)[0]).second].set(Node::continued);
+  tape_[id].set(Node::store);
 }
 
 void Recorder::check_differentiable(NodeId id, const char* action, Location where) {
@@ -189,6 +199,8 @@ void Recorder::add_overlay(std::unique_ptr<Overlay> overlay) {
 
 void Recorder::truncate(NodeId nodes) noexcept {
   numbers_.truncate(nodes);
+  for (; !stores_.empty() && stores_.back().first >= nodes; stores_.pop_back())
+    tape_[stores_.back().second].set(Node::continued, false);
   for (; !index_inputs_.empty() && index_inputs_.back().node >= nodes; index_inputs_.pop_back()) {
     host_indices_.resize(index_inputs_.back().first);
   }

@@ -56,7 +56,13 @@ class Recorder {
   Expr parameter(ParameterState& parameter, Location where) {
     return tape().expr(bind(parameter, false, where));
   }
-  /// The same, but not rounded to 16 bits, whatever the graph's precision.
+  /// The same for a parameter that is_coded(), as it is stored.
+  Expr stored(ParameterState& parameter, Location where) {
+    return tape().expr(bind(parameter, true, where));
+  }
+  /// The type in which the graph shows a parameter.
+  DType shown_type(const ParameterState& parameter) const;
+  /// The same as parameter(), but not rounded to 16 bits, whatever the graph's precision.
   Expr master(ParameterState& parameter, Location where);
   /// The node whose gradient is the whole of this one's. For a parameter in the graph's precision,
   /// that is the parameter itself once a lookup or a norm has used it unconverted. For a wrapped
@@ -67,6 +73,9 @@ class Recorder {
 
   /// Keeps the value readable after updates.
   void keep(NodeId id, Location where);
+  /// Makes the node a store. Its first operand is zeros, or a store that is not continued yet, of
+  /// whose elements it changes none that any other op depends on.
+  void add_store(NodeId id);
   /// An error unless the node has one floating element and no update has outdated its gradient.
   void check_differentiable(NodeId id, const char* action, Location where);
 
@@ -128,6 +137,7 @@ class Recorder {
   Tracer* tracer_ = nullptr;
   std::vector<std::unique_ptr<Overlay>> overlays_;
   KnownNumbers numbers_;
+  std::vector<std::pair<NodeId, NodeId>> stores_;  ///< each with its first operand
   std::vector<IndexInput> index_inputs_;
   std::vector<std::int64_t> host_indices_;
 };

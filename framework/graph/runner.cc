@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "devices/base/log.h"
+#include "framework/graph/recorder.h"
 #include "framework/planner/report.h"
 
 namespace ebb::detail {
@@ -16,7 +17,8 @@ namespace {
                             return needs.results > needs.frame;
                           });
   const char* advice =
-      keeps_much ? ". This read keeps the values on its way, and evaluate_into() would not"
+      keeps_much
+          ? ". This read keeps the values on its way for a gradient, and evaluate_into() would not"
       : plan.summary->batches < plan.summary->nodes ? ". Fewer samples in a step would need less"
                                                     : "";
   fail("{}. The largest values are {}{}", error.what(), plan.summary->costs->largest_values(),
@@ -44,14 +46,18 @@ const Request& Runner::select_to_run(const Select& select) {
   return !wrapped.empty() && wrapped.seal(request, values_, keep) ? select() : request;
 }
 
-void Runner::run_read(std::span<const NodeId> targets, bool keeps_all) {
+Keep Runner::usual_keep() const {
+  return has_differentiated_[tape_.recorder()->training] ? Keep::all : Keep::live;
+}
+
+void Runner::run_read(std::span<const NodeId> targets, Keep keep) {
   history.has_failed = true;
   if (inspector) inspector(tape_, targets, false, nullptr);
-  run(select_to_run([&]() -> auto& { return selector_.read(tape_, targets, keeps_all); }));
+  run(select_to_run([&]() -> auto& { return selector_.read(tape_, targets, keep); }));
 }
 
 void Runner::compute(NodeId id) {
-  if (awaits_result(tape_[id])) return run_read({&id, 1}, true);
+  if (awaits_result(tape_[id])) return run_read({&id, 1}, usual_keep());
   values_.on(tape_.type(id).device).flush();
 }
 
@@ -59,27 +65,27 @@ void Runner::compute(std::span<const NodeId> ids) {
   targets_.clear();
   std::ranges::copy_if(ids, std::back_inserter(targets_),
                        [&](NodeId id) { return awaits_result(tape_[id]); });
-  if (!targets_.empty()) run_read(targets_, true);
+  if (!targets_.empty()) run_read(targets_, usual_keep());
 }
 
 /// The held values go in the same run, since a later one would have to start again.
 void Runner::compute_sparingly(NodeId id) {
   if (!awaits_result(tape_[id])) return compute(id);
   targets_.assign(1, id);
-  compute_with_held(false);
+  compute_with_held(Keep::none);
 }
 
 void Runner::compute_held() {
   targets_.clear();
-  compute_with_held(true);
+  compute_with_held(usual_keep());
 }
 
-void Runner::compute_with_held(bool keeps_all) {
+void Runner::compute_with_held(Keep keep) {
   const auto first = std::ssize(targets_);
   std::ranges::copy_if(held_, std::back_inserter(targets_),
                        [&](NodeId id) { return awaits_result(tape_[id]); });
   std::sort(targets_.begin() + first, targets_.end());
-  if (!targets_.empty()) run_read(targets_, keeps_all);
+  if (!targets_.empty()) run_read(targets_, keep);
   held_.clear();
 }
 
@@ -96,6 +102,7 @@ void Runner::hold(NodeId id) {
 void Runner::backward(NodeId loss, const Scope* only, BackwardLock& lock, RunObserver* observer) {
   history.has_failed = true;
   if (inspector) inspector(tape_, {&loss, 1}, true, only);
+  has_differentiated_[tape_.recorder()->training] = true;
   const Request& request = select_to_run([&]() -> auto& {
     return selector_.backward(tape_, loss, bindings_.all(), only, lock);
   });
@@ -106,7 +113,7 @@ std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& 
                                         std::string* stages) {
   mark_computed();
   const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock)
-                                    : selector_.read(tape_, {&id, 1});
+                                    : selector_.read(tape_, {&id, 1}, usual_keep());
   return Draft(tape_, request, passes_).make_plan(passes_, packed_weights, inquiry(stages)).notes;
 }
 
@@ -189,17 +196,11 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
       take(memory.scratch, plan.devices[device].workspace);
     }
     add_bindings(plan.refitting, request);
-    // Results lie after inputs whose sizes change, so a replay puts small ones elsewhere first.
-    const std::size_t bytes = plan.devices[0].results;
-    const bool is_staged =
-        executor.needs_fixed_results() && devices[0].is_gpu() && bytes - 1 < 1 << 20;
-    void* const results = bases_[Address::results];
-    if (is_staged) bases_[Address::results] = values_.on(0).scratch.allocate(bytes);
-    if (executor.run(devices, bases_, passes_.replay, observer)) ++history.statistics.replays;
-    if (is_staged)
-      state_of(devices[0])
-          .backend()
-          .copy(results, std::exchange(bases_[Address::results], results), bytes);
+    const std::span<void* const> bases =
+        passes_.replay ? staging_.enter(executor, bases_, values_.on(0).scratch, devices[0])
+                       : bases_;
+    if (executor.run(devices, bases, passes_.replay, observer)) ++history.statistics.replays;
+    staging_.leave(devices[0]);
   } catch (...) {
     free_temporaries();
     for (std::size_t device = 0; device < devices.size(); ++device) {
@@ -213,7 +214,7 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
 }
 
 void Runner::mark_computed() noexcept {
-  for (const EntryId entry : computed_) tape_[request_nodes_[entry]].set(Node::worth_keeping);
+  for (const EntryId entry : computed_) tape_[request_nodes_[entry]].set(computed_flag_);
   computed_.clear();
 }
 
@@ -222,6 +223,7 @@ void Runner::truncate(NodeId nodes) noexcept {
   mark_computed();
   for (; !held_.empty() && held_[0] >= nodes; held_.pop_back()) std::ranges::pop_heap(held_);
   wrapped.truncate(nodes);
+  selector_.truncate(nodes);
 }
 
 void Runner::note_effects(const Plan& plan, const Request& request) {
@@ -234,6 +236,7 @@ void Runner::note_effects(const Plan& plan, const Request& request) {
   rows_.mark_touched(plan, request);
   computed_.assign(plan.computed.begin(), plan.computed.end());
   request_nodes_ = request.nodes;
+  computed_flag_ = request.keeps_all || request.is_backward() ? Node::worth_keeping : Node::spared;
   for (const Plan::Result& result : plan.results) {
     const NodeId id = request.nodes[result.entry];
     values_.note_stored(id);

@@ -6,6 +6,7 @@
 #include "framework/graph/selector.h"
 #include "framework/graph/wrapped_inputs.h"
 #include "framework/runtime/plan_cache.h"
+#include "framework/runtime/staging.h"
 
 namespace ebb::detail {
 
@@ -25,7 +26,7 @@ class Runner final : UpdateListener {
   Runner(Tape& tape, StoredValues& values, Bindings& bindings, const RowUses& rows,
          const Passes& passes);
 
-  /// Stores the node's value, and all that reaches memory on the way.
+  /// Stores the node's value, and those on the way that are likely to be needed.
   void compute(NodeId id);
   /// The same for several nodes, as one request.
   void compute(std::span<const NodeId> ids);
@@ -60,8 +61,10 @@ class Runner final : UpdateListener {
     bindings_.note_call(model);
   }
   /// Computes `targets_` and `held_`.
-  void compute_with_held(bool keeps_all);
-  void run_read(std::span<const NodeId> targets, bool keeps_all);
+  void compute_with_held(Keep keep);
+  void run_read(std::span<const NodeId> targets, Keep keep);
+  /// A gradient is likely to follow a read once one has been taken in the graph's present mode.
+  Keep usual_keep() const;
   template <class Select>
   const Request& select_to_run(const Select& select);
   void run(const Request& request, RunObserver* observer = nullptr);
@@ -78,11 +81,14 @@ class Runner final : UpdateListener {
   Passes passes_;
   Selector selector_;
   PlanCache plans_;
+  Staging staging_;
   bool profiled_ = false;     ///< the cached plans have notes
   std::vector<NodeId> held_;  ///< perhaps not stored yet; a heap, so that the latest go quickly
   /// What mark_computed() has yet to mark: entries of the last request, and that one's nodes.
   std::vector<EntryId> computed_;
   std::span<const NodeId> request_nodes_;
+  Node::Flag computed_flag_ = Node::worth_keeping;
+  std::array<bool, 2> has_differentiated_{};  ///< in evaluation mode, and in training
   // Members only so that their storage serves again.
   std::vector<NodeId> targets_;
   std::vector<void*> bases_;

@@ -135,8 +135,8 @@ class Selector::Walk {
       entry.binding = binding_count_;
       selector_.bindings_[binding_count_++] = node.value;
     }
-    constexpr unsigned rare =
-        Node::parameter | Node::channels_last | Node::worth_keeping | Node::held | Node::wrapped;
+    constexpr unsigned rare = Node::parameter | Node::channels_last | Node::worth_keeping |
+                              Node::spared | Node::held | Node::wrapped | Node::store;
     Visit& visit = visits_[id];
     if (node.has(rare) || visit.target == epoch_) [[unlikely]] {
       entry.flags |= rare_flags(id);
@@ -152,12 +152,16 @@ class Selector::Walk {
     std::uint32_t flags = 0;
     if (node.value && node.has(Node::channels_last)) flags |= Entry::channels_last;
     if (node.has(Node::wrapped)) flags |= Entry::wrapped;
-    if (!node.value && node.has(Node::worth_keeping)) flags |= Entry::again;
+    if (node.has(Node::store)) flags |= Entry::store | (node.value ? 0U : Entry::live);
+    // The first request that keeps all plans as if the sparing ones had not been.
+    const bool spares = !gradients_ && !selector_.request_.keeps_all;
+    if (!node.value && node.has(Node::worth_keeping | (spares ? Node::spared : 0U)))
+      flags |= Entry::again;
     if ((visits_[id].target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
       flags |= Entry::wanted;
     }
     if (node.has(Node::parameter)) flags |= Entry::parameter | bind_gradient(id);
-    if (flags & (Entry::wanted | Entry::again | Entry::gradient)) {
+    if (flags & (Entry::wanted | Entry::again | Entry::live | Entry::gradient)) {
       selector_.request_.notable.push_back(EntryId{entry_count_});
     }
     return flags;
@@ -208,10 +212,35 @@ void Selector::begin(const Tape& tape) {
   return Walk(*this, tape, gradients).run(targets);
 }
 
-const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets, bool keeps_all) {
+const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets, Keep keep) {
   begin(tape);
-  request_.keeps_all = keeps_all;
-  return walk(tape, targets, nullptr);
+  request_.keeps_all = keep == Keep::all;
+  walk(tape, targets, nullptr);
+  if (keep == Keep::live) mark_live(tape);
+  return request_;
+}
+
+/// Other kinds of request leave the counts too high, which only keeps more.
+void Selector::mark_live(const Tape& tape) {
+  if (waiters_.size() < tape.size()) waiters_.resize(tape.size());
+  for (; surveyed_ < tape.size(); ++surveyed_) {
+    waiters_[surveyed_] = {};
+    if (tape[surveyed_].output > 0) continue;
+    for (const NodeId operand : tape.operands(surveyed_)) ++waiters_[operand].count;
+  }
+  for (const EntryId head : request_.heads) {
+    if (std::exchange(waiters_[nodes_[head]].was_selected, true)) continue;
+    for (const NodeId operand : tape.operands(nodes_[head])) --waiters_[operand].count;
+  }
+  for (EntryId id = 0; id < request_.entries.size(); ++id) {
+    Entry& entry = entries_[id];
+    if (entry.has(Entry::stored | Entry::wanted | Entry::live) ||
+        (tape.expressions[nodes_[id]] == 0 && waiters_[nodes_[id]].count == 0)) {
+      continue;
+    }
+    if (!entry.has(Entry::again)) request_.notable.push_back(id);
+    entry.flags |= Entry::live;
+  }
 }
 
 const Request& Selector::backward(const Tape& tape, NodeId loss,

@@ -28,14 +28,23 @@ class BackwardLock {
   Location where_;
 };
 
+/// What a read keeps of the values on its way.
+enum class Keep : std::uint8_t {
+  none,
+  live,  ///< those that the program has an expression of, or that ops outside the request wait for
+  all,   ///< that reach memory, as a gradient will need them
+};
+
 /// Builds requests in time linear in their own size, and without allocating once warm. A request
 /// is valid until the next.
 class Selector {
  public:
-  const Request& read(const Tape& tape, std::span<const NodeId> targets, bool keeps_all = true);
+  const Request& read(const Tape& tape, std::span<const NodeId> targets, Keep keep);
   /// `only` may be null. `lock` claims the models whose gradients the request binds.
   const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
                           const Scope* only, BackwardLock& lock);
+  /// Call it when the tape is cut down to that many nodes.
+  void truncate(NodeId nodes) noexcept { surveyed_ = std::min(surveyed_, nodes); }
 
  private:
   class Walk;
@@ -51,6 +60,10 @@ class Selector {
     NodeId head = 0;
     std::uint32_t next = 0, first_edge = 0, inherited = 0;
   };
+  struct Waiters {
+    std::int32_t count = 0;  ///< the ops that read the node, and that no read has selected yet
+    bool was_selected = false;
+  };
   /// What only a backward pass has.
   struct Gradients {
     std::span<const ParameterBinding> bindings;
@@ -61,11 +74,14 @@ class Selector {
   const Request& walk(const Tape& tape, std::span<const NodeId> targets,
                       const Gradients* gradients);
   void mark_gradient_paths(const Tape& tape, NodeId loss);
+  void mark_live(const Tape& tape);
 
   Request request_;
   std::uint32_t epoch_ = 0;
   List<NodeId> frontier_;
-  List<Visit> visits_;  ///< by node
+  List<Visit> visits_;     ///< by node
+  List<Waiters> waiters_;  ///< by node, up to `surveyed_`
+  NodeId surveyed_ = 0;
   // Each is large enough for a request of the whole tape, so that the walk need not check.
   RawArray<Pending> pending_;
   RawArray<Entry> entries_;

@@ -22,9 +22,11 @@ std::string summary(const Scope& scope) try {
     const auto count = static_cast<std::size_t>(value.shape().size());
     const ArraySummary summary =
         summarize(value.device(), state_of(value).block.data(), value.dtype(), count);
-    std::string remarks = state_of(parameter).is_buffer() ? "buffer "
-                          : parameter.trainable()         ? ""
-                                                          : "frozen ";
+    const std::optional<Quantized>& quantized = state_of(parameter).quantized;
+    std::string remarks = quantized ? fmt::format("{} bits ", bits_of(quantized->coding))
+                          : state_of(parameter).is_buffer() ? "buffer "
+                          : parameter.trainable()           ? ""
+                                                            : "frozen ";
     if (summary.nans > 0) remarks += fmt::format("{} NaN ", summary.nans);
     if (summary.infinities > 0) remarks += fmt::format("{} infinite", summary.infinities);
     const auto measure = [&](double number) {
@@ -35,7 +37,7 @@ std::string summary(const Scope& scope) try {
                     measure(summary.mean), measure(summary.deviation()), remarks});
     elements += count;
     trainable += parameter.trainable() ? count : 0;
-    bytes += state_of(value).bytes;
+    bytes += state_of(parameter).bytes();
   }
   return text_table(rows, "<<<<>>><") +
          fmt::format("{} elements, {} of them trainable, in {}\n", fmt::group_digits(elements),

@@ -30,6 +30,8 @@ struct Storage {
   /// For a table: the buffers that it points into, externals aside, in LoweredGraph::targets.
   std::uint32_t first_target = 0, targets = 0;
   bool is_parameter = false;
+  /// For a result that only appends to another buffer: that one, whose memory it shares.
+  BufferId host = View::no_buffer;
 };
 
 /// Where one row of an index table points. With View::no_buffer, it holds the offset as a number.

@@ -15,6 +15,7 @@ class Lowering {
     TypeId type = 0;
     Layout layout = Layout::row_major;
     bool unaligned = false, is_parameter = false, is_wrapped = false;
+    bool is_frozen = false;  ///< a parameter, in a read that no gradient is expected to follow
   };
 
   /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.
@@ -66,6 +67,9 @@ class Lowering {
   }
   bool may_loop() const { return !loop_ends_.empty() && node_ < loop_ends_[node_]; }
   Backend& backend() const;
+  bool is_frozen(const View& view) const {
+    return view.buffer < bindings_.size() && bindings_[view.buffer].is_frozen;
+  }
   /// A dense copy of [batch, lines, length] with zeros after it, to make up the given sizes.
   View padded(const View& view, std::int64_t lines, std::int64_t length);
   /// A node's value, dense. It is copied once at most, however many routes take rows of it.

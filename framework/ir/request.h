@@ -25,6 +25,8 @@ struct Entry {
     flows = 1 << 10,     ///< a gradient would flow from here to a parameter that is to get one
     wrapped = 1 << 11,   ///< the stored value is the host program's memory
     looks_up = 1 << 12,  ///< it uses rows of a sparse parameter
+    live = 1 << 13,      ///< the program can still use it, so it is kept if it is computed
+    store = 1 << 14,     ///< as Node::store
   };
 
   std::uint32_t flags = 0;
@@ -45,12 +47,12 @@ struct Request {
   std::span<const Entry> entries;
   std::span<const EntryId> edges;
   EntryId loss = no_loss;
-  bool keeps_all = false;  ///< that reaches memory, and not only what is `wanted` or `again`
+  bool keeps_all = false;  ///< that reaches memory, and not only what the flags ask for
 
   // What follows from those.
   std::span<const EntryId> heads;
   bool has_cuts = false;  ///< whether an op may stop a gradient that would flow from its operand
-  List<EntryId> notable;  ///< with `wanted`, `again` or `gradient`
+  List<EntryId> notable;  ///< with `wanted`, `again`, `live` or `gradient`
 
   // What a run needs besides.
   std::span<void* const> bindings;

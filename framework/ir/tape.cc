@@ -88,7 +88,12 @@ NodeId Tape::record(const Op& op, const Operands& operands, Attributes attribute
   if (size_ + nodes > limit || edge_count_ + edges > limit) {
     fail_at(site_.file ? site_ : where, "the graph is full; call graph.clear() between steps");
   }
-  nodes_.reserve(size_ + nodes, size_);
+  if (size_ + nodes > nodes_.capacity()) {
+    expression_counts_.resize(
+        std::max({size_ + nodes, 2 * nodes_.capacity(), expression_counts_.size()}));
+    expressions = expression_counts_.data();
+    nodes_.reserve(expression_counts_.size(), size_);
+  }
   edges_.reserve(edge_count_ + edges, edge_count_);
 }
 
@@ -136,7 +141,7 @@ template <std::size_t count>
   edge_count_ += arity;
   for (std::uint32_t k = 0; k < outputs.size(); ++k) {
     nodes[first + k] = {nullptr,    where.file, where.line, id, outputs[k],
-                        first_edge, arity,      generation, k,  static_cast<std::uint16_t>(flags)};
+                        first_edge, arity,      generation, k,  flags};
   }
   return first;
 }

@@ -22,7 +22,7 @@ inline constexpr NodeId no_node = ~NodeId{0};
 
 /// One value. An op with several outputs is a run of nodes that differ in `output` and `type`.
 struct Node {
-  enum Flag : std::uint16_t {
+  enum Flag : std::uint32_t {
     trainable = 1 << 0,      ///< a gradient would flow from here to a parameter
     parameter = 1 << 1,      ///< `operands` indexes the graph's parameter bindings
     input = 1 << 2,          ///< `operands` is an index bound (tensor_state.h)
@@ -37,6 +37,10 @@ struct Node {
     varies = 1 << 11,        ///< it depends on an input that is no such number
     wrapped = 1 << 12,       ///< an input in the host program's memory
     sealed = 1 << 13,  ///< it was wrapped when it was read, so new ops must not use it as it is
+    spared = 1 << 14,  ///< a read has computed it, and has not kept all
+    /// It is kept once computed, and in the memory of its first operand if that is a store too.
+    store = 1 << 15,
+    continued = 1 << 16,  ///< a later store has claimed its memory
   };
 
   /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.
@@ -49,12 +53,10 @@ struct Node {
   std::uint32_t arity = 0;
   std::uint32_t generation = 0;
   std::uint32_t output = 0;
-  std::uint16_t flags = 0;
+  std::uint32_t flags = 0;
 
   bool has(unsigned any) const { return (flags & any) != 0; }
-  void set(unsigned all, bool on = true) {
-    flags = static_cast<std::uint16_t>(on ? flags | all : flags & ~all);
-  }
+  void set(unsigned all, bool on = true) { flags = on ? flags | all : flags & ~all; }
 };
 
 /// "tagger.cc:41", or nothing if the place is unknown.
@@ -203,7 +205,9 @@ class Tape : public Anchor, public Recycled {
   }
 
  private:
-  Tape(Catalog& catalog, Recorder* recorder) : catalog_(&catalog), recorder_(recorder) {}
+  Tape(Catalog& catalog, Recorder* recorder) : catalog_(&catalog), recorder_(recorder) {
+    expressions = expression_counts_.data();
+  }
   bool owns(const Handle& handle) const {
     return handle.index < size_ && nodes_[handle.index].generation == handle.generation;
   }
@@ -222,6 +226,8 @@ class Tape : public Anchor, public Recycled {
   Recorder* recorder_;
   RawArray<Node> nodes_;
   RawArray<NodeId> edges_;
+  /// Never shorter than `nodes_`, nor empty, since a Mark names node 0.
+  List<std::uint16_t> expression_counts_ = List<std::uint16_t>(1);
   std::uint32_t size_ = 0, edge_count_ = 0;
   List<NodeId> gathered_, redirected_;
   std::uint32_t generation_ = 1;

@@ -130,9 +130,24 @@ void draw_values(const Rule& rule, const Shape& shape, const detail::RandomStrea
   if (rule.kind == Rule::Kind::orthogonal) orthonormalize(shape[0], rule.first, values);
 }
 
+void draw(const detail::ParameterState& parameter, const Rule& rule,
+          const detail::RandomStream& stream) {
+  const Shape& shape = parameter.shown_shape();
+  const auto count = static_cast<std::size_t>(shape.size());
+  std::size_t most = parameter.quantized ? 4 * shape[1] : 1 << 15;
+  // The elements of an orthogonal matrix depend on each other, so they are drawn all at once.
+  if (rule.kind == Rule::Kind::orthogonal) most = count;
+  std::vector<double> chunk;
+  for (std::size_t first = 0; first < count; first += chunk.size()) {
+    chunk.resize(std::min(most, count - first));
+    draw_values(rule, shape, stream, first, chunk);
+    write_weights(parameter, first, chunk);
+  }
+}
+
 }  // namespace
 
-void detail::initialize(const ParameterState& parameter, const Initializer& initializer) {
+void detail::initialize(ParameterState& parameter, const Initializer& initializer, bool may_wait) {
   const Rule& rule = state_of(initializer);
   // The first device's generator serves all, so that where a parameter lies does not change it.
   DeviceState& generator = state_of(parameter.model->context().device());
@@ -142,17 +157,20 @@ void detail::initialize(const ParameterState& parameter, const Initializer& init
   const bool is_orthogonal = rule.kind == Rule::Kind::orthogonal;
   if ((is_orthogonal || rule.kind == Rule::Kind::identity) && parameter.shape.rank() < 2)
     fail("init::eye and init::orthogonal need at least two axes, not {}", parameter.shape);
-  // The elements of an orthogonal matrix depend on each other, so they are drawn all at once.
-  std::vector<double> chunk(std::min(parameter.count, is_orthogonal ? SIZE_MAX : 1 << 15));
-  const std::size_t element = size_of(parameter.dtype);
-  std::vector<std::byte> converted(chunk.size() * element);
-  for (std::size_t first = 0; first < parameter.count; first += chunk.size()) {
-    chunk.resize(std::min(chunk.size(), parameter.count - first));
-    draw_values(rule, parameter.shape, stream, first, chunk);
-    convert_given(chunk, converted.data(), parameter.dtype);
-    parameter.backend().upload(parameter.values() + first * element, converted.data(),
-                               chunk.size() * element);
+  constexpr std::size_t least_waiting = 1 << 14;
+  if (may_wait && !is_orthogonal && parameter.count >= least_waiting) {
+    parameter.pending = std::make_unique<PendingDraw>(rule, stream);
+    return;
   }
+  draw(parameter, rule, stream);
+  parameter.pending.reset();
+}
+
+void detail::draw_pending(const ParameterState& parameter) {
+  PendingDraw& pending = *parameter.pending;
+  const std::lock_guard lock(pending.turn);
+  if (!pending.is_done) draw(parameter, pending.rule, pending.stream);
+  pending.is_done.store(true, std::memory_order_release);
 }
 
 namespace init {

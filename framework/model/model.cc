@@ -27,7 +27,13 @@ std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
 }  // namespace
 
 std::byte* ParameterState::values() const {
-  if (torn_by == TornBy::nothing) return bucket->values.data() + offset;
+  require_whole();
+  if (pending && !pending->is_done.load(std::memory_order_acquire)) draw_pending(*this);
+  return memory();
+}
+
+void ParameterState::require_whole() const {
+  if (torn_by == TornBy::nothing) return;
   fail(
       "\"{}\" cannot be used, since a load failed midway and left it half replaced; load a {} "
       "again",
@@ -44,12 +50,7 @@ ModelState::ModelState(const Context& context, const ModelOptions& options)
       device_(options.device.value_or(context.device())),
       dtype_(options.dtype),
       shared_(options.shared) {
-  if (dtype_ != DType::f32 && dtype_ != DType::f64) {
-    fail(
-        "Model: parameters are f32 or f64, not {}; to compute in a 16-bit type, set the graph's "
-        "precision",
-        dtype_);
-  }
+  if (!is_floating(dtype_)) fail("Model: parameters have a floating type, not {}", dtype_);
 }
 
 ParameterState* ModelState::find(const std::string& name) {
@@ -93,25 +94,30 @@ Bucket& ModelState::bucket_for(const Device& device, std::size_t bytes, bool for
   return buckets_.emplace_back(Bucket{device, 0, std::move(values), {}, for_buffer});
 }
 
+void ModelState::place(ParameterState& parameter, const Device& device, bool is_buffer) {
+  parameter.bucket =
+      &bucket_for(device, round_up(parameter.bytes(), parameter_alignment), is_buffer);
+  parameter.offset = parameter.bucket->used;
+}
+
 Parameter ModelState::add(const std::string& name, const Shape& shape,
                           const Initializer& initializer, const BufferOptions& options,
                           bool is_buffer) {
   if (find(name)) fail("add: the model already has a parameter named \"{}\"", name);
   const ParameterTransaction transaction(*this);
-  ParameterState parameter{.model = this,
-                           .index = parameters_.size(),
-                           .name = name,
-                           .shape = shape,
-                           .dtype = options.dtype.value_or(dtype_),
-                           .count = static_cast<std::size_t>(shape.size()),
-                           .trainable = !is_buffer};
-  const std::size_t bytes = round_up(parameter.bytes(), parameter_alignment);
-  parameter.bucket = &bucket_for(options.device.value_or(device_), bytes, is_buffer);
-  parameter.offset = parameter.bucket->used;
+  ParameterState parameter{
+      .model = this,
+      .index = parameters_.size(),
+      .name = name,
+      .shape = shape,
+      .dtype = options.dtype.value_or(is_buffer ? compute_type(dtype_) : dtype_),
+      .count = static_cast<std::size_t>(shape.size()),
+      .trainable = !is_buffer && !is_low_precision(dtype_)};
+  place(parameter, options.device.value_or(device_), is_buffer);
   parameter.shared = shared_;
-  initialize(parameter, initializer);
+  initialize(parameter, initializer, !shared_);
   ParameterState& added = parameters_.emplace_back(std::move(parameter));
-  added.bucket->used += bytes;
+  added.bucket->used += round_up(added.bytes(), parameter_alignment);
   index_.emplace(name, added.index);
   return handle(added);
 }
@@ -139,12 +145,16 @@ void Parameter::refuse() {
 }
 
 const std::string& Parameter::name() const { return state().name; }
-const Shape& Parameter::shape() const { return state().shape; }
-DType Parameter::dtype() const { return state().dtype; }
+const Shape& Parameter::shape() const { return state().shown_shape(); }
+DType Parameter::dtype() const { return state().shown_dtype(); }
 const Device& Parameter::device() const { return state().device(); }
 bool Parameter::trainable() const { return state().trainable; }
 
 void Parameter::set_trainable(bool trainable) const {
+  if (trainable && state().is_coded()) {
+    detail::fail("set_trainable: \"{}\" is held in 16 bits or fewer, which cannot be trained",
+                 name());
+  }
   if (trainable && state().is_buffer()) {
     detail::fail("set_trainable: \"{}\" is a buffer; to train it, create it with add", name());
   }
@@ -153,6 +163,7 @@ void Parameter::set_trainable(bool trainable) const {
 
 Tensor Parameter::value() const {
   if (state().awaits_update) state().model->settle_buffers();
+  if (state().quantized) return dequantized(state());
   return detail::snapshot(device(), shape(), dtype(), state().values());
 }
 
@@ -163,16 +174,19 @@ Tensor Parameter::gradient() const {
 
 void Parameter::set(Values values) const {
   detail::ParameterState& parameter = state();
-  detail::check_count(parameter.name.c_str(), parameter.shape, values);
+  detail::check_count(parameter.name.c_str(), shape(), values);
   parameter.model->begin_update();
-  detail::write_elements(device(), parameter.values(), parameter.dtype, values);
+  parameter.require_whole();
+  write_weights(parameter, 0, values);
+  parameter.pending.reset();
   parameter.model->replaced(parameter);
 }
 
 void Parameter::initialize(const Initializer& initializer) const {
   detail::ParameterState& parameter = state();
   parameter.model->begin_update();
-  detail::initialize(parameter, initializer);
+  parameter.require_whole();
+  detail::initialize(parameter, initializer, parameter.pending && !parameter.pending->is_done);
   parameter.model->replaced(parameter);
 }
 

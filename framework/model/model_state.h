@@ -6,7 +6,9 @@
 #include <atomic>
 #include <deque>
 #include <exception>
+#include <list>
 #include <map>
+#include <mutex>
 
 #include "devices/memory/device_state.h"
 #include "framework/model/buffer_journal.h"
@@ -60,6 +62,25 @@ class TouchedRows {
 /// What a load was reading when it failed midway. Only a load of as much again repairs that.
 enum class TornBy : std::uint8_t { nothing, model, checkpoint };
 
+/// First values that are drawn only when something uses them, since a load may replace them first.
+struct PendingDraw {
+  PendingDraw(const InitializerRule& given, const RandomStream& own) : rule(given), stream(own) {}
+  InitializerRule rule;
+  RandomStream stream;
+  std::mutex turn;  ///< among the threads that read the model
+  std::atomic<bool> is_done = false;
+};
+
+/// A load codes a row at a time or more, in a buffer of this many elements.
+inline constexpr std::int64_t widest_quantized = 1 << 17;
+
+/// What a parameter was before it became a buffer of bytes, [rows, the bytes of each].
+struct Quantized {
+  Coding coding;
+  Shape shape;
+  DType dtype;
+};
+
 struct ParameterState {
   ModelState* model = nullptr;
   std::size_t index = 0;  ///< within the model
@@ -82,6 +103,9 @@ struct ParameterState {
   TornBy torn_by = TornBy::nothing;
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
+  std::unique_ptr<PendingDraw> pending = {};
+  bool is_layer_matrix = false;  ///< a Linear or an Embedding uses it, and can read it coded
+  std::optional<Quantized> quantized = {};
   // Of a buffer.
   bool awaits_update = false;  ///< a graph has recorded an update of it, and not yet made it
   BufferJournal::Entry journal = {};
@@ -93,13 +117,27 @@ struct ParameterState {
   }
 
   bool is_buffer() const { return bucket->holds_buffers; }
+  /// Whether it holds weights in 16 bits or fewer, which are never trained.
+  bool is_coded() const { return quantized || (is_low_precision(dtype) && !is_buffer()); }
+  bool can_train() const { return !is_buffer() && !is_coded(); }
+  /// Nothing unless it is coded.
+  std::optional<CodedRow> coded_row() const {
+    if (!is_coded()) return {};
+    return CodedRow{quantized ? quantized->coding : coding_of(dtype), shown_shape()[-1]};
+  }
+  // As its user sees it.
+  const Shape& shown_shape() const { return quantized ? quantized->shape : shape; }
+  DType shown_dtype() const { return quantized ? quantized->dtype : dtype; }
   const Device& device() const { return bucket->device; }
   Backend& backend() const { return state_of(device()).backend(); }
   /// Its name without the prefix of a scope that contains it.
   std::string name_within(const Scope& scope) const { return name.substr(scope.prefix().size()); }
   std::size_t bytes() const { return count * size_of(dtype); }
-  /// An error if a load has torn them.
+  /// Draws them if they are pending. An error if a load has torn them.
   std::byte* values() const;
+  /// Where they lie, whatever it holds.
+  std::byte* memory() const { return bucket->values.data() + offset; }
+  void require_whole() const;
   std::byte* gradient() const;
 };
 
@@ -139,6 +177,9 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   Parameter add(const std::string& name, const Shape& shape, const Initializer& initializer,
                 const BufferOptions& options, bool is_buffer);
 
+  /// Turns matrices into buffers of bytes, and frees the buckets that they were in.
+  void quantize(std::span<ParameterState* const> matrices, Coding coding);
+
   /// Removes the latest parameters, to which nothing may refer, until `count` are left.
   void truncate(std::size_t count) noexcept;
 
@@ -176,12 +217,15 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 
  private:
   Bucket& bucket_for(const Device& device, std::size_t bytes, bool for_buffer);
+  /// Gives it a place at the end of a bucket, which it does not take up yet.
+  void place(ParameterState& parameter, const Device& device, bool is_buffer);
+  void move_out(ParameterState& parameter, std::optional<Coding> coding);
 
   Context context_;
   Device device_;
   DType dtype_;
   bool shared_;
-  std::deque<Bucket> buckets_;
+  std::list<Bucket> buckets_;
   std::deque<ParameterState> parameters_;
   std::map<std::string, std::size_t> index_;
   std::uint64_t version_ = 0;
@@ -207,8 +251,18 @@ class ParameterTransaction {
   int exceptions_ = std::uncaught_exceptions();
 };
 
-/// Draws a parameter's first values, on the host so that all devices start alike.
-void initialize(const ParameterState& parameter, const Initializer& initializer);
+/// Draws a parameter's first values, on the host so that all devices start alike. If `may_wait`, it
+/// may leave them pending.
+void initialize(ParameterState& parameter, const Initializer& initializer, bool may_wait);
+void draw_pending(const ParameterState& parameter);
+
+/// Stores numbers from the element `first` on, as its user counts them. If it is quantized, they
+/// are whole rows.
+void write_weights(const ParameterState& parameter, std::size_t first, const Values& values);
+/// Codes whole rows on the host.
+void encode_rows(const CodedRow& row, std::span<const float> weights, std::byte* to);
+/// The values of a quantized parameter.
+Tensor dequantized(const ParameterState& parameter);
 
 /// A scope with a prefix and no parameters is most likely misspelt, and is an error.
 void require_parameters(const Scope& scope, const char* action);

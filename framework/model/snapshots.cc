@@ -12,7 +12,7 @@ Snapshot& Snapshots::spare() {
   for (Snapshot& snapshot : snapshots_) {
     if (&snapshot != latest_ && snapshot.readers == 0) return snapshot;
   }
-  return snapshots_.emplace_back(state_of(model_).context());
+  return snapshots_.emplace_back(state_of(model_).context(), state_of(model_).dtype());
 }
 
 void Snapshots::publish() {
@@ -30,10 +30,15 @@ void Snapshots::publish() {
       copy.add(from.name, from.shape, init::constant(0), {from.device(), from.dtype},
                from.is_buffer())
           .set_trainable(false);
+      copy.parameters().back().quantized = from.quantized;
     }
     ParameterState& to = copy.parameters()[from.index];
+    if (to.dtype != from.dtype)
+      fail("publish: \"{}\" has been quantized since it was published; make a new Publisher",
+           from.name);
     // A GPU does its work in order, so this comes after all that earlier readers gave it.
-    from.backend().copy(to.values(), from.values(), from.bytes());
+    from.backend().copy(to.memory(), from.values(), from.bytes());
+    to.pending.reset();
     copy.replaced(to);
   }
   latest_ = &snapshot;

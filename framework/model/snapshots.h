@@ -10,7 +10,9 @@ namespace ebb::detail {
 
 /// A frozen model with the published one's parameters in the same order.
 struct Snapshot {
-  explicit Snapshot(const Context& context) : copy(context) { state_of(copy).is_snapshot = true; }
+  Snapshot(const Context& context, DType dtype) : copy(context, {.dtype = dtype}) {
+    state_of(copy).is_snapshot = true;
+  }
 
   Model copy;
   std::atomic<int> readers = 0;

@@ -25,6 +25,7 @@ std::vector<ShardBucket> make_buckets(ReplicaState& replica, const OptimizerStat
   for (std::size_t slot = optimizer.slots.size(); slot-- > 0;) {
     const ParameterState& parameter = *optimizer.slots[slot].parameter;
     if (parameter.is_buffer() || parameter.count == 0) continue;
+    parameter.values();  // A bucket is sent whole, so none of it may be pending.
     if (!run.empty()) {
       const ParameterState& next = *optimizer.slots[run.back()].parameter;
       const std::size_t bytes = padded_end(*optimizer.slots[run[0]].parameter) - next.offset;

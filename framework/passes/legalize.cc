@@ -28,6 +28,10 @@ bool is_optional(const Primitive& primitive) {
   return (product && product->has_epilogue()) || (attention && is_low_precision(attention->dtype));
 }
 
+bool is_taken_as_it_is(const Primitive& primitive) {
+  return std::visit([]<class What>(const What&) { return keeps_its_types<What>; }, primitive);
+}
+
 /// The same elements of a buffer that holds them in the compute type.
 View widened_view(View view, BufferId buffer) {
   view.buffer = buffer;
@@ -187,6 +191,7 @@ class Widener {
 }  // namespace
 
 bool is_legal(const LoweredGraph& lowered, const Step& step, const Primitive& primitive) {
+  if (is_taken_as_it_is(primitive)) return true;
   const DType own = type_in(primitive);
   for (const StepOperand& operand : lowered.operands_of(step)) {
     if (is_low_precision(operand.view.dtype) && operand.view.dtype != own) return false;
@@ -212,7 +217,7 @@ bool legalize(LoweredGraph& lowered, std::span<const Device> devices, bool keeps
     if (step.kind != Step::Kind::call) continue;
     Primitive& primitive = lowered.primitives[step.primitive];
     const DType own = type_in(primitive);
-    const bool may_stay = keeps_narrow || is_optional(primitive);
+    const bool may_stay = keeps_narrow || is_optional(primitive) || is_taken_as_it_is(primitive);
     if (own == compute_type(own) || (may_stay && is_legal(lowered, step, primitive))) continue;
     calls.push_back(&step);
   }

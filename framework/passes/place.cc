@@ -106,7 +106,7 @@ class Placer {
       if (buffer.kind == Storage::Kind::table) {
         placement_.offsets[id] = footprint.tables;
         footprint.frame = footprint.tables += in_lines(buffer.bytes);
-      } else if (buffer.kind == Storage::Kind::result) {
+      } else if (buffer.kind == Storage::Kind::result && buffer.host == View::no_buffer) {
         placement_.offsets[id] = footprint.results;
         // Even an empty result has an address, since that is how a node is known to be stored.
         footprint.results += in_lines(std::max<std::size_t>(buffer.bytes, 1));

@@ -234,7 +234,9 @@ class PlacementVerifier : Reporter {
     if (owners_[id] != View::no_buffer) return;
     owners_[id] = id;
     const Storage& buffer = lowered_.buffers[id];
-    if (buffer.kind == Storage::Kind::external || buffer.bytes == 0) return;
+    if (buffer.kind == Storage::Kind::external || buffer.host != View::no_buffer ||
+        buffer.bytes == 0)
+      return;
     const bool is_result = buffer.kind == Storage::Kind::result;
     const Footprint& total = placement_.devices[buffer.device];
     const std::size_t start = placement_.offsets[id], end = start + buffer.bytes;

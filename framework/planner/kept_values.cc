@@ -47,6 +47,15 @@ void KeptValues::shorten_chain(NodeId id, const View& view) {
   if (value.buffer != View::no_buffer) value.views = 0;
 }
 
+/// The earlier store is a stored one, or one of this run's, unless it is all zeros.
+void KeptValues::share_store(const View& store, const View& earlier) {
+  if (!earlier.is_constant() && lowered_.is_whole(earlier) &&
+      lowered_.buffers[earlier.buffer].kind != Storage::Kind::temporary) {
+    const BufferId host = lowered_.buffers[earlier.buffer].host;
+    lowered_.buffers[store.buffer].host = host == View::no_buffer ? earlier.buffer : host;
+  }
+}
+
 void KeptValues::keep_needed() {
   for (NodeId id = 0; id < values_.size(); ++id) {
     Value& value = values_[id];
@@ -61,7 +70,8 @@ void KeptValues::keep_needed() {
     // Keeping what is needed again makes reading a sequence step by step linear in time, and lets
     // several continuations share what precedes a mark. A cell's outputs are kept too, since they
     // are the state that its next call will need.
-    const bool likely = facts.again || (facts.cell_output && !request_.is_backward());
+    const bool likely = facts.again || facts.live || (facts.cell_output && !request_.is_backward());
+    if (facts.store && value.computed) share_store(view, lowering_.view(operands[0]));
     if (!likely || !value.computed || facts.wanted || keep(id, view)) continue;
     // Reading one output of an op such as split puts all its outputs in the request. Where they are
     // many, a stored copy of each is cheaper than listing them all in every later request.
@@ -69,10 +79,13 @@ void KeptValues::keep_needed() {
     const bool is_one_of_many =
         !request_.is_backward() && batched_graph_.tape->signature(id).outputs.size() > few_outputs;
     // An op's own result is copied too, if it is padded or in an order that cannot be stored.
-    const bool is_own = !view.is_constant() && std::ranges::none_of(operands, [&](NodeId operand) {
-      return lowering_.view(operand).buffer == view.buffer;
-    }) && lowered_.buffers[view.buffer].kind == Storage::Kind::temporary;
-    if (facts.again && (is_one_of_many || is_own)) {
+    const bool is_fleeting =
+        !view.is_constant() && lowered_.buffers[view.buffer].kind == Storage::Kind::temporary;
+    const bool is_own = is_fleeting && std::ranges::none_of(operands, [&](NodeId operand) {
+                          return lowering_.view(operand).buffer == view.buffer;
+                        });
+    if ((facts.again && (is_one_of_many || is_own)) ||
+        (facts.live && is_fleeting && has_each_point(view))) {
       keep_copy(id);
     } else if (facts.again) {
       shorten_chain(id, view);

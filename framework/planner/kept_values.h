@@ -38,6 +38,7 @@ class KeptValues {
 
   bool keep(NodeId id, const View& view);
   void keep_copy(NodeId id);
+  void share_store(const View& store, const View& earlier);
   void shorten_chain(NodeId id, const View& view);
 
   const Request& request_;

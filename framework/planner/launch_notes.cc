@@ -27,6 +27,10 @@ struct CallCost {
                               product.batch > 1 ? fmt::format("{} of ", product.batch) : "",
                               product.m, product.k, product.k, product.n);
   }
+  void operator()(const CodedProduct& product) const {
+    (*this)(Product{
+        .m = product.m, .n = product.n, .k = product.row.columns, .a = {}, .b = {}, .c = {}});
+  }
   void operator()(const Convolution& convolution) const {
     work.flops = 2 * static_cast<double>(convolution.batch * convolution.filters);
     const std::int64_t depth = convolution.channels / convolution.groups;

@@ -193,6 +193,8 @@ class Launcher {
 
 Address address_of(const LoweredGraph& lowered, const Placement& placement, const Row& place) {
   const Storage& buffer = lowered.buffers[place.buffer];
+  if (buffer.host != View::no_buffer)
+    return address_of(lowered, placement, {buffer.host, place.byte_offset});
   if (buffer.kind == Storage::Kind::external) {
     return {Address::base_of(placement.devices.size(), Address::frame) + place.buffer,
             place.byte_offset};
@@ -212,6 +214,12 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
     if (!lowered.buffers[buffer].is_parameter) return {};
     return 2 * std::uint64_t{buffer} + (product->b.transposed ? 1 : 0);
   };
+  const auto has_frozen_filters = [&](const Step& step) {
+    const auto* shape = step.kind == Step::Kind::call
+                            ? std::get_if<Convolution>(&lowered.primitives[step.primitive])
+                            : nullptr;
+    return shape && shape->is_frozen;
+  };
   Map<std::uint64_t, int> uses;
   for (const Step& step : lowered.steps) {
     if (const auto weight = weight_of(step)) ++uses[*weight];
@@ -222,7 +230,9 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
     const bool is_loop = steps[0].loop != 0;
     for (std::size_t statement = 0; statement < steps.size(); ++statement) {
       const auto weight = weight_of(steps[statement]);
-      if (!weight || !(is_read || is_loop || uses[*weight] > 1)) continue;
+      if (weight ? !(is_read || is_loop || uses[*weight] > 1)
+                 : !has_frozen_filters(steps[statement]))
+        continue;
       launch->kernel->reuse_weight(statement, cache);
       if (is_loop) loop->reused_weights.push_back(statement);
     }

@@ -41,8 +41,9 @@ class OutlineWriter {
   void add_node(NodeId id) {
     const BatchedGraph::NodeFacts& facts = batched_graph_.facts[id];
     add(tape_[id].signature, facts.stored_as,
-        tape_[id].arity << 8 | facts.needed << 5 | facts.placed << 4 | facts.batched << 3 |
-            facts.cell_output << 2 | facts.wanted << 1 | facts.again);
+        tape_[id].arity << 8 | facts.store << 7 | facts.live << 6 | facts.needed << 5 |
+            facts.placed << 4 | facts.batched << 3 | facts.cell_output << 2 | facts.wanted << 1 |
+            facts.again);
     for (const NodeId operand : tape_.operands(id)) add(operand);
     if (const Route* route = Routes::route_of(tape_, id); route && facts.needed)
       add_route(*route, tape_.type(id));

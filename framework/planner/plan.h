@@ -91,7 +91,9 @@ struct Plan {
   List<Table> tables;
   List<Row> rows;
   List<Address> buffers;  ///< where each starts, if there are rows
-  Refitting refitting;    ///< empty unless the plan has an outline
+  /// By binding: its bytes, if a run may be given a copy of it on the first device, or else 0.
+  List<std::size_t> copyable;
+  Refitting refitting;  ///< empty unless the plan has an outline
 
   // What a run does, in terms of the request's entries.
   List<Result> results;

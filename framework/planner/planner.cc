@@ -18,8 +18,13 @@ List<Lowering::Binding> bindings_of(const Request& request) {
     if (!entry.has(Entry::stored)) continue;
     const Layout layout =
         entry.has(Entry::channels_last) ? Layout::channels_last : Layout::row_major;
-    bindings[entry.binding] = {entry.type, layout, entry.has(Entry::unaligned),
-                               entry.has(Entry::parameter), entry.has(Entry::wrapped)};
+    bindings[entry.binding] = {
+        entry.type,
+        layout,
+        entry.has(Entry::unaligned),
+        entry.has(Entry::parameter),
+        entry.has(Entry::wrapped),
+        entry.has(Entry::parameter) && !request.is_backward() && !request.keeps_all};
     if (entry.has(Entry::gradient)) bindings[entry.binding + 1] = {entry.type};
   }
   return bindings;
@@ -35,6 +40,18 @@ std::map<BufferId, std::string> parameter_names(const Request& request, const In
     if (entry.has(Entry::gradient)) names[entry.binding + 1] = names[entry.binding] + ".grad";
   }
   return names;
+}
+
+/// Runs write to gradients and stores, and kernels know parameters by their addresses.
+List<std::size_t> copyable_bindings(const Catalog& catalog, const Request& request) {
+  List<std::size_t> bytes(request.bindings.size());
+  for (const Entry& entry : request.entries) {
+    if (entry.has(Entry::stored) && !entry.has(Entry::parameter | Entry::store) &&
+        catalog.type(entry.type).device == 0) {
+      bytes[entry.binding] = catalog.bytes(entry.type);
+    }
+  }
+  return bytes;
 }
 
 bool verifies_by_default() {
@@ -114,7 +131,7 @@ class Planner {
       finish_stage(pass.name);
     }
     if (!can_run_loops(lowered_)) return {};
-    // A read cannot know what later requests will need, so it keeps all that reaches memory.
+    // A read cannot know what a gradient will need, so it keeps all that reaches memory.
     if (request_.keeps_all || !passes_.placement) kept_.keep_written();
     const bool may_overlap = passes_.replay && std::ranges::any_of(devices, [](const Device& one) {
                                return state_of(one).backend().can_capture();
@@ -128,6 +145,7 @@ class Planner {
     add_launches(lowered_, placement, devices, {lender_for(request_), may_overlap}, plan_);
     if (passes_.batching) offer_weights(lowered_, !request_.is_backward(), weights_, plan_);
     if (inquiry.parameter_name) plan_.notes = note_launches(batched_graph_, lowered_, names);
+    if (may_overlap) plan_.copyable = copyable_bindings(graph_.catalog(), request_);
     plan_.rows = std::move(lowered_.rows);
     plan_.refitting.recipes = std::move(lowered_.recipes);
     plan_.summary = std::allocate_shared<PlanSummary>(

@@ -16,8 +16,14 @@ Executor::Executor(Plan plan)
                 });
 }
 
-bool Executor::needs_fixed_results() const {
-  return capturable_ && !plan_.refitting.outcomes.empty() && plan_.refitting.loops.empty();
+std::span<const std::uint32_t> Executor::note_moves(std::span<void* const> bases) {
+  for (std::uint32_t base = 0; base < noted_bases_.size(); ++base) {
+    if (noted_bases_[base] == bases[base]) continue;
+    const auto place = std::ranges::lower_bound(moving_, base);
+    if (place == moving_.end() || *place != base) moving_.insert(place, base);
+  }
+  noted_bases_.assign(bases.begin(), bases.end());
+  return moving_;
 }
 
 void Executor::forget_replays() {

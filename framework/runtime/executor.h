@@ -30,8 +30,9 @@ class Executor {
     if (!plan_.refitting.loops.empty()) forget_replays();
     change(plan_);
   }
-  /// Whether the runs should all have the same address for their results, to be copied from there.
-  bool needs_fixed_results() const;
+  bool may_capture() const { return capturable_; }
+  /// The bases that have ever differed from one call to the next.
+  std::span<const std::uint32_t> note_moves(std::span<void* const> bases);
   /// `bases` are as Address describes. Allocates nothing, except to make a recording.
   /// Returns whether it ran as a replay.
   bool run(std::span<const Device> devices, std::span<void* const> bases, bool may_replay,
@@ -59,6 +60,8 @@ class Executor {
 
   Plan plan_;
   List<void*> bases_, pointers_, workspaces_;
+  List<void*> noted_bases_;
+  List<std::uint32_t> moving_;
   List<std::uintptr_t> starts_;  ///< of the buffers, and then 0 for rows that hold numbers
   List<RawArray<std::uintptr_t>> tables_;  ///< by device
   bool capturable_;

@@ -18,6 +18,11 @@ struct MovingAverage::State {
   };
   using Entries = std::map<std::size_t, Entry>;  ///< by the parameters' indices
 
+  /// A quantized parameter has no average any more.
+  void drop_coded() {
+    std::erase_if(entries, [](const auto& entry) { return entry.second.parameter->is_coded(); });
+  }
+
   /// One sweep for each run of parameters on one device.
   void blend_all() {
     for (auto next = entries.begin(); next != entries.end();) {
@@ -36,6 +41,7 @@ struct MovingAverage::State {
   void save(detail::Saving& saving, const std::string& name) const {
     saving.add_number(name + "/swapped", swapped);
     for (const auto& [index, entry] : entries) {
+      if (entry.parameter->is_coded()) continue;
       saving.add_like(name + "/averages/" + entry.parameter->name_within(scope), *entry.parameter,
                       entry.average.data());
     }
@@ -50,7 +56,7 @@ struct MovingAverage::State {
     std::set<std::size_t> loaded;
     for (detail::ParameterState* parameter : detail::state_of(scope).members(scope.prefix())) {
       const std::string own = name + "/averages/" + parameter->name_within(scope);
-      if (parameter->is_buffer() || !loading.has(own)) continue;
+      if (!parameter->can_train() || !loading.has(own)) continue;
       const detail::FileTensor* tensor = loading.find(own, parameter->shape, parameter->dtype);
       if (!tensor) continue;
       const Entry& entry = entries.contains(parameter->index) ? entries.at(parameter->index)
@@ -92,12 +98,13 @@ void MovingAverage::update() {
   if (self.swapped) {
     detail::fail("MovingAverage: the model holds the averages; call swap() again before update()");
   }
+  self.drop_coded();
   if (self.entries.empty()) detail::require_parameters(self.scope, "MovingAverage");
   detail::ModelState& model = detail::state_of(self.scope);
   State::Entries added;
   if (self.known != model.parameters().size()) {
     for (detail::ParameterState* parameter : model.members(self.scope.prefix())) {
-      if (self.entries.contains(parameter->index) || parameter->is_buffer()) continue;
+      if (self.entries.contains(parameter->index) || !parameter->can_train()) continue;
       std::byte* average = State::add(added, parameter).average.data();
       parameter->backend().copy(average, parameter->values(), parameter->bytes());
     }
@@ -110,6 +117,7 @@ void MovingAverage::update() {
 
 void MovingAverage::swap() {
   State& self = state();
+  self.drop_coded();
   // A spare block on each device, taken first so that a failure changes nothing.
   std::vector<std::pair<Device, detail::Block>> spares;
   const auto spare_for = [&](const detail::ParameterState& parameter) {

@@ -200,7 +200,13 @@ OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
     : scope(trained),
       settings(rule),
       moments(moments_of(rule)),
-      stepper(make_whole_stepper(*this)) {}
+      stepper(make_whole_stepper(*this)) {
+  if (const DType dtype = state_of(scope).dtype(); is_low_precision(dtype)) {
+    fail(
+        "optimizer: a model in {} cannot be trained; make it in f32, and set the graph's precision",
+        dtype);
+  }
+}
 
 std::vector<OptimizerSlot>& OptimizerState::current_slots() {
   ModelState& model = state_of(scope);

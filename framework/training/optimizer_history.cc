@@ -48,7 +48,7 @@ TensorMap Optimizer::history() const {
   const auto count = [&](std::int64_t steps) { return Tensor(host, {}, std::array{steps}); };
   TensorMap history{{"steps", count(optimizer.steps)}};
   for (std::size_t i = 0; i < optimizer.slots.size(); ++i) {
-    if (optimizer.slots[i].steps == 0) continue;
+    if (optimizer.slots[i].steps == 0 || optimizer.slots[i].parameter->is_buffer()) continue;
     const detail::ParameterState& parameter = *optimizer.slots[i].parameter;
     history.emplace(parameter.name + ".step", count(optimizer.slots[i].steps));
     for (const auto& [moment, name] : optimizer.moments) {
@@ -69,7 +69,7 @@ void Optimizer::set_history(const TensorMap& history) {
   std::vector<SlotHistory> slots(optimizer.current_slots().size());
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const ParameterState& parameter = *optimizer.slots[i].parameter;
-    if (!rest.contains(parameter.name + ".step")) continue;
+    if (parameter.is_buffer() || !rest.contains(parameter.name + ".step")) continue;
     slots[i].steps = take_count(rest, parameter.name + ".step");
     if (slots[i].steps == 0) continue;
     for (const auto& [moment, name] : optimizer.moments) {

@@ -192,9 +192,32 @@ Expr bernoulli(Operand probabilities) {
   return cast(less(draws, widened(detach(probabilities))), type_of(probabilities).dtype);
 }
 
-Expr categorical(Operand scores) {
-  const Tape::Site site(scores, "categorical");
-  return argmax(perturbed(scores, "categorical"), -1);
+Expr categorical(Operand scores, const CategoricalOptions& options) {
+  constexpr const char* name = "categorical";
+  const Tape::Site site(scores, name);
+  const auto [temperature, top_k, top_p] = options;
+  const bool valid =
+      std::isfinite(temperature) && temperature >= 0 && top_k >= 0 && top_p > 0 && top_p <= 1;
+  if (!valid) {
+    fail_at(scores.where,
+            "{}: needs a finite temperature and a top_k of at least 0, and a top_p in (0, 1]",
+            name);
+  }
+  floating_type(scores, name);
+  const std::int64_t classes = shape_with_axes(scores, 1, name)[-1];
+  if (temperature == 0) return argmax(scores, -1);
+  Expr wide = scores;
+  if (temperature != 1) wide = (widened(scores) - finite_peak(widened(scores), -1)) / temperature;
+  const std::int64_t kept = top_k == 0 ? classes : std::min<std::int64_t>(top_k, classes);
+  if (classes > 0 && (kept < classes || top_p < 1)) {
+    Expr best = topk(wide = widened(detach(wide)), kept).values;
+    if (top_p < 1) {
+      const Expr shares = softmax(best);
+      best = where(cumsum(shares, -1) - shares < top_p, best, HUGE_VAL);
+    }
+    wide = where(wide < min(best, -1, {.keep_dims = true}), -HUGE_VAL, wide);
+  }
+  return argmax(perturbed({wide, scores.where}, name), -1);
 }
 
 Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& options) {

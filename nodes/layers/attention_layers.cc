@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "nodes/attention/stores.h"
 #include "nodes/layers/layer_operands.h"
 #include "nodes/rules/composing.h"
 
@@ -88,7 +89,8 @@ MultiheadAttention::MultiheadAttention(const Scope& scope, Integer width, Intege
 Expr MultiheadAttention::operator()(Operand x, const AttendOptions& options) const {
   const Tape::Site site(x, multihead_name);
   require_sequence(x, width_);
-  return attend(split_last_axis<3>(input_(x), {width_, key_width_, key_width_}), options);
+  return attend(split_last_axis<3>(input_(x), {width_, key_width_, key_width_}), options,
+                options.cache != nullptr);
 }
 
 Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& options) const {
@@ -116,18 +118,19 @@ Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& o
               "of its own",
               multihead_name, cache->length(), length);
     }
-    return attend(std::array{project(x, 0, width_)}, options);
+    return attend(std::array{project(x, 0, width_)}, options, false);
   }
   const auto pair = split_last_axis<2>(project(memory, width_, width_ + 2 * key_width_),
                                        {key_width_, key_width_});
-  Expr y = attend(std::array{project(x, 0, width_), pair[0], pair[1]}, options);
+  Expr y = attend(std::array{project(x, 0, width_), pair[0], pair[1]}, options, false);
   if (cache) cache->memory = memory;
   return y;
 }
 
 /// `projected` is queries, keys and values, or queries alone if the cache holds all the others.
-Expr MultiheadAttention::attend(std::span<const Expr> projected,
-                                const AttendOptions& options) const {
+/// If it `grows`, the keys and values follow those in the cache.
+Expr MultiheadAttention::attend(std::span<const Expr> projected, const AttendOptions& options,
+                                bool grows) const {
   const auto by_heads = [&](const Expr& x) {
     const Shape& shape = type_of(x).shape;
     const Shape heads{shape[-1] / head_width_, head_width_};
@@ -135,7 +138,7 @@ Expr MultiheadAttention::attend(std::span<const Expr> projected,
   };
   KeyValueCache* cache = options.cache;
   const bool adds_keys = projected.size() > 1;
-  const std::int64_t seen = cache && adds_keys ? cache->length() : 0;
+  const std::int64_t seen = grows ? cache->length() : 0;
   const auto turned = [&](const Expr& x) {
     if (!options_.rotary) return x;
     RotaryOptions rotary = *options_.rotary;
@@ -148,16 +151,21 @@ Expr MultiheadAttention::attend(std::span<const Expr> projected,
     key = turned(by_heads(projected[1]));
     value = by_heads(projected[2]);
   }
-  if (cache && cache->keys && cache->values) {
-    key = adds_keys ? concatenate({*cache->keys, key}, -2) : *cache->keys;
-    value = adds_keys ? concatenate({*cache->values, value}, -2) : *cache->values;
+  const bool is_filled = cache && cache->keys && cache->values;
+  if (grows) {
+    key = appended(is_filled ? cache->keys : std::nullopt, key);
+    value = appended(is_filled ? cache->values : std::nullopt, value);
+  } else if (!adds_keys && is_filled) {
+    key = *cache->keys;
+    value = *cache->values;
   }
-  const Expr heads = scaled_dot_product_attention(query, key, value,
-                                                  {.causal = options_.causal,
-                                                   .offset = seen,
-                                                   .mask = options.mask,
-                                                   .dropout = options_.dropout,
-                                                   .fused = options_.fused});
+  const AttentionOptions settings{.causal = options_.causal,
+                                  .offset = seen,
+                                  .mask = options.mask,
+                                  .dropout = options_.dropout,
+                                  .fused = options_.fused};
+  const Expr heads = grows ? attend_to_appended(query, key, value, settings)
+                           : scaled_dot_product_attention(query, key, value, settings);
   Expr y = output_(flatten(transpose(heads, -3, -2), -2));
   if (cache && adds_keys) *cache = {key, value};
   return y;

@@ -5,6 +5,7 @@
 
 #include "devices/base/rounding.h"
 #include "devices/primitives/backend.h"
+#include "framework/ir/decoding.h"
 #include "nodes/products/ragged_product.h"
 #include "nodes/rules/composing.h"
 
@@ -54,6 +55,10 @@ void pad_product(Lowering& node, Product& product, View& a, View& b) {
   pad(b, product.b, product.k, product.n);
 }
 
+View plus_bias(Lowering& node, const View& y, const View* bias) {
+  return bias ? node.program(std::array{y, *bias}, [](const Scalar* x) { return x[0] + x[1]; }) : y;
+}
+
 /// The product of [batch, m, k] and [batch, k, n], plus any bias, in the node's shape.
 View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) {
   const Shape own{a.shape[0], a.shape[1], b.shape[2]};
@@ -82,8 +87,7 @@ View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) 
   const View y =
       all == own ? c
                  : node.reshape(narrow(narrow(c, 1, 0, own[1]), 2, 0, own[2]), node.type().shape);
-  if (!bias || adds_bias) return y;
-  return node.program(std::array{y, *bias}, [](const Scalar* x) { return x[0] + x[1]; });
+  return adds_bias ? y : plus_bias(node, y, bias);
 }
 
 void infer_matmul(Inference& node) {
@@ -227,7 +231,17 @@ void batch_matmul(Batching& node) {
   node.give(reshape(y, with_rows(node.rows(), node.y_shape())));
 }
 
+/// Nothing unless the weight is coded. Only then has the op attributes.
+std::optional<CodedRow> coded_row_of(Attributes attributes) {
+  if (attributes.size() == 0) return {};
+  return attributes.as<CodedSettings>().row();
+}
+
 void infer_linear(Inference& node) {
+  if (const std::optional<CodedRow> coded = coded_row_of(node.attributes)) {
+    node.inputs[1].shape[1] = coded->columns;
+    node.inputs[1].dtype = node.inputs[0].dtype;
+  }
   node.require_floating();
   const Shape &x = node.inputs[0].shape, &weight = node.inputs[1].shape;
   if (weight.rank() != 2) fail("the weight must be [outputs, inputs], not {}", weight);
@@ -240,28 +254,51 @@ void infer_linear(Inference& node) {
   node.give(joined(leading_axes(x, 1), {weight[0]}));
 }
 
+/// Nothing unless the device has a product that reads the weight as it is.
+std::optional<View> multiply_coded(Lowering& node, const View& x, const View& weight,
+                                   const CodedRow& row) {
+  for (const DType dtype : {x.dtype, compute_type(x.dtype)}) {
+    const CodedProduct product{dtype, row, x.shape[1], weight.shape[0]};
+    if (!node.offers(product)) continue;
+    const View y = node.allocate(node.type().shape, dtype);
+    node.call(product, {node.dense(x, dtype), node.dense(weight)}, y);
+    return y;
+  }
+  return {};
+}
+
 void lower_linear(Lowering& node) {
-  const View weight = swap_axes(node.input(1), 0, 1);
   const View x = node.reshape(node.input(0), joined({1}, as_rows(node.input(0).shape)));
-  node.give(multiply_views(node, x, broadcast(weight, joined({1}, weight.shape)),
-                           node.inputs() > 2 ? &node.input(2) : nullptr));
+  const View* const bias = node.inputs() > 2 ? &node.input(2) : nullptr;
+  View weight = node.input(1);
+  std::optional<CodedRow> coded = coded_row_of(node.attributes());
+  if (!coded && is_low_precision(weight.dtype) && is_dense(weight) && weight.is_aligned())
+    coded = {coding_of(weight.dtype), weight.shape[1]};
+  if (const auto y = coded ? multiply_coded(node, x, weight, *coded) : std::nullopt)
+    return node.give(plus_bias(node, *y, bias));
+  if (coded && weight.dtype != x.dtype) weight = lower_decoding(node, weight, *coded, x.dtype);
+  weight = swap_axes(weight, 0, 1);
+  node.give(multiply_views(node, x, broadcast(weight, joined({1}, weight.shape)), bias));
 }
 
 void linear_gradient(Backward& node) {
   const Expr dy = node.dy();
   if (node.inputs() > 2 && node.wants(2)) node.give(2, sum_to(dy, node.x_type(2).shape));
-  if (node.wants(1)) {
+  const std::optional<CodedRow> coded = coded_row_of(node.attributes());
+  if (!coded && node.wants(1)) {
     const Expr x = reshape(node.x(0), as_rows(node.x_type(0).shape));
     give_product(node, 1, reshape(dy, as_rows(type_of(dy).shape)), x);
   }
-  if (node.wants(0)) node.give(0, matmul(dy, node.x(1)));
+  if (node.wants(0))
+    node.give(0, matmul(dy, coded ? decoded(node.x(1), *coded, node.x_type().dtype) : node.x(1)));
 }
 
 void batch_linear(Batching& node) {
   const Expr x = node.batched(0);
-  if (node.inputs() == 2) return node.give(linear(x, node.x(1)));
-  node.give(node.is_batched(2) ? linear(x, node.x(1)) + broadcasting_operand(node, 2)
-                               : linear(x, node.x(1), node.x(2)));
+  if (node.inputs() > 2 && !node.is_batched(2))
+    return node.give(record(node.op(), {x, node.x(1), node.x(2)}, node.attributes()));
+  const Expr y = record(node.op(), {x, node.x(1)}, node.attributes());
+  node.give(node.inputs() > 2 ? y + broadcasting_operand(node, 2) : y);
 }
 
 constexpr Op linear_op{.name = "linear",
@@ -283,6 +320,13 @@ Expr matmul(Operand a, Operand b) {
                          .traits = Op::multiplies,
                          .pack = pack_matmul};
   return record(op, {a, b});
+}
+
+Expr detail::coded_linear(const Operand& x, const Expr& weight, const CodedRow& row,
+                          const std::optional<Expr>& bias) {
+  const CodedSettings settings(row);
+  return bias ? record(linear_op, {x, weight, *bias}, Attributes::of(settings))
+              : record(linear_op, {x, weight}, Attributes::of(settings));
 }
 
 Expr linear(Operand x, Operand weight) { return record(linear_op, {x, weight}); }

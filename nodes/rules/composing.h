@@ -48,6 +48,10 @@ struct SoftmaxParts {
 /// The last step of every loss.
 Expr reduce_losses(const Expr& losses, Reduce reduction);
 
+/// linear() with a weight as a coded parameter stores it. That gets no gradient.
+Expr coded_linear(const Operand& x, const Expr& weight, const CodedRow& row,
+                  const std::optional<Expr>& bias);
+
 /// The two sides of clamp(). The bound gets no gradient.
 Expr at_least(Operand x, Operand low);
 Expr at_most(Operand x, Operand high);

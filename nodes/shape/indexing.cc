@@ -2,6 +2,7 @@
 #include <ebb/indexing.h>
 
 #include "framework/graph/recorder.h"
+#include "framework/ir/decoding.h"
 #include "nodes/rules/composing.h"
 #include "nodes/rules/ragged.h"
 
@@ -146,17 +147,25 @@ Embedding::Embedding(const Scope& scope, Integer rows, Integer width,
   }
   weight_ = scope.add("weight", {rows, width}, options.initializer);
   state_of(weight_).sparse = options.sparse;
+  state_of(weight_).is_layer_matrix = true;
 }
 
 Expr Embedding::operator()(Operand indices) const {
-  return recorder_of(indices, "embedding").look_up(weight_, indices, embedding);
+  Recorder& recorder = recorder_of(indices, "embedding");
+  ParameterState& table = state_of(weight_);
+  const std::optional<CodedRow> row = table.coded_row();
+  if (!row) return recorder.look_up(weight_, indices, embedding);
+  const Expr stored = recorder.stored(table, indices.where);
+  check_indices_below({stored, indices.where}, indices, table.shape[0], "embedding");
+  const Tape::Site site(indices, "embedding");
+  return decoded(stored, *row, recorder.shown_type(table), Expr(indices));
 }
 
 Expr Embedding::operator()(Graph& graph, Integer index, Location where) const {
   Recorder& state = recorder_of(graph);
   ParameterState& table = state_of(weight_);
   // Per-sample code comes here for every word, and this way has less to check.
-  if (!state.is_tracing() && index >= 0 && index < table.shape[0]) {
+  if (!state.is_tracing() && !table.is_coded() && index >= 0 && index < table.shape[0]) {
     return state.look_up(table, index, rows_unchecked, where);
   }
   return (*this)(

@@ -34,15 +34,19 @@ void infer_convolution(Inference& node) {
 /// Filters are stored like images: channels last puts their second axis innermost.
 void lower_convolution(Lowering& node) {
   const auto s = node.attributes().as<ConvolutionSettings>();
-  const Convolution convolution{static_cast<Convolution::Kind>(s.kind),
-                                node.type().dtype,
-                                batch_size(node.input(0).shape),
-                                s.channels,
-                                s.filters,
-                                s.groups,
-                                s.window};
+  Convolution convolution{static_cast<Convolution::Kind>(s.kind),
+                          node.type().dtype,
+                          batch_size(node.input(0).shape),
+                          s.channels,
+                          s.filters,
+                          s.groups,
+                          s.window};
   const View a = node.dense(node.input(0), Layout::channels_last);
-  const View b = node.dense(node.input(1), Layout::channels_last);
+  const View& filters = node.input(1);
+  convolution.is_frozen = convolution.kind == Convolution::Kind::forward &&
+                          node.is_frozen(filters) && is_dense(filters);
+  convolution.is_frozen = convolution.is_frozen && node.offers(convolution);
+  const View b = convolution.is_frozen ? filters : node.dense(filters, Layout::channels_last);
   const View result = node.allocate(node.type().shape, a.dtype, Layout::channels_last);
   node.call(convolution, {a, b}, result);
   node.give(result);

@@ -1,6 +1,7 @@
 primitives_tests = executable('primitives',
   'primitives_backend.cc',
   'primitives_elementwise.cc',
+  'primitives_generation.cc',
   'primitives_interpreter.cc',
   'primitives_loops.cc',
   'primitives_products.cc',

@@ -292,6 +292,19 @@ TEST_CASE("recording ops on new shapes allocates only as the graph's lists doubl
   CHECK(news < 100);
 }
 
+TEST_CASE("no call of a traced step allocates, nor one after an update") {
+  const Context context({.device = "cpu", .threads = 1});
+  const Model model(context);
+  const Conv1d layer(model, 4, 4, 3, {.padding = 1});
+  TracedStep step(context, {4, 8}, [&](Graph&, const Expr& x, auto&) { return tanh(layer(x)); });
+  std::array<float, 32> samples{};
+  layer.weight().initialize(init::constant(1));
+  const std::size_t before = new_calls + malloc_calls;
+  for (int i = 0; i < 3; ++i) step(samples, samples);
+  const std::size_t after = new_calls + malloc_calls;
+  CHECK(after == before);
+}
+
 TEST_ON_DEVICES("a warm step of a long chain allocates nothing") {
   for (const Context& context : contexts_on(device)) {
     const Model model(context);

@@ -95,6 +95,10 @@ class SimulatedGpu final : public detail::Backend {
       return pooling->kind == detail::Pooling::Kind::forward ? 2 : 4;
     }
     if (std::holds_alternative<detail::RaggedProduct>(primitive)) return 4;
+    if (std::holds_alternative<detail::StoredAttention>(primitive)) return 5;
+    if (const auto* append = std::get_if<detail::Append>(&primitive)) return append->starts ? 3 : 4;
+    if (const auto* rows = std::get_if<detail::Decoding>(&primitive))
+      return rows->is_indexed ? 3 : 2;
     const bool has_one_input = std::holds_alternative<detail::Reduction>(primitive) ||
                                std::holds_alternative<detail::Softmax>(primitive) ||
                                std::holds_alternative<detail::Sort>(primitive) ||

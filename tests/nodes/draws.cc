@@ -62,6 +62,21 @@ TEST_ON_DEVICES("classes are drawn by their probabilities") {
                 0.2 * 0.1 / 0.8 + 0.7 * 0.1 / 0.3});
 }
 
+TEST_ON_DEVICES("a draw applies its temperature, then top_k, then top_p") {
+  Graph graph(exact_context(device));
+  const Expr scores = broadcast_to(log(graph.input({4}, {0.2, 0.1, 0.4, 0.3})), {draw_count, 4});
+  const auto draws = [&](const CategoricalOptions& options) {
+    return numbers(categorical(scores, options));
+  };
+  check_shares(draws({.temperature = 0}), {0, 0, 1, 0});
+  check_shares(draws({.temperature = 0.5}), {4 / 30.0, 1 / 30.0, 16 / 30.0, 9 / 30.0});
+  check_shares(draws({.top_k = 3}), {2 / 9.0, 0, 4 / 9.0, 3 / 9.0});
+  check_shares(draws({.top_p = 0.75}), {2 / 9.0, 0, 4 / 9.0, 3 / 9.0});
+  check_shares(draws({.top_k = 3, .top_p = 0.75}), {0, 0, 4 / 7.0, 3 / 7.0});
+  check_shares(draws({.temperature = 0.5, .top_k = 9, .top_p = 0.5}), {0, 0, 1, 0});
+  CHECK_THROWS_AS(categorical(scores, {.top_p = 0}), Error);
+}
+
 TEST_ON_DEVICES("the noise of a draw goes on below 2^-24") {
   // Gumbel noise g is made of a uniform u = 1 - exp(-exp(-g)), whose smallest decide the rare
   // classes. With 24 bits, each would be a multiple of 2^-24.

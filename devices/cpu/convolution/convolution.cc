@@ -62,12 +62,20 @@ std::size_t convolution_workspace(const Convolution& convolution, int threads) {
 }
 
 template <class T>
+std::size_t kept_filter_bytes(const Convolution& convolution, int threads) {
+  const auto bytes = choose_method<T>(convolution, threads).kept_bytes;
+  return bytes ? bytes(convolution, threads) : 0;
+}
+
+template <class T>
 void run_convolution(const Convolution& convolution, const Call& call) {
   choose_method<T>(convolution, call.pool.threads()).run(convolution, call);
 }
 
 template std::size_t convolution_workspace<float>(const Convolution&, int);
 template std::size_t convolution_workspace<double>(const Convolution&, int);
+template std::size_t kept_filter_bytes<float>(const Convolution&, int);
+template std::size_t kept_filter_bytes<double>(const Convolution&, int);
 template void run_convolution<float>(const Convolution&, const Call&);
 template void run_convolution<double>(const Convolution&, const Call&);
 

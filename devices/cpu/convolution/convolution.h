@@ -2,6 +2,7 @@
 #pragma once
 
 #include "devices/cpu/routines.h"
+#include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/partition.h"
 
 namespace ebb::detail::EBB_ISA {
@@ -20,7 +21,21 @@ inline constexpr Routine<Convolution> routine_of{
     [](const Convolution& shape, const Call& call) {
       Method(shape, call.pool.threads()).run(call);
     },
-    [](const Convolution& shape, int threads) { return Method(shape, threads).workspace_bytes(); }};
+    [](const Convolution& shape, int threads) { return Method(shape, threads).workspace_bytes(); },
+    [](const Convolution& shape, int threads) -> std::size_t {
+      if constexpr (requires(Method method) { method.kept_bytes(); })
+        return Method(shape, threads).kept_bytes();
+      return 0;
+    }};
+
+/// One tap of one group's filters, as [filters, channels].
+template <class T>
+View<const T> filters_at(const Convolution& shape, const T* weights, Index group, Index tap) {
+  const Index taps = shape.axes[0].size * shape.axes[1].size, depth = shape.channels / shape.groups;
+  return {weights + group * (shape.filters / shape.groups) * taps * depth +
+              tap * (shape.is_frozen ? 1 : depth),
+          taps * depth, shape.is_frozen ? taps : 1};
+}
 
 /// Forward and input gradient, of any shape.
 template <class T>

@@ -98,18 +98,22 @@ class DirectConvolution {
     return weights_size() * sizeof(T) + columns_.targets() * sizeof(Run);
   }
 
+  std::size_t kept_bytes() const { return weights_size() * sizeof(T); }
+
   void run(const Call& call, const Redo* marks = nullptr) {
     marks_ = marks;
     source_ = static_cast<const T*>(call.operands[0]);
     target_ = static_cast<T*>(call.operands[2]);
-    panels_ = static_cast<T*>(call.workspace);
-    runs_ = reinterpret_cast<Run*>(panels_ + weights_size());
+    panels_ = static_cast<T*>(call.kept_weights ? call.kept_weights : call.workspace);
+    runs_ = reinterpret_cast<Run*>(static_cast<T*>(call.workspace) + weights_size());
     run_count_ = find_runs(columns_, runs_);
-    parallel_for(call.pool, shape_.groups * taps_, 1, weights_size(), [&](Span taps) {
-      for (Index i = taps.begin; i < taps.end; ++i) {
-        pack_tap(static_cast<const T*>(call.operands[1]), i / taps_, i % taps_);
-      }
-    });
+    if (!call.are_weights_kept) {
+      parallel_for(call.pool, shape_.groups * taps_, 1, weights_size(), [&](Span taps) {
+        for (Index i = taps.begin; i < taps.end; ++i) {
+          pack_tap(static_cast<const T*>(call.operands[1]), i / taps_, i % taps_);
+        }
+      });
+    }
     // A strip is one row of as many images as a tile has rows, so that even corners fill tiles.
     const Index strips = divide_up(shape_.batch, tile_rows) * rows_.targets();
     const Index fitting = greater(1, panel_cache_bytes / (panel_size_ * sizeof(T)));
@@ -130,10 +134,7 @@ class DirectConvolution {
 
   /// Panels are [group, panel, tap, source channel, target channel].
   void pack_tap(const T* weights, Index group, Index tap) const {
-    const Index channels = shape_.channels / shape_.groups,
-                filters = shape_.filters / shape_.groups;
-    const View<const T> matrix{weights + (group * filters * taps_ + tap) * channels,
-                               taps_ * channels, 1};
+    const View<const T> matrix = filters_at(shape_, weights, group, tap);
     pack_panels(forward_ ? matrix.transposed() : matrix, depth_, width_,
                 panels_ + group * group_size_ + tap * depth_ * pitch_, pitch_, panel_size_);
   }

@@ -161,12 +161,16 @@ class Winograd {
                    direct.workspace_bytes(shape_, threads_));
   }
 
+  std::size_t kept_bytes() const { return weights_size() * sizeof(float); }
+
   void run(const Call& call) const {
     auto* findings = static_cast<Findings*>(call.workspace);
     auto* marks = reinterpret_cast<Redo*>(findings + parts_);
     std::memset(marks, 0, marks_size());
     const Call rest{call.operands, marks + marks_size(), call.pool};
-    run_patches(rest, findings, marks);
+    run_patches({rest.operands, rest.workspace, rest.pool, nullptr, call.kept_weights,
+                 call.are_weights_kept},
+                findings, marks);
 
     Findings all;
     for (const Findings* own = findings; own != findings + parts_; ++own) {
@@ -214,7 +218,7 @@ class Winograd {
   }
 
   void run_patches(const Call& call, Findings* findings, Redo* marks) const {
-    auto* weights = static_cast<float*>(call.workspace);
+    auto* weights = static_cast<float*>(call.kept_weights ? call.kept_weights : call.workspace);
     const auto* first = static_cast<const float*>(call.operands[0]);
     const auto* second = static_cast<const float*>(call.operands[1]);
     auto* result = static_cast<float*>(call.operands[2]);
@@ -223,9 +227,10 @@ class Winograd {
         for (Index j = columns.begin; j < columns.end; j += lanes<float>) visit(j);
       });
     };
-    if (!learns_) for_each_column([&](Index j) { transform_filters(second, j, weights); });
+    if (!learns_ && !call.are_weights_kept)
+      for_each_column([&](Index j) { transform_filters(second, j, weights); });
     call.pool.run(parts_, [&](int part) {
-      float* sources = weights + weights_size() + part * scratch_size();
+      float* sources = static_cast<float*>(call.workspace) + weights_size() + part * scratch_size();
       float* targets = sources + block_ * source_patch_;
       const Span own = share(grid_.patches, parts_, part);
       Findings& found = findings[part] = {};
@@ -271,7 +276,7 @@ class Winograd {
     for (Index first = 0; first < depth_; first += lanes<float>) {
       const Index channels = lesser(lanes<float>, depth_ - first);
       for (Index tap = 0; tap < taps; ++tap) {
-        const View<const float> matrix{filters + tap * shape_.channels, taps * shape_.channels, 1};
+        const View<const float> matrix = filters_at(shape_, filters, 0, tap);
         copy_block<float>((forward ? matrix.transposed() : matrix).from(first, column),
                           {squares[forward ? tap : taps - 1 - tap][0], lanes<float>, 1}, channels,
                           lesser(lanes<float>, width_ - column));
@@ -423,7 +428,7 @@ bool suits_winograd(const Convolution& convolution, int threads) {
   const double weights = points * pairs * (learns ? threads : 1);
   const double per_patch =
       points * (1.2 * pairs + 20 * (convolution.channels + convolution.filters));
-  const double cost = patches * per_patch + 40 * weights;
+  const double cost = patches * per_patch + (convolution.is_frozen ? 12 : 40) * weights;
   constexpr double most_weights = 16 << 20;
   return weights <= most_weights && cost < 0.75 * convolution_work(convolution) / multiply_add_cost;
 }

@@ -10,7 +10,7 @@ constexpr TypedRoutines typed_routines{
                      {run_product<T>, product_workspace<T>},
                      {run_softmax<T>},
                      {run_indexing<T>},
-                     {run_convolution<T>, convolution_workspace<T>},
+                     {run_convolution<T>, convolution_workspace<T>, kept_filter_bytes<T>},
                      {run_pooling<T>},
                      {run_elimination<T>, elimination_workspace<T>},
                      {run_segments<T>},
@@ -22,8 +22,13 @@ constexpr TypedRoutines typed_routines{
     .sweep = run_sweep<T>,
     .fill_random = fill_random<T>};
 
-extern constinit const Routines routines{.f32 = typed_routines<float>,
-                                         .f64 = typed_routines<double>,
-                                         .integer_program = {run_program<std::int64_t>}};
+extern constinit const Routines routines{
+    .f32 = typed_routines<float>,
+    .f64 = typed_routines<double>,
+    .integer_program = {run_program<std::int64_t>},
+    .of_any_type = {{run_coded_product, coded_product_workspace},
+                    {run_decoding, decoding_workspace},
+                    {run_append},
+                    {run_stored_attention, stored_attention_workspace}}};
 
 }  // namespace ebb::detail::EBB_ISA

@@ -39,6 +39,15 @@ void run_ragged_attention(const Attention& attention, const Call& call);
 template <class T>
 std::size_t ragged_attention_workspace(const Attention& attention, int threads);
 
+// These serve all the types of their primitives.
+void run_coded_product(const CodedProduct& product, const Call& call);
+std::size_t coded_product_workspace(const CodedProduct& product, int threads);
+void run_decoding(const Decoding& decoding, const Call& call);
+std::size_t decoding_workspace(const Decoding& decoding, int threads);
+void run_append(const Append& append, const Call& call);
+void run_stored_attention(const StoredAttention& shape, const Call& call);
+std::size_t stored_attention_workspace(const StoredAttention& shape, int threads);
+
 template <class T>
 void pack_right(const Product& product, const Call& call);
 template <class T>
@@ -50,6 +59,9 @@ template <class T>
 void run_convolution(const Convolution& convolution, const Call& call);
 template <class T>
 std::size_t convolution_workspace(const Convolution& convolution, int threads);
+/// 0 if it reads its filters where they lie.
+template <class T>
+std::size_t kept_filter_bytes(const Convolution& convolution, int threads);
 
 template <class T>
 void run_elimination(const Elimination& shape, const Call& call);

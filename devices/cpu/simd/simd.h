@@ -20,6 +20,7 @@
 #define EBB_UNROLL _Pragma("GCC unroll 32")
 #endif
 #define EBB_INLINE [[gnu::always_inline]] inline
+#define EBB_INLINE_LAMBDA __attribute__((always_inline))
 
 namespace ebb::detail::EBB_ISA {
 

@@ -25,6 +25,11 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Softmax& softmax);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Indexing& indexing);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Segments& segments);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const RaggedProduct& product);
+/// For a product that streams_weights().
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const CodedProduct& product);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Decoding& decoding);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Append& append);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const StoredAttention& shape);
 /// For a product that is_small().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
 /// The direct kernel, for any convolution that passes check_limits().

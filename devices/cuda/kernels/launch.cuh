@@ -16,6 +16,10 @@ __device__ inline std::int64_t thread_index() {
   return static_cast<std::int64_t>(blockIdx.x) * blockDim.x + threadIdx.x;
 }
 
+/// The type that a stored floating type is computed in.
+template <class T>
+using WideOf = std::conditional_t<sizeof(T) == 8, double, float>;
+
 /// Gives work(T{}) for the floating type that `dtype` names.
 template <class Work>
 auto with_floating_type(DType dtype, const Work& work) {

@@ -8,9 +8,6 @@
 namespace ebb::detail::gpu {
 namespace {
 
-template <class T>
-using WideOf = std::conditional_t<sizeof(T) == 8, double, float>;
-
 /// `lanes` threads, which is 1 or a warp, share each element of the result.
 template <class T, int lanes>
 __global__ void reduce_segments(Segments shape, const T* x, const std::int64_t* offsets, T* y) {

@@ -142,4 +142,20 @@ double multiply_adds(const Convolution& convolution) {
   return count;
 }
 
+bool streams_weights(const CodedProduct& product) {
+  // Beyond these, tensor cores win, though quantized weights are decoded for them first.
+  const bool is_as_cublas_takes =
+      is_low_precision(product.dtype) && !has_scales(product.row.coding);
+  return product.dtype != DType::f64 && product.m <= (is_as_cublas_takes ? 4 : 16) &&
+         product.row.columns % coded_run == 0 && std::max(product.n, product.row.columns) < 1 << 26;
+}
+
+int parts_of_keys(const StoredAttention& shape, int round, int processors) {
+  const std::int64_t rounds = divide_up(shape.capacity, round);
+  // Joining the parts costs about as much as a round.
+  if (rounds <= 2) return 1;
+  return static_cast<int>(std::min<std::int64_t>(
+      rounds, divide_up(2 * processors, shape.lines * shape.group * shape.queries)));
+}
+
 }  // namespace ebb::detail::gpu

@@ -69,4 +69,12 @@ double multiply_adds(const Convolution& convolution);
 /// Below this many multiply-adds TF32 gains nothing, so it is not worth its rounding.
 inline constexpr double tf32_threshold = 1 << 24;
 
+/// The weights that one thread of a CodedProduct loads at once.
+inline constexpr int coded_run = 8;
+/// Whether the product has so few rows that reading its weights is all its cost.
+bool streams_weights(const CodedProduct& product);
+
+/// How many blocks share the keys of one query, which each takes in rounds of `round`.
+int parts_of_keys(const StoredAttention& shape, int round, int processors);
+
 }  // namespace ebb::detail::gpu

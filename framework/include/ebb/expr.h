@@ -33,6 +33,8 @@ namespace detail {
 /// the graph is gone. The count is not atomic: expressions belong to their graph's thread.
 struct Anchor {
   std::size_t references = 1;
+  /// By node: its expressions, stale ones included. A read keeps the values that have any.
+  std::uint16_t* expressions = nullptr;
 };
 void destroy(Anchor* anchor) noexcept;
 
@@ -79,7 +81,9 @@ class Expr {
     return *this;
   }
   ~Expr() {
-    if (handle_.anchor && --handle_.anchor->references == 0) detail::destroy(handle_.anchor);
+    if (!handle_.anchor) return;
+    --handle_.anchor->expressions[handle_.index];
+    if (--handle_.anchor->references == 0) detail::destroy(handle_.anchor);
   }
 
   Shape shape() const;
@@ -101,8 +105,8 @@ class Expr {
   Tensor to_tensor(Location where = Location::here()) const;
 
   // These put the elements, in row-major order, into the caller's memory. Unlike other reads, they
-  // reuse the memory of the values on the way, also compute all that Graph::keep has marked, and do
-  // not keep the value readable after an update.
+  // keep none of the values on the way, also compute all that Graph::keep has marked, and do not
+  // keep the value readable after an update.
   /// Into a contiguous range in host memory with as many elements, converted to their type.
   template <class Range,
             class T = std::remove_reference_t<decltype(*std::data(std::declval<Range&>()))>>
@@ -118,7 +122,9 @@ class Expr {
   friend struct detail::CellResults;
   friend struct Operand;
   explicit Expr(const detail::Handle& handle) noexcept : handle_(handle) {
-    if (handle_.anchor) ++handle_.anchor->references;
+    if (!handle_.anchor) return;
+    ++handle_.anchor->expressions[handle_.index];
+    ++handle_.anchor->references;
   }
 
   std::size_t count(Location where) const;

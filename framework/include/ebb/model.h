@@ -103,7 +103,8 @@ class Scope {
 };
 
 struct ModelOptions {
-  DType dtype = DType::f32;  ///< f32 or f64
+  /// With 16 bits, the parameters cannot be trained, and a graph with no precision computes in f32.
+  DType dtype = DType::f32;
   /// By default the context's first device.
   std::optional<Device> device = {};
   /// Puts the values, but not the gradients, in memory that forked processes share. CPU only.
@@ -116,5 +117,10 @@ class Model : public Scope {
  public:
   explicit Model(const Context& context, const ModelOptions& options = {});
 };
+
+/// Holds the weights of the scope's linear layers and embeddings in 8 or 4 bits from now on, with a
+/// scale for each 32 of a row. They become buffers, and gradients still pass through their layers.
+/// It leaves those that are quantized already, or have under 32 or over 131,072 columns.
+void quantize(const Scope& scope, int bits);
 
 }  // namespace ebb

@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -26,9 +27,14 @@ struct LoadReport {
   std::vector<std::string> missing, unexpected, misshaped;
 };
 
+struct SaveOptions {
+  /// A floating type to round the parameters to. Buffers keep their own.
+  std::optional<DType> dtype = {};
+};
+
 /// Writes the parameters of a model, or those of a scope under their names within it. After any
 /// failure the old file is whole.
-void save(const std::string& path, const Scope& scope);
+void save(const std::string& path, const Scope& scope, const SaveOptions& options = {});
 
 /// Replaces the values of the same, from a model's file, a checkpoint's or an index of shards.
 /// Without options the file must hold exactly their names and shapes, in any floating type. After a

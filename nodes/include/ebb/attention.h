@@ -37,7 +37,8 @@ struct RotaryOptions {
 Expr rotary_embedding(Operand x, const RotaryOptions& options = {});
 
 /// The keys and values of the positions that one attention layer has seen. They are expressions,
-/// so a copy is cheap, and serves to come back to after Graph::revert.
+/// so a copy is cheap, and serves to come back to after Graph::revert. They grow in place, but a
+/// second continuation of the same ones starts with a copy.
 struct KeyValueCache {
   std::optional<Expr> keys = {}, values = {};  ///< [..., key heads, positions, width]
   std::optional<Expr> memory = {};             ///< that they were made from, if by `cross`
@@ -77,7 +78,7 @@ class MultiheadAttention {
   MultiheadAttention(const Scope& scope, Integer width, Integer heads,
                      const MultiheadAttentionOptions& options,
                      const detail::ParameterTransaction& transaction);
-  Expr attend(std::span<const Expr> projected, const AttendOptions& options) const;
+  Expr attend(std::span<const Expr> projected, const AttendOptions& options, bool grows) const;
 
   MultiheadAttentionOptions options_;
   std::int64_t width_, head_width_, key_width_;

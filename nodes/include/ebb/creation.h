@@ -34,8 +34,15 @@ Expr gumbel_like(Operand x);
 /// 1 with each element's probability, else 0, in the same type.
 Expr bernoulli(Operand probabilities);
 
+/// Each applies after those before it. A class that ties with one that is left stays too.
+struct CategoricalOptions {
+  double temperature = 1;  ///< divides the scores; with 0, the greatest is taken
+  Integer top_k = 0;       ///< leaves only so many of the greatest, unless it is 0
+  double top_p = 1;        ///< leaves the fewest of the greatest whose probabilities add up to this
+};
+
 /// One class for each row of scores [..., classes], by their softmax, as i64 [...].
-Expr categorical(Operand scores);
+Expr categorical(Operand scores, const CategoricalOptions& options = {});
 
 struct MultinomialOptions {
   bool replacement = false;

@@ -57,6 +57,7 @@
 #include <ebb/statistics.h>
 #include <ebb/tensor_files.h>
 #include <ebb/text_options.h>
+#include <ebb/traced_step.h>
 #include <ebb/tree_lstm.h>
 #include <ebb/trees.h>
 #include <ebb/version.h>

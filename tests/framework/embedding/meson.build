@@ -6,6 +6,7 @@ test('embedding', executable('embedding_test',
   'host_state.cc',
   'lifetimes.cc',
   'publishing.cc',
+  'traced_steps.cc',
   'wrapping.cc',
   dependencies: [library_test, threads, eigen, dependency('dl')],
   override_options: ['optimization=0']), timeout: 600)

@@ -1,0 +1,168 @@
+// Conformance of products with coded weights, of decoding, and of stores and attention to them.
+#include <algorithm>
+#include <cmath>
+
+#include "tests/devices/primitives_rig.h"
+
+namespace ebb::test {
+namespace {
+
+using detail::Coding;
+
+constexpr std::array codings{Coding::bf16, Coding::f16, Coding::q8, Coding::q4};
+constexpr std::array floating_types{DType::f32, DType::f64, DType::bf16, DType::f16};
+
+/// Random weights, and their bytes as the format's description lays them out.
+struct CodedMatrix {
+  CodedMatrix(Random& random, Coding coding, std::int64_t rows, std::int64_t columns) {
+    if (coding == Coding::bf16 || coding == Coding::f16) {
+      const DType dtype = coding == Coding::bf16 ? DType::bf16 : DType::f16;
+      weights = random.values(dtype, rows * columns);
+      weights[0] = -0x3p-24;  // a subnormal f16
+      operand = input(dtype, weights);
+      return;
+    }
+    const int middle = coding == Coding::q8 ? 128 : 8;
+    const std::int64_t blocks = (columns + 31) / 32;
+    Bytes bytes;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      const Values scales = random.values(DType::bf16, blocks, -1.0 / middle, 1.0 / middle);
+      for (std::int64_t i = 0; i < 32 * blocks; ++i) {
+        const std::int64_t code = i < columns ? random.integer(0, 2 * middle - 1) : middle;
+        if (i < columns) weights.push_back(static_cast<double>(code - middle) * scales[i / 32]);
+        if (middle == 128 || i % 2 == 0) bytes.emplace_back();
+        bytes.back() |= std::byte(code << (middle == 8 && i % 2 == 1 ? 4 : 0));
+      }
+      std::ranges::copy(encode(DType::bf16, scales), std::back_inserter(bytes));
+      bytes.resize((bytes.size() + 3) / 4 * 4);
+    }
+    operand = {.dtype = DType::u8, .before = bytes};
+  }
+
+  Values weights;
+  Operand operand;
+};
+
+double unit_of(DType dtype) { return detail::traits_of(dtype).rounding_unit; }
+
+Case product_case(Random& random, const detail::CodedProduct& p) {
+  const std::int64_t k = p.row.columns;
+  const CodedMatrix w(random, p.row.coding, p.n, k);
+  const Values a = random.values(p.dtype, p.m * k);
+  Values c(p.m * p.n), tolerance(c.size());
+  for (std::int64_t at = 0; at < std::ssize(c); ++at) {
+    for (std::int64_t i = 0; i < k; ++i) c[at] += a[at / p.n * k + i] * w.weights[at % p.n * k + i];
+    tolerance[at] =
+        unit_of(p.dtype) * std::abs(c[at]) + epsilon(DType::f32) * static_cast<double>(k);
+  }
+  return {fmt::format("CodedProduct {} coding {} m {} n {} k {}", p.dtype,
+                      static_cast<int>(p.row.coding), p.m, p.n, k),
+          p,
+          {input(p.dtype, a), w.operand, output(p.dtype, c, tolerance)}};
+}
+
+Case attention_case(Random& random, const detail::StoredAttention& s, std::int64_t position) {
+  const std::int64_t rows = s.group * s.queries, length = position + s.queries;
+  const Values q = random.values(s.dtype, s.lines * rows * s.width, -3, 3);
+  Values keys = random.values(s.dtype, s.lines * s.capacity * s.width),
+         values = random.values(s.dtype, std::ssize(keys));
+  for (std::int64_t at = 0; at < std::ssize(keys); ++at) {
+    if (at / s.width % s.capacity >= length) keys[at] = values[at] = not_a_number;
+  }
+  Values y(q.size());
+  for (std::int64_t row = 0; row < s.lines * rows; ++row) {
+    const std::int64_t first = row / rows * s.capacity;
+    Values weights(s.causal ? position + row % s.queries + 1 : length);
+    double total = 0;
+    for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
+      for (std::int64_t i = 0; i < s.width; ++i)
+        weights[j] += q[row * s.width + i] * keys[(first + j) * s.width + i];
+      total += weights[j] = std::exp(s.scale * weights[j]);
+    }
+    for (std::int64_t j = 0; j < std::ssize(weights); ++j) {
+      for (std::int64_t i = 0; i < s.width; ++i)
+        y[row * s.width + i] += weights[j] / total * values[(first + j) * s.width + i];
+    }
+  }
+  return {fmt::format("StoredAttention {} queries {} width {} capacity {} position {}", s.dtype,
+                      s.queries, s.width, s.capacity, position),
+          s,
+          {input(DType::f64, {static_cast<double>(position)}), input(s.dtype, q),
+           input(s.dtype, keys), input(s.dtype, values),
+           output(s.dtype, y, {unit_of(s.dtype) + 32 * epsilon(detail::compute_type(s.dtype))})}};
+}
+
+}  // namespace
+
+TEST_ON_BACKENDS("a product reads weights in 16, 8 and 4 bits") {
+  Random random(31);
+  for (const Coding coding : codings) {
+    for (const auto& [m, n, k] : std::initializer_list<std::array<int, 3>>{{1, 1, 8},
+                                                                           {1, 301, 576},
+                                                                           {2, 7, 104},
+                                                                           {3, 5, 32},
+                                                                           {4, 9, 1640},
+                                                                           {7, 70, 160},
+                                                                           {16, 3, 96}}) {
+      rig.check(product_case(random, {DType::f32, {coding, k}, m, n}));
+      if (rig.is_gpu())
+        rig.check(
+            product_case(random, {k % 32 == 0 ? DType::bf16 : DType::f16, {coding, k}, m, n}));
+    }
+    if (!rig.is_gpu()) rig.check(product_case(random, {DType::f32, {coding, 70}, 27, 350}));
+  }
+}
+
+TEST_ON_BACKENDS(
+    "decoding gives each weight exactly, and zeros for an index that is out of range") {
+  Random random(32);
+  for (const Coding coding : codings) {
+    for (const std::int64_t columns : {1, 33, 64, 1234}) {
+      const CodedMatrix w(random, coding, 3, columns);
+      const std::string name =
+          fmt::format("Decoding coding {} columns {}", static_cast<int>(coding), columns);
+      rig.check({name,
+                 detail::Decoding{DType::f32, {coding, columns}, 3, 3},
+                 {w.operand, output(DType::f32, w.weights)}});
+      const DType dtype = columns % 2 == 0 ? DType::bf16 : DType::f64;
+      Values rows(3 * columns);
+      for (std::int64_t i = 0; i < columns; ++i)
+        rows[columns + i] = rounded(dtype, w.weights[2 * columns + i]);
+      rig.check({name + " indexed",
+                 detail::Decoding{dtype, {coding, columns}, 3, 3, true},
+                 {w.operand, input(DType::i64, {3, 2, -1}), output(dtype, rows)}});
+    }
+  }
+}
+
+TEST_ON_BACKENDS("rows are appended to zeros, to a copy of a store, or in place") {
+  for (const DType dtype : floating_types) {
+    const Operand position = input(DType::f64, {1}), rows = input(dtype, {1, 2, 3, 4});
+    const Operand store = input(dtype, Values(12, 9));
+    const Values joined{9, 9, 1, 2, 9, 9, 9, 9, 3, 4, 9, 9};
+    rig.check({"Append to zeros",
+               detail::Append{dtype, 2, 3, 1, 2, true},
+               {position, rows, output(dtype, {0, 0, 1, 2, 0, 0, 0, 0, 3, 4, 0, 0})}});
+    rig.check({"Append to a copy",
+               detail::Append{dtype, 2, 3, 1, 2},
+               {position, rows, store, output(dtype, joined)}});
+    Operand changed = store, result = output(dtype, joined);
+    changed.expected = joined;
+    result.alias = 2;
+    rig.check(
+        {"Append in place", detail::Append{dtype, 2, 3, 1, 2}, {position, rows, changed, result}});
+  }
+}
+
+TEST_ON_BACKENDS("attention to a store sees only the rows that it has so far") {
+  Random random(33);
+  for (const DType dtype : floating_types) {
+    rig.check(attention_case(random, {dtype, true, 1, 1, 1, 4, 1, 1}, 0));
+    rig.check(attention_case(random, {dtype, true, 3, 3, 1, 256, 64, 0.125}, 159));
+    rig.check(attention_case(random, {dtype, true, 2, 2, 3, 512, 7, 0.5}, 509));
+    rig.check(attention_case(random, {dtype, false, 2, 1, 8, 2048, 24, 0.25}, 700));
+    rig.check(attention_case(random, {dtype, true, 1, 2, 2, 300, 256, 0.0625}, 255));
+  }
+}
+
+}  // namespace ebb::test

@@ -1,0 +1,212 @@
+// Generating token by token: caches that grow in place, and what a read keeps.
+#include "tests/nodes/layers/layer_checks.h"
+
+namespace ebb::test {
+namespace {
+
+/// Its results without a cache are the expected ones.
+struct SmallDecoder {
+  static constexpr int width = 16;
+
+  explicit SmallDecoder(const Context& context) : model(context) {
+    for (const char* name : {"first", "second"}) {
+      blocks.emplace_back(model.scope(name), width, 4,
+                          TransformerBlockOptions{.hidden = 8,
+                                                  .dropout = 0,
+                                                  .causal = true,
+                                                  .key_heads = 2,
+                                                  .rotary = RotaryOptions{}});
+    }
+  }
+
+  using Caches = std::array<KeyValueCache, 2>;
+  Expr operator()(Expr x, Caches* caches = nullptr) const {
+    for (std::size_t i = 0; i < blocks.size(); ++i)
+      x = blocks[i](x, {.cache = caches ? &(*caches)[i] : nullptr});
+    return x;
+  }
+
+  static Expr tokens(Graph& graph, const std::vector<int>& numbers) {
+    Numbers values;
+    for (const int number : numbers)
+      std::ranges::copy(wave(width, number), std::back_inserter(values));
+    return graph.input({numbers.size(), width}, values);
+  }
+  Numbers last_of(Graph& graph, const std::vector<int>& numbers) const {
+    return select((*this)(tokens(graph, numbers)), 0, -1).to_vector<double>();
+  }
+
+  Model model;
+  std::vector<TransformerBlock> blocks;
+};
+
+std::size_t bytes_in_use(const Context& context) {
+  return context.device().usage(Pool::values).used;
+}
+
+}  // namespace
+
+TEST_EVERYWHERE("a cache grows in place, with one plan for each capacity") {
+  const Context context = context_on(device);
+  const SmallDecoder decoder(context);
+  Graph graph(context), whole(context);
+  SmallDecoder::Caches caches;
+  std::vector<int> text{1, 2, 3, 4, 5, 6, 7, 8, 9, 10};
+  decoder(SmallDecoder::tokens(graph, text), &caches).to_vector();
+  for (int i = 10; i < 600; ++i) {
+    text.push_back(i % 37);
+    const Numbers y =
+        decoder(SmallDecoder::tokens(graph, {text.back()}), &caches).to_vector<double>();
+    if (i == 10 || i == 255 || i == 256 || i == 599)
+      check_close(y, decoder.last_of(whole, text), 1e-4);
+  }
+  CHECK(caches[1].length() == 600);
+  CHECK(graph.statistics().plans_built <= 10);
+  if (device == "simulated") CHECK(graph.statistics().replays > 570);
+  whole.clear();
+  // Four stores of rows of 32 bytes, at each capacity, and a token's own few numbers.
+  CHECK(bytes_in_use(context) < 4 * 32 * (256 + 512 + 1024) + 600 * 512);
+}
+
+TEST_EVERYWHERE("continuations of one cache do not see each other, with or without a revert") {
+  const Context context = context_on(device);
+  const SmallDecoder decoder(context);
+  Graph graph(context), whole(context);
+  const auto next = [&](SmallDecoder::Caches& caches, int token) {
+    return decoder(SmallDecoder::tokens(graph, {token}), &caches);
+  };
+  for (const bool reads_first : {true, false}) {
+    SmallDecoder::Caches shared;
+    const Expr prompt = decoder(SmallDecoder::tokens(graph, {1, 2, 3}), &shared);
+    if (reads_first) prompt.to_vector();
+    const Mark mark = graph.mark();
+    std::size_t used = 0;
+    for (int round = 0; round < 4; ++round) {
+      SmallDecoder::Caches a = shared, b = shared;
+      next(a, 4 + round);
+      next(b, 9);
+      check_values(next(b, 10), decoder.last_of(whole, {1, 2, 3, 9, 10}), 1e-4);
+      check_values(next(a, 11), decoder.last_of(whole, {1, 2, 3, 4 + round, 11}), 1e-4);
+      check_values(next(b, 12), decoder.last_of(whole, {1, 2, 3, 9, 10, 12}), 1e-4);
+      graph.revert(mark);
+      whole.clear();
+      if (round > 1) CHECK(bytes_in_use(context) == used);
+      used = bytes_in_use(context);
+    }
+    graph.clear();
+  }
+}
+
+TEST_EVERYWHERE("a cache may be read, cut and reordered") {
+  const Context context = context_on(device);
+  const SmallDecoder decoder(context);
+  Graph graph(context), whole(context);
+  const auto pair = [&](const std::vector<int>& a, const std::vector<int>& b) {
+    return stack({SmallDecoder::tokens(graph, a), SmallDecoder::tokens(graph, b)});
+  };
+  SmallDecoder::Caches caches;
+  decoder(pair({1, 2, 3}, {4, 5, 6}), &caches);
+  const Expr keys = caches[0].keys.value_or(Expr());
+  const Numbers before = keys.to_vector<double>();
+  decoder(pair({7}, {8}), &caches).to_vector();
+  check_values(keys * 1, before, 0);
+  for (KeyValueCache& cache : caches) {
+    for (std::optional<Expr>* part : {&cache.keys, &cache.values})
+      *part = index_select(slice(part->value_or(Expr()), -2, 0, 2), 0,
+                           graph.input({2}, std::array{1, 0}));
+  }
+  const Expr y = select(decoder(pair({9, 10}, {11, 12}), &caches), 1, -1);
+  check_values(select(y, 0, 0), decoder.last_of(whole, {4, 5, 9, 10}), 1e-4);
+  check_values(select(y, 0, 1), decoder.last_of(whole, {1, 2, 11, 12}), 1e-4);
+  CHECK_ERROR(decoder(SmallDecoder::tokens(graph, {1}), &caches), "cannot join");
+}
+
+TEST_EVERYWHERE(
+    "gradients pass through a cache, though a reverted continuation has left NaN in it") {
+  const Context context = context_on(device);
+  const SmallDecoder decoder(context);
+  const Parameter weight = decoder.model.parameter("first.self_attn.in_proj_weight");
+  SGD optimizer(decoder.model);
+  Graph graph(context);
+  const auto score = [&](const Expr& y) {
+    return sum(y * graph.input({SmallDecoder::width}, wave(SmallDecoder::width, 0.3)));
+  };
+  graph.backward(score(decoder(SmallDecoder::tokens(graph, {1, 2, 3, 4, 5, 6}))));
+  const Numbers expected = weight.gradient().to_vector<double>();
+  optimizer.zero_grad();
+
+  SmallDecoder::Caches caches;
+  Expr loss = score(decoder(SmallDecoder::tokens(graph, {1, 2, 3}), &caches));
+  const Mark mark = graph.mark();
+  SmallDecoder::Caches spoilt = caches;
+  decoder(SmallDecoder::tokens(graph, {1, 1, 1, 1, 1}) * std::nan(""), &spoilt).to_vector();
+  graph.revert(mark);
+  loss += score(decoder(SmallDecoder::tokens(graph, {4}), &caches));
+  loss += score(decoder(SmallDecoder::tokens(graph, {5, 6}), &caches));
+  graph.backward(loss);
+  check_values(weight.gradient(), expected, 1e-4);
+}
+
+TEST_CASE("the gradient checker passes a model with a cache") {
+  const Model model(context_on("cpu"));
+  const MultiheadAttention attention(model, 4, 2, {.key_heads = 1});
+  CHECK(check_gradients(model, [&](Graph& graph) {
+    KeyValueCache cache;
+    const Expr first = attention(graph.input({2, 4}, wave(8, 0)), {.cache = &cache});
+    return sum(square(first + attention(graph.input({2, 4}, wave(8, 1)), {.cache = &cache})));
+  }));
+}
+
+TEST_EVERYWHERE("a read keeps only what the program can still use, until a gradient is taken") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Linear layer(model, 64, 64);
+  constexpr std::size_t each = 128 * 64 * sizeof(float);
+  Graph graph(context);
+  const auto record = [&](Expr& middle, Expr& branch) {
+    Expr x = graph.zeros({128, 64});
+    for (int i = 0; i < 20; ++i) {
+      x = tanh(layer(x));
+      if (i == 5) middle = x;
+      if (i == 10) branch = sum(transpose(x));
+    }
+    return sum(x);
+  };
+  Expr middle, branch;
+  const Expr loss = record(middle, branch);
+  loss.item();
+  CHECK(bytes_in_use(context) < 3 * each);
+  const std::uint64_t evaluated = graph.statistics().nodes_evaluated;
+  (branch + sum(middle)).item();
+  CHECK(graph.statistics().nodes_evaluated - evaluated <= 4);
+
+  graph.backward(loss);
+  graph.clear();
+  record(middle, branch).item();
+  CHECK(bytes_in_use(context) >= 19 * each);
+  graph.clear();
+  graph.set_training(false);
+  record(middle, branch).item();
+  CHECK(bytes_in_use(context) < 3 * each);
+}
+
+TEST_CASE("filters are prepared once for reads, and again after an update") {
+  for (const int stride : {1, 2}) {
+    const Context context = context_on("cpu");
+    const Model model(context);
+    const Conv2d layer(model, 32, 48, 3, {.stride = stride, .padding = 1, .groups = stride});
+    Graph graph(context), trained(context);
+    trained.backward(sum(trained.parameter(layer.weight())));  // So its reads prepare nothing.
+    const Numbers pixels = wave(32 * 20 * 20, 0);
+    for (int round = 0; round < 4; ++round) {
+      if (round == 2) layer.weight().initialize(init::normal(0, 0.1));
+      check_values(layer(graph.input({32, 20, 20}, pixels)),
+                   layer(trained.input({32, 20, 20}, pixels)).to_vector<double>(), 1e-4);
+      CHECK(graph.report().kernels < trained.report().kernels);
+      graph.clear();
+      trained.clear();
+    }
+  }
+}
+
+}  // namespace ebb::test
