@@ -1,6 +1,7 @@
 // What an op's lowering works with: views of its inputs, and the means to add steps.
 #pragma once
 
+#include "devices/primitives/backend.h"
 #include "framework/ir/lowered_graph.h"
 #include "framework/ir/tape.h"
 

@@ -1,4 +1,5 @@
 // Elementwise arithmetic.
+#include <cmath>
 #include <numbers>
 
 #include "nodes/rules/composing.h"

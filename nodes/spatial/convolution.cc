@@ -1,5 +1,8 @@
 // Convolution and its two gradients. All three are linear in each operand, and each one's
 // gradients are the other two, so they can be differentiated any number of times.
+#include <ebb/products.h>
+#include <ebb/rearranging.h>
+
 #include <algorithm>
 
 #include "devices/base/rounding.h"
