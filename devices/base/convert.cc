@@ -62,6 +62,9 @@ void require_exact(const void* from, DType from_type, DType to_type, std::size_t
   };
   if (from_type == DType::i64) check(static_cast<const std::int64_t*>(from));
   if (from_type == DType::i32) check(static_cast<const std::int32_t*>(from));
+  if (!narrows(from_type, to_type)) return;  // Every floating type holds all bytes.
+  if (from_type == DType::u8) check(static_cast<const std::uint8_t*>(from));
+  if (from_type == DType::i8) check(static_cast<const std::int8_t*>(from));
 }
 
 }  // namespace ebb::detail

@@ -18,6 +18,7 @@ EBB_HOST_DEVICE auto with_scalar_type(DType dtype, const Use& use) {
     case DType::i64: return use(std::int64_t{});
     case DType::i32: return use(std::int32_t{});
     case DType::u8: return use(std::uint8_t{});
+    case DType::i8: return use(std::int8_t{});
     case DType::boolean: break;
   }
   return use(Boolean{});

@@ -8,6 +8,7 @@ using uint8_t = unsigned char;
 using uint16_t = unsigned short;
 using uint32_t = unsigned;
 using uint64_t = unsigned long;
+using int8_t = signed char;
 using int32_t = int;
 using int64_t = long;
 }  // namespace std

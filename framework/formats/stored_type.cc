@@ -66,7 +66,7 @@ std::span<const StoredType> stored_types() {
       {"I32", "i4", DType::i32},
       {"U8", "u1", DType::u8},
       {"BOOL", "b1", DType::boolean},
-      {"I8", "i1", DType::i32, 1, widen_integers<std::int8_t, std::int32_t>},
+      {"I8", "i1", DType::i8},
       {"I16", "i2", DType::i32, 2, widen_integers<std::int16_t, std::int32_t>},
       {"U16", "u2", DType::i32, 2, widen_integers<std::uint16_t, std::int32_t>},
       {"U32", "u4", DType::i64, 4, widen_integers<std::uint32_t, std::int64_t>},

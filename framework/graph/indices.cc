@@ -57,7 +57,8 @@ void Recorder::for_each_index(NodeId id, const char* action, Location where, con
     return;
   }
   const Type& type = tape_.type(source);
-  if (node.has(Node::wrapped) && !graph_.catalog.devices()[type.device].is_gpu()) {
+  if (node.has(Node::wrapped) && size_of(type.dtype) > 1 &&
+      !graph_.catalog.devices()[type.device].is_gpu()) {
     for (std::size_t i = 0; i < count; ++i) {
       visit(type.dtype == DType::i64 ? static_cast<const std::int64_t*>(node.value)[i]
                                      : static_cast<const std::int32_t*>(node.value)[i]);

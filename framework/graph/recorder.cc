@@ -217,8 +217,7 @@ Expr cast(Operand x, DType dtype) {
   detail::Recorder* recorder = detail::Tape::of(detail::handle_of(x), "cast", x.where).recorder();
   if (!recorder) return detail::cast_exactly(x, dtype);
   const DType given = detail::type_of(x, "cast").dtype;
-  const bool narrows = given != dtype && (given == DType::i64 || given == DType::i32) &&
-                       (dtype == DType::i32 || dtype == DType::u8);
+  const bool narrows = detail::narrows(given, dtype);
   if (narrows) recorder->check_narrowing(detail::handle_of(x).index, dtype, x.where);
   return detail::cast_exactly(x, recorder->cast_type(dtype));
 }

@@ -85,7 +85,7 @@ class Recorder {
   /// argmax are known to; any other node is evaluated now.
   void check_indices(NodeId id, std::int64_t limit, const char* action, Location where,
                      std::optional<std::int64_t> exempt = {});
-  /// Likewise, an error unless `dtype`, which is i32 or u8, holds them all.
+  /// Likewise, an error unless `dtype`, an integer type, holds them all.
   void check_narrowing(NodeId id, DType dtype, Location where);
   /// Whether checked indices hold `value`. False for positions and in a cell, where none is known.
   bool is_known_among(NodeId id, std::int64_t value, const char* action, Location where);

@@ -68,7 +68,7 @@ TEST_CASE_TEMPLATE("16-bit floats widen exactly and round to nearest even", T, f
 }
 
 TEST_CASE_TEMPLATE("a type's traits are those of its C++ type", T, float, double, std::int64_t,
-                   std::int32_t, std::uint8_t, bool) {
+                   std::int32_t, std::int8_t, std::uint8_t, bool) {
   using Limits = std::numeric_limits<T>;
   const TypeTraits& traits = traits_of(dtype_of<T>());
   CHECK(traits.size == sizeof(T));
@@ -106,10 +106,15 @@ TEST_CASE("floats become integers by truncating and saturating") {
   CHECK(converted<std::int64_t>(std::nan("")) == 0);
   CHECK(converted<std::uint8_t>(-1.0) == 0);
   CHECK(converted<std::uint8_t>(300.0) == 255);
+  CHECK(converted<std::int8_t>(-128.9F) == -128);
+  CHECK(converted<std::int8_t>(-300.0) == -128);
+  CHECK(converted<std::int8_t>(127.9F) == 127);
+  CHECK(converted<std::int8_t>(300.0) == 127);
 }
 
 TEST_CASE("integers wrap, and anything but 0 is true") {
   CHECK(converted<std::uint8_t>(std::int32_t{-1}) == 255);
+  CHECK(converted<std::int8_t>(std::uint8_t{200}) == -56);
   CHECK(converted<std::int32_t>((std::int64_t{1} << 32) + 5) == 5);
   CHECK(converted<bool>(std::int32_t{256}));
   CHECK(converted<bool>(std::nan("")));

@@ -41,13 +41,14 @@ inline detail::Program every_operand(DType compute, std::int64_t rows, std::int6
                     {.access = Access::random_rows, .strides = {0, columns, 1}},
                     {.strides = {1, rows, 0}},
                     {.strides = {}}};
-  for (int dtype = 0; dtype <= int(DType::boolean); ++dtype) {
+  for (std::size_t dtype = 0; dtype < std::size(type_table); ++dtype) {
     program.inputs.push_back({.dtype = DType(dtype), .strides = dense});
   }
   for (std::size_t input = 0; input < program.inputs.size(); ++input) {
     const auto value = static_cast<std::uint8_t>(input);
     program.code.push_back({Opcode::load, value});
-    program.outputs.push_back({.dtype = DType(input % 8), .value = value, .strides = dense});
+    program.outputs.push_back(
+        {.dtype = DType(input % std::size(type_table)), .value = value, .strides = dense});
   }
   return program;
 }

@@ -10,8 +10,8 @@
 namespace ebb::test {
 namespace {
 
-constexpr std::array all_types{DType::f32, DType::f64, DType::bf16, DType::f16,
-                               DType::i64, DType::i32, DType::u8,   DType::boolean};
+constexpr std::array all_types{DType::f32, DType::f64, DType::bf16, DType::f16,    DType::i64,
+                               DType::i32, DType::u8,  DType::i8,   DType::boolean};
 
 std::uint8_t append(Program& program, Opcode opcode, std::int64_t a, std::int64_t b = 0,
                     std::int64_t c = 0) {
@@ -104,7 +104,10 @@ class Generator {
 
  private:
   std::size_t shift() { return random_.one_in(2) ? 0 : random_.integer(1, 7); }
-  DType dtype() { return random_.one_in(4) ? all_types[random_.integer(0, 7)] : program_.compute; }
+  DType dtype() {
+    return random_.one_in(4) ? all_types[random_.integer(0, all_types.size() - 1)]
+                             : program_.compute;
+  }
 
   /// Strides for the axes from `first` on. Distinct points stay distinct unless it broadcasts.
   Strides layout(bool permute, bool broadcast, int first = 0) {

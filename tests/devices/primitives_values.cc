@@ -76,6 +76,7 @@ double rounded(DType dtype, double value) {
     case DType::i64: return saturated(value, -0x1p63, 0x1p63);
     case DType::i32: return saturated(value, -0x1p31, 0x1p31 - 1);
     case DType::u8: return saturated(value, 0, 255);
+    case DType::i8: return saturated(value, -128, 127);
     case DType::boolean: return value != 0 ? 1 : 0;
     default: return half(dtype).round(value);
   }
@@ -88,6 +89,7 @@ Bytes encode(DType dtype, const Values& values) {
     case DType::f64: return store<double>(values, round);
     case DType::i64: return store<std::int64_t>(values, round);
     case DType::i32: return store<std::int32_t>(values, round);
+    case DType::i8: return store<std::int8_t>(values, round);
     case DType::u8:
     case DType::boolean: return store<std::uint8_t>(values, round);
     default:
@@ -101,6 +103,7 @@ Values decode(DType dtype, const Bytes& bytes) {
     case DType::f64: return load<double>(bytes);
     case DType::i64: return load<std::int64_t>(bytes);
     case DType::i32: return load<std::int32_t>(bytes);
+    case DType::i8: return load<std::int8_t>(bytes);
     case DType::u8:
     case DType::boolean: return load<std::uint8_t>(bytes);
     default: break;

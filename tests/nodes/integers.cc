@@ -84,6 +84,30 @@ TEST_EVERYWHERE("a recurrence of cells keeps all 64 bits of its arguments and nu
   CHECK(integers_of(outer(known)) == Integers{stamp + 7});
 }
 
+TEST_EVERYWHERE("i8 keeps its sign, and changes to and from u8 only where both hold the number") {
+  const Context context = context_on(device);
+  Graph graph(context);
+  const std::vector<std::int8_t> bytes{-128, -1, 0, 127};
+  const Expr x = graph.input({4}, bytes);
+  CHECK(x.dtype() == DType::i8);
+  CHECK(x.to_vector<std::int8_t>() == bytes);
+  CHECK(cast(x, DType::bf16).to_vector() == std::vector<float>{-128, -1, 0, 127});
+  CHECK(integers_of(cast(x, DType::i32)) == Integers{-128, -1, 0, 127});
+  CHECK(integers_of(x < 0) == Integers{1, 1, 0, 0});
+  CHECK(integers_of(index_select(x, 0, integer_input(graph, {1, 0}))) == Integers{-1, -128});
+  CHECK(to_string(x.to_tensor()).find("[-128   -1    0  127]") != std::string::npos);
+  CHECK(integers_of(cast(graph.input({3}, {-300, -1.5, 300}), DType::i8)) ==
+        Integers{-128, -1, 127});
+
+  const Expr unsigned_bytes = graph.input({2}, std::vector<std::uint8_t>{127, 128});
+  CHECK(cast(slice(unsigned_bytes, 0, 0, 1), DType::i8).item() == 127);
+  CHECK_ERROR(cast(unsigned_bytes, DType::i8), "cast: i8 cannot hold the number 128");
+  CHECK_ERROR(cast(x, DType::u8), "cast: u8 cannot hold the number -128");
+  CHECK_ERROR(cast(integer_input(graph, {-129}), DType::i8), "cast: i8 cannot hold");
+  CHECK_ERROR(x.to_vector<std::uint8_t>(), "u8 cannot hold the i8 number -128");
+  CHECK_ERROR(unsigned_bytes.to_vector<std::int8_t>(), "i8 cannot hold the u8 number 128");
+}
+
 TEST_EVERYWHERE("a conversion that would change an integer is refused") {
   const Context context = context_on(device);
   Graph graph(context);

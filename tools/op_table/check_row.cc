@@ -126,7 +126,7 @@ class RowChecker {
       }
     }
     if (row_.traits.any_type) {
-      for (const DType dtype : {DType::i64, DType::i32, DType::u8, DType::boolean}) {
+      for (const DType dtype : {DType::i64, DType::i32, DType::u8, DType::i8, DType::boolean}) {
         for (const Layout layout : {Layout::dense, Layout::transposed, Layout::sliced}) {
           check_integers(dtype, layout);
         }

@@ -69,6 +69,8 @@ Rows elementwise_rows() {  // NOLINT(readability-function-size): it is one table
      std::trunc, {Smooth::flat}},
     {"cast to u8", above_zero, [](Operand a) { return cast(a, DType::u8); }, std::trunc,
      {.smooth = Smooth::flat, .gives = DType::u8}},
+    {"cast to i8", x, [](Operand a) { return cast(a, DType::i8); }, std::trunc,
+     {.smooth = Smooth::flat, .gives = DType::i8}},
     {"cast to bool", tied_a, [](Operand a) { return cast(a, DType::boolean); },
      [](double a) { return a != 0 ? 1.0 : 0.0; },
      {.smooth = Smooth::flat, .gives = DType::boolean}},

@@ -19,6 +19,7 @@ using i64 = std::int64_t;
 using i32 = std::int32_t;
 using u8 = std::uint8_t;
 using boolean = Boolean;
+using i8 = std::int8_t;
 
 /// Neighbours, moved in accesses of up to 128 bits.
 template <class T, int count>

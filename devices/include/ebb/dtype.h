@@ -8,7 +8,7 @@
 
 namespace ebb {
 
-enum class DType : std::uint8_t { f32, f64, bf16, f16, i64, i32, u8, boolean };
+enum class DType : std::uint8_t { f32, f64, bf16, f16, i64, i32, u8, boolean, i8 };
 
 namespace detail {
 
@@ -33,6 +33,7 @@ inline constexpr TypeTraits type_table[] = {
     {"i32", 4, DType::i64, -0x1p31, 0x1p31 - 1},
     {"u8", 1, DType::i64, 0, 255},
     {"bool", 1, DType::i64, 0, 1},
+    {"i8", 1, DType::i64, -128, 127},
 };
 
 constexpr const TypeTraits& traits_of(DType dtype) { return type_table[static_cast<int>(dtype)]; }
@@ -56,15 +57,23 @@ constexpr bool is_low_precision(DType dtype) {
   return is_floating(dtype) && compute_type(dtype) != dtype;
 }
 
+/// Whether both are integer types, and `to` lacks some numbers of `from`. bool is no integer here.
+constexpr bool narrows(DType from, DType to) {
+  const TypeTraits &given = traits_of(from), &wanted = traits_of(to);
+  return !is_floating(from) && !is_floating(to) && to != DType::boolean &&
+         (given.lowest < wanted.lowest || given.highest > wanted.highest);
+}
+
 /// The C++ types whose arrays Ebb can read and write as they are.
 template <class T>
 concept Element = std::is_same_v<T, float> || std::is_same_v<T, double> ||
-    std::is_same_v<T, std::uint8_t> || std::is_same_v<T, bool> ||
+    std::is_same_v<T, std::uint8_t> || std::is_same_v<T, std::int8_t> || std::is_same_v<T, bool> ||
     (std::is_integral_v<T>&& std::is_signed_v<T> && (sizeof(T) == 4 || sizeof(T) == 8));
 
 template <Element T>
 constexpr DType dtype_of() {
   if (std::is_floating_point_v<T>) return sizeof(T) == 4 ? DType::f32 : DType::f64;
+  if (std::is_same_v<T, std::int8_t>) return DType::i8;
   if (std::is_signed_v<T>) return sizeof(T) == 4 ? DType::i32 : DType::i64;
   return std::is_same_v<T, bool> ? DType::boolean : DType::u8;
 }

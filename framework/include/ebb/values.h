@@ -13,7 +13,7 @@
 namespace ebb {
 
 /// Refers to a braced list of numbers, or to a contiguous range of float, double, int32_t, int64_t,
-/// uint8_t or bool. Use it only as an argument: it does not own them.
+/// int8_t, uint8_t or bool. Use it only as an argument: it does not own them.
 class Values {
  public:
   template <class Range,

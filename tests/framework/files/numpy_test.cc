@@ -67,10 +67,10 @@ std::string zip_of(const std::string& path, const std::map<std::string, std::str
 }
 
 void check_against_numpy(const Tensor& tensor, const nlohmann::json& expected) {
-  const std::map<std::string, DType> types{{"float32", DType::f32}, {"float64", DType::f64},
-                                           {"float16", DType::f16}, {"bfloat16", DType::bf16},
-                                           {"int64", DType::i64},   {"int32", DType::i32},
-                                           {"uint8", DType::u8},    {"bool", DType::boolean}};
+  const std::map<std::string, DType> types{
+      {"float32", DType::f32},   {"float64", DType::f64}, {"float16", DType::f16},
+      {"bfloat16", DType::bf16}, {"int64", DType::i64},   {"int32", DType::i32},
+      {"int8", DType::i8},       {"uint8", DType::u8},    {"bool", DType::boolean}};
   CHECK(tensor.dtype() == types.at(expected["dtype"].get<std::string>()));
   REQUIRE(tensor.shape() == Shape(expected["shape"].get<std::vector<std::int64_t>>()));
   const bool is_float = is_floating(tensor.dtype());
@@ -114,7 +114,7 @@ TEST_CASE("the reference files of NumPy and safetensors read to their expected v
 TEST_ON_DEVICES("tensors of every type come back from .npz and safetensors, under any file name") {
   const Device on = Context({.device = device, .threads = 1}).device();
   TensorMap tensors{{"empty", Tensor::zeros(on, {2, 0})}, {"sc\u00e1lar", Tensor(on, {}, {7})}};
-  for (int type = 0; type <= static_cast<int>(DType::boolean); ++type) {
+  for (std::size_t type = 0; type < std::size(detail::type_table); ++type) {
     tensors[fmt::format("/a/{}", type)] =
         Tensor(on, {2, 2}, {0, 1.5, 2, 100}, static_cast<DType>(type));
   }
@@ -147,7 +147,7 @@ TEST_CASE("a .npy file has the bytes that numpy.save gives it") {
 TEST_CASE("column-major, big-endian and narrow integers are converted") {
   const Tensor fortran = npy_as_read(
       npy_with_header(R"({"shape":(2L,3L),"fortran_order":True,"descr":"|i1"})", "\1\2\3\4\5\xff"));
-  CHECK(fortran.dtype() == DType::i32);
+  CHECK(fortran.dtype() == DType::i8);
   CHECK(fortran.to_vector<int>() == std::vector{1, 3, 5, 2, 4, -1});
   CHECK(npy_as_read(npy_of("'>i2'", "()", "\xff\xfe")).item() == -2);
   CHECK(npy_as_read(npy_of("'<u2'", "()", "\xff\xfe")).item() == 0xfeff);

@@ -229,7 +229,7 @@ TEST_CASE("integers and 8-bit floats that Ebb lacks are widened exactly") {
   const ScratchFolder folder;
   // The floats are each format's largest, its least above zero, and one that is not finite.
   for (const Case& each : std::vector<Case>{
-           {"I8", "\x80\x7f\xff", "-128 127 -1 ", DType::i32},
+           {"I8", "\x80\x7f\xff", "-128 127 -1 ", DType::i8},
            {"I16", "\0\x80\1\2\xff\xff"s, "-32768 513 -1 ", DType::i32},
            {"U16", "\0\x80\1\2\xff\xff"s, "32768 513 65535 ", DType::i32},
            {"U32", "\1\0\0\0\0\0\0\x80\xff\xff\xff\xff"s, "1 2147483648 4294967295 ", DType::i64},
