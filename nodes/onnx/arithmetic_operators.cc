@@ -147,9 +147,7 @@ constexpr Rule rooting{of_first<sqrt>, [](double a, double) { return std::sqrt(a
 constexpr Rule inverting{of_first<reciprocal>, [](double a, double) { return 1 / a; }};
 
 Value cast_to(Call& call, const Value& x, DType dtype) {
-  const bool narrows = !is_floating(x.dtype()) && (dtype == DType::i32 || dtype == DType::u8) &&
-                       size_of(dtype) < size_of(x.dtype());
-  if (!narrows && (!x.folds_to(x.shape()) || is_low_precision(dtype))) {
+  if (!narrows(x.dtype(), dtype) && (!x.folds_to(x.shape()) || is_low_precision(dtype))) {
     return cast(call.expr(x), call.recording().type_for(dtype));
   }
   const SharedArray from = x.array();

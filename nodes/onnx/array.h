@@ -26,6 +26,8 @@ std::size_t host_count(std::int64_t count);
 /// broadcast_shapes(), with an error if they do not fit.
 Shape broadcast_shape(const Shape& a, const Shape& b);
 
+constexpr bool is_byte(DType dtype) { return dtype == DType::i8 || dtype == DType::u8; }
+
 /// Holds integers and bool as i64, and 16-bit floats as f32.
 class Array {
  public:

@@ -19,12 +19,6 @@ void require_exact(const Array& array) {
   }
 }
 
-template <class T>
-const T& only_element(const std::vector<T>& list, std::string_view name) {
-  if (list.size() != 1) fail("the attribute {} needs one value, not {}", name, list.size());
-  return list[0];
-}
-
 }  // namespace
 
 double saturated(double value, DType dtype) {
@@ -129,7 +123,7 @@ const Attribute* Call::find(std::string_view name) const {
 
 std::int64_t Call::integer(std::string_view name, std::optional<std::int64_t> otherwise) const {
   if (otherwise && !has(name)) return *otherwise;
-  return bounded(only_element(attribute<Integers>(name), name), name);
+  return bounded(single<Integers>(name), name);
 }
 
 bool Call::flag(std::string_view name, bool otherwise) const {
@@ -139,13 +133,13 @@ bool Call::flag(std::string_view name, bool otherwise) const {
 }
 
 double Call::number(std::string_view name, double otherwise) const {
-  return has(name) ? only_element(attribute<Reals>(name), name) : otherwise;
+  return has(name) ? single<Reals>(name) : otherwise;
 }
 
 std::string_view Call::choice(std::string_view name,
                               std::initializer_list<std::string_view> allowed) const {
   if (!has(name)) return *allowed.begin();
-  const std::string& text = only_element(attribute<Texts>(name), name);
+  const std::string& text = single<Texts>(name);
   const auto* found = std::ranges::find(allowed, text);
   if (found == allowed.end()) fail("{} = '{}' is not supported", name, shown(text));
   return *found;

@@ -69,6 +69,7 @@ class Call {
   Expr upload(const Array& array) const { return recording_.upload(array); }
   const std::string& op() const { return node_.op; }
   std::int64_t opset() const { return dialect_.opset; }
+  std::int64_t version() const { return node_.version; }
   bool by_pytorch() const { return dialect_.by_pytorch; }
 
   // Inputs. Asking for one that is left out is an error.
@@ -92,6 +93,13 @@ class Call {
     if (!has(name)) fail("the attribute {} is missing", name);
     if (const Kind* value = std::get_if<Kind>(&find(name)->value)) return *value;
     fail("the attribute {} has the wrong type", name);
+  }
+  /// The value of one that is not a list.
+  template <class Kind>
+  const typename Kind::value_type& single(std::string_view name) const {
+    const Kind& list = attribute<Kind>(name);
+    if (list.size() != 1) fail("the attribute {} needs one value, not {}", name, list.size());
+    return list[0];
   }
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> otherwise = {}) const;
   bool flag(std::string_view name, bool otherwise = false) const;
@@ -170,13 +178,23 @@ inline constexpr std::size_t any_number = -1;
 std::span<const Operator> activation_operators();
 std::span<const Operator> arithmetic_operators();
 std::span<const Operator> attention_operators();
+std::span<const Operator> box_operators();
+std::span<const Operator> grid_operators();
 std::span<const Operator> index_operators();
 std::span<const Operator> norm_operators();
 std::span<const Operator> product_operators();
+std::span<const Operator> quantization_operators();
+std::span<const Operator> random_operators();
 std::span<const Operator> recurrent_operators();
 std::span<const Operator> reduction_operators();
 std::span<const Operator> resize_operators();
 std::span<const Operator> shape_operators();
 std::span<const Operator> window_operators();
+
+using SuppliedOperators = std::map<std::string, std::shared_ptr<const OnnxOperator>>;
+
+/// One that is incomplete or given twice is an error.
+SuppliedOperators by_full_name(const std::vector<OnnxOperator>& operators);
+void record_supplied(const OnnxOperator& op, Call& call);
 
 }  // namespace ebb::detail::onnx

@@ -24,8 +24,9 @@ struct Steps {
 struct Step {
   Node node;
   const Operator* op;
-  std::map<std::string, Steps> branches = {};  ///< of an If
-  std::vector<int> last_uses = {};             ///< the inputs that no later step needs
+  std::shared_ptr<const OnnxOperator> supplied = {};  ///< used in place of `op`
+  std::map<std::string, Steps> branches = {};         ///< of an If
+  std::vector<int> last_uses = {};                    ///< the inputs that no later step needs
 };
 
 /// All that a call needs of the file. The Source is not kept, since it holds a copy of each weight.
@@ -64,8 +65,9 @@ constexpr Operator if_operator{"If", 1, "then_branch else_branch", nullptr};
 
 const Operator* find_operator(std::string_view name) {
   for (const auto family :
-       {activation_operators(), arithmetic_operators(), attention_operators(), index_operators(),
-        norm_operators(), product_operators(), recurrent_operators(), reduction_operators(),
+       {activation_operators(), arithmetic_operators(), attention_operators(), box_operators(),
+        grid_operators(), index_operators(), norm_operators(), product_operators(),
+        quantization_operators(), random_operators(), recurrent_operators(), reduction_operators(),
         resize_operators(), shape_operators(), window_operators(), std::span(&if_operator, 1)}) {
     const auto found = std::ranges::find(family, name, &Operator::name);
     if (found != family.end()) return &*found;
@@ -80,8 +82,9 @@ enum class Use : std::uint8_t { none, operand, setting };
 /// Ebb lacks, so that one error can list it.
 class Selection {
  public:
-  explicit Selection(const Source& source)
+  Selection(const Source& source, const std::vector<OnnxOperator>& supplied)
       : source_(source),
+        supplied_(by_full_name(supplied)),
         uses_(source.slots.size()),
         initializers_(source.slots.size()),
         copies_(source) {
@@ -112,6 +115,13 @@ class Selection {
 
   const SharedArray& initializer(int slot) const { return initializers_[slot]; }
 
+  /// Whether the model has operators that may take 8-bit weights.
+  bool may_be_quantized() const {
+    return std::ranges::any_of(nodes_, [&](const Node* node) {
+      return supplied_.contains(node->op) || is_one_of(node->op, "DequantizeLinear MatMulInteger");
+    });
+  }
+
   std::vector<Place> places() const {
     return find_places(source_, std::vector(nodes_.rbegin(), nodes_.rend()));
   }
@@ -121,19 +131,22 @@ class Selection {
       return fmt::format("these {} are not supported: {}", kind.first,
                          joined(kind.second, std::identity()));
     };
-    if (!lacking_.empty()) fail("{}", joined(lacking_, sentence, "; "));
+    if (lacking_.empty()) return;
+    fail("{}{}", joined(lacking_, sentence, "; "),
+         lacking_.contains("operators") ? "; OnnxOptions::operators can supply an operator" : "");
   }
 
  private:
-  void need(int slot, Use use) {
+  void need(int slot, Use use, bool may_be_widened = false) {
     if (slot == absent) return;
     uses_[slot] = std::max(uses_[slot], use);
+    if (may_be_widened && source_.slots[slot].initializer) return;
     if (!source_.slots[slot].refused.empty()) lacking_["types"].insert(source_.slots[slot].refused);
   }
 
   /// Exporters store equal weights once, and give the others their names with Identity.
   bool becomes_initializer(const Node& node) {
-    if (!is_copy(node)) return false;
+    if (!is_copy(node) || supplied_.contains(node.op)) return false;
     const SharedArray& array = copied_[node.outputs[0]];
     if (!array || !is_floating(array->dtype())) return false;
     copies_.count(*array);
@@ -141,28 +154,38 @@ class Selection {
     return true;
   }
 
-  Step select_node(const Node& node, Use use) {
+  void note_lacks(const Step& step) {
+    const Node& node = step.node;
     const std::int64_t opset = source_.dialect.opset;
-    Step step{node, find_operator(node.op)};
-    for (int& slot : step.node.outputs) slot = use_of(slot) == Use::none ? absent : slot;
-    if (!step.op) {
+    if (!step.op && !step.supplied) {
       lacking_["operators"].insert(shown(node.op));
-    } else if (opset < 1 || opset > newest_opset) {
+      return;
+    }
+    if (!step.supplied && (opset < 1 || opset > newest_opset)) {
       lacking_["opsets"].insert(fmt::format("{} (only 1 to {} are)", opset, newest_opset));
-    } else if (node.inputs.size() > step.op->inputs) {
+    } else if (!step.supplied && node.inputs.size() > step.op->inputs) {
       lacking_["inputs"].insert(fmt::format("{} to {}", node.inputs.size(), node.op));
     }
+    for (const Attribute& attribute : node.attributes) {
+      if (attribute.name == "consumed_inputs") continue;  // It was only ever a hint about memory.
+      if (step.supplied ? std::holds_alternative<BodyIndex>(attribute.value)
+                        : !is_one_of(attribute.name, step.op->attributes)) {
+        lacking_["attributes"].insert(fmt::format("{} of {}", shown(attribute.name), node.op));
+      }
+      if (!attribute.refused.empty()) lacking_["types"].insert(attribute.refused);
+    }
+  }
+
+  Step select_node(const Node& node, Use use) {
+    Step step{node, find_operator(node.op)};
+    if (supplied_.contains(node.op)) step.supplied = supplied_.at(node.op);
+    for (int& slot : step.node.outputs) slot = use_of(slot) == Use::none ? absent : slot;
+    note_lacks(step);
     for (const Attribute& attribute : node.attributes) {
       if (const BodyIndex* index = std::get_if<BodyIndex>(&attribute.value)) {
         const Body& body = source_.bodies[*index];
         step.branches[attribute.name] = select(body, body.outputs);
       }
-      // consumed_inputs was only ever a hint about memory.
-      if (!step.op || attribute.name == "consumed_inputs") continue;
-      if (!is_one_of(attribute.name, step.op->attributes)) {
-        lacking_["attributes"].insert(fmt::format("{} of {}", shown(attribute.name), node.op));
-      }
-      if (!attribute.refused.empty()) lacking_["types"].insert(attribute.refused);
     }
     // Exporters build Resize's scales with these three, so only they pass on being a setting.
     if (!is_one_of(node.op, "Identity Cast Concat")) use = Use::operand;
@@ -170,12 +193,14 @@ class Selection {
       const int slot = node.inputs[i];
       if (slot != absent && use_of(slot) == Use::none) step.last_uses.push_back(slot);
       const bool is_setting = step.op && i >= step.op->first_setting;
-      need(slot, is_setting ? Use::setting : use);
+      // DequantizeLinear gives the same whatever type holds its integers.
+      need(slot, is_setting ? Use::setting : use, node.op == "DequantizeLinear");
     }
     return step;
   }
 
   const Source& source_;
+  SuppliedOperators supplied_;
   std::vector<Use> uses_;
   std::vector<SharedArray> initializers_;
   std::vector<SharedArray> copied_;  ///< what reaches each slot through Identity nodes alone
@@ -214,6 +239,7 @@ std::vector<Candidate> choose_weights(Network& network, const Source& source,
   const std::vector<Place> places = selection.places();
   std::vector<Candidate> weights;
   std::set<std::string> names;
+  const bool may_be_quantized = selection.may_be_quantized();
   for (int slot = 0; slot < std::ssize(source.slots); ++slot) {
     const SharedArray& array = selection.initializer(slot);
     const Use use = selection.use_of(slot);
@@ -224,7 +250,10 @@ std::vector<Candidate> choose_weights(Network& network, const Source& source,
     each.trained = may_train && looks_learned(source, each);
     if (may_train && options.trainable) each.trained = options.trainable(name, each.trained);
     if (may_train && !each.trained) network.frozen.push_back(name);
-    if (!may_train || (!each.trained && array->shape().rank() == 0)) {
+    // As a constant, a quantized weight would be sent to the device in every call.
+    const bool is_quantized =
+        may_be_quantized && is_byte(array->dtype()) && !Value(array).folds_to(array->shape());
+    if (!is_quantized && (!may_train || (!each.trained && array->shape().rank() == 0))) {
       network.constants.emplace_back(slot, array);
       continue;
     }
@@ -263,13 +292,16 @@ void add_weights(Network& network, const Source& source, const std::vector<Candi
       continue;
     }
     if (merged != absent) imported.source = scope.prefix() + source.slots[merged].name;
-    const Parameter parameter = each.trained
-                                    ? scope.add(each.name, array.shape(), init::constant(0))
-                                    : scope.add_buffer(each.name, array.shape(), init::constant(0));
+    const bool is_real = is_floating(array.dtype());
+    const auto own_type = is_real ? std::nullopt : std::optional(array.dtype());
+    const Parameter parameter =
+        each.trained
+            ? scope.add(each.name, array.shape(), init::constant(0))
+            : scope.add_buffer(each.name, array.shape(), init::constant(0), {.dtype = own_type});
     parameter.set(array.values());
     network.weights.push_back({each.slot, parameter, array.dtype(),
                                each.trained ? structure_of(source, each) : Structure(),
-                               !each.trained && overflows_f16(array)});
+                               is_real && !each.trained && overflows_f16(array)});
   }
 }
 
@@ -323,7 +355,9 @@ void record_steps(const Steps& steps, Recording& recording, Dialect dialect) {
   for (const Step& step : steps.steps) {
     try {
       Call call(recording, step.node, dialect);
-      if (step.op == &if_operator) {
+      if (step.supplied) {
+        record_supplied(*step.supplied, call);
+      } else if (step.op == &if_operator) {
         const auto branch = step.branches.find(call.scalar(0) != 0 ? "then_branch" : "else_branch");
         if (branch == step.branches.end()) fail("a branch is missing");
         record_steps(branch->second, recording, dialect);
@@ -336,7 +370,8 @@ void record_steps(const Steps& steps, Recording& recording, Dialect dialect) {
       for (const int slot : step.node.inputs) recording.account_for(slot);
       for (const int slot : step.node.outputs) recording.account_for(slot);
     } catch (const Error& error) {
-      fail("{} '{}': {}", step.node.op, shown(step.node.name), without_place(error.what()));
+      fail("{} '{}': {}", step.node.op, shown(step.node.name),
+           step.supplied ? error.what() : without_place(error.what()));
     }
   }
 }
@@ -350,7 +385,7 @@ OnnxFunction::OnnxFunction(const Scope& scope, const OnnxFile& file, const OnnxO
   try {
     Network network{scope,           source.label,  source.dialect,    source.slots.size(),
                     source.elements, source.inputs, source.input_slots};
-    Selection selection(source);
+    Selection selection(source, options.operators);
     network.main = selection.select(source.bodies.back(), output_slots(source, options.outputs));
     selection.require_support();
     add_weights(network, source, choose_weights(network, source, selection, options));

@@ -27,6 +27,7 @@ std::optional<DType> known_type(std::int64_t number) {
     case TensorProto::FLOAT16: return DType::f16;
     case TensorProto::INT64: return DType::i64;
     case TensorProto::INT32: return DType::i32;
+    case TensorProto::INT8: return DType::i8;
     case TensorProto::UINT8: return DType::u8;
     case TensorProto::BOOL: return DType::boolean;
     default: return {};
@@ -36,17 +37,24 @@ std::optional<DType> known_type(std::int64_t number) {
 /// How a file's elements are read. Integer types that Ebb cannot compute in go into wider ones.
 struct StoredType {
   DType dtype;
-  std::size_t width;  ///< in the file, in bytes
+  std::size_t bits;  ///< of an element in the file. Of two in a byte, the first has the low bits.
   bool extends_sign = false;
+
+  std::size_t bytes_for(const Shape& shape) const {
+    const auto count = static_cast<std::size_t>(shape.size());
+    return bits < 8 ? (count + 1) / 2 : count * (bits / 8);
+  }
 };
 
 std::optional<StoredType> stored_type(std::int64_t number) {
-  if (const auto dtype = known_type(number)) return StoredType{*dtype, size_of(*dtype)};
+  if (const auto dtype = known_type(number)) return StoredType{*dtype, 8 * size_of(*dtype)};
+  constexpr int uint4 = 21, int4 = 22;  // Newer than some versions of libonnx.
   switch (number) {
-    case TensorProto::INT8: return StoredType{DType::i32, 1, true};
-    case TensorProto::INT16: return StoredType{DType::i32, 2, true};
-    case TensorProto::UINT16: return StoredType{DType::i32, 2};
-    case TensorProto::UINT32: return StoredType{DType::i64, 4};
+    case int4: return StoredType{DType::i8, 4, true};
+    case uint4: return StoredType{DType::u8, 4};
+    case TensorProto::INT16: return StoredType{DType::i32, 16, true};
+    case TensorProto::UINT16: return StoredType{DType::i32, 16};
+    case TensorProto::UINT32: return StoredType{DType::i64, 32};
     default: return {};
   }
 }
@@ -86,15 +94,18 @@ void set_bits(Array& array, std::size_t i, std::int64_t bits) {
 }
 
 Array from_raw(std::string_view raw, StoredType stored, const Shape& shape) {
-  const std::size_t width = stored.width, spare_bits = stored.extends_sign ? 64 - 8 * width : 0;
-  if (raw.size() != shape.size() * width) {
+  const std::size_t width = (stored.bits + 7) / 8, spare_bits = 64 - stored.bits;
+  if (raw.size() != stored.bytes_for(shape)) {
     fail("it has {} bytes, which is not {} of {}", raw.size(), shape, stored.dtype);
   }
   Array array(stored.dtype, shape);
   for (std::size_t i = 0, count = array.size(); i < count; ++i) {
-    std::int64_t bits = 0;
-    std::memcpy(&bits, raw.data() + i * width, width);
-    set_bits(array, i, bits << spare_bits >> spare_bits);
+    std::uint64_t bits = 0;
+    std::memcpy(&bits, raw.data() + i * stored.bits / 8, width);
+    bits = bits >> (i * stored.bits % 8) << spare_bits;
+    set_bits(array, i,
+             stored.extends_sign ? static_cast<std::int64_t>(bits) >> spare_bits
+                                 : static_cast<std::int64_t>(bits >> spare_bits));
   }
   return array;
 }
@@ -126,12 +137,16 @@ Array to_array(const TensorProto& tensor, ModelFolder& folder) try {
   if (tensor.data_location() == TensorProto::EXTERNAL) {
     std::map<std::string, std::string> entries;
     for (const auto& entry : tensor.external_data()) entries[entry.key()] = entry.value();
-    return from_raw(folder.read(entries, shape.size() * stored.width), stored, shape);
+    return from_raw(folder.read(entries, stored.bytes_for(shape)), stored, shape);
   }
   if (tensor.has_raw_data()) return from_raw(tensor.raw_data(), stored, shape);
+  if (stored.bits < 8) {  // Each number of the list is a byte of the raw form.
+    return from_raw(std::string(tensor.int32_data().begin(), tensor.int32_data().end()), stored,
+                    shape);
+  }
   if (dtype == DType::f32) return from_list(tensor.float_data(), dtype, shape);
   if (dtype == DType::f64) return from_list(tensor.double_data(), dtype, shape);
-  if (dtype == DType::i64 && stored.width < 8) return from_list(tensor.uint64_data(), dtype, shape);
+  if (dtype == DType::i64 && stored.bits < 64) return from_list(tensor.uint64_data(), dtype, shape);
   if (dtype == DType::i64) return from_list(tensor.int64_data(), dtype, shape);
   return from_list(tensor.int32_data(), dtype, shape);
 } catch (const Error& error) {
@@ -181,7 +196,10 @@ bool is_standard(const std::string& domain) { return domain.empty() || domain ==
 /// first.
 class Converter {
  public:
-  Converter(Source& source, const std::string& path) : source_(source), folder_(path) {}
+  Converter(Source& source, const std::string& path, const ::onnx::ModelProto& model)
+      : source_(source), folder_(path) {
+    for (const auto& opset : model.opset_import()) versions_[opset.domain()] = opset.version();
+  }
 
   std::size_t add_body(::onnx::GraphProto& graph) {
     scopes_.emplace_back();
@@ -278,8 +296,8 @@ class Converter {
   }
 
   Node convert_node(::onnx::NodeProto& from) {
-    Node node{from.name(),
-              (is_standard(from.domain()) ? "" : from.domain() + '.') + from.op_type()};
+    Node node{from.name(), full_name(from.domain(), from.op_type())};
+    node.version = is_standard(from.domain()) ? source_.dialect.opset : versions_[from.domain()];
     if (node.name.empty() && from.output_size() > 0) node.name = from.output(0);
     if (from.attribute_size() > 64) fail("the node '{}' has over 64 attributes", shown(node.name));
     for (const auto& name : from.input()) node.inputs.push_back(name.empty() ? absent : find(name));
@@ -295,6 +313,7 @@ class Converter {
 
   Source& source_;
   ModelFolder folder_;
+  std::map<std::string, std::int64_t> versions_;  ///< by domain
   std::vector<std::unordered_map<std::string, int>> scopes_;
 };
 
@@ -303,6 +322,10 @@ class Converter {
 DType element_type(std::int64_t number) {
   if (const std::optional<DType> dtype = known_type(number)) return *dtype;
   fail("the type {} is not supported", type_name(number));
+}
+
+std::string full_name(const std::string& domain, const std::string& name) {
+  return is_standard(domain) ? name : domain + '.' + name;
 }
 
 bool is_one_of(std::string_view word, std::string_view words) {
@@ -332,7 +355,7 @@ Source parse_model(std::string_view bytes, const std::string& path) {
     if (is_standard(opset.domain())) source.dialect.opset = opset.version();
   }
   source.dialect.by_pytorch = model.producer_name() == "pytorch";
-  Converter(source, path).add_body(*model.mutable_graph());
+  Converter(source, path, model).add_body(*model.mutable_graph());
   apply_notes(notes_in(*model.mutable_graph()), source);
   return source;
 }

@@ -30,6 +30,7 @@ struct Node {
   std::string op;  ///< with its domain, unless that is the standard one
   std::vector<int> inputs = {}, outputs = {};
   std::vector<Attribute> attributes = {};
+  std::int64_t version = 0;       ///< of its domain
   std::size_t named_outputs = 0;  ///< in the file, whether or not anything uses them
 };
 
@@ -95,6 +96,9 @@ Array parse_tensor(std::string_view bytes, const std::string& path);
 
 /// The type with that number in TensorProto.DataType. One that Ebb lacks is an error.
 DType element_type(std::int64_t number);
+
+/// What Node::op is for that operator.
+std::string full_name(const std::string& domain, const std::string& name);
 
 /// `words` has spaces between them.
 bool is_one_of(std::string_view word, std::string_view words);

@@ -23,7 +23,7 @@ enum class Place : std::uint8_t {
 /// place of what it is reshaped, cut or cast to.
 std::vector<Place> find_places(const Source& source, std::span<const Node* const> nodes);
 
-/// A floating initializer that the model needs, or a copy of one.
+/// A floating or quantized initializer that the model needs, or a copy of one.
 struct Candidate {
   int slot;
   SharedArray array;

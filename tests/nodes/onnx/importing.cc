@@ -4,29 +4,11 @@
 #include <ebb/reductions.h>
 
 #include <cmath>
-#include <functional>
 
-#include "tests/framework/files/scratch_folder.h"
-#include "tests/nodes/onnx/wire_format.h"
+#include "tests/nodes/onnx/rig.h"
 
 namespace ebb::testing::wire {
 namespace {
-
-using Floats = std::vector<float>;
-
-struct Rig {
-  Context context{{.device = "cpu", .threads = 1}};
-  Model model{context};
-  Graph graph{context};
-
-  Floats run(const OnnxFile& source, const std::vector<Expr>& inputs = {}) {
-    return OnnxFunction(Model(context), source)(graph, inputs)[0].to_vector();
-  }
-};
-
-void check_refused(const std::string& reason, const std::function<void()>& action) {
-  check_file_error("", reason, action);
-}
 
 Text small_network() {
   return input("x", f32, {-1, 2}) + floats("w", {2, 2}, {1, 2, 3, 4}) + floats("b", {2}, {1, -20}) +
@@ -123,6 +105,19 @@ TEST_CASE_FIXTURE(Rig, "an infinite cell counts in Resize only where it has weig
         Floats{1, INFINITY, INFINITY, INFINITY, 2});
 }
 
+TEST_CASE_FIXTURE(Rig, "GridSample reads the padding for infinite points, and NaN for NaN") {
+  const auto sampled = [&](const Text& padding) {
+    return run(
+        file(floats("x", {1, 1, 2}, {3, 5}) + output("y") +
+             floats("grid", {1, 3, 1}, {-INFINITY, INFINITY, NAN}) +
+             node("GridSample", {"x", "grid"}, "y", text_attribute("padding_mode", padding))));
+  };
+  const Floats zeros = sampled("zeros"), border = sampled("border");
+  CHECK(Floats{zeros[0], zeros[1], border[0], border[1]} == Floats{0, 0, 3, 5});
+  CHECK(std::isnan(zeros[2]));
+  CHECK(std::isnan(sampled("reflection")[2]));
+}
+
 TEST_CASE_FIXTURE(Rig, "the host's budget counts the arrays that a call holds at once") {
   const Text start =
       integers("0", {}, {0}) + integers("1", {}, {1}) + integers("n", {}, {11200000});
@@ -150,12 +145,12 @@ TEST_CASE_FIXTURE(Rig, "a mask made with the lowest f32 stays finite in 16 bits"
 
 TEST_CASE_FIXTURE(Rig, "one error lists all that is not supported, and nothing is added") {
   const OnnxFile source = file(
-      small_network() + initializer("q", i8, {1}, part(9, "a")) + node("Foo", {"y", "q"}, "a") +
+      small_network() + initializer("q", i16, {1}, part(9, "ab")) + node("Foo", {"y", "q"}, "a") +
       node("Bar", {"a"}, "c") + node("Relu", {"c"}, "d", part(7, "com.example")) +
       node("Relu", {"d"}, "e", integer_attribute("leak", 1)) + output("e"));
   check_refused(
       "these attributes are not supported: leak of Relu; these operators are not supported: Bar, "
-      "Foo, com.example.Relu; these types are not supported: INT8",
+      "Foo, com.example.Relu; these types are not supported: INT16",
       [&] { OnnxFunction(model, source); });
   CHECK(model.parameters().empty());
   check_refused("opsets are not supported: 30", [&] { run(file(small_network(), 30)); });
@@ -164,7 +159,7 @@ TEST_CASE_FIXTURE(Rig, "one error lists all that is not supported, and nothing i
 TEST_CASE_FIXTURE(Rig, "initializers of odd types block neither the model nor the others") {
   constexpr int text = 8, u32 = 12, i2 = 26;
   const OnnxFile source =
-      file(small_network() + initializer("bytes", i8, {2}, part(9, "\x7f\x80")) +
+      file(small_network() + initializer("shorts", i16, {2}, part(9, "\xff\x7f\x01\x80")) +
                initializer("large", u32, {1}, part(9, "\xff\xff\xff\xff")) +
                initializer("label", text, {1}, part(6, "cat")) +
                initializer("bits", i2, {4}, part(9, "a")) + floats("deep", Numbers(9, 1), {1}),
@@ -172,7 +167,7 @@ TEST_CASE_FIXTURE(Rig, "initializers of odd types block neither the model nor th
   CHECK(run(source, {graph.input({1, 2}, {1, 0})}) == Floats{2, -18});
   const TensorMap tensors = source.initializers(context.device());
   CHECK(tensors.size() == 4);
-  CHECK(tensors.at("bytes").to_vector<int>() == std::vector{127, -128});
+  CHECK(tensors.at("shorts").to_vector<int>() == std::vector{32767, -32767});
   CHECK(tensors.at("large").to_vector<std::int64_t>() == Numbers{4294967295});
   CHECK(source.unreadable_initializers() ==
         std::map<Text, Text>{{"bits", "INT2"}, {"deep", "tensor of 9 axes"}, {"label", "STRING"}});
@@ -184,8 +179,8 @@ TEST_CASE_FIXTURE(Rig, "a node that cannot be recorded is named with its reason"
   for (const auto& row : std::vector<std::pair<Text, Text>>{
            {"Gelu 'y': approximate = 'fast' is not supported",
             node("Gelu", {"x"}, "y", text_attribute("approximate", "fast"))},
-           {"the type INT8 is not supported",
-            node("Cast", {"x"}, "y", integer_attribute("to", i8))},
+           {"the type INT16 is not supported",
+            node("Cast", {"x"}, "y", integer_attribute("to", i16))},
            {"axis has the wrong type", node("Softmax", {"x"}, "y", text_attribute("axis", "0"))},
            {"the index 2 is outside", node("Gather", {"x", "n"}, "y")},
            {"input 1 is missing", node("Add", {"x"}, "y")},
@@ -193,6 +188,11 @@ TEST_CASE_FIXTURE(Rig, "a node that cannot be recorded is named with its reason"
            {"beyond 2^53", node("ReduceL1", {"far"}, "y")},
            {"beyond 2^53",
             integers("pair", {2}, {0, (1LL << 60) + 1}) + node("OneHot", {"0", "n", "pair"}, "y")},
+           {"the grid [2] does not fit [2]", node("GridSample", {"x", "x"}, "y")},
+           {"needs boxes [batch, n, 4]", node("NonMaxSuppression", {"x", "x"}, "y")},
+           {"iou_threshold = 2 is not from 0 to 1",
+            floats("box", {1, 1, 4}, {0, 0, 1, 1}) + floats("score", {1, 1, 1}, {1}) +
+                node("NonMaxSuppression", {"box", "score", "n", "n"}, "y")},
            {"the limit is", node("Range", {"0", "huge", "n"}, "y")}}) {
     check_refused(row.first, [&] { run(file(x + row.second)); });
   }

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+from ml_dtypes import uint4
 from onnx import helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
@@ -26,6 +27,10 @@ def f(values: Any) -> Any:
 
 def i(values: Any) -> Any:
     return np.array(values, np.int64)
+
+
+def q(kind: Any, *shape: int) -> Any:
+    return random.integers(np.iinfo(kind).min, np.iinfo(kind).max, shape, kind, endpoint=True)
 
 
 def use(op: str, *operands: Any, outputs: int = 1, **attributes: Any) -> Any:
@@ -52,6 +57,17 @@ def attention(*more: Any, **attributes: Any) -> Any:
     return use("Attention", x(2, 4, 3, 2), x(2, 2, 5, 2), x(2, 2, 5, 3), *more, **attributes)
 
 
+def grid_sample(image: tuple[int, ...], points: tuple[int, ...], **attributes: Any) -> Any:
+    return use("GridSample", x(2, 2, *image), 1.5 * x(2, *points, len(image)), **attributes)
+
+
+def suppression(*settings: Any, **attributes: Any) -> Any:
+    boxes = random.uniform(0.1, 1, (2, 12, 4)).astype(np.float32)
+    return use("NonMaxSuppression", boxes, x(2, 2, 12).round(), *settings, **attributes)
+
+
+PADDINGS = ("zeros", "border", "reflection")
+HALVES = f([-300, -2.5, -1.5, -0.5, 0.5, 1.5, 2.5, 300])
 REDUCTIONS = ("mean", "mul", "max", "min")
 BIG = 2**62 + 1
 USES = {
@@ -141,6 +157,50 @@ USES = {
         *(use("ScatterElements", x(4), i([0, 2, 0, 0, -2]), x(5), reduction=r) for r in REDUCTIONS),
         use("ScatterND", i([1, -8]), i([[1], [1]]), i([2, 2]), reduction="mean"),
         use("ScatterND", x(2, 2), i([[], []]), x(2, 2, 2), reduction="mul"),
+    ],
+    20: [
+        *(
+            grid_sample((3, 4), (2, 3), mode=mode, padding_mode=padding, align_corners=corners)
+            for mode in ("linear", "cubic")
+            for corners, padding in (
+                (0, "zeros"),
+                (1, "border"),
+                (int(mode == "cubic"), "reflection"),
+            )
+        ),
+        grid_sample((2, 3, 2), (1, 2, 2), padding_mode="reflection", align_corners=1),
+        grid_sample((1, 3), (2, 2), padding_mode="reflection", mode="cubic"),
+    ],
+    23: [
+        *(grid_sample((3, 4), (2, 3), mode="nearest", padding_mode=each) for each in PADDINGS),
+        use("QuantizeLinear", HALVES, f(1), np.int8(-3)),
+        use("QuantizeLinear", HALVES, f(1)),
+        use("QuantizeLinear", HALVES, f(1), output_dtype=3),
+        use("QuantizeLinear", x(2, 3, 2), abs(x(3)) / 50, q(np.uint8, 3)),
+        use("QuantizeLinear", x(2, 5), abs(x(2, 3)) / 50, q(np.int8, 2, 3), block_size=2),
+        use("DequantizeLinear", q(np.int8, 2, 3), x(2), q(np.int8, 2), axis=-2),
+        use(
+            "DequantizeLinear", q(np.uint8, 5, 2), x(2, 2), q(np.uint8, 2, 2), axis=0, block_size=3
+        ),
+        use("DequantizeLinear", q(np.int8, 2, 3), x(2, 1), block_size=4),
+        use("DequantizeLinear", q(np.int8, 4), np.float16(0.3), np.int8(7)),
+        use("DequantizeLinear", q(np.int32, 3), x(1)),
+        use("DequantizeLinear", q(np.uint16, 3), f(0.5), np.uint16(40000)),
+        use(
+            "DequantizeLinear", q(np.uint8, 3, 3).astype(uint4), x(3), q(np.uint8, 3).astype(uint4)
+        ),
+        *(
+            use("DynamicQuantizeLinear", each, outputs=3)
+            for each in (x(3, 40), abs(x(4)), -abs(x(4)), f([0, 0]), f([-127.5, 0.5, 127.5]))
+        ),
+        use("MatMulInteger", q(np.uint8, 2, 2, 300), q(np.uint8, 300, 4), *q(np.uint8, 2)),
+        use("MatMulInteger", q(np.int8, 2, 5), q(np.int8, 5, 3), None, q(np.int8, 3)),
+        use("MatMulInteger", q(np.uint8, 2, 5), q(np.uint8, 2, 5, 3), None, q(np.uint8, 2, 1, 3)),
+        use("Cast", q(np.uint8, 6), to=3),
+        use("Mul", q(np.int8, 4), q(np.int8, 4)),
+        suppression(i([2**63 - 1]), f([0.2])),
+        suppression(i([3]), f([0.4]), f([0]), center_point_box=1),
+        suppression(),
     ],
 }
 

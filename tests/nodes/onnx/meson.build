@@ -1,6 +1,6 @@
 # These link what a program does, so they also show that the importer needs only Ebb's public API.
-test('onnx', executable('onnx_test', 'importing.cc', 'references.cc', 'ties.cc',
-  'weights.cc',
+test('onnx', executable('onnx_test', 'importing.cc', 'quantized.cc', 'random.cc',
+  'references.cc', 'supplied.cc', 'ties.cc', 'weights.cc',
   cpp_args: '-DEBB_ONNX_REFERENCES="@0@"'.format(meson.current_source_dir()),
   include_directories: root_include,
   dependencies: [ebb_onnx, fmt, test_main],

@@ -62,20 +62,36 @@ void run_case(const Context& context, const fs::path& folder) {
   const std::vector<Expr> outputs = function(graph, inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor expected = tensor("output", i);
-    CHECK(difference(outputs[i], expected, 1e-3, 1e-7) == "");
+    // These cases hold one run of NumPy's generator, so only their shapes and types count.
+    const bool is_random = folder.filename().string().starts_with("test_bernoulli");
+    CHECK(difference(outputs[i], expected, 1e-3, is_random ? 1 : 1e-7) == "");
   }
 }
 
 /// How many cases pass. The others must be refused for a reason that has a name.
 int passing_cases(const std::string& device, const std::string& kind) {
   // Whatever is refused of these, it is for its types.
-  const std::vector<std::string> required{
-      "averagepool",   "basic_conv_",  "batchnorm",    "concat",     "constant",     "conv_",
-      "convtranspose", "depthtospace", "expand",       "flatten",    "gather",       "gemm",
-      "global",        "gru",          "instancenorm", "layer_norm", "lrn",          "lstm",
-      "matmul_",       "maxpool",      "mvn",          "reshape",    "resize",       "rnn",
-      "shape",         "simple_rnn",   "size",         "slice",      "spacetodepth", "split_",
-      "squeeze",       "tile",         "transpose",    "unsqueeze",  "upsample"};
+  const std::vector<std::string> required{"averagepool",   "basic_conv_",
+                                          "batchnorm",     "concat",
+                                          "constant",      "conv_",
+                                          "convtranspose", "depthtospace",
+                                          "expand",        "flatten",
+                                          "gather",        "gemm",
+                                          "global",        "gru",
+                                          "instancenorm",  "layer_norm",
+                                          "lrn",           "lstm",
+                                          "matmul_",       "maxpool",
+                                          "mvn",           "reshape",
+                                          "resize",        "rnn",
+                                          "shape",         "simple_rnn",
+                                          "size",          "slice",
+                                          "spacetodepth",  "split_",
+                                          "squeeze",       "tile",
+                                          "transpose",     "unsqueeze",
+                                          "upsample",      "bernoulli",
+                                          "dequantize",    "dynamicquantize",
+                                          "gridsample",    "matmulinteger",
+                                          "nonmax",        "quantize"};
   const Context context({.device = device, .threads = 1, .tf32 = false});
   int passed = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(cases_folder() / kind)) {
@@ -98,7 +114,7 @@ int passing_cases(const std::string& device, const std::string& kind) {
 }
 
 void check_cases(const std::string& device) {
-  CHECK(passing_cases(device, "node") >= 781);
+  CHECK(passing_cases(device, "node") >= 821);
   CHECK(passing_cases(device, "pytorch-converted") >= 82);
   CHECK(passing_cases(device, "pytorch-operator") >= 35);
   CHECK(passing_cases(device, "simple") >= 7);
@@ -121,7 +137,7 @@ std::string reference_model(int opset, const char* extension) {
 TEST_ON_DEVICES(
     "operators of older and newer opsets give what ONNX Runtime or ONNX's evaluator does") {
   const Context context({.device = device, .tf32 = false});
-  for (const int opset : {10, 18, 21, 29}) {
+  for (const int opset : {10, 18, 20, 21, 23, 29}) {
     const OnnxFile file(reference_model(opset, "onnx"));
     const TensorMap expected = read_tensors(reference_model(opset, "npz"), context.device());
     const OnnxFunction function(Model(context), file);
@@ -137,6 +153,7 @@ TEST_ON_DEVICES(
 
 TEST_CASE("imported operators pass the gradient check") {
   int opset = 0;
+  SUBCASE("opset 20") { opset = 20; }
   SUBCASE("opset 21") { opset = 21; }
   SUBCASE("opset 29") { opset = 29; }
   const Context context({.device = "cpu"});
@@ -152,7 +169,7 @@ TEST_CASE("imported operators pass the gradient check") {
   const GradientReport report = check_gradients(model, loss, {.max_elements = 0});
   INFO(report.table());
   CHECK(report.passed());
-  CHECK(report.entries.size() > 50);
+  CHECK(report.entries.size() > (opset == 20 ? 15 : 50));
   CHECK(report.without_gradient.empty());
 }
 

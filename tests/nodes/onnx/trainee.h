@@ -3,7 +3,7 @@
 
 #include <algorithm>
 
-#include "tests/nodes/onnx/wire_format.h"
+#include "tests/nodes/onnx/rig.h"
 
 namespace ebb::testing::wire {
 
@@ -19,11 +19,7 @@ inline Text names_of(const std::vector<Parameter>& parameters) {
   return all;
 }
 
-struct Trainee {
-  Context context{{.device = "cpu", .threads = 1}};
-  Model model{context};
-  Graph graph{context};
-
+struct Trainee : Rig {
   /// The parameters, and after a bar the buffers.
   Text roles(const OnnxFile& source, const OnnxOptions& options = {}) const {
     const Model own(context);

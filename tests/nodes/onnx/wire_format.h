@@ -28,7 +28,7 @@ Text raw(const std::vector<T>& values) {
 }
 
 // TensorProto.DataType
-inline constexpr int f32 = 1, i8 = 3, i64 = 7, boolean = 9;
+inline constexpr int f32 = 1, u8 = 2, i8 = 3, i16 = 5, i64 = 7, boolean = 9;
 
 // Each of these is a field of a graph.
 inline Text initializer(const Text& name, int type, const Numbers& shape, const Text& data) {
@@ -59,6 +59,14 @@ inline Text node(const Text& op, const std::vector<Text>& inputs, const Text& re
 // And these of a node.
 inline Text integer_attribute(const Text& name, std::int64_t value) {
   return part(5, part(1, name) + number(20, 2) + number(3, value));
+}
+inline Text integers_attribute(const Text& name, const Numbers& values) {
+  Text fields = part(1, name) + number(20, 7);
+  for (const std::int64_t value : values) fields += number(8, value);
+  return part(5, fields);
+}
+inline Text float_attribute(const Text& name, float value) {
+  return part(5, part(1, name) + number(20, 1) + varint(2 << 3 | 5) + raw(std::vector{value}));
 }
 inline Text text_attribute(const Text& name, const Text& value) {
   return part(5, part(1, name) + number(20, 3) + part(4, value));

@@ -15,6 +15,7 @@
 
 namespace ebb {
 namespace detail::onnx {
+class Call;
 struct Source;
 struct Network;
 }  // namespace detail::onnx
@@ -42,7 +43,7 @@ class OnnxFile {
   std::vector<std::string> outputs() const;
   /// The names of all that the model's nodes compute, in order.
   std::vector<std::string> values() const;
-  /// Those that a tensor can hold. Integers of 8, 16 or 32 bits that Ebb lacks are widened.
+  /// Those that a tensor can hold. Integers of 4, 16 or 32 bits that Ebb lacks are widened.
   TensorMap initializers(const Device& device) const;
   /// The names of the others, each with its type, such as STRING.
   std::map<std::string, std::string> unreadable_initializers() const;
@@ -56,6 +57,46 @@ class OnnxFile {
   std::shared_ptr<const detail::onnx::Source> source_;
 };
 
+/// What a supplied operator sees of its node. It is valid only during the operator's call.
+class OnnxNode {
+ public:
+  explicit OnnxNode(const detail::onnx::Call& call) : call_(call) {}
+  OnnxNode(const OnnxNode&) = delete;
+  OnnxNode& operator=(const OnnxNode&) = delete;
+
+  Graph& graph() const;
+  /// Of the operator's domain, as the file imports it, or 0 if it does not.
+  std::int64_t version() const;
+
+  /// Those that are left out count too, and asking for one of them is an error.
+  std::size_t inputs() const;
+  bool has_input(std::size_t i) const;
+  Expr input(std::size_t i) const;
+  std::size_t outputs() const;
+
+  // Attributes. One of another kind is an error, and so is a missing one without a default.
+  bool has(const std::string& name) const;
+  std::int64_t integer(const std::string& name, std::optional<std::int64_t> otherwise = {}) const;
+  double number(const std::string& name, std::optional<double> otherwise = {}) const;
+  std::string text(const std::string& name, const std::optional<std::string>& otherwise = {}) const;
+  std::vector<std::int64_t> integers(const std::string& name) const;
+  std::vector<double> numbers(const std::string& name) const;
+  std::vector<std::string> texts(const std::string& name) const;
+  Expr tensor(const std::string& name) const;
+
+ private:
+  const detail::onnx::Call& call_;
+};
+
+/// An operator that Ebb lacks, or a replacement for one that it has.
+struct OnnxOperator {
+  std::string domain = {};  ///< empty for the standard one
+  std::string name = {};
+  /// Records a node's outputs, in order. Last ones that nothing uses may be left out. It runs for
+  /// each node in each call of the model, on the calling thread.
+  std::function<std::vector<Expr>(const OnnxNode& node)> record = {};
+};
+
 struct OnnxOptions {
   /// The values to give, by default the model's outputs. What they do not need is left out.
   std::vector<std::string> outputs = {};
@@ -63,6 +104,7 @@ struct OnnxOptions {
   /// the importer would choose. It is not asked about settings, such as Resize's scales. Tied
   /// weights stay one parameter if it says true of both.
   std::function<bool(const std::string& name, bool by_default)> trainable = {};
+  std::vector<OnnxOperator> operators = {};
 };
 
 /// Copies share the parameters, and any number of graphs and threads may call one.

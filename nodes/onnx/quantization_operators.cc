@@ -1,0 +1,137 @@
+// Going to and from 8-bit integers, and products of those. All of it stays on the device.
+#include "nodes/onnx/call.h"
+
+namespace ebb::detail::onnx {
+namespace {
+
+DType byte_type(DType dtype, std::string_view what) {
+  if (!is_byte(dtype)) fail("{} must be i8 or u8, not {}", what, dtype);
+  return dtype;
+}
+
+/// The type that an attribute names, where 0 names none.
+DType named_type(const Call& call, std::string_view attribute, DType otherwise) {
+  const std::int64_t number = call.integer(attribute, 0);
+  return number == 0 ? otherwise : element_type(number);
+}
+
+/// Whether the zero point is given. It must then have the type of the integers that it belongs to.
+bool has_zero_point(const Call& call, std::size_t i, DType integers) {
+  if (!call.has_input(i)) return false;
+  const DType dtype = call.value(i).dtype();
+  if (dtype != integers) fail("the zero point of {} cannot be {}", integers, dtype);
+  return true;
+}
+
+/// Scales or zero points as `dtype`, in a shape that broadcasts to the first input's. There is one
+/// for the whole tensor, for each position of an axis, or for each block of positions.
+Expr spread(const Call& call, std::size_t i, DType dtype) {
+  const Shape whole = call.shape(), given = call.shape(i);
+  const Expr factors = cast(call.x(i), dtype);
+  if (given.size() == 1) return reshape(factors, {});
+  const int axis = call.axis(1);
+  const std::int64_t length = whole[axis], block = call.integer("block_size", 0);
+  if (block < 0) fail("block_size = {} is negative", block);
+  const Shape needed =
+      block == 0 ? Shape{length} : spliced(whole, axis, axis + 1, {(length + block - 1) / block});
+  if (given != needed) {
+    fail("input {} must be {} for the axis {} of {}, not {}", i, needed, axis, whole, given);
+  }
+  if (block == 0) return reshape(factors, with_ones(given, whole.rank() - 1 - axis));
+  if (needed[axis] <= 1) return factors;
+  return slice(repeat_interleave(factors, block, axis), axis, 0, length);
+}
+
+/// The cast saturates.
+Expr quantized(const Expr& steps, const Expr& zero_point, DType dtype) {
+  return cast(round(steps) + zero_point, dtype);
+}
+
+void record_quantize(Call& call) {
+  const DType usual = call.has_input(2) ? call.value(2).dtype() : DType::u8,
+              dtype = byte_type(named_type(call, "output_dtype", usual), "the result"),
+              asked = named_type(call, "precision", call.value(1).dtype()),
+              precision = is_floating(asked) ? call.recording().type_for(asked) : DType::f64;
+  const Expr steps = widened(cast(call.x(), precision) / spread(call, 1, precision));
+  const Expr zero_point =
+      has_zero_point(call, 2, dtype) ? spread(call, 2, steps.dtype()) : zeros_like(steps);
+  call.give(quantized(steps, zero_point, dtype));
+}
+
+void record_dequantize(Call& call) {
+  const DType integers = call.value(0).dtype(), dtype = call.recording().type_for(named_type(
+                                                    call, "output_dtype", call.value(1).dtype()));
+  if (is_floating(integers) || !is_floating(dtype)) {
+    fail("it turns integers into floats, not {} into {}", integers, dtype);
+  }
+  const DType compute = compute_type(dtype);
+  Expr steps = cast(call.x(), compute);
+  if (has_zero_point(call, 2, integers)) steps -= spread(call, 2, compute);
+  call.give(cast(steps * spread(call, 1, compute), dtype));
+}
+
+void record_dynamic_quantize(Call& call) {
+  const DType dtype = call.value(0).dtype();
+  if (!is_floating(dtype)) fail("the input must be floating, not {}", dtype);
+  // Detached, since the part of the gradient that passes through the scale is no use on its own.
+  const Expr x = widened(detach(call.x()));
+  const Expr some = x.shape().size() > 0 ? x : widened(call.recording().filled({1}, dtype, 0));
+  const Expr low = clamp(min(some), {}, 0), high = clamp(max(some), 0);
+  const Expr scale = where(high == low, 1, (high - low) / 255), zero_point = round(-low / scale);
+  call.give(quantized(x / scale, zero_point, DType::u8));
+  call.give(cast(scale, call.recording().type_for(dtype)));
+  call.give(cast(zero_point, DType::u8));
+}
+
+/// An operand of MatMulInteger less its zero points, as f32. The first operand may have one for
+/// each row, and the second for each column.
+Expr centered(const Call& call, std::size_t i) {
+  const Shape shape = call.shape(i);
+  const Expr x = cast(call.x(i), DType::f32);
+  if (!has_zero_point(call, i + 2, byte_type(call.value(i).dtype(), "an operand"))) return x;
+  const Shape given = call.shape(i + 2);
+  Shape lined_up = given.size() == 1 ? Shape() : given;
+  if (i == 0 && lined_up.rank() == 1) lined_up.push_back(1);
+  const int summed = i == 0 || shape.rank() == 1 ? -1 : -2;
+  if (broadcast_shapes(shape, lined_up) != shape ||
+      (lined_up.rank() >= -summed && lined_up[summed] != 1)) {
+    fail("the zero points {} do not fit the {} of {}", given, i == 0 ? "rows" : "columns", shape);
+  }
+  return x - reshape(cast(call.x(i + 2), DType::f32), lined_up);
+}
+
+/// The product of whole numbers from -255 to 255, as i32 arithmetic gives it.
+Expr integer_product(const Expr& a, const Expr& b) {
+  const std::int64_t terms = a.shape()[-1];
+  const int rows = b.shape().rank() == 1 ? -1 : -2;
+  if (b.shape()[rows] != terms) fail("cannot multiply {} by {}", a.shape(), b.shape());
+  if (terms * 255 * 255 > INT32_MAX) {  // The sum may overflow, and then wraps around.
+    const Expr whole = matmul(cast(a, DType::f64), cast(b, DType::f64));
+    return cast(remainder(whole + 0x1p31, full_like(whole, 0x1p32)) - 0x1p31, DType::i32);
+  }
+  // Sums of this many terms stay below 2^24, so they are exact in f32, in any order.
+  constexpr std::int64_t run = 256;
+  const auto part = [&](std::int64_t first) {
+    const std::int64_t end = std::min(first + run, terms);
+    return cast(matmul(slice(a, -1, first, end), slice(b, rows, first, end)), DType::f64);
+  };
+  Expr total = part(0);
+  for (std::int64_t first = run; first < terms; first += run) total += part(first);
+  return cast(total, DType::i32);
+}
+
+}  // namespace
+
+std::span<const Operator> quantization_operators() {
+  static constexpr auto table = std::to_array<Operator>({
+      {"DequantizeLinear", 3, "axis block_size output_dtype", record_dequantize},
+      {"DynamicQuantizeLinear", 1, "", record_dynamic_quantize},
+      {"MatMulInteger", 4, "",
+       [](Call& c) { c.give(integer_product(centered(c, 0), centered(c, 1))); }},
+      // `saturate` concerns only 8-bit floats.
+      {"QuantizeLinear", 3, "axis block_size output_dtype precision saturate", record_quantize, 1},
+  });
+  return table;
+}
+
+}  // namespace ebb::detail::onnx

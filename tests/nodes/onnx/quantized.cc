@@ -1,0 +1,93 @@
+// Quantized models: exact products, where their weights live, and what is refused.
+#include <ebb/model_file.h>
+#include <ebb/reductions.h>
+
+#include "tests/devices/test_devices.h"
+#include "tests/nodes/onnx/rig.h"
+
+namespace ebb::testing::wire {
+namespace {
+
+Text bytes(const Text& name, int type, const Numbers& shape, const Text& data) {
+  return initializer(name, type, shape, part(9, data));
+}
+
+TEST_ON_DEVICES("MatMulInteger is exact beyond the digits of f32, and wraps around as i32 does") {
+  const Context context({.device = device, .threads = 1});
+  const OnnxFunction product(
+      Model(context),
+      file(input("a", u8, {-1}) + input("b", i8, {-1}) + bytes("zero", i8, {}, "\x80") +
+           node("MatMulInteger", {"a", "b", "", "zero"}, "y") + output("y")));
+  Graph graph(context);
+  for (const std::int64_t terms : {0, 259, 1001, 33025, 33027}) {
+    const Expr y = product(graph, {graph.input({terms}, std::vector<std::uint8_t>(terms, 255)),
+                                   graph.input({terms}, std::vector<std::int8_t>(terms, 127))})[0];
+    CHECK(y.dtype() == DType::i32);
+    CHECK(y.item() == static_cast<std::int32_t>(terms * 255 * 255));
+  }
+}
+
+TEST_CASE_FIXTURE(Rig, "a quantized weight is a buffer of bytes, and what follows it is trained") {
+  const auto layer = [](char weight) {
+    return file(input("x", f32, {1, 1025}) + bytes("w", i8, {1025, 1}, Text(1025, weight)) +
+                floats("bias", {1}, {1}) +
+                node("DynamicQuantizeLinear", {"x"}, "q", part(2, "scale") + part(2, "zero")) +
+                node("MatMulInteger", {"q", "w", "zero"}, "sums") +
+                node("Cast", {"sums"}, "f", integer_attribute("to", f32)) +
+                node("Mul", {"f", "scale"}, "h") + node("Add", {"h", "bias"}, "y") + output("y"));
+  };
+  const OnnxFunction network(model, layer(-2));
+  CHECK(model.parameter("w").dtype() == DType::i8);
+  const Expr x = graph.input({1, 1025}, Floats(1025, 255)), y = network(graph, {x})[0];
+  CHECK(graph.statistics().nodes_evaluated == 0);
+  CHECK(y.item() == 1 - 2 * 255 * 1025);
+  graph.backward(sum(y));
+  CHECK(model.parameter("bias").gradient().item() == 1);
+
+  const ScratchFolder folder;
+  save(folder.path("layer.safetensors"), model);
+  const Model other(context);
+  const OnnxFunction again(other, layer(0));
+  load(folder.path("layer.safetensors"), other);
+  CHECK(again(graph, {x})[0].item() == y.item());
+}
+
+TEST_CASE_FIXTURE(Rig, "4-bit integers are read in both forms, for DequantizeLinear alone") {
+  constexpr int i4 = 22;
+  const Text rest = floats("s", {}, {2}) + output("y"), packed = bytes("q", i4, {3}, "\x78\x0f"),
+             listed = initializer("q", i4, {3}, number(5, 0x78) + number(5, 0x0f)),
+             scaling = node("DequantizeLinear", {"q", "s"}, "y");
+  CHECK(run(file(packed + rest + scaling)) == Floats{-16, 14, -2});
+  CHECK(run(file(listed + rest + scaling)) == Floats{-16, 14, -2});
+  check_refused("types are not supported: INT4", [&] {
+    run(file(packed + rest + node("QuantizeLinear", {"s", "s", "q"}, "y")));
+  });
+  check_refused("it has 1 bytes", [&] { file(bytes("y", i4, {3}, "a") + output("y")); });
+}
+
+TEST_CASE_FIXTURE(Rig, "scales and zero points that do not fit are refused") {
+  const Text values = bytes("q", i8, {2, 3}, "abcdef") + bytes("p", i8, {3, 2}, "abcdef") +
+                      bytes("zeros", i8, {3}, "abc") + bytes("unsigned", u8, {}, "a") +
+                      floats("one", {}, {1}) + floats("two", {2}, {1, 2}) + output("y");
+  const auto blocks = [](int size) { return integer_attribute("block_size", size); };
+  for (const auto& row : std::vector<std::pair<Text, Text>>{
+           {"must be [3] for the axis 1 of [2, 3], not [2]",
+            node("DequantizeLinear", {"q", "two"}, "y")},
+           {"must be [2, 2] for the axis 1",
+            node("DequantizeLinear", {"q", "two"}, "y", blocks(2))},
+           {"is negative", node("DequantizeLinear", {"q", "two"}, "y", blocks(-1))},
+           {"zero point of i8 cannot be u8",
+            node("DequantizeLinear", {"q", "one", "unsigned"}, "y")},
+           {"not f32 into f32", node("DequantizeLinear", {"two", "one"}, "y")},
+           {"must be i8 or u8, not f32", node("QuantizeLinear", {"two", "one", "one"}, "y")},
+           {"must be floating", node("DynamicQuantizeLinear", {"q"}, "y")},
+           {"must be i8 or u8, not f32", node("MatMulInteger", {"two", "q"}, "y")},
+           {"cannot multiply [2, 3] by [2, 3]", node("MatMulInteger", {"q", "q"}, "y")},
+           {"do not fit the rows of [2, 3]", node("MatMulInteger", {"q", "p", "zeros"}, "y")},
+           {"do not fit the columns of [3, 2]", node("MatMulInteger", {"q", "p", "", "p"}, "y")}}) {
+    check_refused(row.first, [&] { run(file(values + row.second)); });
+  }
+}
+
+}  // namespace
+}  // namespace ebb::testing::wire
