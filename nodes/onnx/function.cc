@@ -251,8 +251,8 @@ std::vector<Candidate> choose_weights(Network& network, const Source& source,
     if (may_train && options.trainable) each.trained = options.trainable(name, each.trained);
     if (may_train && !each.trained) network.frozen.push_back(name);
     // As a constant, a quantized weight would be sent to the device in every call.
-    const bool is_quantized =
-        may_be_quantized && is_byte(array->dtype()) && !Value(array).folds_to(array->shape());
+    const bool is_quantized = may_be_quantized && use != Use::setting && is_byte(array->dtype()) &&
+                              !Value(array).folds_to(array->shape());
     if (!is_quantized && (!may_train || (!each.trained && array->shape().rank() == 0))) {
       network.constants.emplace_back(slot, array);
       continue;

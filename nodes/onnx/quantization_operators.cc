@@ -97,6 +97,9 @@ Expr centered(const Call& call, std::size_t i) {
       (lined_up.rank() >= -summed && lined_up[summed] != 1)) {
     fail("the zero points {} do not fit the {} of {}", given, i == 0 ? "rows" : "columns", shape);
   }
+  // Weights are usually symmetric, and subtracting their zeros would be a pass over all of them.
+  const SharedArray& known = call.value(i + 2).known;
+  if (known && std::ranges::all_of(known->integers(), std::logical_not())) return x;
   return x - reshape(cast(call.x(i + 2), DType::f32), lined_up);
 }
 
@@ -120,14 +123,20 @@ Expr integer_product(const Expr& a, const Expr& b) {
   return cast(total, DType::i32);
 }
 
+void record_integer_product(Call& call) {
+  if (call.recording().type_for(DType::f32) == DType::f16) {
+    fail("its sums would overflow when the model casts them to f16; use another precision");
+  }
+  call.give(integer_product(centered(call, 0), centered(call, 1)));
+}
+
 }  // namespace
 
 std::span<const Operator> quantization_operators() {
   static constexpr auto table = std::to_array<Operator>({
       {"DequantizeLinear", 3, "axis block_size output_dtype", record_dequantize},
       {"DynamicQuantizeLinear", 1, "", record_dynamic_quantize},
-      {"MatMulInteger", 4, "",
-       [](Call& c) { c.give(integer_product(centered(c, 0), centered(c, 1))); }},
+      {"MatMulInteger", 4, "", record_integer_product, 2},
       // `saturate` concerns only 8-bit floats.
       {"QuantizeLinear", 3, "axis block_size output_dtype precision saturate", record_quantize, 1},
   });

@@ -1,6 +1,8 @@
 // Quantized models: exact products, where their weights live, and what is refused.
+#include <ebb/arithmetic.h>
 #include <ebb/model_file.h>
 #include <ebb/reductions.h>
+#include <ebb/shaping.h>
 
 #include "tests/devices/test_devices.h"
 #include "tests/nodes/onnx/rig.h"
@@ -40,9 +42,14 @@ TEST_CASE_FIXTURE(Rig, "a quantized weight is a buffer of bytes, and what follow
   CHECK(model.parameter("w").dtype() == DType::i8);
   const Expr x = graph.input({1, 1025}, Floats(1025, 255)), y = network(graph, {x})[0];
   CHECK(graph.statistics().nodes_evaluated == 0);
-  CHECK(y.item() == 1 - 2 * 255 * 1025);
+  // Each of two calls that run as a batch has its own scale.
+  const Expr negated = network(graph, {x * -2})[0];
+  CHECK(concatenate({y, negated}).to_vector() == Floats{1 - 2 * 255 * 1025, 1 + 4 * 255 * 1025});
   graph.backward(sum(y));
   CHECK(model.parameter("bias").gradient().item() == 1);
+
+  Graph half(context, {.precision = DType::f16});
+  check_refused("would overflow", [&] { network(half, {half.zeros({1, 1025})}); });
 
   const ScratchFolder folder;
   save(folder.path("layer.safetensors"), model);

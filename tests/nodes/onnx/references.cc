@@ -71,27 +71,48 @@ void run_case(const Context& context, const fs::path& folder) {
 /// How many cases pass. The others must be refused for a reason that has a name.
 int passing_cases(const std::string& device, const std::string& kind) {
   // Whatever is refused of these, it is for its types.
-  const std::vector<std::string> required{"averagepool",   "basic_conv_",
-                                          "batchnorm",     "concat",
-                                          "constant",      "conv_",
-                                          "convtranspose", "depthtospace",
-                                          "expand",        "flatten",
-                                          "gather",        "gemm",
-                                          "global",        "gru",
-                                          "instancenorm",  "layer_norm",
-                                          "lrn",           "lstm",
-                                          "matmul_",       "maxpool",
-                                          "mvn",           "reshape",
-                                          "resize",        "rnn",
-                                          "shape",         "simple_rnn",
-                                          "size",          "slice",
-                                          "spacetodepth",  "split_",
-                                          "squeeze",       "tile",
-                                          "transpose",     "unsqueeze",
-                                          "upsample",      "bernoulli",
-                                          "dequantize",    "dynamicquantize",
-                                          "gridsample",    "matmulinteger",
-                                          "nonmax",        "quantize"};
+  const std::vector<std::string> required{"averagepool",
+                                          "basic_conv_",
+                                          "batchnorm",
+                                          "concat",
+                                          "constant",
+                                          "conv_",
+                                          "convtranspose",
+                                          "depthtospace",
+                                          "expand",
+                                          "flatten",
+                                          "gather",
+                                          "gemm",
+                                          "global",
+                                          "gru",
+                                          "instancenorm",
+                                          "layer_norm",
+                                          "lrn",
+                                          "lstm",
+                                          "matmul_",
+                                          "maxpool",
+                                          "mvn",
+                                          "reshape",
+                                          "resize",
+                                          "rnn",
+                                          "shape",
+                                          "simple_rnn",
+                                          "size",
+                                          "slice",
+                                          "spacetodepth",
+                                          "split_",
+                                          "squeeze",
+                                          "tile",
+                                          "transpose",
+                                          "unsqueeze",
+                                          "upsample",
+                                          "bernoulli",
+                                          "dequantizelinear",
+                                          "dynamicquantize",
+                                          "gridsample",
+                                          "matmulinteger",
+                                          "nonmax",
+                                          "quantize"};
   const Context context({.device = device, .threads = 1, .tf32 = false});
   int passed = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(cases_folder() / kind)) {
@@ -195,6 +216,54 @@ TEST_CASE("PyTorch's exports train the same parameters in the same way as PyTorc
       CHECK(difference(output(), expected.at("y"), 1e-5, 1e-5) == "");
     }
   }
+}
+
+/// A model from make_published.py, with what ONNX Runtime computed.
+struct Published {
+  explicit Published(const std::string& name)
+      : stem(fs::path(std::getenv("EBB_ONNX_PUBLISHED")) / name) {}
+
+  Expr run(const OnnxOptions& options = {}) {
+    const OnnxFile file(stem + ".onnx");
+    std::vector<Expr> inputs;
+    for (const OnnxInput& input : file.inputs()) inputs.push_back(stored(input.name));
+    return OnnxFunction(Model(context), file, options)(graph, inputs)[0];
+  }
+  Expr stored(const std::string& name) { return graph.input(tensors.at(name)); }
+
+  std::string stem;
+  Context context{{.tf32 = false}};
+  TensorMap tensors = read_tensors(stem + ".npz", context.device());
+  Graph graph{context};
+};
+
+TEST_CASE("a Piper voice without noise gives ONNX Runtime's sound" *
+          doctest::skip(!std::getenv("EBB_ONNX_PUBLISHED"))) {
+  Published piper("piper");
+  CHECK(difference(piper.run(), piper.tensors.at("expected"), 0, 1e-4) == "");
+}
+
+TEST_CASE(
+    "quantized MiniLM gives ONNX Runtime's results, but for activations that round the other way" *
+    doctest::skip(!std::getenv("EBB_ONNX_PUBLISHED"))) {
+  Published minilm("minilm");
+  const Expr y = minilm.run(), expected = minilm.stored("expected");
+  CHECK((sum(y * expected) / sqrt(sum(y * y) * sum(expected * expected))).item() > 0.99);
+
+  // A last bit can tip a rounding, which then tips more. So each quantizer is now given ONNX
+  // Runtime's result, once that is known to be a rounding of Ebb's operand.
+  int count = 0;
+  const auto same_rounding = [&](const OnnxNode& node) {
+    const auto part = [&](int k) { return minilm.stored(fmt::format("{}.{}", count, k)); };
+    std::vector<Expr> parts{part(0), part(1), part(2)};
+    const Expr steps = node.input(0) / parts[1] + cast(parts[2], DType::f32);
+    CHECK(max(abs(steps - cast(parts[0], DType::f32))).item() < 0.501);
+    ++count;
+    return parts;
+  };
+  const Expr guided = minilm.run({.operators = {{"", "DynamicQuantizeLinear", same_rounding}}});
+  CHECK(count == 24);
+  CHECK(difference(guided, minilm.tensors.at("expected"), 0, 1e-5) == "");
 }
 
 TEST_CASE("the MNIST model gives its reference logits and passes the gradient check" *
