@@ -54,7 +54,7 @@ bool holds(DType dtype, std::int64_t number) {
 void require_exact(const void* from, DType from_type, DType to_type, std::size_t count) {
   if (to_type == from_type || to_type == DType::i64) return;
   const auto check = [&](const auto* numbers) {
-    for (const std::int64_t number : std::span(numbers, count)) {
+    for (const auto number : std::span(numbers, count)) {
       if (holds(to_type, number)) continue;
       fail("{} cannot hold the {} number {}; keep it as {}{}", to_type, from_type, number,
            from_type, is_floating(to_type) ? ", or round it with cast" : "");

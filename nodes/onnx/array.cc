@@ -1,8 +1,6 @@
 // Arrays on the host.
 #include "nodes/onnx/array.h"
 
-#include "devices/base/scalar_types.h"
-
 namespace ebb::detail::onnx {
 
 std::size_t host_count(std::int64_t count) {
@@ -51,7 +49,7 @@ void Array::set(std::size_t i, std::int64_t value) {
     case DType::i64: integers_[i] = value; break;
     case DType::i32: integers_[i] = static_cast<std::int32_t>(value); break;
     case DType::u8: integers_[i] = static_cast<std::uint8_t>(value); break;
-    case DType::i8: integers_[i] = convert<std::int8_t>(value); break;
+    case DType::i8: integers_[i] = +static_cast<std::int8_t>(value); break;
     case DType::boolean: integers_[i] = value != 0; break;
     case DType::f64: doubles_[i] = static_cast<double>(value); break;
     default: floats_[i] = static_cast<float>(value);

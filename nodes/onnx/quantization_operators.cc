@@ -27,7 +27,7 @@ bool has_zero_point(const Call& call, std::size_t i, DType integers) {
 /// for the whole tensor, for each position of an axis, or for each block of positions.
 Expr spread(const Call& call, std::size_t i, DType dtype) {
   const Shape whole = call.shape(), given = call.shape(i);
-  const Expr factors = cast(call.x(i), dtype);
+  Expr factors = cast(call.x(i), dtype);
   if (given.size() == 1) return reshape(factors, {});
   const int axis = call.axis(1);
   const std::int64_t length = whole[axis], block = call.integer("block_size", 0);
@@ -87,7 +87,7 @@ void record_dynamic_quantize(Call& call) {
 /// each row, and the second for each column.
 Expr centered(const Call& call, std::size_t i) {
   const Shape shape = call.shape(i);
-  const Expr x = cast(call.x(i), DType::f32);
+  Expr x = cast(call.x(i), DType::f32);
   if (!has_zero_point(call, i + 2, byte_type(call.value(i).dtype(), "an operand"))) return x;
   const Shape given = call.shape(i + 2);
   Shape lined_up = given.size() == 1 ? Shape() : given;
