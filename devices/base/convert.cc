@@ -54,7 +54,7 @@ bool holds(DType dtype, std::int64_t number) {
 void require_exact(const void* from, DType from_type, DType to_type, std::size_t count) {
   if (to_type == from_type || to_type == DType::i64) return;
   const auto check = [&](const auto* numbers) {
-    for (const std::int64_t number : std::span(numbers, count)) {
+    for (const auto number : std::span(numbers, count)) {
       if (holds(to_type, number)) continue;
       fail("{} cannot hold the {} number {}; keep it as {}{}", to_type, from_type, number,
            from_type, is_floating(to_type) ? ", or round it with cast" : "");
@@ -62,6 +62,9 @@ void require_exact(const void* from, DType from_type, DType to_type, std::size_t
   };
   if (from_type == DType::i64) check(static_cast<const std::int64_t*>(from));
   if (from_type == DType::i32) check(static_cast<const std::int32_t*>(from));
+  if (!narrows(from_type, to_type)) return;  // Every floating type holds all bytes.
+  if (from_type == DType::u8) check(static_cast<const std::uint8_t*>(from));
+  if (from_type == DType::i8) check(static_cast<const std::int8_t*>(from));
 }
 
 }  // namespace ebb::detail

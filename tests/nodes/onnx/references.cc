@@ -62,20 +62,57 @@ void run_case(const Context& context, const fs::path& folder) {
   const std::vector<Expr> outputs = function(graph, inputs);
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor expected = tensor("output", i);
-    CHECK(difference(outputs[i], expected, 1e-3, 1e-7) == "");
+    // These cases hold one run of NumPy's generator, so only their shapes and types count.
+    const bool is_random = folder.filename().string().starts_with("test_bernoulli");
+    CHECK(difference(outputs[i], expected, 1e-3, is_random ? 1 : 1e-7) == "");
   }
 }
 
 /// How many cases pass. The others must be refused for a reason that has a name.
 int passing_cases(const std::string& device, const std::string& kind) {
   // Whatever is refused of these, it is for its types.
-  const std::vector<std::string> required{
-      "averagepool",   "basic_conv_",  "batchnorm",    "concat",     "constant",     "conv_",
-      "convtranspose", "depthtospace", "expand",       "flatten",    "gather",       "gemm",
-      "global",        "gru",          "instancenorm", "layer_norm", "lrn",          "lstm",
-      "matmul_",       "maxpool",      "mvn",          "reshape",    "resize",       "rnn",
-      "shape",         "simple_rnn",   "size",         "slice",      "spacetodepth", "split_",
-      "squeeze",       "tile",         "transpose",    "unsqueeze",  "upsample"};
+  const std::vector<std::string> required{"averagepool",
+                                          "basic_conv_",
+                                          "batchnorm",
+                                          "concat",
+                                          "constant",
+                                          "conv_",
+                                          "convtranspose",
+                                          "depthtospace",
+                                          "expand",
+                                          "flatten",
+                                          "gather",
+                                          "gemm",
+                                          "global",
+                                          "gru",
+                                          "instancenorm",
+                                          "layer_norm",
+                                          "lrn",
+                                          "lstm",
+                                          "matmul_",
+                                          "maxpool",
+                                          "mvn",
+                                          "reshape",
+                                          "resize",
+                                          "rnn",
+                                          "shape",
+                                          "simple_rnn",
+                                          "size",
+                                          "slice",
+                                          "spacetodepth",
+                                          "split_",
+                                          "squeeze",
+                                          "tile",
+                                          "transpose",
+                                          "unsqueeze",
+                                          "upsample",
+                                          "bernoulli",
+                                          "dequantizelinear",
+                                          "dynamicquantize",
+                                          "gridsample",
+                                          "matmulinteger",
+                                          "nonmax",
+                                          "quantize"};
   const Context context({.device = device, .threads = 1, .tf32 = false});
   int passed = 0;
   for (const fs::directory_entry& folder : fs::directory_iterator(cases_folder() / kind)) {
@@ -98,7 +135,7 @@ int passing_cases(const std::string& device, const std::string& kind) {
 }
 
 void check_cases(const std::string& device) {
-  CHECK(passing_cases(device, "node") >= 781);
+  CHECK(passing_cases(device, "node") >= 821);
   CHECK(passing_cases(device, "pytorch-converted") >= 82);
   CHECK(passing_cases(device, "pytorch-operator") >= 35);
   CHECK(passing_cases(device, "simple") >= 7);
@@ -121,7 +158,7 @@ std::string reference_model(int opset, const char* extension) {
 TEST_ON_DEVICES(
     "operators of older and newer opsets give what ONNX Runtime or ONNX's evaluator does") {
   const Context context({.device = device, .tf32 = false});
-  for (const int opset : {10, 18, 21, 29}) {
+  for (const int opset : {10, 18, 20, 21, 23, 29}) {
     const OnnxFile file(reference_model(opset, "onnx"));
     const TensorMap expected = read_tensors(reference_model(opset, "npz"), context.device());
     const OnnxFunction function(Model(context), file);
@@ -137,6 +174,7 @@ TEST_ON_DEVICES(
 
 TEST_CASE("imported operators pass the gradient check") {
   int opset = 0;
+  SUBCASE("opset 20") { opset = 20; }
   SUBCASE("opset 21") { opset = 21; }
   SUBCASE("opset 29") { opset = 29; }
   const Context context({.device = "cpu"});
@@ -152,7 +190,7 @@ TEST_CASE("imported operators pass the gradient check") {
   const GradientReport report = check_gradients(model, loss, {.max_elements = 0});
   INFO(report.table());
   CHECK(report.passed());
-  CHECK(report.entries.size() > 50);
+  CHECK(report.entries.size() > (opset == 20 ? 15 : 50));
   CHECK(report.without_gradient.empty());
 }
 
@@ -178,6 +216,54 @@ TEST_CASE("PyTorch's exports train the same parameters in the same way as PyTorc
       CHECK(difference(output(), expected.at("y"), 1e-5, 1e-5) == "");
     }
   }
+}
+
+/// A model from make_published.py, with what ONNX Runtime computed.
+struct Published {
+  explicit Published(const std::string& name)
+      : stem(fs::path(std::getenv("EBB_ONNX_PUBLISHED")) / name) {}
+
+  Expr run(const OnnxOptions& options = {}) {
+    const OnnxFile file(stem + ".onnx");
+    std::vector<Expr> inputs;
+    for (const OnnxInput& input : file.inputs()) inputs.push_back(stored(input.name));
+    return OnnxFunction(Model(context), file, options)(graph, inputs)[0];
+  }
+  Expr stored(const std::string& name) { return graph.input(tensors.at(name)); }
+
+  std::string stem;
+  Context context{{.tf32 = false}};
+  TensorMap tensors = read_tensors(stem + ".npz", context.device());
+  Graph graph{context};
+};
+
+TEST_CASE("a Piper voice without noise gives ONNX Runtime's sound" *
+          doctest::skip(!std::getenv("EBB_ONNX_PUBLISHED"))) {
+  Published piper("piper");
+  CHECK(difference(piper.run(), piper.tensors.at("expected"), 0, 1e-4) == "");
+}
+
+TEST_CASE(
+    "quantized MiniLM gives ONNX Runtime's results, but for activations that round the other way" *
+    doctest::skip(!std::getenv("EBB_ONNX_PUBLISHED"))) {
+  Published minilm("minilm");
+  const Expr y = minilm.run(), expected = minilm.stored("expected");
+  CHECK((sum(y * expected) / sqrt(sum(y * y) * sum(expected * expected))).item() > 0.99);
+
+  // A last bit can tip a rounding, which then tips more. So each quantizer is now given ONNX
+  // Runtime's result, once that is known to be a rounding of Ebb's operand.
+  int count = 0;
+  const auto same_rounding = [&](const OnnxNode& node) {
+    const auto part = [&](int k) { return minilm.stored(fmt::format("{}.{}", count, k)); };
+    std::vector<Expr> parts{part(0), part(1), part(2)};
+    const Expr steps = node.input(0) / parts[1] + cast(parts[2], DType::f32);
+    CHECK(max(abs(steps - cast(parts[0], DType::f32))).item() < 0.501);
+    ++count;
+    return parts;
+  };
+  const Expr guided = minilm.run({.operators = {{"", "DynamicQuantizeLinear", same_rounding}}});
+  CHECK(count == 24);
+  CHECK(difference(guided, minilm.tensors.at("expected"), 0, 1e-5) == "");
 }
 
 TEST_CASE("the MNIST model gives its reference logits and passes the gradient check" *
