@@ -53,7 +53,7 @@ void find_needed(const Request& request, BatchedGraph& batched_graph) {
 }
 
 /// A value that is computed a second time is usually kept. A read that is to spare memory keeps
-/// only those that new ops read.
+/// only those that new ops read, and the live ones.
 void find_notable(const Request& request, BatchedGraph& batched_graph) {
   const Entries& entries = batched_graph.entries;
   const bool is_sparing = !request.keeps_all && !request.is_backward();
@@ -68,9 +68,9 @@ void find_notable(const Request& request, BatchedGraph& batched_graph) {
     if (batched_graph.places[id].kind != Link::Kind::node) continue;
     BatchedGraph::NodeFacts& facts = batched_graph.facts[batched_graph.places[id].source];
     facts.live |= entries[id].has(Entry::live);
-    facts.store |= entries[id].has(Entry::store);
+    facts.store |= entries[id].has(Entry::store) && !entries[id].has(Entry::stored);
     facts.wanted |= entries[id].has(Entry::wanted);
-    facts.again |= entries[id].has(Entry::again) && (!is_sparing || is_newly_read[id]);
+    facts.again |= entries[id].has(Entry::again) && (!is_sparing || is_newly_read[id] || entries[id].has(Entry::live));
   }
 }
 

@@ -152,7 +152,7 @@ class Selector::Walk {
     std::uint32_t flags = 0;
     if (node.value && node.has(Node::channels_last)) flags |= Entry::channels_last;
     if (node.has(Node::wrapped)) flags |= Entry::wrapped;
-    if (node.has(Node::store)) flags |= Entry::store | (node.value ? 0U : Entry::live);
+    if (node.has(Node::store)) flags |= Entry::store;
     // The first request that keeps all plans as if the sparing ones had not been.
     const bool spares = !gradients_ && !selector_.request_.keeps_all;
     if (!node.value && node.has(Node::worth_keeping | (spares ? Node::spared : 0U)))
@@ -161,7 +161,7 @@ class Selector::Walk {
       flags |= Entry::wanted;
     }
     if (node.has(Node::parameter)) flags |= Entry::parameter | bind_gradient(id);
-    if (flags & (Entry::wanted | Entry::again | Entry::live | Entry::gradient)) {
+    if (flags & (Entry::wanted | Entry::again | Entry::store | Entry::gradient)) {
       selector_.request_.notable.push_back(EntryId{entry_count_});
     }
     return flags;
@@ -234,7 +234,7 @@ void Selector::mark_live(const Tape& tape) {
   }
   for (EntryId id = 0; id < request_.entries.size(); ++id) {
     Entry& entry = entries_[id];
-    if (entry.has(Entry::stored | Entry::wanted | Entry::live) ||
+    if (entry.has(Entry::stored | Entry::wanted | Entry::store) ||
         (tape.expressions[nodes_[id]] == 0 && waiters_[nodes_[id]].count == 0)) {
       continue;
     }

@@ -17,7 +17,7 @@ struct Entry {
     channels_last = 1 << 2,  ///< of the stored value
     unaligned = 1 << 3,      ///< the stored value does not start at a multiple of 16
     wanted = 1 << 4,         ///< must be a result, in row-major order
-    again = 1 << 5,          ///< is likely to be needed again, so it is kept if it is computed
+    again = 1 << 5,  ///< is likely to be needed again, so it or what it follows from is kept
     parameter = 1 << 6,
     gradient = 1 << 7,   ///< a parameter whose gradient is the binding after its value
     adds = 1 << 8,       ///< and that gradient's memory holds its value already
@@ -52,7 +52,7 @@ struct Request {
   // What follows from those.
   std::span<const EntryId> heads;
   bool has_cuts = false;  ///< whether an op may stop a gradient that would flow from its operand
-  List<EntryId> notable;  ///< with `wanted`, `again`, `live` or `gradient`
+  List<EntryId> notable;  ///< with `wanted`, `again`, `live`, `store` or `gradient`
 
   // What a run needs besides.
   std::span<void* const> bindings;

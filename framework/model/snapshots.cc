@@ -23,6 +23,13 @@ void Snapshots::publish() {
   const std::unique_ptr<std::atomic_flag, decltype(finish)> turn(&publishing_, finish);
 
   state_of(model_).settle_buffers();
+  const Snapshot* const latest = latest_;
+  for (std::size_t i = 0; latest && i < state_of(latest->copy).parameters().size(); ++i) {
+    const ParameterState& now = state_of(model_).parameters()[i];
+    if (now.dtype != state_of(latest->copy).parameters()[i].dtype)
+      fail("publish: \"{}\" has been quantized since it was published; make a new Publisher",
+           now.name);
+  }
   Snapshot& snapshot = spare();
   ModelState& copy = state_of(snapshot.copy);
   for (const ParameterState& from : state_of(model_).parameters()) {
@@ -33,9 +40,6 @@ void Snapshots::publish() {
       copy.parameters().back().quantized = from.quantized;
     }
     ParameterState& to = copy.parameters()[from.index];
-    if (to.dtype != from.dtype)
-      fail("publish: \"{}\" has been quantized since it was published; make a new Publisher",
-           from.name);
     // A GPU does its work in order, so this comes after all that earlier readers gave it.
     from.backend().copy(to.memory(), from.values(), from.bytes());
     to.pending.reset();

@@ -261,8 +261,8 @@ class Fuser {
   }
 
   static void count_work(const Group& group, const auto& move, int row_axes, RowShape& shape) {
-    shape.row_reductions +=
-        static_cast<int>(std::ranges::count_if(group.code, reduces_row, &Instruction::opcode));
+    shape.row_reductions += static_cast<int>(
+        std::ranges::count_if(group.code, [](const auto& one) { return reduces_row(one.opcode); }));
     for (const StepOperand& store : group.stores)
       shape.column_sums += group.is_column_sum(store) ? 1 : 0;
     for (const StepOperand& load : group.loads) {

@@ -217,7 +217,8 @@ std::optional<Group> Group::slice(const LoweredGraph& lowered, std::size_t store
   part.shape = shape;
   part.node = node;
   part.add_code(cut, inputs, std::span(stores).subspan(store, 1), &needed);
-  if (std::ranges::any_of(part.code, is_reduction, &Instruction::opcode)) return {};
+  if (std::ranges::any_of(part.code, [](const auto& one) { return is_reduction(one.opcode); }))
+    return {};
   return part;
 }
 

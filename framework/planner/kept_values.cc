@@ -70,7 +70,8 @@ void KeptValues::keep_needed() {
     // Keeping what is needed again makes reading a sequence step by step linear in time, and lets
     // several continuations share what precedes a mark. A cell's outputs are kept too, since they
     // are the state that its next call will need.
-    const bool likely = facts.again || facts.live || (facts.cell_output && !request_.is_backward());
+    const bool likely =
+        facts.again || facts.store || (facts.cell_output && !request_.is_backward());
     if (facts.store && value.computed) share_store(view, lowering_.view(operands[0]));
     if (!likely || !value.computed || facts.wanted || keep(id, view)) continue;
     // Reading one output of an op such as split puts all its outputs in the request. Where they are
@@ -79,13 +80,10 @@ void KeptValues::keep_needed() {
     const bool is_one_of_many =
         !request_.is_backward() && batched_graph_.tape->signature(id).outputs.size() > few_outputs;
     // An op's own result is copied too, if it is padded or in an order that cannot be stored.
-    const bool is_fleeting =
-        !view.is_constant() && lowered_.buffers[view.buffer].kind == Storage::Kind::temporary;
-    const bool is_own = is_fleeting && std::ranges::none_of(operands, [&](NodeId operand) {
-                          return lowering_.view(operand).buffer == view.buffer;
-                        });
-    if ((facts.again && (is_one_of_many || is_own)) ||
-        (facts.live && is_fleeting && has_each_point(view))) {
+    const bool is_own = !view.is_constant() && std::ranges::none_of(operands, [&](NodeId operand) {
+      return lowering_.view(operand).buffer == view.buffer;
+    }) && lowered_.buffers[view.buffer].kind == Storage::Kind::temporary;
+    if (facts.again && (is_one_of_many || is_own)) {
       keep_copy(id);
     } else if (facts.again) {
       shorten_chain(id, view);
@@ -93,7 +91,7 @@ void KeptValues::keep_needed() {
   }
 }
 
-void KeptValues::keep_written() {
+void KeptValues::keep_written(bool all) {
   // Fusion may have dropped the stores of some pieces of a concatenation, so this counts bytes.
   List<std::size_t> written(lowered_.buffers.size());
   for (const Step& step : lowered_.steps) {
@@ -101,13 +99,18 @@ void KeptValues::keep_written() {
       written[output.view.buffer] += distinct_bytes(output.view);
     }
   }
-  for (NodeId id = 0; id < values_.size(); ++id) {
-    Value& value = values_[id];
+  for (auto id = static_cast<NodeId>(values_.size()); id-- > 0;) {
+    const Value& value = values_[id];
     const View& view = lowering_.view(id);
-    if (batched_graph_.facts[id].placed && value.computed && value.buffer == View::no_buffer &&
-        !view.is_constant() && written[view.buffer] == lowered_.buffers[view.buffer].bytes) {
-      keep(id, view);
-    }
+    const BatchedGraph::NodeFacts& facts = batched_graph_.facts[id];
+    if (!(all || facts.live || value.feeds_live) || !value.computed ||
+        value.buffer != View::no_buffer)
+      continue;
+    if (facts.placed && !view.is_constant() &&
+        written[view.buffer] == lowered_.buffers[view.buffer].bytes && keep(id, view))
+      continue;
+    for (const NodeId operand : batched_graph_.tape->operands(id))
+      values_[operand].feeds_live = true;
   }
 }
 

@@ -20,15 +20,17 @@ class KeptValues {
   void note_computed(NodeId id) { values_[id].computed = true; }
   /// Before the passes: keeps what is wanted, or is likely to be, so that fusion still stores it.
   void keep_needed();
-  /// After the passes: keeps all that reaches memory anyway.
-  void keep_written();
+  /// After the passes: keeps all that reaches memory anyway, or else the live values that do. For
+  /// one that does not, it keeps the nearest values that it follows from, so that fusion loses
+  /// nothing.
+  void keep_written(bool all);
   /// By node.
   List<Plan::Outcome> outcomes(const Placement& placement) const;
 
  private:
   /// What becomes of one of the batched graph's nodes.
   struct Value {
-    bool computed = false;
+    bool computed = false, feeds_live = false;
     std::uint32_t views = 0;  ///< the length of the chain of views from a value in memory to it
     /// If kept: where it lies, and the layout of each entry.
     BufferId buffer = View::no_buffer;

@@ -132,7 +132,8 @@ class Planner {
     }
     if (!can_run_loops(lowered_)) return {};
     // A read cannot know what a gradient will need, so it keeps all that reaches memory.
-    if (request_.keeps_all || !passes_.placement) kept_.keep_written();
+    if (!request_.is_backward() || !passes_.placement)
+      kept_.keep_written(request_.keeps_all || !passes_.placement);
     const bool may_overlap = passes_.replay && std::ranges::any_of(devices, [](const Device& one) {
                                return state_of(one).backend().can_capture();
                              });

@@ -43,7 +43,7 @@ TEST_CASE("a recording leaves independent kernels free to overlap, at any length
   const Context context = context_on("simulated");
   const auto& gpu = static_cast<SimulatedGpu&>(detail::state_of(context.device()).backend());
   for (const int length : {3, 1100}) {
-    Graph graph(context, {.passes = {.fusion = false, .batching = false}});
+    Graph graph(context, {.passes = {.fusion = false, .placement = false, .batching = false}});
     const int before = gpu.runs_out_of_order;
     for (const double start : {1, 2, 3}) {
       graph.clear();

@@ -121,6 +121,13 @@ struct GraphsPage : Page {
   std::vector<double> scores;
 };
 
+struct InferencePage : Page {
+  ebb::Embedding tokens{model.scope("tokens"), 8, 32};
+  ebb::Linear output{tokens.weight()};
+  std::vector<ebb::TransformerBlock> blocks{
+      {model.scope("block"), 32, 2, {.hidden = 32, .causal = true}}};
+};
+
 struct LayersPage : Page {
   ebb::Expr q = ones({2, 5, 4}), k = q, v = q, x = ones({5, 4});
   ebb::TransformerBlock block{model.scope("block"), 4, 2};

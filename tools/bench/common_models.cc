@@ -111,12 +111,23 @@ Workload common(const char* name) {
                             const ebb::Model& model) { return build(false, context, model); }};
 }
 
+template <int prompt_length, int tokens, int bits>
+Loss generate(bool full, const ebb::Context& context, const ebb::Model& model) {
+  return generation(full ? prompt_length : 32, full ? tokens : 3, bits, context, model);
+}
+
+template <int prompt_length, int tokens, int bits>
+Workload generating(const char* name) {
+  Workload workload = common<generate<prompt_length, tokens, bits>, true>(name);
+  workload.optimizes = false;
+  workload.generated_tokens = tokens;
+  if (bits < 32) workload.mode = "ebb-" + std::to_string(bits) + "-bits";
+  return workload;
+}
+
 }  // namespace
 
 std::vector<Workload> common_models() {
-  Workload generation = common<decode, true>("decode");
-  generation.optimizes = false;
-  generation.generated_tokens = decoded_tokens;
   return {common<gpt2>("gpt2"),
           common<llama>("llama"),
           common<vit>("vit"),
@@ -129,7 +140,14 @@ std::vector<Workload> common_models() {
           common<swin>("swin"),
           common<whisper>("whisper"),
           common<ragged, true>("ragged"),
-          generation};
+          generating<32, decoded_tokens, 32>("decode"),
+          generating<32, decoded_tokens, 16>("decode"),
+          generating<32, decoded_tokens, 8>("decode"),
+          generating<32, decoded_tokens, 4>("decode"),
+          generating<512, 1, 32>("prompt"),
+          generating<512, 1, 16>("prompt"),
+          generating<512, 1, 8>("prompt"),
+          generating<512, 1, 4>("prompt")};
 }
 
 }  // namespace bench

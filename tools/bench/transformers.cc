@@ -50,10 +50,11 @@ class Llama {
     for (int i = 0; i < depth; ++i) blocks_.emplace_back(model.scope(std::to_string(i)));
   }
 
-  Expr operator()(const Expr& text, std::span<ebb::KeyValueCache> caches = {}) const {
+  Expr output(const Expr& x) const { return output_(x); }
+  Expr body(const Expr& text, std::span<ebb::KeyValueCache> caches = {}) const {
     Expr x = tokens_(text);
     for (int i = 0; i < depth; ++i) x = blocks_[i](x, caches.empty() ? nullptr : &caches[i]);
-    return output_(norm_(x));
+    return norm_(x);
   }
 
  private:
@@ -139,7 +140,7 @@ Loss llama(bool full, const ebb::Context& context, const ebb::Model& model) {
   const ebb::Tensor text = random_symbols(context, text_shape(full), Llama::words, 1);
   const ebb::Tensor labels = random_symbols(context, text_shape(full), Llama::words, 2);
   return [=, network = Llama(model)](ebb::Graph& graph) {
-    return wide_cross_entropy(network(graph.input(text)), graph.input(labels));
+    return wide_cross_entropy(network.output(network.body(graph.input(text))), graph.input(labels));
   };
 }
 
@@ -170,17 +171,20 @@ Loss ragged(bool full, const ebb::Context& /*context*/, const ebb::Model& model)
   };
 }
 
-Loss decode(bool full, const ebb::Context& context, const ebb::Model& model) {
-  const ebb::Tensor prompt = random_symbols(context, {32}, Llama::words, 1);
-  return [=, network = Llama(model)](ebb::Graph& graph) {
+Loss generation(int prompt_length, int tokens, int bits, const ebb::Context& context,
+                const ebb::Model& model) {
+  const ebb::Tensor prompt = random_symbols(context, {prompt_length}, Llama::words, 1);
+  const Llama network(bits == 16 ? ebb::Model(context, {.dtype = ebb::DType::bf16}) : model);
+  if (bits < 16) quantize(model, bits);
+  return [=](ebb::Graph& graph) {
     graph.set_training(false);
     std::vector<ebb::KeyValueCache> caches(Llama::depth);
     Expr text = graph.input(prompt), scores;
-    for (int i = 0; i < (full ? decoded_tokens : 3); ++i) {
-      scores = select(network(text, caches), 0, -1);
+    for (int i = 0; i < tokens; ++i) {
+      scores = network.output(select(network.body(text, caches), 0, -1));
       const auto best = static_cast<int>(argmax(scores).item());
       // In a check, a near tie must not change what follows.
-      text = graph.input({1}, std::vector{full ? best : i});
+      text = graph.input({1}, std::vector{tokens == decoded_tokens ? best : i});
     }
     return mean(square(scores));
   };

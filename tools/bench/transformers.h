@@ -14,6 +14,8 @@ Loss ragged(bool full, const ebb::Context& context, const ebb::Model& model);
 
 constexpr int decoded_tokens = 128;
 /// Reads a prompt, and then each token of `llama`'s answer. Gives the size of the last scores.
-Loss decode(bool full, const ebb::Context& context, const ebb::Model& model);
+/// With weights of 32, 16, 8 or 4 bits.
+Loss generation(int prompt_length, int tokens, int bits, const ebb::Context& context,
+                const ebb::Model& model);
 
 }  // namespace bench

@@ -77,31 +77,45 @@ class CodedDots {
   [[gnu::noinline, gnu::flatten]] void multiply(const Vector<float>* arranged,
                                                 const std::uint8_t* weights, Span columns,
                                                 float* c) const {
-    const Index pitch = pitch_;
-    for (Index column = columns.begin; column < columns.end; ++column) {
-      const std::uint8_t* const row = weights + column * row_bytes_;
+    // Several sums at a time hide the latency of each.
+    constexpr int together = rows == 1 ? 3 : rows == 2 ? 2 : 1;
+    const Index pitch = pitch_, code_bytes = code_bytes_;
+    for (Index column = columns.begin; column < columns.end; column += together) {
+      const std::uint8_t* lines[together];
+      EBB_UNROLL for (int j = 0; j < together; ++j) lines[j] =
+          weights + lesser(column + j, columns.end - 1) * row_bytes_;
       const Vector<float>* x = arranged;
-      Vector<float> totals[rows] = {};
-      Own::for_each(row, code_bytes_, [&](const Own& chunk, Index first) EBB_INLINE_LAMBDA {
-        __builtin_prefetch(row + first / Own::per_word * 4 + 2048);
-        Vector<float> sums[rows];
-        EBB_UNROLL for (int i = 0; i < rows; ++i) {
-          sums[i] = has_scales(coding) ? x[i * pitch + Own::per_word] : Vector<float>{};
+      const std::uint8_t* ahead = lines[0] + together * row_bytes_ + 1024;
+      Vector<float> totals[rows][together] = {};
+      for_each_vector<float>(code_bytes / 4, [&](Index word, auto count) EBB_INLINE_LAMBDA {
+        Own chunks[together];
+        Vector<float> sums[rows][together];
+        EBB_UNROLL for (int j = 0; j < together; ++j) {
+          __builtin_prefetch(ahead);
+          ahead += vector_bytes + (has_scales(coding) ? Own::size / coded_block * 2 : 0);
+          chunks[j] = Own::at(lines[j], code_bytes, word, count);
+          EBB_UNROLL for (int i = 0; i < rows; ++i) sums[i][j] =
+              has_scales(coding) ? x[i * pitch + Own::per_word] : totals[i][j];
         }
         Own::for_each_place([&](auto place) EBB_INLINE_LAMBDA {
-          const Vector<float> terms = chunk.template across<place>();
-          EBB_UNROLL for (int i = 0; i < rows; ++i) {
-            sums[i] = multiply_add(terms, x[i * pitch + place], sums[i]);
+          EBB_UNROLL for (int j = 0; j < together; ++j) {
+            const Vector<float> terms = chunks[j].template across<place>();
+            EBB_UNROLL for (int i = 0; i < rows; ++i) sums[i][j] =
+                multiply_add(terms, x[i * pitch + place], sums[i][j]);
           }
         });
-        EBB_UNROLL for (int i = 0; i < rows; ++i) {
-          totals[i] = has_scales(coding) ? multiply_add(sums[i], chunk.scales, totals[i])
-                                         : totals[i] + sums[i];
+        EBB_UNROLL for (int at = 0; at < rows * together; ++at) {
+          const int i = at / together, j = at % together;
+          totals[i][j] = has_scales(coding)
+                             ? multiply_add(sums[i][j], chunks[j].scales, totals[i][j])
+                             : sums[i][j];
         }
         x += vectors;
       });
-      EBB_UNROLL for (int i = 0; i < rows; ++i) {
-        c[i * product_.n + column] = fold(totals[i], [](auto a, auto b) { return a + b; });
+      EBB_UNROLL for (int at = 0; at < rows * together; ++at) {
+        const int i = at / together, j = at % together;
+        if (column + j < columns.end)
+          c[i * product_.n + column + j] = fold(totals[i][j], [](auto a, auto b) { return a + b; });
       }
     }
   }
@@ -148,14 +162,14 @@ void decode_rows(const CodedRow& row, const std::uint8_t* from, Index count, flo
         for (Index column = 0; column < k; ++column) to[column] = row.weight(from, column);
         continue;
       }
-      Chunk<coding>::for_each(from, row.code_bytes(),
-                              [&](const Chunk<coding>& chunk, Index first) EBB_INLINE_LAMBDA {
-                                Chunk<coding>::for_each_place([&](auto part) EBB_INLINE_LAMBDA {
-                                  const Index column = first + part * lanes<float>;
-                                  if (column < k)
-                                    store(to + column, chunk.template along<part>(), k - column);
-                                });
-                              });
+      using Own = Chunk<coding>;
+      for_each_vector<float>(row.code_bytes() / 4, [&](Index word, auto words) EBB_INLINE_LAMBDA {
+        const Own chunk = Own::at(from, row.code_bytes(), word, words);
+        Own::for_each_place([&](auto part) EBB_INLINE_LAMBDA {
+          const Index column = word * Own::per_word + part * lanes<float>;
+          if (column < k) store(to + column, chunk.template along<part>(), k - column);
+        });
+      });
     }
   });
 }

@@ -22,19 +22,14 @@ struct Chunk {
   static constexpr std::uint32_t code_mask = (1U << bits) - 1;
   static constexpr float middle = 1 << (bits - 1);
 
-  /// Calls visit(chunk, its first column) for each chunk of a row of whole words. What the last one
-  /// has beyond the row is 0.
-  template <class Visit>
-  EBB_INLINE static void for_each(const std::uint8_t* row, Index code_bytes, const Visit& visit) {
-    const auto* words = reinterpret_cast<const std::uint32_t*>(row);
-    const auto* scales = reinterpret_cast<const std::uint16_t*>(row + code_bytes);
-    for_each_vector<float>(code_bytes / 4, [&](Index word, auto count) EBB_INLINE_LAMBDA {
-      Chunk chunk{load(words + word, count), {}};
-      const Index column = word * per_word;
-      if constexpr (has_scales(coding))
-        chunk.scales = scales_of_words(scales + std::size_t(column) / coded_block, count);
-      visit(chunk, column);
-    });
+  /// `count` words of a row, from `word` on. The other lanes are 0.
+  EBB_INLINE static Chunk at(const std::uint8_t* row, Index code_bytes, Index word, Index count) {
+    Chunk chunk{load(reinterpret_cast<const std::uint32_t*>(row) + word, count), {}};
+    if constexpr (has_scales(coding)) {
+      const auto* scales = reinterpret_cast<const std::uint16_t*>(row + code_bytes);
+      chunk.scales = scales_of_words(scales + std::size_t(word) / (coded_block / per_word), count);
+    }
+    return chunk;
   }
 
   /// For codes in the low bits of each lane, with nothing above them.

@@ -37,11 +37,14 @@ struct WeightRun {
 template <class T, Coding coding, int rows>
 __global__ void __launch_bounds__(32 * warps)
     multiply_coded(int m, int n, int k, const T* a, const std::uint8_t* weights, T* c) {
-  await_earlier_kernels();
   const int column = blockIdx.x * warps + threadIdx.y, top = blockIdx.y * rows;
-  if (column >= n) return;
   const CodedRow shape{coding, k};
-  weights += column * shape.bytes();
+  weights += min(column, n - 1) * shape.bytes();
+  // The weights travel while the kernel before this one runs. The L2 cache sees any later write.
+  for (int byte = threadIdx.x * 128; byte < shape.bytes(); byte += 32 * 128)
+    asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(weights + byte)));
+  await_earlier_kernels();
+  if (column >= n) return;
   float sums[rows] = {};
   constexpr int step = 32 * run_length;
   for (int start = threadIdx.x * run_length; start < k; start += runs_in_flight * step) {

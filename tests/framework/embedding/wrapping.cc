@@ -124,12 +124,13 @@ TEST_CASE("evaluate_into needs the memory of a few layers, whatever plan a read 
   CHECK(cpu.usage(Pool::values).peak + cpu.usage(Pool::scratch).peak < 5 * layer_bytes);
   for (std::size_t i = 0; i < x.size(); ++i) REQUIRE(y[i] == x[i] * (1 << layers));
 
+  graph.backward(graph.zeros({}));  // From now on, a read keeps all.
   CHECK(doubled_often().to_vector() == y);
   CHECK(cpu.usage(Pool::values).used >= layers * layer_bytes);
   doubled_often().evaluate_into(y);
   // The result, and the copy that lets the input be refilled.
   CHECK(cpu.usage(Pool::values).used < 3 * layer_bytes);
-  CHECK(graph.statistics().plans_built == 2);
+  CHECK(graph.statistics().plans_built == 3);
 
   // The trunk runs again for a second head, and then its end is kept for a third.
   const Expr trunk = doubled_often();

@@ -1,4 +1,5 @@
 // Generating token by token: caches that grow in place, and what a read keeps.
+#include "tests/framework/simulated_gpu.h"
 #include "tests/nodes/layers/layer_checks.h"
 
 namespace ebb::test {
@@ -85,9 +86,9 @@ TEST_EVERYWHERE("continuations of one cache do not see each other, with or witho
       SmallDecoder::Caches a = shared, b = shared;
       next(a, 4 + round);
       next(b, 9);
-      check_values(next(b, 10), decoder.last_of(whole, {1, 2, 3, 9, 10}), 1e-4);
-      check_values(next(a, 11), decoder.last_of(whole, {1, 2, 3, 4 + round, 11}), 1e-4);
-      check_values(next(b, 12), decoder.last_of(whole, {1, 2, 3, 9, 10, 12}), 1e-4);
+      check_close(numbers(next(b, 10)), decoder.last_of(whole, {1, 2, 3, 9, 10}), 1e-4);
+      check_close(numbers(next(a, 11)), decoder.last_of(whole, {1, 2, 3, 4 + round, 11}), 1e-4);
+      check_close(numbers(next(b, 12)), decoder.last_of(whole, {1, 2, 3, 9, 10, 12}), 1e-4);
       graph.revert(mark);
       whole.clear();
       if (round > 1) CHECK(bytes_in_use(context) == used);
@@ -109,15 +110,15 @@ TEST_EVERYWHERE("a cache may be read, cut and reordered") {
   const Expr keys = caches[0].keys.value_or(Expr());
   const Numbers before = keys.to_vector<double>();
   decoder(pair({7}, {8}), &caches).to_vector();
-  check_values(keys * 1, before, 0);
+  check_close(numbers(keys * 1), before, 0);
   for (KeyValueCache& cache : caches) {
     for (std::optional<Expr>* part : {&cache.keys, &cache.values})
       *part = index_select(slice(part->value_or(Expr()), -2, 0, 2), 0,
                            graph.input({2}, std::array{1, 0}));
   }
   const Expr y = select(decoder(pair({9, 10}, {11, 12}), &caches), 1, -1);
-  check_values(select(y, 0, 0), decoder.last_of(whole, {4, 5, 9, 10}), 1e-4);
-  check_values(select(y, 0, 1), decoder.last_of(whole, {1, 2, 11, 12}), 1e-4);
+  check_close(numbers(select(y, 0, 0)), decoder.last_of(whole, {4, 5, 9, 10}), 1e-4);
+  check_close(numbers(select(y, 0, 1)), decoder.last_of(whole, {1, 2, 11, 12}), 1e-4);
   CHECK_ERROR(decoder(SmallDecoder::tokens(graph, {1}), &caches), "cannot join");
 }
 
@@ -144,7 +145,7 @@ TEST_EVERYWHERE(
   loss += score(decoder(SmallDecoder::tokens(graph, {4}), &caches));
   loss += score(decoder(SmallDecoder::tokens(graph, {5, 6}), &caches));
   graph.backward(loss);
-  check_values(weight.gradient(), expected, 1e-4);
+  check_close(numbers(weight.gradient()), expected, 1e-4);
 }
 
 TEST_CASE("the gradient checker passes a model with a cache") {
@@ -200,8 +201,8 @@ TEST_CASE("filters are prepared once for reads, and again after an update") {
     const Numbers pixels = wave(32 * 20 * 20, 0);
     for (int round = 0; round < 4; ++round) {
       if (round == 2) layer.weight().initialize(init::normal(0, 0.1));
-      check_values(layer(graph.input({32, 20, 20}, pixels)),
-                   layer(trained.input({32, 20, 20}, pixels)).to_vector<double>(), 1e-4);
+      check_close(numbers(layer(graph.input({32, 20, 20}, pixels))),
+                  layer(trained.input({32, 20, 20}, pixels)).to_vector<double>(), 1e-4);
       CHECK(graph.report().kernels < trained.report().kernels);
       graph.clear();
       trained.clear();

@@ -22,6 +22,15 @@ inline Numbers wave(std::int64_t count, double phase) {
   return values;
 }
 
+inline double relative_error(const Numbers& actual, const Numbers& expected) {
+  double error = 0, size = 0;
+  for (std::size_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(actual.at(i) - expected[i], 2);
+    size += std::pow(expected[i], 2);
+  }
+  return error == 0 ? 0 : std::sqrt(error / size);
+}
+
 inline Expr wave_input(Graph& graph, const Shape& shape, double phase) {
   return graph.input(shape, wave(shape.size(), phase));
 }

@@ -6,15 +6,6 @@ namespace ebb::test {
 namespace {
 
 /// The length of the difference, as a share of the expected values' length.
-double relative_error(const Numbers& actual, const Numbers& expected) {
-  double error = 0, size = 0;
-  for (std::size_t i = 0; i < expected.size(); ++i) {
-    error += std::pow(actual.at(i) - expected[i], 2);
-    size += std::pow(expected[i], 2);
-  }
-  return error == 0 ? 0 : std::sqrt(error / size);
-}
-
 /// The result, and then each gradient of a weighted sum of it.
 std::vector<Numbers> results_in(const Model& model, const GraphOptions& options,
                                 const Loss& result) {
