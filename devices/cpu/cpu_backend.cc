@@ -63,7 +63,9 @@ class CpuProduct final : public Kernel {
     return unpacked_.workspace_bytes(product_, pool_.threads());
   }
   void reuse_weight(std::size_t /*statement*/, WeightCache& cache) override {
-    constexpr std::int64_t fewest_rows = 3, most_rows = 96;
+    // A short dot product spends most of its time on adding up its lanes.
+    const std::int64_t fewest_rows = product_.k <= 32 && product_.b.transposed ? 1 : 3,
+                       most_rows = 96;
     if (product_.m < fewest_rows || product_.m > most_rows) return;
     Product all_uses = product_;
     all_uses.m = most_rows;

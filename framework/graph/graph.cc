@@ -104,7 +104,9 @@ void Graph::run_samples(std::int64_t count, void (*call)(void*, std::int64_t), v
                         Location where) {
   state().recorder.require_outside_cell("for_each_sample", where);
   if (count < 0) detail::fail_at(where, "for_each_sample: cannot have {} samples", count);
-  state().samples.run(count, call, work);
+  // A sample may assign to this graph, or move from it.
+  const std::shared_ptr<detail::GraphState> running = state_;
+  running->samples.run(count, call, work);
 }
 
 Mark Graph::mark() {

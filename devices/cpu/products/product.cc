@@ -338,6 +338,14 @@ std::size_t product_workspace(const Product& product, int threads) {
 
 template <class T>
 void run_product(const Product& product, const Call& call) {
+  // One short row takes less time than a plan for it would.
+  if (product.batch == 1 && product.m == 1 && product.n * product.k <= 1 << 10) {
+    const Matrices<T> row =
+        describe(product, static_cast<const T*>(call.operands[0]),
+                 static_cast<const T*>(call.operands[1]), static_cast<T*>(call.operands[2]));
+    if (suits_rows(row)) return multiply_by_rows(row);
+    if (row.a.column_stride == 1 && row.b.row_stride == 1) return multiply_by_dots(row);
+  }
   const Plan plan = make_plan<T>(product, call.pool.threads());
   const Index cuts = plan.cuts_m * plan.cuts_n * plan.cuts_k;
   T* const partials = static_cast<T*>(call.workspace) + plan.parts * plan.workspace_size();

@@ -137,6 +137,12 @@ TEST_CASE("samples cannot take the graph from under each other") {
   CHECK_ERROR(graph.for_each_sample(1, [&](std::int64_t) { graph.revert(mark); }),
               "revert: not possible inside");
   CHECK_ERROR(graph.for_each_sample(-1, [](std::int64_t) {}), "cannot have -1 samples");
+  double total = 0;
+  graph.for_each_sample(3, [&](std::int64_t i) {
+    total += (graph.zeros({}) + 1).item();
+    if (i == 0) graph = Graph(context_on("cpu"));
+  });
+  CHECK(total == 3);
 }
 
 }  // namespace ebb::test
