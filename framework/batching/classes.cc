@@ -85,6 +85,7 @@ class Classifier {
           [[likely]] {
         continue;
       }
+      if (entry.has(Entry::store)) continue;  // Equal ones are continued apart.
       Hash hash(entry.signature);
       for (const EntryId operand : entries_.operands(id)) hash.add(resolve(operand));
       const std::uint32_t known = index.find(hash, [&](std::uint32_t number) {

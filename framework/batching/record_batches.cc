@@ -104,9 +104,10 @@ class BatchRecorder {
     const auto [known, is_new] = leaves_.try_emplace(id);
     if (!is_new) return known->second;
     // A replay has fixed addresses, but an input lies after others whose sizes change.
-    const bool moves = may_replay_ &&
-                       !entry.has(Entry::parameter | Entry::channels_last | Entry::wanted) &&
-                       tape_.catalog().bytes(entry.type) - 1 < 1 << 20;
+    const bool moves =
+        may_replay_ &&
+        !entry.has(Entry::parameter | Entry::channels_last | Entry::wanted | Entry::store) &&
+        tape_.catalog().bytes(entry.type) - 1 < 1 << 20;
     known->second =
         routes_.add(entry.type, {.links = {place.link(0)}, .whole = true, .copies = moves});
     if (!entry.has(Entry::varies | Entry::parameter)) tape_[known->second].set(Node::constant);

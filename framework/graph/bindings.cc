@@ -114,17 +114,22 @@ void Bindings::propagate() {
   checked_ = tape_.size();
 }
 
-void Bindings::check(NodeId id, Node::Flag flag, const char* action, Location where) {
+bool Bindings::has(NodeId id, Node::Flag flag) {
   // A node with few ancestors is quicker to check by those than by all models or parameters.
   constexpr std::size_t few = 64;
-  if (model_count_ > few && is_surely_current(id, flag, model_count_)) return;
+  if (model_count_ > few && is_surely_current(id, flag, model_count_)) return false;
   for (BoundModel& slot : models()) {
     has_updates_ |= std::exchange(slot.version, slot.model->version()) != slot.model->version();
   }
-  if (has_updates_ && current_.size() > few && is_surely_current(id, flag, current_.size())) return;
+  if (has_updates_ && current_.size() > few && is_surely_current(id, flag, current_.size()))
+    return false;
   notice_updates();
   propagate();
-  if (!tape_[id].has(flag)) return;
+  return tape_[id].has(flag);
+}
+
+void Bindings::check(NodeId id, Node::Flag flag, const char* action, Location where) {
+  if (!has(id, flag)) return;
   while (!tape_[id].has(Node::parameter)) {
     id = *std::ranges::find_if(tape_.operands(id),
                                [&](NodeId operand) { return tape_[operand].has(flag); });

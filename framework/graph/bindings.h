@@ -42,7 +42,9 @@ class Bindings {
   /// The parameter as it is now. Its nodes are recorded only if there are none yet.
   ParameterBinding& bind(ParameterState& parameter, DType precision, Location where);
 
-  /// An error if the node has `flag`: Node::expired, or Node::tainted.
+  /// `flag` is Node::expired or Node::tainted.
+  bool has(NodeId id, Node::Flag flag);
+  /// An error if it has.
   void check(NodeId id, Node::Flag flag, const char* action, Location where);
   /// Has the listener called before any of the bound models is next updated.
   void listen(UpdateListener& listener);

@@ -88,6 +88,11 @@ std::vector<Expr> gradients_from(Tape& tape, std::span<const Seed> seeds,
   std::ranges::transform(sources, masters.begin(),
                          [&](NodeId id) { return tape.recorder()->master_of(id); });
   GradientSums sums = sum_gradients(tape, seeds, masters);
+  // Later positions read a cache's keys from the store that those show.
+  std::erase_if(sums, [&](const auto& sum) {
+    const NodeId whole = shown_by(tape, sum.first);
+    return whole != no_node && tape[whole].has(Node::store);
+  });
   std::vector<NodeId> views;
   std::ranges::copy_if(masters, std::back_inserter(views), [&](NodeId id) {
     return !sums.contains(id) && shown_by(tape, id) != no_node;

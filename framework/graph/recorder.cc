@@ -115,6 +115,10 @@ DType Recorder::shown_type(const ParameterState& parameter) const {
 [[gnu::noinline]] NodeId Recorder::bind_anew(ParameterState& parameter, bool for_lookup,
                                              Location where) {
   ParameterState& used = stand_in_for(parameter);
+  if (used.quantized.has_value() != parameter.quantized.has_value()) {
+    fail_at(where, "\"{}\" has been quantized since it was published; follow a new Publisher",
+            parameter.name);
+  }
   const DType dtype = shown_type(used);
   if (tracer_) {
     const Type type{for_lookup ? used.shape : used.shown_shape(), for_lookup ? used.dtype : dtype,
@@ -150,6 +154,10 @@ void Recorder::keep(NodeId id, Location where) {
   require_outside_cell("keep", where);
   bindings_.check(id, Node::expired, "keep", where);
   graph_.runner.hold(id);
+}
+
+bool Recorder::may_continue(NodeId store) {
+  return !tape_[store].has(Node::continued) && !bindings_.has(store, Node::expired);
 }
 
 void Recorder::add_store(NodeId id) {

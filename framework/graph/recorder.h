@@ -73,7 +73,9 @@ class Recorder {
 
   /// Keeps the value readable after updates.
   void keep(NodeId id, Location where);
-  /// Makes the node a store. Its first operand is zeros, or a store that is not continued yet, of
+  /// False if another has, or if an update has outdated it.
+  bool may_continue(NodeId store);
+  /// Makes the node a store. Its first operand is zeros, or a store that it may continue, of
   /// whose elements it changes none that any other op depends on.
   void add_store(NodeId id);
   /// An error unless the node has one floating element and no update has outdated its gradient.

@@ -220,7 +220,8 @@ const Request& Selector::read(const Tape& tape, std::span<const NodeId> targets,
   return request_;
 }
 
-/// Other kinds of request leave the counts too high, which only keeps more.
+/// What is needed again counts as live. Other kinds of request leave the counts too high, which
+/// only keeps more.
 void Selector::mark_live(const Tape& tape) {
   if (waiters_.size() < tape.size()) waiters_.resize(tape.size());
   for (; surveyed_ < tape.size(); ++surveyed_) {
@@ -235,7 +236,8 @@ void Selector::mark_live(const Tape& tape) {
   for (EntryId id = 0; id < request_.entries.size(); ++id) {
     Entry& entry = entries_[id];
     if (entry.has(Entry::stored | Entry::wanted | Entry::store) ||
-        (tape.expressions[nodes_[id]] == 0 && waiters_[nodes_[id]].count == 0)) {
+        (tape.expressions[nodes_[id]] == 0 && waiters_[nodes_[id]].count == 0 &&
+         !entry.has(Entry::again))) {
       continue;
     }
     if (!entry.has(Entry::again)) request_.notable.push_back(id);

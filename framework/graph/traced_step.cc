@@ -75,6 +75,7 @@ class TracedStepState {
            results_[0].size(), input.size(), output.size());
     }
     for (auto& [model, version] : models_) {
+      model->settle_buffers();
       if (model->version() == version) continue;
       require_in_place();
       version = model->version();

@@ -53,6 +53,7 @@ class AnomalySearch {
     const char* part_of;
     Location where, cell;
     ValueId first_output = 0;
+    bool is_store = false;  ///< its later rows may hold what a revert has left
   };
 
   /// In the order of recording, with whether each is the first output of an op to run. The rest
@@ -92,7 +93,7 @@ class AnomalySearch {
 
   void add_stored(NodeId id) {
     const Array array = probe_.stored(id);
-    Value value{array, summary_of(array), {}};
+    Value value{array, tape_[id].has(Node::store) ? ArraySummary{} : summary_of(array), {}};
     if (tape_[id].has(Node::parameter)) {
       const ParameterState& parameter = *graph_.bindings.of(id).parameter;
       value.name = fmt::format("the parameter \"{}\"", parameter.name);
@@ -117,6 +118,7 @@ class AnomalySearch {
     std::vector<ValueId> operands;
     for (const NodeId operand : tape_.operands(head)) operands.push_back(of_node_.at(operand));
     Call call{tape_[head].signature, operands, tape_.part_of(head), tape_.location(head), {}};
+    call.is_store = tape_[head].has(Node::store);
     for (const ValueId output : run_opened(std::move(call))) of_node_[head++] = output;
   }
 
@@ -154,7 +156,8 @@ class AnomalySearch {
         std::ranges::any_of(call.operands, [&](ValueId id) { return values_[id].wants_gradient; });
     for (const Array& result : probe_.apply(call.signature, arrays_of(call))) {
       const bool wants = passes_gradient && is_floating(catalog_.type(result.type).dtype);
-      values_.push_back({result, summary_of(result), {}, calls_.size(), wants});
+      values_.push_back(
+          {result, call.is_store ? ArraySummary{} : summary_of(result), {}, calls_.size(), wants});
       const Value& value = values_.back();
       const std::int64_t position =
           value.summary.nans > 0 ? value.summary.first_nan : first_new_infinity(call);

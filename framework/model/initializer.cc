@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "devices/base/convert.h"
 #include "devices/base/fail.h"
 #include "devices/base/philox.h"
 #include "framework/model/model_state.h"
@@ -141,6 +142,9 @@ void draw(const detail::ParameterState& parameter, const Rule& rule,
   for (std::size_t first = 0; first < count; first += chunk.size()) {
     chunk.resize(std::min(most, count - first));
     draw_values(rule, shape, stream, first, chunk);
+    if (parameter.quantized) {  // As if they had been drawn before.
+      for (double& value : chunk) value = rounded_to(parameter.model->dtype(), value);
+    }
     write_weights(parameter, first, chunk);
   }
 }
@@ -158,7 +162,8 @@ void detail::initialize(ParameterState& parameter, const Initializer& initialize
   if ((is_orthogonal || rule.kind == Rule::Kind::identity) && parameter.shape.rank() < 2)
     fail("init::eye and init::orthogonal need at least two axes, not {}", parameter.shape);
   constexpr std::size_t least_waiting = 1 << 14;
-  if (may_wait && !is_orthogonal && parameter.count >= least_waiting) {
+  if (may_wait && !is_orthogonal && is_floating(parameter.shown_dtype()) &&
+      parameter.count >= least_waiting) {
     parameter.pending = std::make_unique<PendingDraw>(rule, stream);
     return;
   }

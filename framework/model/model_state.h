@@ -78,7 +78,7 @@ inline constexpr std::int64_t widest_quantized = 1 << 17;
 struct Quantized {
   Coding coding;
   Shape shape;
-  DType dtype;
+  DType dtype;  ///< f32 in place of 16 bits, which would round the decoded weights
 };
 
 struct ParameterState {

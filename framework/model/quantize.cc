@@ -102,7 +102,7 @@ void ModelState::move_out(ParameterState& parameter, std::optional<Coding> codin
   ParameterState moved{
       .model = this, .name = {}, .shape = parameter.shape, .dtype = parameter.dtype};
   if (coding) {
-    moved.quantized = {*coding, parameter.shape, parameter.dtype};
+    moved.quantized = {*coding, parameter.shape, compute_type(parameter.dtype)};
     moved.shape[1] = CodedRow{*coding, parameter.shape[1]}.bytes();
     moved.dtype = DType::u8;
   }

@@ -5,6 +5,7 @@
 
 #include <cmath>
 
+#include "devices/base/rounding.h"
 #include "nodes/attention/fused_attention.h"
 #include "nodes/rules/composing.h"
 
@@ -136,11 +137,13 @@ Expr appended(const std::optional<Expr>& earlier, const Expr& rows) {
 
   const std::int64_t seen = before.shape[-2], length = seen + type.shape[-2];
   std::optional<Expr> store = earlier ? store_behind(*earlier) : std::nullopt;
-  if (!store || recorder.tape()[handle_of(*store).index].has(Node::continued) ||
-      type_of(*store).shape[-2] < length) {
+  const bool continues = store && recorder.may_continue(handle_of(*store).index);
+  if (!continues || type_of(*store).shape[-2] < length) {
+    // Each step of a beam search may make a copy, so that gets little room until it has grown.
+    const auto doubled =
+        static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(length)));
     Shape shape = type.shape;
-    shape[-2] =
-        std::max<std::int64_t>(least_capacity, std::bit_ceil(static_cast<std::uint64_t>(length)));
+    shape[-2] = earlier && !continues ? round_up(length, 16) : std::max(least_capacity, doubled);
     store = constant_for(rows, 0, shape);
     if (earlier && seen > 0) store = append_to(*store, *earlier, 0);
   }

@@ -206,14 +206,17 @@ Expr categorical(Operand scores, const CategoricalOptions& options) {
   floating_type(scores, name);
   const std::int64_t classes = shape_with_axes(scores, 1, name)[-1];
   if (temperature == 0) return argmax(scores, -1);
+  // In f32 it must become neither 0 nor an infinity.
+  const auto in_range = [](double number) { return std::clamp(number, 1e-30, 1e30); };
   Expr wide = scores;
-  if (temperature != 1) wide = (widened(scores) - finite_peak(widened(scores), -1)) / temperature;
+  if (temperature != 1)
+    wide = (widened(scores) - finite_peak(widened(scores), -1)) / in_range(temperature);
   const std::int64_t kept = top_k == 0 ? classes : std::min<std::int64_t>(top_k, classes);
   if (classes > 0 && (kept < classes || top_p < 1)) {
     Expr best = topk(wide = widened(detach(wide)), kept).values;
     if (top_p < 1) {
       const Expr shares = softmax(best);
-      best = where(cumsum(shares, -1) - shares < top_p, best, HUGE_VAL);
+      best = where(cumsum(shares, -1) - shares < in_range(top_p), best, HUGE_VAL);
     }
     wide = where(wide < min(best, -1, {.keep_dims = true}), -HUGE_VAL, wide);
   }

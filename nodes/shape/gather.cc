@@ -39,10 +39,15 @@ void lower_take(Lowering& node) {
   if (!is_dense(permute(node.input(), order))) order = identity_permutation;
   const View given = permute(node.input(), order);
   const int axis = inverse(order)[s.axis];
-  // A gather only moves bits, so wide integers pass as the floats of their size.
+  // A gather only moves bits, so wide integers pass as the floats of their size, and bytes in
+  // fours.
+  std::int64_t inner = count_between(given.shape, axis + 1, rank);
+  const bool in_fours =
+      size_of(given.dtype) == 1 && inner % 4 == 0 && s.kind == 0 && !node.may_loop();
+  if (in_fours) inner /= 4;
   const DType bits = size_of(given.dtype) == 8 ? DType::f64 : DType::f32;
   const DType moved = is_floating(given.dtype) ? given.dtype : bits;
-  const View x = node.dense(given, size_of(given.dtype) == 1 ? moved : given.dtype);
+  const View x = node.dense(given, size_of(given.dtype) == 1 && !in_fours ? moved : given.dtype);
 
   const std::int64_t lists = count_between(x.shape, 0, shared), count = node.input(1).shape[-1];
   const std::int64_t sharers = count_between(x.shape, shared, axis);
@@ -52,10 +57,9 @@ void lower_take(Lowering& node) {
   const View y =
       node.allocate(spliced(x.shape, axis, axis + 1, {node.type().shape[s.axis]}), x.dtype);
   const auto kind = static_cast<Indexing::Kind>(s.kind);
-  node.call(
-      Indexing{kind, moved, indices.dtype, lists * sharers, s.length,
-               count_between(x.shape, axis + 1, rank), count, false, node.may_loop() ? 1 : sharers},
-      {x, indices}, y);
+  node.call(Indexing{kind, moved, indices.dtype, lists * sharers, s.length, inner, count, false,
+                     node.may_loop() ? 1 : sharers},
+            {x, indices}, y);
   node.give(permute(y, inverse(order)));
 }
 

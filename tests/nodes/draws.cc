@@ -74,6 +74,7 @@ TEST_ON_DEVICES("a draw applies its temperature, then top_k, then top_p") {
   check_shares(draws({.top_p = 0.75}), {2 / 9.0, 0, 4 / 9.0, 3 / 9.0});
   check_shares(draws({.top_k = 3, .top_p = 0.75}), {0, 0, 4 / 7.0, 3 / 7.0});
   check_shares(draws({.temperature = 0.5, .top_k = 9, .top_p = 0.5}), {0, 0, 1, 0});
+  check_shares(draws({.temperature = 1e-60, .top_p = 1e-50}), {0, 0, 1, 0});
   CHECK_THROWS_AS(categorical(scores, {.top_p = 0}), Error);
 }
 

@@ -168,6 +168,8 @@ TEST_CASE("what has used a model goes on, or says why not, once that is quantize
                   .to_vector<double>(),
               1e-4);
   CHECK_ERROR(publisher.publish(), "make a new Publisher");
+  follower.follow(publisher);
+  CHECK_ERROR(network(follower, 2), "follow a new Publisher");
   follower.follow(Publisher(network.model));
   check_close(numbers(network(follower, 2)), plain(graph, 2).to_vector<double>(), 2e-5);
 }
@@ -187,6 +189,14 @@ TEST_CASE("first values do not depend on when, or on which thread, they are firs
     return values;
   };
   CHECK(draw(false) == draw(true));
+
+  const auto quantized = [](bool is_used_first) {
+    const TiedNetwork network(context_on("cpu"), DType::bf16);
+    if (is_used_first) network.table.weight().value();
+    quantize(network.model, 4);
+    return numbers(network.table.weight().value());
+  };
+  CHECK(quantized(false) == quantized(true));
 }
 
 }  // namespace ebb::test

@@ -98,6 +98,63 @@ TEST_EVERYWHERE("continuations of one cache do not see each other, with or witho
   }
 }
 
+TEST_EVERYWHERE("beams that are read together do not see each other") {
+  const Context context = context_on(device);
+  const SmallDecoder decoder(context);
+  Graph graph(context), whole(context);
+  SmallDecoder::Caches shared;
+  std::vector<int> prompt(250, 3);
+  decoder(SmallDecoder::tokens(graph, prompt), &shared).to_vector();
+  std::vector<SmallDecoder::Caches> beams(6, shared);
+  graph.for_each_sample(6, [&](std::int64_t beam) {
+    std::vector<int> text = prompt;
+    Numbers y;
+    for (int i = 0; i < 8; ++i) {
+      text.push_back(static_cast<int>(beam) + i);
+      y = numbers(decoder(SmallDecoder::tokens(graph, {text.back()}), &beams[beam]));
+    }
+    check_close(y, decoder.last_of(whole, text), 1e-4);
+  });
+}
+
+TEST_CASE("kept keys have the gradient of later positions, and serve after an update") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  const MultiheadAttention attention(model, 4, 2);
+  Graph graph(context);
+  KeyValueCache cache;
+  attention(wave_input(graph, {3, 4}, 0), {.cache = &cache});
+  const Expr keys = cache.keys.value_or(Expr()), values = cache.values.value_or(Expr());
+  const auto next = [&](const Expr& with_keys) {
+    KeyValueCache own{with_keys, values};
+    return sum(square(attention(wave_input(graph, {1, 4}, 1), {.cache = &own})));
+  };
+  const Expr copy = graph.input(keys.to_tensor());
+  const Mark mark = graph.mark();
+  const Numbers slope = numbers(grad(next(keys) + sum(keys), keys));
+  check_close(slope, numbers(grad(next(copy), copy) + 1), 1e-6);
+  graph.revert(mark);
+  graph.keep(values);
+  model.parameter("in_proj_weight").initialize(init::normal());
+  const Numbers later = numbers(next(keys));
+  check_close(later, numbers(next(copy)), 1e-6);
+}
+
+TEST_CASE("a recurrence that is read last step first, and then in order, costs linear work") {
+  const Context context = context_on("cpu");
+  const Linear layer(Model(context), 4, 4);
+  Graph graph(context);
+  Expr h = wave_input(graph, {4}, 0), c = h;
+  std::vector<Expr> sums(100);
+  for (Expr& total : sums) {
+    c = c * 0.5 + wave_input(graph, {4}, 1);
+    total = sum(h = tanh(layer(h * c)));
+  }
+  sums.back().item();
+  for (const Expr& total : sums) total.item();
+  CHECK(graph.statistics().nodes_evaluated < 3 * graph.statistics().nodes);
+}
+
 TEST_EVERYWHERE("a cache may be read, cut and reordered") {
   const Context context = context_on(device);
   const SmallDecoder decoder(context);
@@ -142,6 +199,7 @@ TEST_EVERYWHERE(
   SmallDecoder::Caches spoilt = caches;
   decoder(SmallDecoder::tokens(graph, {1, 1, 1, 1, 1}) * std::nan(""), &spoilt).to_vector();
   graph.revert(mark);
+  graph.set_anomaly_mode(device == "cpu");
   loss += score(decoder(SmallDecoder::tokens(graph, {4}), &caches));
   loss += score(decoder(SmallDecoder::tokens(graph, {5, 6}), &caches));
   graph.backward(loss);
