@@ -23,7 +23,9 @@ void refuse_in_cell(const char* action, Location where) {
           action);
 }
 
-void destroy(Anchor* anchor) noexcept { delete static_cast<Tape*>(anchor); }
+void release(Anchor* anchor, std::uint32_t node) noexcept {
+  if (anchor->expressions[node] == 0 && --anchor->lingering == 0) delete static_cast<Tape*>(anchor);
+}
 
 Tape::Owner Tape::create(Catalog& catalog, Recorder* recorder) {
   return Owner(new Tape(catalog, recorder));
@@ -35,7 +37,9 @@ void Tape::Release::operator()(Tape* tape) const noexcept {
   tape->size_ = tape->edge_count_ = 0;
   tape->nodes_ = {};
   tape->edges_ = {};
-  if (--tape->references == 0) destroy(tape);
+  tape->lingering =
+      tape->expression_counts_.size() - std::ranges::count(tape->expression_counts_, 0U);
+  if (tape->lingering == 0) delete tape;
 }
 
 void Tape::reject(const Handle& handle, const Tape* expected, const char* action, Location where) {

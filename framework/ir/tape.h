@@ -79,7 +79,7 @@ template <class... Arguments>
 
 class Tape : public Anchor, public Recycled {
  public:
-  /// Lets go of the owner's reference. The tape lingers, empty, while expressions refer to it.
+  /// Ends the owner's use. The tape lingers, empty, while expressions refer to it.
   struct Release {
     void operator()(Tape* tape) const noexcept;
   };
@@ -227,7 +227,7 @@ class Tape : public Anchor, public Recycled {
   RawArray<Node> nodes_;
   RawArray<NodeId> edges_;
   /// Never shorter than `nodes_`, nor empty, since a Mark names node 0.
-  List<std::uint16_t> expression_counts_ = List<std::uint16_t>(1);
+  List<std::uint32_t> expression_counts_ = List<std::uint32_t>(1);
   std::uint32_t size_ = 0, edge_count_ = 0;
   List<NodeId> gathered_, redirected_;
   std::uint32_t generation_ = 1;

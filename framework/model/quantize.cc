@@ -28,11 +28,14 @@ float choose_scale(const WeightBlock& weights, int bits) {
   const auto middle = static_cast<float>(1 << (bits - 1));
   if (bits > 4 || peak == 0) return nearest_bf16(peak / (1 - middle));
   const WeightBlock unit = weights / peak;
+  // A model loses more by an error in a large weight.
+  const WeightBlock counts = unit.square() + unit.square().mean();
   float best = -1 / middle, most = 0;
   for (int trial = -4; trial <= 4; ++trial) {
     const WeightBlock codes =
         nearest_codes(unit, -1 / (middle + 0.25F * static_cast<float>(trial)), middle);
-    const float overlap = (codes * unit).sum(), scale = overlap / codes.square().sum();
+    const float overlap = (counts * codes * unit).sum(),
+                scale = overlap / (counts * codes.square()).sum();
     if (overlap * scale <= most) continue;
     most = overlap * scale;
     best = scale;

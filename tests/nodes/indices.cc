@@ -49,6 +49,10 @@ TEST_ON_DEVICES("a gather moves every bit of an integer") {
   const std::vector<std::int64_t> wide{1, -1, (std::int64_t{1} << 62) + 1};
   CHECK(flip(graph.input({3}, wide), 0).to_vector<std::int64_t>() ==
         std::vector(wide.rbegin(), wide.rend()));
+  const std::vector<std::uint8_t> bytes{1, 0, 128, 255,
+                                        1, 0, 0,   0};  // as floats, NaN and a denormal
+  CHECK(index_select(graph.input({2, 4}, bytes), 0, graph.input({2}, std::array{1, 0}))
+            .to_vector<std::uint8_t>() == std::vector<std::uint8_t>{1, 0, 0, 0, 1, 0, 128, 255});
 }
 
 TEST_CASE("the gradient of a slice at every position is one value, not one for each") {

@@ -12,7 +12,7 @@ PUBLIC = re.compile(r"_Z(?:T[VIS])?NK?[RO]?3ebb")
 PRIVATE = re.compile(r"\bdetail::|::State\b|::Cells\b")
 # What the inline code of public headers calls. An addition here must be kept for good.
 FOR_INLINE_CODE = re.compile(
-    r"ebb::detail::(\w+_bytes|check_allocation|destroy|call_cell|(ShardedBytes|NormLayer)::[^:]+)$"
+    r"ebb::detail::(\w+_bytes|check_allocation|release|call_cell|(ShardedBytes|NormLayer)::[^:]+)$"
 )
 
 

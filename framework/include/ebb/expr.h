@@ -30,13 +30,15 @@ struct Location {
 namespace detail {
 
 /// The part of a graph that lives as long as any of its expressions, so that they can tell that
-/// the graph is gone. The count is not atomic: expressions belong to their graph's thread.
+/// the graph is gone. The counts are not atomic: expressions belong to their graph's thread.
 struct Anchor {
-  std::size_t references = 1;
   /// By node: its expressions, stale ones included. A read keeps the values that have any.
-  std::uint16_t* expressions = nullptr;
+  std::uint32_t* expressions = nullptr;
+  /// 0 while the graph lives, and then how many nodes still have expressions.
+  std::size_t lingering = 0;
 };
-void destroy(Anchor* anchor) noexcept;
+/// Call it once a lingering anchor has lost an expression of that node.
+void release(Anchor* anchor, std::uint32_t node) noexcept;
 
 struct CellResults;
 
@@ -81,9 +83,10 @@ class Expr {
     return *this;
   }
   ~Expr() {
-    if (!handle_.anchor) return;
-    --handle_.anchor->expressions[handle_.index];
-    if (--handle_.anchor->references == 0) detail::destroy(handle_.anchor);
+    detail::Anchor* const anchor = handle_.anchor;
+    if (!anchor) return;
+    --anchor->expressions[handle_.index];
+    if (anchor->lingering != 0) detail::release(anchor, handle_.index);
   }
 
   Shape shape() const;
@@ -122,9 +125,7 @@ class Expr {
   friend struct detail::CellResults;
   friend struct Operand;
   explicit Expr(const detail::Handle& handle) noexcept : handle_(handle) {
-    if (!handle_.anchor) return;
-    ++handle_.anchor->expressions[handle_.index];
-    ++handle_.anchor->references;
+    if (handle_.anchor) ++handle_.anchor->expressions[handle_.index];
   }
 
   std::size_t count(Location where) const;
