@@ -70,7 +70,8 @@ void find_notable(const Request& request, BatchedGraph& batched_graph) {
     facts.live |= entries[id].has(Entry::live);
     facts.store |= entries[id].has(Entry::store) && !entries[id].has(Entry::stored);
     facts.wanted |= entries[id].has(Entry::wanted);
-    facts.again |= entries[id].has(Entry::again) && (!is_sparing || is_newly_read[id] || entries[id].has(Entry::live));
+    facts.again |= entries[id].has(Entry::again) &&
+                   (!is_sparing || is_newly_read[id] || entries[id].has(Entry::live));
   }
 }
 

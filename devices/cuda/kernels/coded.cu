@@ -43,7 +43,7 @@ __global__ void __launch_bounds__(32 * warps)
   // The weights travel while the kernel before this one runs. The L2 cache sees any later write.
   for (int byte = threadIdx.x * 128; byte < shape.bytes(); byte += 32 * 128)
     asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(weights + byte)));
-  await_earlier_kernels(true);
+  await_earlier_kernels();
   if (column >= n) return;
   float sums[rows] = {};
   constexpr int step = 32 * run_length;

@@ -30,11 +30,9 @@ template <class T>
 using Quad = Pack<T, 4>;
 
 /// Every thread of a kernel that is launched early calls this before it touches memory. It waits
-/// for the earlier kernels, and lets the next one be launched meanwhile. One that is over sooner
-/// than a launch takes lets that start before it waits.
-__device__ __forceinline__ void await_earlier_kernels(bool is_brief = false) {
+/// for the earlier kernels, and lets the next one be launched meanwhile.
+__device__ __forceinline__ void await_earlier_kernels() {
 #if __CUDA_ARCH__ >= 900
-  if (is_brief) asm volatile("griddepcontrol.launch_dependents;");
   asm volatile("griddepcontrol.wait;" ::: "memory");
   asm volatile("griddepcontrol.launch_dependents;");
 #endif

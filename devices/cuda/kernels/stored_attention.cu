@@ -9,7 +9,7 @@ namespace {
 template <class T>
 __global__ void append_rows(Append shape, bool in_place, const double* position, const T* rows,
                             const T* store, T* y) {
-  await_earlier_kernels(true);
+  await_earlier_kernels();
   const std::int64_t added = shape.count * shape.width, all = shape.capacity * shape.width;
   const std::int64_t first =
       min(std::int64_t(*position), shape.capacity - shape.count) * shape.width;
@@ -33,7 +33,7 @@ template <class T, int run>
 __global__ void __launch_bounds__(block_size)
     attend_to_stored(StoredAttention shape, const double* position, const T* q, const T* keys,
                      const T* values, T* y, Partial<WideOf<T>>* partials) {
-  await_earlier_kernels(true);
+  await_earlier_kernels();
   using Wide = WideOf<T>;
   using Run = Pack<T, run>;
   __shared__ Wide query[StoredAttention::widest], weights[block_size], all[block_size * run];
