@@ -17,16 +17,16 @@ detail::ReplicaState* replica_of(Parts parts) {
 }
 
 void save_file(const std::string& path, FileContent content, const Scope& model, Parts parts,
-               std::optional<DType> dtype = {}) try {
+               const SaveOptions& options = {}) try {
   for (const detail::ParameterState* parameter : detail::with_buffers(model)) {
     const std::string name = parameter->name_within(model);
     if (content == FileContent::model || !name.starts_with(detail::checkpoint_prefix)) continue;
     detail::fail("save: in a checkpoint no parameter's name may start with \"{}\", as \"{}\" does",
                  detail::checkpoint_prefix, name);
   }
-  detail::Saving saving(replica_of(parts));
+  detail::Saving saving(replica_of(parts), options.as_pytorch);
   try {
-    saving.add_values("", model, dtype);
+    saving.add_values("", model, options);
     for (const CheckpointPart& part : parts) part.save(saving, part.name);
     saving.write(path, content);
   } catch (const std::exception& error) {
@@ -40,11 +40,11 @@ void save_file(const std::string& path, FileContent content, const Scope& model,
 /// `source` is a path, or a file's contents.
 LoadReport load_file(const auto& source, FileContent content, const Scope& model, Parts parts,
                      const LoadOptions& options) try {
-  detail::SafetensorsSet file(source);
+  detail::WeightFiles file(source);
   detail::Loading loading(file, content, options, detail::state_of(model).context(),
                           replica_of(parts));
   do {
-    loading.take_values("", model);
+    loading.take_values("", model, options.links);
     for (const CheckpointPart& part : parts) part.load(loading, part.name);
   } while (loading.untie());
   return loading.finish();
@@ -86,7 +86,7 @@ void Checkpoint::add(const std::string& name, const Scope& model) {
 void save(const std::string& path, const Scope& scope, const SaveOptions& options) {
   if (options.dtype && !is_floating(*options.dtype))
     detail::fail("save: parameters are saved in a floating type, not {}", *options.dtype);
-  save_file(path, FileContent::model, scope, {}, options.dtype);
+  save_file(path, FileContent::model, scope, {}, options);
 }
 
 void save(const std::string& path, const Checkpoint& checkpoint) {

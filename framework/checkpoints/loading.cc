@@ -2,6 +2,7 @@
 #include "framework/checkpoints/loading.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "devices/base/convert.h"
 #include "framework/files/fields.h"
@@ -14,7 +15,7 @@ namespace {
 /// Elements that are copied at a time: few enough to stay in a core's cache.
 constexpr std::size_t piece_elements = 1 << 17;
 
-void check_format_version(const SafetensorsSet& file) {
+void check_format_version(const WeightFiles& file) {
   const std::string text = value_of(file.metadata(), "version");
   if (text.empty() || text == std::to_string(file_format_version)) return;
   const bool is_newer = parse_count(text.substr(0, text.find('.'))) > file_format_version;
@@ -27,7 +28,7 @@ DType readable_as(DType stored) { return stored == DType::boolean ? DType::u8 : 
 
 }  // namespace
 
-Loading::Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
+Loading::Loading(WeightFiles& file, FileContent wanted, const LoadOptions& options,
                  const Context& context, const ReplicaState* replica)
     : file_(file),
       options_(options),
@@ -119,9 +120,9 @@ std::optional<std::int64_t> Loading::count(const std::string& name) {
 void Loading::read(const FileTensor& tensor, DType dtype, void* to) const {
   if (tensor.bytes() == 0) return;
   const DType stored = readable_as(tensor.dtype);
-  if (stored == dtype) return tensor.read(0, {static_cast<std::byte*>(to), tensor.bytes()});
+  if (stored == dtype) return file_.read(tensor, 0, {static_cast<std::byte*>(to), tensor.bytes()});
   std::vector<std::byte> bytes(tensor.bytes());
-  tensor.read(0, bytes);
+  file_.read(tensor, 0, bytes);
   convert(bytes.data(), stored, to, dtype, tensor.shape.size());
   if (is_floating(dtype)) return;
   std::vector<std::byte> back(bytes.size());
@@ -143,37 +144,62 @@ void Loading::copy(const FileTensor& tensor, const Device& device, DType dtype, 
   }
 }
 
-void Loading::take_values(const std::string& prefix, const Scope& scope) {
+void Loading::take_values(const std::string& prefix, const Scope& scope,
+                          std::span<const TensorLink> links) {
   require_parameters(scope, "load");
   match_imported(prefix, scope);
-  for (ParameterState* parameter : with_buffers(scope)) {
-    const std::string name = prefix + parameter->name_within(scope);
+  for (const LinkedRows& part : resolve_links(links, scope, with_buffers(scope))) {
+    ParameterState* parameter = part.parameter;
+    const std::string name = prefix + part.tensor;
     // An imported scalar that was not trained was a constant, which is not saved.
     if (!has(name) && parameter->shape.rank() == 0 && is_imported(*parameter)) continue;
-    const bool encodes = parameter->quantized && has(name) && is_floating(names_.at(name)->dtype);
-    if (encodes ? take_to_encode(name, *parameter)
-                : take_like(name, *parameter, parameter->memory()))
+    if (take_rows(name, part)) {
       replaced_.push_back(parameter);
+    } else if (part.is_given && problems_.empty() &&
+               std::cmp_less(part.rows * part.row_size(), parameter->shown_shape().size())) {
+      parameter->values();  // The rows that are not loaded must have been drawn.
+    }
   }
 }
 
-bool Loading::take_to_encode(const std::string& name, const ParameterState& parameter) {
+bool Loading::take_rows(const std::string& name, const LinkedRows& part) {
+  const ParameterState& parameter = *part.parameter;
+  if (parameter.quantized && !part.is_given && !(has(name) && is_floating(names_.at(name)->dtype)))
+    return take_like(name, parameter, parameter.memory());
+  const FileTensor* tensor = find(name, part.shape_in_file(), parameter.shown_dtype());
+  if (!tensor) return false;
+  if (part.transposed) {
+    FileTensor& view = transposed_.emplace_back(*tensor);
+    const Shape strides = view.strides.value_or(row_major_strides(view.shape));
+    view.shape = part.shape;
+    view.strides = {strides[1], strides[0]};
+    tensor = &view;
+  }
+  const std::size_t width = part.row_size();
+  const std::optional<CodedRow> row = parameter.quantized ? parameter.coded_row() : std::nullopt;
+  if (!row) {
+    copy(*tensor, parameter.device(), parameter.dtype,
+         parameter.memory() + part.first_in_parameter * width * size_of(parameter.dtype),
+         part.first_in_tensor * width, part.rows * width);
+    return true;
+  }
   static_assert(widest_quantized <= piece_elements);
-  const FileTensor* tensor = find(name, parameter.shown_shape(), DType::f32);
-  const std::optional<CodedRow> row = parameter.coded_row();
-  if (!tensor || !row) return false;
-  const std::size_t width = row->columns, rows = parameter.shape[0], step = piece_elements / width;
-  for (std::size_t first = 0; first < rows; first += step) {
+  const std::size_t step = piece_elements / row->columns;
+  for (std::size_t first = 0; first < part.rows; first += step) {
     pieces_.push_back({tensor, parameter.device(), DType::f32,
-                       parameter.memory() + first * row->bytes(), first * width,
-                       std::min(step, rows - first) * width, row});
+                       parameter.memory() + (part.first_in_parameter + first) * row->bytes(),
+                       (part.first_in_tensor + first) * width,
+                       std::min(step, part.rows - first) * width, row});
   }
   return true;
 }
 
 void Loading::apply() const {
   std::uint64_t bytes = 0;
-  for (const Piece& piece : pieces_) bytes += piece.count * size_of(piece.dtype);
+  for (const Piece& piece : pieces_) {
+    bytes += piece.count * size_of(piece.dtype);
+    file_.make_room_for(*piece.tensor);
+  }
   constexpr std::size_t half = piece_elements * sizeof(double);
   // With its buffers taken first, a lack of memory still changes nothing.
   ParallelRead threads(threads_, bytes, 2 * half);
@@ -189,7 +215,7 @@ void Loading::apply() const {
     Backend& backend = state_of(device).backend();
     std::byte* on_host = backend.is_host() && !coded ? to : buffer;
     std::byte* as_stored = stored == dtype ? on_host : buffer + half;
-    tensor->read(first * size_of(stored), {as_stored, count * size_of(stored)});
+    file_.read(*tensor, first * size_of(stored), {as_stored, count * size_of(stored)});
     if (stored != dtype) convert(as_stored, stored, on_host, dtype, count);
     if (coded) {
       encode_rows(*coded, {reinterpret_cast<const float*>(on_host), count}, buffer + half);

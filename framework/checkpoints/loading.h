@@ -4,7 +4,7 @@
 #include <ebb/model_file.h>
 
 #include "framework/checkpoints/saving.h"
-#include "framework/formats/safetensors_set.h"
+#include "framework/formats/weight_files.h"
 
 namespace ebb::detail {
 
@@ -15,8 +15,8 @@ class Loading {
  public:
   /// Checks the file's version and its checksum, and holds its contents against writers. The
   /// context's threads limit those that read.
-  Loading(SafetensorsSet& file, FileContent wanted, const LoadOptions& options,
-          const Context& context, const ReplicaState* replica);
+  Loading(WeightFiles& file, FileContent wanted, const LoadOptions& options, const Context& context,
+          const ReplicaState* replica);
 
   /// Null unless the checkpoint has a sharded optimizer.
   const ReplicaState* replica() const { return replica_; }
@@ -60,8 +60,10 @@ class Loading {
   }
   /// Has finish() call `change`, which must not fail, before the copies and in this order.
   void then(std::function<void()> change) { changes_.push_back(std::move(change)); }
-  /// Loads the scope's parameters and buffers, each from `prefix` and its name within the scope.
-  void take_values(const std::string& prefix, const Scope& scope);
+  /// Loads the scope's parameters and buffers, each from `prefix` and its name within the scope, or
+  /// as its links say.
+  void take_values(const std::string& prefix, const Scope& scope,
+                   std::span<const TensorLink> links = {});
 
   /// Ignores what the file has under `prefix`, such as gradients or moments, for the imported
   /// tensors that this model does not train. The run that saved it may have trained them.
@@ -83,15 +85,15 @@ class Loading {
     std::optional<CodedRow> coded = {};  ///< how its rows are stored, if not as they are
   };
 
-  /// As take_like(), for floating values and a quantized parameter.
-  bool take_to_encode(const std::string& name, const ParameterState& parameter);
+  /// As take_like(), for some rows. Floating ones are coded for a quantized parameter.
+  bool take_rows(const std::string& name, const LinkedRows& part);
 
   /// Finds the tied weights that untie() must separate, and the file's names for untied ones.
   void match_imported(const std::string& prefix, const Scope& scope);
   void list_names(FileContent wanted, bool is_checkpoint);
   void apply() const;
 
-  SafetensorsSet& file_;
+  WeightFiles& file_;
   const LoadOptions& options_;
   const ReplicaState* replica_;
   int threads_;
@@ -104,6 +106,7 @@ class Loading {
   std::vector<ParameterState*> replaced_;
   std::vector<std::function<void()>> changes_;
   std::vector<Piece> pieces_;
+  std::deque<FileTensor> transposed_;
   std::vector<std::pair<Scope, std::string>> untied_;  ///< the weights for untie()
 };
 

@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "framework/formats/safetensors.h"
-#include "framework/model/model_state.h"
+#include "framework/model/links.h"
 #include "framework/model/tensor_state.h"
 #include "framework/replicas/replica_state.h"
 
@@ -33,7 +33,8 @@ class Saving {
   using Fill = std::function<void(std::size_t offset, std::span<std::byte> chunk)>;
 
   /// With a replica, all of them make the same calls, and the first one writes.
-  explicit Saving(ReplicaState* replica) : replica_(replica) {}
+  explicit Saving(ReplicaState* replica, bool as_pytorch = false)
+      : replica_(replica), as_pytorch_(as_pytorch) {}
   ReplicaState* replica() const { return replica_; }
 
   void add(TensorEntry entry, Fill fill) {
@@ -78,47 +79,12 @@ class Saving {
     add_copy({std::move(name), dtype_of<T>(), {}}, &number);
   }
 
-  /// The parameters, in `dtype` if that is given, and the buffers, under `prefix` and their names
-  /// within the scope.
-  void add_values(const std::string& prefix, const Scope& scope, std::optional<DType> dtype = {}) {
-    require_parameters(scope, "save");
-    for (const ParameterState* parameter : with_buffers(scope)) {
-      std::string name = prefix + parameter->name_within(scope);
-      if (!dtype || parameter->is_buffer()) {
-        add_like(std::move(name), *parameter, parameter->values());
-        continue;
-      }
-      add({std::move(name), *dtype, parameter->shape},
-          [parameter, to = *dtype](std::size_t offset, std::span<std::byte> chunk) {
-            read_elements(parameter->device(),
-                          parameter->values() + offset / size_of(to) * size_of(parameter->dtype),
-                          parameter->dtype, chunk.data(), to, chunk.size() / size_of(to));
-          });
-    }
-  }
+  /// The parameters and the buffers, under `prefix` and their names within the scope, or as their
+  /// links say.
+  void add_values(const std::string& prefix, const Scope& scope, const SaveOptions& options = {});
 
   /// If the first replica fails to write, all throw, and can go on training.
-  void write(const std::string& path, FileContent content) {
-    if (!replica_) return write_alone(path, content);
-    std::string failure;
-    if (replica_->rank() == 0) {
-      try {
-        write_alone(path, content);
-      } catch (const std::exception& error) {
-        // This disconnects the replicas only if the failure came in the middle of an exchange.
-        replica_->interrupt(error.what());
-        failure = error.what();
-      }
-    }
-    std::vector<std::byte> unused;
-    for (Request asked = exchange({}); asked.bytes > 0; asked = exchange({})) {
-      unused.resize(asked.bytes);
-      sharded_[asked.sharded](asked.offset, unused);
-    }
-    failure = replica_->gather_texts(failure)[0];
-    replica_->end_exchange();
-    if (!failure.empty()) throw Error(failure);
-  }
+  void write(const std::string& path, FileContent content);
 
  private:
   /// The chunk of an entry in `sharded_` that the first replica asks the others to help fill.
@@ -127,23 +93,13 @@ class Saving {
     std::size_t bytes = 0;  ///< 0 when it has finished
   };
 
-  void write_alone(const std::string& path, FileContent content) const {
-    Metadata metadata{{"format", "ebb"}, {"version", std::to_string(file_format_version)}};
-    if (content == FileContent::checkpoint) metadata["content"] = "checkpoint";
-    write_safetensors(path, entries_, metadata,
-                      [&](std::size_t entry, std::size_t offset, std::span<std::byte> chunk) {
-                        fills_[entry](offset, chunk);
-                      });
-  }
-
-  Request exchange(const Request& own) const {
-    std::vector<Request> all;
-    replica_->announce({Announcement::Kind::checkpoint, sharded_.size()});
-    replica_->gather<Request>({&own, 1}, all);
-    return all[0];
-  }
+  /// A tensor with rows of these parameters, which is put together when it is written.
+  void add_linked(TensorEntry entry, std::vector<LinkedRows> parts);
+  void write_alone(const std::string& path, FileContent content) const;
+  Request exchange(const Request& own) const;
 
   ReplicaState* replica_;
+  bool as_pytorch_;
   std::vector<TensorEntry> entries_;
   std::vector<Fill> fills_, sharded_;
 };

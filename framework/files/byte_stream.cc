@@ -1,7 +1,6 @@
 // Reading through zlib's inflate. Its gzread would silently drop what follows the last member.
 #include "framework/files/byte_stream.h"
 
-#include <ebb/read_file.h>
 #include <zlib.h>
 
 #include "devices/base/text.h"
@@ -74,5 +73,3 @@ std::size_t ByteStream::read(std::span<std::byte> bytes) {
 }
 
 }  // namespace ebb::detail
-
-std::string ebb::read_file(const std::string& path) { return detail::ByteStream(path).read_text(); }

@@ -1,8 +1,9 @@
+nlohmann_json = dependency('nlohmann_json', include_type: 'system').partial_dependency(
+  compile_args: true, includes: true)
 files_dependencies = [
   dependency('zlib', include_type: 'system'),
   dependency('libdeflate', include_type: 'system', method: 'pkg-config'),
-  dependency('nlohmann_json', include_type: 'system').partial_dependency(
-    compile_args: true, includes: true),
+  nlohmann_json,
 ]
 
 # zip.cc loads libzip on demand, and so needs its header and its soname, but no link to it.

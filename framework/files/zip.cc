@@ -24,22 +24,54 @@ namespace {
 void* libzip_symbol(const char* name) {
   static void* const library = [] {
     if (void* loaded = ::dlopen(EBB_LIBZIP_SONAME, RTLD_NOW | RTLD_LOCAL)) return loaded;
-    fail(".npz files need libzip: {}", ::dlerror());  // NOLINT(concurrency-mt-unsafe): per thread
+    fail(".npz and PyTorch files need libzip: {}",
+         ::dlerror());  // NOLINT(concurrency-mt-unsafe): per thread
   }();
   if (void* symbol = ::dlsym(library, name)) return symbol;
   fail("{} lacks {}", EBB_LIBZIP_SONAME, name);
 }
 
-ZipHandle open_zip(const InputFile& file) {
-  file.regular_size();  // refuses a pipe
-  Descriptor own = file.descriptor().duplicate();
-  int error = 0;
-  ZipHandle archive(LIBZIP(zip_fdopen)(own.get(), 0, &error), LIBZIP(zip_discard));
-  if (archive) {
-    own.release();
-    return archive;
+/// Has libzip read an InputFile, which may be in memory.
+zip_int64_t read_for_libzip(void* state, void* data, zip_uint64_t size,
+                            zip_source_cmd_t command) try {
+  auto& [file, offset] = *static_cast<ZipReader::Cursor*>(state);
+  const std::uint64_t all = file.regular_size();
+  switch (command) {
+    case ZIP_SOURCE_SUPPORTS: return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    case ZIP_SOURCE_READ:
+      size = std::min(size, all - offset);
+      file.read_at(offset, {static_cast<std::byte*>(data), size});
+      offset += size;
+      return static_cast<zip_int64_t>(size);
+    case ZIP_SOURCE_SEEK: {
+      const zip_int64_t to = LIBZIP(zip_source_seek_compute_offset)(offset, all, data, size, {});
+      if (to >= 0) offset = to;
+      return to >= 0 ? 0 : -1;
+    }
+    case ZIP_SOURCE_TELL: return static_cast<zip_int64_t>(offset);
+    case ZIP_SOURCE_STAT:
+      static_cast<zip_stat_t*>(data)->size = all;
+      static_cast<zip_stat_t*>(data)->valid |= ZIP_STAT_SIZE;
+      return sizeof(zip_stat_t);
+    case ZIP_SOURCE_ERROR:
+      std::ranges::copy(std::array{ZIP_ER_READ, EIO}, static_cast<int*>(data));
+      return 2 * sizeof(int);
+    default: return 0;
   }
-  if (error == ZIP_ER_MEMORY) throw std::bad_alloc();
+} catch (const std::exception&) {
+  return -1;
+}
+
+ZipHandle open_zip(ZipReader::Cursor& cursor) {
+  const InputFile& file = cursor.file;
+  file.regular_size();  // refuses a pipe
+  zip_error_t error{};
+  zip_source_t* source = LIBZIP(zip_source_function_create)(read_for_libzip, &cursor, &error);
+  if (!source) throw std::bad_alloc();
+  ZipHandle archive(LIBZIP(zip_open_from_source)(source, ZIP_RDONLY, &error), LIBZIP(zip_discard));
+  if (archive) return archive;
+  LIBZIP(zip_source_free)(source);
+  if (error.zip_err == ZIP_ER_MEMORY) throw std::bad_alloc();
   const std::string start = file.start(4);
   if (start.starts_with('P')) file.reject("its zip directory is damaged, or it is cut short");
   file.reject("it is not a zip archive, as a .npz file is{}", hint_at_file_kind(start));
@@ -50,6 +82,14 @@ zip_stat_t zip_entry(const InputFile& file, zip_t* archive, std::size_t member) 
   if (LIBZIP(zip_stat_index)(archive, member, ZIP_FL_ENC_RAW, &entry) != 0)
     file.reject("{}", LIBZIP(zip_strerror)(archive));
   return entry;
+}
+
+/// To be read as it is stored.
+auto open_member(const InputFile& file, zip_t* archive, const zip_stat_t& entry) {
+  std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> contents(
+      LIBZIP(zip_fopen_index)(archive, entry.index, ZIP_FL_COMPRESSED), LIBZIP(zip_fclose));
+  if (!contents) file.reject("{}: {}", excerpt(entry.name), LIBZIP(zip_strerror)(archive));
+  return contents;
 }
 
 /// Inflates `bytes` in place, several times faster than libzip would. False unless the result has
@@ -100,8 +140,10 @@ bool add_zip_member(zip_t* archive, const ZipMember& member) {
 
 }  // namespace
 
-ZipReader::ZipReader(const std::string& path)
-    : file_(path), archive_(naming_file(path, [&] { return open_zip(file_); })) {
+ZipReader::ZipReader(const InputFile& file)
+    : file_(file), cursor_{file}, archive_(naming_file(file.path(), [&] {
+        return open_zip(cursor_);
+      })) {
   // Members that overlap could unpack to the square of the file's size.
   std::uint64_t unclaimed = file_.regular_size();
   std::set<std::string_view> seen;
@@ -129,9 +171,7 @@ std::vector<std::byte> ZipReader::read(std::size_t member) {
   const std::uint64_t limit = max_unpacked_bytes(*file_.size());
   if ((unpacked_ += entry.size) > limit)
     file_.reject("it unpacks to more than the limit of {} bytes; save it uncompressed", limit);
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> contents(
-      LIBZIP(zip_fopen_index)(archive_.get(), member, ZIP_FL_COMPRESSED), LIBZIP(zip_fclose));
-  if (!contents) file_.reject("{}: {}", name, LIBZIP(zip_strerror)(archive_.get()));
+  const auto contents = open_member(file_, archive_.get(), entry);
   std::vector<std::byte> bytes(entry.comp_size);
   // It is at the read after the last byte that libzip checks the checksum of a stored member.
   char extra = 0;
@@ -141,6 +181,20 @@ std::vector<std::byte> ZipReader::read(std::size_t member) {
   if (!is_read || (entry.comp_method == ZIP_CM_DEFLATE && !inflate_member(entry, bytes)))
     file_.reject("{} is corrupt; copy or download the file again", name);
   return bytes;
+}
+
+SummedRange ZipReader::locate(std::size_t member) {
+  const zip_stat_t entry = zip_entry(file_, archive_.get(), member);
+  const std::string name = excerpt(entry.name);
+  if (entry.comp_method != ZIP_CM_STORE)
+    file_.reject("{} is compressed; use the file as it was saved, not zipped again", name);
+  if (entry.size == 0) return {0, 0, 0};
+  // libzip tells no offsets, but its read of the first byte shows where that lies.
+  char first = 0;
+  if (LIBZIP(zip_fread)(open_member(file_, archive_.get(), entry).get(), &first, 1) != 1 ||
+      entry.size - 1 > file_.regular_size() - cursor_.offset)
+    file_.reject("{} is corrupt; copy or download the file again", name);
+  return {cursor_.offset - 1, entry.size, entry.crc};
 }
 
 void write_zip(const std::string& path, std::span<const ZipMember> members) {

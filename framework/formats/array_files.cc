@@ -2,13 +2,12 @@
 #include "framework/formats/array_files.h"
 
 #include <algorithm>
-#include <cstring>
 #include <filesystem>
 
 #include "framework/files/byte_stream.h"
 #include "framework/files/fields.h"
 #include "framework/files/file_kind.h"
-#include "framework/formats/safetensors_set.h"
+#include "framework/formats/weight_files.h"
 
 namespace ebb::detail {
 namespace {
@@ -23,6 +22,7 @@ std::string format_by_content(const std::string& start) {
     return "safetensors";
   }
   if (start.starts_with("PK")) return "npz";
+  if (may_be_pytorch(start)) return "pytorch";
   // Without its null bytes, UTF-16 is recognised too.
   std::string text = start;
   std::erase(text, '\0');
@@ -37,33 +37,33 @@ std::string recognise_format(const std::string& path) {
   std::string format = format_by_content(start);
   if (format == "boost")
     file.reject("it is a Boost archive, as DyNet 1 wrote; only DyNet 2's text is known");
+  if (format == "npz" && is_pytorch_archive(ZipReader(file))) return "pytorch";
   if (!format.empty()) return format;
   // A damaged file gets its own reader's error.
   const std::string extension = extension_of(path);
   if (extension == ".npy" || extension == ".npz" || extension == ".safetensors") {
     return extension.substr(1);
   }
-  file.reject("it is not safetensors, NumPy's .npy or .npz, or a DyNet text model{}",
+  file.reject("it is not safetensors, PyTorch's, NumPy's .npy or .npz, or a DyNet text model{}",
               hint_at_file_kind(start));
 }
 
-/// Returns the metadata.
-Metadata read_safetensors(const std::string& path, const TakeArray& take, const ExcuseArray& excuse,
-                          const WantArray& want) {
-  const SafetensorsSet files(path);
+ArrayFileInfo read_weights(const std::string& path, const TakeArray& take,
+                           const ExcuseArray& excuse, const WantArray& want) {
+  const WeightFiles files(path);
   files.verify();
   for (const FileTensor& tensor : files.tensors()) {
     if (want && !want(tensor.name)) continue;
     const auto read = [&] {
       if (!tensor.type) fail("it {}", tensor.problem);
       HostArray array{tensor, std::vector<std::byte>(tensor.bytes())};
-      tensor.read(0, array.data);
+      files.read(tensor, 0, array.data);
       return array;
     };
     take_or_excuse(files.file(), tensor.name, read, take, excuse);
   }
   files.check_unchanged();
-  return files.metadata();
+  return {files.is_pytorch() ? "pytorch" : "safetensors", files.metadata()};
 }
 
 }  // namespace
@@ -91,7 +91,7 @@ ArrayFileInfo read_array_file(const std::string& path, const TakeArray& take,
   } else if (info.format == "dynet") {
     read_dynet_file(path, take);
   } else {
-    info.metadata = read_safetensors(path, take, excuse, want);
+    info = read_weights(path, take, excuse, want);
   }
   return info;
 } catch (const std::bad_alloc&) {
@@ -143,24 +143,11 @@ void check_data_bytes(const Shape& shape, std::uint64_t needed, std::uint64_t fo
 
 void from_column_major(HostArray& array) {
   if (array.shape.rank() < 2 || array.data.empty()) return;
-  const Shape& shape = array.shape;
-  const auto width = static_cast<std::int64_t>(size_of(array.dtype));
-  Shape strides = shape, index = shape;
-  for (int axis = 0; axis < shape.rank(); ++axis) {
-    strides[axis] = axis == 0 ? width : strides[axis - 1] * shape[axis - 1];
-    index[axis] = 0;
-  }
+  Shape strides = array.shape;
+  for (int axis = 0; axis < strides.rank(); ++axis)
+    strides[axis] = axis == 0 ? 1 : strides[axis - 1] * array.shape[axis - 1];
   std::vector<std::byte> ordered(array.data.size());
-  std::int64_t from = 0;
-  for (std::int64_t to = 0; to < std::ssize(ordered); to += width) {
-    std::memcpy(ordered.data() + to, array.data.data() + from, size_of(array.dtype));
-    for (int axis = shape.rank() - 1; axis >= 0; --axis) {
-      from += strides[axis];
-      if (++index[axis] < shape[axis]) break;
-      from -= strides[axis] * shape[axis];
-      index[axis] = 0;
-    }
-  }
+  gather_strided(array.data.data(), array, strides, 0, ordered);
   array.data = std::move(ordered);
 }
 

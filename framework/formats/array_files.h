@@ -22,7 +22,7 @@ using ExcuseArray = std::function<bool(const std::string& name, const std::strin
 using WantArray = std::function<bool(const std::string& name)>;
 
 struct ArrayFileInfo {
-  std::string format;  ///< "safetensors", "npy", "npz" or "dynet"
+  std::string format;  ///< "safetensors", "pytorch", "npy", "npz" or "dynet"
   Metadata metadata = {};
 };
 

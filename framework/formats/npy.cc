@@ -140,15 +140,12 @@ HostArray read_npy_file(const std::string& path) {
 
 void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseArray& excuse,
                    const WantArray& want) {
-  ZipReader archive(path);
+  const InputFile file(path);
+  ZipReader archive(file);
   constexpr std::string_view ending = ".npy";
   bool has_array = archive.names().empty();
-  for (const std::string& name : archive.names()) {
-    if (name.ends_with("data.pkl"))
-      archive.file().reject("it is a PyTorch pickle; save it with safetensors.torch.save_file");
-    has_array |= name.ends_with(ending);
-  }
-  if (!has_array) archive.file().reject("it is a zip archive, but has no .npy file in it");
+  for (const std::string& name : archive.names()) has_array |= name.ends_with(ending);
+  if (!has_array) file.reject("it is a zip archive, but has no .npy file in it");
   for (std::size_t member = 0; member < archive.names().size(); ++member) {
     std::string name = archive.names()[member];
     if (name.ends_with('/')) continue;  // a folder
@@ -156,7 +153,7 @@ void read_npz_file(const std::string& path, const TakeArray& take, const ExcuseA
     if (want && !want(name)) continue;
     std::vector<std::byte> bytes = archive.read(member);
     take_or_excuse(
-        archive.file(), name, [&] { return parse_npy(std::move(bytes)); }, take, excuse);
+        file, name, [&] { return parse_npy(std::move(bytes)); }, take, excuse);
   }
 }
 

@@ -6,6 +6,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -36,11 +37,14 @@ struct TensorEntry {
 
 /// A tensor in a file, with the `dtype` that it is read as.
 struct StoredTensor : TensorEntry {
-  std::uint64_t begin = 0, end = 0;  ///< from the start of the data
-  const StoredType* type = nullptr;  ///< null if Ebb cannot read it; it has no shape or dtype then
-  std::string problem = {};          ///< why Ebb cannot
+  std::uint64_t begin = 0, end = 0;   ///< from the start of the data
+  const StoredType* type = nullptr;   ///< null if Ebb cannot read it; it has no shape or dtype then
+  std::string problem = {};           ///< why Ebb cannot
+  std::optional<Shape> strides = {};  ///< in elements, unless those lie in row-major order
 
   std::uint64_t stored_bytes() const { return end - begin; }
+  /// From its first element to its last, once they are of `dtype`.
+  std::uint64_t span_bytes() const { return stored_bytes() / type->bytes * size_of(dtype); }
 };
 
 struct SafetensorsHeader {

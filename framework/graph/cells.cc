@@ -139,8 +139,7 @@ CellResults Cells::call(const CellCall& call) {
   operands_.reserve(arguments_ + trace.hidden.size(), arguments_);
   NodeId* end = operands_.data() + arguments_;
   for (const Trace::Hidden& hidden : trace.hidden) {
-    if (hidden.parameter && state_of(*hidden.parameter).quantized && !hidden.is_quantized)
-        [[unlikely]] {
+    if (hidden.parameter && state_of(*hidden.parameter).form != hidden.form) [[unlikely]] {
       trace.function.reset();  // So it is not found again.
       return this->call(call);
     }

@@ -123,8 +123,7 @@ DType Recorder::shown_type(const ParameterState& parameter) const {
   if (tracer_) {
     const Type type{for_lookup ? used.shape : used.shown_shape(), for_lookup ? used.dtype : dtype,
                     graph_.catalog.id_of(used.device())};
-    const Trace::Hidden operand{parameter.model->handle(parameter), for_lookup, 0,
-                                parameter.quantized.has_value()};
+    const Trace::Hidden operand{parameter.model->handle(parameter), for_lookup, 0, parameter.form};
     return handle_of(tracer_->hidden(operand, type, where)).index;
   }
   if (used.awaits_update) used.model->settle_buffers();

@@ -130,19 +130,28 @@ class TracedStepState {
     }
     for (const ParameterBinding& binding : own_.bindings.all())
       models_[binding.parameter->model] = binding.parameter->model->version();
+    forms_ = sum_of_forms();
   }
 
   void run() { executor_->run(own_.catalog.devices(), bases_, false); }
 
+  /// Forms only ever count up, so this changes with any of them.
+  std::uint64_t sum_of_forms() const {
+    std::uint64_t sum = 0;
+    for (const ParameterBinding& binding : own_.bindings.all()) sum += binding.parameter->form;
+    return sum;
+  }
+
   void require_in_place() const {
-    for (const ParameterBinding& binding : own_.bindings.all()) {
-      if (binding.parameter->values() != (*own_.tape)[binding.node].value ||
-          binding.parameter->dtype != own_.tape->type(binding.node).dtype)
-        fail("TracedStep: its model has been quantized since it was made; make it again");
-    }
+    const auto has_moved = [&](const ParameterBinding& binding) {
+      return binding.parameter->values() != (*own_.tape)[binding.node].value;
+    };
+    if (sum_of_forms() != forms_ || std::ranges::any_of(own_.bindings.all(), has_moved))
+      fail("TracedStep: its model has been quantized or adapted since it was made; make it again");
   }
 
   Graph graph_;
+  std::uint64_t forms_ = 0;
   GraphState& own_;
   std::optional<Executor> executor_;
   std::vector<void*> bases_;

@@ -14,7 +14,7 @@ struct Trace : Op {
     std::optional<Parameter> parameter;  ///< else a new random stream on `device`
     bool for_lookup = false;
     DeviceId device = 0;
-    bool is_quantized = false;  ///< when it was traced
+    std::uint32_t form = 0;  ///< the parameter's, when it was traced
   };
   /// An op of the body. Values are numbered: the operands, and then the outputs of each step.
   struct Step {

@@ -142,6 +142,9 @@ void draw(const detail::ParameterState& parameter, const Rule& rule,
   for (std::size_t first = 0; first < count; first += chunk.size()) {
     chunk.resize(std::min(most, count - first));
     draw_values(rule, shape, stream, first, chunk);
+    for (std::size_t i = 0; rule.zero_row >= 0 && i < chunk.size(); ++i) {
+      if (first + i - rule.zero_row * shape[1] < static_cast<std::size_t>(shape[1])) chunk[i] = 0;
+    }
     if (parameter.quantized) {  // As if they had been drawn before.
       for (double& value : chunk) value = rounded_to(parameter.model->dtype(), value);
     }

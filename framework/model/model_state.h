@@ -81,6 +81,13 @@ struct Quantized {
   DType dtype;  ///< f32 in place of 16 bits, which would round the decoded weights
 };
 
+/// A product of low rank that linear layers add to some rows of their result.
+struct Adapter {
+  Parameter down, up;  ///< [rank, inputs] and [rows, rank], of another model
+  std::int64_t first_row;
+  double scale, dropout;
+};
+
 struct ParameterState {
   ModelState* model = nullptr;
   std::size_t index = 0;  ///< within the model
@@ -104,8 +111,11 @@ struct ParameterState {
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
   std::unique_ptr<PendingDraw> pending = {};
-  bool is_layer_matrix = false;  ///< a Linear or an Embedding uses it, and can read it coded
+  bool is_linear = false, is_table = false;  ///< a Linear or an Embedding uses it
   std::optional<Quantized> quantized = {};
+  std::vector<Adapter> adapters = {};
+  /// Changes with `quantized` and `adapters`, after which what was traced with it is out of date.
+  std::uint32_t form = 0;
   // Of a buffer.
   bool awaits_update = false;  ///< a graph has recorded an update of it, and not yet made it
   BufferJournal::Entry journal = {};
@@ -179,6 +189,8 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
 
   /// Turns matrices into buffers of bytes, and frees the buckets that they were in.
   void quantize(std::span<ParameterState* const> matrices, Coding coding);
+  /// Makes a quantized matrix a frozen parameter again, with these values.
+  void unquantize(ParameterState& parameter, const Values& values);
 
   /// Removes the latest parameters, to which nothing may refer, until `count` are left.
   void truncate(std::size_t count) noexcept;
@@ -219,6 +231,8 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   Bucket& bucket_for(const Device& device, std::size_t bytes, bool for_buffer);
   /// Gives it a place at the end of a bucket, which it does not take up yet.
   void place(ParameterState& parameter, const Device& device, bool is_buffer);
+  /// Gives it the place and the type of `moved`, which holds its values.
+  void move_to(ParameterState& parameter, const ParameterState& moved);
   void move_out(ParameterState& parameter, std::optional<Coding> coding);
 
   Context context_;

@@ -100,6 +100,22 @@ Tensor dequantized(const ParameterState& parameter) {
   return PrivateAccess::make<Tensor>(std::move(tensor));
 }
 
+void ModelState::move_to(ParameterState& parameter, const ParameterState& moved) {
+  moved.bucket->used += round_up(moved.bytes(), parameter_alignment);
+  parameter.bucket = moved.bucket;
+  parameter.offset = moved.offset;
+  parameter.gradient_is_clear = false;
+  updated(parameter);
+  if (!parameter.quantized && !moved.quantized) return;
+  parameter.shape = moved.shape;
+  parameter.dtype = moved.dtype;
+  parameter.count = moved.count;
+  parameter.quantized = moved.quantized;
+  ++parameter.form;
+  parameter.trainable = parameter.sparse = false;
+  parameter.drop_gradient();
+}
+
 /// If it throws, the parameter is as it was.
 void ModelState::move_out(ParameterState& parameter, std::optional<Coding> coding) {
   ParameterState moved{
@@ -125,18 +141,21 @@ void ModelState::move_out(ParameterState& parameter, std::optional<Coding> codin
   if (parameter.has_gradient && !coding)
     parameter.backend().copy(moved.gradient(), parameter.gradient(), parameter.bytes());
 
-  moved.bucket->used += round_up(moved.bytes(), parameter_alignment);
-  parameter.bucket = moved.bucket;
-  parameter.offset = moved.offset;
-  parameter.gradient_is_clear = false;
-  updated(parameter);
-  if (!coding) return;
-  parameter.shape = moved.shape;
-  parameter.dtype = moved.dtype;
-  parameter.count = moved.count;
-  parameter.quantized = moved.quantized;
-  parameter.trainable = parameter.sparse = false;
-  parameter.drop_gradient();
+  move_to(parameter, moved);
+}
+
+void ModelState::unquantize(ParameterState& parameter, const Values& values) {
+  begin_update();
+  ParameterState moved{.model = this,
+                       .name = {},
+                       .shape = parameter.shown_shape(),
+                       .dtype = dtype_,
+                       .count = values.size()};
+  place(moved, parameter.device(), false);
+  write_weights(moved, 0, values);
+  move_to(parameter, moved);
+  parameter.pending.reset();
+  replaced(parameter);
 }
 
 void ModelState::quantize(std::span<ParameterState* const> matrices, Coding coding) {
@@ -171,7 +190,7 @@ void quantize(const Scope& scope, int bits) try {
   require_parameters(scope, "quantize");
   std::vector<ParameterState*> matrices = state_of(scope).members(scope.prefix());
   std::erase_if(matrices, [](const ParameterState* one) {
-    return !one->is_layer_matrix || one->is_buffer() || one->count == 0 ||
+    return !(one->is_linear || one->is_table) || one->is_buffer() || one->count == 0 ||
            one->shape[1] < coded_block || one->shape[1] > widest_quantized;
   });
   state_of(scope).quantize(matrices, bits == 8 ? Coding::q8 : Coding::q4);

@@ -2,6 +2,7 @@
 subdir('files')
 
 test('files', executable('files_test', files_tests,
+  cpp_args: '-DEBB_PYTORCH_FILES="@0@/files/pytorch/"'.format(meson.current_source_dir()),
   dependencies: [library_test, files_dependencies],
   override_options: ['optimization=0']), timeout: 300)
 

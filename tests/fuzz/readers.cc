@@ -12,7 +12,7 @@
 #include <map>
 
 #include "framework/formats/array_files.h"
-#include "framework/formats/safetensors.h"
+#include "framework/formats/weight_files.h"
 #include "tests/fuzz/targets.h"
 
 namespace {
@@ -31,12 +31,13 @@ void fuzz_csv(const std::string& path) {
   read_csv(path, {.separator = ';', .decimal = ',', .header = false, .skip_lines = 1});
 }
 
-void fuzz_safetensors(const std::string& path) {
-  const SafetensorsReader reader(path);
-  reader.verify();
-  for (std::size_t i = 0; i < reader.entries().size(); ++i) {
-    std::vector<std::byte> bytes(reader.entries()[i].bytes());
-    reader.read(i, 0, bytes);
+void fuzz_weights(const std::string& path) {
+  const WeightFiles files(path);
+  files.verify();
+  for (const FileTensor& tensor : files.tensors()) {
+    // A tensor of PyTorch may repeat its elements.
+    std::vector<std::byte> bytes(std::min<std::uint64_t>(tensor.bytes(), 1 << 16));
+    if (tensor.type) files.read(tensor, 0, bytes);
   }
 }
 
@@ -70,7 +71,8 @@ Reader chosen_reader() {
       {"npy", [](const std::string& path) { check_array(read_npy_file(path)); }},
       {"npz", [](const std::string& path) { read_npz_file(path, check_array); }},
       {"options", fuzz_options},
-      {"safetensors", fuzz_safetensors},
+      {"pytorch", fuzz_weights},
+      {"safetensors", fuzz_weights},
       {"trees", [](const std::string& path) { read_trees(path); }},
       {"vocabulary", fuzz_vocabulary},
       {"word_vectors", fuzz_word_vectors}};

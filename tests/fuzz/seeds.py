@@ -38,6 +38,7 @@ def safetensors() -> bytes:
 TABLE = 'Title;;\nname;x;"y ""z"""\n"a;b";1.234,5;NA\nc;-2,5 €;(3%)\n\nd;1e3;4\n'
 IDX = b"\0\0\x0d\x02" + struct.pack(">IIff", 1, 2, 1.0, 2.5)
 CHECKPOINT = Path(__file__).parents[1] / "framework/training/checkpoint_v1.safetensors"
+PYTORCH = Path(__file__).parents[1] / "framework/files/pytorch"
 ONNX_MODELS = [
     *Path(__file__).parents[1].glob("nodes/onnx/*.onnx"),
     *Path("/usr/share/libonnx-testdata/data").glob("*/*/model.onnx"),
@@ -65,6 +66,7 @@ SEEDS = {
         b"--ebb-threads=2\ngpus:2\nAuto\n512\n--\n--ebb-memory",
     ],
     "onnx": [path.read_bytes() for path in sorted(ONNX_MODELS) if path.stat().st_size < 4096],
+    "pytorch": [path.read_bytes() for path in sorted(PYTORCH.glob("*.[pb]*"))],
     "safetensors": [safetensors(), CHECKPOINT.read_bytes()],
     "trees": [b"(3 (2 a) (4 (2 b) (1 c)))\n( (S\n (N d)) )\n"],
     "vocabulary": [b"ebb-vocabulary 1 2 with-unknown\n<unk>\t0\na\\tb\t3\n"],

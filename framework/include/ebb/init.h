@@ -23,6 +23,7 @@ struct InitializerRule {
   double first, second;
   Fan fan = Fan::none;
   double low = 0, high = 0;
+  std::int64_t zero_row = -1;  ///< if any, a row of a matrix that is all 0
 };
 
 }  // namespace detail

@@ -9,7 +9,7 @@
 #include <cstring>
 #include <thread>
 
-#include "framework/formats/safetensors.h"
+#include "framework/formats/weight_file.h"
 #include "tests/framework/files/file_size_limit.h"
 #include "tests/framework/files/scratch_folder.h"
 
@@ -85,7 +85,7 @@ TEST_CASE("a writer killed at any moment leaves a whole file, and its litter doe
     int status = 0;
     REQUIRE((::kill(child, SIGKILL) == 0 && ::waitpid(child, &status, 0) == child));
     CHECK(WIFSIGNALED(status));
-    CHECK_NOTHROW(detail::SafetensorsReader(path).verify());
+    CHECK_NOTHROW(detail::WeightFile(path).verify());
     CHECK(folder.names().size() <= 2);
   }
   folder.write(".ebb-0.tmp", "what a killed writer left");

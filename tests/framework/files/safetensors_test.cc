@@ -1,5 +1,5 @@
 // Writing and reading safetensors files, whole and damaged.
-#include "framework/formats/safetensors.h"
+#include "framework/formats/weight_file.h"
 
 #include <doctest/doctest.h>
 #include <ebb/context.h>
@@ -18,8 +18,8 @@ namespace ebb::testing {
 namespace {
 
 using namespace std::string_literals;
-using detail::SafetensorsReader;
 using detail::TensorEntry;
+using detail::WeightFile;
 using Entries = std::vector<TensorEntry>;
 using Metadata = std::map<std::string, std::string>;
 
@@ -43,7 +43,7 @@ std::string tensor(const std::string& name, const std::string& shape, const std:
 void check_rejected(const std::string& contents, const std::string& reason) {
   const ScratchFolder folder;
   const std::string path = folder.write("a", contents);
-  check_file_error(path, reason, [&] { const SafetensorsReader reader(path); });
+  check_file_error(path, reason, [&] { const WeightFile reader(path); });
 }
 
 void write(const std::string& path, const Entries& entries, const std::vector<std::string>& data,
@@ -56,7 +56,7 @@ void write(const std::string& path, const Entries& entries, const std::vector<st
                             });
 }
 
-std::string data_of(const SafetensorsReader& reader, std::size_t entry) {
+std::string data_of(const WeightFile& reader, std::size_t entry) {
   std::string data(reader.entries()[entry].bytes(), '\0');
   reader.read(entry, 0, std::as_writable_bytes(std::span(data)));
   return data;
@@ -81,7 +81,7 @@ TEST_CASE("safetensors keeps names, types, shapes, metadata and every bit, NaNs 
   const ScratchFolder folder;
   write(folder.path("a"), entries, data, metadata);
 
-  const SafetensorsReader reader(folder.path("a"));
+  const WeightFile reader(folder.path("a"));
   CHECK(reader.metadata() == metadata);
   REQUIRE(reader.entries().size() == entries.size());
   for (std::size_t i = 0; i < entries.size(); ++i) {
@@ -123,7 +123,7 @@ TEST_CASE("part of a tensor can be read, but nothing outside it") {
   const ScratchFolder folder;
   const std::string path = folder.path("a");
   write(path, {{"a", DType::u8, {4}}, {"b", DType::u8, {4}}}, {"abcd", "efgh"});
-  const SafetensorsReader reader(path);
+  const WeightFile reader(path);
   std::string part(2, '\0');
   const auto bytes = std::as_writable_bytes(std::span(part));
   reader.read(1, 1, bytes);
@@ -137,10 +137,10 @@ TEST_CASE("an open safetensors file outlives a save over it, and notices being c
   const ScratchFolder folder;
   const std::string path = folder.path("a");
   write(path, {{"a", DType::u8, {3}}}, {"old"});
-  const SafetensorsReader before(path);
+  const WeightFile before(path);
   write(path, {{"a", DType::u8, {3}}}, {"new"});
   CHECK(data_of(before, 0) == "old");
-  const SafetensorsReader after(path);
+  const WeightFile after(path);
   std::filesystem::resize_file(path, std::filesystem::file_size(path) - 1);
   check_file_error(path, "cut short", [&] { data_of(after, 0); });
 }
@@ -212,7 +212,7 @@ TEST_CASE("files mistaken for safetensors are named for what they are") {
 
 TEST_CASE("null metadata and unknown fields of a tensor are allowed") {
   const ScratchFolder folder;
-  const SafetensorsReader reader(folder.write(
+  const WeightFile reader(folder.write(
       "a", file_of(R"({"__metadata__":null,)"
                    R"("a":{"dtype":"U8","shape":[],"data_offsets":[0,1],"more":{"b":[true]}}})",
                    "x")));
@@ -340,7 +340,7 @@ TEST_CASE("a safetensors file with random damage is refused or still reads withi
   for (int trial = 0; trial < 1000; ++trial) {
     std::string damaged = whole;
     damaged[random() % damaged.size()] = letters[random() % letters.size()];
-    std::optional<SafetensorsReader> reader;
+    std::optional<WeightFile> reader;
     try {
       reader.emplace(folder.write("a", damaged));
     } catch (const Error&) {
@@ -402,7 +402,7 @@ TEST_CASE("files from the safetensors library have the values that it reads from
   const auto files = nlohmann::json::parse(contents_of(folder + "expected.json")).at("safetensors");
   REQUIRE_FALSE(files.empty());
   for (const auto& file : files.items()) {
-    const SafetensorsReader reader(folder + file.key());
+    const WeightFile reader(folder + file.key());
     const nlohmann::json& metadata = file.value().at("metadata");
     CHECK(reader.metadata() == (metadata.is_null() ? Metadata{} : metadata.get<Metadata>()));
     const nlohmann::json& tensors = file.value().at("tensors");

@@ -142,7 +142,7 @@ TEST_CASE("a model whose file fails while it is read into place refuses use unti
     Graph graph(context);
     graph.backward(sum(graph.parameter(a)));
     {
-      detail::SafetensorsSet file(path);
+      detail::WeightFiles file(path);
       const LoadOptions options{.allow_unexpected = true};
       detail::Loading loading(file, content, options, context, nullptr);
       loading.take_values("", run.model);
