@@ -1,4 +1,4 @@
-// Scaled dot-product attention and rotary embeddings, composed from other ops.
+// Scaled dot-product attention, composed from other ops.
 #include <ebb/attention.h>
 #include <ebb/products.h>
 
@@ -150,28 +150,6 @@ Expr attention_body(const Operand& query, const Operand& key, const Operand& val
   return cast(reshape(y, joined(leading_axes(shape, 1), {type_of(y).shape[-1]})), dtype);
 }
 
-/// `offset` is the first position, and pair i turns by exp(i * decay) for each position. Both are
-/// f64, since in f32 the angles of late positions would have few digits left.
-Expr rotated(const Operand& x, const Operand& offset, const Operand& decay, bool interleaved) {
-  const Type& type = type_of(x);
-  const std::int64_t pairs = type.shape[-1] / 2;
-  const Expr places = positions(x, type.shape[-2], DType::f64) + offset;
-  const Expr speeds = exp(positions(x, pairs, DType::f64) * decay);
-  Expr angles = unsqueeze(places, 1) * speeds;
-  Expr rows = x;
-  if (interleaved) {
-    angles = unsqueeze(angles, -1);
-    rows = reshape(x, joined(leading_axes(type.shape, 1), {pairs, 2}));
-  }
-  const DType wide = compute_type(type.dtype);
-  const Expr cosine = cast(cos(angles), wide), sine = cast(sin(angles), wide);
-  const std::int64_t half = interleaved ? 1 : pairs;
-  const std::vector<Expr> halves = split(rows, {half, half}, -1);
-  const Expr a = widened(halves[0]), b = widened(halves[1]);
-  const Expr first = cast(a * cosine - b * sine, type.dtype);
-  return reshape(concatenate({first, cast(b * cosine + a * sine, type.dtype)}, -1), type.shape);
-}
-
 }  // namespace
 
 Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
@@ -205,22 +183,6 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   }
   return composite<3>(attention_name, attention_body, query, key, value, options.mask, scale,
                       offset, stream, settings, may_fuse);
-}
-
-Expr rotary_embedding(Operand x, const RotaryOptions& options) {
-  constexpr const char* name = "rotary_embedding";
-  const Type& type = type_of(x, name);
-  if (type.shape.rank() < 2 || type.shape[-1] % 2 != 0 || !is_floating(type.dtype)) {
-    fail_at(x.where, "rotary_embedding: needs floating [..., positions, even width], not {} {}",
-            type.dtype, type.shape);
-  }
-  if (!std::isfinite(options.base) || options.base <= 0) {
-    fail_at(x.where, "rotary_embedding: the base must be positive, not {}", options.base);
-  }
-  const auto number = [&](double value) { return number_beside(x, DType::f64, value, name); };
-  const Expr offset = number(static_cast<double>(options.offset));
-  const Expr decay = number(-2 * std::log(options.base) / static_cast<double>(type.shape[-1]));
-  return composite(name, rotated, x, offset, decay, options.interleaved);
 }
 
 }  // namespace ebb

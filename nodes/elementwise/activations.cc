@@ -1,5 +1,6 @@
 // Elementwise activation functions.
 #include <ebb/activations.h>
+#include <ebb/logic.h>
 
 #include <numbers>
 
@@ -28,7 +29,7 @@ constexpr Unary relu_op{"relu", [](Scalar a) { return max(a, 0); },
 /// dy where x is not positive.
 Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x), x), dy); }
 
-// These two slopes are in f32 at least, since their terms cancel in 16 bits.
+// These slopes are in f32 at least, since their terms cancel in 16 bits.
 
 Expr silu_slope(const Expr& x) {
   const Expr a = widened(x), gate = sigmoid(a);
@@ -39,6 +40,18 @@ Expr gelu_slope(const Expr& x) {
   const Expr a = widened(x);
   const Expr density = exp(-0.5 * square(a)) * (sqrt_half * std::numbers::inv_sqrtpi);
   return cast(0.5 * (1 + erf(a * sqrt_half)) + a * density, type_of(x).dtype);
+}
+
+/// The tanh form of GELU is x sigmoid(x (a + b x^2)), which unlike 1 + tanh does not cancel.
+constexpr double gelu_linear = 4 * sqrt_half * std::numbers::inv_sqrtpi,
+                 gelu_cubic = 0.044715 * gelu_linear;
+
+Expr gelu_tanh_slope(const Expr& x) {
+  // Beyond these bounds the slope is 0 or 1 even in f64, and the cube could overflow.
+  const Expr a = clamp(widened(x), -32, 32), squared = square(a);
+  const Expr gate = sigmoid(a * (gelu_linear + gelu_cubic * squared));
+  return cast(gate * (1 + a * (1 - gate) * (gelu_linear + 3 * gelu_cubic * squared)),
+              type_of(x).dtype);
 }
 
 Expr scaled_elu(const Operand& x) {
@@ -131,6 +144,13 @@ Expr silu(Operand x) {
 Expr gelu(Operand x) {
   static constexpr Unary op{"gelu", [](Scalar a) { return 0.5 * a * (1 + erf(a * sqrt_half)); },
                             [](auto& a, auto&, auto& dy) { return dy * gelu_slope(a); }};
+  return record(op, {x});
+}
+
+Expr gelu_tanh(Operand x) {
+  static constexpr Unary op{
+      "gelu_tanh", [](Scalar a) { return a * sigmoid(a * (gelu_linear + gelu_cubic * (a * a))); },
+      [](auto& a, auto&, auto& dy) { return dy * gelu_tanh_slope(a); }};
   return record(op, {x});
 }
 

@@ -1,4 +1,4 @@
-// Multi-head attention and the transformer block.
+// Multi-head attention.
 #include <ebb/attention.h>
 #include <ebb/products.h>
 
@@ -19,24 +19,16 @@ constexpr const char* multihead_name = "MultiheadAttention";
 MultiheadAttentionOptions checked_heads(std::int64_t width, std::int64_t heads,
                                         MultiheadAttentionOptions options) {
   require_positive(multihead_name, "the width", width, {});
-  if (heads < 1 || width % heads != 0) {
+  if (heads < 1 || (options.head_width == 0 && width % heads != 0)) {
     fail("{}: {} heads do not divide the width {}", multihead_name, heads, width);
   }
+  if (options.head_width == 0) options.head_width = width / heads;
+  require_positive(multihead_name, "a head's width", options.head_width, {});
   if (options.key_heads == 0) options.key_heads = heads;
   if (const std::int64_t key_heads = options.key_heads; key_heads < 0 || heads % key_heads != 0) {
     fail("{}: {} key heads do not divide {} heads", multihead_name, key_heads, heads);
   }
   require_fraction(multihead_name, "a dropout", options.dropout);
-  return options;
-}
-
-const TransformerBlockOptions& checked_block(const TransformerBlockOptions& options) {
-  require_fraction("TransformerBlock", "a dropout",
-                   options.hidden_dropout.value_or(options.dropout));
-  const bool valid = options.activation && options.hidden >= 0 && options.epsilon >= 0;
-  if (!valid) {
-    fail("TransformerBlock: needs an activation, and a hidden width and an epsilon of at least 0");
-  }
   return options;
 }
 
@@ -55,18 +47,6 @@ void require_sequence(const Operand& x, std::int64_t width) {
   }
 }
 
-/// split() without its vectors, since a warm step must not allocate.
-template <std::size_t Count>
-std::array<Expr, Count> split_last_axis(const Operand& x,
-                                        const std::array<std::int64_t, Count>& sizes) {
-  std::array<std::int64_t, Count + 1> settings{type_of(x).shape.rank() - 1};
-  for (std::size_t k = 0; k < Count; ++k) settings[k + 1] = sizes[k];
-  std::array<Expr, Count> pieces{record_split(x, settings)};
-  Tape& tape = Tape::of(handle_of(x), "split", x.where);
-  for (NodeId k = 1; k < Count; ++k) pieces[k] = tape.expr(handle_of(pieces[0]).index + k);
-  return pieces;
-}
-
 }  // namespace
 
 MultiheadAttention::MultiheadAttention(const Scope& scope, Integer width, Integer heads,
@@ -78,18 +58,19 @@ MultiheadAttention::MultiheadAttention(const Scope& scope, Integer width, Intege
                                        const detail::ParameterTransaction& /*transaction*/)
     : options_(checked_heads(width, heads, options)),
       width_(width),
-      head_width_(width / heads),
+      head_width_(options_.head_width),
+      query_width_(Shape{heads, head_width_}.size()),
       key_width_(head_width_ * options_.key_heads),
-      input_(projection(scope, "in_proj_", {width_ + 2 * key_width_, width_}, init::glorot(),
-                        options.bias)),
-      output_(projection(scope, "out_proj.", {width_, width_},
-                         init::uniform(-1 / std::sqrt(width_), 1 / std::sqrt(width_)),
+      input_(projection(scope, "in_proj_", {query_width_ + 2 * key_width_, width_}, init::glorot(),
+                        options.input_bias.value_or(options.bias))),
+      output_(projection(scope, "out_proj.", {width_, query_width_},
+                         init::uniform(-1 / std::sqrt(query_width_), 1 / std::sqrt(query_width_)),
                          options.bias)) {}
 
 Expr MultiheadAttention::operator()(Operand x, const AttendOptions& options) const {
   const Tape::Site site(x, multihead_name);
   require_sequence(x, width_);
-  return attend(split_last_axis<3>(input_(x), {width_, key_width_, key_width_}), options,
+  return attend(split_last_axis<3>(input_(x), {query_width_, key_width_, key_width_}), options,
                 options.cache != nullptr);
 }
 
@@ -102,8 +83,9 @@ Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& o
       return slice(beside(x, all, multihead_name), 0, first, last);
     };
     const std::optional<Parameter>& bias = input_.bias();
-    return bias ? linear(from, rows(input_.weight()), rows(*bias))
-                : linear(from, rows(input_.weight()));
+    return adapted(bias ? linear(from, rows(input_.weight()), rows(*bias))
+                        : linear(from, rows(input_.weight())),
+                   from, state_of(input_.weight()), first);
   };
   KeyValueCache* const cache = options.cache;
   const auto identity = [](const Handle& one) {
@@ -118,11 +100,11 @@ Expr MultiheadAttention::cross(Operand x, Operand memory, const AttendOptions& o
               "of its own",
               multihead_name, cache->length(), length);
     }
-    return attend(std::array{project(x, 0, width_)}, options, false);
+    return attend(std::array{project(x, 0, query_width_)}, options, false);
   }
-  const auto pair = split_last_axis<2>(project(memory, width_, width_ + 2 * key_width_),
+  const auto pair = split_last_axis<2>(project(memory, query_width_, query_width_ + 2 * key_width_),
                                        {key_width_, key_width_});
-  Expr y = attend(std::array{project(x, 0, width_), pair[0], pair[1]}, options, false);
+  Expr y = attend(std::array{project(x, 0, query_width_), pair[0], pair[1]}, options, false);
   if (cache) cache->memory = memory;
   return y;
 }
@@ -169,40 +151,6 @@ Expr MultiheadAttention::attend(std::span<const Expr> projected, const AttendOpt
   Expr y = output_(flatten(transpose(heads, -3, -2), -2));
   if (cache && adds_keys) *cache = {key, value};
   return y;
-}
-
-TransformerBlock::TransformerBlock(const Scope& scope, Integer width, Integer heads,
-                                   const TransformerBlockOptions& options)
-    : TransformerBlock(scope, width, heads, options, detail::ParameterTransaction(scope)) {}
-
-TransformerBlock::TransformerBlock(const Scope& scope, Integer width, Integer heads,
-                                   const TransformerBlockOptions& options,
-                                   const detail::ParameterTransaction& /*transaction*/)
-    : options_(checked_block(options)),
-      attention_(scope.scope("self_attn"), width, heads,
-                 {options.key_heads, options.dropout, options.bias, options.causal, options.rotary,
-                  options.fused}),
-      up_(scope.scope("linear1"), width, options.hidden == 0 ? Integer(4 * width) : options.hidden,
-          {options.bias}),
-      down_(scope.scope("linear2"), up_.weight().shape()[0], width, {options.bias}),
-      first_norm_(scope.scope("norm1"), Shape{width}, {options.epsilon, true, options.bias}),
-      second_norm_(scope.scope("norm2"), Shape{width}, {options.epsilon, true, options.bias}) {}
-
-Expr TransformerBlock::operator()(Operand x, const AttendOptions& options) const {
-  const Tape::Site site(x, "TransformerBlock");
-  const auto attend = [&](const Operand& h) {
-    return dropout(attention_(h, options), options_.dropout);
-  };
-  const auto feed = [&](const Expr& h) {
-    const double inner = options_.hidden_dropout.value_or(options_.dropout);
-    return dropout(down_(dropout(options_.activation(up_(h)), inner)), options_.dropout);
-  };
-  if (options_.norm_first) {
-    const Expr h = x + attend({first_norm_(x), x.where});
-    return h + feed(second_norm_(h));
-  }
-  const Expr h = first_norm_(x + attend(x));
-  return second_norm_(h + feed(h));
 }
 
 }  // namespace ebb

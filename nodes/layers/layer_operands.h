@@ -4,12 +4,33 @@
 #include <ebb/spatial.h>
 
 #include "framework/graph/recorder.h"
+#include "nodes/rules/composing.h"
 
 namespace ebb::detail {
 
 /// The parameter in the graph of x.
 inline Expr beside(const Operand& x, const Parameter& parameter, const char* action) {
   return recorder_of(x, action).parameter(state_of(parameter), x.where);
+}
+
+Expr add_adapters(Expr y, const Operand& x, const ParameterState& weight, std::int64_t first_row);
+
+/// y is x through the rows of `weight` from `first_row` on. This adds what their adapters give.
+inline Expr adapted(Expr y, const Operand& x, const ParameterState& weight,
+                    std::int64_t first_row = 0) {
+  return weight.adapters.empty() ? std::move(y) : add_adapters(std::move(y), x, weight, first_row);
+}
+
+/// split() without its vectors, since a warm step must not allocate.
+template <std::size_t Count>
+std::array<Expr, Count> split_last_axis(const Operand& x,
+                                        const std::array<std::int64_t, Count>& sizes) {
+  std::array<std::int64_t, Count + 1> settings{type_of(x).shape.rank() - 1};
+  for (std::size_t k = 0; k < Count; ++k) settings[k + 1] = sizes[k];
+  std::array<Expr, Count> pieces{record_split(x, settings)};
+  Tape& tape = Tape::of(handle_of(x), "split", x.where);
+  for (NodeId k = 1; k < Count; ++k) pieces[k] = tape.expr(handle_of(pieces[0]).index + k);
+  return pieces;
 }
 
 /// conv1d, conv2d or conv3d.

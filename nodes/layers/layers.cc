@@ -53,7 +53,7 @@ void add_weights(const Scope& scope, const Shape& shape, std::int64_t outputs, b
 Linear::Linear(const Scope& scope, Integer inputs, Integer outputs, const LinearOptions& options) {
   require_counts("Linear", inputs, outputs);
   add_weights(scope, {outputs, inputs}, outputs, options.bias, weight_, bias_);
-  state_of(weight_).is_layer_matrix = true;
+  state_of(weight_).is_linear = true;
 }
 
 Linear::Linear(Parameter weight, std::optional<Parameter> bias) {
@@ -65,17 +65,20 @@ Linear::Linear(Parameter weight, std::optional<Parameter> bias) {
     fail("Linear: the weight {} needs a bias [{}], not {}", shape, shape[0], bias_->shape());
   }
   // Threads may make such layers while they read the model.
-  std::atomic_ref(state_of(weight_).is_layer_matrix).store(true, std::memory_order_relaxed);
+  std::atomic_ref(state_of(weight_).is_linear).store(true, std::memory_order_relaxed);
 }
 
 Expr Linear::operator()(Operand x) const {
-  if (const std::optional<CodedRow> row = state_of(weight_).coded_row()) {
-    const Expr stored = recorder_of(x, "linear").stored(state_of(weight_), x.where);
-    return coded_linear(x, stored, *row,
-                        bias_ ? std::optional(beside(x, *bias_, "linear")) : std::nullopt);
+  ParameterState& state = state_of(weight_);
+  if (const std::optional<CodedRow> row = state.coded_row()) {
+    const Expr stored = recorder_of(x, "linear").stored(state, x.where);
+    return adapted(coded_linear(x, stored, *row,
+                                bias_ ? std::optional(beside(x, *bias_, "linear")) : std::nullopt),
+                   x, state);
   }
   const Expr weight = beside(x, weight_, "linear");
-  return bias_ ? linear(x, weight, beside(x, *bias_, "linear")) : linear(x, weight);
+  return adapted(bias_ ? linear(x, weight, beside(x, *bias_, "linear")) : linear(x, weight), x,
+                 state);
 }
 
 template <int Rank>

@@ -1,6 +1,5 @@
 // Activation functions, softmax and dropout.
 #include <cmath>
-#include <numbers>
 
 #include "nodes/onnx/call.h"
 
@@ -52,9 +51,7 @@ void record_selu(Call& call) {
 }
 
 Expr chosen_gelu(const Call& call, const Expr& x) {
-  if (call.choice("approximate", {"none", "tanh"}) == "none") return gelu(x);
-  // (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel.
-  return x * sigmoid(std::sqrt(8 / std::numbers::pi) * x * (1 + 0.044715 * square(x)));
+  return call.choice("approximate", {"none", "tanh"}) == "none" ? gelu(x) : gelu_tanh(x);
 }
 
 void record_gated(Call& call) {

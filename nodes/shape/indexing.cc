@@ -1,5 +1,6 @@
 // Choosing elements and rows by index, and the scatters that are their gradients.
 #include <ebb/indexing.h>
+#include <ebb/logic.h>
 
 #include "framework/graph/recorder.h"
 #include "framework/ir/decoding.h"
@@ -145,16 +146,28 @@ Embedding::Embedding(const Scope& scope, Integer rows, Integer width,
   if (rows < 0 || width < 0) {
     fail("Embedding: cannot have {} rows of width {}", std::int64_t{rows}, std::int64_t{width});
   }
-  weight_ = scope.add("weight", {rows, width}, options.initializer);
+  InitializerRule rule = state_of(options.initializer);
+  if (options.padding_idx) {
+    const std::int64_t given = *options.padding_idx;
+    if (given < -rows || given >= rows)
+      fail("Embedding: the padding_idx {} is not one of {} rows", given, std::int64_t{rows});
+    rule.zero_row = padding_ = given < 0 ? given + rows : given;
+  }
+  weight_ = scope.add("weight", {rows, width}, PrivateAccess::make<Initializer>(rule));
   state_of(weight_).sparse = options.sparse;
-  state_of(weight_).is_layer_matrix = true;
+  state_of(weight_).is_table = true;
 }
 
 Expr Embedding::operator()(Operand indices) const {
   Recorder& recorder = recorder_of(indices, "embedding");
   ParameterState& table = state_of(weight_);
   const std::optional<CodedRow> row = table.coded_row();
-  if (!row) return recorder.look_up(weight_, indices, embedding);
+  if (!row) {
+    Expr rows = recorder.look_up(weight_, indices, embedding);
+    if (padding_ < 0) return rows;
+    const Tape::Site site(indices, "embedding");
+    return where(unsqueeze(indices == padding_, -1), detach(rows), rows);
+  }
   const Expr stored = recorder.stored(table, indices.where);
   check_indices_below({stored, indices.where}, indices, table.shape[0], "embedding");
   const Tape::Site site(indices, "embedding");
@@ -165,7 +178,8 @@ Expr Embedding::operator()(Graph& graph, Integer index, Location where) const {
   Recorder& state = recorder_of(graph);
   ParameterState& table = state_of(weight_);
   // Per-sample code comes here for every word, and this way has less to check.
-  if (!state.is_tracing() && !table.is_coded() && index >= 0 && index < table.shape[0]) {
+  if (!state.is_tracing() && !table.is_coded() && index >= 0 && index < table.shape[0] &&
+      index != padding_) {
     return state.look_up(table, index, rows_unchecked, where);
   }
   return (*this)(

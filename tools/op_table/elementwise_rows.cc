@@ -56,6 +56,7 @@ Rows elementwise_rows() {  // NOLINT(readability-function-size): it is one table
     {"softplus at 0", tied_a, softplus, [](double a) { return std::log(1 + std::exp(a)); }},
     {"silu", x, silu, [](double a) { return a * logistic(a); }},
     {"gelu", x, gelu, [](double a) { return a * std::erfc(-a / std::sqrt(2)) / 2; }},
+    {"gelu_tanh", x, gelu_tanh, [](double a) { return a * (1 + std::tanh(std::sqrt(2 / std::acos(-1.0)) * (a + 0.044715 * a * a * a))) / 2; }},
     {"dropout of none", x, [](Operand a) { return dropout(a, 0); }, same},
     {"dropout of all", x, [](Operand a) { return dropout(a, 1); }, [](double) { return 0.0; }},
     {"detach", x, detach, same, {.smooth = Smooth::flat, .any_type = true}},

@@ -22,6 +22,8 @@ Expr softplus(Operand x);
 Expr silu(Operand x);
 /// The exact form, with erf.
 Expr gelu(Operand x);
+/// Its approximation by a tanh, which GPT-2 was trained with.
+Expr gelu_tanh(Operand x);
 
 /// An element of -inf is masked out.
 Expr softmax(Operand x, int axis = -1);

@@ -6,6 +6,9 @@
 #include <ebb/norms.h>
 
 namespace ebb {
+namespace detail {
+class TransformerLayers;
+}
 
 struct AttentionOptions {
   /// Query i sees only the keys up to i + offset.
@@ -27,10 +30,27 @@ struct AttentionOptions {
 Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
                                   const AttentionOptions& options = {});
 
+/// Slows pairs down by `factor`, so that a model reads more positions than it was trained on.
+struct RotaryScaling {
+  enum class Kind : std::uint8_t {
+    linear,  ///< all pairs alike
+    llama3,  ///< in between, by the count of turns
+    yarn     ///< in between, by the pair's number
+  };
+  Kind kind = Kind::linear;
+  double factor = 1;
+  /// A pair that turned under `few_turns` times in that length is slowed fully, and one that
+  /// turned over `many_turns` times not at all.
+  Integer trained_length = 0;
+  double few_turns = 1, many_turns = 4;
+  double magnitude = 1;  ///< multiplies the result
+};
+
 struct RotaryOptions {
   Integer offset = 0;  ///< the first position
   double base = 10000;
   bool interleaved = false;  ///< pairs neighbours, instead of element i with i + width / 2
+  RotaryScaling scaling = {};
 };
 
 /// Turns pair i of x [..., positions, width] by the angle position / base^(2 i / width).
@@ -52,6 +72,8 @@ struct MultiheadAttentionOptions {
   bool causal = false;
   std::optional<RotaryOptions> rotary = {};
   bool fused = true;
+  Integer head_width = 0;               ///< by default width / heads
+  std::optional<bool> input_bias = {};  ///< in place of `bias` for queries, keys and values
 };
 
 struct AttendOptions {
@@ -81,7 +103,7 @@ class MultiheadAttention {
   Expr attend(std::span<const Expr> projected, const AttendOptions& options, bool grows) const;
 
   MultiheadAttentionOptions options_;
-  std::int64_t width_, head_width_, key_width_;
+  std::int64_t width_, head_width_, query_width_, key_width_;
   Linear input_, output_;
 };
 
@@ -98,6 +120,14 @@ struct TransformerBlockOptions {
   std::optional<RotaryOptions> rotary = {};
   std::optional<double> hidden_dropout = {};  ///< in place of `dropout` for the hidden values
   bool fused = true;
+  bool rms_norm = false;  ///< in place of layer norms
+  /// `linear1` has twice the rows, and the activation of the first half multiplies the second.
+  bool gated = false;
+  Integer head_width = 0;
+  // In place of `bias`: for both projections of attention, and for the first of them alone.
+  std::optional<bool> attention_bias = {}, input_bias = {};
+  // In place of `dropout`: for the attention's weights, and for its result.
+  std::optional<double> attention_dropout = {}, attended_dropout = {};
 };
 
 /// PyTorch's TransformerEncoderLayer, on x [..., positions, width]. It adds the layers `self_attn`,
@@ -110,14 +140,22 @@ class TransformerBlock {
   Expr operator()(Operand x, const AttendOptions& options = {}) const;
 
  private:
-  TransformerBlock(const Scope& scope, Integer width, Integer heads,
-                   const TransformerBlockOptions& options,
-                   const detail::ParameterTransaction& transaction);
+  std::shared_ptr<const detail::TransformerLayers> layers_;
+};
 
-  TransformerBlockOptions options_;
-  MultiheadAttention attention_;
-  Linear up_, down_;
-  LayerNorm first_norm_, second_norm_;
+/// PyTorch's TransformerDecoderLayer, which also has the layers `multihead_attn` and `norm3`.
+/// `causal` and `rotary` concern its self-attention alone.
+class TransformerDecoderBlock {
+ public:
+  TransformerDecoderBlock(const Scope& scope, Integer width, Integer heads,
+                          const TransformerBlockOptions& options = {});
+
+  /// x attends to itself with `own`, and to memory [..., other positions, width] with `other`.
+  Expr operator()(Operand x, Operand memory, const AttendOptions& own = {},
+                  const AttendOptions& other = {}) const;
+
+ private:
+  std::shared_ptr<const detail::TransformerLayers> layers_;
 };
 
 }  // namespace ebb

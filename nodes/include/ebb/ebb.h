@@ -33,6 +33,7 @@
 #include <ebb/linear_algebra.h>
 #include <ebb/loader.h>
 #include <ebb/logic.h>
+#include <ebb/lora.h>
 #include <ebb/loss_scaler.h>
 #include <ebb/losses.h>
 #include <ebb/machine.h>

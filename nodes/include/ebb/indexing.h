@@ -20,6 +20,9 @@ struct EmbeddingOptions {
   /// the table's size. Momentum and weight decay leave the other rows alone.
   bool sparse = false;
   Initializer initializer = init::normal();
+  /// A row that starts as zeros, and gets no gradient from lookups. A negative one counts from the
+  /// end.
+  std::optional<Integer> padding_idx = {};
 };
 
 /// Adds `weight` [rows, width] to the scope.
@@ -36,6 +39,7 @@ class Embedding {
 
  private:
   Parameter weight_;
+  std::int64_t padding_ = -1;
 };
 
 }  // namespace ebb

@@ -69,6 +69,8 @@ def print_attention():
     )
     future = torch.ones(3, 3, dtype=torch.bool).triu(1)
     print_case("norm first", sequences, lambda m: m.layer(m.x, future), early)
+    decoder = nn.TransformerDecoderLayer(4, 2, 6, 0, batch_first=True)
+    print_case("decoder", both, lambda m: m.layer(m.x, m.memory, future), decoder)
 
 
 def main():

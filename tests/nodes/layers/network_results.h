@@ -67,4 +67,16 @@ network_results{
   2.63699778, 2.20149056, -0.323819855, 0.255549484, 0.446265167, 1.50970672, 0.136138569,
   1.1918252, 1.65339221, 3.34942601, -0.567370132, -0.455301422, -1.36337786, -1.02321667,
   -1.48814702, 3.69177832}}},
+{"decoder", {"layer.linear1.bias;" "layer.linear1.weight;" "layer.linear2.bias;"
+  "layer.linear2.weight;" "layer.multihead_attn.in_proj_bias;"
+  "layer.multihead_attn.in_proj_weight;" "layer.multihead_attn.out_proj.bias;"
+  "layer.multihead_attn.out_proj.weight;" "layer.norm1.bias;" "layer.norm1.weight;"
+  "layer.norm2.bias;" "layer.norm2.weight;" "layer.norm3.bias;" "layer.norm3.weight;"
+  "layer.self_attn.in_proj_bias;" "layer.self_attn.in_proj_weight;" "layer.self_attn.out_proj.bias;"
+  "layer.self_attn.out_proj.weight;" "memory;" "x;", {-0.662736235, 0.23719654, -1.64176845,
+  1.01322939, -0.583562041, 0.245591306, -1.76785208, 0.82408573, -0.650791025, 0.226308976,
+  -1.64411921, 1.00631179, -0.233242256, -0.278079055, 0.978128262, 0.808139741, -0.774172281,
+  0.30990613, -0.442271311, 0.202538488, -0.453995661, 0.0963444905, 1.01458376, 0.456461024,
+  1.37268872, -1.10607996, 0.00462999588, 0.0471968123, 0.00648386015, -0.0190162318, 0.450804158,
+  -0.00283094436}}},
 };

@@ -128,6 +128,10 @@ TEST_ON_DEVICES("attention has PyTorch's names, values and gradients") {
         s, 4, 2,
         {.dropout = 0, .activation = gelu, .norm_first = true, .bias = false, .causal = true}));
   });
+  twin.check("decoder", {{"x", {3, 4}}, {"memory", {2, 4}}}, [](const Scope& s) {
+    const TransformerDecoderBlock block(s, 4, 2, {.hidden = 6, .dropout = 0, .causal = true});
+    return [block](Graph&, const std::vector<Expr>& x) { return block(x[0], x[1]); };
+  });
 }
 
 TEST_ON_DEVICES("a key-value cache gives what the whole sequence does, in pieces of any length") {
