@@ -66,6 +66,7 @@ ebb_internal_static = declare_dependency(
 subdir('packaging')
 
 subdir('nodes/onnx')
+subdir('nodes/pretrained')
 subdir('tools/op_table')
 
 # A project that has Ebb as a subproject gets its programs and tests only if it asks.

@@ -27,3 +27,10 @@ if ebb_onnx.found()
   executable('finetune_onnx', 'finetune_onnx.cc', 'support/mnist.cc', link_with: example_support,
     dependencies: [ebb_onnx, fmt])
 endif
+
+if ebb_pretrained.found()
+  executable('finetune_text', 'finetune_text.cc', link_with: treebank_support,
+    dependencies: [ebb_pretrained, fmt])
+  executable('finetune_lm', 'finetune_lm.cc', link_with: example_support,
+    dependencies: [ebb_pretrained, fmt])
+endif

@@ -23,3 +23,6 @@ subdir('layers')
 if ebb_onnx.found()
   subdir('onnx')
 endif
+if ebb_pretrained.found()
+  subdir('pretrained')
+endif

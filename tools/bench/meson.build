@@ -11,3 +11,7 @@ executable('ebb-checkpoint-bench', 'checkpoint.cc', dependencies: [ebb, fmt])
 executable('ebb-footprint', 'footprint.cc', dependencies: ebb)
 executable('ebb-batching-search', 'batching_search.cc', link_with: bench_parts,
   dependencies: [ebb, cli11, fmt], override_options: ['optimization=1'])
+
+if ebb_pretrained.found()
+  executable('ebb-bench-pretrained', 'pretrained.cc', dependencies: [ebb_pretrained, fmt])
+endif

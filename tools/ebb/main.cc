@@ -16,13 +16,14 @@ void add_file_commands(CLI::App& app) {
   const auto given = std::make_shared<Arguments>();
   CLI::App* inspect = app.add_subcommand("inspect", "List a file's tensors, or a table's columns");
   inspect
-      ->add_option("FILE", given->from, "safetensors, .npy, .npz, DyNet text, .onnx, .csv or .tsv")
+      ->add_option("FILE", given->from,
+                   "safetensors, .pt, .npy, .npz, DyNet text, .onnx, .csv or .tsv")
       ->required();
   inspect->add_flag("--json", given->as_json, "Print JSON");
   inspect->callback([given] { ebb::command::inspect(given->from, given->as_json); });
 
   CLI::App* convert = app.add_subcommand("convert", "Write a file's tensors in another format");
-  convert->add_option("IN", given->from, "safetensors, .npy, .npz, .onnx or DyNet text")
+  convert->add_option("IN", given->from, "safetensors, .pt, .npy, .npz, .onnx or DyNet text")
       ->required();
   convert->add_option("OUT", given->to, "A name that ends in .safetensors, .npz or .npy")
       ->required();
@@ -42,6 +43,28 @@ void add_run_command(CLI::App& app) {
   run->callback([given] { ebb::command::run(*given); });
 }
 
+void add_generate_command(CLI::App& app) {
+  const auto given = std::make_shared<ebb::command::GenerateArguments>();
+  CLI::App* generate = app.add_subcommand("generate", "Continue a text with a language model");
+  generate->option_defaults()->always_capture_default();
+  generate
+      ->add_option("FOLDER", given->folder, "A Hugging Face model, or its name in the hub's cache")
+      ->required();
+  generate->add_option("--prompt", given->prompt, "The text to continue")->required();
+  generate->add_option("--tokens", given->tokens, "The most tokens to add")
+      ->check(CLI::PositiveNumber);
+  generate->add_option("--temperature", given->temperature, "0 takes the likeliest token");
+  generate->add_option("--top-k", given->top_k, "Draw among so many tokens; 0 is all");
+  generate->add_option("--top-p", given->top_p, "Draw among the likeliest with this probability");
+  generate->add_option("--seed", given->seed, "Seeds the draws");
+  generate->add_option("--bits", given->bits, "Of each weight; 16 is bf16")
+      ->check(CLI::IsMember({32, 16, 8, 4}));
+  generate->add_option("--adapter", given->adapter, "A folder of LoRA adapters");
+  generate->add_option("--device", given->device, "auto, cpu or gpu:N");
+  generate->add_option("--threads", given->threads, "CPU threads; 0 takes all cores");
+  generate->callback([given] { ebb::command::generate(*given); });
+}
+
 }  // namespace
 
 int main(int argc, char** argv) try {
@@ -52,6 +75,7 @@ int main(int argc, char** argv) try {
       ->callback(ebb::command::print_devices);
   add_file_commands(app);
   add_run_command(app);
+  add_generate_command(app);
 
   bool passed = true;
   ebb::command::GradcheckOptions check;

@@ -1,6 +1,7 @@
 // What the ebb command can do. Each subcommand has a file of its own.
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <vector>
 
@@ -28,5 +29,14 @@ struct RunOptions {
 };
 /// `ebb run`
 void run(const RunOptions& options);
+
+struct GenerateArguments {
+  std::string folder, prompt, adapter, device = "auto";
+  int tokens = 128, bits = 32, threads = 0, top_k = 0;
+  double temperature = 0, top_p = 1;
+  std::uint64_t seed = 0;
+};
+/// `ebb generate`. The build chooses generate.cc or no_generate.cc.
+void generate(const GenerateArguments& given);
 
 }  // namespace ebb::command

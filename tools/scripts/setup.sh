@@ -47,6 +47,8 @@ is_usable() {
     libzip-dev) runs pkg-config --exists libzip ;;
     libpng-dev) has_library libpng png.h ;;
     libjpeg-dev) runs pkg-config --exists libjpeg ;;
+    libpcre2-dev) runs pkg-config --exists libpcre2-8 ;;
+    libutf8proc-dev) runs pkg-config --exists libutf8proc ;;
     libprotobuf-dev) runs pkg-config --exists protobuf ;;
     libonnx-dev) has_header onnx/onnx-ml.pb.h ;;
     libonnx-testdata) [[ -d /usr/share/libonnx-testdata/data/node ]] ;;
@@ -116,7 +118,7 @@ require_build_tools() {
 }
 
 require_test_tools() {
-  require_build_tools doctest-dev libpng-dev libjpeg-dev
+  require_build_tools doctest-dev libpng-dev libjpeg-dev libpcre2-dev libutf8proc-dev
 }
 
 # configure FOLDER [OPTION...]: options from earlier runs stay unless they are named again.

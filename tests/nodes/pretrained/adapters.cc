@@ -1,0 +1,64 @@
+// Adapters against PEFT's results and folders.
+#include "tests/nodes/pretrained/tiny_models.h"
+
+namespace ebb::test {
+
+TEST_ON_DEVICES("adapters: those of PEFT give its results, are saved as it saves them, and merge") {
+  const Context context = exact_context(device);
+  for (const std::string name : {"llama", "gpt2", "bert_classifier", "roberta_classifier"}) {
+    INFO(name);
+    const Pretrained model(context, tiny_folder(name));
+    TinyResults results(context, name);
+    const std::string theirs = tiny_folder(name) + "/adapter",
+                      weights = "/adapter_model.safetensors";
+    const Lora lora = model.load_adapter(theirs);
+    results.check(model, "adapted");
+
+    const testing::ScratchFolder folder;
+    model.save_adapter(folder.path(), lora);
+    check_same_tensors(read_tensors(folder.path() + weights, context.device()),
+                       read_tensors(theirs + weights, context.device()));
+    const Pretrained again(context, tiny_folder(name));
+    again.load_adapter(folder.path());
+    results.check(again, "adapted");
+
+    CHECK_ERROR(model.save(folder.path()), "merge or remove");
+    lora.merge();
+    model.save(folder.path());
+    results.check(Pretrained(context, folder.path()), "adapted");
+  }
+}
+
+TEST_CASE("adapters: new ones change nothing, and only they and a classifier are trained") {
+  const Context context = exact_context("cpu");
+  const Pretrained model(context, tiny_folder("bert_classifier"));
+  const Lora lora = model.adapt();
+  CHECK(lora.layers().size() == 6);
+  TinyResults(context, "bert_classifier").check(model, "output");
+  for (const Parameter& each : model.model().parameters())
+    CHECK(each.trainable() == each.name().starts_with("classifier."));
+  CHECK_ERROR(model.adapt({.targets = {"q_proj"}}), "\"q_proj\"", "dense, key, query, value");
+  model.body().set_trainable(true);
+  CHECK_ERROR(model.save_adapter(testing::ScratchFolder().path(), lora), "is not frozen");
+  const Pretrained half(context, tiny_folder("bert"),
+                        {.head = Head::tagger, .model = {DType::bf16}});
+  CHECK_ERROR(half.adapt(), "cannot be trained in 16 bits");
+}
+
+TEST_CASE("adapters: a folder that does not fit is refused, and changes nothing") {
+  const Context context = exact_context("cpu");
+  const Pretrained model(context, tiny_folder("bert_classifier"));
+  const auto load_with = [&](const Json& changes) {
+    model.load_adapter(TinyCopy("bert_classifier/adapter").with(changes, "adapter_config.json"));
+  };
+  CHECK_ERROR(load_with({{"use_dora", true}}), "use_dora");
+  CHECK_ERROR(load_with({{"init_lora_weights", "pissa"}}), "pissa");
+  CHECK_ERROR(load_with({{"alpha_pattern", {{"key", 2}}}}), "alpha_pattern");
+  CHECK_ERROR(load_with({{"r", 4}}), "mis-shaped");
+  CHECK_ERROR(model.load_adapter(tiny_folder("llama/adapter")), "lora_A");
+  CHECK_FALSE(has_adapters(model.model()));
+  for (const Parameter& each : model.model().parameters()) CHECK(each.trainable());
+  TinyResults(context, "bert_classifier").check(model, "output");
+}
+
+}  // namespace ebb::test
