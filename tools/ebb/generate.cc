@@ -10,7 +10,7 @@
 namespace ebb::command {
 
 void generate(const GenerateArguments& given) {
-  const Context context({.device = given.device, .seed = given.seed, .threads = given.threads});
+  const Context context({.device = given.device, .threads = given.threads, .seed = given.seed});
   const Pretrained model(context, given.folder,
                          {.model = {.dtype = given.bits == 16 ? DType::bf16 : DType::f32},
                           .bits = given.bits < 16 ? given.bits : 0});

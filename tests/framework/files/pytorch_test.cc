@@ -61,7 +61,8 @@ TEST_CASE("pytorch: a damaged file is an error or gives the same values, and nev
     std::string changed = whole;
     changed[i] ^= static_cast<char>(1 << i % 8);
     error_with(changed);
-    REQUIRE_MESSAGE(numbers(layer.weight().value()) == Numbers{1, 2, 3, 4}, i);
+    INFO(i);
+    REQUIRE(numbers(layer.weight().value()) == Numbers{1, 2, 3, 4});
     REQUIRE(error_with(whole.substr(0, i)) != "(no error)");
   }
   const std::string stream = read_file(torch_file("stream.bin"));
