@@ -44,7 +44,7 @@ def main() -> None:
         # Programs have their own copies of inline functions, but not of explicit instantiations.
         if (kind == "W" and not template_arguments) or "detail" in template_arguments:
             return False
-        if parts[1:2] == ["detail"] and (kind == "W" or details.isdisjoint(parts[2:3])):
+        if parts[1:2] == ["detail"] and (kind in "WV" or details.isdisjoint(parts[2:3])):
             return False
         return words.issuperset(parts) and opaque.isdisjoint(parts)
 

@@ -205,7 +205,7 @@ TEST_CASE("a safetensors header that is not plain, shallow JSON is an error") {
 }
 
 TEST_CASE("files mistaken for safetensors are named for what they are") {
-  check_rejected("PK\x03\x04\0\0\x08\x08\0\0"s, "zip archive");
+  check_rejected("PK\x03\x04\0\0\x08\x08\0\0"s, "zip directory");
   check_rejected("version 1 of a pointer\n", "Git LFS");
   check_rejected("\x1f\x8b\x08\0\0\0\0\0\0\x03"s, "gunzip");
 }
