@@ -8,10 +8,11 @@ project('ebb', 'cpp',
 
 compiler = meson.get_compiler('cpp')
 # g++ takes the files of a unity build for headers, which it would not have local types in.
+# With a section for each function, a static program links only those that it may call.
 # g++ 13 takes any reference from a function that was passed a temporary to be dangling.
 add_project_arguments(
   compiler.get_supported_arguments('-fno-semantic-interposition', '-Wno-subobject-linkage',
-                                   '-Wno-dangling-reference'),
+                                   '-Wno-dangling-reference', '-ffunction-sections', '-fdata-sections'),
   language: 'cpp')
 
 version_numbers = meson.project_version().split('.')

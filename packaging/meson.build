@@ -7,13 +7,14 @@ ebb_static_library = static_library('ebb',
   dependencies: ebb_needs,
   build_by_default: not meson.is_subproject(),
   install: not meson.is_subproject())
-meson.override_dependency('ebb',
-  wants_static ? declare_dependency(link_with: ebb_static_library, dependencies: ebb_headers) : ebb)
+ebb_static = declare_dependency(link_with: ebb_static_library, link_args: '-Wl,--gc-sections',
+  dependencies: ebb_headers)
+meson.override_dependency('ebb', wants_static ? ebb_static : ebb)
 
 # The run path lets programs start from a prefix that the loader does not search.
 import('pkgconfig').generate(ebb_library,
   description: 'A small deep-learning framework for C++ programs to embed',
-  libraries_private: ebb_needs,
+  libraries_private: [ebb_needs, '-Wl,--gc-sections'],
   libraries: get_option('prefix') == '/usr' ? [] : '-Wl,-rpath,${libdir}')
 
 libdir = get_option('prefix') / get_option('libdir')

@@ -84,9 +84,9 @@ class CpuProduct final : public Kernel {
 
 class CpuBackend final : public Backend {
  public:
-  CpuBackend(const BackendOptions& options, const Routines& routines)
-      : routines_(routines), pool_(options.threads) {
-    if (pool_.threads() > 1) one_thread_ = std::make_unique<CpuBackend>(BackendOptions{}, routines);
+  CpuBackend(const BackendOptions& options, const InstructionSet& set)
+      : set_(set), routines_(*set.routines), pool_(options.threads) {
+    if (pool_.threads() > 1) one_thread_ = std::make_unique<CpuBackend>(BackendOptions{}, set);
   }
 
   bool is_host() const override { return true; }
@@ -124,6 +124,7 @@ class CpuBackend final : public Backend {
     }
     if (const auto* product = std::get_if<CodedProduct>(&primitive))
       return product->dtype == DType::f32 && product->row.bytes() % 4 == 0;
+    if (const auto* product = std::get_if<Product>(&primitive)) return takes_pairs(*product);
     const auto* attention = std::get_if<Attention>(&primitive);
     // Beyond this, a head's scores leave the cache.
     return attention && attention->samples > 0 && attention->longest <= 512 &&
@@ -136,6 +137,10 @@ class CpuBackend final : public Backend {
     return std::visit([this](const auto& one) { return this->bind(one); }, primitive);
   }
   std::unique_ptr<Kernel> prepare_loop(const Loop& loop, const Scratch& /*scratch*/) override {
+    for (const Loop::Statement& statement : loop.statements) {
+      const auto* product = std::get_if<Product>(&statement);
+      if (product && takes_pairs(*product)) return nullptr;
+    }
     return make_cpu_loop(loop, routines_, pool_, alone_);
   }
 
@@ -159,7 +164,20 @@ class CpuBackend final : public Backend {
   std::unique_ptr<Kernel> bind(const auto& primitive) {
     return std::unique_ptr<Kernel>(new CpuKernel(primitive, routines_.find(primitive), pool_));
   }
+  bool takes_pairs(const Product& product) const {
+    return set_.pair_product && product.dtype == DType::bf16;
+  }
+  std::unique_ptr<Kernel> bind(const CodedProduct& product) {
+    // With more rows, turning each weight into a float once costs less.
+    const std::int64_t most_rows = product.row.coding == Coding::q4 ? 4 : 2;
+    const bool by_bytes =
+        set_.byte_dots && has_scales(product.row.coding) && product.m <= most_rows;
+    return std::make_unique<CpuKernel<CodedProduct>>(
+        product, by_bytes ? *set_.byte_dots : routines_.find(product), pool_);
+  }
   std::unique_ptr<Kernel> bind(const Product& product) {
+    if (takes_pairs(product))
+      return std::make_unique<CpuKernel<Product>>(product, *set_.pair_product, pool_);
     return std::make_unique<CpuProduct>(product, routines_, pool_);
   }
   std::unique_ptr<Kernel> bind(const Program& program) {
@@ -167,6 +185,7 @@ class CpuBackend final : public Backend {
     return std::make_unique<CpuKernel<TileProgram>>(program, routines_.find(program), pool_);
   }
 
+  InstructionSet set_;
   const Routines& routines_;
   ThreadPool pool_;
   ThreadPool alone_{1};
@@ -199,7 +218,7 @@ std::unique_ptr<Backend> make_cpu_backend(const BackendOptions& options,
   std::string built;
   for (const InstructionSet& set : built_instruction_sets()) {
     if (set.supported && (instruction_set.empty() || instruction_set == set.name)) {
-      return std::make_unique<CpuBackend>(options, *set.routines);
+      return std::make_unique<CpuBackend>(options, set);
     }
     built += fmt::format("{}{}{}", built.empty() ? "" : ", ", set.name,
                          set.supported ? "" : " (which this processor lacks)");

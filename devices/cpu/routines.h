@@ -83,6 +83,9 @@ struct InstructionSet {
   const char* name;
   const Routines* routines;
   bool supported;  ///< by this processor
+  /// Kernels on extensions of the set. Null if the build or this processor lacks them.
+  const Routine<CodedProduct>* byte_dots = nullptr;  ///< for weights with scales
+  const Routine<Product>* pair_product = nullptr;    ///< in bf16
 };
 
 /// Best first.

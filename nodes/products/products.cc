@@ -259,7 +259,12 @@ std::optional<View> multiply_coded(Lowering& node, const View& x, const View& we
                                    const CodedRow& row) {
   for (const DType dtype : {x.dtype, compute_type(x.dtype)}) {
     const CodedProduct product{dtype, row, x.shape[1], weight.shape[0]};
-    if (!node.offers(product)) continue;
+    if (!node.offers(product)) {
+      // A product in 16 bits is quicker than one that widens its operand.
+      if (weight.dtype == dtype && node.offers(Product{.dtype = dtype, .a = {}, .b = {}, .c = {}}))
+        break;
+      continue;
+    }
     const View y = node.allocate(node.type().shape, dtype);
     node.call(product, {node.dense(x, dtype), node.dense(weight)}, y);
     return y;

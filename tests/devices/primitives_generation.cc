@@ -113,6 +113,27 @@ TEST_ON_BACKENDS("a product reads weights in 16, 8 and 4 bits") {
   }
 }
 
+TEST_CASE(
+    "quantized products keep extreme, tiny and mixed operands, and those that are no number") {
+  Rig rig(false);
+  // One block of weights that are all -128, the largest size that a code has.
+  Bytes row(36);
+  std::ranges::copy(encode(DType::bf16, {1}), row.begin() + 32);
+  const auto check = [&](double first, double others, double expected, double tolerance) {
+    Values a(32, others);
+    a[0] = first;
+    rig.check({fmt::format("CodedProduct of {} and 31 times {}", first, others),
+               detail::CodedProduct{DType::f32, {Coding::q8, 32}, 1, 1},
+               {input(DType::f32, a),
+                {.dtype = DType::u8, .before = row},
+                output(DType::f32, {expected}, {tolerance})}});
+  };
+  for (const double x : {0.0, 1.0, -1.0, 0x1p100, -0x1p-90, 0x1.fffffep0})
+    check(x, x, -4096 * x, 4096 * std::abs(x) * 4 * epsilon(DType::f32));
+  check(1024, 0x1p-4, -128 * (1024 + 31 * 0x1p-4), 128 * 1024 * 4 * epsilon(DType::f32));
+  check(not_a_number, 1, not_a_number, 0);
+}
+
 TEST_ON_BACKENDS(
     "decoding gives each weight exactly, and zeros for an index that is out of range") {
   Random random(32);

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "devices/cpu/cpu_backend.h"
 #include "tests/devices/primitives_rig.h"
 
 namespace ebb::test {
@@ -57,15 +58,18 @@ Case make_case(Random& random, const Product& p, double precision) {
       largest = std::max(largest, magnitude);
     }
   }
-  const auto shift = [&] { return p.aligned ? random.pick({0, 4}) : random.integer(0, 3); };
-  Operand result = output(p.dtype, c, {precision * largest}, shift());
+  const auto shift = [&] { return p.aligned ? random.pick({0, 8}) : random.integer(0, 3); };
+  const DType stored = p.wide ? DType::f32 : p.dtype;
+  Operand result = output(stored, c, Values(c.size(), precision * largest), shift());
   // The gaps in C hold a number, since a NaN would survive being added to.
   for (std::size_t i = 0; i < c.size(); ++i) {
     const bool gap = std::isnan(start[i]);
     if (gap) result.expected[i] = 7;
+    if (is_low_precision(stored) && !gap)
+      result.tolerance[i] += traits_of(stored).rounding_unit * std::abs(c[i]);
     c[i] = gap ? 7 : p.accumulate ? start[i] : not_a_number;
   }
-  result.before = encode(p.dtype, c);
+  result.before = encode(stored, c);
   return {describe(p), p, {input(p.dtype, a, shift()), input(p.dtype, b, shift()), result}};
 }
 
@@ -147,6 +151,36 @@ TEST_ON_BACKENDS("products stay right as their number of rows changes") {
       rig.check(make_case(random, p, 4 * epsilon(dtype)));
     }
   }
+}
+
+TEST_CASE("products in bf16 round only their sums, where the processor has them [cpu]" *
+          doctest::skip(!make_cpu_backend({})->offers(dense(DType::bf16, 1, 1, 1, 0)))) {
+  Rig rig(false);
+  Random random(7);
+  for (int i = 0; i < 400; ++i) {
+    const auto size = [&] { return random.pick({1, 2, 3, 8, 16, 17, 48, 65, 130}); };
+    const std::int64_t m = size(), n = size(), k = i % 50 == 0 ? 1801 - i / 50 : size();
+    Product p = dense(DType::bf16, m, n, k, i % 4);
+    p.batch = random.pick({1, 1, 3});
+    p.accumulate = random.one_in(2);
+    p.aligned = !random.one_in(4);
+    p.wide = random.one_in(3);
+    for (Product::Matrix* matrix : {&p.a, &p.b, &p.c}) {
+      matrix->pitch += random.pick({0, 0, 1, 8});
+      const bool is_shared = matrix != &p.c && random.one_in(4);
+      matrix->batch_stride = is_shared ? 0 : std::max({m, n, k}) * matrix->pitch + i % 3;
+    }
+    if (k > 130) p.batch = 1;
+    rig.check_if_offered(make_case(random, p, 4 * epsilon(DType::f32)));
+  }
+  // [1 2] [3 4; 5 6] is [13 16].
+  Product p = dense(DType::bf16, 1, 2, 2, 0);
+  p.biased = p.has_residual = p.rectified = true;
+  const auto narrow = [](const Values& values) { return input(DType::bf16, values); };
+  rig.check_if_offered({"bf16 with a whole epilogue",
+                        p,
+                        {narrow({1, 2}), narrow({3, 4, 5, 6}), narrow({-20, 0.5}), narrow({1, 2}),
+                         output(DType::bf16, {0, 18.5})}});
 }
 
 TEST_CASE("TF32 products keep 10 bits and leave f64 alone [gpu]" *

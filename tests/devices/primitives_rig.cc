@@ -200,19 +200,27 @@ void Rig::check(const std::string& description, const std::function<std::string(
   report({description, {}, {}}, first + others);
 }
 
+std::string Rig::try_on(Target& target, const Case& test) {
+  auto kernel = target.prepare(test.primitive);
+  const bool settled = kernel->settled();
+  std::string problem = run(target, *kernel, test);
+  if (!settled) {
+    if (!problem.empty()) problem.insert(0, "before settling: ");
+    unsettled_.push_back({test, &target, std::move(kernel)});
+  } else if (problem.empty()) {
+    problem = run(target, *kernel, test);
+    if (!problem.empty()) problem.insert(0, "in the second run: ");
+  }
+  return problem;
+}
+
 void Rig::check(const Case& test) {
+  check(test.description, [&](Target& target) { return try_on(target, test); });
+}
+
+void Rig::check_if_offered(const Case& test) {
   check(test.description, [&](Target& target) {
-    auto kernel = target.prepare(test.primitive);
-    const bool settled = kernel->settled();
-    std::string problem = run(target, *kernel, test);
-    if (!settled) {
-      if (!problem.empty()) problem.insert(0, "before settling: ");
-      unsettled_.push_back({test, &target, std::move(kernel)});
-    } else if (problem.empty()) {
-      problem = run(target, *kernel, test);
-      if (!problem.empty()) problem.insert(0, "in the second run: ");
-    }
-    return problem;
+    return target.backend().offers(test.primitive) ? try_on(target, test) : std::string();
   });
 }
 

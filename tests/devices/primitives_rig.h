@@ -119,6 +119,8 @@ class Rig {
 
   /// Reports at most one failure, and throws nothing.
   void check(const Case& test);
+  /// Likewise, on the back ends that offer its primitive.
+  void check_if_offered(const Case& test);
   /// Likewise for a test that drives the back end itself and returns what was wrong, if anything.
   void check(const std::string& description, const std::function<std::string(Target&)>& test);
   /// Checks once more, in their final form, the kernels that had not settled.
@@ -130,6 +132,8 @@ class Rig {
     Target* target;
     std::unique_ptr<Kernel> kernel;
   };
+
+  std::string try_on(Target& target, const Case& test);
 
   bool gpu_;
   std::vector<std::unique_ptr<Target>> targets_;

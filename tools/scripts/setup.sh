@@ -37,6 +37,8 @@ has_meson() {
 is_usable() {
   case $1 in
     g++) has_header span ;;
+    g++-aarch64-linux-gnu) runs aarch64-linux-gnu-g++ --version ;;
+    qemu-user) runs qemu-aarch64 --version ;;
     clang) runs clang++ --version ;;
     ninja-build) runs ninja --version ;;
     libeigen3-dev) has_library eigen3 eigen3/Eigen/Core ;;

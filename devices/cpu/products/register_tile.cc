@@ -12,7 +12,7 @@ EBB_INLINE void sum_line(const T* const* left, Index offset, const T* right,
   EBB_UNROLL for (int i = 0; i < rows; ++i) {
     const Vector<T> factor = broadcast(left[i][offset]);
     EBB_UNROLL for (int j = 0; j < vectors; ++j) {
-      sums[i][j] = multiply_add(factor, line[j], sums[i][j]);
+      sums[i][j] = add_products(factor, line[j], sums[i][j]);
     }
   }
 }

@@ -45,7 +45,7 @@ void dot_tile(const Matrices<T>& product, Index row, Index column) {
     EBB_UNROLL for (int j = 0; j < dot_columns; ++j) {
       const Vector<T> line = load(right[j] + p, count);
       EBB_UNROLL for (int i = 0; i < rows; ++i) {
-        sums[i][j] = multiply_add(factors[i], line, sums[i][j]);
+        sums[i][j] = add_products(factors[i], line, sums[i][j]);
       }
     }
   });
@@ -77,9 +77,9 @@ EBB_INLINE void add_terms(const Matrices<T>& product, Index row, Index first, T*
     lines[p] = product.b.at(first + p, 0);
   }
   for_each_vector<T>(product.n, [&](Index j, auto count) {
-    Vector<T> sum = weights[0] * load(lines[0] + j, count);
-    EBB_UNROLL for (int p = 1; p < terms; ++p) {
-      sum = multiply_add(weights[p], load(lines[p] + j, count), sum);
+    Vector<T> sum{};
+    EBB_UNROLL for (int p = 0; p < terms; ++p) {
+      sum = add_products(weights[p], load(lines[p] + j, count), sum);
     }
     store(to + j, accumulate ? load(to + j, count) + sum : sum, count);
   });

@@ -1,6 +1,7 @@
 // Walks an iteration space tile by tile, bringing operands to their places and back.
 #include "devices/base/convert.h"
 #include "devices/cpu/programs/instructions.h"
+#include "devices/cpu/simd/bf16_vectors.h"
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
@@ -8,10 +9,27 @@
 namespace ebb::detail::EBB_ISA {
 namespace {
 
+/// As convert(), with this set's vectors between the types of mixed precision.
+void convert_dense(const void* from, DType from_type, void* to, DType to_type, Index count) {
+  if (from_type == DType::bf16 && to_type == DType::f32) {
+    return for_each_vector<float>(count, [=](Index i, auto size) {
+      store(static_cast<float*>(to) + i,
+            load_bf16(static_cast<const std::uint16_t*>(from) + i, size), size);
+    });
+  }
+  if (from_type == DType::f32 && to_type == DType::bf16) {
+    return for_each_vector<float>(count, [=](Index i, auto size) {
+      store_bf16(static_cast<std::uint16_t*>(to) + i,
+                 load(static_cast<const float*>(from) + i, size), size);
+    });
+  }
+  convert(from, from_type, to, to_type, count);
+}
+
 /// Converts `count` elements, which on each side are a stride apart.
 void convert_strided(const std::byte* from, DType from_type, Index from_stride, std::byte* to,
                      DType to_type, Index to_stride, Index count) {
-  if (from_stride == 1 && to_stride == 1) return convert(from, from_type, to, to_type, count);
+  if (from_stride == 1 && to_stride == 1) return convert_dense(from, from_type, to, to_type, count);
   const auto copy = [](const std::byte* source, Index source_stride, std::byte* target,
                        Index target_stride, DType dtype, Index size) {
     with_constant<8>(size_of(dtype), [&](auto bytes) {

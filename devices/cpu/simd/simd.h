@@ -13,6 +13,8 @@
 
 #if defined(__SSE2__)
 #include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
 #endif
 
 /// For loops over registers, which must be unrolled for their arrays to stay out of memory.
@@ -148,9 +150,25 @@ EBB_INLINE V multiply_add(V a, V b, V c) {
 #if defined(__AVX2__)
   if constexpr (sizeof(a[0]) == 4) return EBB_INTRINSIC(fmadd_ps)(a, b, c);
   if constexpr (sizeof(a[0]) == 8) return EBB_INTRINSIC(fmadd_pd)(a, b, c);
+#elif defined(__aarch64__)
+  if constexpr (sizeof(a[0]) == 4) return vfmaq_f32(c, a, b);
+  if constexpr (sizeof(a[0]) == 8) return vfmaq_f64(c, a, b);
 #else
   return a * b + c;
 #endif
+}
+
+/// multiply_add() for the terms of a matrix product. With EBB_PAIRS, each float of `a` and `b`
+/// holds two bf16 instead, and both their products are added.
+template <class V>
+EBB_INLINE V add_products(V a, V b, V c) {
+#if defined(EBB_PAIRS) && defined(__aarch64__)
+  if constexpr (sizeof(a[0]) == 4)
+    return vbfdotq_f32(c, vreinterpretq_bf16_f32(a), vreinterpretq_bf16_f32(b));
+#elif defined(EBB_PAIRS)
+  if constexpr (sizeof(a[0]) == 4) return _mm512_dpbf16_ps(c, __m512bh(a), __m512bh(b));
+#endif
+  return multiply_add(a, b, c);
 }
 
 /// x, but no compiler may fuse the product that it is with a sum that follows.
@@ -171,6 +189,9 @@ EBB_INLINE V sqrt(V x) {
 #if defined(__SSE2__)
   if constexpr (sizeof(x[0]) == 4) return EBB_INTRINSIC(sqrt_ps)(x);
   if constexpr (sizeof(x[0]) == 8) return EBB_INTRINSIC(sqrt_pd)(x);
+#elif defined(__aarch64__)
+  if constexpr (sizeof(x[0]) == 4) return vsqrtq_f32(x);
+  if constexpr (sizeof(x[0]) == 8) return vsqrtq_f64(x);
 #else
   return generate<ElementOf<V>>([x](int lane) { return std::sqrt(x[lane]); });
 #endif
@@ -181,6 +202,8 @@ EBB_INLINE Vector<std::uint64_t> multiply_halves(Vector<std::uint64_t> a, Vector
 #if defined(__SSE2__)
   return Vector<std::uint64_t>(
       EBB_INTRINSIC(mul_epu32)(Vector<long long>(a), Vector<long long>(b)));
+#elif defined(__aarch64__)
+  return vmull_u32(vmovn_u64(a), vmovn_u64(b));
 #else
   return (a & 0xFFFFFFFF) * (b & 0xFFFFFFFF);
 #endif
