@@ -169,9 +169,7 @@ class CpuBackend final : public Backend {
   }
   std::unique_ptr<Kernel> bind(const CodedProduct& product) {
     // With more rows, turning each weight into a float once costs less.
-    const std::int64_t most_rows = product.row.coding == Coding::q4 ? 4 : 2;
-    const bool by_bytes =
-        set_.byte_dots && has_scales(product.row.coding) && product.m <= most_rows;
+    const bool by_bytes = set_.byte_dots && has_scales(product.row.coding) && product.m <= 2;
     return std::make_unique<CpuKernel<CodedProduct>>(
         product, by_bytes ? *set_.byte_dots : routines_.find(product), pool_);
   }

@@ -39,8 +39,9 @@ void save_file(const std::string& path, FileContent content, const Scope& model,
 
 /// `source` is a path, or a file's contents.
 LoadReport load_file(const auto& source, FileContent content, const Scope& model, Parts parts,
-                     const LoadOptions& options) try {
-  detail::WeightFiles file(source);
+                     const LoadOptions& options,
+                     detail::PytorchLister lister = detail::list_pytorch_file) try {
+  detail::WeightFiles file(source, lister);
   detail::Loading loading(file, content, options, detail::state_of(model).context(),
                           replica_of(parts));
   do {
@@ -101,6 +102,16 @@ LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& 
 LoadReport load(std::span<const std::byte> contents, const Scope& scope,
                 const LoadOptions& options) {
   return load_file(contents, FileContent::model, scope, {}, options);
+}
+
+LoadReport load_safetensors(const std::string& path, const Scope& scope,
+                            const LoadOptions& options) {
+  return load_file(path, FileContent::model, scope, {}, options, nullptr);
+}
+
+LoadReport load_safetensors(std::span<const std::byte> contents, const Scope& scope,
+                            const LoadOptions& options) {
+  return load_file(contents, FileContent::model, scope, {}, options, nullptr);
 }
 
 LoadReport load(const std::string& path, const Checkpoint& checkpoint, const LoadOptions& options) {

@@ -16,10 +16,11 @@ constexpr std::uint64_t small_copy_bytes = 64 << 20;
 
 }  // namespace
 
-WeightFile::WeightFile(InputFile file)
+WeightFile::WeightFile(InputFile file, PytorchLister lister)
     : file_(std::move(file)), is_pytorch_(may_be_pytorch(file_.start(64))) {
   if (is_pytorch_) {
-    header_.tensors = naming_file(file_.path(), [&] { return list_pytorch_file(file_, summed_); });
+    if (!lister) file_.reject("it is a zip archive or PyTorch's, and not a safetensors file");
+    header_.tensors = naming_file(file_.path(), [&] { return lister(file_, summed_); });
   } else {
     std::string text = read_safetensors_header(file_);
     data_start_ = sizeof(std::uint64_t) + text.size();

@@ -9,11 +9,15 @@
 
 namespace ebb::detail {
 
+/// list_pytorch_file, or null to refuse such files. A program that never passes it links none of
+/// it.
+using PytorchLister = decltype(&list_pytorch_file);
+
 /// Keeps the file open, so a save to the same path meanwhile does not change what it reads.
 class WeightFile {
  public:
   /// Checks the whole header against the file, and reads no tensor.
-  explicit WeightFile(InputFile file);
+  explicit WeightFile(InputFile file, PytorchLister lister = list_pytorch_file);
   explicit WeightFile(const std::string& path) : WeightFile(InputFile(path)) {}
 
   const InputFile& file() const { return file_; }

@@ -27,7 +27,8 @@ struct FileTensor : StoredTensor {
 /// An index is JSON whose "weight_map" gives the file of each tensor, as Hugging Face writes it.
 class WeightFiles {
  public:
-  explicit WeightFiles(const std::string& path) {
+  explicit WeightFiles(const std::string& path, PytorchLister lister = list_pytorch_file)
+      : lister_(lister) {
     InputFile opened(path);
     if (!is_safetensors_index(opened.start(64))) {
       add_shard(std::move(opened));
@@ -54,7 +55,11 @@ class WeightFiles {
     }
   }
 
-  explicit WeightFiles(std::span<const std::byte> contents) { add_shard(InputFile(contents)); }
+  explicit WeightFiles(std::span<const std::byte> contents,
+                       PytorchLister lister = list_pytorch_file)
+      : lister_(lister) {
+    add_shard(InputFile(contents));
+  }
 
   /// The one that was named, for errors.
   const InputFile& file() const { return index_ ? *index_ : shards_[0].file(); }
@@ -112,7 +117,7 @@ class WeightFiles {
  private:
   /// Leaves out the tensors for which the index names another file than `name`.
   void add_shard(InputFile file, const std::string& name = {}) {
-    const WeightFile& shard = shards_.emplace_back(std::move(file));
+    const WeightFile& shard = shards_.emplace_back(std::move(file), lister_);
     for (std::size_t i = 0; i < shard.entries().size(); ++i) {
       const auto listed = shard_of_.find(shard.entries()[i].name);
       if (listed == shard_of_.end() || listed->second == name)
@@ -136,6 +141,7 @@ class WeightFiles {
 
   std::optional<InputFile> index_;
   std::map<std::string, std::string> shard_of_;  ///< each tensor's file, by the index
+  PytorchLister lister_;
   std::deque<WeightFile> shards_;
   std::vector<FileTensor> tensors_;
   // The elements of the latest tensor with strides, which would take a system call each.

@@ -75,7 +75,7 @@ View multiply_views(Lowering& node, View a, View b, const View* bias = nullptr) 
   const View c = node.allocate(all == own ? node.type().shape : all, a.dtype);
   Product biased = product;
   biased.biased = true;
-  const bool adds_bias = bias && node.offers(biased);
+  const bool adds_bias = bias && product.k > 0 && node.offers(biased);
   if (adds_bias) {
     const View terms = product.n == own[2]
                            ? node.dense(*bias)

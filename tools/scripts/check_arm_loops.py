@@ -1,4 +1,4 @@
-"""Reads the inner loops of the Arm kernels, and fails unless they multiply and add vectors in registers.
+"""Fails unless the inner loops of the Arm kernels multiply and add vectors, with no spill.
 
 Usage: check_arm_loops.py BUILD_FOLDER
 """
@@ -15,7 +15,7 @@ KERNELS = {
     "products, convolutions": ("neon", r"multiply_(packed_)?panel<", "fmla"),
     "dot products": ("neon", r"multiply_by_dots<", "fmla"),
     "sums of rows": ("neon", r"multiply_by_rows<", "fmla"),
-    "depthwise convolutions": ("neon", r"[dD]epthwise", "fmla"),
+    "depthwise convolutions": ("neon", r"apply_filters<|learn_from_row<", "fmla"),
     "fused programs": ("neon", r"run_steps<", "fmla"),
     "coded weights": ("neon", r"CodedDots<.*::multiply<", "fmla"),
     "quantized weights": ("neon_byte_dots", r"CodedDots<.*::multiply<", "sdot"),
@@ -37,19 +37,20 @@ class Loop:
 
 
 def inner_loops(library: Path) -> Iterator[Loop]:
-    """Those that run straight from their start to the branch that goes back to it."""
+    """Those that hold no other loop, and call nothing."""
     listing = subprocess.check_output(
         ["aarch64-linux-gnu-objdump", "-dC", "--no-show-raw-insn", library], text=True
     )
     for function, body in FUNCTION.findall(listing):
         code = [(int(address, 16), text) for address, text in INSTRUCTION.findall(body)]
-        last_branch = -1
+        barrier = -1
         for address, text in code:
-            if branch := BRANCH.match(text):
-                start = int(branch[1], 16)
-                if last_branch < start <= address:
-                    yield Loop(function, [line for at, line in code if start <= at <= address])
-                last_branch = address
+            branch = BRANCH.match(text)
+            start = int(branch[1], 16) if branch else address + 1
+            if barrier < start <= address:
+                yield Loop(function, [line for at, line in code if start <= at <= address])
+            if start <= address or text.startswith(("bl", "ret")):
+                barrier = address
 
 
 def main() -> int:

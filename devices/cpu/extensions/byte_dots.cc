@@ -9,17 +9,14 @@ namespace {
 
 using Words = Vector<std::uint32_t>;
 
+/// Arm takes the codes as signed, and x86 as unsigned.
+EBB_INLINE Words add_bytes(Words sums, Words codes, Words digits) {
 #if defined(__aarch64__)
-constexpr bool are_codes_signed = true;
-EBB_INLINE Words add_bytes(Words sums, Words codes, Words digits) {
   return Words(vdotq_s32(int32x4_t(sums), int8x16_t(codes), int8x16_t(digits)));
-}
 #else
-constexpr bool are_codes_signed = false;
-EBB_INLINE Words add_bytes(Words sums, Words codes, Words digits) {
   return Words(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(digits)));
-}
 #endif
+}
 
 template <Coding coding>
 struct ByteTerms {
@@ -28,7 +25,7 @@ struct ByteTerms {
   static constexpr int halves = 8 / Own::bits, digits = 3;
   static constexpr int offset = halves * digits, unit = offset + 1, vectors = unit + 1;
   /// Turning a byte's highest bit takes the middle from it.
-  static constexpr bool is_centred = are_codes_signed && halves == 1;
+  static constexpr bool is_centred = is_arm && halves == 1;
 
   EBB_INLINE static void arrange(const Vector<float>* places, Vector<float>* to) {
     Vector<float> peak = broadcast(0x1p-100F);

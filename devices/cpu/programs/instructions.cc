@@ -33,22 +33,23 @@ template <class V, class Apply, int... pair>
 EBB_INLINE void dispatch_pair(int chosen, const Apply& apply,
                               std::integer_sequence<int, pair...> /*all*/) {
   const auto apply_one = [&]<int one>() {
-    apply([](V a, V b, V c) { return compute_pair<one>(a, b, c); });
+    apply([](V a, V b, V c) { return compute_pair<one>(a, b, c); }, true);
   };
   (void)((chosen == pair && (apply_one.template operator()<pair>(), true)) || ...);
 }
 
-/// Calls apply(function), with the opcode's formula as a function of three vectors.
+/// Calls apply(function, is cheap), with the opcode's formula as a function of three vectors.
 template <class T, class Apply>
 EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
   using Pair = TileProgram::Pair;
   constexpr bool floating = std::is_floating_point_v<ElementOf<T>>;
   switch (opcode) {
-#define EBB_ROW(name, arity, takes_integers, is_cheap, formula)                            \
-  case Opcode::name:                                                                       \
-    if constexpr (floating || (takes_integers)) {                                          \
-      apply([](T a, [[maybe_unused]] T b, [[maybe_unused]] T c) -> T { return formula; }); \
-    }                                                                                      \
+#define EBB_ROW(name, arity, takes_integers, is_cheap, formula)                           \
+  case Opcode::name:                                                                      \
+    if constexpr (floating || (takes_integers)) {                                         \
+      apply([](T a, [[maybe_unused]] T b, [[maybe_unused]] T c) -> T { return formula; }, \
+            is_cheap);                                                                    \
+    }                                                                                     \
     return;
     EBB_OPCODES(EBB_ROW)
 #undef EBB_ROW
@@ -70,9 +71,14 @@ template <class T>
     const TileProgram::Step& step = program.steps[i];
     const T *a = places[step.a], *b = places[step.b], *c = places[step.c];
     T* result = places[step.result];
-    const auto apply = [=](const auto& function) {
+    const auto apply = [=](const auto& function, bool is_cheap) {
       const auto at = [&](Index j) { return function(load(a + j), load(b + j), load(c + j)); };
       Index j = 0;
+      // With no operand in memory, a long formula's constants leave Arm no room for two vectors.
+      if (is_arm && !is_cheap) {
+        for (; j < size; j += lanes<T>) store(result + j, at(j));
+        return;
+      }
       for (; j + 2 * lanes<T> <= size; j += 2 * lanes<T>) {
         const Vector<T> first = at(j), second = at(j + lanes<T>);
         store(result + j, first);
@@ -98,7 +104,7 @@ template <class T>
     }
     for (int i = 0; i < program.step_count; ++i) {
       const TileProgram::Step& step = program.steps[i];
-      const auto apply = [&](const auto& function) {
+      const auto apply = [&](const auto& function, bool /*is_cheap*/) {
         places[step.result] = function(places[step.a], places[step.b], places[step.c]);
       };
       // For the commonest opcodes, a test is cheaper than the jump through a table.

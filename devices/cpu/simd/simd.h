@@ -41,6 +41,12 @@ inline constexpr int vector_bytes = 16, vector_registers = 16;
 #define EBB_INTRINSIC(name) _mm_##name
 #endif
 
+#if defined(__aarch64__)
+inline constexpr bool is_arm = true;
+#else
+inline constexpr bool is_arm = false;
+#endif
+
 template <class T>
 struct VectorOf {
   using Type [[gnu::vector_size(vector_bytes)]] = T;

@@ -60,4 +60,10 @@ LoadReport load(const std::string& path, const Scope& scope, const LoadOptions& 
 LoadReport load(std::span<const std::byte> contents, const Scope& scope,
                 const LoadOptions& options = {});
 
+/// As load(), but PyTorch's files are errors. So a static program links no code for zip or pickle.
+LoadReport load_safetensors(const std::string& path, const Scope& scope,
+                            const LoadOptions& options = {});
+LoadReport load_safetensors(std::span<const std::byte> contents, const Scope& scope,
+                            const LoadOptions& options = {});
+
 }  // namespace ebb

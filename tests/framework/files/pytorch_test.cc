@@ -48,6 +48,20 @@ TEST_CASE("pytorch: a checkpoint's tensors are found among its other values, and
   CHECK_ERROR(load(torch_file("module.pt"), model), "torch.nn.modules.linear.Linear", "state_dict");
 }
 
+TEST_CASE("pytorch: load_safetensors refuses these files, and loads its own") {
+  const Model model(exact_context("cpu"));
+  const Linear layer(model, 2, 2);
+  for (const char* name : {"checkpoint.pt", "stream.bin"})
+    CHECK_ERROR(load_safetensors(torch_file(name), model), name, "not a safetensors file");
+  const ScratchFolder folder;
+  const std::string path = folder.write("layer.safetensors", "");
+  layer.weight().set({5, 6, 7, 8});
+  save(path, model);
+  layer.weight().set({0, 0, 0, 0});
+  load_safetensors(path, model);
+  CHECK(numbers(layer.weight().value()) == Numbers{5, 6, 7, 8});
+}
+
 TEST_CASE("pytorch: a damaged file is an error or gives the same values, and never more") {
   const Context context = exact_context("cpu");
   const std::string whole = read_file(torch_file("checkpoint.pt"));

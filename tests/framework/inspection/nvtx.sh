@@ -3,7 +3,10 @@
 # Arguments: the test program and the listener.
 set -euo pipefail
 
-ranges() { NVTX_INJECTION64_PATH=$(realpath "$2") "$1" --test-case="$3" | grep '^nvtx' || true; }
+read -ra emulator <<<"${MESON_EXE_WRAPPER:-}"
+ranges() {
+  NVTX_INJECTION64_PATH=$(realpath "$2") "${emulator[@]}" "$1" --test-case="$3" | grep '^nvtx' || true
+}
 
 profiled=$(ranges "$1" "$2" 'a profile counts*')
 grep 'push product: .* backward profiler.cc:' <<<"$profiled"
