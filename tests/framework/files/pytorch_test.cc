@@ -53,7 +53,7 @@ TEST_CASE("pytorch: load_safetensors refuses these files, and loads its own") {
   const Linear layer(model, 2, 2);
   for (const char* name : {"checkpoint.pt", "stream.bin"})
     CHECK_ERROR(load_safetensors(torch_file(name), model), name, "not a safetensors file");
-  const ScratchFolder folder;
+  const ebb::testing::ScratchFolder folder;
   const std::string path = folder.write("layer.safetensors", "");
   layer.weight().set({5, 6, 7, 8});
   save(path, model);
