@@ -66,14 +66,24 @@ LoraOptions read_adapter_options(const Json& json) {
   return options;
 }
 
-/// `body` is the scope of `model` that has the adapters.
+std::vector<TensorLink> module_links(const Network& network) {
+  std::vector<TensorLink> links = network.links;
+  for (TensorLink& link : links) {
+    for (const auto& [stored, loaded] : network.module_names) {
+      if (const std::size_t at = link.tensor.find(stored); at != std::string::npos)
+        link.tensor.replace(at, stored.size(), loaded);
+    }
+  }
+  return links;
+}
+
+/// `body` is the scope of `model` that has the adapters. `network` is null for a user's own.
 Lora read_adapter(const std::string& folder, const Scope& model, const Scope& body,
-                  const std::vector<TensorLink>& links) {
+                  const Network* network) {
   const std::filesystem::path found = find_folder(folder);
   LoraOptions options;
   read_json(find_file(found, {"adapter_config.json"}),
             [&](const Json& json) { options = read_adapter_options(json); });
-  options.links = links;
   const std::string path = find_file(found, {"adapter_model.safetensors", "adapter_model.bin"});
   const std::string prefix = body.prefix().substr(model.prefix().size());
   const Context host({.device = "cpu", .threads = 1});
@@ -90,6 +100,12 @@ Lora read_adapter(const std::string& folder, const Scope& model, const Scope& bo
     }
   }
   if (options.targets.empty()) fail("load_adapter: '{}' has no adapter for this model", path);
+  if (network) {
+    // Older versions of transformers named all modules as their files do.
+    const bool is_as_stored =
+        std::ranges::count(network->links, options.targets[0] + ".weight", &TensorLink::tensor) > 0;
+    options.links = is_as_stored ? network->links : module_links(*network);
+  }
 
   std::vector<Parameter> trained = body.parameters();
   std::erase_if(trained, [](const Parameter& each) { return !each.trainable(); });
@@ -125,7 +141,7 @@ void save_adapter(const std::string& folder, const Lora& lora) {
 }
 
 Lora load_adapter(const std::string& folder, const Scope& scope) {
-  return read_adapter(folder, scope, scope, {});
+  return read_adapter(folder, scope, scope, nullptr);
 }
 
 Lora Pretrained::adapt(LoraOptions options) const {
@@ -135,7 +151,7 @@ Lora Pretrained::adapt(LoraOptions options) const {
         "adapt: {} is new, and cannot be trained in 16 bits; load the model in f32, with `bits` if "
         "it must be small",
         new_parameters()[0]);
-  options.links = state_->network.links;
+  options.links = module_links(state_->network);
   // By default, as in PEFT, the layers of the blocks and not a pooler.
   for (const TensorLink& link :
        options.targets.empty() ? std::span(options.links) : std::span<TensorLink>()) {
@@ -166,7 +182,7 @@ void Pretrained::save_adapter(const std::string& folder, const Lora& lora) const
 }
 
 Lora Pretrained::load_adapter(const std::string& folder) const {
-  Lora lora = read_adapter(folder, model(), body(), state_->network.links);
+  Lora lora = read_adapter(folder, model(), body(), &state_->network);
   freeze_for_adapters(*state_);
   return lora;
 }

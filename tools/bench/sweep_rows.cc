@@ -43,7 +43,7 @@ Rows elementwise_rows(const SweepSizes& s) {
     SAME(a, tril), SAME(a, triu), SAME(a, rand_like), SAME(a, randn_like), SAME(p, bernoulli),
     UNARY("F.leaky_relu", a, leaky_relu), UNARY("F.elu", a, elu), UNARY("F.logsigmoid", a, log_sigmoid),
     UNARY("F.softsign", a, softsign), UNARY("F.softplus", a, softplus), UNARY("F.silu", a, silu),
-    UNARY("F.gelu", a, gelu),
+    UNARY("F.gelu", a, gelu), {"F.gelu(a, approximate='tanh')", {a}, OF_X(gelu_tanh(x[0]))},
     BINARY(a, maximum), BINARY(a, minimum), BINARY(p, pow), BINARY(a, hypot), BINARY(a, logaddexp),
     BINARY(a, atan2), BINARY(a, copysign), BINARY(p, fmod), BINARY(p, remainder),
     {"(a + 1).acosh()", {p}, OF_X(acosh(x[0] + 1))},

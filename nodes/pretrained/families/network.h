@@ -52,6 +52,9 @@ struct Network {
   std::function<Expr(Graph& graph, Operand states, Operand input)> pool = {};
   Sequential head_layers = {};
   std::vector<TensorLink> links = {};  ///< within the body
+  /// Parts of names in files, each with what transformers calls it once it is loaded, in the order
+  /// of replacing. PEFT's adapters have the latter.
+  std::vector<std::pair<std::string, std::string>> module_names = {};
 };
 
 Expr (*activation_of(Settings& config, const std::string& key,

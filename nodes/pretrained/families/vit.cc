@@ -50,6 +50,13 @@ void build_vit(Network& network, Settings& config) {
        "output.dense",
        "layernorm_before",
        "layernorm_after"});
+  network.module_names = {{"encoder.layer", "layers"},
+                          {"attention.query", "q_proj"},
+                          {"attention.key", "k_proj"},
+                          {"attention.value", "v_proj"},
+                          {"attention.output.dense", "attention.o_proj"},
+                          {"intermediate.dense", "mlp.fc1"},
+                          {"output.dense", "mlp.fc2"}};
   network.last_norm = {LayerNorm(network.body.scope("layernorm"), width, {epsilon})};
 
   if (network.head == Head::none) {

@@ -45,6 +45,32 @@ TEST_CASE("adapters: new ones change nothing, and only they and a classifier are
   CHECK_ERROR(half.adapt(), "cannot be trained in 16 bits");
 }
 
+TEST_CASE(
+    "adapters: a ViT's have the names of transformers' modules, and load with the older too") {
+  const Context context = exact_context("cpu");
+  const testing::ScratchFolder folder;
+  const Pretrained model(context, tiny_folder("vit"));
+  const Lora lora = model.adapt();
+  const std::vector<std::string> modules{"layers.0.attention.q_proj", "layers.0.attention.k_proj",
+                                         "layers.0.attention.v_proj", "layers.0.attention.o_proj",
+                                         "layers.0.mlp.fc1",          "layers.0.mlp.fc2"};
+  CHECK(std::ranges::is_permutation(lora.layers(), modules));
+  model.save_adapter(folder.path(), lora);
+  CHECK(Pretrained(context, tiny_folder("vit")).load_adapter(folder.path()).layers().size() == 6);
+
+  const std::string path =
+      (std::filesystem::path(folder.path()) / "adapter_model.safetensors").string();
+  const TensorMap saved = read_tensors(path, context.device());
+  const std::string start = "base_model.model.vit.",
+                    older = "encoder.layer.0.attention.attention.key";
+  TensorMap renamed;
+  for (const char* end : {".lora_A.weight", ".lora_B.weight"})
+    renamed[start + older + end] = saved.at(start + modules[1] + end);
+  write_tensors(path, renamed);
+  CHECK(Pretrained(context, tiny_folder("vit")).load_adapter(folder.path()).layers() ==
+        std::vector{older});
+}
+
 TEST_CASE("adapters: a folder that does not fit is refused, and changes nothing") {
   const Context context = exact_context("cpu");
   const Pretrained model(context, tiny_folder("bert_classifier"));
