@@ -26,6 +26,9 @@ executable('tree_lstm', 'tree_lstm.cc', link_with: treebank_support, dependencie
 if ebb_onnx.found()
   executable('finetune_onnx', 'finetune_onnx.cc', 'support/mnist.cc', link_with: example_support,
     dependencies: [ebb_onnx, fmt])
+  # docs/shipping.md builds these by hand. They are listed so that clang-tidy knows how they compile.
+  static_library('shipping', 'shipping/train.cc', 'shipping/small.cc', dependencies: ebb_onnx,
+    override_options: ['unity=off'], build_by_default: false)
 endif
 
 if ebb_pretrained.found()
