@@ -37,6 +37,7 @@ const void* GraphState::evaluate(NodeId id, const char* action, Location where) 
 
 const void* GraphState::read(NodeId id, Location where) {
   recorder.require_outside_cell("read", where);
+  recorder.note_read(id, where);
   samples.await(id);
   return evaluate(id, "read", where);
 }

@@ -50,6 +50,7 @@ void evaluate_to_memory(const Handle& handle, void* to, std::optional<DType> hos
   GraphState& graph = graph_of(handle, "evaluate_into", where);
   const NodeId id = handle.index;
   graph.check_readable(id, "evaluate_into", where);
+  graph.recorder.note_read(id, where);
   const Type& type = graph.tape->type(id);
   const Device& device = graph.catalog.devices()[type.device];
   const std::size_t bytes = type.bytes();

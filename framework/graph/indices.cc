@@ -65,6 +65,7 @@ void Recorder::for_each_index(NodeId id, const char* action, Location where, con
     }
     return;
   }
+  const Watch unseen(*this, nullptr);  // A check changes no value.
   graph_.evaluate(id, action, where);
   for (const std::int64_t index : tape_.expr(id).to_vector<std::int64_t>()) visit(index);
 }

@@ -15,6 +15,20 @@ class Tracer;
 /// What the elements of an argmax stay below, even as a cell's result. Empty for other nodes.
 std::optional<std::int64_t> position_limit(const Tape& tape, NodeId id);
 
+/// What a listing of a function's ops needs beyond the tape.
+struct Witness {
+  /// A layer's call as one op, which stands for the nodes that lead to its results.
+  struct Layer {
+    const char* name;
+    std::vector<Expr> operands, results;
+    std::vector<std::int64_t> settings;
+    Location where;
+    NodeId end;  ///< of the tape, after the call
+  };
+  std::vector<Layer> layers;
+  std::vector<std::pair<Expr, Location>> reads;
+};
+
 class Recorder {
  public:
   /// The graph's other parts have been made already.
@@ -32,6 +46,27 @@ class Recorder {
   }
 
   bool training = true;
+
+  /// Null unless a function's ops are being listed.
+  Witness* witness() const { return witness_; }
+  /// Sets the witness while it lives.
+  class Watch {
+   public:
+    Watch(Recorder& recorder, Witness* witness)
+        : recorder_(recorder), outer_(std::exchange(recorder.witness_, witness)) {}
+    ~Watch() { recorder_.witness_ = outer_; }
+    Watch(const Watch&) = delete;
+    Watch& operator=(const Watch&) = delete;
+
+   private:
+    Recorder& recorder_;
+    Witness* outer_;
+  };
+  /// Whether a layer should tell the witness of its call.
+  bool lists_layers() const { return witness_ && !tracer_ && !training; }
+  void note_read(NodeId id, Location where) {
+    if (witness_) witness_->reads.emplace_back(tape_.expr(id), where);
+  }
 
   Expr input(const Type& type, const Values& values, Location where);
   Expr input(const Tensor& tensor, Location where);
@@ -59,6 +94,11 @@ class Recorder {
   /// The same for a parameter that is_coded(), as it is stored.
   Expr stored(ParameterState& parameter, Location where) {
     return tape().expr(bind(parameter, true, where));
+  }
+  /// Of a node that has the flag Node::parameter.
+  Parameter parameter_at(NodeId id) const {
+    ParameterState& parameter = *bindings_.of(id).parameter;
+    return parameter.model->handle(parameter);
   }
   /// The type in which the graph shows a parameter.
   DType shown_type(const ParameterState& parameter) const;
@@ -137,6 +177,7 @@ class Recorder {
   RowUses& rows_;
   Tape* current_;
   Tracer* tracer_ = nullptr;
+  Witness* witness_ = nullptr;
   std::vector<std::unique_ptr<Overlay>> overlays_;
   KnownNumbers numbers_;
   std::vector<std::pair<NodeId, NodeId>> stores_;  ///< each with its first operand

@@ -164,8 +164,9 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
                              Fixed(options.scale.value_or(1 / std::sqrt(width))), Fixed(dropout)};
   std::optional<double> scale, offset;
   if (settings.causal != 0 && options.offset != 0) offset = static_cast<double>(options.offset);
-  // A mask's gradient would need the kernel's own draws.
-  const bool suits_kernel = options.fused && (dropout == 0 || !is_floating_mask(options.mask));
+  // A mask's gradient would need the kernel's own draws, and a listing needs the parts.
+  const bool suits_kernel =
+      options.fused && !recorder.witness() && (dropout == 0 || !is_floating_mask(options.mask));
   const KernelMasks kernel(scores, options.mask, offset.has_value(), settings);
   const bool fuses_alone = suits_kernel && kernel.form_for(query, key, value, options.mask);
   // A given scale is an operand, so that changing it needs no new plan. The exception is a call

@@ -98,10 +98,19 @@ Expr BatchNorm::along(const Operand& x, int channel_axis) const {
   const auto column = [&](const Expr& values) {
     return per_channel(x, channel_axis, values, name());
   };
-  const Expr factor =
-      column(weight / sqrt(running(variance_) + epsilon_of(norm_options(), name())));
+  const Fixed epsilon(epsilon_of(norm_options(), name()));
+  const Expr factor = column(weight / sqrt(running(variance_) + double{epsilon}));
   const Expr mean = column(running(mean_));
-  return cast((widened(x) - mean) * factor + column(bias), type_of(x).dtype);
+  Expr y = cast((widened(x) - mean) * factor + column(bias), type_of(x).dtype);
+  if (graph.lists_layers()) {
+    graph.witness()->layers.push_back({"BatchNorm",
+                                       {x, weight, bias, running(mean_), running(variance_)},
+                                       {y},
+                                       {channel_axis, std::bit_cast<std::int64_t>(epsilon)},
+                                       x.where,
+                                       graph.tape().size()});
+  }
+  return y;
 }
 
 Expr BatchNorm2d::operator()(Operand images) const {

@@ -1,6 +1,7 @@
 // Recurrent layers: stacking, directions, dropout and states.
 #include <ebb/activations.h>
 #include <ebb/arithmetic.h>
+#include <ebb/rearranging.h>
 #include <ebb/recurrent.h>
 #include <ebb/shaping.h>
 
@@ -31,13 +32,12 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
     RecurrentUnitOptions unit{kind, inputs, width, options.bias};
     for (std::int64_t layer = 0; layer < options.layers; ++layer) {
       const std::string suffix = "_l" + std::to_string(layer);
-      units_.push_back(make_recurrent_unit(scope, suffix, unit));
+      units_.push_back(make_recurrent_unit(scope, suffix, unit, weights_));
       if (options.bidirectional) {
-        units_.push_back(make_recurrent_unit(scope, suffix + "_reverse", unit));
+        units_.push_back(make_recurrent_unit(scope, suffix + "_reverse", unit, weights_));
       }
       unit.inputs = static_cast<std::int64_t>(directions()) * width;
     }
-    first_weight_ = scope.parameter("weight_ih_l0");
   }
 
   /// `result` is written last, since the other arguments may be parts of it.
@@ -58,6 +58,8 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
       require_shape(name_, "each input, like the first,", tape, {x, inputs.where}, shape);
     }
 
+    std::optional<Witness::Layer> listed;
+    if (tape.recorder()->lists_layers()) listed = start_listing(inputs, state);
     const Recycler::Use recycling(tape.catalog().recycler());
     List<Expr> values(inputs.values.begin(), inputs.values.end());
     List<Expr> reverse(options_.bidirectional ? values.size() : 0);
@@ -72,6 +74,7 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
         values[t] = concatenate({values[t], reverse[t]}, -1);
       }
     }
+    if (listed) finish_listing(std::move(*listed), tape, values, state);
     result.outputs.resize(values.size());
     std::ranges::move(values, result.outputs.begin());
     result.state = std::move(state);
@@ -94,12 +97,46 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
   RecurrentState start(Graph& graph, Location where) const {
     Tape& tape = recorder_of(graph).tape();
     const Tape::Site site(tape, where, name_);
-    const DType dtype = recorder_of(graph).options().precision.value_or(first_weight_.dtype());
-    return zeros(tape, {{width_}, dtype, tape.catalog().id_of(first_weight_.device())});
+    const DType dtype = recorder_of(graph).options().precision.value_or(weights_[0].dtype());
+    return zeros(tape, {{width_}, dtype, tape.catalog().id_of(weights_[0].device())});
   }
 
  private:
   std::size_t directions() const { return options_.bidirectional ? 2 : 1; }
+
+  static void append_state(std::vector<Expr>& list, const RecurrentState& state) {
+    for (const auto part : {state.hidden(), state.memory()})
+      list.insert(list.end(), part.begin(), part.end());
+  }
+
+  /// The call as one op of the stacked inputs, the state and the weights. Nothing if those weights
+  /// are not all that the units compute with.
+  std::optional<Witness::Layer> start_listing(const Operands& inputs,
+                                              const RecurrentState& state) const {
+    Witness::Layer layer{name_,
+                         {stack(inputs)},
+                         {},
+                         {options_.layers, std::ssize(units_) / options_.layers, options_.bias,
+                          kind_ == RecurrentKind::relu},
+                         inputs.where,
+                         0};
+    append_state(layer.operands, state);
+    for (const Parameter& weight : weights_) {
+      if (!state_of(weight).adapters.empty()) return {};
+      layer.operands.push_back(beside(inputs.values[0], weight, name_));
+    }
+    return layer;
+  }
+
+  /// Its results are the stacked outputs, of which `outputs` become rows, and the last state.
+  static void finish_listing(Witness::Layer layer, Tape& tape, List<Expr>& outputs,
+                             const RecurrentState& state) {
+    const Expr all = layer.results.emplace_back(stack(outputs));
+    append_state(layer.results, state);
+    layer.end = tape.size();
+    tape.recorder()->witness()->layers.push_back(std::move(layer));
+    std::ranges::copy(unbind(all), outputs.begin());
+  }
 
   RecurrentState zeros(Tape& tape, const Type& type) const {
     RecurrentState state;
@@ -185,7 +222,7 @@ class RecurrentStack : public std::enable_shared_from_this<RecurrentStack> {
   std::int64_t inputs_, width_;
   RecurrentOptions options_;
   std::vector<RecurrentUnit> units_;  ///< by layer and direction
-  Parameter first_weight_;            ///< tells the type and device
+  std::vector<Parameter> weights_;    ///< of all units, in order
 };
 
 }  // namespace detail

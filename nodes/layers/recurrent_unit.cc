@@ -56,13 +56,14 @@ RecurrentUnit with_memory(const Step& step) {
 }  // namespace
 
 RecurrentUnit make_recurrent_unit(const Scope& scope, const std::string& suffix,
-                                  const RecurrentUnitOptions& options) {
+                                  const RecurrentUnitOptions& options,
+                                  std::vector<Parameter>& added) {
   using enum RecurrentKind;
   const std::int64_t gates = options.kind == lstm ? 4 : options.kind == gru ? 3 : 1;
   const std::int64_t rows = Shape{gates, options.width}.size();
   const double bound = 1 / std::sqrt(static_cast<double>(options.width));
   const auto add = [&](const char* name, const Shape& shape) {
-    return scope.add(name + suffix, shape, init::uniform(-bound, bound));
+    return added.emplace_back(scope.add(name + suffix, shape, init::uniform(-bound, bound)));
   };
   const Parameter weight_ih = add("weight_ih", {rows, options.inputs});
   const Parameter weight_hh = add("weight_hh", {rows, options.width});

@@ -5,6 +5,7 @@
 #include <ebb/model.h>
 
 #include <functional>
+#include <vector>
 
 namespace ebb::detail {
 
@@ -21,8 +22,10 @@ struct RecurrentUnitOptions {
   bool bias;
 };
 
-/// Adds `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`, each with the suffix.
+/// Adds `weight_ih`, `weight_hh`, `bias_ih` and `bias_hh`, each with the suffix, to the scope and
+/// in that order to `added`.
 RecurrentUnit make_recurrent_unit(const Scope& scope, const std::string& suffix,
-                                  const RecurrentUnitOptions& options);
+                                  const RecurrentUnitOptions& options,
+                                  std::vector<Parameter>& added);
 
 }  // namespace ebb::detail

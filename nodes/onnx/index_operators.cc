@@ -1,4 +1,6 @@
 // Gathering and scattering. Indices are read on the host, where they are checked and wrapped.
+#include <ebb/listing.h>
+
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {
@@ -203,8 +205,11 @@ void record_trilu(Call& call) {
 
 Value gathered(const Call& call, std::size_t table, int axis, std::size_t indices) {
   const Shape from = call.shape(table);
-  const Value rows =
-      taken(call, call.value(table), axis, wrapped_all(call.indices(indices), from[axis]));
+  // An export cannot read what its inputs decide, and the Gather that it writes wraps by itself.
+  const bool is_unread = !call.value(indices).known && is_being_listed(call.recording().graph());
+  const Value rows = is_unread ? index_select(call.x(table), axis, flatten(call.x(indices)))
+                               : taken(call, call.value(table), axis,
+                                       wrapped_all(call.indices(indices), from[axis]));
   return reshaped(call, rows, spliced(from, axis, axis + 1, call.shape(indices)));
 }
 

@@ -1,4 +1,4 @@
-# The importer is a library of its own, so that only its users need protobuf.
+# Import and export are a library of their own, so that only its users need protobuf.
 ebb_onnx = dependency('', required: false)
 protobuf = dependency('protobuf', required: get_option('onnx'), include_type: 'system')
 onnx_proto = compiler.find_library('onnx_proto', has_headers: 'onnx/onnx_pb.h',
@@ -17,6 +17,15 @@ onnx_parts = static_library('ebb_onnx',
   'attention_operators.cc',
   'box_operators.cc',
   'call.cc',
+  'export/builder.cc',
+  'export/export.cc',
+  'export/formulas.cc',
+  'export/layer_rules.cc',
+  'export/probes.cc',
+  'export/rules.cc',
+  'export/sequences.cc',
+  'export/translation.cc',
+  'export/writer.cc',
   'file.cc',
   'function.cc',
   'grid_operators.cc',

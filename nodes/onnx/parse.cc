@@ -1,4 +1,4 @@
-// From protobuf's messages to a checked Source. No other file includes protobuf.
+// From protobuf's messages to a checked Source. Of the importer, only this includes protobuf.
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/unknown_field_set.h>
 #include <onnx/onnx_pb.h>
@@ -18,21 +18,6 @@ static_assert(std::endian::native == std::endian::little, "raw data is read as i
 
 using ::onnx::AttributeProto;
 using ::onnx::TensorProto;
-
-std::optional<DType> known_type(std::int64_t number) {
-  switch (number) {
-    case TensorProto::FLOAT: return DType::f32;
-    case TensorProto::DOUBLE: return DType::f64;
-    case TensorProto::BFLOAT16: return DType::bf16;
-    case TensorProto::FLOAT16: return DType::f16;
-    case TensorProto::INT64: return DType::i64;
-    case TensorProto::INT32: return DType::i32;
-    case TensorProto::INT8: return DType::i8;
-    case TensorProto::UINT8: return DType::u8;
-    case TensorProto::BOOL: return DType::boolean;
-    default: return {};
-  }
-}
 
 /// How a file's elements are read. Integer types that Ebb cannot compute in go into wider ones.
 struct StoredType {
@@ -318,6 +303,21 @@ class Converter {
 };
 
 }  // namespace
+
+std::optional<DType> known_type(std::int64_t number) {
+  switch (number) {
+    case TensorProto::FLOAT: return DType::f32;
+    case TensorProto::DOUBLE: return DType::f64;
+    case TensorProto::BFLOAT16: return DType::bf16;
+    case TensorProto::FLOAT16: return DType::f16;
+    case TensorProto::INT64: return DType::i64;
+    case TensorProto::INT32: return DType::i32;
+    case TensorProto::INT8: return DType::i8;
+    case TensorProto::UINT8: return DType::u8;
+    case TensorProto::BOOL: return DType::boolean;
+    default: return {};
+  }
+}
 
 DType element_type(std::int64_t number) {
   if (const std::optional<DType> dtype = known_type(number)) return *dtype;

@@ -94,7 +94,9 @@ class CopyBudget {
 Source parse_model(std::string_view bytes, const std::string& path);
 Array parse_tensor(std::string_view bytes, const std::string& path);
 
-/// The type with that number in TensorProto.DataType. One that Ebb lacks is an error.
+/// The type with that number in TensorProto.DataType, if Ebb has it.
+std::optional<DType> known_type(std::int64_t number);
+/// The same, where one that Ebb lacks is an error.
 DType element_type(std::int64_t number);
 
 /// What Node::op is for that operator.

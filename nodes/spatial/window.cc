@@ -32,21 +32,15 @@ std::int64_t SpatialAxes::option(const Sizes& sizes, int i, const char* name,
 
 WindowAxis SpatialAxes::window(int i, const Sizes& sizes, const Sizes& stride,
                                const Padding& padding, const Sizes& dilation) const {
-  WindowAxis axis{.size = option(sizes, i, "window", 1),
-                  .stride = option(stride, i, "stride", 1),
-                  .dilation = option(dilation, i, "dilation", 1)};
-  if (padding.is_same()) {
-    const std::int64_t last_start = (size(i) - 1) / axis.stride * axis.stride;
-    const std::int64_t total = std::max<std::int64_t>(last_start + span_of(axis) - size(i), 0);
-    axis.before = total / 2;
-    axis.after = total - axis.before;
-  } else if (padding.count() == 2 * count) {
-    axis.before = checked(padding[2 * i], "padding", 0);
-    axis.after = checked(padding[2 * i + 1], "padding", 0);
-  } else {
-    axis.before = axis.after = option(padding, i, "padding", 0);
+  const WindowAxis axis{.size = option(sizes, i, "window", 1),
+                        .stride = option(stride, i, "stride", 1),
+                        .dilation = option(dilation, i, "dilation", 1)};
+  if (padding.count() == 2 * count) {
+    for (const int side : {2 * i, 2 * i + 1}) checked(padding[side], "padding", 0);
+  } else if (!padding.is_same()) {
+    option(padding, i, "padding", 0);
   }
-  return axis;
+  return with_padding(axis, padding, i, count, size(i));
 }
 
 WindowAxis SpatialAxes::slide(int i, const Sizes& sizes, const Sizes& stride,

@@ -3,13 +3,10 @@
 
 #include <ebb/spatial.h>
 
-#include "devices/primitives/primitives.h"
 #include "nodes/rules/composing.h"
+#include "nodes/spatial/padding.h"
 
 namespace ebb::detail {
-
-/// The cells from the first that a window covers to its last.
-inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (axis.size - 1) + 1; }
 
 /// Checks an operand and its options. Errors name the op and the user's line.
 struct SpatialAxes {

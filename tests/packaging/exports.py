@@ -10,9 +10,10 @@ import sys
 
 PUBLIC = re.compile(r"_Z(?:T[VIS])?NK?[RO]?3ebb")
 PRIVATE = re.compile(r"\bdetail::|::State\b|::Cells\b")
-# What the inline code of public headers calls. An addition here must be kept for good.
+# What ebb-onnx and public headers' inline code call. An addition here must be kept for good.
 FOR_INLINE_CODE = re.compile(
-    r"ebb::detail::(\w+_bytes|check_allocation|release|call_cell|(ShardedBytes|NormLayer)::[^:]+)$"
+    r"ebb::detail::(\w+_bytes|check_allocation|release|call_cell|(ShardedBytes|NormLayer)::[^:]+"
+    r"|list_ops|is_being_listed)$"
 )
 
 

@@ -1,4 +1,4 @@
-// ONNX models as functions of expressions. These are in a library of their own, ebb-onnx.
+// ONNX models as functions of expressions, and back. These are in a library of their own, ebb-onnx.
 #pragma once
 
 #include <ebb/graph.h>
@@ -128,5 +128,43 @@ class OnnxFunction {
 
 /// Reads a file that holds one TensorProto, as the .pb files of ONNX's test data do.
 Tensor read_onnx_tensor(const std::string& path, const Device& device);
+
+/// An axis of an input: a fixed size, or the name of a dynamic one. Axes of one name are equal.
+struct OnnxAxis {
+  template <std::integral T>
+  OnnxAxis(T fixed) : size(static_cast<std::int64_t>(fixed)) {}
+  OnnxAxis(Integer fixed) : size(fixed) {}
+  OnnxAxis(std::string dynamic) : name(std::move(dynamic)) {}
+  OnnxAxis(const char* dynamic) : name(dynamic) {}
+
+  std::int64_t size = -1;
+  std::string name;
+};
+
+struct OnnxExportInput {
+  std::string name;
+  std::vector<OnnxAxis> shape;
+  DType dtype = DType::f32;
+};
+
+/// The sizes of a dynamic axis: `least`, `least + step` and so on, up to `most`.
+struct OnnxSizes {
+  Integer least = 1, most = 64, step = 1;
+};
+
+struct OnnxExportOptions {
+  std::vector<OnnxExportInput> inputs = {};
+  /// A name for each expression that the function gives.
+  std::vector<std::string> outputs = {};
+  /// By the name of an axis. The function must take these sizes, and the file is for them.
+  std::map<std::string, OnnxSizes> sizes = {};
+};
+
+/// Writes the function, with the parameters that it uses, as a model of opset 21. It is called
+/// several times, with training off and with inputs of different sizes, whose values it must not
+/// read. One error lists all that cannot be exported, and then the path is left as it was.
+void export_onnx(const std::string& path, const Context& context,
+                 const std::function<std::vector<Expr>(Graph&, const std::vector<Expr>&)>& function,
+                 const OnnxExportOptions& options);
 
 }  // namespace ebb
