@@ -96,7 +96,7 @@ void Recorder::check_narrowing(NodeId id, DType dtype, Location where) {
 }
 
 bool Recorder::is_known_among(NodeId id, std::int64_t value, const char* action, Location where) {
-  if (tracer_ || position_limit(tape_, id)) return false;
+  if (tracer_ || witness_ || position_limit(tape_, id)) return false;
   bool found = false;
   for_each_index(id, action, where, [&](std::int64_t index) { found |= index == value; });
   return found;

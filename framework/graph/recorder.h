@@ -138,7 +138,8 @@ class Recorder {
                      std::optional<std::int64_t> exempt = {});
   /// Likewise, an error unless `dtype`, an integer type, holds them all.
   void check_narrowing(NodeId id, DType dtype, Location where);
-  /// Whether checked indices hold `value`. False for positions and in a cell, where none is known.
+  /// Whether checked indices hold `value`. False for positions, in a cell and in a listing, where
+  /// none is known.
   bool is_known_among(NodeId id, std::int64_t value, const char* action, Location where);
   /// Records `rows(table, indices)`, and notes the rows that a sparse update must visit.
   Expr look_up(const Parameter& table, const Operand& indices, Expr (*rows)(Operand, Operand));

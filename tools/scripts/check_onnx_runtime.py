@@ -12,8 +12,8 @@ import onnxruntime
 
 # Of 1 + |expected|. A row has the op table's for f32, and a model adds the rounding of its layers.
 ROW_TOLERANCE, MODEL_TOLERANCE = 4e-6, 2e-5
-# Only these reasons may keep a row with fixed shapes from being exported.
-REFUSALS = ("there is no export of", "ONNX has no operator for")
+# Only these parts may keep a row with fixed shapes from being exported.
+LACKING = ("erfc", "lgamma", "pivots", "solve")
 OPERATORS = {
     "model-cnn": {"Conv", "Gemm", "MaxPool", "Relu"},
     "model-gpt": {"Gather", "Gelu", "LayerNormalization", "MatMul", "Softmax"},
@@ -29,6 +29,7 @@ def check(path: Path) -> None:
         raise ValueError(f"it has no {missing}")
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
+    options.log_severity_level = 3
     session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     runs = [np.load(data) for data in path.parent.glob(f"{path.stem}.*.npz")]
     if not runs:
@@ -52,7 +53,7 @@ def main() -> int:
     for path in sorted(folder.glob("fixed-*.refused")):
         refusal = path.read_text()
         print("refused:", refusal)
-        if not any(reason in refusal for reason in REFUSALS):
+        if not any(part in refusal for part in LACKING):
             faults.append(f"{path.stem} should export")
     for kind in ("fixed", "dynamic", "model"):
         counts = [len(list(folder.glob(f"{kind}-*.{end}"))) for end in ("onnx", "refused")]

@@ -154,9 +154,11 @@ Name Builder::number(const Reals& by_probe, DType dtype) {
        fmt::format("{:.6g}", fmt::join(by_probe, ", ")));
 }
 
-Term Builder::positions(const Extent& count) {
-  const Name limit = number(Reals(count.values().begin(), count.values().end()), DType::i64);
-  return {add("Range", {number(0, DType::i64), limit, number(1, DType::i64)}), DType::i64, {count}};
+Name Builder::positions(const Extent& end, const Extent& step) {
+  const auto scalar = [&](const Extent& x) {
+    return x.is_fixed() ? number(static_cast<double>(x[0]), DType::i64) : squeeze(list({x}), 0);
+  };
+  return add("Range", {scalar(0), scalar(end), scalar(step)});
 }
 
 Term Builder::cast(Term x, DType dtype) {

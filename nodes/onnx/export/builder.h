@@ -59,8 +59,8 @@ class Builder {
   Name filled(const Reals& by_probe, DType dtype, const Extents& shape) {
     return expand({number(by_probe, dtype), dtype}, shape);
   }
-  /// 0, 1, ..., count - 1 as i64.
-  Term positions(const Extent& count);
+  /// 0, step, 2 step and so on below `end`, as a vector of i64.
+  Name positions(const Extent& end, const Extent& step = 1);
 
   Term cast(Term x, DType dtype);
   Term reshape(const Term& x, const Extents& shape);

@@ -5,7 +5,9 @@
 #include <ebb/axes.h>
 #include <ebb/spatial.h>
 
-#include "devices/base/fail.h"
+#include <algorithm>
+#include <cmath>
+
 #include "nodes/onnx/export/translation.h"
 #include "nodes/spatial/padding.h"
 
@@ -104,6 +106,14 @@ void write_average_pool(Step& step) {
 void write_global_average(Step& step) {
   const int rank = step.x[0].rank();
   step.give("ReduceMean", {step.x[0], step.file.list({rank - 2, rank - 1})}, {{"keepdims", 0}});
+}
+
+void write_mean(Step& step) {
+  const Term& y = step.y[0];
+  // ONNX leaves the mean of nothing undefined.
+  if (std::ranges::count(step.x[0].shape, Extent(0)) > 0)
+    return step.give(step.file.filled({NAN}, y.dtype, y.shape));
+  write_reduction(step, "ReduceMean", 2);
 }
 
 void write_product(Step& step) {
@@ -208,11 +218,12 @@ std::span<const Rule> layer_rules() {
       {"conv_transpose1d", write_conv_transpose},
       {"conv_transpose2d", write_conv_transpose},
       {"conv_transpose3d", write_conv_transpose},
+      {"det", [](Step& s) { s.give("Det", {s.x[0]}); }},
       {"global_avg_pool2d", write_global_average},
       {"group_norm", write_group_norm},
       {"max_pool1d", [](Step& s) { write_pool(s, "MaxPool", 1, 2); }},
       {"max_pool3d", [](Step& s) { write_pool(s, "MaxPool", 3, 2); }},
-      {"mean", [](Step& s) { write_reduction(s, "ReduceMean", 2); }},
+      {"mean", write_mean},
       {"prod", write_product},
   });
   // clang-format on

@@ -50,9 +50,11 @@ void write_unfold(Step& step) {
   Builder& file = step.file;
   const auto axis = step.fixed<int>(0);
   const Term& y = step.y[0];
-  const Name starts = file.add(
-      "Mul", {file.unsqueeze(file.positions(y.shape[axis]), 1), file.list({step.setting(2)})});
-  const Name cells = file.add("Add", {starts, file.positions(y.shape.back())});
+  const Extent size = step.setting(1);
+  const Extent end =
+      step.each([&](auto&, auto i) { return step.x[0].shape[axis][i] - size[i] + 1; });
+  const Name starts = file.add("Unsqueeze", {file.positions(end, step.setting(2)), file.list({1})});
+  const Name cells = file.add("Add", {starts, file.positions(size)});
   step.give(file.move_axis(file.add("Gather", {step.x[0], cells}, {{"axis", axis}}), y.rank(),
                            axis + 1, y.rank() - 1));
 }
@@ -216,7 +218,7 @@ std::span<const Rule> basic_rules() {
   // clang-format off
   static constexpr auto table = std::to_array<Rule>({
       {"add", [](Step& s) { s.give("Add", s.operands()); }},
-      {"arange", [](Step& s) { s.give(s.file.cast(s.file.positions(s.y[0].shape[0]), s.y[0].dtype)); }},
+      {"arange", [](Step& s) { s.give(s.file.cast({s.file.positions(s.y[0].shape[0]), DType::i64}, s.y[0].dtype)); }},
       {"argmax", [](Step& s) { write_position(s, "ArgMax"); }},
       {"argmin", [](Step& s) { write_position(s, "ArgMin"); }},
       {"axis_to_front", [](Step& s) { s.give(s.file.move_axis(s.x[0], s.x[0].rank(), s.fixed<int>(0), 0)); }},
@@ -227,7 +229,6 @@ std::span<const Rule> basic_rules() {
       {"cross_entropy", write_cross_entropy},
       {"cumsum", [](Step& s) { s.give("CumSum", {s.x[0], s.file.number(s.fixed<int>(0), DType::i64)}, {{"reverse", s.fixed(1)}}); }},
       {"decode", write_rows},
-      {"det", [](Step& s) { s.give("Det", {s.x[0]}); }},
       {"embedding", write_rows},
       {"fill", write_fill},
       {"gather", write_take},

@@ -36,9 +36,9 @@ void write_changing_constant(Step& step) {
   const Term& y = step.y[0];
   if (is_uniform) return step.give(file.filled(firsts, y.dtype, y.shape));
   const DType wide = compute_type(y.dtype);
-  Term sums = file.cast(
-      file.positions(step.each([](auto& op, auto) { return op.results[0].shape.size(); })), wide);
-  sums.name = file.add("Add", {sums, file.number(firsts, wide)});
+  const Extent count = step.each([](auto& op, auto) { return op.results[0].shape.size(); });
+  const Name places = file.cast({file.positions(count), DType::i64}, wide);
+  const Term sums{file.add("Add", {places, file.number(firsts, wide)}), wide, {count}};
   step.give(file.reshape(file.cast(sums, y.dtype), y.shape));
 }
 

@@ -21,7 +21,9 @@ struct Exporter : Rig {
     export_onnx(path, context, [&](Graph& own, Exprs x) { return std::vector{function(own, x)}; },
                 {inputs, {"y"}, sizes});
   }
-  Expr imported(Exprs inputs) { return OnnxFunction(Model(context), OnnxFile(path))(graph, inputs)[0]; }
+  Expr imported(Exprs inputs) {
+    return OnnxFunction(Model(context), OnnxFile(path))(graph, inputs)[0];
+  }
   /// The file against the function itself.
   void check_on(Exprs inputs) {
     const Expr y = imported(inputs), expected = last(graph, inputs);
@@ -73,9 +75,11 @@ TEST_CASE_FIXTURE(Exporter, "layers on images export as their operators, for any
   const GroupNorm groups(model.scope("groups"), 2, 4);
   for (const char* name : {"norm.running_mean", "norm.running_var", "norm.weight", "groups.bias"})
     model.parameter(name).initialize(init::uniform(0.5, 2));
-  write({{"x", {"batch", 2, "height", 6}}}, [&](Graph&, Exprs x) {
-    return flatten(groups(max_pool2d(dropout(relu(norm(conv(x[0]))), 0.5))), 1);
-  }, {{"height", {.least = 4}}});
+  write({{"x", {"batch", 2, "height", 6}}},
+        [&](Graph&, Exprs x) {
+          return flatten(groups(max_pool2d(dropout(relu(norm(conv(x[0]))), 0.5))), 1);
+        },
+        {{"height", {.least = 4}}});
   check_on({randn(graph, {1, 2, 71, 6})});
   for (const char* op : {"Conv", "BatchNormalization", "Relu", "MaxPool", "GroupNormalization"})
     CHECK(count_of(op) == 1);
@@ -86,9 +90,11 @@ TEST_CASE_FIXTURE(Exporter, "a causal transformer exports for any batch and leng
   const Embedding tokens(model.scope("tokens"), 5, 8);
   const Parameter places = model.add("places", {128, 8}, init::normal(0, 1));
   const TransformerBlock block(model.scope("block"), 8, 2, {.causal = true});
-  write({{"ids", {"batch", "length"}, DType::i64}}, [&](Graph& own, Exprs x) {
-    return block(tokens(x[0]) + slice(own.parameter(places), 0, 0, x[0].shape()[1]));
-  }, {{"length", {.most = 128}}});
+  write({{"ids", {"batch", "length"}, DType::i64}},
+        [&](Graph& own, Exprs x) {
+          return block(tokens(x[0]) + slice(own.parameter(places), 0, 0, x[0].shape()[1]));
+        },
+        {{"length", {.most = 128}}});
   check_on({symbols({1, 1})});
   check_on({symbols({3, 9})});
   CHECK(count_of("LayerNormalization") == 2);
@@ -101,14 +107,16 @@ TEST_CASE_FIXTURE(Exporter, "recurrent layers export as ONNX's, with the code fo
   const GRU gru(model.scope("gru"), 4, 3);
   const RNN rnn(model.scope("rnn"), 3, 3, {.bias = false}, Nonlinearity::relu);
   const Linear output(model.scope("output"), 3, 2);
-  write({{"ids", {"length"}, DType::i64}}, [&](Graph&, Exprs x) {
-    std::vector<Expr> values = unbind(x[0]);
-    for (Expr& each : values) each = words(each);
-    const RecurrentResult encoded = gru(lstm(values).outputs);
-    values = rnn(encoded.outputs, encoded.state).outputs;
-    for (Expr& each : values) each = log_softmax(output(each + encoded.outputs.back()) * 2);
-    return stack(values);
-  }, {{"length", {.most = 6}}});
+  write({{"ids", {"length"}, DType::i64}},
+        [&](Graph&, Exprs x) {
+          std::vector<Expr> values = unbind(x[0]);
+          for (Expr& each : values) each = words(each);
+          const RecurrentResult encoded = gru(lstm(values).outputs);
+          values = rnn(encoded.outputs, encoded.state).outputs;
+          for (Expr& each : values) each = log_softmax(output(each + encoded.outputs.back()) * 2);
+          return stack(values);
+        },
+        {{"length", {.most = 6}}});
   check_on({symbols({1})});
   check_on({symbols({9})});
   CHECK(count_of("LSTM") == 2);
@@ -125,6 +133,14 @@ TEST_CASE_FIXTURE(Exporter, "numbers that follow from dynamic sizes are computed
     return sum(x[0] * own.input({m}, counting), 1) * (1 / std::sqrt(n)) + double(2 * n * m - 1);
   });
   CHECK(imported({graph.zeros({4, 100}) + 1}).to_vector() == Floats(4, 5050 / 2 + 799));
+}
+
+TEST_CASE_FIXTURE(Exporter, "pooling to one cell and doubling take a dynamic axis") {
+  write({{"x", {2, "height", 3}}}, [](Graph&, Exprs x) {
+    const Expr larger = interpolate(x[0], {2 * x[0].shape()[1], 6}, {Interpolation::linear});
+    return larger - adaptive_avg_pool2d(x[0], 1);
+  });
+  check_on({randn(graph, {2, 70, 3})});
 }
 
 TEST_CASE_FIXTURE(Exporter, "an imported model exports after fine-tuning with a new head") {
@@ -144,15 +160,18 @@ TEST_CASE_FIXTURE(Exporter, "an imported model exports after fine-tuning with a 
   check_names(model);
 }
 
-TEST_CASE_FIXTURE(Exporter, "cells, adapters and weights in 16 bits export") {
+TEST_CASE_FIXTURE(Exporter, "cells, composed ops, adapters and weights in 16 bits export") {
   const Model narrow(context, {.dtype = DType::f16});
   const Embedding table(narrow.scope("table"), 5, 4);
   // It has the same names as `adapted`.
   const Linear plain(narrow.scope("layer"), 4, 4), adapted(model.scope("layer"), 4, 4);
   const Lora lora(model, {.rank = 2});
   for (const Parameter& each : lora.adapters().parameters()) each.initialize(init::normal(0, 1));
-  const auto step = cell([&](const Expr& x) { return tanh(adapted(x)); });
-  write({{"ids", {"batch"}, DType::i64}}, [&](Graph&, Exprs x) { return step(step(plain(table(x[0])))); });
+  const CustomOp squashed =
+      composed_op({.name = "squashed", .value = [](Exprs x) { return tanh(x[0]); }});
+  const auto step = cell([&](const Expr& x) { return squashed(adapted(x)); });
+  write({{"ids", {"batch"}, DType::i64}},
+        [&](Graph&, Exprs x) { return step(step(plain(table(x[0])))); });
   check_on({symbols({7})});
 }
 
@@ -160,7 +179,8 @@ TEST_CASE_FIXTURE(Exporter, "one error lists all that cannot be exported, and th
   folder.write("model.onnx", "old");
   const Linear layer(model, 32, 1);
   quantize(model, 8);
-  const CustomOp own_sum = elementwise_op({.name = "sum", .value = [](const auto& x) { return x[0]; }});
+  const CustomOp own_sum =
+      elementwise_op({.name = "sum", .value = [](const auto& x) { return x[0]; }});
   const auto attempt = [&] {
     write({{"x", {"n", 32}}}, [&](Graph&, Exprs x) {
       const Expr y = lgamma(own_sum(x[0])) + rand_like(x[0]) + layer(x[0]);
@@ -198,12 +218,31 @@ TEST_CASE_FIXTURE(Exporter, "a size that is baked in is caught at export") {
     first[0] = 1;
     return x[0] * own.input({first.size(), 1}, first);
   });
+  check("its padding changes", [](Graph&, Exprs x) {
+    return max_pool1d(transpose(x[0]), {.window = 3, .stride = 2, .padding = Padding::same});
+  });
   CHECK(folder.names().empty());
+}
+
+TEST_CASE_FIXTURE(Exporter, "a key-value cache and arithmetic in 16 bits are refused") {
+  const MultiheadAttention attention(model, 4, 2, {.causal = true});
+  const auto attempt = [&] {
+    write({{"x", {3, 4}}}, [&](Graph&, Exprs x) {
+      KeyValueCache cache;
+      attention(x[0], {.cache = &cache});
+      return exp(cast(attention(x[0], {.cache = &cache}), DType::bf16));
+    });
+  };
+  for (const char* reason : {"no export of its part append", "it computes in bf16"})
+    check_refused(reason, attempt);
 }
 
 TEST_CASE_FIXTURE(Exporter, "export refuses bad options") {
   const auto check = [&](const char* reason, const OnnxExportOptions& options) {
-    check_refused(reason, [&] { export_onnx(path, context, [](Graph&, Exprs x) { return x; }, options); });
+    check_refused(reason, [&] {
+      export_onnx(
+          path, context, [](Graph&, Exprs x) { return x; }, options);
+    });
   };
   const std::vector<OnnxExportInput> one{{"x", {"n"}}};
   check("at least one output", {one, {}});

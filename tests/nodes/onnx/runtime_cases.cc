@@ -54,7 +54,8 @@ struct Cases {
     std::vector<Expr> inputs;
     for (const auto& [input, axes, dtype] : options.inputs) {
       Shape shape;
-      for (const OnnxAxis& axis : axes) shape.push_back(axis.size < 0 ? sizes.at(axis.name) : axis.size);
+      for (const OnnxAxis& axis : axes)
+        shape.push_back(axis.size < 0 ? sizes.at(axis.name) : axis.size);
       const Numbers& cycle = values[inputs.size()].values;
       Numbers all(shape.size());
       for (std::size_t i = 0; i < all.size(); ++i) all[i] = cycle[i % cycle.size()];
@@ -104,7 +105,8 @@ void add_row(Cases& cases, const std::string& name, const Row& row, std::int64_t
   OnnxExportOptions options{.outputs = {"y"}};
   if (dynamic > 0) options.sizes["n"] = {dynamic, dynamic + 8};
   for (const Input& given : row.inputs) {
-    OnnxExportInput input{fmt::format("x{}", options.inputs.size()), {},
+    OnnxExportInput input{fmt::format("x{}", options.inputs.size()),
+                          {},
                           is_floating(given.dtype) ? DType::f32 : given.dtype};
     for (const std::int64_t size : given.shape)
       input.shape.push_back(size == dynamic ? OnnxAxis("n") : OnnxAxis(size));
@@ -115,12 +117,16 @@ void add_row(Cases& cases, const std::string& name, const Row& row, std::int64_t
     export_onnx(cases.path(name, "onnx"), cases.context, function, options);
   } catch (const Error& error) {
     const std::string reason = error.what();
-    return write_file(cases.path(name, "refused"), row.title() + reason.substr(reason.find("':") + 1));
+    return write_file(cases.path(name, "refused"),
+                      row.title() + reason.substr(reason.find("':") + 1));
   }
   write_file(cases.path(name, "title"), row.title());
   const std::vector<Array> values = draw(row.inputs);
   const Array expected = row.reference(values);
-  cases.add_data(name, function, options, {{"n", dynamic}}, values, &expected);
+  // The table has dropout as it is in training.
+  const bool is_for_training = row.name.starts_with("dropout");
+  cases.add_data(name, function, options, {{"n", dynamic}}, values,
+                 is_for_training ? nullptr : &expected);
   if (dynamic > 0) cases.add_data(name, function, options, {{"n", dynamic + 11}}, values);
 }
 
@@ -131,7 +137,9 @@ void add_rows(Cases& cases) {
       add_row(cases, "fixed-" + name, row, -1);
       const Shape& shape = row.inputs[0].shape;
       for (const std::int64_t size : std::set(shape.begin(), shape.end())) {
-        if (size > 1) add_row(cases, fmt::format("dynamic-{}-{}", name, size), row, size);
+        // With many axes of one size, the operand would be huge.
+        if (size > 1 && std::ranges::count(shape, size) < 4)
+          add_row(cases, fmt::format("dynamic-{}-{}", name, size), row, size);
       }
     }
   }
@@ -141,11 +149,13 @@ void add_image_models(Cases& cases) {
   const Model small(cases.context), large(cases.context);
   const cnn::Network cnn(small);
   cases.add_model("model-cnn", [&](Graph&, Exprs x) { return std::vector{cnn(x[0])}; },
-                  {{{"images", {"batch", 1, 28, 28}}}, {"scores"}}, {{{"batch", 1}}, {{"batch", 70}}});
+                  {{{"images", {"batch", 1, 28, 28}}}, {"scores"}},
+                  {{{"batch", 1}}, {{"batch", 70}}});
   const resnet::ResNet resnet(large, 10);
   cases.disturb(large);
   cases.add_model("model-resnet", [&](Graph&, Exprs x) { return std::vector{resnet(x[0])}; },
-                  {{{"images", {"batch", 3, "height", "width"}}}, {"scores"},
+                  {{{"images", {"batch", 3, "height", "width"}}},
+                   {"scores"},
                    {{"height", {32, 128}}, {"width", {32, 128}}}},
                   {{{"batch", 1}, {"height", 224}, {"width", 224}},
                    {{"batch", 3}, {"height", 131}, {"width", 29}}});
@@ -156,9 +166,11 @@ void add_text_models(Cases& cases) {
   const gpt::Gpt gpt(transformer, 65, gpt::small);
   cases.disturb(transformer);
   cases.add_model("model-gpt", [&](Graph& graph, Exprs x) { return std::vector{gpt(graph, x[0])}; },
-                  {{{"symbols", {"batch", "sequence"}, DType::i64}}, {"scores"},
+                  {{{"symbols", {"batch", "sequence"}, DType::i64}},
+                   {"scores"},
                    {{"batch", {.most = 8}}, {"sequence", {.most = 32}}}},
-                  {{{"batch", 1}, {"sequence", 1}}, {{"batch", 9}, {"sequence", 64}},
+                  {{{"batch", 1}, {"sequence", 1}},
+                   {{"batch", 9}, {"sequence", 64}},
                    {{"batch", 1}, {"sequence", 37}}});
 
   example::Lexicon lexicon;
@@ -169,14 +181,17 @@ void add_text_models(Cases& cases) {
   const tagger::Network net(recurrent, lexicon);
   const auto tag = [&](Graph&, Exprs x) {
     const Expr spelt = net.spelling(unbind(net.characters(x[1]), 1)).state.output();
-    std::vector<Expr> scores = net.context(unbind(concatenate({net.words(x[0]), spelt}, 1))).outputs;
+    std::vector<Expr> scores =
+        net.context(unbind(concatenate({net.words(x[0]), spelt}, 1))).outputs;
     for (Expr& each : scores) each = net.output(dropout(each, 0.3));
     return std::vector{stack(scores)};
   };
-  cases.add_model("model-tagger", tag,
-                  {{{"words", {"length"}, DType::i64}, {"letters", {"length", "spelling"}, DType::i64}}, {"scores"},
-                   {{"spelling", {.most = 12}}}},
-                  {{{"length", 1}, {"spelling", 1}}, {{"length", 83}, {"spelling", 15}}});
+  cases.add_model(
+      "model-tagger", tag,
+      {{{"words", {"length"}, DType::i64}, {"letters", {"length", "spelling"}, DType::i64}},
+       {"scores"},
+       {{"spelling", {.most = 12}}}},
+      {{{"length", 1}, {"spelling", 1}}, {{"length", 83}, {"spelling", 15}}});
 }
 
 /// What those four lack: the other recurrent layers, states, and a block like Llama's.
