@@ -18,7 +18,7 @@ namespace detail {
 /// One result of the op at a position in the listing.
 struct ListedValue {
   std::size_t op = 0, result = 0;
-  auto operator<=>(const ListedValue&) const = default;
+  auto operator<=>(const ListedValue&) const = default;  // NOLINT(modernize-use-nullptr)
 };
 
 struct ListedType {

@@ -32,7 +32,7 @@ void write_slice(Step& step) {
   const Extent& length = step.x[0].shape[axis];
   // A place at a fixed distance from the end needs no formula.
   const auto place = [&](std::size_t word) {
-    const Extent own = step.setting(word);
+    Extent own = step.setting(word);
     const Extent back = step.each([&](auto&, std::size_t i) { return own[i] - length[i]; });
     if (own.is_fixed() || !back.is_fixed()) return own;
     return back == 0 ? Extent(std::numeric_limits<std::int64_t>::max()) : back;

@@ -132,7 +132,7 @@ TEST_CASE_FIXTURE(Exporter, "numbers that follow from dynamic sizes are computed
     std::iota(counting.begin(), counting.end(), 1);
     return sum(x[0] * own.input({m}, counting), 1) * (1 / std::sqrt(n)) + double(2 * n * m - 1);
   });
-  CHECK(imported({graph.zeros({4, 100}) + 1}).to_vector() == Floats(4, 5050 / 2 + 799));
+  CHECK(imported({graph.zeros({4, 100}) + 1}).to_vector() == Floats(4, 5050 * 0.5 + 799));
 }
 
 TEST_CASE_FIXTURE(Exporter, "pooling to one cell and doubling take a dynamic axis") {
