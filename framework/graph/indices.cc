@@ -65,6 +65,7 @@ void Recorder::for_each_index(NodeId id, const char* action, Location where, con
     }
     return;
   }
+  const Watch unseen(*this, nullptr);  // A check changes no value.
   graph_.evaluate(id, action, where);
   for (const std::int64_t index : tape_.expr(id).to_vector<std::int64_t>()) visit(index);
 }
@@ -95,7 +96,7 @@ void Recorder::check_narrowing(NodeId id, DType dtype, Location where) {
 }
 
 bool Recorder::is_known_among(NodeId id, std::int64_t value, const char* action, Location where) {
-  if (tracer_ || position_limit(tape_, id)) return false;
+  if (tracer_ || witness_ || position_limit(tape_, id)) return false;
   bool found = false;
   for_each_index(id, action, where, [&](std::int64_t index) { found |= index == value; });
   return found;
