@@ -15,6 +15,7 @@ for library; do
     grep --invert-match --extended-regexp "$set::|__clang_call_terminate"; then
     status=1
   fi
-  if grep _GLOBAL__sub_I <<<"$symbols"; then status=1; fi
+  # Eigen's NEON code sets a constant at start-up, which every 64-bit Arm processor can do.
+  if [[ $set != neon ]] && grep _GLOBAL__sub_I <<<"$symbols"; then status=1; fi
 done
 exit $status
