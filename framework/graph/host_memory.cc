@@ -10,13 +10,8 @@ namespace {
 void check_host_memory(const char* action, const Device& device, const void* data,
                        std::size_t bytes, DType dtype, Location where) {
   if (bytes == 0) return;
-  if (data == nullptr) fail_at(where, "{}: the pointer is null", action);
-  if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
-    fail_at(where, "{}: the pointer is not aligned for {}", action, dtype);
-  }
-  if (!state_of(device).backend().can_address(data)) {
-    fail_at(where, "{}: the pointer is not to memory on {}", action, device.name());
-  }
+  const std::string fault = fault_of_pointer(device, data, dtype);
+  if (!fault.empty()) fail_at(where, "{}: {}", action, fault);
 }
 
 bool ranges_overlap(const void* a, std::size_t a_bytes, const void* b, std::size_t b_bytes) {

@@ -51,7 +51,9 @@ Expr Recorder::input(const Tensor& tensor, Location where) {
   require_outside_cell("input", where);
   const TensorState& from = state_of(tensor);
   const DType precision = options_.precision.value_or(from.dtype);
-  const bool narrows = from.dtype == DType::f32 && from.bytes > 0 && is_low_precision(precision);
+  // A GPU narrows four elements at a time, which a wrapped tensor may not be aligned for.
+  const bool narrows = from.dtype == DType::f32 && from.bytes > 0 && is_low_precision(precision) &&
+                       reinterpret_cast<std::uintptr_t>(from.block.data()) % 16 == 0;
   const Type type{from.shape, narrows ? precision : from.dtype, graph_.catalog.id_of(from.device)};
   // A copy, so that a step has the same addresses whichever tensor it is given.
   void* value = graph_.values.on(type.device).allocate_input(type.bytes());

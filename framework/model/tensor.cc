@@ -40,17 +40,27 @@ std::uint32_t index_bound(const Values& values, DType dtype) {
   return dtype == DType::i32 ? bound_of<std::int32_t>(values) : no_index_bound;
 }
 
-TensorState::TensorState(const Device& on, const Shape& sizes, DType type)
+TensorState::TensorState(const Device& on, const Shape& sizes, DType type,
+                         std::shared_ptr<const void> wrapped)
     : device(on),
       shape(sizes),
       dtype(type),
       bytes(static_cast<std::size_t>(sizes.size()) * size_of(type)),
-      block(on, bytes) {}
+      block{wrapped && bytes > 0 ? Block() : Block(on, bytes), std::move(wrapped)} {}
 
 Tensor snapshot(const Device& device, const Shape& shape, DType dtype, const void* elements) {
   auto state = std::make_shared<TensorState>(device, shape, dtype);
   copy_bytes(device, state->block.data(), device, elements, state->bytes);
   return detail::PrivateAccess::make<Tensor>(std::move(state));
+}
+
+std::string fault_of_pointer(const Device& device, const void* data, DType dtype) {
+  if (data == nullptr) return "the pointer is null";
+  if (reinterpret_cast<std::uintptr_t>(data) % size_of(dtype) != 0) {
+    return fmt::format("the pointer is not aligned for {}", dtype);
+  }
+  if (state_of(device).backend().can_address(data)) return {};
+  return fmt::format("the pointer is not to memory on {}", device.name());
 }
 
 void check_count(const char* action, const Shape& shape, const Values& values) {
@@ -133,6 +143,15 @@ Tensor Tensor::normal(const Device& device, const Shape& shape, DType dtype) {
   return detail::random_tensor(device, shape, dtype, detail::RandomFill::Kind::normal);
 }
 
+Tensor Tensor::wrap(const Device& device, const Shape& shape, DType dtype,
+                    std::shared_ptr<const void> data) {
+  if (shape.size() > 0) {
+    const std::string fault = detail::fault_of_pointer(device, data.get(), dtype);
+    if (!fault.empty()) detail::fail("wrap: {}", fault);
+  }
+  return Tensor(std::make_shared<TensorState>(device, shape, dtype, std::move(data)));
+}
+
 const TensorState& Tensor::state() const {
   if (!state_) detail::fail("this Tensor holds nothing: assign one to it first");
   return *state_;
@@ -141,6 +160,7 @@ const TensorState& Tensor::state() const {
 const Shape& Tensor::shape() const { return state().shape; }
 DType Tensor::dtype() const { return state().dtype; }
 const Device& Tensor::device() const { return state().device; }
+const void* Tensor::data() const { return state().block.data(); }
 
 Tensor Tensor::to(const Device& device) const {
   const TensorState& from = state();

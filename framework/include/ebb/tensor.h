@@ -29,10 +29,17 @@ class Tensor {
   static Tensor uniform(const Device& device, const Shape& shape, DType dtype = DType::f32);
   /// With mean 0 and deviation 1, from the device's own generator. f32 or f64.
   static Tensor normal(const Device& device, const Shape& shape, DType dtype = DType::f32);
+  /// Your own elements, in row-major order on `device`, with no copy. The tensor and its copies
+  /// share the ownership of `data`. The elements must stay as they are while Ebb reads them.
+  static Tensor wrap(const Device& device, const Shape& shape, DType dtype,
+                     std::shared_ptr<const void> data);
 
   const Shape& shape() const;
   DType dtype() const;
   const Device& device() const;
+  /// The elements' address on the device. On a GPU, call Device::synchronize() before you read
+  /// them.
+  const void* data() const;
 
   /// The same values on another device.
   Tensor to(const Device& device) const;

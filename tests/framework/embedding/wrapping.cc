@@ -37,6 +37,24 @@ class FencedMemory {
 
 }  // namespace
 
+TEST_CASE("a wrapped tensor is the host's memory, and keeps it alive") {
+  const Context context({.device = "cpu"});
+  auto numbers = std::make_shared<std::array<float, 3>>(std::array<float, 3>{1, 2, 3});
+  const std::weak_ptr<const void> watcher = numbers;
+  const float* const second = &(*numbers)[1];
+  Tensor tensor = Tensor::wrap(context.device(), {2}, DType::f32, {numbers, second});
+  numbers.reset();
+  CHECK(tensor.data() == second);
+  Graph graph(context, {.precision = DType::bf16});
+  CHECK(graph.input(tensor).to_vector() == std::vector<float>{2, 3});
+  CHECK(!watcher.expired());
+  tensor = Tensor::wrap(context.device(), {0}, DType::f32, nullptr);
+  CHECK(watcher.expired());
+  CHECK(tensor.to_vector().empty());
+  CHECK_THROWS_WITH(Tensor::wrap(context.device(), {2}, DType::f32, nullptr),
+                    "wrap: the pointer is null");
+}
+
 TEST_CASE("no kernel reaches beyond the host's memory") {
   const Context context = context_on("cpu");
   const Model model(context);
