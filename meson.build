@@ -68,6 +68,7 @@ subdir('packaging')
 
 subdir('nodes/onnx')
 subdir('nodes/pretrained')
+subdir('c_api')
 subdir('tools/op_table')
 
 # A project that has Ebb as a subproject gets its programs and tests only if it asks.

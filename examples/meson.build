@@ -28,6 +28,11 @@ if ebb_onnx.found()
     dependencies: [ebb_onnx, fmt])
 endif
 
+if ebb_c.found() and add_languages('c', required: false, native: false)
+  c_example = executable('xor_in_c', 'xor_in_c.c', c_args: '-Wpedantic', dependencies: ebb_c,
+    override_options: ['c_std=c99', 'unity=off'])
+endif
+
 if ebb_pretrained.found()
   executable('finetune_text', 'finetune_text.cc', link_with: treebank_support,
     dependencies: [ebb_pretrained, fmt])
