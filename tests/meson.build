@@ -21,6 +21,9 @@ library_test = declare_dependency(dependencies: [ebb_internal, fmt, test_main])
 
 subdir('framework')
 subdir('nodes')
+if ebb_c.found()
+  subdir('c_api')
+endif
 subdir('packaging')
 subdir('stress')
 subdir('manual')
