@@ -19,7 +19,8 @@ constexpr std::array<std::uint8_t, EBB_I8 + 1> dlpack_codes{
     kDLFloat, kDLFloat, kDLBfloat, kDLFloat, kDLInt, kDLInt, kDLUInt, dlpack_bool, kDLInt};
 
 DLDataType dlpack_type(DType dtype) {
-  return {dlpack_codes.at(static_cast<int>(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
+  return {dlpack_codes.at(static_cast<int>(dtype)), static_cast<std::uint8_t>(8 * size_of(dtype)),
+          1};
 }
 
 DType dtype_from(DLDataType given) {

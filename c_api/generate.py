@@ -27,8 +27,14 @@ CLASSES = {
 }
 # By type: its parameters in C, and the C++ that takes them. In both, @ is the name in C.
 ARGUMENTS = {
-    **{kind: (f"ebb_{kind} @", f'call.object<{name}>(@, "ebb_{kind}", "@")') for kind, name in CLASSES.items()},
-    "subscope": ("ebb_scope @, const char* name", 'subscope(call.object<Scope>(@, "ebb_scope", "@"), c_name)'),
+    **{
+        kind: (f"ebb_{kind} @", f'call.object<{name}>(@, "ebb_{kind}", "@")')
+        for kind, name in CLASSES.items()
+    },
+    "subscope": (
+        "ebb_scope @, const char* name",
+        'subscope(call.object<Scope>(@, "ebb_scope", "@"), c_name)',
+    ),
     "handle": ("ebb_handle @", "@"),
     "expr": ("ebb_expr @", 'call.expr(@, "@")'),
     "expr?": ("ebb_expr @", 'call.optional_expr(@, "@")'),
@@ -52,7 +58,10 @@ ARGUMENTS = {
 }
 # The same for results, where % is the value.
 RESULTS = {
-    **{kind: (f"ebb_{kind}* @", f'*@ = add_object<{name}>("ebb_{kind}", %)') for kind, name in CLASSES.items()},
+    **{
+        kind: (f"ebb_{kind}* @", f'*@ = add_object<{name}>("ebb_{kind}", %)')
+        for kind, name in CLASSES.items()
+    },
     "borrowed": ("ebb_tensor* @", "*@ = %"),
     "expr": ("ebb_expr* @", "*@ = call.add(%)"),
     "exprs": ("ebb_expr* @, size_t @_count", 'call.add(%, {@, @_count}, "@")'),

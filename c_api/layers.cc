@@ -35,7 +35,8 @@ StackedResult apply_recurrent(const Recurrent& layer, Operand x,
   RecurrentState initial;
   if (hidden || memory) initial = RecurrentState(unplaced(rows(hidden)), unplaced(rows(memory)));
   const RecurrentResult result = layer(unplaced(unbind(x)), initial);
-  StackedResult stacked{stack(unplaced(result.outputs)), stack(unplaced(result.state.hidden())), {}};
+  StackedResult stacked{
+      stack(unplaced(result.outputs)), stack(unplaced(result.state.hidden())), {}};
   if (!result.state.memory().empty()) stacked.memory = stack(unplaced(result.state.memory()));
   return stacked;
 }

@@ -28,7 +28,8 @@ TEST_CASE_FIXTURE(Host, "a released handle stays stale when another takes its pl
   REQUIRE(ebb_release(old) == EBB_OK);
   const ebb_tensor_map fresh = make(ebb_tensor_map_create);
   std::size_t count = 0;
-  CHECK(outcome(ebb_tensor_map_count(old, &count)).starts_with("2 ebb_tensor_map_count: `map` is stale"));
+  CHECK(outcome(ebb_tensor_map_count(old, &count))
+            .starts_with("2 ebb_tensor_map_count: `map` is stale"));
   CHECK(ebb_release(old) == EBB_INVALID_HANDLE);
   CHECK(ebb_tensor_map_count(fresh, &count) == EBB_OK);
 }
@@ -100,7 +101,8 @@ TEST_CASE_FIXTURE(Host, "a bad option or a null result adds no layer") {
   CHECK(create({{"bais", 0}}) == start + "there is no option \"bais\"; there are bias");
   CHECK(create({{"bias", 2}}) == start + "the option \"bias\" is from 0 to 1, not 2");
   CHECK(create({{"bias", NAN}}).starts_with(start + "the option \"bias\" is a whole number"));
-  CHECK(create({{"bias", 0}, {"bias", 1}}) == start + "the option \"bias\" is given more than once");
+  CHECK(create({{"bias", 0}, {"bias", 1}}) ==
+        start + "the option \"bias\" is given more than once");
   CHECK(outcome(ebb_linear_create(model, "a", 2, 2, nullptr, nullptr)) ==
         start + "`layer` is a null pointer");
   std::size_t count = 1;
@@ -111,8 +113,10 @@ TEST_CASE_FIXTURE(Host, "a bad option or a null result adds no layer") {
 TEST_CASE_FIXTURE(Host, "a layer refuses operands that it has no use for") {
   ebb_expr x = input({1, 2}, {1, 2});
   const ebb_layer linear = make(ebb_linear_create, model, "a", 2, 2, nullptr);
-  CHECK(outcome(ebb_layer_attend(linear, x, x, 0, &x)) == "3 ebb_layer_attend: this layer takes no memory");
-  CHECK(outcome(ebb_layer_attend(linear, x, 0, x, &x)) == "3 ebb_layer_attend: this layer takes no mask");
+  CHECK(outcome(ebb_layer_attend(linear, x, x, 0, &x)) ==
+        "3 ebb_layer_attend: this layer takes no memory");
+  CHECK(outcome(ebb_layer_attend(linear, x, 0, x, &x)) ==
+        "3 ebb_layer_attend: this layer takes no mask");
   const ebb_layer decoder = make(ebb_transformer_decoder_block_create, model, "b", 2, 1, nullptr);
   CHECK(ebb_layer_apply(decoder, x, &x) == EBB_INVALID_ARGUMENT);
 }

@@ -10,7 +10,8 @@ namespace {
 std::string small_model() {
   using namespace testing::wire;
   return model(input("x", f32, {-1, 2}) + floats("w", {2, 2}, {1, -2, 3, -4}) +
-               node("MatMul", {"x", "w"}, "product") + node("Relu", {"product"}, "y") + output("y"));
+               node("MatMul", {"x", "w"}, "product") + node("Relu", {"product"}, "y") +
+               output("y"));
 }
 
 }  // namespace

@@ -19,7 +19,7 @@ ONLY_IN_CPP = {"custom_op.h", "cell.h", "eigen.h"}
 def faults_of(library, header):
     ebb = Binding(library, header)
     listing = subprocess.check_output(["nm", "--defined-only", "--dynamic", library], text=True)
-    exported = set(re.findall(r"^\w+ [^A] (\w+)", listing, flags=re.M))
+    exported = set(re.findall(r"^\w+ \w (\w+)", listing, flags=re.M))
     declared = {*ebb.signatures, "ebb_last_error", "ebb_version"}
     yield from (f"{name} is not both declared and exported" for name in exported ^ declared)
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 
 PUBLIC = re.compile(r"_Z(?:T[VIS])?NK?[RO]?3ebb")
+PUBLIC_IN_C = re.compile(r"ebb_\w+$")
 PRIVATE = re.compile(r"\bdetail::|::State\b|::Cells\b")
 # What the inline code of public headers calls. An addition here must be kept for good.
 FOR_INLINE_CODE = re.compile(
@@ -22,10 +23,11 @@ def faults_of(library: str) -> list[str]:
     names = re.findall(r"^[0-9a-f]+ \w (\S+)$", listing, flags=re.M)
     plain = subprocess.check_output(["c++filt", "--no-params"], input="\n".join(names), text=True)
     print(f"{library}: {len(names)} symbols")
+    public = PUBLIC_IN_C if "libebb-c." in library else PUBLIC
     faults = [] if names else [f"{library} exports nothing"]
     for name, demangled in zip(names, plain.splitlines(), strict=True):
         is_private = PRIVATE.search(demangled) and not FOR_INLINE_CODE.match(demangled)
-        if is_private or not PUBLIC.match(name):
+        if is_private or not public.match(name):
             faults.append(f"{library} exports {demangled}")
     return faults
 

@@ -47,6 +47,7 @@ is_usable() {
     zlib1g-dev) has_library zlib zlib.h ;;
     libdeflate-dev) runs pkg-config --exists libdeflate ;;
     libzip-dev) runs pkg-config --exists libzip ;;
+    libdlpack-dev) has_header dlpack/dlpack.h ;;
     libpng-dev) has_library libpng png.h ;;
     libjpeg-dev) runs pkg-config --exists libjpeg ;;
     libpcre2-dev) runs pkg-config --exists libpcre2-8 ;;
@@ -62,6 +63,7 @@ is_usable() {
     dataset-fashion-mnist) [[ -r $fashion_mnist/train-images-idx3-ubyte.gz ]] ;;
     dpkg-dev) runs dpkg-shlibdeps --version ;;
     meson) has_meson ;;
+    numpy) runs python3 -c 'from numpy import from_dlpack' ;;
     *) runs "$1" --version ;;
   esac
 }
@@ -98,7 +100,7 @@ require() {
     is_usable "$package" && continue
     case $package in
       meson) from_pip+=("meson>=$least_meson") ;;
-      ruff | mypy) from_pip+=("$package") ;;
+      ruff | mypy | numpy) from_pip+=("$package") ;;
       *) from_apt+=("$package") ;;
     esac
   done
@@ -115,7 +117,7 @@ require_build_tools() {
     die "CXX is '$CXX', which does not compile C++20; unset it, or name another compiler"
   fi
   require g++ ninja-build pkg-config python3 meson libeigen3-dev libfmt-dev nlohmann-json3-dev \
-    zlib1g-dev libzip-dev libdeflate-dev libcli11-dev "$@"
+    zlib1g-dev libzip-dev libdeflate-dev libdlpack-dev libcli11-dev "$@"
   runs pkg-config --exists CLI11 || require cmake
 }
 
