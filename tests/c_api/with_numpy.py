@@ -9,6 +9,7 @@ import sys
 import tempfile
 import unittest
 import weakref
+from pathlib import Path
 
 from binding import Binding
 
@@ -128,6 +129,13 @@ class Sharing(Case):
         with self.assertRaisesRegex(RuntimeError, "5, .*has the stride 1, not 2"):
             from_numpy(array)
         self.assertEqual(sys.getrefcount(array), references)
+
+    def test_the_manuals_program_runs(self):
+        page = (Path(__file__).resolve().parents[2] / "docs/c.md").read_text()
+        program = page.split("```python")[1].split("```")[0]
+        names = {}
+        exec(program.replace('"libebb-c.so.1"', repr(sys.argv[1])), names)
+        assert_array_equal(names["result"], [0, 2])
 
     def test_each_reads_the_others_files(self):
         array = random.normal(size=(2, 3))

@@ -10,6 +10,8 @@ A comment on the line before a block changes that:
     <!-- continued -->           it goes on from the block before it
     <!-- not run: REASON -->     it is compiled, and skipped
     <!-- from PATH -->           it is not compiled here, but must be part of that file
+
+A block of C can have only the last of these, and is passed over without it.
 """
 
 import re
@@ -18,7 +20,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
-BLOCK = re.compile(r"^(?:<!-- (.*?) -->\n)?```(?:cpp|c\+\+)\n((?s:.*?))^```", re.M)
+BLOCK = re.compile(r"^(?:<!-- (.*?) -->\n)?```(?:cpp|c\+\+|(?<=-->\n```)c)\n((?s:.*?))^```", re.M)
 INCLUDE = re.compile(r"^#include.*", re.M)
 # From a first line at the margin to the closing brace, on that line or at the margin.
 BODY = r"\{(?:.*\};?$|(?s:.*?)^\};?$)"
