@@ -36,7 +36,7 @@ class Call {
  private:
   void* hold(ebb_handle handle, const char* kind, const char* name);
 
-  std::array<std::shared_ptr<void>, 2> objects_;
+  std::array<std::shared_ptr<void>, 2> objects_;  ///< no function takes more
   std::size_t count_ = 0;
   Recording* graph_ = nullptr;
 };
