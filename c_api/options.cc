@@ -19,9 +19,8 @@ static_assert(PadMode{EBB_PAD_CONSTANT} == PadMode::constant &&
 static_assert(Interpolation{EBB_INTERPOLATE_NEAREST} == Interpolation::nearest &&
               Interpolation{EBB_INTERPOLATE_LINEAR} == Interpolation::linear);
 
-/// Beyond 2^53 a double may not be the integer that the caller meant.
 std::int64_t whole(double number, const char* name) {
-  if (number != std::trunc(number) || std::abs(number) > 0x1p53) {
+  if (number != std::trunc(number) || std::abs(number) > largest_whole) {
     refuse(EBB_INVALID_ARGUMENT, "the option \"{}\" is a whole number up to 2^53, not {}", name,
            number);
   }

@@ -5,6 +5,7 @@
 #include <ebb/rearranging.h>
 #include <ebb/spatial.h>
 
+#include <algorithm>
 #include <initializer_list>
 #include <limits>
 #include <optional>
@@ -13,6 +14,9 @@
 #include "c_api/arguments.h"
 
 namespace ebb::c_api {
+
+/// Beyond this a double may not be the integer that the caller meant.
+inline constexpr std::int64_t largest_whole = std::int64_t{1} << 53;
 
 class OptionList {
  public:
@@ -44,7 +48,7 @@ class OptionList {
   template <std::integral T>
   T value(const char* name, As<T>) const {
     using Limits = std::numeric_limits<T>;
-    return integer(name, Limits::min(), std::min<std::uint64_t>(Limits::max(), INT64_MAX));
+    return integer(name, Limits::min(), std::min<std::uint64_t>(Limits::max(), largest_whole));
   }
   template <class T>
   T value(const char* name, As<std::optional<T>>) const {
