@@ -66,6 +66,9 @@ void free(void* memory) noexcept { __libc_free(counted(memory)); }
 namespace ebb::test {
 namespace {
 
+/// qemu has no seccomp, so there only locks and allocations are watched.
+bool is_emulated() { return std::getenv("MESON_EXE_WRAPPER") != nullptr; }
+
 /// From now on, any system call but an exit is noted and ends the process.
 bool forbid_system_calls() {
   struct sigaction action {};
@@ -95,7 +98,7 @@ Offences watch(const std::function<void(int step)>& step) {
   const pid_t child = fork();
   if (child == 0) {
     watched = shared;
-    if (!forbid_system_calls()) _exit(1);
+    if (!is_emulated() && !forbid_system_calls()) _exit(1);
     for (int i = 3; i < 23; ++i) step(i);
     shared->is_finished = true;
     _exit(0);
@@ -153,7 +156,8 @@ const ContextOptions one_thread{.device = "cpu", .threads = 1};
 
 }  // namespace
 
-TEST_CASE("the watch notices a lock, an allocation and a system call inside the library") {
+TEST_CASE("the watch notices a lock, an allocation and a system call inside the library" *
+          doctest::skip(is_emulated())) {
   const Context context(one_thread);
   const Tensor first = Tensor::zeros(context.device(), {1});
   const Offences tensors = watch([&](int) { Tensor::zeros(context.device(), {1}); });
