@@ -68,7 +68,8 @@ Numbers rest_of_epoch(Loader& loader) {
   return samples;
 }
 
-TEST_CASE("a child and a grandchild compute on threads of their own, or only destroy the context") {
+TEST_CASE("a child and a grandchild compute on threads of their own, or only destroy the context" *
+          doctest::skip(is_emulated())) {
   std::optional<Context> context(ContextOptions{.device = "cpu", .threads = 3});
   const auto computes = [&] {
     return multiplies_rightly(*context) && entries_of("/proc/self/task").size() > 1;
@@ -85,8 +86,8 @@ TEST_CASE("a child and a grandchild compute on threads of their own, or only des
   CHECK(computes());
 }
 
-TEST_CASE(
-    "a child computes though other threads were allocating and computing when it was forked") {
+TEST_CASE("a child computes though other threads were allocating and computing when it was forked" *
+          doctest::skip(is_emulated())) {
   const Context context({.device = "cpu", .threads = 2});
   const ShardedVector<float> shared(context.devices(), std::vector<float>{1, 2, 3});
   const auto allocates = [&] {
@@ -110,7 +111,8 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("a child's loader goes on where its parent's was, and makes the batches in hand again") {
+TEST_CASE("a child's loader goes on where its parent's was, and makes the batches in hand again" *
+          doctest::skip(is_emulated())) {
   const Context context({.device = "cpu", .threads = 1});
   const pid_t parent = getpid();
   std::latch stalled(2), resume(1);

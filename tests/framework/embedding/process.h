@@ -3,12 +3,16 @@
 
 #include <malloc.h>
 
+#include <cstdlib>
 #include <filesystem>
 #include <fstream>
 #include <set>
 #include <string>
 
 namespace ebb::test {
+
+/// qemu has a thread of its own and no seccomp, and aborts if a forked child starts threads.
+inline bool is_emulated() { return std::getenv("MESON_EXE_WRAPPER") != nullptr; }
 
 /// Of "/proc/self/task" or "/proc/self/fd".
 inline std::set<std::string> entries_of(const char* folder) {

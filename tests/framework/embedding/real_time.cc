@@ -12,6 +12,7 @@
 
 #include <csignal>
 
+#include "tests/framework/embedding/process.h"
 #include "tests/framework/embedding/small_task.h"
 
 namespace {
@@ -65,9 +66,6 @@ void free(void* memory) noexcept { __libc_free(counted(memory)); }
 
 namespace ebb::test {
 namespace {
-
-/// qemu has no seccomp, so there only locks and allocations are watched.
-bool is_emulated() { return std::getenv("MESON_EXE_WRAPPER") != nullptr; }
 
 /// From now on, any system call but an exit is noted and ends the process.
 bool forbid_system_calls() {

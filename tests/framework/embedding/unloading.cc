@@ -37,7 +37,6 @@ TEST_CASE("loading the library leaves denormal numbers, rounding and the locale 
 }
 
 TEST_CASE("dlclose unloads the library, and leaves no thread, file or memory behind") {
-  const std::size_t threads = std::getenv("MESON_EXE_WRAPPER") ? 2 : 1;  // qemu has one of its own.
   const double first = run_plugin();
   CHECK(first > 0);
   const auto files = entries_of("/proc/self/fd");
@@ -48,7 +47,7 @@ TEST_CASE("dlclose unloads the library, and leaves no thread, file or memory beh
     CHECK(count_mappings("libebb.so") == 0);
   }
   CHECK(heap_bytes() <= heap + 32768);  // Freed blocks in glibc's caches count as used.
-  CHECK(entries_of("/proc/self/task").size() == threads);
+  CHECK(entries_of("/proc/self/task").size() == (is_emulated() ? 2 : 1));
   CHECK(entries_of("/proc/self/fd").size() == files.size());
 }
 
