@@ -14,7 +14,7 @@ namespace {
 constexpr std::size_t window = 128, batch_size = 2, test_windows = 16;
 
 struct Settings {
-  std::string folder = "HuggingFaceTB/SmolLM2-135M-Instruct", output, prompt = "ROMEO:\n";
+  std::string folder = "HuggingFaceTB/SmolLM2-135M-Instruct", output, prompt = "ROMEO:\nI";
   int steps = 100, bits = 0;
 };
 
