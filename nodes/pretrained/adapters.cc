@@ -77,9 +77,21 @@ std::vector<TensorLink> module_links(const Network& network) {
   return links;
 }
 
-/// `body` is the scope of `model` that has the adapters. `network` is null for a user's own.
+/// PEFT would replace the embedding or the head alone, and Ebb both.
+void require_untied(const char* action, const Network& network, const std::string& name) {
+  for (const auto& [copy, shared] : network.tied) {
+    if (name == copy || (name == shared.name() && name.starts_with(network.body.prefix()))) {
+      fail(
+          "{}: an adapter's folder cannot hold {}, since the embedding and the head are tied; "
+          "merge the adapters and save the model",
+          action, name);
+    }
+  }
+}
+
+/// `body` is the scope of `model` that has the adapters. `loaded` is null for a user's own.
 Lora read_adapter(const std::string& folder, const Scope& model, const Scope& body,
-                  const Network* network) {
+                  const LoadedModel* loaded) {
   const std::filesystem::path found = find_folder(folder);
   LoraOptions options;
   read_json(find_file(found, {"adapter_config.json"}),
@@ -93,6 +105,7 @@ Lora read_adapter(const std::string& folder, const Scope& model, const Scope& bo
     if (name.ends_with(".lora_A.weight") && name.starts_with(prefix)) {
       options.targets.push_back(without_last_word(without_last_word(name)).substr(prefix.size()));
     } else if (!name.ends_with(".lora_B.weight")) {
+      if (loaded) require_untied("load_adapter", loaded->network, name);
       const Shape& shape = whole.emplace_back(model.parameter(name), tensor).first.shape();
       if (shape != tensor.shape())
         fail("load_adapter: {} is {} in '{}' and {} in the model", name, tensor.shape(), path,
@@ -100,11 +113,12 @@ Lora read_adapter(const std::string& folder, const Scope& model, const Scope& bo
     }
   }
   if (options.targets.empty()) fail("load_adapter: '{}' has no adapter for this model", path);
-  if (network) {
+  if (loaded) {
+    const Network& network = loaded->network;
     // Older versions of transformers named all modules as their files do.
     const bool is_as_stored =
-        std::ranges::count(network->links, options.targets[0] + ".weight", &TensorLink::tensor) > 0;
-    options.links = is_as_stored ? network->links : module_links(*network);
+        std::ranges::count(network.links, options.targets[0] + ".weight", &TensorLink::tensor) > 0;
+    options.links = is_as_stored ? network.links : module_links(network);
   }
 
   std::vector<Parameter> trained = body.parameters();
@@ -120,7 +134,10 @@ Lora read_adapter(const std::string& folder, const Scope& model, const Scope& bo
     for (const Parameter& each : trained) each.set_trainable(true);
     throw;
   }
-  for (const auto& [parameter, tensor] : whole) parameter.set(tensor.to_vector<double>());
+  for (const auto& [parameter, tensor] : whole) {
+    parameter.set(tensor.to_vector<double>());
+    if (loaded) loaded->replaced.insert(parameter.name());
+  }
   return lora;
 }
 
@@ -172,9 +189,12 @@ void Pretrained::save_adapter(const std::string& folder, const Lora& lora) const
           "save_adapter: {} is not frozen, and an adapter's folder cannot hold it; merge the "
           "adapters and save the model",
           each.name());
+    require_untied("save_adapter", state_->network, each.name());
     trained.insert(without_last_word(each.name()));
   }
+  for (const std::string& name : state_->replaced) trained.insert(without_last_word(name));
   std::vector<Parameter> whole = model().parameters();
+  std::ranges::copy(model().buffers(), std::back_inserter(whole));  // Quantized weights are such.
   std::erase_if(whole, [&](const Parameter& each) {
     return !trained.contains(without_last_word(each.name()));
   });
@@ -182,7 +202,7 @@ void Pretrained::save_adapter(const std::string& folder, const Lora& lora) const
 }
 
 Lora Pretrained::load_adapter(const std::string& folder) const {
-  Lora lora = read_adapter(folder, model(), body(), &state_->network);
+  Lora lora = read_adapter(folder, model(), body(), state_.get());
   freeze_for_adapters(*state_);
   return lora;
 }

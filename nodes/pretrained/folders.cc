@@ -1,5 +1,8 @@
 // Building a model from its folder, and writing such a folder.
 #include <ebb/read_file.h>
+#include <ebb/tensor_files.h>
+
+#include <cstring>
 
 #include "nodes/pretrained/files/folder.h"
 #include "nodes/pretrained/loaded_model.h"
@@ -69,7 +72,8 @@ std::vector<std::string> saved_labels(Settings& config) {
 void read_common_settings(Settings& config) {
   // Records of how it was made, choices of what transformers returns, and defaults for generating.
   config.ignore(
-      "_* transformers* torch_dtype dtype label2id num_labels finetuning_task problem_type sbert_* "
+      "_* transformers_version transformers.js_config "
+      "torch_dtype dtype label2id num_labels finetuning_task problem_type sbert_* "
       "tokenizer_class unsloth_* "
       "use_cache gradient_checkpointing output_* return_dict* torchscript use_bfloat16 "
       "tf_legacy_loss chunk_size_feed_forward "
@@ -117,6 +121,18 @@ bool is_spare(const std::string& name) {
              starts);
 }
 
+/// transformers would untie the two.
+void require_equal(const std::string& path, const std::string& one, const std::string& other) {
+  const Context host({.device = "cpu", .threads = 1});
+  const TensorMap both = read_tensors(path, host.device(), {one, other});
+  const Tensor &a = both.at(one), &b = both.at(other);
+  if (a.dtype() != b.dtype() || a.shape() != b.shape() ||
+      std::memcmp(a.data(), b.data(), a.shape().size() * size_of(a.dtype())) != 0) {
+    fail("Pretrained: {} and {} differ in '{}', though tie_word_embeddings makes them one", one,
+         other, path);
+  }
+}
+
 /// Without `reads_head`, a head's tensors are left out even where their names fit.
 void load_weights(LoadedModel& loaded, const Family& family, bool reads_head, bool needs_head) {
   const Network& network = loaded.network;
@@ -125,7 +141,7 @@ void load_weights(LoadedModel& loaded, const Family& family, bool reads_head, bo
   for (const TensorLink& link : options.links)
     wanted.emplace(link.tensor, network.model.parameter(link.parameter));
   const std::string prefix = fmt::format("{}.", family.prefix);
-  options.rename = [&](std::string name) {
+  const auto own_name = [&](std::string name) {
     if (name.ends_with("LayerNorm.gamma")) name.replace(name.size() - 5, 5, "weight");
     if (name.ends_with("LayerNorm.beta")) name.replace(name.size() - 4, 4, "bias");
     // A file's body may or may not be under the prefix, whatever its head.
@@ -133,10 +149,21 @@ void load_weights(LoadedModel& loaded, const Family& family, bool reads_head, bo
     if (wanted.contains(network.body.prefix() + bare)) return network.body.prefix() + bare;
     return wanted.contains(name) ? (reads_head ? name : "") : is_spare(name) ? "" : name;
   };
-  options.allow_missing = true;
   const std::string path =
       find_file(loaded.folder, {"model.safetensors", "model.safetensors.index.json",
                                 "pytorch_model.bin", "pytorch_model.bin.index.json"});
+  // Copies are compared as the names are listed, when the model takes no memory yet.
+  std::map<std::string, std::string> first_stored;
+  options.rename = [&](const std::string& stored) {
+    std::string name = own_name(stored);
+    const auto tie = network.tied.find(stored);
+    const std::string& shared = tie != network.tied.end() ? tie->second.name() : name;
+    const std::string& first = first_stored.emplace(shared, stored).first->second;
+    if (first != stored && (tie != network.tied.end() || network.tied.contains(first)))
+      require_equal(path, first, stored);
+    return name;
+  };
+  options.allow_missing = true;
   loaded.new_parameters = load(path, network.model, options).missing;
   for (const std::string& name : loaded.new_parameters) {
     const bool is_extra = loaded.is_in_head(wanted.at(name)) || is_pooler(name);

@@ -21,6 +21,8 @@ struct LoadedModel {
   std::optional<Device> device;
   std::vector<std::string> labels, new_parameters = {};
   std::set<int> end_tokens = {};
+  /// The parameters that an adapter's folder has replaced, and that the next must hold too.
+  mutable std::set<std::string> replaced = {};
 };
 
 }  // namespace ebb::pretrained

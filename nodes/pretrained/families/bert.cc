@@ -43,14 +43,16 @@ Embedding add_embeddings(Network& network, Settings& config, int type_count, dou
   return words;
 }
 
-/// `names` are of the head's layer, of its norm, and of what has its last bias.
+/// `names` are of the head's layer, of its norm, of what has its last bias, and of its last layer.
 void add_masked_head(Network& network, const Embedding& words, Expr (*activation)(Operand),
-                     double epsilon, const std::array<const char*, 3>& names) {
-  network.head_layers = {
-      network.head_layer(names[0], network.width), activation,
-      LayerNorm(network.model.scope(names[1]), network.width, {epsilon}),
-      Linear(words.weight(), network.model.scope(names[2]).add("bias", {words.weight().shape()[0]},
-                                                               init::constant(0)))};
+                     double epsilon, const std::array<std::string, 4>& names) {
+  const Linear first = network.head_layer(names[0], network.width);
+  const LayerNorm norm(network.model.scope(names[1]), network.width, {epsilon});
+  const Parameter bias =
+      network.model.scope(names[2]).add("bias", {words.weight().shape()[0]}, init::constant(0));
+  network.head_layers = {first, activation, norm, Linear(words.weight(), bias)};
+  network.tied.emplace(names[3] + ".weight", words.weight());
+  if (names[3] != names[2]) network.tied.emplace(names[3] + ".bias", bias);
 }
 
 void add_last_layer(Network& network, double rate, const std::string& name = "classifier") {
@@ -95,11 +97,11 @@ void build_bert(Network& network, Settings& config) {
     network.pooler();  // Its weights are part of such a model's files.
   } else if (network.head == Head::language_model && is_roberta) {
     add_masked_head(network, words, gelu, epsilon,
-                    {"lm_head.dense", "lm_head.layer_norm", "lm_head"});
+                    {"lm_head.dense", "lm_head.layer_norm", "lm_head", "lm_head.decoder"});
   } else if (network.head == Head::language_model) {
     add_masked_head(network, words, activation, epsilon,
                     {"cls.predictions.transform.dense", "cls.predictions.transform.LayerNorm",
-                     "cls.predictions"});
+                     "cls.predictions", "cls.predictions.decoder"});
   } else if (network.head == Head::classifier && is_roberta) {
     network.add_dropout(head_rate);
     network.head_layers.push_back(
@@ -138,7 +140,7 @@ void build_distilbert(Network& network, Settings& config) {
 
   if (network.head == Head::language_model) {
     add_masked_head(network, words, activation, epsilon,
-                    {"vocab_transform", "vocab_layer_norm", "vocab_projector"});
+                    {"vocab_transform", "vocab_layer_norm", "vocab_projector", "vocab_projector"});
   } else if (network.head == Head::classifier) {
     network.pool = first_state;
     network.head_layers = {network.head_layer("pre_classifier", network.width), relu};

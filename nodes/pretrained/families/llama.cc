@@ -61,7 +61,9 @@ void build_llama(Network& network, Settings& config) {
   config.ignore("pretraining_tp is_llama_config");
   config.require("use_mrope", false);
   const int width = network.width = config.count("hidden_size");
-  network.max_positions = config.count("max_position_embeddings", 2048);
+  network.max_positions = config.count("max_position_embeddings", type == "llama"   ? 2048
+                                                                  : type == "qwen2" ? 32768
+                                                                                    : 131072);
   network.reads_longer = true;
   const double epsilon = config.number("rms_norm_eps", 1e-6);
   const bool is_llama = type == "llama",

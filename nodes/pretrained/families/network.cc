@@ -91,6 +91,7 @@ void add_decoder_head(Network& network, Settings& config, const Embedding& token
   if (network.head == Head::language_model) {
     network.head_layers = {ties ? Linear(tokens.weight())
                                 : network.head_layer("lm_head", words, false)};
+    if (ties) network.tied.emplace("lm_head.weight", tokens.weight());
   } else if (network.head == Head::classifier) {
     // It reads the last token that is not padding.
     network.pool = [padding](Graph& graph, Operand states, Operand ids) {

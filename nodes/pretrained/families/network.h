@@ -52,6 +52,8 @@ struct Network {
   std::function<Expr(Graph& graph, Operand states, Operand input)> pool = {};
   Sequential head_layers = {};
   std::vector<TensorLink> links = {};  ///< within the body
+  /// The parameters that a tied head shares, by the names of the copies that a file may have.
+  std::map<std::string, Parameter> tied = {};
   /// Parts of names in files, each with what transformers calls it once it is loaded, in the order
   /// of replacing. PEFT's adapters have the latter.
   std::vector<std::pair<std::string, std::string>> module_names = {};

@@ -71,6 +71,36 @@ TEST_CASE(
         std::vector{older});
 }
 
+TEST_CASE("adapters: saving keeps the whole layers that were loaded, though they are frozen") {
+  const Context context = exact_context("cpu");
+  const testing::ScratchFolder folder;
+  const std::string source = tiny_folder("bert_classifier/adapter"),
+                    file = "/adapter_model.safetensors";
+  const Pretrained model(context, tiny_folder("bert_classifier"));
+  const Lora lora = model.load_adapter(source);
+  model.model().set_trainable(false);
+  model.save_adapter(folder.path(), lora);
+  const TensorMap given = read_tensors(source + file, context.device());
+  REQUIRE(given.contains("base_model.model.classifier.weight"));
+  check_same_tensors(read_tensors(folder.path() + file, context.device()), given);
+}
+
+TEST_CASE("adapters: a tied embedding, which PEFT would untie, is neither saved nor loaded") {
+  const Context context = exact_context("cpu");
+  const testing::ScratchFolder folder;
+  const Pretrained model(context, tiny_folder("gpt2"));
+  const Lora lora = model.adapt();
+  model.save_adapter(folder.path(), lora);
+  const Parameter table = model.body().parameter("wte.weight");
+  table.set_trainable(true);
+  CHECK_ERROR(model.save_adapter(folder.path(), lora), "wte.weight", "tied");
+  const std::string path = folder.path("adapter_model.safetensors");
+  TensorMap tensors = read_tensors(path, context.device());
+  tensors["base_model.model.transformer.wte.weight"] = table.value();
+  write_tensors(path, tensors);
+  CHECK_ERROR(Pretrained(context, tiny_folder("gpt2")).load_adapter(folder.path()), "tied");
+}
+
 TEST_CASE("adapters: a folder that does not fit is refused, and changes nothing") {
   const Context context = exact_context("cpu");
   const Pretrained model(context, tiny_folder("bert_classifier"));

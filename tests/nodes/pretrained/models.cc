@@ -171,4 +171,26 @@ TEST_CASE("pretrained: what is not understood, or does not fit, is an error that
               "at most 8 tokens");
 }
 
+TEST_CASE("models: a file's copy of a tied parameter must equal it") {
+  const Context context = exact_context("cpu");
+  const auto check = [&](const char* name, const char* copy, const char* shared) {
+    const TinyCopy folder(name);
+    const std::string path = folder.path("model.safetensors");
+    TensorMap tensors = read_tensors(path, context.device());
+    tensors[copy] = tensors.at(shared);
+    write_tensors(path, tensors);
+    TinyResults(context, name).check(Pretrained(context, folder.path()), "output");
+    tensors[copy] = Tensor::normal(context.device(), tensors.at(shared).shape());
+    write_tensors(path, tensors);
+    CHECK_ERROR(Pretrained(context, folder.path()), copy, shared, "tie_word_embeddings");
+  };
+  check("gpt2", "lm_head.weight", "transformer.wte.weight");
+  check("bert_masked", "cls.predictions.decoder.bias", "cls.predictions.bias");
+  check("roberta_masked", "lm_head.decoder.weight", "roberta.embeddings.word_embeddings.weight");
+  check("distilbert_masked", "vocab_projector.weight",
+        "distilbert.embeddings.word_embeddings.weight");
+  CHECK_ERROR(Pretrained(context, TinyCopy("gpt2").with({{"transformers_weights", "other"}})),
+              "transformers_weights");
+}
+
 }  // namespace ebb::test

@@ -88,7 +88,8 @@ class Pretrained {
   /// Adapters for the body, whose targets are named as in transformers. It freezes all parameters
   /// but a classifier's, a tagger's, a span's and new ones.
   Lora adapt(LoraOptions options = {}) const;
-  /// Writes a folder for PEFT, with the adapters and the parameters that are not frozen.
+  /// Writes a folder for PEFT, with the adapters, and the parameters that are not frozen or that
+  /// load_adapter() has replaced.
   void save_adapter(const std::string& folder, const Lora& lora) const;
   /// Reads such a folder. After a failure nothing has changed.
   Lora load_adapter(const std::string& folder) const;
