@@ -65,6 +65,13 @@ void Recorder::for_each_index(NodeId id, const char* action, Location where, con
     }
     return;
   }
+  if (witness_) {
+    std::vector<bool>& varies = witness_->varies;
+    for (auto next = static_cast<NodeId>(varies.size()); next <= id; ++next)
+      varies.push_back(
+          std::ranges::any_of(tape_.operands(next), [&](NodeId x) { return bool(varies[x]); }));
+    if (varies[id]) return;  // The arguments' values are only stand-ins.
+  }
   const Watch unseen(*this, nullptr);  // A check changes no value.
   graph_.evaluate(id, action, where);
   for (const std::int64_t index : tape_.expr(id).to_vector<std::int64_t>()) visit(index);

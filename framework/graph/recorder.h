@@ -27,6 +27,8 @@ struct Witness {
   };
   std::vector<Layer> layers;
   std::vector<std::pair<Expr, Location>> reads;
+  /// By node, as far as it is filled: whether it depends on the function's arguments.
+  std::vector<bool> varies;
 };
 
 class Recorder {

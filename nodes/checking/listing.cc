@@ -166,6 +166,8 @@ Listing list_ops(Graph& graph, std::span<const Expr> arguments,
                  std::span<const std::string_view> whole) {
   Recorder& recorder = recorder_of(graph);
   Witness witness;
+  witness.varies.resize(recorder.tape().size());
+  for (const Expr& x : arguments) witness.varies[handle_of(x).index] = true;
   const Recorder::Watch watch(recorder, &witness);
   const std::vector<Expr> outputs = record();
   return Lister(recorder, arguments, whole).list(witness, outputs);

@@ -122,20 +122,6 @@ void write_product(Step& step) {
             {{"keepdims", step.fixed(2 + sizeof(Axes) / 8)}, {"noop_with_empty_axes", 1}});
 }
 
-void write_group_norm(Step& step) {
-  Builder& file = step.file;
-  const Term& x = step.x[0];
-  Names operands = step.operands();
-  if (operands.size() == 1) {
-    for (const double each : {1.0, 0.0})
-      operands.push_back(file.filled({each}, x.dtype, {x.shape[1]}));
-  }
-  step.give("GroupNormalization", operands,
-            {{"num_groups", step.fixed(2)},
-             {"epsilon", static_cast<float>(step.fixed<double>(5))},
-             {"stash_type", type_number(x.dtype)}});
-}
-
 void write_batch_norm(Step& step) {
   give_for_batch(step, step.fixed(0) == 1, "BatchNormalization",
                  {{"epsilon", static_cast<float>(step.fixed<double>(1))}});
@@ -220,7 +206,6 @@ std::span<const Rule> layer_rules() {
       {"conv_transpose3d", write_conv_transpose},
       {"det", [](Step& s) { s.give("Det", {s.x[0]}); }},
       {"global_avg_pool2d", write_global_average},
-      {"group_norm", write_group_norm},
       {"max_pool1d", [](Step& s) { write_pool(s, "MaxPool", 1, 2); }},
       {"max_pool3d", [](Step& s) { write_pool(s, "MaxPool", 3, 2); }},
       {"mean", write_mean},

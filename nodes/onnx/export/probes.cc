@@ -139,7 +139,8 @@ std::string difference(const Probe& a, const Probe& b) {
   return fmt::format(
       "the function records other ops at other sizes, so a size would be baked in: it reaches "
       "{}{}, "
-      "but {}{}; use ops on the whole axis in place of a loop or a branch",
+      "but {}{}; use ops on the whole axis in place of a loop or a branch, or leave "
+      "out of `sizes` one at which an op does nothing",
       named(one, left), at_sizes(a.sizes), named(other, right), at_sizes(b.sizes));
 }
 

@@ -81,9 +81,17 @@ TEST_CASE_FIXTURE(Exporter, "layers on images export as their operators, for any
         },
         {{"height", {.least = 4}}});
   check_on({randn(graph, {1, 2, 71, 6})});
-  for (const char* op : {"Conv", "BatchNormalization", "Relu", "MaxPool", "GroupNormalization"})
-    CHECK(count_of(op) == 1);
+  for (const char* op : {"Conv", "BatchNormalization", "Relu", "MaxPool"}) CHECK(count_of(op) == 1);
   check_names(model);
+}
+
+TEST_CASE_FIXTURE(Exporter,
+                  "indices may be computed from a mask, whatever its values in an export") {
+  const Embedding places(model.scope("places"), 3, 1);
+  places.weight().set({10, 20, 30});
+  write({{"mask", {"length"}}},
+        [&](Graph&, Exprs x) { return places(cast(cumsum(x[0], 0) - 1, DType::i64)); });
+  CHECK(imported({graph.input({4}, {1, 0, 1, 1})}).to_vector() == Floats{10, 10, 20, 30});
 }
 
 TEST_CASE_FIXTURE(Exporter, "a causal transformer exports for any batch and length") {
