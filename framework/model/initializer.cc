@@ -146,7 +146,7 @@ void draw(const detail::ParameterState& parameter, const Rule& rule,
       if (first + i - rule.zero_row * shape[1] < static_cast<std::size_t>(shape[1])) chunk[i] = 0;
     }
     if (parameter.quantized) {  // As if they had been drawn before.
-      for (double& value : chunk) value = rounded_to(parameter.model->dtype(), value);
+      for (double& value : chunk) value = detail::rounded_to(parameter.model->dtype(), value);
     }
     write_weights(parameter, first, chunk);
   }

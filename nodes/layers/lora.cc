@@ -1,4 +1,5 @@
 // Attaching low-rank adapters to weights, applying them, and merging them in.
+#include <ebb/activations.h>
 #include <ebb/lora.h>
 #include <ebb/products.h>
 #include <ebb/rearranging.h>
