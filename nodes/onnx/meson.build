@@ -10,6 +10,7 @@ endif
 onnx_include = include_directories('include')
 install_headers('include/ebb/onnx.h', subdir: 'ebb')
 
+unhurried = sanitized ? '0' : '1'
 onnx_parts = static_library('ebb_onnx',
   'activation_operators.cc',
   'arithmetic_operators.cc',
@@ -50,7 +51,7 @@ onnx_parts = static_library('ebb_onnx',
   include_directories: [root_include, onnx_include],
   dependencies: [ebb_headers, fmt, onnx_proto, protobuf],
   # This code only records, so more optimisation would only make it slower to build.
-  override_options: get_option('optimization') == '3' ? ['optimization=1'] : [],
+  override_options: get_option('optimization') == '3' or sanitized ? ['optimization=' + unhurried] : [],
   pic: true)
 # For the ebb command, which brings its own copy of Ebb.
 ebb_onnx_static = declare_dependency(link_with: onnx_parts, include_directories: onnx_include)

@@ -157,7 +157,7 @@ class BytePairs {
       offer(around[i].left);
       offer(i);
     }
-    return std::ranges::remove(ids, -1).begin() - ids.begin();
+    return std::remove(ids.begin(), ids.end(), -1) - ids.begin();
   }
 
   const TokenIds& tokens_;

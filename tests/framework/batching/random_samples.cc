@@ -1,6 +1,7 @@
 // Random per-sample code over chains, trees and shared histories, batched and not.
 #include <random>
 
+#include "devices/base/poison.h"
 #include "tests/framework/batching/random_body.h"
 #include "tests/framework/expectations.h"
 
@@ -128,6 +129,12 @@ void compare(const Run& actual, const Run& expected, const char* lane) {
   }
 }
 
+#ifdef EBB_ADDRESS_SANITIZER
+constexpr unsigned cpu_programs = 400;  // Each takes seven times as long.
+#else
+constexpr unsigned cpu_programs = 2000;
+#endif
+
 }  // namespace
 
 // EBB_FIRST_SEED and EBB_SEEDS choose the programs, to repeat a failure or to search for longer.
@@ -135,7 +142,7 @@ void compare(const Run& actual, const Run& expected, const char* lane) {
 TEST_EVERYWHERE("batched samples and cells agree with the reference executor") {
   const Context context = context_on(device);
   const unsigned first = from_environment("EBB_FIRST_SEED", device == "simulated" ? 2000 : 0);
-  const unsigned count = from_environment("EBB_SEEDS", device == "cpu" ? 2000 : 80);
+  const unsigned count = from_environment("EBB_SEEDS", device == "cpu" ? cpu_programs : 80);
   std::uint64_t kernels = 0, reference_kernels = 0;
   for (unsigned seed = first; seed < first + count; ++seed) {
     CAPTURE(seed);

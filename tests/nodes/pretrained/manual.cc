@@ -22,7 +22,7 @@ struct ManualFolder : TinyCopy {
 TEST_CASE("pretrained: the manual's encoder runs, trains and is saved") {
   const Context context = exact_context("cpu");
   const ManualFolder copy("bert");
-  const std::string folder = copy.path(), output = copy.path("output");
+  const std::string &folder = copy.path(), output = copy.path("output");
   const std::map<std::string, int> batch{{"the cat sat", 0}, {"a dog", 1}};
   const ebb::Tokenizer tokenizer(folder);
   const ebb::Pretrained model(context, folder);
@@ -34,6 +34,7 @@ TEST_CASE("pretrained: the manual's encoder runs, trains and is saved") {
   const ebb::Pretrained classifier(context, folder, {.head = ebb::Head::classifier, .labels = 2});
   ebb::AdamW optimizer(classifier.model(), {.learning_rate = 5e-5});
   std::vector<ebb::Expr> losses;
+  losses.reserve(batch.size());
   for (const auto& [text, label] : batch)
     losses.push_back(cross_entropy(classifier(graph, tokenizer.encode(text)), label));
   optimizer.minimize(mean(losses));
@@ -45,7 +46,7 @@ TEST_CASE("pretrained: the manual's encoder runs, trains and is saved") {
 TEST_CASE("pretrained: the manual's language model is adapted, merged and generates") {
   const Context context = exact_context("cpu");
   const ManualFolder copy("llama");
-  const std::string folder = copy.path(), output = copy.path("output");
+  const std::string &folder = copy.path(), output = copy.path("output");
   const Tokenizer tokenizer(folder);
   const std::vector ids{1, 2, 3}, next{2, 3, 4};
   Graph graph(context);
