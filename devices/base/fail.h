@@ -46,4 +46,8 @@ struct Printed {
 template <>
 struct fmt::formatter<ebb::Shape> : ebb::detail::Printed<ebb::Shape> {};
 template <>
+struct fmt::formatter<ebb::Integer> : fmt::formatter<std::int64_t> {};
+template <>
+struct fmt::formatter<ebb::Axis> : fmt::formatter<int> {};
+template <>
 struct fmt::formatter<ebb::DType> : ebb::detail::Printed<ebb::DType> {};

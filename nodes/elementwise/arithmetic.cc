@@ -105,6 +105,8 @@ Expr pow(Operand base, double exponent) {
   return composite("pow", whole_power, base, static_cast<std::int64_t>(exponent));
 }
 
+Expr pow(double base, Operand exponent) { return with_number(pow_op, base, exponent); }
+
 Expr maximum(Operand a, Operand b) {
   static constexpr Binary op{
       "maximum", [](Scalar p, Scalar q) { return max(p, q); },

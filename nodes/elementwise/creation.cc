@@ -223,7 +223,7 @@ Expr categorical(Operand scores, const CategoricalOptions& options) {
   return argmax(perturbed({wide, scores.where}, name), -1);
 }
 
-Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& options) {
+Expr multinomial(Operand weights, Integer count, const MultinomialOptions& options) {
   constexpr const char* name = "multinomial";
   const Tape::Site site(weights, name);
   const Shape& shape = shape_with_axes(weights, 1, name);

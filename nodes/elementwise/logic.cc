@@ -210,7 +210,7 @@ Expr clamp(Operand x, std::optional<double> low, std::optional<double> high) {
   return high ? at_most({y, x.where}, scalar_like(x, *high, "clamp")) : y;
 }
 
-Expr tril(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, false, "tril"); }
-Expr triu(Operand x, std::int64_t diagonal) { return triangle(x, diagonal, true, "triu"); }
+Expr tril(Operand x, Integer diagonal) { return triangle(x, diagonal, false, "tril"); }
+Expr triu(Operand x, Integer diagonal) { return triangle(x, diagonal, true, "triu"); }
 
 }  // namespace ebb

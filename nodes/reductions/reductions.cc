@@ -290,12 +290,12 @@ Expr min(Operand x, const Axes& axes, const ReduceOptions& options) {
   return reduce(min_op, x, axes, options);
 }
 
-Expr argmax(Operand x, int axis, const ReduceOptions& options) {
-  return reduce(argmax_op, x, axis, options);
+Expr argmax(Operand x, Axis axis, const ReduceOptions& options) {
+  return reduce(argmax_op, x, int{axis}, options);
 }
 
-Expr argmin(Operand x, int axis, const ReduceOptions& options) {
-  return reduce(argmin_op, x, axis, options);
+Expr argmin(Operand x, Axis axis, const ReduceOptions& options) {
+  return reduce(argmin_op, x, int{axis}, options);
 }
 
 Expr mean(Operand x) { return composite("mean", average, x, all_axes(x, "mean")); }

@@ -67,7 +67,7 @@ detail::SoftmaxParts::SoftmaxParts(Lowering& node, const View& x, int axis)
       powers(lower_wide(node, std::array{shifted}, [](const Scalar* v) { return exp(v[0]); })),
       total(lower_reduction(node, Reduction::Kind::sum, powers, std::int64_t{1} << axis)) {}
 
-Expr softmax(Operand x, int axis) {
+Expr softmax(Operand x, Axis axis) {
   static constexpr Op op{.name = "softmax",
                          .infer = infer_elementwise,
                          .gradient = softmax_gradient,
@@ -77,7 +77,7 @@ Expr softmax(Operand x, int axis) {
   return record(op, {x}, Attributes::of(std::int64_t{resolve_axis(x, axis, op.name)}));
 }
 
-Expr log_softmax(Operand x, int axis) {
+Expr log_softmax(Operand x, Axis axis) {
   static constexpr Op op{.name = "log_softmax",
                          .infer = infer_elementwise,
                          .gradient = log_softmax_gradient,

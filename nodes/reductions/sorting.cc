@@ -83,22 +83,22 @@ Expr onto_simplex(const Operand& x, int axis) {
 
 }  // namespace
 
-Sorted sort(Operand x, int axis, const SortOptions& options) {
+Sorted sort(Operand x, Axis axis, const SortOptions& options) {
   return first_in_order(x, {}, axis, options.descending, "sort");
 }
 
-Expr argsort(Operand x, int axis, const SortOptions& options) {
+Expr argsort(Operand x, Axis axis, const SortOptions& options) {
   return first_in_order(x, {}, axis, options.descending, "argsort").indices;
 }
 
-Sorted topk(Operand x, std::int64_t k, int axis, const TopKOptions& options) {
+Sorted topk(Operand x, Integer k, Axis axis, const TopKOptions& options) {
   return first_in_order(x, k, axis, options.largest, "topk");
 }
 
-Expr kmax_pool(Operand x, std::int64_t k, int axis) {
+Expr kmax_pool(Operand x, Integer k, Axis axis) {
   return composite("kmax_pool", largest_in_place, x, k, axis);
 }
 
-Expr sparsemax(Operand x, int axis) { return composite("sparsemax", onto_simplex, x, axis); }
+Expr sparsemax(Operand x, Axis axis) { return composite("sparsemax", onto_simplex, x, axis); }
 
 }  // namespace ebb

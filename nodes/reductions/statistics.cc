@@ -143,7 +143,7 @@ Expr running_sum(const Operand& x, const ScanSettings& settings) {
 
 Expr var(Operand x) { return var({flatten(x), x.where}, 0); }
 Expr stddev(Operand x) { return stddev({flatten(x), x.where}, 0); }
-Expr moment(Operand x, int order) { return moment({flatten(x), x.where}, order, 0); }
+Expr moment(Operand x, Integer order) { return moment({flatten(x), x.where}, order, 0); }
 Expr prod(Operand x) { return prod({flatten(x), x.where}, 0); }
 Expr norm(Operand x) { return norm({flatten(x), x.where}, 0); }
 
@@ -155,7 +155,7 @@ Expr stddev(Operand x, const Axes& axes, const VarianceOptions& options) {
   return spread_along(x, axes, options, Power::root, "stddev");
 }
 
-Expr moment(Operand x, int order, const Axes& axes, const ReduceOptions& options) {
+Expr moment(Operand x, Integer order, const Axes& axes, const ReduceOptions& options) {
   return composite("moment", raw_moment, x, order, axes, options);
 }
 
@@ -173,14 +173,14 @@ Expr norm(Operand x, const Axes& axes, const VectorNormOptions& options) {
                    std::array{power_of(p), power_of(1 / p)}, if_needed(p), if_needed(1 / p));
 }
 
-Expr normalize(Operand x, int axis, double epsilon) {
+Expr normalize(Operand x, Axis axis, double epsilon) {
   return composite("normalize", unit_vectors, x, axis, epsilon);
 }
 
-Expr cosine_similarity(Operand a, Operand b, int axis, double epsilon) {
+Expr cosine_similarity(Operand a, Operand b, Axis axis, double epsilon) {
   return composite("cosine_similarity", cosine_between, a, b, axis, epsilon);
 }
 
-Expr cumsum(Operand x, int axis) { return running_sum(x, {resolve_axis(x, axis, "cumsum"), 0}); }
+Expr cumsum(Operand x, Axis axis) { return running_sum(x, {resolve_axis(x, axis, "cumsum"), 0}); }
 
 }  // namespace ebb

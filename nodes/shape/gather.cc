@@ -221,7 +221,7 @@ Expr detail::take_along(const Expr& x, int axis, const Expr& indices) {
   return move_axis(y, last, axis);
 }
 
-Expr gather(Operand x, int axis, Operand indices) {
+Expr gather(Operand x, Axis axis, Operand indices) {
   axis = resolve_axis(x, axis, "gather");
   check_indices_below(x, indices, type_of(x).shape[axis], "gather");
   const auto body = [](Operand a, int along, Operand places) {
@@ -230,20 +230,25 @@ Expr gather(Operand x, int axis, Operand indices) {
   return composite("gather", body, x, axis, indices);
 }
 
-Expr scatter_add(Operand x, int axis, Operand indices, Operand source) {
+Expr scatter_add(Operand x, Axis axis, Operand indices, Operand source) {
   axis = resolve_axis(x, axis, scatter_name);
   check_indices_below(x, indices, floating_type(x, scatter_name).shape[axis], scatter_name);
   return composite(scatter_name, scattered, x, axis, indices, source);
 }
 
-Expr index_select(Operand x, int axis, Operand indices) {
+Expr index_select(Operand x, Axis axis, Operand indices) {
   const Tape::Site site(x, "index_select");
   axis = resolve_axis(x, axis, "index_select");
   checked_list(x, axis, indices, "index_select");
   return take(x, axis, indices);
 }
 
-Expr index_add(Operand x, int axis, Operand indices, Operand source) {
+Expr index_select(Operand x, Axis axis, std::span<const std::int64_t> indices) {
+  const Type type{{indices.size()}, DType::i64, type_of(x, "index_select").device};
+  return index_select(x, axis, recorder_of(x, "index_select").input(type, indices, x.where));
+}
+
+Expr index_add(Operand x, Axis axis, Operand indices, Operand source) {
   axis = resolve_axis(x, axis, "index_add");
   Shape expected = floating_type(x, "index_add").shape;
   const std::int64_t length =
@@ -257,7 +262,7 @@ Expr index_add(Operand x, int axis, Operand indices, Operand source) {
   return composite("index_add", body, x, source, indices, TakeSettings{axis, 0, length, 1});
 }
 
-Expr segment_max(Operand x, Operand segments, std::int64_t count) {
+Expr segment_max(Operand x, Operand segments, Integer count) {
   const auto body = [](Operand a, Operand places, const TakeSettings& sums) {
     const Shape ones = with_ones(type_of(places).shape, type_of(a).shape.rank() - 1);
     const Expr sizes = take_or_add(constant_for(a, 1, ones, DType::f32), places, sums);
@@ -268,7 +273,7 @@ Expr segment_max(Operand x, Operand segments, std::int64_t count) {
                    checked_segments(x, segments, count, "segment_max"));
 }
 
-Expr segment_softmax(Operand x, Operand segments, std::int64_t count) {
+Expr segment_softmax(Operand x, Operand segments, Integer count) {
   const auto body = [](Operand a, Operand places, const TakeSettings& sums) {
     const Expr wide = widened(a),
                powers = exp(wide - take(greatest_rows(detach(wide), places, sums), 0, places));
@@ -278,7 +283,7 @@ Expr segment_softmax(Operand x, Operand segments, std::int64_t count) {
                    checked_segments(x, segments, count, "segment_softmax"));
 }
 
-Expr one_hot(Operand indices, std::int64_t classes, DType dtype) {
+Expr one_hot(Operand indices, Integer classes, DType dtype) {
   if (classes < 1) fail_at(indices.where, "one_hot: needs at least one class, not {}", classes);
   check_indices_below(indices, indices, classes, "one_hot");
   const auto body = [](Operand places, std::int64_t count, DType type) {

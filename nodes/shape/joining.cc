@@ -272,7 +272,7 @@ Operand first_of(const Operands& pieces, const char* action) {
 
 }  // namespace
 
-Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
+Expr slice(Operand x, Axis axis, Integer start, Integer stop) {
   static constexpr Op op{
       .name = "slice",
       .infer =
@@ -294,8 +294,8 @@ Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop) {
       .size_attributes = ~operand_bit(0)};
   axis = resolve_axis(x, axis, op.name);
   const Shape& shape = type_of(x).shape;
-  const SliceSettings settings{axis, start < 0 ? start + shape[axis] : start,
-                               stop < 0 ? stop + shape[axis] : stop};
+  const SliceSettings settings{axis, start + (start < 0 ? shape[axis] : 0),
+                               stop + (stop < 0 ? shape[axis] : 0)};
   if (settings.start < 0 || settings.start > settings.stop || settings.stop > shape[axis]) {
     fail_at(x.where, "slice: the range from {} to {} does not lie along axis {} of {}", start, stop,
             axis, shape);
@@ -317,13 +317,13 @@ Expr detail::record_split(const Operand& x, std::span<const std::int64_t> settin
   return record(split_op, {x}, settings);
 }
 
-std::vector<Expr> split(Operand x, const std::vector<std::int64_t>& sizes, int axis) {
+std::vector<Expr> split(Operand x, const std::vector<std::int64_t>& sizes, Axis axis) {
   std::vector<std::int64_t> settings(1 + sizes.size(), resolve_axis(x, axis, split_op.name));
   std::ranges::copy(sizes, settings.begin() + 1);
   return outputs_of<std::vector<Expr>>(record_split(x, settings));
 }
 
-std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
+std::vector<Expr> chunk(Operand x, Integer count, Axis axis) {
   const Shape& shape = type_of(x, "chunk").shape;
   const int resolved = resolve_axis(x, axis, "chunk");
   const std::int64_t size = shape[resolved];
@@ -335,7 +335,7 @@ std::vector<Expr> chunk(Operand x, std::int64_t count, int axis) {
   return outputs_of<std::vector<Expr>>(record_split(x, settings));
 }
 
-Expr concatenate(Operands pieces, int axis) {
+Expr concatenate(Operands pieces, Axis axis) {
   static constexpr Op op{.name = "concatenate",
                          .infer = infer_concatenate,
                          .gradient = concatenate_gradient,
@@ -346,7 +346,7 @@ Expr concatenate(Operands pieces, int axis) {
   return record_list(op, pieces, Attributes::of(resolved));
 }
 
-Expr stack(Operands pieces, int axis) {
+Expr stack(Operands pieces, Axis axis) {
   static constexpr Op op{.name = "stack",
                          .infer = infer_stack,
                          .gradient = [](Backward& b) { give_each(b, unbind(b.dy(), 0)); },

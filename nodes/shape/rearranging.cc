@@ -148,7 +148,7 @@ Expr detail::fold(const Expr& windows, int axis, std::int64_t length, std::int64
   return total;
 }
 
-Expr unfold(Operand x, int axis, std::int64_t size, std::int64_t step) {
+Expr unfold(Operand x, Axis axis, Integer size, Integer step) {
   axis = resolve_axis(x, axis, "unfold");
   const Shape& shape = type_of(x).shape;
   if (size < 1 || size > shape[axis] || step < 1) {
@@ -158,7 +158,7 @@ Expr unfold(Operand x, int axis, std::int64_t size, std::int64_t step) {
   return record(unfold_op, {x}, Attributes::of(UnfoldSettings{axis, size, step}));
 }
 
-Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop, std::int64_t step) {
+Expr slice(Operand x, Axis axis, Integer start, Integer stop, Integer step) {
   const Tape::Site site(x, "slice");
   if (step < 1) fail_at(x.where, "slice: the step must be at least 1, not {}; see flip", step);
   Expr range = slice(x, axis, start, stop);
@@ -166,18 +166,23 @@ Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop, std::int6
   return squeeze(unfold(range, axis, 1, step), -1);
 }
 
-Expr select(Operand x, int axis, std::int64_t position) {
+Expr select(Operand x, Axis axis, Integer position) {
   const Tape::Site site(x, "select");
   axis = resolve_axis(x, axis, "select");
   const Shape& shape = type_of(x).shape;
   if (position < -shape[axis] || position >= shape[axis]) {
     fail_at(x.where, "select: the position {} is outside axis {} of {}", position, axis, shape);
   }
-  if (position < 0) position += shape[axis];
+  if (position < 0) position = position + shape[axis];
   return squeeze(slice(x, axis, position, position + 1), axis);
 }
 
-std::vector<Expr> unbind(Operand x, int axis) {
+// NOLINTNEXTLINE(readability-const-return-type)
+const Expr Expr::operator[](Subscript position) const {
+  return select({*this, position.where}, 0, position.value);
+}
+
+std::vector<Expr> unbind(Operand x, Axis axis) {
   const Tape::Site site(x, "unbind");
   const std::int64_t count = type_of(x).shape[resolve_axis(x, axis, "unbind")];
   if (count == 0) return {};
@@ -189,10 +194,10 @@ std::vector<Expr> unbind(Operand x, int axis) {
   return pieces;
 }
 
-Expr diagonal(Operand x, std::int64_t offset) {
+Expr diagonal(Operand x, Integer offset) {
   const Tape::Site site(x, "diagonal");
   const Shape& shape = shape_with_axes(x, 2, "diagonal");
-  offset = std::clamp(offset, -shape[-2], shape[-1]);
+  offset = std::clamp<std::int64_t>(offset, -shape[-2], shape[-1]);
   const std::int64_t row = std::max<std::int64_t>(-offset, 0), column = row + offset;
   const std::int64_t count = std::min(shape[-2] - row, shape[-1] - column);
   const std::int64_t first = row * shape[-1] + column, step = shape[-1] + 1;
@@ -235,7 +240,7 @@ Expr flip(Operand x, const Axes& axes) {
   return composite("flip", body, x, axis_mask(x, axes, "flip"));
 }
 
-Expr roll(Operand x, std::int64_t shift, int axis) {
+Expr roll(Operand x, Integer shift, Axis axis) {
   const std::int64_t size = type_of(x, "roll").shape[resolve_axis(x, axis, "roll")];
   if (size == 0 || shift % size == 0) return x;
   const auto body = [](Operand a, std::int64_t moved, int along) {
@@ -247,7 +252,7 @@ Expr roll(Operand x, std::int64_t shift, int axis) {
 
 Expr tile(Operand x, const Shape& counts) { return composite("tile", tiled, x, counts); }
 
-Expr repeat_interleave(Operand x, std::int64_t count, int axis) {
+Expr repeat_interleave(Operand x, Integer count, Axis axis) {
   constexpr const char* name = "repeat_interleave";
   return composite(name, repeated, x, resolve_axis(x, axis, name), count, true, name);
 }

@@ -103,19 +103,19 @@ Expr reshape(Operand x, const Shape& shape) {
   return record(op, {x}, attributes_of(shape));
 }
 
-Expr flatten(Operand x, int first) {
+Expr flatten(Operand x, Axis first) {
   const Shape& shape = type_of(x, "flatten").shape;
   if (first != 0) first = resolve_axis(x, first, "flatten");
   const int rank = shape.rank();
   return reshape(x, spliced(shape, first, rank, {count_between(shape, first, rank)}));
 }
 
-Expr unsqueeze(Operand x, int axis) {
+Expr unsqueeze(Operand x, Axis axis) {
   axis = resolve_axis(x, axis, "unsqueeze", 1);
   return reshape(x, spliced(type_of(x).shape, axis, axis, {1}));
 }
 
-Expr squeeze(Operand x, int axis) {
+Expr squeeze(Operand x, Axis axis) {
   axis = resolve_axis(x, axis, "squeeze");
   const Shape& shape = type_of(x).shape;
   if (shape[axis] != 1)
@@ -140,7 +140,7 @@ Expr broadcast_to(Operand x, const Shape& shape) {
   return record(op, {x}, attributes_of(shape));
 }
 
-Expr transpose(Operand x, int a, int b) {
+Expr transpose(Operand x, Axis a, Axis b) {
   Permutation order = identity_permutation;
   std::swap(order[static_cast<std::size_t>(resolve_axis(x, a, "transpose"))],
             order[static_cast<std::size_t>(resolve_axis(x, b, "transpose"))]);

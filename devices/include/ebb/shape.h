@@ -14,15 +14,38 @@ namespace ebb {
 
 inline constexpr int max_rank = 8;
 
-/// Any integer. It lets one pair of braces mix `int` and `size_t` without a narrowing error.
+namespace detail {
+template <class T>
+concept Whole = std::integral<T> ||(std::is_enum_v<T>&& std::is_convertible_v<T, int>);
+}
+
+/// Any integer, but no fraction. It lets one pair of braces mix `int` and `size_t` without a
+/// narrowing error.
 class Integer {
  public:
-  template <std::integral T>
+  template <detail::Whole T>
   constexpr Integer(T value) : value_(static_cast<std::int64_t>(value)) {}
   constexpr operator std::int64_t() const { return value_; }
 
  private:
   std::int64_t value_;
+};
+
+/// The same for the number of an axis. Negative ones count from the end.
+class Axis {
+ public:
+  template <detail::Whole T>
+  constexpr Axis(T value) : Axis(Integer(value)) {}
+  // A huge number must not wrap around to a valid one.
+  constexpr Axis(Integer value)
+      : value_(value > most    ? most
+               : value < -most ? -most
+                               : static_cast<int>(value)) {}
+  constexpr operator int() const { return value_; }
+
+ private:
+  static constexpr int most = 1 << 30;
+  int value_;
 };
 
 /// Up to `max_rank` sizes, outermost first. `Shape{}` is a scalar's.

@@ -42,6 +42,15 @@ void release(Anchor* anchor, std::uint32_t node) noexcept;
 
 struct CellResults;
 
+/// An index with the place where it was written.
+struct Subscript {
+  template <Whole T>
+  Subscript(T number, const char* file = __builtin_FILE(), std::uint32_t line = __builtin_LINE())
+      : value(number), where{file, line} {}
+  Integer value;
+  Location where;
+};
+
 struct Handle {
   Handle() = default;
   // A processor stalls on one wide load of several fresh stores, and compilers merge loads. So the
@@ -92,6 +101,11 @@ class Expr {
   Shape shape() const;
   DType dtype() const;
   Device device() const;
+
+  /// One position of the first axis, without that axis: select(x, 0, position). It is const so that
+  /// `x[0] = y`, which could change nothing, does not compile.
+  // NOLINTNEXTLINE(readability-const-return-type)
+  const Expr operator[](detail::Subscript position) const;
 
   // Each of these computes what the value still needs, and keeps the value. An integer that the
   // result's type does not hold exactly is an error.

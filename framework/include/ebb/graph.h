@@ -123,6 +123,11 @@ class Graph {
   /// Copies `values`, in row-major order.
   Expr input(const Shape& shape, Values values, const InputOptions& options = {},
              Location where = Location::here());
+  /// A scalar.
+  template <detail::Element T>
+  Expr input(T value, const InputOptions& options = {}, Location where = Location::here()) {
+    return input(Shape{}, std::span(&value, 1), options, where);
+  }
   /// Copies a tensor, on its own device.
   Expr input(const Tensor& tensor, Location where = Location::here());
   /// An input on the CPU that is the caller's range, with its type. The range must stay as it is

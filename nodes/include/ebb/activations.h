@@ -26,8 +26,8 @@ Expr gelu(Operand x);
 Expr gelu_tanh(Operand x);
 
 /// An element of -inf is masked out.
-Expr softmax(Operand x, int axis = -1);
-Expr log_softmax(Operand x, int axis = -1);
+Expr softmax(Operand x, Axis axis = -1);
+Expr log_softmax(Operand x, Axis axis = -1);
 
 /// Zeroes each element with that probability and scales the rest to keep the mean. Each call draws
 /// a new mask. It does nothing while the graph is not training.

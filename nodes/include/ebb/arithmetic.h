@@ -4,6 +4,9 @@
 #include <ebb/expr.h>
 
 namespace ebb {
+
+class Parameter;
+
 namespace detail {
 
 /// A number with the place where it was written.
@@ -31,6 +34,16 @@ Expr operator-(double a, Operand b);
 Expr operator*(double a, Operand b);
 Expr operator/(double a, Operand b);
 
+// A parameter stands for its value in the graph of the other operand.
+Expr operator+(Operand a, const Parameter& b);
+Expr operator-(Operand a, const Parameter& b);
+Expr operator*(Operand a, const Parameter& b);
+Expr operator/(Operand a, const Parameter& b);
+Expr operator+(const Parameter& a, Operand b);
+Expr operator-(const Parameter& a, Operand b);
+Expr operator*(const Parameter& a, Operand b);
+Expr operator/(const Parameter& a, Operand b);
+
 // These make `a` refer to a new expression; the old one does not change.
 inline Expr& operator+=(Expr& a, Operand b) { return a = Operand(a, b.where) + b; }
 inline Expr& operator-=(Expr& a, Operand b) { return a = Operand(a, b.where) - b; }
@@ -43,6 +56,7 @@ inline Expr& operator/=(Expr& a, detail::Number b) { return a = Operand(a, b.whe
 
 Expr pow(Operand base, Operand exponent);
 Expr pow(Operand base, double exponent);
+Expr pow(double base, Operand exponent);
 /// NaN if either is. Where they are equal, each gets half the gradient.
 Expr maximum(Operand a, Operand b);
 Expr minimum(Operand a, Operand b);

@@ -50,7 +50,7 @@ struct MultinomialOptions {
 
 /// `count` classes for each row of weights [..., classes], as i64 [..., count]. Weights are at
 /// least 0 and need not add up to 1. A class of weight 0 is drawn only when no other is left.
-Expr multinomial(Operand weights, std::int64_t count, const MultinomialOptions& options = {});
+Expr multinomial(Operand weights, Integer count, const MultinomialOptions& options = {});
 
 struct GumbelSoftmaxOptions {
   double temperature = 1;

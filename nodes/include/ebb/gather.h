@@ -9,22 +9,32 @@ namespace ebb {
 
 /// For axis 1, y[i, j, k] = x[i, indices[i, j, k], k]. The indices have as many axes as x, and on
 /// the other axes are no larger.
-Expr gather(Operand x, int axis, Operand indices);
+Expr gather(Operand x, Axis axis, Operand indices);
 /// x, with source[i, j, k] added at [i, indices[i, j, k], k] for axis 1.
-Expr scatter_add(Operand x, int axis, Operand indices, Operand source);
+Expr scatter_add(Operand x, Axis axis, Operand indices, Operand source);
 
 /// For axis 1, y[i, j, k] = x[i, indices[j], k].
-Expr index_select(Operand x, int axis, Operand indices);
+Expr index_select(Operand x, Axis axis, Operand indices);
+/// The same for indices on the host, which become an input.
+Expr index_select(Operand x, Axis axis, std::span<const std::int64_t> indices);
+template <std::integral T>
+Expr index_select(Operand x, Axis axis, const std::vector<T>& indices) {
+  const std::vector<std::int64_t> wide(indices.begin(), indices.end());
+  return index_select(x, axis, std::span(wide));
+}
+inline Expr index_select(Operand x, Axis axis, std::initializer_list<Integer> indices) {
+  return index_select(x, axis, std::vector<std::int64_t>(indices.begin(), indices.end()));
+}
 /// x, with source[i, j, k] added at [i, indices[j], k] for axis 1.
-Expr index_add(Operand x, int axis, Operand indices, Operand source);
+Expr index_add(Operand x, Axis axis, Operand indices, Operand source);
 
 /// [count, ...]: the greatest of the rows of x that are in each segment, or 0 if it has none.
 /// `segments` has one index for each row, in any order.
-Expr segment_max(Operand x, Operand segments, std::int64_t count);
+Expr segment_max(Operand x, Operand segments, Integer count);
 /// A softmax along the first axis, over the rows of each segment.
-Expr segment_softmax(Operand x, Operand segments, std::int64_t count);
+Expr segment_softmax(Operand x, Operand segments, Integer count);
 
 /// [...] to [..., classes].
-Expr one_hot(Operand indices, std::int64_t classes, DType dtype = DType::i64);
+Expr one_hot(Operand indices, Integer classes, DType dtype = DType::i64);
 
 }  // namespace ebb

@@ -32,6 +32,9 @@ Expr logical_and(Operand a, Operand b);
 Expr logical_or(Operand a, Operand b);
 Expr logical_xor(Operand a, Operand b);
 Expr logical_not(Operand x);
+inline Expr operator&&(Operand a, Operand b) { return logical_and(a, b); }
+inline Expr operator||(Operand a, Operand b) { return logical_or(a, b); }
+inline Expr operator!(Operand x) { return logical_not(x); }
 Expr isnan(Operand x);
 Expr isinf(Operand x);
 Expr isfinite(Operand x);
@@ -53,7 +56,7 @@ Expr clamp(Operand x, std::optional<double> low, std::optional<double> high = {}
 
 /// Zeroes what lies above, or below, a diagonal of the last two axes. Diagonal 1 is just above the
 /// main one.
-Expr tril(Operand x, std::int64_t diagonal = 0);
-Expr triu(Operand x, std::int64_t diagonal = 0);
+Expr tril(Operand x, Integer diagonal = 0);
+Expr triu(Operand x, Integer diagonal = 0);
 
 }  // namespace ebb

@@ -6,16 +6,16 @@
 namespace ebb {
 
 /// Every `step`th position from `start` up to but not including `stop`. The step is at least 1.
-Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop, std::int64_t step);
+Expr slice(Operand x, Axis axis, Integer start, Integer stop, Integer step);
 /// One position of an axis, without that axis. A negative one counts from the end.
-Expr select(Operand x, int axis, std::int64_t position);
+Expr select(Operand x, Axis axis, Integer position);
 /// select() at every position.
-std::vector<Expr> unbind(Operand x, int axis = 0);
+std::vector<Expr> unbind(Operand x, Axis axis = 0);
 /// Windows of `size` elements, `step` apart. `axis` counts them, and they lie on a new last axis.
-Expr unfold(Operand x, int axis, std::int64_t size, std::int64_t step);
+Expr unfold(Operand x, Axis axis, Integer size, Integer step);
 
 /// [..., rows, columns] to [..., length]. Offset 1 is just above the main diagonal.
-Expr diagonal(Operand x, std::int64_t offset = 0);
+Expr diagonal(Operand x, Integer offset = 0);
 /// [..., length] to diagonal matrices [..., length, length].
 Expr diag_embed(Operand x);
 
@@ -31,10 +31,10 @@ Expr pad(Operand x, const std::vector<std::int64_t>& cells, const PadOptions& op
 
 Expr flip(Operand x, const Axes& axes);
 /// Moves elements `shift` places on along an axis; those that fall off come in at the start.
-Expr roll(Operand x, std::int64_t shift, int axis);
+Expr roll(Operand x, Integer shift, Axis axis);
 /// Repeats x along its last axes. With more counts than axes, x gets new first ones.
 Expr tile(Operand x, const Shape& counts);
 /// Repeats each position of an axis `count` times running.
-Expr repeat_interleave(Operand x, std::int64_t count, int axis);
+Expr repeat_interleave(Operand x, Integer count, Axis axis);
 
 }  // namespace ebb

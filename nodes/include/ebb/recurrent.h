@@ -2,6 +2,7 @@
 #pragma once
 
 #include <ebb/graph.h>
+#include <ebb/rearranging.h>
 
 #include <array>
 #include <memory>
@@ -116,6 +117,12 @@ class Recurrent {
 
   /// A whole sequence. An empty one gives no outputs, and `initial` as its state.
   RecurrentResult operator()(Operands inputs, const RecurrentState& initial = {}) const;
+  /// The same for [positions, inputs] or [positions, batch, inputs].
+  template <std::same_as<Expr> Sequence>  // So a braced list of one is still a list.
+  RecurrentResult operator()(const Sequence& sequence, const RecurrentState& initial = {},
+                             Location where = Location::here()) const {
+    return (*this)({unbind({sequence, where}), where.file, where.line}, initial);
+  }
   /// The same into `result`, whose storage serves again. The other arguments may be parts of it. An
   /// error leaves it as it was.
   void run_into(RecurrentResult& result, Operands inputs, const RecurrentState& initial = {}) const;

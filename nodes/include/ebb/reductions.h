@@ -38,8 +38,8 @@ Expr min(Operand x, const Axes& axes, const ReduceOptions& options = {});
 
 /// The position of the first extreme element, as i64. Without an axis, in row-major order.
 Expr argmax(Operand x);
-Expr argmax(Operand x, int axis, const ReduceOptions& options = {});
+Expr argmax(Operand x, Axis axis, const ReduceOptions& options = {});
 Expr argmin(Operand x);
-Expr argmin(Operand x, int axis, const ReduceOptions& options = {});
+Expr argmin(Operand x, Axis axis, const ReduceOptions& options = {});
 
 }  // namespace ebb

@@ -9,28 +9,28 @@ namespace ebb {
 /// One size may be -1, and is then worked out.
 Expr reshape(Operand x, const Shape& shape);
 /// Merges the axes from `first` on.
-Expr flatten(Operand x, int first = 0);
+Expr flatten(Operand x, Axis first = 0);
 /// Adds an axis of size 1, so that it is the result's `axis`.
-Expr unsqueeze(Operand x, int axis);
+Expr unsqueeze(Operand x, Axis axis);
 /// Removes an axis of size 1.
-Expr squeeze(Operand x, int axis);
+Expr squeeze(Operand x, Axis axis);
 Expr broadcast_to(Operand x, const Shape& shape);
 
 /// Swaps two axes, by default the last two.
-Expr transpose(Operand x, int a = -2, int b = -1);
+Expr transpose(Operand x, Axis a = -2, Axis b = -1);
 /// Axis i of the result is axis order[i] of x.
 Expr permute(Operand x, const Axes& order);
 
 /// The positions from `start` up to but not including `stop`. Negative ones count from the end.
-Expr slice(Operand x, int axis, std::int64_t start, std::int64_t stop);
+Expr slice(Operand x, Axis axis, Integer start, Integer stop);
 /// Pieces of the given sizes, which must add up to the axis.
-std::vector<Expr> split(Operand x, const std::vector<std::int64_t>& sizes, int axis = 0);
+std::vector<Expr> split(Operand x, const std::vector<std::int64_t>& sizes, Axis axis = 0);
 /// `count` pieces of equal size.
-std::vector<Expr> chunk(Operand x, std::int64_t count, int axis = 0);
+std::vector<Expr> chunk(Operand x, Integer count, Axis axis = 0);
 
 /// Joins along an axis; all other sizes must agree.
-Expr concatenate(Operands pieces, int axis = 0);
+Expr concatenate(Operands pieces, Axis axis = 0);
 /// Joins values of one shape along a new axis.
-Expr stack(Operands pieces, int axis = 0);
+Expr stack(Operands pieces, Axis axis = 0);
 
 }  // namespace ebb

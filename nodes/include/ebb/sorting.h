@@ -14,19 +14,19 @@ struct SortOptions {
   bool descending = false;
 };
 
-Sorted sort(Operand x, int axis = -1, const SortOptions& options = {});
-Expr argsort(Operand x, int axis = -1, const SortOptions& options = {});
+Sorted sort(Operand x, Axis axis = -1, const SortOptions& options = {});
+Expr argsort(Operand x, Axis axis = -1, const SortOptions& options = {});
 
 struct TopKOptions {
   bool largest = true;
 };
 
 /// The k largest elements, the largest first; or the k smallest, the smallest first.
-Sorted topk(Operand x, std::int64_t k, int axis = -1, const TopKOptions& options = {});
+Sorted topk(Operand x, Integer k, Axis axis = -1, const TopKOptions& options = {});
 /// The k largest elements, in the order that they have in x.
-Expr kmax_pool(Operand x, std::int64_t k, int axis = -1);
+Expr kmax_pool(Operand x, Integer k, Axis axis = -1);
 
 /// The nearest point whose elements are at least 0 and add up to 1. -inf is masked out.
-Expr sparsemax(Operand x, int axis = -1);
+Expr sparsemax(Operand x, Axis axis = -1);
 
 }  // namespace ebb

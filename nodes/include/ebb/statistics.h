@@ -16,8 +16,8 @@ Expr var(Operand x, const Axes& axes, const VarianceOptions& options = {});
 Expr stddev(Operand x);
 Expr stddev(Operand x, const Axes& axes, const VarianceOptions& options = {});
 /// The mean of x to the power of `order`.
-Expr moment(Operand x, int order);
-Expr moment(Operand x, int order, const Axes& axes, const ReduceOptions& options = {});
+Expr moment(Operand x, Integer order);
+Expr moment(Operand x, Integer order, const Axes& axes, const ReduceOptions& options = {});
 
 Expr prod(Operand x);
 Expr prod(Operand x, const Axes& axes, const ReduceOptions& options = {});
@@ -31,9 +31,9 @@ struct VectorNormOptions {
 Expr norm(Operand x);
 Expr norm(Operand x, const Axes& axes, const VectorNormOptions& options = {});
 /// x over its Euclidean norm along an axis, or over `epsilon` if that is greater.
-Expr normalize(Operand x, int axis = -1, double epsilon = 1e-12);
-Expr cosine_similarity(Operand a, Operand b, int axis = -1, double epsilon = 1e-8);
+Expr normalize(Operand x, Axis axis = -1, double epsilon = 1e-12);
+Expr cosine_similarity(Operand a, Operand b, Axis axis = -1, double epsilon = 1e-8);
 
-Expr cumsum(Operand x, int axis);
+Expr cumsum(Operand x, Axis axis);
 
 }  // namespace ebb

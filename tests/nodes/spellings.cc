@@ -1,0 +1,74 @@
+// The short ways to write common things, and what must not compile.
+#include "tests/framework/training/checks.h"
+
+namespace ebb::test {
+namespace {
+
+template <class T>
+constexpr int count_accepting = [] {
+  const auto count = [](auto... calls) {
+    return (std::is_invocable_v<decltype(calls), Expr, T> + ...);
+  };
+#define CALL(call) [](auto x, auto n) -> decltype(void(call)) {}
+  return count(CALL(softmax(x, n)), CALL(x[n]), CALL(slice(x, 0, 0, n)), CALL(topk(x, n)),
+               CALL(sort(x, n, {.descending = true})), CALL(one_hot(x, n)), CALL(unsqueeze(x, n)),
+               CALL(roll(x, n, 0)), CALL(normalize(x, n)), CALL(stack({x, x}, n)));
+#undef CALL
+}();
+
+enum Unscoped { rows };
+static_assert(count_accepting<int> == 10 && count_accepting<std::size_t> == 10);
+static_assert(count_accepting<Unscoped> == 10);
+static_assert(count_accepting<double> == 0 && count_accepting<float> == 0);
+static_assert(!std::is_assignable_v<decltype(Expr()[0]), Expr>);
+
+}  // namespace
+
+TEST_ON_DEVICES("subscripts, scalars, host indices and the operators of masks") {
+  Graph graph(exact_context(device));
+  const Expr x = graph.input({2, 3}, {1, 2, 3, 4, 5, 6});
+  CHECK(numbers(x[1]) == Numbers{4, 5, 6});
+  CHECK(x[-2][std::size_t{2}].item() == 3);
+  CHECK_ERROR(x[2], "spellings.cc");
+  CHECK_ERROR(softmax(x, std::int64_t{1} << 32), "axis");
+
+  CHECK(graph.input(3.0F).shape() == Shape{});
+  CHECK((graph.input(3.0F) * graph.input(0.5)).item() == 1.5);
+  CHECK(graph.input(7).dtype() == DType::i32);
+  check_close(numbers(pow(2.0, x[0])), {2, 4, 8});
+  check_close(numbers(grad(sum(pow(2.0, x)), x)[0]),
+              {2 * std::log(2), 4 * std::log(2), 8 * std::log(2)});
+
+  CHECK(numbers(index_select(x, 1, std::vector<std::size_t>{2, 0})) == Numbers{3, 1, 6, 4});
+  CHECK(numbers(index_select(x, 0, {1})) == Numbers{4, 5, 6});
+  CHECK_ERROR(index_select(x, 0, std::vector{2}), "outside");
+
+  CHECK(numbers(x > 2 && x < 5) == Numbers{0, 0, 1, 1, 0, 0});
+  CHECK(numbers(x < 2 || !(x < 6)) == Numbers{1, 0, 0, 0, 0, 1});
+}
+
+TEST_ON_DEVICES("a parameter is an operand of arithmetic, and gets its gradient") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const Parameter p = model.add("p", {2}, init::constant(4));
+  Graph graph(context);
+  const Expr x = graph.input({2}, {1, 2});
+  CHECK(numbers(stack({x + p, x - p, x * p, x / p})) == Numbers{5, 6, -3, -2, 4, 8, 0.25, 0.5});
+  CHECK(numbers(stack({p + x, p - x, p * x, p / x})) == Numbers{5, 6, 3, 2, 4, 8, 4, 2});
+  graph.backward(sum(x * p));
+  CHECK(numbers(p.gradient()) == Numbers{1, 2});
+}
+
+TEST_ON_DEVICES("a recurrent layer takes the rows of a matrix as its sequence") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const RNN adder(model, 1, 1, {.bias = false}, Nonlinearity::relu);
+  for (const Parameter& weight : model.parameters()) weight.set({1});
+  Graph graph(context);
+  const Expr x = graph.input({3, 1}, {1, 2, 3});
+  CHECK(numbers(stack(adder(x).outputs)) == Numbers{1, 3, 6});
+  CHECK(numbers(adder(x, adder(x).state).state.output()) == Numbers{12});
+  CHECK(adder({x}).outputs.size() == 1);
+}
+
+}  // namespace ebb::test
