@@ -36,6 +36,7 @@ struct Printed {
   auto format(const T& value, fmt::format_context& context) const {
     // Not fmt::format_to, which clang 14 cannot link against a libfmt that g++ built.
     auto out = context.out();
+    using std::to_string;
     for (const char letter : to_string(value)) *out++ = letter;
     return out;
   }
@@ -46,8 +47,8 @@ struct Printed {
 template <>
 struct fmt::formatter<ebb::Shape> : ebb::detail::Printed<ebb::Shape> {};
 template <>
-struct fmt::formatter<ebb::Integer> : fmt::formatter<std::int64_t> {};
+struct fmt::formatter<ebb::Integer> : ebb::detail::Printed<ebb::Integer> {};
 template <>
-struct fmt::formatter<ebb::Axis> : fmt::formatter<int> {};
+struct fmt::formatter<ebb::Axis> : ebb::detail::Printed<ebb::Axis> {};
 template <>
 struct fmt::formatter<ebb::DType> : ebb::detail::Printed<ebb::DType> {};

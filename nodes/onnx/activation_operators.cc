@@ -77,14 +77,14 @@ void record_shrink(Call& call) {
   call.give_real(where(x < -edge, x + bias, where(x > edge, x - bias, 0)));
 }
 
-Expr hardmax(Operand x, int axis) {
+Expr hardmax(Operand x, Axis axis) {
   const Shape shape = Expr(x).shape();
   const Expr winners = argmax(transpose(x, axis, -1), -1);
   return transpose(one_hot(winners, shape[axis], Expr(x).dtype()), axis, -1);
 }
 
 /// Before opset 13, these act on all the axes from `axis` on as one.
-template <Expr (*Function)(Operand, int)>
+template <Expr (*Function)(Operand, Axis)>
 void along_axis(Call& call) {
   const int axis = call.axis(call.opset() < 13 ? 1 : -1);
   if (call.opset() >= 13) return call.give(Function(call.x(), axis));

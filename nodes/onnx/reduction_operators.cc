@@ -61,7 +61,7 @@ void reduce_or_fold(Call& call) {
   call.give(std::move(y));
 }
 
-template <Expr (*Function)(Operand, int, const ReduceOptions&)>
+template <Expr (*Function)(Operand, Axis, const ReduceOptions&)>
 void find_extreme(Call& call) {
   const int axis = call.axis(0);
   const ReduceOptions options{.keep_dims = call.flag("keepdims", true)};

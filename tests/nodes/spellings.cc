@@ -35,9 +35,9 @@ TEST_ON_DEVICES("subscripts, scalars, host indices and the operators of masks") 
   CHECK(graph.input(3.0F).shape() == Shape{});
   CHECK((graph.input(3.0F) * graph.input(0.5)).item() == 1.5);
   CHECK(graph.input(7).dtype() == DType::i32);
-  check_close(numbers(pow(2.0, x[0])), {2, 4, 8});
+  check_close(numbers(pow(2.0, x[0])), {2, 4, 8}, 1e-6);
   check_close(numbers(grad(sum(pow(2.0, x)), x)[0]),
-              {2 * std::log(2), 4 * std::log(2), 8 * std::log(2)});
+              {2 * std::log(2), 4 * std::log(2), 8 * std::log(2)}, 1e-6);
 
   CHECK(numbers(index_select(x, 1, std::vector<std::size_t>{2, 0})) == Numbers{3, 1, 6, 4});
   CHECK(numbers(index_select(x, 0, {1})) == Numbers{4, 5, 6});

@@ -10,8 +10,8 @@ from pathlib import Path, PurePosixPath
 
 LAYERS = {
     "devices": """base primitives cpu cpu/simd cpu/kernels cpu/programs cpu/products cpu/extensions
-        cpu/convolution cuda/runtime cuda/kernels cuda/codegen cuda/tuning cuda/cublas cuda/cudnn cuda
-        memory context sharding sharding/collectives""",
+        cpu/convolution cuda/runtime cuda/kernels cuda/codegen cuda/tuning cuda/cublas cuda/cudnn
+        cuda memory context sharding sharding/collectives""",
     "framework": """model ir batching passes planner runtime graph files formats replicas
         checkpoints training data parallel inspection""",
     "nodes": """rules elementwise shape reductions products spatial attention losses layers
