@@ -14,7 +14,7 @@ known_sets = {
       'flags': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'] + quiet_avx512,
       'if': ' && '.join(avx512_condition),
       'byte_dots': {'flags': ['-mavx512vnni'], 'if': x86_has.format('avx512vnni')},
-      # Intel's processors multiply no more pairs of bf16 in a cycle than they do floats.
+      # It has been timed, and found to gain, only on AMD's processors.
       'pair_product': {
         'flags': ['-mavx512bf16'],
         'if': x86_has.format('avx512bf16') + ' && __builtin_cpu_is("amd")',

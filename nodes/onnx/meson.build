@@ -10,7 +10,14 @@ endif
 onnx_include = include_directories('include')
 install_headers('include/ebb/onnx.h', subdir: 'ebb')
 
-unhurried = sanitized ? '0' : '1'
+# This code only records, so more optimisation would only make it slower to build.
+onnx_options = []
+if sanitized
+  onnx_options = ['optimization=0']
+elif get_option('optimization') == '3'
+  onnx_options = ['optimization=1']
+endif
+
 onnx_parts = static_library('ebb_onnx',
   'activation_operators.cc',
   'arithmetic_operators.cc',
@@ -50,8 +57,7 @@ onnx_parts = static_library('ebb_onnx',
   cpp_args: ['-DONNX_ML=1', '-DONNX_NAMESPACE=onnx'],
   include_directories: [root_include, onnx_include],
   dependencies: [ebb_headers, fmt, onnx_proto, protobuf],
-  # This code only records, so more optimisation would only make it slower to build.
-  override_options: get_option('optimization') == '3' or sanitized ? ['optimization=' + unhurried] : [],
+  override_options: onnx_options,
   pic: true)
 # For the ebb command, which brings its own copy of Ebb.
 ebb_onnx_static = declare_dependency(link_with: onnx_parts, include_directories: onnx_include)

@@ -1,6 +1,7 @@
 // Vectors of floats that lie in memory as bf16.
 #pragma once
 
+#include "devices/base/half.h"
 #include "devices/cpu/simd/simd.h"
 
 namespace ebb::detail::EBB_ISA {
@@ -25,9 +26,10 @@ EBB_INLINE Vector<float> load_bf16(const std::uint16_t* from, Index count) {
 
 /// Rounds as float_to_bf16() does.
 EBB_INLINE void store_bf16(std::uint16_t* to, Vector<float> x, Index count) {
-  const auto bits = Vector<std::uint32_t>(x);
-  const auto nearest = is_nan(x) ? bits | 0x400000 : bits + 0x7FFF + (bits >> 16 & 1);
-  const Halves halves = __builtin_convertvector(nearest >> 16, Halves);
+  using Words = Vector<std::uint32_t>;
+  const Words quiet = Words(is_nan(x)) & 0x40;
+  const Words nearest = Words(nearest_bf16<Vector<float>, Words>(x));
+  const Halves halves = __builtin_convertvector(nearest >> 16 | quiet, Halves);
   std::memcpy(to, &halves, lesser(count, lanes<float>) * 2);
 }
 
