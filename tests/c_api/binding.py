@@ -13,6 +13,14 @@ SCALARS = {
     "const char*": ctypes.c_char_p,
 }
 
+python = ctypes.pythonapi
+python.PyCapsule_New.restype = ctypes.py_object
+python.PyCapsule_New.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p]
+python.PyCapsule_GetPointer.restype = ctypes.c_void_p
+python.PyCapsule_GetPointer.argtypes = [ctypes.py_object, ctypes.c_char_p]
+python.PyCapsule_SetName.argtypes = [ctypes.py_object, ctypes.c_char_p]
+UNUSED, USED = b"dltensor", b"used_dltensor"  # A capsule points to its name, and does not copy it.
+
 
 class Option(ctypes.Structure):
     _fields_ = [("name", ctypes.c_char_p), ("value", ctypes.c_double)]
@@ -55,6 +63,16 @@ class Binding:
         self.signatures = signatures(header)
         for name, types in self.signatures.items():
             getattr(self.library, name).argtypes = [ctypes_type(each) for each in types]
+
+    def borrow(self, context, capsule):
+        """The tensor that a DLPack capsule describes."""
+        tensor = self.tensor_from_dlpack(context, python.PyCapsule_GetPointer(capsule, UNUSED))
+        python.PyCapsule_SetName(capsule, USED)  # so that the capsule leaves the deleter to Ebb
+        return tensor
+
+    def lend(self, tensor):
+        """A DLPack capsule."""
+        return python.PyCapsule_New(self.tensor_to_dlpack(tensor), UNUSED, None)
 
     def __getattr__(self, name):
         def call(*arguments):

@@ -13,4 +13,6 @@ if not sanitized and not meson.is_cross_build()
   test('c table', find_program('table.py'), args: [ebb_c_library, c_functions_header])
   test('c with numpy', find_program('with_numpy.py'), args: [ebb_c_library, c_functions_header],
     timeout: 120)
+  test('c with torch', find_program('with_torch.py'), args: [ebb_c_library, c_functions_header],
+    depends: cuda_modules, timeout: 120)
 endif

@@ -26,20 +26,9 @@ context = ebb.context_create("cpu", {"threads": 1})
 random = np.random.default_rng(0)
 F32, F64, I64 = 0, 1, 4
 
-python = ctypes.pythonapi
-python.PyCapsule_New.restype = ctypes.py_object
-python.PyCapsule_New.argtypes = [ctypes.c_void_p, ctypes.c_char_p, ctypes.c_void_p]
-python.PyCapsule_GetPointer.restype = ctypes.c_void_p
-python.PyCapsule_GetPointer.argtypes = [ctypes.py_object, ctypes.c_char_p]
-python.PyCapsule_SetName.argtypes = [ctypes.py_object, ctypes.c_char_p]
-UNUSED, USED = b"dltensor", b"used_dltensor"  # A capsule points to its name, and does not copy it.
-
 
 def from_numpy(array):
-    capsule = array.__dlpack__()
-    tensor = ebb.tensor_from_dlpack(context, python.PyCapsule_GetPointer(capsule, UNUSED))
-    python.PyCapsule_SetName(capsule, USED)  # so that the capsule leaves the deleter to Ebb
-    return tensor
+    return ebb.borrow(context, array.__dlpack__())
 
 
 class Lender:
@@ -47,7 +36,7 @@ class Lender:
         self.tensor = tensor
 
     def __dlpack__(self, **_):
-        return python.PyCapsule_New(ebb.tensor_to_dlpack(self.tensor), UNUSED, None)
+        return ebb.lend(self.tensor)
 
     def __dlpack_device__(self):
         return 1, 0

@@ -343,7 +343,7 @@ TEST_CASE("elementwise: the CPU rounds each of two sums or products in a row") {
 
 TEST_ON_BACKENDS("elementwise: random programs agree with the interpreter") {
   std::int64_t elements = 0, unbounded = 0;
-  for (int seed = 0; seed < (rig.is_gpu() ? 60 : 400); ++seed) {
+  for (int seed = 0; seed < 400; ++seed) {
     Random random(seed + 1000);
     const Shape extents = random_extents(random);
     const std::int64_t inputs = random.integer(0, 5), outputs = random.integer(1, 3);
@@ -353,7 +353,7 @@ TEST_ON_BACKENDS("elementwise: random programs agree with the interpreter") {
     const Values& tolerance = test.operands.back().tolerance;
     elements += std::ssize(tolerance);
     unbounded += std::count(tolerance.begin(), tolerance.end(), infinity);
-    rig.check(test);
+    if (!rig.is_gpu() || seed < 60) rig.check(test);
   }
   CHECK(unbounded < elements / 10);
 }

@@ -3,6 +3,7 @@
 
 #include <numeric>
 
+#include "tests/devices/test_devices.h"
 #include "tests/nodes/onnx/rig.h"
 #include "tools/op_table/numbers.h"
 
@@ -67,6 +68,26 @@ TEST_CASE_FIXTURE(Exporter, "an export has its names, its dynamic axes and its v
   CHECK(written.outputs() == std::vector<Text>{"scores"});
   CHECK(imported({graph.input({1, 2, 2}, {1, 2, 3, 4})}).to_vector() == Floats{132});
   check_names(model);
+}
+
+TEST_CASE_FIXTURE(Exporter, "a model on a GPU exports, and runs on a CPU [gpu]" *
+                                doctest::skip(!test::has_gpu())) {
+  const Context gpu({.device = "gpu"});
+  const Model trained(gpu);
+  const Conv2d conv(trained.scope("conv"), 2, 4, 3);
+  const BatchNorm2d norm(trained.scope("norm"), 4);
+  const Linear head(trained.scope("head"), 4, 3);
+  trained.parameter("norm.running_mean").initialize(init::uniform(0.5, 2));
+  const auto scores = [&](Graph&, Exprs x) {
+    return std::vector{head(mean(relu(norm(conv(x[0]))), {2, 3}))};
+  };
+  export_onnx(path, gpu, scores, {.inputs = {{"x", {"batch", 2, 6, 6}}}, .outputs = {"y"}});
+  check_names(trained);
+  Graph there(gpu);
+  there.set_training(false);
+  const Expr x = randn(graph, {5, 2, 6, 6});
+  const Expr expected = scores(there, {there.input(x.shape(), x.to_vector())})[0];
+  CHECK(test::difference(test::numbers(imported({x})), test::numbers(expected), 2e-5) == "");
 }
 
 TEST_CASE_FIXTURE(Exporter, "layers on images export as their operators, for any height") {
