@@ -30,6 +30,8 @@ devices_sources = files(
   'primitives/stepwise_loop.cc',
   'primitives/tiled_attention.cc',
   'primitives/update_rule.cc',
+  'sharding/collectives/background.cc',
+  'sharding/collectives/queued.cc',
   'sharding/collectives/team.cc',
   'sharding/collectives/transport.cc',
   'sharding/distribution.cc',

@@ -47,6 +47,8 @@ class DeviceState {
 
   /// Set while a profiler watches the device.
   Timeline* timeline = nullptr;
+  /// Whether it is one of several replicas' devices, on which a model may never be whole.
+  bool is_replica = false;
 
  private:
   std::unique_ptr<Backend> backend_;

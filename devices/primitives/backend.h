@@ -83,14 +83,17 @@ class Stopwatch {
   virtual std::vector<double> take_ages() = 0;
 };
 
-/// A point in a device's queue of work, for another thread to wait for. It dies before its back
+class Backend;
+
+/// A point in a device's queue of work, for another device to wait for. It dies before its back
 /// end.
 class Fence {
  public:
   virtual ~Fence() = default;
   /// Moves the point to after all the work given so far.
   virtual void place() = 0;
-  virtual void wait() = 0;
+  /// The work that `other` is given from now on follows that point. The host does not wait.
+  virtual void hold(Backend& other) = 0;
 };
 
 /// Lends device memory from a pool, at a multiple of 256, until prepare() returns.
@@ -140,6 +143,9 @@ class Backend {
   virtual void copy_narrowed(void* to, DType dtype, const void* from, std::int64_t count) = 0;
   virtual void zero(void* to, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
+  /// Says that work in the queue will leave wrong values, so that every wait that ends from now on
+  /// throws `reason`. It calls nothing of the driver's, and takes no lock. Call it at most once.
+  virtual void spoil(std::string /*reason*/) {}
   /// Null if the device does all work before the call that gives it returns.
   virtual std::unique_ptr<Fence> make_fence() { return nullptr; }
   /// Calls a user's `work` with the device selected and no lock held, waits for what it left in the

@@ -22,6 +22,7 @@ class ShardedStorage {
     Device device;
     ShardExtent extent;
     Block memory = {};
+    std::byte* data = nullptr;  ///< that block's, or memory that has been lent
     bool on_host = false, on_device = false, filled = true;
     /// By owner: whether this part's copies of that one's elements are current.
     std::vector<bool> has_copy = {};
@@ -139,6 +140,13 @@ class ShardedStorage {
     return data;
   }
 
+  void lend(std::size_t index, std::byte* elements) {
+    Part& own = parts_[index];
+    own.data = elements;
+    own.on_device = true;
+    own.on_host = own.filled = false;
+  }
+
   void fill(const void* value) {
     std::memcpy(fill_.data(), value, fill_.size());
     for (Part& part : parts_) {
@@ -171,7 +179,7 @@ class ShardedStorage {
       }
       flush();
       if (!owner.filled) {
-        std::byte* from = owner.memory.data() + (run.start - owner.extent.start) * element_bytes();
+        std::byte* from = owner.data + (run.start - owner.extent.start) * element_bytes();
         move(target(run.start), {&owner.device, from}, run.size, transfers);
       } else {
         spread_fill(target(run.start), run.size);
@@ -250,9 +258,9 @@ class ShardedStorage {
   }
 
   std::byte* device_memory(Part& part) {
-    if (!part.memory.data() && part.extent.size > 0)
-      part.memory = Block(part.device, part.extent.size * element_bytes());
-    return part.memory.data();
+    if (part.data || part.extent.size == 0) return part.data;
+    part.memory = Block(part.device, part.extent.size * element_bytes());
+    return part.data = part.memory.data();
   }
 
   void move(Place to, Source from, std::size_t count, TransferCounts& transfers) const {

@@ -80,6 +80,11 @@ Shard<std::byte> ShardedBytes::open_shard(std::size_t shard, AccessRights rights
   return {part.extent, shard, part.device, {data, part.extent.size * storage.element_bytes()}};
 }
 
+void lend_shard(ShardedBytes& vector, std::size_t shard, std::byte* elements) {
+  const std::lock_guard lock(vector.state().mutex);
+  vector.state().storage.lend(shard, elements);
+}
+
 void ShardedBytes::reshard(const std::vector<Device>& devices,
                            const ShardDistribution& distribution) {
   distribution.check_size(size());

@@ -60,6 +60,23 @@ void gather_gradients(const ParameterState& parameter, ReplicaState& replica, st
   replica.all_gather_on_host(chunk.data(), DType::u8, offsets);
 }
 
+/// The replicas' gradients of a fully sharded parameter have been added up, so only that is left.
+void read_mean_gradient(const ParameterState& parameter, std::size_t offset,
+                        std::span<std::byte> chunk) {
+  const std::size_t element = size_of(parameter.dtype);
+  const Block part(parameter.device(), chunk.size(), Pool::scratch);
+  parameter.sharded->gather(ShardedParameter::Form::gradient, offset / element,
+                            chunk.size() / element, part.data());
+  download_bytes(parameter.device(), chunk.data(), part.data(), chunk.size());
+}
+
+/// Where a load puts it.
+Share gradient_to_load(ParameterState& parameter, Loading& loading) {
+  if (!parameter.sharded) return {parameter.gradient(), 0, parameter.count};
+  loading.then([&parameter] { parameter.sharded->expect_mean_gradient(); });
+  return parameter.sharded->own(ShardedParameter::Form::gradient);
+}
+
 void save_gradients(const Scope& model, Saving& saving, const std::string& name) {
   ReplicaState* replica = saving.replica();
   const std::vector<Parameter> parameters = model.parameters();
@@ -68,7 +85,10 @@ void save_gradients(const Scope& model, Saving& saving, const std::string& name)
     if (extents[i] == GradientExtent::none) continue;
     const ParameterState& parameter = state_of(parameters[i]);
     const std::string own = parameter.name_within(model);
-    if (replica) {
+    if (parameter.sharded) {
+      saving.add({name + "/values/" + own, parameter.dtype, parameter.shape},
+                 std::bind_front(read_mean_gradient, std::cref(parameter)));
+    } else if (replica) {
       saving.add_sharded(
           {name + "/replicas/" + own, parameter.dtype, {replica->size(), parameter.count}},
           std::bind_front(gather_gradients, std::cref(parameter), std::ref(*replica)));
@@ -105,10 +125,10 @@ bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const s
       found->shape.rank() == 2 && found->shape[0] > 0 ? found->shape[0] : 1;
   const std::size_t count = parameter.count;
   if (!loading.find(name, Shape{replicas, count}, parameter.dtype)) return false;
-  std::byte* gradient = parameter.gradient();
+  const Share own = gradient_to_load(parameter, loading);
   if (const ReplicaState* replica = loading.replica();
-      replica && std::cmp_equal(replica->size(), replicas)) {
-    loading.copy(*found, parameter.device(), parameter.dtype, gradient, replica->rank() * count,
+      replica && !parameter.sharded && std::cmp_equal(replica->size(), replicas)) {
+    loading.copy(*found, parameter.device(), parameter.dtype, own.data, replica->rank() * count,
                  count);
     return true;
   }
@@ -116,10 +136,10 @@ bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const s
   std::vector<double> mean(count);
   for (std::size_t i = 0; i < all.size(); ++i)
     mean[i % count] += all[i] / static_cast<double>(replicas);
-  std::vector<std::byte> bytes(parameter.bytes());
-  convert(mean.data(), DType::f64, bytes.data(), parameter.dtype, count);
-  loading.then([&parameter, gradient, bytes = std::move(bytes)] {
-    upload_bytes(parameter.device(), gradient, bytes.data(), bytes.size());
+  std::vector<std::byte> bytes(own.count * size_of(parameter.dtype));
+  convert(mean.data() + own.first, DType::f64, bytes.data(), parameter.dtype, own.count);
+  loading.then([&parameter, own, bytes = std::move(bytes)] {
+    upload_bytes(parameter.device(), own.data, bytes.data(), bytes.size());
   });
   return true;
 }
@@ -127,14 +147,16 @@ bool take_replicas_gradient(ParameterState& parameter, Loading& loading, const s
 void load_gradients(const Scope& model, Loading& loading, const std::string& name) {
   for (const char* kind : {"/values/", "/replicas/", "/rows/"})
     loading.pass_over_untrained(name + kind, model);
+  loading.then([parameters = model.parameters()] {
+    for (const Parameter& handle : parameters) state_of(handle).drop_gradient();
+  });
   for (const Parameter& handle : model.parameters()) {
     ParameterState& parameter = state_of(handle);
-    loading.then([&parameter] { parameter.drop_gradient(); });
     const std::string own = parameter.name_within(model);
     const std::string values = name + "/values/" + own, replicas = name + "/replicas/" + own;
     const bool is_taken =
         loading.has(values)
-            ? loading.take_like(values, parameter, parameter.gradient())
+            ? loading.take_like(values, parameter, gradient_to_load(parameter, loading))
             : loading.has(replicas) && take_replicas_gradient(parameter, loading, replicas);
     if (!is_taken) continue;
     loading.then([&parameter, touched = read_touched_rows(parameter.shape, loading,

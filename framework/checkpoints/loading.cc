@@ -157,7 +157,7 @@ void Loading::take_values(const std::string& prefix, const Scope& scope,
       replaced_.push_back(parameter);
     } else if (part.is_given && problems_.empty() &&
                std::cmp_less(part.rows * part.row_size(), parameter->shown_shape().size())) {
-      parameter->values();  // The rows that are not loaded must have been drawn.
+      parameter->own_values();  // The rows that are not loaded must have been drawn.
     }
   }
 }
@@ -165,7 +165,7 @@ void Loading::take_values(const std::string& prefix, const Scope& scope,
 bool Loading::take_rows(const std::string& name, const LinkedRows& part) {
   const ParameterState& parameter = *part.parameter;
   if (parameter.quantized && !part.is_given && !(has(name) && is_floating(names_.at(name)->dtype)))
-    return take_like(name, parameter, parameter.memory());
+    return take_like(name, parameter, parameter.own_memory());
   const FileTensor* tensor = find(name, part.shape_in_file(), parameter.shown_dtype());
   if (!tensor) return false;
   if (part.transposed) {
@@ -178,9 +178,11 @@ bool Loading::take_rows(const std::string& name, const LinkedRows& part) {
   const std::size_t width = part.row_size();
   const std::optional<CodedRow> row = parameter.quantized ? parameter.coded_row() : std::nullopt;
   if (!row) {
-    copy(*tensor, parameter.device(), parameter.dtype,
-         parameter.memory() + part.first_in_parameter * width * size_of(parameter.dtype),
-         part.first_in_tensor * width, part.rows * width);
+    const std::size_t first = part.first_in_parameter * width;
+    const Share own =
+        parameter.own_memory().within(first, part.rows * width, size_of(parameter.dtype));
+    copy(*tensor, parameter.device(), parameter.dtype, own.data,
+         part.first_in_tensor * width + own.first - first, own.count);
     return true;
   }
   static_assert(widest_quantized <= piece_elements);
@@ -235,6 +237,11 @@ LoadReport Loading::finish() {
     fail("load: {} does not fit the {}:{}", file_.file().path(), target_, problems_);
   file_.check_held();
   for (ParameterState* parameter : replaced_) parameter->model->begin_update();
+  const auto sharded =
+      std::ranges::find_if(replaced_, [](auto* one) { return one->sharded != nullptr; });
+  if (sharded != replaced_.end())
+    (*sharded)->sharded->begin_change(
+        std::hash<std::string>()(value_of(file_.metadata(), "checksum")));
   apply();
   file_.release();
   for (ParameterState* parameter : replaced_) {

@@ -53,9 +53,9 @@ class Loading {
   void copy(const FileTensor& tensor, const Device& device, DType dtype, std::byte* to,
             std::size_t first, std::size_t count);
   /// find() and copy() for an array with the device, type and shape of `parameter`.
-  bool take_like(const std::string& name, const ParameterState& parameter, std::byte* to) {
+  bool take_like(const std::string& name, const ParameterState& parameter, const Share& to) {
     const FileTensor* tensor = find(name, parameter.shape, parameter.dtype);
-    if (tensor) copy(*tensor, parameter.device(), parameter.dtype, to, 0, parameter.count);
+    if (tensor) copy(*tensor, parameter.device(), parameter.dtype, to.data, to.first, to.count);
     return tensor != nullptr;
   }
   /// Has finish() call `change`, which must not fail, before the copies and in this order.

@@ -13,7 +13,7 @@ namespace ebb::detail {
 struct CheckpointPart {
   std::function<void(Saving& saving, const std::string& name)> save;
   std::function<void(Loading& loading, const std::string& name)> load;
-  /// Of an optimizer: this replica if the optimizer is sharded, or else null.
+  /// This replica if what the part saves is sharded, or else null.
   std::function<ReplicaState*()> replica = {};
   std::string name = {};
 };

@@ -11,15 +11,16 @@ std::vector<std::byte> linked_bytes(const TensorEntry& entry, std::span<const Li
   std::vector<std::byte> bytes(entry.bytes());
   for (const LinkedRows& part : parts) {
     const ParameterState& parameter = *part.parameter;
-    const Tensor decoded = parameter.quantized ? dequantized(parameter) : Tensor();
-    const std::byte* values =
-        parameter.quantized ? state_of(decoded).block.data() : parameter.values();
-    const std::size_t width = part.row_size();
+    const std::size_t width = part.row_size(), first = part.first_in_parameter * width;
+    std::byte* to = bytes.data() + part.first_in_tensor * width * size_of(entry.dtype);
+    if (!parameter.quantized) {
+      parameter.read(first, part.rows * width, to, entry.dtype);
+      continue;
+    }
+    const Tensor decoded = dequantized(parameter);
     read_elements(parameter.device(),
-                  values + part.first_in_parameter * width * size_of(parameter.shown_dtype()),
-                  parameter.shown_dtype(),
-                  bytes.data() + part.first_in_tensor * width * size_of(entry.dtype), entry.dtype,
-                  part.rows * width);
+                  state_of(decoded).block.data() + first * size_of(decoded.dtype()),
+                  decoded.dtype(), to, entry.dtype, part.rows * width);
   }
   return bytes;
 }
@@ -45,18 +46,17 @@ void Saving::add_values(const std::string& prefix, const Scope& scope, const Sav
   std::map<std::string, std::vector<LinkedRows>> linked;
   for (const LinkedRows& part : resolve_links(options.links, scope, with_buffers(scope))) {
     const ParameterState* parameter = part.parameter;
+    parameter->require_whole();
     if (part.is_given) {
       linked[part.tensor].push_back(part);
-    } else if (!options.dtype || parameter->is_buffer()) {
-      add_like(prefix + part.tensor, *parameter, parameter->values());
-    } else {
-      add({prefix + part.tensor, *options.dtype, parameter->shape},
-          [parameter, to = *options.dtype](std::size_t offset, std::span<std::byte> chunk) {
-            read_elements(parameter->device(),
-                          parameter->values() + offset / size_of(to) * size_of(parameter->dtype),
-                          parameter->dtype, chunk.data(), to, chunk.size() / size_of(to));
-          });
+      continue;
     }
+    const DType to =
+        parameter->is_buffer() ? parameter->dtype : options.dtype.value_or(parameter->dtype);
+    add({prefix + part.tensor, to, parameter->shape},
+        [parameter, to](std::size_t offset, std::span<std::byte> chunk) {
+          parameter->read(offset / size_of(to), chunk.size() / size_of(to), chunk.data(), to);
+        });
   }
   for (const auto& [name, parts] : linked) {
     const ParameterState& first = *parts[0].parameter;

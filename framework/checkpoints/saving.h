@@ -65,6 +65,12 @@ class Saving {
                   elements);
   }
 
+  /// The same, where each replica holds a share of it.
+  void add_share(std::string name, const ParameterState& parameter, const Share& own) {
+    add_sharded({std::move(name), parameter.dtype, parameter.shape},
+                std::bind_front(&ReplicaState::read_shares, replica_, own, parameter.dtype));
+  }
+
   /// Keeps a copy of the elements.
   void add_copy(TensorEntry entry, const void* elements) {
     const auto* first = static_cast<const std::byte*>(elements);

@@ -57,10 +57,11 @@ std::uint32_t Bindings::add(ParameterState& parameter, DType precision, Location
   const Type type{parameter.shape, parameter.dtype, catalog.id_of(parameter.device())};
   const NodeId id = record_leaf(tape_, catalog.intern(type), where);
   Node& node = tape_[id];
-  node.value = parameter.values();
+  node.value = parameter.bound_values();
   node.operands = static_cast<std::uint32_t>(bindings_.size());
   node.set(Node::parameter | Node::borrowed);
   node.set(Node::trainable, parameter.trainable);
+  node.set(Node::sharded, parameter.sharded != nullptr);
   const Tape::Site site(tape_, where);
   const NodeId converted =
       parameter.quantized

@@ -7,6 +7,7 @@ namespace ebb::detail {
 namespace {
 
 bool lies_in(const ParameterState& parameter, const void* weight) {
+  if (parameter.sharded) return false;
   const auto start = reinterpret_cast<std::uintptr_t>(parameter.values());
   return reinterpret_cast<std::uintptr_t>(weight) - start < parameter.bytes();
 }

@@ -187,6 +187,7 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
     values_.on(device).flush();
     positions_before_run_[device] = values_.on(device).values.position();
   }
+  ShardGatherer* gatherer = nullptr;
   try {
     bases_.clear();
     for (std::size_t device = 0; device < devices.size(); ++device) {
@@ -196,12 +197,19 @@ void Runner::launch(Executor& executor, const Request& request, RunObserver* obs
       take(memory.scratch, plan.devices[device].workspace);
     }
     add_bindings(plan.refitting, request);
+    if (!request.sharded.empty()) {
+      const ParameterState& first = *request.sharded[0];
+      Stack& scratch = values_.on(tape_.catalog().id_of(first.device())).scratch;
+      if (first.sharded->gatherer().arrange(plan, request.sharded, bases_, scratch))
+        observer = gatherer = &first.sharded->gatherer();
+    }
     const std::span<void* const> bases =
         passes_.replay ? staging_.enter(executor, bases_, values_.on(0).scratch, devices[0])
                        : bases_;
     if (executor.run(devices, bases, passes_.replay, observer)) ++history.statistics.replays;
     staging_.leave(devices[0]);
   } catch (...) {
+    if (gatherer) gatherer->interrupt();
     free_temporaries();
     for (std::size_t device = 0; device < devices.size(); ++device) {
       values_.on(device).rewind(positions_before_run_[device]);

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "framework/graph/graph_state.h"
+
 namespace ebb::detail {
 
 BackwardLock::~BackwardLock() {
@@ -49,6 +51,8 @@ class Selector::Walk {
   }
 
  private:
+  using Form = ShardedParameter::Form;
+
   bool on_gradient_path(NodeId head) const {
     return tape_[head].has(Node::trainable) && gradients_ &&
            (!tape_.has_cuts() || visits_[head].on_path == epoch_);
@@ -160,7 +164,10 @@ class Selector::Walk {
     if ((visits_[id].target == epoch_ || node.has(Node::held)) && awaits_result(node)) {
       flags |= Entry::wanted;
     }
-    if (node.has(Node::parameter)) flags |= Entry::parameter | bind_gradient(id);
+    if (node.has(Node::parameter)) {
+      flags |= Entry::parameter | bind_gradient(id);
+      flags |= bind_rounded(id);
+    }
     if (flags & (Entry::wanted | Entry::again | Entry::store | Entry::gradient)) {
       selector_.request_.notable.push_back(EntryId{entry_count_});
     }
@@ -173,9 +180,22 @@ class Selector::Walk {
     if (const Scope* only = selector_.request_.only; only && !contains(*only, parameter)) return 0;
     gradients_->lock.claim(*parameter.model);
     if (parameter.sparse) parameter.touched.reserve(parameter.shape[0]);
-    selector_.bindings_[binding_count_++] = parameter.gradient();
-    const bool adds = parameter.has_gradient || parameter.gradient_is_clear;
+    selector_.bindings_[binding_count_++] =
+        parameter.sharded ? parameter.sharded->stand_in(Form::gradient) : parameter.gradient();
+    const bool adds = !parameter.sharded && (parameter.has_gradient || parameter.gradient_is_clear);
     return Entry::gradient | Entry::flows | (adds ? Entry::adds : 0U);
+  }
+
+  /// A parameter that has been read is a stored copy, and only its gradient is sharded.
+  std::uint32_t bind_rounded(NodeId id) {
+    if (!tape_[id].has(Node::sharded)) return 0;
+    ParameterState& parameter = *tape_.recorder()->graph().bindings.of(id).parameter;
+    if (!parameter.sharded) return 0;
+    selector_.request_.sharded.push_back(&parameter);
+    if (!tape_[id].has(Node::borrowed)) return 0;
+    for (const Form form : {Form::bf16, Form::f16})
+      selector_.bindings_[binding_count_++] = parameter.sharded->stand_in(form);
+    return Entry::sharded;
   }
 
   Selector& selector_;
@@ -190,6 +210,7 @@ class Selector::Walk {
 
 void Selector::begin(const Tape& tape) {
   request_.notable.clear();
+  request_.sharded.clear();
   request_.has_cuts = request_.keeps_all = false;
   if (++epoch_ == 0) {
     visits_.assign(visits_.size(), {});
@@ -203,7 +224,7 @@ void Selector::begin(const Tape& tape) {
   // A stored output may be listed as a leaf, and again with its op.
   entries_.reserve(2 * nodes);
   nodes_.reserve(2 * nodes);
-  bindings_.reserve(2 * nodes);
+  bindings_.reserve(ShardedParameter::form_count * nodes);
 }
 
 /// Flattened, so that the walk's counts stay in registers.

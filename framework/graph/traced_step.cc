@@ -107,6 +107,7 @@ class TracedStepState {
     };
     if (std::ranges::any_of(request.entries, is_on_gpu))
       fail_at(where, "TracedStep: runs on a CPU only; make its context and its models there");
+    for (const ParameterState* parameter : request.sharded) parameter->values();  // refuses
     constexpr Passes passes{.plan_reuse = false, .replay = false};
     const Plan& plan =
         executor_

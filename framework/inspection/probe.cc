@@ -47,6 +47,10 @@ Probe::Array Probe::compute(NodeId id) {
 }
 
 Probe::Array Probe::stored(NodeId id) {
+  if (tape_[id].has(Node::sharded) && tape_[id].has(Node::borrowed)) {
+    const Tensor value = graph_.recorder.parameter_at(id).value();
+    return {tape_[id].type, state_of(value).block.data(), value};
+  }
   Array array{tape_[id].type, tape_[id].value};
   if (!tape_[id].has(Node::channels_last)) return array;
   const NodeId leaf = enter(Arrays{array})[0];

@@ -84,6 +84,12 @@ void Lowering::give(const View& view) {
   const DType dtype = tape_.type(id).dtype;
   views_[id] = view;
   if (view.dtype == dtype) return;
+  if (view.buffer < bindings_.size() && bindings_[view.buffer].rounded != 0 &&
+      is_low_precision(dtype) && view.access == Access::direct) {
+    views_[id].buffer = bindings_[view.buffer].rounded + (dtype == DType::f16 ? 1 : 0);
+    views_[id].dtype = dtype;
+    return;
+  }
   // A wider copy is not shared with other ops, so that it fuses with its reader and is never
   // stored.
   if (size_of(dtype) <= size_of(view.dtype) && (!keeps_order(view.shape) || layout_of(view))) {

@@ -17,6 +17,8 @@ class Lowering {
     Layout layout = Layout::row_major;
     bool unaligned = false, is_parameter = false, is_wrapped = false;
     bool is_frozen = false;  ///< a parameter, in a read that no gradient is expected to follow
+    /// If not 0, the binding that has the same values in bf16. The next has them in f16.
+    std::uint32_t rounded = 0;
   };
 
   /// With `has_loops`, a first axis is never made the innermost, as it may count a loop's rows.

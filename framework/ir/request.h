@@ -27,6 +27,8 @@ struct Entry {
     looks_up = 1 << 12,  ///< it uses rows of a sparse parameter
     live = 1 << 13,      ///< the program can still use it, so it is kept if it is computed
     store = 1 << 14,     ///< as Node::store
+    /// A fully sharded parameter. Its values in bf16 and in f16 are two further bindings.
+    sharded = 1 << 15,
   };
 
   std::uint32_t flags = 0;
@@ -37,6 +39,10 @@ struct Entry {
   std::uint32_t binding = 0;
 
   bool has(std::uint32_t any) const { return (flags & any) != 0; }
+  /// Of a stored value: how many bindings it has, from `binding` on.
+  std::uint32_t binding_count() const {
+    return 1 + (has(gradient) ? 1 : 0) + (has(sharded) ? 2 : 0);
+  }
 };
 
 /// The first four members are all that the planner may decide by, so a plan fits every request in
@@ -58,6 +64,7 @@ struct Request {
   std::span<void* const> bindings;
   std::span<const NodeId> nodes;  ///< by entry
   const Scope* only = nullptr;    ///< if set, no other parameter gets a gradient
+  List<ParameterState*> sharded;  ///< the parameters that have stand-ins among the bindings
 
   bool is_backward() const { return loss != no_loss; }
 };

@@ -41,6 +41,7 @@ struct Node {
     /// It is kept once computed, and in the memory of its first operand if that is a store too.
     store = 1 << 15,
     continued = 1 << 16,  ///< a later store has claimed its memory
+    sharded = 1 << 17,    ///< a fully sharded parameter; while it is borrowed, `value` stands in
   };
 
   /// On its device, once stored. On the planner's tape, data that the op's signature leaves out.

@@ -1,6 +1,7 @@
 // Drawing a parameter's first values, on the host so that all devices start alike.
 #include <Eigen/QR>
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -138,8 +139,11 @@ void draw(const detail::ParameterState& parameter, const Rule& rule,
   std::size_t most = parameter.quantized ? 4 * shape[1] : 1 << 15;
   // The elements of an orthogonal matrix depend on each other, so they are drawn all at once.
   if (rule.kind == Rule::Kind::orthogonal) most = count;
+  const detail::Share own =
+      parameter.sharded ? parameter.own_memory() : detail::Share{{}, 0, count};
   std::vector<double> chunk;
-  for (std::size_t first = 0; first < count; first += chunk.size()) {
+  for (std::size_t first = own.first / most * most; first < own.first + own.count;
+       first += chunk.size()) {
     chunk.resize(std::min(most, count - first));
     draw_values(rule, shape, stream, first, chunk);
     for (std::size_t i = 0; rule.zero_row >= 0 && i < chunk.size(); ++i) {
@@ -158,15 +162,21 @@ void detail::initialize(ParameterState& parameter, const Initializer& initialize
   const Rule& rule = state_of(initializer);
   // The first device's generator serves all, so that where a parameter lies does not change it.
   DeviceState& generator = state_of(parameter.model->context().device());
-  const RandomStream stream =
+  RandomStream stream =
       rule.kind == Rule::Kind::constant ? RandomStream{} : generator.next_random_stream();
   if (parameter.count == 0) return;
+  if (parameter.sharded) {
+    const auto numbers = std::bit_cast<std::uint64_t>(rule.first + std::numbers::pi * rule.second);
+    stream = parameter.sharded->begin_change(
+        numbers + 8 * parameter.index + static_cast<unsigned>(rule.kind), stream);
+  }
   const bool is_orthogonal = rule.kind == Rule::Kind::orthogonal;
   if ((is_orthogonal || rule.kind == Rule::Kind::identity) && parameter.shape.rank() < 2)
     fail("init::eye and init::orthogonal need at least two axes, not {}", parameter.shape);
   constexpr std::size_t least_waiting = 1 << 14;
-  if (may_wait && !is_orthogonal && is_floating(parameter.shown_dtype()) &&
-      parameter.count >= least_waiting) {
+  const bool is_worth_it =
+      (!is_orthogonal && parameter.count >= least_waiting) || !parameter.bucket->values.data();
+  if (may_wait && is_worth_it && is_floating(parameter.shown_dtype())) {
     parameter.pending = std::make_unique<PendingDraw>(rule, stream);
     return;
   }
@@ -176,7 +186,7 @@ void detail::initialize(ParameterState& parameter, const Initializer& initialize
 
 void detail::draw_pending(const ParameterState& parameter) {
   PendingDraw& pending = *parameter.pending;
-  const std::lock_guard lock(pending.turn);
+  const std::lock_guard lock(parameter.model->drawing);
   if (!pending.is_done) draw(parameter, pending.rule, pending.stream);
   pending.is_done.store(true, std::memory_order_release);
 }

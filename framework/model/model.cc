@@ -1,5 +1,6 @@
 // Models, scopes and parameters.
 #include <algorithm>
+#include <set>
 
 #include "devices/base/fail.h"
 #include "devices/base/rounding.h"
@@ -27,9 +28,37 @@ std::vector<Parameter> members_of(const Scope& scope, bool buffers) {
 }  // namespace
 
 std::byte* ParameterState::values() const {
-  require_whole();
-  if (pending && !pending->is_done.load(std::memory_order_acquire)) draw_pending(*this);
+  if (!sharded) own_values();
   return memory();
+}
+
+std::byte* ParameterState::memory() const {
+  if (sharded) {
+    fail(
+        "\"{}\" is fully sharded, so no replica holds it whole; to make it whole again, call shard "
+        "without `full` on every replica",
+        name);
+  }
+  if (!bucket->values.data()) bucket->values = Block(device(), bucket->capacity);
+  return bucket->values.data() + offset;
+}
+
+Share ParameterState::own_values() const {
+  require_whole();
+  if (is_pending()) draw_pending(*this);
+  return own_memory();
+}
+
+Share ParameterState::own_memory() const {
+  return sharded ? sharded->own(ShardedParameter::Form::values) : Share{memory(), 0, count};
+}
+
+void ParameterState::read(std::size_t first, std::size_t elements, void* to, DType to_type) const {
+  if (!sharded)
+    return read_elements(device(), values() + first * size_of(dtype), dtype, to, to_type, elements);
+  const Block part(device(), elements * size_of(dtype), Pool::scratch);
+  sharded->gather(ShardedParameter::Form::values, first, elements, part.data());
+  read_elements(device(), part.data(), dtype, to, to_type, elements);
 }
 
 void ParameterState::require_whole() const {
@@ -41,7 +70,10 @@ void ParameterState::require_whole() const {
 }
 
 std::byte* ParameterState::gradient() const {
-  if (!bucket->gradients.data()) bucket->gradients = Block(device(), bucket->values.size());
+  if (sharded) {
+    fail("\"{}\" is fully sharded, so no replica holds a gradient of its own for it", name);
+  }
+  if (!bucket->gradients.data()) bucket->gradients = Block(device(), bucket->capacity);
   return bucket->gradients.data() + offset;
 }
 
@@ -82,7 +114,7 @@ Bucket& ModelState::bucket_for(const Device& device, std::size_t bytes, bool for
   std::size_t total = 0;
   for (Bucket& bucket : buckets_) {
     if (bucket.device != device || bucket.holds_buffers != for_buffer) continue;
-    if (bucket.used + bytes <= bucket.values.size()) return bucket;
+    if (bucket.capacity > 0 && bucket.used + bytes <= bucket.capacity) return bucket;
     total += bucket.used;
   }
   // Spare capacity grows with the model, so that many small parameters share few buckets.
@@ -90,8 +122,11 @@ Bucket& ModelState::bucket_for(const Device& device, std::size_t bytes, bool for
   if (shared_ && device.is_gpu()) {
     fail("add: a shared model's parameters must be on the CPU, not on {}", device.name());
   }
-  Block values = shared_ ? Block::shared(bytes + spare) : Block(device, bytes + spare);
-  return buckets_.emplace_back(Bucket{device, 0, std::move(values), {}, for_buffer});
+  const bool may_wait = state_of(device).is_replica && !for_buffer;
+  Block values = shared_    ? Block::shared(bytes + spare)
+                 : may_wait ? Block()
+                            : Block(device, bytes + spare);
+  return buckets_.emplace_back(Bucket{device, 0, bytes + spare, std::move(values), {}, for_buffer});
 }
 
 void ModelState::place(ParameterState& parameter, const Device& device, bool is_buffer) {
@@ -120,6 +155,29 @@ Parameter ModelState::add(const std::string& name, const Shape& shape,
   added.bucket->used += round_up(added.bytes(), parameter_alignment);
   index_.emplace(name, added.index);
   return handle(added);
+}
+
+void ModelState::rehouse(ParameterState& parameter, std::unique_ptr<ShardedParameter> sharded) {
+  if (sharded) {
+    const bool has_vacant =
+        buckets_.back().capacity == 0 && buckets_.back().device == parameter.device();
+    parameter.bucket = has_vacant
+                           ? &buckets_.back()
+                           : &buckets_.emplace_back(Bucket{parameter.device(), 0, 0, {}, {}});
+    parameter.offset = 0;
+  } else {
+    place(parameter, parameter.device(), false);
+    parameter.bucket->used += round_up(parameter.bytes(), parameter_alignment);
+  }
+  parameter.sharded = std::move(sharded);
+  parameter.gradient_is_clear = false;
+  ++parameter.moves;
+}
+
+void ModelState::drop_unused_buckets() {
+  std::set<const Bucket*> used;
+  for (const ParameterState& parameter : parameters_) used.insert(parameter.bucket);
+  buckets_.remove_if([&](const Bucket& bucket) { return !used.contains(&bucket); });
 }
 
 void ModelState::truncate(std::size_t count) noexcept {
@@ -164,11 +222,15 @@ void Parameter::set_trainable(bool trainable) const {
 Tensor Parameter::value() const {
   if (state().awaits_update) state().model->settle_buffers();
   if (state().quantized) return dequantized(state());
-  return detail::snapshot(device(), shape(), dtype(), state().values());
+  if (!state().sharded) return detail::snapshot(device(), shape(), dtype(), state().values());
+  auto whole = std::make_shared<detail::TensorState>(device(), shape(), dtype());
+  state().sharded->gather(detail::ShardedParameter::Form::values, 0, state().count,
+                          whole->block.data());
+  return detail::PrivateAccess::make<Tensor>(std::move(whole));
 }
 
 Tensor Parameter::gradient() const {
-  if (!state().has_gradient) return Tensor::zeros(device(), shape(), dtype());
+  if (!state().has_gradient && !state().sharded) return Tensor::zeros(device(), shape(), dtype());
   return detail::snapshot(device(), shape(), dtype(), state().gradient());
 }
 
@@ -177,6 +239,12 @@ void Parameter::set(Values values) const {
   detail::check_count(parameter.name.c_str(), shape(), values);
   parameter.model->begin_update();
   parameter.require_whole();
+  if (parameter.sharded) {
+    parameter.sharded->begin_change(
+        std::hash<std::string_view>()(
+            {static_cast<const char*>(values.data()), values.size() * size_of(values.dtype())}) +
+        parameter.index);
+  }
   write_weights(parameter, 0, values);
   parameter.pending.reset();
   parameter.model->replaced(parameter);
@@ -186,7 +254,7 @@ void Parameter::initialize(const Initializer& initializer) const {
   detail::ParameterState& parameter = state();
   parameter.model->begin_update();
   parameter.require_whole();
-  detail::initialize(parameter, initializer, parameter.pending && !parameter.pending->is_done);
+  detail::initialize(parameter, initializer, parameter.is_pending());
   parameter.model->replaced(parameter);
 }
 

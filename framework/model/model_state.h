@@ -12,6 +12,7 @@
 
 #include "devices/memory/device_state.h"
 #include "framework/model/buffer_journal.h"
+#include "framework/model/sharded_parameter.h"
 #include "framework/model/update_listeners.h"
 
 namespace ebb::detail {
@@ -25,8 +26,8 @@ inline constexpr std::size_t parameter_alignment = 256;
 /// them end to end, so any range can be updated, sent or sharded without knowing their bounds.
 struct Bucket {
   Device device;
-  std::size_t used = 0;  ///< bytes
-  Block values;
+  std::size_t used = 0, capacity = 0;  ///< bytes
+  Block values;     ///< on a replica, allocated by its first use, which full sharding forestalls
   Block gradients;  ///< allocated by the first backward pass, so that inference does without
   bool holds_buffers = false;  ///< if so, they may be of any type, and it holds no parameter
 };
@@ -67,7 +68,6 @@ struct PendingDraw {
   PendingDraw(const InitializerRule& given, const RandomStream& own) : rule(given), stream(own) {}
   InitializerRule rule;
   RandomStream stream;
-  std::mutex turn;  ///< among the threads that read the model
   std::atomic<bool> is_done = false;
 };
 
@@ -111,6 +111,9 @@ struct ParameterState {
   /// Other processes may change the values at any time, which `version` does not show.
   bool shared = false;
   std::unique_ptr<PendingDraw> pending = {};
+  /// If set, its bucket has no memory, and no replica holds it whole.
+  std::unique_ptr<ShardedParameter> sharded = {};
+  std::uint32_t moves = 0;                   ///< how often `sharded` has changed
   bool is_linear = false, is_table = false;  ///< a Linear or an Embedding uses it
   std::optional<Quantized> quantized = {};
   std::vector<Adapter> adapters = {};
@@ -124,6 +127,7 @@ struct ParameterState {
   void drop_gradient() {
     has_gradient = false;
     touched.clear();
+    if (sharded) sharded->drop_gradient();
   }
 
   bool is_buffer() const { return bucket->holds_buffers; }
@@ -143,10 +147,20 @@ struct ParameterState {
   /// Its name without the prefix of a scope that contains it.
   std::string name_within(const Scope& scope) const { return name.substr(scope.prefix().size()); }
   std::size_t bytes() const { return count * size_of(dtype); }
-  /// Draws them if they are pending. An error if a load has torn them.
+  bool is_pending() const { return pending && !pending->is_done.load(std::memory_order_acquire); }
+  /// Draws them if they are pending. An error if a load has torn them, or if they are sharded.
   std::byte* values() const;
   /// Where they lie, whatever it holds.
-  std::byte* memory() const { return bucket->values.data() + offset; }
+  std::byte* memory() const;
+  /// As those two, for as much as this replica holds.
+  Share own_values() const;
+  Share own_memory() const;
+  /// What a graph has for their address.
+  void* bound_values() const {
+    return sharded ? sharded->stand_in(ShardedParameter::Form::values) : values();
+  }
+  /// Converts a range of the values into the host's memory.
+  void read(std::size_t first, std::size_t elements, void* to, DType to_type) const;
   void require_whole() const;
   std::byte* gradient() const;
 };
@@ -192,6 +206,11 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   /// Makes a quantized matrix a frozen parameter again, with these values.
   void unquantize(ParameterState& parameter, const Values& values);
 
+  /// Leaves a parameter's values to `sharded`, or without one gives it room for them again.
+  void rehouse(ParameterState& parameter, std::unique_ptr<ShardedParameter> sharded);
+  /// Frees the memory that rehoused parameters have left.
+  void drop_unused_buckets();
+
   /// Removes the latest parameters, to which nothing may refer, until `count` are left.
   void truncate(std::size_t count) noexcept;
 
@@ -219,6 +238,7 @@ class ModelState : public std::enable_shared_from_this<ModelState> {
   void listen(UpdateListener& listener) { listeners_.add(listener); }
   void forget(UpdateListener& listener) noexcept { listeners_.remove(listener); }
 
+  std::mutex drawing;        ///< among the threads that read the model
   bool is_snapshot = false;  ///< a Publisher's copy, never updated while a graph uses it
   /// The lock of the graph that is adding to the gradients, or null.
   std::atomic<const void*> backward_lock = nullptr;
@@ -266,7 +286,7 @@ class ParameterTransaction {
 };
 
 /// Draws a parameter's first values, on the host so that all devices start alike. If `may_wait`, it
-/// may leave them pending.
+/// may leave them pending, as it always does on a replica.
 void initialize(ParameterState& parameter, const Initializer& initializer, bool may_wait);
 void draw_pending(const ParameterState& parameter);
 

@@ -46,8 +46,7 @@ float choose_scale(const WeightBlock& weights, int bits) {
 std::vector<float> floats_of(const ParameterState& parameter, std::size_t first,
                              std::size_t count) {
   std::vector<float> floats(count);
-  read_elements(parameter.device(), parameter.values() + first * size_of(parameter.dtype),
-                parameter.dtype, floats.data(), DType::f32, count);
+  parameter.read(first, count, floats.data(), DType::f32);
   return floats;
 }
 
@@ -74,6 +73,15 @@ void encode_rows(const CodedRow& row, std::span<const float> weights, std::byte*
 }
 
 void write_weights(const ParameterState& parameter, std::size_t first, const Values& values) {
+  if (parameter.sharded) {
+    const std::size_t element = size_of(parameter.dtype);
+    const Share own = parameter.own_memory().within(first, values.size(), element);
+    if (own.count == 0) return;
+    std::vector<std::byte> all(values.size() * element);
+    convert_given(values, all.data(), parameter.dtype);
+    return parameter.backend().upload(own.data, &all[(own.first - first) * element],
+                                      own.count * element);
+  }
   if (!parameter.quantized) {
     return write_elements(parameter.device(), parameter.memory() + first * size_of(parameter.dtype),
                           parameter.dtype, values);
@@ -128,7 +136,7 @@ void ModelState::move_out(ParameterState& parameter, std::optional<Coding> codin
   moved.count = static_cast<std::size_t>(moved.shape.size());
   place(moved, parameter.device(), coding.has_value());
   parameter.require_whole();
-  const bool is_drawn = !parameter.pending || parameter.pending->is_done;
+  const bool is_drawn = !parameter.is_pending();
   if (is_drawn && coding) {
     const auto width = static_cast<std::size_t>(parameter.shape[1]),
                most = round_up(std::size_t{1} << 18, width);
@@ -159,7 +167,8 @@ void ModelState::unquantize(ParameterState& parameter, const Values& values) {
 }
 
 void ModelState::quantize(std::span<ParameterState* const> matrices, Coding coding) {
-  if (shared_ || !agreement.expired())
+  const auto is_sharded = [](const ParameterState* matrix) { return matrix->sharded != nullptr; };
+  if (shared_ || !agreement.expired() || std::ranges::any_of(matrices, is_sharded))
     fail("quantize: the model is shared or sharded; save it, and load it into one that is not");
   begin_update();
   std::vector<bool> is_chosen(parameters_.size());
@@ -167,7 +176,7 @@ void ModelState::quantize(std::span<ParameterState* const> matrices, Coding codi
   for (const ParameterState* matrix : matrices) {
     is_chosen[matrix->index] = true;
     leaving[matrix->bucket];
-    matrix->bucket->used = matrix->bucket->values.size();  // Nothing moves into it.
+    matrix->bucket->used = matrix->bucket->capacity;  // Nothing moves into it.
   }
   for (ParameterState& parameter : parameters_) {
     if (const auto found = leaving.find(parameter.bucket); found != leaving.end())

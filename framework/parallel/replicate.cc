@@ -55,6 +55,7 @@ Context replica_context(ContextOptions options, const std::string& device, int r
 
 void run_replica(const std::shared_ptr<ReplicaState>& state, const ReplicaBody& body) {
   try {
+    state_of(state->device()).is_replica = state->size() > 1;
     state->try_nccl();
     body(detail::PrivateAccess::make<Replica>(state));
     state->leave();

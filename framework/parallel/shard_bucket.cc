@@ -18,6 +18,7 @@ std::size_t padded_end(const ParameterState& parameter) {
 std::vector<ShardBucket> make_buckets(ReplicaState& replica, const OptimizerState& optimizer) {
   std::vector<ShardBucket> buckets;
   std::vector<std::size_t> run;
+  std::map<std::uint32_t, std::vector<std::size_t>> full;
   const auto close = [&] {
     std::ranges::reverse(run);
     if (!run.empty()) buckets.emplace_back(replica, optimizer, std::exchange(run, {}));
@@ -25,19 +26,40 @@ std::vector<ShardBucket> make_buckets(ReplicaState& replica, const OptimizerStat
   for (std::size_t slot = optimizer.slots.size(); slot-- > 0;) {
     const ParameterState& parameter = *optimizer.slots[slot].parameter;
     if (parameter.is_buffer() || parameter.count == 0) continue;
+    if (const BucketMember* member = BucketMember::of(parameter)) {
+      std::vector<std::size_t>& fellows = full[member->bucket->number()];
+      fellows.insert(fellows.begin(), slot);
+      continue;
+    }
     parameter.values();  // A bucket is sent whole, so none of it may be pending.
     if (!run.empty()) {
       const ParameterState& next = *optimizer.slots[run.back()].parameter;
       const std::size_t bytes = padded_end(*optimizer.slots[run[0]].parameter) - next.offset;
       const bool adjoins = parameter.bucket == next.bucket && padded_end(parameter) == next.offset;
       // A large parameter goes alone, so that a small neighbour does not drag it along unused.
-      const bool full = std::max(bytes, parameter.bytes()) >= replica.options().bucket_bytes;
-      if (!adjoins || parameter.sparse || next.sparse || full) close();
+      const bool is_large = std::max(bytes, parameter.bytes()) >= replica.options().bucket_bytes;
+      if (!adjoins || parameter.sparse || next.sparse || is_large) close();
     }
     run.push_back(slot);
   }
   close();
+  for (auto& [number, slots] : full) buckets.emplace_back(replica, optimizer, std::move(slots));
   return buckets;
+}
+
+BucketLayout lay_out(const OptimizerState& optimizer, std::span<const std::size_t> slots,
+                     int replicas, bool full) {
+  BucketLayout layout;
+  for (const std::size_t slot : slots) layout.add(*optimizer.slots[slot].parameter);
+  // With its padding any bucket divides evenly among 2, 4, ... 32 replicas, which NCCL is best at.
+  const ParameterState& first = *layout.parameters[0];
+  const std::size_t granule = first.sparse ? first.count / first.shape[0] : full ? 8 : 1;
+  const std::size_t count =
+      first.sparse ? first.count : round_up(layout.end(), full ? granule * replicas : 1);
+  for (const ShardExtent& extent : ShardDistribution::blocks(granule).extents(count, replicas))
+    layout.offsets.push_back(extent.start);
+  layout.offsets.push_back(count);
+  return layout;
 }
 
 ShardBucket::ShardBucket(ReplicaState& replica, const OptimizerState& optimizer,
@@ -45,25 +67,27 @@ ShardBucket::ShardBucket(ReplicaState& replica, const OptimizerState& optimizer,
     : replica_(replica),
       optimizer_(optimizer),
       slots_(std::move(slots)),
-      first_(*optimizer.slots[slots_[0]].parameter) {
-  // With its padding a bucket divides evenly among 2, 4, ... 32 replicas, which NCCL is best at.
-  const std::size_t end = padded_end(*optimizer.slots[slots_.back()].parameter);
-  const std::size_t count =
-      is_table() ? first_.count : (end - first_.offset) / size_of(first_.dtype);
-  const ShardDistribution distribution = ShardDistribution::blocks(is_table() ? row_width() : 1);
-  for (const ShardExtent& extent : distribution.extents(count, replica.size()))
-    offsets_.push_back(extent.start);
-  offsets_.push_back(count);
-
-  std::vector<std::size_t> byte_offsets = offsets_;
-  for (std::size_t& offset : byte_offsets) offset *= size_of(first_.dtype);
+      first_(*optimizer.slots[slots_[0]].parameter),
+      full_(first_.sharded ? BucketMember::of(first_)->bucket : nullptr),
+      layout_(full_ ? full_->layout() : lay_out(optimizer, slots_, replica.size(), false)) {
   for (const Moment& moment : optimizer.moments)
-    moments_[moment.index] = replica.make_sharded(byte_offsets);
+    moments_[moment.index] = replica.make_sharded(first_.dtype, layout_.offsets);
+  for (const ParameterState* parameter : layout_.parameters) moves_.push_back(parameter->moves);
+  if (full_) return;
+  values_ = replica.make_sharded(first_.dtype, layout_.offsets);
+  values_.lend(first_.values() + layout_.offsets[replica.rank()] * size_of(first_.dtype));
 }
 
-void ShardBucket::reduce(std::optional<double> weight) {
+const ParameterState* ShardBucket::find_moved() const {
+  for (std::size_t i = 0; i < moves_.size(); ++i) {
+    if (layout_.parameters[i]->moves != moves_[i]) return layout_.parameters[i];
+  }
+  return nullptr;
+}
+
+ReplicaState::Ticket ShardBucket::start_reduce(std::optional<double> weight) {
   by_rows_ = false;
-  replica_.reduce_scatter(first_.gradient(), first_.dtype, offsets_, weight);
+  return replica_.start_reduce_scatter(first_.gradient(), first_.dtype, layout_.offsets, weight);
 }
 
 void ShardBucket::list_rows(std::span<const std::size_t> counts) {
@@ -79,9 +103,9 @@ void ShardBucket::list_rows(std::span<const std::size_t> counts) {
 
   const std::size_t width = row_width();
   const auto first_row = [&](std::size_t rank) {
-    return static_cast<std::int64_t>(offsets_[rank] / width);
+    return static_cast<std::int64_t>(layout_.offsets[rank] / width);
   };
-  for (std::size_t rank = 0; rank < offsets_.size(); ++rank) {
+  for (std::size_t rank = 0; rank < layout_.offsets.size(); ++rank) {
     const auto before = std::ranges::lower_bound(rows_, first_row(rank)) - rows_.begin();
     packed_offsets_[rank] = before * width;
   }
@@ -111,35 +135,30 @@ void ShardBucket::reduce_rows(std::span<const std::size_t> counts, std::optional
   upload_rows(device, rows_on_device_, rows_);
   // This leaves only the owner's rows in a gradient, and the update zeroes those.
   move_rows(FlatSweep::Kind::take, first_.gradient(), false);
-  device.synchronize();
   replica_.reduce_scatter(packed_.data(), first_.dtype, packed_offsets_, weight);
   move_rows(FlatSweep::Kind::scatter, first_.gradient(), true);
 }
 
-ShardBucket::Overlap ShardBucket::overlap(std::size_t slot, int rank) const {
-  const ParameterState& parameter = *optimizer_.slots[slot].parameter;
-  const std::size_t start = (parameter.offset - first_.offset) / size_of(first_.dtype);
-  const std::size_t first = std::clamp(offsets_[rank], start, start + parameter.count);
-  const std::size_t end = std::clamp(offsets_[rank + 1], start, start + parameter.count);
-  return {first - start, first == end ? 0 : first - offsets_[rank], end - first};
-}
-
-std::byte* ShardBucket::moment_at(std::size_t moment, std::size_t element) const {
-  return moment_data_[moment] ? moment_data_[moment] + element * size_of(first_.dtype) : nullptr;
+Share ShardBucket::share_of(std::size_t slot, std::byte* shard) const {
+  return layout_.share(std::ranges::lower_bound(slots_, slot) - slots_.begin(), replica_.rank(),
+                       shard);
 }
 
 void ShardBucket::add_piece(std::size_t slot, std::vector<UpdatePiece>& pieces) {
   reserve_moments();
-  const Overlap own = overlap(slot, replica_.rank());
   const OptimizerSlot& record = optimizer_.slots[slot];
-  const std::size_t skipped = own.in_parameter * size_of(first_.dtype);
-  Update::Range range{.values = record.parameter->values() + skipped,
-                      .gradient = record.parameter->gradient() + skipped,
-                      .first = moment_at(0, own.in_shard),
-                      .second = moment_at(1, own.in_shard),
+  record.parameter->own_values();
+  const Share own = share_of(slot, values().data());
+  std::byte* gradient =
+      full_ ? full_->shard(ShardedParameter::Form::gradient).data()
+            : first_.gradient() + layout_.offsets[replica_.rank()] * size_of(first_.dtype);
+  Update::Range range{.values = own.data,
+                      .gradient = share_of(slot, gradient).data,
+                      .first = own_share(slot, 0).data,
+                      .second = own_share(slot, 1).data,
                       .count = static_cast<std::int64_t>(own.count),
                       .step = record.steps + 1,
-                      .third = moment_at(2, own.in_shard)};
+                      .third = own_share(slot, 2).data};
   if (by_rows_) {
     const std::size_t listed = packed_offsets_.back() / row_width();
     range.rows = reinterpret_cast<const std::int64_t*>(rows_on_device_.data()) + listed;
@@ -150,41 +169,19 @@ void ShardBucket::add_piece(std::size_t slot, std::vector<UpdatePiece>& pieces) 
 }
 
 void ShardBucket::publish() {
-  if (!by_rows_) return replica_.all_gather(first_.values(), first_.dtype, offsets_);
+  if (full_) return;
+  if (!by_rows_) return replica_.all_gather(first_.values(), first_.dtype, layout_.offsets);
   move_rows(FlatSweep::Kind::gather, first_.values(), true);
-  replica_.device().synchronize();
   replica_.all_gather(packed_.data(), first_.dtype, packed_offsets_);
   move_rows(FlatSweep::Kind::scatter, first_.values(), false);
 }
 
 void ShardBucket::reserve_moments() {
-  if (offsets_[replica_.rank()] == offsets_[replica_.rank() + 1]) return;
-  for (std::size_t moment = 0; moment < moment_count; ++moment) {
-    const auto& [vector, index] = moments_[moment];
-    if (vector && !moment_data_[moment]) moment_data_[moment] = vector->shard(index).span.data();
-  }
+  for (OwnShard& moment : moments_) moment.data();
 }
 
-void ShardBucket::read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
-                              std::span<std::byte> to) {
-  const std::size_t element = size_of(first_.dtype);
-  const std::size_t first = offset / element, end = first + to.size() / element;
-  std::vector<std::size_t> offsets{0};
-  for (int rank = 0; rank < replica_.size(); ++rank) {
-    const Overlap part = overlap(slot, rank);
-    offsets.push_back(std::clamp(part.in_parameter + part.count, first, end) - first);
-  }
-  const std::size_t start = offsets[replica_.rank()], count = offsets[replica_.rank() + 1] - start;
-  if (const MomentShare own = own_share(slot, moment); count > 0) {
-    download_bytes(replica_.device(), to.data() + start * element,
-                   own.data + (first + start - own.first) * element, count * element);
-  }
-  replica_.all_gather_on_host(to.data(), first_.dtype, offsets);
-}
-
-MomentShare ShardBucket::own_share(std::size_t slot, std::size_t moment) const {
-  const Overlap own = overlap(slot, replica_.rank());
-  return {moment_at(moment, own.in_shard), own.in_parameter, own.count};
+Share ShardBucket::own_share(std::size_t slot, std::size_t moment) const {
+  return share_of(slot, moments_[moment].data_if_any());
 }
 
 }  // namespace ebb::detail

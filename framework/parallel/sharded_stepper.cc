@@ -1,13 +1,13 @@
 // An optimizer's step among replicas: reduce-scatter, update of the own shard, all-gather.
+#include <ebb/buffer.h>
+
 #include <algorithm>
 #include <bit>
 #include <numeric>
 
 #include "devices/base/fail.h"
-#include "framework/parallel/gradient_sender.h"
+#include "framework/parallel/replica_gatherer.h"
 #include "framework/parallel/shard_bucket.h"
-#include "framework/replicas/model_agreement.h"
-#include "framework/runtime/executor.h"
 
 namespace ebb::detail {
 namespace {
@@ -41,33 +41,40 @@ std::uint64_t digest_of(const OptimizerState& optimizer, const StepOptions& opti
 /// which parameters it has a gradient for.
 class ShardedStepper final : public Stepper, private RunObserver {
  public:
-  ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerState& optimizer)
+  ShardedStepper(std::shared_ptr<ReplicaState> replica, OptimizerState& optimizer,
+                 const ShardOptions& options)
       : replica_(std::move(replica)),
         optimizer_(optimizer),
         number_(replica_->optimizers++),
         model_size_(state_of(optimizer.scope).parameters().size()),
         agreement_(ModelAgreement::of(*replica_, state_of(optimizer.scope))),
-        buckets_(make_buckets(*replica_, optimizer)),
         bucket_of_slot_(optimizer.slots.size(), no_bucket) {
+    agreement_->share_values();
+    house_parameters(replica_, optimizer, options.full, *agreement_);
+    buckets_ = make_buckets(*replica_, optimizer);
     for (std::size_t i = 0; i < buckets_.size(); ++i) {
       for (const std::size_t slot : buckets_[i].slots()) bucket_of_slot_[slot] = i;
     }
-    agreement_->share_values();
+  }
+
+  std::span<ShardBucket> buckets() {
+    require_same_parameters();
+    return buckets_;
   }
 
   void backward(const Operand& loss, const StepOptions& options) override try {
-    if (std::int64_t{options.samples} == 0 || !replica_->allows_other_threads())
+    const auto samples = static_cast<double>(std::int64_t{options.samples});
+    // A run's rounds cannot come in the middle of a step's exchange, so the step waits for them.
+    if (replica_->server) {
+      double& known = ReplicaGatherer::of(*replica_).samples;
+      const auto forget = [](double* number) { *number = 0; };
+      const std::unique_ptr<double, decltype(forget)> telling(&(known = samples), forget);
+      return run_backward(loss, optimizer_.scope);
+    }
+    if (samples == 0 || !(replica_->device().is_gpu() || replica_->allows_other_threads()))
       return run_backward(loss, optimizer_.scope);
     prepare(options);
-    replica_->require_own_process();
-    if (!sender_) sender_.emplace([this] { reduce_buckets(true); });
-    try {
-      run_backward(loss, optimizer_.scope, this);
-    } catch (...) {
-      sender_->give_up();
-      throw;
-    }
-    sender_->finish();
+    run_backward(loss, optimizer_.scope, this);
   } catch (const std::exception& error) {
     interrupt(error.what());
     throw;
@@ -76,8 +83,11 @@ class ShardedStepper final : public Stepper, private RunObserver {
   double collect(const StepOptions& options, std::vector<UpdatePiece>& pieces) override {
     if (!std::exchange(reduced_, false)) {
       prepare(options);
-      reduce_buckets(false);
+      open_step();
+      for (ShardBucket& bucket : buckets_) send(bucket);
     }
+    replica_->await(last_sent_);
+    weigh_full_buckets();
     agreement_->reconcile(samples_);
     for (ShardBucket& bucket : buckets_) {
       if (bucket.is_table() && is_used(bucket)) reduce_table(bucket);
@@ -98,8 +108,9 @@ class ShardedStepper final : public Stepper, private RunObserver {
     if (!updated) agreement_->reconcile(samples_);
     for (ShardBucket& bucket : buckets_) {
       for (const std::size_t index : bucket.slots()) {
-        if (!used_anywhere_[index]) continue;
         OptimizerSlot& slot = optimizer_.slots[index];
+        if (bucket.full()) slot.parameter->drop_gradient();
+        if (!used_anywhere_[index]) continue;
         slot.parameter->drop_gradient();
         slot.parameter->gradient_is_clear = updated && bucket.moved_rows();
         if (!updated) continue;
@@ -107,7 +118,6 @@ class ShardedStepper final : public Stepper, private RunObserver {
         agreement_->updated(*slot.parameter);
       }
     }
-    replica_->device().synchronize();
     for (ShardBucket& bucket : buckets_) {
       if (updated && is_used(bucket)) bucket.publish();
     }
@@ -123,20 +133,22 @@ class ShardedStepper final : public Stepper, private RunObserver {
 
   void read_moment(std::size_t slot, std::size_t moment, std::size_t offset,
                    std::span<std::byte> to) override {
-    ShardBucket* bucket = bucket_of(slot);
+    const ShardBucket* bucket = bucket_of(slot);
     if (!bucket) return;
     replica_->exchange(
-        {Announcement::Kind::history, (number_ << 32) + slot * moment_count + moment},
-        [&] { bucket->read_moment(slot, moment, offset, to); });
+        {Announcement::Kind::history, (number_ << 32) + slot * moment_count + moment}, [&] {
+          replica_->read_shares(bucket->own_share(slot, moment), bucket->layout().dtype(), offset,
+                                to);
+        });
   }
 
   void reserve_moments(std::size_t slot) override {
     if (ShardBucket* bucket = bucket_of(slot)) bucket->reserve_moments();
   }
 
-  MomentShare own_share(std::size_t slot, std::size_t moment) override {
+  Share own_share(std::size_t slot, std::size_t moment) override {
     const ShardBucket* bucket = bucket_of(slot);
-    return bucket ? bucket->own_share(slot, moment) : MomentShare{};
+    return bucket ? bucket->own_share(slot, moment) : Share{};
   }
 
  private:
@@ -155,23 +167,34 @@ class ShardedStepper final : public Stepper, private RunObserver {
     }
     if (section_ends_.empty() || end != plan.launches.size())
       section_ends_.push_back(plan.launches.size());
-    while (fences_.size() < section_ends_.size())
-      fences_.push_back(state_of(replica_->device()).backend().make_fence());
+    open_step();
     reduced_ = true;
-    sender_->start();
+    next_bucket_ = 0;
     return section_ends_;
   }
 
   void section_done(std::size_t section) override {
-    if (fences_[section]) fences_[section]->place();
-    sender_->advance(section + 1);
+    for (; next_bucket_ < buckets_.size() && section_of_bucket_[next_bucket_] == section;
+         ++next_bucket_) {
+      if (send(buckets_[next_bucket_]) && section + 1 < section_ends_.size())
+        replica_->traffic.overlapped += buckets_[next_bucket_].bytes();
+    }
   }
 
   void require_same_parameters() const {
     const auto& parameters = state_of(optimizer_.scope).parameters();
-    if (parameters.size() == model_size_) return;
-    fail("\"{}\" was added after the optimizer was sharded; call replica.shard(optimizer) again",
-         parameters[model_size_].name);
+    if (parameters.size() != model_size_) {
+      fail("\"{}\" was added after the optimizer was sharded; call replica.shard(optimizer) again",
+           parameters[model_size_].name);
+    }
+    for (const ShardBucket& bucket : buckets_) {
+      if (const ParameterState* moved = bucket.find_moved()) {
+        fail(
+            "\"{}\" has been sharded anew for another optimizer; two that share fully sharded "
+            "parameters must have the same scope",
+            moved->name);
+      }
+    }
   }
 
   ShardBucket* bucket_of(std::size_t slot) {
@@ -186,8 +209,9 @@ class ShardedStepper final : public Stepper, private RunObserver {
                      static_cast<double>(std::int64_t{options.samples})};
     used_here_.clear();
     for (const OptimizerSlot& slot : optimizer_.slots) {
-      if (announcement_.number == 0) slot.parameter->drop_gradient();
-      used_here_.push_back(slot.parameter->has_gradient ? 1 : 0);
+      // A fully sharded gradient has the other replicas' terms too.
+      if (announcement_.number == 0 && !slot.parameter->sharded) slot.parameter->drop_gradient();
+      used_here_.push_back(announcement_.number > 0 && slot.parameter->has_gradient ? 1 : 0);
     }
   }
 
@@ -236,31 +260,31 @@ class ShardedStepper final : public Stepper, private RunObserver {
   }
 
   void zero_unused(const ShardBucket& bucket) {
-    bool zeroed = false;
     for (const std::size_t slot : bucket.slots()) {
       ParameterState& parameter = *optimizer_.slots[slot].parameter;
       if (used_here_[slot] || parameter.gradient_is_clear) continue;
       zero_bytes(parameter.device(), parameter.gradient(), parameter.bytes());
-      parameter.gradient_is_clear = zeroed = true;
+      parameter.gradient_is_clear = true;
     }
-    if (zeroed) replica_->device().synchronize();
   }
 
-  /// Tables wait for collect(), since a backward pass lists their rows only when it has ended.
-  void reduce_buckets(bool during_backward) {
-    open_step();
-    if (!during_backward) replica_->device().synchronize();
-    for (std::size_t i = 0; i < buckets_.size(); ++i) {
-      ShardBucket& bucket = buckets_[i];
-      if (bucket.is_table() || !is_used(bucket)) continue;
-      zero_unused(bucket);
-      if (during_backward) {
-        const std::size_t section = section_of_bucket_[i];
-        sender_->await(section + 1);
-        if (fences_[section]) fences_[section]->wait();
-        if (section + 1 < section_ends_.size()) replica_->traffic.overlapped += bucket.bytes();
-      }
-      bucket.reduce(weight_);
+  /// False if there is nothing to send. Tables wait for collect(), since a backward pass lists
+  /// their rows only when it has ended.
+  bool send(ShardBucket& bucket) {
+    if (bucket.full() || bucket.is_table() || !is_used(bucket)) return false;
+    zero_unused(bucket);
+    last_sent_ = bucket.start_reduce(weight_);
+    return true;
+  }
+
+  void weigh_full_buckets() {
+    for (const ShardBucket& bucket : buckets_) {
+      if (!bucket.full() || !is_used(bucket) || bucket.full()->weigh(samples_)) continue;
+      replica_->end_exchange();  // Every replica finds the same.
+      fail(
+          "step: the replicas' `samples` differ, but backward has already added up their fully "
+          "sharded gradients with equal weights; use minimize alone, or weigh each loss yourself "
+          "and leave `samples` out");
     }
   }
 
@@ -271,8 +295,7 @@ class ShardedStepper final : public Stepper, private RunObserver {
     zero_unused(table);
     if (std::ranges::count(row_counts_, all_rows) == 0)
       return table.reduce_rows(row_counts_, weight_);
-    replica_->device().synchronize();
-    table.reduce(weight_);
+    replica_->await(table.start_reduce(weight_));
   }
 
   std::shared_ptr<ReplicaState> replica_;
@@ -288,6 +311,7 @@ class ShardedStepper final : public Stepper, private RunObserver {
   bool reduced_ = false;  ///< by a backward pass
   std::vector<double> samples_, parts_;
   std::optional<double> weight_;
+  ReplicaState::Ticket last_sent_ = 0;
   std::vector<std::uint8_t> used_here_, used_anywhere_, all_used_;  ///< by slot
   std::vector<std::size_t> row_counts_;
 
@@ -295,15 +319,19 @@ class ShardedStepper final : public Stepper, private RunObserver {
   std::vector<std::pair<void*, std::size_t>> base_uses_;
   std::vector<std::size_t> last_launches_;  ///< by slot: how many launches finish its gradient
   std::vector<std::size_t> section_ends_, section_of_bucket_;
-  std::vector<std::unique_ptr<Fence>> fences_;  ///< by section
-  std::optional<GradientSender> sender_;        ///< last, so that it stops first
+  std::size_t next_bucket_ = 0;
 };
 
 }  // namespace
 
 std::unique_ptr<Stepper> make_sharded_stepper(std::shared_ptr<ReplicaState> replica,
-                                              OptimizerState& optimizer) {
-  return std::make_unique<ShardedStepper>(std::move(replica), optimizer);
+                                              OptimizerState& optimizer,
+                                              const ShardOptions& options) {
+  return std::make_unique<ShardedStepper>(std::move(replica), optimizer, options);
+}
+
+std::span<ShardBucket> buckets_of(Stepper& sharded) {
+  return static_cast<ShardedStepper&>(sharded).buckets();
 }
 
 }  // namespace ebb::detail

@@ -68,8 +68,8 @@ class OutlineWriter {
   void add_binding(std::uint32_t slot) {
     Binding& binding = bindings_[slot];
     if (binding.number == 0) {
-      outline_.slots.push_back(slot);
-      if (binding.entry->has(Entry::gradient)) outline_.slots.push_back(slot + 1);
+      for (std::uint32_t k = 0; k < binding.entry->binding_count(); ++k)
+        outline_.slots.push_back(slot + k);
       binding.number = static_cast<std::uint32_t>(outline_.slots.size());
     }
     add(binding.number, binding.entry->type, binding.entry->flags);

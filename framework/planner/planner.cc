@@ -12,7 +12,7 @@
 namespace ebb::detail {
 namespace {
 
-List<Lowering::Binding> bindings_of(const Request& request) {
+List<Lowering::Binding> bindings_of(Catalog& catalog, const Request& request) {
   List<Lowering::Binding> bindings(request.bindings.size());
   for (const Entry& entry : request.entries) {
     if (!entry.has(Entry::stored)) continue;
@@ -26,6 +26,16 @@ List<Lowering::Binding> bindings_of(const Request& request) {
         entry.has(Entry::wrapped),
         entry.has(Entry::parameter) && !request.is_backward() && !request.keeps_all};
     if (entry.has(Entry::gradient)) bindings[entry.binding + 1] = {entry.type};
+    if (!entry.has(Entry::sharded)) continue;
+    // Such a parameter travels in the type that it is used in, so a plan never holds a cast of it.
+    Type type = catalog.type(entry.type);
+    std::uint32_t slot = entry.binding + entry.binding_count() - 2;
+    bindings[entry.binding].is_frozen = false;
+    if (type.dtype == DType::f32) bindings[entry.binding].rounded = slot;
+    for (const DType dtype : {DType::bf16, DType::f16}) {
+      type.dtype = dtype;
+      bindings[slot++] = {.type = catalog.intern(type), .is_parameter = true};
+    }
   }
   return bindings;
 }
@@ -36,7 +46,8 @@ std::map<BufferId, std::string> parameter_names(const Request& request, const In
   for (EntryId id = 0; inquiry.parameter_name && id < request.entries.size(); ++id) {
     const Entry& entry = request.entries[id];
     if (!entry.has(Entry::parameter)) continue;
-    names[entry.binding] = inquiry.parameter_name(request.nodes[id]);
+    for (std::uint32_t k = 0; k < entry.binding_count(); ++k)
+      names[entry.binding + k] = inquiry.parameter_name(request.nodes[id]);
     if (entry.has(Entry::gradient)) names[entry.binding + 1] = names[entry.binding] + ".grad";
   }
   return names;
@@ -101,7 +112,7 @@ class Planner {
         weights_(weights),
         batched_graph_(batched_graph),
         entries_(batched_graph_.entries),
-        lowering_(*batched_graph_.tape, lowered_, bindings_of(request),
+        lowering_(*batched_graph_.tape, lowered_, bindings_of(graph.catalog(), request),
                   !batched_graph_.routes->feedbacks().empty()),
         kept_(request, batched_graph_, lowering_, lowered_) {}
 

@@ -27,11 +27,27 @@ void ModelAgreement::share_values() {
     replica_.broadcast(
         *changed, setter < replica_.size() ? setter : first_rank(changed->index, &Change::updated));
   }
-  while (versions_.size() < model_.parameters().size()) {
+  // Values that have yet to be drawn are not sent, so that a model need never be whole.
+  struct Draw {
+    bool is_pending = false;
+    InitializerRule rule = {};
+    RandomStream stream = {};
+  };
+  const std::size_t known = versions_.size();
+  std::vector<Draw> own(model_.parameters().size() - known), all;
+  for (std::size_t i = 0; i < own.size(); ++i) {
+    const ParameterState& parameter = model_.parameters()[known + i];
+    if (parameter.is_pending()) own[i] = {true, parameter.pending->rule, parameter.pending->stream};
+  }
+  replica_.gather<Draw>(own, all);
+  for (const Draw& first : std::span(all).first(own.size())) {
     ParameterState& parameter = model_.parameters()[versions_.size()];
     versions_.push_back(0);
     updated(parameter);
-    replica_.broadcast(parameter, 0);
+    if (parameter.sharded) continue;
+    parameter.pending =
+        first.is_pending ? std::make_unique<PendingDraw>(first.rule, first.stream) : nullptr;
+    if (!first.is_pending) replica_.broadcast(parameter, 0);
   }
 }
 
@@ -72,6 +88,8 @@ std::vector<ParameterState*> ModelAgreement::merge_statistics(std::span<const do
   changes_.clear();
   for (std::size_t i = 0; i < versions_.size(); ++i) {
     const ParameterState& parameter = model_.parameters()[i];
+    // The replicas agree on a change to a fully sharded parameter as they make it.
+    if (parameter.sharded) versions_[i] = parameter.version;
     changes_.push_back({parameter.replaced_version > versions_[i],
                         parameter.version > std::max(parameter.replaced_version, versions_[i])});
   }
@@ -143,9 +161,7 @@ void ModelAgreement::average(DType dtype, std::span<const double> samples) {
   offsets_.clear();
   for (int rank = 0; rank <= replica_.size(); ++rank)
     offsets_.push_back(count * rank / replica_.size());
-  backend.synchronize();
   replica_.reduce_scatter(packed_.data(), dtype, offsets_, {});
-  backend.synchronize();
   replica_.all_gather(packed_.data(), dtype, offsets_);
   for (FlatSweep::Range& range : ranges_) std::swap(range.to, range.from);
   backend.sweep({.dtype = dtype, .ranges = ranges_});

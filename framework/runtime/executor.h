@@ -18,6 +18,20 @@ class RunObserver {
   ~RunObserver() = default;
 };
 
+/// Brings a run the fully sharded parameters that it uses, and takes their gradients away.
+class ShardGatherer : public RunObserver {
+ public:
+  /// Replaces the parameters' stand-ins among the bases with memory from `scratch`. False if no
+  /// launch uses any. Otherwise it must observe the run.
+  virtual bool arrange(const Plan& plan, std::span<ParameterState* const> parameters,
+                       std::span<void*> bases, Stack& scratch) = 0;
+  /// Call it from the handler if that run throws, before its memory is freed.
+  virtual void interrupt() = 0;
+
+ protected:
+  ~ShardGatherer() = default;
+};
+
 class Executor {
  public:
   explicit Executor(Plan plan);

@@ -14,7 +14,19 @@ namespace ebb {
 struct MovingAverage::State {
   struct Entry {
     detail::ParameterState* parameter;
-    detail::Block average;
+    detail::Block average;  ///< of the elements that this replica holds
+    std::uint32_t moves;    ///< the parameter's, if it was fully sharded then, and else 0
+
+    /// An error unless the replica still holds the same elements.
+    detail::Share values() const {
+      if (moves == (parameter->sharded ? parameter->moves : 0)) return parameter->own_values();
+      detail::fail("MovingAverage: \"{}\" has been sharded anew since its average was begun",
+                   parameter->name);
+    }
+    detail::Share share() const {
+      const detail::Share own = values();
+      return {average.data(), own.first, own.count};
+    }
   };
   using Entries = std::map<std::size_t, Entry>;  ///< by the parameters' indices
 
@@ -29,9 +41,9 @@ struct MovingAverage::State {
       const detail::ParameterState& leader = *next->second.parameter;
       ranges.clear();
       for (; next != entries.end() && next->second.parameter->device() == leader.device(); ++next) {
-        const auto& [parameter, average] = next->second;
+        const detail::Share own = next->second.values();
         ranges.push_back(
-            {average.data(), parameter->values(), static_cast<std::int64_t>(parameter->count)});
+            {next->second.average.data(), own.data, static_cast<std::int64_t>(own.count)});
       }
       leader.backend().sweep(
           {.dtype = leader.dtype, .ranges = ranges, .keep = decay, .weight = 1 - decay});
@@ -42,8 +54,10 @@ struct MovingAverage::State {
     saving.add_number(name + "/swapped", swapped);
     for (const auto& [index, entry] : entries) {
       if (entry.parameter->is_coded()) continue;
-      saving.add_like(name + "/averages/" + entry.parameter->name_within(scope), *entry.parameter,
-                      entry.average.data());
+      const detail::ParameterState& parameter = *entry.parameter;
+      const std::string own = name + "/averages/" + parameter.name_within(scope);
+      parameter.sharded ? saving.add_share(own, parameter, entry.share())
+                        : saving.add_like(own, parameter, entry.share().data);
     }
   }
 
@@ -61,8 +75,8 @@ struct MovingAverage::State {
       if (!tensor) continue;
       const Entry& entry = entries.contains(parameter->index) ? entries.at(parameter->index)
                                                               : add(*added, parameter);
-      loading.copy(*tensor, parameter->device(), parameter->dtype, entry.average.data(), 0,
-                   parameter->count);
+      const detail::Share to = entry.share();
+      loading.copy(*tensor, parameter->device(), parameter->dtype, to.data, to.first, to.count);
       loaded.insert(parameter->index);
     }
     loading.then([this, added, loaded, was = *was_swapped != 0] {
@@ -75,8 +89,17 @@ struct MovingAverage::State {
 
   /// Callers add to a map of their own and merge it last, which cannot fail.
   static Entry& add(Entries& to, detail::ParameterState* parameter) {
-    return to[parameter->index] = {parameter,
-                                   detail::Block(parameter->device(), parameter->bytes())};
+    const std::size_t bytes = parameter->own_memory().count * size_of(parameter->dtype);
+    return to[parameter->index] = {parameter, detail::Block(parameter->device(), bytes),
+                                   parameter->sharded ? parameter->moves : 0};
+  }
+
+  /// Of any of its parameters that is fully sharded, or null.
+  detail::ShardedParameter* any_sharded() const {
+    for (const auto& [index, entry] : entries) {
+      if (entry.parameter->sharded) return entry.parameter->sharded.get();
+    }
+    return nullptr;
   }
 
   Scope scope;
@@ -105,8 +128,8 @@ void MovingAverage::update() {
   if (self.known != model.parameters().size()) {
     for (detail::ParameterState* parameter : model.members(self.scope.prefix())) {
       if (self.entries.contains(parameter->index) || !parameter->can_train()) continue;
-      std::byte* average = State::add(added, parameter).average.data();
-      parameter->backend().copy(average, parameter->values(), parameter->bytes());
+      const State::Entry& entry = State::add(added, parameter);
+      parameter->backend().copy(entry.average.data(), entry.values().data, entry.average.size());
     }
   }
   self.ranges.reserve(self.entries.size());
@@ -128,15 +151,19 @@ void MovingAverage::swap() {
       spare->second = detail::Block(parameter.device(), parameter.bytes());
     return spare->second.data();
   };
-  for (const auto& [index, entry] : self.entries) spare_for(*entry.parameter);
-  detail::state_of(self.scope).begin_update();
   for (const auto& [index, entry] : self.entries) {
-    const auto& [parameter, average] = entry;
+    entry.values();
+    spare_for(*entry.parameter);
+  }
+  detail::state_of(self.scope).begin_update();
+  if (detail::ShardedParameter* sharded = self.any_sharded()) sharded->begin_change(1);
+  for (const auto& [index, entry] : self.entries) {
+    const auto& [parameter, average, moves] = entry;
     detail::Backend& backend = parameter->backend();
-    std::byte* spare = spare_for(*parameter);
-    backend.copy(spare, parameter->values(), parameter->bytes());
-    backend.copy(parameter->values(), average.data(), parameter->bytes());
-    backend.copy(average.data(), spare, parameter->bytes());
+    std::byte *spare = spare_for(*parameter), *values = entry.values().data;
+    backend.copy(spare, values, average.size());
+    backend.copy(values, average.data(), average.size());
+    backend.copy(average.data(), spare, average.size());
     parameter->model->updated(*parameter);
   }
   self.swapped = !self.swapped;
@@ -144,7 +171,13 @@ void MovingAverage::swap() {
 
 void Checkpoint::add(const std::string& name, MovingAverage& average) {
   using State = MovingAverage::State;
-  add_part(name, detail::watching_part(average.state_, &State::save, &State::load));
+  detail::CheckpointPart part = detail::watching_part(average.state_, &State::save, &State::load);
+  part.replica = [watched = std::weak_ptr<State>(average.state_)] {
+    const auto alive = watched.lock();
+    detail::ShardedParameter* sharded = alive ? alive->any_sharded() : nullptr;
+    return sharded ? &sharded->replica() : nullptr;
+  };
+  add_part(name, std::move(part));
 }
 
 }  // namespace ebb

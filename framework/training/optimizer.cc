@@ -252,7 +252,12 @@ bool Optimizer::minimize(Operand loss, const StepOptions& options) {
 }
 
 void Optimizer::zero_grad() {
-  for (const detail::OptimizerSlot& slot : state().current_slots()) slot.parameter->drop_gradient();
+  const std::vector<detail::OptimizerSlot>& slots = state().current_slots();
+  // A replica that is ahead would otherwise add to shards that the others have yet to zero.
+  const auto sharded = std::ranges::find_if(
+      slots, [](const auto& slot) { return slot.parameter->sharded != nullptr; });
+  if (sharded != slots.end()) sharded->parameter->sharded->begin_change(0);
+  for (const detail::OptimizerSlot& slot : slots) slot.parameter->drop_gradient();
   detail::state_of(state().scope).journal.accept(nullptr);
 }
 

@@ -34,7 +34,7 @@ struct SlotHistory {
 
 void OptimizerState::write_moment(std::size_t slot, std::size_t moment, const std::byte* from) {
   const ParameterState& parameter = *slots[slot].parameter;
-  const MomentShare own = stepper->own_share(slot, moment);
+  const Share own = stepper->own_share(slot, moment);
   const std::size_t element = size_of(parameter.dtype);
   if (!from) return zero_bytes(parameter.device(), own.data, own.count * element);
   upload_bytes(parameter.device(), own.data, from + own.first * element, own.count * element);

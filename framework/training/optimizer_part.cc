@@ -79,7 +79,7 @@ bool load_slot(OptimizerState& optimizer, std::size_t index, Loading& loading,
   loading.then([&optimizer, index, count = *steps] { optimizer.slots[index].steps = count; });
   for (const Moment& moment : optimizer.moments) {
     if (const FileTensor* entry = entries[moment.index]) {
-      const MomentShare own = optimizer.stepper->own_share(index, moment.index);
+      const Share own = optimizer.stepper->own_share(index, moment.index);
       loading.copy(*entry, parameter.device(), parameter.dtype, own.data, own.first, own.count);
     } else {
       loading.then(

@@ -32,12 +32,6 @@ struct UpdatePiece {
   Update::Range range;
 };
 
-/// The elements of one parameter's moment that this replica holds, on the parameter's device.
-struct MomentShare {
-  std::byte* data = nullptr;
-  std::size_t first = 0, count = 0;
-};
-
 /// Holds an optimizer's moments, whole or as one replica's shard, and brings gradients to them.
 class Stepper {
  public:
@@ -62,7 +56,7 @@ class Stepper {
   /// Allocates the slot's moments if need be, and changes none that exist.
   virtual void reserve_moments(std::size_t slot) = 0;
   /// For a slot whose moments have been allocated.
-  virtual MomentShare own_share(std::size_t slot, std::size_t moment) = 0;
+  virtual Share own_share(std::size_t slot, std::size_t moment) = 0;
 };
 
 struct OptimizerState {
@@ -94,9 +88,6 @@ struct OptimizerState {
 
 /// For an optimizer that is not sharded.
 std::unique_ptr<Stepper> make_whole_stepper(OptimizerState& optimizer);
-/// For one that is. Call it inside an exchange, once the replicas' models have been found alike.
-std::unique_ptr<Stepper> make_sharded_stepper(std::shared_ptr<ReplicaState> replica,
-                                              OptimizerState& optimizer);
 
 /// Runs the backward pass of the graph that `loss` belongs to, for the parameters of `only`.
 void run_backward(const Operand& loss, const Scope& only, RunObserver* observer = nullptr);

@@ -71,7 +71,7 @@ class WholeStepper final : public Stepper {
     }
   }
 
-  MomentShare own_share(std::size_t slot, std::size_t moment) override {
+  Share own_share(std::size_t slot, std::size_t moment) override {
     return {memory_[slot].moments[moment].data(), 0, optimizer_.slots[slot].parameter->count};
   }
 

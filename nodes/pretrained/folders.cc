@@ -245,6 +245,7 @@ Pretrained::Pretrained(const Context& context, const std::string& folder,
     }
   }
   if (options.bits != 0) quantize_network(loaded->network, options.bits);
+  if (options.before_loading) options.before_loading(model);
   load_weights(*loaded, *family, has_saved_head || head == Head::language_model,
                has_saved_head && head != Head::none);
   state_ = loaded;

@@ -15,7 +15,7 @@
 namespace ebb::test {
 
 /// One thread computes on it; others may only copy.
-class SimulatedGpu final : public detail::Backend {
+class SimulatedGpu : public detail::Backend {
  public:
   bool is_host() const override { return false; }
   std::size_t page_size() const override { return host_->page_size(); }

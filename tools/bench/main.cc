@@ -29,7 +29,9 @@ int main(int argc, char** argv) try {
   ebb::ContextOptions options = ebb::take_options(argc, argv, {.device = "cpu"});
   std::vector<std::string> known, chosen;
   std::set<std::string> known_modes, modes;
-  for (const bench::Workload& workload : bench::workloads()) {
+  std::vector<bench::Workload> workloads = bench::workloads();
+  workloads.push_back(bench::long_llama());
+  for (const bench::Workload& workload : workloads) {
     if (known.empty() || known.back() != workload.name) known.push_back(workload.name);
     known_modes.insert(workload.mode);
   }
@@ -42,6 +44,7 @@ int main(int argc, char** argv) try {
       ->check(CLI::IsMember(known_modes));
   app.add_option("--device", options.device, "cpu, auto, gpu or gpu:N")->capture_default_str();
   app.add_option("--threads", options.threads, "CPU threads; by default one for each core");
+  app.add_option("--memory-limit", options.memory_limit, "For each device, as in ContextOptions");
   auto* action = bench::measure;
   CLI::Option_group* instead = app.add_option_group("Instead of checking and timing");
   const auto offer = [&](const char* flag, decltype(action) other, const char* help) {
@@ -53,6 +56,7 @@ int main(int argc, char** argv) try {
   offer("--first-step", bench::measure_first_step, "Only times the first step");
   offer("--profile", bench::profile, "Prints a table of kernels");
   offer("--replicas", bench::measure_replicas, "Runs a replica on each listed device or rank");
+  offer("--full-shards", bench::measure_full_shards, "The same, with full sharding");
   bool describes = false;
   instead->add_flag("--describe", describes, "Prints the libraries in use, and the variants");
   instead->require_option(0, 1);
@@ -63,8 +67,9 @@ int main(int argc, char** argv) try {
   }
   if (options.device == "cuda") options.device = "gpu";  // as PyTorch spells it
 
+  known.pop_back();
   for (const std::string& name : chosen.empty() ? known : chosen) {
-    for (const bench::Workload& workload : bench::workloads()) {
+    for (const bench::Workload& workload : workloads) {
       if (workload.name != name || !(modes.empty() || modes.contains(workload.mode))) continue;
       if (chosen.empty() && workload.build_small && !ebb::Context(options).device().is_gpu())
         continue;

@@ -137,8 +137,12 @@ Loss gpt2(bool full, const ebb::Context& context, const ebb::Model& model) {
 }
 
 Loss llama(bool full, const ebb::Context& context, const ebb::Model& model) {
-  const ebb::Tensor text = random_symbols(context, text_shape(full), Llama::words, 1);
-  const ebb::Tensor labels = random_symbols(context, text_shape(full), Llama::words, 2);
+  return llama_on(text_shape(full), context, model);
+}
+
+Loss llama_on(const ebb::Shape& shape, const ebb::Context& context, const ebb::Model& model) {
+  const ebb::Tensor text = random_symbols(context, shape, Llama::words, 1);
+  const ebb::Tensor labels = random_symbols(context, shape, Llama::words, 2);
   return [=, network = Llama(model)](ebb::Graph& graph) {
     return wide_cross_entropy(network.output(network.body(graph.input(text))), graph.input(labels));
   };

@@ -87,6 +87,15 @@ int main(int argc, char** argv) try {
   gradcheck->add_flag("--json", check.json, "Print the results as JSON");
   gradcheck->callback([&] { passed = ebb::command::gradcheck(check); });
 
+  ebb::command::SelftestOptions test;
+  CLI::App* selftest = app.add_subcommand("selftest", "Check training on several devices or hosts");
+  selftest->add_option("--devices", test.devices, "Such as gpus:4; under mpirun, a host's")
+      ->required();
+  selftest->add_option("--time-limit", test.time_limit, "Seconds to wait for a replica")
+      ->capture_default_str();
+  selftest->add_flag("!--no-nccl", test.nccl, "Do without NCCL");
+  selftest->callback([&] { passed = ebb::command::selftest(test); });
+
   CLI11_PARSE(app, argc, argv);
   if (app.get_subcommands().empty()) {
     std::cerr << app.help();

@@ -17,6 +17,14 @@ struct GradcheckOptions {
 /// `ebb gradcheck`. False if a check fails; a pattern that matches nothing is an error.
 bool gradcheck(const GradcheckOptions& options);
 
+struct SelftestOptions {
+  std::string devices;
+  double time_limit = 60;
+  bool nccl = true;
+};
+/// `ebb selftest`. False if a check fails.
+bool selftest(const SelftestOptions& options);
+
 /// `ebb inspect`
 void inspect(const std::string& path, bool as_json);
 

@@ -35,9 +35,9 @@ class EventFence final : public Fence {
     const Stream::Lock lock(stream_);
     event_->record(stream_.get());
   }
-  void wait() override {
-    const ContextScope scope(stream_.context());
-    event_->wait();
+  void hold(Backend& other) override {
+    const Backend::Use use(other);
+    event_->hold(static_cast<cudaStream_t>(other.native_stream()));
   }
 
  private:
@@ -131,7 +131,10 @@ std::unique_ptr<Fence> Stream::make_fence() {
   return std::make_unique<EventFence>(*this);
 }
 
-void Stream::synchronize() const { check(cudaStreamSynchronize(get()), "cudaStreamSynchronize"); }
+void Stream::synchronize() const {
+  check(cudaStreamSynchronize(get()), "cudaStreamSynchronize");
+  if (is_spoilt_) throw Error(why_spoilt_);
+}
 
 std::unique_ptr<Replay> Stream::capture(const std::function<void()>& work) {
   check(cudaStreamBeginCapture(stream_.get(), cudaStreamCaptureModeThreadLocal),

@@ -1,6 +1,7 @@
 // A back end's one queue of work on its GPU, and the lock that guards it.
 #pragma once
 
+#include <atomic>
 #include <functional>
 #include <memory>
 #include <mutex>
@@ -18,6 +19,9 @@ class Event {
   }
   void record(cudaStream_t stream) {
     check(cudaEventRecord(event_.get(), stream), "cudaEventRecord");
+  }
+  void hold(cudaStream_t stream) const {
+    check(cudaStreamWaitEvent(stream, event_.get()), "cudaStreamWaitEvent");
   }
   void wait() const { check(cudaEventSynchronize(event_.get()), "cudaEventSynchronize"); }
   /// Waits for this event. Both must have been made with cudaEventDefault.
@@ -71,6 +75,11 @@ class Stream {
   void retire(const std::function<void()>& dispose) noexcept;
 
   std::unique_ptr<Fence> make_fence();
+  /// As Backend::spoil.
+  void spoil(std::string reason) {
+    why_spoilt_ = std::move(reason);
+    is_spoilt_ = true;
+  }
 
   // The rest need a Lock.
   /// A capture is always of our own stream, so that it never takes in the host program's work.
@@ -97,6 +106,8 @@ class Stream {
   std::recursive_mutex mutex_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   bool capturing_ = false;
+  std::atomic<bool> is_spoilt_ = false;
+  std::string why_spoilt_;
   std::vector<std::vector<cudaGraphNode_t>> part_ends_;  ///< the last nodes of each recorded part
 };
 

@@ -105,6 +105,8 @@ class ShardedBytes {
   static void run_on(const Device& device, const std::function<void()>& work);
 
  private:
+  /// The shard's elements are those at that address on its device, which outlives the vector.
+  friend void lend_shard(ShardedBytes& vector, std::size_t shard, std::byte* elements);
   struct State;
   State& state() const { return state_.of("ShardedVector"); }
 

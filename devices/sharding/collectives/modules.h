@@ -2,10 +2,9 @@
 #pragma once
 
 #include <array>
-#include <functional>
 #include <string>
 
-#include "devices/sharding/collectives/transport.h"
+#include "devices/sharding/collectives/queued.h"
 
 namespace ebb::detail {
 
@@ -20,9 +19,17 @@ struct NcclModule {
   Id (*make_id)(const Device& device);
   /// The same for two devices of one host if and only if they are on one card.
   std::string (*card_of)(const Device& device);
-  /// Every long wait calls `check_others` over and over, and ends if that throws an Error.
-  std::unique_ptr<Transport> (*open)(const Device& device, const Id& id, int rank, int size,
-                                     double time_limit, std::function<void()> check_others);
+  /// Of the library that has been loaded: 22304 for 2.23.4.
+  int (*version)();
+  std::unique_ptr<CollectiveQueue> (*open)(const Device& device, const Id& id, int rank, int size);
 };
+
+/// Empty if that version can serve. Among the threads of one process, earlier ones write straight
+/// into a peer's arrays, but a pool's memory is mapped only for its own GPU.
+inline std::string nccl_problem(int version, bool among_threads) {
+  if (!among_threads || version >= 22300) return {};
+  return fmt::format("threads need NCCL 2.23 or later, not {}.{}", version / 10000,
+                     version / 100 % 100);
+}
 
 }  // namespace ebb::detail

@@ -9,7 +9,11 @@ namespace {
 class TeamTransport final : public Transport {
  public:
   TeamTransport(Team& team, int rank, const Device& device)
-      : team_(team), rank_(rank), device_(device) {}
+      : team_(team),
+        rank_(rank),
+        device_(device),
+        ready_(state_of(device).backend().make_fence()),
+        done_(state_of(device).backend().make_fence()) {}
 
   const char* name() const override { return "plain copies"; }
 
@@ -43,23 +47,37 @@ class TeamTransport final : public Transport {
     DeviceState& device;
     void* data;
     double weight;
+    const TeamTransport& transport;
   };
 
+  /// GPUs wait for each other, and the host for none: a peer's array is read once it is ready, and
+  /// this one's is not written again until the peers are done with it.
   template <class Visit>
   void for_each_peer(const Collective& collective, double weight, const Visit& visit) {
-    const Offer offer{state_of(device_), collective.data, weight};
+    const Offer offer{state_of(device_), collective.data, weight, *this};
+    Backend& backend = state_of(device_).backend();
+    if (ready_) ready_->place();
     team_.meet(rank_, &offer, collective.time_limit, [&](std::span<const void* const> offers) {
       for (int rank = 0; rank < std::ssize(offers); ++rank) {
-        if (rank != rank_) visit(rank, *static_cast<const Offer*>(offers[rank]));
+        if (rank == rank_) continue;
+        const Offer& peer = *static_cast<const Offer*>(offers[rank]);
+        if (peer.transport.ready_) {
+          peer.transport.ready_->hold(backend);
+          readers_.push_back(peer.transport.done_);
+        }
+        visit(rank, peer);
       }
-      device_.synchronize();
+      if (done_) done_->place();
     });
+    for (; !readers_.empty(); readers_.pop_back()) readers_.back()->hold(backend);
   }
 
   Team& team_;
   int rank_;
   Device device_;
   Block landing_;
+  std::shared_ptr<Fence> ready_, done_;  ///< null on a CPU
+  std::vector<std::shared_ptr<Fence>> readers_;
 };
 
 }  // namespace

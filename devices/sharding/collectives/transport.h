@@ -9,8 +9,8 @@
 
 namespace ebb::detail {
 
-/// As Communicator. The device has finished with the array before a call, and work that it is given
-/// afterwards sees the results.
+/// As Communicator. A collective follows the work that the device has been given so far, and may
+/// still be running when its call returns. Its offsets need not outlive the call.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -19,10 +19,15 @@ class Transport {
   /// All ranks give a weight for their terms, or none does. It may also scale unowned elements.
   virtual void reduce_scatter(const Collective& collective, std::optional<double> weight) = 0;
   virtual void all_gather(const Collective& collective) = 0;
+  /// The device's work from now on follows all collectives so far, but for that many of the latest.
+  virtual void join(std::size_t /*latest*/) {}
 };
 
 /// A GPU's arrays pass through the host.
 std::unique_ptr<Transport> make_host_transport(Communicator& communicator, const Device& device);
+
+/// Runs a CPU's collectives on a thread of their own. It dies before `blocking`.
+std::unique_ptr<Transport> make_background_transport(Transport& blocking);
 
 /// The elements of a collective that one rank owns.
 struct OwnedPart {

@@ -4,8 +4,10 @@
 #include <ebb/communicator.h>
 #include <ebb/optimizer.h>
 #include <ebb/sampler.h>
+#include <ebb/sharded_vector.h>
 
 #include <functional>
+#include <map>
 
 namespace ebb {
 namespace detail {
@@ -30,8 +32,28 @@ struct ReplicaTraffic {
   std::size_t gathered = 0;    ///< values
 };
 
-/// One copy of a training program. All replicas make the same calls of shard(), sum() and of
-/// sharded optimizers' step(), minimize() and history(), in the same order.
+struct ShardOptions {
+  /// Each replica keeps only its 1 / size() of the parameters and gradients too. A run gathers a
+  /// bucket just before it needs it, and drops it afterwards. Sparse tables stay whole.
+  bool full = false;
+};
+
+/// Parameters that lie end to end in a vector, which is cut into one shard for each replica.
+template <class T>
+struct ShardedBucket {
+  std::vector<Parameter> parameters;
+  std::vector<std::size_t> starts;  ///< of each parameter in the bucket; between them is padding
+  /// Among threads the vectors have every shard, and this is 0. A process has only its own shard,
+  /// which starts at this element of the bucket.
+  std::size_t first;
+  const ShardedVector<T>& values;
+  /// The optimizer's arrays, by the names that history() gives them.
+  std::map<std::string, const ShardedVector<T>*> state;
+};
+
+/// One copy of a training program. All replicas make the same calls of shard(), sum() and
+/// for_each_bucket(), and of sharded optimizers' step(), minimize() and history(), in the same
+/// order.
 class Replica {
  public:
   int rank() const;
@@ -48,7 +70,13 @@ class Replica {
   /// by StepOptions::samples. Add all parameters first, or else call this again. In a later call, a
   /// parameter that has been set or loaded since gets the values of the first replica that did so.
   /// Without that call, a step throws if the replicas' values differ.
-  void shard(Optimizer& optimizer) const;
+  void shard(Optimizer& optimizer, const ShardOptions& options = {}) const;
+  /// Calls `work` with each bucket of a sharded optimizer, whose model has that element type. The
+  /// vectors last until it returns.
+  void for_each_bucket(const Optimizer& optimizer,
+                       const std::function<void(const ShardedBucket<float>&)>& work) const;
+  void for_each_bucket(const Optimizer& optimizer,
+                       const std::function<void(const ShardedBucket<double>&)>& work) const;
   Sampler sampler(Integer samples, const SamplerOptions& options = {}) const;
   /// The sum of what each replica passes.
   double sum(double value) const;
@@ -56,6 +84,7 @@ class Replica {
  private:
   friend struct detail::PrivateAccess;
   explicit Replica(std::shared_ptr<detail::ReplicaState> state) : state_(std::move(state)) {}
+  detail::ReplicaState& state() const { return *state_; }
 
   std::shared_ptr<detail::ReplicaState> state_;
 };

@@ -57,7 +57,7 @@ struct Lesson {
         if ((step + i * (step % 3 == 0 ? 1 : i)) % size == rank) own.push_back(4 * step + i);
       }
       options.samples = own.size();
-      const int way = size == 1 ? 0 : (step + rank) % 3;
+      const int way = size == 1 ? 0 : only_minimizes ? 1 : (step + rank) % 3;
       if (own.empty()) {
         optimizer.step(options);
       } else if (way == 0) {
@@ -80,6 +80,7 @@ struct Lesson {
   Parameter never, rare;
   Linear output;
   Graph graph;
+  bool only_minimizes = false;  ///< as uneven shares must, with full sharding
 };
 
 /// The values after some steps on one device.
@@ -92,10 +93,11 @@ inline Numbers lone_values(const std::string& device, const OptimizerCase& rule,
 }
 
 inline Numbers replica_values(const Replica& replica, const OptimizerCase& rule, int steps,
-                              const StepOptions& options = {}, DType dtype = DType::f64) {
+                              const StepOptions& options = {}, DType dtype = DType::f64,
+                              bool full = false) {
   Lesson lesson(replica.context(), dtype);
   Optimizer optimizer = rule.make(lesson.model);
-  replica.shard(optimizer);
+  replica.shard(optimizer, {.full = lesson.only_minimizes = full});
   lesson.train(optimizer, 0, steps, replica.rank(), replica.size(), options);
   return all_values(lesson.model);
 }

@@ -1,5 +1,5 @@
-test('parallel', executable('parallel_test', 'failures.cc', 'hogwild.cc', 'mixed_training.cc',
-  'replicas.cc', 'resuming.cc',
+test('parallel', executable('parallel_test', 'failures.cc', 'full_sharding.cc', 'hogwild.cc',
+  'mixed_training.cc', 'queued_collectives.cc', 'replicas.cc', 'resuming.cc',
   dependencies: [library_test, threads],
   override_options: ['optimization=0']), timeout: 600)
 
@@ -17,6 +17,7 @@ if has_mpirun
 endif
 
 if cli11.found()
+  test('selftest', ebb_command, args: ['selftest', '--devices', 'cpu:0..2'], timeout: 120)
   foreach way : has_mpirun ? ['threads', 'mpirun'] : ['threads']
     test('data_parallel with ' + way, find_program('example.sh'), args: [data_parallel_example, way],
       depends: mpi_modules, is_parallel: false, timeout: 600)

@@ -4,9 +4,11 @@
 
 #include <csignal>
 #include <filesystem>
+#include <numeric>
 #include <thread>
 
-#include "tests/framework/parallel/lesson.h"
+#include "framework/replicas/replica_state.h"
+#include "tests/framework/parallel/held_gpu.h"
 #include "tests/framework/parallel/resuming.h"
 
 namespace ebb::test {
@@ -19,10 +21,12 @@ ContextOptions rank_devices() {
 
 void check_against_one_device(const Replica& replica, const OptimizerCase& rule, DType dtype) {
   INFO(rule.name);
-  replica.context().device().reseed(0);
   const StepOptions options{.clip_norm = 2};
-  check_close(replica_values(replica, rule, 50, options, dtype),
-              lone_values("cpu", rule, 50, options, dtype), dtype == DType::f64 ? 1e-9 : 2e-5);
+  for (const bool full : {false, true}) {
+    replica.context().device().reseed(0);
+    check_close(replica_values(replica, rule, 50, options, dtype, full),
+                lone_values("cpu", rule, 50, options, dtype), dtype == DType::f64 ? 1e-9 : 2e-5);
+  }
 }
 
 /// The second rank calls `mishap` between two steps.
@@ -58,7 +62,35 @@ TEST_CASE("ranks save one checkpoint and resume from it" * doctest::test_suite("
     replica.context().device().reseed(0);
     train_stretch(replica, {"", path, 4, true});
     check_close(train_stretch(replica, {path, path, 6, true}).values, unbroken);
+    replica.context().device().reseed(0);
+    train_stretch(replica, {"", path, 4, true, false, 40, true});
+    check_close(train_stretch(replica, {path, path, 6, true, false, 40, true}).values, unbroken,
+                1e-9);
     if (replica.rank() == 0) std::filesystem::remove(path);
+  });
+}
+
+TEST_CASE("the host does not wait for NCCL in a step" * doctest::test_suite("world") *
+          doctest::skip(std::getenv("NCCL_HOSTID") == nullptr)) {
+  replicate(rank_devices(), {.bucket_bytes = 1000}, [](const Replica& replica) {
+    for (const bool full : {false, true}) check_steps_do_not_wait(replica, full);
+  });
+}
+
+TEST_CASE("a rank sees its own shard of a bucket" * doctest::test_suite("world")) {
+  replicate(rank_devices(), [](const Replica& replica) {
+    const Model model(replica.context());
+    std::vector<float> counting(192);
+    std::iota(counting.begin(), counting.end(), 0);
+    model.add("w", {192}, init::constant(0)).set(counting);
+    SGD optimizer(model);
+    replica.shard(optimizer, {.full = true});
+    const std::size_t each = 192 / replica.size();
+    replica.for_each_bucket(optimizer, [&](const ShardedBucket<float>& bucket) {
+      CHECK(bucket.first == replica.rank() * each);
+      CHECK(std::ranges::equal(bucket.values.host(),
+                               std::span(counting).subspan(bucket.first, each)));
+    });
   });
 }
 
@@ -89,7 +121,27 @@ TEST_CASE("a host program passes a communicator of its own" * doctest::test_suit
   CHECK(MPI_Finalize() == MPI_SUCCESS);
 }
 
-// These two never pass: ranks.sh checks how the job ends.
+// The rest never pass: ranks.sh checks how the job ends.
+TEST_CASE("a rank leaves out a collective that another has queued" *
+          doctest::test_suite("abandoned")) {
+  replicate(rank_devices(), {.time_limit = 8}, [](const Replica& replica) {
+    detail::ReplicaState& state = detail::state_of(replica);
+    Buffer<float> array(state.device(), 2048);
+    const auto reduce = [&] {
+      state.reduce_scatter(array.data(), DType::f32, std::vector<std::size_t>{0, 1024, 2048}, {});
+    };
+    reduce();
+    if (replica.rank() == 1) std::this_thread::sleep_for(std::chrono::hours(1));
+    reduce();
+    try {
+      array.to_vector();
+    } catch (const Error& error) {
+      MESSAGE(std::string(error.what()));
+      throw;
+    }
+  });
+}
+
 TEST_CASE("a rank is killed" * doctest::test_suite("killed")) {
   train_with([] { raise(SIGKILL); }, 600);
 }

@@ -13,18 +13,18 @@ passes() {
   return 1
 }
 
-# ends_with SUITE TEXT: the job must fail by itself, and say why.
+# ends_with TEXT COMMAND...: the job must fail by itself, and say why.
 ends_with() {
   local output status=0
-  output=$(timeout 120 mpirun -n 2 "$program" --test-suite="$1" 2>&1) || status=$?
-  ((status != 0 && status != 124)) && [[ $output == *"$2"* ]] && return
-  echo "the suite '$1' ended with status $status, and should have failed with '$2':" "$output"
+  output=$(MPIEXEC_TIMEOUT=120 "${@:2}" 2>&1) || status=$?
+  ((status != 0)) && [[ $output == *"$1"* && $output != *MPIEXEC_TIMEOUT* ]] && return
+  echo "'${*:2}' ended with status $status, and should have failed with '$1':" "$output"
   return 1
 }
 
 if [[ $2 == cpu ]]; then
-  ends_with killed "signal 9"
-  ends_with stalled "time limit"
+  ends_with "signal 9" mpirun -n 2 "$program" --test-suite=killed
+  ends_with "time limit" mpirun -n 2 "$program" --test-suite=stalled
   passes mpirun -n 3 "$program" --test-suite=host
   passes mpirun -n 3 "$program" --test-suite=world
   exit
@@ -34,6 +34,7 @@ fi
 export EBB_RANK_DEVICE=gpu:0
 if [[ $2 == nccl ]]; then
   passes two_nccl_ranks "$program" --test-suite=world
+  ends_with "has no valid values" two_nccl_ranks "$program" --test-suite=abandoned
 else
   passes mpirun -n 2 "$program" --test-suite=world
 fi

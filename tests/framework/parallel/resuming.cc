@@ -46,11 +46,29 @@ TEST_ON_DEVICES("a checkpoint of N replicas resumes on M") {
   check_close(stretch_on(device, 4, {path, path, 8}).values, unbroken, 1e-9);
 }
 
+TEST_ON_DEVICES("a checkpoint moves between full sharding, plain replicas and one device") {
+  const testing::ScratchFolder folder;
+  const std::string path = folder.path("run");
+  const Numbers unbroken = stretch_on(device, 1, {"", path, 12}).values;
+  stretch_on(device, 2, {.from = "", .to = path, .until = 2, .full = true});
+  stretch_on(device, 3, {.from = path, .to = path, .until = 4, .full = true});
+  stretch_on(device, 2, {path, path, 6});
+  stretch_on(device, 4, {path, path, 8, false, true, 40, true});
+  stretch_on(device, 1, {path, path, 10});
+  check_close(stretch_on(device, 4, {.from = path, .to = path, .until = 12, .full = true}).values,
+              unbroken, 1e-9);
+
+  const Stretch noisy{.from = "", .to = path, .until = 8, .noisy = true, .full = true};
+  const std::string exact = stretch_on(device, 3, noisy).exact;
+  stretch_on(device, 3, {"", path, 4, true, false, 40, true});
+  CHECK(stretch_on(device, 3, {path, path, 8, true, false, 40, true}).exact == exact);
+}
+
 TEST_ON_DEVICES("replicas that are saved between two backward passes keep their gradients") {
   const testing::ScratchFolder folder;
   // The passes add 2 * rank to the gradient of all of w, on all but the first replica, and 3 to
   // that of the table's row `rank`. Gives the parameters after one step of plain descent.
-  const auto run = [&](int replicas, bool resumes) {
+  const auto run = [&](int replicas, bool resumes, bool full) {
     Numbers result;
     replicate(resuming_devices(device, replicas), [&](const Replica& replica) {
       const Model model(replica.context());
@@ -58,7 +76,7 @@ TEST_ON_DEVICES("replicas that are saved between two backward passes keep their 
       const Embedding table(model.scope("table"), 4, 1, {.sparse = true});
       table.weight().set({0, 0, 0, 0});
       SGD optimizer(model, {.learning_rate = 1});
-      replica.shard(optimizer);
+      replica.shard(optimizer, {full});
       Checkpoint checkpoint(model);
       checkpoint.add("sgd", optimizer);
       Graph graph(replica.context());
@@ -78,8 +96,12 @@ TEST_ON_DEVICES("replicas that are saved between two backward passes keep their 
     return result;
   };
   const Numbers expected{-1, -1, -1, 0, -2, -2};
-  check_close(run(3, false), expected, 1e-6);
-  for (const int replicas : {3, 2, 1}) check_close(run(replicas, true), expected, 1e-6);
+  for (const bool saved_full : {false, true}) {
+    check_close(run(3, false, saved_full), expected, 1e-6);
+    for (const int replicas : {3, 2, 1}) {
+      for (const bool full : {false, true}) check_close(run(replicas, true, full), expected, 1e-6);
+    }
+  }
 }
 
 TEST_ON_DEVICES("shards and the file's chunks may end in different places") {

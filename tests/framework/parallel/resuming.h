@@ -13,6 +13,7 @@ struct Stretch {
   bool loads_before_sharding = false;
 
   std::int64_t rows = 40;
+  bool full = false;
 };
 
 struct StretchResult {
@@ -29,9 +30,9 @@ inline StretchResult train_stretch(const Replica& replica, const Stretch& stretc
   optimizer.set_schedule(schedule::cosine(20));
   Checkpoint checkpoint(model);
   checkpoint.add("adam", optimizer);
-  if (!stretch.loads_before_sharding) replica.shard(optimizer);
+  if (!stretch.loads_before_sharding) replica.shard(optimizer, {stretch.full});
   if (!stretch.from.empty()) load(stretch.from, checkpoint);
-  if (stretch.loads_before_sharding) replica.shard(optimizer);
+  if (stretch.loads_before_sharding) replica.shard(optimizer, {stretch.full});
 
   const Sampler sampler = replica.sampler(36, {.batch_size = 12});
   Graph graph(replica.context());

@@ -33,6 +33,8 @@ struct PretrainedOptions {
   int bits = 0;
   /// Settings of config.json that are not understood, and that you know to change no result.
   std::vector<std::string> ignored_settings = {};
+  /// Gets the model before the weights are read. Shard it fully here, and it is never whole.
+  std::function<void(const Model&)> before_loading = {};
 };
 
 struct PretrainedInputs {
