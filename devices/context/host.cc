@@ -70,12 +70,32 @@ std::optional<int> cpu_quota(const std::string& root) {
   return tightest;
 }
 
+CoreSet affinity_mask() {
+  CoreSet cores;
+  std::array<cpu_set_t, cores.size() / CPU_SETSIZE> mask{};
+  if (sched_getaffinity(0, sizeof mask, mask.data()) != 0)
+    return ~(~cores << std::thread::hardware_concurrency());
+  for (std::size_t core = 0; core < cores.size(); ++core)
+    cores[core] = CPU_ISSET_S(core, sizeof mask, mask.data());
+  return cores;
+}
+
+int share_of_cores(const CoreSet& own, std::span<const CoreSet> masks, std::optional<int> quota) {
+  double share = 0;
+  int in_use = 0;
+  for (std::size_t core = 0; core < own.size(); ++core) {
+    const auto users =
+        std::ranges::count_if(masks, [&](const CoreSet& mask) { return mask[core]; });
+    if (users > 0) ++in_use;
+    if (own[core]) share += 1 / static_cast<double>(users);
+  }
+  if (quota && *quota < in_use) share = share * *quota / in_use;
+  return std::max(1, static_cast<int>(share + 1e-6));  // Six thirds may add up to just under 2.
+}
+
 int usable_cores() {
-  std::array<cpu_set_t, 8> mask{};  // 8192 processors, the most that Linux supports
-  const int cores = sched_getaffinity(0, sizeof mask, mask.data()) == 0
-                        ? CPU_COUNT_S(sizeof mask, mask.data())
-                        : static_cast<int>(std::thread::hardware_concurrency());
-  return std::max(1, std::min(cores, cpu_quota().value_or(cores)));
+  const CoreSet own = affinity_mask();
+  return share_of_cores(own, {&own, 1}, cpu_quota());
 }
 
 DeviceInfo survey_cpu() {

@@ -114,11 +114,8 @@ void replicate_as_rank(const ContextOptions& devices, const ReplicaOptions& opti
   if (communicator.rank() < 0 || communicator.rank() >= communicator.size()) {
     fail("replicate: the communicator has rank {} of {}", communicator.rank(), communicator.size());
   }
-  const auto [place, neighbours] = place_on_host(communicator, options.time_limit);
+  const auto [place, cores] = place_on_host(communicator, options.time_limit);
   const std::vector<std::string> names = replica_devices(devices.device, true);
-  // mpirun may have bound the process to its share of the cores already.
-  const int cores =
-      std::min(usable_cores(), static_cast<int>(std::thread::hardware_concurrency()) / neighbours);
   const Context context =
       replica_context(devices, names[place % names.size()], communicator.rank(), cores);
   run_replica(std::make_shared<ReplicaState>(context, options, communicator), body);

@@ -9,6 +9,7 @@
 
 #include "devices/base/fail.h"
 #include "devices/base/modules.h"
+#include "devices/context/host.h"
 #include "devices/sharding/collectives/modules.h"
 #include "framework/model/model_state.h"
 
@@ -60,15 +61,23 @@ std::string disagreement(std::span<const Announcement> all) {
 
 }  // namespace
 
-std::pair<int, int> place_on_host(Communicator& communicator, double time_limit) {
-  std::vector<HostName> names(communicator.size());
+HostPlace place_on_host(Communicator& communicator, double time_limit) {
+  struct Seat {
+    HostName host;
+    CoreSet mask;
+  };
+  std::vector<Seat> seats(communicator.size());
   std::vector<std::size_t> offsets;
-  for (std::size_t rank = 0; rank <= names.size(); ++rank)
-    offsets.push_back(rank * sizeof(HostName));
-  const auto own = names.begin() + communicator.rank();
-  *own = host_name();
-  communicator.all_gather({names.data(), DType::u8, offsets, time_limit});
-  return {std::count(names.begin(), own, *own), std::ranges::count(names, *own)};
+  for (std::size_t rank = 0; rank <= seats.size(); ++rank) offsets.push_back(rank * sizeof(Seat));
+  const auto own = seats.begin() + communicator.rank();
+  *own = {host_name(), affinity_mask()};
+  communicator.all_gather({seats.data(), DType::u8, offsets, time_limit});
+  std::vector<CoreSet> masks;
+  for (const Seat& seat : seats) {
+    if (seat.host == own->host) masks.push_back(seat.mask);
+  }
+  return {static_cast<int>(std::ranges::count(seats.begin(), own, own->host, &Seat::host)),
+          share_of_cores(own->mask, masks, cpu_quota())};
 }
 
 ReplicaState::ReplicaState(const Context& context, const ReplicaOptions& options, Team& team,

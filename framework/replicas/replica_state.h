@@ -109,7 +109,10 @@ class ReplicaState {
   std::vector<std::size_t> offsets_;
 };
 
-/// Each replica's place among those on its host, as a rank and a count.
-std::pair<int, int> place_on_host(Communicator& communicator, double time_limit);
+struct HostPlace {
+  int index = 0;  ///< among the ranks of the host
+  int cores = 1;  ///< this rank's share
+};
+HostPlace place_on_host(Communicator& communicator, double time_limit);
 
 }  // namespace ebb::detail

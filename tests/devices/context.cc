@@ -121,6 +121,29 @@ TEST_CASE("the number of cores follows the affinity mask") {
   REQUIRE(sched_setaffinity(0, sizeof all, &all) == 0);
 }
 
+TEST_CASE("processes share the cores that their masks have in common, and the quota") {
+  using Shares = std::vector<int>;
+  const auto cores = [](int first, int count) { return ~(~CoreSet() << count) << first; };
+  const auto shares = [](const std::vector<CoreSet>& masks, std::optional<int> quota = {}) {
+    Shares all;
+    all.reserve(masks.size());
+    for (const CoreSet& own : masks) all.push_back(share_of_cores(own, masks, quota));
+    return all;
+  };
+  CHECK(shares({cores(0, 8), cores(0, 8)}) == Shares{4, 4});
+  CHECK(shares(std::vector(3, cores(2000, 6))) == Shares{2, 2, 2});
+  CHECK(shares(std::vector(3, cores(0, 2))) == Shares{1, 1, 1});
+  CHECK(shares({cores(0, 2), cores(2, 6)}) == Shares{2, 6});
+  CHECK(shares({cores(0, 8), cores(0, 8), cores(8, 8)}) == Shares{4, 4, 8});
+  CHECK(shares({cores(0, 4), cores(0, 8)}) == Shares{2, 6});
+
+  CHECK(shares({cores(0, 64)}, 5) == Shares{5});
+  CHECK(shares(std::vector(4, cores(0, 64)), 8) == Shares{2, 2, 2, 2});
+  CHECK(shares({cores(0, 2), cores(2, 6)}, 8) == Shares{2, 6});
+  CHECK(shares({cores(0, 4), cores(4, 12)}, 8) == Shares{2, 6});
+  CHECK(shares({cores(0, 4), cores(4, 4)}, 1) == Shares{1, 1});
+}
+
 TEST_CASE("the CPU quota is the tightest of the control groups, rounded up") {
   CHECK(!quota_with({}));
   CHECK(!quota_with({{"/proc/self/cgroup", "0::/"}, {"/sys/fs/cgroup/cpu.max", "max 100000"}}));

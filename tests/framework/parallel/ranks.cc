@@ -6,6 +6,8 @@
 #include <filesystem>
 #include <thread>
 
+#include "devices/context/host.h"
+#include "devices/memory/device_state.h"
 #include "tests/framework/parallel/lesson.h"
 #include "tests/framework/parallel/resuming.h"
 
@@ -45,6 +47,13 @@ TEST_CASE("ranks equal one device after 50 steps" * doctest::test_suite("world")
     if (std::getenv("NCCL_HOSTID")) CHECK(replica.transport() == "NCCL");
     check_against_one_device(replica, every_optimizer()[3], DType::f64);
     check_against_one_device(replica, every_optimizer()[1], DType::f32);
+  });
+}
+
+TEST_CASE("unbound ranks of one host share out its cores" * doctest::test_suite("world")) {
+  replicate({.device = "cpu"}, [](const Replica& replica) {
+    CHECK(detail::state_of(replica.context().device()).backend().threads() ==
+          std::max(1, detail::usable_cores() / replica.size()));
   });
 }
 
