@@ -7,6 +7,7 @@
 #include "devices/cuda/cublas/products.h"
 #include "devices/cuda/cudnn/attentions.h"
 #include "devices/cuda/cudnn/convolutions.h"
+#include "devices/cuda/cudnn/poolings.h"
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/kernels/random_generator.h"
 #include "devices/cuda/module.h"
@@ -157,12 +158,16 @@ class CudaBackend final : public Backend {
         : memory(stream),
           queue(make_compile_queue(stream, options)),
           products(stream, options),
-          convolutions(stream, options),
-          attentions(stream) {}
+          engines(stream),
+          convolutions(stream, engines, options),
+          poolings(stream, engines, options),
+          attentions(stream, engines) {}
     VirtualMemory memory;
     CompileQueue queue;
     Products products;
+    CudnnEngines engines;
     Convolutions convolutions;
+    Poolings poolings;
     Attentions attentions;
     std::optional<UploadRing> uploads;
     std::optional<RandomGenerator> generator;
@@ -185,6 +190,8 @@ class CudaBackend final : public Backend {
       return parts_->products.prepare(what, scratch);
     } else if constexpr (std::is_same_v<What, Convolution>) {
       return parts_->convolutions.prepare(what, scratch);
+    } else if constexpr (std::is_same_v<What, Pooling>) {
+      return parts_->poolings.prepare(what, scratch);
     } else if constexpr (std::is_same_v<What, Attention>) {
       if (!is_low_precision(what.dtype)) return tiled_attention(*this, what, scratch);
       if (!what.is_short) return parts_->attentions.prepare(what);

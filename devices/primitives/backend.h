@@ -53,6 +53,8 @@ class Kernel : public Recycled {
   /// `workspace` has workspace_bytes() bytes at a multiple of 256.
   virtual void run(void* const* operands, void* workspace) = 0;
   virtual std::size_t workspace_bytes() const { return 0; }
+  /// Whose code it runs, such as "cuDNN", for the profiler to say. Null if that goes unsaid.
+  virtual const char* provider() const { return nullptr; }
   /// False while a faster form is being compiled. A Replay made now would keep the slow one for
   /// good.
   virtual bool settled() { return true; }

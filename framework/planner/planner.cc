@@ -145,7 +145,7 @@ class Planner {
     list_effects(request_, batched_graph_, plan_);
     add_launches(lowered_, placement, devices, {lender_for(request_), may_overlap}, plan_);
     if (passes_.batching) offer_weights(lowered_, !request_.is_backward(), weights_, plan_);
-    if (inquiry.parameter_name) plan_.notes = note_launches(batched_graph_, lowered_, names);
+    if (inquiry.parameter_name) add_notes(names);
     if (may_overlap) plan_.copyable = copyable_bindings(graph_.catalog(), request_);
     plan_.rows = std::move(lowered_.rows);
     plan_.refitting.recipes = std::move(lowered_.recipes);
@@ -156,6 +156,15 @@ class Planner {
   }
 
  private:
+  void add_notes(const std::map<BufferId, std::string>& parameters) {
+    plan_.notes = note_launches(batched_graph_, lowered_, parameters);
+    for (std::size_t i = 0; i < plan_.notes.size(); ++i) {
+      const auto& kernel = plan_.launches[i].kernel;
+      if (kernel && kernel->provider())
+        plan_.notes[i].work.kernel += fmt::format(" by {}", kernel->provider());
+    }
+  }
+
   void lower_nodes() {
     const Tape& tape = *batched_graph_.tape;
     auto term = batched_graph_.terms.begin();

@@ -185,7 +185,7 @@ TEST_CASE("products in bf16 round only their sums, where the processor has them 
 
 TEST_CASE("TF32 products keep 10 bits and leave f64 alone [gpu]" *
           doctest::skip(!gpu_backend_expected())) {
-  Rig rig(true, true);
+  Rig rig(true, {.tf32 = true});
   Random random(4);
   for (int transposes = 0; transposes < 4; ++transposes) {
     rig.check(make_case(random, dense(DType::f32, 128, 512, 768, transposes), 0x1p-11));

@@ -169,12 +169,12 @@ std::unique_ptr<Kernel> Target::prepare(const Primitive& primitive) {
   return kernel;
 }
 
-Rig::Rig(bool gpu, bool tf32) : gpu_(gpu) {
+Rig::Rig(bool gpu, const BackendOptions& gpu_options) : gpu_(gpu) {
   if (gpu) {
     std::string problem;
     const CudaModule* module = load_cuda_module(problem);
     if (module == nullptr) fail("a GPU is required: {}", problem);
-    targets_.push_back(std::make_unique<Target>("gpu:0", module->open(0, {.tf32 = tf32})));
+    targets_.push_back(std::make_unique<Target>("gpu:0", module->open(0, gpu_options)));
     return;
   }
   for (const std::string& set : cpu_instruction_sets()) {

@@ -114,7 +114,7 @@ class Target {
 /// Either the CPU, in every instruction set with one and three threads, or the GPU.
 class Rig {
  public:
-  explicit Rig(bool gpu, bool tf32 = false);
+  explicit Rig(bool gpu, const BackendOptions& gpu_options = {.tf32 = false});
   bool is_gpu() const { return gpu_; }
 
   /// Reports at most one failure, and throws nothing.

@@ -103,10 +103,10 @@ Convolution layer(std::int64_t batch, std::int64_t channels, std::int64_t filter
 
 /// Checks the forward pass and the gradient on values from `draw`.
 void check_pooling(Rig& rig, Random& random, Pooling p, const char* data,
-                   const std::function<double()>& draw) {
+                   const std::function<double(Random&, DType)>& draw) {
   const auto& [h, w] = p.axes;
   Values x(p.batch * h.input * w.input * p.channels), dx(x.size());
-  for (double& value : x) value = rounded(p.dtype, draw());
+  for (double& value : x) value = rounded(p.dtype, draw(random, p.dtype));
   const Values dy = random.values(p.dtype, p.batch * h.output * w.output * p.channels);
   Values y(dy.size());
   std::vector<std::int64_t> winners(y.size(), -1);
@@ -125,30 +125,49 @@ void check_pooling(Rig& rig, Random& random, Pooling p, const char* data,
   const auto given = [&](const Values& values) { return input(p.dtype, values, shift); };
   rig.check({"Pooling forward " + text, p, {given(x), output(p.dtype, y, {0}, shift)}});
   p.kind = Pooling::Kind::gradient;
-  const double tolerance = 2 * epsilon(p.dtype) * static_cast<double>(h.size * w.size);
+  const TypeTraits& type = traits_of(p.dtype);
+  Values tolerance(dx.size(), 2 * epsilon(type.compute) * static_cast<double>(h.size * w.size));
+  if (is_low_precision(p.dtype)) {  // Sums are rounded to 16 bits only once.
+    for (std::size_t i = 0; i < dx.size(); ++i)
+      tolerance[i] += type.rounding_unit * std::abs(dx[i]);
+  }
   rig.check({"Pooling gradient " + text,
              p,
-             {given(x), given(y), given(dy), output(p.dtype, dx, {tolerance}, shift)}});
+             {given(x), given(y), given(dy), output(p.dtype, dx, tolerance, shift)}});
 }
 
 /// Runs the usual layers, then `count` random ones.
 void sweep_poolings(Rig& rig, int count, const char* data,
-                    const std::function<double(Random&)>& draw) {
+                    const std::function<double(Random&, DType)>& draw) {
   Random random(10), values(11);
   const auto check = [&](DType dtype, std::int64_t batch, std::int64_t channels, const Axes& axes) {
-    check_pooling(rig, values, {Pooling::Kind::forward, dtype, batch, channels, axes}, data,
-                  [&] { return draw(values); });
+    Pooling p{Pooling::Kind::forward, dtype, batch, channels, axes};
+    check_pooling(rig, values, p, data, draw);
+    if (!rig.is_gpu()) return;
+    // A small one runs on cuDNN. Ebb's kernel gets its chance with a batch that is worth timing.
+    p.batch +=
+        (1 << 18) / (channels * axes[0].output * axes[0].size * axes[1].output * axes[1].size);
+    check_pooling(rig, values, p, data, draw);
   };
-  for (const DType dtype : real_types) {
+  std::vector<DType> types(real_types.begin(), real_types.end());
+  if (rig.is_gpu()) types.insert(types.end(), {DType::bf16, DType::f16});
+  for (const DType dtype : types) {
     check(dtype, 8, 32, square(axis(28, 2, 2)));
     check(dtype, 3, 64, square(axis(7, 2, 2, 0, 1)));
     check(dtype, 2, 19, square(axis(9, 3, 2, 1, 1)));
+    check(dtype, 2, 16, square(axis(12, 3, 2, 0, 1)));
   }
   for (int i = 0; i < count; ++i) {
     const Axes axes{random_axis(random, true), random_axis(random, true)};
     const std::int64_t batch = random.integer(1, 3);
-    check(real_types[i % 2], batch, random.pick({1, 3, 8, 17, 32, 70}), axes);
+    check(types[i % types.size()], batch, random.pick({1, 3, 8, 17, 32, 70}), axes);
   }
+}
+
+/// Leaves some windows with nothing above the lowest finite number, among others that have more.
+double mostly_lowest(Random& random, DType dtype) {
+  if (random.one_in(4)) return random.one_in(20) ? not_a_number : random.real(-1, 1);
+  return random.one_in(6) ? traits_of(dtype).lowest : -infinity;
 }
 
 }  // namespace
@@ -190,7 +209,7 @@ TEST_ON_BACKENDS("convolutions with many channels agree with the naive sum") {
 }
 
 TEST_CASE("TF32 convolutions keep 10 bits [gpu]" * doctest::skip(!gpu_backend_expected())) {
-  Rig rig(true, true);
+  Rig rig(true, {.tf32 = true});
   Random random(12);
   check_convolution(rig, random, layer(16, 1, 32, square(axis(28, 5, 1, 2, 2))), 0x1p-10);
   check_convolution(rig, random, layer(16, 32, 64, square(axis(14, 5, 1, 2, 2))), 0x1p-11);
@@ -199,24 +218,35 @@ TEST_CASE("TF32 convolutions keep 10 bits [gpu]" * doctest::skip(!gpu_backend_ex
 
 TEST_ON_BACKENDS("pooling of negative values never picks the padding") {
   sweep_poolings(rig, rig.is_gpu() ? 20 : 120, "negative values",
-                 [](Random& random) { return random.real(-9, -1); });
+                 [](Random& random, DType /*dtype*/) { return random.real(-9, -1); });
 }
 
 TEST_ON_BACKENDS("pooling gives ties to the first cell") {
-  sweep_poolings(rig, rig.is_gpu() ? 6 : 60, "ties", [](Random& random) {
+  sweep_poolings(rig, rig.is_gpu() ? 12 : 60, "ties", [](Random& random, DType /*dtype*/) {
     return random.pick({-1.0, 0.0, 0.0, 2.0});
   });
 }
 
 TEST_ON_BACKENDS("pooling lets NaN win") {
-  sweep_poolings(rig, rig.is_gpu() ? 6 : 60, "some NaN", [](Random& random) {
+  sweep_poolings(rig, rig.is_gpu() ? 12 : 60, "some NaN", [](Random& random, DType /*dtype*/) {
     return random.one_in(5) ? random.pick({not_a_number, infinity}) : random.real(-1, 1);
   });
 }
 
 TEST_ON_BACKENDS("pooling picks a real cell among -inf") {
-  sweep_poolings(rig, rig.is_gpu() ? 6 : 60, "mostly -inf",
-                 [](Random& random) { return random.one_in(8) ? random.real(-1, 1) : -infinity; });
+  sweep_poolings(rig, rig.is_gpu() ? 12 : 60, "mostly -inf", [](Random& random, DType /*dtype*/) {
+    return random.one_in(8) ? random.real(-1, 1) : -infinity;
+  });
+}
+
+TEST_ON_BACKENDS("pooling tells -inf from the lowest finite number") {
+  sweep_poolings(rig, rig.is_gpu() ? 24 : 60, "the lowest numbers", mostly_lowest);
+}
+
+TEST_CASE("large poolings are right on cuDNN, which deterministic mode takes [gpu]" *
+          doctest::skip(!gpu_backend_expected())) {
+  Rig rig(true, {.deterministic = true});
+  sweep_poolings(rig, 24, "the lowest numbers", mostly_lowest);
 }
 
 }  // namespace ebb::test

@@ -12,7 +12,8 @@ namespace ebb::detail::gpu {
 
 class Attentions {
  public:
-  explicit Attentions(Stream& stream) : stream_(stream), engines_(stream), tuner_(stream) {}
+  Attentions(Stream& stream, CudnnEngines& engines)
+      : stream_(stream), engines_(engines), tuner_(stream) {}
 
   /// Whether cuDNN has sound kernels for both kinds, whatever the strides. It compiles nothing, and
   /// allocates only for sizes that are new.
@@ -77,7 +78,7 @@ class Attentions {
   }
 
   Stream& stream_;
-  CudnnEngines engines_;
+  CudnnEngines& engines_;
   Tuner tuner_;
   RecentCache<Settings, bool> has_engines_{1024};
 };

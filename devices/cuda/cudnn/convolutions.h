@@ -14,11 +14,11 @@ namespace ebb::detail::gpu {
 
 class Convolutions {
  public:
-  Convolutions(Stream& stream, const BackendOptions& options)
+  Convolutions(Stream& stream, CudnnEngines& engines, const BackendOptions& options)
       : stream_(stream),
         tf32_(options.tf32),
         deterministic_(options.deterministic),
-        engines_(stream),
+        engines_(engines),
         tuner_(stream,
                deterministic_ ? "" : fmt::format("cuDNN {}, TF32 {}", cudnnGetVersion(), tf32_)) {}
 
@@ -89,7 +89,7 @@ class Convolutions {
 
   Stream& stream_;
   bool tf32_, deterministic_;
-  CudnnEngines engines_;
+  CudnnEngines& engines_;
   Tuner tuner_;
   RecentCache<Tuner::Key, bool> has_engine_{1024};
 };

@@ -51,11 +51,7 @@ class PlanKernel final : public Kernel {
       if (std::exchange(addresses_[i], address) != address) pack_ = {};
     }
     if (pack_.get() == nullptr) pack_ = make_pack();
-    cudaStream_t stream = nullptr;
-    check(cudnnGetStream(plan_->handle, &stream), "cudnnGetStream");
-    if (stream != plan_->stream.get()) {  // A capture may have a stream of its own.
-      check(cudnnSetStream(plan_->handle, plan_->stream.get()), "cudnnSetStream");
-    }
+    follow_stream(plan_->handle, plan_->stream);
     for (const Operation::Fill& fill : operation_.fills) {
       check(driver().fill_words(reinterpret_cast<CUdeviceptr>(workspace) + fill.offset, fill.value,
                                 fill.count, plan_->stream.get()),
@@ -182,10 +178,16 @@ bool build(Plan& plan) {
 
 }  // namespace
 
+void follow_stream(cudnnHandle_t handle, const Stream& stream) {
+  cudaStream_t current = nullptr;
+  check(cudnnGetStream(handle, &current), "cudnnGetStream");
+  if (current != stream.get()) check(cudnnSetStream(handle, stream.get()), "cudnnSetStream");
+}
+
 cudnnHandle_t CudnnEngines::handle() {
   if (!handle_) {
     check(cudnnCreate(OutPointer(handle_)), "cudnnCreate");
-    check(cudnnSetStream(handle_.get(), stream_.get()), "cudnnSetStream");
+    follow_stream(handle_.get(), stream_);
   }
   return handle_.get();
 }
@@ -212,8 +214,8 @@ std::vector<Candidate> CudnnEngines::find(std::optional<Operation> operation,
       if (!demands.any && !notes.meet(demands)) continue;
       const auto plan = std::make_shared<Plan>(stream_, handle(), graph, std::move(configuration));
       if (!build(*plan) || plan->workspace_bytes > demands.workspace_limit) continue;
-      candidates.push_back({[plan] { return std::make_unique<PlanKernel>(plan); },
-                            !notes.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)});
+      candidates.push_back({.make = [plan] { return std::make_unique<PlanKernel>(plan); },
+                            .preferred = !notes.has(CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC)});
     }
   }
   return candidates;

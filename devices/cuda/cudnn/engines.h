@@ -16,6 +16,9 @@ struct EngineDemands {
   bool any = false;          ///< whether to take an engine whatever cuDNN notes about it
 };
 
+/// Call it before giving cuDNN work, since a capture may have a stream of its own.
+void follow_stream(cudnnHandle_t handle, const Stream& stream);
+
 /// Use it under the stream's lock. It outlives its candidates and their kernels.
 class CudnnEngines {
  public:
@@ -25,10 +28,9 @@ class CudnnEngines {
   std::vector<Candidate> find(std::optional<Operation> operation, const EngineDemands& demands);
   /// Whether the heuristics know of one, which is far quicker to ask than to compile it.
   bool has_any(Operation operation);
-
- private:
   cudnnHandle_t handle();
 
+ private:
   Stream& stream_;
   Owned<cudnnHandle_t, cudnnDestroy> handle_;  ///< made on first use
 };

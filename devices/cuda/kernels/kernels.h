@@ -9,15 +9,19 @@ namespace ebb::detail::gpu {
 
 /// Wraps a function that takes the arguments of Kernel::run.
 template <class Run>
-std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
+std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run,
+                                    const char* provider = nullptr) {
   struct Launcher final : Kernel {
-    Launcher(std::size_t bytes, Run launches) : bytes(bytes), launches(std::move(launches)) {}
+    Launcher(std::size_t bytes, Run launches, const char* name)
+        : bytes(bytes), launches(std::move(launches)), name(name) {}
     void run(void* const* operands, void* workspace) override { launches(operands, workspace); }
     std::size_t workspace_bytes() const override { return bytes; }
+    const char* provider() const override { return name; }
     std::size_t bytes;
     Run launches;
+    const char* name;
   };
-  return std::make_unique<Launcher>(workspace_bytes, std::move(run));
+  return std::make_unique<Launcher>(workspace_bytes, std::move(run), provider);
 }
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
@@ -36,7 +40,10 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Product& product);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Convolution& convolution);
 /// For one that is_depthwise() too.
 std::unique_ptr<Kernel> make_depthwise(Stream& stream, const Convolution& convolution);
+/// For a pooling that passes check_limits().
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
+/// Runs after cuDNN on the same operands, and corrects the windows that cuDNN cannot get right.
+std::unique_ptr<Kernel> make_mender(Stream& stream, const Pooling& pooling);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);

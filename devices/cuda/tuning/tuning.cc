@@ -14,8 +14,8 @@ namespace ebb::detail::gpu {
 namespace {
 
 constexpr double never = std::numeric_limits<double>::infinity();
-/// How much faster a kernel must be to win if its results vary from run to run.
-constexpr double nondeterminism_handicap = 1.25;
+/// How much faster a candidate must be to win if it is not preferred.
+constexpr double handicap = 1.25;
 
 /// The largest workspace that any kernel wants and the pool can give.
 std::span<std::byte> borrow_workspace(const std::vector<std::unique_ptr<Kernel>>& kernels,
@@ -108,7 +108,7 @@ std::optional<std::size_t> Tuner::judge(const Contest& contest, const Scratch& s
   for (std::size_t index = 0; index < kernels.size(); ++index) {
     if (kernels[index]->workspace_bytes() > workspace.size()) continue;
     const double score = time_kernel(stream_, *kernels[index], operands.data(), workspace.data()) *
-                         (contest.candidates[index].deterministic ? 1 : nondeterminism_handicap);
+                         (contest.candidates[index].preferred ? 1 : handicap);
     if (score < best) {
       best = score;
       winner = index;

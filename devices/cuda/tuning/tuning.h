@@ -14,7 +14,8 @@ namespace ebb::detail::gpu {
 struct Candidate {
   /// Kernels share whatever was costly to build, and keep it alive.
   std::function<std::unique_ptr<Kernel>()> make;
-  bool deterministic = true;
+  /// If not, it wins only where it is 1.25 times as fast as every candidate that is.
+  bool preferred = true;
 };
 
 struct Contest {

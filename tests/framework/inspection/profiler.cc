@@ -96,6 +96,21 @@ TEST_EVERYWHERE("loops, convolutions, lookups and transfers are described") {
   if (device != "cpu") CHECK(only_row(profiler, "transfer").bytes == 2 * 4 * 48);
 }
 
+TEST_ON_DEVICES("a profile says that cuDNN pools on a GPU, both ways and with any padding") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const Parameter images = model.add("images", {2, 8, 6, 6}, init::constant(1));
+  const std::string kernel = device == "gpu" ? "pooling by cuDNN" : "pooling";
+  for (const Padding& padding : {Padding(0), Padding(1), Padding::same, Padding{2, 0, 0, 1}}) {
+    Graph graph(context);
+    const Profiler profiler(context);
+    graph.backward(
+        sum(max_pool2d(graph.parameter(images), {.window = 3, .stride = 2, .padding = padding})));
+    CHECK(only_row(profiler, kernel).op == "max_pool2d");
+    CHECK(only_row(profiler, kernel, true).calls == 1);
+  }
+}
+
 TEST_CASE("a primitive with no count of flops is named for its op, and has its bytes") {
   const Context context = context_on("cpu");
   Graph graph(context);
