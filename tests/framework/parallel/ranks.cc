@@ -7,6 +7,7 @@
 #include <numeric>
 #include <thread>
 
+#include "devices/context/host.h"
 #include "framework/replicas/replica_state.h"
 #include "tests/framework/parallel/held_gpu.h"
 #include "tests/framework/parallel/resuming.h"
@@ -49,6 +50,13 @@ TEST_CASE("ranks equal one device after 50 steps" * doctest::test_suite("world")
     if (std::getenv("NCCL_HOSTID")) CHECK(replica.transport() == "NCCL");
     check_against_one_device(replica, every_optimizer()[3], DType::f64);
     check_against_one_device(replica, every_optimizer()[1], DType::f32);
+  });
+}
+
+TEST_CASE("unbound ranks of one host share out its cores" * doctest::test_suite("world")) {
+  replicate({.device = "cpu"}, [](const Replica& replica) {
+    CHECK(detail::state_of(replica.context().device()).backend().threads() ==
+          std::max(1, detail::usable_cores() / replica.size()));
   });
 }
 
