@@ -9,6 +9,8 @@ embedded_example = executable('embedded', 'embedded.cc', link_with: example_supp
   dependencies: [ebb, fmt, threads])
 executable('gan', 'gan.cc', link_with: example_support, dependencies: [ebb, fmt])
 executable('cnn', 'cnn.cc', 'support/mnist.cc', link_with: example_support, dependencies: [ebb, fmt])
+executable('diffusion', 'diffusion.cc', 'support/mnist.cc', link_with: example_support,
+  dependencies: [ebb, fmt])
 data_parallel_example = executable('data_parallel', 'data_parallel.cc', 'support/mnist.cc',
   link_with: example_support, dependencies: [ebb, fmt])
 executable('char_gpt', 'char_gpt.cc', link_with: example_support, dependencies: [ebb, fmt])

@@ -7,8 +7,6 @@
 namespace example {
 namespace {
 
-constexpr std::size_t side = 28;
-
 /// Copies of MNIST differ in one dash or dot.
 std::string find_file(const std::string& folder, const std::string& name, const std::string& kind) {
   const std::filesystem::path base(folder);
@@ -50,7 +48,6 @@ ebb::Expr Mnist::images(ebb::Graph& graph, std::span<const std::size_t> samples)
     const auto image = std::span(pixels_).subspan(sample * side * side, side * side);
     batch.insert(batch.end(), image.begin(), image.end());
   }
-  constexpr double mean = 72.9, deviation = 90.0;  // of Fashion-MNIST's training set
   const ebb::Expr bytes = graph.input({samples.size(), 1, side, side}, batch);
   return (cast(bytes, ebb::DType::f32) - mean) / deviation;
 }

@@ -11,6 +11,9 @@ namespace example {
 
 class Mnist {
  public:
+  static constexpr std::int64_t side = 28;
+  static constexpr double mean = 72.9, deviation = 90.0;  ///< of Fashion-MNIST's training pixels
+
   /// `part` is "train" or "t10k". The files may be plain or gzip.
   Mnist(const std::string& folder, const std::string& part);
 

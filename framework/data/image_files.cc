@@ -1,4 +1,4 @@
-// Reading PNG and JPEG files, with libpng and libjpeg.
+// Reading PNG and JPEG files and writing PNG ones, with libpng and libjpeg.
 #include <ebb/image.h>
 #include <ebb/read_file.h>
 #include <png.h>
@@ -9,6 +9,7 @@
 #include <cstdio>
 #include <span>
 
+#include "framework/data/check_pixels.h"
 #include "framework/data/orientation.h"
 #include "framework/files/input_file.h"
 
@@ -197,6 +198,20 @@ Image read_image(const std::string& path) {
     }
     return detail::upright(std::move(photo));
   });
+}
+
+void write_png(const std::string& path, const Image& image) {
+  detail::check_pixels("write_png", image);
+  png_image png{};
+  png.version = PNG_IMAGE_VERSION;
+  png.width = static_cast<png_uint_32>(std::min<std::int64_t>(image.width, PNG_UINT_32_MAX));
+  png.height = static_cast<png_uint_32>(std::min<std::int64_t>(image.height, PNG_UINT_32_MAX));
+  png.format = PNG_FORMAT_RGB;
+  png_alloc_size_t size = PNG_IMAGE_PNG_SIZE_MAX(png);
+  std::string bytes(size, '\0');
+  if (png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) == 0)
+    detail::fail("cannot write '{}': {}", path, png.message);
+  write_file(path, {bytes.data(), size});
 }
 
 }  // namespace ebb

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "devices/base/fail.h"
+#include "framework/data/check_pixels.h"
 
 namespace ebb {
 namespace {
@@ -14,15 +14,6 @@ Image blank_image(const char* action, std::int64_t height, std::int64_t width) {
     detail::fail("{}: cannot make an image of {} by {}", action, height, width);
   }
   return {height, width, std::vector<std::uint8_t>(static_cast<std::size_t>(3 * height * width))};
-}
-
-void check_pixels(const char* action, const Image& image) {
-  const std::int64_t count = std::ssize(image.pixels);
-  if (image.height < 1 || image.width < 1 || image.height > count / image.width ||
-      3 * image.height * image.width != count) {
-    detail::fail("{}: an image of {} by {} cannot have {} bytes", action, image.height, image.width,
-                 count);
-  }
 }
 
 double filter_weight(ImageFilter filter, double distance) {
@@ -66,7 +57,7 @@ Image resample_and_transpose(const Image& image, std::int64_t width, ImageFilter
 }  // namespace
 
 Image resize(const Image& image, Integer height, Integer width, ImageFilter filter) {
-  check_pixels("resize", image);
+  detail::check_pixels("resize", image);
   if (height < 1 || width < 1) {
     detail::fail("resize: cannot make an image of {} by {}", std::int64_t{height},
                  std::int64_t{width});
@@ -75,7 +66,7 @@ Image resize(const Image& image, Integer height, Integer width, ImageFilter filt
 }
 
 Image resize(const Image& image, Integer shorter, ImageFilter filter) {
-  check_pixels("resize", image);
+  detail::check_pixels("resize", image);
   if (shorter < 1 || shorter > 1 << 16) {
     detail::fail("resize: cannot make a shorter side of {}", std::int64_t{shorter});
   }
@@ -84,7 +75,7 @@ Image resize(const Image& image, Integer shorter, ImageFilter filter) {
 }
 
 Image crop(const Image& image, Integer top, Integer left, Integer height, Integer width) {
-  check_pixels("crop", image);
+  detail::check_pixels("crop", image);
   if (top < 0 || left < 0 || height > image.height - top || width > image.width - left) {
     detail::fail("crop: {} by {} from row {} and column {} does not fit in {} by {}",
                  std::int64_t{height}, std::int64_t{width}, std::int64_t{top}, std::int64_t{left},
@@ -104,12 +95,12 @@ Image center_crop(const Image& image, Integer height, Integer width) {
     const std::int64_t spare = whole - std::clamp<std::int64_t>(part, 0, whole);
     return spare / 2 + (spare % 4 == 3 ? 1 : 0);
   };
-  check_pixels("center_crop", image);
+  detail::check_pixels("center_crop", image);
   return crop(image, margin(image.height, height), margin(image.width, width), height, width);
 }
 
 Image flip(const Image& image) {
-  check_pixels("flip", image);
+  detail::check_pixels("flip", image);
   Image result = image;
   for (std::int64_t i = 0; i < image.height * image.width; ++i) {
     const std::int64_t mirrored = i + image.width - 1 - 2 * (i % image.width);
@@ -119,7 +110,7 @@ Image flip(const Image& image) {
 }
 
 std::vector<float> normalize(const Image& image, const ChannelStatistics& statistics) {
-  check_pixels("normalize", image);
+  detail::check_pixels("normalize", image);
   const std::size_t count = image.pixels.size() / 3;
   std::vector<float> values(3 * count);
   for (std::size_t channel = 0; channel < 3; ++channel) {

@@ -1,4 +1,4 @@
-// Pictures on the host: reading PNG and JPEG files, and the usual transforms.
+// Pictures on the host: PNG and JPEG files, and the usual transforms.
 #pragma once
 
 #include <ebb/shape.h>
@@ -15,11 +15,13 @@ struct Image {
   std::vector<std::uint8_t> pixels;  ///< [height, width, 3]: red, green and blue
 };
 
-/// Whether this build has libpng and libjpeg. If not, read_image is an error.
+/// Whether this build has libpng and libjpeg. If not, read_image and write_png are errors.
 bool can_read_images();
 /// Reads PNG or JPEG, whatever the file's name, and turns it upright as its EXIF data says. Grey
 /// and CMYK become RGB. The colours are those stored, with no transparency or profile applied.
 Image read_image(const std::string& path);
+/// Replaces the file atomically.
+void write_png(const std::string& path, const Image& image);
 
 enum class ImageFilter : std::uint8_t { bilinear, bicubic };
 

@@ -165,6 +165,19 @@ TEST_CASE("a picture that is cut short, or claims a huge size, is an error that 
   CHECK_THROWS_WITH_AS(decoded(huge), name, ebb::Error);
 }
 
+TEST_CASE("a written PNG has the image's pixels, and a refused one leaves the old file" *
+          doctest::skip(!ebb::can_read_images())) {
+  const ebb::testing::ScratchFolder folder;
+  const std::string path = folder.write("picture.png", "old");
+  CHECK_THROWS_WITH_AS(write_png(path, ebb::Image{4, 4, pillow::clear_png}),
+                       doctest::Contains("4 by 4"), ebb::Error);
+  CHECK(ebb::read_file(path) == "old");
+  write_png(path, ebb::Image{4, 5, pillow::clear_png});
+  const ebb::Image image = ebb::read_image(path);
+  CHECK(image.height == 4);
+  CHECK(image.pixels == pillow::clear_png);
+}
+
 TEST_CASE("resizing gives Pillow's pixels") {
   const ebb::Image image{4, 5, pillow::clear_png};
   check_levels(resize(image, 6, 2), pillow::bilinear_6_by_2, 1);
