@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <cmath>
 #include <numbers>
-#include <random>
 
 #include "support/loop.h"
 
@@ -16,8 +15,7 @@ namespace {
 using ebb::Expr;
 using std::numbers::pi;
 
-constexpr int width = 32, points = 128, epoch_steps = 1000;
-constexpr double peak_learning_rate = 1e-2;
+constexpr int width = 32, points = 1024, epoch_steps = 50;
 
 struct Network {
   explicit Network(const ebb::Model& model)
@@ -43,23 +41,20 @@ struct Network {
   ebb::Linear first, second, output;
 };
 
+/// L-BFGS needs the same loss each time, so the points are drawn once.
 void train(example::Setup& setup, const Network& network) {
-  std::mt19937_64 random(setup.flags.context.seed);
-  std::vector<float> values(points);
-  const auto draw = [&] {
-    for (float& value : values) value = std::uniform_real_distribution<float>()(random);
-    return setup.graph.input({points, 1}, values);
-  };
-  ebb::Adam optimizer(setup.model);
+  ebb::Graph& graph = setup.graph;
+  const ebb::Tensor xs = rand(graph, {points, 1}).to_tensor();
+  const ebb::Tensor ts = rand(graph, {points, 1}).to_tensor();
+  ebb::LBFGS optimizer(setup.model,
+                       {.max_iterations = 10, .history_size = 50, .strong_wolfe = true});
   example::Loop loop(setup);
   loop.add("optimizer", optimizer);
-  loop.add("random", random);
   loop.run_epochs({epoch_steps, 1}, [&](example::Samples /*unused*/) {
-    setup.graph.clear();
-    const Expr x = draw(), t = draw(), loss = network.loss(x, t);
-    optimizer.set_learning_rate(peak_learning_rate * (1 - loop.done()));
-    optimizer.minimize(loss);
-    return loss.item();
+    return optimizer.minimize([&] {
+      graph.clear();
+      return network.loss(graph.input(xs), graph.input(ts));
+    });
   });
 }
 
@@ -90,5 +85,5 @@ void program(const example::Flags& flags) {
 
 int main(int argc, char** argv) {
   return example::run(argc, argv, "Solves the heat equation with a physics-informed network.",
-                      {.data = {}, .epochs = 4}, program);
+                      {.data = {}, .epochs = 1}, program);
 }

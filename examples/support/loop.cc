@@ -92,7 +92,7 @@ void Best::offer(double score) {
 }
 
 void Best::restore() const {
-  for (const auto& [name, value] : values_) model_.parameter(name).set(value.to_vector());
+  for (const auto& [name, value] : values_) model_.parameter(name).set(value);
 }
 
 void Best::add_to(ebb::Checkpoint& checkpoint, const std::string& name) {

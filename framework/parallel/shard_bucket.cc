@@ -54,6 +54,17 @@ ShardBucket::ShardBucket(ReplicaState& replica, const OptimizerState& optimizer,
   for (const ShardExtent& extent : distribution.extents(count, replica.size()))
     offsets_.push_back(extent.start);
   offsets_.push_back(count);
+  if (optimizer.needs_whole_parameters) {
+    const std::vector<int> owners = optimizer.owners(replica.size());
+    for (int rank = 0; rank < replica.size(); ++rank) {
+      const auto own =
+          std::ranges::find_if(slots_, [&](auto slot) { return owners[slot] >= rank; });
+      offsets_[rank] =
+          own == slots_.end()
+              ? count
+              : (optimizer.slots[*own].parameter->offset - first_.offset) / size_of(first_.dtype);
+    }
+  }
 
   std::vector<std::size_t> byte_offsets = offsets_;
   for (std::size_t& offset : byte_offsets) offset *= size_of(first_.dtype);

@@ -5,7 +5,7 @@
 #include "devices/base/text.h"
 #include "devices/primitives/update_rule.h"
 #include "framework/replicas/replica_state.h"
-#include "framework/training/optimizer_state.h"
+#include "framework/training/custom_rule.h"
 
 namespace ebb {
 namespace detail {
@@ -26,9 +26,10 @@ std::string describe_training(const ReplicaState& replica, const OptimizerState&
                     "no further parameter\n"
                     "the optimizer {}({}, {}, {}, {}, {}, {}, {}) on \"{}\", after {} steps\n"
                     "bucket_bytes = {}",
-                    rule_name(rule.rule), rule.beta1, rule.beta2, rule.epsilon, rule.weight_decay,
-                    rule.rate_decay, rule.initial_sum, rule.variant, optimizer.scope.prefix(),
-                    optimizer.steps, replica.options().bucket_bytes);
+                    optimizer.custom_rule ? optimizer.custom_rule->name() : rule_name(rule.rule),
+                    rule.beta1, rule.beta2, rule.epsilon, rule.weight_decay, rule.rate_decay,
+                    rule.initial_sum, rule.variant, optimizer.scope.prefix(), optimizer.steps,
+                    replica.options().bucket_bytes);
 }
 
 void require_alike(ReplicaState& replica, const OptimizerState& optimizer) {

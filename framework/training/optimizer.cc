@@ -6,18 +6,26 @@
 
 #include "devices/base/fail.h"
 #include "devices/context/timeline.h"
-#include "framework/training/optimizer_state.h"
+#include "framework/training/custom_rule.h"
 
 namespace ebb {
 namespace detail {
-namespace {
 
-void require_range(const char* name, double value,
-                   double limit = std::numeric_limits<double>::infinity()) {
+void require_range(const char* name, double value, double limit) {
   if (std::isnan(value) || value < 0 || value >= limit) {
     fail("optimizer: {} must be in [0, {}), not {}", name, limit, value);
   }
 }
+
+void require_trainable_type(const Scope& scope) {
+  if (const DType dtype = state_of(scope).dtype(); is_low_precision(dtype)) {
+    fail(
+        "optimizer: a model in {} cannot be trained; make it in f32, and set the graph's precision",
+        dtype);
+  }
+}
+
+namespace {
 
 void check_step(const StepOptions& options) {
   require_range("samples", static_cast<double>(std::int64_t{options.samples}));
@@ -77,9 +85,7 @@ double gradient_norm(OptimizerState& optimizer) {
 void update_pieces(OptimizerState& optimizer, std::span<UpdatePiece> pieces,
                    const Update& settings) {
   const auto group_of = [&](const UpdatePiece& piece) {
-    const GroupOptions& group = piece.slot->group;
-    return std::pair(group.learning_rate_factor,
-                     group.weight_decay.value_or(settings.weight_decay));
+    return std::pair(piece.slot->learning_rate(settings), piece.slot->weight_decay(settings));
   };
   const auto order = [&](const UpdatePiece& piece) {
     return std::pair(group_of(piece), piece.slot);
@@ -93,7 +99,7 @@ void update_pieces(OptimizerState& optimizer, std::span<UpdatePiece> pieces,
     optimizer.ranges.clear();
     for (; piece != pieces.end() && group_of(*piece) == group; ++piece)
       optimizer.ranges.push_back(piece->range);
-    update.learning_rate = settings.learning_rate * group.first;
+    update.learning_rate = group.first;
     update.weight_decay = group.second;
     update.ranges = optimizer.ranges;
     run_update(device, update);
@@ -124,9 +130,13 @@ bool take_step(OptimizerState& optimizer, const StepOptions& options) {
     if (options.clip_norm != 0)
       settings.gradient_factor *= std::min(options.clip_norm / (norm + 1e-6), 1.0);
   }
-  for_each_device(optimizer.pieces, [&](std::span<UpdatePiece> pieces) {
-    update_pieces(optimizer, pieces, settings);
-  });
+  if (optimizer.custom_rule) {
+    optimizer.custom_rule->step(optimizer.pieces, settings);
+  } else {
+    for_each_device(optimizer.pieces, [&](std::span<UpdatePiece> pieces) {
+      update_pieces(optimizer, pieces, settings);
+    });
+  }
   state_of(optimizer.scope).journal.accept(&optimizer.scope);
   ++optimizer.steps;
   optimizer.stepper->finish(true);
@@ -180,7 +190,7 @@ Update rmsprop_settings(const RMSPropOptions& options) {
   return settings;
 }
 
-std::vector<Moment> moments_of(const Update& settings) {
+std::vector<Moment> moments_of_rule(const Update& settings) {
   using enum Update::Rule;
   if (settings.rule == adagrad) return {{1, "sum"}};
   if (settings.rule == adadelta) return {{0, "acc_delta"}, {1, "square_avg"}};
@@ -199,13 +209,9 @@ std::vector<Moment> moments_of(const Update& settings) {
 OptimizerState::OptimizerState(const Scope& trained, const Update& rule)
     : scope(trained),
       settings(rule),
-      moments(moments_of(rule)),
+      moments(moments_of_rule(rule)),
       stepper(make_whole_stepper(*this)) {
-  if (const DType dtype = state_of(scope).dtype(); is_low_precision(dtype)) {
-    fail(
-        "optimizer: a model in {} cannot be trained; make it in f32, and set the graph's precision",
-        dtype);
-  }
+  require_trainable_type(scope);
 }
 
 std::vector<OptimizerSlot>& OptimizerState::current_slots() {
@@ -228,6 +234,25 @@ double OptimizerState::scheduled_rate() const {
   const double factor = schedule ? schedule(steps) : 1;
   require_range("the schedule's factor", factor);
   return factor * settings.learning_rate;
+}
+
+std::span<const Moment> OptimizerState::moments_of(std::size_t slot) const {
+  if (!custom_rule) return moments;
+  return std::span(moments).first(custom_rule->moments_for(*slots[slot].parameter));
+}
+
+std::vector<int> OptimizerState::owners(int replicas) const {
+  const auto count_of = [](const OptimizerSlot& slot) {
+    return slot.parameter->can_train() ? slot.parameter->count : 0;
+  };
+  std::size_t total = 1, before = 0;
+  for (const OptimizerSlot& slot : slots) total += count_of(slot);
+  std::vector<int> ranks;
+  for (const OptimizerSlot& slot : slots) {
+    ranks.push_back(static_cast<int>((before + count_of(slot) / 2) * replicas / total));
+    before += count_of(slot);
+  }
+  return ranks;
 }
 
 }  // namespace detail

@@ -51,7 +51,7 @@ TensorMap Optimizer::history() const {
     if (optimizer.slots[i].steps == 0 || optimizer.slots[i].parameter->is_buffer()) continue;
     const detail::ParameterState& parameter = *optimizer.slots[i].parameter;
     history.emplace(parameter.name + ".step", count(optimizer.slots[i].steps));
-    for (const auto& [moment, name] : optimizer.moments) {
+    for (const auto& [moment, name] : optimizer.moments_of(i)) {
       auto copy = std::make_shared<detail::TensorState>(host, parameter.shape, parameter.dtype);
       optimizer.stepper->read_moment(i, moment, 0, {copy->block.data(), copy->bytes});
       history[parameter.name + '.' + name] = detail::PrivateAccess::make<Tensor>(std::move(copy));
@@ -72,7 +72,7 @@ void Optimizer::set_history(const TensorMap& history) {
     if (parameter.is_buffer() || !rest.contains(parameter.name + ".step")) continue;
     slots[i].steps = take_count(rest, parameter.name + ".step");
     if (slots[i].steps == 0) continue;
-    for (const auto& [moment, name] : optimizer.moments) {
+    for (const auto& [moment, name] : optimizer.moments_of(i)) {
       const Tensor values =
           take_entry(rest, parameter.name + '.' + name, parameter.shape, parameter.dtype);
       slots[i].moments[moment] = values.device().is_gpu() ? values.to(host) : values;
@@ -85,7 +85,7 @@ void Optimizer::set_history(const TensorMap& history) {
   optimizer.steps = steps;
   for (std::size_t i = 0; i < slots.size(); ++i) {
     if (std::exchange(optimizer.slots[i].steps, slots[i].steps) + slots[i].steps == 0) continue;
-    for (const auto& [moment, name] : optimizer.moments) {
+    for (const auto& [moment, name] : optimizer.moments_of(i)) {
       const Tensor& values = slots[i].moments[moment];
       optimizer.write_moment(i, moment,
                              slots[i].steps > 0 ? state_of(values).block.data() : nullptr);

@@ -22,7 +22,7 @@ void save_slot(OptimizerState& optimizer, std::size_t index, Saving& saving,
     saving.add_number(stem + "learning_rate_factor", group.learning_rate_factor);
   if (group.weight_decay) saving.add_number(stem + "weight_decay", *group.weight_decay);
   if (slot.steps == 0) return;
-  for (const auto& [moment, name] : optimizer.moments) {
+  for (const auto& [moment, name] : optimizer.moments_of(index)) {
     TensorEntry entry{stem + name, slot.parameter->dtype, slot.parameter->shape};
     const auto fill =
         std::bind_front(&Stepper::read_moment, optimizer.stepper.get(), index, moment);
@@ -67,7 +67,7 @@ bool load_slot(OptimizerState& optimizer, std::size_t index, Loading& loading,
   if (!steps) return false;
   std::array<const FileTensor*, moment_count> entries{};
   bool whole = true;
-  for (const auto& [moment, name] : optimizer.moments) {
+  for (const auto& [moment, name] : optimizer.moments_of(index)) {
     if (*steps == 0) break;
     entries[moment] = loading.find(stem + name, parameter.shape, parameter.dtype);
     whole &= entries[moment] != nullptr;
@@ -77,7 +77,7 @@ bool load_slot(OptimizerState& optimizer, std::size_t index, Loading& loading,
 
   optimizer.stepper->reserve_moments(index);
   loading.then([&optimizer, index, count = *steps] { optimizer.slots[index].steps = count; });
-  for (const Moment& moment : optimizer.moments) {
+  for (const Moment& moment : optimizer.moments_of(index)) {
     if (const FileTensor* entry = entries[moment.index]) {
       const MomentShare own = optimizer.stepper->own_share(index, moment.index);
       loading.copy(*entry, parameter.device(), parameter.dtype, own.data, own.first, own.count);

@@ -3,10 +3,13 @@
 
 #include <ebb/optimizer.h>
 
+#include <limits>
+
 #include "framework/model/model_state.h"
 
 namespace ebb::detail {
 
+class CustomRule;
 class ReplicaState;
 class RunObserver;
 
@@ -24,6 +27,13 @@ struct OptimizerSlot {
   ParameterState* parameter;
   GroupOptions group = {};
   std::int64_t steps = 0;
+
+  double learning_rate(const Update& settings) const {
+    return settings.learning_rate * group.learning_rate_factor;
+  }
+  double weight_decay(const Update& settings) const {
+    return group.weight_decay.value_or(settings.weight_decay);
+  }
 };
 
 /// Elements of one parameter that a step is to update.
@@ -71,12 +81,21 @@ struct OptimizerState {
   /// Takes in the parameters that have been added since the last call.
   std::vector<OptimizerSlot>& current_slots();
   double scheduled_rate() const;
+  /// Those of `moments` that a slot has.
+  std::span<const Moment> moments_of(std::size_t slot) const;
+  /// For `needs_whole_parameters`: the replica that is to update each slot. The ranks never fall,
+  /// and each gets about as many elements.
+  std::vector<int> owners(int replicas) const;
   /// Sets this replica's share of a moment from the whole one on the host, or to zero if null.
   void write_moment(std::size_t slot, std::size_t moment, const std::byte* from);
 
   Scope scope;
   Update settings;
   std::vector<Moment> moments;
+  /// If set, it takes the place of the rule in `settings`. Shared, so that it may be incomplete.
+  std::shared_ptr<CustomRule> custom_rule;
+  /// Whether no parameter may be cut between replicas, so that each piece is all of one.
+  bool needs_whole_parameters = false;
   RateSchedule schedule;
   std::vector<OptimizerSlot> slots;
   std::size_t seen = 0;  ///< how many of the model's parameters it has looked at
@@ -91,6 +110,12 @@ struct OptimizerState {
 
   std::unique_ptr<Stepper> stepper;  ///< last, since it refers to the rest
 };
+
+/// An error unless an optimizer's option lies in [0, limit).
+void require_range(const char* name, double value,
+                   double limit = std::numeric_limits<double>::infinity());
+/// An error if the model's type is too short to be trained.
+void require_trainable_type(const Scope& scope);
 
 /// For an optimizer that is not sharded.
 std::unique_ptr<Stepper> make_whole_stepper(OptimizerState& optimizer);

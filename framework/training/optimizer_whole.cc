@@ -63,7 +63,7 @@ class WholeStepper final : public Stepper {
   void reserve_moments(std::size_t slot) override {
     memory_.resize(optimizer_.slots.size());
     const ParameterState& parameter = *optimizer_.slots[slot].parameter;
-    for (const Moment& moment : optimizer_.moments) {
+    for (const Moment& moment : optimizer_.moments_of(slot)) {
       Block& block = memory_[slot].moments[moment.index];
       if (block.data()) continue;
       block = Block(parameter.device(), parameter.bytes());

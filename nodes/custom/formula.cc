@@ -1,4 +1,6 @@
 // Custom elementwise ops: a user's formula becomes scalar instructions, as a built-in one does.
+#include "nodes/custom/formula.h"
+
 #include <algorithm>
 
 #include "nodes/custom/custom_definition.h"
@@ -19,30 +21,6 @@ using FormulaCode = List<ScalarInstruction>;
 
 Real formula_node(Opcode opcode, const Real& a, const Real& b = {}, const Real& c = {}) {
   return PrivateAccess::make<Real>(FormulaNode{opcode, 0, {state_of(a), state_of(b), state_of(c)}});
-}
-
-/// Half of what a program can hold, so that the formula can still fuse with its neighbours.
-constexpr std::size_t longest_formula = 64, most_formula_numbers = 24;
-
-/// `listed` has the node of each instruction, so that one used twice is computed once.
-std::uint8_t compile_formula(const FormulaNode& node, FormulaCode& code,
-                             std::vector<const FormulaNode*>& listed, std::size_t depth = 0) {
-  if (const auto known = std::ranges::find(listed, &node); known != listed.end()) {
-    return static_cast<std::uint8_t>(known - listed.begin());
-  }
-  std::array<std::uint8_t, 3> arguments{};
-  for (int i = 0; i < arity(node.opcode) && depth < longest_formula; ++i) {
-    arguments.at(i) = compile_formula(*node.arguments.at(i), code, listed, depth + 1);
-  }
-  code.push_back({{node.opcode, arguments[0], arguments[1], arguments[2]}, node.number});
-  listed.push_back(&node);
-  const auto numbers = std::ranges::count(code, Opcode::constant, &ScalarInstruction::opcode);
-  if (code.size() > longest_formula || static_cast<std::size_t>(numbers) > most_formula_numbers) {
-    fail(
-        "elementwise_op: a formula may have {} operations, {} of them numbers; split it in two ops",
-        longest_formula, most_formula_numbers);
-  }
-  return static_cast<std::uint8_t>(code.size() - 1);
 }
 
 Scalar write_formula(const FormulaCode& code, const Scalar* x) {
@@ -77,6 +55,29 @@ void lower_formula(Lowering& node, const FormulaCode& code) {
 }
 
 }  // namespace
+
+Real formula_input(std::size_t number) {
+  return PrivateAccess::make<Real>(FormulaNode{Opcode::load, static_cast<double>(number)});
+}
+
+std::uint8_t FormulaCompiler::add(const Real& formula) { return add(*state_of(formula), 0); }
+
+std::uint8_t FormulaCompiler::add(const FormulaNode& node, std::size_t depth) {
+  if (const auto known = std::ranges::find(listed_, &node); known != listed_.end()) {
+    return static_cast<std::uint8_t>(known - listed_.begin());
+  }
+  if (depth > most_operations_) fail("{}", refusal_);
+  std::array<std::uint8_t, 3> arguments{};
+  for (int i = 0; i < arity(node.opcode); ++i)
+    arguments.at(i) = add(*node.arguments.at(i), depth + 1);
+  code_.push_back({{node.opcode, arguments[0], arguments[1], arguments[2]}, node.number});
+  listed_.push_back(&node);
+  const auto numbers = std::ranges::count(code_, Opcode::constant, &ScalarInstruction::opcode);
+  if (code_.size() > most_operations_ || static_cast<std::size_t>(numbers) > most_numbers_)
+    fail("{}", refusal_);
+  return static_cast<std::uint8_t>(code_.size() - 1);
+}
+
 }  // namespace detail
 
 using namespace detail;
@@ -120,12 +121,13 @@ CustomOp elementwise_op(ElementwiseDefinition definition) {
   }
   std::vector<Real> x;
   x.reserve(static_cast<std::size_t>(definition.operands));
-  for (int i = 0; i < definition.operands; ++i) {
-    x.push_back(PrivateAccess::make<Real>(FormulaNode{Opcode::load, static_cast<double>(i)}));
-  }
-  FormulaCode code;
-  std::vector<const FormulaNode*> listed;
-  compile_formula(*state_of(definition.value(x)), code, listed);
+  while (std::ssize(x) < definition.operands) x.push_back(formula_input(x.size()));
+  // Half of what a program can hold, so that the formula can still fuse with its neighbours.
+  FormulaCompiler compiler(
+      64, 24,
+      "elementwise_op: a formula may have 64 operations, 24 of them numbers; split it in two ops");
+  compiler.add(definition.value(x));
+  const FormulaCode& code = compiler.code();
   return PrivateAccess::make<CustomOp>(
       CustomDefinition{.name = std::move(definition.name),
                        .operands = definition.operands,

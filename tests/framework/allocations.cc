@@ -145,6 +145,30 @@ TEST_ON_DEVICES("a warm step of a convolutional network with dropout allocates n
   }
 }
 
+TEST_CASE("a warm step of Lion, Muon or L-BFGS allocates nothing") {
+  const Context context({.device = "cpu", .threads = 1});
+  const Model model(context, {.dtype = DType::f64});
+  const Linear layer(model, 30, 30);
+  Graph graph(context);
+  const std::function<Expr()> loss = [&] {
+    graph.clear();
+    const Expr x = eye(graph, 30, {.dtype = DType::f64});
+    return sum(square(layer(layer(x)) - cumsum(x, 0)));
+  };
+  const auto allocations_of = [](const auto& step) {
+    for (int i = 0; i < 5; ++i) step();
+    const std::size_t before = new_calls + malloc_calls;
+    for (int i = 0; i < 5; ++i) step();
+    return new_calls + malloc_calls - before;
+  };
+  Lion lion(model);
+  Muon muon(model);
+  LBFGS lbfgs(model, {.max_iterations = 3, .history_size = 4, .strong_wolfe = true});
+  CHECK(allocations_of([&] { lion.minimize(loss()); }) == 0);
+  CHECK(allocations_of([&] { muon.minimize(loss()); }) == 0);
+  CHECK(allocations_of([&] { lbfgs.minimize(loss); }) == 0);
+}
+
 TEST_ON_DEVICES("a warm step that sorts, scans and solves allocates nothing") {
   const Context context({.device = device, .threads = 1});
   const Model model(context);

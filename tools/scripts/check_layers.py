@@ -15,7 +15,7 @@ LAYERS = {
     "framework": """model ir batching passes planner runtime graph files formats replicas
         checkpoints training data parallel inspection""",
     "nodes": """rules elementwise shape reductions products spatial attention losses layers
-        custom checking onnx onnx/export
+        custom optimizers checking onnx onnx/export
         pretrained/files pretrained/text pretrained/families pretrained""",
 }
 ORDER = [f"{top}/{name}" for top, names in LAYERS.items() for name in names.split()]

@@ -2,9 +2,11 @@
 #pragma once
 
 #include <ebb/context.h>
+#include <ebb/expr.h>
 #include <ebb/init.h>
 #include <ebb/tensor.h>
 
+#include <concepts>
 #include <memory>
 #include <optional>
 #include <string>
@@ -35,8 +37,15 @@ class Parameter {
   Tensor gradient() const;
   /// Replaces the values, in row-major order. Like an optimizer's step, this is an update.
   void set(Values values) const;
+  /// The same on the device, from values of the parameter's shape. Floating types are converted.
+  void set(Operand values) const;
+  // A template, so that a braced list such as {0} is never taken for a tensor.
+  void set(const std::same_as<Tensor> auto& values) const { set_from(values); }
   /// The same with new first values.
   void initialize(const Initializer& initializer) const;
+  /// Replaces the gradient in the same way. A later backward pass adds to it.
+  void set_gradient(Operand gradient) const;
+  void set_gradient(const Tensor& gradient) const;
 
   bool trainable() const;
   /// Takes effect for what is recorded from now on.
@@ -51,6 +60,7 @@ class Parameter {
   }
 
   [[noreturn]] static void refuse();
+  void set_from(const Tensor& values) const;
 
   std::shared_ptr<detail::ParameterState> state_;
 };

@@ -78,6 +78,7 @@ class Optimizer {
  private:
   friend struct detail::PrivateAccess;
   friend class Checkpoint;
+  explicit Optimizer(std::shared_ptr<detail::OptimizerState> state) : state_(std::move(state)) {}
   detail::OptimizerState& state() const { return state_.of("Optimizer"); }
 
   detail::Owned<detail::OptimizerState> state_;

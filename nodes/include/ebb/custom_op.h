@@ -47,6 +47,11 @@ class Real {
   friend Real operator<=(const Real& a, const Real& b);
   friend Real operator>(const Real& a, const Real& b) { return b < a; }
   friend Real operator>=(const Real& a, const Real& b) { return b <= a; }
+  friend Real& operator+=(Real& a, const Real& b) { return a = a + b; }
+  friend Real& operator-=(Real& a, const Real& b) { return a = a - b; }
+  friend Real& operator*=(Real& a, const Real& b) { return a = a * b; }
+  friend Real& operator/=(Real& a, const Real& b) { return a = a / b; }
+  friend Real sign(const Real& a) { return (0 < a) - (a < 0); }
   friend Real abs(const Real& a);
   friend Real sqrt(const Real& a);
   friend Real exp(const Real& a);

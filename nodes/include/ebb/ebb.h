@@ -30,6 +30,7 @@
 #include <ebb/image.h>
 #include <ebb/indexing.h>
 #include <ebb/layers.h>
+#include <ebb/lbfgs.h>
 #include <ebb/linear_algebra.h>
 #include <ebb/loader.h>
 #include <ebb/logic.h>
@@ -61,6 +62,7 @@
 #include <ebb/traced_step.h>
 #include <ebb/tree_lstm.h>
 #include <ebb/trees.h>
+#include <ebb/update_rules.h>
 #include <ebb/version.h>
 #include <ebb/vocabulary.h>
 #include <ebb/word_vectors.h>

@@ -1,5 +1,5 @@
 test('parallel', executable('parallel_test', 'failures.cc', 'hogwild.cc', 'mixed_training.cc',
-  'replicas.cc', 'resuming.cc',
+  'replicas.cc', 'resuming.cc', 'update_rules.cc',
   dependencies: [library_test, threads],
   override_options: ['optimization=0']), timeout: 600)
 
