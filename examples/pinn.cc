@@ -85,5 +85,5 @@ void program(const example::Flags& flags) {
 
 int main(int argc, char** argv) {
   return example::run(argc, argv, "Solves the heat equation with a physics-informed network.",
-                      {.data = {}, .epochs = 1}, program);
+                      {.data = {}, .epochs = 2}, program);
 }

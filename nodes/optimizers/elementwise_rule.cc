@@ -27,8 +27,9 @@ struct FormulaPart {
 };
 
 /// Each input and output has that type, and one element until it is given strides.
-FormulaPart part_of(const List<ScalarInstruction>& code, std::span<const std::uint8_t> results,
-                    const std::vector<bool>& is_input, DType compute, DType dtype) {
+[[gnu::cold]] FormulaPart part_of(const List<ScalarInstruction>& code,
+                                  std::span<const std::uint8_t> results,
+                                  const std::vector<bool>& is_input, DType compute, DType dtype) {
   std::vector<bool> needed(code.size());
   for (const std::uint8_t result : results) needed[result] = true;
   for (std::size_t i = code.size(); i-- > 0;) {
@@ -74,9 +75,9 @@ struct SplitFormula {
 };
 
 /// `results` are the positions of the new values of the arrays in `changed`.
-SplitFormula split_formula(const List<ScalarInstruction>& code,
-                           std::span<const std::uint8_t> results,
-                           std::span<const std::size_t> changed, DType dtype) {
+[[gnu::cold]] SplitFormula split_formula(const List<ScalarInstruction>& code,
+                                         std::span<const std::uint8_t> results,
+                                         std::span<const std::size_t> changed, DType dtype) {
   const auto input_of = [&](std::size_t i) { return static_cast<std::size_t>(code[i].constant); };
   std::vector<bool> is_load(code.size()), varies(code.size()), is_given(code.size());
   for (std::size_t i = 0; i < code.size(); ++i) {
@@ -115,7 +116,7 @@ SplitFormula split_formula(const List<ScalarInstruction>& code,
   return split;
 }
 
-SplitFormula compile_rule(const ElementwiseRule& rule, DType dtype) {
+[[gnu::cold]] SplitFormula compile_rule(const ElementwiseRule& rule, DType dtype) {
   std::vector<Real> x;
   for (std::size_t i = 0; i < array_inputs + std::tuple_size_v<StepNumbers>; ++i)
     x.push_back(formula_input(i));

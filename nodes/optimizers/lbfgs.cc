@@ -10,6 +10,7 @@
 #include <cmath>
 
 #include "devices/base/fail.h"
+#include "devices/base/rounding.h"
 #include "framework/model/tensor_state.h"
 #include "framework/training/array_graph.h"
 #include "framework/training/optimizer_state.h"
@@ -62,12 +63,15 @@ class LbfgsState final : SearchedLine {
   static std::string pair_name(char letter, std::int64_t number) {
     return fmt::format("{}.{}", letter, number);
   }
+  // Row by row first, since only short reductions fuse with what they reduce.
+  static Expr inner(const Expr& a, const Expr& b) { return sum(sum(a * b, 1)); }
+  static Expr largest(const Expr& vector) { return max(max(abs(vector), 1)); }
   static std::byte* data_of(const Tensor& tensor) { return state_of(tensor).block.data(); }
   const Device& device() const { return parameters_[0]->device(); }
   DType dtype() const { return state_of(scope_).dtype(); }
-  Tensor new_vector() const { return Tensor::zeros(device(), {count_}, dtype()); }
+  Tensor new_vector() const { return Tensor::zeros(device(), shape_, dtype()); }
   Expr input(const Tensor& vector) {
-    return graph_.input(device(), {count_}, dtype(), vector.data());
+    return graph_.input(device(), shape_, dtype(), vector.data());
   }
   void assign(const Tensor& vector, const Expr& value) {
     graph_.assign(data_of(vector), value, "LBFGS");
@@ -96,7 +100,8 @@ class LbfgsState final : SearchedLine {
     if (listed_ != parameters_) {
       if (!parameters_.empty()) memory.vectors.clear();
       parameters_ = listed_;
-      count_ = count;
+      const std::int64_t width = std::min<std::int64_t>(count, 1024);
+      shape_ = {divide_up(count, width), width};
       scratch_.clear();
     }
     while (scratch_.size() < scratch_count) scratch_.push_back(new_vector());
@@ -112,7 +117,7 @@ class LbfgsState final : SearchedLine {
   bool memory_fits() const {
     const auto fits = [&](const std::string& name) {
       const auto entry = memory.vectors.find(name);
-      return entry != memory.vectors.end() && entry->second.shape() == Shape{count_} &&
+      return entry != memory.vectors.end() && entry->second.shape() == shape_ &&
              entry->second.dtype() == dtype();
     };
     if (memory.pairs < 0 || memory.iterations < memory.pairs) return false;
@@ -160,7 +165,7 @@ class LbfgsState final : SearchedLine {
       parameter.drop_gradient();
     });
     const Expr gradient = input(scratch_[buffer]);
-    const auto [slope, steepest] = run({sum(gradient * input(direction())), max(abs(gradient))});
+    const auto [slope, steepest] = run({inner(gradient, input(direction())), largest(gradient)});
     return {0, loss.item(), slope, steepest, buffer};
   }
 
@@ -179,7 +184,7 @@ class LbfgsState final : SearchedLine {
     const Expr y = input(scratch_[here_.buffer]) - input(memory.vectors.at("gradient"));
     assign(scratch_[new_s], s);
     assign(scratch_[new_y], y);
-    const auto [curvature, squares] = run({sum(s * y), sum(y * y)});
+    const auto [curvature, squares] = run({inner(s, y), inner(y, y)});
     if (!std::isfinite(curvature) || curvature <= 1e-10) return;
     const bool is_full = std::ssize(memory.curvatures) >= options_.history_size;
     if (!is_full) {
@@ -208,12 +213,12 @@ class LbfgsState final : SearchedLine {
       const Expr s = input(memory.vectors.at(pair_name('s', pair)));
       const Expr y = input(memory.vectors.at(pair_name('y', pair)));
       const double curvature = memory.curvatures[i];
-      x -= terms_.emplace_back(Term{s, y, curvature, sum(s * x) / curvature}).share * y;
+      x -= terms_.emplace_back(Term{s, y, curvature, inner(s, x) / curvature}).share * y;
     }
     x = x * memory.scale;
     for (; !terms_.empty(); terms_.pop_back()) {
       const auto& [s, y, curvature, share] = terms_.back();
-      x += (share - sum(y * x) / curvature) * s;
+      x += (share - inner(y, x) / curvature) * s;
     }
     return x;
   }
@@ -226,7 +231,7 @@ class LbfgsState final : SearchedLine {
     assign(direction(), found);
     assign(memory.vectors.at("gradient"), gradient);
     const auto [slope, reach, size] =
-        run({sum(gradient * found), max(abs(found)), sum(abs(gradient))});
+        run({inner(gradient, found), largest(found), sum(sum(abs(gradient), 1))});
     here_.length = 0;
     here_.slope = slope;
     first_length_ = options_.learning_rate * (memory.iterations == 0 ? std::min(1.0, 1 / size) : 1);
@@ -268,7 +273,7 @@ class LbfgsState final : SearchedLine {
   LBFGSOptions options_;
   ArrayGraph graph_;
   std::vector<ParameterState*> parameters_, listed_;
-  std::int64_t count_ = 0;  ///< of their elements
+  Shape shape_;  ///< of a vector, which is held in rows, with zeros at the end of the last
   std::vector<Tensor> scratch_;
   std::vector<Term> terms_;
 

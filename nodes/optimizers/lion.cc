@@ -17,8 +17,8 @@ ElementwiseRule lion_rule(const LionOptions& options) {
           .state = {"exp_avg"},
           .update = [=](ElementUpdate& p) {
             Real& average = p.state[0];
-            const Real direction = sign(beta1 * average + (1 - beta1) * p.gradient);
-            average = beta2 * average + (1 - beta2) * p.gradient;
+            const Real gap = p.gradient - average, direction = sign(average + (1 - beta1) * gap);
+            average += (1 - beta2) * gap;
             p.value =
                 (1 - p.learning_rate * p.weight_decay) * p.value - p.learning_rate * direction;
           }};

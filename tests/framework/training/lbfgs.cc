@@ -40,6 +40,13 @@ TEST_EVERYWHERE("L-BFGS steps back from where the loss is not finite, in f32 too
   check_close(numbers(waves.weights()), {1, 1, 1}, 2e-3);
 }
 
+TEST_EVERYWHERE("L-BFGS finds the minimum for many weights, in parameters of odd sizes") {
+  Waves waves(device, {{257, 259}, {3}});
+  LBFGS optimizer(waves.model, {.max_iterations = 40, .history_size = 5, .strong_wolfe = true});
+  optimizer.minimize([&] { return sum(cosh(waves.weights() - 1)); });
+  check_close(numbers(waves.weights()), Numbers(257 * 259 + 3, 1), 1e-4);
+}
+
 TEST_EVERYWHERE("L-BFGS resumes from a checkpoint with the same bits") {
   const testing::ScratchFolder folder;
   const auto train = [&](bool resumes) {
