@@ -120,7 +120,7 @@ void train(example::Setup& setup, const UNet& net, const Settings& settings) {
 /// again at a smaller angle.
 Expr draw(ebb::Graph& graph, const UNet& net, const std::vector<int>& labels, int steps) {
   constexpr double black = -Mnist::mean / Mnist::deviation, white = black + 255 / Mnist::deviation;
-  constexpr ebb::InputOptions f32{.dtype = DType::f32};
+  const ebb::InputOptions f32{.dtype = DType::f32};
   const ebb::Shape shape{labels.size(), 1, Mnist::side, Mnist::side};
   std::vector<float> pictures = randn(graph, shape, f32).to_vector();
   for (int step = steps; step > 0; --step) {

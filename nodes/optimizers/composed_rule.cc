@@ -40,6 +40,8 @@ class RecordedRule final : public CustomRule {
     const std::size_t moments = moments_for(parameter);
     Shape shape = parameter.shape;
     if (piece.range.row_count > 0) shape[0] = piece.range.row_count;
+    if (shape.size() != piece.range.count)
+      fail("{}: the rule needs all of \"{}\", but this replica has a part", name(), parameter.name);
     const auto input = [&](std::size_t array) {
       return graph_.input(parameter.device(), shape, parameter.dtype, arrays[array]);
     };

@@ -36,7 +36,9 @@ def lion(rate: float, beta1: float, beta2: float, decay: float) -> list[float]:
 
 def muon(precision: Any, **options: Any) -> list[float]:
     parts = start(23).split([12, 8, 3])
-    weights = [part.reshape(shape).requires_grad_() for part, shape in zip(parts, SHAPES, strict=True)]
+    weights = [
+        part.reshape(shape).requires_grad_() for part, shape in zip(parts, SHAPES, strict=True)
+    ]
     shared = {name: options[name] for name in ("lr", "weight_decay")}
     optimizers = [optim.Muon(weights[:2], **options), optim.AdamW(weights[2:], **shared)]
     for _ in range(12):
