@@ -40,7 +40,6 @@ class ShardedParameter {
   /// Call it before changing a share. It waits until every replica is about to make a change with
   /// that digest, so that none is still reading, and gives the first one's `stream`.
   virtual RandomStream begin_change(std::uint64_t digest, const RandomStream& stream = {}) = 0;
-  /// Drops the gradient of its whole bucket.
   virtual void drop_gradient() = 0;
   /// Call it before writing the mean of the replicas' gradients to own().
   virtual void expect_mean_gradient() = 0;

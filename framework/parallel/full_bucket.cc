@@ -78,6 +78,7 @@ ReplicaState::Ticket FullBucket::start_reduce(std::byte* terms,
 
 void FullBucket::add_reduced(std::byte* terms) {
   const double keep = std::exchange(has_terms_, true) ? 1 : 0;
+  is_dropped_.assign(layout_.parameters.size(), false);
   if (own_count() == 0) return;
   blend(replica_->device(), layout_.dtype(), own_count(), gradient_.data(), keep,
         terms + layout_.offsets[replica_->rank()] * size_of(layout_.dtype()), 1);
@@ -101,12 +102,21 @@ bool FullBucket::weigh(std::span<const double> samples) {
   return true;
 }
 
-void FullBucket::drop_gradient() {
+void FullBucket::drop_gradient(std::size_t index) {
+  if (!has_terms_) return;
+  const Share own = layout_.share(index, replica_->rank(), gradient_.data());
+  zero_bytes(replica_->device(), own.data, own.count * size_of(layout_.dtype()));
+  is_dropped_[index] = true;
+  if (std::ranges::count(is_dropped_, false) == 0) drop_gradients();
+}
+
+void FullBucket::drop_gradients() {
   has_terms_ = false;
   std::ranges::fill(weights_, 0);
 }
 
 void FullBucket::expect_mean_gradient() {
+  is_dropped_.assign(layout_.parameters.size(), false);
   if (std::exchange(has_terms_, true)) return;
   zero_bytes(replica_->device(), gradient_.data(), own_count() * size_of(layout_.dtype()));
   std::ranges::fill(weights_, 1.0 / replica_->size());

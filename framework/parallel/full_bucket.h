@@ -33,8 +33,9 @@ class FullBucket {
   /// False if the weights with which the terms were sent rule that out.
   bool weigh(std::span<const double> samples);
 
+  void drop_gradients();
   // As in ShardedParameter.
-  void drop_gradient();
+  void drop_gradient(std::size_t index);
   void expect_mean_gradient();
 
  private:
@@ -45,7 +46,8 @@ class FullBucket {
   std::uint32_t number_;
   OwnShard values_, gradient_;
   std::vector<std::size_t> offsets_;
-  bool has_terms_ = false;  ///< if not, the gradient is zero, whatever its memory holds
+  bool has_terms_ = false;        ///< if not, the gradient is zero, whatever its memory holds
+  std::vector<bool> is_dropped_;  ///< by parameter, since the last terms came
   /// By rank, what its terms since the last step are multiplied by, or 0 if there are none. Their
   /// unit is the samples of the first terms to come, or 0 if those did not know theirs.
   std::vector<double> weights_;
@@ -66,7 +68,7 @@ class BucketMember final : public ShardedParameter {
   Share own(Form form) override;
   void gather(Form form, std::size_t first, std::size_t count, std::byte* to) override;
   RandomStream begin_change(std::uint64_t digest, const RandomStream& stream) override;
-  void drop_gradient() override { bucket->drop_gradient(); }
+  void drop_gradient() override { bucket->drop_gradient(index); }
   void expect_mean_gradient() override { bucket->expect_mean_gradient(); }
   ShardGatherer& gatherer() override;
   ReplicaState& replica() override { return bucket->replica(); }

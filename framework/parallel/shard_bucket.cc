@@ -59,6 +59,12 @@ BucketLayout lay_out(const OptimizerState& optimizer, std::span<const std::size_
   for (const ShardExtent& extent : ShardDistribution::blocks(granule).extents(count, replicas))
     layout.offsets.push_back(extent.start);
   layout.offsets.push_back(count);
+  if (!optimizer.needs_whole_parameters) return layout;
+  const std::vector<int> owners = optimizer.owners(replicas);
+  for (int rank = 0; rank < replicas; ++rank) {
+    const auto own = std::ranges::find_if(slots, [&](auto slot) { return owners[slot] >= rank; });
+    layout.offsets[rank] = own == slots.end() ? count : layout.starts[own - slots.begin()];
+  }
   return layout;
 }
 

@@ -107,6 +107,7 @@ class ShardedStepper final : public Stepper, private RunObserver {
     // A replica with no batch of its own has the others' statistics, which they have taken back.
     if (!updated) agreement_->reconcile(samples_);
     for (ShardBucket& bucket : buckets_) {
+      if (bucket.full()) bucket.full()->drop_gradients();
       for (const std::size_t index : bucket.slots()) {
         OptimizerSlot& slot = optimizer_.slots[index];
         if (bucket.full()) slot.parameter->drop_gradient();

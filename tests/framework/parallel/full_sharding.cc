@@ -53,7 +53,7 @@ struct Speller {
 }  // namespace
 
 TEST_ON_DEVICES("fully sharded replicas with different graphs equal one device") {
-  for (const std::size_t index : {1, 3, 11}) {
+  for (const std::size_t index : {1, 3, 11, 12, 13}) {
     const OptimizerCase rule = every_optimizer()[index];
     const StepOptions options{.clip_norm = index == 1 ? 0.9 : 0};
     const Numbers expected = lone_values(device, rule, 40, options);
@@ -194,7 +194,7 @@ TEST_ON_DEVICES("fully sharded parameters are set, drawn, zeroed, averaged and m
     // What a replica reads alone is not yet what the others are about to set.
     w.set(counting);
     if (replica.rank() == 0) CHECK(numbers(w.value()) == counting);
-    w.set(Numbers(300, 8));
+    w.set(full(graph, {20, 15}, 8));
     MovingAverage average(model, 0.5);
     average.update();
     graph.backward(100 * sum(graph.parameter(w)));
@@ -249,10 +249,12 @@ TEST_CASE("full sharding refuses what it could not get right") {
     CHECK_ERROR(optimizer.step({.samples = 1 + replica.rank()}), "`samples` differ", "minimize");
     optimizer.step();
     CHECK(numbers(w.value()) == Numbers(4, 0));
-    graph.backward(sum(graph.parameter(w)));
-    CHECK_ERROR(SGD(model).step(), "is fully sharded");
-    optimizer.zero_grad();
+    graph.backward(sum(graph.parameter(w) + graph.parameter(model.parameter("b.w"))));
     SGD part(model.scope("a"));
+    CHECK_ERROR(part.step(), "is fully sharded");
+    part.zero_grad();
+    optimizer.step();
+    CHECK(all_values(model) == Numbers(8, 0));
     replica.shard(part, fully);
     CHECK_ERROR(optimizer.step(), "\"a.w\" has been sharded anew");
   });

@@ -1,5 +1,5 @@
 test('parallel', executable('parallel_test', 'failures.cc', 'full_sharding.cc', 'hogwild.cc',
-  'mixed_training.cc', 'queued_collectives.cc', 'replicas.cc', 'resuming.cc',
+  'mixed_training.cc', 'queued_collectives.cc', 'replicas.cc', 'resuming.cc', 'update_rules.cc',
   dependencies: [library_test, threads],
   override_options: ['optimization=0']), timeout: 600)
 
