@@ -76,6 +76,7 @@ struct DataPage : Page {
   std::size_t count = 64;
   Floats pixels = Floats(count * 3 * 224 * 224);
   std::vector<int> labels = std::vector<int>(count);
+  ebb::Image photo{2, 3, std::vector<std::uint8_t>(18)};
 };
 
 struct DebuggingPage : Page {
