@@ -2,6 +2,7 @@
 #include "c_api/options.h"
 
 #include <ebb/activations.h>
+#include <ebb/gather.h>
 
 #include <algorithm>
 #include <array>
@@ -17,7 +18,16 @@ static_assert(PadMode{EBB_PAD_CONSTANT} == PadMode::constant &&
               PadMode{EBB_PAD_REPLICATE} == PadMode::replicate &&
               PadMode{EBB_PAD_CIRCULAR} == PadMode::circular);
 static_assert(Interpolation{EBB_INTERPOLATE_NEAREST} == Interpolation::nearest &&
-              Interpolation{EBB_INTERPOLATE_LINEAR} == Interpolation::linear);
+              Interpolation{EBB_INTERPOLATE_LINEAR} == Interpolation::linear &&
+              Interpolation{EBB_INTERPOLATE_CUBIC} == Interpolation::cubic);
+static_assert(ScatterReduce{EBB_SCATTER_SUM} == ScatterReduce::sum &&
+              ScatterReduce{EBB_SCATTER_PROD} == ScatterReduce::prod &&
+              ScatterReduce{EBB_SCATTER_MEAN} == ScatterReduce::mean &&
+              ScatterReduce{EBB_SCATTER_MAX} == ScatterReduce::max &&
+              ScatterReduce{EBB_SCATTER_MIN} == ScatterReduce::min);
+static_assert(GridPadding{EBB_GRID_ZEROS} == GridPadding::zeros &&
+              GridPadding{EBB_GRID_BORDER} == GridPadding::border &&
+              GridPadding{EBB_GRID_REFLECTION} == GridPadding::reflection);
 
 std::int64_t whole(double number, const char* name) {
   if (number != std::trunc(number) || std::abs(number) > largest_whole) {
@@ -93,7 +103,11 @@ PadMode OptionList::value(const char* name, As<PadMode>) const {
 }
 
 Interpolation OptionList::value(const char* name, As<Interpolation>) const {
-  return static_cast<Interpolation>(integer(name, 0, EBB_INTERPOLATE_LINEAR));
+  return static_cast<Interpolation>(integer(name, 0, EBB_INTERPOLATE_CUBIC));
+}
+
+GridPadding OptionList::value(const char* name, As<GridPadding>) const {
+  return static_cast<GridPadding>(integer(name, 0, EBB_GRID_REFLECTION));
 }
 
 OptionList::Activation OptionList::value(const char* name, As<Activation>) const {

@@ -59,6 +59,7 @@ class OptionList {
   Reduce value(const char* name, As<Reduce>) const;
   PadMode value(const char* name, As<PadMode>) const;
   Interpolation value(const char* name, As<Interpolation>) const;
+  GridPadding value(const char* name, As<GridPadding>) const;
   Activation value(const char* name, As<Activation>) const;
   Sizes value(const char* name, As<Sizes>) const;
   Padding value(const char* name, As<Padding>) const;

@@ -36,7 +36,9 @@ void run_sort(const Sort& sort, const Call& call) {
     for (std::int64_t i = 0, at = row * sort.length; i < sort.length; ++i, ++at) {
       entries[i] = {static_cast<const T*>(call.operands[0])[at], i};
     }
-    if (sort.count < sort.length / 8) {
+    if (sort.needs_only_last) {
+      std::nth_element(entries, entries + sort.count - 1, entries + sort.length, precedes);
+    } else if (sort.count < sort.length / 8) {
       std::partial_sort(entries, entries + sort.count, entries + sort.length, precedes);
     } else {
       std::sort(entries, entries + sort.length, precedes);

@@ -254,7 +254,7 @@ TileProgram::TileProgram(const Program& source)
   describe_operands(source, last_reader, assign_places(source, code, last_reader, *this), *this);
   if (compute == DType::i64 &&
       !std::ranges::all_of(source.code, takes_integers, &Instruction::opcode)) {
-    fail("cpu: cannot do arithmetic in i64; convert to f32 or f64 first");
+    fail("cpu: a program in i64 has an instruction for floats only");
   }
   const int transposed_axis = find_transposed_axis(source);
   arrange_axes(source, transposed_axis, *this);

@@ -217,14 +217,23 @@ struct Sort {
   DType dtype = DType::f32;
   bool descending = false;
   std::int64_t rows = 1, length = 1, count = 1;
+  bool needs_only_last = false;  ///< the positions before that one may be in any order
   bool operator==(const Sort&) const = default;
 };
 
-/// Running sums along `length`, taken in f64. Operands: twice [outer, length, inner].
+/// Running totals along `length`, taken in f64. All operands are [outer, length, inner].
 struct Scan {
+  enum class Kind : std::uint8_t {
+    sum,      ///< Operands: x, y.
+    product,  ///< The same.
+    /// y[i] = x[i] + factors[i] y[i - 1], where a factor of 0 drops even what is not finite.
+    /// Operands: x, factors, y.
+    weighted_sum,
+  };
   DType dtype = DType::f32;
   bool backwards = false;  ///< from the last element to the first
   std::int64_t outer = 1, length = 1, inner = 1;
+  Kind kind = Kind::sum;
   bool operator==(const Scan&) const = default;
 };
 

@@ -26,6 +26,8 @@ class Cells {
   std::uint64_t traced = 0;  ///< how many traces have been begun
 
  private:
+  class Gatherer;
+
   void gather_arguments(const CellCall& call);
   Trace& trace_for(const CellCall& call);
   Trace& make_trace(const CellCall& call);
@@ -33,8 +35,10 @@ class Cells {
 
   Recorder& recorder_;
   Tape& tape_;
-  RawArray<NodeId> operands_;  ///< of the latest call
-  std::size_t arguments_ = 0;  ///< how many of them there are before the hidden ones
+  RawArray<NodeId> operands_;                ///< of the latest call
+  std::size_t arguments_ = 0;                ///< how many of them there are before the hidden ones
+  std::vector<std::int64_t> settings_;       ///< of that call, as in Trace
+  std::shared_ptr<const void> inline_form_;  ///< of its results, if another cell made it
 };
 
 }  // namespace ebb::detail

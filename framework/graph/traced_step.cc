@@ -24,22 +24,23 @@ class NoDraws final : public Overlay {
 
 struct SteppedFunction {
   const TracedStep::Function& function;
+  Graph& graph;
   std::span<const Shape> state;
   Location where;
 };
 
-/// The arguments are the graph, the input and the state; the results, the output and the state.
-std::vector<Expr> trace_step(const void* erased, Graph* graph, const Expr* arguments) {
-  const auto& [function, shapes, where] = *static_cast<const SteppedFunction*>(erased);
-  std::vector<Expr> values(arguments + 2, arguments + 2 + shapes.size());
-  const Expr output = function(*graph, arguments[1], values);
+/// The arguments are the input and the state; the results, the output and the state.
+CellOutputs trace_step(const void* erased, const CellArgument* /*given*/, const Expr* arguments) {
+  const auto& [function, graph, shapes, where] = *static_cast<const SteppedFunction*>(erased);
+  std::vector<Expr> values(arguments + 1, arguments + 1 + shapes.size());
+  const Expr output = function(graph, arguments[0], values);
   if (!std::ranges::equal(values, shapes, {}, &Expr::shape))
     fail_at(where,
             "TracedStep: the function must leave the state with the shapes that it was given");
   values.insert(values.begin(), output);
   for (Expr& value : values)
-    value = to_device(cast({value, where}, DType::f32), arguments[1].device());
-  return values;
+    value = to_device(cast({value, where}, DType::f32), arguments[0].device());
+  return {values};
 }
 
 }  // namespace
@@ -54,11 +55,10 @@ class TracedStepState {
     own_.recorder.add_overlay(std::make_unique<NoDraws>());
     std::vector<Expr> given{zeros(input)};
     for (const Shape& shape : options.state) given.push_back(zeros(shape));
-    std::vector<CellArgument> arguments{graph_};
-    arguments.insert(arguments.end(), given.begin(), given.end());
+    const CellArgument list = CellPassage<void, 0, std::vector<Expr>>::describe(given);
     const CellResults results = call_cell(
-        std::make_shared<SteppedFunction>(SteppedFunction{function, options.state, where}),
-        trace_step, arguments, {}, where);
+        std::make_shared<SteppedFunction>(SteppedFunction{function, graph_, options.state, where}),
+        trace_step, {&list, 1}, {}, where);
     output_shape = results[0].shape();
     plan(results, where);
     for (std::size_t i = 0; i < given.size(); ++i) {

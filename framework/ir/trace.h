@@ -45,6 +45,7 @@ struct Trace : Op {
   const void* address = nullptr;
   bool training = true;
   std::vector<TypeId> argument_types;
+  std::vector<std::int64_t> settings;  ///< the layout of its arguments, and any fixed numbers
   bool recomputes = false;
   std::int64_t serial = 0;
   std::optional<SignatureId> signature;  ///< of its calls, from the first on
@@ -55,6 +56,7 @@ struct Trace : Op {
   std::vector<Step> steps;
   std::vector<std::uint32_t> outputs;
   std::vector<TypeId> output_types;
+  std::shared_ptr<const void> output_form;                 ///< CellOutputs::form
   std::vector<std::optional<std::int64_t>> output_limits;  ///< position_limit() of each
 };
 

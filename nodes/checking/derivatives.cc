@@ -1,4 +1,4 @@
-// Jacobians, Hessians and their products with vectors, all by reverse-mode differentiation.
+// Jacobians, Hessians, their products with vectors and per-sample gradients, all in reverse mode.
 #include <ebb/derivatives.h>
 
 #include "framework/graph/grad.h"
@@ -41,18 +41,35 @@ void require_one_element(const Operand& y, const char* action) {
   recorder_of(y, action).check_differentiable(handle_of(y).index, action, y.where);
 }
 
+void require_vectors(const std::vector<Expr>& xs, const std::vector<Expr>& vs, const char* action,
+                     Location where) {
+  if (!xs.empty() && xs.size() == vs.size()) return;
+  fail_at(where, "{}: needs a vector for each of one or more expressions, not {} for {}", action,
+          vs.size(), xs.size());
+}
+
+Operand first_loss(const Operands& losses) {
+  if (losses.values.empty()) fail_at(losses.where, "per_sample_gradients: there are no losses");
+  return {losses.values[0], losses.where};
+}
+
 }  // namespace
 
 Expr vector_jacobian_product(Operand y, Operand x, Operand v) {
   return pull_back({y}, {x}, {v}, "vector_jacobian_product", y.where)[0];
 }
 
-Expr jacobian_vector_product(Operand y, Operand x, Operand v) {
+Expr jacobian_vector_product(Operand y, const std::vector<Expr>& xs, const std::vector<Expr>& vs) {
   constexpr const char* action = "jacobian_vector_product";
+  require_vectors(xs, vs, action, y.where);
   // The vector-Jacobian product is linear in its vector, so differentiating it by any vector gives
   // J v.
   const Expr any = constant_for(y, 0, type_of(y, action).shape);
-  return pull_back(pull_back({y}, {x}, {any}, action, y.where), {any}, {v}, action, y.where)[0];
+  return pull_back(pull_back({y}, xs, {any}, action, y.where), {any}, vs, action, y.where)[0];
+}
+
+Expr jacobian_vector_product(Operand y, Operand x, Operand v) {
+  return jacobian_vector_product(y, std::vector<Expr>{x}, std::vector<Expr>{v});
 }
 
 Expr jacobian(Operand y, Operand x) {
@@ -75,10 +92,7 @@ Expr jacobian(Operand y, Operand x) {
 std::vector<Expr> hessian_vector_product(Operand y, const std::vector<Expr>& xs,
                                          const std::vector<Expr>& vs) {
   constexpr const char* action = "hessian_vector_product";
-  if (xs.empty() || xs.size() != vs.size()) {
-    fail_at(y.where, "{}: needs a vector for each of one or more expressions, not {} for {}",
-            action, vs.size(), xs.size());
-  }
+  require_vectors(xs, vs, action, y.where);
   require_one_element(y, action);
   return pull_back(grad(y, xs), xs, vs, action, y.where);
 }
@@ -90,6 +104,30 @@ Expr hessian_vector_product(Operand y, Operand x, Operand v) {
 Expr hessian(Operand y, Operand x) {
   require_one_element(y, "hessian");
   return jacobian({grad(y, x), y.where}, x);
+}
+
+std::vector<Expr> per_sample_gradients(Operands losses, const std::vector<Expr>& xs) {
+  constexpr const char* action = "per_sample_gradients";
+  first_loss(losses);
+  std::vector<std::vector<Expr>> rows(xs.size());
+  for (const Expr& loss : losses.values) {
+    require_one_element({loss, losses.where}, action);
+    const std::vector<Expr> own = grad({loss, losses.where}, xs);
+    for (std::size_t i = 0; i < xs.size(); ++i) rows[i].push_back(own[i]);
+  }
+  const Tape::Site site(first_loss(losses), action);
+  std::vector<Expr> stacks(xs.size());
+  for (std::size_t i = 0; i < xs.size(); ++i) stacks[i] = stack(rows[i]);
+  return stacks;
+}
+
+std::vector<Expr> per_sample_gradients(Operands losses, const Scope& scope) {
+  Recorder& recorder = recorder_of(first_loss(losses), "per_sample_gradients");
+  std::vector<Expr> xs;
+  for (const Parameter& each : scope.parameters()) {
+    if (each.trainable()) xs.push_back(recorder.parameter(state_of(each), losses.where));
+  }
+  return per_sample_gradients(losses, xs);
 }
 
 }  // namespace ebb

@@ -23,8 +23,9 @@ Expr relu_gradient(Operand y, Operand dy) {
 }
 
 // The gradient reads y, so x can be overwritten.
-constexpr Unary relu_op{"relu", [](Scalar a) { return max(a, 0); },
-                        [](auto&, auto& y, auto& dy) { return relu_gradient(y, dy); }};
+constexpr Unary relu_op =
+    for_any_type(Unary{"relu", [](Scalar a) { return max(a, 0); },
+                       [](auto&, auto& y, auto& dy) { return relu_gradient(y, dy); }});
 
 /// dy where x is not positive.
 Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x), x), dy); }
@@ -34,6 +35,20 @@ Expr left_of_zero(const Expr& x, const Expr& dy) { return unless(less(zero_for(x
 Expr silu_slope(const Expr& x) {
   const Expr a = widened(x), gate = sigmoid(a);
   return cast(gate * (1 + a * (1 - gate)), type_of(x).dtype);
+}
+
+Expr mish_slope(const Expr& x) {
+  // Beyond 20 the slope is 1 even in f64.
+  const Expr a = clamp(widened(x), {}, 20), e = exp(a), n = e * (e + 2), share = 1 / (n + 2);
+  return cast(n * share + 4 * a * (e * share) * ((e + 1) * share), type_of(x).dtype);
+}
+
+Expr gated_half(const Operand& x, int axis) {
+  const Type& type = floating_type(x, "glu");
+  if (type.shape[resolve_axis(x, axis, "glu")] % 2 != 0)
+    fail_at(x.where, "glu: cannot halve axis {} of {}", axis, type.shape);
+  const std::vector<Expr> halves = chunk(x, 2, axis);
+  return cast(widened(halves[0]) * sigmoid(widened(halves[1])), type.dtype);
 }
 
 Expr gelu_slope(const Expr& x) {
@@ -140,6 +155,19 @@ Expr silu(Operand x) {
                             [](auto& a, auto&, auto& dy) { return dy * silu_slope(a); }};
   return record(op, {x});
 }
+
+Expr mish(Operand x) {
+  // tanh(softplus(x)) is n / (n + 2), which takes one exponential.
+  static constexpr Unary op{"mish",
+                            [](Scalar a) {
+                              const Scalar e = exp(min(a, 20)), n = e * (e + 2);
+                              return a * (n / (n + 2));
+                            },
+                            [](auto& a, auto&, auto& dy) { return dy * mish_slope(a); }};
+  return record(op, {x});
+}
+
+Expr glu(Operand x, Axis axis) { return composite("glu", gated_half, x, axis); }
 
 Expr gelu(Operand x) {
   static constexpr Unary op{"gelu", [](Scalar a) { return 0.5 * a * (1 + erf(a * sqrt_half)); },

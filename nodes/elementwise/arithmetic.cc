@@ -12,37 +12,23 @@ namespace {
 
 Expr pass_on(const Expr& /*a*/, const Expr& /*b*/, const Expr& /*y*/, const Expr& dy) { return dy; }
 
-constexpr Binary add{"add", [](Scalar a, Scalar b) { return a + b; }, pass_on, pass_on};
+constexpr Binary add =
+    for_any_type(Binary{"add", [](Scalar a, Scalar b) { return a + b; }, pass_on, pass_on});
 
-constexpr Binary subtract{"subtract", [](Scalar a, Scalar b) { return a - b; }, pass_on,
-                          [](auto&, auto&, auto&, auto& dy) { return -dy; }};
+constexpr Binary subtract =
+    for_any_type(Binary{"subtract", [](Scalar a, Scalar b) { return a - b; }, pass_on,
+                        [](auto&, auto&, auto&, auto& dy) { return -dy; }});
 
-constexpr Binary multiply{"multiply", [](Scalar a, Scalar b) { return a * b; },
-                          [](auto&, auto& b, auto&, auto& dy) { return dy * b; },
-                          [](auto& a, auto&, auto&, auto& dy) { return dy * a; }};
+constexpr Binary multiply =
+    for_any_type(Binary{"multiply", [](Scalar a, Scalar b) { return a * b; },
+                        [](auto&, auto& b, auto&, auto& dy) { return dy * b; },
+                        [](auto& a, auto&, auto&, auto& dy) { return dy * a; }},
+                 infer_keeping_bools);
 
-constexpr Binary divide{"divide", [](Scalar a, Scalar b) { return a / b; },
+constexpr Binary divide =
+    for_any_type(Binary{"divide", [](Scalar a, Scalar b) { return a / b; },
                         [](auto&, auto& b, auto&, auto& dy) { return dy / b; },
-                        [](auto&, auto& b, auto& y, auto& dy) { return -dy * (y / b); }};
-
-/// The op on a 16-bit x and an f32 number, which is never rounded to 16 bits.
-Expr in_f32(const Operand& x, const Operand& number, const Binary* op, bool number_first) {
-  const Expr wide = widened(x);
-  return cast(number_first ? record(*op, {number, wide}) : record(*op, {wide, number}),
-              type_of(x).dtype);
-}
-
-Expr with_number(const Binary& op, const Operand& a, double b) {
-  if (is_low_precision(type_of(a, op.name).dtype))
-    return composite(op.name, in_f32, a, b, &op, false);
-  return record(op, {a, scalar_like(a, b, op.name)});
-}
-
-Expr with_number(const Binary& op, double a, const Operand& b) {
-  if (is_low_precision(type_of(b, op.name).dtype))
-    return composite(op.name, in_f32, b, a, &op, true);
-  return record(op, {{scalar_like(b, a, op.name), b.where}, b});
-}
+                        [](auto&, auto& b, auto& y, auto& dy) { return -dy * (y / b); }});
 
 /// The share of dy for one operand of a maximum or minimum: none if it lost, half if it tied.
 Expr share(const Expr& lost, const Expr& tied, const Expr& dy) {
@@ -62,11 +48,11 @@ Expr exponent_gradient(const Expr& a, const Expr& b, const Expr& y, const Expr& 
   return dy * y * log(a + equal(a, zero_for(a)) * less_equal(zero_for(b), b));
 }
 
-constexpr Binary pow_op{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient,
-                        exponent_gradient};
+constexpr Binary pow_op = for_any_type(
+    Binary{"pow", [](Scalar a, Scalar b) { return pow(a, b); }, base_gradient, exponent_gradient});
 
 /// By repeated squaring, which for a small exponent is many times as fast as the general method.
-Expr whole_power(const Operand& base, std::int64_t exponent) {
+Expr power_by_squaring(const Operand& base, std::int64_t exponent) {
   Expr factor = exponent < 0 ? 1 / widened(base) : widened(base);
   std::optional<Expr> product;
   for (auto rest = std::abs(exponent); rest > 0; rest /= 2) {
@@ -81,58 +67,78 @@ Expr whole_power(const Operand& base, std::int64_t exponent) {
 Expr operator+(Operand a, Operand b) { return record(add, {a, b}); }
 Expr operator-(Operand a, Operand b) { return record(subtract, {a, b}); }
 Expr operator*(Operand a, Operand b) { return record(multiply, {a, b}); }
-Expr operator/(Operand a, Operand b) { return record(divide, {a, b}); }
-Expr operator+(Operand a, double b) { return with_number(add, a, b); }
-Expr operator-(Operand a, double b) { return with_number(subtract, a, b); }
-Expr operator*(Operand a, double b) { return with_number(multiply, a, b); }
-Expr operator/(Operand a, double b) { return with_number(divide, a, b); }
-Expr operator+(double a, Operand b) { return with_number(add, a, b); }
-Expr operator-(double a, Operand b) { return with_number(subtract, a, b); }
-Expr operator*(double a, Operand b) { return with_number(multiply, a, b); }
-Expr operator/(double a, Operand b) { return with_number(divide, a, b); }
+Expr operator+(Operand a, const Number& b) { return with_number(add, a, b); }
+Expr operator-(Operand a, const Number& b) { return with_number(subtract, a, b); }
+Expr operator*(Operand a, const Number& b) { return with_number(multiply, a, b); }
+Expr operator/(Operand a, const Number& b) { return with_number(divide, a, b.value); }
+Expr operator+(const Number& a, Operand b) { return with_number(add, b, a, true); }
+Expr operator-(const Number& a, Operand b) { return with_number(subtract, b, a, true); }
+Expr operator*(const Number& a, Operand b) { return with_number(multiply, b, a, true); }
+Expr operator/(const Number& a, Operand b) { return with_number(divide, b, a.value, true); }
+
+Expr operator/(Operand a, Operand b) {
+  if (is_floating(type_of(a, divide.name).dtype) || is_floating(type_of(b, divide.name).dtype))
+    return record(divide, {a, b});
+  const Tape::Site site(a, divide.name);
+  const DType result = fraction_type(a, divide.name);
+  return cast(cast(a, compute_type(result)) / b, result);
+}
 
 Expr operator-(Operand x) {
-  static constexpr Unary op{"negate", [](Scalar a) { return -a; },
-                            [](auto&, auto&, auto& dy) { return -dy; }};
+  static constexpr Unary op = for_any_type(
+      Unary{"negate", [](Scalar a) { return -a; }, [](auto&, auto&, auto& dy) { return -dy; }});
   return record(op, {x});
 }
 
-Expr pow(Operand base, Operand exponent) { return record(pow_op, {base, exponent}); }
-
-Expr pow(Operand base, double exponent) {
-  if (exponent == 0 || std::abs(exponent) > 8 || exponent != std::trunc(exponent))
-    return with_number(pow_op, base, exponent);
-  return composite("pow", whole_power, base, static_cast<std::int64_t>(exponent));
+Expr pow(Operand base, Operand exponent) {
+  const DType first = type_of(base, "pow").dtype, second = type_of(exponent, "pow").dtype;
+  if (is_floating(first) == is_floating(second)) return record(pow_op, {base, exponent});
+  // The gradients take a logarithm and subtract 1, which the type of an integer may not survive.
+  const DType both = is_floating(first) ? first : second, wide = compute_type(both);
+  const Tape::Site site(base, "pow");
+  return cast(record(pow_op, {cast(base, wide), cast(exponent, wide)}), both);
 }
 
-Expr pow(double base, Operand exponent) { return with_number(pow_op, base, exponent); }
+Expr pow(Operand base, const Number& exponent) {
+  const double power = exponent.value;
+  if (!is_floating(type_of(base, "pow").dtype))
+    return with_number(pow_op, base, power < 0 ? power : exponent);
+  if (power == 0 || std::abs(power) > 8 || power != std::trunc(power))
+    return with_number(pow_op, base, exponent);
+  return composite("pow", power_by_squaring, base, static_cast<std::int64_t>(power));
+}
+
+Expr pow(const Number& base, Operand exponent) { return with_number(pow_op, exponent, base, true); }
 
 Expr maximum(Operand a, Operand b) {
-  static constexpr Binary op{
-      "maximum", [](Scalar p, Scalar q) { return max(p, q); },
-      [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); },
-      [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); }};
+  static constexpr Binary op = for_any_type(
+      Binary{"maximum", [](Scalar p, Scalar q) { return max(p, q); },
+             [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); },
+             [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); }},
+      infer_keeping_bools);
   return record(op, {a, b});
 }
 
 Expr minimum(Operand a, Operand b) {
-  static constexpr Binary op{
-      "minimum", [](Scalar p, Scalar q) { return min(p, q); },
-      [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); },
-      [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); }};
+  static constexpr Binary op = for_any_type(
+      Binary{"minimum", [](Scalar p, Scalar q) { return min(p, q); },
+             [](auto& p, auto& q, auto&, auto& dy) { return share(less(q, p), equal(p, q), dy); },
+             [](auto& p, auto& q, auto&, auto& dy) { return share(less(p, q), equal(p, q), dy); }},
+      infer_keeping_bools);
   return record(op, {a, b});
 }
 
 Expr abs(Operand x) {
-  static constexpr Unary op{
+  static constexpr Unary op = for_any_type(Unary{
       "abs", [](Scalar a) { return abs(a); },
-      [](auto& a, auto&, auto& dy) { return dy * (less(zero_for(a), a) - less(a, zero_for(a))); }};
+      [](auto& a, auto&, auto& dy) { return dy * (less(zero_for(a), a) - less(a, zero_for(a))); }});
   return record(op, {x});
 }
 
 Expr square(Operand x) {
-  static constexpr Unary op{"square", [](Scalar a) { return a * a; },
-                            [](auto& a, auto&, auto& dy) { return dy * (a + a); }};
+  static constexpr Unary op =
+      for_any_type(Unary{"square", [](Scalar a) { return a * a; },
+                         [](auto& a, auto&, auto& dy) { return dy * (a + a); }});
   return record(op, {x});
 }
 

@@ -1,6 +1,7 @@
 // The functions of <cmath> beyond plain arithmetic.
 #include <ebb/activations.h>
 #include <ebb/functions.h>
+#include <ebb/gradient_flow.h>
 
 #include <limits>
 #include <numbers>
@@ -72,6 +73,52 @@ Expr reflected_digamma(const Operand& x) {
 Expr share_in_sum(const Expr& own, const Expr& other, const Expr& y) {
   return sigmoid(
       own - unless(equal(y, constant_for(y, -std::numeric_limits<double>::infinity())), other));
+}
+
+constexpr Binary fmod_op = for_any_type(
+    Binary{"fmod", [](Scalar p, Scalar q) { return fmod(p, q); },
+           [](auto&, auto&, auto&, auto& dy) { return dy; },
+           [](auto& p, auto& q, auto& y, auto& dy) { return dy * round((y - p) / q); }});
+
+constexpr Binary remainder_op = for_any_type(
+    Binary{"remainder",
+           [](Scalar p, Scalar q) {
+             const Scalar rest = fmod(p, q);
+             return select(signed_as(q, rest) < 0, rest + q, rest);
+           },
+           [](auto&, auto&, auto&, auto& dy) { return dy; },
+           [](auto& p, auto& q, auto& y, auto& dy) { return dy * round((y - p) / q); }});
+
+/// For operands with fractions. Taking the remainder off first keeps 1 / 0.1 at 9, as in Python.
+constexpr Binary floored_quotient = for_any_type(
+    Binary{"floor_divide", [](Scalar p, Scalar q) {
+             const Scalar rest = fmod(p, q), near = (p - rest) / q, low = floor(near);
+             return select(q, low + (0.5 < near - low) - (signed_as(q, rest) < 0), p / q);
+           }});
+
+constexpr Binary floored_whole_quotient = for_any_type(Binary{
+    "floor_divide", [](Scalar p, Scalar q) { return p / q - (signed_as(q, fmod(p, q)) < 0); }});
+
+/// 1 where the first operand of fmax or fmin is the result: `wins` says so, or the other is NaN.
+Expr first_counts(const Expr& wins, const Expr& other) { return wins + (1 - equal(other, other)); }
+
+Scalar unless_nan(Scalar p, Scalar q, Scalar both) {
+  return select(equal(q, q), select(equal(p, p), both, q), p);
+}
+
+/// Multiplying by the greatest number below 1 takes one step towards 0, and dividing one away.
+Expr neighbour(const Operand& from, const Operand& to) {
+  const DType dtype = floating_type(from, "nextafter").dtype;
+  const TypeTraits& type = traits_of(dtype);
+  const Expr stays = from == to, a = widened(detach(from)), b = widened(detach(to)), size = abs(a);
+  const double below_one = 1 - type.rounding_unit;
+  const double least = type.least_normal * (dtype == DType::f16 ? 2 * type.rounding_unit : 1);
+  const Expr larger = where(size < type.least_normal, size + least, size / below_one);
+  const Expr smaller = where(size <= type.least_normal, relu(size - least),
+                             clamp(size * below_one, {}, type.highest));
+  const Expr next = copysign(where(a == 0 || (a < b) == (a > 0), larger, smaller), where(a, a, b));
+  const Expr y = cast(where(stays || isnan(b), b, next), dtype);
+  return straight_through(y, broadcast_to(from, type_of(y).shape));
 }
 
 }  // namespace
@@ -264,7 +311,8 @@ Expr round(Operand x) {
 }
 
 Expr sign(Operand x) {
-  static constexpr Unary op{"sign", [](Scalar a) { return (0 < a) - (a < 0); }, nullptr};
+  static constexpr Unary op =
+      for_any_type(Unary{"sign", [](Scalar a) { return (0 < a) - (a < 0); }, nullptr});
   return record(op, {x});
 }
 
@@ -276,24 +324,53 @@ Expr copysign(Operand magnitude, Operand sign) {
   return record(op, {magnitude, sign});
 }
 
-Expr fmod(Operand a, Operand b) {
-  static constexpr Binary op{
-      "fmod", [](Scalar p, Scalar q) { return fmod(p, q); },
-      [](auto&, auto&, auto&, auto& dy) { return dy; },
-      [](auto& p, auto& q, auto& y, auto& dy) { return dy * round((y - p) / q); }};
+Expr fmax(Operand a, Operand b) {
+  static constexpr Binary op{"fmax", [](Scalar p, Scalar q) { return unless_nan(p, q, max(p, q)); },
+                             [](auto& p, auto& q, auto&, auto& dy) {
+                               return where(first_counts(less_equal(q, p), q), dy, 0);
+                             },
+                             [](auto& p, auto& q, auto&, auto& dy) {
+                               return unless(first_counts(less_equal(q, p), q), dy);
+                             }};
   return record(op, {a, b});
 }
 
-Expr remainder(Operand a, Operand b) {
-  static constexpr Binary op{
-      "remainder",
-      [](Scalar p, Scalar q) {
-        const Scalar rest = fmod(p, q);
-        return select(signed_as(q, rest) < 0, rest + q, rest);
-      },
-      [](auto&, auto&, auto&, auto& dy) { return dy; },
-      [](auto& p, auto& q, auto& y, auto& dy) { return dy * round((y - p) / q); }};
+Expr fmin(Operand a, Operand b) {
+  static constexpr Binary op{"fmin", [](Scalar p, Scalar q) { return unless_nan(p, q, min(p, q)); },
+                             [](auto& p, auto& q, auto&, auto& dy) {
+                               return where(first_counts(less_equal(p, q), q), dy, 0);
+                             },
+                             [](auto& p, auto& q, auto&, auto& dy) {
+                               return unless(first_counts(less_equal(p, q), q), dy);
+                             }};
   return record(op, {a, b});
 }
+
+Expr fdim(Operand a, Operand b) {
+  static constexpr Binary op{
+      "fdim", [](Scalar p, Scalar q) { return select(p <= q, 0, p - q); },
+      [](auto& p, auto& q, auto&, auto& dy) { return unless(less_equal(p, q), dy); },
+      [](auto& p, auto& q, auto&, auto& dy) { return unless(less_equal(p, q), -dy); }};
+  return record(op, {a, b});
+}
+
+Expr nextafter(Operand from, Operand to) { return composite("nextafter", neighbour, from, to); }
+
+Expr floor_divide(Operand a, Operand b) {
+  const char* name = floored_quotient.name;
+  const bool is_whole =
+      !is_floating(type_of(a, name).dtype) && !is_floating(type_of(b, name).dtype);
+  return record(is_whole ? floored_whole_quotient : floored_quotient, {a, b});
+}
+
+Expr floor_divide(Operand a, const Number& b) {
+  const bool is_whole = !is_floating(type_of(a, floored_quotient.name).dtype) && b.whole;
+  return with_number(is_whole ? floored_whole_quotient : floored_quotient, a, b);
+}
+
+Expr fmod(Operand a, Operand b) { return record(fmod_op, {a, b}); }
+Expr fmod(Operand a, const Number& b) { return with_number(fmod_op, a, b); }
+Expr remainder(Operand a, Operand b) { return record(remainder_op, {a, b}); }
+Expr remainder(Operand a, const Number& b) { return with_number(remainder_op, a, b); }
 
 }  // namespace ebb

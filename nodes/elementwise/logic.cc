@@ -189,25 +189,38 @@ Expr masked_fill(Operand x, Operand mask, long double value) {
 }
 
 Expr detail::at_least(Operand x, Operand low) {
-  static constexpr Binary op{"clamp", [](Scalar a, Scalar bound) { return max(a, bound); },
-                             [](auto& a, auto& bound, auto&, auto& dy) {
-                               return where(less_equal(bound, a), dy, zero_for(dy));
-                             }};
+  static constexpr Binary op =
+      for_any_type(Binary{"clamp", [](Scalar a, Scalar bound) { return max(a, bound); },
+                          [](auto& a, auto& bound, auto&, auto& dy) {
+                            return where(less_equal(bound, a), dy, zero_for(dy));
+                          }});
   return record(op, {x, low});
 }
 
 Expr detail::at_most(Operand x, Operand high) {
-  static constexpr Binary op{"clamp", [](Scalar a, Scalar bound) { return min(a, bound); },
-                             [](auto& a, auto& bound, auto&, auto& dy) {
-                               return where(less_equal(a, bound), dy, zero_for(dy));
-                             }};
+  static constexpr Binary op =
+      for_any_type(Binary{"clamp", [](Scalar a, Scalar bound) { return min(a, bound); },
+                          [](auto& a, auto& bound, auto&, auto& dy) {
+                            return where(less_equal(a, bound), dy, zero_for(dy));
+                          }});
   return record(op, {x, high});
 }
 
 Expr clamp(Operand x, std::optional<double> low, std::optional<double> high) {
   if (!low && !high) fail_at(x.where, "clamp: needs at least one bound");
-  const Expr y = low ? at_least(x, scalar_like(x, *low, "clamp")) : Expr(x);
-  return high ? at_most({y, x.where}, scalar_like(x, *high, "clamp")) : y;
+  const DType dtype = type_of(x, "clamp").dtype;
+  const auto bound = [&](double value) {
+    if (!is_floating(dtype) && (value != std::trunc(value) || dtype == DType::boolean))
+      fail_at(x.where, "clamp: {} cannot take the bound {}; cast it first", dtype, value);
+    return scalar_like(x, value, "clamp");
+  };
+  // A bound beyond the range of an integer type binds nothing.
+  Expr y = x;
+  if (low && (is_floating(dtype) || !(*low <= traits_of(dtype).lowest)))
+    y = at_least(x, bound(*low));
+  if (high && (is_floating(dtype) || !(*high >= traits_of(dtype).highest)))
+    y = at_most({y, x.where}, bound(*high));
+  return y;
 }
 
 Expr tril(Operand x, Integer diagonal) { return triangle(x, diagonal, false, "tril"); }

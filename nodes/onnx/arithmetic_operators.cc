@@ -1,6 +1,7 @@
 // Elementwise arithmetic, comparisons and casts. Integer arithmetic is exact, and on the host.
 #include <cmath>
 
+#include "devices/primitives/opcodes.h"
 #include "nodes/onnx/call.h"
 
 namespace ebb::detail::onnx {
@@ -89,18 +90,14 @@ void on_device(Call& call) {
 
 Int quotient_of(Int a, Int b) {
   if (b == 0) fail("an integer is divided by 0");
-  return b == -1 ? Int(-Bits(a)) : a / b;
+  return whole_quotient(a, b);
 }
 
 Int rest_of(Int a, Int b) { return Int(Bits(a) - Bits(quotient_of(a, b)) * Bits(b)); }
 
 Int power_of(Int base, Int exponent) {
-  if (exponent < 0) return quotient_of(1, base) == 0 ? 0 : exponent % 2 == 0 ? 1 : base;
-  Bits result = 1;
-  for (Bits factor = base; exponent > 0; exponent /= 2, factor *= factor) {
-    if (exponent % 2 == 1) result *= factor;
-  }
-  return Int(result);
+  if (exponent < 0 && base == 0) fail("an integer is divided by 0");
+  return whole_power(base, exponent);
 }
 
 template <class Function>

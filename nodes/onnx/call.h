@@ -179,7 +179,6 @@ std::span<const Operator> activation_operators();
 std::span<const Operator> arithmetic_operators();
 std::span<const Operator> attention_operators();
 std::span<const Operator> box_operators();
-std::span<const Operator> grid_operators();
 std::span<const Operator> index_operators();
 std::span<const Operator> norm_operators();
 std::span<const Operator> product_operators();

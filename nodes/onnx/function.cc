@@ -66,9 +66,9 @@ constexpr Operator if_operator{"If", 1, "then_branch else_branch", nullptr};
 const Operator* find_operator(std::string_view name) {
   for (const auto family :
        {activation_operators(), arithmetic_operators(), attention_operators(), box_operators(),
-        grid_operators(), index_operators(), norm_operators(), product_operators(),
-        quantization_operators(), random_operators(), recurrent_operators(), reduction_operators(),
-        resize_operators(), shape_operators(), window_operators(), std::span(&if_operator, 1)}) {
+        index_operators(), norm_operators(), product_operators(), quantization_operators(),
+        random_operators(), recurrent_operators(), reduction_operators(), resize_operators(),
+        shape_operators(), window_operators(), std::span(&if_operator, 1)}) {
     const auto found = std::ranges::find(family, name, &Operator::name);
     if (found != family.end()) return &*found;
   }

@@ -53,44 +53,6 @@ void record_gather_nd(Call& call) {
   call.give(reshaped(call, taken(call, matrix, 0, rows.chosen), rows.shape));
 }
 
-/// The matrix with the updates added to its rows, or averaged with them.
-Expr summed_rows(Call& call, const Rows& rows, const Expr& matrix, const Expr& updates,
-                 bool averages) {
-  const Expr sums =
-      index_add(widened(matrix), 0, call.upload(Array(rows.chosen)), widened(updates));
-  if (!averages) return cast(sums, matrix.dtype());
-  Integers counts(host_count(rows.matrix[0]), 1);
-  for (const std::int64_t row : rows.chosen) ++counts[row];
-  const Expr means = sums / cast(call.upload(Array({counts.size(), 1}, counts)), sums.dtype());
-  return is_floating(call.value(0).dtype()) ? cast(means, matrix.dtype()) : floor(means);
-}
-
-/// The matrix with each row combined with its updates. Each round combines pairs, so the number of
-/// rounds is only the logarithm of the most updates to one row.
-Expr combined_rows(Call& call, const Rows& rows, const Expr& matrix, const Expr& updates,
-                   Expr (*combine)(Operand, Operand)) {
-  Value all = concatenate({matrix, updates});
-  Integers targets = counting(rows.matrix[0]);  // the row that each of `all` goes to
-  targets.insert(targets.end(), rows.chosen.begin(), rows.chosen.end());
-  while (std::ssize(targets) > rows.matrix[0]) {
-    Integers waiting(rows.matrix[0], -1), left, right, next;
-    for (std::int64_t i = 0; i < std::ssize(targets); ++i) {
-      const std::int64_t other = std::exchange(waiting[targets[i]], i);
-      if (other < 0) continue;
-      left.push_back(other), right.push_back(i), next.push_back(targets[i]);
-      waiting[targets[i]] = -1;
-    }
-    std::erase(waiting, -1);
-    for (const std::int64_t i : waiting) next.push_back(targets[i]);
-    const auto part = [&](const Integers& list) { return *taken(call, all, 0, list).expr; };
-    all = concatenate({combine(part(left), part(right)), part(waiting)});
-    targets = std::move(next);
-  }
-  Integers sources(targets.size());
-  for (std::int64_t i = 0; i < std::ssize(targets); ++i) sources[targets[i]] = i;
-  return *taken(call, all, 0, sources).expr;
-}
-
 /// Input 0, with input 2 put at the rows or reduced into them.
 void scatter_rows(Call& call, const Rows& rows) {
   if (call.shape(2) != rows.shape)
@@ -100,12 +62,16 @@ void scatter_rows(Call& call, const Rows& rows) {
       call.choice("reduction", {"none", "add", "mean", "mul", "max", "min"});
   if (how != "none") {
     const Expr matrix = reshape(call.real(), rows.matrix), more = reshape(call.real(2), updates);
-    Expr (*combine)(Operand, Operand) = [](Operand a, Operand b) { return a * b; };
-    if (how == "max") combine = maximum;
-    if (how == "min") combine = minimum;
-    const Expr y = how == "add" || how == "mean"
-                       ? summed_rows(call, rows, matrix, more, how == "mean")
-                       : combined_rows(call, rows, matrix, more, combine);
+    const Expr places = call.upload(Array(rows.chosen));
+    const ScatterReduce reduce = how == "mean"  ? ScatterReduce::mean
+                                 : how == "mul" ? ScatterReduce::prod
+                                 : how == "max" ? ScatterReduce::max
+                                                : ScatterReduce::min;
+    Expr y =
+        how == "add"
+            ? cast(index_add(widened(matrix), 0, places, widened(more)), matrix.dtype())
+            : scatter_reduce(matrix, 0, broadcast_to(unsqueeze(places, 1), updates), more, reduce);
+    if (how == "mean" && !is_floating(call.value(0).dtype())) y = floor(y);
     return call.give_real(reshape(y, call.shape()));
   }
   Integers sources = counting(rows.matrix[0]);

@@ -1,7 +1,9 @@
 // Resize and Upsample, one axis at a time: the host works out which cells count, and by how much.
+// GridSample is Ebb's own op.
 #include <cmath>
 
 #include "nodes/onnx/call.h"
+#include "nodes/spatial/cubic.h"
 
 namespace ebb::detail::onnx {
 namespace {
@@ -60,11 +62,6 @@ Value nearest_cells(Call& call, const Value& x, const ResizedAxis& axis, const S
                    axis);
   }
   return taken(call, x, axis.axis, cells);
-}
-
-double cubic_weight(double d, double a) {
-  if (d <= 1) return ((a + 2) * d - (a + 3)) * d * d + 1;
-  return d < 2 ? a * (((d - 5) * d + 8) * d - 4) : 0;
 }
 
 /// A tap is one of the input cells that an output cell is blended from. `cells` and `weights` are
@@ -211,10 +208,26 @@ void record_resize(Call& call) {
   call.give(y);
 }
 
+void record_grid_sample(Call& call) {
+  // The last two modes are the names before opset 20.
+  const std::string_view mode =
+      call.choice("mode", {"linear", "nearest", "cubic", "bilinear", "bicubic"});
+  const std::string_view padding = call.choice("padding_mode", {"zeros", "border", "reflection"});
+  call.give_real(grid_sample(call.real(), call.x(1),
+                             {mode == "nearest"          ? Interpolation::nearest
+                              : mode.ends_with("linear") ? Interpolation::linear
+                                                         : Interpolation::cubic,
+                              padding == "zeros"    ? GridPadding::zeros
+                              : padding == "border" ? GridPadding::border
+                                                    : GridPadding::reflection,
+                              call.flag("align_corners")}));
+}
+
 }  // namespace
 
 std::span<const Operator> resize_operators() {
   static constexpr auto table = std::to_array<Operator>({
+      {"GridSample", 2, "align_corners mode padding_mode", record_grid_sample},
       {"Resize", 4,
        "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside "
        "extrapolation_value keep_aspect_ratio_policy mode nearest_mode",

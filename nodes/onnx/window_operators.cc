@@ -3,6 +3,7 @@
 
 #include "nodes/layers/layer_operands.h"
 #include "nodes/onnx/call.h"
+#include "nodes/spatial/padding.h"
 
 namespace ebb::detail::onnx {
 namespace {
@@ -73,13 +74,8 @@ Slides padded_slides(const Call& call, bool has_filters) {
       const std::int64_t covered = (s.input - 1) / s.stride * s.stride + s.span();
       share_padding(s, std::max<std::int64_t>(covered - s.input, 0), mode);
     }
-    const std::int64_t slack = s.before + s.input + s.after - s.span();
-    if (call.flag("ceil_mode") && slack > -s.stride) {
-      // The last window must start before the padding at the end does.
-      std::int64_t last = (slack + s.stride - 1) / s.stride * s.stride;
-      if (last >= s.before + s.input) last -= s.stride;
-      s.overhang = last - slack;
-    }
+    if (call.flag("ceil_mode"))
+      s.overhang = overhang_of({s.input, 0, s.window, s.stride, s.dilation, s.before, s.after});
   }
   return slides;
 }

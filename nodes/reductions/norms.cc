@@ -47,8 +47,7 @@ Expr norm_of_rows(Norm norm, const Operand& x, const std::optional<Expr>& weight
 }
 
 Expr over_groups(const Operand& x, std::int64_t count, const std::optional<Expr>& weight,
-                 const std::optional<Expr>& bias, Fixed epsilon) {
-  const char* action = "group_norm";
+                 const std::optional<Expr>& bias, Fixed epsilon, const char* action) {
   const Shape& shape = type_of(x).shape;
   const auto column = [&](const std::optional<Expr>& given, double otherwise) {
     return per_channel(
@@ -68,9 +67,17 @@ Expr over_groups(const Operand& x, std::int64_t count, const std::optional<Expr>
 }
 
 Expr norm_of_groups(const Operand& x, std::int64_t count, const std::optional<Expr>& weight,
-                    const std::optional<Expr>& bias, const NormOptions& options) {
-  return composite("group_norm", over_groups, x, count, weight, bias,
-                   Fixed(epsilon_of(options, "group_norm", x.where)));
+                    const std::optional<Expr>& bias, const NormOptions& options,
+                    const char* action = "group_norm") {
+  return composite(action, over_groups, x, count, weight, bias,
+                   Fixed(epsilon_of(options, action, x.where)), action);
+}
+
+Expr norm_of_instances(const Operand& x, const std::optional<Expr>& weight,
+                       const std::optional<Expr>& bias, const NormOptions& options) {
+  constexpr const char* action = "instance_norm";
+  const std::int64_t channels = shape_with_axes(x, 3, action)[1];
+  return norm_of_groups(x, std::max<std::int64_t>(channels, 1), weight, bias, options, action);
 }
 
 Expr rows_of_length(const Operand& direction, const Operand& length) {
@@ -151,6 +158,14 @@ Expr group_norm(Operand x, Integer groups, const NormOptions& options) {
 Expr group_norm(Operand x, Integer groups, Operand weight, Operand bias,
                 const NormOptions& options) {
   return norm_of_groups(x, groups, weight, bias, options);
+}
+
+Expr instance_norm(Operand x, const NormOptions& options) {
+  return norm_of_instances(x, {}, {}, options);
+}
+
+Expr instance_norm(Operand x, Operand weight, Operand bias, const NormOptions& options) {
+  return norm_of_instances(x, weight, bias, options);
 }
 
 Expr batch_norm(Operand x, Operand weight, Operand bias, const NormOptions& options) {

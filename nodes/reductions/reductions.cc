@@ -1,4 +1,5 @@
 // Reductions over any set of axes.
+#include <bit>
 #include <cmath>
 #include <numeric>
 
@@ -131,17 +132,39 @@ Settings some_axes(const Operand& x, const Axes& axes, ReduceOptions options, co
   return {axis_mask(x, axes, action), options.keep_dims};
 }
 
+/// Devices reduce only floats.
+Expr reduce_integers(const Operand& x, const Op* op, const Settings& settings) {
+  const Type& type = type_of(x);
+  const auto apply = [&](const Expr& floats) {
+    return record(*op, {floats}, Attributes::of(settings));
+  };
+  if (op == &sum_op) return exact_sums(x, count_along(type.shape, settings.axes), apply);
+  const bool finds = op->has(Op::gives_positions), is_least = op == &min_op || op == &argmin_op;
+  const Expr rounded = cast(x, size_of(type.dtype) == 1 ? DType::f32 : DType::f64);
+  if (type.dtype != DType::i64) return finds ? apply(rounded) : cast(apply(rounded), type.dtype);
+  // Those that round to the extreme are told apart by their distance from it.
+  const Expr peak =
+      record(is_least ? min_op : max_op, {rounded}, Attributes::of(Settings{settings.axes, 1}));
+  const Expr base = cast(peak, DType::i64);
+  const Expr y =
+      apply(where(rounded == peak, cast(x - base, DType::f64), is_least ? HUGE_VAL : -HUGE_VAL));
+  return finds ? y : reshape(base, type_of(y).shape) + cast(y, DType::i64);
+}
+
+Expr reduce(const Op& op, const Operand& x, const Settings& settings) {
+  return is_floating(type_of(x).dtype) ? record(op, {x}, Attributes::of(settings))
+                                       : composite(op.name, reduce_integers, x, &op, settings);
+}
+
 Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOptions& options) {
-  return record(op, {x}, Attributes::of(some_axes(x, axes, options, op.name)));
+  return reduce(op, x, some_axes(x, axes, options, op.name));
 }
 
 Settings all_axes(const Operand& x, const char* action) {
   return {(std::int64_t{1} << type_of(x, action).shape.rank()) - 1, 0};
 }
 
-Expr reduce_all(const Op& op, const Operand& x) {
-  return record(op, {x}, Attributes::of(all_axes(x, op.name)));
-}
+Expr reduce_all(const Op& op, const Operand& x) { return reduce(op, x, all_axes(x, op.name)); }
 
 /// An empty operand is not flattened, so that the error shows the user's shape.
 Expr position_in_all(const Op& op, const Operand& x) {
@@ -152,6 +175,12 @@ Expr average(const Operand& x, const Settings& settings) {
   const Type& type = type_of(x);
   const Expr total = record(sum_op, {widened(x)}, Attributes::of(settings));
   return cast(total / static_cast<double>(count_along(type.shape, settings.axes)), type.dtype);
+}
+
+Expr record_mean(const Operand& x, const Settings& settings) {
+  if (is_floating(type_of(x).dtype)) return composite("mean", average, x, settings);
+  const Tape::Site site(x, "mean");
+  return cast(composite("mean", average, cast(x, DType::f64), settings), fraction_type(x, "mean"));
 }
 
 Expr finite_peak_of(const Expr& x, std::int64_t axes) {
@@ -257,6 +286,27 @@ View detail::lower_reduction(Lowering& node, Kind kind, const View& input, std::
   }
 }
 
+/// Cuts the numbers into pieces so short that no sum of those is rounded.
+Expr detail::exact_sums(const Expr& x, std::int64_t count,
+                        const std::function<Expr(const Expr&)>& sums) {
+  const DType dtype = type_of(x).dtype;
+  const int bits = dtype == DType::boolean ? 0 : std::min<int>(8 * size_of(dtype), 63);
+  const int carried = static_cast<int>(std::bit_width(static_cast<std::uint64_t>(count)));
+  const DType real = bits + carried <= 24 ? DType::f32 : DType::f64;
+  const int each = 52 - carried;
+  Expr rest = x;
+  std::optional<Expr> upper;
+  for (int shift = (bits - 1) / each * each; shift > 0; shift -= each) {
+    const std::int64_t unit = std::int64_t{1} << shift;
+    const Expr piece = cast(cast(rest, real) * std::ldexp(1.0, -shift), DType::i64);
+    const Expr total = cast(sums(cast(piece, real)), DType::i64) * unit;
+    upper = upper ? *upper + total : total;
+    rest -= piece * unit;
+  }
+  const Expr lower = cast(sums(cast(rest, real)), DType::i64);
+  return upper ? *upper + lower : lower;
+}
+
 Expr detail::finite_peak(Operand x, const Axes& axes) {
   return finite_peak_of(x, axis_mask(x, axes, max_op.name));
 }
@@ -298,10 +348,10 @@ Expr argmin(Operand x, Axis axis, const ReduceOptions& options) {
   return reduce(argmin_op, x, int{axis}, options);
 }
 
-Expr mean(Operand x) { return composite("mean", average, x, all_axes(x, "mean")); }
+Expr mean(Operand x) { return record_mean(x, all_axes(x, "mean")); }
 
 Expr mean(Operand x, const Axes& axes, const ReduceOptions& options) {
-  return composite("mean", average, x, some_axes(x, axes, options, "mean"));
+  return record_mean(x, some_axes(x, axes, options, "mean"));
 }
 
 Expr logsumexp(Operand x) {

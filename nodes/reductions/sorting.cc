@@ -13,6 +13,7 @@ namespace {
 /// The length comes first, since Op::gives_indices reads it there.
 struct SortSettings {
   std::int64_t length, count, descending, axis;
+  std::int64_t needs_only_last = 0;
 };
 
 void lower_sort(Lowering& node) {
@@ -22,8 +23,9 @@ void lower_sort(Lowering& node) {
   Shape shape = x.shape;
   shape[last] = s.count;
   const View order = node.allocate(shape, DType::i64);
-  node.call(Sort{x.dtype, s.descending != 0, x.shape.size() / s.length, s.length, s.count}, {x},
-            order);
+  node.call(Sort{x.dtype, s.descending != 0, x.shape.size() / s.length, s.length, s.count,
+                 s.needs_only_last != 0},
+            {x}, order);
   node.give(swap_axes(order, axis, last));
 }
 
@@ -64,6 +66,17 @@ Expr largest_in_place(const Operand& x, std::int64_t k, int axis) {
   return take_along(x, resolve_axis(x, axis, "kmax_pool"), sort(largest, axis).values);
 }
 
+Expr median_position(const Operand& x, int axis) {
+  const Type& type = type_of(x);
+  const std::int64_t length = type.shape[axis], count = (length + 1) / 2;
+  if (length == 0) fail_at(x.where, "median: the axis {} of {} is empty", axis, type.shape);
+  const Expr order = record(sort_op, {x}, Attributes::of(SortSettings{length, count, 0, axis, 1}));
+  const Expr middle = slice(order, axis, count - 1, count);
+  if (!is_floating(type.dtype)) return middle;
+  const Expr peak = argmax(x, axis, {.keep_dims = true});  // NaN wins.
+  return where(isnan(take_along(detach(x), axis, peak)), peak, middle);
+}
+
 Expr onto_simplex(const Operand& x, int axis) {
   const Type& type = floating_type(x, "sparsemax");
   axis = resolve_axis(x, axis, "sparsemax");
@@ -97,6 +110,17 @@ Sorted topk(Operand x, Integer k, Axis axis, const TopKOptions& options) {
 
 Expr kmax_pool(Operand x, Integer k, Axis axis) {
   return composite("kmax_pool", largest_in_place, x, k, axis);
+}
+
+Expr median(Operand x) { return median({flatten(x), x.where}, 0).values; }
+
+Sorted median(Operand x, Axis axis, const ReduceOptions& options) {
+  const Tape::Site site(x, "median");
+  axis = resolve_axis(x, axis, "median");
+  const Expr indices = composite("median", median_position, x, axis);
+  const Expr values = take_along(x, axis, indices);
+  if (options.keep_dims) return {values, indices};
+  return {squeeze(values, axis), squeeze(indices, axis)};
 }
 
 Expr sparsemax(Operand x, Axis axis) { return composite("sparsemax", onto_simplex, x, axis); }

@@ -1,4 +1,4 @@
-// Reductions that are composed of others, and running sums.
+// Reductions that are composed of others, and running totals.
 #include <ebb/statistics.h>
 
 #include <algorithm>
@@ -51,6 +51,7 @@ Expr spread_along(const Operand& x, const Axes& axes, const VarianceOptions& opt
 }
 
 Expr raw_moment(const Operand& x, int order, const Axes& axes, ReduceOptions options) {
+  floating_type(x, "moment");
   axis_mask(x, axes, "moment");
   return cast(mean(pow(widened(x), order), axes, options), type_of(x).dtype);
 }
@@ -99,7 +100,7 @@ Expr product_along(Expr x, int axis) {
 }
 
 Expr product_of(const Operand& x, const Axes& axes, ReduceOptions options) {
-  const DType dtype = floating_type(x, "prod").dtype;
+  const DType dtype = type_of(x).dtype;
   const std::int64_t mask = axis_mask(x, axes, "prod");
   Expr y = widened(x);
   for (int axis = type_of(x).shape.rank() - 1; axis >= 0; --axis) {
@@ -114,29 +115,69 @@ struct ScanSettings {
   std::int64_t axis, backwards;
 };
 
-void lower_running_sum(Lowering& node) {
+template <Scan::Kind Which>
+void lower_scan(Lowering& node) {
   const auto [along, backwards] = node.attributes().as<ScanSettings>();
   const auto axis = static_cast<int>(along);
   const View x = node.dense(node.input()), y = node.allocate(x.shape, x.dtype);
   const std::int64_t outer = count_between(x.shape, 0, axis);
   const std::int64_t inner = count_between(x.shape, axis + 1, x.shape.rank());
-  node.call(Scan{x.dtype, backwards != 0, outer, x.shape[axis], inner}, {x}, y);
+  const Scan scan{x.dtype, backwards != 0, outer, x.shape[axis], inner, Which};
+  node.inputs() > 1 ? node.call(scan, {x, node.dense(node.input(1))}, y) : node.call(scan, {x}, y);
   node.give(y);
 }
 
+template <Scan::Kind Which>
+constexpr Op scan_op(const char* name, void (*gradient)(Backward&)) {
+  return {.name = name,
+          .infer = infer_elementwise,
+          .gradient = gradient,
+          .lower = lower_scan<Which>,
+          .batch = batch_along_axis,
+          .traits = Op::cannot_loop,
+          .pack = Which == Scan::Kind::weighted_sum ? nullptr : pack_across_axis};
+}
+
 Expr running_sum(const Operand& x, const ScanSettings& settings) {
-  static constexpr Op op{
-      .name = "cumsum",
-      .infer = infer_elementwise,
-      .gradient =
-          [](Backward& b) {
-            b.give(0, running_sum(b.dy(), {b.attributes()[0], 1 - b.attributes()[1]}));
-          },
-      .lower = lower_running_sum,
-      .batch = batch_along_axis,
-      .traits = Op::cannot_loop,
-      .pack = pack_across_axis};
+  static constexpr Op op = scan_op<Scan::Kind::sum>("cumsum", [](Backward& b) {
+    b.give(0, running_sum(b.dy(), {b.attributes()[0], 1 - b.attributes()[1]}));
+  });
   return record(op, {x}, Attributes::of(settings));
+}
+
+/// Each element's predecessor in that direction, or `first` where it has none.
+Expr predecessors(const Expr& x, const ScanSettings& settings, double first) {
+  const auto axis = static_cast<int>(settings.axis);
+  if (type_of(x).shape[axis] <= 1) return constant_for(x, first, type_of(x).shape);
+  const Expr value = constant_for(x, first);
+  return settings.backwards != 0 ? pad_axis(pad_axis(x, axis, -1, 0), axis, 0, 1, value)
+                                 : pad_axis(pad_axis(x, axis, 0, -1), axis, 1, 0, value);
+}
+
+/// The gradient of each running total, with what the later ones send back through their factors.
+/// Nothing is divided, so derivatives of any order are right at zeros too.
+Expr sent_back(const Expr& dy, const Expr& factors, const ScanSettings& settings) {
+  static constexpr Op op = scan_op<Scan::Kind::weighted_sum>("cumprod_gradient", [](Backward& b) {
+    const auto own = b.attributes().as<ScanSettings>();
+    const Expr totals = sent_back(b.dy(), b.x(1), own);
+    b.give(0, totals);
+    if (b.wants(1)) b.give(1, totals * predecessors(b.y(), own, 0));
+  });
+  const ScanSettings reverse{settings.axis, 1 - settings.backwards};
+  return record(op, {dy, predecessors(factors, reverse, 0)}, Attributes::of(reverse));
+}
+
+Expr running_product(const Expr& x, int axis) {
+  static constexpr Op op = scan_op<Scan::Kind::product>("cumprod", [](Backward& b) {
+    const auto own = b.attributes().as<ScanSettings>();
+    b.give(0, sent_back(b.dy(), b.x(), own) * predecessors(b.y(), own, 1));
+  });
+  return record(op, {x}, Attributes::of(ScanSettings{axis, 0}));
+}
+
+/// Floats as they are, and all else as i64.
+Operand counted(const Operand& x, const char* action) {
+  return is_floating(type_of(x, action).dtype) ? x : Operand(cast(x, DType::i64), x.where);
 }
 
 }  // namespace
@@ -160,7 +201,7 @@ Expr moment(Operand x, Integer order, const Axes& axes, const ReduceOptions& opt
 }
 
 Expr prod(Operand x, const Axes& axes, const ReduceOptions& options) {
-  return composite("prod", product_of, x, axes, options);
+  return composite("prod", product_of, counted(x, "prod"), axes, options);
 }
 
 Expr norm(Operand x, const Axes& axes, const VectorNormOptions& options) {
@@ -181,6 +222,32 @@ Expr cosine_similarity(Operand a, Operand b, Axis axis, double epsilon) {
   return composite("cosine_similarity", cosine_between, a, b, axis, epsilon);
 }
 
-Expr cumsum(Operand x, Axis axis) { return running_sum(x, {resolve_axis(x, axis, "cumsum"), 0}); }
+Expr cumsum(Operand x, Axis axis) {
+  const ScanSettings settings{resolve_axis(x, axis, "cumsum"), 0};
+  if (is_floating(type_of(x).dtype)) return running_sum(x, settings);
+  const auto body = [](Operand a, const ScanSettings& along) {
+    return exact_sums(a, type_of(a).shape[static_cast<int>(along.axis)],
+                      [&](const Expr& floats) { return running_sum(floats, along); });
+  };
+  return composite("cumsum", body, x, settings);
+}
+
+Expr cumprod(Operand x, Axis axis) {
+  const auto body = [](Operand a, int along) {
+    const DType dtype = type_of(a).dtype;
+    if (!is_floating(dtype)) return products_by_doubling(a, along);
+    return cast(running_product(widened(a), along), dtype);
+  };
+  return composite("cumprod", body, counted(x, "cumprod"), resolve_axis(x, axis, "cumprod"));
+}
+
+Expr detail::products_by_doubling(Expr x, int axis, const std::optional<Expr>& keys) {
+  const Expr one = constant_for(x, 1);
+  for (std::int64_t step = 1; step < type_of(x).shape[axis]; step *= 2) {
+    const Expr earlier = pad_axis(x, axis, step, -step, one);
+    x *= keys ? where(*keys == pad_axis(*keys, axis, step, -step), earlier, one) : earlier;
+  }
+  return x;
+}
 
 }  // namespace ebb

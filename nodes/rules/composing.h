@@ -4,6 +4,8 @@
 #include <ebb/logic.h>
 #include <ebb/losses.h>
 
+#include <functional>
+
 #include "nodes/rules/elementwise_op.h"
 
 namespace ebb::detail {
@@ -22,6 +24,12 @@ Expr along_axis(const Expr& vector, int axis, int rank);
 Expr move_axis(const Expr& x, int from, int to);
 /// Undoes a broadcast from `shape` by summing.
 Expr sum_to(Operand x, const Shape& shape);
+/// What `sums` gives for integers or bools, as exact i64. It gets floats, and adds up at most
+/// `count` of them for each result.
+Expr exact_sums(const Expr& x, std::int64_t count, const std::function<Expr(const Expr&)>& sums);
+/// Running products along an axis, in as many passes as its length has bits. With `keys`, which are
+/// sorted, they start anew where those change.
+Expr products_by_doubling(Expr x, int axis, const std::optional<Expr>& keys = {});
 /// split(), where `settings` is the axis, from 0, and then the sizes. Gives the first piece.
 Expr record_split(const Operand& x, std::span<const std::int64_t> settings);
 /// The inputs as rows, by one kernel for any number of them.
@@ -62,6 +70,12 @@ Expr drop_by_stream(Operand x, Operand stream, double probability);
 /// The given positions of an axis of x. Indices are [count], with the first `shared` axes of x
 /// before that. One that is out of range gives 0.
 Expr take(const Expr& x, int axis, const Expr& indices, int shared = 0);
+/// Its transpose: an axis of `length`, on which floats with the same index are added up, or of
+/// which the greatest is kept.
+Expr put(const Expr& x, int axis, const Expr& indices, std::int64_t length, int shared = 0,
+         Indexing::Kind kind = Indexing::Kind::scatter_add);
+/// The corner of x that the indices cover, with all of the axis `whole`.
+Expr covered_by(const Operand& x, const Shape& indices, int whole, const char* action);
 /// take() for a batch of indices, all into one x, which is not copied for each.
 Expr take_from_shared(const Expr& x, int axis, const Expr& indices, int shared);
 /// Adds `starts` to the indices that are below `lengths` and not negative. Others become -1.

@@ -6,6 +6,26 @@
 
 namespace ebb::detail {
 
+namespace {
+
+/// The type that holds both. There is none for two floating types.
+DType common_type(const Inference& node) {
+  const DType a = node.inputs.front().dtype, b = node.inputs.back().dtype;
+  if (is_floating(a) && is_floating(b)) node.require_one_type();
+  if (is_floating(a) || b == DType::boolean) return a;
+  if (is_floating(b) || a == DType::boolean) return b;
+  return !narrows(a, b) ? b : !narrows(b, a) ? a : DType::i32;
+}
+
+/// The op on a 16-bit x and an f32 number, which is never rounded to 16 bits.
+Expr in_f32(const Operand& x, const Operand& number, const Binary* op, bool number_first) {
+  const Expr wide = widened(x);
+  return cast(number_first ? record(*op, {number, wide}) : record(*op, {wide, number}),
+              type_of(x).dtype);
+}
+
+}  // namespace
+
 Shape broadcast_inputs(const Inference& node) {
   Shape shape;
   for (const Type& input : node.inputs) {
@@ -22,6 +42,37 @@ Shape broadcast_inputs(const Inference& node) {
 void infer_elementwise(Inference& node) {
   node.require_floating();
   node.give(broadcast_inputs(node));
+}
+
+void infer_keeping_bools(Inference& node) {
+  const DType dtype = common_type(node);
+  node.give(broadcast_inputs(node), dtype);
+}
+
+void infer_arithmetic(Inference& node) {
+  infer_keeping_bools(node);
+  if (node.outputs[0].dtype == DType::boolean) node.outputs[0].dtype = DType::i64;
+}
+
+DType fraction_type(const Operand& x, const char* action) {
+  const Recorder* recorder = Tape::of(handle_of(x), action, x.where).recorder();
+  return recorder ? recorder->options().precision.value_or(DType::f32) : DType::f32;
+}
+
+Expr with_number(const Binary& op, const Operand& x, const Number& number, bool number_first) {
+  const DType dtype = type_of(x, op.name).dtype;
+  const auto apply = [&](const Operand& a, long double value) {
+    const Expr b = scalar_like(a, value, op.name);
+    return number_first ? record(op, {{b, a.where}, a}) : record(op, {a, b});
+  };
+  if (is_low_precision(dtype))
+    return composite(op.name, in_f32, x, number.value, &op, number_first);
+  if (is_floating(dtype)) return apply(x, number.value);
+  const Tape::Site site(x, op.name);
+  if (number.whole)
+    return apply(dtype == DType::boolean ? cast(x, DType::i64) : Expr(x), *number.whole);
+  const DType result = fraction_type(x, op.name);
+  return cast(apply(cast(x, compute_type(result)), number.value), result);
 }
 
 void Unary::differentiate(Backward& node) {
@@ -56,17 +107,20 @@ Expr widened(Operand x) {
 }
 
 Expr less(Operand a, Operand b) {
-  static constexpr Binary op{"less", [](Scalar x, Scalar y) { return x < y; }};
+  static constexpr Binary op =
+      for_any_type(Binary{"less", [](Scalar x, Scalar y) { return x < y; }});
   return record(op, {a, b});
 }
 
 Expr less_equal(Operand a, Operand b) {
-  static constexpr Binary op{"less_equal", [](Scalar x, Scalar y) { return x <= y; }};
+  static constexpr Binary op =
+      for_any_type(Binary{"less_equal", [](Scalar x, Scalar y) { return x <= y; }});
   return record(op, {a, b});
 }
 
 Expr equal(Operand a, Operand b) {
-  static constexpr Binary op{"equal", [](Scalar x, Scalar y) { return equal(x, y); }};
+  static constexpr Binary op =
+      for_any_type(Binary{"equal", [](Scalar x, Scalar y) { return equal(x, y); }});
   return record(op, {a, b});
 }
 

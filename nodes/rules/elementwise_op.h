@@ -65,6 +65,24 @@ struct Binary : Op {
   static void batch_binary(Batching& node);
 };
 
+/// Shape rules for operands of any types, whose formula holds only opcodes that take integers. Two
+/// bools give an i64 in the first, and a bool in the second.
+void infer_arithmetic(Inference& node);
+void infer_keeping_bools(Inference& node);
+
+template <class Elementwise>
+constexpr Elementwise for_any_type(Elementwise op, void (*infer)(Inference&) = infer_arithmetic) {
+  op.infer = infer;
+  return op;
+}
+
+/// The op on an expression and a number.
+Expr with_number(const Binary& op, const Operand& x, const Number& number,
+                 bool number_first = false);
+
+/// What integers become where a result has fractions: f32, or the graph's precision.
+DType fraction_type(const Operand& x, const char* action);
+
 /// 1 or 0, in a formula.
 inline Scalar is_finite(Scalar x) { return equal(x - x, 0); }  // NOLINT(misc-redundant-expression)
 

@@ -128,39 +128,10 @@ Expr take_or_add(const Expr& x, const Expr& indices, const TakeSettings& setting
   return record(ops.at(settings.kind), {x, indices}, Attributes::of(settings));
 }
 
-/// The corner of x that the indices cover, with all of the axis `whole`.
-Expr covered_by(const Operand& x, const Shape& indices, int whole, const char* action) {
-  const Shape& shape = type_of(x, action).shape;
-  Expr part = x;
-  for (int axis = 0; axis < std::max(shape.rank(), indices.rank()); ++axis) {
-    if (shape.rank() != indices.rank() || (axis != whole && indices[axis] > shape[axis])) {
-      fail_at(x.where, "{}: the indices {} need as many axes as {}, and must fit inside it", action,
-              indices, shape);
-    }
-    if (axis != whole && indices[axis] < shape[axis]) part = slice(part, axis, 0, indices[axis]);
-  }
-  return part;
-}
-
 std::int64_t checked_list(const Operand& x, int axis, const Operand& indices, const char* action) {
   const Shape& list = check_indices_below(x, indices, type_of(x).shape[axis], action);
   if (list.rank() != 1) fail_at(x.where, "{}: the indices must be a vector, not {}", action, list);
   return list[0];
-}
-
-constexpr const char* scatter_name = "scatter_add";
-
-Expr scattered(const Operand& x, int axis, const Operand& indices, const Operand& source) {
-  const Shape &whole = type_of(x).shape, &shape = type_of(indices).shape;
-  covered_by(x, shape, axis, scatter_name);
-  const int last = whole.rank() - 1;
-  Expr sums = take_or_add(move_axis(covered_by(source, shape, -1, scatter_name), axis, last),
-                          move_axis(indices, axis, last), {last, last, whole[axis], 1});
-  sums = move_axis(sums, last, axis);
-  for (int other = 0; other <= last; ++other) {
-    if (other != axis) sums = pad_axis(sums, other, 0, whole[other] - shape[other]);
-  }
-  return x + sums;
 }
 
 /// Checks the operands of an op on segments, and gives the settings of a scatter.
@@ -185,6 +156,24 @@ Expr detail::take(const Expr& x, int axis, const Expr& indices, int shared) {
   return take_or_add(x, indices, {axis, shared, type_of(x).shape[axis], 0});
 }
 
+Expr detail::put(const Expr& x, int axis, const Expr& indices, std::int64_t length, int shared,
+                 Indexing::Kind kind) {
+  return take_or_add(x, indices, {axis, shared, length, static_cast<std::int64_t>(kind)});
+}
+
+Expr detail::covered_by(const Operand& x, const Shape& indices, int whole, const char* action) {
+  const Shape& shape = type_of(x, action).shape;
+  Expr part = x;
+  for (int axis = 0; axis < std::max(shape.rank(), indices.rank()); ++axis) {
+    if (shape.rank() != indices.rank() || (axis != whole && indices[axis] > shape[axis])) {
+      fail_at(x.where, "{}: the indices {} need as many axes as {}, and must fit inside it", action,
+              indices, shape);
+    }
+    if (axis != whole && indices[axis] < shape[axis]) part = slice(part, axis, 0, indices[axis]);
+  }
+  return part;
+}
+
 Expr detail::take_from_shared(const Expr& x, int axis, const Expr& indices, int shared) {
   const Shape &shape = type_of(x).shape, &listed = type_of(indices).shape;
   const Expr table = move_axis(x, axis, shared);
@@ -207,9 +196,8 @@ Expr detail::shift_indices(const Expr& indices, const Expr& starts, const Expr& 
       .infer = [](Inference& node) { node.give(broadcast_inputs(node), DType::i64); },
       .lower =
           [](Lowering& l) {
-            // Integers have no sum but a difference.
             l.give(l.program([](const Scalar* x) {
-              return select(x[0] < 0, -1, select(x[0] < x[2], x[0] - (0 - x[1]), -1));
+              return select(x[0] < 0, -1, select(x[0] < x[2], x[0] + x[1], -1));
             }));
           }};
   return record(op, {indices, starts, lengths});
@@ -228,12 +216,6 @@ Expr gather(Operand x, Axis axis, Operand indices) {
     return take_along(covered_by(a, type_of(places).shape, along, "gather"), along, places);
   };
   return composite("gather", body, x, axis, indices);
-}
-
-Expr scatter_add(Operand x, Axis axis, Operand indices, Operand source) {
-  axis = resolve_axis(x, axis, scatter_name);
-  check_indices_below(x, indices, floating_type(x, scatter_name).shape[axis], scatter_name);
-  return composite(scatter_name, scattered, x, axis, indices, source);
 }
 
 Expr index_select(Operand x, Axis axis, Operand indices) {
@@ -257,6 +239,7 @@ Expr index_add(Operand x, Axis axis, Operand indices, Operand source) {
     fail_at(x.where, "index_add: the source must be {}, not {}", expected, type_of(source).shape);
   }
   const auto body = [](Operand a, Operand rows, Operand places, const TakeSettings& settings) {
+    floating_type(rows, "index_add");
     return a + take_or_add(rows, places, settings);
   };
   return composite("index_add", body, x, source, indices, TakeSettings{axis, 0, length, 1});

@@ -73,7 +73,14 @@ Expr add_rows(Operand rows, Operand indices, TypeId table) {
       .name = "embedding_gradient",
       .infer = infer_given_type,
       .gradient = [](Backward& b) { b.give(0, rows_unchecked(b.dy(), b.x(1))); },
-      .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::scatter_add, l.type().shape); }};
+      .lower = [](Lowering& l) { lower_rows(l, Indexing::Kind::scatter_add, l.type().shape); },
+      .batch =
+          [](Batching& b) {
+            const Shape lists{b.rows(), b.x_shape(1).size()};
+            const Expr all = reshape(b.batched(0), joined(lists, without_rows(b.y_shape())));
+            b.give(put(all, 1, reshape(b.batched(1), lists), b.y_shape()[0], 1));
+          },
+      .traits = Op::cannot_loop};
   return record(op, {rows, indices}, Attributes::of(std::int64_t{table}));
 }
 

@@ -108,8 +108,45 @@ constexpr Op image_op{.name = "conv2d",
                       .traits = Op::cannot_loop,
                       .pack = pack_convolution,
                       .size_attributes = window_sizes};
-/// The filters' gradient sums over its images, so it has no batch rule: that would mix the nodes.
-constexpr Op filter_op{"conv2d", infer_convolution, convolution_gradient, lower_convolution};
+
+/// The filters' gradient sums over its images, so a batch of them is not one larger convolution.
+/// It is a product with the windows of its own images, for each node and group.
+void batch_filter_gradients(Batching& node) {
+  const auto settings = node.attributes().as<ConvolutionSettings>();
+  const Window& window = settings.window;
+  const std::int64_t filters = settings.filters, groups = settings.groups;
+  const auto& [height, width] = window;
+  const std::int64_t rows = node.rows(), images = batch_size(node.x_shape());
+  const std::int64_t own = settings.channels / groups,
+                     places = images * height.output * width.output;
+  const auto by_group = [&](std::size_t i) {
+    const Shape& shape = node.x_shape(i);
+    const Expr all =
+        reshape(node.batched(i), {rows, images, groups, shape[-3] / groups, shape[-2], shape[-1]});
+    return reshape(permute(all, {0, 2, 1, 4, 5, 3}),
+                   {rows * groups, images, shape[-2], shape[-1], shape[-3] / groups});
+  };
+  Expr cells = by_group(0);
+  for (int i = 0; i < 2; ++i)
+    cells = pad_axis(cells, 2 + i, window.at(i).before, window.at(i).after);
+  for (int i = 0; i < 2; ++i) {
+    const WindowAxis& axis = window.at(i);
+    cells = slice(unfold(cells, 2 + i, span_of(axis), axis.stride), -1, 0, span_of(axis),
+                  axis.dilation);
+  }
+  const Expr windows =
+      reshape(move_axis(cells, 4, 6), {rows * groups, places, height.size * width.size * own});
+  const Expr sums =
+      matmul(transpose(reshape(by_group(1), {rows * groups, places, filters / groups})), windows);
+  node.give(move_axis(reshape(sums, {rows, filters, height.size, width.size, own}), 4, 2));
+}
+
+constexpr Op filter_op{.name = "conv2d",
+                       .infer = infer_convolution,
+                       .gradient = convolution_gradient,
+                       .lower = lower_convolution,
+                       .batch = batch_filter_gradients,
+                       .traits = Op::cannot_loop};
 
 void convolution_gradient(Backward& node) {
   auto settings = node.attributes().as<ConvolutionSettings>();

@@ -12,6 +12,27 @@ namespace ebb::detail {
 /// The cells from the first that a window covers to its last.
 inline std::int64_t span_of(const WindowAxis& axis) { return axis.dilation * (axis.size - 1) + 1; }
 
+/// MaxPoolOptions with no gaps between its bytes, as the settings of a composite must be.
+struct PoolSettings {
+  explicit PoolSettings(const auto& options)
+      : window(options.window),
+        stride(options.stride.count() == 0 ? options.window : options.stride),
+        padding(options.padding),
+        ceil_mode(options.ceil_mode) {}
+  Sizes window, stride;
+  Padding padding;
+  std::int64_t ceil_mode;
+};
+
+/// How far the last window reaches beyond the padding with ceil_mode. It must start before the
+/// padding at the end does, so this may be negative.
+inline std::int64_t overhang_of(const WindowAxis& axis) {
+  const std::int64_t slack = axis.before + axis.input + axis.after - span_of(axis);
+  if (slack <= -axis.stride) return 0;
+  const std::int64_t last = (slack + axis.stride - 1) / axis.stride * axis.stride;
+  return last - (last >= axis.before + axis.input ? axis.stride : 0) - slack;
+}
+
 /// The window with its padding, as axis `i` of `count` spatial axes, which has `length` cells.
 inline WindowAxis with_padding(WindowAxis axis, const Padding& padding, int i, int count,
                                std::int64_t length) {

@@ -96,7 +96,8 @@ constexpr Op max_pool_op{
 
 Expr max_pool2d(Operand image, const MaxPoolOptions& options) {
   const SpatialAxes axes(image, 2, max_pool_op.name);
-  const Window window{axes.pool(0, options), axes.pool(1, options)};
+  const PoolSettings settings(options);
+  const Window window{axes.pool(0, settings), axes.pool(1, settings)};
   return record(max_pool_op, {image}, Attributes::of(window));
 }
 

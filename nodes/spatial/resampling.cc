@@ -1,9 +1,8 @@
-// Pooling and resizing, done one axis at a time.
+// Pooling, done one axis at a time.
 #include <ebb/functions.h>
 #include <ebb/rearranging.h>
 
 #include <algorithm>
-#include <bit>
 #include <numeric>
 
 #include "nodes/spatial/window.h"
@@ -26,12 +25,12 @@ Expr max_pool_planes(const Expr& x, const WindowAxis& rows, const WindowAxis& co
   return reshape(pooled, joined(leading_axes(shape, 2), {rows.output, columns.output}));
 }
 
-Expr max_pool_line(const Operand& x, const MaxPoolOptions& options) {
+Expr max_pool_line(const Operand& x, const PoolSettings& options) {
   const WindowAxis axis = SpatialAxes(x, 1, "max_pool1d").pool(0, options);
   return squeeze(max_pool_planes(unsqueeze(x, -2), {}, axis), -2);
 }
 
-Expr max_pool_volume(const Operand& x, const MaxPoolOptions& options) {
+Expr max_pool_volume(const Operand& x, const PoolSettings& options) {
   const SpatialAxes axes(x, 3, "max_pool3d");
   const auto window = [&](int i) { return axes.pool(i, options); };
   const Expr planes = max_pool_planes(x, window(1), window(2));
@@ -41,26 +40,31 @@ Expr max_pool_volume(const Operand& x, const MaxPoolOptions& options) {
   return reshape(max_pool_planes(flatten(planes, -2), window(0), {area, area}), shape);
 }
 
-Expr window_means(const Operand& x, int count, const MaxPoolOptions& options, bool counts_padding,
+Expr window_means(const Operand& x, int count, const PoolSettings& options, bool counts_padding,
                   const char* action) {
   const SpatialAxes axes(x, count, action);
   Expr y = widened(x);
   for (int i = 0; i < count; ++i) {
     const WindowAxis window = axes.pool(i, options);
-    const auto means = [&](const Expr& values, int axis) {
-      const Expr padded = pad_axis(values, axis, window.before, window.after);
+    const auto means = [&](const Expr& values, int axis, std::int64_t before, std::int64_t after) {
+      const Expr padded = pad_axis(values, axis, before, after);
       return mean(unfold(padded, axis, window.size, window.stride), -1);
     };
-    y = means(y, axes.first() + i);
-    if (counts_padding || window.before + window.after == 0) continue;
-    y /= along_axis(means(constant_for(y, 1, {window.input}), 0), i, count);
+    y = means(y, axes.first() + i, window.before, window.after);
+    const std::int64_t before = counts_padding ? window.before : 0;
+    const std::int64_t after =
+        counts_padding ? axes.window(i, options.window, options.stride, options.padding, 1).after
+                       : 0;
+    if (before == window.before && after == window.after) continue;
+    const Expr counted = constant_for(y, 1, {before + window.input + after});
+    y /= along_axis(means(counted, 0, window.before - before, window.after - after), i, count);
   }
   return cast(y, type_of(x).dtype);
 }
 
 Expr average_pool(const Operand& x, int count, const AvgPoolOptions& options, const char* action) {
-  const MaxPoolOptions windows{options.window, options.stride, options.padding};
-  return composite(action, window_means, x, count, windows, options.count_include_pad, action);
+  return composite(action, window_means, x, count, PoolSettings(options), options.count_include_pad,
+                   action);
 }
 
 struct AdaptiveWindows {
@@ -124,59 +128,13 @@ Expr pool_globally(const Operand& image, bool takes_maximum, const char* action)
   return takes_maximum ? max(image, {first, first + 1}) : mean(image, {first, first + 1});
 }
 
-Expr resize_nearest(const Expr& x, int axis, std::int64_t size) {
-  const std::int64_t length = type_of(x).shape[axis];
-  // For a power of two the scale below is exact, and a gradient of sums is faster than a scatter.
-  if (size % length == 0 && std::has_single_bit(static_cast<std::uint64_t>(size / length)) &&
-      type_of(x).shape.rank() < max_rank - 1) {
-    return repeat_interleave(x, size / length, axis);
-  }
-  // In f32, which decides the cell at a border as PyTorch does.
-  const float scale = static_cast<float>(length) / static_cast<float>(size);
-  const Expr from = cast(positions(x, size, DType::f32) * scale, DType::f64);
-  return take(x, axis, cast(clamp(from, {}, static_cast<double>(length - 1)), DType::i64));
-}
-
-Expr resize_linear(const Expr& x, int axis, std::int64_t size, bool align_corners) {
-  const Type& type = type_of(x);
-  const auto last = static_cast<double>(type.shape[axis] - 1), count = static_cast<double>(size);
-  const Expr i = positions(x, size);
-  const Expr centres = align_corners ? i * (last / std::max(count - 1, 1.0))
-                                     : (i + 0.5) * ((last + 1) / count) - 0.5;
-  const Expr from = clamp(centres, 0), low = floor(from), share = from - low;
-  const auto term = [&](const Expr& cell, const Expr& weight) {
-    return take(x, axis, cast(cell, DType::i64)) *
-           along_axis(cast(weight, type.dtype), axis, type.shape.rank());
-  };
-  return term(low, 1 - share) + term(clamp(low + 1, {}, last), share);
-}
-
-Expr resized(const Operand& x, const Shape& size, const InterpolateOptions& options) {
-  constexpr const char* name = "interpolate";
-  const Shape& shape = shape_with_axes(x, size.rank(), name);
-  const bool is_linear = options.mode == Interpolation::linear;
-  if (is_linear) floating_type(x, name);
-  if (!is_linear && options.align_corners) {
-    fail_at(x.where, "interpolate: align_corners applies only to Interpolation::linear");
-  }
-  Expr y = is_linear ? widened(x) : Expr(x);
-  for (int i = -1; i >= -size.rank(); --i) {
-    if (size[i] < 1 || shape[i] < 1)
-      fail_at(x.where, "interpolate: cannot resize {} to {}", shape, size);
-    if (size[i] == shape[i]) continue;
-    y = is_linear ? resize_linear(y, shape.rank() + i, size[i], options.align_corners)
-                  : resize_nearest(y, shape.rank() + i, size[i]);
-  }
-  return cast(y, type_of(x).dtype);
-}
-
 }  // namespace
 
 Expr max_pool1d(Operand x, const MaxPoolOptions& options) {
-  return composite("max_pool1d", max_pool_line, x, options);
+  return composite("max_pool1d", max_pool_line, x, PoolSettings(options));
 }
 Expr max_pool3d(Operand x, const MaxPoolOptions& options) {
-  return composite("max_pool3d", max_pool_volume, x, options);
+  return composite("max_pool3d", max_pool_volume, x, PoolSettings(options));
 }
 
 Expr avg_pool1d(Operand x, const AvgPoolOptions& options) {
@@ -213,10 +171,6 @@ Expr global_avg_pool2d(Operand image) {
 }
 Expr global_max_pool2d(Operand image) {
   return composite("global_max_pool2d", pool_globally, image, true, "global_max_pool2d");
-}
-
-Expr interpolate(Operand x, const Shape& size, const InterpolateOptions& options) {
-  return composite("interpolate", resized, x, size, options);
 }
 
 }  // namespace ebb

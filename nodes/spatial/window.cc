@@ -45,7 +45,10 @@ WindowAxis SpatialAxes::window(int i, const Sizes& sizes, const Sizes& stride,
 
 WindowAxis SpatialAxes::slide(int i, const Sizes& sizes, const Sizes& stride,
                               const Padding& padding, const Sizes& dilation) const {
-  WindowAxis axis = window(i, sizes, stride, padding, dilation);
+  return with_output(i, window(i, sizes, stride, padding, dilation));
+}
+
+WindowAxis SpatialAxes::with_output(int i, WindowAxis axis) const {
   axis.input = size(i);
   const std::int64_t padded = axis.before + axis.input + axis.after;
   if (padded < span_of(axis)) {
@@ -57,12 +60,15 @@ WindowAxis SpatialAxes::slide(int i, const Sizes& sizes, const Sizes& stride,
   return axis;
 }
 
-WindowAxis SpatialAxes::pool(int i, const MaxPoolOptions& options) const {
-  const Sizes& stride = options.stride.count() == 0 ? options.window : options.stride;
-  const WindowAxis axis = slide(i, options.window, stride, options.padding);
-  if (std::max(axis.before, axis.after) < axis.size) return axis;
-  fail_at(where, "{}: the padding {} must be less than the window {}", action,
-          std::max(axis.before, axis.after), axis.size);
+WindowAxis SpatialAxes::pool(int i, const PoolSettings& settings) const {
+  WindowAxis axis = window(i, settings.window, settings.stride, settings.padding, 1);
+  if (std::max(axis.before, axis.after) >= axis.size) {
+    fail_at(where, "{}: the padding {} must be less than the window {}", action,
+            std::max(axis.before, axis.after), axis.size);
+  }
+  axis.input = size(i);
+  if (settings.ceil_mode != 0) axis.after += std::max<std::int64_t>(overhang_of(axis), 0);
+  return with_output(i, axis);
 }
 
 }  // namespace ebb::detail

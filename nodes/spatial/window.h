@@ -26,12 +26,16 @@ struct SpatialAxes {
   /// The same with those set, for a window that slides over the operand.
   WindowAxis slide(int i, const Sizes& sizes, const Sizes& stride, const Padding& padding,
                    const Sizes& dilation = 1) const;
-  WindowAxis pool(int i, const MaxPoolOptions& options) const;
+  /// Any overhang counts as padding.
+  WindowAxis pool(int i, const PoolSettings& settings) const;
 
   const Shape& shape;
   int count;
   const char* action;
   Location where;
+
+ private:
+  WindowAxis with_output(int i, WindowAxis axis) const;
 };
 
 /// Over an image's height and width.

@@ -47,6 +47,30 @@ Case scan_case(Random& random, const Scan& s) {
           {input(s.dtype, x, 1), output(s.dtype, y, tolerance, 1)}};
 }
 
+/// Factors near 1, so that a long product stays in range.
+Case multiplying_scan_case(Random& random, const Scan& s) {
+  const bool has_terms = s.kind == Scan::Kind::weighted_sum;
+  const Values x = random.values(s.dtype, s.outer * s.length * s.inner, 0, 1);
+  Values factors = random.values(s.dtype, std::ssize(x), 0.99, 1.01), y(x.size()),
+         tolerance(x.size());
+  factors[factors.size() * 3 / 4] = 0;
+  for (std::int64_t line = 0; line < s.outer * s.inner; ++line) {
+    long double total = has_terms ? 0 : 1;
+    for (std::int64_t i = 0; i < s.length; ++i) {
+      const std::int64_t along = s.backwards ? s.length - 1 - i : i;
+      const std::int64_t at = (line / s.inner * s.length + along) * s.inner + line % s.inner;
+      y[at] = static_cast<double>(total = total * factors[at] + (has_terms ? x[at] : 0));
+      tolerance[at] = y[at] * (epsilon(s.dtype) + static_cast<double>(2 * i) * epsilon(DType::f64));
+    }
+  }
+  Case test{fmt::format("Scan of kind {} {} backwards {} [{}, {}, {}]", static_cast<int>(s.kind),
+                        s.dtype, s.backwards, s.outer, s.length, s.inner),
+            s,
+            {input(s.dtype, factors, 1), output(s.dtype, y, tolerance, 1)}};
+  if (has_terms) test.operands.insert(test.operands.begin(), input(s.dtype, x, 1));
+  return test;
+}
+
 /// A is a dominant diagonal with its rows rotated, so it needs pivoting. B is made from X.
 Case elimination_case(Random& random, const Elimination& e) {
   const std::int64_t width = e.size + e.columns;
@@ -118,12 +142,15 @@ TEST_ON_BACKENDS("sorting takes integers of either sign") {
   }
 }
 
-TEST_ON_BACKENDS("running sums stay accurate along any axis, in both directions") {
+TEST_ON_BACKENDS("running totals stay accurate along any axis, in both directions") {
   Random random(22);
   for (const auto& [outer, length, inner] : std::initializer_list<std::array<int, 3>>{
            {1, 1, 1}, {300, 7, 1}, {3, 513, 2}, {2, 5, 131}, {1, 130, 1030}, {1, 40001, 1}}) {
     for (int i = 0; i < 4; ++i) {
       rig.check(scan_case(random, {real_types[i % 2], i >= 2, outer, length, inner}));
+      for (const Scan::Kind kind : {Scan::Kind::product, Scan::Kind::weighted_sum})
+        rig.check(
+            multiplying_scan_case(random, {real_types[i % 2], i >= 2, outer, length, inner, kind}));
     }
   }
 }

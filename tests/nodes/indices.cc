@@ -140,4 +140,41 @@ TEST_ON_DEVICES("integers of two types compare by their values") {
   CHECK(all(labels == bytes).item() == 1);
 }
 
+TEST_ON_DEVICES("of the elements that scatter to one place the last wins, in any type") {
+  Graph graph(exact_context(device));
+  const Expr places = graph.input({4}, std::vector{2, 0, 2, 2}),
+             source = graph.input({4}, {1, 2, 3, 4});
+  const Expr x = graph.input({3}, {7, 8, 9}), y = scatter(x, 0, places, source);
+  CHECK(numbers(y) == Numbers{2, 8, 4});
+  CHECK(numbers(concatenate(grad(sum(y), {x, source}))) == Numbers{0, 1, 0, 0, 1, 0, 1});
+  constexpr std::int64_t wide = (std::int64_t{1} << 60) + 1;
+  CHECK(scatter(cast(x, DType::i64), 0, places, wide).to_vector<std::int64_t>() ==
+        std::vector<std::int64_t>{wide, 8, wide});
+  CHECK(numbers(scatter(x > 0, 0, places, source > 3)) == Numbers{0, 1, 1});
+  CHECK(numbers(scatter(x, 0, slice(places, 0, 0, 0), source)) == Numbers{7, 8, 9});
+}
+
+TEST_ON_DEVICES("nonzero and unique read their operand, which a cell cannot") {
+  Graph graph(exact_context(device));
+  const Expr x = graph.input({2, 1, 4}, {0, 5, 0, -1, 0, 0, 5, not_a_number});
+  CHECK(nonzero(x).shape() == Shape{4, 3});
+  CHECK(numbers(nonzero(x)) == Numbers{0, 0, 1, 0, 0, 3, 1, 0, 2, 1, 0, 3});
+  CHECK(nonzero(x > 9).shape() == Shape{0, 3});
+  CHECK(nonzero(graph.input(2.0)).shape() == Shape{1, 0});
+
+  const auto [values, inverse, counts] = unique(x);
+  CHECK(difference(numbers(values), {-1, 0, 5, not_a_number}, 0) == "");
+  CHECK(inverse.shape() == x.shape());
+  CHECK(numbers(inverse) == Numbers{1, 2, 1, 0, 1, 1, 2, 3});
+  CHECK(numbers(counts) == Numbers{1, 4, 2, 1});
+  CHECK(numbers(grad(values[2], x)) == Numbers{0, 1, 0, 0, 0, 0, 0, 0});
+  CHECK(numbers(unique(graph.input({1}, std::vector{7})).inverse) == Numbers{0});
+  CHECK(unique(graph.zeros({0, 2})).counts.shape() == Shape{0});
+
+  CHECK_ERROR(cell([](const Expr& a) { return nonzero(a); })(x),
+              "nonzero: not possible inside a cell");
+  CHECK_ERROR(cell([](const Expr& a) { return unique(a).values; })(x),
+              "unique: not possible inside");
+}
+
 }  // namespace ebb::test

@@ -60,7 +60,7 @@ TEST_EVERYWHERE("choosing, filling, moving and sorting keep all 64 bits") {
   CHECK(integers_of(diagonal(diag_embed(x))) == integers_of(x));
   CHECK(integers_of(sort(x).values) == Integers{stamp, stamp + 1, stamp + 2, top});
   CHECK(integers_of(topk(x, 3).indices) == Integers{2, 0, 3});
-  CHECK_ERROR(argmax(x), "floating");
+  CHECK(integers_of(argmin(x)) == Integers{1});
 
   Integers falling(300);
   for (std::size_t i = 0; i < falling.size(); ++i) falling[i] = stamp - static_cast<int>(i);
@@ -70,6 +70,90 @@ TEST_EVERYWHERE("choosing, filling, moving and sorting keep all 64 bits") {
   std::ostringstream text;
   text << x;
   check_mentions(text.str(), {"1152921504606846981", "9223372036854775807"});
+}
+
+TEST_EVERYWHERE("arithmetic keeps all 64 bits, wraps around, and survives a divisor of 0") {
+  __extension__ using Wide = __int128;
+  Graph graph(context_on(device));
+  const Integers values{bottom, -stamp, -7, -1, 0, 1, 3, stamp, stamp + 1, top};
+  const Expr b = integer_input(graph, values), a = unsqueeze(b, 1);
+  const auto check = [&](const Expr& actual, Wide (*exact)(Wide, Wide)) {
+    Integers expected;
+    for (const std::int64_t p : values) {
+      for (const std::int64_t q : values)
+        expected.push_back(static_cast<std::int64_t>(exact(p, q)));
+    }
+    CHECK(actual.dtype() == DType::i64);
+    CHECK(integers_of(actual) == expected);
+  };
+  check(a + b, [](Wide p, Wide q) { return p + q; });
+  check(abs(a) - b, [](Wide p, Wide q) { return (p < 0 ? -p : p) - q; });
+  check(-a * b + stamp, [](Wide p, Wide q) { return -p * q + stamp; });
+  check(maximum(a, b), [](Wide p, Wide q) { return std::max(p, q); });
+  check(minimum(sign(a), relu(b)),
+        [](Wide p, Wide q) { return Wide{p < 0 ? -1 : p > 0 && q > 0}; });
+  check(fmod(a, b), [](Wide p, Wide q) { return q == 0 ? 0 : p % q; });
+  check(remainder(a, b), [](Wide p, Wide q) { return q == 0 ? 0 : (p % q + q) % q; });
+  check(floor_divide(a, b), [](Wide p, Wide q) { return q == 0 ? 0 : (p - (p % q + q) % q) / q; });
+  CHECK(integers_of(pow(integer_input(graph, {3, -2}), 39)) ==
+        Integers{4052555153018976267, -549755813888});
+  CHECK(integers_of(pow(integer_input(graph, {2, -1, 1, 0}), integer_input(graph, {-3}))) ==
+        Integers{0, -1, 1, 0});
+  CHECK(integers_of(clamp(b, -infinity, 2)) == Integers{bottom, -stamp, -7, -1, 0, 1, 2, 2, 2, 2});
+}
+
+TEST_EVERYWHERE("integers and masks take the type of what they meet, and quotients are floats") {
+  Graph graph(context_on(device));
+  const auto check = [](const Expr& y, DType dtype, const Numbers& expected) {
+    CHECK(y.dtype() == dtype);
+    CHECK(numbers(y) == expected);
+  };
+  const Expr x = graph.input({4}, {-1, 0.5, 2, 3}), mask = x > 0;
+  const Expr bytes = graph.input({2}, std::vector<std::uint8_t>{200, 3});
+  const Expr labels = graph.input({4}, std::vector{1, 0, 2, 2}),
+             guesses = integer_input(graph, {1, 1, 2, 2});
+  check(x * mask, DType::f32, {0, 0.5, 2, 3});
+  check(grad(sum(mask * square(x) + pow(x, labels)), x), DType::f32, {1, 1, 8, 12});
+  check(cast(x, DType::bf16) + labels, DType::bf16, {0, 0.5, 4, 5});
+  check(sum(labels == guesses), DType::i64, {3});
+  check(sum(labels == guesses) / 4, DType::f32, {0.75});
+  check(mean(labels == guesses), DType::f32, {0.75});
+  check(labels / guesses, DType::f32, {1, 0, 1, 1});
+  check(1 / labels, DType::f32, {1, infinity, 0.5, 0.5});
+  check(pow(labels, -1), DType::f32, {1, infinity, 0.5, 0.5});
+  check(labels - guesses, DType::i64, {0, -1, 0, 0});
+  check(1 - mask, DType::i64, {1, 0, 0, 0});
+  check(mask + (x > 1), DType::i64, {0, 1, 2, 2});
+  check(mask * (x < 3), DType::boolean, {0, 1, 1, 0});
+  check(bytes + 100 - 1, DType::u8, {43, 102});
+  check(bytes + 100.0, DType::f32, {300, 103});
+  check(bytes + cast(-slice(x, 0, 2, 4), DType::i8), DType::i32, {198, 0});
+  check(floor_divide(graph.input({2}, {1, -1}, {.dtype = DType::f64}), 0.1), DType::f64, {9, -10});
+
+  Graph wide(context_on(device), {.precision = DType::f64});
+  check(integer_input(wide, {1}) / 3, DType::f64, {1. / 3});
+}
+
+TEST_EVERYWHERE("sums, products and extremes of integers are exact") {
+  Graph graph(context_on(device));
+  const Expr x =
+      reshape(integer_input(graph, {stamp + 1, stamp + 2, stamp, top, bottom, bottom + 1}), {2, 3});
+  CHECK(integers_of(sum(x, 1)) == Integers{3 * stamp + 3, bottom});
+  CHECK(integers_of(cumsum(x, 1)) ==
+        Integers{stamp + 1, 2 * stamp + 3, 3 * stamp + 3, top, -1, bottom});
+  CHECK(integers_of(max(x, 1)) == Integers{stamp + 2, top});
+  CHECK(integers_of(min(x, 1, {.keep_dims = true})) == Integers{stamp, bottom});
+  CHECK(integers_of(argmax(x, 1)) == Integers{1, 0});
+  CHECK(integers_of(argmin(x, 1)) == Integers{2, 1});
+  CHECK(integers_of(sum({x[0], x[0]})) == Integers{2 * stamp + 2, 2 * stamp + 4, 2 * stamp});
+  const Expr small = graph.input({3}, std::vector{INT32_MAX, -3, INT32_MAX - 1000000000});
+  CHECK(integers_of(cumprod(small, 0)) == Integers{INT32_MAX, -6442450941, -7392607101397261827});
+  CHECK(integers_of(prod(small)) == Integers{-3LL * INT32_MAX * (INT32_MAX - 1000000000)});
+  CHECK(max(small).dtype() == DType::i32);
+  // With so many, a number is summed in two pieces where a few took one.
+  const std::int64_t count = (1 << 22) + 3;
+  CHECK(integers_of(sum(broadcast_to(small[0], {count}))) == Integers{count * INT32_MAX});
+  CHECK(integers_of(sum(slice(small, 0, 0, 0))) == Integers{0});
 }
 
 TEST_EVERYWHERE("a recurrence of cells keeps all 64 bits of its arguments and numbers") {

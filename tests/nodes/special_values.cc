@@ -180,4 +180,35 @@ TEST_ON_DEVICES("16-bit means and ties count more elements than the type can") {
   }
 }
 
+TEST_ON_DEVICES("nextafter takes one step in each type") {
+  Graph graph(exact_context(device));
+  const auto check = [&]<class T>(T, DType dtype) {
+    using Limits = std::numeric_limits<T>;
+    const std::vector<T> values{1,
+                                -1,
+                                3,
+                                T(0.1),
+                                2 - Limits::epsilon(),
+                                2 * Limits::min(),
+                                Limits::max(),
+                                -Limits::infinity(),
+                                Limits::quiet_NaN()};
+    Numbers expected;
+    for (const T from : values) {
+      for (const T to : values) expected.push_back(std::nextafter(from, to));
+    }
+    const Expr to = graph.input({values.size()}, values, {.dtype = dtype});
+    CHECK(difference(numbers(nextafter(unsqueeze(to, 1), to)), expected, 0) == "");
+    CHECK(nextafter(zeros_like(to[0]), to[1]).item() == -Limits::min());
+  };
+  check(float{}, DType::f32);
+  check(double{}, DType::f64);
+  const auto steps = [&](DType dtype) {
+    return numbers(nextafter(graph.input({4}, {1, 1, -1.5, 0}, {.dtype = dtype}),
+                             graph.input({4}, {2, 0, -2, 1}, {.dtype = dtype})));
+  };
+  CHECK(steps(DType::bf16) == Numbers{1 + 0x1p-7, 1 - 0x1p-8, -1.5 - 0x1p-7, 0x1p-126});
+  CHECK(steps(DType::f16) == Numbers{1 + 0x1p-10, 1 - 0x1p-11, -1.5 - 0x1p-10, 0x1p-24});
+}
+
 }  // namespace ebb::test

@@ -6,6 +6,7 @@ namespace ebb::test {
 // clang-format off
 Rows rearranging_rows() {
   const Input matrix = any({3, 4}), cube = any({2, 3, 2}), image = any({2, 2, 3}), list = integers({4}, {2, 0, 2, 1});
+  const Input repeats = integers({3, 3}, {3, 0, 3, 1, 1, 1, 2, 0, 1});
   return {
     twin("a[:, 1:-1:3]", {any({2, 8})}, OF_X(slice(x[0], -1, 1, -1, 3)), any_type),
     twin("a[::5]", {matrix}, OF_X(slice(x[0], 0, 0, x[0].shape()[0], 5))),
@@ -36,6 +37,15 @@ Rows rearranging_rows() {
          OF_X(scatter_add(x[0], -1, x[2], x[1]))),
     twin("a.scatter_add(0, c, b[:2, :2])", {matrix, any({3, 3}), integers({2, 2}, {2, 0, 2, 1})},
          OF_X(scatter_add(x[0], 0, x[2], x[1]))),
+    twin("a.scatter(0, c, b[:2, :2])", {matrix, any({3, 3}), integers({2, 2}, {2, 0, 1, 1})}, OF_X(scatter(x[0], 0, x[2], x[1]))),
+    twin("a.scatter(-1, b, 0.5)", {matrix, repeats}, OF_X(scatter(x[0], -1, x[1], 0.5))),
+    twin("a.scatter_reduce(1, c, b, 'sum', include_self=False)", {matrix, any({3, 3}), repeats},
+         OF_X(scatter_reduce(x[0], 1, x[2], x[1], ScatterReduce::sum, {.include_self = false}))),
+    twin("a.scatter_reduce(1, c, b, 'mean')", {matrix, any({3, 3}), repeats}, OF_X(scatter_reduce(x[0], 1, x[2], x[1], ScatterReduce::mean))),
+    twin("a.scatter_reduce(1, c, b, 'prod')", {matrix, any({3, 3}), repeats}, OF_X(scatter_reduce(x[0], 1, x[2], x[1], ScatterReduce::prod))),
+    twin("a.scatter_reduce(0, c, b, 'amax')", {any({4, 4}), any({3, 3}), repeats}, OF_X(scatter_reduce(x[0], 0, x[2], x[1], ScatterReduce::max))),
+    twin("a.scatter_reduce(1, c, b, 'amin', include_self=False)", {matrix, any({3, 3}), repeats},
+         OF_X(scatter_reduce(x[0], 1, x[2], x[1], ScatterReduce::min, {.include_self = false}))),
     twin("a.index_select(0, b)", {matrix, list}, OF_X(index_select(x[0], 0, x[1]))),
     twin("a.index_select(-2, b)", {cube, list}, OF_X(index_select(x[0], -2, x[1]))),
     twin("a.index_add(-1, c, b)", {image, any({2, 2, 4}), list}, OF_X(index_add(x[0], -1, x[2], x[1]))),

@@ -6,6 +6,7 @@ namespace ebb::test {
 // clang-format off
 Rows spatial_rows() {
   const Input lines = any({2, 2, 5}), image = any({2, 3, 5}), images = any({1, 2, 4, 4}), volume = any({2, 3, 2, 3});
+  const Input grid = given({2, 1, 3, 2}, {-0.875, 0.375, 0.125, -0.625, 1.125, 0.875, -1.375, -0.125, 0.625, 1.875, 0.375, -1.125});
   const auto weights = [](const Shape& shape) { return Input{shape, -1, 1}; };
   return {
     twin("F.conv1d(a, b, c, stride=2, padding=2, dilation=2)", {lines, weights({3, 2, 2}), any({3})},
@@ -34,6 +35,12 @@ Rows spatial_rows() {
     twin("F.avg_pool2d(a, (3, 2), (1, 3), 1, count_include_pad=False)", {images},
          OF_X(avg_pool2d(x[0], {.window = {3, 2}, .stride = {1, 3}, .padding = 1, .count_include_pad = false}))),
     twin("F.avg_pool3d(a, 2, 1)", {volume}, OF_X(avg_pool3d(x[0], {.window = 2, .stride = 1}))),
+    twin("F.max_pool1d(a, 2, 2, 1, ceil_mode=True)", {lines}, OF_X(max_pool1d(x[0], {.padding = 1, .ceil_mode = true}))),
+    twin("F.max_pool2d(a, (4, 2), ceil_mode=True)", {image}, OF_X(max_pool2d(x[0], {.window = {4, 2}, .ceil_mode = true}))),
+    twin("F.avg_pool1d(a, 2, ceil_mode=True)", {lines}, OF_X(avg_pool1d(x[0], {.ceil_mode = true}))),
+    twin("F.avg_pool2d(a, 3, 2, 1, True)", {images}, OF_X(avg_pool2d(x[0], {.window = 3, .stride = 2, .padding = 1, .ceil_mode = true}))),
+    twin("F.avg_pool2d(a, 3, 2, 1, True, False)", {images},
+         OF_X(avg_pool2d(x[0], {.window = 3, .stride = 2, .padding = 1, .count_include_pad = false, .ceil_mode = true}))),
     twin("F.adaptive_avg_pool1d(a, 7)", {any({2, 5})}, OF_X(adaptive_avg_pool1d(x[0], 7))),
     twin("F.adaptive_avg_pool2d(a, (2, 3))", {image}, OF_X(adaptive_avg_pool2d(x[0], {2, 3}))),
     twin("F.adaptive_avg_pool3d(a, (2, 1, 3))", {volume}, OF_X(adaptive_avg_pool3d(x[0], {2, 1, 3}))),
@@ -50,6 +57,21 @@ Rows spatial_rows() {
          OF_X(interpolate(x[0], {1, 5}, {Interpolation::linear, true}))),
     twin("F.interpolate(a, (3, 1, 4), mode='trilinear')", {any({1, 1, 2, 2, 3})},
          OF_X(interpolate(x[0], {3, 1, 4}, {Interpolation::linear}))),
+    twin("F.interpolate(a, (5, 2), mode='bicubic')", {any({1, 2, 2, 5})}, OF_X(interpolate(x[0], {5, 2}, {Interpolation::cubic}))),
+    twin("F.interpolate(a, (2, 5), mode='bicubic', align_corners=True)", {any({1, 1, 4, 3})},
+         OF_X(interpolate(x[0], {2, 5}, {Interpolation::cubic, true}))),
+    twin("F.interpolate(a, (3, 2), mode='bilinear', antialias=True)", {any({1, 1, 2, 7})},
+         OF_X(interpolate(x[0], {3, 2}, {.mode = Interpolation::linear, .antialias = true}))),
+    twin("F.interpolate(a, (3, 4), mode='bicubic', antialias=True)", {any({1, 1, 8, 3})},
+         OF_X(interpolate(x[0], {3, 4}, {.mode = Interpolation::cubic, .antialias = true}))),
+
+    twin("F.grid_sample(a, b)", {any({2, 2, 3, 4}), grid}, OF_X(grid_sample(x[0], x[1]))),
+    twin("F.grid_sample(a, b, 'nearest', 'border')", {any({2, 2, 3, 4}), grid},
+         OF_X(grid_sample(x[0], x[1], {Interpolation::nearest, GridPadding::border}))),
+    twin("F.grid_sample(a, b, 'bicubic', 'reflection', True)", {any({2, 1, 3, 4}), grid},
+         OF_X(grid_sample(x[0], x[1], {Interpolation::cubic, GridPadding::reflection, true}))),
+    twin("F.grid_sample(a, b, padding_mode='reflection')", {any({2, 1, 2, 3, 2}), given({2, 1, 1, 2, 3}, grid.values)},
+         OF_X(grid_sample(x[0], x[1], {.padding_mode = GridPadding::reflection}))),
   };
 }
 // clang-format on

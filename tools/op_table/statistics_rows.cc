@@ -29,6 +29,12 @@ Rows statistics_rows() {
     twin("F.cosine_similarity(a, b, -1)", {matrix, any({4})}, OF_X(cosine_similarity(x[0], x[1]))),
     twin("a.cumsum(-1)", {matrix}, OF_X(cumsum(x[0], -1))),
     twin("a.cumsum(1)", {cube}, OF_X(cumsum(x[0], 1))),
+    twin("a.cumprod(-1)", {matrix}, OF_X(cumprod(x[0], -1))),
+    twin("a.cumprod(0)", {given({4, 3}, {0, 2, 1.5, 0.5, 0, -1, 2, 0, 0.5, -1, 3, 0})}, OF_X(cumprod(x[0], 0))),
+    twin("a.median(-1).values", {matrix}, OF_X(median(x[0], -1).values), any_type),
+    twin("a.median(1, keepdim=True).indices", {cube}, OF_X(median(x[0], 1, {.keep_dims = true}).indices), gives_i64),
+    twin("a.flatten().median(0).values", {matrix}, OF_X(median(x[0]))),
+    twin("F.instance_norm(a, weight=b, bias=c)", {any({2, 2, 5}), any({2}), any({2})}, OF_X(instance_norm(x[0], x[1], x[2]))),
 
     twin("a.sort(stable=True).values", {matrix}, OF_X(sort(x[0]).values), any_type),
     twin("a.sort(dim=1, descending=True, stable=True).values", {cube},

@@ -64,8 +64,10 @@ void scatter(const Indexing& indexing, const Call& call) {
       for (Index pick = 0; pick < count; ++pick) {
         const Index index = list[pick];
         if (index < own.begin || index >= own.end) continue;
-        if constexpr (is_single) {
+        if constexpr (is_single && std::is_same_v<Combine, Sum>) {
           table[index] += picked[pick];
+        } else if constexpr (is_single) {
+          table[index] = Combine{}(broadcast(table[index]), broadcast(picked[pick]))[0];
         } else {
           fetch_later_row<T>(indexing, list, pick, table);
           T* const to = table + index * inner;
@@ -82,7 +84,8 @@ void scatter(const Indexing& indexing, const Call& call) {
 template <class T, class I>
 void run_with(const Indexing& indexing, const Call& call) {
   if (indexing.kind == Indexing::Kind::scatter_max)
-    return scatter<T, I, false, Maximum>(indexing, call);
+    return (indexing.inner == 1 ? scatter<T, I, true, Maximum>
+                                : scatter<T, I, false, Maximum>)(indexing, call);
   const bool gathers = indexing.kind == Indexing::Kind::gather;
   if (indexing.inner == 1)
     return (gathers ? gather<T, I, true> : scatter<T, I, true>)(indexing, call);

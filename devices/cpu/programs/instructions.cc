@@ -20,6 +20,31 @@ EBB_INLINE V round_f16(V a) {
   return nearest_f16<V, BitsOf<V>>(a);
 }
 
+using Integers = Vector<std::int64_t>;
+
+template <class V>
+EBB_INLINE V wrapping(V a) {
+  return a;
+}
+template <class V>
+EBB_INLINE V divide(V a, V b) {
+  return a / b;
+}
+
+using EBB_ISA::abs, EBB_ISA::fmod, EBB_ISA::pow;
+
+EBB_INLINE BitsOf<Integers> wrapping(Integers a) { return BitsOf<Integers>(a); }
+EBB_INLINE Integers abs(Integers a) { return a < 0 ? Integers(-wrapping(a)) : a; }
+EBB_INLINE Integers divide(Integers a, Integers b) {
+  return generate<std::int64_t>([=](int i) { return whole_quotient(a[i], b[i]); });
+}
+EBB_INLINE Integers fmod(Integers a, Integers b) {
+  return generate<std::int64_t>([=](int i) { return whole_rest(a[i], b[i]); });
+}
+EBB_INLINE Integers pow(Integers a, Integers b) {
+  return generate<std::int64_t>([=](int i) { return whole_power(a[i], b[i]); });
+}
+
 /// Gives the very bits that the pair's two instructions would.
 template <int pair, class V>
 EBB_INLINE V compute_pair(V a, V b, V c) {

@@ -79,6 +79,20 @@ __device__ inline float maximum(float a, float b) {
 }
 #endif
 template <class T>
+__device__ inline T wrapping(T a) {
+  return a;
+}
+template <class T>
+__device__ inline T divide(T a, T b) {
+  return a / b;
+}
+using ::fmod;
+using ::pow;
+__device__ inline Word wrapping(i64 a) { return a; }
+__device__ inline i64 divide(i64 a, i64 b) { return whole_quotient(a, b); }
+__device__ inline i64 fmod(i64 a, i64 b) { return whole_rest(a, b); }
+__device__ inline i64 pow(i64 a, i64 b) { return whole_power(a, b); }
+template <class T>
 __device__ inline T truth(bool condition) {
   return condition;
 }

@@ -20,6 +20,10 @@ Expr tanh(Operand x);
 Expr softplus(Operand x);
 /// x * sigmoid(x).
 Expr silu(Operand x);
+/// x * tanh(softplus(x)).
+Expr mish(Operand x);
+/// The first half of an axis, times the sigmoid of the second.
+Expr glu(Operand x, Axis axis = -1);
 /// The exact form, with erf.
 Expr gelu(Operand x);
 /// Its approximation by a tanh, which GPT-2 was trained with.

@@ -60,6 +60,7 @@ struct MaxPoolOptions {
   Sizes window = 2;
   Sizes stride = {};                 ///< by default the window
   Padding padding = Padding::valid;  ///< less than the window on each side
+  bool ceil_mode = false;  ///< adds a last window that overhangs, if it starts inside the operand
 };
 
 /// Padding never wins the maximum. Of tied cells, the first in row-major order gets the gradient.

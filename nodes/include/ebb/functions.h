@@ -1,7 +1,8 @@
-// More elementwise functions of floating types: those of <cmath>, with PyTorch's gradients.
+// More elementwise functions: those of <cmath>, with PyTorch's gradients. Only `sign` and the
+// divisions at the end take integers.
 #pragma once
 
-#include <ebb/expr.h>
+#include <ebb/arithmetic.h>
 
 namespace ebb {
 
@@ -43,9 +44,24 @@ Expr round(Operand x);
 Expr sign(Operand x);
 
 Expr copysign(Operand magnitude, Operand sign);
+/// Where one operand is NaN, these give the other. In a tie `a` gets the gradient.
+Expr fmax(Operand a, Operand b);
+Expr fmin(Operand a, Operand b);
+/// a - b, or 0 if that is negative.
+Expr fdim(Operand a, Operand b);
+/// The neighbour of `from` on the side of `to`. Except in f16, it skips denormal numbers, which a
+/// CPU takes for 0. The gradient goes to `from`.
+Expr nextafter(Operand from, Operand to);
+
+// Integers that are divided by 0 give 0.
+/// The quotient, rounded down. It passes no gradient.
+Expr floor_divide(Operand a, Operand b);
+Expr floor_divide(Operand a, const detail::Number& b);
 /// The result has the sign of a.
 Expr fmod(Operand a, Operand b);
+Expr fmod(Operand a, const detail::Number& b);
 /// The result has the sign of b, as in PyTorch and unlike std::remainder.
 Expr remainder(Operand a, Operand b);
+Expr remainder(Operand a, const detail::Number& b);
 
 }  // namespace ebb

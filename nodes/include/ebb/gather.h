@@ -12,6 +12,20 @@ namespace ebb {
 Expr gather(Operand x, Axis axis, Operand indices);
 /// x, with source[i, j, k] added at [i, indices[i, j, k], k] for axis 1.
 Expr scatter_add(Operand x, Axis axis, Operand indices, Operand source);
+/// The same, but it overwrites, in any type. Of the elements that go to one place the last wins,
+/// and alone gets a gradient.
+Expr scatter(Operand x, Axis axis, Operand indices, Operand source);
+Expr scatter(Operand x, Axis axis, Operand indices, long double value);
+
+enum class ScatterReduce : std::uint8_t { sum, prod, mean, max, min };
+
+struct ScatterReduceOptions {
+  bool include_self = true;  ///< whether an element of x counts among those that go to its place
+};
+
+/// The same, but it reduces all that go to one place. Tied extremes share the gradient evenly.
+Expr scatter_reduce(Operand x, Axis axis, Operand indices, Operand source, ScatterReduce reduce,
+                    const ScatterReduceOptions& options = {});
 
 /// For axis 1, y[i, j, k] = x[i, indices[j], k].
 Expr index_select(Operand x, Axis axis, Operand indices);
@@ -33,6 +47,10 @@ Expr index_add(Operand x, Axis axis, Operand indices, Operand source);
 Expr segment_max(Operand x, Operand segments, Integer count);
 /// A softmax along the first axis, over the rows of each segment.
 Expr segment_softmax(Operand x, Operand segments, Integer count);
+
+/// [count, axes of x] in i64: where the elements are that are not 0, in row-major order. The count
+/// is a shape, so it computes x at once, as item() does.
+Expr nonzero(Operand x);
 
 /// [...] to [..., classes].
 Expr one_hot(Operand indices, Integer classes, DType dtype = DType::i64);

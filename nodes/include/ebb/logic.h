@@ -51,7 +51,7 @@ Expr where(Operand condition, long double a, Operand b);
 /// `value` where the mask holds, and x elsewhere.
 Expr masked_fill(Operand x, Operand mask, long double value);
 
-/// For floating types. Either bound may be {}. At a bound the gradient still flows.
+/// Either bound may be {}. Integers need whole bounds. At a bound the gradient still flows.
 Expr clamp(Operand x, std::optional<double> low, std::optional<double> high = {});
 
 /// Zeroes what lies above, or below, a diagonal of the last two axes. Diagonal 1 is just above the

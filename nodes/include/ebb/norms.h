@@ -26,6 +26,9 @@ Expr rms_norm(Operand x, Operand weight, const NormOptions& options = {});
 Expr group_norm(Operand x, Integer groups, const NormOptions& options = {});
 Expr group_norm(Operand x, Integer groups, Operand weight, Operand bias,
                 const NormOptions& options = {});
+/// The same with a group for each channel, for x [batch, channels, length, ...].
+Expr instance_norm(Operand x, const NormOptions& options = {});
+Expr instance_norm(Operand x, Operand weight, Operand bias, const NormOptions& options = {});
 /// The same over each channel, in all samples of x. For running statistics, use BatchNorm.
 Expr batch_norm(Operand x, Operand weight, Operand bias, const NormOptions& options = {});
 

@@ -1,6 +1,7 @@
 // Recurrent layers, with PyTorch's parameter names, shapes, first values and results.
 #pragma once
 
+#include <ebb/cell.h>
 #include <ebb/graph.h>
 #include <ebb/rearranging.h>
 
@@ -64,6 +65,17 @@ class RecurrentState {
  private:
   friend class detail::RecurrentStack;
   friend class SavedRecurrentState;
+  friend struct detail::CellParts;
+
+  template <class State, class Visit>
+  static void visit_parts(State& state, Visit& visit) {
+    for (auto* list : {&state.hidden_, &state.memory_, &state.masks_}) {
+      std::span values(list->data(), list->size());
+      detail::CellParts::of(values, visit);
+    }
+    visit(std::int64_t{state.bidirectional_});
+    if (!state.masks_.empty()) visit(reinterpret_cast<std::intptr_t>(state.owner_.lock().get()));
+  }
 
   detail::ShortList hidden_, memory_;
   detail::ShortList masks_;  // of variational dropout; only `owner_` uses them
@@ -92,6 +104,13 @@ struct RecurrentResult {
   std::vector<Expr> outputs;
   /// After the last position; for a reverse direction, after the first.
   RecurrentState state;
+
+  /// Lets a cell take and give it.
+  template <class Result, class Visit>
+  static void visit_parts(Result& result, Visit& visit) {
+    detail::CellParts::of(result.outputs, visit);
+    detail::CellParts::of(result.state, visit);
+  }
 };
 
 struct RecurrentOptions {

@@ -1,4 +1,5 @@
-// Reductions of floating types: over all elements, over some axes, or over a list of expressions.
+// Reductions: over all elements, over some axes, or over a list of expressions. The sum of integers
+// or bools is an exact i64, and their mean is floating as a quotient is.
 #pragma once
 
 #include <ebb/axes.h>

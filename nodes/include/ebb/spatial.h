@@ -39,6 +39,7 @@ struct AvgPoolOptions {
   Sizes stride = {};                 ///< by default the window
   Padding padding = Padding::valid;  ///< zeros; less than the window on each side
   bool count_include_pad = true;
+  bool ceil_mode = false;  ///< as for max pooling; the cells that overhang never count
 };
 
 Expr avg_pool1d(Operand x, const AvgPoolOptions& options = {});
@@ -57,15 +58,30 @@ Expr adaptive_max_pool3d(Operand x, const Sizes& size);
 Expr global_avg_pool2d(Operand image);
 Expr global_max_pool2d(Operand image);
 
-/// Linear over two axes is bilinear, and over three trilinear.
-enum class Interpolation : std::uint8_t { nearest, linear };
+/// Linear over two axes is bilinear, and over three trilinear. Cubic is likewise bicubic.
+enum class Interpolation : std::uint8_t { nearest, linear, cubic };
 
 struct InterpolateOptions {
   Interpolation mode = Interpolation::nearest;
-  bool align_corners = false;  ///< for linear: lines up the centres of the end cells, not the edges
+  bool align_corners = false;  ///< lines up the centres of the end cells, not the edges
+  bool antialias = false;      ///< smooths what it shrinks, as Pillow does; not with align_corners
 };
 
-/// Resizes the last axes of x, as many as `size` has, without smoothing.
+/// Resizes the last axes of x, as many as `size` has. Only linear and cubic take options.
 Expr interpolate(Operand x, const Shape& size, const InterpolateOptions& options = {});
+
+/// What lies outside: zeros, the nearest cell, or the mirror image.
+enum class GridPadding : std::uint8_t { zeros, border, reflection };
+
+struct GridSampleOptions {
+  Interpolation mode = Interpolation::linear;
+  GridPadding padding_mode = GridPadding::zeros;
+  bool align_corners = false;  ///< -1 and 1 are the centres of the end cells, not their outer edges
+};
+
+/// Reads x [batch, channels, height, width] at the points of grid [batch, rows, columns, 2], and
+/// gives [batch, channels, rows, columns]. A point is (across, down), each from -1 to 1. Lines and
+/// volumes go likewise, with 1 and 3 coordinates.
+Expr grid_sample(Operand x, Operand grid, const GridSampleOptions& options = {});
 
 }  // namespace ebb

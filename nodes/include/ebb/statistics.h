@@ -1,4 +1,4 @@
-// Spreads, products, norms and running sums of floating types.
+// Spreads, norms, products and running totals. Only the last two take integers, and give i64.
 #pragma once
 
 #include <ebb/reductions.h>
@@ -35,5 +35,6 @@ Expr normalize(Operand x, Axis axis = -1, double epsilon = 1e-12);
 Expr cosine_similarity(Operand a, Operand b, Axis axis = -1, double epsilon = 1e-8);
 
 Expr cumsum(Operand x, Axis axis);
+Expr cumprod(Operand x, Axis axis);
 
 }  // namespace ebb

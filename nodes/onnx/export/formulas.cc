@@ -39,6 +39,7 @@ bool write_named(Step& step) {
   static constexpr auto with_alpha =
       std::to_array<Spelling>({{"elu", "Elu"}, {"leaky_relu", "LeakyRelu"}});
   const std::string& name = step.op().name;
+  if (!is_floating(step.x[0].dtype)) return false;
   // An attribute holds only a fixed f32.
   const std::optional<double> alpha = step.x.back().uniform;
   if (const char* op = spelling_of(plain, name)) {
@@ -55,7 +56,9 @@ bool write_named(Step& step) {
 class FormulaWriter {
  public:
   explicit FormulaWriter(Step& step)
-      : step_(step), file_(step.file), dtype_(compute_type(step.x[0].dtype)) {}
+      : step_(step),
+        file_(step.file),
+        dtype_(compute_type(is_floating(step.y[0].dtype) ? step.y[0].dtype : step.x[0].dtype)) {}
 
   void write() {
     for (const ListedInstruction& instruction : step_.op().formula)

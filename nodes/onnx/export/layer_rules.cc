@@ -89,18 +89,17 @@ void write_conv_transpose(Step& step) {
 }
 
 void write_pool(Step& step, const char* op, int count, std::size_t first,
-                const Attributes& attributes = {}) {
-  const auto [window, stride, padding] = step.fixed<MaxPoolOptions>(first);
+                Attributes attributes = {}) {
+  const auto [window, stride, padding, ceil_mode] = step.fixed<PoolSettings>(first);
+  if (ceil_mode != 0) attributes.emplace_back("ceil_mode", ceil_mode);
   Integers sizes(count);
   for (int i = 0; i < count; ++i) sizes[i] = window[i];
-  write_window(step, op, count,
-               window_by_options(count, sizes, stride.count() == 0 ? window : stride, padding),
-               attributes);
+  write_window(step, op, count, window_by_options(count, sizes, stride, padding), attributes);
 }
 
 void write_average_pool(Step& step) {
   write_pool(step, "AveragePool", step.fixed<int>(2), 3,
-             {{"count_include_pad", step.fixed(3 + sizeof(MaxPoolOptions) / 8)}});
+             {{"count_include_pad", step.fixed(3 + sizeof(PoolSettings) / 8)}});
 }
 
 void write_global_average(Step& step) {

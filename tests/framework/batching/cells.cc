@@ -61,6 +61,81 @@ TEST_EVERYWHERE("dropout in a cell draws a new mask for each call, and stops in 
   check_values(drop(ones), Numbers(64, 1));
 }
 
+TEST_EVERYWHERE("a number is data if the cell takes it as an expression, and else is traced anew") {
+  Graph graph(context_on(device));
+  int traces = 0;
+  const auto blend = cell([&](const Expr& share, const Expr& x, double offset, int copies) {
+    ++traces;
+    return tile(share * x + offset, {copies});
+  });
+  const Expr x = graph.input({1}, {4}, {.dtype = DType::f64});
+  for (const double share : {0.5, 0.1, 3.0}) check_values(blend(share, x, 1.0, 1), {4 * share + 1});
+  CHECK(traces == 1);
+  check_values(blend(0.5F, x, 2.0, 1), {4});
+  check_values(blend(0.5, x, 1.0, 2), {3, 3});
+  check_values(blend(0.25, x, 2.0, 1), {3});
+  CHECK(traces == 3);
+  check_values(cell([&](const Expr& a) { return blend(0.5, a, 1.0, 2); })(x), {3, 3});
+  check_values(cell([](Graph&, const auto& a) { return a * a; })(graph, 1.5), {2.25});
+}
+
+TEST_EVERYWHERE("a cell takes and gives lists, and is traced for each way of dividing them") {
+  Graph graph(context_on(device));
+  int traces = 0;
+  const auto split = cell([&](const std::vector<Expr>& added, std::span<const Expr> doubled) {
+    ++traces;
+    std::vector<Expr> others;
+    for (const Expr& each : doubled) others.push_back(2 * each);
+    return std::pair{others, sum(added)};
+  });
+  const Expr a = graph.input(1.0), b = graph.input(10.0), c = graph.input(100.0);
+  const std::vector<Expr> two{a, b}, one{c}, none;
+  check_values(split(two, one).second, {11});
+  check_values(split(std::vector{b, c}, one).first.at(0), {200});
+  CHECK(traces == 1);
+  const auto [others, total] = split(one, std::span(two));
+  check_values(stack(others), {2, 20});
+  check_values(grad(others[1] + total, b), {2});
+  CHECK(split(two, none).first.empty());
+  const auto outer = cell(
+      [&](const std::array<Expr, 2>& both) { return split(std::vector{both[0]}, both).first; });
+  check_values(stack(outer(std::array{b, c})), {20, 200});
+  CHECK_ERROR(split(none, none), "needs the graph");
+  CHECK_ERROR(split(two, std::vector<Expr>(1)), "cell: the expression is empty");
+}
+
+TEST_EVERYWHERE("a cell carries a recurrent state, with its dropout masks") {
+  const Context context = context_on(device);
+  const Model model(context);
+  const LSTM lstm(model.scope("lstm"), 2, 3, {.layers = 2});
+  const GRU gru(model.scope("gru"), 16, 3, {.input_dropout = 0.5});
+  Graph graph(context);
+  int traces = 0;
+  const auto step = cell([&](const Expr& x, const RecurrentState& state) {
+    ++traces;
+    const RecurrentState next = lstm.step(x, state);
+    return std::pair{next, sum(next.output())};
+  });
+  const Expr xs = graph.input({4, 2}, {1, 2, -1, 0, 3, 1, 0.5, -2});
+  RecurrentState state;
+  Expr last;
+  for (const Expr& x : unbind(xs)) std::tie(state, last) = step(x, state);
+  CHECK(traces == 2);
+  const RecurrentState plain = lstm(xs).state;
+  check_values(stack(state.memory()), stack(plain.memory()).to_vector<double>());
+  check_values(grad(last, xs), grad(sum(plain.output()), xs).to_vector<double>());
+
+  // One mask serves a whole sequence, so the same inputs have no effect at each step.
+  const auto dropping =
+      cell([&](const Expr& x, const RecurrentState& own) { return gru.step(x, own); });
+  const Expr ones = graph.input({3, 16}, Numbers(48, 1));
+  state = {};
+  for (const Expr& x : unbind(ones)) state = dropping(x, state);
+  const Expr kept = sum(grad(sum(state.output()), ones) != 0, 0);
+  CHECK(all(kept == 0 || kept == 3).item() == 1);
+  CHECK((any(kept == 0) && any(kept == 3)).item() == 1);
+}
+
 TEST_CASE("misuse inside a cell is an error that leaves the graph usable") {
   const Context context = context_on("cpu");
   Graph graph(context);

@@ -13,6 +13,7 @@ TEST_ON_DEVICES("a Jacobian and its products with vectors are those worked out b
   check_close(numbers(vector_jacobian_product(y, x, graph.input({2}, {1, 10}))), {-18, 120, 12});
   // The vector is a constant, even if it depends on x.
   check_close(numbers(jacobian_vector_product(y, x, x)), {38, 22});
+  check_close(numbers(jacobian_vector_product(y * other, {x, other}, {x, other + 2})), {38, 22});
   check_close(numbers(vector_jacobian_product(y, x, y)), {16, 132, 228});
   check_close(numbers(grad(sum(jacobian(y, x)), x)), {0, 6, 4});
   CHECK(jacobian(slice(y, 0, 0, 0), x).shape() == Shape{0, 3});
@@ -33,6 +34,49 @@ TEST_ON_DEVICES("a Hessian and its products with vectors are those worked out by
   check_close(numbers(both[1]), {4}, 1e-13);
   CHECK_ERROR(hessian(x, x), "hessian: needs one floating element");
   CHECK_ERROR(hessian_vector_product(y, {x, k}, std::vector<Expr>{v}), "not 1 for 2");
+}
+
+TEST_ON_DEVICES("per-sample gradients are those of each loss alone, and run as one batch") {
+  const Context context = exact_context(device);
+  const Model model(context, {.dtype = DType::f64});
+  const Embedding table(model.scope("table"), 5, 40);
+  const Conv2d grouped(
+      model.scope("grouped"), 4, 4, {2, 3},
+      {.stride = {2, 1}, .padding = {1, 0, 2, 1}, .dilation = {1, 2}, .groups = 2});
+  const ConvTranspose2d back(model.scope("back"), 4, 2, 2,
+                             {.stride = 2, .padding = 1, .output_padding = 1});
+  const Linear output(model.scope("output"), 2, 3);
+  model.parameter("back.bias").set_trainable(false);
+  Graph graph(context, {.precision = DType::f64});
+  const auto loss_of = [&](int i) {
+    const Expr rows = table(graph.input({4}, std::vector{i % 5, 2, i * i % 5, 4}));
+    const Expr maps = back(tanh(grouped(reshape(rows, {2, 4, 4, 5}))));
+    return cross_entropy(output(mean(square(maps), {0, 2, 3})), i % 3);
+  };
+  const auto run = [&](int count) {
+    std::vector<Expr> losses(count);
+    for (int i = 0; i < count; ++i) losses[i] = loss_of(i);
+    std::vector<Expr> gradients = per_sample_gradients(losses, model);
+    for (Expr& each : gradients) each = flatten(each, 1);
+    return numbers(concatenate(gradients, 1));
+  };
+  const Numbers together = run(12);
+  const std::uint64_t batches = graph.report().batches;
+  run(24);
+  CHECK(graph.report().batches == batches);
+
+  Numbers alone;
+  for (int i = 0; i < 12; ++i) {
+    graph.backward(loss_of(i));
+    for (const Parameter& each : model.parameters()) {
+      if (each.trainable()) std::ranges::copy(numbers(each.gradient()), std::back_inserter(alone));
+    }
+    SGD(model).zero_grad();
+  }
+  check_close(together, alone, 1e-12);
+  CHECK_ERROR(per_sample_gradients(std::vector<Expr>(), model), "there are no losses");
+  CHECK_ERROR(per_sample_gradients({graph.zeros({2})}, model),
+              "per_sample_gradients: needs one floating element");
 }
 
 TEST_ON_DEVICES("the second derivative of max pooling goes to each window's first winner") {
