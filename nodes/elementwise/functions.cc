@@ -99,8 +99,18 @@ constexpr Binary floored_quotient = for_any_type(
 constexpr Binary floored_whole_quotient = for_any_type(Binary{
     "floor_divide", [](Scalar p, Scalar q) { return p / q - (signed_as(q, fmod(p, q)) < 0); }});
 
-/// 1 where the first operand of fmax or fmin is the result: `wins` says so, or the other is NaN.
-Expr first_counts(const Expr& wins, const Expr& other) { return wins + (1 - equal(other, other)); }
+/// The share of dy for p in fmax or fmin: all if q is NaN, and else as in a maximum. The first
+/// operand gets it if both are.
+Expr share_beside_nan(const Expr& p, const Expr& q, const Expr& y, const Expr& dy, bool is_first) {
+  const Expr share = equal(p, y) * (1 - 0.5 * equal(p, q));
+  return weigh(is_first ? share + (1 - equal(y, y)) : share, dy);
+}
+
+constexpr Binary skipping_nan(const char* name, Binary::Value value) {
+  return {name, value,
+          [](auto& p, auto& q, auto& y, auto& dy) { return share_beside_nan(p, q, y, dy, true); },
+          [](auto& p, auto& q, auto& y, auto& dy) { return share_beside_nan(q, p, y, dy, false); }};
+}
 
 Scalar unless_nan(Scalar p, Scalar q, Scalar both) {
   return select(equal(q, q), select(equal(p, p), both, q), p);
@@ -325,24 +335,14 @@ Expr copysign(Operand magnitude, Operand sign) {
 }
 
 Expr fmax(Operand a, Operand b) {
-  static constexpr Binary op{"fmax", [](Scalar p, Scalar q) { return unless_nan(p, q, max(p, q)); },
-                             [](auto& p, auto& q, auto&, auto& dy) {
-                               return where(first_counts(less_equal(q, p), q), dy, 0);
-                             },
-                             [](auto& p, auto& q, auto&, auto& dy) {
-                               return unless(first_counts(less_equal(q, p), q), dy);
-                             }};
+  static constexpr Binary op =
+      skipping_nan("fmax", [](Scalar p, Scalar q) { return unless_nan(p, q, max(p, q)); });
   return record(op, {a, b});
 }
 
 Expr fmin(Operand a, Operand b) {
-  static constexpr Binary op{"fmin", [](Scalar p, Scalar q) { return unless_nan(p, q, min(p, q)); },
-                             [](auto& p, auto& q, auto&, auto& dy) {
-                               return where(first_counts(less_equal(p, q), q), dy, 0);
-                             },
-                             [](auto& p, auto& q, auto&, auto& dy) {
-                               return unless(first_counts(less_equal(p, q), q), dy);
-                             }};
+  static constexpr Binary op =
+      skipping_nan("fmin", [](Scalar p, Scalar q) { return unless_nan(p, q, min(p, q)); });
   return record(op, {a, b});
 }
 

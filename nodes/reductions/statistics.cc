@@ -145,34 +145,31 @@ Expr running_sum(const Operand& x, const ScanSettings& settings) {
   return record(op, {x}, Attributes::of(settings));
 }
 
-/// Each element's predecessor in that direction, or `first` where it has none.
-Expr predecessors(const Expr& x, const ScanSettings& settings, double first) {
-  const auto axis = static_cast<int>(settings.axis);
-  if (type_of(x).shape[axis] <= 1) return constant_for(x, first, type_of(x).shape);
-  const Expr value = constant_for(x, first);
-  return settings.backwards != 0 ? pad_axis(pad_axis(x, axis, -1, 0), axis, 0, 1, value)
-                                 : pad_axis(pad_axis(x, axis, 0, -1), axis, 1, 0, value);
-}
-
 /// The gradient of each running total, with what the later ones send back through their factors.
 /// Nothing is divided, so derivatives of any order are right at zeros too.
-Expr sent_back(const Expr& dy, const Expr& factors, const ScanSettings& settings) {
-  static constexpr Op op = scan_op<Scan::Kind::weighted_sum>("cumprod_gradient", [](Backward& b) {
-    const auto own = b.attributes().as<ScanSettings>();
-    const Expr totals = sent_back(b.dy(), b.x(1), own);
-    b.give(0, totals);
-    if (b.wants(1)) b.give(1, totals * predecessors(b.y(), own, 0));
-  });
-  const ScanSettings reverse{settings.axis, 1 - settings.backwards};
-  return record(op, {dy, predecessors(factors, reverse, 0)}, Attributes::of(reverse));
+Expr sent_back(const Backward& node, const Expr& factors) {
+  const auto [axis, backwards] = node.attributes().as<ScanSettings>();
+  const auto along = static_cast<int>(axis);
+  return weighted_cumsum(node.dy(), predecessors(factors, along, 0, backwards == 0), along,
+                         backwards == 0);
 }
 
-Expr running_product(const Expr& x, int axis) {
-  static constexpr Op op = scan_op<Scan::Kind::product>("cumprod", [](Backward& b) {
-    const auto own = b.attributes().as<ScanSettings>();
-    b.give(0, sent_back(b.dy(), b.x(), own) * predecessors(b.y(), own, 1));
-  });
-  return record(op, {x}, Attributes::of(ScanSettings{axis, 0}));
+Expr earlier_totals(const Backward& node, double first) {
+  return predecessors(node.y(), static_cast<int>(node.attributes()[0]), first,
+                      node.attributes()[1] != 0);
+}
+
+Expr running_product(const Operand& x, int axis) {
+  static constexpr Op op = scan_op<Scan::Kind::product>(
+      "cumprod", [](Backward& b) { b.give(0, sent_back(b, b.x()) * earlier_totals(b, 1)); });
+  const Type& type = type_of(x);
+  if (is_floating(type.dtype))
+    return cast(record(op, {widened(x)}, Attributes::of(ScanSettings{axis, 0})), type.dtype);
+  // Devices scan only floats, so each pass doubles the length of the products.
+  Expr y = x;
+  for (std::int64_t step = 1; step < type.shape[axis]; step *= 2)
+    y *= pad_axis(y, axis, step, -step, constant_for(y, 1));
+  return y;
 }
 
 /// Floats as they are, and all else as i64.
@@ -233,21 +230,24 @@ Expr cumsum(Operand x, Axis axis) {
 }
 
 Expr cumprod(Operand x, Axis axis) {
-  const auto body = [](Operand a, int along) {
-    const DType dtype = type_of(a).dtype;
-    if (!is_floating(dtype)) return products_by_doubling(a, along);
-    return cast(running_product(widened(a), along), dtype);
-  };
-  return composite("cumprod", body, counted(x, "cumprod"), resolve_axis(x, axis, "cumprod"));
+  return composite("cumprod", running_product, counted(x, "cumprod"),
+                   resolve_axis(x, axis, "cumprod"));
 }
 
-Expr detail::products_by_doubling(Expr x, int axis, const std::optional<Expr>& keys) {
-  const Expr one = constant_for(x, 1);
-  for (std::int64_t step = 1; step < type_of(x).shape[axis]; step *= 2) {
-    const Expr earlier = pad_axis(x, axis, step, -step, one);
-    x *= keys ? where(*keys == pad_axis(*keys, axis, step, -step), earlier, one) : earlier;
-  }
-  return x;
+Expr detail::predecessors(const Expr& x, int axis, double first, bool backwards) {
+  if (type_of(x).shape[axis] <= 1) return constant_for(x, first, type_of(x).shape);
+  const Expr value = constant_for(x, first);
+  return backwards ? pad_axis(pad_axis(x, axis, -1, 0), axis, 0, 1, value)
+                   : pad_axis(pad_axis(x, axis, 0, -1), axis, 1, 0, value);
+}
+
+Expr detail::weighted_cumsum(const Expr& x, const Expr& factors, int axis, bool backwards) {
+  static constexpr Op op = scan_op<Scan::Kind::weighted_sum>("weighted_cumsum", [](Backward& b) {
+    const Expr totals = sent_back(b, b.x(1));
+    b.give(0, totals);
+    if (b.wants(1)) b.give(1, totals * earlier_totals(b, 0));
+  });
+  return record(op, {x, factors}, Attributes::of(ScanSettings{axis, backwards}));
 }
 
 }  // namespace ebb

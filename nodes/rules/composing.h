@@ -27,9 +27,10 @@ Expr sum_to(Operand x, const Shape& shape);
 /// What `sums` gives for integers or bools, as exact i64. It gets floats, and adds up at most
 /// `count` of them for each result.
 Expr exact_sums(const Expr& x, std::int64_t count, const std::function<Expr(const Expr&)>& sums);
-/// Running products along an axis, in as many passes as its length has bits. With `keys`, which are
-/// sorted, they start anew where those change.
-Expr products_by_doubling(Expr x, int axis, const std::optional<Expr>& keys = {});
+/// The element before each along an axis, or after it. The one that has none gets `first`.
+Expr predecessors(const Expr& x, int axis, double first, bool backwards = false);
+/// y[i] = x[i] + factors[i] y[i - 1] along an axis, where a factor of 0 starts anew.
+Expr weighted_cumsum(const Expr& x, const Expr& factors, int axis, bool backwards = false);
 /// split(), where `settings` is the axis, from 0, and then the sizes. Gives the first piece.
 Expr record_split(const Operand& x, std::span<const std::int64_t> settings);
 /// The inputs as rows, by one kernel for any number of them.

@@ -70,7 +70,7 @@ Expr with_number(const Binary& op, const Operand& x, const Number& number, bool 
   if (is_floating(dtype)) return apply(x, number.value);
   const Tape::Site site(x, op.name);
   if (number.whole)
-    return apply(dtype == DType::boolean ? cast(x, DType::i64) : Expr(x), *number.whole);
+    return apply({dtype == DType::boolean ? cast(x, DType::i64) : Expr(x), x.where}, *number.whole);
   const DType result = fraction_type(x, op.name);
   return cast(apply(cast(x, compute_type(result)), number.value), result);
 }

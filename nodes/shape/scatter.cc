@@ -1,4 +1,5 @@
 // Writing elements to the places that indices name along an axis: adding, overwriting or reducing.
+#include <ebb/activations.h>
 #include <ebb/gather.h>
 #include <ebb/sorting.h>
 
@@ -38,14 +39,15 @@ class Scattering {
     return sums(constant_for(places, 1, type_of(places).shape, dtype));
   }
 
-  /// For each place, the position of the last element that goes there, or -1.
-  Expr last_positions() const {
+  /// For each place, 1 more than the position of the last element that goes there, or else 0.
+  Expr last_numbers() const {
     const Shape& shape = type_of(places).shape;
-    const Expr numbers =
-        positions(places, shape[-1], shape[-1] < 1 << 24 ? DType::f32 : DType::f64);
-    // From 1, since with no elements the greatest is 0.
-    const Expr peaks = greatest(broadcast_to(numbers + 1, shape));
-    return cast(at_least(peaks, zero_for(peaks)) - 1, DType::i64);
+    const DType exact = shape[-1] < 1 << 24 ? DType::f32 : DType::f64;
+    return relu(greatest(broadcast_to(positions(places, shape[-1], exact) + 1, shape)));
+  }
+  /// The elements with those numbers. For 0 it takes the first, which spares a CPU a branch.
+  Expr numbered(const Expr& elements, const Expr& numbers) const {
+    return take_along(elements, last_, cast(relu(numbers - 1), DType::i64));
   }
 
   /// A value like the corner in the shape of x, with zeros around it.
@@ -70,17 +72,23 @@ Expr scattered_sums(const Operand& x, int axis, const Operand& indices, const Op
 
 Expr overwritten(const Operand& x, int axis, const Operand& indices, const Operand& source) {
   const Scattering s(x, axis, indices, source, "scatter");
-  const Expr winners = s.last_positions();
-  return where(s.restored(winners >= 0), s.restored(take_along(s.values, s.last(), winners)), x);
+  const Expr winners = s.last_numbers();
+  return where(s.restored(winners), s.restored(s.numbered(s.values, winners)), x);
 }
 
 /// Sorted by their places, the factors of one product are neighbours.
 Expr scattered_products(Scattering s) {
   const Sorted order = sort(s.places, -1);
+  const Expr factors = take_along(s.values, s.last(), order.indices);
+  const Expr follows =
+      cast(order.values == predecessors(order.values, s.last(), -1), type_of(factors).dtype);
   const Expr running =
-      products_by_doubling(take_along(s.values, s.last(), order.indices), s.last(), order.values);
+      weighted_cumsum(unless(follows, factors), where(follows, factors, 0), s.last());
+  // There a factor of 0 drops all before it, but with one that is not finite it must give NaN.
+  const Expr spoilt = s.sums(detach(s.values) * 0);
   s.places = order.values;
-  return take_along(running, s.last(), s.last_positions());
+  const Expr ends = s.last_numbers(), products = where(ends, s.numbered(running, ends), 1);
+  return products + unless(products, spoilt);
 }
 
 /// The corner's own elements join the others, so that all that tie share the gradient.

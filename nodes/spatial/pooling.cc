@@ -19,7 +19,7 @@ View image_input(Lowering& node, std::size_t i) {
   return node.dense(node.input(i), Layout::channels_last);
 }
 
-/// The images cut into windows: [..., height', width', cells of a window].
+/// The images cut into windows: [..., height', width', window height, window width].
 Expr pooling_windows(Expr images, const Window& window, double padding) {
   const int rank = type_of(images).shape.rank();
   for (int i = 0; i < 2; ++i) {
@@ -27,16 +27,31 @@ Expr pooling_windows(Expr images, const Window& window, double padding) {
     images = pad_axis(images, rank - 2 + i, axis.before, axis.after, constant_for(images, padding));
     images = unfold(images, rank - 2 + i, axis.size, axis.stride);
   }
-  return flatten(images, rank);
+  return images;
 }
 
 /// For each window, the cell of `values` at the place where x has its maximum y.
 Expr at_pooling_winners(const Expr& values, const Expr& x, const Expr& y, const Window& window) {
   const int cells = type_of(x).shape.rank();
-  const Expr wins =
-      equal(pooling_windows(x, window, std::numeric_limits<double>::quiet_NaN()), unsqueeze(y, -1));
+  constexpr double none = std::numeric_limits<double>::quiet_NaN();
+  if (window[0].size * window[1].size <= 16) {
+    // One choice for each of a few cells, from the last back, fuses and keeps the channels last.
+    const Expr own = pooling_windows(x, window, none), given = pooling_windows(values, window, 0);
+    Expr chosen = zero_for(y);
+    for (std::int64_t i = window[0].size; i-- > 0;) {
+      for (std::int64_t j = window[1].size; j-- > 0;) {
+        const auto cell = [&](const Expr& windows) {
+          return select(select(windows, -1, j), -1, i);
+        };
+        chosen = where(equal(cell(own), y), cell(given), chosen);
+      }
+    }
+    return chosen;
+  }
+  const Expr wins = equal(flatten(pooling_windows(x, window, none), cells), unsqueeze(y, -1));
   const Expr first = argmax(wins, cells, {.keep_dims = true});
-  return squeeze(take_along(pooling_windows(values, window, 0), cells, first), cells);
+  return squeeze(take_along(flatten(pooling_windows(values, window, 0), cells), cells, first),
+                 cells);
 }
 
 /// Operands: the pooling's input, its result and the result's gradient.

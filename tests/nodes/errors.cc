@@ -175,7 +175,7 @@ TEST_CASE("composed ops name themselves and the caller's line") {
   CHECK_REFUSED(median(z({2, 0}), 1), "median:", "empty");
   CHECK_REFUSED(instance_norm(a), "instance_norm:", "3 axes");
   CHECK_REFUSED(scatter(a, 1, whole, whole), "scatter:", "f32", "i32");
-  CHECK_REFUSED(scatter(a, 1, whole + 3, a), "scatter:", "index 3");
+  CHECK_REFUSED(scatter(a, 1, z.graph.input({1, 1}, std::vector{3}), a), "scatter:", "index 3");
   CHECK_REFUSED(scatter_add(a, 1, whole, whole), "scatter_add:", "f32", "i32");
   CHECK_REFUSED(scatter_reduce(whole, 1, whole, whole, ScatterReduce::max),
                 "scatter_reduce:", "i32");

@@ -154,6 +154,16 @@ TEST_ON_DEVICES("of the elements that scatter to one place the last wins, in any
   CHECK(numbers(scatter(x, 0, slice(places, 0, 0, 0), source)) == Numbers{7, 8, 9});
 }
 
+TEST_ON_DEVICES("a scattered product is right at zeros and infinities, which stay in their place") {
+  Graph graph(exact_context(device));
+  const Expr places = graph.input({7}, std::vector{0, 1, 2, 0, 1, 2, 2});
+  const Expr source = graph.input({7}, {infinity, infinity, 3, 0, -2, 0, 5});
+  const Expr y =
+      scatter_reduce(graph.input({4}, {1, 1, 2, 7}), 0, places, source, ScatterReduce::prod);
+  CHECK(difference(numbers(y), {not_a_number, -infinity, 0, 7}, 0) == "");
+  CHECK(numbers(index_select(grad(y[2], source), 0, {2, 5, 6})) == Numbers{0, 30, 0});
+}
+
 TEST_ON_DEVICES("nonzero and unique read their operand, which a cell cannot") {
   Graph graph(exact_context(device));
   const Expr x = graph.input({2, 1, 4}, {0, 5, 0, -1, 0, 0, 5, not_a_number});

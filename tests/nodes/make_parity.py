@@ -20,8 +20,12 @@ DIFFERENT_VALUES = (
     r"F.multi_margin_loss.* with (NaN|no rows)",  # PyTorch drops a NaN, and leaves the other unset
     r"F.binary_cross_entropy_with_logits.* with infinities",  # PyTorch gives NaN, not infinity
     r"F.ctc_loss.*zero_infinity.* with (NaN|infinities)",  # PyTorch turns a NaN loss into 0
+    r"F.grid_sample.*reflection.* with infinities",  # PyTorch weighs a cell that it skips by 0
 )
-DIFFERENT_GRADIENTS = (r"torch.digamma.* with special values",)  # PyTorch is finite at the poles
+DIFFERENT_GRADIENTS = (
+    r"torch.digamma.* with special values",  # PyTorch is finite at the poles
+    r"a.scatter_reduce.*amin.* with ties",  # PyTorch gives a share to the element that is left out
+)
 
 
 def cbrt(x: torch.Tensor) -> torch.Tensor:

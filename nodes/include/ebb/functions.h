@@ -44,7 +44,7 @@ Expr round(Operand x);
 Expr sign(Operand x);
 
 Expr copysign(Operand magnitude, Operand sign);
-/// Where one operand is NaN, these give the other. In a tie `a` gets the gradient.
+/// Where one operand is NaN, these give the other. In a tie each gets half the gradient.
 Expr fmax(Operand a, Operand b);
 Expr fmin(Operand a, Operand b);
 /// a - b, or 0 if that is negative.
