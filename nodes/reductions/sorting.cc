@@ -71,7 +71,7 @@ Expr median_position(const Operand& x, int axis) {
   const std::int64_t length = type.shape[axis], count = (length + 1) / 2;
   if (length == 0) fail_at(x.where, "median: the axis {} of {} is empty", axis, type.shape);
   const Expr order = record(sort_op, {x}, Attributes::of(SortSettings{length, count, 0, axis, 1}));
-  const Expr middle = slice(order, axis, count - 1, count);
+  Expr middle = slice(order, axis, count - 1, count);
   if (!is_floating(type.dtype)) return middle;
   const Expr peak = argmax(x, axis, {.keep_dims = true});  // NaN wins.
   return where(isnan(take_along(detach(x), axis, peak)), peak, middle);

@@ -57,6 +57,7 @@ const std::vector<RaggedStep>& ragged_steps() {
       {"softmax", STEP(softmax(x, 0) + log_softmax(x, 0) + softmax(x, 1))},
       {"cumsum of columns", STEP(cumsum(x, 1))},
       {"cumsum of rows", STEP(cumsum(x, 0) / 8), false},
+      {"cumprod of columns", STEP(cumprod(tanh(x), 1) + x * (x > 0))},
       {"select", STEP(x + select(x, 0, 0) * select(x, 0, -1))},
       {"slices", STEP(concatenate({slice(x, 0, n / 2, n), slice(x, 0, 0, 2)}))},
       {"columns", STEP(concatenate({slice(x, 1, 2, 6), chunk(x, 3, 1)[0]}, 1))},
