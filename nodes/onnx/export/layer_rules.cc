@@ -90,11 +90,18 @@ void write_conv_transpose(Step& step) {
 
 void write_pool(Step& step, const char* op, int count, std::size_t first,
                 Attributes attributes = {}) {
-  const auto [window, stride, padding, ceil_mode] = step.fixed<PoolSettings>(first);
-  if (ceil_mode != 0) attributes.emplace_back("ceil_mode", ceil_mode);
-  Integers sizes(count);
-  for (int i = 0; i < count; ++i) sizes[i] = window[i];
-  write_window(step, op, count, window_by_options(count, sizes, stride, padding), attributes);
+  const auto pool = step.fixed<PoolSettings>(first);
+  if (pool.ceil_mode != 0) attributes.emplace_back("ceil_mode", pool.ceil_mode);
+  const auto window = [&](const ListedOp& /*op*/, int i, std::int64_t input) {
+    WindowAxis axis =
+        with_padding({.input = input, .size = pool.window[i], .stride = pool.stride[i]},
+                     pool.padding, i, count, input);
+    // Before opset 22, shapes count a window that starts in the padding, so unread padding goes.
+    if (pool.ceil_mode != 0) axis.after += std::min<std::int64_t>(overhang_of(axis), 0);
+    if (axis.after < 0) fail("with ceil_mode, its last window would start beyond the operand");
+    return axis;
+  };
+  write_window(step, op, count, window, attributes);
 }
 
 void write_average_pool(Step& step) {
