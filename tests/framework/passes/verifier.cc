@@ -55,7 +55,11 @@ TEST_CASE("the verifier finds each planted fault") {
       {"needs the elements of table6 in memory",
        [](auto& g) { g.operand(5, 0) = g.operand(2, 0); }},
       {"operands of different shapes", [](auto& g) { g.operand(1, 1) = row_of(g.b0, 0); }},
-      {"takes no integers", [](auto& g) { g.steps[1].compute = DType::i64; }},
+      {"takes no integers",
+       [](auto& g) {
+         g.steps[1].compute = DType::i64;
+         g.code[2].opcode = Opcode::atan2;
+       }},
       {"step 1 uses a value before computing it", [](auto& g) { g.code[2].b = 2; }},
       {"step 1 loads an input that it lacks", [](auto& g) { g.code[1].a = 2; }},
       {"step 1 stores a value that it does not", [](auto& g) { g.steps[1].instructions = 2; }},
