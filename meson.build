@@ -46,7 +46,8 @@ ebb_library = shared_library('ebb',
   link_whole: ebb_parts,
   dependencies: ebb_needs,
   link_args: [symbolic, wrap_new, '-Wl,--version-script=' + exports_map.full_path()],
-  link_depends: exports_map,
+  # Whoever builds the library gets the module that it loads.
+  link_depends: [exports_map, spectral_module],
   version: meson.project_version(),
   soversion: soversion,
   install: true)
@@ -56,7 +57,7 @@ ebb = declare_dependency(link_with: ebb_library, dependencies: ebb_headers)
 ebb_internal = declare_dependency(
   link_with: shared_library('ebb-internal',
     link_whole: ebb_parts, dependencies: ebb_needs, link_args: [symbolic, wrap_new],
-    build_by_default: false),
+    link_depends: spectral_module, build_by_default: false),
   include_directories: root_include,
   dependencies: ebb_headers)
 ebb_internal_static = declare_dependency(

@@ -4,8 +4,9 @@ test_main = declare_dependency(
 
 # The verifier checks every plan that a test makes, in a release build too.
 test_environment = {'EBB_VERIFY': '1'}
-# A test that links the static library has no libebb.so to find the module by. Kernels that tests
+# A test that links the static library has no libebb.so to find the modules by. Kernels that tests
 # compile stay in the build tree.
+test_environment += {'EBB_SPECTRAL_MODULE': spectral_module.full_path()}
 if cuda_modules.length() > 0
   test_environment += {
     'EBB_CUDA_MODULE': cuda_modules[0].full_path(),

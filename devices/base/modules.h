@@ -19,6 +19,9 @@ inline constexpr ModuleFile mpi_module_file{"MPI", "libebb-mpi.so", "devices/sha
                                             "EBB_MPI_MODULE", "ebb_mpi_module"};
 inline constexpr ModuleFile nccl_module_file{
     "NCCL", "libebb-nccl.so", "devices/sharding/collectives", "EBB_NCCL_MODULE", "ebb_nccl_module"};
+inline constexpr ModuleFile spectral_module_file{"QR, eigh, SVD and FFT", "libebb-spectral.so",
+                                                 "devices/cpu/spectral", "EBB_SPECTRAL_MODULE",
+                                                 "ebb_spectral_module"};
 
 /// The module's symbol, or null with the reason in `problem`. Once loaded, it stays loaded.
 const void* load_module(const ModuleFile& file, std::string& problem);

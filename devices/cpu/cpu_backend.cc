@@ -178,6 +178,15 @@ class CpuBackend final : public Backend {
       return std::make_unique<CpuKernel<Product>>(product, *set_.pair_product, pool_);
     return std::make_unique<CpuProduct>(product, routines_, pool_);
   }
+  std::unique_ptr<Kernel> bind(const Decomposition& shape) {
+    if (shape.kind != Decomposition::Kind::cholesky)
+      return make_spectral_kernel(shape, set_.name, pool_);
+    return std::make_unique<CpuKernel<Decomposition>>(shape, routines_.of(shape.dtype).cholesky,
+                                                      pool_);
+  }
+  std::unique_ptr<Kernel> bind(const Fourier& shape) {
+    return make_spectral_kernel(shape, set_.name, pool_);
+  }
   std::unique_ptr<Kernel> bind(const Program& program) {
     if (program.row_axes > 0) return make_cpu_phases(program, routines_, pool_, alone_);
     return std::make_unique<CpuKernel<TileProgram>>(program, routines_.find(program), pool_);

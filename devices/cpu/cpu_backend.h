@@ -29,4 +29,10 @@ bool gains_from_phases(const RowShape& shape, int threads);
 std::unique_ptr<Kernel> make_cpu_phases(const Program& program, const Routines& routines,
                                         ThreadPool& pool, ThreadPool& alone);
 
+/// On the module of spectral/, which they load. It has no Cholesky decomposition.
+std::unique_ptr<Kernel> make_spectral_kernel(const Decomposition& shape,
+                                             std::string_view instruction_set, ThreadPool& pool);
+std::unique_ptr<Kernel> make_spectral_kernel(const Fourier& shape, std::string_view instruction_set,
+                                             ThreadPool& pool);
+
 }  // namespace ebb::detail

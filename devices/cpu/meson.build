@@ -119,12 +119,16 @@ foreach set_name, set : instruction_sets
   entries += '{' + ', '.join(members) + '}'
 endforeach
 
+# spectral/ builds a module that is loaded on demand, and sets spectral_module.
+subdir('spectral')
+
 cpu_sources = files(
   'cpu_backend.cc',
   'cpu_loop.cc',
   'cpu_phases.cc',
   'scan.cc',
   'sort.cc',
+  'spectral_kernels.cc',
   'thread_pool.cc',
   'tile_program.cc',
 ) + configure_file(

@@ -46,8 +46,10 @@ struct Routine {
 struct TypedRoutines {
   std::tuple<Routine<TileProgram>, Routine<Reduction>, Routine<Product>, Routine<Softmax>,
              Routine<Indexing>, Routine<Convolution>, Routine<Pooling>, Routine<Elimination>,
-             Routine<Segments>, Routine<RaggedProduct>, Routine<Attention>>
+             Routine<TriangularSolve>, Routine<Segments>, Routine<RaggedProduct>,
+             Routine<Attention>>
       by_primitive;
+  Routine<Decomposition> cholesky;
   /// Packs a product's B into the workspace. It asks for no workspace if packing would not pay.
   Routine<Product> pack_right;
   /// A product, of any `m`, that reads B from the workspace that pack_right filled.

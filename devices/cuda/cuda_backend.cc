@@ -7,6 +7,8 @@
 #include "devices/cuda/cublas/products.h"
 #include "devices/cuda/cudnn/attentions.h"
 #include "devices/cuda/cudnn/convolutions.h"
+#include "devices/cuda/cufft/transforms.h"
+#include "devices/cuda/cusolver/solvers.h"
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/kernels/random_generator.h"
 #include "devices/cuda/module.h"
@@ -158,12 +160,16 @@ class CudaBackend final : public Backend {
           queue(make_compile_queue(stream, options)),
           products(stream, options),
           convolutions(stream, options),
-          attentions(stream) {}
+          attentions(stream),
+          solvers(stream),
+          transforms(stream) {}
     VirtualMemory memory;
     CompileQueue queue;
     Products products;
     Convolutions convolutions;
     Attentions attentions;
+    Solvers solvers;
+    Transforms transforms;
     std::optional<UploadRing> uploads;
     std::optional<RandomGenerator> generator;
   };
@@ -190,6 +196,12 @@ class CudaBackend final : public Backend {
       if (!what.is_short) return parts_->attentions.prepare(what);
       const Use use(*this);
       return make_kernel(stream_, what);
+    } else if constexpr (requires { parts_->solvers.prepare(what); }) {
+      const Use use(*this);
+      return parts_->solvers.prepare(what);
+    } else if constexpr (std::is_same_v<What, Fourier>) {
+      const Use use(*this);
+      return parts_->transforms.prepare(what);
     } else {
       const Use use(*this);
       return make_kernel(stream_, what);

@@ -63,6 +63,12 @@ foreach name, header : {
   endif
   nvidia_libraries += nvidia[name]
 endforeach
+# Their libraries are loaded by the first op that needs them.
+foreach header : ['cufft.h', 'cusolverDn.h']
+  if not compiler.has_header(header, dependencies: toolkit_headers, required: get_option('cuda'))
+    subdir_done()
+  endif
+endforeach
 # From CUDA 12.5.
 if not compiler.has_header_symbol('cuda_runtime_api.h', 'cudaGetDriverEntryPointByVersion',
     dependencies: toolkit_headers, required: get_option('cuda'))
@@ -131,6 +137,8 @@ cuda_modules += shared_module('ebb-cuda',
   'cudnn/attention_graph.cc',
   'cudnn/engines.cc',
   'cudnn/operations.cc',
+  'cufft/transforms.cc',
+  'cusolver/solvers.cc',
   'runtime/driver.cc',
   'runtime/stream.cc',
   'survey.cc',
@@ -143,4 +151,5 @@ cuda_modules += shared_module('ebb-cuda',
                  compiler.find_library('rt', required: false)],
   gnu_symbol_visibility: 'hidden',
   install: true,
+  build_rpath: toolkit_libraries,
   install_rpath: toolkit_libraries)

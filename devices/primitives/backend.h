@@ -56,6 +56,8 @@ class Kernel : public Recycled {
   /// False while a faster form is being compiled. A Replay made now would keep the slow one for
   /// good.
   virtual bool settled() { return true; }
+  /// False if it may wait for its device, so that no Replay can ever hold it.
+  virtual bool is_replayable() const { return true; }
   /// Says that the second operand, or that of a statement of a loop, is a parameter that is likely
   /// to be used again before it changes. The cache outlives the kernel's runs.
   virtual void reuse_weight(std::size_t /*statement*/, WeightCache& /*cache*/) {}

@@ -238,6 +238,46 @@ struct Elimination {
   bool operator==(const Elimination&) const = default;
 };
 
+/// The X with A X = B, for a triangular A, of which no other element is read. If its diagonal holds
+/// a 0, X is not finite. Operands: A [batch, size, size], then B and X [batch, size, columns].
+struct TriangularSolve {
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, size = 1, columns = 1;
+  bool upper = false;
+  bool transposed = false;  ///< A is stored column by column
+  bool unit = false;        ///< A's diagonal counts as ones
+  bool operator==(const TriangularSolve&) const = default;
+};
+
+/// Factors finite matrices A [rows, columns], with no more columns than rows. Every matrix is stored
+/// column by column. Operands: `batch` of A, as many of each factor, and a status in i32 for each.
+/// Where that is not 0 the method has failed, and the factors mean nothing.
+struct Decomposition {
+  enum class Kind : std::uint8_t {
+    cholesky,  ///< L, with A = L transpose(L). Only the lower triangles of both mean anything.
+    // These are only in f64, and no element of A is beyond ±1.
+    qr,    ///< Q [rows, columns] and R [columns, columns], of which only the upper triangle is set
+    eigh,  ///< of A's lower triangle: rising eigenvalues, and eigenvectors as columns
+    svd,   ///< U [rows, columns], falling singular values, and V [columns, columns]
+  };
+  Kind kind = Kind::cholesky;
+  DType dtype = DType::f32;
+  std::int64_t batch = 1, rows = 1, columns = 1;
+  int factors() const { return kind == Kind::cholesky ? 1 : kind == Kind::svd ? 3 : 2; }
+  bool operator==(const Decomposition&) const = default;
+};
+
+/// The Fourier transform of real signals, or its inverse. Neither divides by the length. A spectrum
+/// holds real and imaginary parts, and is real at the frequencies 0 and length / 2. Pointers are
+/// multiples of 16. Operands: [batch, length] and [batch, bins(), 2], or the other way round.
+struct Fourier {
+  DType dtype = DType::f32;
+  bool inverse = false;
+  std::int64_t batch = 1, length = 1;
+  std::int64_t bins() const { return length / 2 + 1; }
+  bool operator==(const Fourier&) const = default;
+};
+
 /// The order of an Attention's operands.
 struct AttentionSlots {
   enum Slot : std::uint8_t { q, k, v, seeds, mask, y, logs, dy, dq, dk, dv, ds, slots };
@@ -299,7 +339,8 @@ struct Attention {
 
 using Primitive = std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling,
                                Sort, Scan, Elimination, Attention, Segments, RaggedProduct,
-                               CodedProduct, Decoding, Append, StoredAttention>;
+                               CodedProduct, Decoding, Append, StoredAttention, TriangularSolve,
+                               Decomposition, Fourier>;
 
 /// These take operands of several types as they are, so the planner adds no casts for them.
 template <class What>

@@ -17,7 +17,7 @@ std::string kernel_name(const LoweredGraph& lowered, const Step& step) {
       "program",     "reduction",       "product",        "softmax",       "gather",
       "convolution", "pooling",         "sort",           "scan",          "elimination",
       "attention",   "segments",        "ragged product", "coded product", "decoding",
-      "append",      "stored attention"};
+      "append",      "stored attention", "triangular solve", "decomposition", "Fourier transform"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   const auto* product = std::get_if<Product>(&primitive);
   if (product && product->rectified) return "product with relu";

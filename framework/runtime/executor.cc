@@ -12,7 +12,8 @@ Executor::Executor(Plan plan)
   // A transfer waits for the host, and one or two kernels launch as quickly as a recording.
   capturable_ = plan_.notes.empty() && plan_.launches.size() > 2 &&
                 std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
-                  return launch.kernel && launch.device == plan_.launches[0].device;
+                  return launch.kernel && launch.kernel->is_replayable() &&
+ launch.device == plan_.launches[0].device;
                 });
 }
 

@@ -38,7 +38,7 @@ class UserKernel final : public Kernel {
     }
   }
 
-  bool settled() override { return definition_->replayable; }
+  bool is_replayable() const override { return definition_->replayable; }
 
  private:
   SharedKernel definition_;

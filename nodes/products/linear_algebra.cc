@@ -9,7 +9,7 @@
 
 #include <cmath>
 
-#include "nodes/rules/composing.h"
+#include "nodes/products/matrices.h"
 
 namespace ebb {
 
@@ -37,14 +37,6 @@ Expr circular_product(const Operand& a, const Operand& b, int direction, const c
   return squeeze(matmul(reshape(circulant, joined(shape, {n})), unsqueeze(a, -1)), -1);
 }
 
-const Shape& square_shape(const Operand& x, const char* action) {
-  const Shape& shape = floating_type(x, action).shape;
-  if (shape.rank() < 2 || shape[-1] != shape[-2]) {
-    fail_at(x.where, "{}: needs square matrices [..., n, n], not {}", action, shape);
-  }
-  return shape;
-}
-
 /// Runs the primitive on the node's inputs, joined along their last axis.
 View eliminated(Lowering& node) {
   Shape shape = node.input(0).shape;
@@ -59,8 +51,34 @@ View eliminated(Lowering& node) {
   return result;
 }
 
+/// What a solve takes its matrices to be.
+struct MatrixForm {
+  std::int64_t is_triangular = 0, upper = 0, unit = 0;
+
+  MatrixForm transposed() const { return {is_triangular, is_triangular && !upper, unit}; }
+  /// Zeroes the elements that are not read.
+  Expr masked(const Expr& x) const {
+    return !is_triangular ? x : upper ? triu(x, unit) : tril(x, -unit);
+  }
+};
+
+View substituted(Lowering& node, const MatrixForm& form) {
+  const Shape& shape = node.type().shape;
+  const int last = shape.rank() - 1;
+  const View turned = swap_axes(node.input(0), last - 1, last);
+  const bool transposed = is_dense(turned);
+  const DType dtype = compute_type(node.type().dtype);
+  const View x = node.allocate(shape, dtype);
+  node.call(TriangularSolve{dtype, count_between(shape, 0, last - 1), shape[-2], shape[-1],
+                            form.upper != 0, transposed, form.unit != 0},
+            {node.dense(transposed ? turned : node.input(0), dtype),
+             node.dense(node.input(1), dtype)},
+            x);
+  return x;
+}
+
 /// For a [..., n, n] and b [..., n, k], whose leading axes broadcast.
-Expr solve_matrices(const Expr& a, const Expr& b);
+Expr solve_matrices(const Expr& a, const Expr& b, const MatrixForm& form = {});
 
 constexpr Op solve_op{
     .name = "solve",
@@ -71,30 +89,36 @@ constexpr Op solve_op{
         },
     .gradient =
         [](Backward& b) {
-          const Expr of_right = solve_matrices(transpose(b.x(0)), b.dy());
+          const auto form = b.attributes().as<MatrixForm>();
+          const Expr of_right = solve_matrices(transpose(b.x(0)), b.dy(), form.transposed());
           b.give(1, of_right);
-          if (b.wants(0)) b.give(0, -matmul(of_right, transpose(b.y())));
+          if (b.wants(0)) b.give(0, form.masked(matmul(-of_right, transpose(b.y()))));
         },
     .lower =
         [](Lowering& node) {
+          const auto form = node.attributes().as<MatrixForm>();
+          if (form.is_triangular) return node.give(substituted(node, form));
           const Shape& shape = node.type().shape;
           node.give(narrow(eliminated(node), shape.rank() - 1, shape[-2], shape[-1]));
         },
-    .batch = [](Batching& b) { b.give(solve_matrices(b.x(0), b.x(1))); },
+    .batch =
+        [](Batching& b) { b.give(solve_matrices(b.x(0), b.x(1), b.attributes().as<MatrixForm>())); },
     .traits = Op::cannot_loop};
 
-Expr solve_matrices(const Expr& a, const Expr& b) {
+Expr solve_matrices(const Expr& a, const Expr& b, const MatrixForm& form) {
   const Shape &left = type_of(a).shape, &right = type_of(b).shape;
   if (left.rank() == 2 && right.rank() > 2) {
     // One elimination serves all the right sides.
     const Expr columns = move_axis(b, right.rank() - 2, 0);
-    const Expr x = record(solve_op, {a, flatten(columns, 1)});
+    const Expr x = record(solve_op, {a, flatten(columns, 1)}, Attributes::of(form));
     return move_axis(reshape(x, type_of(columns).shape), 0, right.rank() - 2);
   }
   const Shape batch =
       broadcast_shapes(leading_axes(left, 2), leading_axes(right, 2)).value_or(Shape{});
-  return record(solve_op, {broadcast_to(a, joined(batch, {left[-2], left[-1]})),
-                           broadcast_to(b, joined(batch, {right[-2], right[-1]}))});
+  return record(solve_op,
+                {broadcast_to(a, joined(batch, {left[-2], left[-1]})),
+                 broadcast_to(b, joined(batch, {right[-2], right[-1]}))},
+                Attributes::of(form));
 }
 
 /// The pivots [..., n], in f32 at least, whose product is the determinant. They pass no gradient.
@@ -193,15 +217,19 @@ Expr diagonal_sum(const Operand& matrices) {
   return sum(diagonal(matrices), -1);
 }
 
-Expr solution(const Operand& a, const Operand& b) {
-  const Shape &left = square_shape(a, "solve"), &given = shape_with_axes(b, 1, "solve");
-  const bool vectors = given.rank() == 1 || given == leading_axes(left, 1);
+/// With `is_factor`, the matrix is a times its transpose. Only solve() takes a batch of vectors,
+/// since with the others PyTorch takes that shape for a matrix.
+Expr solution(const Operand& a, const Operand& b, const MatrixForm& form, bool is_factor,
+              const char* action) {
+  const Shape &left = square_shape(a, action), &given = shape_with_axes(b, 1, action);
+  const bool vectors = given.rank() == 1 || (!form.is_triangular && given == leading_axes(left, 1));
   const Expr columns = vectors ? unsqueeze(b, -1) : Expr(b);
   const Shape& right = type_of(columns).shape;
   if (right[-2] != left[-1] || !broadcast_shapes(leading_axes(left, 2), leading_axes(right, 2))) {
-    fail_at(a.where, "solve: the right side {} does not go with the matrices {}", given, left);
+    fail_at(a.where, "{}: the right side {} does not go with the matrices {}", action, given, left);
   }
-  Expr x = solve_matrices(a, columns);
+  Expr x = solve_matrices(a, columns, form);
+  if (is_factor) x = solve_matrices(transpose(a), x, form.transposed());
   return vectors ? squeeze(x, -1) : x;
 }
 
@@ -224,10 +252,25 @@ Expr log_determinant(const Operand& matrices) {
 Expr dot(Operand a, Operand b) { return composite("dot", dot_product, a, b); }
 Expr outer(Operand a, Operand b) { return composite("outer", outer_product, a, b); }
 Expr trace(Operand matrices) { return composite("trace", diagonal_sum, matrices); }
-Expr solve(Operand a, Operand b) { return composite("solve", solution, a, b); }
 Expr inverse(Operand matrices) { return composite("inverse", inverted, matrices); }
 Expr det(Operand matrices) { return composite("det", determinant, matrices); }
 Expr logdet(Operand matrices) { return composite("logdet", log_determinant, matrices); }
+
+Expr solve(Operand a, Operand b) {
+  constexpr const char* name = "solve";
+  return composite(name, solution, a, b, MatrixForm{}, false, name);
+}
+
+Expr solve_triangular(Operand a, Operand b, const TriangularOptions& options) {
+  constexpr const char* name = "solve_triangular";
+  const MatrixForm form{1, options.upper, options.unitriangular};
+  return composite(name, solution, a, b, form, false, name);
+}
+
+Expr cholesky_solve(Operand b, Operand factor) {
+  constexpr const char* name = "cholesky_solve";
+  return composite(name, solution, factor, b, MatrixForm{.is_triangular = 1}, true, name);
+}
 
 Expr circular_convolution(Operand a, Operand b) {
   constexpr const char* name = "circular_convolution";

@@ -1,4 +1,5 @@
 primitives_tests = executable('primitives',
+  'primitives_algebra.cc',
   'primitives_backend.cc',
   'primitives_elementwise.cc',
   'primitives_generation.cc',
@@ -25,7 +26,7 @@ devices_tests = executable('devices',
   dependencies: [devices, test_main],
   override_options: ['optimization=1'])
 
-test('primitives', primitives_tests, timeout: 900)
+test('primitives', primitives_tests, depends: spectral_module, timeout: 900)
 test('devices', devices_tests, timeout: 300)
 
 cuda_test_sources = files('cuda_backend.cc', 'cuda_logic.cc', 'cuda_requirements.cc',

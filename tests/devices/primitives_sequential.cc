@@ -131,7 +131,7 @@ TEST_ON_BACKENDS("running sums stay accurate along any axis, in both directions"
 TEST_ON_BACKENDS("elimination solves systems that need pivoting") {
   Random random(23);
   for (const auto& [batch, size, columns] : std::initializer_list<std::array<int, 3>>{
-           {1, 1, 1}, {300, 3, 2}, {2, 5, 0}, {3, 33, 70}, {2, 100, 1}}) {
+           {1, 1, 1}, {300, 3, 2}, {2, 5, 0}, {3, 33, 70}, {2, 100, 1}, {1, 210, 70}}) {
     for (const DType dtype : real_types) {
       rig.check(elimination_case(random, {dtype, batch, size, columns}));
     }

@@ -99,6 +99,9 @@ class SimulatedGpu final : public detail::Backend {
     if (const auto* append = std::get_if<detail::Append>(&primitive)) return append->starts ? 3 : 4;
     if (const auto* rows = std::get_if<detail::Decoding>(&primitive))
       return rows->is_indexed ? 3 : 2;
+    if (const auto* shape = std::get_if<detail::Decomposition>(&primitive))
+      return 2 + shape->factors();
+    if (std::holds_alternative<detail::Fourier>(primitive)) return 2;
     const bool has_one_input = std::holds_alternative<detail::Reduction>(primitive) ||
                                std::holds_alternative<detail::Softmax>(primitive) ||
                                std::holds_alternative<detail::Sort>(primitive) ||

@@ -43,11 +43,30 @@ def sparsemax(x: torch.Tensor) -> torch.Tensor:
     return y * torch.where(high.isfinite(), 1, math.nan)
 
 
+def qr_parts(a: torch.Tensor) -> torch.Tensor:
+    return torch.cat([factor.flatten(-2) for factor in torch.linalg.qr(a)], -1)
+
+
+def eigh_parts(a: torch.Tensor) -> torch.Tensor:
+    values, vectors = torch.linalg.eigh((a + a.mT) / 2)
+    return torch.cat([values.unsqueeze(-2), vectors.square()], -2)
+
+
+def svd_parts(a: torch.Tensor) -> torch.Tensor:
+    u, s, vh = torch.linalg.svd(a, full_matrices=False)
+    return torch.cat([(u @ vh).flatten(-2), u.square().flatten(-2), s], -1)
+
+
 NAMES = {
     "torch": torch,
     "F": torch.nn.functional,
     "fft": torch.fft.fft,
     "ifft": torch.fft.ifft,
+    "linalg": torch.linalg,
+    "pairs": torch.view_as_real,
+    "qr_parts": qr_parts,
+    "eigh_parts": eigh_parts,
+    "svd_parts": svd_parts,
     "vector_norm": torch.linalg.vector_norm,
     "inf": math.inf,
     "cbrt": cbrt,

@@ -133,6 +133,7 @@ WORK = {
     "gru-words": gru_words(),
     "gat": Work(),
     "transitions": Work(),
+    "gp": Work(),
     "small-vgg": small_vgg(),
     "char-gpt": char_gpt(),
     "resnet50": resnet50(),

@@ -9,6 +9,7 @@ Json = dict[str, Any]
 VARIANTS = {
     "ebb-dense": "dense update",
     "ebb-plain": "plain ops",
+    "ebb-solve": "with solve and logdet",
     "ebb-after-2000": "after 2,000 steps",
 }
 MODES = {"eager": "Eager", "hand-batched": "By hand", "graph": "Graph", "compile": "Compiled"}

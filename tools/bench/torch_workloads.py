@@ -86,6 +86,20 @@ def common(make: Callable[[bool], nn.Module]) -> Build:
     return build
 
 
+def build_gp(device: str, mode: str) -> Step:
+    x = torch.randn(1000, 1, dtype=torch.float64, device=device)
+    logs = nn.ParameterList([torch.zeros(3, device=device)])
+
+    def loss() -> torch.Tensor:
+        y, scales = x.sin(), logs[0].double().exp()
+        noise = scales[2] * torch.eye(len(x), dtype=x.dtype, device=device)
+        kernel = scales[0] * ((x - x.T).square() * (-0.5 / scales[1])).exp() + noise
+        factor = torch.linalg.cholesky_ex(kernel).L
+        return 0.5 * (y * torch.cholesky_solve(y, factor)).sum() + factor.diagonal().log().sum()
+
+    return training_step(logs, loss, device, mode, large=False)
+
+
 def mlp_layers() -> list[nn.Module]:
     return [nn.Flatten(), nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, 10)]
 
@@ -114,6 +128,7 @@ WORKLOADS: dict[str, Build] = {
     "gru-words": build_gru_words,
     "gat": build_gat,
     "transitions": build_transitions,
+    "gp": build_gp,
     "small-vgg": classifier(small_vgg_layers, [48, 3, 32, 32], 100),
     "char-gpt": classifier(lambda: [CharGpt()], [64, 256], 65, large=True),
     "resnet50": classifier(resnet50_layers, [128, 3, 224, 224], 1000, large=True),

@@ -60,6 +60,23 @@ Loss small_vgg(const ebb::Context& context, const ebb::Model& model) {
   };
 }
 
+/// The negative log marginal likelihood of a Gaussian process with an RBF kernel, in f64.
+template <bool by_cholesky>
+Loss gaussian_process(const ebb::Context& context, const ebb::Model& model) {
+  constexpr int points = 1000;
+  const ebb::Tensor inputs = ebb::Tensor::normal(context.device(), {points}, ebb::DType::f64);
+  const ebb::Parameter logs = model.add("logs", {3}, ebb::init::constant(0));
+  return [=](ebb::Graph& graph) {
+    const ebb::Expr x = cast(graph.input(inputs), ebb::DType::f64), y = sin(x);
+    const ebb::Expr scales = exp(cast(graph.parameter(logs), ebb::DType::f64));
+    const ebb::Expr kernel = scales[0] * exp(square(unsqueeze(x, 1) - x) * (-0.5 / scales[1])) +
+                             scales[2] * eye(graph, points, {.dtype = ebb::DType::f64});
+    if (!by_cholesky) return 0.5 * (dot(y, solve(kernel, y)) + logdet(kernel));
+    const ebb::Expr factor = cholesky(kernel);
+    return 0.5 * dot(y, cholesky_solve(y, factor)) + sum(log(diagonal(factor)));
+  };
+}
+
 std::vector<Workload> list_workloads() {
   std::vector<Workload> all{
       {.name = "chain", .build = chain, .optimizes = false},
@@ -74,6 +91,8 @@ std::vector<Workload> list_workloads() {
       {.name = "gru-words", .build = gru_words, .varies = true},
       {.name = "gat", .build = gat, .varies = true},
       {.name = "transitions", .build = transitions, .varies = true},
+      {.name = "gp", .build = gaussian_process<true>},
+      {.name = "gp", .build = gaussian_process<false>, .mode = "ebb-solve"},
       {.name = "small-vgg", .build = small_vgg},
       {.name = "char-gpt",
        .build = char_gpt<64>,

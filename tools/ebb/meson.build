@@ -5,7 +5,7 @@ ebb_command = executable('ebb', 'convert.cc', 'devices.cc', 'gradcheck.cc', 'ins
   dependencies: [op_table, ebb_onnx.found() ? ebb_onnx_static : [],
                  ebb_pretrained.found() ? ebb_pretrained_static : [], ebb_internal_static, cli11],
   # The run paths lead to the modules.
-  build_rpath: '$ORIGIN/../../devices/cuda',
+  build_rpath: '$ORIGIN/../../devices/cuda:$ORIGIN/../../devices/cpu/spectral',
   install: true,
   install_rpath: '$ORIGIN' / import('fs').relative_to(
     get_option('prefix') / get_option('libdir'), get_option('prefix') / get_option('bindir')))

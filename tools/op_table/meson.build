@@ -1,5 +1,6 @@
 # Compiled once, for both the tests and `ebb gradcheck`.
 op_table = declare_dependency(link_with: static_library('op_table',
+  'algebra_rows.cc',
   'check_row.cc',
   'elementwise_rows.cc',
   'function_rows.cc',

@@ -3,6 +3,7 @@
 
 namespace ebb::test {
 
+Rows algebra_rows();
 Rows elementwise_rows();
 Rows function_rows();
 Rows loss_rows();
@@ -17,6 +18,7 @@ Rows statistics_rows();
 std::vector<Family> op_families() {
   // clang-format off
   return {
+      {"algebra", algebra_rows},
       {"elementwise", elementwise_rows},
       {"function", function_rows},
       {"loss", loss_rows},

@@ -13,7 +13,7 @@ import onnxruntime
 # Of 1 + |expected|. A row has the op table's for f32, and a model adds the rounding of its layers.
 ROW_TOLERANCE, MODEL_TOLERANCE = 4e-6, 2e-5
 # Only these parts may keep a row with fixed shapes from being exported.
-LACKING = ("erfc", "lgamma", "pivots", "solve")
+LACKING = ("erfc", "lgamma", "pivots", "solve", "cholesky", "qr", "eigh", "svd", "rfft", "irfft")
 OPERATORS = {
     "model-cnn": {"Conv", "Gemm", "MaxPool", "Relu"},
     "model-gpt": {"Gather", "Gelu", "LayerNormalization", "MatMul", "Softmax"},

@@ -1,44 +1,282 @@
-// Gaussian elimination by Eigen, one matrix to a thread.
-#include <Eigen/LU>
-
+// Gaussian elimination, Cholesky's decomposition and triangular solves. Each halves its matrix again
+// and again, so that nearly all of its work is in matrix products.
+#include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
 #include "devices/cpu/thread_pool.h"
 
 namespace ebb::detail::EBB_ISA {
+namespace {
+
+/// Blocks up to this size are not halved.
+constexpr Index smallest_block = 16;
+
+/// About half, in whole blocks.
+constexpr Index first_half(Index size) { return round_up(size / 2, smallest_block); }
+
+template <class T>
+Index elimination_room(Index size, Index columns) {
+  return size <= smallest_block ? 0
+                                : whole_lines<T>(any_product_workspace<T>(greater(size, columns)));
+}
+
+template <class T>
+struct Triangle {
+  View<const T> elements;
+  bool upper, unit;
+
+  Triangle from(Index start) const { return {elements.from(start, start), upper, unit}; }
+};
+
+/// Works on one matrix in place. The rows of what it changes are contiguous.
+template <class T>
+class Eliminator {
+ public:
+  /// The workspace has `room` for each of the pool's threads. With no pool it works alone.
+  Eliminator(ThreadPool* pool, T* workspace, Index room)
+      : pool_(pool), workspace_(workspace), room_(room) {}
+
+  /// Replaces b with minus the solution, since products can add but not subtract.
+  void solve_negated(const Triangle<T>& a, Index size, View<T> b, Index columns) const {
+    if (size <= smallest_block) return substitute(a, size, b, columns);
+    if (const int parts = parts_for(columns, size * size / 2); parts > 1) {
+      return pool_->run(parts, [&](int part) {
+        const Span own = share(columns, parts, part, smallest_block);
+        alone(part).solve_negated(a, size, b.from(0, own.begin), own.size());
+      });
+    }
+    const Span top{0, first_half(size)}, bottom{top.end, size};
+    const Span first = a.upper ? bottom : top, second = a.upper ? top : bottom;
+    solve_negated(a.from(first.begin), first.size(), b.from(first.begin, 0), columns);
+    add_product(a.elements.from(second.begin, first.begin), read(b.from(first.begin, 0)),
+                b.from(second.begin, 0), second.size(), columns, first.size());
+    solve_negated(a.from(second.begin), second.size(), b.from(second.begin, 0), columns);
+  }
+
+  /// Turns some columns of a matrix into those of L and U, with row swaps that it counts.
+  Index factor_lu(View<T> a, Index size, Span columns) const {
+    if (columns.size() <= smallest_block) return eliminate_columns(a, size, columns);
+    const Index first = columns.begin, half = first_half(columns.size()), middle = first + half;
+    const Index rest = columns.end - middle, swaps = factor_lu(a, size, {first, middle});
+    const View<T> right = a.from(first, middle);
+    solve_negated({read(a.from(first, first)), false, true}, half, right, rest);
+    add_product(read(a.from(middle, first)), read(right), a.from(middle, middle), size - middle,
+                rest, half);
+    negate(right, half, rest);
+    return swaps + factor_lu(a, size, {middle, columns.end});
+  }
+
+  /// Turns the upper triangle into U, with A = transpose(U) U, and uses the lower one for its own.
+  /// False unless A is positive definite.
+  bool factor_cholesky(View<T> a, Index size) const {
+    if (size <= smallest_block) return factor_small(a, size);
+    const Index half = first_half(size), rest = size - half;
+    if (!factor_cholesky(a, half)) return false;
+    const View<T> right = a.from(0, half), below = a.from(half, 0);
+    solve_negated({read(a).transposed(), false, false}, half, right, rest);
+    copy_block(read(right).transposed(), below, rest, half);
+    negate(right, half, rest);
+    add_upper_product(read(below), read(right), a.from(half, half), rest, half);
+    return factor_cholesky(a.from(half, half), rest);
+  }
+
+  static View<const T> read(View<T> x) { return {x.data, x.row_stride, x.column_stride}; }
+
+  static void negate(View<T> x, Index rows, Index columns) {
+    for (Index i = 0; i < rows; ++i) {
+      T* const row = x.at(i, 0);
+      for_each_vector<T>(columns,
+                         [=](Index j, auto count) { store(row + j, -load(row + j, count), count); });
+    }
+  }
+
+ private:
+  Eliminator alone(int part) const { return {nullptr, workspace_ + part * room_, room_}; }
+
+  int parts_for(Index lines, Index terms_of_each) const {
+    const double work = multiply_add_cost * static_cast<double>(lines * terms_of_each);
+    return pool_ ? count_parts(pool_->threads(), lines / (2 * smallest_block), work) : 1;
+  }
+
+  /// c[m, n] += a[m, k] b[k, n]
+  void add_product(View<const T> a, View<const T> b, View<T> c, Index m, Index n, Index k) const {
+    if (const int parts = parts_for(m, n * k); parts > 1) {
+      return pool_->run(parts, [&](int part) {
+        const Span own = share(m, parts, part, smallest_block);
+        alone(part).add_product(a.from(own.begin, 0), b, c.from(own.begin, 0), own.size(), n, k);
+      });
+    }
+    const auto strides = [](auto x) {
+      return RaggedProduct::Matrix{0, 0, x.row_stride, x.column_stride};
+    };
+    multiply_member<T>({m, n, k, strides(a), strides(b), strides(c)}, a.data, b.data, c.data, true,
+                       workspace_);
+  }
+
+  /// The same for a square c, of which it may leave out what is below the diagonal.
+  void add_upper_product(View<const T> a, View<const T> b, View<T> c, Index size, Index k) const {
+    if (size <= 8 * smallest_block) return add_product(a, b, c, size, size, k);
+    const Index half = first_half(size);
+    add_upper_product(a, b, c, half, k);
+    add_product(a, b.from(0, half), c.from(0, half), half, size - half, k);
+    add_upper_product(a.from(half, 0), b.from(0, half), c.from(half, half), size - half, k);
+  }
+
+  static void substitute(const Triangle<T>& a, Index size, View<T> b, Index columns) {
+    for (Index step = 0; step < size; ++step) {
+      const Index i = a.upper ? size - 1 - step : step, first = a.upper ? i + 1 : 0;
+      const Vector<T> divisor = broadcast<T>(a.unit ? -1 : -*a.elements.at(i, i));
+      const T *const factors = a.elements.at(i, first), *const solved = b.at(first, 0);
+      const Index factor_stride = a.elements.column_stride, pitch = b.row_stride;
+      T* const row = b.at(i, 0);
+      for_each_vector<T>(columns, [=](Index column, auto count) {
+        Vector<T> sum = load(row + column, count);
+        for (Index j = 0; j < step; ++j) {
+          sum = multiply_add(broadcast(factors[j * factor_stride]),
+                             load(solved + j * pitch + column, count), sum);
+        }
+        store(row + column, sum / divisor, count);
+      });
+    }
+  }
+
+  /// The row from k on with the largest element in column k. NaN counts as the largest.
+  static Index pivot_row(View<T> a, Index size, Index k) {
+    Index best = k;
+    T largest = 0;
+    for (Index i = k; i < size; ++i) {
+      const T magnitude = std::abs(*a.at(i, k));
+      if (magnitude <= largest) continue;
+      if (std::isnan(magnitude)) return i;
+      largest = magnitude;
+      best = i;
+    }
+    return best;
+  }
+
+  static Index eliminate_columns(View<T> a, Index size, Span columns) {
+    Index swaps = 0;
+    for (Index k = columns.begin; k < columns.end; ++k) {
+      T *const top = a.at(k, 0), *const best = a.at(pivot_row(a, size, k), 0);
+      swaps += best != top;
+      for_each_vector<T>(best != top ? a.row_stride : 0, [=](Index j, auto count) {
+        const Vector<T> held = load(top + j, count);
+        store(top + j, load(best + j, count), count);
+        store(best + j, held, count);
+      });
+      const T pivot = top[k];
+      for (Index i = k + 1; i < size && pivot != 0; ++i) {
+        T* const row = a.at(i, 0);
+        const T factor = row[k] /= pivot;
+        for (Index j = k + 1; j < columns.end; ++j) row[j] -= factor * top[j];
+      }
+    }
+    return swaps;
+  }
+
+  static bool factor_small(View<T> a, Index size) {
+    for (Index k = 0; k < size; ++k) {
+      T* const top = a.at(k, 0);
+      if (!(top[k] > 0)) return false;
+      const T root = top[k] = sqrt(broadcast(top[k]))[0];
+      for (Index j = k + 1; j < size; ++j) top[j] /= root;
+      for (Index i = k + 1; i < size; ++i) {
+        T* const row = a.at(i, 0);
+        const T factor = top[i];
+        for (Index j = i; j < size; ++j) row[j] -= factor * top[j];
+      }
+    }
+    return true;
+  }
+
+  ThreadPool* pool_;
+  T* workspace_;
+  Index room_;
+};
+
+/// Copies each [size, width] matrix of an operand to the next operand, and calls body(eliminator,
+/// copy, item). Threads take whole matrices if there are enough, and otherwise share each.
+template <class T, class Body>
+void in_each_copy(const Call& call, int operand, Index batch, Index size, Index width,
+                  const Body& body) {
+  const bool is_shared = size > 8 * smallest_block && 2 * batch <= call.pool.threads();
+  const Index room = elimination_room<T>(size, width), count = size * width;
+  const auto run = [&](Index item, int part) {
+    T* const copy = static_cast<T*>(call.operands[operand + 1]) + item * count;
+    std::memcpy(copy, static_cast<const T*>(call.operands[operand]) + item * count,
+                count * sizeof(T));
+    body(Eliminator<T>(is_shared ? &call.pool : nullptr,
+                       static_cast<T*>(call.workspace) + part * room, room),
+         View<T>{copy, width, 1}, item);
+  };
+  for (Index item = 0; is_shared && item < batch; ++item) run(item, 0);
+  const double work = static_cast<double>(count) * (16 + multiply_add_cost * size);
+  if (!is_shared) for_each_item(call.pool, batch, work, run);
+}
+
+}  // namespace
 
 template <class T>
 std::size_t elimination_workspace(const Elimination& shape, int threads) {
-  return threads * whole_lines<int>(shape.size) * sizeof(int);
+  return threads * elimination_room<T>(shape.size, shape.size + shape.columns) * sizeof(T);
 }
 
 template <class T>
 void run_elimination(const Elimination& shape, const Call& call) {
-  using Matrix = Eigen::Matrix<T, Eigen::Dynamic, Eigen::Dynamic, Eigen::RowMajor>;
-  const Index size = shape.size, width = size + shape.columns;
-  const double work = static_cast<double>(size * width) * static_cast<double>(size);
-  for_each_item(call.pool, shape.batch, work, [&](Index item, int part) {
-    T* result = static_cast<T*>(call.operands[1]) + item * size * width;
-    std::memcpy(result, static_cast<const T*>(call.operands[0]) + item * size * width,
-                size * width * sizeof(T));
-    // This is the core of PartialPivLU, which itself allocates, as Eigen's triangular solvers do.
-    Eigen::Ref<Matrix> both = Eigen::Map<Matrix>(result, size, width);
-    int* pivot_rows = static_cast<int*>(call.workspace) + part * whole_lines<int>(size);
-    int swaps = 0;
-    Eigen::internal::partial_lu_impl<T, Eigen::RowMajor, int>::unblocked_lu(both, pivot_rows,
-                                                                            swaps);
-    auto x = both.rightCols(shape.columns);
-    for (Index i = size - 1; i >= 0 && shape.columns > 0; --i) {
-      x.row(i) /= both(i, i);
-      x.topRows(i).noalias() -= both.col(i).head(i) * x.row(i);
+  const Index size = shape.size, columns = shape.columns;
+  const auto run = [&](const Eliminator<T>& eliminator, View<T> both, Index /*item*/) {
+    const Index swaps = eliminator.factor_lu(both, size, {0, size});
+    const View<const T> factors = Eliminator<T>::read(both);
+    if (columns > 0) {
+      eliminator.solve_negated({factors, false, true}, size, both.from(0, size), columns);
+      eliminator.solve_negated({factors, true, false}, size, both.from(0, size), columns);
     }
-    if (swaps % 2 != 0) both(0, 0) = -both(0, 0);
-  });
+    if (swaps % 2 != 0) *both.data = -*both.data;
+  };
+  in_each_copy<T>(call, 0, shape.batch, size, size + columns, run);
+}
+
+template <class T>
+std::size_t triangular_solve_workspace(const TriangularSolve& shape, int threads) {
+  return threads * elimination_room<T>(shape.size, shape.columns) * sizeof(T);
+}
+
+template <class T>
+void run_triangular_solve(const TriangularSolve& shape, const Call& call) {
+  const Index size = shape.size;
+  const auto run = [&](const Eliminator<T>& eliminator, View<T> x, Index item) {
+    const View<const T> a{static_cast<const T*>(call.operands[0]) + item * size * size, size, 1};
+    Eliminator<T>::negate(x, 1, size * shape.columns);
+    eliminator.solve_negated({shape.transposed ? a.transposed() : a, shape.upper, shape.unit}, size,
+                             x, shape.columns);
+  };
+  in_each_copy<T>(call, 1, shape.batch, size, shape.columns, run);
+}
+
+template <class T>
+std::size_t cholesky_workspace(const Decomposition& shape, int threads) {
+  return threads * elimination_room<T>(shape.rows, shape.rows) * sizeof(T);
+}
+
+template <class T>
+void run_cholesky(const Decomposition& shape, const Call& call) {
+  const auto run = [&](const Eliminator<T>& eliminator, View<T> a, Index item) {
+    static_cast<std::int32_t*>(call.operands[2])[item] = !eliminator.factor_cholesky(a, shape.rows);
+  };
+  in_each_copy<T>(call, 0, shape.batch, shape.rows, shape.rows, run);
 }
 
 template void run_elimination<float>(const Elimination&, const Call&);
 template void run_elimination<double>(const Elimination&, const Call&);
 template std::size_t elimination_workspace<float>(const Elimination&, int);
 template std::size_t elimination_workspace<double>(const Elimination&, int);
+template void run_triangular_solve<float>(const TriangularSolve&, const Call&);
+template void run_triangular_solve<double>(const TriangularSolve&, const Call&);
+template std::size_t triangular_solve_workspace<float>(const TriangularSolve&, int);
+template std::size_t triangular_solve_workspace<double>(const TriangularSolve&, int);
+template void run_cholesky<float>(const Decomposition&, const Call&);
+template void run_cholesky<double>(const Decomposition&, const Call&);
+template std::size_t cholesky_workspace<float>(const Decomposition&, int);
+template std::size_t cholesky_workspace<double>(const Decomposition&, int);
 
 }  // namespace ebb::detail::EBB_ISA

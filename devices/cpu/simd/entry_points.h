@@ -67,6 +67,14 @@ template <class T>
 void run_elimination(const Elimination& shape, const Call& call);
 template <class T>
 std::size_t elimination_workspace(const Elimination& shape, int threads);
+template <class T>
+void run_triangular_solve(const TriangularSolve& shape, const Call& call);
+template <class T>
+std::size_t triangular_solve_workspace(const TriangularSolve& shape, int threads);
+template <class T>
+void run_cholesky(const Decomposition& shape, const Call& call);
+template <class T>
+std::size_t cholesky_workspace(const Decomposition& shape, int threads);
 
 template <class T>
 void run_softmax(const Softmax& softmax, const Call& call);

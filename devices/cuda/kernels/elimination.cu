@@ -1,4 +1,5 @@
-// Gaussian elimination, one matrix to a block and one row at a time to a warp.
+// Gaussian elimination, one matrix to a block and one row at a time to a warp, and what cuSOLVER
+// leaves to do for larger matrices.
 #include <algorithm>
 
 #include "devices/cuda/kernels/block_reduction.cuh"
@@ -72,7 +73,44 @@ __global__ void __launch_bounds__(most_elimination_threads)
   }
 }
 
+/// A thread takes one column of the solution, and one more thread takes the sign.
+template <class T>
+__global__ void swap_back(Elimination shape, const int* swaps, T* matrix) {
+  const std::int64_t column = thread_index(), width = shape.size + shape.columns;
+  if (column > shape.columns) return;
+  T* const x = matrix + shape.size + column;
+  bool is_odd = false;
+  for (std::int64_t k = shape.size - 1; k >= 0; --k) {
+    const std::int64_t other = swaps[k] - 1;
+    // A matrix with NaN may have no pivot.
+    if (other <= k || other >= shape.size) continue;
+    is_odd = !is_odd;
+    if (column == shape.columns) continue;
+    const T held = x[k * width];
+    x[k * width] = x[other * width];
+    x[other * width] = held;
+  }
+  if (column == shape.columns && is_odd) *matrix = -*matrix;
+}
+
+__global__ void list_addresses(char* first, std::size_t bytes, std::int64_t count, char** list) {
+  if (const std::int64_t i = thread_index(); i < count) list[i] = first + i * bytes;
+}
+
 }  // namespace
+
+void undo_swaps(Stream& stream, const Elimination& elimination, const int* swaps, void* matrix) {
+  const auto run = [&](auto kernel) {
+    launch(stream, kernel, blocks_for(elimination.columns + 1), block_size, elimination, swaps,
+           matrix);
+  };
+  elimination.dtype == DType::f64 ? run(swap_back<double>) : run(swap_back<float>);
+}
+
+void list_arrays(Stream& stream, void* first, std::size_t bytes_of_each, std::int64_t count,
+                 void* list) {
+  launch(stream, list_addresses, blocks_for(count), block_size, first, bytes_of_each, count, list);
+}
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination) {
   const unsigned threads = std::min<std::int64_t>(32 * elimination.size, most_elimination_threads);

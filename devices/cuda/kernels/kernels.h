@@ -9,15 +9,18 @@ namespace ebb::detail::gpu {
 
 /// Wraps a function that takes the arguments of Kernel::run.
 template <class Run>
-std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run) {
+std::unique_ptr<Kernel> kernel_from(std::size_t workspace_bytes, Run run, bool replays = true) {
   struct Launcher final : Kernel {
-    Launcher(std::size_t bytes, Run launches) : bytes(bytes), launches(std::move(launches)) {}
+    Launcher(std::size_t bytes, Run launches, bool replays)
+        : bytes(bytes), launches(std::move(launches)), replays(replays) {}
     void run(void* const* operands, void* workspace) override { launches(operands, workspace); }
     std::size_t workspace_bytes() const override { return bytes; }
+    bool is_replayable() const override { return replays; }
     std::size_t bytes;
     Run launches;
+    bool replays;
   };
-  return std::make_unique<Launcher>(workspace_bytes, std::move(run));
+  return std::make_unique<Launcher>(workspace_bytes, std::move(run), replays);
 }
 
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Reduction& reduction);
@@ -39,7 +42,14 @@ std::unique_ptr<Kernel> make_depthwise(Stream& stream, const Convolution& convol
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
+/// For small matrices, or many.
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);
+/// Ends the elimination of one matrix whose columns were swapped, as LAPACK lists such swaps: puts
+/// the solution's rows in order, and gives the pivots their sign.
+void undo_swaps(Stream& stream, const Elimination& elimination, const int* swaps, void* matrix);
+/// Fills `list` with the addresses of `count` arrays that lie end to end.
+void list_arrays(Stream& stream, void* first, std::size_t bytes_of_each, std::int64_t count,
+                 void* list);
 
 /// For an attention that `is_short`.
 bool runs_short_attention(Stream& stream, const Attention& attention);

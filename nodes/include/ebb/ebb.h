@@ -21,6 +21,7 @@
 #include <ebb/dynet.h>
 #include <ebb/error.h>
 #include <ebb/factored_softmax.h>
+#include <ebb/fourier.h>
 #include <ebb/functions.h>
 #include <ebb/gather.h>
 #include <ebb/gradient_flow.h>

@@ -34,4 +34,46 @@ struct SignedLogarithm {
 
 SignedLogarithm slogdet(Operand matrices);
 
+struct TriangularOptions {
+  bool upper = false;
+  bool unitriangular = false;  ///< the diagonal counts as ones
+};
+
+/// solve() for a triangular matrix, by default a lower one. Its other elements are not read. The
+/// right side is [..., n, k] or [n].
+Expr solve_triangular(Operand a, Operand b, const TriangularOptions& options = {});
+/// solve(a, b), given factor = cholesky(a). The right side comes first, as in PyTorch.
+Expr cholesky_solve(Operand b, Operand factor);
+
+// If a matrix holds NaN or an infinity, each of these gives NaN for it. Those for symmetric
+// matrices use the lower triangle, and give a symmetric gradient.
+
+/// The lower triangular l with matmul(l, transpose(l)) = a. NaN unless a is positive definite.
+Expr cholesky(Operand matrices);
+
+/// For [..., m, n], with k the lesser of m and n.
+struct QrFactors {
+  Expr q;  ///< [..., m, k], with orthonormal columns
+  Expr r;  ///< [..., k, n], upper triangular
+};
+
+QrFactors qr(Operand matrices);
+
+struct Eigensystem {
+  Expr values;   ///< [..., n], rising
+  Expr vectors;  ///< [..., n, n], as orthonormal columns of either sign
+};
+
+/// Of symmetric matrices.
+Eigensystem eigh(Operand matrices);
+
+/// For [..., m, n], with k the lesser of m and n. The matrix is matmul(u * unsqueeze(s, -2), vh).
+struct SvdFactors {
+  Expr u;   ///< [..., m, k], with orthonormal columns
+  Expr s;   ///< [..., k], falling
+  Expr vh;  ///< [..., k, n], with orthonormal rows
+};
+
+SvdFactors svd(Operand matrices);
+
 }  // namespace ebb

@@ -3,6 +3,8 @@
 
 #include <ebb/expr.h>
 
+#include <string_view>
+
 namespace ebb {
 
 /// As in NumPy: [..., m, k] by [..., k, n], with the leading axes broadcast. A vector counts as a
@@ -12,5 +14,14 @@ Expr matmul(Operand a, Operand b);
 /// x [..., in] by the transpose of weight [out, in], plus bias [out].
 Expr linear(Operand x, Operand weight);
 Expr linear(Operand x, Operand weight, Operand bias);
+
+/// Sums of products in Einstein's notation, as in einsum("bij,bjk->bik", a, b). Each operand has a
+/// letter for each axis, and "..." stands for axes that broadcast. Letters that the result lacks
+/// are summed over. Without "->", the result has "..." and then the letters that occur once, sorted.
+Expr einsum(std::string_view equation, Operands operands);
+template <std::convertible_to<Expr>... Others>
+Expr einsum(std::string_view equation, Operand first, const Others&... others) {
+  return einsum(equation, Operands({first, others...}, first.where.file, first.where.line));
+}
 
 }  // namespace ebb

@@ -1,0 +1,150 @@
+// Real Fourier transforms. Each of the two ops is, but for weights, the other's gradient.
+#include <ebb/fourier.h>
+
+#include <cmath>
+
+#include "nodes/rules/composing.h"
+
+namespace ebb {
+
+using namespace detail;
+
+namespace {
+
+constexpr std::int64_t longest_signal = std::int64_t{1} << 30;
+
+/// Neither divides by the length.
+Expr spectrum_of(const Expr& signal);
+Expr signal_of(const Expr& spectrum, std::int64_t length);
+
+/// [bins, 1]: whether a frequency has a mirror image among those that a spectrum leaves out.
+Expr has_mirror(const Expr& like, std::int64_t length) {
+  const Expr bins = unsqueeze(positions(like, length / 2 + 1), 1);
+  return bins > 0 && 2 * bins < static_cast<double>(length);
+}
+
+template <bool inverse>
+void lower_fourier(Lowering& node) {
+  const View x = node.dense(node.input()), y = node.allocate(node.type().shape, x.dtype);
+  const Shape& signals = inverse ? y.shape : x.shape;
+  node.call(Fourier{x.dtype, inverse, leading_axes(signals, 1).size(), signals[-1]}, {x}, y);
+  node.give(y);
+}
+
+constexpr Op rfft_op{.name = "rfft",
+                     .infer =
+                         [](Inference& node) {
+                           const Shape& shape = node.inputs[0].shape;
+                           node.give(joined(leading_axes(shape, 1), {shape[-1] / 2 + 1, 2}));
+                         },
+                     .gradient =
+                         [](Backward& b) {
+                           const std::int64_t length = b.x_type().shape[-1];
+                           const Expr dy = b.dy();
+                           b.give(0, signal_of(where(has_mirror(dy, length), 0.5 * dy, dy), length));
+                         },
+                     .lower = lower_fourier<false>,
+                     .batch = Batching::same_op,
+                     .traits = Op::cannot_loop};
+
+constexpr Op irfft_op{
+    .name = "irfft",
+    .infer =
+        [](Inference& node) {
+          node.give(joined(leading_axes(node.inputs[0].shape, 2), {node.attributes[0]}));
+        },
+    .gradient =
+        [](Backward& b) {
+          const Expr once = spectrum_of(b.dy());
+          b.give(0, where(has_mirror(once, b.attributes()[0]), 2 * once, once));
+        },
+    .lower = lower_fourier<true>,
+    .batch = Batching::same_op,
+    .traits = Op::cannot_loop};
+
+Expr spectrum_of(const Expr& signal) { return record(rfft_op, {signal}); }
+
+/// It ignores the imaginary parts that a real signal cannot have.
+Expr signal_of(const Expr& spectrum, std::int64_t length) {
+  const Expr counts = has_mirror(spectrum, length) || positions(spectrum, 2) == 0;
+  return record(irfft_op, {where(counts, spectrum, zero_for(spectrum))}, Attributes::of(length));
+}
+
+void check_signal_length(const Operand& x, std::int64_t length, const char* action) {
+  if (length < 1 || length > longest_signal) {
+    fail_at(x.where, "{}: the length must be from 1 to 2^30, not {}, for {}", action, length,
+            type_of(x).shape);
+  }
+}
+
+/// Cuts an axis, or pads it with zeros.
+Expr fitted(const Expr& x, int from_end, std::int64_t size) {
+  const Shape& shape = type_of(x).shape;
+  return pad_axis(x, shape.rank() + from_end, 0, size - shape[from_end]);
+}
+
+Expr forward_transform(const Operand& x, std::optional<std::int64_t> wanted, bool normalized) {
+  const DType dtype = floating_type(x, "rfft").dtype;
+  const std::int64_t length = wanted.value_or(shape_with_axes(x, 1, "rfft")[-1]);
+  check_signal_length(x, length, "rfft");
+  const Expr y = spectrum_of(fitted(widened(x), -1, length));
+  return cast(normalized ? y * (1 / std::sqrt(static_cast<double>(length))) : y, dtype);
+}
+
+Expr inverse_transform(const Operand& x, std::optional<std::int64_t> wanted, bool normalized) {
+  const Type& type = floating_type(x, "irfft");
+  if (type.shape.rank() < 2 || type.shape[-1] != 2) {
+    fail_at(x.where, "irfft: needs real and imaginary parts [..., bins, 2], not {}", type.shape);
+  }
+  const std::int64_t length = wanted.value_or(2 * (type.shape[-2] - 1));
+  check_signal_length(x, length, "irfft");
+  const auto count = static_cast<double>(length);
+  const Expr y = signal_of(fitted(widened(x), -2, length / 2 + 1), length);
+  return cast(y * (1 / (normalized ? std::sqrt(count) : count)), type.dtype);
+}
+
+Expr framed_transform(const Operand& x, const std::optional<Expr>& window, std::int64_t size,
+                      std::int64_t hop, std::optional<PadMode> centring, bool normalized) {
+  const DType dtype = floating_type(x, "stft").dtype;
+  const Shape& shape = shape_with_axes(x, 1, "stft");
+  if (size < 1 || hop < 1)
+    fail_at(x.where, "stft: the size and the hop must be at least 1, not {} and {}", size, hop);
+  const std::int64_t margin = centring ? size / 2 : 0;
+  const bool reflects = centring == PadMode::reflect || centring == PadMode::circular;
+  if (shape[-1] + 2 * margin < size || (reflects && shape[-1] <= margin))
+    fail_at(x.where, "stft: the signal {} is too short for frames of {}", shape, size);
+  Expr frames = widened(x);
+  if (centring) frames = pad(frames, {margin, margin}, {.mode = *centring});
+  frames = unfold(frames, -1, size, hop);
+  if (window) {
+    const Type& type = type_of(*window);
+    if (type.dtype != dtype || type.shape.rank() != 1 || type.shape[0] > size) {
+      fail_at(x.where, "stft: the window must be a vector of at most {} in {}, not {} {}", size,
+              dtype, type.dtype, type.shape);
+    }
+    const std::int64_t spare = size - type.shape[0];
+    frames = frames * pad_axis(widened(*window), 0, spare / 2, spare - spare / 2);
+  }
+  return cast(transpose(rfft(frames, {.normalized = normalized}), -3, -2), dtype);
+}
+
+}  // namespace
+
+Expr rfft(Operand signal, const FftOptions& options) {
+  return composite("rfft", forward_transform, signal, std::optional<std::int64_t>(options.length),
+                   options.normalized);
+}
+
+Expr irfft(Operand spectrum, const FftOptions& options) {
+  return composite("irfft", inverse_transform, spectrum,
+                   std::optional<std::int64_t>(options.length), options.normalized);
+}
+
+Expr stft(Operand signal, Integer size, const StftOptions& options) {
+  const std::int64_t hop = options.hop.value_or(std::max<std::int64_t>(size / 4, 1));
+  return composite("stft", framed_transform, signal, options.window, std::int64_t{size}, hop,
+                   options.center ? std::optional(options.pad_mode) : std::nullopt,
+                   options.normalized);
+}
+
+}  // namespace ebb
