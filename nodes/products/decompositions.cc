@@ -45,7 +45,7 @@ void infer_factors(Inference& node) {
 View turned(const View& x) { return swap_axes(x, x.shape.rank() - 2, x.shape.rank() - 1); }
 
 /// Gives a factor, which is stored by columns, times a number for each matrix.
-void give_factor(Lowering& node, Factor::Form form, const View& stored, const View& scale,
+[[gnu::cold]] void give_factor(Lowering& node, Factor::Form form, const View& stored, const View& scale,
                  const Type& type) {
   const View x = form == Factor::vector ? stored : turned(stored);
   const View y = node.allocate(x.shape, type.dtype);
@@ -62,7 +62,7 @@ void give_factor(Lowering& node, Factor::Form form, const View& stored, const Vi
 }
 
 /// The methods that iterate get finite matrices within ±1, so that they end and nothing overflows.
-void lower_factors(Lowering& node) {
+[[gnu::cold]] void lower_factors(Lowering& node) {
   static constexpr double infinity = std::numeric_limits<double>::infinity();
   const Method method = method_of(node.attributes());
   const View x = node.input();
@@ -116,13 +116,13 @@ Expr along_columns(const Expr& x) { return unsqueeze(x, -1); }
 /// a / b, but 0 for 0 / 0. Equal eigenvalues then do no harm to a loss that ignores their vectors.
 Expr over_gap(const Expr& a, const Expr& b) { return a / where(a == 0 && b == 0, 1, b); }
 
-Expr cholesky_slope(const Backward& b) {
+[[gnu::cold]] Expr cholesky_slope(const Backward& b) {
   const Expr upper = transpose(b.y());
   const Expr half = solve_triangular(upper, mirrored(matmul(upper, b.dy())), {.upper = true});
   return 0.5 * solve_triangular(upper, transpose(half), {.upper = true});
 }
 
-Expr qr_slope(const Backward& b) {
+[[gnu::cold]] Expr qr_slope(const Backward& b) {
   const Expr q = b.y(0), r = b.y(1);
   Expr inner = b.has_dy(1) ? matmul(r, transpose(b.dy(1))) : zero_for(r);
   if (b.has_dy(0)) inner = inner - matmul(transpose(b.dy(0)), q);
@@ -130,7 +130,7 @@ Expr qr_slope(const Backward& b) {
   return transpose(solve_triangular(r, transpose(outer), {.upper = true}));
 }
 
-Expr eigh_slope(const Backward& b) {
+[[gnu::cold]] Expr eigh_slope(const Backward& b) {
   const Expr values = b.y(0), vectors = b.y(1);
   Expr left = vectors * along_rows(b.dy(0));
   if (b.has_dy(1)) {
@@ -140,7 +140,7 @@ Expr eigh_slope(const Backward& b) {
   return matmul(left, transpose(vectors));
 }
 
-Expr svd_slope(const Backward& b) {
+[[gnu::cold]] Expr svd_slope(const Backward& b) {
   const Expr u = b.y(0), s = b.y(1), v = b.y(2);
   Expr left = u * along_rows(b.dy(1));
   if (b.has_dy(0) || b.has_dy(2)) {

@@ -38,9 +38,10 @@ struct Labelled {
   }
 };
 
+/// It runs once for each set of shapes, so it is marked cold, which makes it small.
 class Contraction {
  public:
-  explicit Contraction(const Expansion& call) : where_(call.where) {
+  [[gnu::cold]] explicit Contraction(const Expansion& call) : where_(call.where) {
     for (std::size_t i = 0; i < call.attributes.size(); ++i) {
       const auto letters = call.attributes.as<std::array<char, 8>>(i);
       equation_.append(letters.data(), letters.size());
@@ -58,7 +59,7 @@ class Contraction {
     read_result(arrow);
   }
 
-  Expr record() {
+  [[gnu::cold]] Expr record() {
     for (Labelled& term : terms_) drop_broadcast_axes(term);
     for (std::size_t i = 0; i < terms_.size(); ++i) simplify(terms_[i], needed_beyond(i, i));
     while (terms_.size() > 1) {

@@ -15,12 +15,17 @@ constexpr std::int64_t longest_signal = std::int64_t{1} << 30;
 
 /// Neither divides by the length.
 Expr spectrum_of(const Expr& signal);
-Expr signal_of(const Expr& spectrum, std::int64_t length);
+Expr signal_of(const Expr& spectrum, std::int64_t length, double factor_of_pairs = 1);
 
-/// [bins, 1]: whether a frequency has a mirror image among those that a spectrum leaves out.
-Expr has_mirror(const Expr& like, std::int64_t length) {
-  const Expr bins = unsqueeze(positions(like, length / 2 + 1), 1);
-  return bins > 0 && 2 * bins < static_cast<double>(length);
+/// Multiplies the frequencies whose mirror images a spectrum leaves out. The others of a real signal
+/// are real, so it zeroes their imaginary parts.
+Expr scaled_pairs(const Expr& spectrum, std::int64_t length, double factor) {
+  // Flat, since a kernel is slow on a last axis of 2.
+  const Expr flat = flatten(spectrum, -2), places = positions(flat, type_of(flat).shape[-1]);
+  const auto end = static_cast<double>(length + length % 2);
+  const Expr counts = cast(places != 1 && places <= end, type_of(flat).dtype);
+  const Expr weights = where(places > 1 && places < end, factor, counts);
+  return reshape(where(weights, flat * weights, zero_for(flat)), type_of(spectrum).shape);
 }
 
 template <bool inverse>
@@ -40,8 +45,7 @@ constexpr Op rfft_op{.name = "rfft",
                      .gradient =
                          [](Backward& b) {
                            const std::int64_t length = b.x_type().shape[-1];
-                           const Expr dy = b.dy();
-                           b.give(0, signal_of(where(has_mirror(dy, length), 0.5 * dy, dy), length));
+                           b.give(0, signal_of(b.dy(), length, 0.5));
                          },
                      .lower = lower_fourier<false>,
                      .batch = Batching::same_op,
@@ -54,20 +58,15 @@ constexpr Op irfft_op{
           node.give(joined(leading_axes(node.inputs[0].shape, 2), {node.attributes[0]}));
         },
     .gradient =
-        [](Backward& b) {
-          const Expr once = spectrum_of(b.dy());
-          b.give(0, where(has_mirror(once, b.attributes()[0]), 2 * once, once));
-        },
+        [](Backward& b) { b.give(0, scaled_pairs(spectrum_of(b.dy()), b.attributes()[0], 2)); },
     .lower = lower_fourier<true>,
     .batch = Batching::same_op,
     .traits = Op::cannot_loop};
 
 Expr spectrum_of(const Expr& signal) { return record(rfft_op, {signal}); }
 
-/// It ignores the imaginary parts that a real signal cannot have.
-Expr signal_of(const Expr& spectrum, std::int64_t length) {
-  const Expr counts = has_mirror(spectrum, length) || positions(spectrum, 2) == 0;
-  return record(irfft_op, {where(counts, spectrum, zero_for(spectrum))}, Attributes::of(length));
+Expr signal_of(const Expr& spectrum, std::int64_t length, double factor_of_pairs) {
+  return record(irfft_op, {scaled_pairs(spectrum, length, factor_of_pairs)}, Attributes::of(length));
 }
 
 void check_signal_length(const Operand& x, std::int64_t length, const char* action) {

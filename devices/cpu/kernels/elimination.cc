@@ -16,8 +16,9 @@ constexpr Index first_half(Index size) { return round_up(size / 2, smallest_bloc
 
 template <class T>
 Index elimination_room(Index size, Index columns) {
-  return size <= smallest_block ? 0
-                                : whole_lines<T>(any_product_workspace<T>(greater(size, columns)));
+  if (size <= smallest_block) return 0;
+  const Index of_products = any_product_workspace<T>(greater(size, columns));
+  return whole_lines<T>(greater(of_products, size * smallest_block));
 }
 
 template <class T>
@@ -28,7 +29,8 @@ struct Triangle {
   Triangle from(Index start) const { return {elements.from(start, start), upper, unit}; }
 };
 
-/// Works on one matrix in place. The rows of what it changes are contiguous.
+/// Works on one matrix in place. The rows of what it changes are contiguous. Inlined, its
+/// recursions would be several times as large, for each type and instruction set.
 template <class T>
 class Eliminator {
  public:
@@ -37,7 +39,7 @@ class Eliminator {
       : pool_(pool), workspace_(workspace), room_(room) {}
 
   /// Replaces b with minus the solution, since products can add but not subtract.
-  void solve_negated(const Triangle<T>& a, Index size, View<T> b, Index columns) const {
+  [[gnu::noinline]] void solve_negated(const Triangle<T>& a, Index size, View<T> b, Index columns) const {
     if (size <= smallest_block) return substitute(a, size, b, columns);
     if (const int parts = parts_for(columns, size * size / 2); parts > 1) {
       return pool_->run(parts, [&](int part) {
@@ -54,9 +56,18 @@ class Eliminator {
   }
 
   /// Turns some columns of a matrix into those of L and U, with row swaps that it counts.
-  Index factor_lu(View<T> a, Index size, Span columns) const {
-    if (columns.size() <= smallest_block) return eliminate_columns(a, size, columns);
-    const Index first = columns.begin, half = first_half(columns.size()), middle = first + half;
+  [[gnu::noinline]] Index factor_lu(View<T> a, Index size, Span columns) const {
+    if (size <= smallest_block) return eliminate_columns(a, a, size, size);
+    const Index first = columns.begin;
+    if (columns.size() <= smallest_block) {
+      // In place, rows that are a power of two apart would evict each other from the caches.
+      const View<T> panel{workspace_, smallest_block, 1};
+      copy_block(read(a.from(first, first)), panel, size - first, columns.size());
+      const Index swaps = eliminate_columns(a.from(first, 0), panel, size - first, columns.size());
+      copy_block(read(panel), a.from(first, first), size - first, columns.size());
+      return swaps;
+    }
+    const Index half = first_half(columns.size()), middle = first + half;
     const Index rest = columns.end - middle, swaps = factor_lu(a, size, {first, middle});
     const View<T> right = a.from(first, middle);
     solve_negated({read(a.from(first, first)), false, true}, half, right, rest);
@@ -68,7 +79,7 @@ class Eliminator {
 
   /// Turns the upper triangle into U, with A = transpose(U) U, and uses the lower one for its own.
   /// False unless A is positive definite.
-  bool factor_cholesky(View<T> a, Index size) const {
+  [[gnu::noinline]] bool factor_cholesky(View<T> a, Index size) const {
     if (size <= smallest_block) return factor_small(a, size);
     const Index half = first_half(size), rest = size - half;
     if (!factor_cholesky(a, half)) return false;
@@ -82,7 +93,7 @@ class Eliminator {
 
   static View<const T> read(View<T> x) { return {x.data, x.row_stride, x.column_stride}; }
 
-  static void negate(View<T> x, Index rows, Index columns) {
+  [[gnu::noinline]] static void negate(View<T> x, Index rows, Index columns) {
     for (Index i = 0; i < rows; ++i) {
       T* const row = x.at(i, 0);
       for_each_vector<T>(columns,
@@ -99,7 +110,7 @@ class Eliminator {
   }
 
   /// c[m, n] += a[m, k] b[k, n]
-  void add_product(View<const T> a, View<const T> b, View<T> c, Index m, Index n, Index k) const {
+  [[gnu::noinline]] void add_product(View<const T> a, View<const T> b, View<T> c, Index m, Index n, Index k) const {
     if (const int parts = parts_for(m, n * k); parts > 1) {
       return pool_->run(parts, [&](int part) {
         const Span own = share(m, parts, part, smallest_block);
@@ -114,7 +125,7 @@ class Eliminator {
   }
 
   /// The same for a square c, of which it may leave out what is below the diagonal.
-  void add_upper_product(View<const T> a, View<const T> b, View<T> c, Index size, Index k) const {
+  [[gnu::noinline]] void add_upper_product(View<const T> a, View<const T> b, View<T> c, Index size, Index k) const {
     if (size <= 8 * smallest_block) return add_product(a, b, c, size, size, k);
     const Index half = first_half(size);
     add_upper_product(a, b, c, half, k);
@@ -154,24 +165,33 @@ class Eliminator {
     return best;
   }
 
-  static Index eliminate_columns(View<T> a, Index size, Span columns) {
+  /// `panel` shows the columns from their diagonal down, in the matrix or in a copy.
+  [[gnu::noinline]] static Index eliminate_columns(View<T> a, View<T> panel, Index height, Index width) {
     Index swaps = 0;
-    for (Index k = columns.begin; k < columns.end; ++k) {
-      T *const top = a.at(k, 0), *const best = a.at(pivot_row(a, size, k), 0);
-      swaps += best != top;
-      for_each_vector<T>(best != top ? a.row_stride : 0, [=](Index j, auto count) {
-        const Vector<T> held = load(top + j, count);
-        store(top + j, load(best + j, count), count);
-        store(best + j, held, count);
-      });
+    for (Index k = 0; k < width; ++k) {
+      if (const Index best = pivot_row(panel, height, k); best != k) {
+        swap_rows(a, k, best);
+        if (panel.data != a.data) swap_rows(panel, k, best);
+        ++swaps;
+      }
+      const T* const top = panel.at(k, 0);
       const T pivot = top[k];
-      for (Index i = k + 1; i < size && pivot != 0; ++i) {
-        T* const row = a.at(i, 0);
+      for (Index i = k + 1; i < height && pivot != 0; ++i) {
+        T* const row = panel.at(i, 0);
         const T factor = row[k] /= pivot;
-        for (Index j = k + 1; j < columns.end; ++j) row[j] -= factor * top[j];
+        for (Index j = k + 1; j < width; ++j) row[j] -= factor * top[j];
       }
     }
     return swaps;
+  }
+
+  [[gnu::noinline]] static void swap_rows(View<T> x, Index i, Index j) {
+    T *const first = x.at(i, 0), *const second = x.at(j, 0);
+    for_each_vector<T>(x.row_stride, [=](Index k, auto count) {
+      const Vector<T> held = load(first + k, count);
+      store(first + k, load(second + k, count), count);
+      store(second + k, held, count);
+    });
   }
 
   static bool factor_small(View<T> a, Index size) {

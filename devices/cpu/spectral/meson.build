@@ -7,11 +7,15 @@ endif
 spectral_libraries = []
 foreach form : spectral_forms
   name = 'spectral_' + form[0]
-  is_fallback = form[0] != spectral_forms[-1][0]
+  # Only a processor without AVX2 runs a form that is not the last.
+  is_plainest = sanitized or form[0] != spectral_forms[-1][0]
+  # Eigen 3.4.0 leaves it to the compiler to vectorize plane rotations, which are most of eigh.
+  vectors = (is_plainest ? ['-DEIGEN_DONT_VECTORIZE']
+                         : compiler.get_supported_arguments('-fvect-cost-model=dynamic'))
   spectral_libraries += static_library('ebb_' + name, 'decompositions.cc', 'fourier.cc',
-    cpp_args: form[1] + kernel_flags + quiet_avx512 +
+    cpp_args: form[1] + kernel_flags + quiet_avx512 + vectors +
               ['-fno-strict-aliasing', '-DEBB_ISA=' + name, '-DEigen=ebb_eigen_' + name],
-    override_options: ['debug=false', sanitized or is_fallback ? 'optimization=1' : 'optimization=2'],
+    override_options: ['debug=false', is_plainest ? 'optimization=1' : 'optimization=2'],
     include_directories: [root_include, devices_include],
     dependencies: eigen,
     gnu_symbol_visibility: 'hidden',
