@@ -4,6 +4,7 @@
 #include "devices/base/fail.h"
 #include "devices/base/modules.h"
 #include "devices/cpu/cpu_backend.h"
+#include "devices/cpu/float_mode.h"
 #include "devices/cpu/spectral/module.h"
 #include "devices/cpu/thread_pool.h"
 
@@ -33,11 +34,15 @@ class DecompositionKernel final : public Kernel {
         count_parts(pool_.threads(), batch, elements * static_cast<double>(shape_.columns + 200));
     std::atomic<bool> lacks_memory = false;
     pool_.run(parts, [&](int part) {
+      // Eigen's thresholds count on denormal numbers.
+      const std::uint64_t mode = read_float_mode();
+      write_float_mode(mode & ~flushes_denormals);
       try {
         routines_.decompose(shape_, operands, batch * part / parts, batch * (part + 1) / parts);
       } catch (const std::bad_alloc&) {
         lacks_memory = true;
       }
+      write_float_mode(mode);
     });
     if (lacks_memory) throw OutOfMemory("decomposing a matrix");
   }
@@ -55,8 +60,8 @@ class FourierKernel final : public Kernel {
         pool_(pool),
         batch_(shape.batch),
         groups_((batch_ + FourierPlan::group - 1) / FourierPlan::group),
-        parts_(count_parts(pool.threads(), groups_,
-                           8 * static_cast<double>(batch_ * shape.length))) {}
+        parts_(
+            count_parts(pool.threads(), groups_, 8 * static_cast<double>(batch_ * shape.length))) {}
 
   void run(void* const* operands, void* workspace) override {
     const auto start = [&](int part) {

@@ -249,9 +249,9 @@ struct TriangularSolve {
   bool operator==(const TriangularSolve&) const = default;
 };
 
-/// Factors finite matrices A [rows, columns], with no more columns than rows. Every matrix is stored
-/// column by column. Operands: `batch` of A, as many of each factor, and a status in i32 for each.
-/// Where that is not 0 the method has failed, and the factors mean nothing.
+/// Factors finite matrices A [rows, columns], with no more columns than rows. Every matrix is
+/// stored column by column. Operands: `batch` of A, as many of each factor, and a status in i32 for
+/// each. Where that is not 0 the method has failed, and the factors mean nothing.
 struct Decomposition {
   enum class Kind : std::uint8_t {
     cholesky,  ///< L, with A = L transpose(L). Only the lower triangles of both mean anything.
@@ -337,10 +337,10 @@ struct Attention {
   bool operator==(const Attention&) const = default;
 };
 
-using Primitive = std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling,
-                               Sort, Scan, Elimination, Attention, Segments, RaggedProduct,
-                               CodedProduct, Decoding, Append, StoredAttention, TriangularSolve,
-                               Decomposition, Fourier>;
+using Primitive =
+    std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling, Sort, Scan,
+                 Elimination, Attention, Segments, RaggedProduct, CodedProduct, Decoding, Append,
+                 StoredAttention, TriangularSolve, Decomposition, Fourier>;
 
 /// These take operands of several types as they are, so the planner adds no casts for them.
 template <class What>

@@ -13,11 +13,26 @@ std::string kernel_name(const LoweredGraph& lowered, const Step& step) {
   if (step.kind != Step::Kind::call)
     return step.kind == Step::Kind::transfer ? "transfer" : "custom kernel";
   const Primitive& primitive = lowered.primitives[step.primitive];
-  constexpr std::array names{
-      "program",     "reduction",       "product",        "softmax",       "gather",
-      "convolution", "pooling",         "sort",           "scan",          "elimination",
-      "attention",   "segments",        "ragged product", "coded product", "decoding",
-      "append",      "stored attention", "triangular solve", "decomposition", "Fourier transform"};
+  constexpr std::array names{"program",
+                             "reduction",
+                             "product",
+                             "softmax",
+                             "gather",
+                             "convolution",
+                             "pooling",
+                             "sort",
+                             "scan",
+                             "elimination",
+                             "attention",
+                             "segments",
+                             "ragged product",
+                             "coded product",
+                             "decoding",
+                             "append",
+                             "stored attention",
+                             "triangular solve",
+                             "decomposition",
+                             "Fourier transform"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   const auto* product = std::get_if<Product>(&primitive);
   if (product && product->rectified) return "product with relu";

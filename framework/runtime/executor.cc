@@ -13,7 +13,7 @@ Executor::Executor(Plan plan)
   capturable_ = plan_.notes.empty() && plan_.launches.size() > 2 &&
                 std::ranges::all_of(plan_.launches, [&](const Launch& launch) {
                   return launch.kernel && launch.kernel->is_replayable() &&
- launch.device == plan_.launches[0].device;
+                         launch.device == plan_.launches[0].device;
                 });
 }
 

@@ -45,8 +45,8 @@ void infer_factors(Inference& node) {
 View turned(const View& x) { return swap_axes(x, x.shape.rank() - 2, x.shape.rank() - 1); }
 
 /// Gives a factor, which is stored by columns, times a number for each matrix.
-[[gnu::cold]] void give_factor(Lowering& node, Factor::Form form, const View& stored, const View& scale,
-                 const Type& type) {
+[[gnu::cold]] void give_factor(Lowering& node, Factor::Form form, const View& stored,
+                               const View& scale, const Type& type) {
   const View x = form == Factor::vector ? stored : turned(stored);
   const View y = node.allocate(x.shape, type.dtype);
   if (form == Factor::lower || form == Factor::upper) {
@@ -135,7 +135,8 @@ Expr over_gap(const Expr& a, const Expr& b) { return a / where(a == 0 && b == 0,
   Expr left = vectors * along_rows(b.dy(0));
   if (b.has_dy(1)) {
     const Expr turns = skewed(matmul(transpose(vectors), b.dy(1)));
-    left = left + matmul(vectors, over_gap(turns, 2 * (along_rows(values) - along_columns(values))));
+    left =
+        left + matmul(vectors, over_gap(turns, 2 * (along_rows(values) - along_columns(values))));
   }
   return matmul(left, transpose(vectors));
 }

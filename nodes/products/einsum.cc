@@ -210,8 +210,9 @@ class Contraction {
     const auto matrices = [&](const Labelled& term, const std::string& rows,
                               const std::string& columns) {
       const Shape matrix{sizes_of(rows).size(), sizes_of(columns).size()};
-      return reshape(term.arranged(roles.batch + rows + columns),
-                     roles.batch.empty() ? matrix : with_rows(sizes_of(roles.batch).size(), matrix));
+      return reshape(
+          term.arranged(roles.batch + rows + columns),
+          roles.batch.empty() ? matrix : with_rows(sizes_of(roles.batch).size(), matrix));
     };
     const Expr p = matrices(a, roles.left, roles.inner), q = matrices(b, roles.inner, roles.right);
     // Many dot products are quicker as a sum.

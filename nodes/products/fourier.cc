@@ -17,8 +17,8 @@ constexpr std::int64_t longest_signal = std::int64_t{1} << 30;
 Expr spectrum_of(const Expr& signal);
 Expr signal_of(const Expr& spectrum, std::int64_t length, double factor_of_pairs = 1);
 
-/// Multiplies the frequencies whose mirror images a spectrum leaves out. The others of a real signal
-/// are real, so it zeroes their imaginary parts.
+/// Multiplies the frequencies whose mirror images a spectrum leaves out. The others of a real
+/// signal are real, so it zeroes their imaginary parts.
 Expr scaled_pairs(const Expr& spectrum, std::int64_t length, double factor) {
   // Flat, since a kernel is slow on a last axis of 2.
   const Expr flat = flatten(spectrum, -2), places = positions(flat, type_of(flat).shape[-1]);
@@ -66,7 +66,8 @@ constexpr Op irfft_op{
 Expr spectrum_of(const Expr& signal) { return record(rfft_op, {signal}); }
 
 Expr signal_of(const Expr& spectrum, std::int64_t length, double factor_of_pairs) {
-  return record(irfft_op, {scaled_pairs(spectrum, length, factor_of_pairs)}, Attributes::of(length));
+  return record(irfft_op, {scaled_pairs(spectrum, length, factor_of_pairs)},
+                Attributes::of(length));
 }
 
 void check_signal_length(const Operand& x, std::int64_t length, const char* action) {

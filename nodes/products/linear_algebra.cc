@@ -69,11 +69,11 @@ View substituted(Lowering& node, const MatrixForm& form) {
   const bool transposed = is_dense(turned);
   const DType dtype = compute_type(node.type().dtype);
   const View x = node.allocate(shape, dtype);
-  node.call(TriangularSolve{dtype, count_between(shape, 0, last - 1), shape[-2], shape[-1],
-                            form.upper != 0, transposed, form.unit != 0},
-            {node.dense(transposed ? turned : node.input(0), dtype),
-             node.dense(node.input(1), dtype)},
-            x);
+  node.call(
+      TriangularSolve{dtype, count_between(shape, 0, last - 1), shape[-2], shape[-1],
+                      form.upper != 0, transposed, form.unit != 0},
+      {node.dense(transposed ? turned : node.input(0), dtype), node.dense(node.input(1), dtype)},
+      x);
   return x;
 }
 
@@ -102,7 +102,9 @@ constexpr Op solve_op{
           node.give(narrow(eliminated(node), shape.rank() - 1, shape[-2], shape[-1]));
         },
     .batch =
-        [](Batching& b) { b.give(solve_matrices(b.x(0), b.x(1), b.attributes().as<MatrixForm>())); },
+        [](Batching& b) {
+          b.give(solve_matrices(b.x(0), b.x(1), b.attributes().as<MatrixForm>()));
+        },
     .traits = Op::cannot_loop};
 
 Expr solve_matrices(const Expr& a, const Expr& b, const MatrixForm& form) {

@@ -25,7 +25,11 @@ def faults_of(library, header):
 
     headers = [path for path in ROOT.glob("*/include/ebb/*.h") if path.name not in ONLY_IN_CPP]
     text = "\n".join(path.read_text() for path in headers)
-    ops = re.findall(r"^(?:Expr|Sorted|SignedLogarithm|\w+Factors|Eigensystem|std::vector<Expr>) (\w+)\(", text, re.M)
+    ops = re.findall(
+        r"^(?:Expr|Sorted|SignedLogarithm|\w+Factors|Eigensystem|std::vector<Expr>) (\w+)\(",
+        text,
+        re.M,
+    )
     yield from (f"{op} has no row in functions.txt" for op in ops if f"ebb_{op}" not in declared)
 
     for name, types in ebb.signatures.items():

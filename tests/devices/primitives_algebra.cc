@@ -31,11 +31,11 @@ Case triangular_case(Random& random, const TriangularSolve& s) {
     for (std::int64_t k = 0; k < s.columns && l[at] != 0; ++k)
       b[(item * n + i) * s.columns + k] += l[at] * x[(item * n + j) * s.columns + k];
   }
-  return {fmt::format("TriangularSolve {} [{}, {}, {}] upper {} transposed {} unit {}", s.dtype,
-                      s.batch, n, s.columns, s.upper, s.transposed, s.unit),
-          s,
-          {input(s.dtype, a, 1), input(s.dtype, b, 1),
-           output(s.dtype, x, {64 * epsilon(s.dtype)}, 1)}};
+  return {
+      fmt::format("TriangularSolve {} [{}, {}, {}] upper {} transposed {} unit {}", s.dtype,
+                  s.batch, n, s.columns, s.upper, s.transposed, s.unit),
+      s,
+      {input(s.dtype, a, 1), input(s.dtype, b, 1), output(s.dtype, x, {64 * epsilon(s.dtype)}, 1)}};
 }
 
 /// A is made from L.

@@ -69,8 +69,8 @@ TEST_ON_DEVICES("algebra: zero, low-rank and degenerate matrices get orthonormal
   Algebra test(device);
   for (const Shape& shape : {Shape{3, 6, 6}, {1, 48, 48}}) {
     const Expr a = test.drawn(shape), thin = slice(a, -1, 0, 2);
-    for (const Expr& x : {0 * a, 0 * a + 1, 0 * a + eye(test.graph, shape[-1]),
-                          matmul(thin, transpose(thin))}) {
+    for (const Expr& x :
+         {0 * a, 0 * a + 1, 0 * a + eye(test.graph, shape[-1]), matmul(thin, transpose(thin))}) {
       INFO(to_string(shape), " with the sum ", sum(x).item());
       test.check_qr(x);
       test.check_svd(x);
@@ -87,6 +87,8 @@ TEST_ON_DEVICES("algebra: huge and tiny matrices are decomposed as well as other
     check_close(numbers(eigh(a).values / scale), {-5, 5}, 1e-14);
     check_close(numbers(svd(a).s / scale), {5, 5}, 1e-14);
   }
+  // The squares in the second column lie on both sides of the least normal number.
+  test.check_qr(test.given({4, 2}, {1, 0, 0, 1e-154, 0, 2e-154, 0, 1e-154}));
 }
 
 TEST_ON_DEVICES("algebra: a matrix that is not finite, or not definite, alone gives NaN") {
@@ -94,9 +96,10 @@ TEST_ON_DEVICES("algebra: a matrix that is not finite, or not definite, alone gi
   for (const std::int64_t size : {3, 140}) {
     const Expr ones = eye(test.graph, size);
     const auto beside_good = [&](std::int64_t place, double value) {
-      return stack({masked_fill(ones, reshape(arange(test.graph, size * size), {size, size}) == place,
-                                value),
-                    ones});
+      return stack(
+          {masked_fill(ones, reshape(arange(test.graph, size * size), {size, size}) == place,
+                       value),
+           ones});
     };
     const auto check_first_is_nan = [](const Expr& y) {
       CHECK(all(isnan(y[0])).item() == 1);
@@ -140,7 +143,8 @@ TEST_ON_DEVICES("algebra: steps that repeat give the same results, replayed or n
       Numbers first;
       for (int step = 0; step < 5; ++step) {
         test.graph.clear();
-        const Expr a = test.graph.input(matrices), definite = a + shape[-1] * eye(test.graph, shape[-1]);
+        const Expr a = test.graph.input(matrices),
+                   definite = a + shape[-1] * eye(test.graph, shape[-1]);
         Expr y = solve_triangular(shape.rank() == 2 ? definite : cholesky(definite), a);
         y = irfft(rfft(y)) + irfft(rfft(a, {.length = 97}), {.length = shape[-1]});
         if (iterates) y = y + solve(definite, a) + qr(a).q + sum(eigh(a).values) + sum(svd(a).s);

@@ -34,7 +34,9 @@ def words(text: str) -> set[str]:
 def main() -> int:
     headers = re.sub(r"//.*", "", read("*/include/ebb/*.h"))
     declared = re.findall(
-        r"^(?:Expr|Sorted|SignedLogarithm|\w+Factors|Eigensystem|std::vector<Expr>) (\w+)\(", headers, flags=re.M
+        r"^(?:Expr|Sorted|SignedLogarithm|\w+Factors|Eigensystem|std::vector<Expr>) (\w+)\(",
+        headers,
+        flags=re.M,
     )
     documented = words(" ".join(spans(read("docs/*.md"))))
     tested = words(read("tools/op_table/*.cc", "tests/nodes/**/*.cc", "tests/framework/**/*.cc"))

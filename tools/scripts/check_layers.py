@@ -9,8 +9,9 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 LAYERS = {
-    "devices": """base primitives cpu cpu/simd cpu/kernels cpu/programs cpu/products cpu/extensions
-        cpu/convolution cuda/runtime cuda/kernels cuda/codegen cuda/tuning cuda/cublas cuda/cudnn
+    "devices": """base primitives cpu/spectral cpu cpu/simd cpu/kernels cpu/programs cpu/products
+        cpu/extensions cpu/convolution cuda/runtime cuda/kernels cuda/codegen cuda/tuning
+        cuda/cublas cuda/cudnn cuda/cufft cuda/cusolver
         cuda memory context sharding sharding/collectives""",
     "framework": """model ir batching passes planner runtime graph files formats replicas
         checkpoints training data parallel inspection""",

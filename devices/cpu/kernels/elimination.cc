@@ -1,5 +1,5 @@
-// Gaussian elimination, Cholesky's decomposition and triangular solves. Each halves its matrix again
-// and again, so that nearly all of its work is in matrix products.
+// Gaussian elimination, Cholesky's decomposition and triangular solves. Each halves its matrix
+// again and again, so that nearly all of its work is in matrix products.
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
@@ -39,7 +39,8 @@ class Eliminator {
       : pool_(pool), workspace_(workspace), room_(room) {}
 
   /// Replaces b with minus the solution, since products can add but not subtract.
-  [[gnu::noinline]] void solve_negated(const Triangle<T>& a, Index size, View<T> b, Index columns) const {
+  [[gnu::noinline]] void solve_negated(const Triangle<T>& a, Index size, View<T> b,
+                                       Index columns) const {
     if (size <= smallest_block) return substitute(a, size, b, columns);
     if (const int parts = parts_for(columns, size * size / 2); parts > 1) {
       return pool_->run(parts, [&](int part) {
@@ -96,8 +97,8 @@ class Eliminator {
   [[gnu::noinline]] static void negate(View<T> x, Index rows, Index columns) {
     for (Index i = 0; i < rows; ++i) {
       T* const row = x.at(i, 0);
-      for_each_vector<T>(columns,
-                         [=](Index j, auto count) { store(row + j, -load(row + j, count), count); });
+      for_each_vector<T>(
+          columns, [=](Index j, auto count) { store(row + j, -load(row + j, count), count); });
     }
   }
 
@@ -110,7 +111,8 @@ class Eliminator {
   }
 
   /// c[m, n] += a[m, k] b[k, n]
-  [[gnu::noinline]] void add_product(View<const T> a, View<const T> b, View<T> c, Index m, Index n, Index k) const {
+  [[gnu::noinline]] void add_product(View<const T> a, View<const T> b, View<T> c, Index m, Index n,
+                                     Index k) const {
     if (const int parts = parts_for(m, n * k); parts > 1) {
       return pool_->run(parts, [&](int part) {
         const Span own = share(m, parts, part, smallest_block);
@@ -125,7 +127,8 @@ class Eliminator {
   }
 
   /// The same for a square c, of which it may leave out what is below the diagonal.
-  [[gnu::noinline]] void add_upper_product(View<const T> a, View<const T> b, View<T> c, Index size, Index k) const {
+  [[gnu::noinline]] void add_upper_product(View<const T> a, View<const T> b, View<T> c, Index size,
+                                           Index k) const {
     if (size <= 8 * smallest_block) return add_product(a, b, c, size, size, k);
     const Index half = first_half(size);
     add_upper_product(a, b, c, half, k);
@@ -166,7 +169,8 @@ class Eliminator {
   }
 
   /// `panel` shows the columns from their diagonal down, in the matrix or in a copy.
-  [[gnu::noinline]] static Index eliminate_columns(View<T> a, View<T> panel, Index height, Index width) {
+  [[gnu::noinline]] static Index eliminate_columns(View<T> a, View<T> panel, Index height,
+                                                   Index width) {
     Index swaps = 0;
     for (Index k = 0; k < width; ++k) {
       if (const Index best = pivot_row(panel, height, k); best != k) {

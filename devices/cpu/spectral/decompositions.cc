@@ -48,8 +48,8 @@ class Decomposer {
     return true;
   }
 
-  /// Eigen 3.4.0's divide and conquer goes wrong on rare matrices. Jacobi's method is sure, but slow
-  /// for all but small ones.
+  /// Eigen 3.4.0's divide and conquer goes wrong on rare matrices. Jacobi's method is sure, but
+  /// slow for all but small ones.
   bool run_svd() {
     constexpr unsigned thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
     if (a_.cols() >= 16 && give_svd(divided_.compute(a_, thin)) && is_sound()) return true;

@@ -1,4 +1,5 @@
-// Real Fourier transforms of any length, on Eigen's complex one (KISS FFT), several signals at once.
+// Real Fourier transforms of any length, on Eigen's complex one (KISS FFT), several signals at
+// once.
 #include <algorithm>
 #include <array>
 #include <complex>
@@ -55,8 +56,8 @@ bool is_smooth(std::int64_t length) {
   return length == 1;
 }
 
-/// The forward transform. Bluestein's method turns one whose length is not smooth into a convolution
-/// whose length is.
+/// The forward transform. Bluestein's method turns one whose length is not smooth into a
+/// convolution whose length is.
 template <class Real>
 class ComplexTransform {
  public:
@@ -148,7 +149,8 @@ class RealTransform final : public FourierPlan {
     [&]<int... lane>(std::integer_sequence<int, lane...>) {
       for (std::int64_t i = 0; i < width; ++i)
         to[i].values = typename Real::Values{starts[lane][i]...};
-    }(std::make_integer_sequence<int, lanes>{});
+    }
+    (std::make_integer_sequence<int, lanes>{});
   }
 
   static void scatter(Real* from, std::int64_t rows, std::int64_t width, T* to) {
@@ -202,8 +204,8 @@ class RealTransform final : public FourierPlan {
 template <class T>
 std::unique_ptr<FourierPlan> plan_in(const Fourier& shape) {
   constexpr int lanes = std::clamp(EIGEN_MAX_STATIC_ALIGN_BYTES, 16, 32) / sizeof(T);
-  // Each lane has a copy of the tables, which for a long signal would not fit the caches.
-  if (shape.batch == 1 || shape.length > 1 << 18)
+  // Each lane has a copy of the tables, which for a long signal would make a cached plan large.
+  if (shape.batch == 1 || shape.length > (is_smooth(shape.length) ? 1 << 15 : 1 << 13))
     return std::make_unique<RealTransform<T, 1>>(shape);
   return std::make_unique<RealTransform<T, lanes>>(shape);
 }

@@ -1,5 +1,5 @@
-// The interface of the module with QR, eigh, SVD and Fourier transforms for the CPU. They are large,
-// so only a program that uses one loads it.
+// The interface of the module with QR, eigh, SVD and Fourier transforms for the CPU. They are
+// large, so only a program that uses one loads it.
 #pragma once
 
 #include <memory>

@@ -1,5 +1,6 @@
-// Decompositions on cuSOLVER, and triangular solves on cuBLAS. Both store matrices by columns, so to
-// them a row-major one is its transpose. Most of cuSOLVER may wait for the GPU, and is not replayed.
+// Decompositions on cuSOLVER, and triangular solves on cuBLAS. Both store matrices by columns, so
+// to them a row-major one is its transpose. Most of cuSOLVER may wait for the GPU, and is not
+// replayed.
 #include "devices/cuda/cusolver/solvers.h"
 
 #include <algorithm>
@@ -202,9 +203,9 @@ std::unique_ptr<Kernel> Solvers::substitute(const TriangularSolve& shape) {
           xs(workspace), k, static_cast<int>(shape.batch));
     }
     for (std::int64_t item = 0; item < shape.batch; ++item) {
-      of_type<T>(library.strsm, library.dtrsm)(blas(workspace), CUBLAS_SIDE_RIGHT, half, turn,
-                                               diagonal, k, n, &one, nth<T>(operands[0], item, of_a),
-                                               n, nth<T>(operands[2], item, of_x), k);
+      of_type<T>(library.strsm, library.dtrsm)(
+          blas(workspace), CUBLAS_SIDE_RIGHT, half, turn, diagonal, k, n, &one,
+          nth<T>(operands[0], item, of_a), n, nth<T>(operands[2], item, of_x), k);
     }
   });
 }
@@ -229,9 +230,9 @@ std::unique_ptr<Kernel> Solvers::cholesky(const Decomposition& shape) {
           static_cast<int>(shape.batch));
     }
     for (std::int64_t item = 0; item < shape.batch; ++item) {
-      of_type<T>(library.spotrf, library.dpotrf)(solver(), by_lower, n,
-                                                 nth<T>(operands[1], item, count), n,
-                                                 work(workspace), room, nth<int>(operands[2], item));
+      of_type<T>(library.spotrf, library.dpotrf)(
+          solver(), by_lower, n, nth<T>(operands[1], item, count), n, work(workspace), room,
+          nth<int>(operands[2], item));
     }
   };
   return kernel_from(parts.bytes, run, as_batch);

@@ -42,6 +42,8 @@ class LateLibrary {
 
 }  // namespace ebb::detail::gpu
 
+// NOLINTBEGIN(bugprone-macro-parentheses): it is a name
 /// Declares a member of a struct that derives from LateLibrary.
 #define EBB_LATE_FUNCTION(member, name) \
   LateFunction<decltype(name)> member = find<decltype(name)>(#name)
+// NOLINTEND(bugprone-macro-parentheses)

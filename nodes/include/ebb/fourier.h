@@ -1,5 +1,5 @@
-// Fourier transforms of real signals, along the last axis. A complex number is a last axis of size 2,
-// with the real part and then the imaginary one. Any length takes time in proportion to n log n.
+// Fourier transforms of real signals, along the last axis. A complex number is a last axis of size
+// 2, with the real part and then the imaginary one. Any length takes time in proportion to n log n.
 #pragma once
 
 #include <ebb/rearranging.h>

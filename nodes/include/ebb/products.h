@@ -17,7 +17,8 @@ Expr linear(Operand x, Operand weight, Operand bias);
 
 /// Sums of products in Einstein's notation, as in einsum("bij,bjk->bik", a, b). Each operand has a
 /// letter for each axis, and "..." stands for axes that broadcast. Letters that the result lacks
-/// are summed over. Without "->", the result has "..." and then the letters that occur once, sorted.
+/// are summed over. Without "->", the result has "..." and then the letters that occur once,
+/// sorted.
 Expr einsum(std::string_view equation, Operands operands);
 template <std::convertible_to<Expr>... Others>
 Expr einsum(std::string_view equation, Operand first, const Others&... others) {
