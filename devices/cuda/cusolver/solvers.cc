@@ -86,7 +86,9 @@ void check_counts(std::int64_t batch, std::int64_t rows, std::int64_t columns) {
 }
 
 /// Whether one call for all matrices is quicker than one for each.
-bool suits_batch(std::int64_t batch, std::int64_t size) { return size <= 64 * batch; }
+bool suits_batch(std::int64_t batch, std::int64_t size) {
+  return size <= (batch > 1 ? 256 * batch : 64);
+}
 
 /// Matrix `item` of an operand, each of which has `count` elements.
 template <class T>
