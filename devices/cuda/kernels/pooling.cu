@@ -318,7 +318,7 @@ std::unique_ptr<Kernel> make_packed(Stream& stream, const Pooling& pooling, Pack
     launch_early(stream, unpool<T, width>, dim3(blocks_for(cells.inputs), grid.y), block_size,
                  cells, workspace, operands[2], operands[3]);
   };
-  return kernel_from(bytes, run, "Ebb");
+  return kernel_from(bytes, run, {.provider = "Ebb"});
 }
 
 template <class T, int width>
