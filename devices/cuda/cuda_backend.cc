@@ -8,6 +8,8 @@
 #include "devices/cuda/cudnn/attentions.h"
 #include "devices/cuda/cudnn/convolutions.h"
 #include "devices/cuda/cudnn/poolings.h"
+#include "devices/cuda/cufft/transforms.h"
+#include "devices/cuda/cusolver/solvers.h"
 #include "devices/cuda/kernels/kernels.h"
 #include "devices/cuda/kernels/random_generator.h"
 #include "devices/cuda/module.h"
@@ -162,7 +164,9 @@ class CudaBackend final : public Backend {
           engines(stream),
           convolutions(stream, engines, options),
           poolings(stream, engines, options),
-          attentions(stream, engines) {}
+          attentions(stream, engines),
+          solvers(stream),
+          transforms(stream) {}
     VirtualMemory memory;
     CompileQueue queue;
     Products products;
@@ -170,6 +174,8 @@ class CudaBackend final : public Backend {
     Convolutions convolutions;
     Poolings poolings;
     Attentions attentions;
+    Solvers solvers;
+    Transforms transforms;
     std::optional<UploadRing> uploads;
     std::optional<RandomGenerator> generator;
   };
@@ -198,6 +204,12 @@ class CudaBackend final : public Backend {
       if (!what.is_short) return parts_->attentions.prepare(what);
       const Use use(*this);
       return make_kernel(stream_, what);
+    } else if constexpr (requires { parts_->solvers.prepare(what); }) {
+      const Use use(*this);
+      return parts_->solvers.prepare(what);
+    } else if constexpr (std::is_same_v<What, Fourier>) {
+      const Use use(*this);
+      return parts_->transforms.prepare(what);
     } else {
       const Use use(*this);
       return make_kernel(stream_, what);

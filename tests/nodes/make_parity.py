@@ -20,8 +20,12 @@ DIFFERENT_VALUES = (
     r"F.multi_margin_loss.* with (NaN|no rows)",  # PyTorch drops a NaN, and leaves the other unset
     r"F.binary_cross_entropy_with_logits.* with infinities",  # PyTorch gives NaN, not infinity
     r"F.ctc_loss.*zero_infinity.* with (NaN|infinities)",  # PyTorch turns a NaN loss into 0
+    r"F.grid_sample.*reflection.* with infinities",  # PyTorch weighs a cell that it skips by 0
 )
-DIFFERENT_GRADIENTS = (r"torch.digamma.* with special values",)  # PyTorch is finite at the poles
+DIFFERENT_GRADIENTS = (
+    r"torch.digamma.* with special values",  # PyTorch is finite at the poles
+    r"a.scatter_reduce.*amin.* with ties",  # PyTorch gives a share to the element that is left out
+)
 
 
 def cbrt(x: torch.Tensor) -> torch.Tensor:
@@ -43,11 +47,30 @@ def sparsemax(x: torch.Tensor) -> torch.Tensor:
     return y * torch.where(high.isfinite(), 1, math.nan)
 
 
+def qr_parts(a: torch.Tensor) -> torch.Tensor:
+    return torch.cat([factor.flatten(-2) for factor in torch.linalg.qr(a)], -1)
+
+
+def eigh_parts(a: torch.Tensor) -> torch.Tensor:
+    values, vectors = torch.linalg.eigh((a + a.mT) / 2)
+    return torch.cat([values.unsqueeze(-2), vectors.square()], -2)
+
+
+def svd_parts(a: torch.Tensor) -> torch.Tensor:
+    u, s, vh = torch.linalg.svd(a, full_matrices=False)
+    return torch.cat([(u @ vh).flatten(-2), u.square().flatten(-2), s], -1)
+
+
 NAMES = {
     "torch": torch,
     "F": torch.nn.functional,
     "fft": torch.fft.fft,
     "ifft": torch.fft.ifft,
+    "linalg": torch.linalg,
+    "pairs": torch.view_as_real,
+    "qr_parts": qr_parts,
+    "eigh_parts": eigh_parts,
+    "svd_parts": svd_parts,
     "vector_norm": torch.linalg.vector_norm,
     "inf": math.inf,
     "cbrt": cbrt,
