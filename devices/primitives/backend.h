@@ -148,7 +148,7 @@ class Backend {
   virtual void zero(void* to, std::size_t bytes) = 0;
   virtual void synchronize() = 0;
   /// Says that work in the queue will leave wrong values, so that every wait that ends from now on
-  /// throws `reason`. It calls nothing of the driver's, and takes no lock. Call it at most once.
+  /// throws `reason`. It calls nothing of the driver's, and takes no lock. The first reason stays.
   virtual void spoil(std::string /*reason*/) {}
   /// Null if the device does all work before the call that gives it returns.
   virtual std::unique_ptr<Fence> make_fence() { return nullptr; }

@@ -227,6 +227,22 @@ void Loading::apply() const {
   });
 }
 
+/// Each replica reads only its part of a file, so one with no checksum is known by samples.
+std::uint64_t Loading::digest() const {
+  std::string text = value_of(file_.metadata(), "checksum");
+  for (const auto& [name, tensor] : names_) {
+    if (!claimed_.contains(tensor) || !tensor->type) continue;
+    std::array<char, 256> sample{};
+    const std::size_t bytes = std::min(sample.size(), tensor->bytes());
+    for (const std::size_t offset : {std::size_t{0}, tensor->bytes() - bytes}) {
+      if (bytes > 0)
+        file_.read(*tensor, offset, std::as_writable_bytes(std::span(sample).first(bytes)));
+      text.append(name).append(sample.data(), bytes);
+    }
+  }
+  return std::hash<std::string>()(text);
+}
+
 LoadReport Loading::finish() {
   for (const auto& [name, tensor] : names_) {
     if (claimed_.contains(tensor)) continue;
@@ -239,9 +255,7 @@ LoadReport Loading::finish() {
   for (ParameterState* parameter : replaced_) parameter->model->begin_update();
   const auto sharded =
       std::ranges::find_if(replaced_, [](auto* one) { return one->sharded != nullptr; });
-  if (sharded != replaced_.end())
-    (*sharded)->sharded->begin_change(
-        std::hash<std::string>()(value_of(file_.metadata(), "checksum")));
+  if (sharded != replaced_.end()) (*sharded)->sharded->begin_change(digest());
   apply();
   file_.release();
   for (ParameterState* parameter : replaced_) {

@@ -91,6 +91,8 @@ class Loading {
   /// Finds the tied weights that untie() must separate, and the file's names for untied ones.
   void match_imported(const std::string& prefix, const Scope& scope);
   void list_names(FileContent wanted, bool is_checkpoint);
+  /// To tell whether the replicas load the same.
+  std::uint64_t digest() const;
   void apply() const;
 
   WeightFiles& file_;

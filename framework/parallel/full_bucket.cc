@@ -29,6 +29,10 @@ std::size_t FullBucket::own_count() const {
   return layout_.offsets[replica_->rank() + 1] - layout_.offsets[replica_->rank()];
 }
 
+double FullBucket::mean_factor() const {
+  return 1 / (std::ranges::max(weights_) * replica_->size());
+}
+
 ReplicaState::Ticket FullBucket::start_gather(Form form, std::size_t first, std::size_t count,
                                               std::byte* to) {
   for (const ParameterState* parameter : layout_.parameters) {
@@ -52,8 +56,7 @@ ReplicaState::Ticket FullBucket::start_gather(Form form, std::size_t first, std:
     state_of(device).backend().copy_narrowed(part, dtype, own.data,
                                              static_cast<std::int64_t>(own.count));
   } else if (has_terms_) {
-    blend(device, dtype, own.count, part, 0, own.data,
-          1 / (std::ranges::max(weights_) * replica_->size()));
+    blend(device, dtype, own.count, part, 0, own.data, mean_factor());
   } else {
     zero_bytes(device, part, own.count * size_of(dtype));
   }
@@ -117,8 +120,12 @@ void FullBucket::drop_gradients() {
 
 void FullBucket::expect_mean_gradient() {
   is_dropped_.assign(layout_.parameters.size(), false);
-  if (std::exchange(has_terms_, true)) return;
-  zero_bytes(replica_->device(), gradient_.data(), own_count() * size_of(layout_.dtype()));
+  std::byte* sum = gradient_.data();
+  if (!std::exchange(has_terms_, true)) {
+    zero_bytes(replica_->device(), sum, own_count() * size_of(layout_.dtype()));
+  } else if (sum && mean_factor() != 1) {  // Other parameters keep their gradients.
+    blend(replica_->device(), layout_.dtype(), own_count(), sum, 0, sum, mean_factor());
+  }
   std::ranges::fill(weights_, 1.0 / replica_->size());
 }
 

@@ -40,6 +40,8 @@ class FullBucket {
 
  private:
   std::size_t own_count() const;
+  /// From the sum of the terms to the replicas' mean.
+  double mean_factor() const;
 
   std::shared_ptr<ReplicaState> replica_;
   BucketLayout layout_;

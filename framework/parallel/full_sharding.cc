@@ -71,7 +71,10 @@ void house_parameters(const std::shared_ptr<ReplicaState>& replica, const Optimi
        full ? group_slots(optimizer, replica->options().bucket_bytes) : Runs()) {
     BucketLayout layout = lay_out(optimizer, slots, replica->size(), true);
     const auto is_in_place = [&](const ParameterState* parameter) {
-      return parameter->sharded && BucketMember::of(*parameter)->bucket->layout() == layout;
+      if (!parameter->sharded) return false;
+      const BucketLayout& present = BucketMember::of(*parameter)->bucket->layout();
+      return optimizer.needs_whole_parameters ? present == layout
+                                              : present.parameters == layout.parameters;
     };
     if (std::ranges::all_of(layout.parameters, is_in_place)) continue;
     const std::shared_ptr<FullBucket> bucket =

@@ -12,4 +12,6 @@ parallel_library = static_library('ebb_parallel',
   'sharded_stepper.cc',
   include_directories: [root_include, devices_include, framework_include],
   dependencies: [fmt, threads],
+  # Its time goes into the collectives, so small code costs nothing.
+  override_options: get_option('optimization') in ['2', '3'] ? ['optimization=s'] : [],
   pic: true)

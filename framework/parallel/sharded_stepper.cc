@@ -66,6 +66,7 @@ class ShardedStepper final : public Stepper, private RunObserver {
     const auto samples = static_cast<double>(std::int64_t{options.samples});
     // A run's rounds cannot come in the middle of a step's exchange, so the step waits for them.
     if (replica_->server) {
+      if (samples == 0) return;  // Once sent, its gradient could not be dropped.
       double& known = ReplicaGatherer::of(*replica_).samples;
       const auto forget = [](double* number) { *number = 0; };
       const std::unique_ptr<double, decltype(forget)> telling(&(known = samples), forget);
@@ -192,7 +193,8 @@ class ShardedStepper final : public Stepper, private RunObserver {
       if (const ParameterState* moved = bucket.find_moved()) {
         fail(
             "\"{}\" has been sharded anew for another optimizer; two that share fully sharded "
-            "parameters must have the same scope",
+            "parameters need the same scope, and one whose rule is written with ops is sharded "
+            "first",
             moved->name);
       }
     }

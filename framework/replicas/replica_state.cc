@@ -136,8 +136,9 @@ void ReplicaState::try_nccl() {
     const NcclModule::Id own = rank_ == 0 ? nccl->make_id(device()) : NcclModule::Id{};
     std::vector<NcclModule::Id> ids;
     gather<NcclModule::Id>({&own, 1}, ids);
-    on_device_ = make_queued_transport("NCCL", nccl->open(device(), ids[0], rank_, size_), device(),
-                                       team_, rank_, options_.time_limit);
+    on_device_ = make_queued_transport("NCCL", nccl->open(device(), ids[0], rank_, size_),
+                                       team_ ? team_devices_ : std::vector{device()}, team_, rank_,
+                                       options_.time_limit);
     transport_name_ = on_device_->name();
   } else if (!problem.empty()) {
     transport_name_ += fmt::format(" ({})", problem);
@@ -154,6 +155,8 @@ std::span<const double> ReplicaState::announce(const Announcement& own) {
   require_own_process();
   if (!on_host_) throw Error(why_closed_);
   while (true) {
+    // No rank may disconnect while another's GPU still waits for what it has sent.
+    if (own.kind == Announcement::Kind::end) device().synchronize();
     in_exchange_ = true;
     gather<Announcement>({&own, 1}, announcements_);
     if (const std::string problem = disagreement(announcements_); !problem.empty())

@@ -18,14 +18,17 @@ struct MovingAverage::State {
     std::uint32_t moves;    ///< the parameter's, if it was fully sharded then, and else 0
 
     /// An error unless the replica still holds the same elements.
-    detail::Share values() const {
-      if (moves == (parameter->sharded ? parameter->moves : 0)) return parameter->own_values();
-      detail::fail("MovingAverage: \"{}\" has been sharded anew since its average was begun",
-                   parameter->name);
-    }
     detail::Share share() const {
-      const detail::Share own = values();
+      if (moves != (parameter->sharded ? parameter->moves : 0)) {
+        detail::fail("MovingAverage: \"{}\" has been sharded anew since its average was begun",
+                     parameter->name);
+      }
+      const detail::Share own = parameter->own_memory();
       return {average.data(), own.first, own.count};
+    }
+    detail::Share values() const {
+      share();
+      return parameter->own_values();
     }
   };
   using Entries = std::map<std::size_t, Entry>;  ///< by the parameters' indices

@@ -77,6 +77,7 @@ class Stream {
   std::unique_ptr<Fence> make_fence();
   /// As Backend::spoil.
   void spoil(std::string reason) {
+    if (is_being_spoilt_.exchange(true)) return;
     why_spoilt_ = std::move(reason);
     is_spoilt_ = true;
   }
@@ -106,7 +107,7 @@ class Stream {
   std::recursive_mutex mutex_;
   Owned<cudaStream_t, cudaStreamDestroy> stream_;
   bool capturing_ = false;
-  std::atomic<bool> is_spoilt_ = false;
+  std::atomic<bool> is_being_spoilt_ = false, is_spoilt_ = false;
   std::string why_spoilt_;
   std::vector<std::vector<cudaGraphNode_t>> part_ends_;  ///< the last nodes of each recorded part
 };

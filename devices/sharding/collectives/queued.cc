@@ -11,15 +11,15 @@ namespace {
 
 class QueuedTransport final : public Transport {
  public:
-  QueuedTransport(const char* name, std::unique_ptr<CollectiveQueue> queue, const Device& device,
-                  Team* team, int rank, double time_limit)
+  QueuedTransport(const char* name, std::unique_ptr<CollectiveQueue> queue,
+                  std::vector<Device> devices, Team* team, int rank, double time_limit)
       : name_(name),
-        device_(device),
+        devices_(std::move(devices)),
         team_(team),
         rank_(rank),
         time_limit_(time_limit),
         queue_(std::move(queue)) {
-    launch([&] { queue_->connect(); });
+    launch([&] { queue_->connect(); }, false);
     const BlockedSignals blocked;
     watchdog_ = std::jthread([this](const std::stop_token& stop) { watch(stop); });
   }
@@ -56,7 +56,7 @@ class QueuedTransport final : public Transport {
 
   void run(const auto& start) {
     queue_->follow_device();
-    launch(start);
+    launch(start, true);
     ++launched_;
     queue_->count(finished_);
   }
@@ -64,7 +64,7 @@ class QueuedTransport final : public Transport {
   /// To load a kernel, the driver waits for those that run, and keeps all the process's threads
   /// from launching meanwhile. A collective that spins for one of theirs would never end. So no
   /// thread launches until all have come, and none goes on until all have launched.
-  void launch(const auto& start) {
+  void launch(const auto& start, bool writes) {
     meet_team();
     std::unique_lock lock(mutex_);
     if (has_failed_) throw Error(failure_);
@@ -80,18 +80,23 @@ class QueuedTransport final : public Transport {
       meet_team();
     } catch (const std::exception& error) {
       if (!lock) lock.lock();
-      give_up(error.what(), finished_ < launched_);
+      if (writes) spoil(error.what());
+      give_up(error.what());
       throw;
     }
   }
 
-  /// The device goes on after an aborted collective, with values that nobody must read.
-  void give_up(const char* reason, bool spoils) {
+  /// An aborted kernel lets its device and its peers go on, with values that nobody must read.
+  void spoil(const char* reason) {
+    for (const Device& device : devices_) {
+      state_of(device).backend().spoil(fmt::format(
+          "{} has no valid values, since an exchange failed: {}", device.name(), reason));
+    }
+  }
+
+  void give_up(const char* reason) {
     if (has_failed_) return;
     failure_ = reason;
-    if (spoils)
-      state_of(device_).backend().spoil(fmt::format(
-          "{} has no valid values, since an exchange failed: {}", device_.name(), reason));
     queue_->abort();
     has_failed_ = true;
   }
@@ -110,14 +115,18 @@ class QueuedTransport final : public Transport {
           check_time(since);
         }
       } catch (const std::exception& error) {
-        give_up(error.what(), true);
+        spoil(error.what());
+        // Ranks in other processes are about to reach the limit too, and must do so first.
+        const std::chrono::duration<double> waited = Clock::now() - since;
+        if (!team_ && waited.count() > time_limit_) std::this_thread::sleep_for(waited / 10);
+        give_up(error.what());
       }
       never.wait_for(lock, stop, 200 * short_nap, [] { return false; });
     }
   }
 
   const char* name_;
-  Device device_;
+  std::vector<Device> devices_;
   Team* team_;
   int rank_;
   double time_limit_;
@@ -133,9 +142,10 @@ class QueuedTransport final : public Transport {
 
 std::unique_ptr<Transport> make_queued_transport(const char* name,
                                                  std::unique_ptr<CollectiveQueue> queue,
-                                                 const Device& device, Team* team, int rank,
+                                                 std::vector<Device> devices, Team* team, int rank,
                                                  double time_limit) {
-  return std::make_unique<QueuedTransport>(name, std::move(queue), device, team, rank, time_limit);
+  return std::make_unique<QueuedTransport>(name, std::move(queue), std::move(devices), team, rank,
+                                           time_limit);
 }
 
 }  // namespace ebb::detail

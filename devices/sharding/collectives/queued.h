@@ -30,10 +30,10 @@ class CollectiveQueue {
   virtual void abort() noexcept = 0;
 };
 
-/// `team` is null for a rank that is a process of its own.
+/// `devices` are those of all the process's ranks. `team` is null if it has only this one.
 std::unique_ptr<Transport> make_queued_transport(const char* name,
                                                  std::unique_ptr<CollectiveQueue> queue,
-                                                 const Device& device, Team* team, int rank,
+                                                 std::vector<Device> devices, Team* team, int rank,
                                                  double time_limit);
 
 }  // namespace ebb::detail

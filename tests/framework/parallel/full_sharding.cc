@@ -194,7 +194,7 @@ TEST_ON_DEVICES("fully sharded parameters are set, drawn, zeroed, averaged and m
     // What a replica reads alone is not yet what the others are about to set.
     w.set(counting);
     if (replica.rank() == 0) CHECK(numbers(w.value()) == counting);
-    w.set(full(graph, {20, 15}, 8));
+    w.set(graph.zeros({20, 15}) + 8);
     MovingAverage average(model, 0.5);
     average.update();
     graph.backward(100 * sum(graph.parameter(w)));
@@ -228,6 +228,50 @@ TEST_CASE("the host does not wait for logical devices of a GPU in a step [gpu]" 
   for (const bool full : {false, true})
     on_small_buckets("gpu", 2,
                      [&](const Replica& replica) { check_steps_do_not_wait(replica, full); });
+}
+
+TEST_CASE("fully sharded gradients survive idle replicas, a second optimizer and a partial load") {
+  const testing::ScratchFolder folder;
+  on_small_buckets("cpu", 3, [&](const Replica& replica) {
+    const Model model(replica.context());
+    const Parameter a = model.scope("a").add("w", {2, 2}, init::constant(0));
+    const Parameter b = model.scope("b").add("w", {2, 2}, init::constant(0));
+    Muon muon(model);
+    SGD optimizer(model, {.learning_rate = 1});
+    replica.shard(muon, fully);
+    replica.shard(optimizer, fully);
+    muon.step();
+    Graph graph(replica.context());
+    const auto loss = [&] {
+      return (replica.rank() + 1) * sum(graph.parameter(a) + graph.parameter(b));
+    };
+    optimizer.minimize(loss(), {.samples = replica.rank() == 2 ? 0 : 1});
+    check_close(all_values(model), Numbers(8, -1.5), 1e-6);
+
+    graph.backward(loss());
+    const Checkpoint part(model.scope("a"));
+    replica.sum(0);
+    if (replica.rank() == 0) save(folder.path("part"), part);
+    replica.sum(0);
+    load(folder.path("part"), part);
+    optimizer.step();
+    check_close(all_values(model), Numbers(8, -3.5), 1e-6);
+  });
+}
+
+TEST_CASE("replicas refuse to load their parts of a model from different files") {
+  const testing::ScratchFolder folder;
+  const auto body = [&](const Replica& replica) {
+    const std::string path = folder.path(std::to_string(replica.rank()));
+    const Model saved(replica.context()), model(replica.context());
+    saved.add("w", {300}, init::constant(replica.rank()));
+    save(path, saved, {.as_pytorch = true});
+    model.add("w", {300}, init::constant(0));
+    SGD optimizer(model);
+    replica.shard(optimizer, fully);
+    load(path, model);
+  };
+  CHECK_ERROR(on_small_buckets("cpu", 2, body), "in different ways");
 }
 
 TEST_CASE("full sharding refuses what it could not get right") {

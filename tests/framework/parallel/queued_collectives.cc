@@ -52,8 +52,8 @@ struct WatchedGpu {
       std::make_shared<detail::DeviceState>("gpu:7", std::move(owned), 0));
 
   auto open(Wire& wire, double time_limit, detail::Team* team = nullptr, int rank = 0) const {
-    return make_queued_transport("NCCL", std::make_unique<SimulatedQueue>(wire, 300 * rank), device,
-                                 team, rank, time_limit);
+    return make_queued_transport("NCCL", std::make_unique<SimulatedQueue>(wire, 300 * rank),
+                                 {device}, team, rank, time_limit);
   }
 };
 
@@ -94,6 +94,16 @@ TEST_CASE("a collective that is stuck or fails is aborted, though its thread wai
     CHECK_ERROR(transport->all_gather({}), cause);
     CHECK(wire.aborted == 1);
   }
+}
+
+TEST_CASE("an abort spoils the devices of all threads, which it may release with stale values") {
+  Wire wire;
+  wire.is_stuck = true;
+  const WatchedGpu own, peer;
+  const auto transport = make_queued_transport("NCCL", std::make_unique<SimulatedQueue>(wire, 0),
+                                               {own.device, peer.device}, nullptr, 0, 0.05);
+  transport->all_gather({});
+  check_mentions(peer.backend.spoilt.get_future().get(), {"has no valid values"});
 }
 
 TEST_CASE("threads do without a version of NCCL that writes into a peer's memory") {

@@ -129,6 +129,9 @@ TEST_CASE("a model whose file fails while it is read into place refuses use unti
   const ScratchFolder folder;
   const std::string path = folder.path("large.safetensors");
   UniformRun run(4'500'000);
+  MovingAverage average(run.model, 0.5);
+  average.update();
+  run.checkpoint.add("average", average);
   run.file(2, true, path);
   const detail::Descriptor empty(::open(folder.write("empty", "").c_str(), O_RDONLY));
   if (detail::ReadLease(empty).answer() == detail::ReadLease::Answer::unavailable) {
