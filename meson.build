@@ -32,7 +32,7 @@ subdir('framework')
 subdir('nodes')
 
 # Each source is compiled once, into one of these. The libraries export only the public API.
-ebb_parts = [devices_library, framework_library, parallel_library, nodes_library]
+ebb_parts = [devices_library, framework_library, framework_extras_library, nodes_library]
 ebb_needs = [fmt, threads, dependency('dl'), files_dependencies]
 ebb_headers = declare_dependency(
   include_directories: [devices_include, framework_include, nodes_include])
@@ -61,7 +61,7 @@ ebb_internal = declare_dependency(
   include_directories: root_include,
   dependencies: ebb_headers)
 ebb_internal_static = declare_dependency(
-  link_with: [nodes_library, parallel_library, framework_library, devices_library],
+  link_with: [nodes_library, framework_extras_library, framework_library, devices_library],
   include_directories: root_include,
   dependencies: [ebb_headers, ebb_needs])
 

@@ -175,15 +175,52 @@ Expr where(Operand condition, Operand a, Operand b) {
   return record(op, {condition, a, b});
 }
 
+namespace {
+
+/// The type of x, or else one that also holds the number.
+DType type_beside(const Operand& x, long double number, const char* action) {
+  const DType own = type_of(x, action).dtype;
+  if (is_floating(own)) return own;
+  if (!std::isfinite(number) || number != std::trunc(number)) return fraction_type(x, action);
+  return own == DType::boolean && number != 0 && number != 1 ? DType::i64 : own;
+}
+
+Operand as_choice(const Operand& x, long double number) {
+  const DType dtype = type_beside(x, number, "where");
+  return dtype == type_of(x).dtype ? x : Operand(cast(x, dtype), x.where);
+}
+
+const Operand& as_mask(const Operand& x, const char* action) {
+  if (const DType dtype = type_of(x, action).dtype; dtype != DType::boolean)
+    fail_at(x.where, "{}: needs masks, not {}; Ebb has no bitwise ops on numbers", action, dtype);
+  return x;
+}
+
+}  // namespace
+
+Expr operator&(Operand a, Operand b) { return as_mask(a, "&") && as_mask(b, "&"); }
+Expr operator|(Operand a, Operand b) { return as_mask(a, "|") || as_mask(b, "|"); }
+Expr operator~(Operand x) { return !as_mask(x, "~"); }
+
 Expr where(Operand condition, Operand a, long double b) {
-  return where(condition, a, scalar_like(a, b, "where"));
+  const Operand choice = as_choice(a, b);
+  return where(condition, choice, scalar_like(choice, b, "where"));
 }
 
 Expr where(Operand condition, long double a, Operand b) {
-  return where(condition, scalar_like(b, a, "where"), b);
+  const Operand choice = as_choice(b, a);
+  return where(condition, scalar_like(choice, a, "where"), choice);
+}
+
+Expr where(Operand condition, double a, double b) {
+  const Expr like = constant_for(condition, 0, {}, fraction_type(condition, "where"));
+  return where(condition, scalar_like({like, condition.where}, a, "where"), b);
 }
 
 Expr masked_fill(Operand x, Operand mask, long double value) {
+  if (type_beside(x, value, "masked_fill") != type_of(x).dtype)
+    fail_at(x.where, "masked_fill: {} cannot hold the number {}", type_of(x).dtype,
+            static_cast<double>(value));
   const Tape::Site site(x, "masked_fill");
   return where(mask, value, x);
 }

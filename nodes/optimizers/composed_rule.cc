@@ -78,7 +78,7 @@ class RecordedRule final : public CustomRule {
 
   ComposedRule rule_;
   ArrayGraph graph_;
-  std::vector<Expr> spare_list_;  ///< empty, and kept so that a warm step does not allocate
+  RuleState<Expr> spare_list_;  ///< empty, and kept so that a warm step does not allocate
 };
 
 }  // namespace

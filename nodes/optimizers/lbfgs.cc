@@ -154,9 +154,10 @@ class LbfgsState final : SearchedLine {
 
   /// At the parameters as they are. The gradient goes to that one of `scratch_`.
   LinePoint evaluate(int buffer) {
-    for (ParameterState* parameter : parameters_) parameter->drop_gradient();
     ++evaluations_;
     const Expr loss = (*loss_)();
+    // Only now, since a function in PyTorch's manner has called backward itself.
+    for (ParameterState* parameter : parameters_) parameter->drop_gradient();
     run_backward(loss, scope_);
     state_of(scope_).journal.accept(&scope_);
     for_each_part(scratch_[buffer], [&](ParameterState& parameter, std::byte* part) {

@@ -116,6 +116,14 @@ Expr along_columns(const Expr& x) { return unsqueeze(x, -1); }
 /// a / b, but 0 for 0 / 0. Equal eigenvalues then do no harm to a loss that ignores their vectors.
 Expr over_gap(const Expr& a, const Expr& b) { return a / where(a == 0 && b == 0, 1, b); }
 
+/// The differences of all pairs of values. One that is only rounding counts as 0, or a gradient
+/// that is not defined would come out as some finite number.
+[[gnu::cold]] Expr gaps_of(const Expr& values) {
+  const double rounding = type_of(values).dtype == DType::f64 ? 0x1p-49 : 0x1p-21;
+  const Expr gaps = along_rows(values) - along_columns(values), sizes = rounding * abs(values);
+  return where(abs(gaps) <= along_rows(sizes) + along_columns(sizes), zero_for(gaps), gaps);
+}
+
 [[gnu::cold]] Expr cholesky_slope(const Backward& b) {
   const Expr upper = transpose(b.y());
   const Expr half = solve_triangular(upper, mirrored(matmul(upper, b.dy())), {.upper = true});
@@ -135,8 +143,7 @@ Expr over_gap(const Expr& a, const Expr& b) { return a / where(a == 0 && b == 0,
   Expr left = vectors * along_rows(b.dy(0));
   if (b.has_dy(1)) {
     const Expr turns = skewed(matmul(transpose(vectors), b.dy(1)));
-    left =
-        left + matmul(vectors, over_gap(turns, 2 * (along_rows(values) - along_columns(values))));
+    left = left + matmul(vectors, over_gap(turns, 2 * gaps_of(values)));
   }
   return matmul(left, transpose(vectors));
 }
@@ -148,8 +155,8 @@ Expr over_gap(const Expr& a, const Expr& b) { return a / where(a == 0 && b == 0,
     const Expr of_u = matmul(transpose(u), b.dy(0)), p = skewed(of_u),
                q = skewed(matmul(transpose(v), b.dy(2)));
     // Apart, the two terms need no squares, which could overflow.
-    const Expr inner = over_gap(p + q, along_rows(s) - along_columns(s)) +
-                       over_gap(p - q, along_rows(s) + along_columns(s));
+    const Expr inner =
+        over_gap(p + q, gaps_of(s)) + over_gap(p - q, along_rows(s) + along_columns(s));
     left = left + matmul(u, 0.5 * inner);
     if (b.has_dy(0) && type_of(u).shape != type_of(v).shape)
       left = left + over_gap(b.dy(0) - matmul(u, of_u), along_rows(s));

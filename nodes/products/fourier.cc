@@ -96,11 +96,49 @@ Expr inverse_transform(const Operand& x, std::optional<std::int64_t> wanted, boo
   if (type.shape.rank() < 2 || type.shape[-1] != 2) {
     fail_at(x.where, "irfft: needs real and imaginary parts [..., bins, 2], not {}", type.shape);
   }
+  if (!wanted && type.shape[-2] < 2)
+    fail_at(x.where, "irfft: {} has fewer than two bins, so give the length", type.shape);
   const std::int64_t length = wanted.value_or(2 * (type.shape[-2] - 1));
   check_signal_length(x, length, "irfft");
   const auto count = static_cast<double>(length);
   const Expr y = signal_of(fitted(widened(x), -2, length / 2 + 1), length);
   return cast(y * (1 / (normalized ? std::sqrt(count) : count)), type.dtype);
+}
+
+Expr centred_window(const Operand& x, const Expr& window, std::int64_t size, const char* action) {
+  const Type& type = type_of(window);
+  if (type.dtype != type_of(x).dtype || type.shape.rank() != 1 || type.shape[0] > size) {
+    fail_at(x.where, "{}: the window must be a vector of at most {} in {}, not {} {}", action, size,
+            type_of(x).dtype, type.dtype, type.shape);
+  }
+  const std::int64_t spare = size - type.shape[0];
+  return pad_axis(widened(window), 0, spare / 2, spare - spare / 2);
+}
+
+/// Adds the frames up, and divides by what the squares of their windows add up to.
+Expr overlapped_frames(const Operand& x, const std::optional<Expr>& window, std::int64_t size,
+                       std::int64_t hop, bool is_centred, bool normalized,
+                       std::optional<std::int64_t> wanted) {
+  const Type& type = floating_type(x, "istft");
+  if (hop < 1 || hop > size || wanted.value_or(1) < 1)
+    fail_at(x.where, "istft: needs a hop from 1 to the size {}, not {}, and a length of at least 1",
+            size, hop);
+  if (type.shape.rank() < 3 || type.shape[-3] != size / 2 + 1 || type.shape[-2] == 0 ||
+      type.shape[-1] != 2)
+    fail_at(x.where, "istft: needs [..., {}, frames, 2], not {}", size / 2 + 1, type.shape);
+  const Expr frames = irfft(transpose(widened(x), -3, -2), {size, normalized});
+  const Expr weights =
+      window ? centred_window(x, *window, size, "istft") : constant_for(frames, 1, {size});
+  const std::int64_t count = type.shape[-2], reach = size + hop * (count - 1);
+  const std::int64_t margin = is_centred ? size / 2 : 0,
+                     length = wanted.value_or(reach - 2 * margin);
+  const auto add_up = [&](const Expr& all) {
+    return slice(fold(all, type_of(all).shape.rank() - 2, reach, hop), -1, margin,
+                 std::min(reach, margin + length));
+  };
+  const Expr signal =
+      add_up(frames * weights) / add_up(broadcast_to(square(weights), {count, size}));
+  return cast(fitted(signal, -1, length), type.dtype);
 }
 
 Expr framed_transform(const Operand& x, const std::optional<Expr>& window, std::int64_t size,
@@ -111,20 +149,14 @@ Expr framed_transform(const Operand& x, const std::optional<Expr>& window, std::
     fail_at(x.where, "stft: the size and the hop must be at least 1, not {} and {}", size, hop);
   const std::int64_t margin = centring ? size / 2 : 0;
   const bool reflects = centring == PadMode::reflect || centring == PadMode::circular;
-  if (shape[-1] + 2 * margin < size || (reflects && shape[-1] <= margin))
-    fail_at(x.where, "stft: the signal {} is too short for frames of {}", shape, size);
+  if (shape[-1] + 2 * margin < size || (reflects && shape[-1] <= margin)) {
+    fail_at(x.where, "stft: the signal {} is too short for frames of {}{}", shape, size,
+            reflects ? "; PadMode::constant can pad it by more than its length" : "");
+  }
   Expr frames = widened(x);
   if (centring) frames = pad(frames, {margin, margin}, {.mode = *centring});
   frames = unfold(frames, -1, size, hop);
-  if (window) {
-    const Type& type = type_of(*window);
-    if (type.dtype != dtype || type.shape.rank() != 1 || type.shape[0] > size) {
-      fail_at(x.where, "stft: the window must be a vector of at most {} in {}, not {} {}", size,
-              dtype, type.dtype, type.shape);
-    }
-    const std::int64_t spare = size - type.shape[0];
-    frames = frames * pad_axis(widened(*window), 0, spare / 2, spare - spare / 2);
-  }
+  if (window) frames = frames * centred_window(x, *window, size, "stft");
   return cast(transpose(rfft(frames, {.normalized = normalized}), -3, -2), dtype);
 }
 
@@ -145,6 +177,12 @@ Expr stft(Operand signal, Integer size, const StftOptions& options) {
   return composite("stft", framed_transform, signal, options.window, std::int64_t{size}, hop,
                    options.center ? std::optional(options.pad_mode) : std::nullopt,
                    options.normalized);
+}
+
+Expr istft(Operand spectrogram, Integer size, const IstftOptions& options) {
+  const std::int64_t hop = options.hop.value_or(std::max<std::int64_t>(size / 4, 1));
+  return composite("istft", overlapped_frames, spectrogram, options.window, std::int64_t{size}, hop,
+                   options.center, options.normalized, std::optional<std::int64_t>(options.length));
 }
 
 }  // namespace ebb

@@ -90,7 +90,33 @@ Expr sampled_at(const Operand& x, const Operand& grid, const GridSampleOptions& 
   return cast(reshape(y, joined({batch, channels}, lattice)), type.dtype);
 }
 
+Expr affine_points(const Operand& theta, const Shape& size, bool align_corners) {
+  const Type& type = floating_type(theta, "affine_grid");
+  const int axes = size.rank() - 2;
+  if (axes < 1 || type.shape != Shape{size[0], axes, axes + 1}) {
+    fail_at(theta.where,
+            "affine_grid: the matrices {} do not fit {}; images [batch, channels, height, width] "
+            "need [batch, 2, 3]",
+            type.shape, size);
+  }
+  Shape spread{size[0]};
+  for (int axis = 0; axis < axes; ++axis) spread.push_back(1);
+  const Expr matrices = reshape(widened(theta), joined(spread, {axes, axes + 1}));
+  Expr points = select(matrices, -1, axes);
+  for (int axis = 0; axis < axes; ++axis) {
+    const auto cells = static_cast<double>(size[axis + 2]);
+    const Expr steps = 2 * positions(theta, size[axis + 2], compute_type(type.dtype)) - (cells - 1);
+    const Expr line = steps / std::max(align_corners ? cells - 1 : cells, 1.0);
+    points = points + along_axis(line, axis + 1, axes + 2) * select(matrices, -1, axes - 1 - axis);
+  }
+  return cast(points, type.dtype);
+}
+
 }  // namespace
+
+Expr affine_grid(Operand theta, const Shape& size, const AffineGridOptions& options) {
+  return composite("affine_grid", affine_points, theta, size, options.align_corners);
+}
 
 Expr grid_sample(Operand x, Operand grid, const GridSampleOptions& options) {
   return composite("grid_sample", sampled_at, x, grid, options);

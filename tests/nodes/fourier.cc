@@ -29,7 +29,8 @@ TEST_CASE("fourier: bad operands are refused by name") {
   CHECK_ERROR(rfft(arange(graph, 4)), "rfft:", "i64");
   CHECK_ERROR(rfft(x, {.length = 0}), "rfft:", "not 0");
   CHECK_ERROR(irfft(x), "irfft:", "[..., bins, 2]", "[2, 3]");
-  CHECK_ERROR(irfft(graph.zeros({1, 2})), "irfft:", "not 0");
+  CHECK_ERROR(irfft(graph.zeros({1, 2})), "irfft:", "give the length");
+  CHECK_ERROR(istft(graph.zeros({4, 5, 2}), 8), "istft:", "[..., 5, frames, 2]");
   CHECK_ERROR(stft(x, 8), "stft:", "too short");
   CHECK_ERROR(stft(x, 2, {.hop = 0}), "stft:", "hop");
   CHECK_ERROR(stft(x, 2, {.window = x[0]}), "stft:", "window", "[3]");

@@ -21,6 +21,7 @@ DIFFERENT_VALUES = (
     r"F.binary_cross_entropy_with_logits.* with infinities",  # PyTorch gives NaN, not infinity
     r"F.ctc_loss.*zero_infinity.* with (NaN|infinities)",  # PyTorch turns a NaN loss into 0
     r"F.grid_sample.*reflection.* with infinities",  # PyTorch weighs a cell that it skips by 0
+    r"torch.istft.* with infinities",  # the order of the sums decides between NaN and infinity
 )
 DIFFERENT_GRADIENTS = (
     r"torch.digamma.* with special values",  # PyTorch is finite at the poles

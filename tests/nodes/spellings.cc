@@ -59,6 +59,31 @@ TEST_ON_DEVICES("a parameter is an operand of arithmetic, and gets its gradient"
   CHECK(numbers(p.gradient()) == Numbers{1, 2});
 }
 
+TEST_ON_DEVICES("where keeps a number that integers or a mask cannot hold, and takes two numbers") {
+  Graph graph(exact_context(device));
+  const Expr i = arange(graph, 4);
+  CHECK(numbers(where(i > 1, i, 0.5)) == Numbers{0.5, 0.5, 2, 3});
+  CHECK(numbers(where(i > 1, 5, i > 0)) == Numbers{0, 1, 5, 5});
+  CHECK(where(i > 1, i, 7).dtype() == DType::i64);
+  CHECK(numbers(where(i > 1, 1, -1)) == Numbers{-1, -1, 1, 1});
+  CHECK(numbers(where((i > 0) & ~(i > 2), 0, 0.25)) == Numbers{0.25, 0, 0, 0.25});
+  CHECK(numbers((i < 1) | (i > 2)) == Numbers{1, 0, 0, 1});
+  CHECK_ERROR(masked_fill(i, i > 1, 0.5), "masked_fill: i64 cannot hold the number 0.5");
+  CHECK_ERROR(~i, "needs masks");
+}
+
+TEST_CASE(
+    "a gradient through singular vectors is never finite and wrong where their values are equal") {
+  for (const DType dtype : {DType::f32, DType::f64}) {
+    Graph graph(exact_context("cpu"), {.precision = dtype});
+    const Expr a = graph.input({3, 3}, {2, 3, 6, 3, -6, 2, 6, 2, -3});  // 7 times a rotation
+    const auto [u, s, vh] = svd(a);
+    const Expr loss = sum(matmul(u, vh) * graph.input({3, 3}, {1, 2, 3, 4, 5, 6, 7, 8, 10}));
+    const Numbers row = numbers(grad(loss, a)[0]);
+    CHECK((!std::isfinite(row[2]) || std::abs(row[2] - 0.243) < 1e-3));
+  }
+}
+
 TEST_ON_DEVICES("a recurrent layer takes the rows of a matrix as its sequence") {
   const Context context = exact_context(device);
   const Model model(context);

@@ -68,6 +68,10 @@ Rows algebra_rows() {
     twin("pairs(a.stft(4, return_complex=True))", {signals}, OF_X(stft(x[0], 4))),
     twin("pairs(a.stft(5, 2, 2, b, False, normalized=True, return_complex=True))", {any({9}), given({2}, {0.5, 1})},
          OF_X(stft(x[0], 5, {.hop = 2, .window = x[1], .center = false, .normalized = true}))),
+    twin("torch.istft(torch.view_as_complex(a), 4)", {any({2, 3, 4, 2})}, OF_X(istft(x[0], 4))),
+    twin("torch.istft(torch.view_as_complex(a), 5, 2, 4, b, True, True, length=6)",
+         {any({3, 3, 2}), given({4}, {0.5, 1, 0.75, 1.25})},
+         OF_X(istft(x[0], 5, {.hop = 2, .window = x[1], .normalized = true, .length = 6}))),
   };
 }
 // clang-format on

@@ -65,6 +65,9 @@ Rows spatial_rows() {
     twin("F.interpolate(a, (3, 4), mode='bicubic', antialias=True)", {any({1, 1, 8, 3})},
          OF_X(interpolate(x[0], {3, 4}, {.mode = Interpolation::cubic, .antialias = true}))),
 
+    twin("F.affine_grid(a, (len(a), 1, 3, 4))", {any({2, 2, 3})}, OF_X(affine_grid(x[0], {x[0].shape()[0], 1, 3, 4}))),
+    twin("F.affine_grid(a, (len(a), 1, 2, 2, 3), True)", {any({2, 3, 4})},
+         OF_X(affine_grid(x[0], {x[0].shape()[0], 1, 2, 2, 3}, {.align_corners = true}))),
     twin("F.grid_sample(a, b)", {any({2, 2, 3, 4}), grid}, OF_X(grid_sample(x[0], x[1]))),
     twin("F.grid_sample(a, b, 'nearest', 'border')", {any({2, 2, 3, 4}), grid},
          OF_X(grid_sample(x[0], x[1], {Interpolation::nearest, GridPadding::border}))),

@@ -41,6 +41,7 @@ class Parameter {
   void set(Operand values) const;
   // A template, so that a braced list such as {0} is never taken for a tensor.
   void set(const std::same_as<Tensor> auto& values) const { set_from(values); }
+  void set(const std::same_as<Parameter> auto& other) const { set_from(other.value()); }
   /// The same with new first values.
   void initialize(const Initializer& initializer) const;
   /// Replaces the gradient in the same way. A later backward pass adds to it.

@@ -31,4 +31,16 @@ struct StftOptions {
 /// The rfft of frames of `size` samples: [..., samples] to [..., size / 2 + 1, frames, 2].
 Expr stft(Operand signal, Integer size, const StftOptions& options = {});
 
+/// As the stft was given them.
+struct IstftOptions {
+  std::optional<Integer> hop = {};
+  std::optional<Expr> window = {};
+  bool center = true;
+  bool normalized = false;
+  std::optional<Integer> length = {};  ///< of the signal; by default as far as the frames reach
+};
+
+/// The inverse of stft. A sample that no window covers is NaN.
+Expr istft(Operand spectrogram, Integer size, const IstftOptions& options = {});
+
 }  // namespace ebb

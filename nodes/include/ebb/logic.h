@@ -35,6 +35,10 @@ Expr logical_not(Operand x);
 inline Expr operator&&(Operand a, Operand b) { return logical_and(a, b); }
 inline Expr operator||(Operand a, Operand b) { return logical_or(a, b); }
 inline Expr operator!(Operand x) { return logical_not(x); }
+// The same, for masks alone.
+Expr operator&(Operand a, Operand b);
+Expr operator|(Operand a, Operand b);
+Expr operator~(Operand x);
 Expr isnan(Operand x);
 Expr isinf(Operand x);
 Expr isfinite(Operand x);
@@ -46,9 +50,12 @@ Expr all(Operand x, const Axes& axes, const ReduceOptions& options = {});
 
 /// a where the condition holds and b elsewhere, even if the other is not finite there.
 Expr where(Operand condition, Operand a, Operand b);
+/// Beside a fraction integers become floats, and beside a number but 0 or 1 a mask becomes i64.
 Expr where(Operand condition, Operand a, long double b);
 Expr where(Operand condition, long double a, Operand b);
-/// `value` where the mask holds, and x elsewhere.
+/// Two numbers give floats, of the type of a quotient of integers.
+Expr where(Operand condition, double a, double b);
+/// `value` where the mask holds, and x elsewhere. The type of x must hold it.
 Expr masked_fill(Operand x, Operand mask, long double value);
 
 /// Either bound may be {}. Integers need whole bounds. At a bound the gradient still flows.

@@ -84,4 +84,12 @@ struct GridSampleOptions {
 /// volumes go likewise, with 1 and 3 coordinates.
 Expr grid_sample(Operand x, Operand grid, const GridSampleOptions& options = {});
 
+struct AffineGridOptions {
+  bool align_corners = false;  ///< as grid_sample will be given it
+};
+
+/// The grid with which grid_sample gives images of the shape `size`, each moved by its matrix of
+/// theta [batch, 2, 3]. For volumes that is [batch, 3, 4].
+Expr affine_grid(Operand theta, const Shape& size, const AffineGridOptions& options = {});
+
 }  // namespace ebb

@@ -2,19 +2,33 @@
 #pragma once
 
 #include <ebb/custom_op.h>
+#include <ebb/error.h>
 #include <ebb/optimizer.h>
 
 #include <functional>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace ebb {
 
+/// The arrays that a rule has named in its `state`, in that order.
+template <class T>
+struct RuleState : std::vector<T> {
+  using std::vector<T>::vector;
+  T& operator[](std::size_t index) { return const_cast<T&>(std::as_const(*this)[index]); }
+  const T& operator[](std::size_t index) const {
+    if (index < this->size()) return this->data()[index];
+    throw Error("an update rule uses state[" + std::to_string(index) + "], but its `state` names " +
+                std::to_string(this->size()) + " arrays");
+  }
+};
+
 /// One element of a parameter in a step. Assign its new `value` and `state`.
 struct ElementUpdate {
   Real value;
-  Real gradient;            ///< after the step's factor and clipping
-  std::vector<Real> state;  ///< zeros before the parameter's first step
+  Real gradient;          ///< after the step's factor and clipping
+  RuleState<Real> state;  ///< zeros before the parameter's first step
   /// With the schedule and the parameter's group applied. What follows from numbers and these three
   /// alone is computed once for each parameter, in f64.
   Real learning_rate, weight_decay;
@@ -39,8 +53,8 @@ Optimizer elementwise_optimizer(const Scope& scope, const ElementwiseRule& rule)
 struct ParameterUpdate {
   Parameter parameter;
   Expr value;
-  Expr gradient;            ///< after the step's factor and clipping
-  std::vector<Expr> state;  ///< zeros before the parameter's first step
+  Expr gradient;          ///< after the step's factor and clipping
+  RuleState<Expr> state;  ///< zeros before the parameter's first step
   /// With the schedule and the parameter's group applied.
   double learning_rate = 0, weight_decay = 0;
   std::int64_t step = 1;  ///< the parameter's own, from 1

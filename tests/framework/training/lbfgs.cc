@@ -71,6 +71,19 @@ TEST_EVERYWHERE("L-BFGS resumes from a checkpoint with the same bits") {
   CHECK(train(true) == unbroken);
 }
 
+TEST_CASE("L-BFGS takes the same step if its function calls backward, as PyTorch's does") {
+  const Context context = exact_context("cpu");
+  const Model model(context, {.dtype = DType::f64});
+  const Parameter p = model.add("p", {1}, init::constant(1));
+  Graph graph(context);
+  LBFGS(model, {.learning_rate = 0.1, .max_iterations = 1}).minimize([&] {
+    Expr loss = 0.1 * sum(square(graph.parameter(p)));
+    graph.backward(loss);
+    return loss;
+  });
+  check_close(numbers(p.value()), {0.98}, 1e-12);
+}
+
 TEST_CASE("L-BFGS goes on after a loss that throws, and after a parameter is frozen") {
   Waves waves("cpu", {{2, 2}, {2}});
   const Numbers start = numbers(waves.weights());

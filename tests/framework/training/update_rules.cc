@@ -186,4 +186,12 @@ TEST_CASE("rules and options that make no sense are refused") {
   CHECK_ERROR(Muon(model, {.adamw_parameters = other.model.parameters()}), "\"w0\"", "not one of");
 }
 
+TEST_CASE("a rule that uses state which it has not named is refused") {
+  for (const OptimizerCase& rule : both_kinds({}, [](auto& p) { p.value -= p.state[0]; })) {
+    Waves waves("cpu", {{2}});
+    CHECK_ERROR(rule.make(waves.model).minimize(sum(waves.weights())), "state[0]",
+                "names 0 arrays");
+  }
+}
+
 }  // namespace ebb::test
