@@ -1,9 +1,8 @@
-// Ops whose shapes depend on values. They read a mask, and make inputs of what they find in it.
+// Ops whose shapes depend on values. They read how many elements of a mask are true.
+#include <ebb/functions.h>
 #include <ebb/gather.h>
 #include <ebb/sorting.h>
 #include <ebb/statistics.h>
-
-#include <algorithm>
 
 #include "nodes/rules/composing.h"
 
@@ -13,48 +12,44 @@ using namespace detail;
 
 namespace {
 
-/// In row-major order.
-std::vector<std::int64_t> true_positions(const Expr& mask, Location where) {
-  const std::vector<std::uint8_t> bytes = mask.to_vector<std::uint8_t>(where);
-  // With one to spare, so that the loop needs no branch.
-  std::vector<std::int64_t> found(1 + bytes.size() - std::ranges::count(bytes, 0));
-  for (std::size_t i = 0, count = 0; i < bytes.size(); ++i) {
-    found[count] = static_cast<std::int64_t>(i);
-    count += bytes[i] != 0 ? 1 : 0;
-  }
-  found.pop_back();
-  return found;
-}
+struct Found {
+  Expr positions;  ///< i64, of the true elements
+  Expr ranks;      ///< in floats: for each element, how many up to and with it are true, less 1
+};
 
-Expr integers_beside(const Operand& x, const Shape& shape,
-                     const std::vector<std::int64_t>& values) {
-  return recorder_of(x, "input").input({shape, DType::i64, type_of(x).device}, values, x.where);
+/// `mask` is a vector. It is kept, so that the results outlast an update as a value that was read.
+Found find_true(const Operand& mask, const char* action) {
+  recorder_of(mask, action).keep(handle_of(mask).index, mask.where);
+  const std::int64_t size = type_of(mask).shape[0];
+  const std::int64_t count = sum(mask).to_vector<std::int64_t>(mask.where)[0];
+  const Tape::Site site(mask, action);
+  const DType real = size < 1 << 24 ? DType::f32 : DType::f64;
+  const Expr ranks = cumsum(cast(mask, real), 0) - 1;
+  const Expr places = cast(where(mask, ranks, -1), DType::i64);
+  return {cast(put(positions(mask, size, real), 0, places, count), DType::i64), ranks};
 }
 
 }  // namespace
 
-Expr nonzero(Operand x) try {
+Expr nonzero(Operand x) {
   recorder_of(x, "nonzero").require_outside_cell("nonzero", x.where);
   const Shape shape = type_of(x).shape;
-  const std::vector<std::int64_t> found = true_positions(cast(x, DType::boolean), x.where);
-  std::vector<std::int64_t> coordinates;
-  coordinates.reserve(found.size() * shape.rank());
-  std::array<std::int64_t, max_rank> at{};
-  const int last = shape.rank() - 1;
-  for (std::size_t i = 0; last >= 0 && i < found.size(); ++i) {
-    at[last] += found[i] - (i > 0 ? found[i - 1] : 0);
-    for (int axis = last; axis > 0 && at[axis] >= shape[axis]; --axis) {
-      at[axis - 1] += at[axis] / shape[axis];
-      at[axis] %= shape[axis];
-    }
-    for (int axis = 0; axis <= last; ++axis) coordinates.push_back(at[axis]);
+  const Operand mask(flatten({cast(x, DType::boolean), x.where}), x.where);
+  Expr rest = find_true(mask, "nonzero").positions;
+  const Tape::Site site(x, "nonzero");
+  if (shape.rank() == 0 || type_of(rest).shape[0] == 0)
+    return constant_for(rest, 0, {type_of(rest).shape[0], shape.rank()});
+  std::vector<Expr> coordinates(shape.rank());
+  for (int axis = shape.rank() - 1; axis > 0; --axis) {
+    const Expr outer = floor_divide(rest, shape[axis]);
+    coordinates[axis] = rest - outer * shape[axis];
+    rest = outer;
   }
-  return integers_beside(x, {found.size(), shape.rank()}, coordinates);
-} catch (const std::bad_alloc&) {
-  throw OutOfMemory("nonzero");
+  coordinates[0] = rest;
+  return stack(coordinates, 1);
 }
 
-Unique unique(Operand x) try {
+Unique unique(Operand x) {
   recorder_of(x, "unique").require_outside_cell("unique", x.where);
   const Shape shape = type_of(x).shape;
   const std::int64_t size = shape.size();
@@ -62,20 +57,13 @@ Unique unique(Operand x) try {
   const auto [values, order] = sort(placed(flatten(x)));
   if (size == 0) return {values, reshape(placed(order), shape), order};
   const Expr changes = slice(placed(values), 0, 1, size) != slice(placed(values), 0, 0, size - 1);
-  std::vector<std::int64_t> starts = true_positions(changes, x.where);
-  for (std::int64_t& start : starts) ++start;
-  starts.insert(starts.begin(), 0);
-  std::vector<std::int64_t> counts(starts.size());
-  for (std::size_t i = 0; i < starts.size(); ++i)
-    counts[i] = (i + 1 < starts.size() ? starts[i + 1] : size) - starts[i];
-
+  const auto [starts, ranks] =
+      find_true(placed(pad_axis(changes, 0, 1, 0, constant_for(changes, 1))), "unique");
   const Tape::Site site(x, "unique");
-  const Expr ranks = cumsum(cast(pad_axis(changes, 0, 1, 0), DType::f64), 0);
-  return {take(values, 0, integers_beside(x, {starts.size()}, starts)),
-          reshape(cast(put(ranks, 0, order, size), DType::i64), shape),
-          integers_beside(x, {counts.size()}, counts)};
-} catch (const std::bad_alloc&) {
-  throw OutOfMemory("unique");
+  const Expr ends = pad_axis(pad_axis(starts, 0, -1, 0), 0, 0, 1,
+                             constant_for(starts, static_cast<double>(size)));
+  return {take(values, 0, starts), reshape(cast(put(ranks, 0, order, size), DType::i64), shape),
+          ends - starts};
 }
 
 }  // namespace ebb

@@ -164,6 +164,17 @@ TEST_ON_DEVICES("a scattered product is right at zeros and infinities, which sta
   CHECK(numbers(index_select(grad(y[2], source), 0, {2, 5, 6})) == Numbers{0, 30, 0});
 }
 
+TEST_ON_DEVICES("running totals, nonzero and unique are right along a vector of many segments") {
+  Graph graph(exact_context(device));
+  constexpr int size = 300'001;
+  const Expr places = arange(graph, size), thirds = remainder(places, 3) == 1;
+  CHECK(all(cumsum(thirds, 0) == floor_divide(places + 2, 3)).item() == 1);
+  CHECK(all(flatten(nonzero(thirds)) == 3 * arange(graph, size / 3) + 1).item() == 1);
+  CHECK(numbers(unique(remainder(places, 3)).counts) == Numbers{100'001, 100'000, 100'000});
+  const Expr x = graph.zeros({size}) + 1;
+  CHECK(all(grad(sum(cumprod(x, 0)), x) == cast(size - places, DType::f32)).item() == 1);
+}
+
 TEST_ON_DEVICES("nonzero and unique read their operand, which a cell cannot") {
   Graph graph(exact_context(device));
   const Expr x = graph.input({2, 1, 4}, {0, 5, 0, -1, 0, 0, 5, not_a_number});

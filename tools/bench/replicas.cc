@@ -56,7 +56,7 @@ void time_replica(const Workload& workload, const ebb::Replica& replica,
   if (options.threads == 0) options.threads = 1;
   std::optional<Trainer> alone;
   try {
-    if (replica.rank() == 0) alone.emplace(workload, ebb::Context(options)).time(1, true);
+    if (replica.rank() == 0) alone.emplace(workload, ebb::Context(options)).time(2, true);
   } catch (const ebb::Error& error) {
     fmt::print(stderr, "The plain loop fails: {}\n", error.what());
     alone.reset();

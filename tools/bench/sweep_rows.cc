@@ -94,6 +94,7 @@ Rows reduction_rows(const SweepSizes& s) {
     {"(a > 3).any(1)", {a}, OF_X(ebb::any(x[0] > 3, 1))},
     {"F.normalize(a)", {a}, OF_X(normalize(x[0]))},
     {"F.cosine_similarity(a, b)", {a, a}, OF_X(cosine_similarity(x[0], x[1]))},
+    {"a.flatten().cumsum(0)", {a}, OF_X(cumsum(flatten(x[0]), 0))},
     {"a.cumsum(0)", {a}, OF_X(cumsum(x[0], 0))},
     {"a.cumsum(1)", {a}, OF_X(cumsum(x[0], 1))},
     {"(a + 0.55).cumprod(0)", {p}, OF_X(cumprod(x[0] + 0.55, 0))},
