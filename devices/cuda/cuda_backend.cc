@@ -78,7 +78,7 @@ class CudaBackend final : public Backend {
     const Use use(*this);
     stream_.synchronize();
   }
-  void spoil(std::string reason) override { stream_.spoil(std::move(reason)); }
+  void spoil(const std::string& reason) override { stream_.spoil(reason); }
   std::unique_ptr<Fence> make_fence() override { return stream_.make_fence(); }
   void run_selected(const std::function<void()>& work) override {
     const ContextScope scope(stream_.context());

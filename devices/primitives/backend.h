@@ -149,7 +149,7 @@ class Backend {
   virtual void synchronize() = 0;
   /// Says that work in the queue will leave wrong values, so that every wait that ends from now on
   /// throws `reason`. It calls nothing of the driver's, and takes no lock. The first reason stays.
-  virtual void spoil(std::string /*reason*/) {}
+  virtual void spoil(const std::string& /*reason*/) {}
   /// Null if the device does all work before the call that gives it returns.
   virtual std::unique_ptr<Fence> make_fence() { return nullptr; }
   /// Calls a user's `work` with the device selected and no lock held, waits for what it left in the

@@ -132,7 +132,8 @@ void ReplicaGatherer::list_events(std::size_t launches) {
       events_.push_back({stay.first, Action::await, i});
     }
   }
-  std::ranges::sort(events_);
+  std::ranges::sort(events_, {},
+                    [](const Event& one) { return std::tie(one.time, one.action, one.stay); });
   own_.clear();
   section_ends_.clear();
   for (const auto [time, action, stay] : events_) {

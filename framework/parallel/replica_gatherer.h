@@ -52,7 +52,6 @@ class ReplicaGatherer final : public ShardGatherer, public ShardServer {
     std::size_t time;
     Action action;
     std::size_t stay;
-    auto operator<=>(const Event&) const = default;
   };
   /// A base that stands for part of one of the window's arrays.
   struct Part {

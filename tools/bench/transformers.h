@@ -7,7 +7,7 @@ namespace bench {
 
 Loss gpt2(bool full, const ebb::Context& context, const ebb::Model& model);
 Loss llama(bool full, const ebb::Context& context, const ebb::Model& model);
-Loss llama_on(const ebb::Shape& text, const ebb::Context& context, const ebb::Model& model);
+Loss llama_on(const ebb::Shape& shape, const ebb::Context& context, const ebb::Model& model);
 Loss vit(bool full, const ebb::Context& context, const ebb::Model& model);
 /// These two take 32 sentences on any device. Only with `full` are they new in each step.
 Loss masked(bool full, const ebb::Context& context, const ebb::Model& model);

@@ -76,9 +76,9 @@ class Stream {
 
   std::unique_ptr<Fence> make_fence();
   /// As Backend::spoil.
-  void spoil(std::string reason) {
+  void spoil(const std::string& reason) {
     if (is_being_spoilt_.exchange(true)) return;
-    why_spoilt_ = std::move(reason);
+    why_spoilt_ = reason;
     is_spoilt_ = true;
   }
 

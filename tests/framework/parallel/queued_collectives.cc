@@ -43,7 +43,7 @@ class SimulatedQueue final : public detail::CollectiveQueue {
 
 struct WatchedGpu {
   struct Backend : SimulatedGpu {
-    void spoil(std::string reason) override { spoilt.set_value(reason); }
+    void spoil(const std::string& reason) override { spoilt.set_value(reason); }
     std::promise<std::string> spoilt;
   };
   std::unique_ptr<Backend> owned = std::make_unique<Backend>();
