@@ -19,6 +19,8 @@ struct Cublas : LateLibrary {
   EBB_LATE_FUNCTION(destroy, cublasDestroy_v2);
   EBB_LATE_FUNCTION(set_stream, cublasSetStream_v2);
   EBB_LATE_FUNCTION(set_workspace, cublasSetWorkspace_v2);
+  EBB_LATE_FUNCTION(strsv, cublasStrsv_v2);
+  EBB_LATE_FUNCTION(dtrsv, cublasDtrsv_v2);
   EBB_LATE_FUNCTION(strsm, cublasStrsm_v2);
   EBB_LATE_FUNCTION(dtrsm, cublasDtrsm_v2);
   EBB_LATE_FUNCTION(strsm_batched, cublasStrsmBatched);
@@ -205,6 +207,12 @@ std::unique_ptr<Kernel> Solvers::substitute(const TriangularSolve& shape) {
           xs(workspace), k, static_cast<int>(shape.batch));
     }
     for (std::int64_t item = 0; item < shape.batch; ++item) {
+      if (k == 1) {
+        of_type<T>(library.strsv, library.dtrsv)(
+            blas(workspace), half, shape.transposed ? CUBLAS_OP_N : CUBLAS_OP_T, diagonal, n,
+            nth<T>(operands[0], item, of_a), n, nth<T>(operands[2], item, of_x), 1);
+        continue;
+      }
       of_type<T>(library.strsm, library.dtrsm)(
           blas(workspace), CUBLAS_SIDE_RIGHT, half, turn, diagonal, k, n, &one,
           nth<T>(operands[0], item, of_a), n, nth<T>(operands[2], item, of_x), k);
