@@ -1,5 +1,6 @@
 // Sampling at the points of a grid: each is a weighted sum of the cells around it.
 #include <ebb/functions.h>
+#include <ebb/rearranging.h>
 #include <ebb/spatial.h>
 
 #include "nodes/rules/composing.h"
