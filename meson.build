@@ -38,7 +38,7 @@ ebb_headers = declare_dependency(
   include_directories: [devices_include, framework_include, nodes_include])
 list_exports = [find_program('packaging/list_exports.py'), '@OUTPUT@', '@INPUT@']
 exports_map = custom_target(input: ebb_parts, output: 'exports.map', command: list_exports)
-symbolic = compiler.get_supported_link_arguments('-Wl,-Bsymbolic-functions')
+symbolic = compiler.get_supported_link_arguments('-Wl,-Bsymbolic-functions', '-Wl,--gc-sections')
 # Option structs grow from one minor version to the next, so the soname has both numbers.
 soversion = '@0@.@1@'.format(version_numbers[0], version_numbers[1])
 

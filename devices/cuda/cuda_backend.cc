@@ -2,6 +2,7 @@
 #include <optional>
 
 #include "devices/base/forks.h"
+#include "devices/cuda/codegen/chains.h"
 #include "devices/cuda/codegen/generated_kernels.h"
 #include "devices/cuda/codegen/row_source.h"
 #include "devices/cuda/cublas/products.h"
@@ -129,6 +130,11 @@ class CudaBackend final : public Backend {
     refuse_forked_child();
     return make_loop_kernel(*this, stream_, parts_->queue, loop, scratch, deterministic_);
   }
+  std::size_t chain_length(const Chain& chain) override { return parts_->chains.length_of(chain); }
+  std::unique_ptr<Kernel> prepare_chain(const Chain& chain, const Scratch& scratch) override {
+    refuse_forked_child();
+    return parts_->chains.prepare(*this, chain, scratch);
+  }
   void* native_stream() override { return stream_.get(); }
   bool can_capture() const override { return true; }
   std::unique_ptr<Replay> capture(const std::function<void()>& work) override {
@@ -160,6 +166,7 @@ class CudaBackend final : public Backend {
     Parts(Stream& stream, const BackendOptions& options)
         : memory(stream),
           queue(make_compile_queue(stream, options)),
+          chains(stream, queue, options.deterministic),
           products(stream, options),
           engines(stream),
           convolutions(stream, engines, options),
@@ -169,6 +176,7 @@ class CudaBackend final : public Backend {
           transforms(stream) {}
     VirtualMemory memory;
     CompileQueue queue;
+    Chains chains;
     Products products;
     CudnnEngines engines;
     Convolutions convolutions;

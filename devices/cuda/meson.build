@@ -8,10 +8,18 @@ foreach header : [
   'base/host_device.h',
   'base/philox.h',
   'base/scalar_types.h',
+  'cuda/codegen/chain.cuh',
   'cuda/codegen/loop.cuh',
+  'cuda/codegen/narrow_chain.cuh',
   'cuda/codegen/row_walk.cuh',
+  'cuda/codegen/token_chain.cuh',
+  'cuda/codegen/wide_chain.cuh',
+  'cuda/codegen/wide_tile.h',
   'cuda/kernels/block_reduction.cuh',
+  'cuda/kernels/coded.cuh',
   'cuda/kernels/scalar.cuh',
+  'cuda/kernels/tensor_cores.cuh',
+  'primitives/coding.h',
   'primitives/opcodes.h',
 ]
   header_names += f'"devices/@header@"'
@@ -22,10 +30,14 @@ configure_file(input: 'kernel_headers.h.in', output: 'kernel_headers.h',
 
 # The logic that needs no CUDA header, so that it is built and tested everywhere.
 cuda_logic = static_library('ebb_cuda_logic',
+  'codegen/chain_writer.cc',
   'codegen/kernel_source.cc',
   'codegen/loop_source.cc',
+  'codegen/narrow_chain.cc',
   'codegen/row_layout.cc',
   'codegen/row_source.cc',
+  'codegen/token_chain.cc',
+  'codegen/wide_chain.cc',
   'runtime/geometry.cc',
   dependencies: devices,
   gnu_symbol_visibility: 'hidden',
@@ -128,8 +140,12 @@ cuda_compiler = static_library('ebb_cuda_compiler', 'codegen/runtime_compiler.cc
   gnu_symbol_visibility: 'hidden',
   pic: true)
 
+cuda_compiler_alone = [declare_dependency(
+  objects: cuda_compiler.extract_all_objects(recursive: false), dependencies: nvidia['nvrtc'])]
+
 cuda_modules += shared_module('ebb-cuda',
   'codegen/binaries.cc',
+  'codegen/chains.cc',
   'codegen/fused_programs.cc',
   'codegen/loops.cc',
   'cublas/products.cc',

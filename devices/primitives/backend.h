@@ -10,6 +10,7 @@
 #include <string>
 #include <vector>
 
+#include "devices/primitives/chain.h"
 #include "devices/primitives/loop.h"
 #include "devices/primitives/phases.h"
 #include "devices/primitives/primitives.h"
@@ -177,6 +178,12 @@ class Backend {
   virtual std::unique_ptr<Kernel> prepare(const Primitive& primitive, const Scratch& scratch) = 0;
   /// A kernel for a whole loop, or null if the device has nothing better than stepwise_loop().
   virtual std::unique_ptr<Kernel> prepare_loop(const Loop& /*loop*/, const Scratch& /*scratch*/) {
+    return nullptr;
+  }
+  /// How many of the chain's first statements it runs as one kernel, whichever values are kept.
+  virtual std::size_t chain_length(const Chain& /*chain*/) { return 0; }
+  /// For a chain of that length.
+  virtual std::unique_ptr<Kernel> prepare_chain(const Chain& /*chain*/, const Scratch& /*scratch*/) {
     return nullptr;
   }
   /// The queue to which a user's kernel adds its work: a cudaStream_t, or null on a CPU. Ask within

@@ -5,7 +5,9 @@
 // to a multiple of 4 bytes. A weight is (code - 2^(bits - 1)) * scale. Files hold the same bytes.
 #pragma once
 
+#ifndef __CUDACC_RTC__
 #include <ebb/dtype.h>
+#endif
 
 #include "devices/base/half.h"
 
@@ -14,11 +16,15 @@ namespace ebb::detail {
 enum class Coding : std::uint8_t { bf16, f16, q8, q4 };
 
 inline constexpr int coded_block = 32;
+/// A GPU's thread takes so many neighbouring weights at a time.
+inline constexpr int coded_run = 8;
 
+#ifndef __CUDACC_RTC__
 /// For a 16-bit type.
 constexpr Coding coding_of(DType dtype) {
   return dtype == DType::bf16 ? Coding::bf16 : Coding::f16;
 }
+#endif
 EBB_HOST_DEVICE constexpr int bits_of(Coding coding) {
   return coding == Coding::q4 ? 4 : coding == Coding::q8 ? 8 : 16;
 }

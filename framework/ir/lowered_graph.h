@@ -90,6 +90,7 @@ struct Step {
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
   std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
+  std::uint32_t chain = 0;  ///< the same for a chain
   std::uint32_t node = 0;  ///< of the batched graph; for a fused program, the last of them
 };
 
@@ -123,6 +124,7 @@ struct LoweredGraph {
   List<KernelMaker> kernel_makers;
   List<BufferId> targets;
   List<LoweredLoop> loops;
+  List<std::int64_t> chain_rows;  ///< Chain::rows of each
   /// Until then, a step outside any loop may read through a table what a later step writes.
   bool has_formed_loops = false;
   /// Empty until legalize(). From then on, each call is one that its device runs.
@@ -169,12 +171,14 @@ struct LoweredGraph {
       for (const BufferId target : targets_of(input.view.buffer)) visit(target);
     }
   }
-  /// Calls `visit` with the steps of each launch: one step, or all those of a loop.
+  /// Calls `visit` with the steps of each launch: one step, or all those of a loop or a chain.
   template <class Visit>
   void for_each_launch(const Visit& visit) const {
     for (auto first = steps.begin(), end = first; first != steps.end(); first = end) {
       ++end;
-      while (first->loop != 0 && end != steps.end() && end->loop == first->loop) ++end;
+      while (first->loop + first->chain != 0 && end != steps.end() && end->loop == first->loop &&
+             end->chain == first->chain)
+        ++end;
       visit(std::span(first, end));
     }
   }

@@ -68,6 +68,9 @@ void merge_siblings(LoweredGraph& lowered);
 /// Drops a few large, cheap values while memory is at its peak, and computes them again afterwards.
 void rematerialize(LoweredGraph& lowered);
 
+/// Marks the runs of steps that a device does as one kernel, and moves others from between them.
+void form_chains(LoweredGraph& lowered, std::span<const Device> devices);
+
 /// The memory that a plan needs on one device.
 struct Footprint {
   std::size_t tables = 0;  ///< bytes at the start of the frame

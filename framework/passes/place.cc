@@ -75,10 +75,15 @@ class Placer {
     place_lasting();
     find_small_limit();
     // A loop's steps run many times, so nothing that they use dies before the last of them.
+    // Nor does what a chain is given. Its own values need memory only if its steps run in turn.
     lowered_.for_each_launch([&](std::span<const Step> steps) {
       free_small_before(steps[0]);
+      launch_ = steps.data();
       for (const Step& step : steps) {
         for (const StepOperand& output : lowered_.outputs(step)) start_life(step, output.view);
+        for_each_use(step, [&](BufferId buffer) {
+          if (reuse_ && step.chain != 0 && is_from_launch(buffer)) end_life(step, buffer);
+        });
       }
       if (!reuse_) return;
       for (const Step& step : steps) {
@@ -97,6 +102,10 @@ class Placer {
   }
 
   const Step* last_use(BufferId buffer) const { return &lowered_.steps[lives_[buffer].last]; }
+
+  bool is_from_launch(BufferId buffer) const {
+    return &lowered_.steps[lives_[buffer].first] >= launch_;
+  }
 
   /// Tables and results, which last for the whole run.
   void place_lasting() {
@@ -174,6 +183,7 @@ class Placer {
     for (const StepOperand& operand : lowered_.inputs(step)) {
       const View& input = operand.view;
       if (input.access != Access::direct || !live_[input.buffer] ||
+          (step.chain != 0 && !is_from_launch(input.buffer)) ||
           last_use(input.buffer) != &step || input.dtype != output.dtype ||
           input.strides != output.strides || input.offset != output.offset ||
           lowered_.buffers[input.buffer].bytes != lowered_.buffers[output.buffer].bytes) {
@@ -199,6 +209,7 @@ class Placer {
 
   const LoweredGraph& lowered_;
   bool reuse_;
+  const Step* launch_ = nullptr;  ///< the first step of the one being placed
   Placement placement_;
   List<Frame> frames_, small_frames_;
   List<std::size_t> small_sizes_;

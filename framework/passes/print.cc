@@ -129,8 +129,9 @@ std::string Printer::steps() const {
     const std::uint32_t loop = launch[0].loop;
     if (loop != 0)
       text += fmt::format("loop of {} levels:\n", lowered.loops[loop - 1].levels.size());
+    if (launch[0].chain != 0) text += "chain:\n";
     for (const Step& one : launch) {
-      text += (loop != 0 ? "  " : "") + step(one) + (comment ? comment(one) : "") + '\n';
+      text += (loop + one.chain != 0 ? "  " : "") + step(one) + (comment ? comment(one) : "") + '\n';
     }
   });
   return text;

@@ -209,25 +209,40 @@ class PlacementVerifier : Reporter {
     for (BufferId id = 0; id < owners_.size(); ++id) {
       if (lowered_.buffers[id].kind != Storage::Kind::temporary) occupy(id);
     }
-    // A loop runs its steps many times, so each may follow the writes of all.
     lowered_.for_each_launch([&](std::span<const Step> steps) {
-      for (const Step& step : steps) {
-        step_ = &step;
-        for (const StepOperand& output : lowered_.outputs(step)) occupy(output.view.buffer);
-      }
-      for (const Step& step : steps) {
-        step_ = &step;
-        for (const StepOperand& operand : lowered_.operands_of(step)) {
-          if (!is_read_in_place(step, operand.view)) check_intact(operand.view.buffer);
-          for (const BufferId target : lowered_.targets_of(operand.view.buffer))
-            check_intact(target);
-        }
-      }
+      steps[0].chain != 0 ? check_chain(steps) : check_together(steps);
     });
   }
 
  private:
   using Spot = std::tuple<DeviceId, bool, std::size_t>;  ///< among the results or not; offset
+
+  /// A loop runs its steps many times, so each may follow the writes of all.
+  void check_together(std::span<const Step> steps) {
+    for (const Step& step : steps) {
+      step_ = &step;
+      for (const StepOperand& output : lowered_.outputs(step)) occupy(output.view.buffer);
+    }
+    for (const Step& step : steps) {
+      step_ = &step;
+      for (const StepOperand& operand : lowered_.operands_of(step)) {
+        if (!is_read_in_place(step, operand.view)) check_intact(operand.view.buffer);
+        for (const BufferId target : lowered_.targets_of(operand.view.buffer)) check_intact(target);
+      }
+    }
+  }
+
+  /// Its steps may run in turn, or as one kernel that reads what it is given to the last.
+  void check_chain(std::span<const Step> steps) {
+    List<BufferId> given;
+    for (const Step& step : steps) {
+      lowered_.for_each_read(step, [&](BufferId id) {
+        if (owners_[id] != View::no_buffer) given.push_back(id);
+      });
+    }
+    for (const Step& step : steps) check_together({&step, 1});
+    for (const BufferId id : given) check_intact(id);
+  }
 
   /// On a buffer's first write: it displaces all that it overlaps.
   void occupy(BufferId id) {

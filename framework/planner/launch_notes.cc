@@ -74,7 +74,7 @@ class Annotator {
   std::vector<LaunchNote> run() {
     std::vector<LaunchNote> notes;
     lowered_.for_each_launch([&](std::span<const Step> steps) {
-      notes.push_back({steps[0].loop != 0 ? describe_loop(steps) : describe(steps[0]),
+      notes.push_back({steps[0].loop != 0 ? describe_loop(steps) : describe(steps),
                        connect(steps, notes.size())});
     });
     return notes;
@@ -108,23 +108,29 @@ class Annotator {
     return work;
   }
 
-  /// A loop takes its op and line from the statement with most arithmetic.
-  Work describe_loop(std::span<const Step> steps) const {
-    Work loop = describe(steps[0]);
-    double bytes = 0, flops = 0;
-    for (const Step& step : steps) {
+  /// Several steps take their op and line from the one with most arithmetic.
+  Work describe(std::span<const Step> steps) const {
+    Work all = describe(steps[0]);
+    double bytes = all.bytes, flops = all.flops;
+    for (const Step& step : steps.subspan(1)) {
       const Work statement = describe(step);
       bytes += statement.bytes;
       flops += statement.flops;
-      if (statement.flops > loop.flops) loop = statement;
+      if (statement.flops > all.flops) all = statement;
     }
+    if (steps[0].chain != 0) all.kernel = fmt::format("chain of {}", steps.size());
+    all.bytes = bytes;
+    all.flops = flops;
+    return all;
+  }
+
+  Work describe_loop(std::span<const Step> steps) const {
+    Work loop = describe(steps);
     std::int64_t rows = 0;
     const List<Loop::Level>& levels = lowered_.loops[steps[0].loop - 1].levels;
     for (const Loop::Level& level : levels) rows += level.count;
     loop.kernel = "loop";
     loop.shapes = fmt::format("{} calls in {} levels", rows, levels.size());
-    loop.bytes = bytes;
-    loop.flops = flops;
     return loop;
   }
 

@@ -3,6 +3,8 @@
 
 #include <algorithm>
 
+#include "framework/passes/chain_members.h"
+
 namespace ebb::detail {
 namespace {
 
@@ -61,7 +63,7 @@ class Launcher {
     }
   }
 
-  /// For one step, or all those of a loop.
+  /// For one step, or all those of a loop or a chain.
   void add_launch(std::span<const Step> steps) {
     const Step& first = steps[0];
     Launch launch;
@@ -81,25 +83,27 @@ class Launcher {
       launch.kernel = prepare(steps, std::span(plan_.addresses).subspan(launch.first_address));
       std::size_t& workspace = plan_.devices[first.device].workspace;
       workspace = std::max(workspace, launch.kernel->workspace_bytes());
-      if (options_.may_overlap) list_uses(first, launch);
+      if (options_.may_overlap) list_uses(steps, launch);
     }
     plan_.launches.push_back(std::move(launch));
   }
 
   /// Lists the memory that a launch touches, so that independent ones can overlap. Some may not: a
   /// loop may need the whole device, and a user's kernel or a table may reach anywhere.
-  void list_uses(const Step& step, Launch& launch) {
-    const std::span<const StepOperand> operands = lowered_.operands_of(step);
+  void list_uses(std::span<const Step> steps, Launch& launch) {
     const auto has_table = [](const StepOperand& one) { return one.view.access == Access::table; };
-    if (step.loop != 0 || step.kind == Step::Kind::custom ||
-        std::ranges::any_of(operands, has_table)) {
+    if (steps[0].loop != 0 || steps[0].kind == Step::Kind::custom ||
+        std::ranges::any_of(lowered_.operands_of(steps[0]), has_table)) {
       return;
     }
     launch.first_use = static_cast<std::uint32_t>(plan_.uses.size());
-    for (; launch.uses < operands.size(); ++launch.uses) {
-      const BufferId buffer = operands[launch.uses].view.buffer;
-      plan_.uses.push_back({address_of(lowered_, placement_, {buffer}),
-                            lowered_.buffers[buffer].bytes, launch.uses >= step.inputs});
+    for (const Step& step : steps) {
+      const std::span<const StepOperand> operands = lowered_.operands_of(step);
+      for (std::size_t i = 0; i < operands.size(); ++i, ++launch.uses) {
+        const BufferId buffer = operands[i].view.buffer;
+        plan_.uses.push_back({address_of(lowered_, placement_, {buffer}),
+                              lowered_.buffers[buffer].bytes, i >= step.inputs});
+      }
     }
   }
 
@@ -131,6 +135,7 @@ class Launcher {
           {plan_.launches.size(), lowered_.loops[step.loop - 1].feedback, to_loop(steps)});
       return prepare_loop(backend, loops.back().loop, borrow);
     }
+    if (step.chain != 0) return backend.prepare_chain(chain_of(steps, addresses), borrow);
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call) {
       goes_backwards(step, false);
@@ -150,6 +155,25 @@ class Launcher {
     };
     if (std::ranges::none_of(lowered_.operands_of(step), is_large)) return false;
     return went_backwards_ = can_turn && !went_backwards_;
+  }
+
+  Chain chain_of(std::span<const Step> steps, std::span<const Address> addresses) {
+    if (lives_.empty()) lives_ = lowered_.find_lifetimes();
+    const auto is_kept = [&](BufferId buffer) {
+      return lowered_.buffers[buffer].kind != Storage::Kind::temporary ||
+             &lowered_.steps[lives_[buffer].last] > &steps.back();
+    };
+    Chain chain = to_chain(lowered_, steps, lowered_.chain_rows[steps[0].chain - 1], is_kept);
+    for (std::size_t i = 0; i < steps.size(); ++i) {
+      auto* program = std::get_if<Program>(&chain.statements[i].primitive);
+      const bool backwards = goes_backwards(steps[i], program != nullptr);
+      if (program != nullptr) {
+        program->backwards = backwards;
+        note_overwrites(*program, addresses);
+      }
+      addresses = addresses.subspan(chain.statements[i].links.size());
+    }
+    return chain;
   }
 
   Loop to_loop(std::span<const Step> steps) const {
@@ -186,6 +210,7 @@ class Launcher {
   std::span<const Device> devices_;
   LaunchOptions options_;
   Plan& plan_;
+  List<Lifetime> lives_;  ///< once a chain needs them
   bool went_backwards_ = true;
 };
 

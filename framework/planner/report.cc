@@ -28,6 +28,7 @@ PlanCosts::PlanCosts(const BatchedGraph& batched_graph, const LoweredGraph& lowe
   const Tape& tape = *batched_graph.tape;
   const EntryId loss = batched_graph.entries.loss;
   NodeId last = no_node;
+  std::uint32_t chain = 0;
   for (const Step& step : lowered.steps) {
     const NodeId id = step.node;
     if (last == no_node || tape[id].line != tape[last].line || tape[id].file != tape[last].file ||
@@ -40,7 +41,8 @@ PlanCosts::PlanCosts(const BatchedGraph& batched_graph, const LoweredGraph& lowe
     const bool is_copy = Routes::route_of(tape, id) != nullptr;
     const Rates rates = tape.catalog().devices()[step.device].is_gpu() ? gpu_rates : cpu_rates;
     Cost& cost = costs.back();
-    const std::size_t kernels = step.loop == 0 ? 1 : 0;
+    const bool follows = step.chain != 0 && step.chain == std::exchange(chain, step.chain);
+    const std::size_t kernels = step.loop == 0 && !follows ? 1 : 0;
     cost.kernels += kernels;
     cost.bytes += bytes;
     cost.copied_bytes += is_copy && step.loop == 0 ? bytes : 0;

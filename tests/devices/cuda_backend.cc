@@ -145,24 +145,29 @@ GPU_TEST("a second device takes a tuned choice from the disk, with no timing") {
   }
 }
 
-GPU_TEST("with nothing timed, Ebb's kernel pools only what is too large for cuDNN") {
+GPU_TEST("with nothing timed, Ebb's kernel pools large images") {
   Target target("gpu:0", cuda().open(0, {.deterministic = true}));
-  const WindowAxis side{.input = 1024, .output = 512, .size = 2, .stride = 2};
-  const WindowAxis row{.input = 3, .output = 2, .size = 2};
+  const WindowAxis side{.input = 32, .output = 16, .size = 2, .stride = 2};
   for (const auto kind : {Pooling::Kind::forward, Pooling::Kind::gradient}) {
     const auto provider = [&](std::int64_t batch) -> std::string {
       return target.prepare(Pooling{kind, DType::bf16, batch, 8, {side, side}})->provider();
     };
-    CHECK(provider(255) == "cuDNN");
-    CHECK(provider(256) == "Ebb");  // 2^31 elements
-    const Pooling many{kind, DType::f32, 70000, 1, {WindowAxis{}, row}};
-    CHECK(std::string(target.prepare(many)->provider()) == "cuDNN");
+    CHECK(provider(31) == "cuDNN");
+    CHECK(provider(32) == "Ebb");  // 2^18 comparisons
   }
+}
+
+GPU_TEST("Ebb's kernel pools what cuDNN refuses") {
+  Target target = open_gpu();
+  const WindowAxis side{.input = 1024, .output = 512, .size = 2, .stride = 2};
+  const WindowAxis row{.input = 3, .output = 2, .size = 2};
+  const Pooling huge{Pooling::Kind::forward, DType::bf16, 256, 8, {side, side}};  // 2^31 elements
+  CHECK(std::string(target.backend().prepare(huge, {})->provider()) == "Ebb");
 
   // cuDNN 9.19 refuses the gradient of so many channels.
   constexpr std::int64_t channels = 1 << 24;
-  const auto kernel = target.prepare(
-      Pooling{Pooling::Kind::gradient, DType::f32, 1, channels, {WindowAxis{}, row}});
+  const auto kernel = target.backend().prepare(
+      Pooling{Pooling::Kind::gradient, DType::f32, 1, channels, {WindowAxis{}, row}}, {});
   const auto zeros = [&](std::int64_t cells) { return target.place(Bytes(cells * channels * 4)); };
   const std::vector<void*> operands{zeros(3), zeros(2), zeros(2), zeros(3)};
   CHECK_NOTHROW(run(target, *kernel, operands));

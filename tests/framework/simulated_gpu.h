@@ -86,6 +86,9 @@ class SimulatedGpu : public detail::Backend {
   std::int64_t product_granule = 1;
   int captures = 0, direct_runs = 0, runs_out_of_order = 0;
 
+ protected:
+  std::unique_ptr<detail::Backend> host_ = detail::make_cpu_backend({});
+
  private:
   static std::size_t count_operands(const detail::Primitive& primitive) {
     if (const auto* map = std::get_if<detail::Program>(&primitive)) {
@@ -174,27 +177,30 @@ class SimulatedGpu : public detail::Backend {
   std::uint64_t enter() override { return ++uses_; }
   void leave(std::uint64_t /*saved*/) noexcept override { --uses_; }
 
-  std::unique_ptr<detail::Backend> host_ = detail::make_cpu_backend({});
   Recording* recording_ = nullptr;
   std::atomic<std::thread::id> capturer_;
   std::atomic<std::uint64_t> uses_ = 0;
 };
 
+/// A context whose first device is that one.
+inline Context with_simulated(std::unique_ptr<SimulatedGpu> gpu,
+                              const std::string& memory_limit = {}) {
+  Context context({.device = "cpu", .threads = 1, .memory_limit = memory_limit, .tf32 = false});
+  // Programs cannot add devices to a context, so there is no way in but this.
+  auto& devices = const_cast<std::vector<Device>&>(context.devices());
+  devices.insert(devices.begin(),
+                 detail::PrivateAccess::make<Device>(
+                     std::make_shared<detail::DeviceState>("gpu:7", std::move(gpu), 0)));
+  return context;
+}
+
 /// On "cpu", "gpu" or "simulated", with exact f32 products.
 inline Context context_on(const std::string& device, const std::string& memory_limit = {}) {
-  const bool simulated = device == "simulated";
-  Context context({.device = simulated ? "cpu" : device,
-                   .threads = device == "gpu" ? 2 : 1,  // so that kernels compile meanwhile
-                   .memory_limit = memory_limit,
-                   .tf32 = false});
-  if (simulated) {
-    // Programs cannot add devices to a context, so there is no way in but this.
-    auto& devices = const_cast<std::vector<Device>&>(context.devices());
-    devices.insert(devices.begin(),
-                   detail::PrivateAccess::make<Device>(std::make_shared<detail::DeviceState>(
-                       "gpu:7", std::make_unique<SimulatedGpu>(), 0)));
-  }
-  return context;
+  if (device == "simulated") return with_simulated(std::make_unique<SimulatedGpu>(), memory_limit);
+  return Context({.device = device,
+                  .threads = device == "gpu" ? 2 : 1,  // so that kernels compile meanwhile
+                  .memory_limit = memory_limit,
+                  .tf32 = false});
 }
 
 }  // namespace ebb::test

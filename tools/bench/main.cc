@@ -55,6 +55,7 @@ int main(int argc, char** argv) try {
   offer("--no-check", bench::measure_unchecked, "Only times");
   offer("--first-step", bench::measure_first_step, "Only times the first step");
   offer("--profile", bench::profile, "Prints a table of kernels");
+  offer("--plan", bench::print_plan, "Prints the planner's stages");
   offer("--replicas", bench::measure_replicas, "Runs a replica on each listed device or rank");
   offer("--full-shards", bench::measure_full_shards, "The same, with full sharding");
   bool describes = false;

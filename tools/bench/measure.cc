@@ -1,6 +1,7 @@
 // Checking and timing one workload.
 #include "measure.h"
 
+#include <ebb/graphviz.h>
 #include <fmt/core.h>
 
 #include <algorithm>
@@ -71,6 +72,11 @@ class Session {
     return fmt::format(
         "{}\nPeak MB, of those reserved: values {}, gradients {}, parameters {}, scratch {}\n",
         profiler.table(60), peak(values), peak(gradients), peak(parameters), peak(scratch));
+  }
+
+  std::string plan() {
+    const ebb::Expr loss = loss_(graph_);
+    return workload_.generated_tokens == 0 ? backward_plan_to_text(loss) : plan_to_text(loss);
   }
 
   double peak_megabytes() const {
@@ -190,6 +196,10 @@ void profile(const Workload& workload, const ebb::ContextOptions& options) {
   const double each = session.time(steps);
   fmt::print("{} ({}): {} steps, of {:.3f} ms each when not profiled\n{}", workload.name,
              workload.mode, steps, each, session.profile(steps));
+}
+
+void print_plan(const Workload& workload, const ebb::ContextOptions& options) {
+  fmt::print("{}", Session(workload, options).plan());
 }
 
 void measure(const Workload& workload, const ebb::ContextOptions& options) {

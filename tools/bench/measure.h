@@ -20,4 +20,7 @@ void measure_first_step(const Workload& workload, const ebb::ContextOptions& opt
 /// Prints where the time and memory of a warm step go.
 void profile(const Workload& workload, const ebb::ContextOptions& options);
 
+/// Prints the planner's stages for a step.
+void print_plan(const Workload& workload, const ebb::ContextOptions& options);
+
 }  // namespace bench

@@ -61,6 +61,17 @@ CUfunction function_of(CompileJob& job, int shared_bytes) {
   return static_cast<Module&>(*job.binary).function(shared_bytes);
 }
 
+void launch_generated(Stream& stream, CUfunction function, unsigned blocks, dim3 block,
+                      unsigned shared_bytes, std::vector<std::uint64_t>& words) {
+  void* argument = words.data();
+  CUlaunchAttribute early{};
+  early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+  early.value.programmaticStreamSerializationAllowed = 1;
+  CUlaunchConfig configuration{blocks, 1, 1, block.x, block.y, 1, shared_bytes, stream.get(), &early, 0};
+  if (stream.launches_early()) configuration.numAttrs = 1;
+  check(driver().launch(&configuration, function, &argument, nullptr), "cuLaunchKernelEx");
+}
+
 bool is_loaded(Stream& stream, CompileJob& job, int shared_bytes) {
   const Stream::Lock lock(stream);
   return function_of(job, shared_bytes) != nullptr;

@@ -42,7 +42,7 @@ class FusedKernel final : public Kernel {
     if (CUfunction function = function_of(*job_)) {
       layout_.bind(operands, words_.data());
       if (rows_) words_.back() = reinterpret_cast<std::uintptr_t>(workspace);
-      launch(function);
+      launch_generated(stream_, function, blocks_, block_, 0, words_);
     } else {
       queue_.note_run(job_);
       interpret(stream_, program_, rows_ ? &*rows_ : nullptr, operands, workspace);
@@ -65,21 +65,9 @@ class FusedKernel final : public Kernel {
     SumOutputs sums;
     for (std::size_t k = 0; k < program_.outputs.size(); ++k) {
       if (program_.code[program_.outputs[k].value].opcode == Opcode::column_sum)
-        sums.address[sums.count++] = operands[program_.inputs.size() + k];
+        sums.add(operands[program_.inputs.size() + k], DType::f32, rows.phases.shape.columns);
     }
-    add_partial_sums(stream_, sums, workspace, rows.phases.shape.outer, rows.parts,
-                     rows.phases.shape.columns);
-  }
-
-  void launch(CUfunction function) {
-    void* argument = words_.data();
-    CUlaunchAttribute early{};
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
-    // The grid, the block, the bytes of shared memory, the stream and the attributes.
-    CUlaunchConfig configuration{blocks_, 1, 1, block_.x, block_.y, 1, 0, stream_.get(), &early, 0};
-    if (stream_.launches_early()) configuration.numAttrs = 1;
-    check(driver().launch(&configuration, function, &argument, nullptr), "cuLaunchKernelEx");
+    add_partial_sums(stream_, sums, workspace, rows.phases.shape.outer, rows.parts);
   }
 
   Stream& stream_;

@@ -16,6 +16,10 @@ CUfunction function_of(CompileJob& job, int shared_bytes = 0);
 /// Whether function_of() gives a kernel, as it then will in a capture too. Takes the lock.
 bool is_loaded(Stream& stream, CompileJob& job, int shared_bytes = 0);
 
+/// For a kernel that calls await_earlier_kernels(), and whose one argument is `words`.
+void launch_generated(Stream& stream, CUfunction function, unsigned blocks, dim3 block,
+                      unsigned shared_bytes, std::vector<std::uint64_t>& words);
+
 /// Interpreted at first, and compiled once that is worth it.
 std::unique_ptr<Kernel> make_fused_kernel(Stream& stream, CompileQueue& queue,
                                           const Program& program);

@@ -65,6 +65,11 @@ inline Instruction with_three_arguments(Instruction instruction) {
   return instruction;
 }
 
+/// The name in scalar.cuh.
+inline std::string type_name(DType dtype) {
+  return dtype == DType::boolean ? "boolean" : to_string(dtype);
+}
+
 /// A constant in the compute type, in the low bits of a word.
 std::uint64_t constant_bits(double constant, DType compute);
 

@@ -126,8 +126,4 @@ __device__ __forceinline__ void store_points(const Pack<T, width>& points, T* to
   }
 }
 
-__device__ __forceinline__ void prefetch(const void* address) {
-  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
-}
-
 }  // namespace ebb::detail::gpu

@@ -41,10 +41,11 @@ int nearest_known(int architecture) {
 std::string compile_kernel(const std::string& source, int architecture, const DiskCache& cache) {
   const int nearest = nearest_known(architecture);
   const bool native = nearest == architecture;
-  const std::string target =
-      fmt::format("--gpu-architecture={}_{}", native ? "sm" : "compute", nearest);
+  // Wide chains use instructions that only this one architecture has.
+  const std::string target = fmt::format("--gpu-architecture={}_{}{}", native ? "sm" : "compute",
+                                         nearest, native && nearest == 90 ? "a" : "");
   // The interpreter cannot fuse a multiplication with an addition, so neither may this.
-  const std::array options{target.c_str(), "--std=c++17", "--fmad=false", "--no-source-include"};
+  const std::array options{target.c_str(), "--std=c++20", "--fmad=false", "--no-source-include", "--device-as-default-execution-space"};
 
   int major = 0;
   int minor = 0;

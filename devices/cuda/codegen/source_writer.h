@@ -37,10 +37,6 @@ class SourceWriter {
   }
 
   static std::string number(int place) { return fmt::format("Index(word[{}])", place); }
-  /// The name in scalar.cuh.
-  static std::string type_name(DType dtype) {
-    return dtype == DType::boolean ? "boolean" : to_string(dtype);
-  }
   std::string pointee(int index) const {
     const Operand& operand = layout_.operands[index];
     return is_random(operand.access) ? "RandomStream" : type_name(operand.dtype);

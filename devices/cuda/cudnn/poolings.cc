@@ -130,14 +130,15 @@ Contest Poolings::propose(const Pooling& pooling) {
   if (pooling.kind == Pooling::Kind::gradient)
     contest.operand_counts = {inputs, outputs, outputs, inputs};
 
-  if (suits_cudnn(pooling)) {
+  const bool is_large = static_cast<double>(outputs) * pooling.axes[0].size * pooling.axes[1].size >=
+                        least_tuned_comparisons;
+  // Where nothing may be timed, the usual winner serves.
+  if (!(deterministic_ && is_large) && suits_cudnn(pooling)) {
     contest.candidates.push_back({[this, handle = engines_.handle(), pooling] {
       return std::make_unique<CudnnPooling>(stream_, handle, pooling);
     }});
   }
-  const double comparisons =
-      static_cast<double>(outputs) * pooling.axes[0].size * pooling.axes[1].size;
-  if (contest.candidates.empty() || (!deterministic_ && comparisons >= least_tuned_comparisons)) {
+  if (contest.candidates.empty() || is_large) {
     contest.candidates.push_back(
         {.make = [this, pooling] { return make_kernel(stream_, pooling); }, .preferred = false});
   }

@@ -1,76 +1,20 @@
 // Products of a few rows with weights in 16, 8 or 4 bits, and the decoding of such weights.
-#include "devices/cuda/kernels/block_reduction.cuh"
+#include "devices/cuda/kernels/coded.cuh"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {
 namespace {
 
-/// A thread takes so many neighbouring weights at a time, and has so many such loads in flight.
-constexpr int run_length = coded_run, runs_in_flight = 6;
 constexpr int warps = 4, most_rows = 4;
-
-template <Coding coding>
-struct WeightRun {
-  static constexpr int bits = bits_of(coding), count = run_length * bits / 32;
-
-  __device__ void load(const CodedRow& shape, const std::uint8_t* row, int first) {
-    if constexpr (has_scales(coding)) {  // Such rows start at any word.
-      for (int i = 0; i < count; ++i)
-        words.lane[i] = reinterpret_cast<const unsigned*>(row)[first * bits / 32 + i];
-      scale = shape.scale(row, first);
-    } else {
-      words = reinterpret_cast<const Pack<unsigned, count>*>(row)[first / run_length];
-    }
-  }
-  __device__ float weight(int i) const {
-    const unsigned code = words.lane[i * bits / 32] >> (i * bits % 32) & ((1U << bits) - 1);
-    if (coding == Coding::bf16) return bf16_to_float(code);
-    if (coding == Coding::f16) return f16_to_float(code);
-    return float(int(code) - (1 << (bits - 1))) * scale;
-  }
-
-  Pack<unsigned, count> words;
-  float scale;
-};
 
 /// A warp makes one column of C, in the `rows` rows that blockIdx.y names.
 template <class T, Coding coding, int rows>
 __global__ void __launch_bounds__(32 * warps)
     multiply_coded(int m, int n, int k, const T* a, const std::uint8_t* weights, T* c) {
-  const int column = blockIdx.x * warps + threadIdx.y, top = blockIdx.y * rows;
-  const CodedRow shape{coding, k};
-  weights += min(column, n - 1) * shape.bytes();
-  // The weights travel while the kernel before this one runs. The L2 cache sees any later write.
-  for (int byte = threadIdx.x * 128; byte < shape.bytes(); byte += 32 * 128)
-    asm volatile("prefetch.global.L2 [%0];" : : "l"(__cvta_generic_to_global(weights + byte)));
+  const int column = blockIdx.x * warps + threadIdx.y;
+  if (column < n) prefetch_column({coding, k}, weights, column);
   await_earlier_kernels();
-  if (column >= n) return;
-  float sums[rows] = {};
-  constexpr int step = 32 * run_length;
-  for (int start = threadIdx.x * run_length; start < k; start += runs_in_flight * step) {
-    WeightRun<coding> runs[runs_in_flight];
-#pragma unroll
-    for (int r = 0; r < runs_in_flight; ++r) {
-      if (start + r * step < k) runs[r].load(shape, weights, start + r * step);
-    }
-#pragma unroll
-    for (int r = 0; r < runs_in_flight; ++r) {
-      if (start + r * step >= k) break;
-#pragma unroll
-      for (int row = 0; row < rows; ++row) {
-        const auto x = *reinterpret_cast<const Pack<T, run_length>*>(
-            a + std::int64_t{min(top + row, m - 1)} * k + start + r * step);
-#pragma unroll
-        for (int i = 0; i < run_length; ++i)
-          sums[row] += convert<float>(x.lane[i]) * runs[r].weight(i);
-      }
-    }
-  }
-  for (int row = 0; row < rows; ++row) {
-    const float total = reduce_warp(sums[row], Add{});
-    if (threadIdx.x == 0 && top + row < m)
-      c[std::int64_t{top + row} * n + column] = convert<T>(total);
-  }
+  if (column < n) multiply_column<coding, rows>(m, n, k, blockIdx.y * rows, column, a, weights, c);
 }
 
 template <class T, Coding coding>

@@ -291,7 +291,7 @@ std::unique_ptr<Kernel> make_typed_depthwise(Stream& stream, const Convolution& 
         [=, &stream](void* const* operands, void* parts) {
           launch(stream, kernels.correlate, dim3(together, runs), block, layout, operands[0],
                  operands[1], parts);
-          add_partial_sums(stream, {convolution.dtype, 1, {operands[2]}}, parts, 1, runs, weights);
+          add_partial_sums(stream, SumOutputs().add(operands[2], convolution.dtype, weights), parts, 1, runs);
         });
   }
   auto kernel = kernels.convolve;

@@ -70,14 +70,26 @@ struct RowLayout;
 void interpret(Stream& stream, const Program& program, const RowLayout* rows, void* const* operands,
                void* workspace);
 struct SumOutputs {
-  static constexpr int most = 8;
-  DType dtype = DType::f32;
-  unsigned count = 0;
-  void* address[most] = {};  ///< each is [outer, columns]
+  static constexpr unsigned most = 32;
+  struct Output {
+    void* address;  ///< of [outer, columns]
+    unsigned first, columns;
+    DType dtype;
+    bool adds;  ///< to what it holds
+  };
+
+  SumOutputs& add(void* address, DType dtype, std::int64_t columns, bool adds = false) {
+    each[count++] = {address, all_columns, static_cast<unsigned>(columns), dtype, adds};
+    all_columns += columns;
+    return *this;
+  }
+
+  unsigned count = 0, all_columns = 0;
+  Output each[most] = {};
 };
-/// Finishes column sums that blocks have left as f32 [outer, parts, outputs, columns].
+/// Finishes column sums that blocks have left as f32 [outer, parts, the columns of all outputs].
 void add_partial_sums(Stream& stream, const SumOutputs& outputs, const void* partials,
-                      std::int64_t outer, std::int64_t parts, std::int64_t columns);
+                      std::int64_t outer, std::int64_t parts);
 void apply_update(Stream& stream, const Update& update);
 void apply_sweep(Stream& stream, const FlatSweep& sweep);
 void copy_narrowed(Stream& stream, void* to, DType dtype, const void* from, std::int64_t count);

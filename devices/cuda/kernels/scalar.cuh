@@ -44,6 +44,10 @@ __device__ __forceinline__ T* global(Word address) {
   return static_cast<T*>(__cvta_global_to_generic(address));
 }
 
+__device__ __forceinline__ void prefetch(const void* address) {
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(address)));
+}
+
 /// Elements 4 * index to 4 * index + 3 of a stream.
 __device__ inline Quad<float> uniform_quad(const RandomStream& stream, Word index) {
   const PhiloxBlock<> block = philox(stream, index);

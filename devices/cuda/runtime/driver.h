@@ -79,6 +79,7 @@ struct Driver {
   decltype(&cuModuleUnload) unload_module = DriverFunction("cuModuleUnload");
   decltype(&cuModuleGetFunction) get_function = DriverFunction("cuModuleGetFunction");
   decltype(&cuFuncSetAttribute) set_function = DriverFunction("cuFuncSetAttribute");
+  decltype(&cuTensorMapEncodeTiled) describe_boxes = DriverFunction("cuTensorMapEncodeTiled");
   decltype(&cuLaunchKernelEx) launch = DriverFunction("cuLaunchKernelEx");
   decltype(&cuLaunchCooperativeKernel) launch_together =
       DriverFunction("cuLaunchCooperativeKernel");

@@ -69,8 +69,6 @@ double multiply_adds(const Convolution& convolution);
 /// Below this many multiply-adds TF32 gains nothing, so it is not worth its rounding.
 inline constexpr double tf32_threshold = 1 << 24;
 
-/// The weights that one thread of a CodedProduct loads at once.
-inline constexpr int coded_run = 8;
 /// Whether the product has so few rows that reading its weights is all its cost.
 bool streams_weights(const CodedProduct& product);
 
