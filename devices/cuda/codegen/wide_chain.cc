@@ -11,7 +11,9 @@ namespace {
 class WideWriter final : public ChainWriter {
  public:
   WideWriter(const Chain& chain, const ChainLimits& limits)
-      : ChainWriter(chain, limits), product_(std::get<Product>(statements_[0].primitive)) {}
+      : ChainWriter(chain, limits), product_(std::get<Product>(statements_[0].primitive)) {
+    chip_ = "strip";
+  }
 
   bool fits() override {
     const auto* program = std::get_if<Program>(&statements_.back().primitive);
@@ -21,7 +23,8 @@ class WideWriter final : public ChainWriter {
         sums_rows(p) || p.has_residual || p.wide || !operands[0].aligned || !operands[1].aligned ||
         (p.n | p.a.pitch | p.b.pitch) % 8 != 0 || p.c.pitch != p.n || p.m * p.n < least_points ||
         std::max(p.n, p.k) > most_columns || program->extents[1] != p.n ||
-        Phases(*program).shape.row_reductions > 0 || !has_room()) {
+        Phases(*program).shape.row_reductions > 0 || !has_room() ||
+        program->code.size() == Program::max_instructions) {
       return false;
     }
     for (std::size_t i = 0; i < statements_[1].operands.size(); ++i) {
@@ -33,97 +36,85 @@ class WideWriter final : public ChainWriter {
   }
 
   ChainPlan write() override {
-    const std::int64_t across = divide_up(product_.n, WideTile::columns);
-    plan_.parts = std::clamp<std::int64_t>(limits_.processors / across, 1,
-                                           divide_up(rows_, WideTile::rows));
+    const std::int64_t across = divide_up(product_.n, side);
+    plan_.parts = std::clamp<std::int64_t>(together * limits_.processors / across, 1,
+                                           divide_up(rows_, side));
     plan_.blocks = static_cast<unsigned>(plan_.parts * across);
-    plan_.threads = 640;
-    plan_.shared_bytes = ring_place + WideTile::ring_bytes;
-    const Operand result = statements_[0].operands.back();
-    values_[result.value].place = 0;
-    values_[result.value].pitch = pitch;
+    plan_.threads = 256 + 32;
+    plan_.shared_bytes = WideTile::ring_bytes + side * sizeof(float);
 
-    line("const unsigned part = blockIdx.x / {0}, left = blockIdx.x % {0} * {1};", across,
-         WideTile::columns);
-    line("const unsigned width = {} ? {} : min({}U - left, {}U), step = gridDim.x / {} * {};",
-         product_.n % WideTile::columns == 0, WideTile::columns, product_.n, WideTile::columns,
-         across, WideTile::rows);
+    write_tile();
+    const std::string each_tile = std::exchange(body_, {});
+    line("const unsigned part = blockIdx.x / {0}, left = blockIdx.x % {0} * {1};", across, side);
+    line("const unsigned width = {0} ? {1} : min({2}U - left, {1}U), step = gridDim.x / {3} * {1};",
+         product_.n % side == 0, side, product_.n, across);
     line("await_earlier_kernels();");
-    line("float* const bias = reinterpret_cast<float*>(chain_memory + {});", bias_place);
+    line("float* const bias = reinterpret_cast<float*>(chain_memory + {});", WideTile::ring_bytes);
     if (product_.biased) {
       line("if (threadIdx.x < width) bias[threadIdx.x] = convert<float>({}[left + threadIdx.x]);",
            in_memory(statements_[0].operands[2]));
     }
-    line("Ring ring(chain_memory + {});", ring_place);
-    // The block starts with 96 registers for each thread, which its five groups then share out.
-    line("if (threadIdx.x < 256) {{\n{}", set_registers("dec", 64));
-    write_programs(result);
-    line("}} else if (threadIdx.x < 512) {{\n{}", set_registers("inc", 160));
-    write_products(result);
-    line("}} else {{\n{}", set_registers("dec", 24));
-    write_fetches();
-    line("}}");
-    return finish("wide_chain.cuh", 1);
+    line("Ring ring;");
+    const std::string for_tiles =
+        fmt::format("for (unsigned first = part * {}; first < rows; first += step)", side);
+    const std::size_t maps = add_boxes();
+    line("if (threadIdx.x == 256) {} ring.fetch<{}, {}>(word + {}, word + {}, first, left);",
+         for_tiles, product_.k, product_.b.transposed, maps, maps + map_words);
+    line("if (threadIdx.x >= 256) return;\n{}  {} {{\n{}}}", opening_, for_tiles, each_tile);
+    line("float* const scratch = reinterpret_cast<float*>(chain_memory);\n{}", closing_);
+    return finish("wide_chain.cuh", together);
   }
 
  private:
   /// Fewer stay in the L2 cache anyway.
   static constexpr std::int64_t least_points = 1 << 22, most_columns = 1 << 14;
-  static constexpr int pitch = WideTile::columns + 8;
-  static constexpr int bias_place = 2 * WideTile::rows * pitch;
-  static constexpr int ring_place = bias_place + 4 * WideTile::columns;
+  static constexpr int side = WideTile::side, together = 2;
+  static constexpr std::size_t map_words = 16;
 
-  static std::string set_registers(const char* direction, int count) {
-    return fmt::format(R"(  asm volatile("setmaxnreg.{}.sync.aligned.u32 {};");)", direction, count);
-  }
-  static std::string for_tiles() {
-    return fmt::format("for (unsigned top = part * {}; top < rows; top += step)", WideTile::rows);
+  /// A result that is kept becomes one more output of the program, so that storing it overlaps
+  /// with the arithmetic.
+  void keep_result(const Operand& result) {
+    auto& [primitive, operands] = statements_[1];
+    auto& program = std::get<Program>(primitive);
+    const auto input = std::ranges::find(operands, result.value, &Operand::value);
+    const Instruction load{Opcode::load, static_cast<std::uint8_t>(input - operands.begin())};
+    program.outputs.push_back(
+        {product_.dtype, static_cast<std::uint8_t>(program.code.size()), -1, {product_.n, 1}});
+    program.code.push_back(load);
+    operands.push_back(add_twin_in_memory(result));
   }
 
-  void write_programs(const Operand& result) {
-    const std::string before = std::exchange(body_, {});
-    line("{} {{", for_tiles());
-    line("announce(tile_free);");
+  void write_tile() {
+    const Operand result = statements_[0].operands.back();
+    if (values_[result.value].is_kept) keep_result(result);
+    values_[result.value].place = 0;
+    values_[result.value].pitch = WideTile::pitch;
+    line("const unsigned top = first + threadIdx.x / 32 * 16;");
     write_prefetches(tile_, "top");
-    line("await(tile_filled);");
-    if (values_[result.value].is_kept)
-      write_program(make_copy(result, add_twin_in_memory(result), product_.n, product_.n), tile_);
-    write_program(statements_[1], tile_);
-    line("}}\n  float* const scratch = reinterpret_cast<float*>(chain_memory);");
-    body_ = before + opening_ + body_ + closing_;
-  }
-
-  void write_products(const Operand& result) {
-    line("{} {{", for_tiles());
-    line("float sums[{}][4];\n  start_sums(sums, {});", WideTile::columns / 8, product_.biased);
-    if (product_.biased) line("add_strip<{}>(sums, bias, 0);", WideTile::columns);
-    line("ring.multiply<{}, {}, {}>(sums, threadIdx.x / 128 - 2);", type_name(product_.dtype),
+    line("float sums[{}][4];\n  start_sums(sums, {});", side / 8, product_.biased);
+    if (product_.biased) line("add_strip<{}>(sums, bias, 0);", side);
+    line("char* const strip = ring.multiply<{}, {}, {}>(sums);", type_name(product_.dtype),
          product_.k, product_.b.transposed);
-    line("await(tile_free);");
-    line("store_strip<{0}, {1}>(sums, {2} + (threadIdx.x / 32 - 8) * 16 * {3}, {3});",
-         WideTile::columns, product_.rectified, on_chip(result), pitch);
-    line("announce(tile_filled);\n  }}");
+    line("store_strip<{}, {}>(sums, {}, {});\n  __syncwarp();", side, product_.rectified,
+         on_chip(result), WideTile::pitch);
+    write_program(statements_[1], tile_);
+    line("ring.finish_tile();");
   }
 
-  void write_fetches() {
+  /// Gives the first word of A's description, which is at a multiple of 64 bytes. B's follows.
+  std::size_t add_boxes() {
     const Product& p = product_;
-    // A description has 16 words, at a multiple of 64 bytes.
     const std::size_t first = round_up(plan_.words.size(), 8);
-    plan_.words.resize(first + 32);
+    plan_.words.resize(first + 2 * map_words);
     constexpr unsigned depth = WideTile::depth;
-    plan_.boxes = {{0, first, p.m, p.k, p.a.pitch, WideTile::rows, depth},
-                   {1, first + 16, p.b.transposed ? p.n : p.k, p.b.transposed ? p.k : p.n, p.b.pitch,
-                    p.b.transposed ? WideTile::columns : depth, depth}};
-    line("if (threadIdx.x == 512) {} ring.fetch<{}, {}>(word + {}, word + {}, top, left);",
-         for_tiles(), p.k, p.b.transposed, first, first + 16);
+    plan_.boxes = {{0, first, p.m, p.k, p.a.pitch, side, depth},
+                   {1, first + map_words, p.b.transposed ? p.n : p.k, p.b.transposed ? p.k : p.n,
+                    p.b.pitch, p.b.transposed ? side : depth, depth}};
+    return first;
   }
 
   Product product_;
-  const Tile tile_{.most_points = 16,
-                   .rows = WideTile::rows,
-                   .columns = WideTile::columns,
-                   .left = "left",
-                   .width = "width"};
+  const Tile tile_{.threads = 32, .rows = 16, .columns = side, .left = "left", .width = "width"};
 };
 
 }  // namespace

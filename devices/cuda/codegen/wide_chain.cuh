@@ -1,8 +1,8 @@
 // The pipeline of a wide chain's product (wide_chain.cc), for compute capability 9.0.
 //
-// One thread has the copy engine bring tiles of A and B into a ring of stages. Two groups of four
-// warps multiply them, and leave each finished tile in shared memory. While they go on to the next,
-// the block's first eight warps run the program on it.
+// One thread has the copy engine bring tiles of A and B into a ring of stages, and two groups of
+// four warps multiply them. They leave the finished tile in the last stage, and run the program on
+// it. Two blocks share a processor, so that one multiplies while the other runs its program.
 #pragma once
 
 #include "devices/cuda/codegen/chain.cuh"
@@ -10,20 +10,9 @@
 
 namespace ebb::detail::gpu {
 
-/// The named barriers at which a finished tile changes hands.
-enum Handover { tile_free = 2, tile_filled = 3 };
-
-__device__ __forceinline__ void announce(Handover handover) {
-  asm volatile("bar.arrive %0, 512;" ::"r"(int(handover)) : "memory");
-}
-__device__ __forceinline__ void await(Handover handover) {
-  asm volatile("bar.sync %0, 512;" ::"r"(int(handover)) : "memory");
-}
-
-/// Four warps start to add [64, 16] times [16, 128] to their sums. One instruction for 256 columns
-/// would need more registers than the block may start with.
+/// Four warps start to add [64, 16] times [16, 128] to their sums.
 template <class T, bool transposed>
-__device__ __forceinline__ void add_group_product(float (*c)[4], Word a, Word b) {
+__device__ __forceinline__ void add_group_product(float (&c)[16][4], Word a, Word b) {
 #define EBB_FOUR(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
 #define EBB_SIXTEEN(j) EBB_FOUR(j), EBB_FOUR(j + 1), EBB_FOUR(j + 2), EBB_FOUR(j + 3)
 #define EBB_MULTIPLY(type) \
@@ -46,8 +35,7 @@ __device__ __forceinline__ void add_group_product(float (*c)[4], Word a, Word b)
 class Ring : WideTile {
  public:
   /// The whole block makes it together. The swizzled layout repeats every 1,024 bytes.
-  __device__ explicit Ring(const void* memory)
-      : start_((static_cast<unsigned>(__cvta_generic_to_shared(memory)) + 1023) & ~1023U) {
+  __device__ Ring() : start_((origin() + 1023) & ~1023U) {
     if (threadIdx.x == 0) {
       // A stage is full when one thread's copies are done, and empty when eight warps are.
       for (int i = 0; i < 2 * stages; ++i) {
@@ -66,18 +54,18 @@ class Ring : WideTile {
     for (int i = 0; i < k; i += depth, advance()) {
       wait(empty(), parity_ ^ 1);
       asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(full()),
-                   "r"(stage_bytes)
+                   "r"(2 * operand_bytes)
                    : "memory");
       copy(a(), a_map, i, top);
       if (transposed) copy(b(), b_map, i, left);
-      for (int j = 0; !transposed && j < columns; j += depth)
+      for (int j = 0; !transposed && j < side; j += depth)
         copy(b() + 2 * depth * j, b_map, left + j, i);
     }
   }
 
-  /// A group of warps adds its half of the next tile.
+  /// Each warp adds its 16 rows of the next tile. It gets room for them, until finish_tile().
   template <class T, int k, bool transposed>
-  __device__ __forceinline__ void multiply(float (&sums)[columns / 8][4], int half) {
+  __device__ __forceinline__ char* multiply(float (&sums)[side / 8][4]) {
     unsigned last = 0;
 #pragma unroll 1
     for (int i = 0; i < k; i += depth, advance()) {
@@ -86,24 +74,32 @@ class Ring : WideTile {
       asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
 #pragma unroll
       for (int j = 0; j < depth; j += 16) {
-        const Word left = describe(a() + half * a_bytes / 2 + 2 * j);
-        const unsigned right = b() + (transposed ? 2 : 2 * depth) * j;
-        add_group_product<T, transposed>(sums, left, describe(right));
-        add_group_product<T, transposed>(sums + 16, left, describe(right + 2 * 128 * depth));
+        add_group_product<T, transposed>(
+            sums, describe(a() + threadIdx.x / 128 * (operand_bytes / 2) + 2 * j),
+            describe(b() + (transposed ? 2 : 2 * depth) * j));
       }
       asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
       asm volatile("wgmma.wait_group.sync.aligned 1;" ::: "memory");
-      if (i > 0) release(last);
-      last = empty();
+      if (i > 0) release();
+      held_ = empty();
+      last = a();
     }
     asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
     pin(sums);
-    release(last);
+    meet();
+    return chain_memory + (last - origin()) + threadIdx.x / 32 * (2 * 16 * pitch);
+  }
+
+  __device__ __forceinline__ void finish_tile() const {
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncwarp();
+    release();
   }
 
  private:
+  __device__ static unsigned origin() { return __cvta_generic_to_shared(chain_memory); }
   __device__ unsigned a() const { return start_ + stage_ * stage_bytes; }
-  __device__ unsigned b() const { return a() + a_bytes; }
+  __device__ unsigned b() const { return a() + operand_bytes; }
   __device__ unsigned full() const { return start_ + stages * stage_bytes + 8 * stage_; }
   __device__ unsigned empty() const { return full() + 8 * stages; }
   __device__ void advance() {
@@ -120,9 +116,9 @@ class Ring : WideTile {
           : "memory");
     }
   }
-  __device__ __forceinline__ static void release(unsigned barrier) {
+  __device__ __forceinline__ void release() const {
     if (threadIdx.x % 32 == 0)
-      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+      asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(held_) : "memory");
   }
   __device__ __forceinline__ void copy(unsigned to, const void* map, int x, int y) const {
     asm volatile(
@@ -139,12 +135,13 @@ class Ring : WideTile {
            Word{1} << 62;
   }
   /// Keeps the compiler from moving its own uses of the sums in among the products.
-  __device__ __forceinline__ static void pin(float (&sums)[columns / 8][4]) {
+  __device__ __forceinline__ static void pin(float (&sums)[side / 8][4]) {
 #pragma unroll
-    for (int i = 0; i < columns / 2; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
+    for (int i = 0; i < side / 2; ++i) asm volatile("" : "+f"(sums[i / 4][i % 4])::"memory");
   }
 
   unsigned start_, stage_ = 0, parity_ = 0;
+  unsigned held_ = 0;  ///< the barrier that frees the stage used last
 };
 
 }  // namespace ebb::detail::gpu

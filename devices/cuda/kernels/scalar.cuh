@@ -63,10 +63,20 @@ __device__ inline unsigned quotient(unsigned x, unsigned multiplier, unsigned sh
 
 // The functions in the opcodes' formulas that CUDA lacks.
 
+/// For a divisor of moderate size, to within a unit in the last place. A plain quotient branches
+/// for rare operands, which keeps the work on a thread's points from overlapping.
+__device__ __forceinline__ float tame_quotient(float a, float b) {
+  float inverse;
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(b));
+  const float guess = __fmul_rn(a, inverse);
+  return fmaf(fmaf(-b, guess, a), inverse, guess);
+}
+__device__ __forceinline__ double tame_quotient(double a, double b) { return a / b; }
+
 template <class T>
 __device__ inline T sigmoid(T x) {
   const T small = exp(-fabs(x));
-  return (x < 0 ? small : T(1)) / (1 + small);
+  return tame_quotient(x < 0 ? small : T(1), 1 + small);
 }
 template <class T>
 __device__ inline T minimum(T a, T b) {
@@ -82,6 +92,21 @@ __device__ inline float maximum(float a, float b) {
   return a;
 }
 #endif
+
+template <class... Rest>
+__device__ __forceinline__ float polynomial(float x, float first, Rest... rest) {
+  if constexpr (sizeof...(rest) > 0) return fmaf(polynomial(x, rest...), x, first);
+  return first;
+}
+/// The CPU's formula, which takes half the time of CUDA's. GELU waits for it, not for memory.
+__device__ inline float erf(float x) {
+  const float z = __fmul_rn(x, x);
+  const float size = tame_quotient(__fmul_rn(fabsf(x), polynomial(z, 1.12837917, 0.18987974, 0.0526793384, 0.00374284805, 2.84339374e-4, 2.05388305e-6)),
+                                   polynomial(z, 1, 0.501609481, 0.113891472, 0.0149240245, 0.00115693385, 3.81022774e-5));
+  return copysignf(fabsf(x) >= 3.92F || size > 1 ? 1 : size, x);
+}
+__device__ inline double erf(double x) { return ::erf(x); }
+
 template <class T>
 __device__ inline T wrapping(T a) {
   return a;

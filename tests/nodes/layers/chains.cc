@@ -1,5 +1,6 @@
 // Chains: products and the steps around them in one kernel. A GPU runs the kernels. Without one,
 // the same models check the planner's side, and that their kernels compile.
+#include <random>
 #include <set>
 
 #include "devices/cuda/codegen/chain_source.h"
@@ -79,7 +80,7 @@ class ChainingGpu final : public SimulatedGpu {
 
 /// A deterministic GPU waits for its chains' kernels, and always takes them.
 Context chaining_context(const std::string& device) {
-  return device == "gpu" ? Context({.device = "gpu", .tf32 = false, .deterministic = true})
+  return device == "gpu" ? Context({.device = "gpu", .seed = 1, .tf32 = false, .deterministic = true})
                          : with_simulated(std::make_unique<ChainingGpu>());
 }
 
@@ -188,6 +189,56 @@ TEST_ON_GPUS("a narrow chain holds norms, gates, residuals and cross-entropy", n
     const Expr scores = reshape(layer(graph, model, y, 10), {4 * rows, 10});
     return cross_entropy(cast(scores, DType::f32), graph.input({4 * rows}, labels)) * 1024;
   });
+}
+
+Expr random_network(Graph& graph, const Model& model, unsigned seed, std::int64_t widest) {
+  std::mt19937 random(seed);
+  const auto draw = [&](std::int64_t most) { return static_cast<std::int64_t>(random() % most) + 1; };
+  const auto width = [&] { return draw(2) == 1 ? 8 * draw(widest / 8) : draw(widest); };
+  const std::int64_t rows = 4096 + draw(200);
+  const Expr given = wave_parameter(graph, model, {rows, width()});
+  Expr x = given;
+  for (std::int64_t count = 1 + draw(3); count > 0; --count) {
+    x = layer(graph, model, tanh(layer(graph, model, x, width())), width() + 3);
+    const std::int64_t columns = x.shape()[1];
+    switch (draw(8)) {
+      case 1: x = concatenate({sin(x), given}, 1); break;
+      case 2: x = sigmoid(slice(x, 1, draw(columns - 1), columns)); break;
+      case 3: x = softmax(x, 1) * 4; break;
+      case 4: x = rms_norm(x); break;
+      case 5: x = x - unsqueeze(mean(x, {0}), 0); break;
+      case 6: x = x + gelu(layer(graph, model, x, columns)); break;
+      case 7: x = x * wave_parameter(graph, model, {rows, 1}); break;
+      default: x = x + matmul(tanh(x), cos(wave_parameter(graph, model, {columns, columns})) / 8);
+    }
+  }
+  return wide_mse(graph, x);
+}
+
+TEST_ON_GPUS("random narrow networks give the same in chains", random_networks) {
+  const char* const asked = std::getenv("EBB_PROGRAMS");
+  const unsigned count = asked ? std::stoi(asked) : device == "gpu" ? 6 : 2;
+  for (unsigned seed = 0; seed < count; ++seed) {
+    CAPTURE(seed);
+    check_chained(device, DType::f16, 1, [&](Graph& graph, const Model& model) {
+      return random_network(graph, model, seed, device == "gpu" || asked ? 72 : 16);
+    });
+  }
+}
+
+TEST_ON_GPUS("dropout in a chain draws what it does alone", dropout_draws) {
+  const auto run = [&](bool chains, std::string* plan) {
+    const Context context = chaining_context(device);
+    const Build build = [](Graph& graph, const Model& model) {
+      const Expr x = layer(graph, model, wave_input(graph, {4100, 8}, 1), 24);
+      return wide_mse(graph, layer(graph, model, dropout(tanh(x), 0.5), 24));
+    };
+    return train(context, {DType::f16, {.chains = chains}}, build, 1, plan);
+  };
+  std::string plan;
+  const std::vector<Numbers> chained = run(true, &plan), apart = run(false, nullptr);
+  CHECK(plan.find("random(", plan.find("chain:")) != std::string::npos);
+  for (std::size_t i = 0; i < apart.size(); ++i) CHECK(relative_error(chained[i], apart[i]) < 0x1p-9);
 }
 
 TEST_ON_GPUS("a large product runs the program after it on each tile", wide_layers) {
