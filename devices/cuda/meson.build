@@ -107,6 +107,7 @@ endif
 kernel_objects = []
 foreach source : [
   'codegen/interpreter.cu',
+  'kernels/casts.cu',
   'kernels/coded.cu',
   'kernels/depthwise.cu',
   'kernels/direct_convolution.cu',

@@ -14,7 +14,7 @@ namespace ebb::detail {
 /// With `rows`, the statements are products in 16 bits, programs of [rows, any width] and
 /// reductions. Each takes a row of what the chain has made to the same row, or sums over all rows.
 /// Without, they are the small steps of generating a token: programs, coded products, and appends
-/// in place. Programs compute in f32, and have no input with rows of its own.
+/// in place; or else they are all casts (is_plain_cast). Programs compute in f32, and have no input with rows of its own.
 struct Chain {
   /// Beyond this width, a chain with rows is just a product and the program after it.
   static constexpr std::int64_t narrow = 128;
@@ -42,6 +42,22 @@ struct Chain {
   List<Statement> statements;
   List<Value> values;
 };
+
+/// Whether it only rounds a dense and aligned array from f32 to 16 bits.
+inline bool is_plain_cast(const Chain::Statement& statement) {
+  const auto* program = std::get_if<Program>(&statement.primitive);
+  if (program == nullptr || program->extents.rank() > 1 || statement.links.size() != 2 ||
+      program->inputs.size() != 1 || !std::ranges::all_of(statement.links, &Chain::Link::aligned))
+    return false;
+  const Program::Output& output = program->outputs[0];
+  const Opcode rounding = output.dtype == DType::bf16 ? Opcode::round_bf16 : Opcode::round_f16;
+  const auto is_idle = [&](const Instruction& one) {
+    return one.opcode == Opcode::load || one.opcode == rounding;
+  };
+  return program->inputs[0] == Program::Input{DType::f32, Access::direct, {1}} &&
+         is_low_precision(output.dtype) && output.strides[0] == 1 &&
+         std::ranges::all_of(program->code, is_idle);
+}
 
 /// Whether a product of a chain sums over its rows, as a weight's gradient does.
 inline bool sums_rows(const Product& product) { return product.a.transposed; }

@@ -8,9 +8,6 @@ namespace {
 
 using Role = ChainMember::Role;
 
-/// Every block of a token's kernel runs the chain's programs, so they must be small.
-constexpr std::int64_t most_token_points = 1 << 14;
-
 std::int64_t elements_of(const LoweredGraph& lowered, const View& view) {
   return static_cast<std::int64_t>(lowered.buffers[view.buffer].bytes / size_of(view.dtype));
 }
@@ -47,11 +44,12 @@ class MemberMaker {
     const auto is_plain = [](const StepOperand& one) { return !has_own_rows(one.view.access); };
     if (step_.compute != DType::f32 || !std::ranges::all_of(operands_, is_plain)) return false;
     const std::int64_t points = operands_[0].view.shape.size();
-    if (points == 0 || (rows_ > 0 ? points % rows_ != 0 : points > most_token_points)) return false;
+    if (points == 0 || (rows_ > 0 && points % rows_ != 0)) return false;
     auto& program = member_.primitive.emplace<Program>(to_program(lowered_, step_));
     const RowShape shape = Phases(program).shape;
     if (rows_ == 0) {
       member_.roles.assign(operands_.size(), Role::local);
+      member_.width = points;
       return shape.column_sums == 0 && program.row_axes <= 1;
     }
     const std::int64_t width = points / rows_;
@@ -112,7 +110,8 @@ class MemberMaker {
 
   bool take(const Append& append) {
     member_.roles = {Role::given, Role::local, Role::given, Role::late};
-    return rows_ == 0 && append.count == 1 && append.outer * append.width <= most_token_points &&
+    member_.width = append.outer * append.width;
+    return rows_ == 0 && append.count == 1 &&
            lowered_.buffers[operands_.back().view.buffer].host != View::no_buffer;
   }
 

@@ -16,7 +16,7 @@ struct ChainMember {
   };
   Primitive primitive;
   List<Role> roles;        ///< by operand
-  std::int64_t width = 0;  ///< of its widest row
+  std::int64_t width = 0;  ///< of its widest row; with no rows, all the points that a block computes
 };
 
 /// `rows` is as Chain::rows.

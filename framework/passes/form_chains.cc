@@ -9,6 +9,8 @@ namespace {
 /// With fewer rows, the values between the steps stay in a cache anyway.
 constexpr std::int64_t least_chained_rows = 4096;
 constexpr std::size_t most_members = 64;
+/// Every block of a token's kernel runs the chain's programs, so they must be small.
+constexpr std::int64_t most_token_points = 1 << 14;
 /// So many other steps may lie between two members.
 constexpr std::size_t widest_gap = 8;
 
@@ -99,6 +101,7 @@ class Growth {
 
   /// Whether it gains from being in this chain.
   bool suits(const Step& step, const ChainMember& member) {
+    if (rows_ == 0 && member.width > most_token_points) return false;
     if (members.empty()) return true;
     const auto is_known = [&](const StepOperand& input) {
       return of_members_[input.view.buffer].reads > 0;
@@ -153,25 +156,60 @@ std::optional<std::int64_t> rows_from(const LoweredGraph& lowered, std::size_t f
   return {};
 }
 
+/// How many of the steps their device runs as one kernel.
+std::size_t length_of(const LoweredGraph& lowered, std::span<const Step> steps, std::int64_t rows,
+                      std::span<const Device> devices) {
+  if (steps.size() < 2) return 0;
+  Backend& backend = state_of(devices[steps[0].device]).backend();
+  return backend.chain_length(to_chain(lowered, steps, rows, [](BufferId) { return true; }));
+}
+
+void mark_chain(LoweredGraph& lowered, std::span<Step> steps, std::int64_t rows) {
+  lowered.chain_rows.push_back(rows);
+  for (Step& step : steps) step.chain = static_cast<std::uint32_t>(lowered.chain_rows.size());
+}
+
+/// Puts the casts of parameters first, where a few kernels do them all, and gives their count. The
+/// gradient needs them, so they would stay in memory anyway. A large one is worth a kernel of its own.
+std::size_t chain_casts(LoweredGraph& lowered, std::span<const Device> devices) {
+  constexpr std::size_t most_bytes = 16 << 20;
+  Set<BufferId> parameters;
+  List<Step> casts, others;
+  for (const Step& step : lowered.steps) {
+    const BufferId from = lowered.operands_of(step)[0].view.buffer;
+    const bool is_cast =
+        step.kind == Step::Kind::program && step.device == 0 && lowered.buffers[from].is_parameter &&
+        lowered.buffers[from].bytes <= most_bytes &&
+        is_low_precision(lowered.outputs(step)[0].view.dtype) && to_member(lowered, step, 0) &&
+        is_plain_cast(to_chain(lowered, {&step, 1}, 0, [](BufferId) { return true; }).statements[0]);
+    (is_cast && parameters.insert(from).second ? casts : others).push_back(step);
+  }
+  std::span<Step> rest = casts;
+  for (std::size_t length = 0; (length = length_of(lowered, rest, 0, devices)) > 1;) {
+    mark_chain(lowered, rest.first(length), 0);
+    rest = rest.subspan(length);
+  }
+  if (rest.size() == casts.size()) return 0;
+  std::ranges::copy(others, std::ranges::copy(casts, lowered.steps.begin()).out);
+  return casts.size();
+}
+
 }  // namespace
 
-void form_chains(LoweredGraph& lowered, std::span<const Device> devices) {
+void form_chains(LoweredGraph& lowered, std::span<const Device> devices, bool is_backward) {
+  if (std::ranges::none_of(devices, &Device::is_gpu)) return;
   List<Lifetime> lives;
-  for (std::size_t first = 0; first < lowered.steps.size(); ++first) {
+  std::size_t first = is_backward ? chain_casts(lowered, devices) : 0;
+  for (; first < lowered.steps.size(); ++first) {
     const std::optional<std::int64_t> rows = rows_from(lowered, first);
     if (!rows) continue;
     if (lives.empty()) lives = lowered.find_lifetimes();
     const List<Step> most = Growth(lowered, lives, first, *rows, most_members).members;
-    if (most.size() < 2) continue;
-    Backend& backend = state_of(devices[most[0].device]).backend();
-    const std::size_t length =
-        backend.chain_length(to_chain(lowered, most, *rows, [](BufferId) { return true; }));
+    const std::size_t length = length_of(lowered, most, *rows, devices);
     if (length < 2) continue;
 
     Growth growth(lowered, lives, first, *rows, length);
-    lowered.chain_rows.push_back(*rows);
-    for (Step& step : growth.members)
-      step.chain = static_cast<std::uint32_t>(lowered.chain_rows.size());
+    mark_chain(lowered, growth.members, *rows);
     Step* place = &lowered.steps[first];
     for (const List<Step>* group : {&growth.earlier, &growth.members, &growth.later})
       place = std::ranges::copy(*group, place).out;

@@ -69,7 +69,7 @@ void merge_siblings(LoweredGraph& lowered);
 void rematerialize(LoweredGraph& lowered);
 
 /// Marks the runs of steps that a device does as one kernel, and moves others from between them.
-void form_chains(LoweredGraph& lowered, std::span<const Device> devices);
+void form_chains(LoweredGraph& lowered, std::span<const Device> devices, bool is_backward);
 
 /// The memory that a plan needs on one device.
 struct Footprint {

@@ -138,6 +138,7 @@ WORK = {
     "char-gpt": char_gpt(),
     "resnet50": resnet50(),
     **{name: Work("bf16") for name in COMMON},
+    "decode": Work("bf16"),
 }
 
 

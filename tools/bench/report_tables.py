@@ -10,6 +10,7 @@ VARIANTS = {
     "ebb-dense": "dense update",
     "ebb-plain": "plain ops",
     "ebb-solve": "with solve and logdet",
+    **{f"ebb-{bits}-bits": f"weights of {bits} bits" for bits in (16, 8, 4)},
     "ebb-after-2000": "after 2,000 steps",
 }
 MODES = {"eager": "Eager", "hand-batched": "By hand", "graph": "Graph", "compile": "Compiled"}

@@ -7,6 +7,7 @@ import torch
 from floors import WORK
 from torch._dynamo.utils import counters
 from torch.nn import functional
+from torch_generation import GENERATED
 from torch_workloads import WORKLOADS, Step
 
 
@@ -59,7 +60,8 @@ def as_cuda_graph(step: Step, stream: torch.cuda.Stream) -> Step:
 def time_workload(name: str, mode: str, device: str, first_only: bool) -> dict[str, Any]:
     step = WORKLOADS[name](device, mode)
     # One stream serves throughout, since each would get a workspace for cuBLAS.
-    stream = torch.cuda.Stream() if device == "cuda" and mode in ("graph", "compile") else None
+    is_recorded = device == "cuda" and mode in ("graph", "compile") and name != "decode"
+    stream = torch.cuda.Stream() if is_recorded else None
     if stream is None:
         first = milliseconds(step, device, 1)
     else:
@@ -75,6 +77,7 @@ def time_workload(name: str, mode: str, device: str, first_only: bool) -> dict[s
     if device == "cuda":
         torch.cuda.reset_peak_memory_stats()  # Autotuning tries workspaces that no step needs.
     times = five_runs(step if stream is None else as_cuda_graph(step, stream), device)
+    times = [each / (GENERATED if name == "decode" else 1) for each in times]
     if device == "cuda":
         result["peak_mb"] = round(torch.cuda.max_memory_allocated() / 2**20, 2)
     return {"ms": round(times[2], 4), "min": round(times[0], 4), "max": round(times[4], 4)} | result

@@ -51,19 +51,25 @@ class LlamaBlock(nn.Module):
         angles = torch.outer(torch.arange(length), 10_000 ** -(torch.arange(32) / 32))
         self.cos, self.sin = nn.Buffer(angles.cos()), nn.Buffer(angles.sin())
 
-    def rotated(self, x: torch.Tensor) -> torch.Tensor:
-        a, b = x.chunk(2, -1)
-        return torch.cat([a * self.cos - b * self.sin, b * self.cos + a * self.sin], -1).to(x.dtype)
+    def rotated(self, x: torch.Tensor, places: torch.Tensor | slice = slice(None)) -> torch.Tensor:
+        (a, b), cos, sin = x.chunk(2, -1), self.cos[places], self.sin[places]
+        return torch.cat([a * cos - b * sin, b * cos + a * sin], -1).to(x.dtype)
 
-    def forward(self, x: torch.Tensor) -> torch.Tensor:
-        heads = self.project(x).unflatten(-1, (15, 64)).split([9, 3, 3], -2)
-        query, key, value = (each.transpose(1, 2) for each in heads)
-        seen = functional.scaled_dot_product_attention(
-            self.rotated(query), self.rotated(key), value, is_causal=True, enable_gqa=True
-        )
+    def heads(self, x: torch.Tensor) -> list[torch.Tensor]:
+        parts = self.project(x).unflatten(-1, (15, 64)).split([9, 3, 3], -2)
+        return [each.transpose(1, 2) for each in parts]
+
+    def finish(self, x: torch.Tensor, seen: torch.Tensor) -> torch.Tensor:
         x = x + self.merge(seen.transpose(1, 2).flatten(-2))
         normed = self.norm(x)
         return x + self.down(functional.silu(self.gate(normed)) * self.up(normed))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        query, key, value = self.heads(x)
+        seen = functional.scaled_dot_product_attention(
+            self.rotated(query), self.rotated(key), value, is_causal=True, enable_gqa=True
+        )
+        return self.finish(x, seen)
 
 
 def llama(full: bool) -> nn.Module:

@@ -6,6 +6,7 @@ import torch
 from torch import nn
 from torch.nn import functional
 from torch_common_models import COMMON_MODELS
+from torch_generation import build_decode
 from torch_networks import CharGpt, normed_conv, resnet50_layers
 from torch_per_sample import (
     build_gat,
@@ -133,4 +134,5 @@ WORKLOADS: dict[str, Build] = {
     "char-gpt": classifier(lambda: [CharGpt()], [64, 256], 65, large=True),
     "resnet50": classifier(resnet50_layers, [128, 3, 224, 224], 1000, large=True),
     **{name: common(make) for name, make in COMMON_MODELS.items()},
+    "decode": build_decode,
 }

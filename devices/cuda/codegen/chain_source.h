@@ -40,9 +40,15 @@ struct ChainPlan {
   std::size_t workspace_bytes() const;
 };
 
+/// A chain of nothing but casts needs no generated kernel. One launch does so many of them.
+inline constexpr std::size_t most_casts = 128;
+inline bool only_casts(const Chain& chain) {
+  return std::ranges::all_of(chain.statements, is_plain_cast);
+}
+
 /// As Backend::chain_length.
 std::size_t chain_length(Chain chain, const ChainLimits& limits);
-/// For a chain that is no longer than that.
+/// For any other chain that is no longer than that.
 ChainPlan plan_chain(const Chain& chain, const ChainLimits& limits);
 
 }  // namespace ebb::detail::gpu

@@ -284,6 +284,7 @@ std::size_t ChainPlan::workspace_bytes() const {
 }
 
 std::size_t chain_length(Chain chain, const ChainLimits& limits) {
+  if (only_casts(chain)) return std::min(chain.statements.size(), most_casts);
   while (chain.statements.size() > 1 && !writer_for(chain, limits)->fits())
     chain.statements.pop_back();
   return chain.statements.size();

@@ -141,6 +141,7 @@ std::size_t Chains::length_of(const Chain& chain) const {
 
 std::unique_ptr<Kernel> Chains::prepare(Backend& backend, const Chain& chain,
                                         const Scratch& scratch) {
+  if (only_casts(chain)) return make_casts_kernel(stream_, chain);
   return std::make_unique<ChainKernel>(*this, backend, chain, scratch);
 }
 

@@ -92,6 +92,8 @@ void add_partial_sums(Stream& stream, const SumOutputs& outputs, const void* par
                       std::int64_t outer, std::int64_t parts);
 void apply_update(Stream& stream, const Update& update);
 void apply_sweep(Stream& stream, const FlatSweep& sweep);
+/// For a chain of up to `most_casts` plain casts.
+std::unique_ptr<Kernel> make_casts_kernel(Stream& stream, const Chain& chain);
 void copy_narrowed(Stream& stream, void* to, DType dtype, const void* from, std::int64_t count);
 
 /// Copies cuRAND's numbers, moving uniform ones from its (0, 1] to [0, 1).

@@ -52,27 +52,7 @@ __global__ void sweep_ranges(const __grid_constant__ SweepBatch batch) {
   if (threadIdx.x == 0) batch.sums[blockIdx.x] += sum;
 }
 
-template <class T>
-__global__ void narrow_quads(T* to, const float* from, std::int64_t count) {
-  const std::int64_t first = 4 * thread_index();
-  if (first + 4 > count) {
-    for (std::int64_t at = first; at < count; ++at) to[at] = convert<T>(from[at]);
-    return;
-  }
-  const auto wide = *reinterpret_cast<const Quad<float>*>(from + first);
-  Quad<T> narrow;
-  for (int k = 0; k < 4; ++k) narrow.lane[k] = convert<T>(wide.lane[k]);
-  *reinterpret_cast<Quad<T>*>(to + first) = narrow;
-}
-
 }  // namespace
-
-void copy_narrowed(Stream& stream, void* to, DType dtype, const void* from, std::int64_t count) {
-  const auto run = [&](auto kernel) {
-    launch(stream, kernel, blocks_for(divide_up(count, 4)), block_size, to, from, count);
-  };
-  dtype == DType::bf16 ? run(narrow_quads<bf16>) : run(narrow_quads<f16>);
-}
 
 void apply_sweep(Stream& stream, const FlatSweep& sweep) {
   SweepBatch batch{sweep.kind, sweep.keep, sweep.weight, sweep.sums};

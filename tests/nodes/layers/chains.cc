@@ -1,6 +1,7 @@
 // Chains: products and the steps around them in one kernel. A GPU runs the kernels. Without one,
 // the same models check the planner's side, and that their kernels compile.
 #include <random>
+#include <regex>
 #include <set>
 
 #include "devices/cuda/codegen/chain_source.h"
@@ -39,7 +40,7 @@ class ChainingGpu final : public SimulatedGpu {
   }
   std::unique_ptr<detail::Kernel> prepare_chain(const Chain& chain,
                                                 const detail::Scratch& scratch) override {
-    sources.insert(detail::gpu::plan_chain(chain, limits).source);
+    if (!detail::gpu::only_casts(chain)) sources.insert(detail::gpu::plan_chain(chain, limits).source);
     auto kernel = std::make_unique<InTurn>();
     kernel->chain = chain;
     for (const Chain::Statement& statement : chain.statements)
@@ -103,6 +104,11 @@ std::size_t count_in(const std::string& text, const std::string& word) {
   return count;
 }
 
+std::size_t count_product_chains(const std::string& plan) {
+  const std::regex start(R"(chain:\n[^=]*= product)");
+  return std::distance(std::sregex_iterator(plan.begin(), plan.end(), start), {});
+}
+
 /// The loss, and then each gradient after so many backward passes.
 std::vector<Numbers> train(const Context& context, GraphOptions options, const Build& build,
                            int passes, std::string* plan = nullptr) {
@@ -124,13 +130,13 @@ void check_chained(const std::string& device, DType dtype, std::size_t chains, c
   const Context context = chaining_context(device);
   if (passes == 0) {
     Graph graph(context, {dtype});
-    CHECK(count_in(backward_plan_to_text(build(graph, Model(context))), "chain:") >= chains);
+    CHECK(count_product_chains(backward_plan_to_text(build(graph, Model(context)))) >= chains);
     return check_sources(context);
   }
   std::string plan;
   const std::vector<Numbers> chained = train(context, {dtype}, build, passes, &plan);
   INFO(plan.substr(plan.find("== form_chains")));
-  CHECK(count_in(plan, "chain:") >= chains);
+  CHECK(count_product_chains(plan) >= chains);
   check_sources(context);
   const auto apart = train(context, {dtype, {.chains = false}}, build, passes);
   const auto exact = train(context_on("cpu"), {DType::f64}, build, passes);
@@ -237,7 +243,7 @@ TEST_ON_GPUS("dropout in a chain draws what it does alone", dropout_draws) {
   };
   std::string plan;
   const std::vector<Numbers> chained = run(true, &plan), apart = run(false, nullptr);
-  CHECK(plan.find("random(", plan.find("chain:")) != std::string::npos);
+  CHECK(std::regex_search(plan, std::regex(R"(\n  t[^\n]*random\()")));
   for (std::size_t i = 0; i < apart.size(); ++i) CHECK(relative_error(chained[i], apart[i]) < 0x1p-9);
 }
 
@@ -256,6 +262,28 @@ TEST_ON_GPUS("a large product runs the program after it on each tile", wide_laye
     const Expr gate = silu(layer(graph, model, x, 512));
     return wide_mse(graph, layer(graph, model, gate * layer(graph, model, x, 512), 144));
   });
+}
+
+TEST_ON_GPUS("the casts of many parameters share kernels", casts) {
+  const Context context = chaining_context(device);
+  const Model model(context);
+  Graph graph(context, {.precision = DType::f16, .passes = {.batching = false}});
+  std::vector<Expr> terms;
+  double expected = 0;
+  for (std::int64_t i = 0; i < 140; ++i) {
+    // Small whole numbers, so that nothing is rounded.
+    Numbers values(2 * (2 + i * i % 1100));
+    for (std::size_t k = 0; k < values.size(); ++k) expected += values[k] = (k + i) % 3 - 1.0;
+    const std::int64_t length = std::ssize(values) / 2;
+    const Parameter added = model.add(std::to_string(i), {length, 2}, init::constant(0));
+    added.set(values);
+    const Expr ones = graph.input({2, length}, Numbers(values.size(), 1));
+    terms.push_back(sum(cast(matmul(ones, graph.parameter(added)), DType::f32)));
+  }
+  const Expr loss = sum(terms);
+  CHECK(count_in(backward_plan_to_text(loss), "chain:") == 2);
+  graph.backward(loss);
+  CHECK(loss.item() == 2 * expected);
 }
 
 /// The last of some tokens' results. With `by_tokens` they come one by one, through a cache.
