@@ -24,6 +24,9 @@ assert(import('fs').read('devices/include/ebb/version.h').contains(
 fmt = dependency('fmt', include_type: 'system')
 threads = dependency('threads')
 
+# For code that is not a kernel, which then is a fortieth smaller. Its loops stay aligned.
+no_padding = compiler.get_supported_arguments('-fno-align-functions', '-fno-align-jumps')
+
 # Private headers are included by their path from here, public ones as <ebb/name.h>.
 root_include = include_directories('.')
 
@@ -32,7 +35,8 @@ subdir('framework')
 subdir('nodes')
 
 # Each source is compiled once, into one of these. The libraries export only the public API.
-ebb_parts = [devices_library, framework_library, framework_extras_library, nodes_library]
+ebb_parts = [devices_library, framework_library, framework_extras_library, nodes_library,
+             nodes_extras_library]
 ebb_needs = [fmt, threads, dependency('dl'), files_dependencies]
 ebb_headers = declare_dependency(
   include_directories: [devices_include, framework_include, nodes_include])
@@ -61,7 +65,8 @@ ebb_internal = declare_dependency(
   include_directories: root_include,
   dependencies: ebb_headers)
 ebb_internal_static = declare_dependency(
-  link_with: [nodes_library, framework_extras_library, framework_library, devices_library],
+  link_with: [nodes_extras_library, nodes_library, framework_extras_library, framework_library,
+              devices_library],
   include_directories: root_include,
   dependencies: [ebb_headers, ebb_needs])
 

@@ -1,4 +1,4 @@
-// A run of primitives that a device may do in one kernel, with the values between them on the chip.
+// A run of primitives that a device may do in one kernel, with the values between them kept at hand.
 #pragma once
 
 #include <algorithm>
@@ -11,10 +11,10 @@ namespace ebb::detail {
 /// only store the values that are kept. Operands: those of all statements, in order. No value that
 /// is kept overlaps one that the chain is given.
 ///
-/// With `rows`, the statements are products in 16 bits, programs of [rows, any width] and
-/// reductions. Each takes a row of what the chain has made to the same row, or sums over all rows.
-/// Without, they are the small steps of generating a token: programs, coded products, and appends
-/// in place; or else they are all casts (is_plain_cast). Programs compute in f32, and have no input with rows of its own.
+/// With `rows`, the statements are products, programs of [rows, any width] and reductions, and the
+/// first is a product. Each takes a row of what the chain has made to the same row, or sums over
+/// all rows. Without, they are the small steps of generating a token: programs, coded products, and
+/// appends in place; or else they are all casts (is_plain_cast). No input has rows of its own.
 struct Chain {
   /// Beyond this width, a chain with rows is just a product and the program after it.
   static constexpr std::int64_t narrow = 128;

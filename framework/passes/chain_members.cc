@@ -42,7 +42,7 @@ class MemberMaker {
 
   bool take_program() {
     const auto is_plain = [](const StepOperand& one) { return !has_own_rows(one.view.access); };
-    if (step_.compute != DType::f32 || !std::ranges::all_of(operands_, is_plain)) return false;
+    if (!std::ranges::all_of(operands_, is_plain)) return false;
     const std::int64_t points = operands_[0].view.shape.size();
     if (points == 0 || (rows_ > 0 && points % rows_ != 0)) return false;
     auto& program = member_.primitive.emplace<Program>(to_program(lowered_, step_));
@@ -74,7 +74,7 @@ class MemberMaker {
   }
 
   bool take(const Product& product) {
-    if (rows_ == 0 || product.batch > 1 || !is_low_precision(product.dtype)) return false;
+    if (rows_ == 0 || product.batch > 1) return false;
     if (sums_rows(product)) {
       add_rows(product.a.pitch, product.m);
       add_rows(product.b.pitch, product.n);
@@ -91,8 +91,7 @@ class MemberMaker {
   bool take(const Reduction& reduction) {
     const auto [kind, dtype, outer, length, inner] = reduction;
     const std::int64_t points = outer * length * inner;
-    if (rows_ == 0 || points % rows_ != 0 || reduction.gives_position() ||
-        compute_type(dtype) != DType::f32)
+    if (rows_ == 0 || points % rows_ != 0 || reduction.gives_position())
       return false;
     add_rows(points / rows_, points / rows_);
     if (outer == rows_ && inner == 1) {

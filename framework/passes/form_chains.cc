@@ -6,8 +6,8 @@
 namespace ebb::detail {
 namespace {
 
-/// With fewer rows, the values between the steps stay in a cache anyway.
-constexpr std::int64_t least_chained_rows = 4096;
+/// With fewer rows and fewer results, a product's values stay in a cache anyway.
+constexpr std::int64_t least_chained_rows = 4096, least_chained_results = 1 << 17;
 constexpr std::size_t most_members = 64;
 /// Every block of a token's kernel runs the chain's programs, so they must be small.
 constexpr std::int64_t most_token_points = 1 << 14;
@@ -49,12 +49,13 @@ class Footprints {
 /// The steps from a first member to a last one, sorted into three groups that can run in turn.
 class Growth {
  public:
+  /// A pair is a product and the program that reads it. Whatever starts wide is one.
   Growth(const LoweredGraph& lowered, const List<Lifetime>& lives, std::size_t first,
-         std::int64_t rows, std::size_t most)
-      : lowered_(lowered), lives_(lives), rows_(rows), of_members_(lowered), of_later_(lowered) {
+         std::int64_t rows, std::size_t most, bool is_pair)
+      : lowered_(lowered), lives_(lives), rows_(rows), is_pair_(is_pair), of_members_(lowered), of_later_(lowered) {
     List<std::pair<List<Step>*, const Step*>> passed;
     for (const Step& step : std::span(lowered.steps).subspan(first)) {
-      if (members.size() == most || (is_wide_ && members.size() == 2)) break;
+      if (members.size() == most || (is_pair_ && members.size() == 2)) break;
       if (join(step)) {
         for (const auto& [group, other] : passed) group->push_back(*other);
         passed.clear();
@@ -89,7 +90,7 @@ class Growth {
       return false;
     const std::optional<ChainMember> member = to_member(lowered_, step, rows_);
     if (!member || !suits(step, *member) || !can_follow(step, *member)) return false;
-    if (members.empty()) is_wide_ = member->width > Chain::narrow;
+    if (members.empty()) is_pair_ |= rows_ > 0 && member->width > Chain::narrow;
     members.push_back(step);
     of_members_.add(step);
     for (std::size_t i = step.inputs; i < member->roles.size(); ++i) {
@@ -108,7 +109,7 @@ class Growth {
     };
     const bool follows = of_members_.precede(step);
     if (rows_ == 0) return follows || std::ranges::any_of(lowered_.inputs(step), is_known);
-    if (is_wide_) return follows && step.kind == Step::Kind::program;
+    if (is_pair_) return follows && step.kind == Step::Kind::program;
     // A matrix of weights may have just as many elements as the chain has rows.
     return member.width <= Chain::narrow && (follows || member.width > 1);
   }
@@ -133,7 +134,7 @@ class Growth {
   const LoweredGraph& lowered_;
   const List<Lifetime>& lives_;
   std::int64_t rows_;
-  bool is_wide_ = false;
+  bool is_pair_;
   Footprints of_members_, of_later_;
 };
 
@@ -147,7 +148,7 @@ const What* call_of(const LoweredGraph& lowered, const Step& step) {
 std::optional<std::int64_t> rows_from(const LoweredGraph& lowered, std::size_t first) {
   if (const auto* product = call_of<Product>(lowered, lowered.steps[first])) {
     const std::int64_t rows = sums_rows(*product) ? product->k : product->m;
-    if (rows >= least_chained_rows) return rows;
+    if (rows >= least_chained_rows || rows * product->n >= least_chained_results) return rows;
   }
   for (std::size_t i = first; i < std::min(first + 3, lowered.steps.size()); ++i) {
     const Step& step = lowered.steps[i];
@@ -197,18 +198,21 @@ std::size_t chain_casts(LoweredGraph& lowered, std::span<const Device> devices) 
 }  // namespace
 
 void form_chains(LoweredGraph& lowered, std::span<const Device> devices, bool is_backward) {
-  if (std::ranges::none_of(devices, &Device::is_gpu)) return;
   List<Lifetime> lives;
-  std::size_t first = is_backward ? chain_casts(lowered, devices) : 0;
+  std::size_t first = is_backward && devices[0].is_gpu() ? chain_casts(lowered, devices) : 0;
   for (; first < lowered.steps.size(); ++first) {
     const std::optional<std::int64_t> rows = rows_from(lowered, first);
     if (!rows) continue;
     if (lives.empty()) lives = lowered.find_lifetimes();
-    const List<Step> most = Growth(lowered, lives, first, *rows, most_members).members;
-    const std::size_t length = length_of(lowered, most, *rows, devices);
+    const auto grow = [&](std::size_t most, bool is_pair) {
+      return Growth(lowered, lives, first, *rows, most, is_pair);
+    };
+    std::size_t length = length_of(lowered, grow(most_members, false).members, *rows, devices);
+    const bool is_pair = length < 2 && *rows > 0;
+    if (is_pair) length = length_of(lowered, grow(2, true).members, *rows, devices);
     if (length < 2) continue;
 
-    Growth growth(lowered, lives, first, *rows, length);
+    Growth growth = grow(length, is_pair);
     mark_chain(lowered, growth.members, *rows);
     Step* place = &lowered.steps[first];
     for (const List<Step>* group : {&growth.earlier, &growth.members, &growth.later})

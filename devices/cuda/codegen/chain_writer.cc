@@ -14,6 +14,18 @@ namespace {
 /// A kernel's argument may have 4 KB.
 constexpr std::size_t most_chain_words = 470;
 
+/// With fewer rows, most processors would be idle.
+constexpr std::int64_t least_rows = 4096;
+
+/// Products need the tensor cores' types, and all else computes in f32.
+bool has_chained_type(const Chain::Statement& statement) {
+  const Primitive& what = statement.primitive;
+  if (const auto* product = std::get_if<Product>(&what)) return is_low_precision(product->dtype);
+  if (const auto* program = std::get_if<Program>(&what)) return program->compute == DType::f32;
+  const auto* reduction = std::get_if<Reduction>(&what);
+  return reduction == nullptr || compute_type(reduction->dtype) == DType::f32;
+}
+
 Program program_for(const Reduction& reduction, std::int64_t rows) {
   const std::int64_t width = reduction.outer * reduction.length * reduction.inner / rows;
   const bool along_rows = reduction.outer > 1;
@@ -285,6 +297,9 @@ std::size_t ChainPlan::workspace_bytes() const {
 
 std::size_t chain_length(Chain chain, const ChainLimits& limits) {
   if (only_casts(chain)) return std::min(chain.statements.size(), most_casts);
+  if (chain.rows > 0 && chain.rows < least_rows) return 0;
+  chain.statements.erase(std::ranges::find_if_not(chain.statements, has_chained_type),
+                         chain.statements.end());
   while (chain.statements.size() > 1 && !writer_for(chain, limits)->fits())
     chain.statements.pop_back();
   return chain.statements.size();

@@ -40,7 +40,7 @@ struct Passes {
   bool sibling_fusion = true;    ///< Large kernels that read the same value become one.
   bool epilogues =
       true;           ///< A product adds a residual and applies a relu, where a device offers that.
-  bool chains = true;  ///< On a GPU, products and the steps around them share a kernel.
+  bool chains = true;  ///< Products and the steps around them share a kernel.
   bool loops = true;  ///< A recurrence that `batching` finds runs as one loop.
   bool narrow_kernels = true;  ///< Products and the like run in 16 bits where a device offers that.
 
