@@ -60,7 +60,13 @@ void form_pairs(const Program& source, Operations& code) {
 Operations list_operations(const Program& source) {
   Operations code;
   for (std::size_t i = 0; i < source.code.size(); ++i) {
-    code[i] = {source.code[i], static_cast<std::uint8_t>(arity(source.code[i].opcode))};
+    const Instruction one = source.code[i];
+    code[i] = {one, static_cast<std::uint8_t>(arity(one.opcode))};
+    if (one.opcode == Opcode::pow && is_floating(source.compute) &&
+        source.code[one.a].opcode == Opcode::constant &&
+        source.constants[source.code[one.a].a] == 2) {
+      code[i] = {{TileProgram::power_of_two, one.b}, 1};
+    }
   }
   // A few vectors stay in registers, where a pair would only be slower to dispatch.
   if (source.extents.size() > 4 * TileProgram::granule && is_floating(source.compute)) {
@@ -145,16 +151,20 @@ void describe_operands(const Program& source, const PerValue& last_reader, const
   }
 }
 
-/// The outer axis along which an input that is scattered along the last one is contiguous, or -1.
+/// The outer axis along which an operand that is scattered along the last one is contiguous, or -1.
 int find_transposed_axis(const Program& source) {
   const int last = source.extents.rank() - 1;
-  for (const auto& input : source.inputs) {
-    if (input.access == Access::position || input.strides[last] <= 1) continue;
-    for (int axis = 0; axis < last; ++axis) {
-      if (input.strides[axis] == 1) return axis;
+  int found = -1;
+  const auto search = [&](const Strides& strides) {
+    for (int axis = 0; axis < last && found < 0 && strides[last] > 1; ++axis) {
+      if (strides[axis] == 1) found = axis;
     }
+  };
+  for (const auto& input : source.inputs) {
+    if (input.access != Access::position) search(input.strides);
   }
-  return -1;
+  for (const auto& output : source.outputs) search(output.strides);
+  return found;
 }
 
 /// Copies extents and strides, with `row_axis`, if there is one, moved next to the last.
@@ -174,7 +184,7 @@ void arrange_axes(const Program& source, int row_axis, TileProgram& program) {
     program.extents[to] = source.extents[from];
     int operand = 0;
     const auto copy = [&](const Strides& strides) {
-      program.strides[operand++ * program.rank + to] = strides[from];
+      program.strides[to * program.operand_count + operand++] = strides[from];
     };
     for (const auto& input : source.inputs) copy(input.strides);
     for (const auto& output : source.outputs) copy(output.strides);
@@ -191,49 +201,64 @@ bool is_flat(const TileProgram& program) {
   return true;
 }
 
-bool goes_by_rows(const TileProgram& program) {
-  if (program.rank != 2 || program.table_axis != 0 || program.tile_rows != 1) return false;
-  for (int i = 0; i < program.operand_count; ++i) {
-    const TileProgram::Operand& operand = program.operands[i];
-    if (operand.dtype != program.compute || program.stride(i, 1) != 1) return false;
-    if (i < program.input_count && !operand.in_place) return false;
+/// Whether the operand holds each tile as a place does.
+bool is_dense_in_tile(const TileProgram& program, int operand) {
+  if (program.operands[operand].access == Access::table && program.tile[program.table_axis] > 1)
+    return false;
+  std::int64_t size = 1;
+  for (int axis = program.rank - 1; axis >= program.tile_axis; size *= program.tile[axis--]) {
+    if (program.tile[axis] > 1 && program.stride(operand, axis) != size) return false;
+    if (program.tile[axis] < program.extents[axis] && axis > program.tile_axis) return false;
   }
-  return program.extents[1] % TileProgram::granule == 0 && program.compute != DType::i64;
+  return true;
 }
 
-/// Whether some operand could be used in place by a tile of one row, but not by one of several.
-bool has_separate_rows(const TileProgram& program) {
-  const int row = program.rank - 2, column = program.rank - 1;
+/// Whether a tile of `size` points should grow along the axis before its own. A long one does not,
+/// if an operand that it uses in place would then be copied for each.
+bool may_grow(const TileProgram& program, std::int64_t size) {
+  const int axis = program.tile_axis - 1;
   for (int i = 0; i < program.operand_count; ++i) {
-    if (!program.operands[i].in_place || program.stride(i, column) != 1) continue;
-    if (program.operands[i].access == Access::table && program.table_axis == row) return true;
-    const std::int64_t pitch = program.stride(i, row);
-    if (pitch != 0 && pitch != program.extents[column]) return true;
+    const bool has_tables = has_own_rows(program.operands[i].access) && program.table_axis == axis;
+    if (has_tables && axis < program.rank - 2) return false;
+    const std::int64_t pitch = program.stride(i, axis);
+    if (size >= 64 && program.operands[i].in_place && is_dense_in_tile(program, i) &&
+        (has_tables || (pitch != 0 && pitch != size))) {
+      return false;
+    }
   }
-  return false;
+  return true;
 }
 
 void choose_tile(bool transposing, TileProgram& program) {
   constexpr std::int64_t granule = TileProgram::granule;
-  // Small tiles keep a program's places in L1, and let loads from memory overlap the arithmetic.
-  const std::int64_t preferred_bytes = transposing ? TileProgram::largest_tile_bytes : 1024;
-  const std::int64_t bytes =
-      std::min(preferred_bytes, TileProgram::arena_bytes / std::max(program.place_count, 1));
+  // Long tiles cost less to dispatch. Short ones keep a program's places in L1, and let loads from
+  // memory overlap the arithmetic.
+  const std::int64_t places = std::max(program.place_count, 1);
+  const std::int64_t longest = TileProgram::largest_tile_bytes / (program.streams ? 2 : 1);
+  const std::int64_t preferred_bytes =
+      transposing ? TileProgram::largest_tile_bytes
+                  : std::clamp<std::int64_t>((32 << 10) / places, 1024, longest);
+  const std::int64_t bytes = std::min(preferred_bytes, TileProgram::arena_bytes / places);
   const std::int64_t capacity = bytes / std::int64_t(size_of(program.compute)) / granule * granule;
-  const std::int64_t rows = program.extents[program.rank - 2];
-  const std::int64_t columns = program.extents[program.rank - 1];
-
-  std::int64_t widest = capacity;
-  if (transposing) widest = capacity / std::min(rows, 2 * granule) / granule * granule;
-  program.tile_columns = std::min(columns, std::max(widest, granule));
-  program.tile_rows = std::min(rows, capacity / program.tile_columns);
-  if (!transposing && columns >= 64 && columns % granule == 0 && has_separate_rows(program)) {
-    program.tile_rows = 1;
+  // Takes an axis whole, or in a multiple of `unit`.
+  std::int64_t size = 1;
+  const auto take = [&](std::int64_t most, std::int64_t unit) {
+    const std::int64_t extent = program.extents[--program.tile_axis];
+    const std::int64_t count = most >= extent ? extent : most > unit ? most - most % unit : most;
+    size *= program.tile[program.tile_axis] = count;
+    return count == extent;
+  };
+  program.tile.fill(1);
+  program.tile_axis = program.rank;
+  if (transposing) {
+    const std::int64_t rows = std::min(program.extents[program.rank - 2], 2 * granule);
+    take(std::max(capacity / rows, granule), granule);
+    take(capacity / size, granule);
+    return;
   }
-  // Only tiles made of whole vectors are used in place.
-  const std::int64_t whole = transposing ? granule : granule / std::gcd(granule, columns);
-  if (program.tile_rows > whole && program.tile_rows < rows) {
-    program.tile_rows -= program.tile_rows % whole;
+  for (bool is_whole = take(capacity, granule);
+       is_whole && program.tile_axis > 0 && 2 * size <= capacity && may_grow(program, size);) {
+    is_whole = take(capacity / size, granule / std::gcd(granule, size));
   }
 }
 
@@ -259,9 +284,10 @@ TileProgram::TileProgram(const Program& source)
   const int transposed_axis = find_transposed_axis(source);
   arrange_axes(source, transposed_axis, *this);
   flat = is_flat(*this);
-  choose_tile(transposed_axis >= 0, *this);
-  by_rows = goes_by_rows(*this);
   streams = is_streamed(source);
+  choose_tile(transposed_axis >= 0, *this);
+  for (int i = 0; i < operand_count; ++i)
+    operands[i].in_place = operands[i].in_place && is_dense_in_tile(*this, i);
 }
 
 }  // namespace ebb::detail

@@ -1,8 +1,8 @@
 // A program rearranged for the CPU's interpreter, which runs it one tile at a time.
 //
-// A tile is a block of rows and columns of the iteration space's last two axes. Each value of the
-// program lives in a numbered place, which holds one tile: the inputs first, then the constants,
-// then the rest.
+// A tile is a block of the iteration space's last axes, of which the last two are its rows and
+// columns. Each value of the program lives in a numbered place, which holds one tile: the inputs
+// first, then the constants, then the rest.
 #pragma once
 
 #include <array>
@@ -31,6 +31,8 @@ struct TileProgram {
     static constexpr int firsts = 3, seconds = 4;
     static constexpr Opcode opcode = Opcode::load;  ///< which no other step has
   };
+  /// Stands for pow(2, a), which needs no logarithm. No other step has it.
+  static constexpr Opcode power_of_two = Opcode::constant;
   /// An arithmetic instruction, on places.
   struct Step {
     Opcode opcode;
@@ -40,8 +42,7 @@ struct TileProgram {
   struct Operand {
     DType dtype;
     Access access;
-    /// An input may be read where it lies, and an output may be computed where it belongs,
-    /// whenever the tile is contiguous there.
+    /// An input is read where it lies, or an output is computed where it belongs.
     bool in_place;
     std::uint8_t place;
   };
@@ -50,7 +51,9 @@ struct TileProgram {
     return program.extents.size() * size_of(program.compute) > (2 << 20);
   }
   /// The stride of an operand along an axis.
-  std::int64_t stride(int operand, int axis) const { return strides[operand * rank + axis]; }
+  std::int64_t stride(int operand, int axis) const {
+    return strides[axis * operand_count + operand];
+  }
 
   DType compute;
   int rank = 0;        ///< at least 2
@@ -58,12 +61,10 @@ struct TileProgram {
   int input_count = 0, operand_count = 0, constant_count = 0, step_count = 0, place_count = 0;
   /// Whether there is one row, which every operand holds in the compute type with stride 1 or 0.
   bool flat = false;
-  /// Whether there are two axes, and every input is used where it lies, a part of a row at a time.
-  bool by_rows = false;
   /// Whether the inputs are too large for the nearer caches, and so are fetched ahead.
   bool streams = false;
-  std::int64_t tile_rows = 1, tile_columns = 1;
-  std::array<std::int64_t, max_rank> extents{};
+  int tile_axis = 0;  ///< before it, a tile has one point along each axis
+  std::array<std::int64_t, max_rank> extents{}, tile{};
   List<std::int64_t> strides;
   std::array<Operand, Program::max_operands> operands;
   std::array<Step, Program::max_instructions> steps;

@@ -47,13 +47,14 @@ std::vector<T> arguments() {
 }
 
 template <class T>
-std::vector<T> evaluate(Backend& backend, Opcode opcode, std::vector<T> values, double second = 0) {
+std::vector<T> evaluate(Backend& backend, Opcode opcode, std::vector<T> values, double second = 0,
+                        bool swaps = false) {
   constexpr DType dtype = dtype_of<T>();
   const Program program{.compute = dtype,
                         .extents = {values.size()},
                         .inputs = {{.dtype = dtype, .strides = {1}}},
                         .outputs = {{.dtype = dtype, .value = 2, .overwrites = 0, .strides = {1}}},
-                        .code = {{Opcode::load}, {Opcode::constant}, {opcode, 0, 1}},
+                        .code = {{Opcode::load}, {Opcode::constant}, {opcode, swaps, !swaps}},
                         .constants = {second}};
   const auto kernel = backend.prepare(program, {});
   void* const operands[] = {values.data(), values.data()};
@@ -94,6 +95,22 @@ TEST_CASE_TEMPLATE("elementary functions are within a few ulp everywhere", T, fl
       INFO(set, ": ", function.name, "(", x[at], ") = ", y[at]);
       CHECK(worst <= function.ulps);
     }
+  }
+}
+
+TEST_CASE_TEMPLATE("powers of two are within two ulp, and exact for whole exponents", T, float,
+                   double) {
+  std::vector<T> x = arguments<T>();
+  for (int i = -4400; i <= 4400; ++i) x.push_back(static_cast<T>(i) / 4);
+  for (const std::string& set : cpu_instruction_sets()) {
+    const std::vector<T> y = evaluate(*make_cpu_backend({}, set), Opcode::pow, x, 2, true);
+    int wrong = 0;
+    for (std::size_t i = 0; i < x.size(); ++i) {
+      const double error = error_of(y[i], std::exp2(static_cast<long double>(x[i])));
+      wrong += error > (x[i] == std::floor(x[i]) ? 0 : 2) ? 1 : 0;
+    }
+    INFO(set);
+    CHECK(wrong == 0);
   }
 }
 

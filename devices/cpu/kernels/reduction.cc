@@ -60,6 +60,10 @@ int count_cuts(const Reduction& reduction, int threads) {
 template <class Combine, class T>
 void reduce_strips(const Reduction& reduction, Span strips, Span range, const T* from, T* to) {
   const Index inner = reduction.inner, across = divide_up(inner, strip_width);
+  if (inner == 1 && range.size() == reduction.length) {
+    return reduce_each_row<Combine>(from + strips.begin * range.size(), strips.size(), range.size(),
+                                    to + strips.begin);
+  }
   for (Index strip = strips.begin; strip < strips.end; ++strip) {
     if (inner == 1) {
       to[strip] = reduce_row<Combine>(from + strip * reduction.length + range.begin, range.size());

@@ -84,9 +84,28 @@ EBB_INLINE void dispatch(Opcode opcode, int pair, const Apply& apply) {
                          std::make_integer_sequence<int, Pair::firsts * Pair::seconds>{});
       }
       return;
+    case TileProgram::power_of_two:
+      if constexpr (floating) apply([](T a, T /*b*/, T /*c*/) { return exp2(a); }, false);
+      return;
     default: return;
   }
 }
+
+// Without masks, a part of a vector takes too much code to repeat for each opcode.
+#if defined(__AVX512F__)
+#define EBB_PARTIAL EBB_INLINE
+#else
+#define EBB_PARTIAL [[gnu::noinline]]
+#endif
+template <class T>
+[[gnu::pure]] EBB_PARTIAL Vector<T> load_part(const T* from, Index count) {
+  return load(from, count);
+}
+template <class T>
+EBB_PARTIAL void store_part(T* to, Vector<T> value, Index count) {
+  store(to, value, count);
+}
+#undef EBB_PARTIAL
 
 }  // namespace
 
@@ -101,15 +120,20 @@ template <class T>
       Index j = 0;
       // With no operand in memory, a long formula's constants leave Arm no room for two vectors.
       if (is_arm && !is_cheap) {
-        for (; j < size; j += lanes<T>) store(result + j, at(j));
-        return;
+        for (; j + lanes<T> <= size; j += lanes<T>) store(result + j, at(j));
+      } else {
+        for (; j + 2 * lanes<T> <= size; j += 2 * lanes<T>) {
+          const Vector<T> first = at(j), second = at(j + lanes<T>);
+          store(result + j, first);
+          store(result + j + lanes<T>, second);
+        }
       }
-      for (; j + 2 * lanes<T> <= size; j += 2 * lanes<T>) {
-        const Vector<T> first = at(j), second = at(j + lanes<T>);
-        store(result + j, first);
-        store(result + j + lanes<T>, second);
+      for (; j < size; j += lanes<T>) {
+        const Index rest = size - j;
+        store_part(result + j,
+                   function(load_part(a + j, rest), load_part(b + j, rest), load_part(c + j, rest)),
+                   rest);
       }
-      if (j < size) store(result + j, at(j));
     };
     dispatch<Vector<T>>(step.opcode, step.pair, apply);
   }

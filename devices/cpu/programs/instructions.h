@@ -6,7 +6,7 @@
 
 namespace ebb::detail::EBB_ISA {
 
-/// Each place holds `size` elements, a positive number of whole vectors.
+/// Each place holds `size` elements.
 template <class T>
 void run_steps(const TileProgram& program, T* const* places, Index size);
 

@@ -65,6 +65,26 @@ void transpose_block(View<const T> from, View<T> to, Index rows, Index columns) 
   }
 }
 
+#if defined(__AVX512F__)
+/// Repeats each of `count` neighbours `times` times, which is less than two vectors.
+template <class T>
+void spread(const T* from, T* to, Index count, Index times) {
+  using Lanes = Vector<std::int32_t>;
+  const Lanes lane = generate<std::int32_t>([](int i) { return i; });
+  const auto inverse = static_cast<std::int32_t>(divide_up(1 << 16, times));
+  const Index passed = lanes<T> / times, extra = lanes<T> % times;
+  Index first = 0, phase = 0;
+  for_each_vector<T>(count * times, [&](Index i, auto size) {
+    const auto sources =
+        Vector<long long>((lane + static_cast<std::int32_t>(phase)) * inverse >> 16);
+    store(to + i, _mm512_permutexvar_ps(sources, load(from + first, count - first)), size);
+    const bool carries = (phase += extra) >= times;
+    first += passed + (carries ? 1 : 0);
+    phase -= carries ? times : 0;
+  });
+}
+#endif
+
 }  // namespace
 
 template <class T>
@@ -72,6 +92,14 @@ void copy_block(View<const T> from, View<T> to, Index rows, Index columns) {
   if (to.column_stride != 1 && to.row_stride == 1) {
     return copy_block(from.transposed(), to.transposed(), columns, rows);
   }
+#if defined(__AVX512F__)
+  if constexpr (std::is_same_v<T, float>) {
+    if (from.column_stride == 0 && from.row_stride == 1 && to.column_stride == 1 &&
+        to.row_stride == columns && columns < 2 * lanes<T> && rows > 4) {
+      return spread(from.data, to.data, rows, columns);
+    }
+  }
+#endif
   const bool dense_rows = to.column_stride == 1;
   if (dense_rows && from.column_stride == 1) {
     for (Index row = 0; row < rows; ++row) copy_row(from.at(row, 0), to.at(row, 0), columns);

@@ -58,7 +58,7 @@ EBB_INLINE V pow(V base, V exponent) {
   return through_doubles(::pow, base, exponent, [](Doubles x, Doubles y) {
     const Doubles infinity = all<Doubles>(std::numeric_limits<double>::infinity());
     const Doubles power = clamp(y * (x == 0 ? -infinity : short_log(x)), -200, 200);
-    const auto [fraction, biased] = split_exponential(power, exponent_bias<Doubles>);
+    const auto [fraction, biased] = split_exponential<Doubles, true>(power, exponent_bias<Doubles>);
     return nan_unless(~has_sign(x) & (x < infinity),
                       (1 + fraction) * power_of_two<Doubles>(biased));
   });

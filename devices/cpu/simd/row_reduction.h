@@ -60,4 +60,27 @@ T reduce_row(const T* row, Index length) {
   return fold(reduce_to_lanes<Combine>(row, length), Combine{});
 }
 
+/// Lane i has what reduce_row() gives for row i, of at most a vector. They share their shuffles.
+template <class Combine, class T, int run = 1>
+EBB_INLINE Vector<T> reduce_short_rows(const T* rows, Index length) {
+  if constexpr (run == lanes<T>) {
+    const Vector<T> identity = broadcast(static_cast<T>(Combine::identity));
+    return first_lanes<T>(length) ? Combine{}(identity, load(rows)) : identity;
+  } else {
+    const Vector<T> a = reduce_short_rows<Combine, T, 2 * run>(rows, length);
+    const Vector<T> b = reduce_short_rows<Combine, T, 2 * run>(rows + run * length, length);
+    return Combine{}(alternate<run, 0>(a, b), alternate<run, 1>(a, b));
+  }
+}
+
+/// For `count` rows that lie end to end.
+template <class Combine, class T>
+void reduce_each_row(const T* rows, Index count, Index length, T* to) {
+  Index row = 0;
+  // The last rows are left, since whole vectors are read.
+  for (; length <= lanes<T> && (count - row - lanes<T>)*length >= lanes<T>; row += lanes<T>)
+    store(to + row, reduce_short_rows<Combine>(rows + row * length, length));
+  for (; row < count; ++row) to[row] = reduce_row<Combine>(rows + row * length, length);
+}
+
 }  // namespace ebb::detail::EBB_ISA

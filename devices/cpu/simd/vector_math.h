@@ -83,37 +83,63 @@ struct Exponential {
 template <class V>
 inline constexpr int exponent_bias = is_single<V> ? 127 : 1023;
 
+/// Adding this rounds to an integer, and leaves that plus `bias` in the low bits.
 template <class V>
+EBB_INLINE V shifter_for(int bias) {
+  return all<V>((is_single<V> ? 0x1.8p23 : 0x1.8p52) + bias);
+}
+
+/// exp(r) - 1, up to half of ln 2 in magnitude.
+template <class V, bool for_floats = is_single<V>>
+EBB_INLINE V small_expm1(V r) {
+  V series;
+  if constexpr (for_floats) {
+    series = polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040);
+  } else {
+    series = polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
+                        1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
+  }
+  return multiply_add(r * r, series, r);
+}
+
+template <class V, bool for_floats = is_single<V>>
 EBB_INLINE Exponential<V> split_exponential(V x, int bias) {
-  // Adding this rounds to an integer, and leaves it in the low bits.
-  const V shifter = all<V>((is_single<V> ? 0x1.8p23 : 0x1.8p52) + bias);
+  const V shifter = shifter_for<V>(bias);
   const V shifted = multiply_add(x, all<V>(std::numbers::log2e), shifter);
   const V n = shifted - shifter;
   // ln 2 in two parts, of which the first has few enough bits for an exact product with n.
   constexpr double head = is_single<V> ? 0x1.62e4p-1 : 0x1.62e42feep-1;
   constexpr double tail = is_single<V> ? std::numbers::ln2 - head : 1.9082149292705877e-10;
   const V r = multiply_add(n, all<V>(-tail), multiply_add(n, all<V>(-head), x));
-  V series;
-  if constexpr (is_single<V>) {
-    series = polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040);
-  } else {
-    series = polynomial(r, 1. / 2, 1. / 6, 1. / 24, 1. / 120, 1. / 720, 1. / 5040, 1. / 40320,
-                        1. / 362880, 1. / 3628800, 1. / 39916800, 1. / 479001600, 1. / 6227020800);
-  }
-  return {multiply_add(r * r, series, r), BitsOf<V>(shifted)};
+  return {small_expm1<V, for_floats>(r), BitsOf<V>(shifted)};
 }
 
 /// A little past where exp overflows.
 template <class V>
 inline constexpr double exp_overflow = is_single<V> ? 89 : 710;
 
+/// For twice the format's bias. At both ends 2^n is out of range where the result is not, so it is
+/// applied in two halves.
+template <class V>
+EBB_INLINE V joined(Exponential<V> parts) {
+  const V half = power_of_two<V>(parts.biased >> 1);
+  return multiply_add(parts.fraction, half, half) *
+         power_of_two<V>(parts.biased - (parts.biased >> 1));
+}
+
 template <class V>
 EBB_INLINE V exp(V x) {
   const V clamped = clamp(x, -1.2 * exp_overflow<V>, exp_overflow<V>);
-  const auto [fraction, biased] = split_exponential(clamped, 2 * exponent_bias<V>);
-  // At both ends 2^n is out of range where the result is not, so it is applied in two halves.
-  const V half = power_of_two<V>(biased >> 1);
-  return multiply_add(fraction, half, half) * power_of_two<V>(biased - (biased >> 1));
+  return joined(split_exponential(clamped, 2 * exponent_bias<V>));
+}
+
+/// Exact for whole numbers.
+template <class V>
+EBB_INLINE V exp2(V x) {
+  const V clamped = clamp(x, -1.5 * exponent_bias<V>, 1.5 * exponent_bias<V>);
+  const V shifter = shifter_for<V>(2 * exponent_bias<V>), shifted = clamped + shifter;
+  const V rest = (clamped - (shifted - shifter)) * all<V>(std::numbers::ln2);
+  return joined<V>({small_expm1(rest), BitsOf<V>(shifted)});
 }
 
 template <class V>
