@@ -29,7 +29,7 @@ void check(const Primitive& primitive, Floats first, Floats second, const Double
     std::byte bytes[256];
   };
   for (const std::string& set : cpu_instruction_sets()) {
-    for (const int threads : {1, 3}) {
+    for (const int threads : {1, 3, 8}) {
       const auto backend = make_cpu_backend({.threads = threads}, set);
       const auto kernel = backend->prepare(primitive, {});
       Block poison;
@@ -105,7 +105,8 @@ TEST_CASE("direct convolutions are right across blocks of images and of filters"
 }
 
 TEST_CASE("products are right across cache blocks, in every layout") {
-  for (const auto& sizes : {std::array<Index, 3>{70, 2300, 400}, {9, 608, 900}, {3, 5, 9000}}) {
+  for (const auto& sizes :
+       {std::array<Index, 3>{70, 2300, 400}, {9, 608, 900}, {3, 5, 9000}, {70, 48, 12001}}) {
     const Index m = sizes[0], n = sizes[1], k = sizes[2];
     const Floats a = random_floats(m * k, 4), b = random_floats(k * n, 5);
     for (const int layout : {0, 1, 2, 3}) {

@@ -37,6 +37,14 @@ struct PatchGrid {
   Index down, across, patches;
 };
 
+/// Whether threads take points of all the patches, and not patches of their own. The patches then
+/// pass between their caches, but no thread reads all the weights, or sums a copy of them.
+bool shares_points(const Convolution& shape, int threads) {
+  const int passes = shape.kind == Convolution::Kind::filter_gradient ? 4 : 1;
+  return threads > 1 && passes * threads * shape.channels * shape.filters >=
+                            2 * PatchGrid(shape).patches * (shape.channels + shape.filters);
+}
+
 /// The real cells of one patch.
 struct Patch {
   Patch(const PatchGrid& grid, const Images& images, Index index, Index side)
@@ -128,6 +136,7 @@ template <int window>
 class Winograd {
   using Matrices = WinogradMatrices<window>;
   static constexpr Index side = Matrices::points, points = side * side, taps = window * window;
+  static constexpr Index short_block = 4 * tile_rows, long_block = 16 * tile_rows;  ///< patches
 
  public:
   Winograd(const Convolution& shape, int threads)
@@ -135,6 +144,7 @@ class Winograd {
         threads_(threads),
         grid_(shape),
         learns_(shape.kind == Convolution::Kind::filter_gradient),
+        by_points_(shares_points(shape, threads)),
         depth_(grid_.source.depth),
         width_(grid_.target.depth),
         source_pitch_(round_up(depth_, lanes<float>)),
@@ -145,11 +155,12 @@ class Winograd {
         pitch_(panel_pitch<float>(width_)),
         point_size_(whole_lines<float>(divide_up(width_, panel_width<float>) * depth_ * pitch_) |
                     16),
-        parts_(count_parts(threads, divide_up(grid_.patches, 2 * tile_rows),
+        parts_(count_parts(threads, by_points_ ? points : divide_up(grid_.patches, 2 * tile_rows),
                            convolution_work(shape) / 3)) {
     // Each block passes over all the weights, so it is longer if they are many or are written.
     const bool heavy = points * point_size_ * Index{sizeof(float)} > (2 << 20);
-    block_ = lesser((heavy || learns_ ? 16 : 4) * tile_rows, divide_up(grid_.patches, parts_));
+    block_ = lesser(heavy || learns_ ? long_block : short_block, divide_up(grid_.patches, parts_));
+    if (by_points_) block_ = grid_.patches;
   }
 
   /// The findings, the marks, and then what either method needs.
@@ -157,7 +168,7 @@ class Winograd {
     const Routine<Convolution> direct =
         learns_ ? direct_filter_gradient<float>() : direct_convolution<float>();
     return parts_ * sizeof(Findings) + marks_size() +
-           greater((weights_size() + parts_ * scratch_size()) * sizeof(float),
+           greater((weights_size() + teams() * scratch_size()) * sizeof(float),
                    direct.workspace_bytes(shape_, threads_));
   }
 
@@ -222,46 +233,60 @@ class Winograd {
     const auto* first = static_cast<const float*>(call.operands[0]);
     const auto* second = static_cast<const float*>(call.operands[1]);
     auto* result = static_cast<float*>(call.operands[2]);
-    const auto for_each_column = [&](const auto& visit) {
-      parallel_for(call.pool, width_, lanes<float>, 2.0 * weights_size(), [&](Span columns) {
-        for (Index j = columns.begin; j < columns.end; j += lanes<float>) visit(j);
+    const auto for_each_square = [&](const auto& visit) {
+      const Index down = divide_up(depth_, lanes<float>), across = divide_up(width_, lanes<float>);
+      parallel_for(call.pool, down * across, 1, 2.0 * weights_size(), [&](Span squares) {
+        for (Index i = squares.begin; i < squares.end; ++i)
+          visit(i % down * lanes<float>, i / down * lanes<float>);
       });
     };
     if (!learns_ && !call.are_weights_kept)
-      for_each_column([&](Index j) { transform_filters(second, j, weights); });
-    call.pool.run(parts_, [&](int part) {
-      float* sources = static_cast<float*>(call.workspace) + weights_size() + part * scratch_size();
+      for_each_square([&](Index i, Index j) { transform_filters(second, i, j, weights); });
+    for (int part = 0; part < parts_; ++part) findings[part] = {};
+
+    // A team takes its patches a block at a time. It is one thread, or all of them.
+    const int members = parts_ / teams();
+    call.pool.run(teams(), [&](int team) {
+      const auto in_shares = [&](Index count, const auto& work) {
+        call.pool.run(members, [&](int i) { work(share(count, members, i), team + i); });
+      };
+      float* sources = static_cast<float*>(call.workspace) + weights_size() + team * scratch_size();
       float* targets = sources + block_ * source_patch_;
-      const Span own = share(grid_.patches, parts_, part);
-      Findings& found = findings[part] = {};
+      const Span own = share(grid_.patches, teams(), team);
       for (Index start = own.begin; start < own.end; start += block_) {
-        const Span block{start, lesser(start + block_, own.end)};
-        for (Index index = block.begin, i = 0; index < block.end; ++index, ++i) {
-          const PatchSizes sizes =
-              to_points<Matrices::input>(grid_.source, first, index, sources + i * source_patch_);
-          if (learns_) {
-            float* slopes = targets + i * target_patch_;
-            note_products(sizes, to_points<Matrices::output>(grid_.target, second, index, slopes),
-                          found);
-          } else if (sizes.are_uneven(side)) {
-            mark_drowned(sizes, index, found, marks);
+        const Index count = lesser(block_, own.end - start);
+        in_shares(count, [&](Span some, int part) {
+          for (Index i = some.begin, index = start + i; i < some.end; ++index, ++i) {
+            const PatchSizes sizes =
+                to_points<Matrices::input>(grid_.source, first, index, sources + i * source_patch_);
+            if (learns_) {
+              float* slopes = targets + i * target_patch_;
+              note_products(sizes, to_points<Matrices::output>(grid_.target, second, index, slopes),
+                            findings[part]);
+            } else if (sizes.are_uneven(side)) {
+              mark_drowned(sizes, index, findings[part], marks);
+            }
           }
-        }
-        if (learns_) {
-          correlate(sources, targets, block.size(), weights + part * points * point_size_,
+        });
+        in_shares(points, [&](Span some, int /*part*/) {
+          if (!learns_) return weigh(sources, weights, count, some, targets);
+          correlate(sources, targets, count, some, weights + team * points * point_size_,
                     start != own.begin);
-        } else {
-          weigh(sources, weights, block.size(), targets);
-          from_points(targets, block, result);
-        }
+        });
+        if (learns_) continue;
+        in_shares(count, [&](Span some, int /*part*/) {
+          from_points(targets + some.begin * target_patch_, {start + some.begin, start + some.end},
+                      result);
+        });
       }
     });
-    if (learns_) for_each_column([&](Index j) { recover_filters(weights, j, result); });
+    if (learns_) for_each_square([&](Index i, Index j) { recover_filters(weights, i, j, result); });
   }
 
-  /// Transformed filters are [point, panel, source channel, target channel]. Each thread sums its
-  /// own gradient of them.
-  Index weights_size() const { return (learns_ ? parts_ : 1) * points * point_size_; }
+  int teams() const { return by_points_ ? 1 : parts_; }
+  /// Transformed filters are [point, panel, source channel, target channel]. Each team sums its own
+  /// gradient of them.
+  Index weights_size() const { return (learns_ ? teams() : 1) * points * point_size_; }
   Index weight_offset(Index channel, Index column) const {
     return (column / panel_width<float> * depth_ + channel) * pitch_ + column % panel_width<float>;
   }
@@ -270,51 +295,50 @@ class Winograd {
   /// Some source channels by one vector of target channels, at every tap.
   using FilterSquares = float[taps][lanes<float>][lanes<float>];
 
-  [[gnu::flatten]] void transform_filters(const float* filters, Index column, float* to) const {
+  [[gnu::flatten]] void transform_filters(const float* filters, Index first, Index column,
+                                          float* to) const {
     const bool forward = shape_.kind == Convolution::Kind::forward;
-    alignas(64) FilterSquares squares = {};
-    for (Index first = 0; first < depth_; first += lanes<float>) {
-      const Index channels = lesser(lanes<float>, depth_ - first);
-      for (Index tap = 0; tap < taps; ++tap) {
-        const View<const float> matrix = filters_at(shape_, filters, 0, tap);
-        copy_block<float>((forward ? matrix.transposed() : matrix).from(first, column),
-                          {squares[forward ? tap : taps - 1 - tap][0], lanes<float>, 1}, channels,
-                          lesser(lanes<float>, width_ - column));
-      }
-      for (Index channel = 0; channel < channels; ++channel) {
-        float* weight = to + weight_offset(first + channel, column);
-        transform_square<ToPoints<Matrices::filter>>(
-            [&](int i, int j) { return load(squares[i * window + j][channel]); },
-            [weight, step = point_size_](int i, int j, Vector<float> value) {
-              store(weight + (i * side + j) * step, value);
-            });
-      }
+    const Index channels = lesser(lanes<float>, depth_ - first);
+    alignas(64) FilterSquares squares;
+    if (width_ - column < lanes<float>) std::memset(squares, 0, sizeof(squares));
+    for (Index tap = 0; tap < taps; ++tap) {
+      const View<const float> matrix = filters_at(shape_, filters, 0, tap);
+      copy_block<float>((forward ? matrix.transposed() : matrix).from(first, column),
+                        {squares[forward ? tap : taps - 1 - tap][0], lanes<float>, 1}, channels,
+                        lesser(lanes<float>, width_ - column));
+    }
+    for (Index channel = 0; channel < channels; ++channel) {
+      float* weight = to + weight_offset(first + channel, column);
+      transform_square<ToPoints<Matrices::filter>>(
+          [&](int i, int j) { return load(squares[i * window + j][channel]); },
+          [weight, step = point_size_](int i, int j, Vector<float> value) {
+            store(weight + (i * side + j) * step, value);
+          });
     }
   }
 
-  [[gnu::flatten]] void recover_filters(const float* sums, Index column, float* filters) const {
+  [[gnu::flatten]] void recover_filters(const float* sums, Index first, Index column,
+                                        float* filters) const {
     alignas(64) FilterSquares squares;
-    for (Index first = 0; first < depth_; first += lanes<float>) {
-      const Index channels = lesser(lanes<float>, depth_ - first);
-      for (Index channel = 0; channel < channels; ++channel) {
-        const float* sum = sums + weight_offset(first + channel, column);
-        transform_square<FromPoints<Matrices::filter>>(
-            [&](int i, int j) {
-              Vector<float> total{};
-              for (Index part = 0; part < parts_; ++part) {
-                total += load(sum + (part * points + i * side + j) * point_size_);
-              }
-              return total;
-            },
-            [&](int i, int j, Vector<float> value) {
-              store(squares[i * window + j][channel], value);
-            });
-      }
-      for (Index tap = 0; tap < taps; ++tap) {
-        copy_block<float>({squares[tap][0], 1, lanes<float>},
-                          {filters + (column * taps + tap) * depth_ + first, taps * depth_, 1},
-                          lesser(lanes<float>, width_ - column), channels);
-      }
+    const Index channels = lesser(lanes<float>, depth_ - first), copies = teams();
+    for (Index channel = 0; channel < channels; ++channel) {
+      const float* sum = sums + weight_offset(first + channel, column);
+      transform_square<FromPoints<Matrices::filter>>(
+          [&](int i, int j) {
+            Vector<float> total{};
+            for (Index copy = 0; copy < copies; ++copy) {
+              total += load(sum + (copy * points + i * side + j) * point_size_);
+            }
+            return total;
+          },
+          [&](int i, int j, Vector<float> value) {
+            store(squares[i * window + j][channel], value);
+          });
+    }
+    for (Index tap = 0; tap < taps; ++tap) {
+      copy_block<float>({squares[tap][0], 1, lanes<float>},
+                        {filters + (column * taps + tap) * depth_ + first, taps * depth_, 1},
+                        lesser(lanes<float>, width_ - column), channels);
     }
   }
 
@@ -367,32 +391,36 @@ class Winograd {
   }
 
   /// targets[patch, point] = sources[patch, point] weights[point].
-  void weigh(const float* sources, const float* weights, Index patches, float* targets) const {
+  void weigh(const float* sources, const float* weights, Index patches, Span some,
+             float* targets) const {
     RegisterTile<float> tile;
     tile.inner = {depth_, 1, pitch_};
-    for (Index point = 0; point < points; ++point, weights += point_size_) {
+    for (Index point = some.begin; point < some.end; ++point) {
       tile.for_each_height(patches, [&](Index first) {
         tile.point_at(sources + first * source_patch_ + point * source_pitch_, source_patch_,
                       targets + first * target_patch_ + point * target_pitch_, target_patch_);
-        tile.multiply(weights, depth_ * pitch_, 0, target_pitch_);
+        tile.multiply(weights + point * point_size_, depth_ * pitch_, 0, target_pitch_);
       });
     }
   }
 
-  /// sums[point] += sources[:, point]ᵀ targets[:, point].
-  void correlate(const float* sources, const float* targets, Index patches, float* sums,
+  /// sums[point] += sources[:, point]ᵀ targets[:, point]. Longer runs would lose digits.
+  void correlate(const float* sources, const float* targets, Index patches, Span some, float* sums,
                  bool accumulate) const {
     RegisterTile<float> tile;
-    tile.inner = {patches, source_patch_, target_patch_};
-    tile.accumulate = accumulate;
-    for (Index point = 0; point < points; ++point, sums += point_size_) {
-      const float* left = sources + point * source_pitch_;
-      const float* right = targets + point * target_pitch_;
-      for (Index column = 0; column < width_; column += panel_width<float>) {
-        tile.for_each_height(depth_, [&](Index first) {
-          tile.point_at(left + first, 1, sums + weight_offset(first, column), pitch_);
-          tile.multiply(right + column, 0, 0, lesser(panel_width<float>, target_pitch_ - column));
-        });
+    for (Index point = some.begin; point < some.end; ++point) {
+      for (Index start = 0; start < patches; start += long_block) {
+        tile.inner = {lesser(long_block, patches - start), source_patch_, target_patch_};
+        tile.accumulate = accumulate || start > 0;
+        const float* left = sources + start * source_patch_ + point * source_pitch_;
+        const float* right = targets + start * target_patch_ + point * target_pitch_;
+        for (Index column = 0; column < width_; column += panel_width<float>) {
+          tile.for_each_height(depth_, [&](Index first) {
+            tile.point_at(left + first, 1,
+                          sums + point * point_size_ + weight_offset(first, column), pitch_);
+            tile.multiply(right + column, 0, 0, lesser(panel_width<float>, target_pitch_ - column));
+          });
+        }
       }
     }
   }
@@ -401,6 +429,7 @@ class Winograd {
   int threads_;
   PatchGrid grid_;
   bool learns_;          ///< computes the filter gradient
+  bool by_points_;       ///< shares_points()
   Index depth_, width_;  ///< the source's channels and the target's
   Index source_pitch_, target_pitch_, source_patch_, target_patch_;
   Index pitch_, point_size_;
@@ -425,7 +454,8 @@ bool suits_winograd(const Convolution& convolution, int threads) {
   const double points = (winograd_outputs + window - 1) * (winograd_outputs + window - 1);
   const double pairs = 1.0 * convolution.channels * convolution.filters;
 
-  const double weights = points * pairs * (learns ? threads : 1);
+  const double weights =
+      points * pairs * (learns && !shares_points(convolution, threads) ? threads : 1);
   const double per_patch =
       points * (1.2 * pairs + 20 * (convolution.channels + convolution.filters));
   const double cost = patches * per_patch + (convolution.is_frozen ? 12 : 40) * weights;

@@ -81,11 +81,13 @@ bool suits_rows(const Matrices<T>& product) {
          (product.m == 1 || product.k == 1);
 }
 
-/// Whether b is used too few times to repay packing it.
+/// Whether b is used too few times to repay packing it, and copying a if that is transposed.
 template <class T>
 bool suits_unpacked(const Matrices<T>& product) {
+  const bool is_narrow =
+      product.a.column_stride > 1 && greater(product.a.column_stride, product.b.row_stride) <= 128;
   return product.b.column_stride == 1 && product.c.column_stride == 1 &&
-         product.n % lanes<T> == 0 && product.m <= 8 * tile_rows;
+         product.n % lanes<T> == 0 && (product.m <= 8 * tile_rows || is_narrow);
 }
 
 /// Finds the grid of `parts` cells whose largest takes least time. Cutting k costs a sum at the
@@ -160,18 +162,26 @@ Plan make_plan(const Product& description, int threads) {
 template <class T>
 void multiply_unpacked(const Matrices<T>& product) {
   const bool cached = product.k * product.n * Index{sizeof(T)} <= 4 * panel_cache_bytes;
-  const Index depth = divide_up(product.k, divide_up(product.k, cached ? 128 : 32));
+  const Index depth = divide_up(product.k, divide_up(product.k, cached            ? 128
+                                                                : product.n <= 64 ? 64
+                                                                                  : 32));
   RegisterTile<T> tile;
   for (Index start = 0; start < product.k; start += depth) {
     const Index count = lesser(depth, product.k - start), next = start + count;
     tile.inner = {count, product.a.column_stride, product.b.row_stride};
     tile.accumulate = product.accumulate || start > 0;
+    Prefetch of_a;
     if (next < product.k && !cached) {
       const Index panels = divide_up(product.m, tile_rows) * divide_up(product.n, panel_width<T>);
       tile.ahead = {product.b.at(next, 0), lesser(depth, product.k - next), product.n,
                     product.b.row_stride, panels};
+      if (product.a.column_stride > 1) {
+        of_a = {product.a.at(0, next), lesser(depth, product.k - next), product.m,
+                product.a.column_stride, divide_up(product.m, tile_rows)};
+      }
     }
     tile.for_each_height(product.m, [&](Index row) {
+      of_a.step();
       tile.point_at(product.a.at(row, start), product.a.row_stride, product.c.at(row, 0),
                     product.c.row_stride);
       tile.multiply(product.b.at(start, 0), panel_width<T>, 0, product.n);
