@@ -141,6 +141,9 @@ struct Segments {
     /// Operands: a RandomStream for each segment, offsets, long. A segment's elements are numbered
     /// as [outer, its rows, inner]. Rows that are left over repeat the last one.
     draw,
+    /// A part of a larger draw, whose rows have `count` elements. Operands: its RandomStream, the
+    /// number in i64 of the first element for each outer position, long.
+    draw_part,
   };
   Kind kind = Kind::sum;
   DType dtype = DType::f32;
@@ -293,8 +296,8 @@ struct AttentionSlots {
 };
 
 /// y = dropout(softmax(scale * q transpose(k) + mask)) v, without all scores in memory. In bf16 and
-/// f16 it is optional (Backend::offers). Other types have no dropout, and tiled_attention() runs
-/// them. y and all gradients are [batch, positions, heads, width]. `logs` is f32 [batch, heads,
+/// f16 it is optional (Backend::offers). tiled_attention() runs the other types.
+/// y and all gradients are [batch, positions, heads, width]. `logs` is f32 [batch, heads,
 /// queries], in which a kernel may leave the softmax's log-sums for its gradient. Pointers are
 /// multiples of 16.
 struct Attention {
@@ -309,7 +312,8 @@ struct Attention {
   std::int64_t batch = 1, heads = 1, key_heads = 1, queries = tile, keys = 1, width = 8;
   /// Of q, k and v: along batch, heads and positions. Multiples of 8 if `width` is, and not 0.
   std::array<std::array<std::int64_t, 3>, 3> strides{};
-  /// `seeds` is four i64 that choose the mask. Without dropout it is not read.
+  /// In 16 bits, `seeds` is four i64 that choose the mask. In other types it is a RandomStream with
+  /// a draw for each of [batch, heads, queries, keys]. Without dropout it is not read.
   double scale = 1, dropout = 0;
   /// The mask is dense, with these three sizes and then `keys`, which in 16 bits `tile` divides.
   /// Each is 1 or that of the scores. It leaves each query a key. With sizes of 0 there is none to

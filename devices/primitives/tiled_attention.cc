@@ -2,7 +2,8 @@
 //
 // A tile is some queries with all the keys that they see, so its softmax is a plain one. It spans a
 // few *lanes*, which are samples or key heads, whichever there are more of. The gradient computes
-// each tile's weights again. A CPU's threads take tiles of their own, if there are enough.
+// each tile's weights and dropout again. A CPU's threads take tiles of their own, if there are
+// enough.
 #include <algorithm>
 #include <limits>
 #include <numeric>
@@ -17,7 +18,7 @@ using enum AttentionSlots::Slot;
 /// An operand, or one of these parts of the workspace.
 using Slot = int;
 constexpr Slot scores = ds, weights = ds + 1, rows_of_width = ds + 2, row_sums = ds + 3,
-               slot_count = ds + 4;
+               draws = ds + 4, first_draws = ds + 5, slot_count = ds + 6;
 
 /// [lanes, rows, columns] of a slot, in elements.
 struct Part {
@@ -42,10 +43,11 @@ class TiledAttention final : public Kernel {
       runner_ = backend.one_thread();
     set_strides();
     const std::int64_t block = choose_tile();
+    if (a_.dropout != 0) number_tiles(block);
     // The last queries see all keys, so they go first and overwrite the keys' gradients.
     for (std::int64_t member = 0; member < group_; ++member) {
       for (std::int64_t first = (a_.queries - 1) / block * block; first >= 0; first -= block)
-        add_tile(member, first, std::min(block, a_.queries - first));
+        add_tile(member, first, std::min(block, a_.queries - first), block);
     }
   }
 
@@ -83,6 +85,8 @@ class TiledAttention final : public Kernel {
     std::array<std::byte*, slot_count> bases{};
     for (int slot = scores; slot < slot_count; workspace += own_bytes_[slot++])
       bases[slot] = workspace;
+    std::byte* const numbers = bases[first_draws];
+    if (numbering_) numbering_->run(std::array<void*, 2>{numbers, numbers}.data(), workspace);
     const std::int64_t sets = a_.batch * a_.key_heads / lanes_;
     for (std::int64_t set = sets * team / teams(); set < sets * (team + 1) / teams(); ++set) {
       const std::int64_t first = set * lanes_, along = by_heads() ? a_.key_heads : a_.batch;
@@ -92,10 +96,13 @@ class TiledAttention final : public Kernel {
         const std::int64_t offset = batch * strides_[slot].batch + head * strides_[slot].key_head;
         bases[slot] = static_cast<std::byte*>(operands[slot]) + offset * size_of(a_.dtype);
       }
+      bases[first_draws] = numbers + first * sizeof(std::int64_t);
       for (const auto& [kernel, parts] : calls_) {
         std::array<void*, 4> own{};
-        for (std::size_t i = 0; i < parts.size(); ++i)
-          own[i] = bases[parts[i].slot] + parts[i].offset * size_of(a_.dtype);
+        for (std::size_t i = 0; i < parts.size(); ++i) {
+          const DType dtype = parts[i].slot == first_draws ? DType::i64 : a_.dtype;
+          own[i] = bases[parts[i].slot] + parts[i].offset * size_of(dtype);
+        }
         kernel->run(own.data(), workspace);
       }
     }
@@ -125,6 +132,26 @@ class TiledAttention final : public Kernel {
     return block;
   }
 
+  /// Has each run list the number of every tile's first draw, as [member, block, lane]. So tiles
+  /// can share their kernels.
+  void number_tiles(std::int64_t block) {
+    const std::int64_t head = a_.queries * a_.keys;
+    Shape extents{group_, divide_up(a_.queries, block), a_.batch, a_.key_heads};
+    Strides steps{head, block * a_.keys, a_.heads * head, group_ * head};
+    if (!by_heads()) {
+      std::swap(extents[2], extents[3]);
+      std::swap(steps[2], steps[3]);
+    }
+    const Strides dense{extents.size() / group_, extents[2] * extents[3], extents[3], 1};
+    own_bytes_[first_draws] = round_up(extents.size() * sizeof(std::int64_t), 256);
+    numbering_ = kernel_for(Program{DType::i64,
+                                    extents,
+                                    {{DType::i64, Access::position, steps}},
+                                    {{DType::i64, 0, -1, dense}},
+                                    {{Opcode::load, 0}},
+                                    {}});
+  }
+
   Part of_operand(Slot slot, std::int64_t member, std::int64_t first, std::int64_t rows,
                   std::int64_t columns) const {
     const OperandStrides& own = strides_[slot];
@@ -138,7 +165,7 @@ class TiledAttention final : public Kernel {
     return {slot, 0, rows, columns, rows * columns, columns};
   }
 
-  void add_tile(std::int64_t member, std::int64_t first, std::int64_t count) {
+  void add_tile(std::int64_t member, std::int64_t first, std::int64_t count, std::int64_t block) {
     using enum Opcode;
     const bool is_last = first + count == a_.queries;
     const std::int64_t seen = a_.causal && !is_last ? std::min(a_.keys, first + count) : a_.keys;
@@ -157,14 +184,25 @@ class TiledAttention final : public Kernel {
     }
     if (a_.causal && first + 1 < seen) hide_later_keys(s, first);
     add_call(Softmax{a_.dtype, false, lanes_ * count, seen}, {s, p});
-    if (!is_gradient()) return add_product(queries(y), p, keys(v));
+    const bool drops = a_.dropout != 0;
+    const Part kept = drops ? s : p, drawn = drops ? temporary(draws, count, seen) : p;
+    if (drops) {
+      const std::int64_t tile = member * divide_up(a_.queries, block) + first / block;
+      add_call(Segments{Segments::Kind::draw_part, a_.dtype, lanes_, count, seen, a_.keys},
+               {of_operand(seeds, 0, 0, 1, 1),
+                {first_draws, tile * a_.batch * a_.key_heads, 1, 1, 1, 1},
+                drawn});
+      add_dropout(kept, p, drawn);
+    }
+    if (!is_gradient()) return add_product(queries(y), kept, keys(v));
 
     const bool accumulates = member > 0 || !is_last;
     const Part sums = temporary(row_sums, count, 1);
-    add_product(keys(dv), p.transposed(), queries(dy), accumulates);
+    add_product(keys(dv), kept.transposed(), queries(dy), accumulates);
     add_program(narrow, {queries(dy), queries(y)}, {{load, 0}, {load, 1}, {multiply, 0, 1}});
     add_call(Reduction{Reduction::Kind::sum, a_.dtype, lanes_ * count, a_.width}, {narrow, sums});
     add_product(s, queries(dy), keys(v).transposed());
+    if (drops) add_dropout(s, s, drawn);
     add_program(s, {s, sums, p},
                 {{load, 0},
                  {load, 1},
@@ -176,6 +214,24 @@ class TiledAttention final : public Kernel {
                 a_.scale);
     add_product(queries(dq), s, keys(k));
     add_product(keys(dk), s.transposed(), queries(q), accumulates);
+  }
+
+  /// As the op dropout.
+  void add_dropout(const Part& to, const Part& from, const Part& drawn) {
+    using enum Opcode;
+    Program program = program_for(to, {from, drawn},
+                                  {{load, 0},
+                                   {load, 1},
+                                   {constant, 0},
+                                   {constant, 1},
+                                   {constant, 2},
+                                   {less, 1, 3},
+                                   {multiply, 0, 4},
+                                   {select, 5, 2, 6}},
+                                  0);
+    program.constants.push_back(static_cast<float>(a_.dropout));
+    program.constants.push_back(a_.dropout < 1 ? 1 / (1 - a_.dropout) : 0);
+    add_call(program, {from, drawn, to});
   }
 
   /// `first` is the position of the tile's first query.
@@ -219,12 +275,16 @@ class TiledAttention final : public Kernel {
   }
 
   void add_call(const Primitive& primitive, List<Part> parts) {
+    calls_.emplace_back(kernel_for(primitive), std::move(parts));
+  }
+
+  Kernel* kernel_for(const Primitive& primitive) {
     auto known = std::ranges::find(kernels_, primitive, &Prepared::first);
     if (known == kernels_.end()) {
       known = kernels_.emplace(known, primitive, runner_->prepare(primitive, *scratch_));
       kernel_bytes_ = std::max(kernel_bytes_, known->second->workspace_bytes());
     }
-    calls_.emplace_back(known->second.get(), std::move(parts));
+    return known->second.get();
   }
 
   using Prepared = std::pair<Primitive, std::unique_ptr<Kernel>>;
@@ -238,6 +298,7 @@ class TiledAttention final : public Kernel {
   std::array<std::size_t, slot_count> own_bytes_{};
   std::size_t kernel_bytes_ = 0;
   List<Prepared> kernels_;
+  Kernel* numbering_ = nullptr;                 ///< fills `first_draws`
   List<std::pair<Kernel*, List<Part>>> calls_;  ///< for one set of lanes
 };
 

@@ -101,8 +101,10 @@ struct KernelMasks {
 
   std::optional<FusedForm> form_for(const Expr& query, const Expr& key, const Expr& value,
                                     const std::optional<Expr>& mask) const {
-    const bool is_exact = !is_floating_mask(mask) || type_of(*mask).dtype == type_of(query).dtype;
-    return fused_form(query, key, value, shape, is_exact, settings);
+    // With dropout, a mask's gradient would need the draws of the device's kernel.
+    const bool may_narrow = !is_floating_mask(mask) ||
+                            (type_of(*mask).dtype == type_of(query).dtype && settings.dropout == 0);
+    return fused_form(query, key, value, shape, may_narrow, settings);
   }
 
   AttentionSettings settings;
@@ -164,9 +166,8 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
                              Fixed(options.scale.value_or(1 / std::sqrt(width))), Fixed(dropout)};
   std::optional<double> scale, offset;
   if (settings.causal != 0 && options.offset != 0) offset = static_cast<double>(options.offset);
-  // A mask's gradient would need the kernel's own draws, and a listing needs the parts.
-  const bool suits_kernel =
-      options.fused && !recorder.witness() && (dropout == 0 || !is_floating_mask(options.mask));
+  // A listing needs the parts.
+  const bool suits_kernel = options.fused && !recorder.witness();
   const KernelMasks kernel(scores, options.mask, offset.has_value(), settings);
   const bool fuses_alone = suits_kernel && kernel.form_for(query, key, value, options.mask);
   // A given scale is an operand, so that changing it needs no new plan. The exception is a call
@@ -174,7 +175,7 @@ Expr scaled_dot_product_attention(Operand query, Operand key, Operand value,
   if (options.scale && !fuses_alone) scale = std::exchange(settings.scale, Fixed(1));
   std::optional<Expr> stream;
   if (dropout > 0) stream = recorder.random_stream(type.device, query.where);
-  // The kernel draws other dropout masks, and those must not depend on what shares the batch.
+  // cuDNN draws other dropout masks, and those must not depend on what shares the batch.
   const bool may_fuse = stream ? fuses_alone : suits_kernel;
   if (!options.mask && !scale && !offset && !stream && may_fuse) {
     const auto body = [](Operand q, Operand k, Operand v, const AttentionSettings& own) {

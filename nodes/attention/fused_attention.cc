@@ -73,6 +73,7 @@ struct AttentionCall {
   }
 
   static View seeds(Lowering& node) {
+    if (!is_low_precision(node.input(0).dtype)) return node.dense(node.input(3), DType::i64);
     const View draws = node.draws(node.input(3), {4}, DType::f32);
     const View words = node.allocate({4}, DType::i64);
     node.program(words, {&draws, 1}, [](const Scalar* x) { return x[0] * 0x1p28; });
@@ -139,6 +140,7 @@ struct PlainGradient {
   /// The node's first operands are the attention's.
   PlainGradient(const Backward& node, const Expr& result_gradient)
       : settings(node.attributes().as<AttentionSettings>()),
+        stream(node.x(3)),
         k(widened(node.x(1))),
         v(widened(node.x(2))),
         q(by_key_head(widened(node.x(0)), k)),
@@ -152,23 +154,28 @@ struct PlainGradient {
       scores = where(positions(q, scores_shape[3]) <= places, scores, -HUGE_VAL);
     }
     weights = by_key_head(softmax_unless(blind_queries(peak_of(scores)), scores), k);
-    of_weights = pairs(dy, v);
+    kept_weights = dropped(weights);
+    of_weights = dropped(pairs(dy, v));
     of_scores = weights * centered(of_weights);
   }
 
   static Expr pairs(const Expr& a, const Expr& b) { return matmul(a, transpose(b)); }
   Expr expected(const Expr& x) const { return sum(weights * x, -1, {.keep_dims = true}); }
   Expr centered(const Expr& x) const { return x - expected(x); }
+  Expr dropped(const Expr& x) const {
+    return settings.dropout == 0 ? x : drop_by_stream(x, stream, settings.dropout);
+  }
 
   AttentionSettings settings;
-  Expr k, v, q, dy;
+  Expr stream, k, v, q, dy;
   Shape scores_shape;
-  Expr weights, of_weights, of_scores;
+  Expr weights, kept_weights, of_weights, of_scores;
 };
 
 /// Takes y and the log-sums as the functions of q, k and v that they are.
 void second_derivative(Backward& node) {
-  if (node.attributes().as<AttentionSettings>().dropout != 0) {
+  if (node.attributes().as<AttentionSettings>().dropout != 0 &&
+      is_low_precision(node.x_type(0).dtype)) {
     fail_at(node.where(),
             "scaled_dot_product_attention: with dropout, the fused kernel's gradient cannot be "
             "differentiated again; pass {{.fused = false}}");
@@ -179,15 +186,15 @@ void second_derivative(Backward& node) {
   const Expr to_dv = widened(node.dy(2));
   Expr to_ds = (PlainGradient::pairs(to_dq, g.k) + PlainGradient::pairs(g.q, to_dk)) * scale;
   if (node.outputs() > 3) to_ds += widened(node.dy(3));
-  const Expr to_dp = g.weights * g.centered(to_ds);
-  const Expr to_weights = PlainGradient::pairs(g.dy, to_dv) + to_ds * g.centered(g.of_weights) -
-                          g.expected(to_ds) * g.of_weights;
+  const Expr to_dp = g.kept_weights * g.centered(to_ds);
+  const Expr to_weights = g.dropped(PlainGradient::pairs(g.dy, to_dv)) +
+                          to_ds * g.centered(g.of_weights) - g.expected(to_ds) * g.of_weights;
   const Expr to_scores = g.weights * g.centered(to_weights);
   give_wide(node, 0, (matmul(g.of_scores, to_dk) + matmul(to_scores, g.k)) * scale);
   give_wide(node, 1,
             (matmul(transpose(g.of_scores), to_dq) + matmul(transpose(to_scores), g.q)) * scale);
   give_wide(node, 2, matmul(transpose(to_dp), g.dy));
-  give_wide(node, 7, matmul(g.weights, to_dv) + matmul(to_dp, g.v));
+  give_wide(node, 7, matmul(g.kept_weights, to_dv) + matmul(to_dp, g.v));
   give_mask(node, to_scores);
 }
 
@@ -211,7 +218,7 @@ void fused_attention_gradient(Backward& node) {
     const PlainGradient g(node, node.dy());
     give_wide(node, 0, matmul(g.of_scores, g.k) * g.settings.scale);
     give_wide(node, 1, matmul(transpose(g.of_scores), g.q) * g.settings.scale);
-    give_wide(node, 2, matmul(transpose(g.weights), g.dy));
+    give_wide(node, 2, matmul(transpose(g.kept_weights), g.dy));
     return give_mask(node, g.of_scores);
   }
   const std::array operands{node.x(0), node.x(1), node.x(2), node.x(3),
@@ -292,7 +299,7 @@ Expr by_key_head(const Expr& x, const Expr& key) {
 }
 
 std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Expr& value,
-                                    const std::optional<Shape>& mask, bool is_exact,
+                                    const std::optional<Shape>& mask, bool may_narrow,
                                     AttentionSettings settings) {
   const Type& type = type_of(query);
   const Shape &q = type.shape, &k = type_of(key).shape;
@@ -306,7 +313,7 @@ std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Ex
         attention_for(shapes.query, shapes.key, shapes.mask, type.dtype, settings));
   };
   const double scores = static_cast<double>(leading_axes(q, 1).size()) * static_cast<double>(k[-2]);
-  if (is_exact && is_low_precision(type.dtype) && scores >= least_fused_scores) {
+  if (may_narrow && is_low_precision(type.dtype) && scores >= least_fused_scores) {
     const bool is_short =
         std::max(q[-2], k[-2]) <= Attention::tile && q[-3] == k[-3] && settings.dropout == 0;
     if (is_short && is_offered(true)) return FusedForm{type.dtype, true};
@@ -314,7 +321,7 @@ std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Ex
   }
   // Tiles compute the weights twice, but on a CPU they stay in its caches.
   const std::int64_t least_keys = backend.is_host() ? 96 : 512;
-  if (settings.dropout != 0 || k[-2] < least_keys) return {};
+  if (k[-2] < least_keys) return {};
   return FusedForm{compute_type(type.dtype)};
 }
 

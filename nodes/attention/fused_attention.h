@@ -21,10 +21,10 @@ struct FusedForm {
 };
 
 /// How the primitive should take these checked operands. Nothing if they are too few to gain, or
-/// need what no form has. `mask` is the shape of what is added to the scores, and `is_exact` says
-/// that their type holds it.
+/// need what no form has. `mask` is the shape of what is added to the scores, and `may_narrow` says
+/// that a kernel in 16 bits could take it.
 std::optional<FusedForm> fused_form(const Expr& query, const Expr& key, const Expr& value,
-                                    const std::optional<Shape>& mask, bool is_exact,
+                                    const std::optional<Shape>& mask, bool may_narrow,
                                     AttentionSettings settings);
 /// `mask` leaves each query a key, unless the form is short. `stream` is that of the dropout.
 Expr fused_attention(const Expr& query, const Expr& key, const Expr& value,

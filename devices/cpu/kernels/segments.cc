@@ -51,10 +51,24 @@ void run_segment(const Segments& shape, const Call& call, Index outer, Index seg
   repeat_row<T>(end - inner, left_over, inner, end);
 }
 
+template <class T>
+void draw_part(const Segments& shape, const Call& call) {
+  const Index lines = shape.outer * shape.rows;
+  parallel_for(call.pool, lines, 1, 4.0 * lines * shape.inner, [&](Span span) {
+    for (Index line = span.begin; line < span.end; ++line) {
+      const Index first = static_cast<const Index*>(call.operands[1])[line / shape.rows];
+      draw_uniform(*static_cast<const RandomStream*>(call.operands[0]),
+                   first + line % shape.rows * shape.count, 1,
+                   static_cast<T*>(call.operands[2]) + line * shape.inner, shape.inner);
+    }
+  });
+}
+
 }  // namespace
 
 template <class T>
 void run_segments(const Segments& segments, const Call& call) {
+  if (segments.kind == Segments::Kind::draw_part) return draw_part<T>(segments, call);
   const double cost = segments.kind == Segments::Kind::draw ? 4 : 1;
   parallel_for(call.pool, segments.outer * segments.count, 1,
                cost * segments.outer * segments.rows * segments.inner, [&](Span span) {

@@ -56,12 +56,23 @@ __global__ void draw_segments(Segments shape, const RandomStream* streams,
 }
 
 template <class T>
+__global__ void draw_part(Segments shape, const RandomStream* stream, const std::int64_t* firsts,
+                          T* y) {
+  await_earlier_kernels();
+  const std::int64_t at = thread_index(), line = at / shape.inner, outer = line / shape.rows;
+  if (outer >= shape.outer) return;
+  const std::int64_t first = firsts[outer] + line % shape.rows * shape.count;
+  y[at] = convert<T>(uniform_at(*stream, first + at % shape.inner));
+}
+
+template <class T>
 void run_segments(Stream& stream, Segments shape, void* const* operands) {
   const auto run = [&](auto kernel, std::int64_t lines) {
     launch_early(stream, kernel, blocks_for(shape.outer * lines * shape.inner), block_size, shape,
                  operands[0], operands[1], operands[2]);
   };
   if (shape.kind == Segments::Kind::draw) return run(draw_segments<T>, shape.rows);
+  if (shape.kind == Segments::Kind::draw_part) return run(draw_part<T>, shape.rows);
   if (shape.reduces()) {
     const bool by_warps = shape.inner < 8 && shape.rows >= 8 * shape.count;
     return by_warps ? run(reduce_segments<T, 32>, 32 * shape.count)

@@ -25,13 +25,14 @@ TEST_ON_DEVICES("large attention with masks gives in 16 bits what it does in f64
 }
 
 /// Long attention with one of several kinds of mask, or its gradient.
-Expr long_attention(Graph& graph, const Model& model, int form, bool fused) {
+Expr long_attention(Graph& graph, const Model& model, int form, bool fused, double dropout = 0) {
   const auto add = [&](const Shape& shape) { return wave_parameter(graph, model, shape); };
   // Samples or key heads may be the more, and queries or keys.
   const std::int64_t batch = form % 2 == 0 ? 3 : 1, key_heads = 2, width = form % 3 == 0 ? 8 : 3;
   const std::int64_t queries = form == 1 ? 530 : form == 2 ? 515 : 150, keys = 515;
   const std::int64_t heads = form == 2 ? key_heads : 2 * key_heads;
   AttentionOptions options{.causal = form % 4 != 0, .fused = fused};
+  options.dropout = dropout;
   const Expr q = transpose(add({batch, queries, heads, width}), 1, 2);
   const Expr k = add({batch, key_heads, keys, width}), v = add({batch, key_heads, keys, width});
   if (form == 4) options.mask = wave_input(graph, {batch, 1, 1, keys}, 1) > 0;
@@ -58,10 +59,24 @@ TEST_EVERYWHERE("long attention gives by tiles what it does composed, with two d
   }
 }
 
+TEST_EVERYWHERE("tiles of attention drop the weights that composed ops do, with two derivatives") {
+  for (const int form : {1, 2, 4, 7, 8}) {
+    INFO("form ", form);
+    const auto results = [&](const std::string& on, DType dtype, bool fused) {
+      return scaled_results(context_on(on), dtype, [&](Graph& graph, const Model& model) {
+        return long_attention(graph, model, form, fused, 0.3);
+      });
+    };
+    const Numbers exact = results("cpu", DType::f64, false);
+    check_close(results(device, DType::f64, true), exact, 1e-10);
+    if (form == 2) check_close(results(device, DType::f32, true), exact, 2e-4);
+  }
+}
+
 TEST_CASE("threads that take tiles of attention, or share each, give what one does") {
   for (const int form : {2, 4, 5}) {
     const auto build = [&](Graph& graph, const Model& model) {
-      return long_attention(graph, model, form, true);
+      return long_attention(graph, model, form, true, form == 2 ? 0 : 0.3);
     };
     const Numbers alone = scaled_results(context_on("cpu"), DType::f64, build);
     for (const int threads : {2, 5}) {
@@ -72,17 +87,19 @@ TEST_CASE("threads that take tiles of attention, or share each, give what one do
 }
 
 TEST_ON_DEVICES("attention's memory grows with the length, not with its square") {
-  const auto peak = [&](std::int64_t length) {
+  const auto peak = [&](std::int64_t length, double dropout) {
     const Context context = context_on(device);
     const Model model(context);
     Graph graph(context);
     const Expr x = wave_parameter(graph, model, {1, length, 4});
-    graph.backward(sum(scaled_dot_product_attention(x, x, x, {.causal = true})));
+    graph.backward(
+        sum(scaled_dot_product_attention(x, x, x, {.causal = true, .dropout = dropout})));
     const auto of = [&](Pool pool) { return context.device().usage(pool).peak; };
     return of(Pool::values) + of(Pool::gradients) + of(Pool::scratch);
   };
   // All the scores would take 256 MB.
-  CHECK(peak(8192) < (device == "gpu" ? 128U : 16U) << 20);
+  CHECK(peak(8192, 0) < (device == "gpu" ? 128U : 16U) << 20);
+  CHECK(peak(8192, 0.1) < (device == "gpu" ? 192U : 24U) << 20);
 }
 
 TEST_CASE("a floating mask that lowers a whole row by a huge number leaves gradients right [gpu]" *
