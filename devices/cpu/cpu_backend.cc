@@ -7,6 +7,7 @@
 #include "devices/base/convert.h"
 #include "devices/base/fail.h"
 #include "devices/base/host_memory.h"
+#include "devices/cpu/block_product.h"
 #include "devices/cpu/float_mode.h"
 #include "devices/cpu/routines.h"
 #include "devices/cpu/thread_pool.h"
@@ -142,6 +143,13 @@ class CpuBackend final : public Backend {
       if (product && takes_pairs(*product)) return nullptr;
     }
     return make_cpu_loop(loop, routines_, pool_, alone_);
+  }
+  bool takes_epilogue(const Product& product) override {
+    return BlockProduct::pays(product, routines_, pool_.threads());
+  }
+  std::unique_ptr<Kernel> prepare_with_epilogue(const Product& product,
+                                                const Program& program) override {
+    return make_cpu_phases(program, routines_, pool_, alone_, &product);
   }
 
   void update(const Update& update) override {

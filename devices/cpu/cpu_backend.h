@@ -25,9 +25,11 @@ std::unique_ptr<Kernel> make_cpu_loop(const Loop& loop, const Routines& routines
 
 /// As Backend::fuses.
 bool gains_from_phases(const RowShape& shape, int threads);
-/// For a program with reductions, of any shape in which no input numbers the rows.
+/// For a program with reductions, of any shape in which no input numbers the rows. With a
+/// `product`, as Backend::prepare_with_epilogue.
 std::unique_ptr<Kernel> make_cpu_phases(const Program& program, const Routines& routines,
-                                        ThreadPool& pool, ThreadPool& alone);
+                                        ThreadPool& pool, ThreadPool& alone,
+                                        const Product* product = nullptr);
 
 /// On the module of spectral/, which they load. It has no Cholesky decomposition.
 std::unique_ptr<Kernel> make_spectral_kernel(const Decomposition& shape,

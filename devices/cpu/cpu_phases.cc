@@ -1,10 +1,13 @@
 // Programs with reductions. All phases run on one block of rows, which stays in the cache, before
-// the next block starts. A phase is made of plain programs and reductions.
+// the next block starts. A phase is made of plain programs and reductions. A product's epilogue
+// runs so too, on the rows that the product has just made.
 #include <algorithm>
 #include <numeric>
+#include <optional>
 #include <variant>
 
 #include "devices/base/rounding.h"
+#include "devices/cpu/block_product.h"
 #include "devices/cpu/cpu_backend.h"
 #include "devices/cpu/thread_pool.h"
 #include "devices/cpu/tile_program.h"
@@ -21,21 +24,26 @@ struct Stage {
   List<int> places;
 };
 
-/// The axis along which a block takes its rows, or -1 if there is only one row.
-int block_axis(const Program& program) { return program.extents.rank() - program.row_axes - 1; }
+/// Whether an operand's neighbours along a row lie apart, as in a transposed matrix.
+bool is_scattered(const Program& program, const Strides& strides) {
+  return strides[program.extents.rank() - 1] > 1;
+}
 
 Reduction::Kind kind_of(Opcode opcode) {
   if (opcode == Opcode::row_max) return Reduction::Kind::max;
   return opcode == Opcode::row_min ? Reduction::Kind::min : Reduction::Kind::sum;
 }
 
-/// Lists the stages for a block of `rows` rows.
+/// Lists the stages for a block that has `count` points along `axis`, and all of the later axes.
+/// The axis is -1 if there is only one row.
 class StageWriter {
  public:
-  StageWriter(const Program& program, const Phases& phases, std::int64_t rows)
-      : program_(program), phases_(phases), block_{rows} {
-    for (int axis = block_axis(program) + 1; axis < program.extents.rank(); ++axis)
+  StageWriter(const Program& program, const Phases& phases, int axis, std::int64_t count)
+      : program_(program), phases_(phases), axis_(axis), block_{count} {
+    while (++axis < program.extents.rank()) {
+      if (axis == program.extents.rank() - program.row_axes) rows_ = block_;
       block_.push_back(program.extents[axis]);
+    }
     choose_kept();
     for (int phase = 0; phase <= phases.last; ++phase) {
       add_program(phase, true);
@@ -79,10 +87,15 @@ class StageWriter {
         int& place = (for_row ? reduced : for_points)[value];
         const bool is_apart =
             phases_.first[value] != phases_.first[i] || for_row != phases_.is_for_row[i];
-        if (is_apart && place == 0 && arity(program_.code[value].opcode) > 0 && room-- > 0)
-          place = add_temporary();
+        if (is_apart && place == 0 && is_costly(value) && room-- > 0) place = add_temporary();
       }
     }
+  }
+
+  bool is_costly(std::size_t value) const {
+    const Instruction& one = program_.code[value];
+    return one.opcode == Opcode::load ? is_scattered(program_, program_.inputs[one.a].strides)
+                                      : arity(one.opcode) > 0;
   }
 
   /// Whether a reduction can read the value where it lies.
@@ -110,21 +123,21 @@ class StageWriter {
 
   Strides in_block(const Strides& strides, bool for_row) const {
     Strides own{};
-    for (int i = block_axis(program_) < 0 ? 1 : 0; i < (for_row ? 1 : block_.rank()); ++i)
-      own[i] = strides[block_axis(program_) + i];
+    for (int i = axis_ < 0 ? 1 : 0; i < (for_row ? rows_ : block_).rank(); ++i)
+      own[i] = strides[axis_ + i];
     return own;
   }
   Strides dense(bool for_row) const {
     Strides strides{};
     std::int64_t step = 1;
-    for (int axis = for_row ? 0 : block_.rank() - 1; axis >= 0; step *= block_[axis--])
+    for (int axis = (for_row ? rows_ : block_).rank() - 1; axis >= 0; step *= block_[axis--])
       strides[axis] = step;
     return strides;
   }
 
   void add_reduction(std::size_t i) {
     const Instruction& one = program_.code[i];
-    const std::int64_t rows = block_[0], columns = phases_.shape.columns;
+    const std::int64_t rows = rows_.size(), columns = phases_.shape.columns;
     const Reduction reduction =
         one.opcode == Opcode::column_sum
             ? Reduction{Reduction::Kind::sum, program_.compute, 1, rows, columns}
@@ -144,7 +157,7 @@ class StageWriter {
   /// The stage that computes a phase's values for whole rows, or those for each point.
   void add_program(int phase, bool for_row) {
     Program stage{.compute = program_.compute,
-                  .extents = for_row ? Shape{block_[0]} : block_,
+                  .extents = for_row ? rows_ : block_,
                   .inputs = {},
                   .outputs = {},
                   .code = {},
@@ -211,7 +224,8 @@ class StageWriter {
 
   const Program& program_;
   const Phases& phases_;
-  Shape block_;
+  int axis_;
+  Shape block_, rows_;  ///< with the axes of a row, and without
 };
 
 /// A task is a run of blocks with one outer index. It adds up its column sums in doubles.
@@ -219,20 +233,17 @@ template <class T>
 class PhasedKernel final : public Kernel {
  public:
   PhasedKernel(const Program& program, const Routines& routines, ThreadPool& pool,
-               ThreadPool& alone)
+               ThreadPool& alone, const Product* product)
       : program_(program), routines_(routines), pool_(pool), alone_(alone) {
+    if (product) product_.emplace(*product, program, routines.of(program.compute));
     const Phases phases(program);
     shape_ = phases.shape;
-    line_ = block_axis(program) < 0 ? 1 : program.extents[block_axis(program)];
-    // Each block's column sums cost about as much as one more row.
-    const std::int64_t fitting = preferred_block_bytes / (shape_.columns * sizeof(T));
-    rows_ = std::min(line_, std::max<std::int64_t>(fitting, shape_.column_sums > 0 ? 8 : 1));
-    if (rows_ > TileProgram::granule && rows_ < line_) rows_ -= rows_ % TileProgram::granule;
-    StageWriter full(program, phases, rows_);
+    choose_block();
+    StageWriter full(program, phases, axis_, rows_);
     full_ = std::move(full.stages);
     temporaries_ = full.temporaries;
     if (line_ % rows_ != 0) {
-      StageWriter rest(program, phases, line_ % rows_);
+      StageWriter rest(program, phases, axis_, line_ % rows_);
       rest_ = std::move(rest.stages);
     }
     for (auto place = program.inputs.size(); const Program::Output& output : program.outputs) {
@@ -240,18 +251,29 @@ class PhasedKernel final : public Kernel {
         sums_.push_back({full.reduced[output.value], place});
       ++place;
     }
-    blocks_ = shape_.length / line_ * divide_up(line_, rows_);
     work_ = 0.5 * static_cast<double>(program.extents.size() * std::ssize(program.code));
+    if (product) {
+      work_ += multiply_add_cost * static_cast<double>(program.extents.size() * product->k);
+      for (Stage& stage : full_) {
+        if (auto* tiles = std::get_if<TileProgram>(&stage.work)) tiles->streams = false;
+      }
+    }
     cuts_ = divide_up(count_parts(pool.threads(), shape_.outer * blocks_, work_), shape_.outer);
   }
 
   std::size_t workspace_bytes() const override {
-    return pool_.threads() * temporaries_ * temporary_bytes() +
+    return (product_ ? product_->workspace_bytes() : 0) +
+           pool_.threads() * temporaries_ * temporary_bytes() +
            shape_.outer * cuts_ * task_sums() * sizeof(double);
   }
 
   void run(void* const* operands, void* workspace) override {
-    auto* const memory = static_cast<std::byte*>(workspace);
+    auto* memory = static_cast<std::byte*>(workspace);
+    if (product_) {
+      product_->start(operands, workspace, pool_);
+      operands += BlockProduct::operands;
+      memory += product_->workspace_bytes();
+    }
     const std::size_t for_thread = temporaries_ * temporary_bytes();
     auto* const totals = reinterpret_cast<double*>(memory + pool_.threads() * for_thread);
     const std::int64_t tasks = shape_.outer * cuts_;
@@ -282,17 +304,38 @@ class PhasedKernel final : public Kernel {
     std::size_t output;
   };
 
+  void choose_block() {
+    // Each block's column sums cost about as much as one more row.
+    std::int64_t least = shape_.column_sums > 0 ? 8 : 1, unit = TileProgram::granule;
+    const auto scattered = [&](const auto& one) { return is_scattered(program_, one.strides); };
+    if (shape_.columns <= 1 << 12 && (std::ranges::any_of(program_.inputs, scattered) ||
+                                      std::ranges::any_of(program_.outputs, scattered)))
+      least = unit;
+    if (product_) least = unit = BlockProduct::row_unit;
+    const std::int64_t rows =
+        std::max<std::int64_t>(preferred_block_bytes / (shape_.columns * sizeof(T)), least);
+    axis_ = program_.extents.rank() - program_.row_axes - 1;
+    const int outermost = program_.summed_axes > 0 ? axis_ + 1 - program_.summed_axes : 0;
+    for (; axis_ > outermost && 2 * inner_rows_ * program_.extents[axis_] <= rows; --axis_)
+      inner_rows_ *= program_.extents[axis_];
+    line_ = axis_ < 0 ? 1 : program_.extents[axis_];
+    rows_ = std::min(line_, rows / inner_rows_);
+    if (rows_ > unit && rows_ < line_) rows_ -= rows_ % unit;
+    blocks_ = shape_.length / (line_ * inner_rows_) * divide_up(line_, rows_);
+  }
+
   /// With an odd number of cache lines, so that temporaries do not compete for the same sets.
   std::size_t temporary_bytes() const {
-    return round_up(rows_ * shape_.columns * sizeof(T), 128) + 64;
+    return round_up(rows_ * inner_rows_ * shape_.columns * sizeof(T), 128) + 64;
   }
   std::int64_t task_sums() const { return round_up(std::ssize(sums_) * shape_.columns, 8); }
 
   void run_block(std::int64_t block, void* const* operands, std::byte* memory, double* totals) {
     const std::int64_t in_line = divide_up(line_, rows_), start = block % in_line * rows_;
     Strides index{};
-    if (block_axis(program_) >= 0) index[block_axis(program_)] = start;
-    for (std::int64_t axis = block_axis(program_) - 1, rest = block / in_line; axis >= 0; --axis) {
+    if (product_) product_->run(start, rows_, alone_);
+    if (axis_ >= 0) index[axis_] = start;
+    for (std::int64_t axis = axis_ - 1, rest = block / in_line; axis >= 0; --axis) {
       index[axis] = rest % program_.extents[static_cast<int>(axis)];
       rest /= program_.extents[static_cast<int>(axis)];
     }
@@ -325,8 +368,11 @@ class PhasedKernel final : public Kernel {
   Program program_;
   const Routines& routines_;
   ThreadPool &pool_, &alone_;
+  std::optional<BlockProduct> product_;
   RowShape shape_;
-  std::int64_t line_ = 1, rows_ = 1;    ///< along the block's axis: in all, and in a full block
+  int axis_ = 0;                        ///< that blocks cut
+  std::int64_t line_ = 1, rows_ = 1;    ///< along that axis: in all, and in a full block
+  std::int64_t inner_rows_ = 1;         ///< for each point along it
   std::int64_t blocks_ = 1, cuts_ = 1;  ///< for each outer index
   double work_ = 0;
   std::size_t temporaries_ = 0;
@@ -338,16 +384,18 @@ class PhasedKernel final : public Kernel {
 
 bool gains_from_phases(const RowShape& shape, int threads) {
   // Smaller values stay in the cache anyway, and a block of larger rows would not.
-  const bool fits = shape.column_sums > 0 ? shape.columns <= 1 << 14 && shape.length >= 8
+  const bool fits = shape.column_sums > 0 ? shape.columns <= 1 << 14 && shape.length >= 8 &&
+                                                shape.length * shape.columns >= 1 << 11
                                           : shape.columns <= 1 << 17 && shape.rows() >= threads;
   return fits && !shape.numbers_rows && shape.rows() * shape.columns >= 1 << 16;
 }
 
 std::unique_ptr<Kernel> make_cpu_phases(const Program& program, const Routines& routines,
-                                        ThreadPool& pool, ThreadPool& alone) {
+                                        ThreadPool& pool, ThreadPool& alone,
+                                        const Product* product) {
   if (program.compute == DType::f32)
-    return std::make_unique<PhasedKernel<float>>(program, routines, pool, alone);
-  return std::make_unique<PhasedKernel<double>>(program, routines, pool, alone);
+    return std::make_unique<PhasedKernel<float>>(program, routines, pool, alone, product);
+  return std::make_unique<PhasedKernel<double>>(program, routines, pool, alone, product);
 }
 
 }  // namespace ebb::detail

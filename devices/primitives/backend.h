@@ -179,6 +179,14 @@ class Backend {
   virtual std::unique_ptr<Kernel> prepare_loop(const Loop& /*loop*/, const Scratch& /*scratch*/) {
     return nullptr;
   }
+  /// Whether it gains from running the program after the product on each block of the result.
+  virtual bool takes_epilogue(const Product& /*product*/) { return false; }
+  /// One kernel for both, with the product's operands and then the program's. That runs over
+  /// [m, n] with one row axis, has only direct inputs, and overwrites neither A nor B.
+  virtual std::unique_ptr<Kernel> prepare_with_epilogue(const Product& /*product*/,
+                                                        const Program& /*program*/) {
+    return nullptr;
+  }
   /// The queue to which a user's kernel adds its work: a cudaStream_t, or null on a CPU. Ask within
   /// each run, since a capture may have one of its own.
   virtual void* native_stream() { return nullptr; }

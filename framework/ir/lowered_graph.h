@@ -86,6 +86,7 @@ struct Step {
   DeviceId device = 0;
   DType compute = DType::f32;
   std::uint8_t row_axes = 0, summed_axes = 0;  ///< as a Program's, once fusion has added reductions
+  bool is_epilogue = false;                    ///< a program that runs with the product before it
   std::uint32_t first_operand = 0, inputs = 0, outputs = 0;
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
@@ -169,12 +170,13 @@ struct LoweredGraph {
       for (const BufferId target : targets_of(input.view.buffer)) visit(target);
     }
   }
-  /// Calls `visit` with the steps of each launch: one step, or all those of a loop.
+  /// Calls `visit` with the steps of each launch: one step and any epilogue, or all of a loop.
   template <class Visit>
   void for_each_launch(const Visit& visit) const {
     for (auto first = steps.begin(), end = first; first != steps.end(); first = end) {
       ++end;
       while (first->loop != 0 && end != steps.end() && end->loop == first->loop) ++end;
+      if (end != steps.end() && end->is_epilogue) ++end;
       visit(std::span(first, end));
     }
   }

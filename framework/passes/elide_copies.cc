@@ -57,7 +57,6 @@ void write_pieces_in_place(LoweredGraph& lowered, const List<std::uint32_t>& rea
     const View &from = lowered.inputs(*step)[0].view, &to = lowered.outputs(*step)[0].view;
     const List<View*>& parts = pieces[from.buffer];
     if (parts.size() < 2 || from.dtype != to.dtype ||
-        lowered.buffers[to.buffer].kind == Storage::Kind::external ||
         !lowered.is_whole(permute(from, memory_order(from)))) {
       continue;
     }

@@ -51,6 +51,7 @@ constexpr Pass table[] = {
      }},
     {"merge_siblings", with_fusion<&Passes::sibling_fusion>, alone<merge_siblings>},
     {"rematerialize", in_backward<&Passes::rematerialization>, alone<rematerialize>},
+    {"attach_epilogues", with_fusion<&Passes::epilogues>, alone<attach_epilogues>},
 };
 
 }  // namespace

@@ -68,6 +68,9 @@ void merge_siblings(LoweredGraph& lowered);
 /// Drops a few large, cheap values while memory is at its peak, and computes them again afterwards.
 void rematerialize(LoweredGraph& lowered);
 
+/// Has a product run the first program that reads its result, where its device gains from that.
+void attach_epilogues(LoweredGraph& lowered);
+
 /// The memory that a plan needs on one device.
 struct Footprint {
   std::size_t tables = 0;  ///< bytes at the start of the frame

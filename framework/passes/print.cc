@@ -130,7 +130,8 @@ std::string Printer::steps() const {
     if (loop != 0)
       text += fmt::format("loop of {} levels:\n", lowered.loops[loop - 1].levels.size());
     for (const Step& one : launch) {
-      text += (loop != 0 ? "  " : "") + step(one) + (comment ? comment(one) : "") + '\n';
+      text += (loop != 0 || one.is_epilogue ? "  " : "") + step(one) +
+              (comment ? comment(one) : "") + '\n';
     }
   });
   return text;

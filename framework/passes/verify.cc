@@ -218,7 +218,11 @@ class PlacementVerifier : Reporter {
       for (const Step& step : steps) {
         step_ = &step;
         for (const StepOperand& operand : lowered_.operands_of(step)) {
-          if (!is_read_in_place(step, operand.view)) check_intact(operand.view.buffer);
+          // An epilogue may replace its product's result.
+          const bool is_passed_on =
+              steps.back().is_epilogue && &operand == lowered_.outputs(steps[0]).data();
+          if (!is_passed_on && !is_read_in_place(step, operand.view))
+            check_intact(operand.view.buffer);
           for (const BufferId target : lowered_.targets_of(operand.view.buffer))
             check_intact(target);
         }

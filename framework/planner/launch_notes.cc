@@ -74,8 +74,14 @@ class Annotator {
   std::vector<LaunchNote> run() {
     std::vector<LaunchNote> notes;
     lowered_.for_each_launch([&](std::span<const Step> steps) {
-      notes.push_back({steps[0].loop != 0 ? describe_loop(steps) : describe(steps[0]),
-                       connect(steps, notes.size())});
+      Work work = steps[0].loop != 0 ? describe_loop(steps) : describe(steps[0]);
+      if (steps.back().is_epilogue) {
+        const Work epilogue = describe(steps.back());
+        work.kernel += " with " + epilogue.kernel;
+        work.flops += epilogue.flops;
+        work.bytes += epilogue.bytes - 2 * bytes_touched(lowered_.outputs(steps[0])[0].view);
+      }
+      notes.push_back({work, connect(steps, notes.size())});
     });
     return notes;
   }

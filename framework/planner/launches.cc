@@ -61,7 +61,7 @@ class Launcher {
     }
   }
 
-  /// For one step, or all those of a loop.
+  /// For one step and any epilogue, or all the steps of a loop.
   void add_launch(std::span<const Step> steps) {
     const Step& first = steps[0];
     Launch launch;
@@ -81,7 +81,7 @@ class Launcher {
       launch.kernel = prepare(steps, std::span(plan_.addresses).subspan(launch.first_address));
       std::size_t& workspace = plan_.devices[first.device].workspace;
       workspace = std::max(workspace, launch.kernel->workspace_bytes());
-      if (options_.may_overlap) list_uses(first, launch);
+      if (options_.may_overlap && !steps.back().is_epilogue) list_uses(first, launch);
     }
     plan_.launches.push_back(std::move(launch));
   }
@@ -132,6 +132,12 @@ class Launcher {
       return prepare_loop(backend, loops.back().loop, borrow);
     }
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
+    if (steps.back().is_epilogue) {
+      Program program = to_program(lowered_, steps.back());
+      note_overwrites(program, addresses.last(program.operand_count()));
+      return backend.prepare_with_epilogue(std::get<Product>(lowered_.primitives[step.primitive]),
+                                           program);
+    }
     if (step.kind == Step::Kind::call) {
       goes_backwards(step, false);
       return backend.prepare(lowered_.primitives[step.primitive], borrow);
