@@ -67,40 +67,44 @@ Expr average_pool(const Operand& x, int count, const AvgPoolOptions& options, co
                    action);
 }
 
+/// Window i runs from floor(i * length / size) to ceil((i + 1) * length / size).
 struct AdaptiveWindows {
-  Expr cells;   ///< x with [size, longest] for the axis; a short window repeats its last cell
-  Expr inside;  ///< bool [size, longest], false for those repeats
+  AdaptiveWindows(const Expr& x, std::int64_t length, std::int64_t size)
+      : longest((length - std::gcd(length, size) + size - 1) / size + 1) {
+    const Expr i = unsqueeze(positions(x, size), 1);
+    const auto edge = [&](const Expr& window) {
+      return window * static_cast<double>(length) / static_cast<double>(size);
+    };
+    places = floor(edge(i)) + positions(x, longest);
+    last = ceil(edge(i + 1)) - 1;
+  }
+
+  std::int64_t longest;
+  Expr places, last;  ///< [size, longest], which run past a short window, and [size, 1]
 };
 
-/// Window i runs from floor(i * length / size) to ceil((i + 1) * length / size).
-AdaptiveWindows adaptive_windows(const Expr& x, int axis, std::int64_t size) {
-  const Shape& shape = type_of(x).shape;
-  const std::int64_t length = shape[axis];
-  const std::int64_t longest = (length - std::gcd(length, size) + size - 1) / size + 1;
-  const Expr i = unsqueeze(positions(x, size), 1);
-  const auto edge = [&](const Expr& window) {
-    return window * static_cast<double>(length) / static_cast<double>(size);
-  };
-  const Expr places = floor(edge(i)) + positions(x, longest), last = ceil(edge(i + 1)) - 1;
-  const Expr cells = take(x, axis, cast(flatten(minimum(places, last)), DType::i64));
-  return {reshape(cells, spliced(shape, axis, axis + 1, {size, longest})), places <= last};
-}
-
 Expr adaptive_mean(const Expr& x, int axis, std::int64_t size) {
-  const Type& type = type_of(x);
-  const std::int64_t each = type.shape[axis] / size;
-  if (each * size == type.shape[axis]) return mean(unfold(x, axis, each, each), -1);
-  const auto [cells, inside] = adaptive_windows(x, axis, size);
-  const int rank = type.shape.rank();
-  const Expr totals = sum(where(along_axis(inside, axis, rank), cells, zero_for(x)), axis + 1);
-  return totals / along_axis(sum(cast(inside, type.dtype), 1), axis, rank);
+  const auto& [shape, dtype, device] = type_of(x);
+  const std::int64_t each = shape[axis] / size;
+  if (each * size == shape[axis]) return mean(unfold(x, axis, each, each), -1);
+  const auto [longest, places, last] = AdaptiveWindows(x, shape[axis], size);
+  const Expr inside = places <= last;
+  const Expr cells = take(x, axis, cast(flatten(where(inside, places, -1)), DType::i64));
+  return sum(reshape(cells, spliced(shape, axis, axis + 1, {size, longest})), axis + 1) /
+         along_axis(sum(cast(inside, dtype), 1), axis, shape.rank());
 }
 
-/// Of tied cells the first gets the gradient.
+/// Of tied cells the first gets the gradient. A short window repeats its last cell.
 Expr adaptive_maximum(const Expr& x, int axis, std::int64_t size) {
-  const Expr cells = adaptive_windows(x, axis, size).cells;
-  return squeeze(take_along(cells, axis + 1, argmax(cells, axis + 1, {.keep_dims = true})),
-                 axis + 1);
+  const Shape& shape = type_of(x).shape;
+  const auto [longest, places, last] = AdaptiveWindows(x, shape[axis], size);
+  const Expr cells = take(x, axis, cast(flatten(minimum(places, last)), DType::i64));
+  // As images of one row with their channels last, which is how pooling takes them.
+  const Expr rows = reshape(cells, {axes_between(shape, 0, axis).size(), 1, size * longest,
+                                    axes_between(shape, axis + 1, shape.rank()).size()});
+  const Expr pooled =
+      max_pool_planes(permute(rows, {0, 3, 1, 2}), {}, {size * longest, size, longest, longest});
+  return reshape(permute(pooled, {0, 2, 3, 1}), spliced(shape, axis, axis + 1, {size}));
 }
 
 using AxisPooling = Expr (*)(const Expr& x, int axis, std::int64_t size);
@@ -108,14 +112,16 @@ using AxisPooling = Expr (*)(const Expr& x, int axis, std::int64_t size);
 Expr pool_each_axis(const Operand& x, int count, const Sizes& size, AxisPooling along,
                     const char* action) {
   const SpatialAxes axes(x, count, action);
-  Expr y = widened(x);
+  // Outer axes shrink the image by whole rows, but ties are settled in row-major order only if the
+  // last axis goes first. With the channels after it, that too moves by whole rows.
+  const bool turns = along == adaptive_maximum;
+  const int first = axes.first() - (turns ? 1 : 0), last = axes.first() + count - 1;
+  Expr y = turns ? move_axis(widened(x), first, last) : widened(x);
   for (int step = 0; step < count; ++step) {
-    // Outer axes shrink the image by whole rows, but ties are settled in row-major order only if
-    // the last axis goes first.
-    const int i = along == adaptive_maximum ? count - 1 - step : step;
-    y = along(y, axes.first() + i, axes.option(size, i, "size", 1));
+    const int i = turns ? count - 1 - step : step;
+    y = along(y, first + i, axes.option(size, i, "size", 1));
   }
-  return cast(y, type_of(x).dtype);
+  return cast(turns ? move_axis(y, last, first) : y, type_of(x).dtype);
 }
 
 Expr adaptive_pool(const Operand& x, int count, const Sizes& size, AxisPooling along,
