@@ -6,6 +6,9 @@
 #include <algorithm>
 #include <cmath>
 #include <cstdio>
+#include <numeric>
+#include <optional>
+#include <valarray>
 
 #include "heap_count.h"
 #include "timing.h"
@@ -98,40 +101,81 @@ class Session {
   StepTimer timer_;
 };
 
-double distance(const std::vector<double>& got, const std::vector<double>& expected) {
-  double squares = 0;
-  for (std::size_t i = 0; i < got.size(); ++i) squares += std::pow(got[i] - expected[i], 2);
-  return std::sqrt(squares);
+/// A squared length for each result.
+using Squares = std::valarray<double>;
+
+Squares distances(const Results& got, const Results& expected) {
+  Squares squares(got.size());
+  for (std::size_t i = 0; i < got.size(); ++i) {
+    for (std::size_t j = 0; j < got[i].size(); ++j)
+      squares[i] += std::pow(got[i][j] - expected[i][j], 2);
+  }
+  return squares;
 }
 
-/// Beyond the tolerance, each result may be three times as far off as its `peer` is.
-void compare(const Workload& workload, const Results& got, const Results& expected,
-             double tolerance, const Results* peer = nullptr) {
-  for (std::size_t i = 0; i < got.size(); ++i) {
-    const double size = distance(expected[i], std::vector<double>(expected[i].size()));
-    const double error = distance(got[i], expected[i]);
-    if (error <= tolerance * size || (peer && error <= 3 * distance((*peer)[i], expected[i])))
-      continue;
-    throw ebb::Error(fmt::format("{} ({}): {} is {:.2g} away from the reference executor's",
-                                 workload.name, workload.mode, i == 0 ? "the loss" : "a gradient",
-                                 error / size));
+Squares sizes_of(const Results& results) {
+  Squares squares(results.size());
+  for (std::size_t i = 0; i < results.size(); ++i)
+    squares[i] = std::inner_product(results[i].begin(), results[i].end(), results[i].begin(), 0.0);
+  return squares;
+}
+
+/// The first result whose error is beyond both the tolerance and its `allowance`.
+std::optional<std::string> find_fault(const Squares& errors, const Squares& sizes, double tolerance,
+                                      const Squares& allowance) {
+  for (std::size_t i = 0; i < errors.size(); ++i) {
+    if (errors[i] <= tolerance * tolerance * sizes[i] || errors[i] <= allowance[i]) continue;
+    return fmt::format("{} is {:.2g} away from the reference executor's",
+                       i == 0 ? "the loss" : "a gradient", std::sqrt(errors[i] / sizes[i]));
   }
+  return {};
+}
+
+void refuse(const Workload& workload, const std::optional<std::string>& fault) {
+  if (fault) throw ebb::Error(fmt::format("{} ({}): {}", workload.name, workload.mode, *fault));
 }
 
 /// A deep network magnifies roundings, and fused sums add in another order. So the truth comes from
-/// a wider type, and the reference executor in the workload's own type shows how near one can get.
+/// a wider type, and a result may be three times as far from it as the reference executor is in the
+/// workload's own type.
+///
+/// One draw of the model can understate that distance a hundredfold. Most of it comes from the few
+/// relus that a rounding tips the other way, and in a late layer there may be none. So while the
+/// check fails, both sides' errors are pooled over more draws. In f64 nothing tips, and there the
+/// passes must agree with the reference almost exactly.
 void check_small(Workload workload, ebb::ContextOptions options) {
   using enum ebb::DType;
+  constexpr int most_draws = 8;
   workload.build = workload.build_small;
   options.tf32 = false;
-  Session session(workload, options, ebb::Passes::none());
-  const Results rounded = session.results();
-  const ebb::DType own = session.on_gpu() ? workload.gpu_precision.value_or(f32) : f32;
-  session.use(own == f32 ? f64 : f32, ebb::Passes::none());
-  const Results expected = session.results();
-  session.use(own, {});
-  for (int run = 0; run < 3; ++run)
-    compare(workload, session.results(), expected, own == f32 ? 1e-3 : 0x1p-7, &rounded);
+  Squares errors, yardstick, sizes;
+  std::optional<std::string> fault;
+  for (int draw = 0; draw == 0 || (fault && draw < most_draws); ++draw, ++options.seed) {
+    Session session(workload, options, ebb::Passes::none());
+    const Results rounded = session.results();
+    const ebb::DType own = session.on_gpu() ? workload.gpu_precision.value_or(f32) : f32;
+    session.use(own == f32 ? f64 : f32, ebb::Passes::none());
+    const Results expected = session.results();
+    if (draw == 0) errors = yardstick = sizes = Squares(expected.size());
+    sizes += sizes_of(expected);
+    yardstick += distances(rounded, expected);
+    if (draw == 0 && own == f32) {
+      session.use(f64, {});
+      refuse(workload, find_fault(distances(session.results(), expected), sizes, 1e-9,
+                                  1e-5 * 1e-5 * yardstick));
+    }
+    // Later runs reuse the plan and, on a GPU, replay it. The worst counts, and NaN stays.
+    session.use(own, {});
+    const Squares before = errors;
+    for (int run = 0; run < 3; ++run) {
+      const Squares pooled = before + distances(session.results(), expected);
+      for (std::size_t i = 0; i < pooled.size(); ++i) {
+        if (pooled[i] > errors[i] || std::isnan(pooled[i])) errors[i] = pooled[i];
+      }
+    }
+    fault = find_fault(errors, sizes, own == f32 ? 1e-3 : 0x1p-7, 3.0 * 3.0 * yardstick);
+  }
+  refuse(workload, fault);
 }
 
 /// Without TF32: two contexts may tune their way to kernels that round differently, and a relu or
@@ -147,7 +191,9 @@ void check_whole(const Workload& workload, ebb::ContextOptions options) {
   // Later runs reuse the plan and, on a GPU, replay it.
   const auto compare_runs = [&](Session& session) {
     for (std::size_t run = 0; run < runs; ++run) {
-      compare(workload, session.results(), references[run % references.size()], 1e-3);
+      const Results& expected = references[run % references.size()];
+      refuse(workload, find_fault(distances(session.results(), expected), sizes_of(expected), 1e-3,
+                                  Squares(expected.size())));
     }
   };
   Session session(workload, options);
