@@ -102,6 +102,7 @@ TEST_CASE("Winograd convolutions stay within 1e-5 of the largest result") {
 TEST_CASE("direct convolutions are right across blocks of images and of filters") {
   check_convolution(40, 3, 20, axis(30, 3, 1, 1), axis(30, 4, 2, 1), 2e-6);
   check_convolution(8, 150, 140, axis(5, 2, 1, 0), axis(6, 2, 0, 1), 2e-6);
+  check_convolution(2, 24, 40, axis(1, 1, 0, 0), axis(501, 5, 3, 1), 2e-6);
 }
 
 TEST_CASE("products are right across cache blocks, in every layout") {

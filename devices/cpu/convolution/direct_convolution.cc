@@ -118,11 +118,15 @@ class DirectConvolution {
     const Index strips = divide_up(shape_.batch, tile_rows) * rows_.targets();
     const Index fitting = greater(1, panel_cache_bytes / (panel_size_ * sizeof(T)));
     const Index block = fitting * panel_width<T>;
-    parallel_for(call.pool, strips, 1, convolution_work(shape_), [&](Span span) {
+    // Threads share long rows if there are few, as in one dimension.
+    pieces_ = strips >= 4 * call.pool.threads()
+                  ? 1
+                  : lesser(call.pool.threads(), divide_up(columns_.targets(), 16 * tile_rows));
+    parallel_for(call.pool, strips * pieces_, 1, convolution_work(shape_), [&](Span span) {
       for (Index group = 0; group < shape_.groups; ++group) {
         for (Index first = 0; first < width_; first += block) {
-          for (Index strip = span.begin; strip < span.end; ++strip) {
-            run_strip(strip, group, {first, lesser(first + block, width_)});
+          for (Index i = span.begin; i < span.end; ++i) {
+            run_strip(i / pieces_, i % pieces_, group, {first, lesser(first + block, width_)});
           }
         }
       }
@@ -167,15 +171,16 @@ class DirectConvolution {
     return marks_[pixel] == Redo::by_sum;
   }
 
-  void run_strip(Index strip, Index group, Span channels) const {
+  void run_strip(Index strip, Index piece, Index group, Span channels) const {
     const Index first_image = strip / rows_.targets() * tile_rows, row = strip % rows_.targets();
     const Index last_image = lesser(first_image + tile_rows, shape_.batch);
     const Terms down = rows_.terms(row);
     const T* panels = panels_ + group * group_size_ + channels.begin / panel_width<T> * panel_size_;
     RegisterTile<T> tile;
-    if (channels.size() == target_depth_)
+    if (channels.size() == target_depth_ && pieces_ == 1)
       fetch_next_row(first_image, last_image - first_image, row, tile);
     for (const Run* run = runs_; run != runs_ + run_count_; ++run) {
+      const Span own = share(run->count, pieces_, piece);
       set_loops(down, run->terms, tile);
       const T* weights =
           panels + (down.tap * shape_.axes[1].size + run->terms.tap) * depth_ * pitch_;
@@ -191,7 +196,7 @@ class DirectConvolution {
         const Index source_step =
             run->terms.count == 0 ? 0 : columns_.cells_per_period() * source_depth_;
         const Index target_step = columns_.period() * target_depth_;
-        for (Index i = 0; i < run->count; ++i) {
+        for (Index i = own.begin; i < own.end; ++i) {
           if (marks_ && !needs_sum(pixel + run->first + i * columns_.period())) continue;
           tile.left[tile.rows] = source + i * source_step;
           tile.result[tile.rows] = target + i * target_step;
@@ -214,7 +219,7 @@ class DirectConvolution {
   T* target_ = nullptr;
   T* panels_ = nullptr;
   Run* runs_ = nullptr;
-  Index run_count_ = 0;
+  Index run_count_ = 0, pieces_ = 1;
 };
 
 }  // namespace
