@@ -6,6 +6,7 @@
 #include <optional>
 #include <variant>
 
+#include "devices/base/convert.h"
 #include "devices/base/rounding.h"
 #include "devices/cpu/block_product.h"
 #include "devices/cpu/cpu_backend.h"
@@ -229,7 +230,6 @@ class StageWriter {
 };
 
 /// A task is a run of blocks with one outer index. It adds up its column sums in doubles.
-template <class T>
 class PhasedKernel final : public Kernel {
  public:
   PhasedKernel(const Program& program, const Routines& routines, ThreadPool& pool,
@@ -286,14 +286,11 @@ class PhasedKernel final : public Kernel {
             run_block(first + block, operands, memory + part * for_thread, own);
         });
     for (std::size_t k = 0; k < sums_.size(); ++k) {
-      T* to = static_cast<T*>(operands[sums_[k].output]);
-      for (std::int64_t outer = 0; outer < shape_.outer; ++outer) {
-        const double* from = totals + outer * cuts_ * task_sums() + k * shape_.columns;
-        for (std::int64_t column = 0; column < shape_.columns; ++column) {
-          double total = 0;
-          for (std::int64_t cut = 0; cut < cuts_; ++cut) total += from[cut * task_sums() + column];
-          *to++ = static_cast<T>(total);
-        }
+      auto* to = static_cast<std::byte*>(operands[sums_[k].output]);
+      for (std::int64_t outer = 0; outer < shape_.outer; ++outer, to += row_bytes()) {
+        double* const total = totals + outer * cuts_ * task_sums() + k * shape_.columns;
+        for (std::int64_t cut = 1; cut < cuts_; ++cut) add_row(total + cut * task_sums(), total);
+        convert(total, DType::f64, to, program_.compute, shape_.columns);
       }
     }
   }
@@ -312,8 +309,7 @@ class PhasedKernel final : public Kernel {
                                       std::ranges::any_of(program_.outputs, scattered)))
       least = unit;
     if (product_) least = unit = BlockProduct::row_unit;
-    const std::int64_t rows =
-        std::max<std::int64_t>(preferred_block_bytes / (shape_.columns * sizeof(T)), least);
+    const std::int64_t rows = std::max<std::int64_t>(preferred_block_bytes / row_bytes(), least);
     axis_ = program_.extents.rank() - program_.row_axes - 1;
     const int outermost = program_.summed_axes > 0 ? axis_ + 1 - program_.summed_axes : 0;
     for (; axis_ > outermost && 2 * inner_rows_ * program_.extents[axis_] <= rows; --axis_)
@@ -324,9 +320,13 @@ class PhasedKernel final : public Kernel {
     blocks_ = shape_.length / (line_ * inner_rows_) * divide_up(line_, rows_);
   }
 
+  std::size_t row_bytes() const { return shape_.columns * size_of(program_.compute); }
+  void add_row(const auto* from, double* totals) const {
+    for (std::int64_t column = 0; column < shape_.columns; ++column) totals[column] += from[column];
+  }
   /// With an odd number of cache lines, so that temporaries do not compete for the same sets.
   std::size_t temporary_bytes() const {
-    return round_up(rows_ * inner_rows_ * shape_.columns * sizeof(T), 128) + 64;
+    return round_up(rows_ * inner_rows_ * row_bytes(), 128) + 64;
   }
   std::int64_t task_sums() const { return round_up(std::ssize(sums_) * shape_.columns, 8); }
 
@@ -360,8 +360,10 @@ class PhasedKernel final : public Kernel {
       std::visit(run_one, stage.work);
     }
     for (const ColumnSum& sum : sums_) {
-      const T* from = static_cast<const T*>(address(sum.temporary));
-      for (std::int64_t column = 0; column < shape_.columns; ++column) *totals++ += from[column];
+      const void* from = address(sum.temporary);
+      program_.compute == DType::f32 ? add_row(static_cast<const float*>(from), totals)
+                                     : add_row(static_cast<const double*>(from), totals);
+      totals += shape_.columns;
     }
   }
 
@@ -393,9 +395,7 @@ bool gains_from_phases(const RowShape& shape, int threads) {
 std::unique_ptr<Kernel> make_cpu_phases(const Program& program, const Routines& routines,
                                         ThreadPool& pool, ThreadPool& alone,
                                         const Product* product) {
-  if (program.compute == DType::f32)
-    return std::make_unique<PhasedKernel<float>>(program, routines, pool, alone, product);
-  return std::make_unique<PhasedKernel<double>>(program, routines, pool, alone, product);
+  return std::make_unique<PhasedKernel>(program, routines, pool, alone, product);
 }
 
 }  // namespace ebb::detail
