@@ -7,6 +7,7 @@
 #include "devices/base/convert.h"
 #include "devices/base/fail.h"
 #include "devices/base/host_memory.h"
+#include "devices/cpu/block_product.h"
 #include "devices/cpu/float_mode.h"
 #include "devices/cpu/routines.h"
 #include "devices/cpu/thread_pool.h"
@@ -142,6 +143,15 @@ class CpuBackend final : public Backend {
       if (product && takes_pairs(*product)) return nullptr;
     }
     return make_cpu_loop(loop, routines_, pool_, alone_);
+  }
+  std::size_t chain_length(const Chain& chain) override {
+    return BlockProduct::suits(chain, routines_, pool_.threads()) ? 2 : 0;
+  }
+  std::unique_ptr<Kernel> prepare_chain(const Chain& chain, const Scratch& /*scratch*/) override {
+    Program program = std::get<Program>(chain.statements[1].primitive);
+    program.row_axes = 1;
+    return make_cpu_phases(program, routines_, pool_, alone_,
+                           &std::get<Product>(chain.statements[0].primitive));
   }
 
   void update(const Update& update) override {
