@@ -75,14 +75,17 @@ void find_notable(const Request& request, BatchedGraph& batched_graph) {
   }
 }
 
-/// A CPU pays for each row of padding, and a GPU mostly for each new plan.
+/// A CPU pays for each row of padding. A GPU, and a small step, pay mostly for each new plan.
 std::uint32_t fineness_for(const Catalog& catalog, const Entries& entries, const Batches& batches) {
   const auto is_opaque = [&](const Batch& batch) {
     return catalog.signature(entries[batches.members[batch.first]].signature)
         .op->has(Op::is_opaque);
   };
   if (!batches.is_irregular || std::ranges::any_of(batches.all, is_opaque)) return 0;
-  return catalog.devices()[0].is_gpu() ? 8 : 64;
+  std::size_t bytes = 0;
+  for (const Batch& batch : batches.all)
+    bytes += batch.count * catalog.bytes(entries[batches.members[batch.first]].type);
+  return catalog.devices()[0].is_gpu() || bytes < 1 << 19 ? 8 : 64;
 }
 
 }  // namespace
@@ -93,16 +96,16 @@ BatchedGraph::BatchedGraph(Catalog& catalog, const Request& request)
       routes(std::make_unique<Routes>(*tape)),
       places(entries.size()) {}
 
-BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes) {
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes, std::uint32_t shifts) {
   Catalog& catalog = graph.catalog();
   BatchedGraph batched_graph(catalog, request);
-  Batches batches = passes.batching ? find_batches(catalog, batched_graph.entries, passes.loops)
+  batched_graph.shifts = shifts;
+  const Batches& batches = batched_graph.grouped = passes.batching ? find_batches(catalog, batched_graph.entries, passes.loops, shifts)
                                     : no_batches(batched_graph.entries);
   if (passes.plan_reuse)
     batched_graph.routes->fineness = fineness_for(catalog, batched_graph.entries, batches);
-  record_batches(graph, request, batches, batched_graph);
-  batched_graph.notes = std::move(batches.notes);
-  if (request.is_backward()) add_gradient(request, batched_graph, passes.batching);
+  record_batches(graph, request, batched_graph);
+  if (request.is_backward()) add_gradient(request, batched_graph, passes.batching && shifts == 1);
   find_needed(request, batched_graph);
   find_notable(request, batched_graph);
   return batched_graph;

@@ -28,6 +28,7 @@ struct BatchedGraph {
   BatchedGraph(Catalog& catalog, const Request& request);
 
   Entries entries;
+  Batches grouped;
 
   Tape::Owner tape;
   std::unique_ptr<Routes> routes;
@@ -37,15 +38,14 @@ struct BatchedGraph {
   /// Stands for the parameters that a gradient reaches through a recurrence's back links.
   NodeId earlier_levels = no_node;
   std::size_t batches = 0;
-  List<BatchNote> notes;
+  std::uint32_t shifts = 1;
 };
 
-/// `passes.plan_reuse` allows padding.
-BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes);
+/// `passes.plan_reuse` allows padding. With several `shifts`, see shifts.h.
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes, std::uint32_t shifts = 1);
 
 /// Records the batches onto the batched graph's tape, and fills in its places. The loss, each
 /// wanted entry and each parameter with a gradient gets a node; the loss, one of its own.
-void record_batches(const Tape& graph, const Request& request, Batches& batches,
-                    BatchedGraph& batched_graph);
+void record_batches(const Tape& graph, const Request& request, BatchedGraph& batched_graph);
 
 }  // namespace ebb::detail

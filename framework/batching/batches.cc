@@ -10,6 +10,7 @@
 #include <tuple>
 
 #include "framework/batching/components.h"
+#include "framework/batching/shifts.h"
 
 namespace ebb::detail {
 namespace {
@@ -46,9 +47,13 @@ class Batcher {
         components_(find_components(classes_.needs)),
         group_of_(entries.size(), no_group) {}
 
-  Batches run(bool with_loops) {
+  Batches run(bool with_loops, std::uint32_t shifts) {
     find_cycles();
-    for (const Classes::Member member : classes_.members) assign(member.head, member.pattern);
+    const Classes::Member* member = classes_.members.data();
+    for (const std::size_t end : find_shift_ends(catalog_, entries_, classes_, shifts)) {
+      if (member != classes_.members.data()) begin_shift();
+      for (; member != classes_.members.data() + end; ++member) assign(member->head, member->pattern);
+    }
     List<std::uint32_t> order(groups_.size());
     std::iota(order.begin(), order.end(), 0);
     // With nothing to batch and no weight used twice, the request's own order is as good, and
@@ -97,6 +102,14 @@ class Batcher {
           classes_.needs[id], [&](ClassId need) { return components_[need] == components_[id]; });
       may_part_.push_back(is_on_cycle || op_class.obstacle || (op_class.large && !op_class.heavy));
     }
+  }
+
+  /// Its groups come after all that there are.
+  void begin_shift() {
+    for (std::uint32_t& component : components_) component += components_.size();
+    std::ranges::fill(last_groups_, no_group);
+    std::ranges::fill(group_counts_, 0);
+    for (OpGroup& group : groups_) group.next = {};
   }
 
   void assign(EntryId id, std::uint32_t pattern) {
@@ -156,7 +169,8 @@ class Batcher {
     const Hash hash(own, tick + (tick >> 16), source + (source >> 16));
     const std::uint32_t found = index_.find(hash, [&](std::uint32_t other) {
       const OpGroup& group = groups_[other];
-      return group.op_class == own && group.time.tick == tick && group.source == source;
+      return group.op_class == own && group.time.tick == tick && group.source == source &&
+ group.time.component == components_[own];
     });
     if (found != HashIndex::absent) return found;
     groups_.push_back({{components_[own], tick}, source, own, group_counts_[own]++});
@@ -188,17 +202,19 @@ class Batcher {
   void add_notes(std::span<const std::uint32_t> order) {
     List<BatchNote>& notes = batches_.notes;
     notes.resize(classes_.all.size());
-    List<std::uint64_t> first_tick(notes.size());
+    List<Time> first_times(notes.size());
     for (const std::uint32_t id : order) {
       const OpGroup& group = groups_[id];
       const OpClass& op_class = classes_.all[group.op_class];
       BatchNote& note = notes[group.op_class];
       if (note.batches++ == 0) {
         note.example = op_class.example;
-        first_tick[group.op_class] = group.time.tick;
+        first_times[group.op_class] = group.time;
         if (group.size == 1)
           note.reason = "they differ in their options, weights or numbers of axes";
-      } else if (group.time.tick != first_tick[group.op_class]) {
+      } else if (group.time.component != first_times[group.op_class].component) {
+        note.reason = "all at once would take too much memory";
+      } else if (group.time.tick != first_times[group.op_class].tick) {
         note.reason = "they depend on each other";
       } else if (note.batches == 2) {
         note.reason = "their operands come from different batches";
@@ -225,8 +241,8 @@ class Batcher {
 
 }  // namespace
 
-Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops) {
-  return Batcher(catalog, entries).run(with_loops);
+Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops, std::uint32_t shifts) {
+  return Batcher(catalog, entries).run(with_loops, shifts);
 }
 
 Batches no_batches(const Entries& entries) {

@@ -7,15 +7,14 @@
 
 namespace ebb::detail {
 
-bool read_little_of_shared(const BatchedGraph& graph, const Batches& batches,
-                           std::span<const EntryId> ops, std::size_t i) {
+bool read_little_of_shared(const BatchedGraph& graph, std::span<const EntryId> ops, std::size_t i) {
   const Entries& entries = graph.entries;
   const auto bytes = [&](EntryId id) { return graph.tape->catalog().bytes(entries[id].type); };
   return bytes(entries.operands(ops[0])[i]) >= 4 * bytes(ops[0]) &&
          std::ranges::any_of(ops, [&](EntryId id) {
            const EntryId operand = entries.operands(id)[i];
-           return batches.uses[operand] > 1 &&
-                  batches.uses[operand] * bytes(operand) >= least_shared_copies;
+           return graph.grouped.uses[operand] > 1 &&
+                  graph.grouped.uses[operand] * bytes(operand) >= least_shared_copies;
          });
 }
 
@@ -25,24 +24,51 @@ const char* why_alone(const BatchedGraph& graph, std::span<const EntryId> ops,
   const Catalog& catalog = graph.tape->catalog();
   const Signature& signature = catalog.signature(entries[ops[0]].signature);
   if (signature.obstacle && !is_mixed) return signature.obstacle;
-  if (signature.op->takes_list() || signature.op->has(Op::slices)) return nullptr;
+  if (signature.op->takes_list() || (is_mixed && signature.op->has(Op::slices))) return nullptr;
   const Device& device = catalog.devices()[catalog.type(signature.outputs[0]).device];
   std::size_t read_once = 0;
   for (; weights != 0; weights &= weights - 1)
     read_once += catalog.bytes(signature.operand_type(std::countr_zero(weights)));
-  // What a kernel of its own costs, as the bytes that could be copied meanwhile. An op with
-  // weights also gains by reading those once.
-  const std::size_t worth =
-      device.is_gpu() ? 1 << 22 : std::min<std::size_t>((1 << 14) + read_once, 1 << 17);
+  // An op with weights also gains by reading those once.
+  const GatheringCosts costs(device);
+  const std::size_t worth = std::min(
+      costs.kernel + read_once * state_of(device).backend().threads(), costs.planned_op);
   std::size_t copied = 0;
   for (std::size_t i = 0; i < std::min<std::size_t>(signature.arity, 64); ++i) {
     const EntryId first = entries.operands(ops.front())[i], last = entries.operands(ops.back())[i];
     if (first == last || graph.places[first].row != whole_value) continue;
     for (const EntryId id : ops) copied += catalog.bytes(entries[entries.operands(id)[i]].type);
   }
-  return copied / ops.size() > worth * state_of(device).backend().threads()
-             ? "each is large enough to run alone"
-             : nullptr;
+  return copied / ops.size() > worth ? too_large : nullptr;
+}
+
+std::size_t put_tall_last(const BatchedGraph& graph, std::span<EntryId> ops) {
+  const Entries& entries = graph.entries;
+  const Catalog& catalog = graph.tape->catalog();
+  const Entry& first = entries[ops[0]];
+  if (catalog.signature(first.signature).op->takes_list()) return ops.size();
+  const auto shape_of = [&](EntryId id) -> auto& { return catalog.type(entries[id].type).shape; };
+  const auto is_packed = [&](EntryId id) {
+    return std::ranges::any_of(entries.operands(id),
+                               [&](EntryId operand) { return graph.places[operand].axes != 0; });
+  };
+  if (std::ranges::all_of(ops, is_packed)) return ops.size();
+  List<AxisSet> axes(first.arity);
+  for (const EntryId id : ops) {
+    for (std::size_t i = 0; i < axes.size(); ++i)
+      axes[i] |= differing_axes(shape_of(entries.operands(id)[i]), shape_of(entries.operands(ops[0])[i]));
+  }
+  const GatheringCosts costs(catalog.devices()[catalog.type(first.type).device]);
+  const auto is_short = [&](EntryId id) {
+    std::size_t cost = 0;
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const EntryId operand = entries.operands(id)[i];
+      if (axes[i] != 0)
+        cost = std::max(cost, costs.of(rows_in(shape_of(operand), axes[i]), catalog.bytes(entries[operand].type)));
+    }
+    return cost <= 2 * costs.planned_op || is_packed(id);
+  };
+  return static_cast<std::size_t>(std::partition(ops.begin(), ops.end(), is_short) - ops.begin());
 }
 
 }  // namespace ebb::detail

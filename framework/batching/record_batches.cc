@@ -30,11 +30,10 @@ bool has_distinct(std::span<const SignatureId> signatures, std::size_t count) {
 
 class BatchRecorder {
  public:
-  BatchRecorder(const Tape& graph, const Request& request, Batches& batches,
-                BatchedGraph& batched_graph)
+  BatchRecorder(const Tape& graph, const Request& request, BatchedGraph& batched_graph)
       : graph_(graph),
         request_(request),
-        batches_(batches),
+        batches_(batched_graph.grouped),
         batched_graph_(batched_graph),
         entries_(batched_graph.entries),
         tape_(*batched_graph.tape),
@@ -88,7 +87,7 @@ class BatchRecorder {
   /// Makes those ops the current batch.
   void begin(std::span<EntryId> ops) {
     ops_ = ops;
-    rows_ = static_cast<std::uint32_t>(routes_.capacity(std::ssize(ops)));
+    rows_ = {routes_.capacity(std::ssize(ops)), std::ssize(ops)};
     operands_.clear();
     lists_.resize(ops_.size());
     for (std::size_t row = 0; row < ops_.size(); ++row) {
@@ -111,6 +110,7 @@ class BatchRecorder {
     known->second =
         routes_.add(entry.type, {.links = {place.link(0)}, .whole = true, .copies = moves});
     if (!entry.has(Entry::varies | Entry::parameter)) tape_[known->second].set(Node::constant);
+    if (entry.has(Entry::gradient)) tape_[known->second].set(Node::trainable);
     return known->second;
   }
 
@@ -128,9 +128,11 @@ class BatchRecorder {
     for (std::size_t row = 0; row < ops_.size(); ++row) gathered_[row] = places_[lists_[row][i]];
     NodeId& earlier = batched_graph_.earlier_levels;
     const bool leads_back = feedback && entries_.is_active(ops_[0]);
-    if (leads_back && earlier == no_node)
+    if (leads_back && earlier == no_node) {
       earlier = handle_of(fill(tape_, entries_[entries_.loss].type, 0)).index;
-    return {gatherer_.gather(gathered_, entries_[lists_[0][i]].type, rows_, 1, feedback,
+      tape_[earlier].set(Node::trainable);
+    }
+    return {gatherer_.gather(gathered_, entries_[lists_[0][i]].type, rows_.all, 1, feedback,
                              leads_back ? earlier : no_node),
             true};
   }
@@ -178,14 +180,14 @@ class BatchRecorder {
     const auto place_of = [&](EntryId id) { return gatherer_.in_pack(places_[id], piece, 0); };
     if (signature_of(ops_[0]).op->has(Op::adds)) {
       Route route{.whole = ops_.size() == 1};
-      for (std::uint32_t row = 0; row < rows_; ++row) {
+      for (std::uint32_t row = 0; row < rows_.all; ++row) {
         const std::span<const EntryId> terms =
             entries_.operands(ops_[std::min<std::size_t>(row, ops_.size() - 1)]);
         for (const EntryId term : terms) route.links.push_back(place_of(term).link(row));
         if (row >= ops_.size()) route.padding += terms.size();
       }
       const bool batched = !route.whole;
-      return {routes_.add(batched ? routes_.batch_type(piece, rows_) : piece, std::move(route)),
+      return {routes_.add(batched ? routes_.batch_type(piece, rows_.all) : piece, std::move(route)),
               batched};
     }
     gathered_.clear();
@@ -194,13 +196,13 @@ class BatchRecorder {
     }
     const std::int64_t arity = entries_[ops_[0]].arity;
     const std::int64_t capacity =
-        is_mixed ? routes_.capacity(std::ssize(gathered_)) : rows_ * arity;
+        is_mixed ? routes_.capacity(std::ssize(gathered_)) : rows_.all * arity;
     const Expr rows =
         tape_.expr(gatherer_.gather(gathered_, piece, capacity, is_mixed ? 1 : arity));
     if (ops_.size() == 1) return {handle_of(rows).index};
     Type all = tape_.catalog().type(entries_[ops_[0]].type);
     all.shape =
-        is_mixed ? with_rows(capacity, row_shape(all.shape, 1)) : with_rows(rows_, all.shape);
+        is_mixed ? with_rows(capacity, row_shape(all.shape, 1)) : with_rows(rows_.all, all.shape);
     return {handle_of(reshape_to(rows, tape_.catalog().intern(all))).index, true,
             is_mixed ? axis_bit(0) : AxisSet{0}};
   }
@@ -281,7 +283,7 @@ class BatchRecorder {
     for (std::size_t i = 0; i < std::min<std::size_t>(first.arity, 64) && ops.size() > 1; ++i) {
       const auto operand = [&](EntryId id) { return entries_.operands(id)[i]; };
       const auto bytes = [&](EntryId id) { return catalog.bytes(entries_[operand(id)].type); };
-      if ((weights_ >> i & 1) != 0 || !read_little_of_shared(batched_graph_, batches_, ops, i))
+      if ((weights_ >> i & 1) != 0 || !read_little_of_shared(batched_graph_, ops, i))
         continue;
       List<EntryId> rest, sorted(ops.begin(), ops.end());
       std::ranges::sort(sorted, {}, [&](EntryId id) { return std::pair(operand(id), id); });
@@ -299,11 +301,16 @@ class BatchRecorder {
     return ops;
   }
 
+  void record_by_signature(std::span<EntryId> ops) {
+    const auto signature = [&](EntryId id) { return entries_[id].signature; };
+    std::ranges::sort(ops, {}, [&](EntryId id) { return std::pair(signature(id), id); });
+    for_each_run(ops, signature, [&](std::span<EntryId> run) { record_batch(run, false); });
+  }
+
   /// Ops that cannot be one pack: those of each set of like traces, or else of each signature.
   void record_apart(std::span<EntryId> ops) {
     const auto signature = [&](EntryId id) { return entries_[id].signature; };
-    std::ranges::sort(ops, {}, [&](EntryId id) { return std::pair(signature(id), id); });
-    const SignatureId first = signature(ops[0]);
+    const SignatureId first = signature(std::ranges::min(ops, {}, signature));
     const auto is_like = [&](EntryId id) {
       return Packing::have_like_steps(tape_.catalog(), first, signature(id));
     };
@@ -317,7 +324,7 @@ class BatchRecorder {
       --forms_apart_;
       return;
     }
-    for_each_run(ops, signature, [&](std::span<EntryId> run) { record_batch(run, false); });
+    record_by_signature(ops);
   }
 
   void record_batch(std::span<EntryId> ops, bool is_mixed) {
@@ -327,6 +334,12 @@ class BatchRecorder {
     if (ops.size() > 1) {
       const std::span<EntryId> rest = record_sharers(ops, is_mixed);
       if (rest.size() < ops.size()) return rest.empty() ? void() : record_batch(rest, is_mixed);
+      if (const std::size_t others = is_mixed ? put_tall_last(batched_graph_, ops) : ops.size();
+          others < ops.size()) {
+        if (others > 0) record_batch(ops.first(others), true);
+        parting_ = too_large;
+        return record_by_signature(ops.subspan(others));
+      }
       if (const char* reason = why_alone(batched_graph_, ops, weights_, is_mixed)) {
         parting_ = reason;
         for (EntryId& id : ops) record_batch({&id, 1}, false);
@@ -448,7 +461,7 @@ class BatchRecorder {
   // The current batch.
   std::span<EntryId> ops_;
   List<const EntryId*> lists_;  ///< each op's operands
-  std::uint32_t rows_ = 0;      ///< with padding
+  RowCount rows_ = 0;
   std::uint64_t weights_ = 0;
   List<Place> gathered_;
   List<BatchValue> operands_, results_;
@@ -457,9 +470,8 @@ class BatchRecorder {
 
 }  // namespace
 
-void record_batches(const Tape& graph, const Request& request, Batches& batches,
-                    BatchedGraph& batched_graph) {
-  BatchRecorder(graph, request, batches, batched_graph).run();
+void record_batches(const Tape& graph, const Request& request, BatchedGraph& batched_graph) {
+  BatchRecorder(graph, request, batched_graph).run();
 }
 
 }  // namespace ebb::detail

@@ -103,16 +103,21 @@ void Runner::backward(NodeId loss, const Scope* only, BackwardLock& lock, RunObs
   history.has_failed = true;
   if (inspector) inspector(tape_, {&loss, 1}, true, only);
   has_differentiated_[tape_.recorder()->training] = true;
-  const Request& request = select_to_run([&]() -> auto& {
-    return selector_.backward(tape_, loss, bindings_.all(), only, lock);
-  });
-  run(request, observer);
+  mark_computed();
+  // Sealing looks at the ops that read wrapped inputs, one by one.
+  const bool has_motifs = passes_.batching && passes_.loops && wrapped.empty();
+  if (has_motifs) motifs_.begin(tape_, loss);
+  const auto select = [&]() -> auto& {
+    return selector_.backward(tape_, loss, bindings_.all(), only, lock,
+                              has_motifs ? &motifs_ : nullptr);
+  };
+  run(select_to_run(select), observer, has_motifs ? std::cref(select) : std::function<void()>());
 }
 
 std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& lock,
                                         std::string* stages) {
   mark_computed();
-  const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock)
+  const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock, nullptr)
                                     : selector_.read(tape_, {&id, 1}, usual_keep());
   return Draft(tape_, request, passes_).make_plan(passes_, packed_weights, inquiry(stages)).notes;
 }
@@ -121,7 +126,8 @@ Inquiry Runner::inquiry(std::string* stages) const {
   return {[this](NodeId id) { return bindings_.of(id).parameter->name; }, stages};
 }
 
-void Runner::run(const Request& request, RunObserver* observer) try {
+void Runner::run(const Request& request, RunObserver* observer,
+ const std::function<void()>& select_again) try {
   const Recycler::Use recycling(tape_.catalog().recycler());
   Timeline* timeline = state_of(tape_.catalog().devices()[0]).timeline;
   if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
@@ -129,15 +135,21 @@ void Runner::run(const Request& request, RunObserver* observer) try {
   history.reused_plan = true;
   std::optional<Executor> once;
   if (!executor)
-    executor = timed_on_host(timeline, "planning", [&] { return &plan(request, once); });
+    executor = timed_on_host(timeline, "planning", [&] { return &plan(request, select_again, once); });
   ++(history.reused_plan ? history.statistics.plans_reused : history.statistics.plans_built);
   launch(*executor, request, observer);
 } catch (const std::bad_alloc&) {
   throw OutOfMemory(request.is_backward() ? "backward" : "read");
 }
 
-Executor& Runner::plan(const Request& request, std::optional<Executor>& once) {
+Executor& Runner::plan(const Request& request, const std::function<void()>& select_again,
+ std::optional<Executor>& once) {
   Draft draft(tape_, request, passes_);
+  if (select_again && motifs_.review(tape_, request, draft.batched_graph())) {
+    select_again();
+    Executor* known = plans_.find(request);
+    return known ? *known : plan(request, select_again, once);
+  }
   if (Executor* known = plans_.refit(request, draft, packed_weights)) return *known;
   history.reused_plan = false;
   Passes passes = passes_;
@@ -231,6 +243,7 @@ void Runner::truncate(NodeId nodes) noexcept {
   mark_computed();
   for (; !held_.empty() && held_[0] >= nodes; held_.pop_back()) std::ranges::pop_heap(held_);
   wrapped.truncate(nodes);
+  motifs_.truncate(nodes);
   selector_.truncate(nodes);
 }
 
@@ -253,8 +266,8 @@ void Runner::note_effects(const Plan& plan, const Request& request) {
     tape_[id].set(Node::channels_last, result.layout == Layout::channels_last);
   }
   history.summary = plan.summary;
-  history.statistics.nodes_evaluated += plan.computed.size();
-  history.statistics.nodes_differentiated += plan.differentiated;
+  history.statistics.nodes_evaluated += plan.computed.size() + request.inner_values;
+  history.statistics.nodes_differentiated += plan.differentiated + request.inner_values;
   history.statistics.kernels_run += plan.launches.size();
 }
 

@@ -47,7 +47,10 @@ class Runner final : UpdateListener {
   void mark_computed() noexcept;
   /// Call it before the tape is cut down to that many nodes.
   void truncate(NodeId nodes) noexcept;
-  void forget_plans() { plans_.clear(); }
+  void forget_plans() {
+    plans_.clear();
+    motifs_.forget();
+  }
 
   History history;
   Inspector inspector = nullptr;
@@ -67,9 +70,12 @@ class Runner final : UpdateListener {
   Keep usual_keep() const;
   template <class Select>
   const Request& select_to_run(const Select& select);
-  void run(const Request& request, RunObserver* observer = nullptr);
+  /// `select_again` is given if the request has been selected with the motifs, and renews it.
+  void run(const Request& request, RunObserver* observer = nullptr,
+           const std::function<void()>& select_again = {});
   /// Refits a plan or makes one. `once` holds it if the cache does not.
-  Executor& plan(const Request& request, std::optional<Executor>& once);
+  Executor& plan(const Request& request, const std::function<void()>& select_again,
+ std::optional<Executor>& once);
   void add_bindings(const Plan::Refitting& refitting, const Request& request);
   void launch(Executor& executor, const Request& request, RunObserver* observer);
   void note_effects(const Plan& plan, const Request& request);
@@ -79,6 +85,7 @@ class Runner final : UpdateListener {
   Bindings& bindings_;
   const RowUses& rows_;
   Passes passes_;
+  Motifs motifs_;
   Selector selector_;
   PlanCache plans_;
   Staging staging_;

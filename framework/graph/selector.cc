@@ -29,6 +29,7 @@ class Selector::Walk {
       : selector_(selector),
         tape_(tape),
         gradients_(gradients),
+        motifs_(gradients ? gradients->motifs : nullptr),
         epoch_(selector.epoch_),
         visits_(selector.visits_.data()),
         entries_(selector.entries_.data()),
@@ -38,14 +39,14 @@ class Selector::Walk {
     for (const NodeId target : targets) visits_[target].target = epoch_;
     for (const NodeId target : targets) {
       if (visits_[target].listed == epoch_) continue;
-      is_leaf(target) ? add_leaf(target) : list(target - tape_[target].output);
+      is_leaf(target) ? add_leaf(target) : list(target);
     }
     Request& request = selector_.request_;
     request.entries = {entries_, entry_count_};
     request.edges = {edges_, edge_count_};
     request.loss = gradients_ ? visits_[targets[0]].entry : Request::no_loss;
     request.heads = {selector_.heads_.data(), head_count_};
-    request.bindings = {selector_.bindings_.data(), binding_count_};
+    request.bindings = selector_.bindings_;
     request.nodes = {selector_.nodes_.data(), entry_count_};
     return request;
   }
@@ -64,33 +65,39 @@ class Selector::Walk {
     return node.value && (node.has(Node::parameter) || !on_gradient_path(id - node.output));
   }
 
-  /// Reserves the op's edges, which are filled in as its operands are met.
-  Pending open(NodeId head) {
-    const Pending op{head, 0, edge_count_, 0};
-    edge_count_ += tape_[head].arity;
+  /// Reserves the edges of the op that makes the node. They are filled in as its operands are met.
+  Pending open(NodeId id) {
+    const Motifs::Call* call = motifs_ ? motifs_->call_of(id) : nullptr;
+    if (call && std::ranges::count(motifs_->results_of(*call), id) == 0) {
+      selector_.request_.splits_call = true;
+      call = nullptr;
+    }
+    const NodeId head = id - tape_[id].output;
+    const std::span<const NodeId> operands =
+        call ? motifs_->arguments_of(*call) : tape_.operands(head);
+    const Pending op{operands.data(), operands.data() + operands.size(), call, head, edge_count_, 0};
+    edge_count_ += static_cast<std::uint32_t>(operands.size());
     return op;
   }
 
-  void list(NodeId head) {
+  void list(NodeId id) {
     Pending* const bottom = selector_.pending_.data();
     Pending* top = bottom;
-    for (Pending op = open(head);;) {
-      const std::span<const NodeId> operands = tape_.operands(op.head);
-      EntryId* const edges = edges_ + op.first_edge;
-      for (; op.next < operands.size(); ++op.next) {
-        const Visit& visit = visits_[operands[op.next]];
+    for (Pending op = open(id);;) {
+      for (; op.next != op.end; ++op.next) {
+        const Visit& visit = visits_[*op.next];
         if (visit.listed != epoch_) break;
-        op.inherited |= entries_[edges[op.next] = visit.entry].flags;
+        op.inherited |= entries_[edges_[op.edge++] = visit.entry].flags;
       }
-      if (op.next == operands.size()) {
+      if (op.next == op.end) {
         add_op(op);
         if (top == bottom) return;
         op = *--top;
-      } else if (const NodeId operand = operands[op.next]; is_leaf(operand)) {
+      } else if (const NodeId operand = *op.next; is_leaf(operand)) {
         add_leaf(operand);
       } else {
         *top++ = op;
-        op = open(operand - tape_[operand].output);
+        op = open(operand);
       }
     }
   }
@@ -102,19 +109,26 @@ class Selector::Walk {
 
   void add_op(const Pending& op) {
     const NodeId head = op.head;
-    const SignatureId id = tape_[head].signature;
+    const SignatureId id = op.call ? *op.call->motif->signature : tape_[head].signature;
     const Signature& signature = tape_.catalog().signature(id);
+    const std::uint32_t arity = op.call ? signature.arity : tape_[head].arity;
+    const std::uint32_t first_edge = op.edge - arity;
     std::uint32_t inherited = op.inherited & (Entry::varies | Entry::flows);
     if (!signature.is_plain && (inherited & Entry::flows)) {
       selector_.request_.has_cuts = true;
-      if (!passes_gradient(signature, {edges_ + op.first_edge, op.next}))
-        inherited &= Entry::varies;
+      if (!passes_gradient(signature, {edges_ + first_edge, arity})) inherited &= Entry::varies;
+    }
+    const NodeId* const results = op.call ? motifs_->results_of(*op.call).data() : nullptr;
+    if (results) {
+      const Motif& motif = *op.call->motif;
+      selector_.request_.inner_ops += motif.parts.size() - 1;
+      selector_.request_.inner_values += motif.values - motif.arguments - motif.outputs.size();
     }
     const EntryId first = selector_.heads_[head_count_++] = entry_count_;
     const std::uint32_t own = tape_[head].has(Node::looks_up) ? Entry::looks_up : 0U;
-    add_entry(head, {inherited | own, 0, id, first, op.first_edge, op.next});
+    add_entry(results ? results[0] : head, {inherited | own, 0, id, first, first_edge, arity});
     for (NodeId k = 1; k < signature.outputs.size(); ++k) {
-      add_entry(head + k, {inherited, 0, id, first});
+      add_entry(results ? results[k] : head + k, {inherited, 0, id, first});
     }
     for (std::size_t k = 0; !signature.is_plain && k < signature.outputs.size(); ++k) {
       if (is_floating(tape_.catalog().type(signature.outputs[k]).dtype)) continue;
@@ -136,8 +150,8 @@ class Selector::Walk {
     if (node.value) {
       entry.flags |= Entry::stored;
       if (reinterpret_cast<std::uintptr_t>(node.value) % 16 != 0) entry.flags |= Entry::unaligned;
-      entry.binding = binding_count_;
-      selector_.bindings_[binding_count_++] = node.value;
+      entry.binding = static_cast<std::uint32_t>(selector_.bindings_.size());
+      selector_.bindings_.push_back(node.value);
     }
     constexpr unsigned rare = Node::parameter | Node::channels_last | Node::worth_keeping |
                               Node::spared | Node::held | Node::wrapped | Node::store;
@@ -180,8 +194,8 @@ class Selector::Walk {
     if (const Scope* only = selector_.request_.only; only && !contains(*only, parameter)) return 0;
     gradients_->lock.claim(*parameter.model);
     if (parameter.sparse) parameter.touched.reserve(parameter.shape[0]);
-    selector_.bindings_[binding_count_++] =
-        parameter.sharded ? parameter.sharded->stand_in(Form::gradient) : parameter.gradient();
+    selector_.bindings_.push_back(parameter.sharded ? parameter.sharded->stand_in(Form::gradient)
+                                                    : parameter.gradient());
     const bool adds = !parameter.sharded && (parameter.has_gradient || parameter.gradient_is_clear);
     return Entry::gradient | Entry::flows | (adds ? Entry::adds : 0U);
   }
@@ -194,24 +208,27 @@ class Selector::Walk {
     selector_.request_.sharded.push_back(&parameter);
     if (!tape_[id].has(Node::borrowed)) return 0;
     for (const Form form : {Form::bf16, Form::f16})
-      selector_.bindings_[binding_count_++] = parameter.sharded->stand_in(form);
+      selector_.bindings_.push_back(parameter.sharded->stand_in(form));
     return Entry::sharded;
   }
 
   Selector& selector_;
   const Tape& tape_;
   const Gradients* const gradients_;
+  const Motifs* const motifs_;
   const std::uint32_t epoch_;
   Visit* const visits_;
   Entry* const entries_;
   EntryId* const edges_;
-  std::uint32_t entry_count_ = 0, edge_count_ = 0, head_count_ = 0, binding_count_ = 0;
+  std::uint32_t entry_count_ = 0, edge_count_ = 0, head_count_ = 0;
 };
 
-void Selector::begin(const Tape& tape) {
+void Selector::begin(const Tape& tape, std::size_t listings) {
+  bindings_.clear();
+  request_.inner_ops = request_.inner_values = 0;
   request_.notable.clear();
   request_.sharded.clear();
-  request_.has_cuts = request_.keeps_all = false;
+  request_.has_cuts = request_.keeps_all = request_.splits_call = false;
   if (++epoch_ == 0) {
     visits_.assign(visits_.size(), {});
     epoch_ = 1;
@@ -219,12 +236,11 @@ void Selector::begin(const Tape& tape) {
   const auto [nodes, edges] = tape.extent();
   if (visits_.size() < nodes) visits_.resize(nodes);
   pending_.reserve(nodes);
-  heads_.reserve(nodes);
-  edges_.reserve(edges);
+  heads_.reserve(listings * nodes);
+  edges_.reserve(listings * edges);
   // A stored output may be listed as a leaf, and again with its op.
   entries_.reserve(2 * nodes);
   nodes_.reserve(2 * nodes);
-  bindings_.reserve(ShardedParameter::form_count * nodes);
 }
 
 /// Flattened, so that the walk's counts stay in registers.
@@ -268,11 +284,11 @@ void Selector::mark_live(const Tape& tape) {
 
 const Request& Selector::backward(const Tape& tape, NodeId loss,
                                   std::span<const ParameterBinding> bindings, const Scope* only,
-                                  BackwardLock& lock) {
-  begin(tape);
+                                  BackwardLock& lock, const Motifs* motifs) {
+  begin(tape, motifs ? 2 : 1);
   if (tape.has_cuts()) mark_gradient_paths(tape, loss);
   request_.only = only;
-  const Gradients gradients{bindings, lock};
+  const Gradients gradients{bindings, lock, motifs};
   return walk(tape, {&loss, 1}, &gradients);
 }
 

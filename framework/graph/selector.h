@@ -1,6 +1,7 @@
 // Finds the nodes that a read or a backward pass needs, and lists them as a Request.
 #pragma once
 
+#include "framework/batching/motifs.h"
 #include "framework/graph/bindings.h"
 #include "framework/ir/request.h"
 
@@ -40,9 +41,9 @@ enum class Keep : std::uint8_t {
 class Selector {
  public:
   const Request& read(const Tape& tape, std::span<const NodeId> targets, Keep keep);
-  /// `only` may be null. `lock` claims the models whose gradients the request binds.
+  /// `only` and `motifs` may be null. `lock` claims the models whose gradients the request binds.
   const Request& backward(const Tape& tape, NodeId loss, std::span<const ParameterBinding> bindings,
-                          const Scope* only, BackwardLock& lock);
+                          const Scope* only, BackwardLock& lock, const Motifs* motifs);
   /// Call it when the tape is cut down to that many nodes.
   void truncate(NodeId nodes) noexcept { surveyed_ = std::min(surveyed_, nodes); }
 
@@ -57,8 +58,10 @@ class Selector {
   };
   /// An op whose operands before `next` have their edges, and have passed on their flags.
   struct Pending {
+    const NodeId *next = nullptr, *end = nullptr;
+    const Motifs::Call* call = nullptr;
     NodeId head = 0;
-    std::uint32_t next = 0, first_edge = 0, inherited = 0;
+    std::uint32_t edge = 0, inherited = 0;
   };
   struct Waiters {
     std::int32_t count = 0;  ///< the ops that read the node, and that no read has selected yet
@@ -68,9 +71,11 @@ class Selector {
   struct Gradients {
     std::span<const ParameterBinding> bindings;
     BackwardLock& lock;
+    const Motifs* motifs;
   };
 
-  void begin(const Tape& tape);
+  /// An op may be listed so many times.
+  void begin(const Tape& tape, std::size_t listings = 1);
   const Request& walk(const Tape& tape, std::span<const NodeId> targets,
                       const Gradients* gradients);
   void mark_gradient_paths(const Tape& tape, NodeId loss);
@@ -86,8 +91,8 @@ class Selector {
   RawArray<Pending> pending_;
   RawArray<Entry> entries_;
   RawArray<EntryId> edges_, heads_;
-  RawArray<void*> bindings_;
   RawArray<NodeId> nodes_;
+  List<void*> bindings_;
 };
 
 }  // namespace ebb::detail

@@ -8,7 +8,7 @@
 namespace ebb::detail {
 
 void Batching::apply(Tape& tape, Routes* routes, SignatureId signature,
-                     std::span<const BatchValue> operands, std::uint32_t rows,
+                     std::span<const BatchValue> operands, RowCount rows,
                      List<BatchValue>& results) {
   if (tape.catalog().signature(signature).op->has(Op::is_composite) && !tape.recorder())
     return results.push_back(open_composite(tape, routes, signature, operands, rows));
@@ -24,6 +24,21 @@ void Batching::apply(Tape& tape, Routes* routes, SignatureId signature,
 
 Expr Batching::batched(std::size_t i) const {
   return is_batched(i) ? x(i) : tape_.expr(routes_.repeat(operands_[i].node, rows_));
+}
+
+void Batching::guard_factors() {
+  if (!is_exposed(0) && !is_exposed(1)) return;
+  guarded_.assign(operands_.begin(), operands_.end());
+  for (BatchValue& factor : std::span(guarded_).first(2)) {
+    if (factor.batched)
+      factor.node = handle_of(finite_padding(routes_, tape_.expr(factor.node), rows_.real)).index;
+  }
+  operands_ = guarded_;
+}
+
+void Batching::give(const Expr& result) {
+  results_.push_back(
+      {handle_of(mutes_ ? mute_padding(routes_, result, rows_.real) : result).index, true});
 }
 
 List<Expr> Batching::all_batched() const {

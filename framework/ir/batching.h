@@ -1,7 +1,7 @@
 // What an op's batch rule works with.
 #pragma once
 
-#include "framework/ir/routes.h"
+#include "framework/ir/padded_rows.h"
 
 namespace ebb::detail {
 
@@ -24,13 +24,14 @@ class Batching {
   /// Applies the op to `rows` sets of operands. `routes` may be null if none is batched.
   /// On the planner's tape, it opens a composite.
   static void apply(Tape& tape, Routes* routes, SignatureId signature,
-                    std::span<const BatchValue> operands, std::uint32_t rows,
+                    std::span<const BatchValue> operands, RowCount rows,
                     List<BatchValue>& results);
 
   const Op& op() const { return *signature().op; }
   Attributes attributes() const { return signature().attributes; }
   std::size_t inputs() const { return operands_.size(); }
-  std::int64_t rows() const { return rows_; }
+  std::int64_t rows() const { return rows_.all; }
+  RowCount row_count() const { return rows_; }
   Routes& routes() const { return routes_; }
   /// The shapes for one op.
   const Shape& x_shape(std::size_t i = 0) const {
@@ -39,18 +40,31 @@ class Batching {
   const Shape& y_shape() const { return tape_.catalog().type(signature().outputs[0]).shape; }
 
   bool is_batched(std::size_t i) const { return operands_[i].batched; }
-  Expr x(std::size_t i = 0) const { return tape_.expr(operands_[i].node); }
+  /// Whether the operand is shared, and needs a gradient that padding must be kept out of.
+  bool is_exposed(std::size_t i) const {
+    return rows_.real < rows_.all && !is_batched(i) && needs_gradient(tape_, operands_[i].node);
+  }
+  /// If it is exposed, the results' padding is muted. That is enough for an op that only moves
+  /// or adds its elements.
+  Expr x(std::size_t i = 0) const {
+    mutes_ |= is_exposed(i);
+    return unguarded(i);
+  }
+  /// A rule calls this first if the op multiplies its first two operands.
+  void guard_factors();
+  /// For a rule that guards an exposed operand by itself.
+  Expr unguarded(std::size_t i) const { return tape_.expr(operands_[i].node); }
   /// With a batch axis even if it is shared.
   Expr batched(std::size_t i) const;
   List<Expr> all_batched() const;
 
-  void give(const Expr& result) { results_.push_back({handle_of(result).index, true}); }
+  void give(const Expr& result);
   /// The rule for an op that takes leading axes as it is: all its operands get the batch axis.
   static void same_op(Batching& node);
 
  private:
   Batching(Tape& tape, Routes& routes, SignatureId signature, std::span<const BatchValue> operands,
-           std::uint32_t rows, List<BatchValue>& results)
+           RowCount rows, List<BatchValue>& results)
       : tape_(tape),
         routes_(routes),
         id_(signature),
@@ -63,8 +77,10 @@ class Batching {
   Routes& routes_;
   SignatureId id_;
   std::span<const BatchValue> operands_;
-  std::uint32_t rows_;
+  RowCount rows_;
   List<BatchValue>& results_;
+  List<BatchValue> guarded_;
+  mutable bool mutes_ = false;
 };
 
 }  // namespace ebb::detail

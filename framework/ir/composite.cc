@@ -62,7 +62,7 @@ Expr record_composite(const Op& op, const Expansion& call) {
 }
 
 BatchValue open_composite(Tape& tape, Routes* routes, SignatureId signature,
-                          std::span<const BatchValue> operands, std::uint32_t rows) {
+                          std::span<const BatchValue> operands, RowCount rows) {
   const auto* trace = static_cast<const Trace*>(tape.catalog().signature(signature).op);
   List<BatchValue> values(operands.begin(), operands.end());
   // The rows of a recurrence do not all run at once.
@@ -79,7 +79,10 @@ BatchValue open_composite(Tape& tape, Routes* routes, SignatureId signature,
   record_steps(*trace, tape, routes, rows, values);
   const BatchValue result = values[trace->outputs[0]];
   if (result.batched || std::ranges::none_of(operands, &BatchValue::batched)) return result;
-  return {as_one ? result.node : routes->repeat(result.node, rows), true};
+  if (!as_one) return {routes->repeat(result.node, rows), true};
+  const auto is_exposed = [&](BatchValue x) { return !x.batched && needs_gradient(tape, x.node); };
+  if (std::ranges::none_of(operands, is_exposed)) return {result.node, true};
+  return {handle_of(mute_padding(*routes, tape.expr(result.node), rows.real)).index, true};
 }
 
 }  // namespace ebb::detail

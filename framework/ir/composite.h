@@ -24,6 +24,6 @@ Expr record_composite(const Op& op, const Expansion& call);
 /// Records the parts of `rows` calls onto the planner's tape. The arguments are those of
 /// Batching::apply.
 BatchValue open_composite(Tape& tape, Routes* routes, SignatureId signature,
-                          std::span<const BatchValue> operands, std::uint32_t rows);
+                          std::span<const BatchValue> operands, RowCount rows);
 
 }  // namespace ebb::detail

@@ -88,7 +88,7 @@ class Differentiation {
     std::uint32_t terms = 0;
     NodeId sum = no_node;
     NodeId credited = no_node;  ///< an op with a deferred term, whose line the total takes
-    std::array<std::unique_ptr<DeferredTerms>, 3> deferred;
+    std::array<std::unique_ptr<DeferredTerms>, 4> deferred;
   };
 
   struct FirstUse {

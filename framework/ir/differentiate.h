@@ -10,7 +10,7 @@ namespace ebb::detail {
 class Differentiation;
 
 /// Terms of one value's gradient that cost less to add up together than one by one. There are
-/// three kinds, told apart by a static member `slot`: rows of batches, products, and slices.
+/// four kinds, told apart by a static member `slot`: rows of batches, slices, and two of products.
 class DeferredTerms : public Recycled {
  public:
   virtual ~DeferredTerms() = default;

@@ -243,9 +243,10 @@ RouteForm form_of(const Route& route, const Type& type) {
 void lower_route(Lowering& node) { node.give(RouteLowering(node).run()); }
 
 void lower_numbers(Lowering& node) {
-  const auto count = static_cast<std::size_t>(node.type().shape[0]);
+  const std::size_t count = node.type().bytes() / sizeof(std::int64_t);
   View view = node.integers(node.add_recipe(count).first, count);
   view.dtype = node.type().dtype;
+  view.shape = node.type().shape;
   node.give(view);
 }
 

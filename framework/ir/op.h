@@ -98,7 +98,7 @@ struct Inference {
 constexpr std::uint64_t operand_bit(std::size_t i) { return std::uint64_t{1} << (i < 63 ? i : 63); }
 
 struct Op {
-  enum Trait : std::uint16_t {
+  enum Trait : std::uint32_t {
     stacks = 1 << 0,                ///< its result has its operands as rows
     multiplies = 1 << 1,            ///< a matrix product, which gains most from sharing an operand
     keeps_elements = 1 << 2,        ///< output k has the elements of operand k
@@ -115,6 +115,7 @@ struct Op {
     adds = 1 << 13,                 ///< its result is the sum of its operands
     slices = 1 << 14,     ///< its result is a range of the axis that is its first attribute
     is_opaque = 1 << 15,  ///< its gradient is a user's, which need not be 0 where its result's is
+    joins = 1 << 16,      ///< it concatenates along the axis that is its first attribute
   };
 
   const char* name = nullptr;

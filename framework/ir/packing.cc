@@ -28,10 +28,7 @@ Packing::Packing(Gatherer& gatherer, std::span<const SignatureId> members,
       first_result_(results.size()),
       axes_(inputs() + outputs()) {
   const auto compare = [&](TypeId a, TypeId b, AxisSet& axes) {
-    if (a == b) return;
-    const Shape &first = catalog_.type(a).shape, &other = catalog_.type(b).shape;
-    for (int axis = 0; axis < first.rank(); ++axis)
-      axes |= first.begin()[axis] != other.begin()[axis] ? axis_bit(axis) : 0;
+    if (a != b) axes |= differing_axes(catalog_.type(a).shape, catalog_.type(b).shape);
   };
   const Signature& first = signature(0);
   for (const SignatureId id : members) {
@@ -62,7 +59,7 @@ bool Packing::apply_alike() {
   for (std::size_t i = 0; i < inputs(); ++i) {
     if (operands[i].batched && (op().shared_operands & operand_bit(i))) return false;
   }
-  const auto rows = static_cast<std::uint32_t>(routes().capacity(std::ssize(members_)));
+  const RowCount rows(routes().capacity(std::ssize(members_)), std::ssize(members_));
   Batching::apply(tape(), &routes(), members_[0], operands, rows, results_);
   return true;
 }
@@ -144,6 +141,11 @@ std::int64_t Packing::y_rows(std::size_t k) const {
 
 Shape Packing::y_pack_shape(std::size_t k) const {
   return with_rows(routes().capacity(y_rows(k)), row_shape(y_shape(k), y_axes(k)));
+}
+
+bool Packing::is_worth_copying(std::int64_t rows, std::size_t row_bytes) const {
+  const GatheringCosts costs(catalog_.devices()[x_type().device]);
+  return costs.of(rows, rows * row_bytes) <= 4 * members() * costs.planned_op;
 }
 
 Expr Packing::x(std::size_t i) const {
@@ -228,7 +230,7 @@ bool Packing::give_by_rows(std::span<const BatchValue> operands, Attributes attr
   }
   const SignatureId row =
       catalog_.intern(op(), attributes, types.size(), [&](std::size_t i) { return types[i]; });
-  Batching::apply(tape(), &routes(), row, operands, static_cast<std::uint32_t>(rows), results_);
+  Batching::apply(tape(), &routes(), row, operands, {rows, y_rows()}, results_);
   for (std::size_t k = 0; k < outputs(); ++k) results_[first_result_ + k].axes = y_axes(k);
   return true;
 }

@@ -43,6 +43,9 @@ class Packing {
   /// That of the pack to give.
   Shape y_pack_shape(std::size_t k = 0) const;
 
+  /// Whether gathering so many rows of that size costs less than the members' own kernels would.
+  bool is_worth_copying(std::int64_t rows, std::size_t row_bytes) const;
+
   Tape& tape() const { return gatherer_.tape(); }
   Routes& routes() const { return gatherer_.routes(); }
 

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 
+#include "devices/memory/device_state.h"
 #include "framework/ir/core_ops.h"
 
 namespace ebb::detail {
@@ -45,6 +46,13 @@ Expr from_rows(const Expr& rows, const Shape& shape, AxisSet axes) {
   if (lies_in_order(shape, axes)) return reshaped(rows, all);
   const Permutation order = packing_order(axes);
   return reorder(reshaped(rows, permute(View{.shape = all}, order).shape), inverse(order));
+}
+
+GatheringCosts::GatheringCosts(const Device& device) {
+  const std::size_t threads = state_of(device).backend().threads();
+  row = device.is_gpu() ? 1 << 12 : threads << 9;
+  kernel = device.is_gpu() ? 1 << 22 : threads << 14;
+  planned_op = device.is_gpu() ? 1 << 22 : threads << 17;
 }
 
 NodeId Gatherer::whole(Place place, TypeId type) {

@@ -24,6 +24,13 @@ inline std::int64_t rows_in(const Shape& shape, AxisSet axes) {
   for (; axes != 0; axes &= axes - 1) rows *= shape.begin()[std::countr_zero(axes)];
   return rows;
 }
+/// For shapes of one rank.
+inline AxisSet differing_axes(const Shape& a, const Shape& b) {
+  AxisSet axes = 0;
+  for (int axis = 0; axis < a.rank(); ++axis)
+    axes |= a.begin()[axis] != b.begin()[axis] ? axis_bit(axis) : 0;
+  return axes;
+}
 Shape row_shape(Shape shape, AxisSet axes);
 /// Whether such a value lies in the pack in row-major order.
 bool lies_in_order(const Shape& shape, AxisSet axes);
@@ -63,6 +70,16 @@ struct RowRun {
   std::optional<Place> first;
   std::int64_t count = 0;
   bool operator==(const RowRun&) const = default;
+};
+
+/// Rough costs on a device, as the bytes that it could copy meanwhile.
+struct GatheringCosts {
+  explicit GatheringCosts(const Device& device);
+  std::size_t of(std::size_t rows, std::size_t bytes) const { return rows * row + bytes; }
+
+  std::size_t row;         ///< the host's work for each row of a route
+  std::size_t kernel;      ///< running an op by itself
+  std::size_t planned_op;  ///< that, and planning it at each step since its sizes change
 };
 
 class Gatherer {

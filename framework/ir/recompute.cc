@@ -7,7 +7,7 @@ namespace ebb::detail {
 namespace {
 
 /// The attributes of a recomputed cell. After them comes, for each operand, whether it is batched.
-enum RecomputedWord : std::uint8_t { trace_word, rows_word, first_flag_word };
+enum RecomputedWord : std::uint8_t { trace_word, first_flag_word };
 
 const Trace& recomputed_trace(const Attributes& attributes) {
   return *reinterpret_cast<const Trace*>(attributes[trace_word]);  // NOLINT(*-no-int-to-ptr)
@@ -20,8 +20,8 @@ void recomputed_gradient(Backward& node) {
   for (std::size_t i = 0; i + node.outputs() < node.inputs(); ++i) {
     operands.push_back({handle_of(node.x(i)).index, attributes[first_flag_word + i] != 0});
   }
-  differentiate_body(node, recomputed_trace(attributes), static_cast<Routes*>(node.payload()),
-                     operands, static_cast<std::uint32_t>(attributes[rows_word]));
+  const auto [routes, rows] = *static_cast<const BatchRows*>(node.payload());
+  differentiate_body(node, recomputed_trace(attributes), routes, operands, rows);
 }
 
 /// Operands: the cell's, and then its results, which get no gradient.
@@ -44,9 +44,9 @@ constexpr Op recomputed_op{
 }  // namespace
 
 NodeId expand_recomputed(const Trace& trace, Tape& tape, Routes& routes,
-                         std::span<const BatchValue> operands, std::uint32_t rows) {
+                         std::span<const BatchValue> operands, RowCount rows) {
   const NodeId results = expand(trace, tape, &routes, operands, rows);
-  List<std::int64_t> words{reinterpret_cast<std::intptr_t>(&trace), rows};
+  List<std::int64_t> words{reinterpret_cast<std::intptr_t>(&trace)};
   List<NodeId> nodes;
   for (const BatchValue& operand : operands) {
     words.push_back(operand.batched ? 1 : 0);
@@ -55,7 +55,7 @@ NodeId expand_recomputed(const Trace& trace, Tape& tape, Routes& routes,
   for (NodeId k = 0; k < trace.outputs.size(); ++k) nodes.push_back(results + k);
   words.push_back(trace.serial);  // A later trace may get the same address.
   const NodeId first = tape.record(recomputed_op, nodes, std::span<const std::int64_t>(words), {});
-  tape[first].value = &routes;
+  routes.attach(first, rows);
   return first;
 }
 

@@ -150,23 +150,29 @@ NodeId Routes::add(TypeId type, Route route, NodeId also) {
   return id;
 }
 
-NodeId Routes::constant(SignatureId signature, std::span<const NodeId> operands) {
+NodeId Routes::once(SignatureId signature, std::span<const NodeId> operands) {
   Hash hash(signature);
   for (const NodeId operand : operands) hash.add(operand);
-  const std::uint32_t known = constant_index_.find(hash, [&](std::uint32_t number) {
-    const NodeId other = constants_[number];
+  const std::uint32_t known = single_index_.find(hash, [&](std::uint32_t number) {
+    const NodeId other = singles_[number];
     return tape_[other].signature == signature &&
            std::ranges::equal(tape_.operands(other), operands);
   });
-  if (known != HashIndex::absent) return constants_[known];
-  const NodeId head = constants_.emplace_back(tape_.append(signature, operands, {}));
-  constant_index_.add(hash);
-  for (NodeId id = head; id < tape_.size(); ++id) tape_[id].set(Node::constant);
+  if (known != HashIndex::absent) return singles_[known];
+  const NodeId head = singles_.emplace_back(tape_.append(signature, operands, {}));
+  single_index_.add(hash);
+  return head;
+}
+
+NodeId Routes::constant(SignatureId signature, std::span<const NodeId> operands) {
+  const NodeId head = once(signature, operands);
+  for (NodeId k = 0; k < tape_.signature(head).outputs.size(); ++k)
+    tape_[head + k].set(Node::constant);
   return head;
 }
 
 NodeId Routes::numbers(List<std::int64_t> words, DeviceId device, DType dtype) {
-  const std::int64_t type = tape_.catalog().intern({{words.size()}, dtype, device});
+  const std::int64_t type = tape_.catalog().intern({{words.size() * 8 / size_of(dtype)}, dtype, device});
   Hash hash(type);
   for (std::size_t i = 0; i < words.size(); i += 1 + words.size() / 16) hash.add(words[i]);
   const std::uint32_t known = number_index_.find(hash, [&](std::uint32_t other) {
@@ -181,12 +187,24 @@ NodeId Routes::numbers(List<std::int64_t> words, DeviceId device, DType dtype) {
   return id;
 }
 
+NodeId Routes::mask(std::int64_t ones, std::int64_t size, DeviceId device) {
+  const auto [known, is_new] = masks_.try_emplace({ones, size, device});
+  if (!is_new) return known->second;
+  List<std::int64_t> words(static_cast<std::size_t>(size / 2));
+  std::fill_n(words.begin(), ones / 2, std::bit_cast<std::int64_t>(std::array{1.F, 1.F}));
+  if (ones % 2 == 1) words[ones / 2] = std::bit_cast<std::int64_t>(std::array{1.F, 0.F});
+  return known->second = numbers(std::move(words), device, DType::f32);
+}
+
 std::int64_t Routes::capacity(std::int64_t rows) const {
   // Such rows are most often the samples, whose number stays the same.
   if (fineness == 0 || rows <= 64 || std::has_single_bit(std::uint64_t(rows))) return rows;
   // Others always get some padding, since a batch with none would have a plan of its own.
-  const auto step = static_cast<std::int64_t>(std::bit_floor(std::uint64_t(rows)) / fineness);
-  return round_up(rows + 1, std::max<std::int64_t>(step, 8));
+  return round_up(rows + 1, step_at(rows));
+}
+
+std::int64_t Routes::step_at(std::int64_t rows) const {
+  return std::max<std::int64_t>(std::bit_floor(std::uint64_t(rows)) / fineness, 8);
 }
 
 TypeId Routes::batch_type(TypeId row, std::size_t rows) {
@@ -195,13 +213,13 @@ TypeId Routes::batch_type(TypeId row, std::size_t rows) {
   return tape_.catalog().intern(type);
 }
 
-NodeId Routes::repeat(NodeId value, std::uint32_t rows) {
-  Route route;
-  route.links.reserve(rows);
-  for (std::uint32_t to = 0; to < rows; ++to) {
+NodeId Routes::repeat(NodeId value, RowCount rows) {
+  Route route{.padding = rows.all - rows.real};
+  route.links.reserve(rows.all);
+  for (std::uint32_t to = 0; to < rows.all; ++to) {
     route.links.push_back({Link::Kind::node, value, whole_value, to});
   }
-  return add(batch_type(tape_[value].type, rows), std::move(route));
+  return add(batch_type(tape_[value].type, rows.all), std::move(route));
 }
 
 Feedback& Routes::add_feedback(std::span<const Loop::Level> levels) {

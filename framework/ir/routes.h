@@ -22,6 +22,15 @@ struct Link {
   std::uint32_t to = 0;            ///< the row of the result
 };
 
+/// The rows of a batch.
+struct RowCount {
+  RowCount(std::uint32_t count) : all(count), real(count) {}
+  RowCount(std::int64_t capacity, std::int64_t used)
+      : all(static_cast<std::uint32_t>(capacity)), real(static_cast<std::uint32_t>(used)) {}
+
+  std::uint32_t all, real;  ///< with and without padding
+};
+
 struct Route;
 
 /// One direction of a recurrence. Rows run level by level, so a route into the cell can read rows
@@ -58,6 +67,13 @@ struct Numbers {
   List<std::int64_t> words;
 };
 
+/// What the gradient of a batch needs to know, but its signature must not hold: each number of rows
+/// would then have a plan of its own.
+struct BatchRows {
+  Routes* owner;
+  RowCount rows;
+};
+
 /// Records routes onto the planner's tape, and owns their links.
 class Routes : public Recycled {
  public:
@@ -67,19 +83,27 @@ class Routes : public Recycled {
   /// links lead to a parameter, as far as differentiation can see.
   NodeId add(TypeId type, Route route, NodeId also = no_node);
   /// A value with no batch axis, as each of `rows` rows.
-  NodeId repeat(NodeId value, std::uint32_t rows);
-  /// An op whose operands all have the flag Node::constant, as its results will. It is recorded
-  /// only once, so that the calls of a composite share what they make from sizes, such as a mask.
+  NodeId repeat(NodeId value, RowCount rows);
+  /// Records an op, unless this has recorded the same one before.
+  NodeId once(SignatureId signature, std::span<const NodeId> operands);
+  /// The same for an op whose operands all have the flag Node::constant, as its results will. So
+  /// the calls of a composite share what they make from sizes.
   NodeId constant(SignatureId signature, std::span<const NodeId> operands);
-  /// A vector of i64, or of the f64 with those bits. Equal ones are one node.
+  /// A vector of i64, or of the floats with those bits. Equal ones are one node.
   NodeId numbers(List<std::int64_t> words, DeviceId device, DType dtype = DType::i64);
+  /// A vector of f32 that starts with `ones` ones, and then has zeros. Its size must be even.
+  NodeId mask(std::int64_t ones, std::int64_t size, DeviceId device);
   /// `rows` values of the type `row`.
   TypeId batch_type(TypeId row, std::size_t rows);
 
   /// The rows that a batch has for so many, the rest being padding. Steps whose sizes differ a
   /// little then have one plan. Padding repeats the last row in every value, so it is finite where
-  /// that is, and its gradient is 0.
+  /// that is. It gives no gradient (padded_rows.h).
   std::int64_t capacity(std::int64_t rows) const;
+  /// So many rows of any batch with that capacity are no padding.
+  std::int64_t sure_rows(std::int64_t capacity) const { return capacity - step_at(capacity); }
+  /// Gives the node BatchRows as its payload.
+  void attach(NodeId id, RowCount rows) { tape_[id].value = &rows_.emplace_back(BatchRows{this, rows}); }
   /// The capacities from one power of two to the next, or 0 for no padding.
   std::uint32_t fineness = 0;
 
@@ -98,14 +122,18 @@ class Routes : public Recycled {
   static const Numbers* numbers_of(const Tape& tape, NodeId id);
 
  private:
+  std::int64_t step_at(std::int64_t rows) const;
+
   Tape& tape_;
+  Deque<BatchRows> rows_;
   Deque<Route> routes_;
   Deque<Feedback> feedbacks_;
   std::size_t link_count_ = 0;
   List<NodeId> operands_;
   List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
-  List<NodeId> constants_;
-  HashIndex constant_index_;
+  List<NodeId> singles_;  ///< of once()
+  HashIndex single_index_;
+  Map<std::array<std::int64_t, 3>, NodeId> masks_;
   Deque<Numbers> numbers_;
   List<NodeId> number_nodes_;
   HashIndex number_index_;

@@ -109,7 +109,7 @@ List<bool> values_with_gradient(const Trace& trace, const Catalog& catalog,
 }
 
 void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
-                        std::span<BatchValue> operands, std::uint32_t rows) {
+                        std::span<BatchValue> operands, RowCount rows) {
   Tape& tape = node.tape();
   // Each operand gets a node of its own, so that only the paths through the body count.
   List<NodeId> sources;
@@ -161,7 +161,7 @@ void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
   derive_masks(trace, catalog);
 }
 
-void record_steps(const Trace& trace, Tape& tape, Routes* routes, std::uint32_t rows,
+void record_steps(const Trace& trace, Tape& tape, Routes* routes, RowCount rows,
                   List<BatchValue>& values) {
   List<BatchValue> inputs;
   const auto is_constant = [&](const BatchValue& x) { return tape[x.node].has(Node::constant); };
@@ -181,7 +181,7 @@ void record_steps(const Trace& trace, Tape& tape, Routes* routes, std::uint32_t 
 }
 
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
-              std::uint32_t rows) {
+              RowCount rows) {
   List<BatchValue> values(operands.begin(), operands.end());
   record_steps(trace, tape, routes, rows, values);
   const bool batched = std::ranges::any_of(operands, &BatchValue::batched);

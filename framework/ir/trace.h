@@ -73,17 +73,17 @@ void define_op(Trace& trace, const Tape& tape, std::span<const NodeId> operands,
                std::span<const NodeId> outputs);
 
 /// Records the steps for `rows` calls at once. `values` holds the operands, and gains the rest.
-void record_steps(const Trace& trace, Tape& tape, Routes* routes, std::uint32_t rows,
+void record_steps(const Trace& trace, Tape& tape, Routes* routes, RowCount rows,
                   List<BatchValue>& values);
 /// Records the body for `rows` calls at once. Gives the first of its outputs, which follow each
 /// other, and are batched if any operand is. `routes` may be null if none is.
 NodeId expand(const Trace& trace, Tape& tape, Routes* routes, std::span<const BatchValue> operands,
-              std::uint32_t rows);
+              RowCount rows);
 /// The same for a trace that recomputes (recompute.cc).
 NodeId expand_recomputed(const Trace& trace, Tape& tape, Routes& routes,
-                         std::span<const BatchValue> operands, std::uint32_t rows);
+                         std::span<const BatchValue> operands, RowCount rows);
 /// Records the body anew, and its gradient for the node's first inputs, which are `operands`.
 void differentiate_body(Backward& node, const Trace& trace, Routes* routes,
-                        std::span<BatchValue> operands, std::uint32_t rows);
+                        std::span<BatchValue> operands, RowCount rows);
 
 }  // namespace ebb::detail

@@ -6,6 +6,7 @@
 #include "framework/ir/lower_route.h"
 #include "framework/planner/kept_values.h"
 #include "framework/planner/launches.h"
+#include "framework/planner/memory_budget.h"
 #include "framework/planner/report.h"
 #include "framework/planner/stage_text.h"
 
@@ -116,8 +117,8 @@ class Planner {
                   !batched_graph_.routes->feedbacks().empty()),
         kept_(request, batched_graph_, lowering_, lowered_) {}
 
-  /// Nothing if a recurrence has a step that a Loop cannot hold.
-  std::optional<Plan> run(const Inquiry& inquiry) {
+  /// Nothing if a recurrence has a step that a Loop cannot hold, or if it needs more `shifts`.
+  std::optional<Plan> run(const Inquiry& inquiry, std::uint32_t& shifts) {
     const std::map<BufferId, std::string> names = parameter_names(request_, inquiry);
     const bool verifies = passes_.verify || verifies_by_default();
     std::optional<StageText> text;
@@ -142,6 +143,7 @@ class Planner {
       finish_stage(pass.name);
     }
     if (!can_run_loops(lowered_)) return {};
+    if (batched_graph_.shifts > 1) gather_inputs_again(batched_graph_, lowered_);
     // A read cannot know what a gradient will need, so it keeps all that reaches memory.
     if (!request_.is_backward() || !passes_.placement)
       kept_.keep_written(request_.keeps_all || !passes_.placement);
@@ -151,6 +153,12 @@ class Planner {
     const Placement placement = place(lowered_, devices.size(), passes_.placement, may_overlap);
     if (verifies) verify(lowered_, placement);
     if (text) text->add(placement);
+    // Each shift would go through all levels of a loop again.
+    if (request_.is_backward() && passes_.batching && passes_.placement && batched_graph_.shifts == 1 &&
+        lowered_.loops.empty() && batched_graph_.grouped.all.size() < request_.heads.size()) {
+      shifts = shifts_for(request_, batched_graph_, lowered_, placement);
+      if (shifts > 1) return {};
+    }
 
     plan_.refitting.outcomes = kept_.outcomes(placement);
     list_effects(request_, batched_graph_, plan_);
@@ -238,13 +246,14 @@ Draft::Draft(const Tape& graph, const Request& request, const Passes& passes)
       outline_(outline_of(request, *batched_graph_)) {}
 
 Plan Draft::make_plan(const Passes& passes, WeightCache& weights, const Inquiry& inquiry) {
+  std::uint32_t shifts = 1;
   std::optional<Plan> plan =
-      Planner(graph_, request_, *batched_graph_, passes, weights).run(inquiry);
+      Planner(graph_, request_, *batched_graph_, passes, weights).run(inquiry, shifts);
   if (!plan) {
     Passes without_loops = passes;
     without_loops.loops = false;
     outline_ = {};
-    batched_graph_.emplace(make_batched_graph(graph_, request_, without_loops));
+    batched_graph_.emplace(make_batched_graph(graph_, request_, without_loops, shifts));
     return make_plan(passes, weights, inquiry);
   }
   Plan::Refitting& refitting = plan->refitting;

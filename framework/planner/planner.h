@@ -14,6 +14,7 @@ class Draft {
 
   /// Empty unless the request's sizes are likely to change.
   const List<std::uint32_t>& outline() const { return outline_.words; }
+  const BatchedGraph& batched_graph() const { return *batched_graph_; }
   /// Lowers, fuses and places the request, and prepares its kernels. That may clear the outline.
   Plan make_plan(const Passes& passes, WeightCache& weights, const Inquiry& inquiry = {});
   /// Makes a plan with the same outline serve this request.

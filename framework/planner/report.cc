@@ -77,12 +77,12 @@ std::string PlanCosts::largest_values() const {
 PlanSummary::PlanSummary(const Tape& graph, const Request& request,
                          const BatchedGraph& batched_graph, std::size_t launches,
                          std::shared_ptr<const PlanCosts> plan_costs)
-    : nodes(request.heads.size()),
+    : nodes(request.heads.size() + request.inner_ops),
       batches(batched_graph.batches),
       kernels(launches),
       costs(std::move(plan_costs)) {
-  notes.reserve(batched_graph.notes.size());
-  for (const BatchNote& note : batched_graph.notes)
+  notes.reserve(batched_graph.grouped.notes.size());
+  for (const BatchNote& note : batched_graph.grouped.notes)
     notes.push_back({note, {graph, request.nodes[note.example]}});
 }
 

@@ -128,7 +128,7 @@ void lower_matmul(Lowering& node) {
 
 /// The terms transpose(a) b of a weight's gradient, from all its uses. With their rows joined they
 /// are one product, which passes over the gradient once and runs at full speed.
-class ProductTerms final : public DeferredTerms {
+class ProductTerms : public DeferredTerms {
  public:
   static constexpr std::size_t slot = 1;
 
@@ -161,9 +161,18 @@ class ProductTerms final : public DeferredTerms {
   std::size_t bytes_ = 0;
 };
 
+/// Those from the last few rows of batches, which would not be worth joining with the rest.
+struct TailTerms final : ProductTerms {
+  static constexpr std::size_t slot = 3;
+};
+
 /// Gives transpose(a) b to a matrix.
+template <class Terms = ProductTerms>
 void give_product(Backward& node, std::size_t i, const Expr& a, const Expr& b) {
-  ProductTerms& terms = node.deferred<ProductTerms>(handle_of(node.x(i)).index);
+  // So many rows run at full speed by themselves.
+  if (type_of(a).shape[0] >= (a.device().is_gpu() ? 4096 : 192))
+    return node.give(i, matmul(transpose(a), b));
+  ProductTerms& terms = node.deferred<Terms>(handle_of(node.x(i)).index);
   if (terms.add(a, b) || !node.may_defer()) node.give(i, terms.take());
 }
 
@@ -201,6 +210,7 @@ Expr rows_times_shared(const Expr& a, const Expr& b) {
 
 /// A shared matrix stays one matrix, on the right, so that the batch is one product.
 void batch_matmul(Batching& node) {
+  node.guard_factors();
   const Shape left = as_left(node.x_shape(0)), right = as_right(node.x_shape(1));
   const auto matrices = [&](std::size_t i, const Shape& shape) {
     return reshape(node.x(i), node.is_batched(i) ? with_rows(node.rows(), shape) : shape);
@@ -298,7 +308,43 @@ void linear_gradient(Backward& node) {
     node.give(0, matmul(dy, coded ? decoded(node.x(1), *coded, node.x_type().dtype) : node.x(1)));
 }
 
+/// Only the last few rows may be padding, so only those are masked.
+void padded_linear_gradient(Backward& node) {
+  const BatchRows& batch = *static_cast<const BatchRows*>(node.payload());
+  const std::int64_t all = batch.rows.all, real = batch.rows.real;
+  const std::int64_t sure = std::min(batch.owner->sure_rows(all), real);
+  const auto matrix = [](const Expr& x) { return reshape(x, as_rows(type_of(x).shape)); };
+  const auto head = [&](const Expr& x) { return matrix(slice(x, 0, 0, sure)); };
+  const auto tail = [&](const Expr& x) {
+    return matrix(zero_padding(*batch.owner, slice(x, 0, sure, all), real - sure));
+  };
+  const Expr dy = node.dy(), first = head(dy), last = tail(dy);
+  for (const Expr& part : {first, last}) {
+    if (node.inputs() > 2 && node.wants(2)) node.give(2, sum_to(part, node.x_type(2).shape));
+  }
+  if (node.wants(1)) {
+    give_product(node, 1, first, head(node.x(0)));
+    give_product<TailTerms>(node, 1, last, tail(node.x(0)));
+  }
+  if (node.wants(0)) node.give(0, matmul(dy, node.x(1)));
+}
+
+/// A CPU pays for each pass that masks a whole batch, and a GPU for each further kernel.
+bool batch_padded_linear(Batching& node) {
+  static constexpr Op op{"linear", infer_linear, padded_linear_gradient, lower_linear};
+  if (!node.is_exposed(1) || (node.inputs() > 2 && node.is_batched(2)) ||
+      node.unguarded(1).device().is_gpu())
+    return false;
+  const Expr x = node.batched(0), weight = node.unguarded(1);
+  const Expr y = node.inputs() > 2 ? record(op, {x, weight, node.unguarded(2)}) : record(op, {x, weight});
+  node.routes().attach(handle_of(y).index, node.row_count());
+  node.give(y);
+  return true;
+}
+
 void batch_linear(Batching& node) {
+  if (batch_padded_linear(node)) return;
+  node.guard_factors();
   const Expr x = node.batched(0);
   if (node.inputs() > 2 && !node.is_batched(2))
     return node.give(record(node.op(), {x, node.x(1), node.x(2)}, node.attributes()));

@@ -53,6 +53,15 @@ Expr align_rows(Operand batch, int rank) {
   return reshape(batch, spliced(shape, 1, 1, with_ones({}, rank + 1 - shape.rank())));
 }
 
+Expr broadcasting_operand(const Batching& node, std::size_t i) {
+  const Expr x = node.unguarded(i);
+  if (node.is_batched(i)) return align_rows(x, node.y_shape().rank());
+  if (!node.is_exposed(i)) return x;
+  const Expr rows = align_rows(broadcast_to(x, with_rows(node.rows(), node.x_shape(i))),
+                               node.y_shape().rank());
+  return mute_padding(node.routes(), rows, node.row_count().real);
+}
+
 Expr constant_for(const Operand& like, double value, const Shape& shape,
                   std::optional<DType> dtype) {
   Tape& tape = Tape::of(handle_of(like), "constant", like.where);

@@ -102,8 +102,6 @@ void batch_along_axes(Batching& node);
 /// Gives a batch axes of size 1 after its first, so that each row has `rank` axes to broadcast.
 Expr align_rows(Operand batch, int rank);
 /// Operand `i` of a batch, ready to broadcast to the batch of results.
-inline Expr broadcasting_operand(const Batching& node, std::size_t i) {
-  return node.is_batched(i) ? align_rows(node.x(i), node.y_shape().rank()) : node.x(i);
-}
+Expr broadcasting_operand(const Batching& node, std::size_t i);
 
 }  // namespace ebb::detail

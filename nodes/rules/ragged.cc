@@ -69,9 +69,15 @@ Expr spread_rows(const Packing& node, const Expr& x, std::span<const std::int64_
                  bool rows_last) {
   // The last segment goes on through the padding.
   List<std::int64_t> offsets = offsets_for(node, lengths);
-  const std::int64_t rows = node.routes().capacity(offsets.back());
+  const std::int64_t real = offsets.back(), rows = node.routes().capacity(real);
   std::fill(offsets.begin() + std::ssize(lengths), offsets.end(), rows);
-  return segments(Kind::spread, x, node.numbers(std::move(offsets)), {0, rows, rows_last});
+  const Expr all = segments(Kind::spread, x, node.numbers(std::move(offsets)), {0, rows, rows_last});
+  return mute_padding(node.routes(), all, real);
+}
+
+Expr take_pack_rows(const Packing& node, const Expr& x, List<std::int64_t> rows) {
+  const std::int64_t real = std::ssize(rows);
+  return mute_padding(node.routes(), take(x, 0, node.numbers_by_row(std::move(rows))), real);
 }
 
 List<int> listed(AxisSet axes) {
@@ -123,7 +129,7 @@ std::optional<BatchValue> broadcast_rows(const Packing& node, std::size_t i) {
     first += rows_in(shape, own);
   }
   const Expr rows = leads ? spread_rows(node, x, words, has_rows_last(all, rank))
-                          : take(x, 0, node.numbers_by_row(std::move(words)));
+                          : take_pack_rows(node, x, std::move(words));
   return BatchValue{handle_of(rows).index, true};
 }
 
@@ -163,7 +169,7 @@ Expr Segmenting::reordered(const Expr& pack, bool back) const {
         std::ssize(rows));
   List<std::int64_t> inverse(back ? rows.size() : 0);
   for (std::size_t i = 0; i < inverse.size(); ++i) inverse[rows[i]] = static_cast<std::int64_t>(i);
-  return take(pack, 0, node_.numbers_by_row(std::move(back ? inverse : rows)));
+  return take_pack_rows(node_, pack, std::move(back ? inverse : rows));
 }
 
 Expr Segmenting::reduce(Kind kind, const Expr& rows) const {
@@ -216,7 +222,10 @@ Expr row_indices(const Packing& node, AxisSet axes, bool to_gather) {
 
 bool give_taken(Packing& node, const Expr& table, AxisSet axes, AxisSet result_axes) {
   if (!node.can_give_over(result_axes)) return false;
-  const Expr rows = take(table, 0, row_indices(node, axes, true));
+  std::int64_t real = 0;
+  for (std::size_t member = 0; member < node.members(); ++member)
+    real += node.x_shape(1, member).size();
+  const Expr rows = mute_padding(node.routes(), take(table, 0, row_indices(node, axes, true)), real);
   const Shape row = row_shape(node.y_shape(), result_axes);
   const Expr all = reshape(rows, with_rows(type_of(rows).shape[0], row));
   return node.give_pack(all, result_axes);

@@ -341,6 +341,7 @@ Expr concatenate(Operands pieces, Axis axis) {
                          .gradient = concatenate_gradient,
                          .lower = lower_concatenate,
                          .batch = batch_along_axis,
+                         .traits = Op::joins,
                          .pack = pack_concatenate};
   const std::int64_t resolved = resolve_axis(first_of(pieces, op.name), axis, op.name);
   return record_list(op, pieces, Attributes::of(resolved));

@@ -83,8 +83,9 @@ bool pack_broadcast(Packing& node) {
   const std::optional<BatchValue> x = broadcast_rows(node, 0);
   if (!x) return false;
   const Expr rows = node.tape().expr(x->node);
-  return node.give(broadcast_to(x->batched ? align_rows(rows, node.y_shape().rank()) : rows,
-                                node.y_pack_shape()));
+  const Expr all = broadcast_to(x->batched ? align_rows(rows, node.y_shape().rank()) : rows,
+                                node.y_pack_shape());
+  return node.give(x->batched ? all : mute_padding(node.routes(), all, node.y_rows()));
 }
 
 }  // namespace

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 
-#include "devices/base/rounding.h"
 #include "nodes/spatial/window.h"
 
 namespace ebb {
@@ -56,10 +55,12 @@ void lower_convolution(Lowering& node) {
 }
 
 void batch_convolution(Batching& node) {
+  node.guard_factors();
   give_images(node, record(node.op(), {all_images(node, 0), node.x(1)}, node.attributes()));
 }
 
-/// Images that differ along one axis lie along it in one line, with zeros between them.
+/// For images that differ along one axis, the cells of each window along it lie end to end. If the
+/// images themselves did, windows between them would multiply their cells by a gradient of 0.
 bool pack_convolution(Packing& node) {
   auto settings = node.attributes().as<ConvolutionSettings>();
   const AxisSet axes = node.x_axes();
@@ -67,31 +68,33 @@ bool pack_convolution(Packing& node) {
   if (settings.kind != 0 || !std::has_single_bit(axes) || spatial < 0 || !node.is_shared(1))
     return false;
   WindowAxis& line = settings.window.at(spatial);
-  List<RowRun> cells, outputs;
-  std::int64_t length = 0;
+  std::int64_t outputs = 0;
+  for (std::size_t member = 0; member < node.members(); ++member)
+    outputs += node.y_shape(0, member)[axis];
+  const Type cell{row_shape(node.x_shape(), axes), node.x_type().dtype};
+  if (!node.is_worth_copying(outputs * line.size, cell.bytes())) return false;
+  // The empty run makes the padding zeros.
+  List<RowRun> cells(1);
   for (std::size_t member = 0; member < node.members(); ++member) {
     const Window window = node.attributes(member).as<ConvolutionSettings>().window;
     if (window.at(1 - spatial) != settings.window.at(1 - spatial)) return false;
     const WindowAxis& own = window.at(spatial);
-    const std::int64_t slot = round_up(own.before + own.input + own.after, own.stride);
-    // A window between two members must not meet a cell that none of their own reads.
-    const std::int64_t read = std::clamp<std::int64_t>(
-        (own.output - 1) * own.stride + span_of(own) - own.before, 0, own.input);
-    cells.insert(
-        cells.end(),
-        {{{}, own.before}, {node.place_of(0, member, axes), read}, {{}, slot - own.before - read}});
-    outputs.push_back({Place{Link::Kind::node, axes, 0, 0}.after(length / own.stride), own.output});
-    length += slot;
+    const Place first = node.place_of(0, member, axes);
+    for (std::int64_t output = 0; output < own.output; ++output) {
+      for (std::int64_t tap = 0; tap < own.size; ++tap) {
+        const std::int64_t at = output * own.stride + tap * own.dilation - own.before;
+        cells.push_back({at >= 0 && at < own.input ? std::optional(first.after(at)) : std::nullopt, 1});
+      }
+    }
   }
-  const Expr rows = node.gather(cells, node.x_type(), axes);
-  line.input = type_of(rows).shape[0];
-  line.before = line.after = 0;
-  line.output = (line.input - span_of(line)) / line.stride + 1;
+  const Expr rows = node.gather(cells, node.x_type(), axes, line.size);
+  const std::int64_t length = type_of(rows).shape[0];
+  line = {length, length / line.size, line.size, line.size};
   const Expr maps = record(node.op(), {squeeze(transpose(rows, 0, axis + 1), 0), node.x(1)},
                            Attributes::of(settings));
   const NodeId source = handle_of(transpose(unsqueeze(maps, 0), 0, axis + 1)).index;
-  for (RowRun& run : outputs) run.first->source = source;
-  return node.give_rows(outputs, axes);
+  const RowRun all{Place{Link::Kind::node, axes, source, 0}, outputs};
+  return node.give_rows({&all, 1}, axes);
 }
 
 /// Of each of the window's axes: its input, its output and its padding.

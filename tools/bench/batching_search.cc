@@ -158,8 +158,13 @@ int main(int argc, char** argv) try {
   double logs = 0;
   for (unsigned seed = first; seed < first + count; ++seed) {
     const Program program(seed);
-    const auto [time, size] = program.measure(options, true);
-    const auto [time_alone, size_alone] = program.measure(options, false);
+    auto [time, size] = program.measure(options, true);
+    auto [time_alone, size_alone] = program.measure(options, false);
+    // Other work on the machine can only add time, so each side counts with its least.
+    for (int again = 0; again < 2 && time > 1.2 * time_alone; ++again) {
+      time = std::min(time, program.measure(options, true).first);
+      time_alone = std::min(time_alone, program.measure(options, false).first);
+    }
     logs += std::log(time_alone / time);
     // Under 8 MB, memory is no concern.
     const bool is_slower = time > 1.2 * time_alone,
