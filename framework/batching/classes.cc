@@ -26,7 +26,7 @@ class Classifier {
   Classes run() {
     count_uses();
     list_originals();
-    if (!classes_.repeats.empty()) count_uses();
+    discount_repeats();
     for (EntryId id = 0; id < entries_.size(); ++id) {
       if (entries_[id].has(Entry::varies)) continue;
       from_parameters_[id] = is_from_parameters(id);
@@ -61,6 +61,14 @@ class Classifier {
     classes_.uses.assign(entries_.size(), 0);
     for (const EntryId operand : entries_.edges()) ++classes_.uses[operand];
     if (entries_.loss != Request::no_loss) ++classes_.uses[entries_.loss];
+  }
+
+  /// Their uses have gone to the originals, and they use nothing.
+  void discount_repeats() {
+    for (const Repeat repeat : classes_.repeats) {
+      classes_.uses[repeat.entry] = 0;
+      for (const EntryId operand : entries_.operands(repeat.entry)) --classes_.uses[operand];
+    }
   }
 
   /// Whether other samples may well do the same to a large value that they share.
@@ -159,8 +167,9 @@ class Classifier {
   /// gradient sent to that one's row would bring it zeros, and zero times infinity is NaN.
   std::uint32_t flags_of(EntryId id) const {
     const bool stored = entries_[id].has(Entry::stored) && entries_.is_stored(id);
-    return (entries_[id].has(Entry::varies) ? 1U : 0U) | (entries_.is_cut_off(id) ? 2U : 0U) |
-           (stored ? 4U : 0U) | entries_.active_part(id) << 3;
+    const std::uint32_t part = entries_.active_part(id);
+    return (entries_[id].has(Entry::varies) ? 1U : 0U) |
+           (part == 0 && entries_.is_cut_off(id) ? 2U : 0U) | (stored ? 4U : 0U) | part << 3;
   }
 
   Token token_of(EntryId head, std::size_t position, bool multiplies) const {
@@ -171,11 +180,16 @@ class Classifier {
   bool has_tokens(EntryId id, const PatternKey& key) const {
     const Token* expected = pattern_tokens_.data() + key.first_token;
     const std::span<const EntryId> operands = entries_.operands(id);
-    for (std::size_t i = 0; i < operands.size(); ++i) {
-      if ((key.multiplies ? token_of(id, i, true) : tokens_[operands[i]]) != expected[i])
-        return false;
+    if (key.multiplies) {
+      for (std::size_t i = 0; i < operands.size(); ++i) {
+        if (token_of(id, i, true) != expected[i]) return false;
+      }
+      return true;
     }
-    return true;
+    const Token* const tokens = tokens_.data();
+    Token differences = 0;
+    for (const EntryId operand : operands) differences |= tokens[operand] ^ *expected++;
+    return differences == 0;
   }
 
   /// Whether the op does for its sample what the example, which has another signature, does for its

@@ -56,24 +56,31 @@ const Entries::CellPart& Entries::part_of_cell(const Catalog& catalog, Signature
 /// Exactly, because a batch must not mix nodes that get a gradient with nodes that get none: zero
 /// times an infinite derivative is not zero.
 void Entries::find_active(const Catalog& catalog) {
-  const auto reach = [&](EntryId id) { active_[id] |= all_[id].has(Entry::flows) ? 1 : 0; };
+  const Entry* const all = all_.data();
+  std::uint32_t* const active = active_.data();
+  const auto reach = [&](EntryId id) { active[id] |= all[id].has(Entry::flows) ? 1 : 0; };
   reach(loss);
+  // The calls of a cell are mostly alike.
+  const CellPart* part = nullptr;
   for (auto head = heads.rbegin(); head != heads.rend(); ++head) {
-    const Signature& signature = catalog.signature(all_[*head].signature);
-    const auto reached = std::span(active_).subspan(*head, signature.outputs.size());
-    if (std::ranges::max(reached) == 0) continue;
+    const Signature& signature = catalog.signature(all[*head].signature);
+    const std::span reached(active + *head, signature.outputs.size());
+    if (reached[0] == 0 && std::ranges::max(reached) == 0) continue;
     const std::span<const EntryId> sources = operands(*head);
     if (signature.is_plain) {
-      active_[*head] = 1;
+      active[*head] = 1;
       for (const EntryId operand : sources) reach(operand);
     } else if (signature.op->has(Op::is_cell)) {
-      const CellPart& part = part_of_cell(catalog, all_[*head].signature, reached);
-      active_[*head] = part.number;
-      for (std::size_t i = 0; i < sources.size(); ++i) {
-        if (part.operands[i] != 0) reach(sources[i]);
+      if (!part || part->signature != all[*head].signature ||
+          !std::ranges::equal(reached, part->outputs, std::equal_to()))
+        part = &part_of_cell(catalog, all[*head].signature, reached);
+      active[*head] = part->number;
+      const std::uint32_t* passes = part->operands.data();
+      for (const EntryId operand : sources) {
+        if (*passes++ != 0) reach(operand);
       }
     } else {
-      active_[*head] = 1;
+      active[*head] = 1;
       for (std::size_t i = 0; i < sources.size(); ++i) {
         if (!(signature.op->no_gradient & operand_bit(i))) reach(sources[i]);
       }

@@ -79,7 +79,7 @@ Motif& intern_motif(const Tape& tape, Motif motif, std::span<const NodeId> nodes
     const Tape::Site site(*body, tape.location(head), tape.part_of(head));
     body->append(part->signature, operands, {});
   }
-  kept->address = kept.get();
+  kept->address = static_cast<const Op*>(kept.get());
   define_op(*kept, *body, leaves, std::exchange(kept->outputs, {}));
   // The catalog owns it before a signature names it, and keeps or forgets both together.
   catalog.add_made_op(catalog.intern(key_op, attributes, kept->arguments, type_of), kept,

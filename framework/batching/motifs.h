@@ -32,6 +32,12 @@ struct Motif : Trace {
   bool is_refused = false;  ///< it has failed the request that it was learnt from
 };
 
+/// How many of the user's ops a call of that one stands for.
+inline std::size_t ops_in(const Op& op) {
+  // Only a motif is its own family.
+  return op.family == &op ? static_cast<const Motif&>(op).parts.size() : 1;
+}
+
 class Motifs {
  public:
   /// Nodes on the tape that make a motif.

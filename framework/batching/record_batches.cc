@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "framework/batching/batched_graph.h"
+#include "framework/batching/motifs.h"
 #include "framework/batching/parting.h"
 #include "framework/ir/core_ops.h"
 #include "framework/ir/packing.h"
@@ -370,12 +371,15 @@ class BatchRecorder {
     for (std::size_t i = 0; i < entries_[ops_[0]].arity; ++i) operands_.push_back(gather(i));
   }
 
+  std::span<const Batch> statements_of(const Recurrence& loop) const {
+    return std::span(batches_.all).subspan(loop.first_batch, loop.statements);
+  }
+
   /// Calls `visit(ops, k, value)` for output k of each statement.
   template <class Visit>
   void for_each_value(const Recurrence& loop, const Visit& visit) {
     std::size_t value = 0;
-    for (const Batch& statement :
-         std::span(batches_.all).subspan(loop.first_batch, loop.statements)) {
+    for (const Batch& statement : statements_of(loop)) {
       const std::span<const EntryId> ops = batches_.members_of(statement);
       for (EntryId k = 0; k < signature_of(ops[0]).outputs.size(); ++k) visit(ops, k, value++);
     }
@@ -398,8 +402,7 @@ class BatchRecorder {
     routes_.in_recurrence = true;
     List<NodeId> values, exports;
     std::span<const std::uint32_t> rest = loop.operands;
-    for (const Batch& statement :
-         std::span(batches_.all).subspan(loop.first_batch, loop.statements)) {
+    for (const Batch& statement : statements_of(loop)) {
       weights_ = statement.weights;
       begin(batches_.members_of(statement));
       const std::span<const std::uint32_t> inner = rest.first(entries_[ops_[0]].arity);
@@ -423,7 +426,11 @@ class BatchRecorder {
     for_each_value(loop, [&](std::span<const EntryId> ops, EntryId k, std::size_t value) {
       settle(ops, k, {loop.exported[value] ? next++ : values[value], true});
     });
-    batched_graph_.batches += loop.levels.size() * loop.statements;
+    for (const Batch& statement : statements_of(loop)) {
+      const Op& op = *signature_of(batches_.members[statement.first]).op;
+      batched_graph_.batches +=
+          loop.levels.size() * (ops_in(op));
+    }
   }
 
   BatchedGraph::NodeFacts& facts_of(NodeId id) {
@@ -453,8 +460,7 @@ class BatchRecorder {
   Gatherer gatherer_;
   List<Place>& places_;
   Map<EntryId, NodeId> leaves_;
-  const bool may_replay_ = routes_.fineness > 0 &&
-                           batches_.recurrences.empty() && tape_.catalog().devices()[0].is_gpu();
+  const bool may_replay_ = routes_.fineness > 0 && tape_.catalog().devices()[0].is_gpu();
   int forms_apart_ = 0;
   const char* parting_ = nullptr;  ///< why the latest batch became several
 

@@ -83,22 +83,29 @@ class Selector::Walk {
   void list(NodeId id) {
     Pending* const bottom = selector_.pending_.data();
     Pending* top = bottom;
-    for (Pending op = open(id);;) {
-      for (; op.next != op.end; ++op.next) {
-        const Visit& visit = visits_[*op.next];
-        if (visit.listed != epoch_) break;
-        op.inherited |= entries_[edges_[op.edge++] = visit.entry].flags;
+    for (*top = open(id);;) {
+      // Copies, which stay in registers.
+      const NodeId *next = top->next, *const end = top->end;
+      EntryId* edge = edges_ + top->edge;
+      std::uint32_t inherited = top->inherited;
+      for (; next != end; ++next) {
+        const Visit& visit = visits_[*next];
+        if (visit.listed != epoch_) {
+          if (!is_leaf(*next)) break;
+          add_leaf(*next);
+        }
+        inherited |= entries_[*edge++ = visit.entry].flags;
       }
-      if (op.next == op.end) {
-        add_op(op);
-        if (top == bottom) return;
-        op = *--top;
-      } else if (const NodeId operand = *op.next; is_leaf(operand)) {
-        add_leaf(operand);
-      } else {
-        *top++ = op;
-        op = open(operand);
+      if (next != end) {
+        top->next = next;
+        top->edge = static_cast<std::uint32_t>(edge - edges_);
+        top->inherited = inherited;
+        *++top = open(*next);
+        continue;
       }
+      add_op(*top, edge, inherited);
+      if (top == bottom) return;
+      --top;
     }
   }
 
@@ -107,13 +114,14 @@ class Selector::Walk {
     add_entry(id, {.flags = Entry::leaf | (is_fixed ? 0U : Entry::varies), .head = entry_count_});
   }
 
-  void add_op(const Pending& op) {
+  /// `end` is that of its edges, and `flags` are those of all its operands.
+  void add_op(const Pending& op, const EntryId* end, std::uint32_t flags) {
     const NodeId head = op.head;
     const SignatureId id = op.call ? *op.call->motif->signature : tape_[head].signature;
     const Signature& signature = tape_.catalog().signature(id);
-    const std::uint32_t arity = op.call ? signature.arity : tape_[head].arity;
-    const std::uint32_t first_edge = op.edge - arity;
-    std::uint32_t inherited = op.inherited & (Entry::varies | Entry::flows);
+    const std::uint32_t arity = signature.arity;
+    const std::uint32_t first_edge = static_cast<std::uint32_t>(end - edges_) - arity;
+    std::uint32_t inherited = flags & (Entry::varies | Entry::flows);
     if (!signature.is_plain && (inherited & Entry::flows)) {
       selector_.request_.has_cuts = true;
       if (!passes_gradient(signature, {edges_ + first_edge, arity})) inherited &= Entry::varies;

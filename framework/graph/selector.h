@@ -53,8 +53,9 @@ class Selector {
   /// What the walk knows of a node. Its flags hold the number of the request that set them,
   /// `epoch_`, so that none needs clearing between requests.
   struct Visit {
-    std::uint32_t listed = 0, target = 0, on_path = 0;
+    std::uint32_t listed = 0;
     EntryId entry = 0;
+    std::uint32_t target = 0, on_path = 0;
   };
   /// An op whose operands before `next` have their edges, and have passed on their flags.
   struct Pending {

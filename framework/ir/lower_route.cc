@@ -154,27 +154,29 @@ class RouteLowering {
 template <class Visit>
 void for_each_address(const Route& route, const TableRecipe& recipe, BufferId first_binding,
                       const Visit& visit) {
-  Link run{Link::Kind::binding};
-  TableRecipe::Source rows;
-  for (const Link link : route.links) {
-    if (link.kind == Link::Kind::binding) {
-      const auto copy = recipe.copies.find(link.source);
-      const auto row = static_cast<std::size_t>(std::max(link.row, 0));
-      visit(link, copy != recipe.copies.end()
-                      ? copy->second
-                      : Row{first_binding + link.source, row * recipe.row_bytes});
+  const Link *link = route.links.data(), *const end = link + route.links.size();
+  while (link != end) {
+    const Link::Kind kind = link->kind;
+    const std::uint32_t source = link->source;
+    if (kind == Link::Kind::binding) {
+      const auto copy = recipe.copies.empty() ? recipe.copies.end() : recipe.copies.find(source);
+      const auto row = static_cast<std::size_t>(std::max(link->row, 0));
+      visit(*link++, copy != recipe.copies.end()
+                         ? copy->second
+                         : Row{first_binding + source, row * recipe.row_bytes});
       continue;
     }
-    if (link.kind != run.kind || link.source != run.source) {
-      run = link;
-      const auto node =
-          std::ranges::lower_bound(route.node_sources, link.source, {}, &Link::source);
-      rows = link.kind == Link::Kind::back ? recipe.back_sources[link.source]
-                                           : recipe.sources[node - route.node_sources.begin()];
+    const auto node_source = [&] {
+      return std::ranges::lower_bound(route.node_sources, source, {}, &Link::source) -
+             route.node_sources.begin();
+    };
+    const TableRecipe::Source rows =
+        kind == Link::Kind::back ? recipe.back_sources[source] : recipe.sources[node_source()];
+    for (; link != end && link->source == source && link->kind == kind; ++link) {
+      // A whole value has no pitch.
+      if (rows.buffer != View::no_buffer)
+        visit(*link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link->row) * rows.pitch});
     }
-    if (rows.buffer == View::no_buffer) continue;
-    // A whole value has no pitch.
-    visit(link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link.row) * rows.pitch});
   }
 }
 

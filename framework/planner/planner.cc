@@ -92,14 +92,15 @@ void list_effects(const Request& request, const BatchedGraph& batched_graph, Pla
   std::ranges::sort(plan.gradients);
   plan.gradients.erase(std::unique(plan.gradients.begin(), plan.gradients.end()),
                        plan.gradients.end());
-  plan.differentiated = 0;
   plan.lookups.clear();
+  std::size_t differentiated = 0;
   for (const EntryId head : entries.heads) {
     if (!entries.is_active(head)) continue;
-    plan.differentiated += catalog.signature(entries[head].signature).outputs.size();
+    differentiated += catalog.signature(entries[head].signature).outputs.size();
     if (entries[head].has(Entry::looks_up))
       plan.lookups.push_back({head, entries.reached_lookups(head)});
   }
+  plan.differentiated = differentiated;
   list_results(request, batched_graph, plan);
 }
 

@@ -79,12 +79,16 @@ bool Executor::run(std::span<const Device> devices, std::span<void* const> bases
   } else if (may_replay && capturable_ && sections.replays.empty()) {
     try_capture(devices, sections);
   }
+  auto stretch = sections.replays.begin();
   for (std::size_t section = 0, first = 0; section < ends.size(); first = ends[section++]) {
-    if (sections.replays.empty()) {
-      launch_range(devices, first, ends[section]);
-    } else if (sections.replays[section]) {
+    if (sections.replays.empty()) launch_range(devices, first, ends[section]);
+    for (; !sections.replays.empty() && first < ends[section]; first = stretch++->end) {
+      if (!stretch->replay) {
+        launch_range(devices, first, stretch->end);
+        continue;
+      }
       const Backend::Use use(state_of(devices[plan_.launches[0].device]).backend());
-      sections.replays[section]->launch();
+      stretch->replay->launch();
     }
     if (observer) observer->section_done(section);
   }
@@ -134,17 +138,25 @@ void Executor::try_capture(std::span<const Device> devices, Sections& sections) 
   capturable_ = backend.can_capture();
   if (!capturable_) return;
   const Backend::Use use(backend);
+  // A refit gives loops other levels, so they run between the replays.
+  List<bool> is_loop(plan_.launches.size());
+  for (const Plan::LoopLaunch& loop : plan_.refitting.loops) is_loop[loop.launch] = true;
   // Every kernel is asked, since asking also starts to compile its faster form.
   bool is_settled = true;
-  for (const Launch& launch : plan_.launches) is_settled &= launch.kernel->settled();
+  for (std::size_t i = 0; i < is_loop.size(); ++i)
+    is_settled &= is_loop[i] || plan_.launches[i].kernel->settled();
   if (!is_settled) return;
-  List<std::unique_ptr<Replay>> replays(sections.ends.size());
-  for (std::size_t section = 0, first = 0; section < replays.size();
-       first = sections.ends[section++]) {
-    if (first == sections.ends[section]) continue;
-    replays[section] = record(devices, first, sections.ends[section]);
-    capturable_ = replays[section] != nullptr;
-    if (!capturable_) return;
+  List<Stretch> replays;
+  std::size_t first = 0;
+  for (const std::size_t last : sections.ends) {
+    for (; first < last; first = replays.back().end) {
+      Stretch& stretch = replays.emplace_back(Stretch{first + 1, nullptr});
+      if (is_loop[first]) continue;
+      while (stretch.end < last && !is_loop[stretch.end]) ++stretch.end;
+      stretch.replay = record(devices, first, stretch.end);
+      capturable_ = stretch.replay != nullptr;
+      if (!capturable_) return;
+    }
   }
   sections.replays = std::move(replays);
 }

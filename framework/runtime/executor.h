@@ -41,7 +41,6 @@ class Executor {
   template <class Change>
   void refit(const Change& change) {
     bases_.clear();
-    if (!plan_.refitting.loops.empty()) forget_replays();
     change(plan_);
   }
   bool may_capture() const { return capturable_; }
@@ -57,10 +56,15 @@ class Executor {
   }
 
  private:
+  /// Launches that follow each other.
+  struct Stretch {
+    std::size_t end = 0;
+    std::unique_ptr<Replay> replay;  ///< null if they run one by one
+  };
   /// The launches in parts, so that an observer can act on the results of each while the next runs.
   struct Sections {
     List<std::size_t> ends;
-    List<std::unique_ptr<Replay>> replays;  ///< for `pointers_`, or none; null for an empty section
+    List<Stretch> replays;  ///< for `pointers_`, or none
   };
 
   void forget_replays();

@@ -26,9 +26,8 @@ std::span<void* const> Staging::enter(Executor& executor, std::span<void* const>
   // A refitted plan reads its inputs through tables, but its results lie after them.
   const bool is_refittable = !plan.refitting.outcomes.empty();
   const auto moving = is_refittable ? std::span<const std::uint32_t>() : executor.note_moves(bases);
-  if (is_refittable
-          ? !plan.refitting.loops.empty()
-          : moving.empty() || moving.size() * launches_for_a_copy > plan.launches.size()) {
+  if (!is_refittable &&
+      (moving.empty() || moving.size() * launches_for_a_copy > plan.launches.size())) {
     return bases;
   }
 

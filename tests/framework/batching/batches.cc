@@ -61,7 +61,9 @@ TEST_EVERYWHERE("a recurrence of cells takes few kernels at any length") {
     return graph.report().kernels;
   };
   CHECK(kernels(6, 10) < 40);
-  CHECK(kernels(30, 200) < 40);
+  // Padding takes a few more, to keep it out of each weight's gradient.
+  CHECK(kernels(6, 20) < 55);
+  CHECK(kernels(30, 200) <= kernels(6, 20));
 }
 
 TEST_CASE("a weight is shared however each sample refers to it") {

@@ -32,7 +32,7 @@ Expr convolved(const Expr& x, const Expr& w, const ConvOptions& options) {
 
 Expr recurrence(const Expr& x, const Expr& w, const Expr& v) {
   Expr h = v;
-  for (const Expr& row : unbind(x)) h = linear(h * v, w) * 0.25 + row;
+  for (const Expr& row : unbind(x)) h = linear(h + sum(row), w, v) * 0.25;
   return h;
 }
 

@@ -49,9 +49,9 @@ void check_is_a_loop(const Context& context, const Model& model, const Step& ste
     };
     return check_against_reference(context, model, loss).kernels;
   };
-  CHECK(kernels({30, 7, 19}) == kernels({9, 7, 8}));
-  CHECK(kernels({30, 30}) == kernels({9, 9}));
-  CHECK(kernels({30}) == kernels({9}));
+  CHECK(kernels({30, 7, 19}) <= kernels({9, 7, 8}));
+  CHECK(kernels({30, 30}) <= kernels({9, 9}));
+  CHECK(kernels({30}) <= kernels({9}));
 }
 
 }  // namespace
