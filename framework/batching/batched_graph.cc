@@ -96,12 +96,14 @@ BatchedGraph::BatchedGraph(Catalog& catalog, const Request& request)
       routes(std::make_unique<Routes>(*tape)),
       places(entries.size()) {}
 
-BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes, std::uint32_t shifts) {
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes,
+                                std::uint32_t shifts) {
   Catalog& catalog = graph.catalog();
   BatchedGraph batched_graph(catalog, request);
   batched_graph.shifts = shifts;
-  const Batches& batches = batched_graph.grouped = passes.batching ? find_batches(catalog, batched_graph.entries, passes.loops, shifts)
-                                    : no_batches(batched_graph.entries);
+  const Batches& batches = batched_graph.grouped =
+      passes.batching ? find_batches(catalog, batched_graph.entries, passes.loops, shifts)
+                      : no_batches(batched_graph.entries);
   if (passes.plan_reuse)
     batched_graph.routes->fineness = fineness_for(catalog, batched_graph.entries, batches);
   record_batches(graph, request, batched_graph);

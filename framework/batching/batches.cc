@@ -52,7 +52,8 @@ class Batcher {
     const Classes::Member* member = classes_.members.data();
     for (const std::size_t end : find_shift_ends(catalog_, entries_, classes_, shifts)) {
       if (member != classes_.members.data()) begin_shift();
-      for (; member != classes_.members.data() + end; ++member) assign(member->head, member->pattern);
+      for (; member != classes_.members.data() + end; ++member)
+        assign(member->head, member->pattern);
     }
     List<std::uint32_t> order(groups_.size());
     std::iota(order.begin(), order.end(), 0);
@@ -170,7 +171,7 @@ class Batcher {
     const std::uint32_t found = index_.find(hash, [&](std::uint32_t other) {
       const OpGroup& group = groups_[other];
       return group.op_class == own && group.time.tick == tick && group.source == source &&
- group.time.component == components_[own];
+             group.time.component == components_[own];
     });
     if (found != HashIndex::absent) return found;
     groups_.push_back({{components_[own], tick}, source, own, group_counts_[own]++});
@@ -241,7 +242,8 @@ class Batcher {
 
 }  // namespace
 
-Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops, std::uint32_t shifts) {
+Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops,
+                     std::uint32_t shifts) {
   return Batcher(catalog, entries).run(with_loops, shifts);
 }
 

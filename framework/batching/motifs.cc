@@ -13,8 +13,8 @@ constexpr NodeId least_motif_nodes = 512;
 constexpr std::uint32_t least_motif_parts = 3, least_motif_levels = 3;
 constexpr std::size_t most_motifs = 16;
 
-/// Fills in what matching needs, from the ops `heads` in their order on the tape. Gives the nodes of
-/// the motif's values, or none if the last op does not need all others.
+/// Fills in what matching needs, from the ops `heads` in their order on the tape. Gives the nodes
+/// of the motif's values, or none if the last op does not need all others.
 List<NodeId> describe_motif(const Tape& tape, std::span<const NodeId> heads, Motif& motif) {
   const auto head_of = [&](NodeId id) { return id - tape[id].output; };
   List<NodeId> nodes;
@@ -56,7 +56,8 @@ Motif& intern_motif(const Tape& tape, Motif motif, std::span<const NodeId> nodes
   List<std::int64_t> words{std::ssize(motif.parts), std::ssize(motif.outputs)};
   for (const Motif::Part& part : motif.parts) {
     const Node& node = tape[nodes[part.first_value]];
-    words.insert(words.end(), {part.signature, reinterpret_cast<std::intptr_t>(node.file), node.line});
+    words.insert(words.end(),
+                 {part.signature, reinterpret_cast<std::intptr_t>(node.file), node.line});
   }
   for (const Motif::Source& source : motif.sources) words.push_back(source.value + source.output);
   words.insert(words.end(), motif.outputs.begin(), motif.outputs.end());
@@ -112,8 +113,8 @@ void Motifs::begin(const Tape& tape, NodeId loss) {
 }
 
 bool Motifs::match(const Tape& tape, const Motif& motif, NodeId last) {
-  constexpr unsigned notable = Node::worth_keeping | Node::spared | Node::held | Node::store |
-                               Node::looks_up;
+  constexpr unsigned notable =
+      Node::worth_keeping | Node::spared | Node::held | Node::store | Node::looks_up;
   NodeId* const values = values_.data();
   values[motif.parts[0].first_value] = last;
   const Motif::Source* source = motif.sources.data();

@@ -31,8 +31,8 @@ const char* why_alone(const BatchedGraph& graph, std::span<const EntryId> ops,
     read_once += catalog.bytes(signature.operand_type(std::countr_zero(weights)));
   // An op with weights also gains by reading those once.
   const GatheringCosts costs(device);
-  const std::size_t worth = std::min(
-      costs.kernel + read_once * state_of(device).backend().threads(), costs.planned_op);
+  const std::size_t worth =
+      std::min(costs.kernel + read_once * state_of(device).backend().threads(), costs.planned_op);
   std::size_t copied = 0;
   for (std::size_t i = 0; i < std::min<std::size_t>(signature.arity, 64); ++i) {
     const EntryId first = entries.operands(ops.front())[i], last = entries.operands(ops.back())[i];
@@ -48,25 +48,39 @@ std::size_t put_tall_last(const BatchedGraph& graph, std::span<EntryId> ops) {
   const Entry& first = entries[ops[0]];
   if (catalog.signature(first.signature).op->takes_list()) return ops.size();
   const auto shape_of = [&](EntryId id) -> auto& { return catalog.type(entries[id].type).shape; };
-  const auto is_packed = [&](EntryId id) {
-    return std::ranges::any_of(entries.operands(id),
-                               [&](EntryId operand) { return graph.places[operand].axes != 0; });
+  const auto is_packed = [&](EntryId operand) { return graph.places[operand].axes != 0; };
+  const auto has_only_packs = [&](EntryId id) {
+    return std::ranges::all_of(entries.operands(id), [&](EntryId operand) {
+      return is_packed(operand) || entries[operand].has(Entry::parameter);
+    });
   };
-  if (std::ranges::all_of(ops, is_packed)) return ops.size();
+  if (std::ranges::all_of(ops, has_only_packs)) return ops.size();
   List<AxisSet> axes(first.arity);
+  List<bool> is_common(first.arity, true);
   for (const EntryId id : ops) {
-    for (std::size_t i = 0; i < axes.size(); ++i)
-      axes[i] |= differing_axes(shape_of(entries.operands(id)[i]), shape_of(entries.operands(ops[0])[i]));
+    for (std::size_t i = 0; i < axes.size(); ++i) {
+      const EntryId own = entries.operands(id)[i], other = entries.operands(ops[0])[i];
+      axes[i] |= differing_axes(shape_of(own), shape_of(other));
+      if (own != other) is_common[i] = false;
+    }
   }
   const GatheringCosts costs(catalog.devices()[catalog.type(first.type).device]);
+  const bool slices = catalog.signature(first.signature).op->has(Op::slices);
   const auto is_short = [&](EntryId id) {
-    std::size_t cost = 0;
+    // What is not in a pack yet must go in, or else what is must come out.
+    std::size_t in = 0, out = 0;
     for (std::size_t i = 0; i < axes.size(); ++i) {
       const EntryId operand = entries.operands(id)[i];
-      if (axes[i] != 0)
-        cost = std::max(cost, costs.of(rows_in(shape_of(operand), axes[i]), catalog.bytes(entries[operand].type)));
+      const std::size_t bytes = catalog.bytes(entries[operand].type);
+      // A pack takes the rows of a table that it reads from, unless all share that.
+      const bool is_table = axes[i] == 0 && !slices &&
+                            bytes >= 4 * catalog.bytes(entries[id].type) &&
+                            shape_of(operand).rank() > 0 && !is_common[i];
+      if (axes[i] == 0 && !is_table) continue;
+      std::size_t& cost = is_packed(operand) ? out : in;
+      cost = std::max(cost, costs.of(rows_in(shape_of(operand), is_table ? 1 : axes[i]), bytes));
     }
-    return cost <= 2 * costs.planned_op || is_packed(id);
+    return in <= out + costs.planned_op;
   };
   return static_cast<std::size_t>(std::partition(ops.begin(), ops.end(), is_short) - ops.begin());
 }

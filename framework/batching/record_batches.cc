@@ -284,8 +284,7 @@ class BatchRecorder {
     for (std::size_t i = 0; i < std::min<std::size_t>(first.arity, 64) && ops.size() > 1; ++i) {
       const auto operand = [&](EntryId id) { return entries_.operands(id)[i]; };
       const auto bytes = [&](EntryId id) { return catalog.bytes(entries_[operand(id)].type); };
-      if ((weights_ >> i & 1) != 0 || !read_little_of_shared(batched_graph_, ops, i))
-        continue;
+      if ((weights_ >> i & 1) != 0 || !read_little_of_shared(batched_graph_, ops, i)) continue;
       List<EntryId> rest, sorted(ops.begin(), ops.end());
       std::ranges::sort(sorted, {}, [&](EntryId id) { return std::pair(operand(id), id); });
       for_each_run(std::span(sorted), operand, [&](std::span<EntryId> run) {
@@ -428,8 +427,7 @@ class BatchRecorder {
     });
     for (const Batch& statement : statements_of(loop)) {
       const Op& op = *signature_of(batches_.members[statement.first]).op;
-      batched_graph_.batches +=
-          loop.levels.size() * (ops_in(op));
+      batched_graph_.batches += loop.levels.size() * (ops_in(op));
     }
   }
 

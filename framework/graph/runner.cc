@@ -117,8 +117,9 @@ void Runner::backward(NodeId loss, const Scope* only, BackwardLock& lock, RunObs
 std::vector<LaunchNote> Runner::preview(NodeId id, bool backward, BackwardLock& lock,
                                         std::string* stages) {
   mark_computed();
-  const Request& request = backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock, nullptr)
-                                    : selector_.read(tape_, {&id, 1}, usual_keep());
+  const Request& request =
+      backward ? selector_.backward(tape_, id, bindings_.all(), nullptr, lock, nullptr)
+               : selector_.read(tape_, {&id, 1}, usual_keep());
   return Draft(tape_, request, passes_).make_plan(passes_, packed_weights, inquiry(stages)).notes;
 }
 
@@ -127,7 +128,7 @@ Inquiry Runner::inquiry(std::string* stages) const {
 }
 
 void Runner::run(const Request& request, RunObserver* observer,
- const std::function<void()>& select_again) try {
+                 const std::function<void()>& select_again) try {
   const Recycler::Use recycling(tape_.catalog().recycler());
   Timeline* timeline = state_of(tape_.catalog().devices()[0]).timeline;
   if (std::exchange(profiled_, timeline != nullptr) != (timeline != nullptr)) plans_.clear();
@@ -135,7 +136,8 @@ void Runner::run(const Request& request, RunObserver* observer,
   history.reused_plan = true;
   std::optional<Executor> once;
   if (!executor)
-    executor = timed_on_host(timeline, "planning", [&] { return &plan(request, select_again, once); });
+    executor =
+        timed_on_host(timeline, "planning", [&] { return &plan(request, select_again, once); });
   ++(history.reused_plan ? history.statistics.plans_reused : history.statistics.plans_built);
   launch(*executor, request, observer);
 } catch (const std::bad_alloc&) {
@@ -143,7 +145,7 @@ void Runner::run(const Request& request, RunObserver* observer,
 }
 
 Executor& Runner::plan(const Request& request, const std::function<void()>& select_again,
- std::optional<Executor>& once) {
+                       std::optional<Executor>& once) {
   Draft draft(tape_, request, passes_);
   if (select_again && motifs_.review(tape_, request, draft.batched_graph())) {
     select_again();

@@ -75,7 +75,8 @@ class Selector::Walk {
     const NodeId head = id - tape_[id].output;
     const std::span<const NodeId> operands =
         call ? motifs_->arguments_of(*call) : tape_.operands(head);
-    const Pending op{operands.data(), operands.data() + operands.size(), call, head, edge_count_, 0};
+    const Pending op{
+        operands.data(), operands.data() + operands.size(), call, head, edge_count_, 0};
     edge_count_ += static_cast<std::uint32_t>(operands.size());
     return op;
   }

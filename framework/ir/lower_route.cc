@@ -175,7 +175,8 @@ void for_each_address(const Route& route, const TableRecipe& recipe, BufferId fi
     for (; link != end && link->source == source && link->kind == kind; ++link) {
       // A whole value has no pitch.
       if (rows.buffer != View::no_buffer)
-        visit(*link, Row{rows.buffer, rows.first + static_cast<std::size_t>(link->row) * rows.pitch});
+        visit(*link,
+              Row{rows.buffer, rows.first + static_cast<std::size_t>(link->row) * rows.pitch});
     }
   }
 }

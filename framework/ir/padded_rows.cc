@@ -26,7 +26,8 @@ void lower_by_mask(Lowering& node, const Formula& formula) {
 
 /// The pieces of a concatenation are masked apart, since each then fuses with what makes it.
 NodeId record_masked(Routes& routes, Tape& tape, const Op& op, NodeId batch, NodeId mask) {
-  if (const Signature& own = tape.signature(batch); own.op->has(Op::joins) && own.attributes[0] > 0) {
+  if (const Signature& own = tape.signature(batch);
+      own.op->has(Op::joins) && own.attributes[0] > 0) {
     List<NodeId> pieces(tape.operands(batch).begin(), tape.operands(batch).end());
     for (NodeId& piece : pieces) piece = record_masked(routes, tape, op, piece, mask);
     return routes.once(tape[batch].signature, pieces);
@@ -88,6 +89,8 @@ Expr zero_padding(Routes& routes, const Expr& batch, std::int64_t real) {
   return record(zero_padding_op, {batch, tape_of_batch(batch).expr(mask_for(routes, batch, real))});
 }
 
-bool is_padding_op(const Tape& tape, NodeId id) { return tape.signature(id).op->name == padding_name; }
+bool is_padding_op(const Tape& tape, NodeId id) {
+  return tape.signature(id).op->name == padding_name;
+}
 
 }  // namespace ebb::detail

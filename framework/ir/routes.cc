@@ -172,7 +172,8 @@ NodeId Routes::constant(SignatureId signature, std::span<const NodeId> operands)
 }
 
 NodeId Routes::numbers(List<std::int64_t> words, DeviceId device, DType dtype) {
-  const std::int64_t type = tape_.catalog().intern({{words.size() * 8 / size_of(dtype)}, dtype, device});
+  const std::int64_t type =
+      tape_.catalog().intern({{words.size() * 8 / size_of(dtype)}, dtype, device});
   Hash hash(type);
   for (std::size_t i = 0; i < words.size(); i += 1 + words.size() / 16) hash.add(words[i]);
   const std::uint32_t known = number_index_.find(hash, [&](std::uint32_t other) {

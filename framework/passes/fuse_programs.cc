@@ -125,7 +125,10 @@ class Fuser {
     });
     // If nothing will read the group's results, leaving it open would only keep its inputs alive.
     // One that others may merge with stays open until the next call all the same.
-    if (!is_awaited(group) &&
+    // The same goes for a large gradient that more terms are added to.
+    const Storage& result = lowered_.buffers[lowered_.outputs(step)[0].view.buffer];
+    const bool is_gradient = result.kind == Storage::Kind::external && result.bytes >= 1 << 20;
+    if ((is_gradient || !is_awaited(group)) &&
         std::ranges::count(small_, &group) + std::ranges::count(reducing_, &group) == 0)
       close(&group);
   }

@@ -66,7 +66,8 @@ std::uint32_t shifts_for(const Request& request, const BatchedGraph& batched_gra
   if (!overflows && given + frame <= alone * 7 / 4) return 1;
   const std::size_t share = std::max({device.is_gpu() ? alone / 4 : std::min(alone / 4, cache),
                                       parameters / 2, std::size_t{1} << 20});
-  return static_cast<std::uint32_t>(std::clamp<std::size_t>(divide_up(passing, share), 2, most_shifts));
+  return static_cast<std::uint32_t>(
+      std::clamp<std::size_t>(divide_up(passing, share), 2, most_shifts));
 }
 
 void gather_inputs_again(const BatchedGraph& batched_graph, LoweredGraph& lowered) {
@@ -85,7 +86,8 @@ void gather_inputs_again(const BatchedGraph& batched_graph, LoweredGraph& lowere
       if (again.contains(buffer)) lowered.redirect(step, buffer, again[buffer]);
     }
     lowered.steps.push_back(step);
-    if (step.node > loss || step.kind != Step::Kind::program || step.inputs != 1 || step.outputs != 1)
+    if (step.node > loss || step.kind != Step::Kind::program || step.inputs != 1 ||
+        step.outputs != 1)
       continue;
     const View &table = lowered.inputs(step)[0].view, &batch = lowered.outputs(step)[0].view;
     if (table.access == Access::table && lowered.targets_of(table.buffer).empty() &&

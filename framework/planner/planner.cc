@@ -155,8 +155,9 @@ class Planner {
     if (verifies) verify(lowered_, placement);
     if (text) text->add(placement);
     // Each shift would go through all levels of a loop again.
-    if (request_.is_backward() && passes_.batching && passes_.placement && batched_graph_.shifts == 1 &&
-        lowered_.loops.empty() && batched_graph_.grouped.all.size() < request_.heads.size()) {
+    if (request_.is_backward() && passes_.batching && passes_.placement &&
+        batched_graph_.shifts == 1 && lowered_.loops.empty() &&
+        batched_graph_.grouped.all.size() < request_.heads.size()) {
       shifts = shifts_for(request_, batched_graph_, lowered_, placement);
       if (shifts > 1) return {};
     }

@@ -336,7 +336,8 @@ bool batch_padded_linear(Batching& node) {
       node.unguarded(1).device().is_gpu())
     return false;
   const Expr x = node.batched(0), weight = node.unguarded(1);
-  const Expr y = node.inputs() > 2 ? record(op, {x, weight, node.unguarded(2)}) : record(op, {x, weight});
+  const Expr y =
+      node.inputs() > 2 ? record(op, {x, weight, node.unguarded(2)}) : record(op, {x, weight});
   node.routes().attach(handle_of(y).index, node.row_count());
   node.give(y);
   return true;

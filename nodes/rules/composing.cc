@@ -57,8 +57,8 @@ Expr broadcasting_operand(const Batching& node, std::size_t i) {
   const Expr x = node.unguarded(i);
   if (node.is_batched(i)) return align_rows(x, node.y_shape().rank());
   if (!node.is_exposed(i)) return x;
-  const Expr rows = align_rows(broadcast_to(x, with_rows(node.rows(), node.x_shape(i))),
-                               node.y_shape().rank());
+  const Expr rows =
+      align_rows(broadcast_to(x, with_rows(node.rows(), node.x_shape(i))), node.y_shape().rank());
   return mute_padding(node.routes(), rows, node.row_count().real);
 }
 

@@ -71,7 +71,8 @@ Expr spread_rows(const Packing& node, const Expr& x, std::span<const std::int64_
   List<std::int64_t> offsets = offsets_for(node, lengths);
   const std::int64_t real = offsets.back(), rows = node.routes().capacity(real);
   std::fill(offsets.begin() + std::ssize(lengths), offsets.end(), rows);
-  const Expr all = segments(Kind::spread, x, node.numbers(std::move(offsets)), {0, rows, rows_last});
+  const Expr all =
+      segments(Kind::spread, x, node.numbers(std::move(offsets)), {0, rows, rows_last});
   return mute_padding(node.routes(), all, real);
 }
 
@@ -225,7 +226,8 @@ bool give_taken(Packing& node, const Expr& table, AxisSet axes, AxisSet result_a
   std::int64_t real = 0;
   for (std::size_t member = 0; member < node.members(); ++member)
     real += node.x_shape(1, member).size();
-  const Expr rows = mute_padding(node.routes(), take(table, 0, row_indices(node, axes, true)), real);
+  const Expr rows =
+      mute_padding(node.routes(), take(table, 0, row_indices(node, axes, true)), real);
   const Shape row = row_shape(node.y_shape(), result_axes);
   const Expr all = reshape(rows, with_rows(type_of(rows).shape[0], row));
   return node.give_pack(all, result_axes);

@@ -83,7 +83,8 @@ bool pack_convolution(Packing& node) {
     for (std::int64_t output = 0; output < own.output; ++output) {
       for (std::int64_t tap = 0; tap < own.size; ++tap) {
         const std::int64_t at = output * own.stride + tap * own.dilation - own.before;
-        cells.push_back({at >= 0 && at < own.input ? std::optional(first.after(at)) : std::nullopt, 1});
+        cells.push_back(
+            {at >= 0 && at < own.input ? std::optional(first.after(at)) : std::nullopt, 1});
       }
     }
   }

@@ -51,6 +51,42 @@ TEST_EVERYWHERE("only the recurrence of plain per-sample code runs step by step"
   CHECK(report(6, 10).batches < 42);
 }
 
+TEST_EVERYWHERE("a shallow model takes under twice the memory that it does unbatched") {
+  const auto run = [&](bool batching, int lengths) {
+    const Context context = context_on(device);
+    const Model model(context);
+    const Linear layer(model, 32, 32);
+    Graph graph(context, {.passes = {.batching = batching}});
+    std::vector<Expr> losses;
+    for (int i = 0; i < 400; ++i) {
+      const int rows = 80 + i % lengths;
+      const Expr x = layer(graph.input({rows, 32}, std::vector(32 * std::size_t(rows), 0.01F * i)));
+      losses.push_back(mean(x) * mean(x * 2, 0)[3]);
+    }
+    graph.backward(mean(losses));
+    CHECK((graph.report().batches < 400) == batching);
+    return std::pair(total(context.device(), &PoolUsage::peak), model.parameters()[0].gradient());
+  };
+  for (const int lengths : {1, 20}) {
+    const auto [bytes, gradient] = run(true, lengths);
+    const auto [bytes_alone, expected] = run(false, lengths);
+    CHECK(bytes < 2 * bytes_alone);
+    check_values(gradient, expected.to_vector<double>(), 1e-4);
+  }
+}
+
+TEST_CASE("a tall value stays out of the pack of short ones that share its weight") {
+  const Context context = context_on("cpu");
+  const Linear layer(Model(context), 2, 2);
+  Graph graph(context);
+  std::vector<Expr> sums;
+  for (const int rows : {3, 4, 5, 6, 7, 2000})
+    sums.push_back(sum(layer(graph.input({rows, 2}, Numbers(2 * std::size_t(rows), 1))), 0));
+  graph.backward(sum(sum(sums)));
+  // The layer and its sum for the pack and for the tall one, and then the two last sums.
+  CHECK(graph.report().batches == 6);
+}
+
 TEST_EVERYWHERE("a recurrence of cells takes few kernels at any length") {
   const Context context = context_on(device);
   const Tagger tagger((Model(context)));

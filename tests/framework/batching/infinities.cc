@@ -13,12 +13,11 @@ struct Hazard {
   Expr (*apply)(const Expr& x, const Expr& w, const Expr& v);
 };
 
-#define HAZARD(special, formula)                                                              \
-  Hazard {                                                                                    \
-    #formula, special,                                                                        \
-        [](const Expr& x, [[maybe_unused]] const Expr& w, [[maybe_unused]] const Expr& v) -> Expr { \
-          return formula;                                                                     \
-        }                                                                                     \
+#define HAZARD(special, formula)                                       \
+  Hazard {                                                             \
+#formula, special,                                                 \
+        [](const Expr& x, [[maybe_unused]] const Expr& w,              \
+           [[maybe_unused]] const Expr& v) -> Expr { return formula; } \
   }
 
 /// Its value is x, and its derivative is infinite where x is 0.
@@ -36,10 +35,11 @@ Expr recurrence(const Expr& x, const Expr& w, const Expr& v) {
   return h;
 }
 
-const auto recomputed_linear = cell([](const Expr& x, const Expr& w) { return linear(x, w); }, {.recompute = true});
+const auto recomputed_linear =
+    cell([](const Expr& x, const Expr& w) { return linear(x, w); }, {.recompute = true});
 
 const std::array hazards{
-    HAZARD(infinity, x * v),
+    HAZARD(infinity, x* v),
     HAZARD(infinity, linear(x, w, v)),
     HAZARD(infinity, linear(concatenate({x, x * 2}, 1), concatenate({w, w}, 1))),
     HAZARD(infinity, matmul(x, w)),
@@ -47,8 +47,8 @@ const std::array hazards{
     HAZARD(infinity, matmul(x, stack({w, w}))),
     HAZARD(infinity, linear(sum(x, 0), w)),
     HAZARD(infinity, sum(x, 0) * v),
-    HAZARD(infinity, x * broadcast_to(v, x.shape())),
-    HAZARD(infinity, x * (select(x, 0, 0) * 0 + v)),
+    HAZARD(infinity, x* broadcast_to(v, x.shape())),
+    HAZARD(infinity, x*(select(x, 0, 0) * 0 + v)),
     HAZARD(infinity, recomputed_linear(sum(x, 0), w)),
     HAZARD(infinity, recurrence(x, w, v)),
     HAZARD(infinity, convolved(x, w, {})),
@@ -72,7 +72,8 @@ const std::array hazards{
 /// The last row of each sample is special, so the one that padding repeats is too.
 Numbers gradients_with(const Context& context, const Passes& passes, const Hazard& hazard) {
   const Model model(context);
-  const Parameter w = add_parameter(model, "w", {1, 2, 3, 1}), v = add_parameter(model, "v", {1, 2});
+  const Parameter w = add_parameter(model, "w", {1, 2, 3, 1}),
+                  v = add_parameter(model, "v", {1, 2});
   Graph graph(context, {.passes = passes});
   std::vector<Expr> losses;
   for (int sample = 0; sample < 70; ++sample) {
@@ -99,7 +100,8 @@ TEST_EVERYWHERE("a gradient that is infinite without batching is so with it") {
     CHECK(std::ranges::any_of(expected, [](double one) { return std::isinf(one); }));
     for (std::size_t i = 0; i < expected.size(); ++i) {
       if (std::isinf(expected[i])) CHECK(actual[i] == expected[i]);
-      if (std::isfinite(expected[i])) CHECK(actual[i] == doctest::Approx(expected[i]).epsilon(1e-4));
+      if (std::isfinite(expected[i]))
+        CHECK(actual[i] == doctest::Approx(expected[i]).epsilon(1e-4));
     }
   }
 }
@@ -112,7 +114,8 @@ TEST_EVERYWHERE("an infinite cell reaches only the taps of a packed convolution 
   for (const int length : {3, 4, 5, 6, 7}) {
     Numbers cells(length, 1);
     cells.front() = infinity;
-    sums.push_back(sum(conv1d(graph.input({1, length}, cells), reshape(graph.parameter(taps), {1, 1, 3}))));
+    sums.push_back(
+        sum(conv1d(graph.input({1, length}, cells), reshape(graph.parameter(taps), {1, 1, 3}))));
   }
   graph.backward(sum(sums));
   CHECK(taps.gradient().to_vector<double>() == Numbers{infinity, 15, 15});

@@ -99,6 +99,97 @@ TEST_EVERYWHERE("plain trees of any height take the same kernels") {
   CHECK(kernels(200) <= kernels(20));
 }
 
+namespace {
+
+/// An LSTM in plain ops, over enough nodes for its step to become a motif.
+struct PlainLstm {
+  enum class Use : std::uint8_t { hidden, last_memory, one_gate, read_first };
+
+  explicit PlainLstm(const Model& model)
+      : input(model.scope("input"), 4, 16), hidden(model.scope("hidden"), 4, 16) {}
+
+  Expr loss(Graph& graph, int seed, Use use) const {
+    std::vector<Expr> losses;
+    for (int sample = 0; sample < 6; ++sample) {
+      Expr h = graph.zeros({4}), c = h;
+      for (int t = 0; t < 8 + (seed + 3 * sample) % 11; ++t) {
+        const std::vector<Expr> gate = chunk(input(some_input(graph, t + seed)) + hidden(h), 4);
+        const Expr forget = sigmoid(gate[1]);
+        c = forget * c + (1 - forget) * tanh(gate[2]);
+        h = sigmoid(gate[3]) * tanh(c);
+        if (use != Use::last_memory) losses.push_back(sum(square(h)));
+        if (use == Use::one_gate && t == 5) losses.push_back(sum(forget));
+      }
+      if (use == Use::last_memory) losses.push_back(sum(c));
+    }
+    const Expr total = sum(losses);
+    if (use == Use::read_first) total.item();
+    return total;
+  }
+
+  Linear input, hidden;
+};
+
+Numbers gradients_of(const Model& model, Graph& graph, const Expr& loss) {
+  SGD(model).zero_grad();
+  graph.backward(loss);
+  Numbers all{loss.item()};
+  for (const Parameter& parameter : model.parameters())
+    std::ranges::copy(parameter.gradient().to_vector<double>(), std::back_inserter(all));
+  graph.clear();
+  return all;
+}
+
+}  // namespace
+
+TEST_EVERYWHERE("a graph that has seen other plain recurrences gives what a new one does") {
+  const Context context = context_on(device);
+  const Model model(context, {.dtype = DType::f64});
+  const PlainLstm lstm(model);
+  Graph used(context), reference(context, {.passes = Passes::none()});
+  using enum PlainLstm::Use;
+  for (int seed = 0; const auto use : {hidden, hidden, last_memory, one_gate, one_gate, hidden,
+                                       read_first, hidden}) {
+    INFO("step ", ++seed);
+    Graph fresh(context);
+    const Numbers actual = gradients_of(model, used, lstm.loss(used, seed, use)),
+                  expected = gradients_of(model, reference, lstm.loss(reference, seed, use));
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      CHECK(actual[i] == doctest::Approx(expected[i]).epsilon(1e-10));
+    // A GPU's loops change their order of adding once they are compiled.
+    if (device != "gpu") CHECK(actual == gradients_of(model, fresh, lstm.loss(fresh, seed, use)));
+  }
+}
+
+TEST_CASE("the planner sees a step of a plain recurrence as one op") {
+  std::size_t values = 0;
+  const Context context({.device = "cpu", .log = [&](LogLevel, std::string_view message) {
+                           if (message.starts_with("planned"))
+                             values =
+                                 std::stoul(std::string(message.substr(message.rfind("of ") + 3)));
+                         }});
+  const Model model(context, {.dtype = DType::f64});
+  Graph graph(context);
+  graph.backward(PlainLstm(model).loss(graph, 0, PlainLstm::Use::hidden));
+  // Of a step's 20 values, there are left: h, c, the input, its product, a square and a sum.
+  CHECK(values < graph.statistics().nodes / 3);
+  CHECK(graph.report().nodes > 2 * values);
+}
+
+TEST_CASE("the kernels between the loops of changing sentences are replayed") {
+  const Context context = context_on("simulated");
+  const Model model(context, {.dtype = DType::f64});
+  const PlainLstm lstm(model);
+  Graph graph(context), reference(context, {.passes = Passes::none()});
+  for (int seed = 0; seed < 22; ++seed) {
+    const Numbers actual = gradients_of(model, graph, lstm.loss(graph, seed, {})),
+                  expected = gradients_of(model, reference, lstm.loss(reference, seed, {}));
+    for (std::size_t i = 0; i < actual.size(); ++i)
+      CHECK(actual[i] == doctest::Approx(expected[i]).epsilon(1e-10));
+  }
+  CHECK(graph.statistics().replays > 11);
+}
+
 TEST_EVERYWHERE("no gradient enters a loop through a value that is only detached") {
   const Context context = context_on(device);
   const Model model(context, {.dtype = DType::f64});
