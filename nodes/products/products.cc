@@ -132,6 +132,12 @@ class ProductTerms : public DeferredTerms {
  public:
   static constexpr std::size_t slot = 1;
 
+  /// False if the waiting terms should be added before that one. Many rows are not worth copying,
+  /// as they run at full speed by themselves.
+  bool would_join(const Expr& a) const {
+    const std::int64_t many = a.device().is_gpu() ? 4096 : 192;
+    return left_.empty() || std::max(type_of(a).shape[0], type_of(left_[0]).shape[0]) < many;
+  }
   /// Whether so much is waiting that it should be added now, to free its memory.
   bool add(const Expr& a, const Expr& b) {
     left_.push_back(a);
@@ -169,10 +175,8 @@ struct TailTerms final : ProductTerms {
 /// Gives transpose(a) b to a matrix.
 template <class Terms = ProductTerms>
 void give_product(Backward& node, std::size_t i, const Expr& a, const Expr& b) {
-  // So many rows run at full speed by themselves.
-  if (type_of(a).shape[0] >= (a.device().is_gpu() ? 4096 : 192))
-    return node.give(i, matmul(transpose(a), b));
   ProductTerms& terms = node.deferred<Terms>(handle_of(node.x(i)).index);
+  if (!terms.would_join(a)) node.give(i, terms.take());
   if (terms.add(a, b) || !node.may_defer()) node.give(i, terms.take());
 }
 
