@@ -155,6 +155,7 @@ void Motifs::find_calls(const Tape& tape) {
     if (owners_[at] != 0) continue;
     for (const Motif* motif : in_use_) {
       if (tape[first_ + at].signature != motif->parts[0].signature ||
+          tape[first_ + at].line != motif->steps.back().where.line ||
           !match(tape, *motif, first_ + at))
         continue;
       calls_.push_back({motif, static_cast<std::uint32_t>(nodes_.size())});
@@ -206,7 +207,8 @@ Motif* Motifs::learn(const Tape& tape, const Request& request, const Batches& ba
   values_.resize(std::max<std::size_t>(values_.size(), motif.values));
   owners_.resize(end_ - first_);
   for (std::uint32_t row = 0; row < last.count; ++row) {
-    if (!match(tape, motif, node_at(last, row))) return nullptr;
+    const NodeId id = node_at(last, row);
+    if (tape[id].line != tape[heads.back()].line || !match(tape, motif, id)) return nullptr;
   }
   Motif& kept = intern_motif(tape, std::move(motif), nodes);
   kept.signature = tape.catalog().intern(kept, {}, kept.arguments,

@@ -427,7 +427,7 @@ class BatchRecorder {
     });
     for (const Batch& statement : statements_of(loop)) {
       const Op& op = *signature_of(batches_.members[statement.first]).op;
-      batched_graph_.batches += loop.levels.size() * (ops_in(op));
+      batched_graph_.batches += loop.levels.size() * ops_in(op);
     }
   }
 

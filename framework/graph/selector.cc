@@ -66,47 +66,44 @@ class Selector::Walk {
   }
 
   /// Reserves the edges of the op that makes the node. They are filled in as its operands are met.
-  Pending open(NodeId id) {
+  /// `op` is written in place, since a processor stalls on copying what it has just stored.
+  void open(NodeId id, Pending& op) {
     const Motifs::Call* call = motifs_ ? motifs_->call_of(id) : nullptr;
     if (call && std::ranges::count(motifs_->results_of(*call), id) == 0) {
       selector_.request_.splits_call = true;
       call = nullptr;
     }
-    const NodeId head = id - tape_[id].output;
+    // All outputs of an op have its operands.
     const std::span<const NodeId> operands =
-        call ? motifs_->arguments_of(*call) : tape_.operands(head);
-    const Pending op{
-        operands.data(), operands.data() + operands.size(), call, head, edge_count_, 0};
+        call ? motifs_->arguments_of(*call) : tape_.operands(id);
+    op.next = operands.data();
+    op.end = operands.data() + operands.size();
+    op.call = call;
+    op.head = id - tape_[id].output;
+    op.edge = edge_count_;
+    op.inherited = 0;
     edge_count_ += static_cast<std::uint32_t>(operands.size());
-    return op;
   }
 
   void list(NodeId id) {
     Pending* const bottom = selector_.pending_.data();
     Pending* top = bottom;
-    for (*top = open(id);;) {
-      // Copies, which stay in registers.
+    for (open(id, *top);;) {
       const NodeId *next = top->next, *const end = top->end;
       EntryId* edge = edges_ + top->edge;
       std::uint32_t inherited = top->inherited;
-      for (; next != end; ++next) {
-        const Visit& visit = visits_[*next];
-        if (visit.listed != epoch_) {
-          if (!is_leaf(*next)) break;
-          add_leaf(*next);
-        }
-        inherited |= entries_[*edge++ = visit.entry].flags;
-      }
-      if (next != end) {
-        top->next = next;
-        top->edge = static_cast<std::uint32_t>(edge - edges_);
-        top->inherited = inherited;
-        *++top = open(*next);
+      for (; next != end && visits_[*next].listed == epoch_; ++next)
+        inherited |= entries_[*edge++ = visits_[*next].entry].flags;
+      if (next == end) {
+        add_op(*top, edge, inherited);
+        if (top == bottom) return;
+        --top;
         continue;
       }
-      add_op(*top, edge, inherited);
-      if (top == bottom) return;
-      --top;
+      top->next = next;
+      top->edge = static_cast<std::uint32_t>(edge - edges_);
+      top->inherited = inherited;
+      is_leaf(*next) ? add_leaf(*next) : open(*next, *++top);
     }
   }
 

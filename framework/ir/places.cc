@@ -50,7 +50,7 @@ Expr from_rows(const Expr& rows, const Shape& shape, AxisSet axes) {
 
 GatheringCosts::GatheringCosts(const Device& device) {
   const std::size_t threads = state_of(device).backend().threads();
-  row = device.is_gpu() ? 1 << 12 : threads << 9;
+  row = device.is_gpu() ? 1 << 12 : threads << 8;
   kernel = device.is_gpu() ? 1 << 22 : threads << 14;
   planned_op = device.is_gpu() ? 1 << 22 : threads << 17;
 }

@@ -126,8 +126,10 @@ class Fuser {
     // If nothing will read the group's results, leaving it open would only keep its inputs alive.
     // One that others may merge with stays open until the next call all the same.
     // The same goes for a large gradient that more terms are added to.
-    const Storage& result = lowered_.buffers[lowered_.outputs(step)[0].view.buffer];
-    const bool is_gradient = result.kind == Storage::Kind::external && result.bytes >= 1 << 20;
+    const BufferId result = lowered_.outputs(step)[0].view.buffer;
+    const bool is_gradient = lowered_.buffers[result].kind == Storage::Kind::external &&
+                             lowered_.buffers[result].bytes >= 1 << 20 && step.inputs > 0 &&
+                             lowered_.inputs(step)[0].view.buffer == result;
     if ((is_gradient || !is_awaited(group)) &&
         std::ranges::count(small_, &group) + std::ranges::count(reducing_, &group) == 0)
       close(&group);

@@ -86,14 +86,16 @@ void gather_inputs_again(const BatchedGraph& batched_graph, LoweredGraph& lowere
       if (again.contains(buffer)) lowered.redirect(step, buffer, again[buffer]);
     }
     lowered.steps.push_back(step);
-    if (step.node > loss || step.kind != Step::Kind::program || step.inputs != 1 ||
-        step.outputs != 1)
-      continue;
-    const View &table = lowered.inputs(step)[0].view, &batch = lowered.outputs(step)[0].view;
-    if (table.access == Access::table && lowered.targets_of(table.buffer).empty() &&
-        lives[batch.buffer].writes == 1 &&
-        lowered.buffers[batch.buffer].kind == Storage::Kind::temporary)
-      gathers[batch.buffer] = &step;
+    if (step.node > loss || step.kind != Step::Kind::program || step.outputs != 1) continue;
+    // Besides the addresses of inputs, it may read only a mask of the padding.
+    const auto is_from_host = [&](const StepOperand& input) {
+      return lowered.buffers[input.view.buffer].kind == Storage::Kind::table &&
+             lowered.targets_of(input.view.buffer).empty();
+    };
+    const BufferId batch = lowered.outputs(step)[0].view.buffer;
+    if (std::ranges::all_of(lowered.inputs(step), is_from_host) && lives[batch].writes == 1 &&
+        lowered.buffers[batch].kind == Storage::Kind::temporary)
+      gathers[batch] = &step;
   }
 }
 

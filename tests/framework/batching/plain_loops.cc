@@ -111,9 +111,10 @@ struct PlainLstm {
   Expr loss(Graph& graph, int seed, Use use) const {
     std::vector<Expr> losses;
     for (int sample = 0; sample < 6; ++sample) {
-      Expr h = graph.zeros({4}), c = h;
+      Expr h = cast(graph.zeros({4}), DType::f64), c = h;
       for (int t = 0; t < 8 + (seed + 3 * sample) % 11; ++t) {
-        const std::vector<Expr> gate = chunk(input(some_input(graph, t + seed)) + hidden(h), 4);
+        const std::vector<Expr> gate =
+            chunk(input(cast(some_input(graph, t + seed), DType::f64)) + hidden(h), 4);
         const Expr forget = sigmoid(gate[1]);
         c = forget * c + (1 - forget) * tanh(gate[2]);
         h = sigmoid(gate[3]) * tanh(c);
@@ -171,8 +172,8 @@ TEST_CASE("the planner sees a step of a plain recurrence as one op") {
   const Model model(context, {.dtype = DType::f64});
   Graph graph(context);
   graph.backward(PlainLstm(model).loss(graph, 0, PlainLstm::Use::hidden));
-  // Of a step's 20 values, there are left: h, c, the input, its product, a square and a sum.
-  CHECK(values < graph.statistics().nodes / 3);
+  // Of a step's 21 values, 7 are left: h, c, the input, its cast and product, a square and a sum.
+  CHECK(values < graph.statistics().nodes * 2 / 5);
   CHECK(graph.report().nodes > 2 * values);
 }
 
