@@ -88,18 +88,25 @@ Motif& intern_motif(const Tape& tape, Motif motif, std::span<const NodeId> nodes
   return *kept;
 }
 
-/// Whether the request has no call of the motif, or some in a recurrence.
+/// Whether the request has no call of the motif, or would teach it: the calls make a recurrence,
+/// each needs its last op, and every result is used.
 bool serves(const Motif& motif, const BatchedGraph& batched_graph) {
   const Batches& batches = batched_graph.grouped;
   const auto is_call = [&](const Batch& batch) {
     return batched_graph.entries[batches.members[batch.first]].signature == motif.signature;
   };
-  return std::ranges::any_of(batches.recurrences,
-                             [&](const Recurrence& loop) {
-                               return loop.levels.size() >= least_motif_levels &&
-                                      is_call(batches.all[loop.first_batch]);
-                             }) ||
-         std::ranges::none_of(batches.all, is_call);
+  bool has_calls = false;
+  for (const Batch& batch : batches.all) {
+    if (!is_call(batch)) continue;
+    has_calls = true;
+    for (const EntryId head : std::span(batches.members).subspan(batch.first, batch.count)) {
+      if (batches.uses[head + motif.outputs.size() - 1] == 0) return false;
+    }
+  }
+  return !has_calls || std::ranges::any_of(batches.recurrences, [&](const Recurrence& loop) {
+    return loop.levels.size() >= least_motif_levels && is_call(batches.all[loop.first_batch]) &&
+           std::find(loop.exported.begin(), loop.exported.end(), false) == loop.exported.end();
+  });
 }
 
 }  // namespace

@@ -58,10 +58,12 @@ std::uint32_t shifts_for(const Request& request, const BatchedGraph& batched_gra
   const Leftovers kept(batched_graph, lowered);
   const std::size_t alone = given + kept.values + 2 * largest;
   const std::size_t passing = frame - std::min(frame, kept.values);
-  // A CPU also gains from shifts that fit in its caches, whereas a GPU loses its replay.
+  // A CPU also gains from shifts that fit in its caches. Steps of changing sizes must gain more,
+  // since they lose their shared plan.
+  const std::size_t bearable = batched_graph.routes->fineness > 0 ? alone : alone / 4;
   const Device& device = catalog.devices()[0];
   const std::size_t cache = std::size_t{2 << 20} * state_of(device).backend().threads();
-  const bool overflows = !device.is_gpu() && passing > std::max(2 * cache, alone / 4) &&
+  const bool overflows = !device.is_gpu() && passing > std::max(2 * cache, bearable) &&
                          passing > 8 * largest && passing > 4 * parameters;
   if (!overflows && given + frame <= alone * 7 / 4) return 1;
   const std::size_t share = std::max({device.is_gpu() ? alone / 4 : std::min(alone / 4, cache),
