@@ -1,7 +1,9 @@
 // Binds primitives to the kernels of the chosen instruction set.
 #include "devices/cpu/cpu_backend.h"
 
+#include <algorithm>
 #include <cstring>
+#include <mutex>
 #include <variant>
 
 #include "devices/base/convert.h"
@@ -24,8 +26,8 @@ class CpuKernel final : public Kernel {
 
   void run(void* const* operands, void* workspace) override {
     WeightCache::Copy copy;
-    if constexpr (std::is_same_v<Description, Convolution>) {
-      if (cache_)
+    if constexpr (std::is_constructible_v<WeightCache::Form, Description>) {
+      if (cache_ && routine_.kept_bytes)
         copy = cache_->find(operands[1], description_,
                             routine_.kept_bytes(description_, pool_.threads()));
     }
@@ -125,6 +127,7 @@ class CpuBackend final : public Backend {
     if (const auto* product = std::get_if<CodedProduct>(&primitive))
       return product->dtype == DType::f32 && product->row.bytes() % 4 == 0;
     if (const auto* product = std::get_if<Product>(&primitive)) return takes_pairs(*product);
+    if (std::holds_alternative<ByteProduct>(primitive)) return true;
     const auto* attention = std::get_if<Attention>(&primitive);
     // Beyond this, a head's scores leave the cache.
     return attention && attention->samples > 0 && attention->longest <= 512 &&
@@ -171,12 +174,27 @@ class CpuBackend final : public Backend {
     // With more rows, turning each weight into a float once costs less.
     const bool by_bytes = set_.byte_dots && has_scales(product.row.coding) && product.m <= 2;
     return std::make_unique<CpuKernel<CodedProduct>>(
-        product, by_bytes ? *set_.byte_dots : routines_.find(product), pool_);
+        product, by_bytes ? set_.byte_dots->coded : routines_.find(product), pool_);
+  }
+  /// Asking affects the whole process, so it waits for a kernel that would gain.
+  bool may_use_matrix_unit() {
+    std::call_once(asked_, [this] { is_granted_ = set_.matrix_unit && set_.matrix_unit->enable(); });
+    return is_granted_;
+  }
+  std::unique_ptr<Kernel> bind(const ByteProduct& product) {
+    return std::make_unique<CpuKernel<ByteProduct>>(product,
+                                                    may_use_matrix_unit() ? set_.matrix_unit->bytes
+                                                    : set_.byte_dots      ? set_.byte_dots->bytes
+                                                                          : routines_.find(product),
+                                                    pool_);
   }
   std::unique_ptr<Kernel> bind(const Product& product) {
-    if (takes_pairs(product))
-      return std::make_unique<CpuKernel<Product>>(product, *set_.pair_product, pool_);
-    return std::make_unique<CpuProduct>(product, routines_, pool_);
+    if (!takes_pairs(product)) return std::make_unique<CpuProduct>(product, routines_, pool_);
+    const bool is_thin =
+        std::min(product.m, product.n) <= 2 || product.m * product.n * product.k < 1 << 12;
+    return std::make_unique<CpuKernel<Product>>(
+        product, !is_thin && may_use_matrix_unit() ? set_.matrix_unit->pairs : *set_.pair_product,
+        pool_);
   }
   std::unique_ptr<Kernel> bind(const Decomposition& shape) {
     if (shape.kind != Decomposition::Kind::cholesky)
@@ -196,6 +214,8 @@ class CpuBackend final : public Backend {
   const Routines& routines_;
   ThreadPool pool_;
   ThreadPool alone_{1};
+  std::once_flag asked_;
+  bool is_granted_ = false;
   std::unique_ptr<CpuBackend> one_thread_;  ///< null if this is that
 };
 

@@ -14,11 +14,12 @@ known_sets = {
       'flags': ['-mavx512f', '-mavx512dq', '-mavx512bw', '-mavx512vl', '-mfma'] + quiet_avx512,
       'if': ' && '.join(avx512_condition),
       'byte_dots': {'flags': ['-mavx512vnni'], 'if': x86_has.format('avx512vnni')},
-      # It has been timed, and found to gain, only on AMD's processors.
+      # It gains only on AMD's processors. Beside AMX, it serves the products that are too thin.
       'pair_product': {
         'flags': ['-mavx512bf16'],
-        'if': x86_has.format('avx512bf16') + ' && __builtin_cpu_is("amd")',
+        'if': x86_has.format('avx512bf16') + ' && (__builtin_cpu_is("amd") || has_amx())',
       },
+      'matrix_unit': {'flags': ['-mavx512vnni'], 'if': 'has_amx()'},
     },
     'avx2': {'flags': ['-mavx2', '-mfma'], 'if': x86_has.format('avx2') + ' && ' + x86_has.format('fma')},
     'sse2': {},
@@ -65,6 +66,7 @@ kernel_sources = product_sources + files(
   'kernels/softmax.cc',
   'kernels/sweep.cc',
   'kernels/update.cc',
+  'products/byte_product.cc',
   'products/coded_product.cc',
   'products/packed_product.cc',
   'products/ragged_product.cc',
@@ -85,8 +87,10 @@ endif
 # The members of InstructionSet that point to kernels: their type, sources and flags.
 kernel_parts = {
   'routines': ['Routines', kernel_sources, []],
-  'byte_dots': ['Routine<CodedProduct>', files('extensions/byte_dots.cc'), []],
+  'byte_dots': ['ByteDots', files('extensions/byte_dots.cc', 'products/byte_product.cc'), ['-DEBB_BYTE_DOTS']],
   'pair_product': ['Routine<Product>', product_sources + files('extensions/pair_product.cc'), ['-DEBB_PAIRS']],
+  'matrix_unit': ['MatrixUnit', files('extensions/matrix_unit.cc', 'products/byte_product.cc'),
+                  ['-DEBB_BYTE_DOTS', '-DEBB_MATRIX_UNIT']],
 }
 cpu_libraries = []
 declarations = []

@@ -62,7 +62,8 @@ struct TypedRoutines {
 struct Routines {
   TypedRoutines f32, f64;
   Routine<TileProgram> integer_program;
-  std::tuple<Routine<CodedProduct>, Routine<Decoding>, Routine<Append>, Routine<StoredAttention>>
+  std::tuple<Routine<CodedProduct>, Routine<Decoding>, Routine<Append>, Routine<StoredAttention>,
+             Routine<ByteProduct>>
       of_any_type;
 
   /// These fail for a type that has no kernels.
@@ -81,13 +82,28 @@ struct Routines {
   static Routine<Scan> find(const Scan& primitive);
 };
 
+/// On instructions that add four products of bytes to each lane.
+struct ByteDots {
+  Routine<CodedProduct> coded;  ///< for weights with scales
+  Routine<ByteProduct> bytes;
+};
+
+/// On Intel's AMX, whose registers hold matrices.
+struct MatrixUnit {
+  /// Asks the system to let this process use it. The kernels may run only once that has succeeded.
+  bool (*enable)();
+  Routine<Product> pairs;  ///< in bf16
+  Routine<ByteProduct> bytes;
+};
+
 struct InstructionSet {
   const char* name;
   const Routines* routines;
   bool supported;  ///< by this processor
   /// Kernels on extensions of the set. Null if the build or this processor lacks them.
-  const Routine<CodedProduct>* byte_dots = nullptr;  ///< for weights with scales
-  const Routine<Product>* pair_product = nullptr;    ///< in bf16
+  const ByteDots* byte_dots = nullptr;
+  const Routine<Product>* pair_product = nullptr;  ///< in bf16
+  const MatrixUnit* matrix_unit = nullptr;         ///< only beside the other two
 };
 
 /// Best first.

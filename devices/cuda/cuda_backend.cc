@@ -210,6 +210,8 @@ class CudaBackend final : public Backend {
     } else if constexpr (std::is_same_v<What, Fourier>) {
       const Use use(*this);
       return parts_->transforms.prepare(what);
+    } else if constexpr (std::is_same_v<What, ByteProduct>) {
+      fail("a GPU has no product of bytes");
     } else {
       const Use use(*this);
       return make_kernel(stream_, what);

@@ -29,6 +29,8 @@ class WeightCache {
     Form(const Product& product)
         : dtype(product.dtype),
           sizes{product.n, product.k, product.b.transposed, product.b.pitch} {}
+    Form(const ByteProduct& product)
+        : dtype(product.b.is_signed ? DType::i8 : DType::u8), sizes{product.n, product.k} {}
     Form(const Convolution& shape)
         : dtype(shape.dtype),
           is_filter(true),

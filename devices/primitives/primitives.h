@@ -68,6 +68,21 @@ struct CodedProduct {
   bool operator==(const CodedProduct&) const = default;
 };
 
+/// C[m, n] = (A[m, k] - a_zero) (B[k, n] - b_zero), for factors in i8 or u8, each with zero points
+/// of its own type. Sums are exact, and wrap around as i32 does. Optional (Backend::offers).
+/// Operands: A, B, a_zero, b_zero, C.
+struct ByteProduct {
+  struct Factor {
+    bool is_signed = false;
+    bool has_one_zero = true;  ///< if not, each row of A or column of B has its own
+    bool operator==(const Factor&) const = default;
+  };
+  DType dtype = DType::i32;  ///< of C: i32, or f32 for the same sums rounded
+  std::int64_t m = 1, n = 1, k = 1;
+  Factor a = {}, b = {};
+  bool operator==(const ByteProduct&) const = default;
+};
+
 /// Gives `count` of a coded matrix's rows in any floating `dtype`: all, or those that i64 indices
 /// name. An index that is out of range gives zeros. Operands: the matrix, any indices, the rows.
 struct Decoding {
@@ -349,13 +364,14 @@ struct Attention {
 using Primitive =
     std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling, Sort, Scan,
                  Elimination, Attention, Segments, RaggedProduct, CodedProduct, Decoding, Append,
-                 StoredAttention, TriangularSolve, Decomposition, Fourier>;
+                 StoredAttention, TriangularSolve, Decomposition, Fourier, ByteProduct>;
 
 /// These take operands of several types as they are, so the planner adds no casts for them.
 template <class What>
 inline constexpr bool keeps_its_types =
     std::is_same_v<What, CodedProduct> || std::is_same_v<What, Decoding> ||
-    std::is_same_v<What, Append> || std::is_same_v<What, StoredAttention>;
+    std::is_same_v<What, Append> || std::is_same_v<What, StoredAttention> ||
+    std::is_same_v<What, ByteProduct>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

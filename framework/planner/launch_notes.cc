@@ -31,6 +31,9 @@ struct CallCost {
     (*this)(Product{
         .m = product.m, .n = product.n, .k = product.row.columns, .a = {}, .b = {}, .c = {}});
   }
+  void operator()(const ByteProduct& product) const {
+    (*this)(Product{.m = product.m, .n = product.n, .k = product.k, .a = {}, .b = {}, .c = {}});
+  }
   void operator()(const Convolution& convolution) const {
     work.flops = 2 * static_cast<double>(convolution.batch * convolution.filters);
     const std::int64_t depth = convolution.channels / convolution.groups;

@@ -214,10 +214,13 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
     if (!lowered.buffers[buffer].is_parameter) return {};
     return 2 * std::uint64_t{buffer} + (product->b.transposed ? 1 : 0);
   };
-  const auto has_frozen_filters = [&](const Step& step) {
-    const auto* shape = step.kind == Step::Kind::call
-                            ? std::get_if<Convolution>(&lowered.primitives[step.primitive])
-                            : nullptr;
+  // Bytes are never trained.
+  const auto has_frozen_weight = [&](const Step& step) {
+    if (step.kind != Step::Kind::call) return false;
+    const Primitive& primitive = lowered.primitives[step.primitive];
+    if (std::holds_alternative<ByteProduct>(primitive))
+      return lowered.buffers[lowered.inputs(step)[1].view.buffer].is_parameter;
+    const auto* shape = std::get_if<Convolution>(&primitive);
     return shape && shape->is_frozen;
   };
   Map<std::uint64_t, int> uses;
@@ -231,7 +234,7 @@ void offer_weights(const LoweredGraph& lowered, bool is_read, WeightCache& cache
     for (std::size_t statement = 0; statement < steps.size(); ++statement) {
       const auto weight = weight_of(steps[statement]);
       if (weight ? !(is_read || is_loop || uses[*weight] > 1)
-                 : !has_frozen_filters(steps[statement]))
+                 : !has_frozen_weight(steps[statement]))
         continue;
       launch->kernel->reuse_weight(statement, cache);
       if (is_loop) loop->reused_weights.push_back(statement);

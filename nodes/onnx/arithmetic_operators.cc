@@ -144,6 +144,7 @@ constexpr Rule rooting{of_first<sqrt>, [](double a, double) { return std::sqrt(a
 constexpr Rule inverting{of_first<reciprocal>, [](double a, double) { return 1 / a; }};
 
 Value cast_to(Call& call, const Value& x, DType dtype) {
+  if (x.as_f32 && call.recording().type_for(dtype) == DType::f32) return *x.as_f32;
   if (!narrows(x.dtype(), dtype) && (!x.folds_to(x.shape()) || is_low_precision(dtype))) {
     return cast(call.expr(x), call.recording().type_for(dtype));
   }

@@ -28,6 +28,8 @@ struct Value {
 
   mutable SharedArray known;
   mutable std::optional<Expr> expr;
+  /// For integers that are quicker to compute as f32 than to cast.
+  std::optional<Expr> as_f32 = {};
 };
 
 /// One recording of a model in a graph.

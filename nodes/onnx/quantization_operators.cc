@@ -83,13 +83,11 @@ void record_dynamic_quantize(Call& call) {
   call.give(cast(zero_point, DType::u8));
 }
 
-/// An operand of MatMulInteger less its zero points, as f32. The first operand may have one for
-/// each row, and the second for each column.
-Expr centered(const Call& call, std::size_t i) {
-  const Shape shape = call.shape(i);
-  Expr x = cast(call.x(i), DType::f32);
-  if (!has_zero_point(call, i + 2, byte_type(call.value(i).dtype(), "an operand"))) return x;
-  const Shape given = call.shape(i + 2);
+/// The zero points of an operand of MatMulInteger, in a shape that broadcasts to it. The first
+/// operand may have one for each row, and the second for each column.
+std::optional<Expr> zero_points(const Call& call, std::size_t i) {
+  if (!has_zero_point(call, i + 2, byte_type(call.value(i).dtype(), "an operand"))) return {};
+  const Shape shape = call.shape(i), given = call.shape(i + 2);
   Shape lined_up = given.size() == 1 ? Shape() : given;
   if (i == 0 && lined_up.rank() == 1) lined_up.push_back(1);
   const int summed = i == 0 || shape.rank() == 1 ? -1 : -2;
@@ -99,15 +97,18 @@ Expr centered(const Call& call, std::size_t i) {
   }
   // Weights are usually symmetric, and subtracting their zeros would be a pass over all of them.
   const SharedArray& known = call.value(i + 2).known;
-  if (known && std::ranges::all_of(known->integers(), std::logical_not())) return x;
-  return x - reshape(cast(call.x(i + 2), DType::f32), lined_up);
+  if (known && std::ranges::all_of(known->integers(), std::logical_not())) return {};
+  return reshape(call.x(i + 2), lined_up);
+}
+
+Expr centered(const Expr& x, const std::optional<Expr>& zeros) {
+  return zeros ? cast(x, DType::f32) - cast(*zeros, DType::f32) : cast(x, DType::f32);
 }
 
 /// The product of whole numbers from -255 to 255, as i32 arithmetic gives it.
 Expr integer_product(const Expr& a, const Expr& b) {
   const std::int64_t terms = a.shape()[-1];
   const int rows = b.shape().rank() == 1 ? -1 : -2;
-  if (b.shape()[rows] != terms) fail("cannot multiply {} by {}", a.shape(), b.shape());
   if (terms * 255 * 255 > INT32_MAX) {  // The sum may overflow, and then wraps around.
     const Expr whole = matmul(cast(a, DType::f64), cast(b, DType::f64));
     return cast(remainder(whole + 0x1p31, full_like(whole, 0x1p32)) - 0x1p31, DType::i32);
@@ -127,7 +128,22 @@ void record_integer_product(Call& call) {
   if (call.recording().type_for(DType::f32) == DType::f16) {
     fail("its sums would overflow when the model casts them to f16; use another precision");
   }
-  call.give(integer_product(centered(call, 0), centered(call, 1)));
+  const Expr a = call.x(0), b = call.x(1);
+  const std::optional<Expr> a_zero = zero_points(call, 0), b_zero = zero_points(call, 1);
+  const Shape left = a.shape(), right = b.shape();
+  if (left[-1] != right[right.rank() == 1 ? -1 : -2]) fail("cannot multiply {} by {}", left, right);
+  if (right.rank() != 2 || !multiplies_bytes(a.device()))
+    return call.give(integer_product(centered(a, a_zero), centered(b, b_zero)));
+
+  const auto each = [&](const std::optional<Expr>& zeros, const Expr& of, const Shape& shape) {
+    if (!zeros) return call.recording().filled({}, of.dtype(), 0);
+    return zeros->shape().rank() == 0 ? *zeros : broadcast_to(*zeros, shape);
+  };
+  const Expr of_rows = each(a_zero, a, spliced(left, left.rank() - 1, left.rank(), {1})),
+             of_columns = each(b_zero, b, {1, right[1]});
+  Value sums = byte_product(a, b, of_rows, of_columns, DType::i32);
+  sums.as_f32 = byte_product(a, b, of_rows, of_columns, DType::f32);
+  call.give(sums);
 }
 
 }  // namespace

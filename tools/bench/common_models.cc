@@ -125,10 +125,18 @@ Workload generating(const char* name) {
   return workload;
 }
 
+/// In a GPU's precision on a CPU too.
+Workload in_bf16(Workload workload, const char* name) {
+  workload.name = name;
+  workload.cpu_precision = workload.gpu_precision;
+  return workload;
+}
+
 }  // namespace
 
 std::vector<Workload> common_models() {
   return {common<gpt2>("gpt2"),
+          in_bf16(common<gpt2>("gpt2"), "gpt2-bf16"),
           common<llama>("llama"),
           common<vit>("vit"),
           common<masked, true>("masked"),

@@ -126,7 +126,8 @@ void check_small(Workload workload, ebb::ContextOptions options) {
   options.tf32 = false;
   Session session(workload, options, ebb::Passes::none());
   const Results rounded = session.results();
-  const ebb::DType own = session.on_gpu() ? workload.gpu_precision.value_or(f32) : f32;
+  const ebb::DType own =
+      (session.on_gpu() ? workload.gpu_precision : workload.cpu_precision).value_or(f32);
   session.use(own == f32 ? f64 : f32, ebb::Passes::none());
   const Results expected = session.results();
   session.use(own, {});

@@ -15,3 +15,7 @@ executable('ebb-batching-search', 'batching_search.cc', link_with: bench_parts,
 if ebb_pretrained.found()
   executable('ebb-bench-pretrained', 'pretrained.cc', dependencies: [ebb_pretrained, fmt])
 endif
+if ebb_pretrained.found() and ebb_onnx.found()
+  executable('ebb-bench-inference', 'inference.cc', link_with: bench_parts,
+    dependencies: [ebb_onnx, ebb_pretrained, cli11, fmt], override_options: ['optimization=1'])
+endif

@@ -26,13 +26,13 @@ struct Workload {
   bool varies = false;
   /// If not 0, a step trains nothing, and times are for each of this many tokens.
   int generated_tokens = 0;
-  std::optional<ebb::DType> gpu_precision = {};
+  std::optional<ebb::DType> gpu_precision = {}, cpu_precision = {};
   /// For a workload that is too large for the reference executor's memory: the same on a few
   /// samples. On a CPU, such a workload runs only if it is named.
   Loss (*build_small)(const ebb::Context& context, const ebb::Model& model) = nullptr;
 
   std::optional<ebb::DType> precision_on(const ebb::Device& device) const {
-    return device.is_gpu() ? gpu_precision : std::nullopt;
+    return device.is_gpu() ? gpu_precision : cpu_precision;
   }
 };
 

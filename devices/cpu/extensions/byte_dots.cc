@@ -3,20 +3,13 @@
 // The elements of A that meet one word of codes become integers of 23 bits, in a unit that suits
 // their largest, and are multiplied a byte at a time. So A loses no more than rounding would take.
 #include "devices/cpu/products/coded_dots.h"
+#include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/integer_dots.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-using Words = Vector<std::uint32_t>;
-
-/// Arm takes the codes as signed, and x86 as unsigned.
-EBB_INLINE Words add_bytes(Words sums, Words codes, Words digits) {
-#if defined(__aarch64__)
-  return Words(vdotq_s32(int32x4_t(sums), int8x16_t(codes), int8x16_t(digits)));
-#else
-  return Words(_mm512_dpbusd_epi32(__m512i(sums), __m512i(codes), __m512i(digits)));
-#endif
-}
+using Words = WordVector;
 
 template <Coding coding>
 struct ByteTerms {
@@ -61,7 +54,7 @@ struct ByteTerms {
       EBB_UNROLL for (int digit = digits - 1; digit >= 0; --digit) {
         sum <<= 8;
         EBB_UNROLL for (int half = 0; half < halves; ++half) {
-          sum = add_bytes(sum, words >> (4 * half) & Own::code_mask * 0x01010101,
+          sum = add_dots(sum, words >> (4 * half) & Own::code_mask * 0x01010101,
                           Words(row[half * digits + digit]));
         }
       }
@@ -81,12 +74,13 @@ EBB_INLINE auto with_dots(const CodedProduct& product, const Visit& visit) {
 
 }  // namespace
 
-extern constinit const Routine<CodedProduct> routines{
-    [](const CodedProduct& product, const Call& call) {
+extern constinit const ByteDots routines{
+    {[](const CodedProduct& product, const Call& call) {
       with_dots(product, [&](const auto& dots) { dots.run(call); });
     },
     [](const CodedProduct& product, int /*threads*/) {
       return with_dots(product, [](const auto& dots) { return dots.workspace_bytes(); });
-    }};
+    }},
+    {run_byte_product, byte_product_workspace, kept_byte_weights}};
 
 }  // namespace ebb::detail::EBB_ISA

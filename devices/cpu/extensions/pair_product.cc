@@ -2,7 +2,7 @@
 //
 // Two terms that are neighbours along k are taken for one float, so this is the product of floats,
 // compiled with EBB_PAIRS, of half the depth.
-#include "devices/cpu/simd/bf16_vectors.h"
+#include "devices/cpu/extensions/bf16_result.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
 
@@ -97,29 +97,14 @@ class PairProduct {
     run_product<float>(paired_, {operands, sums + sums_size_, call.pool});
     if (own_.wide) return;
     parallel_for(call.pool, own_.batch * own_.m, 1, 1.0 * sums_size_, [&](Span rows) {
-      for (Index row = rows.begin; row < rows.end; ++row)
-        finish(sums + row * own_.n, row, call.operands + 2);
+      for (Index row = rows.begin; row < rows.end; ++row) {
+        Bf16Result(own_, call.operands + 2, row / own_.m)
+            .finish(sums + row * own_.n, row % own_.m, 0, own_.n);
+      }
     });
   }
 
  private:
-  /// Adds the epilogue to one row of sums, and rounds it. `rest` are the operands after B.
-  void finish(const float* sums, Index row, void* const* rest) const {
-    const Index start = row / own_.m * own_.c.batch_stride + row % own_.m * own_.c.pitch;
-    const auto next = [&rest] { return static_cast<std::uint16_t*>(*rest++); };
-    const std::uint16_t* const bias = own_.biased ? next() : nullptr;
-    const std::uint16_t* const residual = own_.has_residual ? next() + start : nullptr;
-    std::uint16_t* const c = next() + start;
-    const bool accumulate = own_.accumulate, rectified = own_.rectified;
-    for_each_vector<float>(own_.n, [=](Index i, auto count) EBB_INLINE_LAMBDA {
-      Vector<float> x = load(sums + i, count);
-      if (bias) x += load_bf16(bias + i, count);
-      if (residual) x += load_bf16(residual + i, count);
-      if (accumulate) x += load_bf16(c + i, count);
-      store_bf16(c + i, rectified ? maximum(x, Vector<float>{}) : x, count);
-    });
-  }
-
   const Product& own_;
   PairedMatrix a_, b_;
   Product paired_;

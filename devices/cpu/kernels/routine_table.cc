@@ -31,6 +31,7 @@ extern constinit const Routines routines{
     .of_any_type = {{run_coded_product, coded_product_workspace},
                     {run_decoding, decoding_workspace},
                     {run_append},
-                    {run_stored_attention, stored_attention_workspace}}};
+                    {run_stored_attention, stored_attention_workspace},
+                    {run_byte_product, byte_product_workspace, kept_byte_weights}}};
 
 }  // namespace ebb::detail::EBB_ISA

@@ -4,12 +4,13 @@
 #include "devices/cpu/simd/bf16_vectors.h"
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/integer_dots.h"
 #include "devices/cpu/simd/partition.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-/// As convert(), with this set's vectors between the types of mixed precision.
+/// As convert(), with this set's vectors between the types of mixed precision, and for quantizing.
 void convert_dense(const void* from, DType from_type, void* to, DType to_type, Index count) {
   if (from_type == DType::bf16 && to_type == DType::f32) {
     return for_each_vector<float>(count, [=](Index i, auto size) {
@@ -21,6 +22,16 @@ void convert_dense(const void* from, DType from_type, void* to, DType to_type, I
     return for_each_vector<float>(count, [=](Index i, auto size) {
       store_bf16(static_cast<std::uint16_t*>(to) + i,
                  load(static_cast<const float*>(from) + i, size), size);
+    });
+  }
+  if (from_type == DType::f32 && (to_type == DType::u8 || to_type == DType::i8)) {
+    const float lowest = to_type == DType::u8 ? 0 : -128;
+    return for_each_vector<float>(count, [=](Index i, auto size) {
+      const Vector<float> x = load(static_cast<const float*>(from) + i, size);
+      const Vector<float> within = lesser_or_second(
+          broadcast(lowest + 255), greater_or_second(broadcast(lowest), is_nan(x) ? 0 : x));
+      store_bytes(static_cast<std::uint8_t*>(to) + i,
+                  WordVector(__builtin_convertvector(within, Vector<std::int32_t>)), size);
     });
   }
   convert(from, from_type, to, to_type, count);

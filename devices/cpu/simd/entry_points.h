@@ -42,6 +42,9 @@ std::size_t ragged_attention_workspace(const Attention& attention, int threads);
 // These serve all the types of their primitives.
 void run_coded_product(const CodedProduct& product, const Call& call);
 std::size_t coded_product_workspace(const CodedProduct& product, int threads);
+void run_byte_product(const ByteProduct& product, const Call& call);
+std::size_t byte_product_workspace(const ByteProduct& product, int threads);
+std::size_t kept_byte_weights(const ByteProduct& product, int threads);
 void run_decoding(const Decoding& decoding, const Call& call);
 std::size_t decoding_workspace(const Decoding& decoding, int threads);
 void run_append(const Append& append, const Call& call);
