@@ -27,61 +27,24 @@ class CpuKernel final : public Kernel {
   void run(void* const* operands, void* workspace) override {
     WeightCache::Copy copy;
     if constexpr (std::is_constructible_v<WeightCache::Form, Description>) {
-      if (cache_ && routine_.kept_bytes)
-        copy = cache_->find(operands[1], description_,
-                            routine_.kept_bytes(description_, pool_.threads()));
+      if (cache_) copy = cache_->find(operands[1], description_, kept_bytes_);
     }
     routine_.run(description_, {operands, workspace, pool_, nullptr, copy.memory, copy.is_current});
   }
   std::size_t workspace_bytes() const override {
     return routine_.workspace_bytes ? routine_.workspace_bytes(description_, pool_.threads()) : 0;
   }
-  void reuse_weight(std::size_t /*statement*/, WeightCache& cache) override { cache_ = &cache; }
+  void reuse_weight(std::size_t /*statement*/, WeightCache& cache) override {
+    kept_bytes_ = routine_.kept_bytes ? routine_.kept_bytes(description_, pool_.threads()) : 0;
+    if (kept_bytes_ > 0) cache_ = &cache;
+  }
 
  private:
   Routine<Description> routine_;
   ThreadPool& pool_;
   Description description_;
   WeightCache* cache_ = nullptr;
-};
-
-/// A product of few rows gains up to half its time from a weight that is packed already.
-class CpuProduct final : public Kernel {
- public:
-  CpuProduct(const Product& product, const Routines& routines, ThreadPool& pool)
-      : product_(product),
-        unpacked_(routines.find(product)),
-        routines_(routines.of(product.dtype)),
-        pool_(pool) {}
-
-  void run(void* const* operands, void* workspace) override {
-    const WeightCache::Copy copy =
-        cache_ ? cache_->find(operands[1], product_, packed_bytes_) : WeightCache::Copy{};
-    if (!copy.memory) return unpacked_.run(product_, {operands, workspace, pool_});
-    if (!copy.is_current) routines_.pack_right.run(product_, {operands, copy.memory, pool_});
-    routines_.packed_product.run(product_, {operands, copy.memory, pool_});
-  }
-  std::size_t workspace_bytes() const override {
-    return unpacked_.workspace_bytes(product_, pool_.threads());
-  }
-  void reuse_weight(std::size_t /*statement*/, WeightCache& cache) override {
-    // A short dot product spends most of its time on adding up its lanes.
-    const std::int64_t fewest_rows = product_.k <= 32 && product_.b.transposed ? 1 : 3,
-                       most_rows = 96;
-    if (product_.m < fewest_rows || product_.m > most_rows) return;
-    Product all_uses = product_;
-    all_uses.m = most_rows;
-    packed_bytes_ = routines_.pack_right.workspace_bytes(all_uses, 1);
-    if (packed_bytes_ > 0) cache_ = &cache;
-  }
-
- private:
-  Product product_;
-  Routine<Product> unpacked_;
-  const TypedRoutines& routines_;
-  ThreadPool& pool_;
-  WeightCache* cache_ = nullptr;
-  std::size_t packed_bytes_ = 0;
+  std::size_t kept_bytes_ = 0;
 };
 
 class CpuBackend final : public Backend {
@@ -189,7 +152,8 @@ class CpuBackend final : public Backend {
                                                     pool_);
   }
   std::unique_ptr<Kernel> bind(const Product& product) {
-    if (!takes_pairs(product)) return std::make_unique<CpuProduct>(product, routines_, pool_);
+    if (!takes_pairs(product))
+      return std::make_unique<CpuKernel<Product>>(product, routines_.find(product), pool_);
     const bool is_thin =
         std::min(product.m, product.n) <= 2 || product.m * product.n * product.k < 1 << 12;
     return std::make_unique<CpuKernel<Product>>(

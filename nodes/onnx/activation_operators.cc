@@ -20,7 +20,7 @@ const Activation& find_activation(std::string_view name) {
       {"Celu", 1, 1, 0, [](X x, double a, double) { return a * elu(x / a); }},
       {"Elu", 1, 1, 0, [](X x, double a, double) { return elu(x, a); }},
       {"HardSigmoid", 2, 0.2, 0.5, [](X x, double a, double b) { return clamp(a * x + b, 0, 1); }},
-      {"HardSwish", 0, 0, 0, [](X x, double, double) { return x * clamp(x / 6 + 0.5, 0, 1); }},
+      {"HardSwish", 0, 0, 0, [](X x, double, double) { return x * clamp(x * (1.0 / 6) + 0.5, 0, 1); }},
       {"LeakyRelu", 1, 0.01, 0, [](X x, double a, double) { return leaky_relu(x, a); }},
       {"Mish", 0, 0, 0, [](X x, double, double) { return mish(x); }},
       {"Relu", 0, 0, 0, [](X x, double, double) { return relu(x); }},

@@ -42,9 +42,11 @@ Expr spread(const Call& call, std::size_t i, DType dtype) {
   return slice(repeat_interleave(factors, block, axis), axis, 0, length);
 }
 
-/// The cast saturates.
+/// The cast saturates. So only small numbers need rounding, which adding a large one does, in a
+/// tenth of the instructions that round() has.
 Expr quantized(const Expr& steps, const Expr& zero_point, DType dtype) {
-  return cast(round(steps) + zero_point, dtype);
+  const double large = 0.75 / traits_of(steps.dtype()).rounding_unit;
+  return cast((steps + large) + (zero_point - large), dtype);
 }
 
 void record_quantize(Call& call) {

@@ -27,10 +27,15 @@ Routine<Convolution> pointwise_convolution() {
       [](const Convolution& shape, const Call& call) {
         const int swaps = shape.kind == Convolution::Kind::filter_gradient ? 1 : 0;
         void* const operands[] = {call.operands[swaps], call.operands[1 - swaps], call.operands[2]};
-        run_product<T>(product_of_pixels(shape), {operands, call.workspace, call.pool});
+        const Product product = product_of_pixels(shape);
+        if (call.kept_weights) return run_kept_product<T>(product, call);
+        run_product<T>(product, {operands, call.workspace, call.pool});
       },
       [](const Convolution& shape, int threads) {
         return product_workspace<T>(product_of_pixels(shape), threads);
+      },
+      [](const Convolution& shape, int threads) {
+        return kept_right_bytes<T>(product_of_pixels(shape), threads);
       }};
 }
 

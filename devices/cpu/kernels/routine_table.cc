@@ -7,7 +7,7 @@ template <class T>
 constexpr TypedRoutines typed_routines{
     .by_primitive = {{run_program<T>},
                      {run_reduction<T>, reduction_workspace<T>},
-                     {run_product<T>, product_workspace<T>},
+                     {run_kept_product<T>, product_workspace<T>, kept_right_bytes<T>},
                      {run_softmax<T>},
                      {run_indexing<T>},
                      {run_convolution<T>, convolution_workspace<T>, kept_filter_bytes<T>},

@@ -28,6 +28,35 @@ struct PackedLayout {
   Index k, depth;
 };
 
+/// If B `is_cold`, each block of it is fetched while the one before is used.
+template <class T>
+void multiply_packed(const Product& product, const Call& call, bool is_cold) {
+  const View<const T> a{static_cast<const T*>(call.operands[0]), product.a.pitch, 1};
+  const View<T> c{static_cast<T*>(call.operands[2]), product.c.pitch, 1};
+  const PackedLayout<T> layout(product);
+  const double work = multiply_add_cost * greater(product.m, 4) * product.n * product.k;
+  parallel_for(call.pool, product.n, layout.strip, work, [&](Span own) {
+    RegisterTile<T> tile;
+    Stretch next[2] = {};
+    if (own.begin == 0)
+      tile.later = Trickle(call.upcoming, count_rounds<T>(product.m, own.size(), product.k));
+    layout.for_each_block(own, [&](Index line, Index lines, Index column, Index width, Index at) {
+      const T* const panels = static_cast<const T*>(call.workspace) + at;
+      if (is_cold && (line + lines < product.k || column + width < own.end)) {
+        next[0] = {reinterpret_cast<const std::byte*>(panels + lines * layout.strip),
+                   static_cast<std::size_t>(lines * layout.strip) * sizeof(T)};
+        tile.later = Trickle(next, count_rounds<T>(product.m, width, lines));
+      }
+      tile.inner = {lines, 1, panel_width<T>};
+      tile.accumulate = product.accumulate || line > 0;
+      tile.for_each_height(product.m, [&](Index row) {
+        tile.point_at(a.at(row, line), a.row_stride, c.at(row, column), c.row_stride);
+        tile.multiply(panels, lines * panel_width<T>, 0, width);
+      });
+    });
+  });
+}
+
 }  // namespace
 
 template <class T>
@@ -52,25 +81,33 @@ void pack_right(const Product& product, const Call& call) {
 
 template <class T>
 void run_packed_product(const Product& product, const Call& call) {
-  const View<const T> a{static_cast<const T*>(call.operands[0]), product.a.pitch, 1};
-  const View<T> c{static_cast<T*>(call.operands[2]), product.c.pitch, 1};
-  const PackedLayout<T> layout(product);
-  const double work = multiply_add_cost * greater(product.m, 4) * product.n * product.k;
-  parallel_for(call.pool, product.n, layout.strip, work, [&](Span own) {
-    RegisterTile<T> tile;
-    if (own.begin == 0)
-      tile.later = Trickle(call.upcoming, count_rounds<T>(product.m, own.size(), product.k));
-    layout.for_each_block(own, [&](Index line, Index lines, Index column, Index width, Index at) {
-      tile.inner = {lines, 1, panel_width<T>};
-      tile.accumulate = product.accumulate || line > 0;
-      tile.for_each_height(product.m, [&](Index row) {
-        tile.point_at(a.at(row, line), a.row_stride, c.at(row, column), c.row_stride);
-        tile.multiply(static_cast<const T*>(call.workspace) + at, lines * panel_width<T>, 0, width);
-      });
-    });
-  });
+  multiply_packed<T>(product, call, false);
 }
 
+template <class T>
+std::size_t kept_right_bytes(const Product& product, int threads) {
+  // A short dot product spends most of its time on adding up its lanes.
+  const Index fewest_rows = product.k <= 32 && product.b.transposed ? 1 : 3;
+  // Threads share only the columns of a packed product.
+  const Index most_rows = threads == 1 || product.n >= 256 * threads ? 256 : 96;
+  if (product.m < fewest_rows || product.m > most_rows) return 0;
+  Product all_uses = product;
+  all_uses.m = most_rows;
+  return packed_right_bytes<T>(all_uses, threads);
+}
+
+template <class T>
+void run_kept_product(const Product& product, const Call& call) {
+  if (!call.kept_weights) return run_product<T>(product, call);
+  const Call packed{call.operands, call.kept_weights, call.pool};
+  if (!call.are_weights_kept) pack_right<T>(product, packed);
+  multiply_packed<T>(product, packed, true);
+}
+
+template std::size_t kept_right_bytes<float>(const Product&, int);
+template std::size_t kept_right_bytes<double>(const Product&, int);
+template void run_kept_product<float>(const Product&, const Call&);
+template void run_kept_product<double>(const Product&, const Call&);
 template std::size_t packed_right_bytes<float>(const Product&, int);
 template std::size_t packed_right_bytes<double>(const Product&, int);
 template void pack_right<float>(const Product&, const Call&);

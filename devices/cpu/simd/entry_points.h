@@ -57,6 +57,12 @@ template <class T>
 std::size_t packed_right_bytes(const Product& product, int threads);
 template <class T>
 void run_packed_product(const Product& product, const Call& call);
+/// run_product(), with B packed in Call::kept_weights if that is set.
+template <class T>
+void run_kept_product(const Product& product, const Call& call);
+/// 0 if a copy would not pay.
+template <class T>
+std::size_t kept_right_bytes(const Product& product, int threads);
 
 template <class T>
 void run_convolution(const Convolution& convolution, const Call& call);
