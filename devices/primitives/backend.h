@@ -34,12 +34,12 @@ class WeightCache {
     Form(const Convolution& shape)
         : dtype(shape.dtype),
           is_filter(true),
-          sizes{shape.filters, shape.channels, shape.groups, shape.axes[0].size} {}
+          sizes{shape.filters, shape.channels, shape.groups, shape.axes[0].size, shape.is_pointwise()} {}
     bool operator==(const Form&) const = default;
 
     DType dtype;
     bool is_filter = false;
-    std::array<std::int64_t, 4> sizes;
+    std::array<std::int64_t, 5> sizes;
   };
   virtual Copy find(const void* weight, const Form& form, std::size_t bytes) = 0;
 

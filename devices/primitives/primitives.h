@@ -207,6 +207,14 @@ struct Convolution {
   /// Optional, and forward only. w is a parameter that seldom changes, as it is stored: [filters,
   /// channels / groups, window height, window width]. Kernel::reuse_weight() will be called.
   bool is_frozen = false;
+
+  /// Whether it is a product of the pixels and one matrix.
+  [[gnu::always_inline]] bool is_pointwise() const {
+    for (const WindowAxis& axis : axes) {
+      if (axis.size > 1 || axis.stride > 1 || axis.before != 0 || axis.after != 0) return false;
+    }
+    return groups == 1;
+  }
   bool operator==(const Convolution&) const = default;
 };
 

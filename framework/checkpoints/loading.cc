@@ -186,7 +186,8 @@ bool Loading::take_rows(const std::string& name, const LinkedRows& part) {
     return true;
   }
   static_assert(widest_quantized <= piece_elements);
-  const std::size_t step = piece_elements / row->columns;
+  const std::size_t group = rows_coded_together(row->columns);
+  const std::size_t step = piece_elements / row->columns / group * group;
   for (std::size_t first = 0; first < part.rows; first += step) {
     pieces_.push_back({tensor, parameter.device(), DType::f32,
                        parameter.memory() + (part.first_in_parameter + first) * row->bytes(),

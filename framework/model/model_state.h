@@ -73,6 +73,11 @@ struct PendingDraw {
 
 /// A load codes a row at a time or more, in a buffer of this many elements.
 inline constexpr std::int64_t widest_quantized = 1 << 17;
+/// The codes of a row depend on the others of its group. So a matrix that is coded in pieces is cut
+/// at multiples of this.
+constexpr std::size_t rows_coded_together(std::int64_t columns) {
+  return columns <= widest_quantized / 32 ? 32 : widest_quantized / columns;
+}
 
 /// What a parameter was before it became a buffer of bytes, [rows, the bytes of each].
 struct Quantized {

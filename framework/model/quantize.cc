@@ -20,16 +20,33 @@ WeightBlock nearest_codes(const WeightBlock& weights, float scale, float middle)
   return ((weights / scale).max(-middle).min(middle - 1) + rounder) - rounder;
 }
 
+/// For each column of some rows, how much an error there counts. Training leaves small weights on
+/// the inputs that are large, so a column counts more the smaller its weights are within their rows.
+Eigen::ArrayXf importance_of_columns(const CodedRow& row, std::span<const float> weights) {
+  Eigen::ArrayXf shares = Eigen::ArrayXf::Zero(row.blocks() * coded_block);
+  float rows = 0;
+  for (; !weights.empty(); weights = weights.subspan(row.columns)) {
+    const auto squares = Eigen::Map<const Eigen::ArrayXf>(weights.data(), row.columns).square();
+    const float mean = squares.mean();
+    if (!std::isnormal(mean)) continue;
+    shares.head(row.columns) += squares / mean;
+    ++rows;
+  }
+  // The fewer rows there are, the less they tell.
+  shares = (shares + 2) / std::max(rows, 1.0F);
+  return 1 / (shares * shares.sqrt());
+}
+
 /// Codes reach further below 0 than above it, so the weight of greatest size gets a negative one.
 /// With few codes, it pays to try several, and to fit the scale to each.
-float choose_scale(const WeightBlock& weights, int bits) {
+float choose_scale(const WeightBlock& weights, const WeightBlock& importance, int bits) {
   if (!weights.isFinite().all()) return std::numeric_limits<float>::quiet_NaN();
   const float low = weights.minCoeff(), high = weights.maxCoeff(), peak = high > -low ? high : low;
   const auto middle = static_cast<float>(1 << (bits - 1));
   if (bits > 4 || peak == 0) return nearest_bf16(peak / (1 - middle));
   const WeightBlock unit = weights / peak;
   // A model loses more by an error in a large weight.
-  const WeightBlock counts = unit.square() + unit.square().mean();
+  const WeightBlock counts = importance * (unit.square() + 3 * unit.square().mean());
   float best = -1 / middle, most = 0;
   for (int trial = -4; trial <= 4; ++trial) {
     const WeightBlock codes =
@@ -54,13 +71,18 @@ std::vector<float> floats_of(const ParameterState& parameter, std::size_t first,
 
 void encode_rows(const CodedRow& row, std::span<const float> weights, std::byte* to) {
   const int bits = bits_of(row.coding), middle = 1 << (bits - 1);
-  for (; !weights.empty(); weights = weights.subspan(row.columns), to += row.bytes()) {
+  const auto group = static_cast<std::size_t>(rows_coded_together(row.columns) * row.columns);
+  Eigen::ArrayXf importance = Eigen::ArrayXf::Ones(row.blocks() * coded_block);
+  for (std::size_t done = 0; !weights.empty();
+       weights = weights.subspan(row.columns), done += row.columns, to += row.bytes()) {
+    if (bits == 4 && done % group == 0)
+      importance = importance_of_columns(row, weights.first(std::min(group, weights.size())));
     std::fill_n(to, row.bytes(), std::byte{});
     for (std::int64_t first = 0; first < row.columns; first += coded_block) {
       WeightBlock block = WeightBlock::Zero();
       std::copy_n(&weights[first], std::min<std::int64_t>(coded_block, row.columns - first),
                   block.data());
-      const float scale = choose_scale(block, bits);
+      const float scale = choose_scale(block, importance.segment<coded_block>(first), bits);
       const std::uint16_t stored = float_to_bf16(scale);
       std::memcpy(to + row.code_bytes() + first / coded_block * sizeof stored, &stored,
                   sizeof stored);
@@ -139,7 +161,7 @@ void ModelState::move_out(ParameterState& parameter, std::optional<Coding> codin
   const bool is_drawn = !parameter.is_pending();
   if (is_drawn && coding) {
     const auto width = static_cast<std::size_t>(parameter.shape[1]),
-               most = round_up(std::size_t{1} << 18, width);
+               most = round_up(std::size_t{1} << 18, rows_coded_together(parameter.shape[1]) * width);
     for (std::size_t first = 0; first < parameter.count; first += most)
       write_weights(moved, first,
                     floats_of(parameter, first, std::min(most, parameter.count - first)));

@@ -99,9 +99,10 @@ Expr BatchNorm::along(const Operand& x, int channel_axis) const {
     return per_channel(x, channel_axis, values, name());
   };
   const Fixed epsilon(epsilon_of(norm_options(), name()));
-  const Expr factor = column(weight / sqrt(running(variance_) + double{epsilon}));
-  const Expr mean = column(running(mean_));
-  Expr y = cast((widened(x) - mean) * factor + column(bias), type_of(x).dtype);
+  // As one product and one sum, it costs about what a convolution's bias would.
+  const Expr factor = weight / sqrt(running(variance_) + double{epsilon});
+  const Expr shift = bias - running(mean_) * factor;
+  Expr y = cast(widened(x) * column(factor) + column(shift), type_of(x).dtype);
   if (graph.lists_layers()) {
     graph.witness()->layers.push_back({"BatchNorm",
                                        {x, weight, bias, running(mean_), running(variance_)},

@@ -23,7 +23,8 @@ void record_batch_norm(Call& call) {
   const bool names_statistics = call.opset() < 14 && call.named_outputs() > 1;
   if (!call.flag("training_mode", names_statistics) || call.flag("is_test")) {
     const Expr factor = input(1, column) * rsqrt(input(4, column) + epsilon_in(call));
-    return call.give(cast((x - input(3, column)) * factor + input(2, column), call.x().dtype()));
+    const Expr shift = input(2, column) - input(3, column) * factor;
+    return call.give(cast(x * factor + shift, call.x().dtype()));
   }
   call.give(batch_norm(call.x(), input(1, line), input(2, line), {epsilon_in(call)}));
   Integers others = counting(rank);

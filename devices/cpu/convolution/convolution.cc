@@ -41,11 +41,7 @@ Routine<Convolution> pointwise_convolution() {
 
 template <class T>
 Routine<Convolution> choose_method(const Convolution& shape, int threads) {
-  const auto is_pointwise = [](const WindowAxis& axis) {
-    return axis.size == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
-  };
-  if (shape.groups == 1 && is_pointwise(shape.axes[0]) && is_pointwise(shape.axes[1]))
-    return pointwise_convolution<T>();
+  if (shape.is_pointwise()) return pointwise_convolution<T>();
   if (shape.groups > 1 && shape.groups == shape.channels && shape.groups == shape.filters) {
     return depthwise_convolution<T>();
   }

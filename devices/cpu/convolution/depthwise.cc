@@ -152,9 +152,11 @@ void apply_filters(const Convolution& shape, const Call& call) {
   const Index rows = is_forward ? height.output : height.input,
               length = is_forward ? width.output : width.input;
   const Index source_size = is_forward ? height.input * width.input : height.output * width.output;
-  T* weights = share_of<T>(shape, call, 0);
-  copy_block<T>({static_cast<const T*>(call.operands[1]), 1, taps}, {weights, channels, 1}, taps,
-                channels);
+  T* weights = call.kept_weights ? static_cast<T*>(call.kept_weights) : share_of<T>(shape, call, 0);
+  if (!call.are_weights_kept) {
+    copy_block<T>({static_cast<const T*>(call.operands[1]), 1, taps}, {weights, channels, 1}, taps,
+                  channels);
+  }
   for_each_item(call.pool, shape.batch * rows, work_of_row(shape, rows), [&](Index line, int part) {
     Tap* list = reinterpret_cast<Tap*>(share_of<T>(shape, call, part + 1)) - taps;
     const T* from = static_cast<const T*>(call.operands[0]) + line / rows * source_size * channels;
@@ -253,7 +255,8 @@ Routine<Convolution> depthwise_convolution() {
               return learn_filters<T>(shape, call);
             apply_filters<T>(shape, call);
           },
-          [](const Convolution& shape, int threads) { return threads * share_bytes<T>(shape); }};
+          [](const Convolution& shape, int threads) { return threads * share_bytes<T>(shape); },
+          [](const Convolution& shape, int /*threads*/) { return share_bytes<T>(shape); }};
 }
 
 template Routine<Convolution> depthwise_convolution<float>();

@@ -11,7 +11,6 @@
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
-#include "devices/cpu/simd/prefetch.h"
 #include "devices/cpu/simd/transpose.h"
 
 namespace ebb::detail::EBB_ISA {
@@ -22,6 +21,23 @@ constexpr Index band = 2 * square_side, step_words = 2 * square_words;
 #ifndef TUNE
 constexpr Index deepest_band = 768, most_held_words = 160 << 10, most_partial_sums = 192 << 10;
 #endif
+
+/// What each step asks for: `count` cache lines that are `pitch` bytes apart. Unlike a Prefetch it
+/// stays in registers, since loading a square waits for earlier stores.
+struct Ahead {
+  std::uintptr_t start = 0;
+  Index count = 0, pitch = 0, advance = 0;
+
+  template <int lines>
+  EBB_INLINE void step() {
+    std::uintptr_t at = start;
+    for (Index i = count; i > 0; --i, at += pitch) {
+      EBB_UNROLL for (int j = 0; j < lines; ++j)
+          __builtin_prefetch(reinterpret_cast<const void*>(at + 64 * j), 0, 2);
+    }
+    start += advance;
+  }
+};
 
 /// A or B.
 struct Factor {
@@ -51,12 +67,12 @@ struct Factor {
     }
   }
 
-  Prefetch fetch(Span lines, Span terms, Index steps) const {
-    if (lines.size() <= 0) return {};
-    const Span rows = is_along_k ? lines : terms, run = is_along_k ? terms : lines;
-    // A run that starts within a cache line ends in a further one.
-    return {at(lines.begin, terms.begin), rows.size(), run.size() + (pitch % 32 == 0 ? 0 : 31),
-            pitch, steps};
+  /// Each step of a band lies in `band` runs of 64 bytes, of which this takes `runs`. Where a run
+  /// starts, the one before it has ended, so its last element will do.
+  Ahead fetch(Index line, Index term, Span runs) const {
+    const Index bytes = 2 * pitch;
+    return {reinterpret_cast<std::uintptr_t>(at(line, term)) + runs.begin * bytes + 62, runs.size(),
+            bytes, is_along_k ? 64 : band * bytes};
   }
 
  private:
@@ -82,8 +98,8 @@ struct Factor {
 
 /// Sums the band × band products of two packed bands, and adds them to `sums` if it `continues`.
 template <bool holds_left>
-void multiply_bands(const float* left, const float* right, Index steps, float* sums, bool continues,
-                    Prefetch& factor_ahead, Prefetch result_ahead) {
+[[gnu::noinline]] void multiply_bands(const float* left, const float* right, Index steps, float* sums, bool continues,
+                    Ahead factor, Ahead result) {
   float* const lower = sums + square_side * band;
   if (continues) {
     load_square<0>(sums, band), load_square<1>(sums + square_side, band);
@@ -100,8 +116,8 @@ void multiply_bands(const float* left, const float* right, Index steps, float* s
     load_square<5, !holds_left>(left + square_words, square_side);
     add_pair_squares<2, 5, 6>();
     add_pair_squares<3, 5, 7>();
-    factor_ahead.step();
-    result_ahead.step();
+    factor.step<1>();
+    result.step<2>();
   }
   store_square<0>(sums, band), store_square<1>(sums + square_side, band);
   store_square<2>(lower, band), store_square<3>(lower + square_side, band);
@@ -172,46 +188,49 @@ class Cell {
   }
 
  private:
-  static Span piece_of(Span all, Index first, Index size) {
-    return {first, lesser(first + size, all.end)};
-  }
   static void for_each_piece(Span all, Index size, const auto& visit) {
-    for (Index first = all.begin; first < all.end; first += size) visit(piece_of(all, first, size));
+    for (Index first = all.begin; first < all.end; first += size) visit(Span{first, lesser(first + size, all.end)});
   }
 
   void multiply_block(Span held, Span streamed, Span terms) const {
     const Index steps = divide_up(terms.size(), band);
+    const Index runs = divide_up(band, divide_up(held.size(), band));
     const bool is_first = terms.begin == 0, is_last = terms.end == product_.k;
     held_.pack(held, terms, held_block_);
     float* sums = sums_;
     for_each_piece(streamed, band, [&](Span lines) {
       streamed_.pack(lines, terms, streamed_band_);
-      const Span next = piece_of(streamed, lines.end, band);
-      Prefetch ahead = streamed_.fetch(next, terms, divide_up(held.size(), band) * steps);
-      const float* held_band = held_block_;
+      const bool is_followed = lines.end < streamed.end;
       for_each_piece(held, band, [&](Span own) {
-        const Prefetch result = !is_last ? Prefetch()
-                                : own.end < held.end
-                                    ? fetch_result(piece_of(held, own.end, band), lines, steps)
-                                    : fetch_result(piece_of(held, held.begin, band), next, steps);
+        const Index number = (own.begin - held.begin) / band;
+        const float* const held_band = held_block_ + number * steps * step_words;
+        Ahead ahead, result;
+        if (is_followed) {
+          ahead = streamed_.fetch(lines.end, terms.begin,
+                                  {lesser(number * runs, band), lesser((number + 1) * runs, band)});
+        }
+        if (is_last && own.end < held.end) {
+          result = fetch_result(own.end, lines.begin, steps);
+        } else if (is_last && is_followed) {
+          result = fetch_result(held.begin, lines.end, steps);
+        }
         if (held_.is_left) {
           multiply_bands<true>(held_band, streamed_band_, steps, sums, !is_first, ahead, result);
         } else {
           multiply_bands<false>(streamed_band_, held_band, steps, sums, !is_first, ahead, result);
         }
         if (is_last) finish(sums, held_.is_left ? own : lines, held_.is_left ? lines : own);
-        held_band += steps * step_words;
         if (!is_first || !is_last) sums += band * band;
       });
     });
   }
 
-  Prefetch fetch_result(Span held, Span streamed, Index steps) const {
-    if (streamed.size() <= 0) return {};
-    const Span rows = held_.is_left ? held : streamed, columns = held_.is_left ? streamed : held;
-    const Index pitch = product_.c.pitch, start = rows.begin * pitch + columns.begin;
-    return wide_ ? Prefetch(wide_ + start, rows.size(), columns.size(), pitch, steps)
-                 : Prefetch(narrow_.data() + start, rows.size(), columns.size(), pitch, steps);
+  /// The part of C for the bands that start at those lines.
+  Ahead fetch_result(Index held, Index streamed, Index steps) const {
+    const Index row = held_.is_left ? held : streamed, column = held_.is_left ? streamed : held;
+    const Index size = wide_ ? 4 : 2, bytes = product_.c.pitch * size, rows = divide_up(band, steps);
+    const void* const c = wide_ ? static_cast<const void*>(wide_) : narrow_.data();
+    return {reinterpret_cast<std::uintptr_t>(c) + row * bytes + column * size, rows, bytes, rows * bytes};
   }
 
   void finish(const float* sums, Span rows, Span columns) const {

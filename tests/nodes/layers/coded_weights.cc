@@ -89,6 +89,28 @@ TEST_ON_DEVICES(
   CHECK_ERROR(quantize(Model(context), 5), "8 or 4 bits");
 }
 
+TEST_CASE("4 bits favour the columns of small weights, in whatever pieces a matrix is coded") {
+  constexpr int rows = 1000, columns = 288;
+  const Context context = context_on("cpu");
+  const Model model(context), loaded(context);
+  const Linear layer(model, columns, rows), twin(loaded, columns, rows);
+  layer.weight().initialize(init::normal());
+  Numbers weights = layer.weight().value().to_vector<double>();
+  for (std::size_t i = 0; i < weights.size(); i += 32) weights[i] /= 3;
+  layer.weight().set(weights);
+  const testing::ScratchFolder folder;
+  save(folder.path("full"), model);
+  for (const Model* each : {&model, &loaded}) quantize(*each, 4);
+  load(folder.path("full"), loaded);
+  const Numbers coded = layer.weight().value().to_vector<double>();
+  CHECK(twin.weight().value().to_vector<double>() == coded);
+  double small = 0, others = 0;
+  for (std::size_t i = 0; i < weights.size(); ++i)
+    (i % 32 == 0 ? small : others) += std::pow(coded[i] - weights[i], 2);
+  // Plain rounding would give all columns the same error.
+  CHECK(small < 0.9 * others / 31);
+}
+
 TEST_CASE("a block of zeros stays zeros, and one with a NaN or an infinity shows it") {
   const Model model(context_on("cpu"));
   const Linear layer(model, 32, 4);

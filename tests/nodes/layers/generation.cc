@@ -117,6 +117,35 @@ TEST_EVERYWHERE("beams that are read together do not see each other") {
   });
 }
 
+TEST_ON_DEVICES("beams that are reordered through tensors take memory linear in their length") {
+  const Context context = context_on(device);
+  const SmallDecoder decoder(context);
+  Graph graph(context), whole(context);
+  SmallDecoder::Caches caches;
+  const std::vector<int> order{2, 0, 0};
+  std::vector<std::vector<int>> texts(order.size());
+  std::vector<std::size_t> used;
+  for (int length = 1; length <= 64; ++length) {
+    std::vector<int> next{length, 2 * length, 3 * length};
+    const Expr y = decoder(unsqueeze(SmallDecoder::tokens(graph, next), 1), &caches);
+    for (std::size_t beam = 0; beam < texts.size(); ++beam) texts[beam].push_back(next[beam]);
+    const Numbers last = numbers(select(y, 0, 1));
+    used.push_back(bytes_in_use(context));
+    if (length == 64) check_close(last, decoder.last_of(whole, texts[1]), 1e-4);
+
+    texts = {texts[2], texts[0], texts[0]};
+    std::vector<std::array<Tensor, 2>> kept;
+    for (const KeyValueCache& cache : caches) {
+      kept.push_back({index_select(cache.keys.value_or(Expr()), 0, order).to_tensor(),
+                      index_select(cache.values.value_or(Expr()), 0, order).to_tensor()});
+    }
+    graph.clear();
+    for (std::size_t i = 0; i < caches.size(); ++i)
+      caches[i] = {graph.input(kept[i][0]), graph.input(kept[i][1])};
+  }
+  CHECK(used[63] <= 2 * used[31]);
+}
+
 TEST_CASE("kept keys have the gradient of later positions, and serve after an update") {
   const Context context = context_on("cpu");
   const Model model(context);
@@ -264,6 +293,27 @@ TEST_CASE("filters are prepared once for reads, and again after an update") {
       CHECK(graph.report().kernels < trained.report().kernels);
       graph.clear();
       trained.clear();
+    }
+  }
+}
+
+TEST_CASE("pointwise and depthwise filters are prepared for each stride, and follow updates") {
+  const Context context = context_on("cpu");
+  const Model model(context);
+  const Parameter pointwise = model.add("pointwise", {128, 400, 1, 1}, init::normal(0, 0.1)),
+                  depthwise = model.add("depthwise", {400, 1, 3, 3}, init::normal(0, 0.1));
+  Graph graph(context), plain(context);
+  for (int round = 0; round < 3; ++round) {
+    for (const auto& [filters, groups] : {std::pair(pointwise, 1), std::pair(depthwise, 400)}) {
+      if (round == 2) filters.initialize(init::normal(0, 0.1));
+      for (const int stride : {1, 2}) {
+        const ConvOptions options{.stride = stride, .groups = groups};
+        const Expr y = conv2d(wave_input(graph, {400, 5, 5}, 0), graph.parameter(filters), options);
+        // An input is never prepared.
+        const Expr expected = conv2d(wave_input(plain, {400, 5, 5}, 0), plain.input(filters.value()), options);
+        check_close(numbers(y), numbers(expected), 1e-4);
+      }
+      graph.clear();
     }
   }
 }

@@ -29,6 +29,57 @@ TEST_ON_DEVICES("MatMulInteger is exact beyond the digits of f32, and wraps arou
   }
 }
 
+TEST_ON_DEVICES("MatMulInteger takes a zero point for each row and column, and new weights") {
+  constexpr int rows = 3, terms = 40, columns = 70;
+  const auto pattern = [](int count, int factor) {
+    std::vector<std::uint8_t> numbers(count);
+    for (int i = 0; i < count; ++i) numbers[i] = static_cast<std::uint8_t>(i * i + factor * i);
+    return numbers;
+  };
+  const Context context({.device = device, .threads = 1});
+  const Model model(context);
+  const auto of_columns = pattern(columns, 3);
+  const OnnxFunction product(
+      model, file(input("a", u8, {1, rows, terms}) + input("x", u8, {rows}) +
+                  bytes("w", u8, {terms, columns}, Text(std::size_t{terms} * columns, 0)) +
+                  bytes("z", u8, {columns}, raw(of_columns)) +
+                  node("MatMulInteger", {"a", "w", "x", "z"}, "sums") +
+                  node("Cast", {"sums"}, "y", integer_attribute("to", f32)) + output("sums") + output("y")));
+  Graph graph(context);
+  for (const int version : {5, 6}) {
+    const auto w = pattern(terms * columns, version);
+    model.parameter("w").set(w);
+    std::vector<Expr> sums, floats;
+    std::vector<int> expected;
+    for (const int sample : {1, 2}) {
+      const auto a = pattern(rows * terms, sample), of_rows = pattern(rows, 90 * sample);
+      const auto outputs = product(graph, {graph.input({1, rows, terms}, a), graph.input({rows}, of_rows)});
+      sums.push_back(outputs[0]);
+      floats.push_back(outputs[1]);
+      for (int at = 0; at < rows * columns; ++at) {
+        const int i = at / columns, j = at % columns;
+        int& sum = expected.emplace_back();
+        for (int k = 0; k < terms; ++k)
+          sum += (a[i * terms + k] - of_rows[i]) * (w[k * columns + j] - of_columns[j]);
+      }
+    }
+    CHECK(stack(sums).to_vector<int>() == expected);
+    CHECK(stack(floats).to_vector() == Floats(expected.begin(), expected.end()));
+    graph.clear();
+  }
+}
+
+TEST_ON_DEVICES("QuantizeLinear rounds ties to even, and saturates") {
+  const Context context({.device = device, .threads = 1});
+  const OnnxFunction quantizer(
+      Model(context), file(input("x", f32, {-1}) + floats("scale", {}, {2}) + bytes("zero", i8, {}, "\x03") +
+                           node("QuantizeLinear", {"x", "scale", "zero"}, "y") + output("y")));
+  Graph graph(context);
+  const Floats x{1, 3, -1, -3, 1.0000001F, 249, 251, -261, -265, 1e7, -3e7, 1e30, -HUGE_VALF};
+  CHECK(quantizer(graph, {graph.input({x.size()}, x)})[0].to_vector<int>() ==
+        std::vector{3, 5, 3, 1, 4, 127, 127, -127, -128, 127, -128, 127, -128});
+}
+
 TEST_CASE_FIXTURE(Rig, "a quantized weight is a buffer of bytes, and what follows it is trained") {
   const auto layer = [](char weight) {
     return file(input("x", f32, {1, 1025}) + bytes("w", i8, {1025, 1}, Text(1025, weight)) +
