@@ -49,7 +49,7 @@ void time_onnx(const ebb::Context& context, const std::string& path, const std::
   if (!profiles) return;
   const ebb::Profiler profiler(context);
   for (int i = 0; i < 10; ++i) step();
-  fmt::print("{}", profiler.table(60));
+  fmt::print("{}", profiler.table(200));
 }
 
 void time_sample(const ebb::Context& context) {
