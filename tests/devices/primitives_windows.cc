@@ -208,6 +208,18 @@ TEST_ON_BACKENDS("convolutions with many channels agree with the naive sum") {
   }
 }
 
+TEST_CASE("depthwise convolutions are right for every border and count of channels [cpu]") {
+  Rig rig(false);
+  Random random(10);
+  for (int i = 0; i < 45; ++i) {
+    const std::int64_t size = 3 + i % 3 * 2, channels = random.pick({5, 16, 21, 70});
+    const WindowAxis width = axis(random.integer(size, 20), size, 1, random.integer(0, size),
+                                  random.integer(0, size));
+    check_convolution(rig, random, layer(2, channels, channels, {random_axis(random, false), width}, channels),
+                      8 * epsilon(DType::f32));
+  }
+}
+
 TEST_CASE("TF32 convolutions keep 10 bits [gpu]" * doctest::skip(!gpu_backend_expected())) {
   Rig rig(true, {.tf32 = true});
   Random random(12);

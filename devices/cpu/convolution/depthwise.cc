@@ -144,6 +144,56 @@ RowsAhead rows_after(const Convolution& shape, const T* x, const T* y, Index row
           {y + (row + 1) * y_line, 1, y_line, y_line, steps}};
 }
 
+/// A row of y, where the window moves by one cell and has at least a vector of channels. Each cell
+/// is loaded once for all the taps of a line that meet it.
+template <int size>
+[[gnu::noinline]] void slide_along_row(const Convolution& shape, Index row, const float* x,
+                                       const float* weights, float* y, RowsAhead& ahead) {
+  constexpr int pixels = 2 * strip, cells = pixels - 1 + size;
+  const auto &height = shape.axes[0], &width = shape.axes[1];
+  const Index channels = shape.channels;
+  const Span lines = real_taps(height, row);
+  for (Index first = 0; first < width.output; first += pixels) {
+    const Index left = cell_under(width, first, 0), count = width.output - first;
+    const Span real = steps_inside(left, 1, cells, width.input);
+    const unsigned is_real = (1U << real.end) - (1U << real.begin);
+    for (Index next = 0; next < channels; next += lanes<float>) {
+      if (next % (panel_width<float> / 2) == 0) ahead.step();
+      const Index c = lesser(next, channels - lanes<float>);  // The last two may overlap.
+      Vector<float> sums[pixels] = {};
+      for (Index line = lines.begin; line < lines.end; ++line) {
+        Vector<float> factors[size];
+        EBB_UNROLL for (int tap = 0; tap < size; ++tap) factors[tap] =
+            load(weights + (line * size + tap) * channels + c);
+        Index at = (cell_under(height, row, line) * width.input + left) * channels + c;
+        EBB_UNROLL for (int cell = 0; cell < cells; ++cell, at += channels) {
+          if ((is_real >> cell & 1) == 0) continue;
+          const Vector<float> value = load(x + at);
+          EBB_UNROLL for (int tap = 0; tap < size; ++tap) {
+            const int i = cell - tap;
+            if (i >= 0 && i < pixels) sums[i] = multiply_add(value, factors[tap], sums[i]);
+          }
+        }
+      }
+      EBB_UNROLL for (int i = 0; i < pixels; ++i) {
+        if (i < count) store(y + (first + i) * channels + c, sums[i]);
+      }
+    }
+  }
+}
+
+/// Null if there is none for that convolution.
+auto slider_for(const Convolution& shape) -> decltype(&slide_along_row<3>) {
+  const WindowAxis& width = shape.axes[1];
+  if (shape.kind != Convolution::Kind::forward || shape.channels < lanes<float> ||
+      width.dilation > 1 || width.stride > 1) {
+    return nullptr;
+  }
+  if (width.size == 3) return slide_along_row<3>;
+  if (width.size == 5) return slide_along_row<5>;
+  return width.size == 7 ? slide_along_row<7> : nullptr;
+}
+
 template <class T>
 void apply_filters(const Convolution& shape, const Call& call) {
   const auto &height = shape.axes[0], &width = shape.axes[1];
@@ -167,6 +217,10 @@ void apply_filters(const Convolution& shape, const Call& call) {
         : row % height.stride == 0
             ? rows_after<T>(shape, to, from, (row + height.before) / height.stride, steps)
             : RowsAhead{};
+    if constexpr (std::is_same_v<T, float>) {
+      if (const auto slide = slider_for(shape))
+        return slide(shape, row, from, weights, to + row * length * channels, ahead);
+    }
     for (Index column = 0; column < (is_forward ? 1 : lesser(width.stride, length)); ++column) {
       sum_run(list_taps(shape, row, column, list), from, weights,
               to + (row * length + column) * channels, channels, ahead);

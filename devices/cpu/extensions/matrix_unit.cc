@@ -18,9 +18,8 @@ namespace {
 
 /// The lines of a band, and the terms of a step. A band has two squares for each step.
 constexpr Index band = 2 * square_side, step_words = 2 * square_words;
-#ifndef TUNE
+/// A streamed band fills L1. The held block and the partial sums of deep products fill most of L2.
 constexpr Index deepest_band = 768, most_held_words = 160 << 10, most_partial_sums = 192 << 10;
-#endif
 
 /// What each step asks for: `count` cache lines that are `pitch` bytes apart. Unlike a Prefetch it
 /// stays in registers, since loading a square waits for earlier stores.
