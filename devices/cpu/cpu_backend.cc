@@ -141,7 +141,8 @@ class CpuBackend final : public Backend {
   }
   /// Asking affects the whole process, so it waits for a kernel that would gain.
   bool may_use_matrix_unit() {
-    std::call_once(asked_, [this] { is_granted_ = set_.matrix_unit && set_.matrix_unit->enable(); });
+    std::call_once(asked_,
+                   [this] { is_granted_ = set_.matrix_unit && set_.matrix_unit->enable(); });
     return is_granted_;
   }
   std::unique_ptr<Kernel> bind(const ByteProduct& product) {

@@ -34,7 +34,8 @@ class WeightCache {
     Form(const Convolution& shape)
         : dtype(shape.dtype),
           is_filter(true),
-          sizes{shape.filters, shape.channels, shape.groups, shape.axes[0].size, shape.is_pointwise()} {}
+          sizes{shape.filters, shape.channels, shape.groups, shape.axes[0].size,
+                shape.is_pointwise()} {}
     bool operator==(const Form&) const = default;
 
     DType dtype;

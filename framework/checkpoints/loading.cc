@@ -192,7 +192,7 @@ bool Loading::take_rows(const std::string& name, const LinkedRows& part) {
     pieces_.push_back({tensor, parameter.device(), DType::f32,
                        parameter.memory() + (part.first_in_parameter + first) * row->bytes(),
                        (part.first_in_tensor + first) * width,
-                       std::min(step, part.rows - first) * width, row});
+                       std::min(step, part.rows - first) * width, row, parameter.is_table});
   }
   return true;
 }
@@ -213,7 +213,7 @@ void Loading::apply() const {
   }
   for (const std::function<void()>& change : changes_) change();
   threads.run(pieces_.size(), [&](std::size_t number, std::byte* buffer) {
-    const auto& [tensor, device, dtype, to, first, count, coded] = pieces_[number];
+    const auto& [tensor, device, dtype, to, first, count, coded, is_table] = pieces_[number];
     const DType stored = readable_as(tensor->dtype);
     Backend& backend = state_of(device).backend();
     std::byte* on_host = backend.is_host() && !coded ? to : buffer;
@@ -221,7 +221,8 @@ void Loading::apply() const {
     file_.read(*tensor, first * size_of(stored), {as_stored, count * size_of(stored)});
     if (stored != dtype) convert(as_stored, stored, on_host, dtype, count);
     if (coded) {
-      encode_rows(*coded, {reinterpret_cast<const float*>(on_host), count}, buffer + half);
+      encode_rows(*coded, is_table, {reinterpret_cast<const float*>(on_host), count},
+                  buffer + half);
       return backend.upload(to, buffer + half, count / coded->columns * coded->bytes());
     }
     if (on_host != to) backend.upload(to, on_host, count * size_of(dtype));

@@ -83,6 +83,7 @@ class Loading {
     std::byte* to;
     std::size_t first, count;
     std::optional<CodedRow> coded = {};  ///< how its rows are stored, if not as they are
+    bool is_table = false;
   };
 
   /// As take_like(), for some rows. Floating ones are coded for a quantized parameter.

@@ -299,7 +299,7 @@ void draw_pending(const ParameterState& parameter);
 /// are whole rows.
 void write_weights(const ParameterState& parameter, std::size_t first, const Values& values);
 /// Codes whole rows on the host.
-void encode_rows(const CodedRow& row, std::span<const float> weights, std::byte* to);
+void encode_rows(const CodedRow& row, bool is_table, std::span<const float> weights, std::byte* to);
 /// The values of a quantized parameter.
 Tensor dequantized(const ParameterState& parameter);
 

@@ -20,9 +20,11 @@ WeightBlock nearest_codes(const WeightBlock& weights, float scale, float middle)
   return ((weights / scale).max(-middle).min(middle - 1) + rounder) - rounder;
 }
 
-/// For each column of some rows, how much an error there counts. Training leaves small weights on
-/// the inputs that are large, so a column counts more the smaller its weights are within their rows.
-Eigen::ArrayXf importance_of_columns(const CodedRow& row, std::span<const float> weights) {
+/// For each column of some rows, how much an error there counts, which is more where activations
+/// are large. An embedding's own columns show where that is. A linear layer has small weights
+/// there.
+Eigen::ArrayXf importance_of_columns(const CodedRow& row, bool is_table,
+                                     std::span<const float> weights) {
   Eigen::ArrayXf shares = Eigen::ArrayXf::Zero(row.blocks() * coded_block);
   float rows = 0;
   for (; !weights.empty(); weights = weights.subspan(row.columns)) {
@@ -34,7 +36,7 @@ Eigen::ArrayXf importance_of_columns(const CodedRow& row, std::span<const float>
   }
   // The fewer rows there are, the less they tell.
   shares = (shares + 2) / std::max(rows, 1.0F);
-  return 1 / (shares * shares.sqrt());
+  return is_table ? shares : Eigen::ArrayXf(1 / (shares * shares.sqrt()));
 }
 
 /// Codes reach further below 0 than above it, so the weight of greatest size gets a negative one.
@@ -69,14 +71,16 @@ std::vector<float> floats_of(const ParameterState& parameter, std::size_t first,
 
 }  // namespace
 
-void encode_rows(const CodedRow& row, std::span<const float> weights, std::byte* to) {
+void encode_rows(const CodedRow& row, bool is_table, std::span<const float> weights,
+                 std::byte* to) {
   const int bits = bits_of(row.coding), middle = 1 << (bits - 1);
   const auto group = static_cast<std::size_t>(rows_coded_together(row.columns) * row.columns);
   Eigen::ArrayXf importance = Eigen::ArrayXf::Ones(row.blocks() * coded_block);
   for (std::size_t done = 0; !weights.empty();
        weights = weights.subspan(row.columns), done += row.columns, to += row.bytes()) {
     if (bits == 4 && done % group == 0)
-      importance = importance_of_columns(row, weights.first(std::min(group, weights.size())));
+      importance =
+          importance_of_columns(row, is_table, weights.first(std::min(group, weights.size())));
     std::fill_n(to, row.bytes(), std::byte{});
     for (std::int64_t first = 0; first < row.columns; first += coded_block) {
       WeightBlock block = WeightBlock::Zero();
@@ -112,7 +116,7 @@ void write_weights(const ParameterState& parameter, std::size_t first, const Val
   std::vector<float> weights(values.size());
   convert_given(values, weights.data(), DType::f32);
   std::vector<std::byte> bytes(weights.size() / row.columns * row.bytes());
-  encode_rows(row, weights, bytes.data());
+  encode_rows(row, parameter.is_table, weights, bytes.data());
   parameter.backend().upload(parameter.memory() + first / row.columns * row.bytes(), bytes.data(),
                              bytes.size());
 }
@@ -151,6 +155,7 @@ void ModelState::move_out(ParameterState& parameter, std::optional<Coding> codin
   ParameterState moved{
       .model = this, .name = {}, .shape = parameter.shape, .dtype = parameter.dtype};
   if (coding) {
+    moved.is_table = parameter.is_table;
     moved.quantized = {*coding, parameter.shape, compute_type(parameter.dtype)};
     moved.shape[1] = CodedRow{*coding, parameter.shape[1]}.bytes();
     moved.dtype = DType::u8;
@@ -161,7 +166,8 @@ void ModelState::move_out(ParameterState& parameter, std::optional<Coding> codin
   const bool is_drawn = !parameter.is_pending();
   if (is_drawn && coding) {
     const auto width = static_cast<std::size_t>(parameter.shape[1]),
-               most = round_up(std::size_t{1} << 18, rows_coded_together(parameter.shape[1]) * width);
+               most =
+                   round_up(std::size_t{1} << 18, rows_coded_together(parameter.shape[1]) * width);
     for (std::size_t first = 0; first < parameter.count; first += most)
       write_weights(moved, first,
                     floats_of(parameter, first, std::min(most, parameter.count - first)));

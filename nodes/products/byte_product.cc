@@ -8,13 +8,17 @@ namespace ebb::detail {
 namespace {
 
 void lower_byte_product(Lowering& node) {
-  const View &a = node.input(0), &b = node.input(1), y = node.allocate(node.type().shape, node.type().dtype);
+  const View &a = node.input(0), &b = node.input(1),
+             y = node.allocate(node.type().shape, node.type().dtype);
   const auto factor = [&](std::size_t i) {
-    return ByteProduct::Factor{node.input(i).dtype == DType::i8, node.input(i + 2).shape.size() == 1};
+    return ByteProduct::Factor{node.input(i).dtype == DType::i8,
+                               node.input(i + 2).shape.size() == 1};
   };
-  const ByteProduct product{y.dtype,    leading_axes(a.shape, 1).size(), b.shape[1], b.shape[0], factor(0),
-                            factor(1)};
-  node.call(product, {node.dense(a), node.dense(b), node.dense(node.input(2)), node.dense(node.input(3))}, y);
+  const ByteProduct product{
+      y.dtype, leading_axes(a.shape, 1).size(), b.shape[1], b.shape[0], factor(0), factor(1)};
+  node.call(product,
+            {node.dense(a), node.dense(b), node.dense(node.input(2)), node.dense(node.input(3))},
+            y);
   node.give(y);
 }
 
@@ -41,9 +45,12 @@ constexpr Op byte_product_op{
 
 }  // namespace
 
-bool multiplies_bytes(const Device& device) { return state_of(device).backend().offers(ByteProduct{}); }
+bool multiplies_bytes(const Device& device) {
+  return state_of(device).backend().offers(ByteProduct{});
+}
 
-Expr byte_product(const Expr& a, const Expr& b, const Expr& a_zero, const Expr& b_zero, DType dtype) {
+Expr byte_product(const Expr& a, const Expr& b, const Expr& a_zero, const Expr& b_zero,
+                  DType dtype) {
   const auto type = static_cast<std::int64_t>(dtype);
   return record(byte_product_op, {a, b, a_zero, b_zero}, Attributes::of(type));
 }

@@ -66,21 +66,26 @@ Case byte_case(Random& random, const detail::ByteProduct& p, bool is_extreme = f
   const auto draw = [&](const detail::ByteProduct::Factor& factor, std::int64_t count, int fixed) {
     Values numbers(count);
     for (double& number : numbers)
-      number = static_cast<double>((is_extreme ? fixed : random.integer(0, 255)) - 128 * factor.is_signed);
+      number = static_cast<double>((is_extreme ? fixed : random.integer(0, 255)) -
+                                   128 * factor.is_signed);
     return numbers;
   };
   const Values a = draw(p.a, p.m * p.k, 255), b = draw(p.b, p.k * p.n, 0);
-  const Values x = draw(p.a, p.a.has_one_zero ? 1 : p.m, 0), y = draw(p.b, p.b.has_one_zero ? 1 : p.n, 255);
+  const Values x = draw(p.a, p.a.has_one_zero ? 1 : p.m, 0),
+               y = draw(p.b, p.b.has_one_zero ? 1 : p.n, 255);
   Values c(p.m * p.n);
   for (std::int64_t at = 0; at < std::ssize(c); ++at) {
     const std::int64_t row = at / p.n, column = at % p.n;
     const double left = x[row % x.size()], right = y[column % y.size()];
     double sum = 0;
-    for (std::int64_t i = 0; i < p.k; ++i) sum += (a[row * p.k + i] - left) * (b[i * p.n + column] - right);
+    for (std::int64_t i = 0; i < p.k; ++i)
+      sum += (a[row * p.k + i] - left) * (b[i * p.n + column] - right);
     c[at] = rounded(p.dtype, static_cast<std::int32_t>(static_cast<std::int64_t>(sum)));
   }
-  const DType left = p.a.is_signed ? DType::i8 : DType::u8, right = p.b.is_signed ? DType::i8 : DType::u8;
-  return {fmt::format("ByteProduct of {} and {} to {} m {} n {} k {}", left, right, p.dtype, p.m, p.n, p.k),
+  const DType left = p.a.is_signed ? DType::i8 : DType::u8,
+              right = p.b.is_signed ? DType::i8 : DType::u8;
+  return {fmt::format("ByteProduct of {} and {} to {} m {} n {} k {}", left, right, p.dtype, p.m,
+                      p.n, p.k),
           p,
           {input(left, a), input(right, b), input(left, x), input(right, y), output(p.dtype, c)}};
 }
@@ -140,10 +145,13 @@ TEST_ON_BACKENDS("a product reads weights in 16, 8 and 4 bits") {
 TEST_CASE("a product of bytes is exact for each sign and zero point, and wraps around") {
   Rig rig(false);
   Random random(34);
-  const auto factor = [&] { return detail::ByteProduct::Factor{random.one_in(2), random.one_in(2)}; };
+  const auto factor = [&] {
+    return detail::ByteProduct::Factor{random.one_in(2), random.one_in(2)};
+  };
   for (int i = 0; i < 40; ++i) {
-    rig.check(byte_case(random, {random.pick({DType::i32, DType::f32}), random.integer(1, 20),
-                                 random.integer(1, 140), random.integer(1, 140), factor(), factor()}));
+    rig.check(
+        byte_case(random, {random.pick({DType::i32, DType::f32}), random.integer(1, 20),
+                           random.integer(1, 140), random.integer(1, 140), factor(), factor()}));
   }
   // Threads share these by columns, and by rows.
   rig.check(byte_case(random, {DType::i32, 37, 330, 640, factor(), factor()}));

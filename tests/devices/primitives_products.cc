@@ -175,7 +175,8 @@ TEST_CASE("products in bf16 round only their sums, where the processor has them 
   }
   // These take several of AMX's blocks along each axis.
   for (const auto& [m, n, k] : {std::array{450, 470, 770}, std::array{800, 260, 780}})
-    rig.check_if_offered(make_case(random, dense(DType::bf16, m, n, k, m / 400), 4 * epsilon(DType::f32)));
+    rig.check_if_offered(
+        make_case(random, dense(DType::bf16, m, n, k, m / 400), 4 * epsilon(DType::f32)));
   // [1 2] [3 4; 5 6] is [13 16].
   Product p = dense(DType::bf16, 1, 2, 2, 0);
   p.biased = p.has_residual = p.rectified = true;

@@ -213,9 +213,10 @@ TEST_CASE("depthwise convolutions are right for every border and count of channe
   Random random(10);
   for (int i = 0; i < 45; ++i) {
     const std::int64_t size = 3 + i % 3 * 2, channels = random.pick({5, 16, 21, 70});
-    const WindowAxis width = axis(random.integer(size, 20), size, 1, random.integer(0, size),
-                                  random.integer(0, size));
-    check_convolution(rig, random, layer(2, channels, channels, {random_axis(random, false), width}, channels),
+    const WindowAxis width =
+        axis(random.integer(size, 20), size, 1, random.integer(0, size), random.integer(0, size));
+    check_convolution(rig, random,
+                      layer(2, channels, channels, {random_axis(random, false), width}, channels),
                       8 * epsilon(DType::f32));
   }
 }

@@ -15,7 +15,6 @@ from typing import Any
 
 import numpy as np
 import torch
-
 from ebb_build import Build
 
 SHORT_PROMPT, LONG_PROMPT, GENERATED = 32, 512, 128
@@ -123,7 +122,7 @@ def time_llama_cpp(source: Path, bits: int, ids: Any, threads: int, scratch: Pat
         return language_figures(feed, scores if every else None, ids)
 
     plain, flash = measure(False), measure(True)
-    return {key: min(value, flash.get(key, value)) for key, value in plain.items()}
+    return plain | {key: min(value, plain[key]) for key, value in flash.items()}
 
 
 class Inference:
@@ -168,7 +167,10 @@ class Inference:
                 expected = session.run(first, feeds)[0]
                 error = np.linalg.norm(np.load(scratch / "output_0.npy") - expected)
                 ours["difference"] = float(error / np.linalg.norm(expected))
-            yield path.stem + (f", {length}" if varies else ""), {"Ebb": ours, "ONNX Runtime": theirs}
+            yield (
+                path.stem + (f", {length}" if varies else ""),
+                {"Ebb": ours, "ONNX Runtime": theirs},
+            )
 
     def language(self, folder: Path, scratch: Path) -> Iterator[Row]:
         from tokenizers import Tokenizer

@@ -55,7 +55,7 @@ struct ByteTerms {
         sum <<= 8;
         EBB_UNROLL for (int half = 0; half < halves; ++half) {
           sum = add_dots(sum, words >> (4 * half) & Own::code_mask * 0x01010101,
-                          Words(row[half * digits + digit]));
+                         Words(row[half * digits + digit]));
         }
       }
       if constexpr (!is_centred) sum += Words(row[offset]);
@@ -76,11 +76,11 @@ EBB_INLINE auto with_dots(const CodedProduct& product, const Visit& visit) {
 
 extern constinit const ByteDots routines{
     {[](const CodedProduct& product, const Call& call) {
-      with_dots(product, [&](const auto& dots) { dots.run(call); });
-    },
-    [](const CodedProduct& product, int /*threads*/) {
-      return with_dots(product, [](const auto& dots) { return dots.workspace_bytes(); });
-    }},
+       with_dots(product, [&](const auto& dots) { dots.run(call); });
+     },
+     [](const CodedProduct& product, int /*threads*/) {
+       return with_dots(product, [](const auto& dots) { return dots.workspace_bytes(); });
+     }},
     {run_byte_product, byte_product_workspace, kept_byte_weights}};
 
 }  // namespace ebb::detail::EBB_ISA

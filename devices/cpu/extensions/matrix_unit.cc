@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "devices/cpu/extensions/bf16_result.h"
-#include "devices/cpu/extensions/matrix_registers.h"
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
+#include "devices/cpu/simd/matrix_registers.h"
 #include "devices/cpu/simd/partition.h"
 #include "devices/cpu/simd/transpose.h"
 
@@ -97,8 +97,8 @@ struct Factor {
 
 /// Sums the band × band products of two packed bands, and adds them to `sums` if it `continues`.
 template <bool holds_left>
-[[gnu::noinline]] void multiply_bands(const float* left, const float* right, Index steps, float* sums, bool continues,
-                    Ahead factor, Ahead result) {
+[[gnu::noinline]] void multiply_bands(const float* left, const float* right, Index steps,
+                                      float* sums, bool continues, Ahead factor, Ahead result) {
   float* const lower = sums + square_side * band;
   if (continues) {
     load_square<0>(sums, band), load_square<1>(sums + square_side, band);
@@ -188,7 +188,8 @@ class Cell {
 
  private:
   static void for_each_piece(Span all, Index size, const auto& visit) {
-    for (Index first = all.begin; first < all.end; first += size) visit(Span{first, lesser(first + size, all.end)});
+    for (Index first = all.begin; first < all.end; first += size)
+      visit(Span{first, lesser(first + size, all.end)});
   }
 
   void multiply_block(Span held, Span streamed, Span terms) const {
@@ -227,9 +228,11 @@ class Cell {
   /// The part of C for the bands that start at those lines.
   Ahead fetch_result(Index held, Index streamed, Index steps) const {
     const Index row = held_.is_left ? held : streamed, column = held_.is_left ? streamed : held;
-    const Index size = wide_ ? 4 : 2, bytes = product_.c.pitch * size, rows = divide_up(band, steps);
+    const Index size = wide_ ? 4 : 2, bytes = product_.c.pitch * size,
+                rows = divide_up(band, steps);
     const void* const c = wide_ ? static_cast<const void*>(wide_) : narrow_.data();
-    return {reinterpret_cast<std::uintptr_t>(c) + row * bytes + column * size, rows, bytes, rows * bytes};
+    return {reinterpret_cast<std::uintptr_t>(c) + row * bytes + column * size, rows, bytes,
+            rows * bytes};
   }
 
   void finish(const float* sums, Span rows, Span columns) const {

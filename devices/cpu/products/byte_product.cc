@@ -8,7 +8,7 @@
 #include "devices/cpu/simd/integer_dots.h"
 #include "devices/cpu/simd/partition.h"
 #if defined(EBB_MATRIX_UNIT)
-#include "devices/cpu/extensions/matrix_registers.h"
+#include "devices/cpu/simd/matrix_registers.h"
 #endif
 
 namespace ebb::detail::EBB_ISA {
@@ -91,7 +91,9 @@ struct WordLayout {
 };
 
 /// The bytes as signed numbers, after `flip` has turned their highest bit or not.
-EBB_INLINE WordVector as_signed(WordVector bytes, Word flip) { return (bytes ^ flip ^ 0x80) - 0x80; }
+EBB_INLINE WordVector as_signed(WordVector bytes, Word flip) {
+  return (bytes ^ flip ^ 0x80) - 0x80;
+}
 
 class ByteMultiplier {
  public:
@@ -182,7 +184,7 @@ class ByteMultiplier {
     alignas(64) Word sums[word_rows * word_columns], zeros[word_columns];
     for_each_vector<Word>(columns, [&](Index i, auto count) {
       const WordVector given = product_.b.has_one_zero ? broadcast<Word>(*operand(3))
-                                                  : load_bytes(operand(3) + first + i, count);
+                                                       : load_bytes(operand(3) + first + i, count);
       store(zeros + i, as_signed(given, right_flip_));
     });
     const Word* const column_sums = panel + depth * word_columns;
@@ -197,8 +199,8 @@ class ByteMultiplier {
         Word* const to = static_cast<Word*>(call_.operands[4]) + (row + i) * n + first;
         const bool is_rounded = product_.dtype == DType::f32;
         for_each_vector<Word>(columns, [&](Index j, auto count) EBB_INLINE_LAMBDA {
-          const WordVector total = load(sums + i * word_columns + j) - zero * load(column_sums + j) -
-                              row_sum * load(zeros + j);
+          const WordVector total = load(sums + i * word_columns + j) -
+                                   zero * load(column_sums + j) - row_sum * load(zeros + j);
           const auto number = __builtin_convertvector(Vector<std::int32_t>(total), Vector<float>);
           store(to + j, is_rounded ? WordVector(number) : total, count);
         });

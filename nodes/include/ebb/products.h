@@ -31,7 +31,8 @@ namespace detail {
 bool multiplies_bytes(const Device& device);
 /// (a [..., k] - a_zero) by (b [k, n] - b_zero) in i32, or that rounded to f32. Zero points have
 /// their factor's type, i8 or u8, and one element or else the shapes [..., 1] and [1, n].
-Expr byte_product(const Expr& a, const Expr& b, const Expr& a_zero, const Expr& b_zero, DType dtype);
+Expr byte_product(const Expr& a, const Expr& b, const Expr& a_zero, const Expr& b_zero,
+                  DType dtype);
 
 }  // namespace detail
 }  // namespace ebb

@@ -89,26 +89,32 @@ TEST_ON_DEVICES(
   CHECK_ERROR(quantize(Model(context), 5), "8 or 4 bits");
 }
 
-TEST_CASE("4 bits favour the columns of small weights, in whatever pieces a matrix is coded") {
+TEST_CASE("4 bits favour a layer's small columns and a table's large ones, loaded or not") {
   constexpr int rows = 1000, columns = 288;
   const Context context = context_on("cpu");
-  const Model model(context), loaded(context);
-  const Linear layer(model, columns, rows), twin(loaded, columns, rows);
-  layer.weight().initialize(init::normal());
-  Numbers weights = layer.weight().value().to_vector<double>();
-  for (std::size_t i = 0; i < weights.size(); i += 32) weights[i] /= 3;
-  layer.weight().set(weights);
-  const testing::ScratchFolder folder;
-  save(folder.path("full"), model);
-  for (const Model* each : {&model, &loaded}) quantize(*each, 4);
-  load(folder.path("full"), loaded);
-  const Numbers coded = layer.weight().value().to_vector<double>();
-  CHECK(twin.weight().value().to_vector<double>() == coded);
-  double small = 0, others = 0;
-  for (std::size_t i = 0; i < weights.size(); ++i)
-    (i % 32 == 0 ? small : others) += std::pow(coded[i] - weights[i], 2);
-  // Plain rounding would give all columns the same error.
-  CHECK(small < 0.9 * others / 31);
+  for (const bool is_table : {false, true}) {
+    const auto matrix_in = [&](const Model& model) {
+      return is_table ? Embedding(model, rows, columns).weight()
+                      : Linear(model, columns, rows).weight();
+    };
+    const Model model(context), loaded(context);
+    const Parameter matrix = matrix_in(model), twin = matrix_in(loaded);
+    matrix.initialize(init::normal());
+    Numbers weights = matrix.value().to_vector<double>();
+    for (std::size_t i = 0; i < weights.size(); i += 2) weights[i] /= 3;
+    matrix.set(weights);
+    const testing::ScratchFolder folder;
+    save(folder.path("full"), model);
+    for (const Model* each : {&model, &loaded}) quantize(*each, 4);
+    load(folder.path("full"), loaded);
+    const Numbers coded = matrix.value().to_vector<double>();
+    CHECK(twin.value().to_vector<double>() == coded);
+    std::array<double, 2> errors{};
+    for (std::size_t i = 0; i < weights.size(); ++i)
+      errors[i % 2] += std::pow(coded[i] - weights[i], 2);
+    // Plain rounding would give all columns the same error.
+    CHECK(errors[is_table] < 0.9 * errors[!is_table]);
+  }
 }
 
 TEST_CASE("a block of zeros stays zeros, and one with a NaN or an infinity shows it") {

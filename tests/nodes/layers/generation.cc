@@ -310,7 +310,8 @@ TEST_CASE("pointwise and depthwise filters are prepared for each stride, and fol
         const ConvOptions options{.stride = stride, .groups = groups};
         const Expr y = conv2d(wave_input(graph, {400, 5, 5}, 0), graph.parameter(filters), options);
         // An input is never prepared.
-        const Expr expected = conv2d(wave_input(plain, {400, 5, 5}, 0), plain.input(filters.value()), options);
+        const Expr expected =
+            conv2d(wave_input(plain, {400, 5, 5}, 0), plain.input(filters.value()), options);
         check_close(numbers(y), numbers(expected), 1e-4);
       }
       graph.clear();

@@ -44,7 +44,8 @@ TEST_ON_DEVICES("MatMulInteger takes a zero point for each row and column, and n
                   bytes("w", u8, {terms, columns}, Text(std::size_t{terms} * columns, 0)) +
                   bytes("z", u8, {columns}, raw(of_columns)) +
                   node("MatMulInteger", {"a", "w", "x", "z"}, "sums") +
-                  node("Cast", {"sums"}, "y", integer_attribute("to", f32)) + output("sums") + output("y")));
+                  node("Cast", {"sums"}, "y", integer_attribute("to", f32)) + output("sums") +
+                  output("y")));
   Graph graph(context);
   for (const int version : {5, 6}) {
     const auto w = pattern(terms * columns, version);
@@ -53,7 +54,8 @@ TEST_ON_DEVICES("MatMulInteger takes a zero point for each row and column, and n
     std::vector<int> expected;
     for (const int sample : {1, 2}) {
       const auto a = pattern(rows * terms, sample), of_rows = pattern(rows, 90 * sample);
-      const auto outputs = product(graph, {graph.input({1, rows, terms}, a), graph.input({rows}, of_rows)});
+      const auto outputs =
+          product(graph, {graph.input({1, rows, terms}, a), graph.input({rows}, of_rows)});
       sums.push_back(outputs[0]);
       floats.push_back(outputs[1]);
       for (int at = 0; at < rows * columns; ++at) {
@@ -72,8 +74,9 @@ TEST_ON_DEVICES("MatMulInteger takes a zero point for each row and column, and n
 TEST_ON_DEVICES("QuantizeLinear rounds ties to even, and saturates") {
   const Context context({.device = device, .threads = 1});
   const OnnxFunction quantizer(
-      Model(context), file(input("x", f32, {-1}) + floats("scale", {}, {2}) + bytes("zero", i8, {}, "\x03") +
-                           node("QuantizeLinear", {"x", "scale", "zero"}, "y") + output("y")));
+      Model(context),
+      file(input("x", f32, {-1}) + floats("scale", {}, {2}) + bytes("zero", i8, {}, "\x03") +
+           node("QuantizeLinear", {"x", "scale", "zero"}, "y") + output("y")));
   Graph graph(context);
   const Floats x{1, 3, -1, -3, 1.0000001F, 249, 251, -261, -265, 1e7, -3e7, 1e30, -HUGE_VALF};
   CHECK(quantizer(graph, {graph.input({x.size()}, x)})[0].to_vector<int>() ==
