@@ -7,7 +7,9 @@ of 512. Its perplexity is over 32 pieces of 256 tokens. Each side gets the same 
 import math
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ProcessPoolExecutor
 from importlib.util import find_spec
+from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -125,6 +127,12 @@ def time_llama_cpp(source: Path, bits: int, ids: Any, threads: int, scratch: Pat
     return plain | {key: min(value, plain[key]) for key, value in flash.items()}
 
 
+def apart(measure: Callable[..., Result], *arguments: object) -> Result:
+    """In a process of its own, so that its libraries and threads do not slow down another side."""
+    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
 class Inference:
     def __init__(self, build: Build, threads: int, text: Path) -> None:
         self.build, self.threads, self.text = build, threads, text
@@ -185,7 +193,7 @@ class Inference:
         for bits in 32, 16, 8, 4:
             sides = {"Ebb": self.ebb("language", folder, scratch / "ids.npy", "--bits", bits)}
             if gguf.exists() and find_spec("llama_cpp"):
-                sides["llama.cpp"] = time_llama_cpp(gguf, bits, ids, self.threads, scratch)
+                sides["llama.cpp"] = apart(time_llama_cpp, gguf, bits, ids, self.threads, scratch)
             if bits >= 16:
                 sides["PyTorch"] = time_transformers(folder, bits, ids)
             yield f"{folder.name}, {bits} bits", sides
