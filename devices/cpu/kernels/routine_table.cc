@@ -7,7 +7,7 @@ template <class T>
 constexpr TypedRoutines typed_routines{
     .by_primitive = {{run_program<T>},
                      {run_reduction<T>, reduction_workspace<T>},
-                     {run_product<T>, product_workspace<T>},
+                     {run_kept_product<T>, product_workspace<T>, kept_right_bytes<T>},
                      {run_softmax<T>},
                      {run_indexing<T>},
                      {run_convolution<T>, convolution_workspace<T>, kept_filter_bytes<T>},
@@ -31,6 +31,7 @@ extern constinit const Routines routines{
     .of_any_type = {{run_coded_product, coded_product_workspace},
                     {run_decoding, decoding_workspace},
                     {run_append},
-                    {run_stored_attention, stored_attention_workspace}}};
+                    {run_stored_attention, stored_attention_workspace},
+                    {run_byte_product, byte_product_workspace, kept_byte_weights}}};
 
 }  // namespace ebb::detail::EBB_ISA
