@@ -122,6 +122,10 @@ class CpuBackend final : public Backend {
       return shape->is_frozen && !is_low_precision(shape->dtype) &&
              routines_.find(*shape).kept_bytes(*shape, pool_.threads()) > 0;
     }
+    if (const auto* reduction = std::get_if<Reduction>(&primitive)) {
+      return (reduction->dtype == DType::i32 || reduction->dtype == DType::i64) &&
+             !reduction->gives_position();
+    }
     if (const auto* product = std::get_if<CodedProduct>(&primitive))
       return product->dtype == DType::f32 && product->row.bytes() % 4 == 0;
     if (const auto* product = std::get_if<Product>(&primitive)) return takes_pairs(*product);
@@ -178,14 +182,20 @@ class CpuBackend final : public Backend {
       return std::make_unique<CpuKernel<Product>>(product, *set_.pair_product, pool_);
     return std::make_unique<CpuProduct>(product, routines_, pool_);
   }
+  std::unique_ptr<Kernel> bind(const Reduction& reduction) {
+    return std::make_unique<CpuKernel<Reduction>>(
+        reduction,
+        is_floating(reduction.dtype) ? routines_.find(reduction) : routines_.integer_reduction,
+        pool_);
+  }
   std::unique_ptr<Kernel> bind(const Decomposition& shape) {
     if (shape.kind != Decomposition::Kind::cholesky)
-      return make_spectral_kernel(shape, set_.name, pool_);
+      return make_spectral_kernel(shape, set_, pool_);
     return std::make_unique<CpuKernel<Decomposition>>(shape, routines_.of(shape.dtype).cholesky,
                                                       pool_);
   }
   std::unique_ptr<Kernel> bind(const Fourier& shape) {
-    return make_spectral_kernel(shape, set_.name, pool_);
+    return make_spectral_kernel(shape, set_, pool_);
   }
   std::unique_ptr<Kernel> bind(const Program& program) {
     if (program.row_axes > 0) return make_cpu_phases(program, routines_, pool_, alone_);

@@ -30,9 +30,9 @@ std::unique_ptr<Kernel> make_cpu_phases(const Program& program, const Routines& 
                                         ThreadPool& pool, ThreadPool& alone);
 
 /// On the module of spectral/, which they load. It has no Cholesky decomposition.
-std::unique_ptr<Kernel> make_spectral_kernel(const Decomposition& shape,
-                                             std::string_view instruction_set, ThreadPool& pool);
-std::unique_ptr<Kernel> make_spectral_kernel(const Fourier& shape, std::string_view instruction_set,
+std::unique_ptr<Kernel> make_spectral_kernel(const Decomposition& shape, const InstructionSet& set,
+                                             ThreadPool& pool);
+std::unique_ptr<Kernel> make_spectral_kernel(const Fourier& shape, const InstructionSet& set,
                                              ThreadPool& pool);
 
 }  // namespace ebb::detail

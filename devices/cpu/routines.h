@@ -54,6 +54,11 @@ struct TypedRoutines {
   Routine<Product> pack_right;
   /// A product, of any `m`, that reads B from the workspace that pack_right filled.
   Routine<Product> packed_product;
+  /// For the module of spectral/: a product on the caller's thread, and the elements of workspace
+  /// that one needs whose sizes are at most `longest`.
+  void (*multiply)(const RaggedProduct::Member&, const void* a, const void* b, void* c,
+                   bool accumulate, void* workspace);
+  std::size_t (*multiply_workspace)(std::int64_t longest);
   void (*update)(const Update&, ThreadPool&);
   void (*sweep)(const FlatSweep&, ThreadPool&);
   void (*fill_random)(const RandomFill&, void* to, ThreadPool&);
@@ -62,6 +67,7 @@ struct TypedRoutines {
 struct Routines {
   TypedRoutines f32, f64;
   Routine<TileProgram> integer_program;
+  Routine<Reduction> integer_reduction;
   std::tuple<Routine<CodedProduct>, Routine<Decoding>, Routine<Append>, Routine<StoredAttention>>
       of_any_type;
 
@@ -79,6 +85,7 @@ struct Routines {
   /// These gain little from wider vectors, so all instruction sets share them.
   static Routine<Sort> find(const Sort& primitive);
   static Routine<Scan> find(const Scan& primitive);
+  static Routine<Finding> find(const Finding& primitive);
 };
 
 struct InstructionSet {

@@ -99,6 +99,7 @@ foreach source : [
   'kernels/depthwise.cu',
   'kernels/direct_convolution.cu',
   'kernels/elimination.cu',
+  'kernels/finding.cu',
   'kernels/indexing.cu',
   'kernels/partial_sums.cu',
   'kernels/pooling.cu',

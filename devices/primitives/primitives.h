@@ -27,7 +27,7 @@ namespace ebb::detail {
 /// Operands: [outer, length, inner], [outer, inner].
 struct Reduction {
   /// Sums are accurate for any length. An extreme is NaN if any element is. Positions are i64; the
-  /// first wins ties.
+  /// first wins ties. Sums and extremes of i32 and i64 are optional (Backend::offers).
   enum class Kind : std::uint8_t { sum, max, min, argmax, argmin };
   Kind kind = Kind::sum;
   DType dtype = DType::f32;
@@ -237,13 +237,22 @@ struct Scan {
   bool operator==(const Scan&) const = default;
 };
 
-/// Gaussian elimination with partial pivoting of matrices [A B], where A is square and B may have
-/// no columns. In the result, the solution X of A X = B has the place of B, and the pivots lie on
-/// the diagonal of A's, signed so that their product is its determinant. Other elements mean
-/// nothing. If a pivot is 0, X is not finite. Operands: twice [batch, size, size + columns].
+/// The coordinates of the first `count` true elements of a mask, in row-major order. It has so
+/// many. Operands: the mask, [count, its rank] of i64.
+struct Finding {
+  DType dtype = DType::boolean;  ///< no other
+  Shape extents;                 ///< of at least one axis
+  std::int64_t count = 1;
+  bool operator==(const Finding&) const = default;
+};
+
+/// Gaussian elimination with partial pivoting: row i of L U is row order[i] of A. U is upper
+/// triangular, and below it lies L, whose diagonal is ones. The sign is that of the order, as a
+/// permutation. A singular matrix leaves a 0 on U's diagonal. Operands: A and the factors, both
+/// [batch, size, size], the order [batch, size] in i64, and the signs [batch].
 struct Elimination {
   DType dtype = DType::f32;
-  std::int64_t batch = 1, size = 1, columns = 0;
+  std::int64_t batch = 1, size = 1;
   bool operator==(const Elimination&) const = default;
 };
 
@@ -264,7 +273,7 @@ struct TriangularSolve {
 struct Decomposition {
   enum class Kind : std::uint8_t {
     cholesky,  ///< L, with A = L transpose(L). Only the lower triangles of both mean anything.
-    // These are only in f64, and no element of A is beyond ±1.
+    // For these, no element of A is beyond ±1. A GPU has the first two only in f64.
     qr,    ///< Q [rows, columns] and R [columns, columns], of which only the upper triangle is set
     eigh,  ///< of A's lower triangle: rising eigenvalues, and eigenvectors as columns
     svd,   ///< U [rows, columns], falling singular values, and V [columns, columns]
@@ -277,8 +286,9 @@ struct Decomposition {
 };
 
 /// The Fourier transform of real signals, or its inverse. Neither divides by the length. A spectrum
-/// holds real and imaginary parts, and is real at the frequencies 0 and length / 2. Pointers are
-/// multiples of 16. Operands: [batch, length] and [batch, bins(), 2], or the other way round.
+/// holds real and imaginary parts. At the frequencies 0 and length / 2 the latter are 0, and the
+/// inverse ignores them. Pointers are multiples of 16.
+/// Operands: [batch, length] and [batch, bins(), 2], or the other way round.
 struct Fourier {
   DType dtype = DType::f32;
   bool inverse = false;
@@ -349,13 +359,14 @@ struct Attention {
 using Primitive =
     std::variant<Program, Reduction, Product, Softmax, Indexing, Convolution, Pooling, Sort, Scan,
                  Elimination, Attention, Segments, RaggedProduct, CodedProduct, Decoding, Append,
-                 StoredAttention, TriangularSolve, Decomposition, Fourier>;
+                 StoredAttention, TriangularSolve, Decomposition, Fourier, Finding>;
 
 /// These take operands of several types as they are, so the planner adds no casts for them.
 template <class What>
 inline constexpr bool keeps_its_types =
     std::is_same_v<What, CodedProduct> || std::is_same_v<What, Decoding> ||
-    std::is_same_v<What, Append> || std::is_same_v<What, StoredAttention>;
+    std::is_same_v<What, Append> || std::is_same_v<What, StoredAttention> ||
+    std::is_same_v<What, Finding>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

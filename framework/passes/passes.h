@@ -23,7 +23,7 @@ struct Pass {
 /// In the order in which the planner runs them, between lowering and placement.
 std::span<const Pass> all_passes();
 
-/// Where a large reduction equals an earlier one, copies that one's result.
+/// Where a large reduction or elimination equals an earlier one, copies that one's results.
 void eliminate_common_reductions(LoweredGraph& lowered);
 
 /// Where a primitive's result, or a concatenation, is only copied or added to somewhere else, has

@@ -32,7 +32,8 @@ std::string kernel_name(const LoweredGraph& lowered, const Step& step) {
                              "stored attention",
                              "triangular solve",
                              "decomposition",
-                             "Fourier transform"};
+                             "Fourier transform",
+                             "finding"};
   static_assert(names.size() == std::variant_size_v<Primitive>);
   const auto* product = std::get_if<Product>(&primitive);
   if (product && product->rectified) return "product with relu";

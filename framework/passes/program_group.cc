@@ -44,7 +44,7 @@ bool can_be_program(const LoweredGraph& lowered, const Step& step,
   if (!call) return step.kind == Step::Kind::program;
   const int columns = call->inner > 1 ? 1 : 0;
   if (devices.empty() || step.loop != 0 || call->gives_position() || call->length < 2 ||
-      (columns > 0 && call->kind != Reduction::Kind::sum)) {
+      !is_floating(call->dtype) || (columns > 0 && call->kind != Reduction::Kind::sum)) {
     return false;
   }
   RowShape shape(call->dtype, {call->outer, call->length, call->inner}, 2 - columns, columns);

@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <bit>
 
-#include "devices/base/fail.h"
+#include "framework/ir/tape.h"
 
 namespace ebb::detail {
 namespace {
@@ -20,16 +20,18 @@ void move_piece_rows(FlatSweep::Kind kind, const UpdatePiece& sparse, void* tabl
 
 }  // namespace
 
-CustomRule::CustomRule(std::string name, std::vector<std::string> state)
+CustomRule::CustomRule(std::string name, std::vector<std::string> state, Location where)
     : name_(std::move(name)), state_(std::move(state)) {
   if (state_.size() > moment_count)
-    fail("{}: a rule keeps at most {} arrays, not {}", name_, moment_count, state_.size());
+    fail_at(where, "{}: a rule keeps at most {} arrays, not {}", name_, moment_count,
+            state_.size());
   for (const std::string& array : state_) {
     // A history or a checkpoint has those three beside a parameter's arrays.
     if (array.empty() || array == "step" || array == "learning_rate_factor" ||
         array == "weight_decay" || array.find_first_of("./") != std::string::npos ||
         std::ranges::count(state_, array) > 1) {
-      fail("{}: the state's name \"{}\" is empty or taken, or has a dot or a slash", name_, array);
+      fail_at(where, "{}: the state's name \"{}\" is empty or taken, or has a dot or a slash",
+              name_, array);
     }
   }
 }

@@ -16,7 +16,7 @@ inline RangeArrays arrays_of(const Update::Range& range) {
 class CustomRule {
  public:
   /// `state` names the moments.
-  CustomRule(std::string name, std::vector<std::string> state);
+  CustomRule(std::string name, std::vector<std::string> state, Location where);
   virtual ~CustomRule() = default;
 
   const std::string& name() const { return name_; }

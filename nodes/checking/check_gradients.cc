@@ -150,7 +150,7 @@ class GradientChecker {
       const ElementRange range{whole.range_of(next).first,
                                whole.range_of(next + source.nodes.size() - 1).end};
       next += source.nodes.size();
-      const Finding finding =
+      const Examination finding =
           whole.examine(gradient, range, static_cast<std::size_t>(options_.max_elements));
       const std::span<const double> own = range.of(gradient);
       if (order == 1) source.gradient.assign(own.begin(), own.end());

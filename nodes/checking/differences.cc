@@ -239,9 +239,9 @@ std::size_t Differences::bisect(std::span<const double> gradient, ElementRange r
   return range.first;
 }
 
-Finding Differences::examine(std::span<const double> gradient, ElementRange range,
-                             std::size_t samples) {
-  Finding finding;
+Examination Differences::examine(std::span<const double> gradient, ElementRange range,
+                                 std::size_t samples) {
+  Examination finding;
   std::pair<int, double> worst{-1, 0};
   const auto note = [&](const Comparison& found, std::int64_t index) {
     const bool is_wrong = found.verdict == Verdict::wrong;

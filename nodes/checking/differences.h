@@ -17,7 +17,7 @@ struct ElementRange {
 };
 
 /// What a range's checks found.
-struct Finding {
+struct Examination {
   std::int64_t checks = 0, kinks = 0;
   bool wrong = false;     ///< at one element, where the function is smooth
   bool doubtful = false;  ///< some check did not agree, for whatever reason
@@ -40,7 +40,7 @@ class Differences {
   /// The gradient of all leaves, by the rules of the ops.
   std::vector<double> gradient_by_rules();
   /// `gradient` is that of all leaves. Single elements are tried at `samples` places.
-  Finding examine(std::span<const double> gradient, ElementRange range, std::size_t samples);
+  Examination examine(std::span<const double> gradient, ElementRange range, std::size_t samples);
 
  private:
   struct Leaf {

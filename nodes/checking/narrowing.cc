@@ -44,7 +44,7 @@ void check_node(const FlatGraph& graph, NodeId op, const GradientNodes& gradient
   for (std::size_t i = 0; i < leaves.size(); ++i) {
     if (!node.examine(gradient, node.range_of(i), 0).doubtful) continue;
     constexpr std::size_t samples = 32;
-    const Finding finding = node.examine(gradient, node.range_of(i), samples);
+    const Examination finding = node.examine(gradient, node.range_of(i), samples);
     if (!finding.wrong || (allows_poles && !std::isfinite(finding.worst.analytic))) {
       result.met_kinks = true;
       continue;

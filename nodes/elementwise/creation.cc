@@ -87,36 +87,40 @@ Expr perturbed(const Operand& scores, const char* action) {
   return wide - finite_peak(wide, -1) + noise;
 }
 
-/// `count` classes for each row of scores, with replacement, by a search of the running sums
-/// of their probabilities. Unlike a greatest perturbed score, a draw stores nothing for each class.
-Expr search_classes(const Expr& scores, std::int64_t count, const char* action) {
+/// `count` classes for each row of weights, with replacement, by a search of their running sums.
+/// Unlike a greatest perturbed score, a draw stores nothing for each class.
+Expr search_classes(const Expr& weights, std::int64_t count, const char* action) {
   static constexpr Op as_classes{
       .name = "multinomial",
       .infer = [](Inference& node) { node.give(node.inputs[0].shape, DType::i64); },
       .lower = [](Lowering& node) { node.give(node.input()); },
       .batch = Batching::same_op,
       .traits = Op::gives_indices};
-  Shape shape = type_of(scores).shape;
+  Shape shape = type_of(weights).shape;
   const int last = shape.rank() - 1;
   const std::int64_t classes = std::exchange(shape[last], count);
-  const Expr wide = cast(detach(scores), DType::f64), peak = finite_peak(wide, last);
-  const Expr sums = cumsum(exp(wide - peak), last), total = slice(sums, last, -1, classes);
+  Expr wide = relu(cast(detach(weights), DType::f64));
+  // Narrower weights cannot overflow their sums.
+  if (type_of(weights).dtype == DType::f64) wide = wide / clamp(finite_peak(wide, last), 1);
+  const Expr sums = cumsum(wide, last), total = slice(sums, last, -1, classes);
   Expr found = constant_for(wide, 0, shape);
-  const Expr target = fine_uniform(found, action) * total;
-  if (count <= 8) {
-    const Expr below = less_equal(unsqueeze(slice(sums, last, 0, -1), -2), unsqueeze(target, -1));
-    found = sum(below, -1);
-  }
-  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes)); count > 8 && step > 0;
-       step /= 2) {
+  // A row gives its first NaN, or else its first infinity, and with no weight at all its start.
+  const Expr drawn = fine_uniform(found, action) * total;
+  const Expr target =
+      where(isnan(total), HUGE_VAL,
+            where(total > 0, where(isinf(total), std::numeric_limits<double>::max(), drawn), -1));
+  // Comparing with all the sums takes far fewer kernels than halving does.
+  const bool compares_all =
+      count * type_of(weights).shape.size() <= 1 << 13 || (count <= 8 && is_on_gpu(weights));
+  if (compares_all)
+    found = sum(less_equal(unsqueeze(slice(sums, last, 0, -1), -2), unsqueeze(target, -1)), -1);
+  for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes - 1));
+       !compares_all && step > 0; step /= 2) {
     const Expr next =
         clamp(found + static_cast<double>(step), {}, static_cast<double>(classes - 1));
     found = where(take_along(sums, last, cast(next - 1, DType::i64)) <= target, next, found);
   }
-  // A row with a NaN or an infinity, or with no weight at all, has but one answer.
-  const Expr only = cast(argmax(wide, last, {.keep_dims = true}), DType::f64);
-  return record(as_classes, {where(logical_and(total > 0, isfinite(total)), found, only)},
-                Attributes::of(classes));
+  return record(as_classes, {found}, Attributes::of(classes));
 }
 
 Expr drop_channels(const Operand& x, double probability, int axes, const char* action) {
@@ -146,6 +150,20 @@ Expr arange(Graph& graph, Integer count, const InputOptions& options, Location w
     fail_at(where, "arange: {} cannot hold the number {}", like.dtype(), count - 1);
   }
   return positions({like, where}, count, like.dtype());
+}
+
+[[gnu::cold]] Expr linspace(Graph& graph, double start, double end, Integer count,
+                            const InputOptions& options, Location where) {
+  if (count < 0 || !std::isfinite(end - start))
+    fail_at(where, "linspace: cannot space {} numbers from {} to {}", count, start, end);
+  const Expr like = graph.zeros({count}, options, where);
+  const Tape::Site site({like, where}, "linspace");
+  // Each half counts from its own end, which then is exact.
+  const auto last = static_cast<double>(std::max<std::int64_t>(count - 1, 1));
+  const Expr places = positions(like, count);
+  const double step = (end - start) / last;
+  return cast(ebb::where(places <= last / 2, start + step * places, end - step * (last - places)),
+              like.dtype());
 }
 
 Expr eye(Graph& graph, Integer size, const InputOptions& options, Location where) {
@@ -231,15 +249,15 @@ Expr multinomial(Operand weights, Integer count, const MultinomialOptions& optio
     fail_at(weights.where, "multinomial: cannot draw {} of {} classes{}", count, shape[-1],
             options.replacement ? "" : " without replacement");
   }
+  floating_type(weights, name);
+  if (count == 1 ? shape[-1] > 512 : options.replacement && shape[-1] > 0)
+    return search_classes(weights, count, name);
   // Anomaly mode would stop at the logarithm of 0 or less.
   const Expr wide = widened(weights), is_out = less_equal(wide, zero_for(wide));
   const Expr scores =
       where(is_out, -std::numeric_limits<double>::infinity(), log(unless(is_out, wide) + is_out));
-  if (!options.replacement && count > 1)
-    return topk(perturbed({scores, weights.where}, name), count).indices;
-  if (count * shape[-1] > 512) return search_classes(scores, count, name);
-  const Shape copies = joined(leading_axes(shape, 1), {count, shape[-1]});
-  return argmax(perturbed({broadcast_to(unsqueeze(scores, -2), copies), weights.where}, name), -1);
+  const Expr noisy = perturbed({scores, weights.where}, name);
+  return count == 1 ? argmax(noisy, -1, {.keep_dims = true}) : topk(noisy, count).indices;
 }
 
 Expr gumbel_softmax(Operand scores, const GumbelSoftmaxOptions& options) {

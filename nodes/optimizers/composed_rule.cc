@@ -14,17 +14,18 @@ namespace {
 class RecordedRule final : public CustomRule {
  public:
   // Without loops, which would run a rule's repeated products in f32.
-  RecordedRule(const Context& context, ComposedRule rule)
-      : CustomRule(rule.name, rule.state),
+  RecordedRule(const Context& context, ComposedRule rule, Location where)
+      : CustomRule(rule.name, rule.state, where),
         rule_(std::move(rule)),
+        where_(where),
         graph_(context, {.loops = false}) {}
 
   std::size_t moments_for(ParameterState& parameter) const override {
     if (!rule_.state_count) return state().size();
     const int count = rule_.state_count(parameter.model->handle(parameter));
     if (count >= 0 && count <= std::ssize(state())) return static_cast<std::size_t>(count);
-    fail("{}: state_count gives {} for \"{}\", but the state has {} names", name(), count,
-         parameter.name, state().size());
+    fail_at(where_, "{}: state_count gives {} for \"{}\", but the state has {} names", name(),
+            count, parameter.name, state().size());
   }
 
  private:
@@ -41,7 +42,8 @@ class RecordedRule final : public CustomRule {
     Shape shape = parameter.shape;
     if (piece.range.row_count > 0) shape[0] = piece.range.row_count;
     if (shape.size() != piece.range.count)
-      fail("{}: the rule needs all of \"{}\", but this replica has a part", name(), parameter.name);
+      fail_at(where_, "{}: the rule needs all of \"{}\", but this replica has a part", name(),
+              parameter.name);
     const auto input = [&](std::size_t array) {
       return graph_.input(parameter.device(), shape, parameter.dtype, arrays[array]);
     };
@@ -57,16 +59,18 @@ class RecordedRule final : public CustomRule {
       p.gradient = clamp(p.gradient, -limit, limit);
     for (std::size_t k = 0; k < moments; ++k) p.state.push_back(input(2 + k));
 
+    const Tape& tape = Tape::of(handle_of(p.value), name().c_str(), where_);
     rule_.update(p);
     if (p.state.size() != moments)
-      fail("{}: the rule must leave {} arrays in the state of \"{}\"", name(), moments,
-           parameter.name);
+      fail_at(where_, "{}: the rule must leave {} arrays in the state of \"{}\"", name(), moments,
+              parameter.name);
     const auto assign = [&](std::size_t array, const char* role, const Expr& value) {
+      tape.id_of(handle_of(value), name().c_str(), where_);  // It must be of this graph.
       if (value.shape() != shape || value.dtype() != parameter.dtype ||
           value.device() != parameter.device()) {
-        fail("{}: the new {} of \"{}\" must be {} {} on {}, not {} {} on {}", name(), role,
-             parameter.name, parameter.dtype, shape, parameter.device().name(), value.dtype(),
-             value.shape(), value.device().name());
+        fail_at(where_, "{}: the new {} of \"{}\" must be {} {} on {}, not {} {} on {}", name(),
+                role, parameter.name, parameter.dtype, shape, parameter.device().name(),
+                value.dtype(), value.shape(), value.device().name());
       }
       graph_.assign(arrays[array], value, name().c_str());
     };
@@ -77,20 +81,29 @@ class RecordedRule final : public CustomRule {
   }
 
   ComposedRule rule_;
+  Location where_;  ///< of the call that made the optimizer
   ArrayGraph graph_;
   RuleState<Expr> spare_list_;  ///< empty, and kept so that a warm step does not allocate
 };
 
 }  // namespace
+
+std::size_t state_index(const Subscript& index, std::size_t size) {
+  const auto position = static_cast<std::size_t>(std::int64_t{index.value});
+  if (position < size) return position;
+  fail_at(index.where, "an update rule uses state[{}], but its `state` names {} arrays",
+          index.value, size);
+}
+
 }  // namespace detail
 
-Optimizer composed_optimizer(const Scope& scope, ComposedRule rule) {
-  if (!rule.update) detail::fail("{}: the rule needs an update function", rule.name);
+Optimizer composed_optimizer(const Scope& scope, ComposedRule rule, Location where) {
+  if (!rule.update) detail::fail_at(where, "{}: the rule needs an update function", rule.name);
   const detail::CustomSettings settings{rule.learning_rate, rule.weight_decay, true};
-  return detail::make_optimizer(
-      scope,
-      std::make_unique<detail::RecordedRule>(detail::state_of(scope).context(), std::move(rule)),
-      settings);
+  return detail::make_optimizer(scope,
+                                std::make_unique<detail::RecordedRule>(
+                                    detail::state_of(scope).context(), std::move(rule), where),
+                                settings);
 }
 
 }  // namespace ebb

@@ -8,6 +8,7 @@
 
 #include "devices/base/fail.h"
 #include "devices/context/timeline.h"
+#include "framework/ir/tape.h"
 #include "framework/training/custom_rule.h"
 #include "nodes/custom/formula.h"
 
@@ -116,7 +117,7 @@ struct SplitFormula {
   return split;
 }
 
-[[gnu::cold]] SplitFormula compile_rule(const ElementwiseRule& rule, DType dtype) {
+[[gnu::cold]] SplitFormula compile_rule(const ElementwiseRule& rule, DType dtype, Location where) {
   std::vector<Real> x;
   for (std::size_t i = 0; i < array_inputs + std::tuple_size_v<StepNumbers>; ++i)
     x.push_back(formula_input(i));
@@ -129,7 +130,7 @@ struct SplitFormula {
                   .step = numbers[2]};
   rule.update(p);
   if (p.state.size() != rule.state.size())
-    fail("{}: the rule must leave {} arrays in the state", rule.name, rule.state.size());
+    fail_at(where, "{}: the rule must leave {} arrays in the state", rule.name, rule.state.size());
 
   const std::string too_long =
       fmt::format("{}: the formula is too long for one kernel; use composed_optimizer", rule.name);
@@ -144,19 +145,21 @@ struct SplitFormula {
   for (std::size_t k = 0; k < p.state.size(); ++k) assign(2 + k, p.state[k]);
   assign(0, p.value);
   if (changed.empty() || changed.back() != 0)
-    fail("{}: the rule must assign to the value of what it is given, by reference", rule.name);
+    fail_at(where, "{}: the rule must assign to the value of what it is given, by reference",
+            rule.name);
   SplitFormula split = split_formula(compiler.code(), results, changed, dtype);
-  if (!split.numbers.is_within_limits() || !split.elements.is_within_limits()) fail("{}", too_long);
+  if (!split.numbers.is_within_limits() || !split.elements.is_within_limits())
+    fail_at(where, "{}", too_long);
   return split;
 }
 
 class FormulaRule final : public CustomRule {
  public:
-  FormulaRule(const ModelState& model, const ElementwiseRule& rule)
-      : CustomRule(rule.name, rule.state),
+  FormulaRule(const ModelState& model, const ElementwiseRule& rule, Location where)
+      : CustomRule(rule.name, rule.state, where),
         context_(model.context()),
         host_(state_of(context_.device("cpu")).backend()),
-        formula_(compile_rule(rule, model.dtype())),
+        formula_(compile_rule(rule, model.dtype(), where)),
         number_count_(formula_.numbers.outputs.size()),
         numbers_kernel_(number_count_ > 0 ? host_.prepare(formula_.numbers, {}) : nullptr),
         numbers_workspace_(context_.device("cpu"),
@@ -164,13 +167,21 @@ class FormulaRule final : public CustomRule {
                            Pool::scratch) {}
 
  private:
+  using Addresses = std::array<void*, Program::max_operands>;
+  struct Launch {
+    Kernel* kernel;
+    Addresses addresses;
+    bool operator==(const Launch&) const = default;
+  };
   /// What it keeps for one device.
   struct Station {
     Device device;
     Block numbers = {}, workspace = {};
     std::map<std::int64_t, std::unique_ptr<Kernel>> kernels = {};  ///< by their counts of elements
+    std::vector<Launch> launches = {}, last_launches = {};         ///< of this step and the last
+    std::int64_t count = 0;                                        ///< of the elements in this step
+    std::unique_ptr<Replay> replay = {};                           ///< of the last launches
   };
-  using Addresses = std::array<void*, Program::max_operands>;
 
   void update(std::span<const UpdatePiece> pieces, const Update& settings) override {
     compute_numbers(pieces, settings);
@@ -179,14 +190,18 @@ class FormulaRule final : public CustomRule {
     for (Station& station : stations_) {
       if (station.numbers.size() < bytes) station.numbers = Block(station.device, bytes);
       upload_bytes(station.device, station.numbers.data(), numbers_.data(), bytes);
+      station.launches.clear();
+      station.count = 0;
     }
-    for (std::size_t i = 0; i < pieces.size(); ++i) run(pieces[i], i);
+    for (std::size_t i = 0; i < pieces.size(); ++i) add_launch(pieces[i], i);
+    for (Station& station : stations_) record_if_steady(station);
+    for (Station& station : stations_) run(station);
   }
 
   void compute_numbers(std::span<const UpdatePiece> pieces, const Update& settings) {
     numbers_.resize(pieces.size() * number_count_);
     if (!numbers_kernel_) return;
-    StepNumbers given{};
+    StepNumbers given{};  // which no piece has, since steps count from 1
     Addresses addresses{};
     void** const results =
         std::ranges::transform(formula_.number_inputs, addresses.data(), [&](std::size_t k) {
@@ -195,9 +210,13 @@ class FormulaRule final : public CustomRule {
     double* next = numbers_.data();
     const Backend::Use use(host_);
     for (const auto& [slot, range] : pieces) {
-      given = {slot->learning_rate(settings), slot->weight_decay(settings),
-               static_cast<double>(range.step), settings.gradient_factor,
-               settings.gradient_limit != 0 ? settings.gradient_limit : HUGE_VAL};
+      const StepNumbers own{slot->learning_rate(settings), slot->weight_decay(settings),
+                            static_cast<double>(range.step), settings.gradient_factor,
+                            settings.gradient_limit != 0 ? settings.gradient_limit : HUGE_VAL};
+      if (std::exchange(given, own) == own) {
+        next = std::copy_n(next - number_count_, number_count_, next);
+        continue;
+      }
       std::generate_n(results, number_count_, [&] { return next++; });
       numbers_kernel_->run(addresses.data(), numbers_workspace_.data());
     }
@@ -226,23 +245,54 @@ class FormulaRule final : public CustomRule {
     return *kernel;
   }
 
-  void run(const UpdatePiece& piece, std::size_t index) {
+  void add_launch(const UpdatePiece& piece, std::size_t index) {
     Station& station = station_for(piece);
     const RangeArrays arrays = arrays_of(piece.range);
     auto* numbers = reinterpret_cast<double*>(station.numbers.data()) + index * number_count_;
-    Addresses addresses{};
-    std::ranges::transform(formula_.operands, addresses.begin(), [&](std::size_t k) -> void* {
+    station.count += piece.range.count;
+    Launch& one = station.launches.emplace_back(Launch{&kernel_for(piece), {}});
+    std::ranges::transform(formula_.operands, one.addresses.begin(), [&](std::size_t k) -> void* {
       return k < array_inputs ? arrays[k] : numbers + (k - array_inputs);
     });
-    Kernel& kernel = kernel_for(piece);
-    const auto launch = [&] { kernel.run(addresses.data(), station.workspace.data()); };
+  }
+
+  /// A GPU takes longer to launch a small kernel than to run it. So launches that repeat become one
+  /// replay, in which several run at once.
+  static void record_if_steady(Station& station) {
+    constexpr std::size_t branches = 8;
+    Backend& backend = state_of(station.device).backend();
+    if (!backend.can_capture()) return;
+    if (station.launches != station.last_launches) {
+      station.replay.reset();
+      station.last_launches = station.launches;
+      return;
+    }
+    if (station.replay || station.launches.size() < 2 || station.workspace.size() > 0) return;
+    const Backend::Use use(backend);
+    bool is_settled = true;
+    for (const Launch& one : station.launches) is_settled &= one.kernel->settled();
+    if (!is_settled) return;
+    station.replay = backend.capture([&] {
+      for (std::size_t i = 0; i < station.launches.size(); ++i) {
+        const std::size_t earlier = i - branches;
+        backend.record_after({&earlier, i < branches ? 0U : 1U});
+        station.launches[i].kernel->run(station.launches[i].addresses.data(), nullptr);
+      }
+    });
+  }
+
+  void run(Station& station) {
     DeviceState& device = state_of(station.device);
     const Backend::Use use(device.backend());
-    if (!device.timeline) return launch();
-    Work work{.kernel = "update", .op = name(), .shapes = fmt::format("[{}]", piece.range.count)};
-    work.bytes =
-        static_cast<double>(piece.range.count * (formula_.operands.size() - number_count_) *
-                            size_of(formula_.elements.compute));
+    const auto launch = [&] {
+      if (station.replay) return station.replay->launch();
+      for (const Launch& one : station.launches)
+        one.kernel->run(one.addresses.data(), station.workspace.data());
+    };
+    if (!device.timeline || station.launches.empty()) return launch();
+    Work work{.kernel = "update", .op = name(), .shapes = fmt::format("[{}]", station.count)};
+    work.bytes = static_cast<double>(station.count * (formula_.operands.size() - number_count_) *
+                                     size_of(formula_.elements.compute));
     device.timeline->time(&device, work, launch);
   }
 
@@ -259,11 +309,11 @@ class FormulaRule final : public CustomRule {
 }  // namespace
 }  // namespace detail
 
-Optimizer elementwise_optimizer(const Scope& scope, const ElementwiseRule& rule) {
-  if (!rule.update) detail::fail("{}: the rule needs an update function", rule.name);
+Optimizer elementwise_optimizer(const Scope& scope, const ElementwiseRule& rule, Location where) {
+  if (!rule.update) detail::fail_at(where, "{}: the rule needs an update function", rule.name);
   detail::require_trainable_type(scope);
   return detail::make_optimizer(
-      scope, std::make_unique<detail::FormulaRule>(detail::state_of(scope), rule),
+      scope, std::make_unique<detail::FormulaRule>(detail::state_of(scope), rule, where),
       {rule.learning_rate, rule.weight_decay, false});
 }
 

@@ -37,8 +37,9 @@ class LbfgsState final : SearchedLine {
   LbfgsState(const Scope& scope, const LBFGSOptions& options)
       : scope_(scope), options_(options), graph_(state_of(scope).context(), {.batching = false}) {}
 
-  double minimize(const std::function<Expr()>& loss) {
+  double minimize(const std::function<Expr()>& loss, Location where) {
     loss_ = &loss;
+    where_ = where;
     evaluations_ = 0;
     list_parameters();
     here_ = evaluate(0);
@@ -95,7 +96,8 @@ class LbfgsState final : SearchedLine {
       listed_.push_back(&parameter);
       count += static_cast<std::int64_t>(parameter.count);
     }
-    if (listed_.empty()) fail("LBFGS: the scope \"{}\" has nothing to train", scope_.prefix());
+    if (listed_.empty())
+      fail_at(where_, "LBFGS: the scope \"{}\" has nothing to train", scope_.prefix());
     graph_.clear();
     if (listed_ != parameters_) {
       if (!parameters_.empty()) memory.vectors.clear();
@@ -158,7 +160,7 @@ class LbfgsState final : SearchedLine {
     const Expr loss = (*loss_)();
     // Only now, since a function in PyTorch's manner has called backward itself.
     for (ParameterState* parameter : parameters_) parameter->drop_gradient();
-    run_backward(loss, scope_);
+    run_backward({loss, where_}, scope_);
     state_of(scope_).journal.accept(&scope_);
     for_each_part(scratch_[buffer], [&](ParameterState& parameter, std::byte* part) {
       if (!parameter.has_gradient) return zero_bytes(device(), part, parameter.bytes());
@@ -167,7 +169,7 @@ class LbfgsState final : SearchedLine {
     });
     const Expr gradient = input(scratch_[buffer]);
     const auto [slope, steepest] = run({inner(gradient, input(direction())), largest(gradient)});
-    return {0, loss.item(), slope, steepest, buffer};
+    return {0, loss.item(where_), slope, steepest, buffer};
   }
 
   LinePoint probe(double length, const LineBracket& kept) override {
@@ -280,6 +282,7 @@ class LbfgsState final : SearchedLine {
 
   // Of the current call.
   const std::function<Expr()>* loss_ = nullptr;
+  Location where_;
   int evaluations_ = 0;
   LinePoint here_;
   double first_length_ = 0;  ///< to try along the direction
@@ -306,9 +309,9 @@ LBFGS::LBFGS(const Scope& scope, const LBFGSOptions& options) {
   state_ = std::make_shared<detail::LbfgsState>(scope, whole);
 }
 
-double LBFGS::minimize(const std::function<Expr()>& loss) {
-  if (!loss) detail::fail("LBFGS: the loss function is empty");
-  return state_.of("LBFGS").minimize(loss);
+double LBFGS::minimize(const std::function<Expr()>& loss, Location where) {
+  if (!loss) detail::fail_at(where, "LBFGS: the loss function is empty");
+  return state_.of("LBFGS").minimize(loss, where);
 }
 
 std::int64_t LBFGS::iterations() const { return state_.of("LBFGS").memory.iterations; }

@@ -27,6 +27,6 @@ ElementwiseRule lion_rule(const LionOptions& options) {
 }  // namespace
 
 Lion::Lion(const Scope& scope, const LionOptions& options)
-    : Optimizer(elementwise_optimizer(scope, lion_rule(options))) {}
+    : Optimizer(elementwise_optimizer(scope, lion_rule(options), {})) {}
 
 }  // namespace ebb

@@ -90,6 +90,6 @@ ComposedRule muon_rule(const Scope& scope, const MuonOptions& options) {
 }  // namespace
 
 Muon::Muon(const Scope& scope, const MuonOptions& options)
-    : Optimizer(composed_optimizer(scope, muon_rule(scope, options))) {}
+    : Optimizer(composed_optimizer(scope, muon_rule(scope, options), {})) {}
 
 }  // namespace ebb

@@ -1,7 +1,9 @@
-// Cholesky, QR, eigh and SVD: one primitive, and a gradient for each.
+// Cholesky, QR, eigh and SVD, which are one primitive with a gradient for each, and the
+// pseudo-inverse.
 #include <ebb/linear_algebra.h>
 #include <ebb/rearranging.h>
 
+#include <cmath>
 #include <limits>
 
 #include "nodes/products/matrices.h"
@@ -42,8 +44,6 @@ void infer_factors(Inference& node) {
   }
 }
 
-View turned(const View& x) { return swap_axes(x, x.shape.rank() - 2, x.shape.rank() - 1); }
-
 /// Gives a factor, which is stored by columns, times a number for each matrix.
 [[gnu::cold]] void give_factor(Lowering& node, Factor::Form form, const View& stored,
                                const View& scale, const Type& type) {
@@ -71,7 +71,9 @@ View turned(const View& x) { return swap_axes(x, x.shape.rank() - 2, x.shape.ran
       lower_reduction(node, Reduction::Kind::max,
                       lower_wide(node, std::array{x}, [](const Scalar* v) { return abs(v[0]); }),
                       std::int64_t{3} << (rank - 2));
-  const DType dtype = method == Method::cholesky ? x.dtype : DType::f64;
+  // For a small matrix f64 takes hardly longer, and cuSOLVER's reflections are inexact in f32.
+  const bool may_be_f32 = x.shape[-2] > 32 && (method == Method::svd || node.backend().is_host());
+  const DType dtype = method == Method::cholesky || may_be_f32 ? x.dtype : DType::f64;
   const View a = node.allocate(turned(x).shape, dtype);
   node.program(a, std::array{turned(x), largest}, [=](const Scalar* v) {
     if (method == Method::cholesky) return v[0];
@@ -192,7 +194,63 @@ bool is_wide(const Operand& x, const char* action) {
   return shape[-1] > shape[-2];
 }
 
+/// Golub and Pereyra's, for tall matrices. Unlike the SVD's, it holds at equal singular values.
+[[gnu::cold]] Expr pinv_slope(const Expr& a, const Expr& x, const Expr& dy) {
+  const Expr xt = transpose(x), dt = transpose(dy);
+  const Expr outer = matmul(dt, matmul(x, xt)), inner = matmul(x, dt);
+  const Expr within = inner - matmul(inner, matmul(x, a)) - matmul(dy, xt);
+  return outer - matmul(a, matmul(x, outer)) + matmul(xt, within);
+}
+
+/// In f32 at least.
+[[gnu::cold]] Expr wide_pinv(const Operand& matrices, const std::optional<Fixed>& rtol,
+                             const char* action) {
+  static constexpr Op op{
+      .name = "pinv",
+      .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+      .gradient = [](Backward& b) { b.give(1, pinv_slope(b.x(1), b.y(), b.dy())); },
+      .lower = [](Lowering& node) { node.give(node.input()); },
+      .batch = Batching::same_op,
+      .no_gradient = operand_bit(0),
+      .traits = Op::cannot_loop};
+  if (rtol && (std::isnan(*rtol) || *rtol < 0))
+    fail_at(matrices.where, "{}: rtol must be at least 0, not {}", action, double{*rtol});
+  if (is_wide(matrices, action))
+    return transpose(wide_pinv({transpose(matrices), matrices.where}, rtol, action));
+  const Expr a = widened(matrices);
+  const Type& type = type_of(a);
+  if (type.shape[-1] == 0) return transpose(a);
+  const double rounding = 2 * traits_of(type.dtype).rounding_unit;
+  const double share = rtol ? double{*rtol} : rounding * static_cast<double>(type.shape[-2]);
+  const auto [u, s, vh] = svd(detach(a));
+  const Expr is_zero = s <= share * slice(s, -1, 0, 1);
+  const Expr inverses = where(is_zero, 0, 1 / where(is_zero, 1, s));
+  return record(op, {matmul(transpose(vh) * along_rows(inverses), transpose(u)), a});
+}
+
+Expr pseudo_inverse(const Operand& matrices, const std::optional<Fixed>& rtol) {
+  return cast(wide_pinv(matrices, rtol, "pinv"), type_of(matrices).dtype);
+}
+
+[[gnu::cold]] Expr least_squares(const Operand& a, const Operand& b,
+                                 const std::optional<Fixed>& rtol) {
+  const Expr inverted = wide_pinv(a, rtol, "lstsq");
+  const DType dtype = type_of(a).dtype;
+  if (type_of(b).dtype != dtype)
+    fail_at(a.where, "lstsq: the operands are {} and {}; cast one", dtype, type_of(b).dtype);
+  const RightSide right(a, b, true, "lstsq");
+  return cast(right.restored(matmul(inverted, widened(right.columns))), dtype);
+}
+
 }  // namespace
+
+Expr pinv(Operand matrices, const RankOptions& options) {
+  return composite("pinv", pseudo_inverse, matrices, std::optional<Fixed>(options.rtol));
+}
+
+Expr lstsq(Operand a, Operand b, const RankOptions& options) {
+  return composite("lstsq", least_squares, a, b, std::optional<Fixed>(options.rtol));
+}
 
 Expr cholesky(Operand matrices) {
   static constexpr Op op = decomposition_op<cholesky_slope>("cholesky");

@@ -1,9 +1,12 @@
-// Real Fourier transforms. Each of the two ops is, but for weights, the other's gradient.
+// Real Fourier transforms, and the products that rest on them. Each of the two transforms is, but
+// for weights, the other's gradient.
 #include <ebb/fourier.h>
+#include <ebb/functions.h>
+#include <ebb/linear_algebra.h>
 
 #include <cmath>
 
-#include "nodes/rules/composing.h"
+#include "nodes/products/matrices.h"
 
 namespace ebb {
 
@@ -15,7 +18,7 @@ constexpr std::int64_t longest_signal = std::int64_t{1} << 30;
 
 /// Neither divides by the length.
 Expr spectrum_of(const Expr& signal);
-Expr signal_of(const Expr& spectrum, std::int64_t length, double factor_of_pairs = 1);
+Expr signal_of(const Expr& spectrum, std::int64_t length);
 
 /// Multiplies the frequencies whose mirror images a spectrum leaves out. The others of a real
 /// signal are real, so it zeroes their imaginary parts.
@@ -45,7 +48,7 @@ constexpr Op rfft_op{.name = "rfft",
                      .gradient =
                          [](Backward& b) {
                            const std::int64_t length = b.x_type().shape[-1];
-                           b.give(0, signal_of(b.dy(), length, 0.5));
+                           b.give(0, signal_of(scaled_pairs(b.dy(), length, 0.5), length));
                          },
                      .lower = lower_fourier<false>,
                      .batch = Batching::same_op,
@@ -65,9 +68,61 @@ constexpr Op irfft_op{
 
 Expr spectrum_of(const Expr& signal) { return record(rfft_op, {signal}); }
 
-Expr signal_of(const Expr& spectrum, std::int64_t length, double factor_of_pairs) {
-  return record(irfft_op, {scaled_pairs(spectrum, length, factor_of_pairs)},
-                Attributes::of(length));
+Expr signal_of(const Expr& spectrum, std::int64_t length) {
+  return record(irfft_op, {spectrum}, Attributes::of(length));
+}
+
+[[gnu::cold]] void lower_complex_product(Lowering& node) {
+  const int last = node.type().shape.rank() - 1;
+  const auto part = [&](const View& x, int which) { return narrow(x, last, which, 1); };
+  const View y = node.allocate(node.type().shape, node.type().dtype);
+  const std::array parts{part(node.input(0), 0), part(node.input(0), 1), part(node.input(1), 0),
+                         part(node.input(1), 1)};
+  const double sign = node.attributes()[0] != 0 ? -1 : 1;
+  node.program(part(y, 0), parts,
+               [=](const Scalar* v) { return v[0] * v[2] - sign * v[1] * v[3]; });
+  node.program(part(y, 1), parts,
+               [=](const Scalar* v) { return v[0] * v[3] + sign * v[1] * v[2]; });
+  node.give(y);
+}
+
+/// Of two spectra with one shape. The first may be conjugated.
+Expr complex_product(const Expr& first, const Expr& second, bool conjugates) {
+  static constexpr Op op{.name = "complex_product",
+                         .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+                         .gradient =
+                             [](Backward& b) {
+                               const bool was_conjugated = b.attributes()[0] != 0;
+                               if (b.wants(0))
+                                 b.give(0, was_conjugated ? complex_product(b.dy(), b.x(1), true)
+                                                          : complex_product(b.x(1), b.dy(), true));
+                               if (b.wants(1))
+                                 b.give(1, complex_product(b.x(0), b.dy(), !was_conjugated));
+                             },
+                         .lower = lower_complex_product,
+                         .batch = Batching::same_op,
+                         .traits = Op::cannot_loop};
+  return record(op, {first, second}, Attributes::of(std::int64_t{conjugates}));
+}
+
+/// The sums of a[j] b[(k + direction * j) mod n].
+[[gnu::cold]] Expr circular_product(const Operand& a, const Operand& b, int direction,
+                                    const char* action) {
+  const std::int64_t n = common_length(a, b, action);
+  const Type &left = type_of(a), &right = type_of(b);
+  const std::optional<Shape> whole = broadcast_shapes(left.shape, right.shape);
+  if (n > 8 && whole && is_floating(left.dtype) && left.dtype == right.dtype) {
+    const Shape bins = joined(leading_axes(*whole, 1), {n / 2 + 1, 2});
+    const Expr first = broadcast_to(spectrum_of(widened(a)), bins);
+    const Expr second = broadcast_to(spectrum_of(widened(b)), bins);
+    const Expr sums = signal_of(complex_product(first, second, direction > 0), n);
+    return cast(sums * (1 / static_cast<double>(n)), left.dtype);
+  }
+  const Expr k = positions(a, n);
+  const Expr from =
+      remainder(unsqueeze(k, 1) + direction * k, constant_for(k, static_cast<double>(n)));
+  const Expr circulant = take(b, right.shape.rank() - 1, cast(flatten(from), DType::i64));
+  return squeeze(matmul(reshape(circulant, joined(right.shape, {n})), unsqueeze(a, -1)), -1);
 }
 
 void check_signal_length(const Operand& x, std::int64_t length, const char* action) {
@@ -161,6 +216,16 @@ Expr framed_transform(const Operand& x, const std::optional<Expr>& window, std::
 }
 
 }  // namespace
+
+Expr circular_convolution(Operand a, Operand b) {
+  constexpr const char* name = "circular_convolution";
+  return composite(name, circular_product, a, b, -1, name);
+}
+
+Expr circular_correlation(Operand a, Operand b) {
+  constexpr const char* name = "circular_correlation";
+  return composite(name, circular_product, a, b, 1, name);
+}
 
 Expr rfft(Operand signal, const FftOptions& options) {
   return composite("rfft", forward_transform, signal, std::optional<std::int64_t>(options.length),

@@ -33,15 +33,17 @@ Shape reduced_shape(const Shape& shape, Settings settings) {
 
 constexpr bool gives_position(Kind kind) { return kind == Kind::argmax || kind == Kind::argmin; }
 
-template <Kind Which>
+template <Kind Which, bool takes_integers = false>
 void infer(Inference& node) {
-  node.require_floating();
+  if (!takes_integers) node.require_floating();
   const Type& x = node.inputs[0];
   const auto settings = node.attributes.as<Settings>();
   if (Which != Kind::sum && count_along(x.shape, settings.axes) == 0) {
     fail("an axis to reduce is empty in the shape {}", x.shape);
   }
-  node.give(reduced_shape(x.shape, settings), gives_position(Which) ? DType::i64 : x.dtype);
+  const bool counts = takes_integers && Which == Kind::sum;
+  node.give(reduced_shape(x.shape, settings),
+            gives_position(Which) || counts ? DType::i64 : x.dtype);
 }
 
 /// A few elements are combined by one program, which reads them where they lie.
@@ -132,7 +134,28 @@ Settings some_axes(const Operand& x, const Axes& axes, ReduceOptions options, co
   return {axis_mask(x, axes, action), options.keep_dims};
 }
 
-/// Devices reduce only floats.
+/// For i32 and i64 on a CPU.
+template <Kind Which>
+constexpr Op integer_op(const char* name) {
+  return {.name = name,
+          .infer = infer<Which, true>,
+          .lower = lower<Which>,
+          .batch = batch_along_axes,
+          .traits = Op::cannot_loop};
+}
+
+/// Null unless it pays. Few integers go as floats, which can share loops and packs.
+const Op* integer_form(const Op& op, const Operand& x) {
+  static constexpr std::array forms{integer_op<Kind::sum>("sum"), integer_op<Kind::max>("max"),
+                                    integer_op<Kind::min>("min")};
+  const Type& type = type_of(x);
+  if (size_of(type.dtype) < 4 || type.shape.size() < 1 << 14 || op.has(Op::gives_positions) ||
+      is_on_gpu(x))
+    return nullptr;
+  return &forms[&op == &sum_op ? 0 : &op == &max_op ? 1 : 2];
+}
+
+/// Through floats, which every device reduces.
 Expr reduce_integers(const Operand& x, const Op* op, const Settings& settings) {
   const Type& type = type_of(x);
   const auto apply = [&](const Expr& floats) {
@@ -152,8 +175,9 @@ Expr reduce_integers(const Operand& x, const Op* op, const Settings& settings) {
 }
 
 Expr reduce(const Op& op, const Operand& x, const Settings& settings) {
-  return is_floating(type_of(x).dtype) ? record(op, {x}, Attributes::of(settings))
-                                       : composite(op.name, reduce_integers, x, &op, settings);
+  const Op* const direct = is_floating(type_of(x).dtype) ? &op : integer_form(op, x);
+  return direct ? record(*direct, {x}, Attributes::of(settings))
+                : composite(op.name, reduce_integers, x, &op, settings);
 }
 
 Expr reduce(const Op& op, const Operand& x, const Axes& axes, const ReduceOptions& options) {

@@ -1,4 +1,5 @@
 // Reductions that are composed of others, and running totals.
+#include <ebb/products.h>
 #include <ebb/statistics.h>
 
 #include <algorithm>
@@ -86,6 +87,24 @@ Expr cosine_between(const Operand& a, const Operand& b, int axis, const Operand&
     return unit_vectors(broadcast_to(widened(x), type.shape), axis, epsilon);
   };
   return cast(sum(unit(a) * unit(b), axis), type.dtype);
+}
+
+[[gnu::cold]] Expr distances_between(const Operand& a, const Operand& b, Fixed p, bool exact) {
+  const Type &left = floating_type(a, "cdist"), &right = floating_type(b, "cdist");
+  if (std::min(left.shape.rank(), right.shape.rank()) < 2 || left.shape[-1] != right.shape[-1] ||
+      left.dtype != right.dtype ||
+      !broadcast_shapes(leading_axes(left.shape, 2), leading_axes(right.shape, 2))) {
+    fail_at(a.where,
+            "cdist: needs [..., m, width] and [..., n, width] of one type, not {} {} and {} {}",
+            left.dtype, left.shape, right.dtype, right.shape);
+  }
+  if (std::isnan(p) || p < 0) fail_at(a.where, "cdist: p must be at least 0, not {}", double{p});
+  const Expr x = widened(a), y = widened(b);
+  if (p != 2 || exact || std::max(left.shape[-2], right.shape[-2]) <= 25)
+    return cast(norm(unsqueeze(x, -2) - unsqueeze(y, -3), -1, {.p = p}), left.dtype);
+  const Expr squares = unsqueeze(sum(square(x), -1), -1) + unsqueeze(sum(square(y), -1), -2) -
+                       2 * matmul(x, transpose(y));
+  return cast(flat_at_zero_power(clamp(squares, 0), Power::root), left.dtype);
 }
 
 /// Multiplies halves together, so the gradient needs no division and is right at zeros too.
@@ -217,6 +236,10 @@ Expr normalize(Operand x, Axis axis, double epsilon) {
 
 Expr cosine_similarity(Operand a, Operand b, Axis axis, double epsilon) {
   return composite("cosine_similarity", cosine_between, a, b, axis, epsilon);
+}
+
+Expr cdist(Operand a, Operand b, const DistanceOptions& options) {
+  return composite("cdist", distances_between, a, b, Fixed(options.p), options.exact);
 }
 
 Expr cumsum(Operand x, Axis axis) {

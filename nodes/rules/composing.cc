@@ -60,6 +60,11 @@ Expr constant_for(const Operand& like, double value, const Shape& shape,
   return fill(tape, tape.catalog().intern({shape, dtype.value_or(type.dtype), type.device}), value);
 }
 
+bool is_on_gpu(const Operand& x) {
+  const Catalog& catalog = Tape::of(handle_of(x), "device", x.where).catalog();
+  return catalog.devices()[type_of(x).device].is_gpu();
+}
+
 Expr positions(const Operand& like, std::int64_t count, DType dtype) {
   static constexpr Op op{.name = "arange",
                          .infer = infer_positions,

@@ -14,6 +14,8 @@ namespace ebb::detail {
 Expr constant_for(const Operand& like, double value, const Shape& shape = {},
                   std::optional<DType> dtype = {});
 inline Expr zero_for(const Operand& like) { return constant_for(like, 0); }
+/// For choosing between two ways to the same result.
+bool is_on_gpu(const Operand& x);
 /// A scalar i64 in the graph, and on the device, of x.
 Expr index_beside(const Operand& x, std::int64_t index, const char* action);
 /// 0, 1, ..., count - 1 on the device of `like`.

@@ -45,9 +45,15 @@ class Scattering {
     const DType exact = shape[-1] < 1 << 24 ? DType::f32 : DType::f64;
     return relu(greatest(broadcast_to(positions(places, shape[-1], exact) + 1, shape)));
   }
-  /// The elements with those numbers. For 0 it takes the first, which spares a CPU a branch.
+  /// The elements with those numbers. For 0 it takes one by its own place, which spares a CPU a
+  /// branch, and the gradient many sums into one element.
   Expr numbered(const Expr& elements, const Expr& numbers) const {
-    return take_along(elements, last_, cast(relu(numbers - 1), DType::i64));
+    const DType exact = type_of(numbers).dtype;
+    const auto count = static_cast<double>(type_of(elements).shape[-1]);
+    const Expr spare = clamp(positions(numbers, length(), exact), {}, count - 1);
+    return take_along(
+        elements, last_,
+        cast(where(numbers, numbers - 1, spare), exact == DType::f32 ? DType::i32 : DType::i64));
   }
 
   /// A value like the corner in the shape of x, with zeros around it.

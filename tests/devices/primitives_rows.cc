@@ -1,6 +1,7 @@
 // Conformance of the primitives that work along one axis: reduction, softmax and indexing.
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "tests/devices/primitives_rig.h"
 
@@ -96,7 +97,7 @@ Case softmax_case(const Softmax& s, const Values& x, const char* data, std::size
           {input(s.dtype, x, shift), output(s.dtype, y, tolerance, shift)}};
 }
 
-Case indexing_case(Random& random, const Indexing& p, bool strays) {
+Case indexing_case(Random& random, const Indexing& p, bool strays, bool reverses = false) {
   const bool gather = p.kind == Indexing::Kind::gather;
   const std::int64_t whole = p.outer * p.length * p.inner, picked = p.outer * p.count * p.inner;
   const Values source = random.values(p.dtype, gather ? whole : picked);
@@ -109,6 +110,7 @@ Case indexing_case(Random& random, const Indexing& p, bool strays) {
                                     ? random.pick<std::int64_t>({-1, p.length, far, -far})
                                     : random.integer(0, p.length - 1));
   }
+  if (reverses) std::iota(indices.rbegin() + (strays ? 1 : 0), indices.rend(), strays ? 1 : 0);
   for (std::int64_t j = 0; j < p.outer * p.count; ++j) {
     const auto index =
         static_cast<std::int64_t>(indices[j / p.count / p.sharers * p.count + j % p.count]);
@@ -215,6 +217,50 @@ TEST_ON_BACKENDS("gather and scatter_add follow their indices and ignore those o
                               inner,
                               count};
       rig.check(indexing_case(random, indexing, random.one_in(2)));
+    }
+  }
+}
+
+TEST_ON_BACKENDS("gather and scatter_add follow a list that is reversed, or all but its end") {
+  Random random(9);
+  for (const auto& [outer, length, inner] : {std::array{5, 37, 1}, {2, 70001, 1}, {3, 9, 19}}) {
+    for (int i = 0; i < 8; ++i) {
+      const Indexing indexing{Indexing::Kind(i % 2),
+                              real_types[i / 2 % 2],
+                              DType::i64,
+                              outer,
+                              length,
+                              inner,
+                              length,
+                              false,
+                              outer};
+      rig.check(indexing_case(random, indexing, i >= 4, true));
+    }
+  }
+}
+
+TEST_ON_BACKENDS("integers are reduced exactly, where a device offers that") {
+  using enum Reduction::Kind;
+  Random random(10);
+  for (const auto& [outer, length, inner] :
+       {std::array{3, 1, 1}, {70, 1001, 1}, {2, 90, 531}, {1, 700, 2}}) {
+    for (const DType dtype : {DType::i32, DType::i64}) {
+      const std::int64_t most = dtype == DType::i32 ? INT32_MAX : std::int64_t{1} << 40;
+      Values x(std::int64_t{outer} * length * inner);
+      for (double& value : x) value = static_cast<double>(random.integer(-most, most));
+      for (const auto kind : {sum, max, min}) {
+        Values y(std::int64_t{outer} * inner, kind == sum ? 0 : kind == max ? -infinity : infinity);
+        for (std::int64_t at = 0; at < std::ssize(x); ++at) {
+          double& own = y[at / inner / length * inner + at % inner];
+          own = kind == sum   ? own + x[at]
+                : kind == max ? std::max(own, x[at])
+                              : std::min(own, x[at]);
+        }
+        rig.check_if_offered({fmt::format("Reduction {} {} [{}, {}, {}]", static_cast<int>(kind),
+                                          dtype, outer, length, inner),
+                              Reduction{kind, dtype, outer, length, inner},
+                              {input(dtype, x, 1), output(DType::i64, y, {0}, 1)}});
+      }
     }
   }
 }

@@ -1,4 +1,4 @@
-// Conformance of sorting, running sums and elimination.
+// Conformance of sorting, running sums, finding and elimination.
 #include <algorithm>
 #include <cmath>
 #include <numeric>
@@ -71,31 +71,43 @@ Case multiplying_scan_case(Random& random, const Scan& s) {
   return test;
 }
 
-/// A is a dominant diagonal with its rows rotated, so it needs pivoting. B is made from X.
+/// A is made from its factors, and its rows are rotated. L is below 1, so the pivots are known.
 Case elimination_case(Random& random, const Elimination& e) {
-  const std::int64_t width = e.size + e.columns;
-  Values given(e.batch * e.size * width), expected(given.size()), tolerance(given.size(), infinity);
-  for (std::int64_t start = 0; start < std::ssize(given); start += e.size * width) {
-    const auto at = [&](std::int64_t i, std::int64_t j) { return start + i * width + j; };
-    for (std::int64_t i = 0; i < e.size; ++i) {
-      for (std::int64_t j = 0; j < width; ++j) {
-        (j < e.size ? given : expected)[at(i, j)] = static_cast<double>(random.integer(-2, 2));
-        if (j >= e.size) tolerance[at(i, j)] = 256 * epsilon(e.dtype);
-      }
-      given[at(i, (i + 1) % e.size)] = 4.0 * static_cast<double>(e.size);
-    }
-    for (std::int64_t i = 0; i < e.size; ++i) {
-      for (std::int64_t j = e.size; j < width; ++j) {
-        for (std::int64_t k = 0; k < e.size; ++k) {
-          given[at(i, j)] += given[at(i, k)] * expected[at(k, j)];
-        }
+  const std::int64_t n = e.size;
+  Values a(e.batch * n * n), factors(a.size()), order, signs;
+  for (std::int64_t item = 0; item < e.batch; ++item) {
+    const auto at = [&](std::int64_t i, std::int64_t j) { return (item * n + i) * n + j; };
+    const std::int64_t shift = random.integer(0, n - 1);
+    signs.push_back(shift * (n - 1) % 2 == 0 ? 1 : -1);
+    for (std::int64_t i = 0; i < n; ++i) {
+      order.push_back(static_cast<double>((i + shift) % n));
+      for (std::int64_t j = 0; j < n; ++j)
+        factors[at(i, j)] =
+            i == j ? random.pick({-2, 2}) : static_cast<double>(random.integer(-1, 1)) / 64;
+      for (std::int64_t k = 0; k <= i; ++k) {
+        for (std::int64_t j = k; j < n; ++j)
+          a[at((i + shift) % n, j)] += (k == i ? 1 : factors[at(i, k)]) * factors[at(k, j)];
       }
     }
   }
-  return {fmt::format("Elimination {} batch {} size {} columns {}", e.dtype, e.batch, e.size,
-                      e.columns),
+  return {fmt::format("Elimination {} batch {} size {}", e.dtype, e.batch, n),
           e,
-          {input(e.dtype, given, 1), output(e.dtype, expected, tolerance, 1)}};
+          {input(e.dtype, a, 1), output(e.dtype, factors, {64 * epsilon(e.dtype)}, 1),
+           output(DType::i64, order), output(e.dtype, signs)}};
+}
+
+Case finding_case(Random& random, const Shape& extents, int rarity) {
+  Values mask(extents.size()), places;
+  for (std::int64_t at = 0; at < extents.size(); ++at) {
+    if (at + 1 < extents.size() && !random.one_in(rarity)) continue;
+    mask[at] = 1;
+    std::int64_t stride = extents.size();
+    for (const std::int64_t size : extents)
+      places.push_back(static_cast<double>(at / (stride /= size) % size));  // NOLINT(*-division)
+  }
+  return {fmt::format("Finding {}, one in {}", extents, rarity),
+          Finding{.extents = extents, .count = std::ssize(places) / extents.rank()},
+          {input(DType::boolean, mask, 1), output(DType::i64, places)}};
 }
 
 }  // namespace
@@ -155,14 +167,20 @@ TEST_ON_BACKENDS("running totals stay accurate along any axis, in both direction
   }
 }
 
-TEST_ON_BACKENDS("elimination solves systems that need pivoting") {
+TEST_ON_BACKENDS("elimination finds the factors and the order that a matrix was made from") {
   Random random(23);
-  for (const auto& [batch, size, columns] : std::initializer_list<std::array<int, 3>>{
-           {1, 1, 1}, {300, 3, 2}, {2, 5, 0}, {3, 33, 70}, {2, 100, 1}, {1, 210, 70}}) {
-    for (const DType dtype : real_types) {
-      rig.check(elimination_case(random, {dtype, batch, size, columns}));
-    }
+  for (const auto& [batch, size] : std::initializer_list<std::array<int, 2>>{
+           {1, 1}, {300, 3}, {2, 5}, {2, 13}, {3, 33}, {2, 100}, {2, 210}}) {
+    for (const DType dtype : real_types) rig.check(elimination_case(random, {dtype, batch, size}));
   }
+}
+
+TEST_ON_BACKENDS("finding lists the coordinates of a mask's true elements") {
+  Random random(27);
+  for (const Shape& extents : {Shape{1}, {256}, {3, 1, 171}, {700, 2}, {5, 7, 3, 90}}) {
+    for (const int rarity : {1, 3, 500}) rig.check(finding_case(random, extents, rarity));
+  }
+  if (rig.is_gpu()) rig.check(finding_case(random, {2100, 1001}, 50));
 }
 
 }  // namespace ebb::test

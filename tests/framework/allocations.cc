@@ -181,8 +181,11 @@ TEST_ON_DEVICES("a warm step that sorts, scans, solves and transforms allocates 
     replays = graph.statistics().replays;
     const Expr x = graph.parameter(rows), a = graph.parameter(matrix);
     const Expr factor = cholesky(einsum("ij,kj", a, a));
-    return mean(cumsum(sort(x).values, -1)) + mean(topk(x, 3).values) + mean(inverse(a)) +
-           mean(cholesky_solve(a, factor)) + mean(irfft(rfft(x, {.length = 4999})));
+    const Expr spectral =
+        context.device().is_gpu() ? mean(a) : mean(qr(a).r + eigh(a).values + svd(a).s);
+    return spectral + mean(cumsum(sort(x).values, -1)) + mean(topk(x, 3).values) +
+           mean(inverse(a)) + mean(cholesky_solve(a, factor)) +
+           mean(irfft(rfft(x, {.length = 4999})));
   });
   CHECK((replays > 0) == context.device().is_gpu());
 }

@@ -101,12 +101,13 @@ class SimulatedGpu : public detail::Backend {
       return rows->is_indexed ? 3 : 2;
     if (const auto* shape = std::get_if<detail::Decomposition>(&primitive))
       return 2 + shape->factors();
+    if (std::holds_alternative<detail::Elimination>(primitive)) return 4;
     if (std::holds_alternative<detail::Fourier>(primitive)) return 2;
     const bool has_one_input = std::holds_alternative<detail::Reduction>(primitive) ||
                                std::holds_alternative<detail::Softmax>(primitive) ||
                                std::holds_alternative<detail::Sort>(primitive) ||
                                std::holds_alternative<detail::Scan>(primitive) ||
-                               std::holds_alternative<detail::Elimination>(primitive);
+                               std::holds_alternative<detail::Finding>(primitive);
     return has_one_input ? 2 : 3;
   }
 

@@ -119,6 +119,21 @@ TEST_ON_DEVICES("algebra: a matrix that is not finite, or not definite, alone gi
   }
 }
 
+TEST_ON_DEVICES("algebra: anomaly mode names a cholesky that fails") {
+  Algebra test(device);
+  test.graph.set_anomaly_mode(true);
+  CHECK_ERROR(sum(cholesky(test.given({2, 2}, {1, 2, 2, 1}))).item(), "cholesky (algebra.cc",
+              "NaN");
+}
+
+TEST_CASE("algebra: a column of a million in f32 gets its length") {
+  Graph graph(exact_context("cpu"));
+  check_close(numbers(svd(full_like(graph.zeros({1'000'000, 1}), 3) +
+                          (unsqueeze(arange(graph, 1'000'000), 1) == 0) * 4)
+                          .s),
+              {std::sqrt(9e6 + 40)}, 2e-6);
+}
+
 TEST_ON_DEVICES("algebra: a large determinant has its sign, and is 0 for a singular matrix") {
   Algebra test(device);
   const Expr upper = triu(test.drawn({160, 160}), 1) / 8 + eye(test.graph, 160);
@@ -155,6 +170,69 @@ TEST_ON_DEVICES("algebra: steps that repeat give the same results, replayed or n
   }
 }
 
+TEST_ON_DEVICES("algebra: a diagonal matrix keeps values that are far apart") {
+  Algebra test(device);
+  const Numbers values{1e-25, 1e-9, 1};
+  const Expr a = diag_embed(test.given({3}, values));
+  check_close(numbers(eigh(a).values / diagonal(a)), {1, 1, 1}, 1e-14);
+  check_close(numbers(flip(svd(a).s, 0) / diagonal(a)), {1, 1, 1}, 1e-14);
+}
+
+TEST_ON_DEVICES("algebra: solve, logdet and their gradients share one elimination") {
+  const Context context = exact_context(device);
+  const Model model(context, {.dtype = DType::f64});
+  Graph graph(context, {.precision = DType::f64});
+  // The inverse of I + u transpose(v) is I - u transpose(v) / (1 + u . v). Rolled, it needs pivots.
+  constexpr int n = 201;
+  const Expr places = arange(graph, n, {.dtype = DType::f64}), u = sin(places),
+             v = cos(places / 3) / 8;
+  const Expr whole = 1 + dot(u, v), inverted = roll(eye(graph, n) - outer(u, v) / whole, 5, 1);
+  const Parameter a = model.add("a", {n, n}, init::constant(0));
+  a.set(roll(eye(graph, n) + outer(u, v), 5, 0));
+  const Expr loss = sum(solve(graph.parameter(a), u)) + logdet(graph.parameter(a));
+  const std::string text = backward_plan_to_text(loss);
+  const std::size_t start = text.find("== eliminate_common_reductions");
+  const std::string steps = text.substr(start, text.find("\n== ", start) - start);
+  CHECK(steps.find("elimination(") != std::string::npos);
+  CHECK(steps.find("elimination(") == steps.rfind("elimination("));
+  graph.backward(loss);
+  const Expr x = matmul(inverted, u);
+  Algebra::check_same(loss, sum(x) + log(whole));
+  Algebra::check_same(graph.input(a.gradient()), transpose(inverted) - outer(sum(inverted, 0), x));
+}
+
+TEST_ON_DEVICES("algebra: pinv and lstsq cut small singular values, and are smooth at equal ones") {
+  Algebra test(device);
+  const Expr flat =
+      test.given({3, 2}, {1, 2, 2, 4, 2, 4});  // 3 sqrt(5) times a pair of unit vectors
+  Algebra::check_same(pinv(flat), transpose(flat) / 45);
+  check_close(numbers(lstsq(flat, test.given({3}, {9, 0, 0}))), {0.2, 0.4}, 1e-14);
+  check_close(numbers(pinv(0 * flat)), Numbers(6));
+  check_close(numbers(pinv(test.given({2, 2}, {4, 0, 0, 0.5}), {.rtol = 0.2})), {0.25, 0, 0, 0},
+              1e-14);
+  const Expr doubling = test.given({2, 2}, {2, 0, 0, 2});
+  check_close(numbers(grad(pinv(doubling)[0][1], doubling)), {0, -0.25, 0, 0}, 1e-14);
+}
+
+TEST_ON_DEVICES("algebra: matrix_exp turns by large angles, decays to tiny numbers, or is NaN") {
+  Algebra test(device);
+  check_close(numbers(matrix_exp(test.given({2, 2}, {0, -1000, 1000, 0}))),
+              {std::cos(1000), -std::sin(1000), std::sin(1000), std::cos(1000)}, 1e-11);
+  check_close(numbers(log(diagonal(matrix_exp(test.given({2, 2}, {-300, 1, 0, 500}))))),
+              {-300, 500}, 1e-11);
+  check_close(numbers(matrix_exp(test.given({2, 2}, {0, 0, 0, 0}))), {1, 0, 0, 1});
+  CHECK(all(isnan(matrix_exp(test.given({2, 2}, {0, -1e10, 1e10, 0})))).item() == 1);
+}
+
+TEST_ON_DEVICES("algebra: exact distances are 0 between equal points, and pass no gradient there") {
+  Graph graph(exact_context(device));
+  const Expr points = unsqueeze(linspace(graph, 1000, 1029, 30), 1);
+  const Expr distances = cdist(points, points, {.exact = true});
+  CHECK(all(distances == abs(points - transpose(points))).item() == 1);
+  CHECK(numbers(grad(sum(diagonal(distances)), points)) == Numbers(30));
+  CHECK(all(isfinite(grad(sum(cdist(points, points)), points))).item() == 1);
+}
+
 TEST_CASE("algebra: einsum multiplies a chain in a cheap order") {
   Graph graph(exact_context("cpu"));
   // From the left, the first product would take 160 GB.
@@ -171,6 +249,15 @@ TEST_CASE("algebra: bad operands are refused by name") {
   CHECK_ERROR(svd(unsqueeze(whole, 0)), "svd:", "i64");
   CHECK_ERROR(solve_triangular(eye(graph, 2), line), "solve_triangular:", "[3]", "[2, 2]");
   CHECK_ERROR(cholesky_solve(line, a), "cholesky_solve:", "square");
+  CHECK_ERROR(cross(a, a, 0), "cross:", "3 along axis 0", "algebra.cc");
+  CHECK_ERROR(cross(a, line, 2), "cross:", "[2, 3] and [3]");
+  CHECK_ERROR(cross(a, graph.zeros({4, 3})), "cross:", "must broadcast");
+  CHECK_ERROR(cdist(a, line), "cdist:", "[2, 3]", "[3]");
+  CHECK_ERROR(cdist(a, a, {.p = -1}), "cdist:", "p must be");
+  CHECK_ERROR(matrix_exp(a), "matrix_exp:", "square");
+  CHECK_ERROR(pinv(a, {.rtol = -1}), "pinv:", "rtol", "algebra.cc");
+  CHECK_ERROR(pinv(line), "pinv:", "[3]");
+  CHECK_ERROR(lstsq(a, line), "lstsq:", "[3]", "[2, 3]");
   CHECK_ERROR(einsum("ij,j", a), "einsum: 'ij,j'", "2 operands", "algebra.cc");
   CHECK_ERROR(einsum("i", a), "'i' does not fit [2, 3]");
   CHECK_ERROR(einsum("ij,i", a, line), "'i' has the sizes 2 and 3");

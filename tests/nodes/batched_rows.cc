@@ -99,7 +99,7 @@ TEST_ON_DEVICES("op table: every twin row batches, also inside cells and recurre
   for (const Family& family : op_families()) {
     SUBCASE(family.name) {
       for (const Row& row : family.rows()) {
-        if (row.twin == Twin::none) continue;
+        if (row.twin == Twin::none || row.traits.reads) continue;
         for (const RowUse use : {RowUse::plain, RowUse::recurrence}) {
           CHECK_NOTHROW(check_samples(context, row, use, every_operand));
         }

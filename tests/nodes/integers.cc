@@ -156,6 +156,28 @@ TEST_EVERYWHERE("sums, products and extremes of integers are exact") {
   CHECK(integers_of(sum(slice(small, 0, 0, 0))) == Integers{0});
 }
 
+TEST_EVERYWHERE("many integers are reduced exactly along any axes") {
+  Graph graph(context_on(device));
+  constexpr std::int64_t rows = 123, columns = 135;
+  Integers values, sums(rows), least(columns, top);
+  for (std::int64_t at = 0; at < rows * columns; ++at) {
+    const std::int64_t value = values.emplace_back((at * 7919 % 1009 - 500) * (stamp >> 17) + at);
+    sums[at / columns] += value;
+    least[at % columns] = std::min(least[at % columns], value);
+  }
+  const Expr x = reshape(integer_input(graph, values), {rows, columns});
+  CHECK(integers_of(sum(x, 1)) == sums);
+  CHECK(integers_of(sum(transpose(x), 0)) == sums);
+  CHECK(integers_of(min(x, 0, {.keep_dims = true})) == least);
+  CHECK(integers_of(max(x)) == Integers{std::ranges::max(values)});
+  CHECK(integers_of(sum(x * 0 + top, {0, 1})) == Integers{top - (rows * columns - 1)});
+  const Expr narrow = cast(INT32_MAX - arange(graph, rows * columns), DType::i32);
+  CHECK(integers_of(sum(narrow)) ==
+        Integers{rows * columns * (2LL * INT32_MAX + 1 - rows * columns) / 2});
+  CHECK(max(narrow).dtype() == DType::i32);
+  CHECK(integers_of(min(narrow)) == Integers{INT32_MAX + 1LL - rows * columns});
+}
+
 TEST_EVERYWHERE("a recurrence of cells keeps all 64 bits of its arguments and numbers") {
   Graph graph(context_on(device));
   const auto latest = cell([](const Expr& known, const Expr& next) {

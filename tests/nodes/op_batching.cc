@@ -101,6 +101,7 @@ TEST_ON_DEVICES("op table: every row batches, and runs in a loop") {
   const Context context = exact_context(device);
   for (const Family& family : op_families()) {
     for (const Row& row : family.rows()) {
+      if (row.traits.reads) continue;
       CHECK_NOTHROW_MESSAGE(check_in_recurrence(context, row, 1), row.title());
       if (row.inputs.size() < 2) continue;
       CHECK_NOTHROW_MESSAGE(check_in_recurrence(context, row, row.inputs.size()), row.title());

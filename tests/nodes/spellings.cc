@@ -59,6 +59,51 @@ TEST_ON_DEVICES("a parameter is an operand of arithmetic, and gets its gradient"
   CHECK(numbers(p.gradient()) == Numbers{1, 2});
 }
 
+TEST_ON_DEVICES("a parameter is an operand of products, and gets its gradient") {
+  const Context context = exact_context(device);
+  const Model model(context);
+  const Parameter w = model.add("w", {2, 2}, init::constant(0)),
+                  b = model.add("b", {2}, init::constant(10));
+  w.set({1, 2, 3, 4});
+  Graph graph(context);
+  const Expr x = graph.input({2}, {1, 2});
+  CHECK(numbers(stack({matmul(x, w), matmul(w, x), linear(x, w), linear(x, w, b)})) ==
+        Numbers{7, 10, 5, 11, 5, 11, 15, 21});
+  CHECK_ERROR(matmul(w, graph.zeros({3})), "matmul", "spellings.cc");
+  graph.backward(sum(matmul(x, w)));
+  CHECK(numbers(w.gradient()) == Numbers{1, 1, 2, 2});
+}
+
+TEST_ON_DEVICES("% has the sign of its divisor, and linspace reaches both ends") {
+  Graph graph(exact_context(device));
+  const Expr i = arange(graph, 4) - 2;
+  CHECK(numbers(i % 2) == Numbers{0, 1, 0, 1});
+  CHECK((i % 2).dtype() == DType::i64);
+  CHECK(numbers((i * 1.5) % (i - 2)) == Numbers{-3, -1.5, 0, -0.5});
+
+  CHECK(numbers(linspace(graph, 1, -1, 5)) == Numbers{1, 0.5, 0, -0.5, -1});
+  const Expr fine = linspace(graph, 0.1, 0.7, 50, {.dtype = DType::f64});
+  CHECK(numbers(stack({fine[0], fine[-1]})) == Numbers{0.1, 0.7});
+  CHECK(numbers(linspace(graph, 0, 9, 3, {.dtype = DType::i64})) == Numbers{0, 4, 9});
+  CHECK(numbers(linspace(graph, 3, 4, 1)) == Numbers{3});
+  CHECK(linspace(graph, 3, 4, 0).shape() == Shape{0});
+  CHECK_ERROR(linspace(graph, 0, infinity, 3), "linspace:", "spellings.cc");
+  CHECK_ERROR(linspace(graph, 0, 1, -1), "linspace:", "-1");
+}
+
+TEST_CASE("a cell takes expressions in braces as a list") {
+  Graph graph(exact_context("cpu"));
+  const Expr a = graph.input(1.0), b = graph.input(2.0);
+  using List = const std::vector<Expr>&;
+  const auto total = cell([](List all) { return sum(all); });
+  CHECK(total({a, b, b}).item() == 5);
+  CHECK(total({b}).item() == 2);
+  const auto mixed = cell([](const Expr& x, List first, double factor, List second, const Expr& y) {
+    return x + factor * first[1] - second[0] * y;
+  });
+  CHECK(mixed(a, {a, b}, 10.0, {b}, b).item() == 17);
+}
+
 TEST_ON_DEVICES("where keeps a number that integers or a mask cannot hold, and takes two numbers") {
   Graph graph(exact_context(device));
   const Expr i = arange(graph, 4);

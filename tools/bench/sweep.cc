@@ -71,10 +71,11 @@ class Sources {
         fmt::format("{}_{}_{}_{}", fmt::join(shape, "x"), int(kind), limit, place);
     Source& source = sources_[name];
     if (source) return source;
-    if (kind == SweepOperand::Kind::index) {
-      return source = [indices = random_symbols(context_, shape, limit, 1)](ebb::Graph& graph) {
-        return graph.input(indices);
-      };
+    if (kind >= SweepOperand::Kind::index) {
+      ebb::Tensor indices = random_symbols(context_, shape, limit, 1);
+      if (kind == SweepOperand::Kind::long_index)
+        indices = {context_.device(), shape, indices.to_vector<std::int64_t>()};
+      return source = [indices](ebb::Graph& graph) { return graph.input(indices); };
     }
     const auto values =
         kind == SweepOperand::Kind::normal ? ebb::init::normal() : ebb::init::uniform(0.1, 0.9);

@@ -20,8 +20,9 @@ struct SweepSizes {
 struct SweepOperand {
   enum class Kind : std::uint8_t {
     normal,
-    fraction,  ///< from 0.1 to 0.9
-    index,     ///< from 0 up to `limit`; it gets no gradient
+    fraction,    ///< from 0.1 to 0.9
+    index,       ///< from 0 up to `limit`; it gets no gradient
+    long_index,  ///< the same in i64, not i32
   };
   ebb::Shape shape;
   Kind kind = Kind::normal;

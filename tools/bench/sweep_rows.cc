@@ -76,6 +76,7 @@ Rows reduction_rows(const SweepSizes& s) {
   const SweepOperand a = any({s.rows, s.columns}), p = fractions(a.shape), row = any({s.columns});
   const SweepOperand images = any({s.batch, s.channels, s.side, s.side}), channel = any({s.channels});
   const SweepOperand labels = indices({s.rows}, s.columns), narrow = any({s.rows * s.columns / 10, 10});
+  const SweepOperand longs{a.shape, SweepOperand::Kind::long_index, 100};
 #define ALONG_EACH(torch, name)                      \
     {"a." torch "()", {a}, OF_X(name(x[0]))},        \
     {"a." torch "(0)", {a}, OF_X(name(x[0], 0))},    \
@@ -102,6 +103,10 @@ Rows reduction_rows(const SweepSizes& s) {
     {"a * (b == 1).sum(1)", {any({s.rows}), indices(a.shape, 3)}, OF_X(x[0] * sum(x[1] == 1, 1))},
     {"a * b.sum(1)", {any({s.rows}), indices(a.shape, 3)}, OF_X(x[0] * sum(x[1], 1))},
     {"a * b.amax(1)", {any({s.rows}), indices(a.shape, 100)}, OF_X(x[0] * max(x[1], 1))},
+    {"a * b.long().sum(1)", {any({s.rows}), longs}, OF_X(x[0] * sum(x[1], 1))},
+    {"a * b.long().amax(0)", {row, longs}, OF_X(x[0] * max(x[1], 0))},
+    {"torch.cdist(a.float(), b.float())", {any({s.rows, s.width}), any({s.columns, s.width})}, OF_X(cdist(x[0], x[1]))},
+    {"torch.cdist(a.float(), b.float(), 1)", {any({s.rows, s.width}), any({s.length, s.width})}, OF_X(cdist(x[0], x[1], {.p = 1}))},
     {"a.median()", {a}, OF_X(median(x[0]))},
     {"a.median(1).values", {a}, OF_X(median(x[0], 1).values)},
     {"a.sum() * (a > 1).nonzero().sum(0)", {a}, OF_X(sum(x[0]) * sum(nonzero(x[0] > 1), 0))},
@@ -185,6 +190,7 @@ Rows shape_rows(const SweepSizes& s) {
 Rows product_rows(const SweepSizes& s) {
   const SweepOperand a = any({s.rows, s.columns}), row = any({s.columns}), weight = any({s.columns / 2, s.columns});
   const SweepOperand squares = any({s.batch * 8, s.width, s.width}), square = any({s.columns / 2, s.columns / 2});
+  const SweepOperand tall = any({s.columns, s.columns / 8});
   const SweepOperand q = any({s.batch, s.heads, s.length, s.width}), shared = any({s.batch, 1, s.length, s.width});
   return {
     {"F.linear(a, b, c)", {a, weight, any({s.columns / 2})}, OF_X(linear(x[0], x[1], x[2]))},
@@ -196,6 +202,11 @@ Rows product_rows(const SweepSizes& s) {
     {"a.float().trace()", {square}, OF_X(trace(x[0]))},
     {"irfft(rfft(a.float()) * rfft(b.float()), a.shape[1])", {any({s.rows, s.width}), any({s.rows, s.width})},
      OF_X(circular_convolution(x[0], x[1]))},
+    {"irfft(rfft(a.float()).conj() * rfft(b.float()), a.shape[1])", {a, a}, OF_X(circular_correlation(x[0], x[1]))},
+    {"torch.linalg.cross(a, b)", {any({64 * s.rows, 3}), any({64 * s.rows, 3})}, OF_X(cross(x[0], x[1]))},
+    {"torch.linalg.matrix_exp(a.float() / 8)", {squares}, OF_X(matrix_exp(x[0] / 8))},
+    {"torch.linalg.pinv(a.float())", {tall}, OF_X(pinv(x[0]))},
+    {"torch.linalg.lstsq(a.float(), b.float()).solution", {tall, any({s.columns, 8})}, OF_X(lstsq(x[0], x[1]))},
     {"torch.linalg.solve(dominant(a), b.float())", {square, square}, OF_X(solve(dominant(x[0]), x[1]))},
     {"dominant(a).inverse()", {squares}, OF_X(inverse(dominant(x[0])))},
     {"dominant(a).logdet()", {square}, OF_X(logdet(dominant(x[0])))},
@@ -215,6 +226,8 @@ Rows product_rows(const SweepSizes& s) {
     {"irfft(torch.view_as_complex(a.float().contiguous()))", {any({s.rows, s.columns / 2 + 1, 2})}, OF_X(irfft(x[0]))},
     {"torch.view_as_real(a.float().stft(len(b), window=b.float(), return_complex=True))",
      {any({s.batch, 32 * s.length}), any({s.length})}, OF_X(stft(x[0], extent(x[1], 0), {.window = x[1]}))},
+    {"torch.istft(torch.view_as_complex(a.float().contiguous()), len(b), window=b.float())",
+     {any({s.batch, s.length / 2 + 1, 128, 2}), fractions({s.length})}, OF_X(istft(x[0], extent(x[1], 0), {.window = x[1]}))},
     {"attention(a, b, c)", {q, q, q}, OF_X(scaled_dot_product_attention(x[0], x[1], x[2]))},
     {"attention(a, b, c, is_causal=True, enable_gqa=True)", {q, shared, shared},
      OF_X(scaled_dot_product_attention(x[0], x[1], x[2], {.causal = true}))},
@@ -272,6 +285,7 @@ Rows spatial_rows(const SweepSizes& s) {
     {"F.grid_sample(a, b)", {images, fractions({s.batch, s.side, s.side, 2})}, OF_X(grid_sample(x[0], x[1]))},
     {"F.grid_sample(a, b, 'bicubic')", {images, fractions({s.batch, s.side, s.side, 2})},
      OF_X(grid_sample(x[0], x[1], {Interpolation::cubic}))},
+    {"F.affine_grid(a, (len(a), 1, 96, 96), False)", {any({4 * s.batch, 2, 3})}, OF_X(affine_grid(x[0], {extent(x[0], 0), 1, 96, 96}))},
     {"F.max_pool2d(a, 3, 2, ceil_mode=True)", {images}, OF_X(max_pool2d(x[0], {.window = 3, .stride = 2, .ceil_mode = true}))},
     {"F.dropout2d(a, 0.1)", {images}, OF_X(dropout2d(x[0], 0.1))},
   };

@@ -50,7 +50,7 @@ def permuted(x: torch.Tensor) -> torch.Tensor:
 
 def operand(shape: list[int], kind: int, limit: int, device: str) -> torch.Tensor:
     """`kind` is a SweepOperand::Kind."""
-    if kind == 2:
+    if kind >= 2:
         return torch.randint(limit, shape, device=device)
     return (
         torch.rand(shape, device=device) * 0.8 + 0.1 if kind else torch.randn(shape, device=device)

@@ -33,6 +33,8 @@ Rows algebra_rows() {
   // Sums of these are exact in 16 bits, or small enough to round as one number does.
   const Input signals = given({2, 6}, {1, -0.5, 0.25, 0.75, -1, 0.5, 0.25, 0.5, -0.75, 1, 0, -0.25});
   const Input spectra = given({2, 3, 2}, {1, -0.5, 0.25, 0.75, -1, 0.5, 0.25, 0.5, -0.75, 1, 0, -0.25});
+  const Input nine = given({9}, {1, -0.5, 0.25, 0.75, -1, 0.5, 0.25, 0.5, -0.75});
+  const Input nines = given({2, 9}, {0.5, 0, -1, 0.25, 0.5, 1, -0.25, 0, 0.75, -0.5, 1, 0, 0.25, 0, -1, 0.5, 0.75, 0});
   return {
     twin("torch.einsum('ij,kj->ki', a, b)", {matrix, any({2, 4})}, OF_X(einsum("ij,kj->ki", x[0], x[1]))),
     twin("torch.einsum('ibj,bjk->bki', a, b)", {cube, any({3, 2, 2})}, OF_X(einsum("ibj, bjk -> bki", x))),
@@ -59,12 +61,19 @@ Rows algebra_rows() {
     twin("svd_parts(a)", {tall}, OF_X(svd_parts(x[0]))),
     twin("svd_parts(a)", {wides}, OF_X(svd_parts(x[0]))),
     twin("linalg.svdvals(a)", {square}, OF_X(svd(x[0]).s)),
+    twin("linalg.pinv(a)", {tall}, OF_X(pinv(x[0]))),
+    twin("linalg.pinv(a)", {wides}, OF_X(pinv(x[0]))),
+    twin("linalg.lstsq(a, b).solution", {tall, given({3}, {1, -0.5, 2})}, OF_X(lstsq(x[0], x[1]))),
+    twin("linalg.lstsq(a, b).solution", {wides, given({2, 2, 1}, {1, -0.5, 0.25, 1})}, OF_X(lstsq(x[0], x[1]))),
+    twin("linalg.matrix_exp(a)", {given({2, 2, 2}, {-1, 2, -1.5, 0.5, 0.25, 0.125, -0.5, 0})}, OF_X(matrix_exp(x[0]))),
 
     twin("pairs(torch.fft.rfft(a))", {signals}, OF_X(rfft(x[0]))),
     twin("pairs(torch.fft.rfft(a, 7, norm='ortho'))", {signals}, OF_X(rfft(x[0], {.length = 7, .normalized = true}))),
     twin("torch.fft.irfft(torch.view_as_complex(a))", {spectra}, OF_X(irfft(x[0]))),
     twin("torch.fft.irfft(torch.view_as_complex(a), 3, norm='ortho')", {spectra},
          OF_X(irfft(x[0], {.length = 3, .normalized = true}))),
+    twin("ifft(fft(a) * fft(b)).real", {nines, nine}, OF_X(circular_convolution(x[0], x[1]))),
+    twin("ifft(fft(a).conj() * fft(b)).real", {nines, nine}, OF_X(circular_correlation(x[0], x[1]))),
     twin("pairs(a.stft(4, return_complex=True))", {signals}, OF_X(stft(x[0], 4))),
     twin("pairs(a.stft(5, 2, 2, b, False, normalized=True, return_complex=True))", {any({9}), given({2}, {0.5, 1})},
          OF_X(stft(x[0], 5, {.hop = 2, .window = x[1], .center = false, .normalized = true}))),

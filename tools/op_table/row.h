@@ -39,6 +39,7 @@ struct Traits {
   Smooth smooth = Smooth::twice;
   bool any_type = false;            ///< integers and bools go through too
   std::optional<DType> gives = {};  ///< by default the operands' type
+  bool reads = false;               ///< its shape depends on values, so it cannot be batched
 };
 
 /// Whether a row is named by the same computation in PyTorch (twin_row.h).

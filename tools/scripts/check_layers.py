@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 LAYERS = {
-    "devices": """base primitives cpu/spectral cpu cpu/simd cpu/kernels cpu/programs cpu/products
+    "devices": """base primitives cpu cpu/simd cpu/spectral cpu/kernels cpu/programs cpu/products
         cpu/extensions cpu/convolution cuda/runtime cuda/kernels cuda/codegen cuda/tuning
         cuda/cublas cuda/cudnn cuda/cufft cuda/cusolver
         cuda memory context sharding sharding/collectives""",

@@ -18,7 +18,7 @@ LACKING = (
     "weighted_cumsum",
     "erfc",
     "lgamma",
-    "pivots",
+    "eliminate",
     "solve",
     "cholesky",
     "qr",
@@ -26,6 +26,8 @@ LACKING = (
     "svd",
     "rfft",
     "irfft",
+    "nonzero",
+    "unique",
 )
 OPERATORS = {
     "model-cnn": {"Conv", "Gemm", "MaxPool", "Relu"},

@@ -56,26 +56,28 @@ class Eliminator {
     solve_negated(a.from(second.begin), second.size(), b.from(second.begin, 0), columns);
   }
 
-  /// Turns some columns of a matrix into those of L and U, with row swaps that it counts.
-  [[gnu::noinline]] Index factor_lu(View<T> a, Index size, Span columns) const {
-    if (size <= smallest_block) return eliminate_columns(a, a, size, size);
-    const Index first = columns.begin;
+  /// Turns some columns of a matrix into those of L and U. It swaps rows, and the same elements of
+  /// `order`, and gives how many.
+  [[gnu::noinline]] Index factor_lu(View<T> a, Index* order, Index size, Span columns) const {
+    if (size <= smallest_block) return eliminate_columns(a, a, order, size, size);
+    const Index first = columns.begin, height = size - first;
     if (columns.size() <= smallest_block) {
       // In place, rows that are a power of two apart would evict each other from the caches.
       const View<T> panel{workspace_, smallest_block, 1};
-      copy_block(read(a.from(first, first)), panel, size - first, columns.size());
-      const Index swaps = eliminate_columns(a.from(first, 0), panel, size - first, columns.size());
-      copy_block(read(panel), a.from(first, first), size - first, columns.size());
+      copy_block(read(a.from(first, first)), panel, height, columns.size());
+      const Index swaps =
+          eliminate_columns(a.from(first, 0), panel, order + first, height, columns.size());
+      copy_block(read(panel), a.from(first, first), height, columns.size());
       return swaps;
     }
     const Index half = first_half(columns.size()), middle = first + half;
-    const Index rest = columns.end - middle, swaps = factor_lu(a, size, {first, middle});
+    const Index rest = columns.end - middle, swaps = factor_lu(a, order, size, {first, middle});
     const View<T> right = a.from(first, middle);
     solve_negated({read(a.from(first, first)), false, true}, half, right, rest);
     add_product(read(a.from(middle, first)), read(right), a.from(middle, middle), size - middle,
                 rest, half);
     negate(right, half, rest);
-    return swaps + factor_lu(a, size, {middle, columns.end});
+    return swaps + factor_lu(a, order, size, {middle, columns.end});
   }
 
   /// Turns the upper triangle into U, with A = transpose(U) U, and uses the lower one for its own.
@@ -169,24 +171,35 @@ class Eliminator {
   }
 
   /// `panel` shows the columns from their diagonal down, in the matrix or in a copy.
-  [[gnu::noinline]] static Index eliminate_columns(View<T> a, View<T> panel, Index height,
-                                                   Index width) {
+  [[gnu::noinline]] static Index eliminate_columns(View<T> a, View<T> panel, Index* order,
+                                                   Index height, Index width) {
     Index swaps = 0;
     for (Index k = 0; k < width; ++k) {
       if (const Index best = pivot_row(panel, height, k); best != k) {
         swap_rows(a, k, best);
         if (panel.data != a.data) swap_rows(panel, k, best);
+        std::swap(order[k], order[best]);
         ++swaps;
       }
-      const T* const top = panel.at(k, 0);
-      const T pivot = top[k];
-      for (Index i = k + 1; i < height && pivot != 0; ++i) {
-        T* const row = panel.at(i, 0);
-        const T factor = row[k] /= pivot;
-        for (Index j = k + 1; j < width; ++j) row[j] -= factor * top[j];
-      }
+      if (*panel.at(k, k) != 0) cancel_column(panel, height, width, k);
     }
     return swaps;
+  }
+
+  /// Takes from each row below k the multiple of row k that cancels its column k, and leaves the
+  /// factor there. Whole vectors are stored, so that the next column's loads need not wait.
+  static void cancel_column(View<T> panel, Index height, Index width, Index k) {
+    const T pivot = *panel.at(k, k);
+    // From the right, since all need column k as it was.
+    for (Index j = (width - 1) / lanes<T> * lanes<T>; j + lanes < T >> k; j -= lanes<T>) {
+      const Vector<T> top = load(panel.at(k, j), width - j);
+      const auto before = first_lanes<T>(k - j), up_to = first_lanes<T>(k + 1 - j);
+      for (Index i = k + 1; i < height; ++i) {
+        const Vector<T> factor = broadcast(*panel.at(i, k) / pivot);
+        const Vector<T> row = load(panel.at(i, j), width - j);
+        store(panel.at(i, j), before ? row : up_to ? factor : row - factor * top, width - j);
+      }
+    }
   }
 
   [[gnu::noinline]] static void swap_rows(View<T> x, Index i, Index j) {
@@ -242,22 +255,19 @@ void in_each_copy(const Call& call, int operand, Index batch, Index size, Index 
 
 template <class T>
 std::size_t elimination_workspace(const Elimination& shape, int threads) {
-  return threads * elimination_room<T>(shape.size, shape.size + shape.columns) * sizeof(T);
+  return threads * elimination_room<T>(shape.size, shape.size) * sizeof(T);
 }
 
 template <class T>
 void run_elimination(const Elimination& shape, const Call& call) {
-  const Index size = shape.size, columns = shape.columns;
-  const auto run = [&](const Eliminator<T>& eliminator, View<T> both, Index /*item*/) {
-    const Index swaps = eliminator.factor_lu(both, size, {0, size});
-    const View<const T> factors = Eliminator<T>::read(both);
-    if (columns > 0) {
-      eliminator.solve_negated({factors, false, true}, size, both.from(0, size), columns);
-      eliminator.solve_negated({factors, true, false}, size, both.from(0, size), columns);
-    }
-    if (swaps % 2 != 0) *both.data = -*both.data;
+  const Index size = shape.size;
+  const auto run = [&](const Eliminator<T>& eliminator, View<T> a, Index item) {
+    Index* const order = static_cast<Index*>(call.operands[2]) + item * size;
+    for (Index i = 0; i < size; ++i) order[i] = i;
+    const Index swaps = eliminator.factor_lu(a, order, size, {0, size});
+    static_cast<T*>(call.operands[3])[item] = swaps % 2 != 0 ? -1 : 1;
   };
-  in_each_copy<T>(call, 0, shape.batch, size, size + columns, run);
+  in_each_copy<T>(call, 0, shape.batch, size, size, run);
 }
 
 template <class T>

@@ -81,8 +81,41 @@ void scatter(const Indexing& indexing, const Call& call) {
   });
 }
 
+/// Whether one list serves for all, and takes every position from the last to the first.
+template <class I>
+bool is_reversal(const Indexing& indexing, const I* list) {
+  const Index count = indexing.count;
+  if (indexing.sharers != indexing.outer || count != indexing.length || indexing.accumulate)
+    return false;
+  Index pick = 0;
+  while (pick < count && list[pick] == count - 1 - pick) ++pick;
+  return pick == count;
+}
+
+/// What such a list does, whichever way it is used.
+template <class T>
+void reverse(const Indexing& indexing, const Call& call) {
+  const Index length = indexing.length, inner = indexing.inner, rows = indexing.outer * length;
+  const T* const from = static_cast<const T*>(call.operands[0]);
+  T* const to = static_cast<T*>(call.operands[2]);
+  parallel_for(call.pool, rows, 1, 1.0 * rows * inner, [=](Span span) {
+    for (Index start = span.begin / length * length; start < span.end; start += length) {
+      const Index mirror = 2 * start + length - 1, end = lesser(start + length, span.end);
+      Index row = greater(start, span.begin);
+      for (; inner == 1 && row + lanes<T> <= end; row += lanes<T>) {
+        const Vector<T> run = load(from + mirror - row - (lanes<T> - 1));
+        store(to + row, shuffle(run, run, [](int lane) { return lanes<T> - 1 - lane; }));
+      }
+      for (; inner == 1 && row < end; ++row) to[row] = from[mirror - row];
+      for (; row < end; ++row) copy_row(from + (mirror - row) * inner, to + row * inner, inner);
+    }
+  });
+}
+
 template <class T, class I>
 void run_with(const Indexing& indexing, const Call& call) {
+  if (is_reversal(indexing, static_cast<const I*>(call.operands[1])))
+    return reverse<T>(indexing, call);
   if (indexing.kind == Indexing::Kind::scatter_max)
     return (indexing.inner == 1 ? scatter<T, I, true, Maximum>
                                 : scatter<T, I, false, Maximum>)(indexing, call);

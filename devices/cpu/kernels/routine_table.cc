@@ -20,6 +20,13 @@ constexpr TypedRoutines typed_routines{
     .cholesky = {run_cholesky<T>, cholesky_workspace<T>},
     .pack_right = {pack_right<T>, packed_right_bytes<T>},
     .packed_product = {run_packed_product<T>},
+    .multiply =
+        [](const RaggedProduct::Member& member, const void* a, const void* b, void* c,
+           bool accumulate, void* workspace) {
+          multiply_member(member, static_cast<const T*>(a), static_cast<const T*>(b),
+                          static_cast<T*>(c), accumulate, static_cast<T*>(workspace));
+        },
+    .multiply_workspace = any_product_workspace<T>,
     .update = run_update<T>,
     .sweep = run_sweep<T>,
     .fill_random = fill_random<T>};
@@ -28,6 +35,7 @@ extern constinit const Routines routines{
     .f32 = typed_routines<float>,
     .f64 = typed_routines<double>,
     .integer_program = {run_program<std::int64_t>},
+    .integer_reduction = {run_integer_reduction},
     .of_any_type = {{run_coded_product, coded_product_workspace},
                     {run_decoding, decoding_workspace},
                     {run_append},

@@ -5,6 +5,7 @@
 #include "devices/cpu/simd/block_copy.h"
 #include "devices/cpu/simd/entry_points.h"
 #include "devices/cpu/simd/partition.h"
+#include "devices/cpu/simd/vector_convert.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
@@ -23,7 +24,7 @@ void convert_dense(const void* from, DType from_type, void* to, DType to_type, I
                  load(static_cast<const float*>(from) + i, size), size);
     });
   }
-  convert(from, from_type, to, to_type, count);
+  convert_by_vectors(from, from_type, to, to_type, count);
 }
 
 /// Converts `count` elements, which on each side are a stride apart.

@@ -15,6 +15,7 @@ template <class T>
 void run_reduction(const Reduction& reduction, const Call& call);
 template <class T>
 std::size_t reduction_workspace(const Reduction& reduction, int threads);
+void run_integer_reduction(const Reduction& reduction, const Call& call);
 
 template <class T>
 void run_product(const Product& product, const Call& call);

@@ -1,103 +1,130 @@
-// QR, eigh and SVD by Eigen, in f64.
-#include <Eigen/Eigenvalues>
-#include <Eigen/QR>
-#include <Eigen/SVD>
-
-#include "devices/cpu/spectral/module.h"
+// QR, eigh and SVD, by the methods that LAPACK uses, on Ebb's matrix products.
+#include "devices/cpu/spectral/band_forms.h"
+#include "devices/cpu/spectral/divide_and_conquer.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
 
-using Matrix = Eigen::MatrixXd;
+// Each method takes its memory as it is made, and then factors one matrix after another.
 
-/// Decomposes one matrix after another, and keeps Eigen's memory between them.
-class Decomposer {
+template <class T>
+class Qr {
  public:
-  Decomposer(const Decomposition& shape, void* const* operands)
-      : shape_(shape), operands_(operands) {}
+  Qr(Carver& memory, Index rows, Index columns)
+      : rows_(rows), columns_(columns), reflections_(memory, rows, columns) {}
 
-  /// False if the method fails.
-  bool run(std::int64_t item) {
-    item_ = item;
-    a_ = operand(0, shape_.rows, shape_.columns);
-    if (shape_.kind == Decomposition::Kind::qr) return run_qr();
-    return shape_.kind == Decomposition::Kind::eigh ? run_eigh() : run_svd();
+  bool run(const Multiplier& products, View<T> a, const View<T>* factors) {
+    reflections_.set_matrix(a);
+    reflections_.factor(products, factors[1]);
+    set_identity(factors[0], rows_, columns_);
+    reflections_.apply(products, factors[0], true);
+    return true;
   }
 
  private:
-  Eigen::Map<Matrix> operand(int i, std::int64_t rows, std::int64_t columns) const {
-    return {static_cast<double*>(operands_[i]) + item_ * rows * columns, rows, columns};
-  }
-  void give(int i, const Matrix& factor) const {
-    operand(i, factor.rows(), factor.cols()) = factor;
-  }
-
-  bool run_qr() {
-    qr_.compute(a_);
-    // Eigen can skip the zeros of an identity only if that is square.
-    qr_.householderQ().applyThisOnTheLeft(a_.setIdentity(), row_, a_.rows() == a_.cols());
-    give(1, a_);
-    operand(2, a_.cols(), a_.cols()) = qr_.matrixQR().topRows(a_.cols());
-    return true;
-  }
-
-  bool run_eigh() {
-    if (eigh_.compute(a_).info() != Eigen::Success) return false;
-    operand(1, a_.cols(), 1) = eigh_.eigenvalues();
-    give(2, eigh_.eigenvectors());
-    return true;
-  }
-
-  /// Eigen 3.4.0's divide and conquer goes wrong on rare matrices. Jacobi's method is sure, but
-  /// slow for all but small ones.
-  bool run_svd() {
-    constexpr unsigned thin = Eigen::ComputeThinU | Eigen::ComputeThinV;
-    if (a_.cols() >= 16 && give_svd(divided_.compute(a_, thin)) && is_sound()) return true;
-    return give_svd(jacobi_.compute(a_, thin));
-  }
-
-  bool give_svd(const auto& svd) const {
-    if (svd.info() != Eigen::Success) return false;
-    give(1, svd.matrixU());
-    operand(2, a_.cols(), 1) = svd.singularValues();
-    give(3, svd.matrixV());
-    return true;
-  }
-
-  /// Tries A V = U S, and that U and V are orthonormal, on one vector with no pattern.
-  bool is_sound() const {
-    const Matrix &u = divided_.matrixU(), &v = divided_.matrixV();
-    const Eigen::VectorXd& s = divided_.singularValues();
-    Eigen::VectorXd x(s.size());
-    for (Eigen::Index i = 0; i < x.size(); ++i) x[i] = std::sin(static_cast<double>(i * i + 1));
-    const Eigen::VectorXd ux = u * x, vx = v * x, sx = s.cwiseProduct(x);
-    const Eigen::VectorXd avx = a_ * vx, usx = u * sx;
-    const Eigen::VectorXd by_u = u.transpose() * ux, by_v = v.transpose() * vx;
-    const double allowed = 1e-14 * static_cast<double>(a_.rows()) * x.norm();
-    return (avx - usx).norm() <= allowed * s[0] && (by_u - x).norm() <= allowed &&
-           (by_v - x).norm() <= allowed;
-  }
-
-  const Decomposition& shape_;
-  void* const* operands_;
-  std::int64_t item_ = 0;
-  Matrix a_;
-  Eigen::RowVectorXd row_;
-  Eigen::HouseholderQR<Matrix> qr_;
-  Eigen::SelfAdjointEigenSolver<Matrix> eigh_;
-  Eigen::BDCSVD<Matrix> divided_;
-  Eigen::JacobiSVD<Matrix> jacobi_;
+  Index rows_, columns_;
+  Reflections<T> reflections_;
 };
+
+template <class T>
+class Eigh {
+ public:
+  Eigh(Carver& memory, Index size, Index /*columns*/)
+      : reflections_(memory, size, size, 1),
+        reducer_(memory, size, size),
+        band_(memory, size, false) {}
+
+  bool run(const Multiplier& products, View<T> a, const View<T>* factors) {
+    reflections_.set_matrix(a);
+    reducer_.make_tridiagonal(products, reflections_, band_.diagonal, band_.beside);
+    if (!band_.run(products, factors[0].data, factors[1])) return false;
+    reflections_.apply(products, factors[1]);
+    return true;
+  }
+
+ private:
+  Reflections<T> reflections_;
+  BandReducer<T> reducer_;
+  DivideAndConquer<T> band_;
+};
+
+/// A tall matrix is first made square by QR, which takes no products with single vectors.
+template <class T>
+class Svd {
+ public:
+  Svd(Carver& memory, Index rows, Index columns)
+      : rows_(rows),
+        columns_(columns),
+        is_tall_(Reflections<T>::is_tall(rows, columns)),
+        qr_(memory, is_tall_ ? rows : 0, is_tall_ ? columns : 0),
+        left_(memory, is_tall_ ? columns : rows, columns),
+        right_(memory, columns, columns, 1),
+        reducer_(memory, is_tall_ ? columns : rows, columns),
+        band_(memory, columns, true) {}
+
+  bool run(const Multiplier& products, View<T> a, const View<T>* factors) {
+    const View<T> u = factors[0], v = factors[2];
+    if (is_tall_) {
+      qr_.set_matrix(a);
+      qr_.factor(products, a = v);
+    }
+    left_.set_matrix(a);
+    reducer_.make_bidiagonal(products, left_, right_, band_.diagonal, band_.beside);
+    if (!band_.run(products, factors[1].data, v, u)) return false;
+    for (Index j = 0; j < columns_; ++j) fill(u.at(columns_, j), rows_ - columns_, T{});
+    left_.apply(products, u);
+    right_.apply(products, v);
+    if (is_tall_) qr_.apply(products, u);
+    return true;
+  }
+
+ private:
+  Index rows_, columns_;
+  bool is_tall_;
+  Reflections<T> qr_, left_, right_;
+  BandReducer<T> reducer_;
+  DivideAndConquer<T> band_;
+};
+
+/// Calls use(method, heights, T{}). The factors have so many rows, or are vectors where that is 1.
+template <class Use>
+void with_method(const Decomposition& shape, Carver& memory, const Use& use) {
+  const Index m = shape.rows, n = shape.columns;
+  const auto in_type = [&]<class T>(T number) {
+    using Heights = std::array<Index, 3>;
+    if (shape.kind == Decomposition::Kind::qr)
+      return use(Qr<T>(memory, m, n), Heights{m, n}, number);
+    if (shape.kind == Decomposition::Kind::eigh)
+      return use(Eigh<T>(memory, m, n), Heights{1, n}, number);
+    use(Svd<T>(memory, m, n), Heights{m, 1, n}, number);
+  };
+  shape.dtype == DType::f64 ? in_type(double{}) : in_type(float{});
+}
+
+void decompose(const Decomposition& shape, void* const* operands, Index first, Index end,
+               const Multiplier& products, void* workspace) {
+  auto* const status = static_cast<std::int32_t*>(operands[1 + shape.factors()]);
+  Carver memory(workspace);
+  with_method(shape, memory, [&]<class T>(auto method, const auto& heights, T) {
+    for (Index item = first; item < end; ++item) {
+      const auto matrix = [&](int operand, Index rows) {
+        return View<T>{static_cast<T*>(operands[operand]) + item * rows * shape.columns, 1, rows};
+      };
+      View<T> factors[3]{};
+      for (int k = 0; k < shape.factors(); ++k) factors[k] = matrix(1 + k, heights[k]);
+      status[item] = method.run(products, matrix(0, shape.rows), factors) ? 0 : 1;
+    }
+  });
+}
+
+std::size_t decomposition_bytes(const Decomposition& shape) {
+  Carver memory(nullptr);
+  with_method(shape, memory, [](const auto&...) {});
+  return memory.bytes();
+}
 
 }  // namespace
 
-void decompose(const Decomposition& shape, void* const* operands, std::int64_t first,
-               std::int64_t end) {
-  Decomposer decomposer(shape, operands);
-  auto* const status = static_cast<std::int32_t*>(operands[1 + shape.factors()]);
-  for (std::int64_t item = first; item < end; ++item) status[item] = decomposer.run(item) ? 0 : 1;
-}
-
-extern constinit const SpectralRoutines routines{decompose, plan_fourier};
+extern constinit const SpectralRoutines routines{decompose, decomposition_bytes, plan_fourier};
 
 }  // namespace ebb::detail::EBB_ISA

@@ -1,13 +1,13 @@
 // Real Fourier transforms of any length, on Eigen's complex one (KISS FFT), several signals at
 // once.
 #include <algorithm>
-#include <array>
 #include <complex>
 #include <numbers>
 #include <unsupported/Eigen/FFT>
 #include <vector>
 
-#include "devices/cpu/spectral/module.h"
+#include "devices/cpu/simd/block_copy.h"
+#include "devices/cpu/spectral_module.h"
 
 namespace ebb::detail::EBB_ISA {
 namespace {
@@ -28,7 +28,6 @@ struct Lanes {
 
   Lanes() = default;
   Lanes(double each) : values(static_cast<T>(each) - Values{}) {}
-  T& operator[](std::int64_t lane) { return reinterpret_cast<T*>(&values)[lane]; }
   Lanes& operator+=(const Lanes& other) { return values += other.values, *this; }
   Lanes& operator-=(const Lanes& other) { return values -= other.values, *this; }
   Lanes& operator*=(const Lanes& other) { return values *= other.values, *this; }
@@ -48,26 +47,32 @@ std::complex<Real> turn(std::int64_t part, std::int64_t whole) {
   return {std::cos(angle), std::sin(angle)};
 }
 
-/// Eigen is quick only for lengths with these factors.
-bool is_smooth(std::int64_t length) {
+/// What is left of a length without the factors for which Eigen is quick.
+std::int64_t rough_part(std::int64_t length) {
   for (const int factor : {2, 3, 5}) {
     while (length % factor == 0) length /= factor;
   }
-  return length == 1;
+  return length;
 }
 
-/// The forward transform. Bluestein's method turns one whose length is not smooth into a
-/// convolution whose length is.
+/// Up to this, a rough part is quickest by the definition.
+constexpr std::int64_t largest_radix = 91;
+
+/// The forward transform. A small rough part of the length takes one step of Cooley and Tukey's
+/// method. For a large one, Bluestein's turns the whole into a convolution of a smooth length.
 template <class Real>
 class ComplexTransform {
  public:
   using Complex = std::complex<Real>;
 
-  explicit ComplexTransform(std::int64_t length) : length_(length), room_(length) {
-    if (!is_smooth(length)) {
-      for (room_ = 2 * length - 1; !is_smooth(room_);) ++room_;
+  explicit ComplexTransform(std::int64_t length)
+      : length_(length), room_(length), radix_(rough_part(length)) {
+    if (radix_ > largest_radix) {
+      for (room_ = 2 * length - 1; (radix_ = rough_part(room_)) > 1;) ++room_;
       for (std::int64_t k = 0; k < length; ++k) chirp_.push_back(turn<Real>(k * k, 2 * length));
     }
+    for (std::int64_t k = 0; radix_ > 1 && k < length; ++k) turns_.push_back(turn<Real>(k, length));
+    smooth_ = room_ / radix_;
     std::vector<Complex> taps(room_);
     const Real scale = 1 / static_cast<double>(room_);
     for (std::int64_t k = 0; k < std::ssize(chirp_); ++k)
@@ -83,6 +88,7 @@ class ComplexTransform {
 
   /// Overwrites x too.
   void run(Complex* x, Complex* y) {
+    if (radix_ > 1) return run_mixed(x, y);
     if (chirp_.empty()) return run_smooth(x, y);
     for (std::int64_t k = 0; k < length_; ++k) x[k] *= chirp_[k];
     std::fill(x + length_, x + room_, Complex(0, 0));
@@ -94,12 +100,41 @@ class ComplexTransform {
 
  private:
   void run_smooth(const Complex* x, Complex* y) {
-    if (room_ == 1) *y = *x;
-    if (room_ > 1) fft_.fwd(y, x, room_);
+    if (smooth_ == 1) *y = *x;
+    if (smooth_ > 1) fft_.fwd(y, x, smooth_);
   }
 
-  std::int64_t length_, room_;
-  std::vector<Complex> chirp_, filter_;
+  /// The radix is odd, so its terms pair up with their mirror images, and so do its results.
+  void run_mixed(Complex* x, Complex* y) {
+    for (std::int64_t q = 0; q < radix_; ++q) {
+      for (std::int64_t k = 0; k < smooth_; ++k) y[q * smooth_ + k] = x[k * radix_ + q];
+    }
+    for (std::int64_t first = 0; first < length_; first += smooth_)
+      run_smooth(y + first, x + first);
+    for (std::int64_t k = 0; k < smooth_; ++k) {
+      const auto term = [&](std::int64_t q) -> Complex& { return x[q * smooth_ + k]; };
+      y[k] = x[k];
+      for (std::int64_t q = 1; 2 * q < radix_; ++q) {
+        const Complex a = term(q) * turns_[q * k], b = term(radix_ - q) * turns_[(radix_ - q) * k];
+        y[k] += term(q) = a + b;
+        term(radix_ - q) = a - b;
+      }
+      for (std::int64_t step = smooth_; 2 * step < length_; step += smooth_) {
+        Complex even = x[k], odd(0, 0);
+        for (std::int64_t q = 1, angle = 0; 2 * q < radix_; ++q) {
+          angle += angle + step < length_ ? step : step - length_;
+          even += term(q) * turns_[angle].real();
+          odd += term(radix_ - q) * turns_[angle].imag();
+        }
+        odd = Complex(-odd.imag(), odd.real());
+        y[k + step] = even + odd;
+        y[k + length_ - step] = even - odd;
+      }
+    }
+  }
+
+  std::int64_t length_, room_, radix_, smooth_ = 1;
+  std::vector<Complex> turns_, chirp_, filter_;
   Eigen::FFT<Real> fft_;
 };
 
@@ -141,27 +176,15 @@ class RealTransform final : public FourierPlan {
  private:
   static Real* parts(Complex* numbers) { return reinterpret_cast<Real*>(numbers); }
 
-  /// Spare lanes repeat the last row.
+  /// Spare lanes get zeros.
   static void gather(const T* from, std::int64_t rows, std::int64_t width, Real* to) {
-    std::array<const T*, lanes> starts;
-    for (int lane = 0; lane < lanes; ++lane)
-      starts[lane] = from + std::min<std::int64_t>(lane, rows - 1) * width;
-    [&]<int... lane>(std::integer_sequence<int, lane...>) {
-      for (std::int64_t i = 0; i < width; ++i)
-        to[i].values = typename Real::Values{starts[lane][i]...};
-    }
-    (std::make_integer_sequence<int, lanes>{});
+    T* const numbers = reinterpret_cast<T*>(to);
+    if (rows < lanes) fill(numbers, width * lanes, T{});
+    copy_block<T>({from, 1, width}, {numbers, lanes, 1}, width, rows);
   }
 
-  static void scatter(Real* from, std::int64_t rows, std::int64_t width, T* to) {
-    constexpr std::int64_t block = 256;  // which stays in the cache for all rows
-    for (std::int64_t start = 0; start < width; start += block) {
-      const std::int64_t end = std::min(start + block, width);
-      for (std::int64_t lane = 0; lane < rows; ++lane) {
-#pragma GCC unroll 8
-        for (std::int64_t i = start; i < end; ++i) to[lane * width + i] = from[i][lane];
-      }
-    }
+  static void scatter(const Real* from, std::int64_t rows, std::int64_t width, T* to) {
+    copy_block<T>({reinterpret_cast<const T*>(from), 1, lanes}, {to, width, 1}, rows, width);
   }
 
   /// Goes from the transform of the complex numbers to the real signal's, and with conjugates back.
@@ -186,6 +209,8 @@ class RealTransform final : public FourierPlan {
   }
 
   void synthesize(Complex* x, Complex* y) {
+    x[0].imag(0);
+    if (is_even_) x[count_].imag(0);
     for (std::int64_t k = 1; !is_even_ && k < shape_.bins(); ++k) x[count_ - k] = x[k];
     for (std::int64_t k = 0; k < shape_.bins(); ++k) x[k] = conj(x[k]);
     if (is_even_) untangle(x, 1);
@@ -203,11 +228,11 @@ class RealTransform final : public FourierPlan {
 
 template <class T>
 std::unique_ptr<FourierPlan> plan_in(const Fourier& shape) {
-  constexpr int lanes = std::clamp(EIGEN_MAX_STATIC_ALIGN_BYTES, 16, 32) / sizeof(T);
   // Each lane has a copy of the tables, which for a long signal would make a cached plan large.
-  if (shape.batch == 1 || shape.length > (is_smooth(shape.length) ? 1 << 15 : 1 << 13))
+  const std::int64_t longest = rough_part(shape.length) <= largest_radix ? 1 << 15 : 1 << 13;
+  if (shape.batch == 1 || shape.length > longest)
     return std::make_unique<RealTransform<T, 1>>(shape);
-  return std::make_unique<RealTransform<T, lanes>>(shape);
+  return std::make_unique<RealTransform<T, lanes<T>>>(shape);
 }
 
 }  // namespace

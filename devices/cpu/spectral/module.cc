@@ -1,16 +1,29 @@
 // The module's one exported symbol.
-#include "devices/cpu/spectral/module.h"
+#include "devices/cpu/spectral_module.h"
+
+// The build defines EBB_SETS as SET(name) for each of its instruction sets.
 
 namespace ebb::detail {
 
-namespace spectral_plain {
-extern const SpectralRoutines routines;
-}
-namespace spectral_avx2 {
-[[gnu::weak]] extern const SpectralRoutines routines;
+#define SET(name)                           \
+  namespace spectral_##name {               \
+    extern const SpectralRoutines routines; \
+  }
+EBB_SETS
+#undef SET
+
+namespace {
+
+const SpectralRoutines* routines_for(std::string_view instruction_set) {
+#define SET(name) \
+  if (instruction_set == #name) return &spectral_##name::routines;
+  EBB_SETS
+#undef SET
+  return nullptr;
 }
 
-extern "C" [[gnu::visibility("default")]] const SpectralModule ebb_spectral_module{
-    &spectral_plain::routines, &spectral_avx2::routines};
+}  // namespace
+
+extern "C" [[gnu::visibility("default")]] const SpectralModule ebb_spectral_module{routines_for};
 
 }  // namespace ebb::detail

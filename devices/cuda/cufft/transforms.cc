@@ -32,6 +32,14 @@ cufftType transform_type(const Fourier& shape) {
   return shape.inverse ? CUFFT_C2R : CUFFT_R2C;
 }
 
+/// cuFFT's results are undefined unless the parts that it should ignore are 0.
+void zero_imaginary_part(Stream& stream, const Fourier& shape, void* spectra, std::int64_t bin) {
+  const std::size_t size = size_of(shape.dtype);
+  check(cudaMemset2DAsync(static_cast<std::byte*>(spectra) + (2 * bin + 1) * size,
+                          2 * shape.bins() * size, 0, size, shape.batch, stream.get()),
+        "cudaMemset2DAsync");
+}
+
 }  // namespace
 
 class Transforms::Plan {
@@ -71,6 +79,8 @@ std::unique_ptr<Kernel> Transforms::prepare(const Fourier& shape) {
     if (shape.inverse) {
       check(cudaMemcpyAsync(x, operands[0], copied, cudaMemcpyDeviceToDevice, stream.get()),
             "cudaMemcpyAsync");
+      zero_imaginary_part(stream, shape, x, 0);
+      if (shape.length % 2 == 0) zero_imaginary_part(stream, shape, x, shape.length / 2);
     }
     cufft().set_stream(plan->handle, stream.get());
     if (own > 0) cufft().set_workspace(plan->handle, workspace);

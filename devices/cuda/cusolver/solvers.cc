@@ -19,6 +19,8 @@ struct Cublas : LateLibrary {
   EBB_LATE_FUNCTION(destroy, cublasDestroy_v2);
   EBB_LATE_FUNCTION(set_stream, cublasSetStream_v2);
   EBB_LATE_FUNCTION(set_workspace, cublasSetWorkspace_v2);
+  EBB_LATE_FUNCTION(sgeam, cublasSgeam);
+  EBB_LATE_FUNCTION(dgeam, cublasDgeam);
   EBB_LATE_FUNCTION(strsv, cublasStrsv_v2);
   EBB_LATE_FUNCTION(dtrsv, cublasDtrsv_v2);
   EBB_LATE_FUNCTION(strsm, cublasStrsm_v2);
@@ -54,10 +56,14 @@ struct Cusolver : LateLibrary {
   EBB_LATE_FUNCTION(syevj_batched, cusolverDnDsyevjBatched);
   EBB_LATE_FUNCTION(create_gesvdj, cusolverDnCreateGesvdjInfo);
   EBB_LATE_FUNCTION(destroy_gesvdj, cusolverDnDestroyGesvdjInfo);
-  EBB_LATE_FUNCTION(gesvdj_room, cusolverDnDgesvdj_bufferSize);
-  EBB_LATE_FUNCTION(gesvdj, cusolverDnDgesvdj);
-  EBB_LATE_FUNCTION(gesvdj_batched_room, cusolverDnDgesvdjBatched_bufferSize);
-  EBB_LATE_FUNCTION(gesvdj_batched, cusolverDnDgesvdjBatched);
+  EBB_LATE_FUNCTION(sgesvdj_room, cusolverDnSgesvdj_bufferSize);
+  EBB_LATE_FUNCTION(dgesvdj_room, cusolverDnDgesvdj_bufferSize);
+  EBB_LATE_FUNCTION(sgesvdj, cusolverDnSgesvdj);
+  EBB_LATE_FUNCTION(dgesvdj, cusolverDnDgesvdj);
+  EBB_LATE_FUNCTION(sgesvdj_batched_room, cusolverDnSgesvdjBatched_bufferSize);
+  EBB_LATE_FUNCTION(dgesvdj_batched_room, cusolverDnDgesvdjBatched_bufferSize);
+  EBB_LATE_FUNCTION(sgesvdj_batched, cusolverDnSgesvdjBatched);
+  EBB_LATE_FUNCTION(dgesvdj_batched, cusolverDnDgesvdjBatched);
 };
 
 template <class Library>
@@ -155,31 +161,31 @@ void Solvers::copy(void* to, const void* from, std::size_t bytes) const {
         "cudaMemcpyAsync");
 }
 
-/// Factors the transpose of A, and then solves for the transpose of X from the right.
+/// Each matrix is turned on its way to cuSOLVER and back, so that it is rows that are swapped.
 template <class T>
 std::unique_ptr<Kernel> Solvers::eliminate(const Elimination& shape) {
   const auto& library = loaded<Cusolver>();
-  const auto& trsm = of_type<T>(loaded<Cublas>().strsm, loaded<Cublas>().dtrsm);
-  const int n = static_cast<int>(shape.size), k = static_cast<int>(shape.columns), width = n + k;
+  const auto& geam = of_type<T>(loaded<Cublas>().sgeam, loaded<Cublas>().dgeam);
+  const int n = static_cast<int>(shape.size);
+  const std::int64_t count = shape.size * n;
   int room = 0;
-  of_type<T>(library.sgetrf_room, library.dgetrf_room)(solver(), n, n, nullptr, width, &room);
+  of_type<T>(library.sgetrf_room, library.dgetrf_room)(solver(), n, n, nullptr, n, &room);
   Carving parts{blas_workspace};
-  const auto work = parts.add<T>(room);
+  const auto work = parts.add<T>(room), turned = parts.add<T>(count);
   const auto swaps = parts.add<int>(n + 1);
   const auto run = [=, this, &library](void* const* operands, void* workspace) {
-    copy(operands[1], operands[0], shape.batch * n * width * sizeof(T));
+    const auto turn = [&](const T* from, T* to) {
+      const T one = 1, zero = 0;
+      geam(blas(workspace), CUBLAS_OP_T, CUBLAS_OP_N, n, n, &one, from, n, &zero, to, n, to, n);
+    };
     for (std::int64_t item = 0; item < shape.batch; ++item) {
-      T* const a = nth<T>(operands[1], item, shape.size * width);
-      of_type<T>(library.sgetrf, library.dgetrf)(solver(), n, n, a, width, work(workspace),
-                                                 swaps(workspace), swaps(workspace) + n);
-      const T one = 1;
-      if (k > 0) {
-        trsm(blas(workspace), CUBLAS_SIDE_RIGHT, CUBLAS_FILL_MODE_UPPER, CUBLAS_OP_N,
-             CUBLAS_DIAG_NON_UNIT, k, n, &one, a, width, a + n, width);
-        trsm(blas(workspace), CUBLAS_SIDE_RIGHT, by_lower, CUBLAS_OP_N, CUBLAS_DIAG_UNIT, k, n,
-             &one, a, width, a + n, width);
-      }
-      undo_swaps(stream_, shape, swaps(workspace), a);
+      turn(nth<T>(operands[0], item, count), turned(workspace));
+      of_type<T>(library.sgetrf, library.dgetrf)(solver(), n, n, turned(workspace), n,
+                                                 work(workspace), swaps(workspace),
+                                                 swaps(workspace) + n);
+      turn(turned(workspace), nth<T>(operands[1], item, count));
+      order_from_swaps(stream_, shape, swaps(workspace), nth<std::int64_t>(operands[2], item, n),
+                       nth<T>(operands[3], item));
     }
   };
   return kernel_from(parts.bytes, run, {.replays = false});
@@ -301,6 +307,7 @@ std::unique_ptr<Kernel> Solvers::eigh(const Decomposition& shape) {
   return kernel_from(room * sizeof(double), run, {.replays = false});
 }
 
+template <class T>
 std::unique_ptr<Kernel> Solvers::svd(const Decomposition& shape) {
   const auto& library = loaded<Cusolver>();
   const int m = static_cast<int>(shape.rows), n = static_cast<int>(shape.columns),
@@ -309,33 +316,36 @@ std::unique_ptr<Kernel> Solvers::svd(const Decomposition& shape) {
   constexpr int thin = 1;
   int room = 0;
   if (cusolverDnHandle_t handle = solver(); as_batch) {
-    library.gesvdj_batched_room(handle, with_vectors, m, n, nullptr, m, nullptr, nullptr, m,
-                                nullptr, n, &room, svd_settings_.get(), batch);
+    of_type<T>(library.sgesvdj_batched_room, library.dgesvdj_batched_room)(
+        handle, with_vectors, m, n, nullptr, m, nullptr, nullptr, m, nullptr, n, &room,
+        svd_settings_.get(), batch);
   } else {
-    library.gesvdj_room(handle, with_vectors, thin, m, n, nullptr, m, nullptr, nullptr, m, nullptr,
-                        n, &room, svd_settings_.get());
+    of_type<T>(library.sgesvdj_room, library.dgesvdj_room)(handle, with_vectors, thin, m, n,
+                                                           nullptr, m, nullptr, nullptr, m, nullptr,
+                                                           n, &room, svd_settings_.get());
   }
   const std::int64_t count = shape.rows * n;
   Carving parts;
   // Both methods overwrite A, and that for a batch gives a square U.
-  const auto work = parts.add<double>(room), copies = parts.add<double>(batch * count),
-             squares = parts.add<double>(as_batch ? shape.batch * m * m : 0);
+  const auto work = parts.add<T>(room), copies = parts.add<T>(batch * count),
+             squares = parts.add<T>(as_batch ? shape.batch * m * m : 0);
   const auto run = [=, this, &library](void* const* operands, void* workspace) {
-    const std::size_t bytes = count * sizeof(double);
+    const std::size_t bytes = count * sizeof(T);
     copy(copies(workspace), operands[0], batch * bytes);
     for (std::int64_t item = 0; item < (as_batch ? 1 : batch); ++item) {
-      auto *const a = copies(workspace) + item * count,
-                  *const u = nth<double>(operands[1], item, count),
-                  *const s = nth<double>(operands[2], item, n),
-                  *const v = nth<double>(operands[3], item, shape.columns * n);
+      auto *const a = copies(workspace) + item * count, *const u = nth<T>(operands[1], item, count),
+                  *const s = nth<T>(operands[2], item, n),
+                  *const v = nth<T>(operands[3], item, shape.columns * n);
       int* const status = nth<int>(operands[4], item);
       if (as_batch) {
-        library.gesvdj_batched(solver(), with_vectors, m, n, a, m, s, squares(workspace), m, v, n,
-                               work(workspace), room, status, svd_settings_.get(), batch);
-        copy_runs(u, bytes, squares(workspace), shape.rows * m * sizeof(double), bytes, batch);
+        of_type<T>(library.sgesvdj_batched, library.dgesvdj_batched)(
+            solver(), with_vectors, m, n, a, m, s, squares(workspace), m, v, n, work(workspace),
+            room, status, svd_settings_.get(), batch);
+        copy_runs(u, bytes, squares(workspace), shape.rows * m * sizeof(T), bytes, batch);
       } else {
-        library.gesvdj(solver(), with_vectors, thin, m, n, a, m, s, u, m, v, n, work(workspace),
-                       room, status, svd_settings_.get());
+        of_type<T>(library.sgesvdj, library.dgesvdj)(solver(), with_vectors, thin, m, n, a, m, s, u,
+                                                     m, v, n, work(workspace), room, status,
+                                                     svd_settings_.get());
       }
     }
   };
@@ -345,9 +355,8 @@ std::unique_ptr<Kernel> Solvers::svd(const Decomposition& shape) {
 std::unique_ptr<Kernel> Solvers::prepare(const Elimination& shape) {
   // Ebb's kernel gives each matrix one processor, and cuSOLVER takes one matrix at a time.
   const std::int64_t at_once = std::min<std::int64_t>(shape.batch, stream_.processors());
-  if (shape.size * (shape.size + shape.columns) <= 20'000 * at_once)
-    return make_kernel(stream_, shape);
-  check_counts(shape.batch, shape.size, shape.size + shape.columns);
+  if (shape.size * shape.size <= 20'000 * at_once) return make_kernel(stream_, shape);
+  check_counts(shape.batch, shape.size, shape.size);
   return shape.dtype == DType::f64 ? eliminate<double>(shape) : eliminate<float>(shape);
 }
 
@@ -360,7 +369,8 @@ std::unique_ptr<Kernel> Solvers::prepare(const Decomposition& shape) {
   check_counts(shape.batch, shape.rows, shape.columns);
   if (shape.kind == Decomposition::Kind::qr) return qr(shape);
   if (shape.kind == Decomposition::Kind::eigh) return eigh(shape);
-  if (shape.kind == Decomposition::Kind::svd) return svd(shape);
+  if (shape.kind == Decomposition::Kind::svd)
+    return shape.dtype == DType::f64 ? svd<double>(shape) : svd<float>(shape);
   return shape.dtype == DType::f64 ? cholesky<double>(shape) : cholesky<float>(shape);
 }
 

@@ -10,10 +10,16 @@ namespace {
 
 constexpr int most_elimination_threads = 1024;
 
+template <class T>
+__device__ void exchange(T& a, T& b) {
+  const T held = a;
+  a = b;
+  b = held;
+}
+
 /// The first row from `k` on with the largest element in column `k`. All of a warp must call it.
 template <class T>
-__device__ std::int64_t pivot_row(const T* matrix, std::int64_t size, std::int64_t width,
-                                  std::int64_t k) {
+__device__ std::int64_t pivot_row(const T* matrix, std::int64_t size, std::int64_t k) {
   struct Pivot {
     T magnitude;
     std::int64_t row;
@@ -23,7 +29,7 @@ __device__ std::int64_t pivot_row(const T* matrix, std::int64_t size, std::int64
   };
   Pivot best{-1, k};
   for (std::int64_t i = k + threadIdx.x % 32; i < size; i += 32) {
-    const T value = matrix[i * width + k];
+    const T value = matrix[i * size + k];
     best = better(best, {value != value ? T(INFINITY) : fabs(value), i});
   }
   return reduce_warp(best, better).row;
@@ -31,66 +37,57 @@ __device__ std::int64_t pivot_row(const T* matrix, std::int64_t size, std::int64
 
 template <class T>
 __global__ void __launch_bounds__(most_elimination_threads)
-    eliminate(Elimination shape, const T* given, T* results) {
+    eliminate(std::int64_t size, const T* given, T* factors, std::int64_t* order, T* signs) {
   __shared__ std::int64_t best;
-  const std::int64_t size = shape.size, width = size + shape.columns;
-  const auto row = [&](std::int64_t i) { return results + (blockIdx.x * size + i) * width; };
-  // Takes from rows [first, end) the multiples of row k that cancel their column k.
-  const auto cancel = [&](std::int64_t k, std::int64_t first, std::int64_t end, std::int64_t from,
-                          T pivot) {
-    for (std::int64_t i = first + threadIdx.x / 32; i < end; i += blockDim.x / 32) {
-      const T factor = row(i)[k] / pivot;
-      for (std::int64_t j = from + threadIdx.x % 32; j < width; j += 32) {
-        row(i)[j] -= factor * row(k)[j];
-      }
-    }
-  };
-  for (std::int64_t at = threadIdx.x; at < size * width; at += blockDim.x) {
-    row(0)[at] = given[blockIdx.x * size * width + at];
+  const auto row = [&](std::int64_t i) { return factors + (blockIdx.x * size + i) * size; };
+  for (std::int64_t at = threadIdx.x; at < size * size; at += blockDim.x) {
+    row(0)[at] = given[blockIdx.x * size * size + at];
   }
-  __syncthreads();
+  order += blockIdx.x * size;
+  for (std::int64_t i = threadIdx.x; i < size; i += blockDim.x) order[i] = i;
+  T sign = 1;
   for (std::int64_t k = 0; k < size; ++k) {
+    __syncthreads();
     if (threadIdx.x < 32) {
-      const std::int64_t found = pivot_row(row(0), size, width, k);
+      const std::int64_t found = pivot_row(row(0), size, k);
       if (threadIdx.x == 0) best = found;
     }
     __syncthreads();
-    // Negating one of the swapped rows keeps the determinant.
-    for (std::int64_t j = k + threadIdx.x; best != k && j < width; j += blockDim.x) {
-      const T held = row(k)[j];
-      row(k)[j] = row(best)[j];
-      row(best)[j] = -held;
+    if (best != k) {
+      for (std::int64_t j = threadIdx.x; j < size; j += blockDim.x)
+        exchange(row(k)[j], row(best)[j]);
+      if (threadIdx.x == 0) exchange(order[k], order[best]);
+      sign = -sign;
     }
     __syncthreads();
-    if (row(k)[k] != 0) cancel(k, k + 1, size, k + 1, row(k)[k]);
-    __syncthreads();
+    const T pivot = row(k)[k];
+    for (std::int64_t i = k + 1 + threadIdx.x / 32; i < size && pivot != 0; i += blockDim.x / 32) {
+      const T factor = row(i)[k] / pivot;
+      __syncwarp();
+      for (std::int64_t j = k + threadIdx.x % 32; j < size; j += 32)
+        row(i)[j] = j == k ? factor : row(i)[j] - factor * row(k)[j];
+    }
   }
-  for (std::int64_t k = size - 1; k >= 0 && width > size; --k) {
-    for (std::int64_t j = size + threadIdx.x; j < width; j += blockDim.x) row(k)[j] /= row(k)[k];
-    __syncthreads();
-    cancel(k, 0, k, size, 1);
-    __syncthreads();
-  }
+  if (threadIdx.x == 0) signs[blockIdx.x] = sign;
 }
 
-/// A thread takes one column of the solution, and one more thread takes the sign.
+/// Each thread follows one row through the swaps.
 template <class T>
-__global__ void swap_back(Elimination shape, const int* swaps, T* matrix) {
-  const std::int64_t column = thread_index(), width = shape.size + shape.columns;
-  if (column > shape.columns) return;
-  T* const x = matrix + shape.size + column;
+__global__ void follow_swaps(int size, const int* __restrict__ swaps, std::int64_t* order,
+                             T* sign) {
+  const std::int64_t row = thread_index();
+  if (row >= size) return;
+  int place = static_cast<int>(row);
   bool is_odd = false;
-  for (std::int64_t k = shape.size - 1; k >= 0; --k) {
-    const std::int64_t other = swaps[k] - 1;
+#pragma unroll 8
+  for (int k = 0; k < size; ++k) {
     // A matrix with NaN may have no pivot.
-    if (other <= k || other >= shape.size) continue;
-    is_odd = !is_odd;
-    if (column == shape.columns) continue;
-    const T held = x[k * width];
-    x[k * width] = x[other * width];
-    x[other * width] = held;
+    const int other = swaps[k] > k && swaps[k] <= size ? swaps[k] - 1 : k;
+    is_odd ^= other != k;
+    place = place == k ? other : place == other ? k : place;
   }
-  if (column == shape.columns && is_odd) *matrix = -*matrix;
+  order[place] = row;
+  if (row == 0) *sign = is_odd ? -1 : 1;
 }
 
 __global__ void list_addresses(char* first, std::size_t bytes, std::int64_t count, char** list) {
@@ -99,12 +96,13 @@ __global__ void list_addresses(char* first, std::size_t bytes, std::int64_t coun
 
 }  // namespace
 
-void undo_swaps(Stream& stream, const Elimination& elimination, const int* swaps, void* matrix) {
+void order_from_swaps(Stream& stream, const Elimination& elimination, const int* swaps, void* order,
+                      void* sign) {
   const auto run = [&](auto kernel) {
-    launch(stream, kernel, blocks_for(elimination.columns + 1), block_size, elimination, swaps,
-           matrix);
+    launch(stream, kernel, blocks_for(elimination.size), block_size, elimination.size, swaps, order,
+           sign);
   };
-  elimination.dtype == DType::f64 ? run(swap_back<double>) : run(swap_back<float>);
+  elimination.dtype == DType::f64 ? run(follow_swaps<double>) : run(follow_swaps<float>);
 }
 
 void list_arrays(Stream& stream, void* first, std::size_t bytes_of_each, std::int64_t count,
@@ -117,7 +115,8 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& eliminati
   const unsigned blocks = divide_up(elimination.batch, 1);
   return kernel_from(0, [=, &stream](void* const* operands, void*) {
     const auto run = [&](auto kernel) {
-      launch(stream, kernel, blocks, threads, elimination, operands[0], operands[1]);
+      launch(stream, kernel, blocks, threads, elimination.size, operands[0], operands[1],
+             operands[2], operands[3]);
     };
     elimination.dtype == DType::f64 ? run(eliminate<double>) : run(eliminate<float>);
   });

@@ -33,8 +33,10 @@ __global__ void gather(Indexing shape, const T* whole, const void* indices, T* p
   await_earlier_kernels();
   const std::int64_t at = thread_index();
   if (at >= shape.outer * shape.count * shape.inner) return;
-  const std::int64_t row = paired_row(shape, indices, at / shape.inner);
-  picked[at] = row < shape.outer * shape.length ? whole[row * shape.inner + at % shape.inner] : T{};
+  const std::int64_t own = shape.inner == 1 ? at : at / shape.inner,
+                     column = at - own * shape.inner;
+  const std::int64_t row = paired_row(shape, indices, own);
+  picked[at] = row < shape.outer * shape.length ? whole[row * shape.inner + column] : T{};
 }
 
 /// Each element of the result looks through all the indices that could name it.
@@ -100,26 +102,51 @@ __global__ void add_matches(Indexing shape, const T* picked, const void* indices
   }
 }
 
-/// For many lists of single elements. A warp adds 32 of its list at a time, and of those with one
-/// index, the first adds all.
-template <class T>
-__global__ void add_by_warps(Indexing shape, const T* picked, const void* indices, T* whole) {
+/// What a warp holds of its row of the result in shared memory, and how many share a block.
+constexpr int staged_bytes = 8192, staging_warps = 4;
+
+/// For many lists of single elements. A warp takes 32 of its list at a time, and of those with one
+/// index, the first combines all. A short row is `staged`, since its accesses are all scattered.
+template <class T, bool is_max, bool staged>
+__global__ void scatter_by_warps(Indexing shape, const T* __restrict__ picked,
+                                 const void* __restrict__ indices, T* whole) {
+  constexpr int ahead = 4;
+  __shared__ T rows[staging_warps][staged ? staged_bytes / sizeof(T) : 1];
   const std::int64_t outer = thread_index() / 32;
   if (outer >= shape.outer) return;
   const unsigned lane = threadIdx.x % 32;
-  for (std::int64_t first = 0; first < shape.count; first += 32) {
-    const std::int64_t at = outer * shape.count + first + lane;
-    const std::int64_t index = first + lane < shape.count ? index_at(shape, indices, at) : -1;
-    const unsigned same = __match_any_sync(~0U, index);
-    if (index >= 0 && index < shape.length && __ffs(same) == lane + 1) {
-      T& sum = whole[outer * shape.length + index];
-      double total = convert<double>(sum);
-      for (unsigned rest = same; rest != 0; rest &= rest - 1)
-        total += convert<double>(picked[at - lane + __ffs(rest) - 1]);
-      sum = convert<T>(total);
+  whole += outer * shape.length;
+  T* const row = staged ? rows[threadIdx.x / 32] : whole;
+  for (int i = lane; staged && i < shape.length; i += 32)
+    row[i] = shape.accumulate ? whole[i] : is_max ? -INFINITY : 0;
+  const std::int64_t end = (outer + 1) * shape.count;
+  for (std::int64_t first = outer * shape.count; first < end; first += 32 * ahead) {
+    std::int64_t places[ahead];
+    T values[ahead];
+#pragma unroll
+    for (int k = 0; k < ahead; ++k) {
+      const std::int64_t at = first + 32 * k + lane;
+      places[k] = at < end ? index_at(shape, indices, at) : -1;
+      values[k] = at < end ? picked[at] : 0;
     }
-    __syncwarp();
+#pragma unroll
+    for (int k = 0; k < ahead; ++k) {
+      const std::int64_t index = places[k] < shape.length ? places[k] : -1;
+      const unsigned same = staged ? __match_any_sync(~0U, index < 0 ? -1 : static_cast<int>(index))
+                                   : __match_any_sync(~0U, index);
+      __syncwarp();
+      if (index < 0 || __ffs(same) != lane + 1) continue;
+      const auto combine = [](double a, double b) {
+        return !is_max ? a + b : a >= b || a != a ? a : b;
+      };
+      double total = combine(row[index], values[k]);
+      for (unsigned rest = same & (same - 1); rest != 0; rest &= rest - 1)
+        total = combine(total, picked[first + 32 * k + __ffs(rest) - 1]);
+      row[index] = static_cast<T>(total);
+    }
   }
+  __syncwarp();
+  for (int i = lane; staged && i < shape.length; i += 32) whole[i] = row[i];
 }
 
 __global__ void list_pairs(Indexing shape, const void* indices, Row* targets, Row* sources) {
@@ -259,19 +286,25 @@ template <class T>
 std::unique_ptr<Kernel> make_typed(Stream& stream, const Indexing& shape) {
   const bool gathers = shape.kind == Indexing::Kind::gather;
   if constexpr (std::is_floating_point_v<T>) {  // In 16 bits it would round every 32 terms.
-    if (shape.kind == Indexing::Kind::scatter_max) {
+    const bool is_max = shape.kind == Indexing::Kind::scatter_max;
+    const bool staged =
+        shape.length <= std::min<std::int64_t>(staged_bytes / sizeof(T), 8 * shape.count);
+    if (scatters_by_warps(shape) && (staged || !is_max)) {
+      const auto kernel = is_max   ? scatter_by_warps<T, true, true>
+                          : staged ? scatter_by_warps<T, false, true>
+                                   : scatter_by_warps<T, false, false>;
+      return kernel_from(0, [=, &stream](void* const* operands, void*) {
+        if (!staged) start_sums(stream, shape, operands[2]);
+        launch(stream, kernel, divide_up(shape.outer, staging_warps), 32 * staging_warps, shape,
+               operands[0], operands[1], operands[2]);
+      });
+    }
+    if (is_max) {
       return kernel_from(0, [=, &stream](void* const* operands, void*) {
         const std::int64_t results = shape.outer * shape.length * shape.inner;
         launch(stream, start_maxima<T>, blocks_for(results), block_size, results, operands[2]);
         launch(stream, raise_maxima<T>, blocks_for(shape.outer * shape.count * shape.inner),
                block_size, shape, operands[0], operands[1], operands[2]);
-      });
-    }
-    if (scatters_by_warps(shape)) {
-      return kernel_from(0, [=, &stream](void* const* operands, void*) {
-        start_sums(stream, shape, operands[2]);
-        launch(stream, add_by_warps<T>, blocks_for(32 * shape.outer), block_size, shape,
-               operands[0], operands[1], operands[2]);
       });
     }
   }

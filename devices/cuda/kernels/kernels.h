@@ -52,11 +52,12 @@ std::unique_ptr<Kernel> make_kernel(Stream& stream, const Pooling& pooling);
 std::unique_ptr<Kernel> make_mender(Stream& stream, const Pooling& pooling);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Sort& sort);
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Scan& scan);
+std::unique_ptr<Kernel> make_kernel(Stream& stream, const Finding& finding);
 /// For small matrices, or many.
 std::unique_ptr<Kernel> make_kernel(Stream& stream, const Elimination& elimination);
-/// Ends the elimination of one matrix whose columns were swapped, as LAPACK lists such swaps: puts
-/// the solution's rows in order, and gives the pivots their sign.
-void undo_swaps(Stream& stream, const Elimination& elimination, const int* swaps, void* matrix);
+/// The order and the sign of one matrix, from its swaps as LAPACK lists them.
+void order_from_swaps(Stream& stream, const Elimination& elimination, const int* swaps, void* order,
+                      void* sign);
 /// Fills `list` with the addresses of `count` arrays that lie end to end.
 void list_arrays(Stream& stream, void* first, std::size_t bytes_of_each, std::int64_t count,
                  void* list);

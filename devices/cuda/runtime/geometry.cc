@@ -74,7 +74,7 @@ bool scatter_scans(const Indexing& indexing) {
 }
 
 bool scatters_by_warps(const Indexing& indexing) {
-  return indexing.kind == Indexing::Kind::scatter_add && !scatter_scans(indexing) &&
+  return indexing.kind != Indexing::Kind::gather && !scatter_scans(indexing) &&
          indexing.inner == 1 && indexing.sharers == 1 && indexing.count <= 64 * indexing.outer;
 }
 

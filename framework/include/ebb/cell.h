@@ -176,6 +176,8 @@ inline constexpr bool has_fixed_parts<std::pair<First, Second>> =
 /// Made by cell(). Copies are the same cell, and any number of graphs and threads may call it.
 template <class Function>
 class Cell {
+  using Braced = std::initializer_list<Expr>;
+
  public:
   explicit Cell(Function function, CellOptions options = {}, Location where = Location::here()) try
       : function_(std::make_shared<const Function>(std::move(function))),
@@ -195,10 +197,34 @@ class Cell {
   /// arguments hold no expression.
   template <class... Arguments>
   auto operator()(Arguments&&... arguments) const {
-    return call(std::index_sequence_for<Arguments...>(), arguments...);
+    return call(std::index_sequence_for<Arguments...>(), listed(arguments)...);
+  }
+  // Any of the first four arguments may be expressions in braces, which arrive as a vector.
+  template <class A = Braced>
+  auto operator()(A&& a) const {
+    return call(std::make_index_sequence<1>(), listed(a));
+  }
+  template <class A = Braced, class B = Braced>
+  auto operator()(A&& a, B&& b) const {
+    return call(std::make_index_sequence<2>(), listed(a), listed(b));
+  }
+  template <class A = Braced, class B = Braced, class C = Braced>
+  auto operator()(A&& a, B&& b, C&& c) const {
+    return call(std::make_index_sequence<3>(), listed(a), listed(b), listed(c));
+  }
+  template <class A = Braced, class B = Braced, class C = Braced, class D = Braced, class... Rest>
+  auto operator()(A&& a, B&& b, C&& c, D&& d, Rest&&... rest) const {
+    return call(std::make_index_sequence<4 + sizeof...(Rest)>(), listed(a), listed(b), listed(c),
+                listed(d), listed(rest)...);
   }
 
  private:
+  template <class T>
+  static const T& listed(const T& argument) {
+    return argument;
+  }
+  static std::span<const Expr> listed(const Braced& list) { return {list.begin(), list.size()}; }
+
   template <std::size_t... I, class... T>
   auto call(std::index_sequence<I...> /*places*/, const T&... arguments) const {
     using Call = Signature<detail::CellPassage<Function, I, T>...>;

@@ -14,6 +14,9 @@ Expr full_like(Operand x, long double value);
 /// 0, 1, ..., count - 1, by default as i64.
 Expr arange(Graph& graph, Integer count, const InputOptions& options = {},
             Location where = Location::here());
+/// `count` evenly spaced numbers, of which the first is `start` and the last `end`.
+Expr linspace(Graph& graph, double start, double end, Integer count,
+              const InputOptions& options = {}, Location where = Location::here());
 Expr eye(Graph& graph, Integer size, const InputOptions& options = {},
          Location where = Location::here());
 

@@ -63,5 +63,7 @@ Expr fmod(Operand a, const detail::Number& b);
 /// The result has the sign of b, as in PyTorch and unlike std::remainder.
 Expr remainder(Operand a, Operand b);
 Expr remainder(Operand a, const detail::Number& b);
+inline Expr operator%(Operand a, Operand b) { return remainder(a, b); }
+inline Expr operator%(Operand a, const detail::Number& b) { return remainder(a, b); }
 
 }  // namespace ebb

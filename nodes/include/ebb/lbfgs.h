@@ -33,7 +33,7 @@ class LBFGS {
   /// Runs some iterations, and returns the loss from before them. `loss` clears its graph and
   /// records the loss, the same function of the parameters each time. Earlier gradients are
   /// dropped. If it throws, the parameters are those after the last whole iteration.
-  double minimize(const std::function<Expr()>& loss);
+  double minimize(const std::function<Expr()>& loss, Location where = Location::here());
   /// Of all calls so far.
   std::int64_t iterations() const;
 

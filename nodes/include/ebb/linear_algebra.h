@@ -3,17 +3,23 @@
 
 #include <ebb/products.h>
 
+#include <optional>
+
 namespace ebb {
 
 /// Of [..., n] and [..., n].
 Expr dot(Operand a, Operand b);
 /// [..., m] and [..., n] to [..., m, n].
 Expr outer(Operand a, Operand b);
+/// Of vectors of 3 along that axis.
+Expr cross(Operand a, Operand b, Axis axis = -1);
 Expr trace(Operand matrices);
+/// NaN if a column's magnitudes add up to more than 2^20, or in f64 2^32.
+Expr matrix_exp(Operand matrices);
 
-/// y[k] is the sum of a[j] b[(k - j) mod n]. It takes n * n time and memory.
+/// y[k] is the sum of a[j] b[(k - j) mod n].
 Expr circular_convolution(Operand a, Operand b);
-/// y[k] is the sum of a[j] b[(k + j) mod n], at the same cost.
+/// y[k] is the sum of a[j] b[(k + j) mod n].
 Expr circular_correlation(Operand a, Operand b);
 
 // These use Gaussian elimination with partial pivoting. A singular matrix is no error: its
@@ -75,5 +81,17 @@ struct SvdFactors {
 };
 
 SvdFactors svd(Operand matrices);
+
+struct RankOptions {
+  /// Singular values up to so much of the largest count as 0. By default it is the matrix's longer
+  /// side times the epsilon of f32, or of f64 for that type.
+  std::optional<double> rtol = {};
+};
+
+/// The pseudo-inverse [..., n, m] of [..., m, n].
+Expr pinv(Operand matrices, const RankOptions& options = {});
+/// The x for which matmul(a, x) is nearest to b, and of several such the shortest. The right side
+/// is as for solve().
+Expr lstsq(Operand a, Operand b, const RankOptions& options = {});
 
 }  // namespace ebb

@@ -7,6 +7,8 @@
 
 namespace ebb {
 
+class Parameter;
+
 /// As in NumPy: [..., m, k] by [..., k, n], with the leading axes broadcast. A vector counts as a
 /// row on the left and as a column on the right.
 Expr matmul(Operand a, Operand b);
@@ -14,6 +16,12 @@ Expr matmul(Operand a, Operand b);
 /// x [..., in] by the transpose of weight [out, in], plus bias [out].
 Expr linear(Operand x, Operand weight);
 Expr linear(Operand x, Operand weight, Operand bias);
+
+// A parameter stands for its value in the graph of the other operand.
+Expr matmul(Operand a, const Parameter& b);
+Expr matmul(const Parameter& a, Operand b);
+Expr linear(Operand x, const Parameter& weight);
+Expr linear(Operand x, const Parameter& weight, const Parameter& bias);
 
 /// Sums of products in Einstein's notation, as in einsum("bij,bjk->bik", a, b). Each operand has a
 /// letter for each axis, and "..." stands for axes that broadcast. Letters that the result lacks

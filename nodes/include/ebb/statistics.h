@@ -34,6 +34,17 @@ Expr norm(Operand x, const Axes& axes, const VectorNormOptions& options = {});
 Expr normalize(Operand x, Axis axis = -1, double epsilon = 1e-12);
 Expr cosine_similarity(Operand a, Operand b, Axis axis = -1, double epsilon = 1e-8);
 
+struct DistanceOptions {
+  double p = 2;  ///< of the norm
+  /// Takes the difference of every pair. Otherwise Euclidean distances from or to more than 25
+  /// points come from a matrix product, which is far quicker but blurs those near 0.
+  bool exact = false;
+};
+
+/// The distances [..., m, n] between the points [..., m, width] and [..., n, width]. Where one is
+/// 0, so is its gradient.
+Expr cdist(Operand a, Operand b, const DistanceOptions& options = {});
+
 Expr cumsum(Operand x, Axis axis);
 Expr cumprod(Operand x, Axis axis);
 

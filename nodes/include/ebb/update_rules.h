@@ -2,25 +2,26 @@
 #pragma once
 
 #include <ebb/custom_op.h>
-#include <ebb/error.h>
 #include <ebb/optimizer.h>
 
 #include <functional>
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace ebb {
+
+namespace detail {
+/// An error that names the line, unless the index is below `size`.
+std::size_t state_index(const Subscript& index, std::size_t size);
+}  // namespace detail
 
 /// The arrays that a rule has named in its `state`, in that order.
 template <class T>
 struct RuleState : std::vector<T> {
   using std::vector<T>::vector;
-  T& operator[](std::size_t index) { return const_cast<T&>(std::as_const(*this)[index]); }
-  const T& operator[](std::size_t index) const {
-    if (index < this->size()) return this->data()[index];
-    throw Error("an update rule uses state[" + std::to_string(index) + "], but its `state` names " +
-                std::to_string(this->size()) + " arrays");
+  T& operator[](detail::Subscript i) { return this->data()[state_index(i, this->size())]; }
+  const T& operator[](detail::Subscript i) const {
+    return this->data()[state_index(i, this->size())];
   }
 };
 
@@ -46,7 +47,8 @@ struct ElementwiseRule {
 };
 
 /// Each step is one pass over each parameter and its state, in place.
-Optimizer elementwise_optimizer(const Scope& scope, const ElementwiseRule& rule);
+Optimizer elementwise_optimizer(const Scope& scope, const ElementwiseRule& rule,
+                                Location where = Location::here());
 
 /// One whole parameter in a step. Assign its new `value` and `state`, with the same shape and type.
 /// Of a sparse table, the expressions hold only the rows that have a gradient.
@@ -73,7 +75,8 @@ struct ComposedRule {
 };
 
 /// Each step is one plan for all parameters. It needs memory for a copy of them and of their state.
-Optimizer composed_optimizer(const Scope& scope, ComposedRule rule);
+Optimizer composed_optimizer(const Scope& scope, ComposedRule rule,
+                             Location where = Location::here());
 
 struct LionOptions {
   double learning_rate = 1e-4;

@@ -153,8 +153,9 @@ void write_linear(Step& step) {
 }
 
 void write_sum(Step& step) {
-  step.op().settings.empty() ? step.give("Sum", step.operands())
-                             : write_reduction(step, "ReduceSum");
+  if (step.op().settings.empty()) return step.give("Sum", step.operands());
+  step.x[0] = step.file.cast(step.x[0], step.y[0].dtype);  // That of i32 is i64.
+  write_reduction(step, "ReduceSum");
 }
 
 void write_position(Step& step, const char* op) {

@@ -103,8 +103,9 @@ TEST_CASE("L-BFGS goes on after a loss that throws, and after a parameter is fro
   optimizer.minimize(loss);
   check_close(numbers(waves.weights()), {1, 1, 1, 1, 2, 2}, 1e-4);
 
-  CHECK_ERROR(optimizer.minimize([&] { return waves.weights(); }), "one floating element");
-  CHECK_ERROR(optimizer.minimize({}), "empty");
+  const std::string next_line = "(lbfgs.cc:" + std::to_string(__LINE__ + 1) + ")";
+  CHECK_ERROR(optimizer.minimize([&] { return waves.weights(); }), "one floating", next_line);
+  CHECK_ERROR(optimizer.minimize({}), "empty", "(lbfgs.cc");
   CHECK_ERROR(LBFGS(waves.model.scope("none")).minimize(loss), "none.", "nothing to train");
   CHECK_ERROR(LBFGS(waves.model, {.history_size = 0}), "history_size");
 }

@@ -154,11 +154,11 @@ TEST_CASE("a rule that fails for one parameter changes none, and the step can be
                     }});
   CHECK_ERROR(optimizer.minimize(waves.loss()), "Mine", "value of \"w2\"", "f64 [3]", "f64 []");
   slip = [](auto& p) { p.state[0] = cast(p.gradient, DType::f32); };
-  CHECK_ERROR(optimizer.step(), "own of \"w2\"", "f32 [3]");
+  CHECK_ERROR(optimizer.step(), "own of \"w2\"", "f32 [3]", "update_rules.cc");
   slip = [](auto& p) { p.state.clear(); };
   CHECK_ERROR(optimizer.step(), "1 arrays");
   slip = [&](auto& p) { p.value = waves.graph.parameter(p.parameter); };
-  CHECK_ERROR(optimizer.step(), "Mine", "graph");
+  CHECK_ERROR(optimizer.step(), "Mine", "graph", "update_rules.cc");
   CHECK(numbers(waves.weights()) == start);
   slip = [](auto&) {};
   CHECK(optimizer.step());
@@ -171,10 +171,12 @@ TEST_CASE("rules and options that make no sense are refused") {
   const auto descend = [](auto& p) { p.value -= p.gradient; };
   CHECK_ERROR(elementwise_optimizer(model, {}), "update function");
   CHECK_ERROR(composed_optimizer(model, {}), "update function");
-  CHECK_ERROR(both_kinds({"a", "b", "c", "d"}, descend)[0].make(model), "at most 3");
+  CHECK_ERROR(both_kinds({"a", "b", "c", "d"}, descend)[0].make(model), "at most 3",
+              "update_rules.cc");
   CHECK_ERROR(both_kinds({"a", "a"}, descend)[1].make(model), "\"a\"", "taken");
   CHECK_ERROR(both_kinds({"step"}, descend)[0].make(model), "\"step\"");
-  CHECK_ERROR(elementwise_optimizer(model, {.update = [](auto p) { p.value += 1; }}), "reference");
+  CHECK_ERROR(elementwise_optimizer(model, {.update = [](auto p) { p.value += 1; }}), "reference",
+              "update_rules.cc");
   const auto long_formula = [](ElementUpdate& p) {
     for (int i = 0; i < 200; ++i) p.value *= p.gradient;
   };
@@ -189,8 +191,8 @@ TEST_CASE("rules and options that make no sense are refused") {
 TEST_CASE("a rule that uses state which it has not named is refused") {
   for (const OptimizerCase& rule : both_kinds({}, [](auto& p) { p.value -= p.state[0]; })) {
     Waves waves("cpu", {{2}});
-    CHECK_ERROR(rule.make(waves.model).minimize(sum(waves.weights())), "state[0]",
-                "names 0 arrays");
+    CHECK_ERROR(rule.make(waves.model).minimize(sum(waves.weights())), "state[0]", "names 0 arrays",
+                "update_rules.cc");
   }
 }
 

@@ -3,6 +3,7 @@
 #pragma once
 
 #include <memory>
+#include <string_view>
 
 #include "devices/primitives/primitives.h"
 
@@ -12,7 +13,7 @@ namespace ebb::detail {
 class FourierPlan {
  public:
   /// Signals are best shared out in multiples of this.
-  static constexpr std::int64_t group = 8;
+  static constexpr std::int64_t group = 16;
 
   virtual ~FourierPlan() = default;
   /// A multiple of 64.
@@ -22,24 +23,35 @@ class FourierPlan {
                    void* workspace) = 0;
 };
 
+/// The library's matrix product, in the type of a decomposition. The rows of C are contiguous.
+class Multiplier {
+ public:
+  virtual void multiply(const RaggedProduct::Member& sizes, const void* a, const void* b, void* c,
+                        bool accumulate) const = 0;
+
+ protected:
+  ~Multiplier() = default;
+};
+
+/// Those of one instruction set.
 struct SpectralRoutines {
-  /// Factors the matrices in [first, end). Eigen allocates, so this may throw std::bad_alloc.
+  /// Factors the matrices in [first, end). The workspace starts at a multiple of 64.
   void (*decompose)(const Decomposition& shape, void* const* operands, std::int64_t first,
-                    std::int64_t end);
+                    std::int64_t end, const Multiplier& products, void* workspace);
+  /// A multiple of 64.
+  std::size_t (*decomposition_bytes)(const Decomposition& shape);
   std::unique_ptr<FourierPlan> (*plan)(const Fourier& shape);
 };
 
 struct SpectralModule {
-  const SpectralRoutines* plain;  ///< for any processor
-  const SpectralRoutines* avx2;   ///< null if the build lacks them
+  /// Null if the module was built without that instruction set.
+  const SpectralRoutines* (*routines_for)(std::string_view instruction_set);
 };
 
 #ifdef EBB_ISA
 namespace EBB_ISA {
-void decompose(const Decomposition& shape, void* const* operands, std::int64_t first,
-               std::int64_t end);
 std::unique_ptr<FourierPlan> plan_fourier(const Fourier& shape);
-}  // namespace EBB_ISA
+}
 #endif
 
 }  // namespace ebb::detail
