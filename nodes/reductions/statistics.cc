@@ -100,8 +100,15 @@ Expr cosine_between(const Operand& a, const Operand& b, int axis, const Operand&
   }
   if (std::isnan(p) || p < 0) fail_at(a.where, "cdist: p must be at least 0, not {}", double{p});
   const Expr x = widened(a), y = widened(b);
-  if (p != 2 || exact || std::max(left.shape[-2], right.shape[-2]) <= 25)
-    return cast(norm(unsqueeze(x, -2) - unsqueeze(y, -3), -1, {.p = p}), left.dtype);
+  if (p != 2 || exact || std::max(left.shape[-2], right.shape[-2]) <= 25) {
+    // With the width first, kernels run along the points, which are usually more.
+    const auto by_width = [](const Expr& points) {
+      const Expr turned = transpose(points);
+      return reshape(flatten(turned, -2), type_of(turned).shape);
+    };
+    const Expr differences = unsqueeze(by_width(x), -1) - unsqueeze(by_width(y), -2);
+    return cast(norm(differences, -3, {.p = p}), left.dtype);
+  }
   const Expr squares = unsqueeze(sum(square(x), -1), -1) + unsqueeze(sum(square(y), -1), -2) -
                        2 * matmul(x, transpose(y));
   return cast(flat_at_zero_power(clamp(squares, 0), Power::root), left.dtype);
