@@ -6,6 +6,25 @@
 
 namespace ebb::test {
 
+TEST_ON_DEVICES("long rows in 16 bits are sorted by every bit, with ties in their order") {
+  const Context context({.device = device});
+  constexpr std::int64_t length = 6000;
+  // Both types hold these exactly, and neighbours differ in their last bit.
+  for (const auto& [dtype, most] : {std::pair(DType::bf16, 256), {DType::f16, 2048}}) {
+    std::vector<double> values(2 * length), expected;
+    for (std::size_t i = 0; i < values.size(); ++i)
+      values[i] = static_cast<double>(i * i * 7 % (2 * most + 1)) - most;
+    for (const double* row : {&values[0], &values[length]}) {
+      std::vector<int> order(length);
+      std::iota(order.begin(), order.end(), 0);
+      std::ranges::stable_sort(order, {}, [&](int i) { return row[i]; });
+      expected.insert(expected.end(), order.begin(), order.end());
+    }
+    Graph graph(context, {.precision = dtype});
+    CHECK(argsort(graph.input({2, length}, values)).to_vector<double>() == expected);
+  }
+}
+
 TEST_ON_DEVICES("an index out of range is an error, whether it is given or computed") {
   Graph graph(exact_context(device));
   const Expr x = graph.input({2, 3}, {1, 2, 3, 4, 5, 6});

@@ -5,6 +5,7 @@
 #include <numbers>
 
 #include "devices/cpu/simd/simd.h"
+#include "devices/primitives/opcodes.h"
 
 namespace ebb::detail::EBB_ISA {
 
@@ -195,11 +196,7 @@ template <class V>
 EBB_INLINE V erf(V x) {
   if constexpr (is_single<V>) {
     const V z = x * x;
-    const V above = polynomial(z, 1.12837917, 0.18987974, 0.0526793384, 0.00374284805,
-                               2.84339374e-4, 2.05388305e-6);
-    const V below =
-        polynomial(z, 1, 0.501609481, 0.113891472, 0.0149240245, 0.00115693385, 3.81022774e-5);
-    return saturate(x, 3.92, abs(x) * above / below);
+    return saturate(x, EBB_ERF_LIMIT, abs(x) * polynomial(z, EBB_ERF_ABOVE) / polynomial(z, EBB_ERF_BELOW));
   } else {
     return generate<double>([x](int lane) { return std::erf(x[lane]); });
   }

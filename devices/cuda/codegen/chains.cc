@@ -114,7 +114,6 @@ class Chains::ChainKernel final : public Kernel {
     };
     const double whole = time([&] { run_whole(function, operands, workspace); });
     const double apart = time([&] { run_parts(operands, workspace); });
-    if (getenv("EBB_TMP")) fmt::print(stderr, "chain of {} ({} threads): {:.1f} against {:.1f} us\n", parts_.size(), plan_.threads, whole / 3e-6, apart / 3e-6);
     is_faster_ = whole < apart;
     owner_.verdicts_.insert(name_, *is_faster_);
     owner_.verdicts_.evict();

@@ -98,12 +98,12 @@ __device__ __forceinline__ float polynomial(float x, float first, Rest... rest) 
   if constexpr (sizeof...(rest) > 0) return fmaf(polynomial(x, rest...), x, first);
   return first;
 }
-/// The CPU's formula, which takes half the time of CUDA's. GELU waits for it, not for memory.
+/// CUDA's own chooses among many coefficients, and GELU would wait for that more than for memory.
 __device__ inline float erf(float x) {
   const float z = __fmul_rn(x, x);
-  const float size = tame_quotient(__fmul_rn(fabsf(x), polynomial(z, 1.12837917, 0.18987974, 0.0526793384, 0.00374284805, 2.84339374e-4, 2.05388305e-6)),
-                                   polynomial(z, 1, 0.501609481, 0.113891472, 0.0149240245, 0.00115693385, 3.81022774e-5));
-  return copysignf(fabsf(x) >= 3.92F || size > 1 ? 1 : size, x);
+  const float size = tame_quotient(__fmul_rn(fabsf(x), polynomial(z, EBB_ERF_ABOVE)),
+                                   polynomial(z, EBB_ERF_BELOW));
+  return copysignf(fabsf(x) >= EBB_ERF_LIMIT || size > 1 ? 1 : size, x);
 }
 __device__ inline double erf(double x) { return ::erf(x); }
 

@@ -117,7 +117,7 @@ template <class Key>
 __global__ void list_elements(Sort shape, const void* x, PairSort::Lists lists) {
   const std::int64_t at = thread_index();
   if (at >= shape.rows * shape.length) return;
-  lists.keys[at] = key_at<Key>(shape, x, at);
+  lists.keys[at] = key_at<Key>(shape, x, at) >> shape.idle_bits;
   lists.values[at] = at;
 }
 
@@ -136,16 +136,17 @@ __global__ void store_positions(Sort shape, PairSort::Lists lists, std::int64_t*
 /// Sorts the elements of all rows together, and then by their rows.
 template <class Key>
 std::unique_ptr<Kernel> make_radix_sort(Stream& stream, const Sort& shape) {
-  constexpr int key_bits = 8 * sizeof(Key);
+  const int key_bits = 8 * sizeof(Key) - shape.idle_bits;
   const std::int64_t elements = shape.rows * shape.length;
-  const PairSort sort(stream, elements, key_bits);
+  const int row_bits = std::bit_width(Word(shape.rows - 1));
+  const PairSort sort(stream, elements, std::max(key_bits, row_bits));
   return kernel_from(sort.workspace_bytes(), [=, &stream](void* const* operands, void* workspace) {
     PairSort::Lists lists = sort.lists_in(workspace);
     launch(stream, list_elements<Key>, blocks_for(elements), block_size, shape, operands[0], lists);
     sort.run(lists, key_bits);
     if (shape.rows > 1) {
       launch(stream, key_by_rows, blocks_for(elements), block_size, shape, lists);
-      sort.run(lists, std::bit_width(Word(shape.rows - 1)));
+      sort.run(lists, row_bits);
     }
     launch(stream, store_positions, blocks_for(shape.rows * shape.count), block_size, shape, lists,
            operands[1]);

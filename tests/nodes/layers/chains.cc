@@ -91,7 +91,6 @@ void check_sources(const Context& context) {
   CHECK(!gpu->sources.empty());
 #ifdef HAS_NVRTC
   for (const std::string& source : gpu->sources) {
-    if (const char* to = getenv("EBB_TMP")) { static int n; std::ofstream(to + std::to_string(n++) + ".cu") << source; continue; }
     const std::string code = detail::gpu::compile_kernel(source, 90, detail::gpu::DiskCache({}));
     CHECK(code.starts_with("\177ELF"));
   }
