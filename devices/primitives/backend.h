@@ -186,7 +186,8 @@ class Backend {
   /// How many of the chain's first statements it runs as one kernel, whichever values are kept.
   virtual std::size_t chain_length(const Chain& /*chain*/) { return 0; }
   /// For a chain of that length.
-  virtual std::unique_ptr<Kernel> prepare_chain(const Chain& /*chain*/, const Scratch& /*scratch*/) {
+  virtual std::unique_ptr<Kernel> prepare_chain(const Chain& /*chain*/,
+                                                const Scratch& /*scratch*/) {
     return nullptr;
   }
   /// The queue to which a user's kernel adds its work: a cudaStream_t, or null on a CPU. Ask within

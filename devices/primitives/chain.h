@@ -1,4 +1,5 @@
-// A run of primitives that a device may do in one kernel, with the values between them kept at hand.
+// A run of primitives that a device may do in one kernel, with the values between them kept at
+// hand.
 #pragma once
 
 #include <algorithm>

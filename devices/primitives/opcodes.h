@@ -44,9 +44,10 @@
   ROW(round_bf16, 1, false, true, round_bf16(a))             \
   ROW(round_f16, 1, false, true, round_f16(a))
 
-// In f32, erf(x) is x times the quotient of two polynomials in x^2, with these coefficients. From the
-// limit on it rounds to 1.
-#define EBB_ERF_ABOVE 1.12837917, 0.18987974, 0.0526793384, 0.00374284805, 2.84339374e-4, 2.05388305e-6
+// In f32, erf(x) is x times the quotient of two polynomials in x^2, with these coefficients. From
+// the limit on it rounds to 1.
+#define EBB_ERF_ABOVE \
+  1.12837917, 0.18987974, 0.0526793384, 0.00374284805, 2.84339374e-4, 2.05388305e-6
 #define EBB_ERF_BELOW 1, 0.501609481, 0.113891472, 0.0149240245, 0.00115693385, 3.81022774e-5
 #define EBB_ERF_LIMIT 3.92F
 

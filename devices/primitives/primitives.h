@@ -394,8 +394,7 @@ template <class What>
 inline constexpr bool keeps_its_types =
     std::is_same_v<What, CodedProduct> || std::is_same_v<What, Decoding> ||
     std::is_same_v<What, Append> || std::is_same_v<What, StoredAttention> ||
-    std::is_same_v<What, ByteProduct> ||
-    std::is_same_v<What, Finding>;
+    std::is_same_v<What, ByteProduct> || std::is_same_v<What, Finding>;
 
 /// One optimizer step, by PyTorch's formulas, on ranges of flat buffers.
 /// It runs outside plans, so its numbers may change on every call.

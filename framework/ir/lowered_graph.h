@@ -89,9 +89,9 @@ struct Step {
   std::uint32_t first_operand = 0, inputs = 0, outputs = 0;
   std::uint32_t first_instruction = 0, instructions = 0;
   std::uint32_t primitive = 0;
-  std::uint32_t loop = 0;  ///< counting from 1; a loop's steps follow each other
+  std::uint32_t loop = 0;   ///< counting from 1; a loop's steps follow each other
   std::uint32_t chain = 0;  ///< the same for a chain
-  std::uint32_t node = 0;  ///< of the batched graph; for a fused program, the last of them
+  std::uint32_t node = 0;   ///< of the batched graph; for a fused program, the last of them
 };
 
 class Backend;

@@ -19,11 +19,12 @@ class MemberMaker {
 
   std::optional<ChainMember> make() && {
     if (step_.loop != 0) return {};
-    const bool fits = step_.kind == Step::Kind::program
-                          ? take_program()
-                          : step_.kind == Step::Kind::call &&
-                                std::visit([&](const auto& what) { return take(what); },
-                                           member_.primitive = lowered_.primitives[step_.primitive]);
+    const bool fits =
+        step_.kind == Step::Kind::program
+            ? take_program()
+            : step_.kind == Step::Kind::call &&
+                  std::visit([&](const auto& what) { return take(what); },
+                             member_.primitive = lowered_.primitives[step_.primitive]);
     if (!fits || std::ranges::count(std::span(member_.roles).last(step_.outputs), Role::given) > 0)
       return {};
     return std::move(member_);
@@ -91,8 +92,7 @@ class MemberMaker {
   bool take(const Reduction& reduction) {
     const auto [kind, dtype, outer, length, inner] = reduction;
     const std::int64_t points = outer * length * inner;
-    if (rows_ == 0 || points % rows_ != 0 || reduction.gives_position())
-      return false;
+    if (rows_ == 0 || points % rows_ != 0 || reduction.gives_position()) return false;
     add_rows(points / rows_, points / rows_);
     if (outer == rows_ && inner == 1) {
       add_rows(1, 1);

@@ -15,8 +15,9 @@ struct ChainMember {
     late,   ///< a result that is complete only when the chain ends
   };
   Primitive primitive;
-  List<Role> roles;        ///< by operand
-  std::int64_t width = 0;  ///< of its widest row; with no rows, all the points that a block computes
+  List<Role> roles;  ///< by operand
+  std::int64_t width =
+      0;  ///< of its widest row; with no rows, all the points that a block computes
 };
 
 /// `rows` is as Chain::rows.

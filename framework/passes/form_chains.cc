@@ -52,7 +52,12 @@ class Growth {
   /// A pair is a product and the program that reads it. Whatever starts wide is one.
   Growth(const LoweredGraph& lowered, const List<Lifetime>& lives, std::size_t first,
          std::int64_t rows, std::size_t most, bool is_pair)
-      : lowered_(lowered), lives_(lives), rows_(rows), is_pair_(is_pair), of_members_(lowered), of_later_(lowered) {
+      : lowered_(lowered),
+        lives_(lives),
+        rows_(rows),
+        is_pair_(is_pair),
+        of_members_(lowered),
+        of_later_(lowered) {
     List<std::pair<List<Step>*, const Step*>> passed;
     for (const Step& step : std::span(lowered.steps).subspan(first)) {
       if (members.size() == most || (is_pair_ && members.size() == 2)) break;
@@ -171,7 +176,8 @@ void mark_chain(LoweredGraph& lowered, std::span<Step> steps, std::int64_t rows)
 }
 
 /// Puts the casts of parameters first, where a few kernels do them all, and gives their count. The
-/// gradient needs them, so they would stay in memory anyway. A large one is worth a kernel of its own.
+/// gradient needs them, so they would stay in memory anyway. A large one is worth a kernel of its
+/// own.
 std::size_t chain_casts(LoweredGraph& lowered, std::span<const Device> devices) {
   constexpr std::size_t most_bytes = 16 << 20;
   Set<BufferId> parameters;
@@ -179,10 +185,11 @@ std::size_t chain_casts(LoweredGraph& lowered, std::span<const Device> devices) 
   for (const Step& step : lowered.steps) {
     const BufferId from = lowered.operands_of(step)[0].view.buffer;
     const bool is_cast =
-        step.kind == Step::Kind::program && step.device == 0 && lowered.buffers[from].is_parameter &&
-        lowered.buffers[from].bytes <= most_bytes &&
+        step.kind == Step::Kind::program && step.device == 0 &&
+        lowered.buffers[from].is_parameter && lowered.buffers[from].bytes <= most_bytes &&
         is_low_precision(lowered.outputs(step)[0].view.dtype) && to_member(lowered, step, 0) &&
-        is_plain_cast(to_chain(lowered, {&step, 1}, 0, [](BufferId) { return true; }).statements[0]);
+        is_plain_cast(
+            to_chain(lowered, {&step, 1}, 0, [](BufferId) { return true; }).statements[0]);
     (is_cast && parameters.insert(from).second ? casts : others).push_back(step);
   }
   std::span<Step> rest = casts;

@@ -52,7 +52,9 @@ constexpr Pass table[] = {
     {"merge_siblings", with_fusion<&Passes::sibling_fusion>, alone<merge_siblings>},
     {"rematerialize", in_backward<&Passes::rematerialization>, alone<rematerialize>},
     {"form_chains", with_fusion<&Passes::chains>,
-     [](LoweredGraph& lowered, const PassContext& context) { form_chains(lowered, context.devices, context.is_backward); }},
+     [](LoweredGraph& lowered, const PassContext& context) {
+       form_chains(lowered, context.devices, context.is_backward);
+     }},
 };
 
 }  // namespace

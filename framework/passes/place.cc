@@ -183,9 +183,9 @@ class Placer {
     for (const StepOperand& operand : lowered_.inputs(step)) {
       const View& input = operand.view;
       if (input.access != Access::direct || !live_[input.buffer] ||
-          (step.chain != 0 && !is_from_launch(input.buffer)) ||
-          last_use(input.buffer) != &step || input.dtype != output.dtype ||
-          input.strides != output.strides || input.offset != output.offset ||
+          (step.chain != 0 && !is_from_launch(input.buffer)) || last_use(input.buffer) != &step ||
+          input.dtype != output.dtype || input.strides != output.strides ||
+          input.offset != output.offset ||
           lowered_.buffers[input.buffer].bytes != lowered_.buffers[output.buffer].bytes) {
         continue;
       }

@@ -133,7 +133,8 @@ std::string Printer::steps() const {
       text += fmt::format("loop of {} levels:\n", lowered.loops[loop - 1].levels.size());
     if (launch[0].chain != 0) text += "chain:\n";
     for (const Step& one : launch) {
-      text += (loop + one.chain != 0 ? "  " : "") + step(one) + (comment ? comment(one) : "") + '\n';
+      text +=
+          (loop + one.chain != 0 ? "  " : "") + step(one) + (comment ? comment(one) : "") + '\n';
     }
   });
   return text;

@@ -24,7 +24,10 @@ void lower_sort(Lowering& node) {
   shape[last] = s.count;
   const View order = node.allocate(shape, DType::i64);
   node.call(Sort{x.dtype, s.descending != 0, x.shape.size() / s.length, s.length, s.count,
-                 s.needs_only_last != 0, x.dtype == DType::bf16 ? 16 : x.dtype == DType::f16 ? 13 : 0},
+                 s.needs_only_last != 0,
+                 x.dtype == DType::bf16  ? 16
+                 : x.dtype == DType::f16 ? 13
+                                         : 0},
             {x}, order);
   node.give(swap_axes(order, axis, last));
 }

@@ -159,7 +159,8 @@ void check_small(Workload workload, ebb::ContextOptions options) {
   for (int draw = 0; draw == 0 || (fault && draw < most_draws); ++draw, ++options.seed) {
     Session session(workload, options, ebb::Passes::none());
     const Results rounded = session.results();
-    const ebb::DType own = (session.on_gpu() ? workload.gpu_precision : workload.cpu_precision).value_or(f32);
+    const ebb::DType own =
+        (session.on_gpu() ? workload.gpu_precision : workload.cpu_precision).value_or(f32);
     session.use(own == f32 ? f64 : f32, ebb::Passes::none());
     const Results expected = session.results();
     if (draw == 0) errors = yardstick = sizes = Squares(expected.size());

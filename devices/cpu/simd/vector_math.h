@@ -196,7 +196,8 @@ template <class V>
 EBB_INLINE V erf(V x) {
   if constexpr (is_single<V>) {
     const V z = x * x;
-    return saturate(x, EBB_ERF_LIMIT, abs(x) * polynomial(z, EBB_ERF_ABOVE) / polynomial(z, EBB_ERF_BELOW));
+    return saturate(x, EBB_ERF_LIMIT,
+                    abs(x) * polynomial(z, EBB_ERF_ABOVE) / polynomial(z, EBB_ERF_BELOW));
   } else {
     return generate<double>([x](int lane) { return std::erf(x[lane]); });
   }

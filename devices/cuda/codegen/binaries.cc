@@ -67,7 +67,8 @@ void launch_generated(Stream& stream, CUfunction function, unsigned blocks, dim3
   CUlaunchAttribute early{};
   early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
   early.value.programmaticStreamSerializationAllowed = 1;
-  CUlaunchConfig configuration{blocks, 1, 1, block.x, block.y, 1, shared_bytes, stream.get(), &early, 0};
+  CUlaunchConfig configuration{blocks,       1,      1, block.x, block.y, 1, shared_bytes,
+                               stream.get(), &early, 0};
   if (stream.launches_early()) configuration.numAttrs = 1;
   check(driver().launch(&configuration, function, &argument, nullptr), "cuLaunchKernelEx");
 }

@@ -128,7 +128,8 @@ __device__ __forceinline__ void store_sums(const float (&sums)[count], unsigned 
   if (threadIdx.x < columns) {
     float total = 0;
 #pragma unroll 8
-    for (int team = 0; team < program_threads / lanes; ++team) total += scratch[team * pitch + threadIdx.x];
+    for (int team = 0; team < program_threads / lanes; ++team)
+      total += scratch[team * pitch + threadIdx.x];
     (together ? scratch : to)[threadIdx.x] = total;
   }
   if (!together) return;
@@ -161,8 +162,8 @@ __device__ __forceinline__ void store_strip(const float (&sums)[blocks][4], T* t
       const int column = 8 * j + lane % 4 * 2;
       const auto result = [](float sum) { return convert<T>(rectifies ? maximum(sum, 0.F) : sum); };
       if (n % 8 != 0 && column >= n) continue;
-      *reinterpret_cast<Pack<T, 2>*>(to + (lane / 4 + 4 * k) * pitch + column) = {
-          {result(sums[j][k]), result(sums[j][k + 1])}};
+      *reinterpret_cast<Pack<T, 2>*>(to + (lane / 4 + 4 * k) * pitch +
+                                     column) = {{result(sums[j][k]), result(sums[j][k + 1])}};
     }
   }
 }

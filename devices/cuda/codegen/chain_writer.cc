@@ -74,8 +74,8 @@ struct ChainWriter::Geometry {
         columns(tile.columns > 0 ? tile.columns : program.extents[-1]) {
     const auto whole = [](std::int64_t count) { return std::bit_ceil(unsigned(count)); };
     width = std::min<int>(std::gcd(columns, 8), whole(divide_up(rows * columns, tile.threads)));
-    lanes = std::clamp<int>(whole(columns / width), divide_up(tile.threads, whole(rows)),
-                            tile.threads);
+    lanes =
+        std::clamp<int>(whole(columns / width), divide_up(tile.threads, whole(rows)), tile.threads);
     teams = tile.threads / lanes;
     packs = static_cast<int>(divide_up(columns, lanes * width));
     depth = std::clamp<int>(std::bit_floor(unsigned(tile.most_points / (packs * width))), 1,
@@ -92,7 +92,8 @@ ChainWriter::ChainWriter(const Chain& chain, const ChainLimits& limits)
   for (const auto& [primitive, links] : chain.statements) {
     const auto* reduction = std::get_if<Reduction>(&primitive);
     statements_.push_back({reduction ? program_for(*reduction, rows_) : primitive, {}});
-    for (const Chain::Link& link : links) statements_.back().operands.push_back({link, operands_++});
+    for (const Chain::Link& link : links)
+      statements_.back().operands.push_back({link, operands_++});
   }
   plan_.words.resize(operands_ + 1);
   plan_.words.push_back(rows_);
@@ -187,8 +188,10 @@ void ChainWriter::write_program(const Statement& statement, const Tile& tile) {
           access == Access::position
               ? "float(at)"
               : fmt::format("uniform_at(*global<RandomStream>(word[{}]), at)", operand.word);
-      line("auto x{} = part.compute([&](Word at) {{ return {}; }}, [&](int d) {{ return {}; }}, {});",
-           i, value, row_offset(program, strides, tile.left), strides[last]);
+      line(
+          "auto x{} = part.compute([&](Word at) {{ return {}; }}, [&](int d) {{ return {}; }}, "
+          "{});",
+          i, value, row_offset(program, strides, tile.left), strides[last]);
     }
   }
   const auto outputs = std::span(statement.operands).subspan(program.inputs.size());
@@ -214,7 +217,8 @@ void ChainWriter::write_program(const Statement& statement, const Tile& tile) {
     for (const bool is_on_chip : {true, false}) {
       if (is_on_chip ? values_[operand.value].place < 0 : !values_[operand.value].is_kept) continue;
       line("if ({}) part.store<{}>(y{}, {});", is_on_chip ? "true" : tile.stores_if,
-           is_packed(operand, strides, is_on_chip), k, rows_of(operand, program, strides, tile, is_on_chip));
+           is_packed(operand, strides, is_on_chip), k,
+           rows_of(operand, program, strides, tile, is_on_chip));
     }
   }
   line("}}");
@@ -225,7 +229,8 @@ void ChainWriter::write_phase(const Program& program, int phase, std::size_t con
   const Phases phases(program);
   std::vector<int> reductions;
   for (int i = 0; i < std::ssize(program.code); ++i) {
-    if (reduces_row(program.code[i].opcode) && phases.first[i] == phase + 1) reductions.push_back(i);
+    if (reduces_row(program.code[i].opcode) && phases.first[i] == phase + 1)
+      reductions.push_back(i);
   }
   const auto name = [&](int i) { return traits_of(program.code[i].opcode).name; };
   for (const int i : reductions) line("auto r{} = part.start(Opcode::{});", i, name(i));
@@ -274,7 +279,8 @@ std::string ChainWriter::add_sum(const Operand& operand, std::int64_t size, bool
 
 ChainPlan ChainWriter::finish(const char* header, int together) {
   plan_.words.resize(round_up(plan_.words.size(), 8));
-  plan_.source = fmt::format(R"(#include "devices/cuda/codegen/{0}"
+  plan_.source =
+      fmt::format(R"(#include "devices/cuda/codegen/{0}"
 using namespace ebb::detail;
 using namespace ebb::detail::gpu;
 struct alignas(64) Arguments {{ Word word[{1}]; }};
@@ -284,8 +290,8 @@ extern "C" __global__ void __launch_bounds__({2}, {3}) {4}(const __grid_constant
   [[maybe_unused]] const unsigned rows = word[{5} + 1], summed = {6};
 {7}}}
 )",
-                             header, plan_.words.size(), plan_.threads, together, entry_name,
-                             operands_, plan_.workspace_bytes() / plan_.parts / sizeof(float), body_);
+                  header, plan_.words.size(), plan_.threads, together, entry_name, operands_,
+                  plan_.workspace_bytes() / plan_.parts / sizeof(float), body_);
   return std::move(plan_);
 }
 

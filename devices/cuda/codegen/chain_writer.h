@@ -34,7 +34,7 @@ class ChainWriter {
   /// Who runs the programs, and on what.
   struct Tile {
     int threads = 256;
-    int most_points = 32;  ///< that a thread should hold at a time
+    int most_points = 32;                ///< that a thread should hold at a time
     std::int64_t rows = 0, columns = 0;  ///< if 0, the program's own
     std::string left = "0", width = {};  ///< the first of those columns, and how many are real
     std::string stores_if = "true";      ///< for stores to memory

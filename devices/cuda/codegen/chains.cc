@@ -16,8 +16,8 @@ void describe_boxes(const ChainPlan::Boxes& boxes, void* matrix, std::uint64_t* 
   const cuuint64_t pitch = 2 * boxes.pitch;
   const std::array<cuuint32_t, 2> box{boxes.box_length, boxes.box_lines}, steps{1, 1};
   CUtensorMap map;
-  check(driver().describe_boxes(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix, sizes.data(), &pitch,
-                                box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+  check(driver().describe_boxes(&map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, matrix, sizes.data(),
+                                &pitch, box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
                                 CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
                                 CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
         "cuTensorMapEncodeTiled");
@@ -85,7 +85,8 @@ class Chains::ChainKernel final : public Kernel {
 
   void run_whole(CUfunction function, void* const* operands, void* workspace) {
     const auto number = [](void* address) { return reinterpret_cast<std::uintptr_t>(address); };
-    *std::transform(operands, operands + operands_, plan_.words.begin(), number) = number(workspace);
+    *std::transform(operands, operands + operands_, plan_.words.begin(), number) =
+        number(workspace);
     for (const ChainPlan::Boxes& boxes : plan_.boxes)
       describe_boxes(boxes, operands[boxes.operand], plan_.words.data());
     launch_generated(stream_, function, plan_.blocks, plan_.threads, plan_.shared_bytes,

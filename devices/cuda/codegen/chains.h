@@ -22,7 +22,8 @@ class Chains {
   Stream& stream_;
   CompileQueue& queue_;
   bool deterministic_;
-  /// By source and rows: whether one kernel has beaten the statements' own. Needs the stream's lock.
+  /// By source and rows: whether one kernel has beaten the statements' own. Needs the stream's
+  /// lock.
   RecentCache<std::string, bool> verdicts_{256};
 };
 

@@ -98,8 +98,8 @@ class NarrowWriter final : public ChainWriter {
   }
   Staged stage_weights(const Product& product, const Operand& b) {
     const auto [transposed, pitch, unused] = product.b;
-    return stage({b, transposed ? product.n : product.k, transposed ? product.k : product.n, pitch,
-                  false});
+    return stage(
+        {b, transposed ? product.n : product.k, transposed ? product.k : product.n, pitch, false});
   }
   Staged stage_bias(const Product& product, const Operand& bias) {
     return stage({bias, 1, product.n, 0, true});

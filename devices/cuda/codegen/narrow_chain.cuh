@@ -29,10 +29,9 @@ __device__ __forceinline__ void stage_matrix(void* to, const void* from, Word fr
 template <bool transposed, bool goes_down, class T>
 __device__ __forceinline__ Quad<unsigned> load_block(const T* corner, int pitch) {
   const int lane = threadIdx.x % 32;
-  return load_squares<transposed>(goes_down
-                                      ? corner + lane % 16 * pitch + lane / 16 * 8
-                                      : corner + (lane % 8 + lane / 16 * 8) * pitch +
-                                            lane / 8 % 2 * 8);
+  return load_squares<transposed>(goes_down ? corner + lane % 16 * pitch + lane / 16 * 8
+                                            : corner + (lane % 8 + lane / 16 * 8) * pitch +
+                                                  lane / 8 % 2 * 8);
 }
 
 /// Adds a warp's rows a [16, k] times staged weights [k, n], which may be stored transposed.

@@ -45,7 +45,8 @@ std::string compile_kernel(const std::string& source, int architecture, const Di
   const std::string target = fmt::format("--gpu-architecture={}_{}{}", native ? "sm" : "compute",
                                          nearest, native && nearest == 90 ? "a" : "");
   // The interpreter cannot fuse a multiplication with an addition, so neither may this.
-  const std::array options{target.c_str(), "--std=c++20", "--fmad=false", "--no-source-include", "--device-as-default-execution-space"};
+  const std::array options{target.c_str(), "--std=c++20", "--fmad=false", "--no-source-include",
+                           "--device-as-default-execution-space"};
 
   int major = 0;
   int minor = 0;

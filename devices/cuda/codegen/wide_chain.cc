@@ -37,8 +37,8 @@ class WideWriter final : public ChainWriter {
 
   ChainPlan write() override {
     const std::int64_t across = divide_up(product_.n, side);
-    plan_.parts = std::clamp<std::int64_t>(together * limits_.processors / across, 1,
-                                           divide_up(rows_, side));
+    plan_.parts =
+        std::clamp<std::int64_t>(together * limits_.processors / across, 1, divide_up(rows_, side));
     plan_.blocks = static_cast<unsigned>(plan_.parts * across);
     plan_.threads = 256 + 32;
     plan_.shared_bytes = WideTile::ring_bytes + side * sizeof(float);

@@ -15,15 +15,16 @@ template <class T, bool transposed>
 __device__ __forceinline__ void add_group_product(float (&c)[16][4], Word a, Word b) {
 #define EBB_FOUR(j) "+f"(c[j][0]), "+f"(c[j][1]), "+f"(c[j][2]), "+f"(c[j][3])
 #define EBB_SIXTEEN(j) EBB_FOUR(j), EBB_FOUR(j + 1), EBB_FOUR(j + 2), EBB_FOUR(j + 3)
-#define EBB_MULTIPLY(type) \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type " {" \
-      "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17," \
-      "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33," \
-      "%34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49," \
-      "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63" \
-      "}, %64, %65, 1, 1, 1, 0, %66;" \
-      : EBB_SIXTEEN(0), EBB_SIXTEEN(4), EBB_SIXTEEN(8), EBB_SIXTEEN(12) \
-      : "l"(a), "l"(b), "n"(int(!transposed)))
+#define EBB_MULTIPLY(type)                                                                       \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n128k16.f32." type "." type                      \
+               " {"                                                                              \
+               "%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15, %16, %17," \
+               "%18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31, %32, %33," \
+               "%34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47, %48, %49," \
+               "%50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"            \
+               "}, %64, %65, 1, 1, 1, 0, %66;"                                                   \
+               : EBB_SIXTEEN(0), EBB_SIXTEEN(4), EBB_SIXTEEN(8), EBB_SIXTEEN(12)                 \
+               : "l"(a), "l"(b), "n"(int(!transposed)))
   if constexpr (is_same_type<T, bf16>) EBB_MULTIPLY("bf16");
   if constexpr (is_same_type<T, f16>) EBB_MULTIPLY("f16");
 #undef EBB_MULTIPLY

@@ -130,8 +130,9 @@ Contest Poolings::propose(const Pooling& pooling) {
   if (pooling.kind == Pooling::Kind::gradient)
     contest.operand_counts = {inputs, outputs, outputs, inputs};
 
-  const bool is_large = static_cast<double>(outputs) * pooling.axes[0].size * pooling.axes[1].size >=
-                        least_tuned_comparisons;
+  const bool is_large =
+      static_cast<double>(outputs) * pooling.axes[0].size * pooling.axes[1].size >=
+      least_tuned_comparisons;
   // Where nothing may be timed, the usual winner serves.
   if (!(deterministic_ && is_large) && suits_cudnn(pooling)) {
     contest.candidates.push_back({[this, handle = engines_.handle(), pooling] {

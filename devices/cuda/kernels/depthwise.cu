@@ -286,13 +286,14 @@ std::unique_ptr<Kernel> make_typed_depthwise(Stream& stream, const Convolution& 
   if (convolution.kind == Convolution::Kind::filter_gradient) {
     const unsigned together = tiles * taps / kernels.width, weights = convolution.channels * taps;
     const unsigned runs = runs_for(4 * stream.processors() / together, 1 << 14);
-    return kernel_from(
-        std::size_t{runs} * weights * sizeof(float),
-        [=, &stream](void* const* operands, void* parts) {
-          launch(stream, kernels.correlate, dim3(together, runs), block, layout, operands[0],
-                 operands[1], parts);
-          add_partial_sums(stream, SumOutputs().add(operands[2], convolution.dtype, weights), parts, 1, runs);
-        });
+    return kernel_from(std::size_t{runs} * weights * sizeof(float),
+                       [=, &stream](void* const* operands, void* parts) {
+                         launch(stream, kernels.correlate, dim3(together, runs), block, layout,
+                                operands[0], operands[1], parts);
+                         add_partial_sums(stream,
+                                          SumOutputs().add(operands[2], convolution.dtype, weights),
+                                          parts, 1, runs);
+                       });
   }
   auto kernel = kernels.convolve;
   const auto halves = [](const DepthAxis& axis) { return axis.stride == 2 && axis.dilation == 1; };

@@ -39,9 +39,9 @@ struct Passes {
   bool reduction_fusion = true;  ///< With `program_fusion`, sums and extremes join those kernels.
   bool sibling_fusion = true;    ///< Large kernels that read the same value become one.
   bool epilogues =
-      true;           ///< A product adds a residual and applies a relu, where a device offers that.
-  bool chains = true;  ///< Products and the steps around them share a kernel.
-  bool loops = true;  ///< A recurrence that `batching` finds runs as one loop.
+      true;  ///< A product adds a residual and applies a relu, where a device offers that.
+  bool chains = true;          ///< Products and the steps around them share a kernel.
+  bool loops = true;           ///< A recurrence that `batching` finds runs as one loop.
   bool narrow_kernels = true;  ///< Products and the like run in 16 bits where a device offers that.
 
   /// Checks the planner's own work after each pass, and throws if it is wrong. A debug build of Ebb

@@ -40,7 +40,8 @@ class ChainingGpu final : public SimulatedGpu {
   }
   std::unique_ptr<detail::Kernel> prepare_chain(const Chain& chain,
                                                 const detail::Scratch& scratch) override {
-    if (!detail::gpu::only_casts(chain)) sources.insert(detail::gpu::plan_chain(chain, limits).source);
+    if (!detail::gpu::only_casts(chain))
+      sources.insert(detail::gpu::plan_chain(chain, limits).source);
     auto kernel = std::make_unique<InTurn>();
     kernel->chain = chain;
     for (const Chain::Statement& statement : chain.statements)
@@ -81,8 +82,9 @@ class ChainingGpu final : public SimulatedGpu {
 
 /// A deterministic GPU waits for its chains' kernels, and always takes them.
 Context chaining_context(const std::string& device) {
-  return device == "gpu" ? Context({.device = "gpu", .seed = 1, .tf32 = false, .deterministic = true})
-                         : with_simulated(std::make_unique<ChainingGpu>());
+  return device == "gpu"
+             ? Context({.device = "gpu", .seed = 1, .tf32 = false, .deterministic = true})
+             : with_simulated(std::make_unique<ChainingGpu>());
 }
 
 void check_sources(const Context& context) {
@@ -142,7 +144,8 @@ void check_chained(const std::string& device, DType dtype, std::size_t chains, c
   const double rounding = dtype == DType::f16 ? 0x1p-10 : 0x1p-7;
   for (std::size_t i = 0; i < exact.size(); ++i) {
     CAPTURE(i);
-    CHECK(relative_error(chained[i], exact[i]) <= 2 * relative_error(apart[i], exact[i]) + rounding);
+    CHECK(relative_error(chained[i], exact[i]) <=
+          2 * relative_error(apart[i], exact[i]) + rounding);
   }
 }
 
@@ -168,9 +171,9 @@ Build perceptron(std::int64_t rows, std::int64_t inputs, const std::vector<std::
   };
 }
 
-#define TEST_ON_GPUS(name, body)                                                    \
-  void body(const std::string& device);                                             \
-  TEST_CASE(name " [simulated]") { body("simulated"); }                             \
+#define TEST_ON_GPUS(name, body)                                                     \
+  void body(const std::string& device);                                              \
+  TEST_CASE(name " [simulated]") { body("simulated"); }                              \
   TEST_CASE(name " [gpu]" * doctest::skip(!::ebb::test::has_gpu())) { body("gpu"); } \
   void body(const std::string& device)
 
@@ -198,7 +201,9 @@ TEST_ON_GPUS("a narrow chain holds norms, gates, residuals and cross-entropy", n
 
 Expr random_network(Graph& graph, const Model& model, unsigned seed, std::int64_t widest) {
   std::mt19937 random(seed);
-  const auto draw = [&](std::int64_t most) { return static_cast<std::int64_t>(random() % most) + 1; };
+  const auto draw = [&](std::int64_t most) {
+    return static_cast<std::int64_t>(random() % most) + 1;
+  };
   const auto width = [&] { return draw(2) == 1 ? 8 * draw(widest / 8) : draw(widest); };
   const std::int64_t rows = 4096 + draw(200);
   const Expr given = wave_parameter(graph, model, {rows, width()});
@@ -243,7 +248,8 @@ TEST_ON_GPUS("dropout in a chain draws what it does alone", dropout_draws) {
   std::string plan;
   const std::vector<Numbers> chained = run(true, &plan), apart = run(false, nullptr);
   CHECK(std::regex_search(plan, std::regex(R"(\n  t[^\n]*random\()")));
-  for (std::size_t i = 0; i < apart.size(); ++i) CHECK(relative_error(chained[i], apart[i]) < 0x1p-9);
+  for (std::size_t i = 0; i < apart.size(); ++i)
+    CHECK(relative_error(chained[i], apart[i]) < 0x1p-9);
 }
 
 TEST_ON_GPUS("a large product runs the program after it on each tile", wide_layers) {
