@@ -300,7 +300,7 @@ struct TriangularSolve {
 struct Decomposition {
   enum class Kind : std::uint8_t {
     cholesky,  ///< L, with A = L transpose(L). Only the lower triangles of both mean anything.
-    // For these, no element of A is beyond ±1. A GPU has the first two only in f64.
+    // For these, no element of A is beyond ±1. A GPU has them only in f64.
     qr,    ///< Q [rows, columns] and R [columns, columns], of which only the upper triangle is set
     eigh,  ///< of A's lower triangle: rising eigenvalues, and eigenvectors as columns
     svd,   ///< U [rows, columns], falling singular values, and V [columns, columns]

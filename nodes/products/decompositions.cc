@@ -71,8 +71,8 @@ void infer_factors(Inference& node) {
       lower_reduction(node, Reduction::Kind::max,
                       lower_wide(node, std::array{x}, [](const Scalar* v) { return abs(v[0]); }),
                       std::int64_t{3} << (rank - 2));
-  // For a small matrix f64 takes hardly longer, and cuSOLVER's reflections are inexact in f32.
-  const bool may_be_f32 = x.shape[-2] > 32 && (method == Method::svd || node.backend().is_host());
+  // For a small matrix f64 takes hardly longer, and cuSOLVER's methods lose several digits in f32.
+  const bool may_be_f32 = x.shape[-2] > 32 && node.backend().is_host();
   const DType dtype = method == Method::cholesky || may_be_f32 ? x.dtype : DType::f64;
   const View a = node.allocate(turned(x).shape, dtype);
   node.program(a, std::array{turned(x), largest}, [=](const Scalar* v) {

@@ -1,5 +1,7 @@
 // Indices that are out of range or computed, slices at every position, and very long values.
+#include <algorithm>
 #include <cstdlib>
+#include <numeric>
 
 #include "framework/ir/tape.h"
 #include "tests/framework/training/checks.h"

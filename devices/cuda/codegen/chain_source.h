@@ -40,8 +40,7 @@ struct ChainPlan {
   std::size_t workspace_bytes() const;
 };
 
-/// A chain of nothing but casts needs no generated kernel. One launch does so many of them.
-inline constexpr std::size_t most_casts = 128;
+/// Such a chain needs no generated kernel.
 inline bool only_casts(const Chain& chain) {
   return std::ranges::all_of(chain.statements, is_plain_cast);
 }

@@ -6,6 +6,7 @@
 
 #include "devices/base/fail.h"
 #include "devices/base/rounding.h"
+#include "devices/cuda/runtime/geometry.h"
 #include "devices/primitives/phases.h"
 
 namespace ebb::detail::gpu {

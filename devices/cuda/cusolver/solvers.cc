@@ -56,14 +56,10 @@ struct Cusolver : LateLibrary {
   EBB_LATE_FUNCTION(syevj_batched, cusolverDnDsyevjBatched);
   EBB_LATE_FUNCTION(create_gesvdj, cusolverDnCreateGesvdjInfo);
   EBB_LATE_FUNCTION(destroy_gesvdj, cusolverDnDestroyGesvdjInfo);
-  EBB_LATE_FUNCTION(sgesvdj_room, cusolverDnSgesvdj_bufferSize);
-  EBB_LATE_FUNCTION(dgesvdj_room, cusolverDnDgesvdj_bufferSize);
-  EBB_LATE_FUNCTION(sgesvdj, cusolverDnSgesvdj);
-  EBB_LATE_FUNCTION(dgesvdj, cusolverDnDgesvdj);
-  EBB_LATE_FUNCTION(sgesvdj_batched_room, cusolverDnSgesvdjBatched_bufferSize);
-  EBB_LATE_FUNCTION(dgesvdj_batched_room, cusolverDnDgesvdjBatched_bufferSize);
-  EBB_LATE_FUNCTION(sgesvdj_batched, cusolverDnSgesvdjBatched);
-  EBB_LATE_FUNCTION(dgesvdj_batched, cusolverDnDgesvdjBatched);
+  EBB_LATE_FUNCTION(gesvdj_room, cusolverDnDgesvdj_bufferSize);
+  EBB_LATE_FUNCTION(gesvdj, cusolverDnDgesvdj);
+  EBB_LATE_FUNCTION(gesvdj_batched_room, cusolverDnDgesvdjBatched_bufferSize);
+  EBB_LATE_FUNCTION(gesvdj_batched, cusolverDnDgesvdjBatched);
 };
 
 template <class Library>
@@ -307,7 +303,6 @@ std::unique_ptr<Kernel> Solvers::eigh(const Decomposition& shape) {
   return kernel_from(room * sizeof(double), run, {.replays = false});
 }
 
-template <class T>
 std::unique_ptr<Kernel> Solvers::svd(const Decomposition& shape) {
   const auto& library = loaded<Cusolver>();
   const int m = static_cast<int>(shape.rows), n = static_cast<int>(shape.columns),
@@ -316,36 +311,33 @@ std::unique_ptr<Kernel> Solvers::svd(const Decomposition& shape) {
   constexpr int thin = 1;
   int room = 0;
   if (cusolverDnHandle_t handle = solver(); as_batch) {
-    of_type<T>(library.sgesvdj_batched_room, library.dgesvdj_batched_room)(
-        handle, with_vectors, m, n, nullptr, m, nullptr, nullptr, m, nullptr, n, &room,
-        svd_settings_.get(), batch);
+    library.gesvdj_batched_room(handle, with_vectors, m, n, nullptr, m, nullptr, nullptr, m,
+                                nullptr, n, &room, svd_settings_.get(), batch);
   } else {
-    of_type<T>(library.sgesvdj_room, library.dgesvdj_room)(handle, with_vectors, thin, m, n,
-                                                           nullptr, m, nullptr, nullptr, m, nullptr,
-                                                           n, &room, svd_settings_.get());
+    library.gesvdj_room(handle, with_vectors, thin, m, n, nullptr, m, nullptr, nullptr, m, nullptr,
+                        n, &room, svd_settings_.get());
   }
   const std::int64_t count = shape.rows * n;
   Carving parts;
   // Both methods overwrite A, and that for a batch gives a square U.
-  const auto work = parts.add<T>(room), copies = parts.add<T>(batch * count),
-             squares = parts.add<T>(as_batch ? shape.batch * m * m : 0);
+  const auto work = parts.add<double>(room), copies = parts.add<double>(batch * count),
+             squares = parts.add<double>(as_batch ? shape.batch * m * m : 0);
   const auto run = [=, this, &library](void* const* operands, void* workspace) {
-    const std::size_t bytes = count * sizeof(T);
+    const std::size_t bytes = count * sizeof(double);
     copy(copies(workspace), operands[0], batch * bytes);
     for (std::int64_t item = 0; item < (as_batch ? 1 : batch); ++item) {
-      auto *const a = copies(workspace) + item * count, *const u = nth<T>(operands[1], item, count),
-                  *const s = nth<T>(operands[2], item, n),
-                  *const v = nth<T>(operands[3], item, shape.columns * n);
+      auto *const a = copies(workspace) + item * count,
+                  *const u = nth<double>(operands[1], item, count),
+                  *const s = nth<double>(operands[2], item, n),
+                  *const v = nth<double>(operands[3], item, shape.columns * n);
       int* const status = nth<int>(operands[4], item);
       if (as_batch) {
-        of_type<T>(library.sgesvdj_batched, library.dgesvdj_batched)(
-            solver(), with_vectors, m, n, a, m, s, squares(workspace), m, v, n, work(workspace),
-            room, status, svd_settings_.get(), batch);
-        copy_runs(u, bytes, squares(workspace), shape.rows * m * sizeof(T), bytes, batch);
+        library.gesvdj_batched(solver(), with_vectors, m, n, a, m, s, squares(workspace), m, v, n,
+                               work(workspace), room, status, svd_settings_.get(), batch);
+        copy_runs(u, bytes, squares(workspace), shape.rows * m * sizeof(double), bytes, batch);
       } else {
-        of_type<T>(library.sgesvdj, library.dgesvdj)(solver(), with_vectors, thin, m, n, a, m, s, u,
-                                                     m, v, n, work(workspace), room, status,
-                                                     svd_settings_.get());
+        library.gesvdj(solver(), with_vectors, thin, m, n, a, m, s, u, m, v, n, work(workspace),
+                       room, status, svd_settings_.get());
       }
     }
   };
@@ -369,8 +361,7 @@ std::unique_ptr<Kernel> Solvers::prepare(const Decomposition& shape) {
   check_counts(shape.batch, shape.rows, shape.columns);
   if (shape.kind == Decomposition::Kind::qr) return qr(shape);
   if (shape.kind == Decomposition::Kind::eigh) return eigh(shape);
-  if (shape.kind == Decomposition::Kind::svd)
-    return shape.dtype == DType::f64 ? svd<double>(shape) : svd<float>(shape);
+  if (shape.kind == Decomposition::Kind::svd) return svd(shape);
   return shape.dtype == DType::f64 ? cholesky<double>(shape) : cholesky<float>(shape);
 }
 

@@ -25,7 +25,6 @@ class Solvers {
   std::unique_ptr<Kernel> cholesky(const Decomposition& shape);
   std::unique_ptr<Kernel> qr(const Decomposition& shape);
   std::unique_ptr<Kernel> eigh(const Decomposition& shape);
-  template <class T>
   std::unique_ptr<Kernel> svd(const Decomposition& shape);
 
   // The handles, which the first call makes, and each call sets to the current stream.

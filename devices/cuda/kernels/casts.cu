@@ -1,5 +1,4 @@
 // Rounding dense arrays from f32 to 16 bits, one or many in a launch.
-#include "devices/cuda/codegen/chain_source.h"
 #include "devices/cuda/kernels/launch.cuh"
 
 namespace ebb::detail::gpu {

@@ -69,6 +69,9 @@ double multiply_adds(const Convolution& convolution);
 /// Below this many multiply-adds TF32 gains nothing, so it is not worth its rounding.
 inline constexpr double tf32_threshold = 1 << 24;
 
+/// One launch rounds so many arrays to 16 bits.
+inline constexpr std::size_t most_casts = 128;
+
 /// Whether the product has so few rows that reading its weights is all its cost.
 bool streams_weights(const CodedProduct& product);
 
