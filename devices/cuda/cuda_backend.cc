@@ -1,6 +1,7 @@
 // The Backend for one NVIDIA GPU, and the module's one exported symbol.
 #include <optional>
 
+#include "devices/base/fail.h"
 #include "devices/base/forks.h"
 #include "devices/cuda/codegen/generated_kernels.h"
 #include "devices/cuda/codegen/row_source.h"
