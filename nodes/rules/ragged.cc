@@ -81,6 +81,32 @@ Expr take_pack_rows(const Packing& node, const Expr& x, List<std::int64_t> rows)
   return mute_padding(node.routes(), take(x, 0, node.numbers_by_row(std::move(rows))), real);
 }
 
+/// row_indices(). Padding repeats the last index, or else is out of range.
+Expr shifted_rows(const Packing& node, AxisSet axes, bool to_gather, bool repeats) {
+  const auto all = axes_before(node.x_shape(1).rank());
+  const int axis = std::bit_width(axes) - 1;
+  List<std::int64_t> starts, lengths;
+  std::int64_t first = 0;
+  for (std::size_t member = 0; member < node.members(); ++member) {
+    const Shape& table = to_gather ? node.x_shape(0, member) : node.y_shape(0, member);
+    const std::int64_t lists = rows_in(table, axes & ~axis_bit(axis)),
+                       count = node.x_shape(1, member).size() / lists;
+    for (std::int64_t list = 0; list < lists; ++list, first += table[axis])
+      starts.insert(starts.end(), count, first);
+    lengths.resize(starts.size(), table[axis]);
+  }
+  lengths.resize(node.routes().capacity(std::ssize(lengths)), repeats ? lengths.back() : 0);
+  return shift_indices(flatten(node.x_over(1, all)), node.numbers_by_row(std::move(starts)),
+                       node.numbers(std::move(lengths)));
+}
+
+/// Operands: rows that were taken from a table, that table, and where their gradients go in it.
+constexpr Op taken_rows_op{
+    .name = "gather",
+    .infer = [](Inference& node) { node.give(node.inputs[0].shape); },
+    .gradient = [](Backward& b) { b.give(1, put(b.dy(), 0, b.x(2), b.x_type(1).shape[0])); },
+    .lower = [](Lowering& node) { node.give(node.input()); }};
+
 List<int> listed(AxisSet axes) {
   List<int> list;
   for (; axes != 0; axes &= axes - 1) list.push_back(std::countr_zero(axes));
@@ -203,31 +229,17 @@ Expr pack_softmax(const Segmenting& segments, const Expr& pack, bool logarithm) 
 }
 
 Expr row_indices(const Packing& node, AxisSet axes, bool to_gather) {
-  const auto all = axes_before(node.x_shape(1).rank());
-  const int axis = std::bit_width(axes) - 1;
-  List<std::int64_t> starts, lengths;
-  std::int64_t first = 0;
-  for (std::size_t member = 0; member < node.members(); ++member) {
-    const Shape& table = to_gather ? node.x_shape(0, member) : node.y_shape(0, member);
-    const std::int64_t lists = rows_in(table, axes & ~axis_bit(axis)),
-                       count = node.x_shape(1, member).size() / lists;
-    for (std::int64_t list = 0; list < lists; ++list, first += table[axis])
-      starts.insert(starts.end(), count, first);
-    lengths.resize(starts.size(), table[axis]);
-  }
-  // Padding gathers what the last row does, and adds nothing.
-  lengths.resize(node.routes().capacity(std::ssize(lengths)), to_gather ? lengths.back() : 0);
-  return shift_indices(flatten(node.x_over(1, all)), node.numbers_by_row(std::move(starts)),
-                       node.numbers(std::move(lengths)));
+  return shifted_rows(node, axes, to_gather, to_gather);
 }
 
 bool give_taken(Packing& node, const Expr& table, AxisSet axes, AxisSet result_axes) {
   if (!node.can_give_over(result_axes)) return false;
-  std::int64_t real = 0;
-  for (std::size_t member = 0; member < node.members(); ++member)
-    real += node.x_shape(1, member).size();
-  const Expr rows =
-      mute_padding(node.routes(), take(table, 0, row_indices(node, axes, true)), real);
+  const bool is_exposed =
+      node.routes().fineness > 0 && needs_gradient(node.tape(), handle_of(table).index);
+  Expr rows = take(is_exposed ? detach(table) : table, 0, row_indices(node, axes, true));
+  // The gradient's own indices leave the padding out, which spares a pass to mask it.
+  if (is_exposed)
+    rows = record(taken_rows_op, {rows, table, shifted_rows(node, axes, true, false)});
   const Shape row = row_shape(node.y_shape(), result_axes);
   const Expr all = reshape(rows, with_rows(type_of(rows).shape[0], row));
   return node.give_pack(all, result_axes);
