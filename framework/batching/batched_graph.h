@@ -42,7 +42,8 @@ struct BatchedGraph {
 };
 
 /// `passes.plan_reuse` allows padding. With several `shifts`, see shifts.h.
-BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes, std::uint32_t shifts = 1);
+BatchedGraph make_batched_graph(const Tape& graph, const Request& request, const Passes& passes,
+                                std::uint32_t shifts = 1);
 
 /// Records the batches onto the batched graph's tape, and fills in its places. The loss, each
 /// wanted entry and each parameter with a gradient gets a node; the loss, one of its own.

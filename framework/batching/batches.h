@@ -51,7 +51,8 @@ struct Batches {
 };
 
 /// Also points the entries' operands at the originals.
-Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops, std::uint32_t shifts);
+Batches find_batches(const Catalog& catalog, Entries& entries, bool with_loops,
+                     std::uint32_t shifts);
 /// Each op alone, in the request's order.
 Batches no_batches(const Entries& entries);
 

@@ -26,7 +26,7 @@ struct Motif : Trace {
 
   // From the last op to the first.
   std::vector<Part> parts;
-  std::vector<Source> sources;  ///< the parts' operands
+  std::vector<Source> sources;         ///< the parts' operands
   std::vector<std::uint32_t> weights;  ///< the arguments that all calls are to share
   std::uint32_t arguments = 0, values = 0;
   bool is_refused = false;  ///< it has failed the request that it was learnt from

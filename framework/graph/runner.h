@@ -75,7 +75,7 @@ class Runner final : UpdateListener {
            const std::function<void()>& select_again = {});
   /// Refits a plan or makes one. `once` holds it if the cache does not.
   Executor& plan(const Request& request, const std::function<void()>& select_again,
- std::optional<Executor>& once);
+                 std::optional<Executor>& once);
   void add_bindings(const Plan::Refitting& refitting, const Request& request);
   void launch(Executor& executor, const Request& request, RunObserver* observer);
   void note_effects(const Plan& plan, const Request& request);

@@ -24,8 +24,7 @@ class Batching {
   /// Applies the op to `rows` sets of operands. `routes` may be null if none is batched.
   /// On the planner's tape, it opens a composite.
   static void apply(Tape& tape, Routes* routes, SignatureId signature,
-                    std::span<const BatchValue> operands, RowCount rows,
-                    List<BatchValue>& results);
+                    std::span<const BatchValue> operands, RowCount rows, List<BatchValue>& results);
 
   const Op& op() const { return *signature().op; }
   Attributes attributes() const { return signature().attributes; }

@@ -66,7 +66,7 @@ struct Request {
   const Scope* only = nullptr;    ///< if set, no other parameter gets a gradient
   /// The ops and the values that calls of motifs stand for, beyond their own entries.
   std::size_t inner_ops = 0, inner_values = 0;
-  bool splits_call = false;  ///< it needs such a value by itself too, and so computes it twice
+  bool splits_call = false;       ///< it needs such a value by itself too, and so computes it twice
   List<ParameterState*> sharded;  ///< the parameters that have stand-ins among the bindings
 
   bool is_backward() const { return loss != no_loss; }

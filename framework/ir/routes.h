@@ -103,7 +103,9 @@ class Routes : public Recycled {
   /// So many rows of any batch with that capacity are no padding.
   std::int64_t sure_rows(std::int64_t capacity) const { return capacity - step_at(capacity); }
   /// Gives the node BatchRows as its payload.
-  void attach(NodeId id, RowCount rows) { tape_[id].value = &rows_.emplace_back(BatchRows{this, rows}); }
+  void attach(NodeId id, RowCount rows) {
+    tape_[id].value = &rows_.emplace_back(BatchRows{this, rows});
+  }
   /// The capacities from one power of two to the next, or 0 for no padding.
   std::uint32_t fineness = 0;
 
@@ -131,7 +133,7 @@ class Routes : public Recycled {
   std::size_t link_count_ = 0;
   List<NodeId> operands_;
   List<std::size_t> listed_;  ///< by node: the last route that has it as an operand
-  List<NodeId> singles_;  ///< of once()
+  List<NodeId> singles_;      ///< of once()
   HashIndex single_index_;
   Map<std::array<std::int64_t, 3>, NodeId> masks_;
   Deque<Numbers> numbers_;
