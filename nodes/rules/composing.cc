@@ -54,7 +54,7 @@ Expr align_rows(Operand batch, int rank) {
 }
 
 Expr broadcasting_operand(const Batching& node, std::size_t i) {
-  const Expr x = node.unguarded(i);
+  Expr x = node.unguarded(i);
   if (node.is_batched(i)) return align_rows(x, node.y_shape().rank());
   if (!node.is_exposed(i)) return x;
   const Expr rows =

@@ -123,7 +123,7 @@ struct PlainLstm {
       }
       if (use == Use::last_memory) losses.push_back(sum(c));
     }
-    const Expr total = sum(losses);
+    Expr total = sum(losses);
     if (use == Use::read_first) total.item();
     return total;
   }
