@@ -50,15 +50,19 @@ struct Statement {
 };
 
 template <class Description>
-Statement make_statement(const Description& statement, std::int64_t rows,
-                         const Routines& routines) {
+Statement make_statement(const Description& statement, const Loop& loop, const Routines& routines) {
   const auto size = outermost(statement);
-  return {
-      Resizable<Description>{routines.find(statement), statement, size, statement.*size / rows}};
+  return {Resizable<Description>{routines.find(statement), statement, size,
+                                 statement.*size / loop.rows}};
 }
-Statement make_statement(const Program& statement, std::int64_t rows, const Routines& routines) {
-  return {Resizable<TileProgram>{routines.find(statement), TileProgram(statement), nullptr,
-                                 statement.extents[0] / rows}};
+/// Its tiles are shaped for the widest level.
+Statement make_statement(Program statement, const Loop& loop, const Routines& routines) {
+  const bool streams = TileProgram::is_streamed(statement);
+  const std::int64_t each = statement.extents[0] / loop.rows;
+  statement.extents[0] = each * std::ranges::max(loop.levels, {}, &Loop::Level::count).count;
+  TileProgram tiles(statement);
+  tiles.streams = streams;
+  return {Resizable<TileProgram>{routines.find(statement), std::move(tiles), nullptr, each}};
 }
 
 /// A statement's work, as count_parts() takes it. Only products and programs are large enough to
@@ -88,7 +92,7 @@ class CpuLoop final : public Kernel {
     std::size_t bytes = 1;
     statements_[0].reserve(loop.statements.size());
     for (const Loop::Statement& source : loop.statements) {
-      const auto make = [&](const auto& one) { return make_statement(one, loop.rows, routines); };
+      const auto make = [&](const auto& one) { return make_statement(one, loop, routines); };
       Statement& statement = statements_[0].emplace_back(std::visit(make, source));
       statement.steps = row_bytes(source, loop.rows);
       bytes += statement.steps.back();
