@@ -117,7 +117,7 @@ framework_library = static_library('ebb_framework',
   'training/optimizer.cc',
   files_sources,
   include_directories: [root_include, devices_include, framework_include],
-  dependencies: [eigen, fmt, files_dependencies, files_libzip],
+  dependencies: [eigen, fmt, files_dependencies],
   # A program that links Ebb statically may have another version of Eigen.
   cpp_args: ['-DEigen=ebb_eigen', no_padding],
   # Level 3 makes this code no quicker, only slower to build.
@@ -174,6 +174,6 @@ framework_extras_library = static_library('ebb_framework_extras',
   'training/optimizer_whole.cc',
   'training/schedule.cc',
   include_directories: [root_include, devices_include, framework_include],
-  dependencies: [fmt, threads, files_dependencies],
+  dependencies: [fmt, threads, files_dependencies, files_libzip],
   override_options: get_option('optimization') in ['2', '3'] ? ['optimization=s'] : [],
   pic: true)
