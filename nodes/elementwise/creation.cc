@@ -111,7 +111,7 @@ Expr search_classes(const Expr& weights, std::int64_t count, const char* action)
             where(total > 0, where(isinf(total), std::numeric_limits<double>::max(), drawn), -1));
   // Comparing with all the sums takes far fewer kernels than halving does.
   const bool compares_all =
-      count * type_of(weights).shape.size() <= 1 << 13 || (count <= 8 && is_on_gpu(weights));
+      count * type_of(weights).shape.size() <= (is_on_gpu(weights) ? 1 << 21 : 1 << 13);
   if (compares_all)
     found = sum(less_equal(unsqueeze(slice(sums, last, 0, -1), -2), unsqueeze(target, -1)), -1);
   for (auto step = std::bit_floor(static_cast<std::uint64_t>(classes - 1));

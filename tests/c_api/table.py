@@ -25,6 +25,7 @@ def faults_of(library, header):
 
     headers = [path for path in ROOT.glob("*/include/ebb/*.h") if path.name not in ONLY_IN_CPP]
     text = "\n".join(path.read_text() for path in headers)
+    text = re.sub(r"^namespace detail \{.*?^\}  // namespace detail", "", text, flags=re.M | re.S)
     ops = re.findall(
         r"^(?:Expr|Sorted|SignedLogarithm|\w+Factors|Eigensystem|std::vector<Expr>) (\w+)\(",
         text,
