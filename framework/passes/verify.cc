@@ -48,9 +48,11 @@ class GraphVerifier : Reporter {
         listed_by_(lowered.buffers.size(), View::no_buffer) {}
 
   void run() {
-    Set<std::uint32_t> loops;
+    Set<std::uint32_t> loops, chains;
     lowered_.for_each_launch([&](std::span<const Step> steps) {
       for (const Step& step : steps) check_step(step);
+      require(steps[0].chain == 0 || chains.insert(steps[0].chain).second,
+              "is apart from the rest of its chain");
       if (steps[0].loop == 0) return;
       require(loops.insert(steps[0].loop).second, "is apart from the rest of its loop");
       // Through a table, a level may read what any step of the loop wrote at an earlier one.

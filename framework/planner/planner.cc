@@ -139,12 +139,14 @@ class Planner {
     const std::vector<Device>& devices = graph_.catalog().devices();
     const PassContext context{passes_, request_.is_backward(), devices};
     for (const Pass& pass : all_passes()) {
+      // The last pass forms chains, whose steps must then stay as they are.
+      if (&pass == &all_passes().back() && batched_graph_.shifts > 1)
+        gather_inputs_again(batched_graph_, lowered_);
       if (!pass.is_on(context)) continue;
       pass.run(lowered_, context);
       finish_stage(pass.name);
     }
     if (!can_run_loops(lowered_)) return {};
-    if (batched_graph_.shifts > 1) gather_inputs_again(batched_graph_, lowered_);
     // A read cannot know what a gradient will need, so it keeps all that reaches memory.
     if (!request_.is_backward() || !passes_.placement)
       kept_.keep_written(request_.keeps_all || !passes_.placement);

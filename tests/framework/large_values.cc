@@ -89,6 +89,29 @@ TEST_CASE("a product runs the program after it on each block of its rows") {
   }
 }
 
+TEST_CASE("samples that run in shifts gather their inputs again outside any chain") {
+  const Context context({.device = "cpu", .threads = 1});
+  const Model model(context);
+  const Linear first(model.scope("first"), 64, 64), second(model.scope("second"), 64, 64);
+  const Parameter scale = model.add("scale", {64}, init::constant(1));
+  Numbers values(std::size_t{64} * 64);
+  for (std::size_t i = 0; i < values.size(); ++i) values[i] = std::sin(static_cast<double>(i * i));
+  // All samples are equal, so their mean has the gradient of one.
+  const auto gradient = [&](int samples, const Passes& passes) {
+    Graph graph(context, {.passes = passes});
+    std::vector<Expr> losses;
+    for (int sample = 0; sample < samples; ++sample) {
+      const Expr x = graph.input({64, 64}, values);
+      losses.push_back(mse_loss(second(tanh(first(layer_norm(x, graph.parameter(scale))))), x));
+    }
+    SGD(model).zero_grad();
+    graph.backward(mean(losses) * 100);
+    return scale.gradient();
+  };
+  const Numbers expected = gradient(1, Passes::none()).to_vector<double>();
+  check_values(gradient(512, {}), expected, 1e-4);
+}
+
 TEST_CASE("the pieces of a large parameter's gradient are written in place, and then added to") {
   const Build columns = [](const Add& add) { return select(add({200, 300}), 1, 7); };
   check_gradients_of(columns);

@@ -15,7 +15,11 @@ class NarrowWriter final : public ChainWriter {
   }
 
   bool fits() override {
-    if (!has_room() || !route_products()) return false;
+    const auto is_wide = [](const Statement& statement) {
+      const auto* program = std::get_if<Program>(&statement.primitive);
+      return program != nullptr && program->extents[1] > Chain::narrow;
+    };
+    if (std::ranges::any_of(statements_, is_wide) || !has_room() || !route_products()) return false;
     place_strips();
     plan_.shared_bytes = std::max(weight_bytes_ + warps * strip_bytes_ + overreach, scratch_bytes);
     return plan_.shared_bytes <= limits_.shared_bytes && count_kept_sums() <= most_kept_sums;

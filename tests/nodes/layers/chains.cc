@@ -90,7 +90,12 @@ Context chaining_context(const std::string& device) {
 void check_sources(const Context& context) {
   const auto* gpu = dynamic_cast<ChainingGpu*>(&detail::state_of(context.device()).backend());
   if (gpu == nullptr) return;
-  CHECK(!gpu->sources.empty());
+  for (const std::string& source : gpu->sources) {
+    // A block has a thread for each column that it sums.
+    const std::regex sums(R"(store_sums<[^>]*>\(\w+, (\d+))");
+    for (std::sregex_iterator one(source.begin(), source.end(), sums), end; one != end; ++one)
+      CHECK(std::stoi((*one)[1]) <= 256);
+  }
 #ifdef HAS_NVRTC
   for (const std::string& source : gpu->sources) {
     const std::string code = detail::gpu::compile_kernel(source, 90, detail::gpu::DiskCache({}));
@@ -234,6 +239,14 @@ TEST_ON_GPUS("random narrow networks give the same in chains", random_networks) 
       return random_network(graph, model, seed, device == "gpu" || asked ? 72 : 16);
     });
   }
+}
+
+TEST_ON_GPUS("a narrow product can weigh the rows of a wide sum", wide_sums) {
+  check_chained(device, DType::f16, 0, [](Graph& graph, const Model& model) {
+    const Expr weight = wave_parameter(graph, model, {1, 8});
+    const Expr shares = linear(wave_input(graph, {4096, 8}, 1), weight);
+    return wide_mse(graph, sum(shares * wave_input(graph, {4096, 264}, 2), {0}) / 64);
+  });
 }
 
 TEST_ON_GPUS("dropout in a chain draws what it does alone", dropout_draws) {
