@@ -127,8 +127,9 @@ bool Motifs::match(const Tape& tape, const Motif& motif, NodeId last) {
   const Motif::Source* source = motif.sources.data();
   for (const Motif::Part& part : motif.parts) {
     const NodeId head = values[part.first_value];
-    if (head - first_ >= end_ - first_ || tape[head].signature != part.signature ||
-        tape[head].output != 0 || owners_[head - first_] != 0)
+    if (head - first_ >= end_ - first_ || head + part.outputs > end_ ||
+        tape[head].signature != part.signature || tape[head].output != 0 ||
+        owners_[head - first_] != 0)
       return false;
     for (NodeId k = 0; k < part.outputs; ++k) {
       if (tape[head + k].value || tape[head + k].has(notable)) return false;

@@ -136,8 +136,9 @@ void draw(const detail::ParameterState& parameter, const Rule& rule,
           const detail::RandomStream& stream) {
   const Shape& shape = parameter.shown_shape();
   const auto count = static_cast<std::size_t>(shape.size());
+  // Random numbers come in fours, so a chunk must start at a multiple of that.
   std::size_t most =
-      parameter.quantized ? detail::rows_coded_together(shape[1]) * shape[1] : 1 << 15;
+      parameter.quantized ? 4 * detail::rows_coded_together(shape[1]) * shape[1] : 1 << 15;
   // The elements of an orthogonal matrix depend on each other, so they are drawn all at once.
   if (rule.kind == Rule::Kind::orthogonal) most = count;
   const detail::Share own =

@@ -281,7 +281,11 @@ Expr outer_product(const Operand& a, const Operand& b) {
     y = factor(k + 3) * third + y + factor(k + 2) * second + factor(k + 1) * x + factor(k) * ones;
     if (k > 0) y = matmul(y, fourth);
   }
-  for (int k = 0; k < most; ++k) y = matmul(y, where(k < squarings, y, ones));
+  // A spare squaring must neither overflow, nor multiply an infinity by the identity's zeros.
+  for (int k = 0; k < most; ++k) {
+    const Expr root = where(k < squarings, y, ones);
+    y = where(k < squarings, matmul(root, root), y);
+  }
   return cast(y, type_of(matrices).dtype);
 }
 

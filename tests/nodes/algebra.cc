@@ -221,6 +221,8 @@ TEST_ON_DEVICES("algebra: matrix_exp turns by large angles, decays to tiny numbe
   check_close(numbers(log(diagonal(matrix_exp(test.given({2, 2}, {-300, 1, 0, 500}))))),
               {-300, 500}, 1e-11);
   check_close(numbers(matrix_exp(test.given({2, 2}, {0, 0, 0, 0}))), {1, 0, 0, 1});
+  const Numbers huge = numbers(matrix_exp(test.given({2, 2}, {1000, 0, 0, 0})));
+  CHECK(huge == Numbers{HUGE_VAL, 0, 0, 1});
   CHECK(all(isnan(matrix_exp(test.given({2, 2}, {0, -1e10, 1e10, 0})))).item() == 1);
 }
 

@@ -31,6 +31,19 @@ struct TiedNetwork {
 
 }  // namespace
 
+TEST_CASE("wide weights are the same whether they are quantized before they are drawn or after") {
+  const auto outputs = [](bool draws_first) {
+    const Context context = context_on("cpu");
+    const Model model(context);
+    const Linear layer(model, 4099, 70);
+    if (draws_first) layer.weight().value();
+    quantize(model, 8);
+    Graph graph(context);
+    return numbers(layer(wave_input(graph, {4099}, 0)));
+  };
+  CHECK(outputs(false) == outputs(true));
+}
+
 TEST_EVERYWHERE(
     "a coded model computes, and passes gradients, as an f32 one with its values does") {
   const Context context = context_on(device);
