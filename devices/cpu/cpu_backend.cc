@@ -117,7 +117,8 @@ class CpuBackend final : public Backend {
   std::size_t chain_length(const Chain& chain) override {
     return BlockProduct::suits(chain, routines_, pool_.threads()) ? 2 : 0;
   }
-  std::unique_ptr<Kernel> prepare_chain(const Chain& chain, const Scratch& /*scratch*/) override {
+  std::unique_ptr<Kernel> prepare_chain(const Chain& chain,
+                                        const PrepareAlone& /*prepare_alone*/) override {
     Program program = std::get<Program>(chain.statements[1].primitive);
     program.row_axes = 1;
     return make_cpu_phases(program, routines_, pool_, alone_,

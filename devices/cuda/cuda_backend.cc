@@ -132,9 +132,10 @@ class CudaBackend final : public Backend {
     return make_loop_kernel(*this, stream_, parts_->queue, loop, scratch, deterministic_);
   }
   std::size_t chain_length(const Chain& chain) override { return parts_->chains.length_of(chain); }
-  std::unique_ptr<Kernel> prepare_chain(const Chain& chain, const Scratch& scratch) override {
+  std::unique_ptr<Kernel> prepare_chain(const Chain& chain,
+                                        const PrepareAlone& prepare_alone) override {
     refuse_forked_child();
-    return parts_->chains.prepare(*this, chain, scratch);
+    return parts_->chains.prepare(chain, prepare_alone);
   }
   void* native_stream() override { return stream_.get(); }
   bool can_capture() const override { return true; }

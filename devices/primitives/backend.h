@@ -107,6 +107,8 @@ class Fence {
 /// Lends device memory from a pool, at a multiple of 256, until prepare() returns.
 /// Gives null if the pool cannot.
 using Scratch = std::function<void*(std::size_t bytes)>;
+/// Backend::prepare, with scratch memory that goes back after each call.
+using PrepareAlone = std::function<std::unique_ptr<Kernel>(const Primitive& primitive)>;
 
 /// Any thread may call any method. Work takes effect in the order of the calls.
 class Backend {
@@ -187,7 +189,7 @@ class Backend {
   virtual std::size_t chain_length(const Chain& /*chain*/) { return 0; }
   /// For a chain of that length.
   virtual std::unique_ptr<Kernel> prepare_chain(const Chain& /*chain*/,
-                                                const Scratch& /*scratch*/) {
+                                                const PrepareAlone& /*prepare_alone*/) {
     return nullptr;
   }
   /// The queue to which a user's kernel adds its work: a cudaStream_t, or null on a CPU. Ask within

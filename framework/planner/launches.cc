@@ -135,7 +135,12 @@ class Launcher {
           {plan_.launches.size(), lowered_.loops[step.loop - 1].feedback, to_loop(steps)});
       return prepare_loop(backend, loops.back().loop, borrow);
     }
-    if (step.chain != 0) return backend.prepare_chain(chain_of(steps, addresses), borrow);
+    if (step.chain != 0) {
+      return backend.prepare_chain(chain_of(steps, addresses), [&](const Primitive& statement) {
+        Lender own(devices_[step.device], options_.lender);
+        return backend.prepare(statement, std::ref(own));
+      });
+    }
     if (step.kind == Step::Kind::custom) return lowered_.kernel_makers[step.primitive](backend);
     if (step.kind == Step::Kind::call) {
       goes_backwards(step, false);

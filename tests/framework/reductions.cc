@@ -137,7 +137,7 @@ TEST_EVERYWHERE("a norm written with plain ops is one pass forward and one backw
   const Parameter input = add_drawn(model, generator, {rows, width});
   const Parameter gain = add_drawn(model, generator, {width});
   const Numbers mixing = drawn(generator, width);
-  Graph graph(context, {.passes = {.epilogues = false}});
+  Graph graph(context, {.passes = {.chains = false}});
   const Expr x = graph.parameter(input);
   const Expr y = x / sqrt(mean(x * x, -1, {.keep_dims = true}) + 1) * graph.parameter(gain);
   // The product stands between the two passes, and is two kernels itself.

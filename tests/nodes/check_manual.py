@@ -33,9 +33,10 @@ def words(text: str) -> set[str]:
 
 def main() -> int:
     headers = re.sub(r"//.*", "", read("*/include/ebb/*.h"))
+    private = r"^namespace detail \{.*?^\}  // namespace detail"
     declared = re.findall(
         r"^(?:Expr|Sorted|SignedLogarithm|\w+Factors|Eigensystem|std::vector<Expr>) (\w+)\(",
-        headers,
+        re.sub(private, "", read("*/include/ebb/*.h"), flags=re.M | re.S),
         flags=re.M,
     )
     documented = words(" ".join(spans(read("docs/*.md"))))

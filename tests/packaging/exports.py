@@ -14,7 +14,7 @@ PRIVATE = re.compile(r"\bdetail::|::State\b|::Cells\b")
 # What ebb-onnx and public headers' inline code call. An addition here must be kept for good.
 FOR_INLINE_CODE = re.compile(
     r"ebb::detail::(\w+_bytes|check_allocation|release|call_cell|(ShardedBytes|NormLayer)::[^:]+"
-    r"|list_ops|is_being_listed|state_index)$"
+    r"|list_ops|is_being_listed|state_index|byte_product)$"
 )
 
 

@@ -28,7 +28,7 @@ void describe_boxes(const ChainPlan::Boxes& boxes, void* matrix, std::uint64_t* 
 
 class Chains::ChainKernel final : public Kernel {
  public:
-  ChainKernel(Chains& owner, Backend& backend, const Chain& chain, const Scratch& scratch)
+  ChainKernel(Chains& owner, const Chain& chain, const PrepareAlone& prepare_alone)
       : owner_(owner),
         stream_(owner.stream_),
         plan_(plan_chain(chain, owner.limits())),
@@ -45,7 +45,7 @@ class Chains::ChainKernel final : public Kernel {
     if (owner.deterministic_) owner.queue_.finish(*job_);
     if (chain.rows > 0) owner.queue_.submit(job_);
     for (const Chain::Statement& statement : chain.statements) {
-      parts_.emplace_back(backend.prepare(statement.primitive, scratch), operands_);
+      parts_.emplace_back(prepare_alone(statement.primitive), operands_);
       operands_ += statement.links.size();
     }
   }
@@ -139,10 +139,9 @@ std::size_t Chains::length_of(const Chain& chain) const {
   return stream_.architecture() < 80 ? 0 : chain_length(chain, limits());
 }
 
-std::unique_ptr<Kernel> Chains::prepare(Backend& backend, const Chain& chain,
-                                        const Scratch& scratch) {
+std::unique_ptr<Kernel> Chains::prepare(const Chain& chain, const PrepareAlone& prepare_alone) {
   if (only_casts(chain)) return make_casts_kernel(stream_, chain);
-  return std::make_unique<ChainKernel>(*this, backend, chain, scratch);
+  return std::make_unique<ChainKernel>(*this, chain, prepare_alone);
 }
 
 }  // namespace ebb::detail::gpu

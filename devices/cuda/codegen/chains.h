@@ -13,7 +13,7 @@ class Chains {
 
   /// As Backend::chain_length and Backend::prepare_chain.
   std::size_t length_of(const Chain& chain) const;
-  std::unique_ptr<Kernel> prepare(Backend& backend, const Chain& chain, const Scratch& scratch);
+  std::unique_ptr<Kernel> prepare(const Chain& chain, const PrepareAlone& prepare_alone);
 
  private:
   class ChainKernel;

@@ -31,6 +31,7 @@ class ChainingGpu final : public SimulatedGpu {
   bool can_capture() const override { return false; }
   std::unique_ptr<detail::Kernel> prepare(const detail::Primitive& primitive,
                                           const detail::Scratch& scratch) override {
+    if (tuning_bytes > 0) scratch(tuning_bytes);
     return std::holds_alternative<detail::CodedProduct>(primitive)
                ? host_->prepare(primitive, scratch)
                : SimulatedGpu::prepare(primitive, scratch);
@@ -38,19 +39,20 @@ class ChainingGpu final : public SimulatedGpu {
   std::size_t chain_length(const Chain& chain) override {
     return detail::gpu::chain_length(chain, limits);
   }
-  std::unique_ptr<detail::Kernel> prepare_chain(const Chain& chain,
-                                                const detail::Scratch& scratch) override {
+  std::unique_ptr<detail::Kernel> prepare_chain(
+      const Chain& chain, const detail::PrepareAlone& prepare_alone) override {
     if (!detail::gpu::only_casts(chain))
       sources.insert(detail::gpu::plan_chain(chain, limits).source);
     auto kernel = std::make_unique<InTurn>();
     kernel->chain = chain;
     for (const Chain::Statement& statement : chain.statements)
-      kernel->parts.push_back(prepare(statement.primitive, scratch));
+      kernel->parts.push_back(prepare_alone(statement.primitive));
     return kernel;
   }
 
   detail::gpu::ChainLimits limits{132, 227 << 10, 90};
   std::set<std::string> sources;
+  std::size_t tuning_bytes = 0;  ///< what it borrows to prepare any primitive
 
  private:
   /// What is not kept goes to memory of its own, so that the plan cannot count on it.
@@ -188,6 +190,16 @@ TEST_ON_GPUS("narrow layers of any width run forward and backward as a chain", n
   check_chained(device, DType::bf16, 1, perceptron(70'001, 32, {64, 64, 64, 64, 3}));
   check_chained(device, DType::f16, 1, perceptron(20'000, 39, {50, 100, 7}), 2);
   check_chained(device, DType::f16, 2, perceptron(9000, 128, {128, 128, 128, 128, 128, 24}));
+}
+
+TEST_CASE("the statements of a chain borrow their memory for tuning in turn") {
+  auto gpu = std::make_unique<ChainingGpu>();
+  gpu->tuning_bytes = 16 << 20;
+  const Context context = with_simulated(std::move(gpu));
+  train(context, {DType::f16}, perceptron(4099, 8, {8, 8, 8}), 1);
+  const std::size_t peak = context.device().usage(Pool::gradients).peak;
+  CHECK(peak >= 16 << 20);
+  CHECK(peak < 32 << 20);
 }
 
 TEST_ON_GPUS("a narrow chain holds norms, gates, residuals and cross-entropy", narrow_steps) {
