@@ -143,13 +143,18 @@ EBB_INLINE V exp2(V x) {
   return joined<V>({small_expm1(rest), BitsOf<V>(shifted)});
 }
 
+/// For x from -40 to exp_overflow.
 template <class V>
-EBB_INLINE V expm1(V x) {
-  const auto [fraction, biased] =
-      split_exponential(clamp(x, -40, exp_overflow<V>), exponent_bias<V> - 1);
+EBB_INLINE V bounded_expm1(V x) {
+  const auto [fraction, biased] = split_exponential(x, exponent_bias<V> - 1);
   const V half = power_of_two<V>(biased);
   const V result = all<V>(2) * multiply_add(fraction, half, half - all<V>(0.5));
   return abs(x) < all<V>(1e-20) ? x : result;
+}
+
+template <class V>
+EBB_INLINE V expm1(V x) {
+  return bounded_expm1(clamp(x, -40, exp_overflow<V>));
 }
 
 template <class V>
@@ -187,8 +192,9 @@ EBB_INLINE V tanh(V x) {
     const V below = polynomial(z, 1, 0.467173019, 0.0258902072, 3.29103873e-4, 7.80473148e-7);
     return saturate(x, 9, abs(x) * above / below);
   } else {
-    const V grown = expm1(all<V>(2) * abs(x));
-    return saturate(x, 20, grown / (grown + all<V>(2)));
+    // From 20 on, the quotient rounds to 1.
+    const V grown = bounded_expm1(all<V>(2) * lesser_or_second(all<V>(20), abs(x)));
+    return with_sign_of(x, grown / (grown + all<V>(2)));
   }
 }
 
